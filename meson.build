@@ -1,0 +1,46 @@
+project('efalnetd', 'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DEFALNETD_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wundef', '-Wvla',
+    '-Wwrite-strings', '-Wpointer-arith', '-Wimplicit-fallthrough', '-Wconversion',
+    '-Wno-sign-conversion'),
+  language: 'c')
+
+threads = dependency('threads')
+libev = cc.find_library('ev', has_headers: 'ev.h')
+liburcu = [dependency('liburcu-qsbr'), dependency('liburcu-cds')]
+libibverbs = dependency('libibverbs')
+libefa = dependency('libefa')
+libyaml = dependency('yaml-0.1')
+jansson = dependency('jansson')
+libsystemd = dependency('libsystemd')
+
+public_include = include_directories('include')
+source_include = include_directories('src')
+
+# Each folder may use only those above it.
+subdir('src/base')
+subdir('src/wire')
+subdir('src/verbs')
+subdir('src/lnet')
+subdir('src/efa')
+subdir('src/config')
+subdir('src/server')
+subdir('efalnetd')
+subdir('src/client')
+subdir('src/ctl')
+subdir('examples')
+subdir('conf')
+subdir('systemd')
+
+criterion = dependency('criterion', required: get_option('tests'))
+if criterion.found()
+  subdir('tests')
+endif

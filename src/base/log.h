@@ -1,0 +1,33 @@
+/* The log: one line on standard error for each call. Any thread may write to it. */
+#pragma once
+
+#include "base/common.h"
+
+enum log_level {
+    LOG_LEVEL_ERROR,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_INFO,
+};
+
+/* Control characters are escaped, so that text from a peer or a client cannot forge a line. */
+void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
+
+/* Limits lines that others can provoke. It starts zeroed and belongs to one thread. */
+struct log_limit {
+    nanos window_end;
+    unsigned lines;
+    uint64_t suppressed;
+};
+
+/* Whether another line may be written now: five in ten seconds. Reports how many were not. */
+bool log_allowed(struct log_limit *limit, nanos now);
+
+#define log_limited(limit, now, ...)  \
+    do {                              \
+        if (log_allowed(limit, now))  \
+            log_warning(__VA_ARGS__); \
+    } while (0)

@@ -1,0 +1,8 @@
+base_library = static_library('base',
+  'error.c', 'log.c', 'random.c', 'rcu.c',
+  include_directories: source_include,
+  dependencies: [threads, libev, liburcu])
+base = declare_dependency(
+  link_with: base_library,
+  include_directories: source_include,
+  dependencies: [threads, libev, liburcu])

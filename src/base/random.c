@@ -1,0 +1,14 @@
+#include "base/random.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+
+uint64_t random_seed(void)
+{
+    uint64_t seed;
+
+    /* Fails only on kernels older than any that has an EFA driver. */
+    if (getentropy(&seed, sizeof seed) != 0)
+        abort();
+    return seed;
+}

@@ -1,0 +1,167 @@
+#include "base/rcu.h"
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HAPPENS_BEFORE(object) __tsan_release((void *)(object))
+#define HAPPENS_AFTER(object) __tsan_acquire((void *)(object))
+#else
+#define HAPPENS_BEFORE(object) ((void)(object))
+#define HAPPENS_AFTER(object) ((void)(object))
+#endif
+
+/* Readers only release these and callbacks only acquire them, so no race among readers is hidden.
+ */
+static const char quiescent_states;
+static const char finished_callbacks;
+
+void rcu_thread_begin(void)
+{
+    urcu_qsbr_register_thread();
+}
+
+void rcu_thread_end(void)
+{
+    HAPPENS_BEFORE(&quiescent_states);
+    urcu_qsbr_unregister_thread();
+}
+
+void rcu_quiesce(void)
+{
+    HAPPENS_BEFORE(&quiescent_states);
+    urcu_qsbr_quiescent_state();
+}
+
+void rcu_sleep_begin(void)
+{
+    HAPPENS_BEFORE(&quiescent_states);
+    urcu_qsbr_thread_offline();
+}
+
+void rcu_sleep_end(void)
+{
+    urcu_qsbr_thread_online();
+}
+
+static void run_callback(struct rcu_head *head)
+{
+    struct rcu_callback *callback = CONTAINER_OF(head, struct rcu_callback, head);
+
+    HAPPENS_AFTER(callback);
+    HAPPENS_AFTER(&quiescent_states);
+    callback->run(callback);
+    HAPPENS_BEFORE(&finished_callbacks);
+}
+
+void rcu_after_grace(struct rcu_callback *callback, void (*run)(struct rcu_callback *))
+{
+    callback->run = run;
+    HAPPENS_BEFORE(callback);
+    urcu_qsbr_call_rcu(&callback->head, run_callback);
+}
+
+void rcu_wait_for_callbacks(void)
+{
+    HAPPENS_BEFORE(&quiescent_states);
+    urcu_qsbr_barrier();
+    HAPPENS_AFTER(&finished_callbacks);
+}
+
+static struct cds_lfht *library_table(struct rcu_table *table)
+{
+    return (struct cds_lfht *)table;
+}
+
+static struct rcu_table_node *published(struct cds_lfht_node *node)
+{
+    if (!node)
+        return NULL;
+    HAPPENS_AFTER(node);
+    return CONTAINER_OF(node, struct rcu_table_node, node);
+}
+
+struct rcu_table *rcu_table_create(void)
+{
+    /* A fixed size: resizing would take a thread of its own, and chains stay short at our limits.
+     */
+    const unsigned long buckets = 8192;
+
+    return (struct rcu_table *)cds_lfht_new_flavor(buckets, buckets, buckets, 0, &urcu_qsbr_flavor,
+                                                   NULL);
+}
+
+void rcu_table_destroy(struct rcu_table *table)
+{
+    cds_lfht_destroy(library_table(table), NULL);
+}
+
+void rcu_table_add(struct rcu_table *table, uint64_t hash, struct rcu_table_node *node)
+{
+    HAPPENS_BEFORE(&node->node);
+    cds_lfht_add(library_table(table), hash, &node->node);
+}
+
+void rcu_table_remove(struct rcu_table *table, struct rcu_table_node *node)
+{
+    cds_lfht_del(library_table(table), &node->node);
+}
+
+struct search {
+    rcu_table_match *match;
+    const void *key;
+};
+
+static int matches(struct cds_lfht_node *node, const void *argument)
+{
+    const struct search *search = argument;
+
+    return search->match(published(node), search->key);
+}
+
+struct rcu_table_node *rcu_table_find(struct rcu_table *table, uint64_t hash,
+                                      rcu_table_match *match, const void *key)
+{
+    struct search search = {match, key};
+    struct cds_lfht_iter iterator;
+
+    cds_lfht_lookup(library_table(table), hash, matches, &search, &iterator);
+    return published(cds_lfht_iter_get_node(&iterator));
+}
+
+struct rcu_table_node *rcu_table_first(struct rcu_table *table, struct rcu_table_cursor *cursor)
+{
+    cds_lfht_first(library_table(table), &cursor->iterator);
+    return published(cds_lfht_iter_get_node(&cursor->iterator));
+}
+
+struct rcu_table_node *rcu_table_next(struct rcu_table *table, struct rcu_table_cursor *cursor)
+{
+    cds_lfht_next(library_table(table), &cursor->iterator);
+    return published(cds_lfht_iter_get_node(&cursor->iterator));
+}
+
+void rcu_queue_init(struct rcu_queue *queue)
+{
+    __cds_wfcq_init(&queue->head, &queue->tail);
+}
+
+void rcu_queue_push(struct rcu_queue *queue, struct rcu_queue_node *node)
+{
+    cds_wfcq_node_init(&node->node);
+    HAPPENS_BEFORE(node);
+    cds_wfcq_enqueue(&queue->head, &queue->tail, &node->node);
+}
+
+struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue)
+{
+    struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&queue->head, &queue->tail);
+
+    if (!node || node == CDS_WFCQ_WOULDBLOCK) /* NOLINT(performance-no-int-to-ptr) */
+        return NULL;
+    HAPPENS_AFTER(node);
+    return CONTAINER_OF(node, struct rcu_queue_node, node);
+}
+
+bool rcu_queue_is_empty(struct rcu_queue *queue)
+{
+    return cds_wfcq_empty(&queue->head, &queue->tail);
+}

@@ -1,0 +1,61 @@
+/*
+ * An EFA device, real or software, with its memory keys and address handles. These calls can block
+ * on firmware, so they belong to the control thread.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#define VERBS_SOFT_PREFIX "soft:"
+#define VERBS_NAME_MAX 64
+
+struct verbs_device;
+
+struct verbs_device_info {
+    char name[VERBS_NAME_MAX];
+    uint8_t gid[16];
+    bool software;
+    bool can_read;
+    int numa_node; /* -1 if unknown */
+    uint8_t pci_bus;
+    uint8_t pci_devfn; /* of a software device: 0, since only the node knows its place */
+};
+
+/* Writes the names of up to `most` real EFA devices, sorted, and returns how many. */
+size_t verbs_device_list(char (*names)[VERBS_NAME_MAX], size_t most);
+
+/* `name` is a real device's, or soft:ADDRESS. -ENODEV means that it is not there, for now. */
+int verbs_device_open(const char *name, struct verbs_device **device, struct error *error);
+
+/* Its queues, keys and address handles must be gone. */
+void verbs_device_close(struct verbs_device *device);
+
+const struct verbs_device_info *verbs_device_info(const struct verbs_device *device);
+
+enum verbs_access {
+    VERBS_LOCAL_WRITE, /* the sink of our READs */
+    VERBS_REMOTE_READ, /* the source of a peer's */
+};
+
+struct verbs_key {
+    struct ibv_mr *mr;
+    uint32_t value; /* the local or the remote key, by its access */
+    uint64_t base;  /* the address by which the device knows the first byte */
+};
+
+/*
+ * Each remote key gets a `base` of its own, so that a stale descriptor misses even if the device
+ * uses the key's number again.
+ */
+int verbs_key_register(struct verbs_device *device, void *memory, size_t length,
+                       enum verbs_access access, struct verbs_key *key, struct error *error);
+
+/* When this returns, the device touches the memory no more, also for a READ that it had begun. */
+void verbs_key_deregister(struct verbs_device *device, struct verbs_key *key);
+
+/* The one address handle for a GID, counted. A worker may use it while it holds a reference. */
+struct verbs_address;
+
+int verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
+                          struct verbs_address **address, struct error *error);
+void verbs_address_release(struct verbs_device *device, struct verbs_address *address);

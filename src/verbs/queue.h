@@ -1,0 +1,97 @@
+/*
+ * An SRD queue pair with its completion queue and its frame buffers. The control thread creates and
+ * destroys it; between those, one thread uses it.
+ */
+#pragma once
+
+#include "verbs/device.h"
+
+struct verbs_queue;
+
+struct verbs_queue_options {
+    uint32_t send_depth; /* both are cut to the device's limits */
+    uint32_t receive_depth;
+    uint32_t frame_size;
+    uint32_t qkey;
+    uint8_t rnr_retry;
+};
+
+/* The queue is ready, with every receive posted. */
+int verbs_queue_create(struct verbs_device *device, const struct verbs_queue_options *options,
+                       struct verbs_queue **queue, struct error *error);
+
+/* Cancels what is outstanding, with no completion for it. */
+void verbs_queue_destroy(struct verbs_queue *queue);
+
+uint16_t verbs_queue_number(const struct verbs_queue *queue);
+
+struct verbs_destination {
+    struct verbs_address *address;
+    uint16_t qp_number;
+    uint32_t qkey;
+};
+
+/* Comes back in the completion. */
+struct verbs_context {
+    void *object;
+    uint64_t tag;
+};
+
+struct verbs_read {
+    uint64_t local_address;
+    uint64_t remote_address;
+    uint32_t local_key;
+    uint32_t remote_key;
+    uint32_t length; /* not 0 */
+};
+
+/* Free send slots. Each SEND and READ takes one until its completion has been polled. */
+uint32_t verbs_queue_room(const struct verbs_queue *queue);
+
+/* The buffer that the next verbs_queue_send() sends. There must be room. */
+uint8_t *verbs_queue_next_frame(struct verbs_queue *queue);
+
+/* These add to the open batch. Each ends in exactly one completion, also if the post fails. */
+void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
+                      uint32_t length, struct verbs_context context);
+void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
+                      const struct verbs_read *read, struct verbs_context context);
+
+/* Posts the open batch, if any, with one doorbell. It must be called before the next poll. */
+void verbs_queue_flush(struct verbs_queue *queue);
+
+/* What a completion's vendor_err means for the caller. */
+enum verbs_result {
+    VERBS_OK,
+    VERBS_RECEIVER_BUSY, /* not delivered: no receive was posted */
+    VERBS_NO_SUCH_QP,    /* not delivered: the peer has stopped or restarted */
+    VERBS_UNREACHABLE,   /* not delivered: the peer never answered */
+    VERBS_SILENT,        /* perhaps delivered: the peer stopped answering */
+    VERBS_REFUSED,       /* the peer's device refused the key, the range, the length or us */
+    VERBS_LOCAL_FAULT,   /* our device or queue failed */
+};
+
+struct verbs_completion {
+    bool is_receive;
+    enum verbs_result result;
+    uint32_t vendor_error;
+    struct verbs_context context; /* of a SEND or a READ */
+    const uint8_t *frame;         /* of a receive; valid until the next poll or arming */
+    uint32_t length;
+};
+
+/* The cause of a vendor_err and what to check, in a phrase. */
+const char *verbs_explain(uint32_t vendor_error);
+
+/* Reposts, in one chain, the receives of the poll before. Returns how many completions it wrote. */
+size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *completions,
+                        size_t most);
+
+/* The completion channel's descriptor, or -1 if the device has none and must be polled. */
+int verbs_queue_fd(const struct verbs_queue *queue);
+
+/* Makes the descriptor readable at the next completion. Poll once more before sleeping on it. */
+void verbs_queue_arm(struct verbs_queue *queue);
+
+/* Takes the channel's events when the descriptor is readable. Never blocks. Poll after it. */
+void verbs_queue_acknowledge(struct verbs_queue *queue);

@@ -1,0 +1,101 @@
+/* The messages of the kernel's EFA driver for LNet. Each is one SRD SEND. */
+#pragma once
+
+#include "wire/header.h"
+
+#define EFA_FRAME_MAX 8900U
+#define EFA_IMMEDIATE_MAX 8743U
+#define EFA_QPS_MAX 256U
+#define EFA_VERSION_SMALL 0x81 /* small NIDs, and only the probe and its response */
+#define EFA_VERSION 0x82
+
+enum efa_type {
+    EFA_CONN_PROBE = 1,
+    EFA_CONN_PROBE_RESP,
+    EFA_CONN_REQ,
+    EFA_CONN_REQ_ACK,
+    EFA_IMMEDIATE,
+    EFA_NACK,
+    EFA_PUTR_REQ,
+    EFA_PUTR_DONE,
+    EFA_GETR_REQ,
+    EFA_GETR_ACK,
+    EFA_GETR_DONE,
+};
+
+enum efa_status {
+    EFA_STATUS_OK = 0,
+    EFA_STATUS_UNSUPPORTED = 1,
+    EFA_STATUS_NO_MEMORY = 2,
+    EFA_STATUS_OTHER = 3,
+    EFA_STATUS_TRANSFER_FAILED = 20,
+    EFA_STATUS_NO_MATCH = 21,
+    EFA_STATUS_BAD_BUFFER = 22,
+    EFA_STATUS_MAPPING_FAILED = 23,
+    EFA_STATUS_BAD_VERSION = 24,
+};
+
+/* Between a status and 0 or a negative errno, as the kernel maps them. */
+int efa_status_to_errno(uint16_t status);
+uint16_t efa_status_from_errno(int error);
+
+struct efa_qp {
+    uint16_t number;
+    uint32_t qkey;
+};
+
+/* Where an interface takes handshakes. */
+struct efa_address {
+    uint8_t gid[16];
+    struct efa_qp manager;
+};
+
+/* Memory that the peer may READ. */
+struct efa_descriptor {
+    uint64_t address;
+    uint32_t key;
+    uint32_t length;
+};
+
+/* Each type uses the fields that name it. Decoding leaves the others as they were. */
+struct efa_frame {
+    uint8_t version;
+    uint8_t type;
+    struct nid source;
+    struct nid destination;
+    uint64_t destination_epoch;
+
+    uint16_t status;                  /* PROBE_RESP, REQ_ACK, NACK and both DONEs */
+    uint64_t cookie;                  /* all from NACK on; in GETR_ACK, the sink's */
+    uint64_t source_cookie;           /* GETR_ACK */
+    struct efa_descriptor descriptor; /* PUTR_REQ, GETR_ACK */
+    struct lnet_header header;        /* IMMEDIATE, PUTR_REQ, GETR_REQ */
+    const uint8_t *payload;           /* IMMEDIATE: header.payload_length bytes */
+
+    uint64_t epoch;             /* the four of the handshake: the sender's */
+    struct efa_address address; /* PROBE, REQ: the sender's */
+    uint8_t lowest_version;     /* PROBE_RESP */
+    uint8_t highest_version;    /* PROBE_RESP */
+    uint32_t qp_count;          /* REQ, REQ_ACK */
+    const uint8_t *qps;         /* REQ, REQ_ACK: as on the wire; see efa_qp_decode() */
+};
+
+#define EFA_QP_SIZE 6U
+struct efa_qp efa_qp_decode(const uint8_t *bytes);
+void efa_qp_encode(struct efa_qp qp, uint8_t *bytes);
+
+/* Writes at most EFA_FRAME_MAX bytes, and returns how many. */
+size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes);
+
+/*
+ * Returns NULL, or a constant phrase that says how the frame is malformed. `payload` and `qps`
+ * point into `bytes`, and lie within it. What needs an answer is left to the caller: a QP count of
+ * 0 or above EFA_QPS_MAX, a descriptor shorter than its payload, a request's wrong LNet type.
+ */
+const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame);
+
+const char *efa_type_name(uint8_t type);
+
+/* A large NID holds its interface's address. The qkey must fit in 16 bits. */
+struct nid efa_large_nid(net_id net, const struct efa_address *address);
+struct efa_address efa_address_of_large_nid(const struct nid *nid);

@@ -1,0 +1,77 @@
+/* NIDs: the address of one network interface of an LNet node. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum net_type {
+    NET_TYPE_TCP = 2,
+    NET_TYPE_LO = 9,
+    NET_TYPE_EFA = 18,
+    NET_TYPE_ANY = 0xff,
+};
+
+/* A network: its type in the upper 16 bits, its number in the lower. */
+typedef uint32_t net_id;
+
+/* The general form, exactly as on the wire. */
+struct nid {
+    uint8_t extra_length; /* of the address, beyond four bytes; not 0 in a large NID */
+    uint8_t type;
+    uint8_t number[2];
+    uint8_t address[16];
+};
+_Static_assert(sizeof(struct nid) == 20, "a NID is copied to and from the wire whole");
+
+extern const struct nid nid_any;
+extern const struct nid nid_loopback; /* 0@lo */
+
+static inline bool nid_equal(const struct nid *a, const struct nid *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+static inline bool nid_is_any(const struct nid *nid)
+{
+    return nid->type == NET_TYPE_ANY;
+}
+
+static inline bool nid_is_large(const struct nid *nid)
+{
+    return nid->extra_length != 0;
+}
+
+static inline net_id net_make(uint8_t type, uint16_t number)
+{
+    return (net_id)type << 16 | number;
+}
+
+static inline uint8_t net_type(net_id net)
+{
+    return (uint8_t)(net >> 16);
+}
+
+static inline net_id nid_net(const struct nid *nid)
+{
+    return net_make(nid->type, (uint16_t)(nid->number[0] << 8 | nid->number[1]));
+}
+
+/* `length` is 4 or 16, and `address` is in network order. */
+struct nid nid_make(net_id net, const void *address, size_t length);
+
+/* The 64-bit form, which only small NIDs and the any-NID have. */
+struct nid nid_from_small(uint64_t small);
+uint64_t nid_to_small(const struct nid *nid);
+
+/* Returned by value, for use in a call: printf("%s", nid_text(&nid).text). */
+struct nid_text {
+    char text[64];
+};
+
+struct nid_text nid_text(const struct nid *nid);
+struct nid_text net_text(net_id net);
+
+/* These return NULL, or a constant phrase that says what is wrong with the text. */
+const char *nid_parse(const char *text, struct nid *nid);
+const char *net_parse(const char *text, net_id *net);
