@@ -1,0 +1,7 @@
+wire_library = static_library('wire',
+  'efa_frame.c', 'header.c', 'nid.c', 'nid_pattern.c', 'ping.c',
+  include_directories: [source_include, public_include],
+  pic: true) # the shared client library links it
+wire = declare_dependency(
+  link_with: wire_library,
+  include_directories: [source_include, public_include])

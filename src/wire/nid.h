@@ -52,6 +52,11 @@ static inline uint8_t net_type(net_id net)
     return (uint8_t)(net >> 16);
 }
 
+static inline uint16_t net_number(net_id net)
+{
+    return (uint16_t)net;
+}
+
 static inline net_id nid_net(const struct nid *nid)
 {
     return net_make(nid->type, (uint16_t)(nid->number[0] << 8 | nid->number[1]));
@@ -75,3 +80,6 @@ struct nid_text net_text(net_id net);
 /* These return NULL, or a constant phrase that says what is wrong with the text. */
 const char *nid_parse(const char *text, struct nid *nid);
 const char *net_parse(const char *text, net_id *net);
+
+/* Reads only a network's name, and moves `text` past it. */
+const char *net_type_parse(const char **text, uint8_t *type);

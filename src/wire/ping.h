@@ -37,8 +37,15 @@ struct ping {
     struct ping_interface interfaces[PING_INTERFACES_MAX]; /* the primary first; no 0@lo */
 };
 
-/* Writes at most PING_SIZE_MAX bytes, and returns how many. Derives the three layout features. */
+/*
+ * Writes at most PING_SIZE_MAX bytes, and returns how many. Derives the three layout features.
+ * Kernels misread a buffer that has both small EFA NIDs and large NIDs, so of those it lists only
+ * one kind: the large if the primary is large.
+ */
 size_t ping_encode(const struct ping *ping, uint8_t *bytes);
 
-/* Returns NULL, or a constant phrase: the buffer is malformed, cut short, or lists too much. */
+/*
+ * Returns NULL, or a constant phrase: the buffer is malformed, cut short, or lists too much.
+ * No NID comes out twice. The count is 0 for a node that lists only 0@lo.
+ */
 const char *ping_decode(const uint8_t *bytes, size_t length, struct ping *ping);

@@ -1,0 +1,42 @@
+/* A set of NIDs, as selection rules name it: `efa`, `tcp*`, `10.0.[1-4].*@tcp`, `10.0.0.0/8@tcp`.
+ */
+#pragma once
+
+#include "wire/nid.h"
+
+#define NID_PATTERN_RANGES_MAX 32U /* between one pair of brackets */
+
+struct nid_pattern_list {
+    uint32_t count;
+    struct nid_pattern_range {
+        uint16_t low;
+        uint16_t high;
+        uint16_t step;
+    } ranges[NID_PATTERN_RANGES_MAX];
+};
+
+/* Plain data that may be copied. All zeros is the unset pattern. */
+struct nid_pattern {
+    char text[128]; /* as it was written */
+    uint8_t type;
+    struct nid_pattern_list numbers; /* of the network */
+    uint8_t address_length;          /* 4 or 16; 0 for any address */
+    uint8_t address_sets[16][32];    /* for each byte of the address, a bit for each value */
+};
+
+static inline bool nid_pattern_is_set(const struct nid_pattern *pattern)
+{
+    return pattern->type != 0;
+}
+
+/* Whether it names whole networks rather than NIDs on them. */
+static inline bool nid_pattern_is_net(const struct nid_pattern *pattern)
+{
+    return nid_pattern_is_set(pattern) && !strchr(pattern->text, '@');
+}
+
+/* An unset pattern matches nothing. A network without a number is number 0, as in a NID. */
+bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *nid);
+
+/* Returns NULL, or a constant phrase that says what is wrong with the text. */
+const char *nid_pattern_parse(const char *text, struct nid_pattern *pattern);
