@@ -48,7 +48,7 @@ enum config_nids {
     CONFIG_NIDS_LARGE,
 };
 
-/* Each list is in the file's order. */
+/* Each list is in the file's order, but for rules that an `idx` puts elsewhere. */
 struct config {
     struct config_ni *nis;
     size_t ni_count;

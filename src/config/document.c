@@ -1,0 +1,473 @@
+#include "config/document.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define QUOTED_MAX 48 /* how much of the file's own text a message shows */
+
+struct phrase {
+    char text[256];
+};
+
+struct contents {
+    unsigned char *bytes;
+    size_t length;
+};
+
+/* Records the first fault. A line of 0 stands for the whole file. */
+PRINTF_LIKE(4)
+static void fail(struct document *document, int code, size_t line, const char *format, ...)
+{
+    struct error cause;
+    va_list arguments;
+
+    if (document->status != 0)
+        return;
+    va_start(arguments, format);
+    vsnprintf(cause.text, sizeof cause.text, format, arguments);
+    va_end(arguments);
+
+    document->status = code;
+    if (line == 0)
+        error_format(document->error, "%s: %s", document->path, cause.text);
+    else
+        error_format(document->error, "%s:%zu: %s", document->path, line, cause.text);
+}
+
+/* Loading */
+
+static struct contents read_file(struct document *document)
+{
+    FILE *file = fopen(document->path, "re");
+    struct contents contents = {0};
+
+    if (file && (contents.bytes = malloc(DOCUMENT_SIZE_MAX + 1)))
+        contents.length = fread(contents.bytes, 1, DOCUMENT_SIZE_MAX + 1, file);
+    if (!contents.bytes || ferror(file))
+        fail(document, -errno, 0, "cannot read the configuration: %s", strerror(errno));
+    else if (contents.length > DOCUMENT_SIZE_MAX)
+        fail(document, -EFBIG, 0, "a configuration may be at most %u MiB", DOCUMENT_SIZE_MAX >> 20);
+    if (file)
+        fclose(file);
+    return contents;
+}
+
+static size_t line_of_offset(struct contents contents, size_t offset)
+{
+    size_t line = 1;
+
+    for (size_t i = 0; i < offset && i < contents.length; i++)
+        line += contents.bytes[i] == '\n';
+    return line;
+}
+
+static bool line_has_tab(struct contents contents, size_t wanted)
+{
+    size_t line = 1;
+
+    for (size_t i = 0; i < contents.length && line <= wanted; i++) {
+        if (line == wanted && contents.bytes[i] == '\t')
+            return true;
+        line += contents.bytes[i] == '\n';
+    }
+    return false;
+}
+
+static void fail_parsing(struct document *document, const yaml_parser_t *parser,
+                         struct contents contents)
+{
+    size_t line = parser->problem_mark.line + 1;
+
+    if (!parser->problem)
+        fail(document, -ENOMEM, 0, "out of memory");
+    else if (parser->error == YAML_READER_ERROR)
+        fail(document, -EINVAL, line_of_offset(contents, parser->problem_offset),
+             "%s; save the file as UTF-8 text", parser->problem);
+    else if (parser->error == YAML_SCANNER_ERROR && line_has_tab(contents, line))
+        fail(document, -EINVAL, line, "not valid YAML: %s; use spaces in place of this line's tabs",
+             parser->problem);
+    else if (parser->context)
+        fail(document, -EINVAL, line, "not valid YAML: %s (%s from line %zu)", parser->problem,
+             parser->context, parser->context_mark.line + 1);
+    else
+        fail(document, -EINVAL, line, "not valid YAML: %s", parser->problem);
+}
+
+/* libyaml's time grows with the square of each of these, so they are counted before it loads. */
+static void check_limits(struct document *document, yaml_parser_t *parser)
+{
+    int depth = 0;
+    int references = 0;
+    yaml_token_t token;
+
+    while (document->status == 0 && yaml_parser_scan(parser, &token) && token.type) {
+        yaml_token_type_t type = token.type;
+        size_t line = token.start_mark.line + 1;
+
+        yaml_token_delete(&token);
+        depth += type == YAML_BLOCK_SEQUENCE_START_TOKEN ||
+                 type == YAML_FLOW_SEQUENCE_START_TOKEN || type == YAML_BLOCK_MAPPING_START_TOKEN ||
+                 type == YAML_FLOW_MAPPING_START_TOKEN;
+        depth -=
+            depth > 0 && (type == YAML_BLOCK_END_TOKEN || type == YAML_FLOW_MAPPING_END_TOKEN ||
+                          type == YAML_FLOW_SEQUENCE_END_TOKEN);
+        references += type == YAML_ANCHOR_TOKEN || type == YAML_ALIAS_TOKEN ||
+                      type == YAML_TAG_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
+        if (depth > DOCUMENT_DEPTH_MAX)
+            fail(document, -EINVAL, line, "nested more than %d deep", DOCUMENT_DEPTH_MAX);
+        if (references > DOCUMENT_REFERENCES_MAX)
+            fail(document, -EINVAL, line, "more than %d anchors, aliases and tags",
+                 DOCUMENT_REFERENCES_MAX);
+    }
+}
+
+static bool is_null(const yaml_node_t *node)
+{
+    if (node->type != YAML_SCALAR_NODE || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return false;
+
+    const char *text = (const char *)node->data.scalar.value;
+    return *text == '\0' || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0;
+}
+
+static void load(struct document *document, yaml_parser_t *parser)
+{
+    yaml_document_t next;
+    bool more = yaml_parser_load(parser, &document->yaml);
+
+    /* A last line of `---` starts an empty document, which does no harm. */
+    while (more && yaml_parser_load(parser, &next)) {
+        const yaml_node_t *root = yaml_document_get_root_node(&next);
+
+        more = root && is_null(root);
+        if (root && !more)
+            fail(document, -EINVAL, next.start_mark.line + 1,
+                 "a second YAML document starts here; remove the '---' to join the two");
+        yaml_document_delete(&next);
+    }
+}
+
+static void run_parser(struct document *document, struct contents contents,
+                       void (*pass)(struct document *, yaml_parser_t *))
+{
+    yaml_parser_t parser;
+
+    if (document->status != 0)
+        return;
+    if (yaml_parser_initialize(&parser)) {
+        yaml_parser_set_input_string(&parser, contents.bytes, contents.length);
+        pass(document, &parser);
+    }
+    if (parser.error != YAML_NO_ERROR)
+        fail_parsing(document, &parser, contents);
+    yaml_parser_delete(&parser);
+}
+
+struct value document_open(struct document *document, const char *path, struct error *error)
+{
+    *document = (struct document){.path = path, .error = error};
+
+    struct contents contents = read_file(document);
+    run_parser(document, contents, check_limits);
+    run_parser(document, contents, load);
+    free(contents.bytes);
+
+    yaml_node_t *root = yaml_document_get_root_node(&document->yaml);
+    return (struct value){document, root, NULL, root ? root->start_mark.line + 1 : 1};
+}
+
+int document_close(struct document *document)
+{
+    yaml_document_delete(&document->yaml);
+    return document->status;
+}
+
+/* Messages */
+
+/* Shows a node on one line, whatever it holds. */
+static struct phrase describe(const yaml_node_t *node)
+{
+    struct phrase out = {"'"};
+    size_t used = 1;
+
+    if (node->type != YAML_SCALAR_NODE)
+        return node->type == YAML_MAPPING_NODE ? (struct phrase){"a mapping"}
+                                               : (struct phrase){"a list"};
+    for (size_t i = 0; i < node->data.scalar.length && i < QUOTED_MAX; i++) {
+        unsigned char byte = node->data.scalar.value[i];
+
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used,
+                                 byte >= ' ' && byte <= '~' ? "%c" : "\\x%02x", byte);
+    }
+    snprintf(out.text + used, sizeof out.text - used, "%s'",
+             node->data.scalar.length > QUOTED_MAX ? "..." : "");
+    return out;
+}
+
+static struct phrase join(const char *const *words)
+{
+    struct phrase out = {""};
+
+    for (size_t i = 0; words[i]; i++) {
+        size_t used = strlen(out.text);
+        const char *separator = words[i + 1] ? ", " : " or ";
+
+        snprintf(out.text + used, sizeof out.text - used, "%s%s", i ? separator : "", words[i]);
+    }
+    return out;
+}
+
+void value_fail(struct value value, const char *format, ...)
+{
+    struct error cause;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(cause.text, sizeof cause.text, format, arguments);
+    va_end(arguments);
+    fail(value.document, -EINVAL, value.line, "%s%s%s", value.key ? value.key : "",
+         value.key ? ": " : "", cause.text);
+}
+
+void value_refuse(struct value value, const char *format, ...)
+{
+    struct error cause;
+    va_list arguments;
+
+    if (!value_is_present(value))
+        return;
+    va_start(arguments, format);
+    vsnprintf(cause.text, sizeof cause.text, format, arguments);
+    va_end(arguments);
+    value_fail(value, "cannot use %s: %s", describe(value.node).text, cause.text);
+}
+
+void *value_allocate(struct value value, size_t count, size_t size)
+{
+    void *memory = count ? calloc(count, size) : NULL;
+
+    if (count && !memory)
+        fail(value.document, -ENOMEM, 0, "out of memory");
+    return memory;
+}
+
+/* Mappings and lists */
+
+/* A scalar's text, or NULL for anything that a C string would misstate. */
+static const char *text_of(const yaml_node_t *node)
+{
+    if (node->type != YAML_SCALAR_NODE)
+        return NULL;
+
+    const char *text = (const char *)node->data.scalar.value;
+    return strlen(text) == node->data.scalar.length ? text : NULL;
+}
+
+static int index_of(const char *text, const char *const *words,
+                    int (*compare)(const char *, const char *))
+{
+    for (int i = 0; text && words && words[i]; i++)
+        if (compare(text, words[i]) == 0)
+            return i;
+    return -1;
+}
+
+/* The node of that index, under the key of `parent`. */
+static struct value child(struct value parent, int index)
+{
+    parent.node = yaml_document_get_node(&parent.document->yaml, index);
+    parent.line = parent.node->start_mark.line + 1;
+    return parent;
+}
+
+static size_t pair_count(struct value map)
+{
+    if (!value_is(map, YAML_MAPPING_NODE))
+        return 0;
+    return (size_t)(map.node->data.mapping.pairs.top - map.node->data.mapping.pairs.start);
+}
+
+static struct value key_at(struct value map, size_t index)
+{
+    return child(map, map.node->data.mapping.pairs.start[index].key);
+}
+
+static struct value value_at(struct value map, size_t index)
+{
+    struct value value = child(map, map.node->data.mapping.pairs.start[index].value);
+
+    value.line = key_at(map, index).line;
+    return value;
+}
+
+/* The index of the first pair with that key, or the number of pairs. */
+static size_t find_key(struct value map, const char *wanted)
+{
+    size_t index = 0;
+
+    for (; index < pair_count(map); index++) {
+        const char *key = text_of(key_at(map, index).node);
+
+        if (key && strcmp(key, wanted) == 0)
+            break;
+    }
+    return index;
+}
+
+static void check_unrepeated(struct value map, size_t index)
+{
+    struct value key = key_at(map, index);
+    size_t first = find_key(map, text_of(key.node));
+
+    if (first < index)
+        value_fail(key, "the key %s is already on line %zu; give it once", describe(key.node).text,
+                   key_at(map, first).line);
+}
+
+void value_check_keys(struct value map, const char *const *known, const char *const *ignored)
+{
+    if (value_is_present(map) && !value_is(map, YAML_MAPPING_NODE) && !is_null(map.node))
+        value_refuse(map, "expected 'key: value' lines; the keys are %s", join(known).text);
+
+    for (size_t i = 0; i < pair_count(map); i++) {
+        struct value key = key_at(map, i);
+        const char *text = text_of(key.node);
+
+        if (index_of(text, known, strcmp) < 0 && index_of(text, ignored, strcmp) < 0)
+            value_fail(key, "unknown key %s; expected %s", describe(key.node).text,
+                       join(known).text);
+        else
+            check_unrepeated(map, i);
+    }
+}
+
+struct value value_member(struct value map, const char *key)
+{
+    size_t index = find_key(map, key);
+    struct value member = {map.document, NULL, key, map.line};
+
+    if (index < pair_count(map))
+        member = value_at(map, index);
+    member.key = key;
+    return member;
+}
+
+struct value value_required(struct value map, const char *key)
+{
+    struct value member = value_member(map, key);
+
+    if (!member.node)
+        value_fail(map, "this entry needs the key '%s'", key);
+    return member;
+}
+
+static size_t within_limit(struct value list, size_t length, size_t limit)
+{
+    if (length <= limit)
+        return length;
+    value_fail(list, "%zu entries are too many; at most %zu are allowed", length, limit);
+    return 0;
+}
+
+size_t value_length(struct value list, size_t limit)
+{
+    if (value_is(list, YAML_SEQUENCE_NODE)) {
+        const yaml_node_t *node = list.node;
+
+        return within_limit(
+            list, (size_t)(node->data.sequence.items.top - node->data.sequence.items.start), limit);
+    }
+    if (value_is_present(list) && !is_null(list.node))
+        value_refuse(list, "expected a list, each entry of which starts with '- '");
+    return 0;
+}
+
+struct value value_item(struct value list, size_t index)
+{
+    return child(list, list.node->data.sequence.items.start[index]);
+}
+
+size_t value_series_length(struct value series, size_t limit)
+{
+    if (value_is(series, YAML_SCALAR_NODE))
+        return !is_null(series.node);
+    if (!value_is(series, YAML_MAPPING_NODE))
+        return value_length(series, limit);
+
+    size_t length = within_limit(series, pair_count(series), limit);
+    for (size_t i = 0; i < length; i++) {
+        struct value key = key_at(series, i);
+        const char *text = text_of(key.node);
+
+        if (!text || text[strspn(text, "0123456789")] != '\0')
+            value_fail(key, "unknown key %s; expected 0, 1 and so on", describe(key.node).text);
+        else
+            check_unrepeated(series, i);
+    }
+    return length;
+}
+
+struct value value_series_item(struct value series, size_t index)
+{
+    if (series.node->type == YAML_SCALAR_NODE)
+        return series;
+    return series.node->type == YAML_MAPPING_NODE ? value_at(series, index)
+                                                  : value_item(series, index);
+}
+
+/* Scalars */
+
+const char *value_text(struct value value)
+{
+    if (!value_is_present(value))
+        return NULL;
+
+    const char *text = text_of(value.node);
+    if (!text)
+        value_refuse(value, "expected one piece of text");
+    else if (is_null(value.node) || *text == '\0')
+        value_fail(value, "the value is missing");
+    return value_is_present(value) ? text : NULL;
+}
+
+int64_t value_number(struct value value, int64_t low, int64_t high, int64_t fallback)
+{
+    if (!value_is_present(value))
+        return fallback;
+
+    const char *text = text_of(value.node);
+    char *end = NULL;
+    int64_t number = text ? strtoimax(text, &end, 10) : 0;
+    if (text && end != text && *end == '\0' && number >= low && number <= high)
+        return number;
+    value_refuse(value, "expected a whole number from %" PRId64 " to %" PRId64, low, high);
+    return fallback;
+}
+
+bool value_flag(struct value value, bool fallback)
+{
+    if (!value_is_present(value))
+        return fallback;
+
+    int index = index_of(text_of(value.node),
+                         WORDS("false", "true", "0", "1", "no", "yes", "off", "on"), strcasecmp);
+    if (index < 0)
+        value_refuse(value, "expected true or false");
+    return index < 0 ? fallback : index % 2 == 1;
+}
+
+int value_choice(struct value value, const char *const *choices, int fallback)
+{
+    if (!value_is_present(value))
+        return fallback;
+
+    int index = index_of(text_of(value.node), choices, strcasecmp);
+    if (index < 0)
+        value_refuse(value, "expected %s", join(choices).text);
+    return index < 0 ? fallback : index;
+}
