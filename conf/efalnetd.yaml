@@ -1,0 +1,58 @@
+# efalnetd's configuration: lnetctl's YAML, and a section of our own at the end.
+# Check it with `efalnetd --check`. Every key is described in docs/configuration.md.
+#
+# As shipped, all of it is commented out: the daemon uses the EFA devices that it finds, with
+# large NIDs. Indent with spaces.
+
+# The local interfaces. Kernel nodes have small EFA NIDs by default, and need both networks.
+#net:
+#  - net type: tcp
+#    local NI(s):
+#      - interfaces:
+#          0: ens5               # an interface's name, or one of the host's addresses
+#        lnd tunables:
+#          conns_per_peer: 1
+#  - net type: efa
+#    local NI(s):
+#      - interfaces:
+#          0: rdmap79s0          # see `ibv_devices`; soft:127.0.0.2 is a software device
+#        tunables:
+#          peer_timeout: 180     # seconds for which an idle connection is kept
+#          peer_credits: 128     # messages in flight to one peer
+#          credits: 4096         # and on the whole interface
+
+# Peers whose NIDs are given here rather than discovered.
+#peer:
+#  - primary nid: 10.0.23.4@tcp
+#    Multi-Rail: true
+#    peer ni:
+#      - nid: 23.4.79.0@efa
+
+# Networks behind LNet routers.
+#route:
+#  - net: o2ib
+#    gateway: 10.0.0.254@tcp
+#    hop: 1
+#    priority: 0
+
+# Which interfaces to prefer; 0 is the highest priority. Without rules, EFA comes before TCP.
+#udsp:
+#  - src: efa
+#    action:
+#      priority: 0
+
+#global:
+#  transaction_timeout: 150      # seconds to wait for an ACK or a REPLY
+#  retry_count: 2
+#  health_sensitivity: 100
+#  recovery_interval: 1
+#  discovery: true
+
+#efalnetd:
+#  workers: 1                    # threads that move messages
+#  cpus: [2]                     # their cores; by default, cores near the device
+#  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
+#  accept_port: 988
+#  accept: secure                # all: also from unprivileged source ports
+#  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
+#  state_directory: /var/lib/efalnetd
