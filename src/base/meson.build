@@ -1,5 +1,5 @@
 base_library = static_library('base',
-  'error.c', 'log.c', 'random.c', 'rcu.c',
+  'error.c', 'log.c', 'pool.c', 'random.c', 'rcu.c', 'worker.c',
   include_directories: source_include,
   dependencies: [threads, libev, liburcu])
 base = declare_dependency(

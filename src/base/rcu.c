@@ -160,8 +160,3 @@ struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue)
     HAPPENS_AFTER(node);
     return CONTAINER_OF(node, struct rcu_queue_node, node);
 }
-
-bool rcu_queue_is_empty(struct rcu_queue *queue)
-{
-    return cds_wfcq_empty(&queue->head, &queue->tail);
-}

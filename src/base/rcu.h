@@ -1,7 +1,7 @@
 /*
  * The one wrapper round liburcu: grace periods, its hash table and its queue. The distribution's
  * library has no ThreadSanitizer annotations, so the order that it guarantees is declared here.
- * Other files may use <urcu/list.h>, which is for one thread, and nothing else of liburcu.
+ * Other files use liburcu only through this one and list.h.
  *
  * The flavour is QSBR: what a thread has read stays valid until its next quiescent state.
  */
@@ -11,7 +11,6 @@
 
 #include <urcu/urcu-qsbr.h>
 
-#include <urcu/list.h>
 #include <urcu/rculfhash.h>
 #include <urcu/wfcqueue.h>
 
@@ -89,5 +88,3 @@ void rcu_queue_push(struct rcu_queue *queue, struct rcu_queue_node *node);
 
 /* NULL if the queue is empty, or its next node is still being pushed. */
 struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue);
-
-bool rcu_queue_is_empty(struct rcu_queue *queue);

@@ -1,0 +1,51 @@
+/*
+ * Objects of one size, for one thread. The address space is reserved at once and touched on demand,
+ * so taking an object never calls the allocator. An object starts zeroed and keeps its address and
+ * contents while it is free, so a stale index can be checked against a generation inside it.
+ */
+#pragma once
+
+#include "base/common.h"
+
+struct pool {
+    uint8_t *objects;
+    uint32_t *free_stack;
+    size_t object_size;
+    uint32_t capacity;
+    uint32_t free_count;
+    uint32_t touched; /* objects from here on have never been taken */
+};
+
+int pool_init(struct pool *pool, size_t object_size, uint32_t capacity);
+
+/* Also safe on a zeroed pool. */
+void pool_destroy(struct pool *pool);
+
+/* NULL if the index is out of range. Any thread may call this. */
+static inline void *pool_at(const struct pool *pool, uint64_t index)
+{
+    return index < pool->capacity ? pool->objects + index * pool->object_size : NULL;
+}
+
+static inline uint32_t pool_index(const struct pool *pool, const void *object)
+{
+    return (uint32_t)((const uint8_t *)object - pool->objects) / (uint32_t)pool->object_size;
+}
+
+static inline uint32_t pool_in_use(const struct pool *pool)
+{
+    return pool->touched - pool->free_count;
+}
+
+/* The most recently freed object, whose cache lines are warm. NULL if all are in use. */
+static inline void *pool_take(struct pool *pool)
+{
+    if (pool->free_count)
+        return pool->objects + pool->free_stack[--pool->free_count] * pool->object_size;
+    return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
+}
+
+static inline void pool_give(struct pool *pool, void *object)
+{
+    pool->free_stack[pool->free_count++] = pool_index(pool, object);
+}

@@ -1,0 +1,324 @@
+#include "base/worker.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <string.h>
+#include <time.h>
+
+/* How long a busy worker may leave its descriptors unwatched. Each look is a system call. */
+#define DESCRIPTOR_INTERVAL (100 * MICROSECOND)
+
+/* So that a flood of mail does not starve the pollers. */
+#define TASKS_PER_TURN 256
+
+/* Both sides change this by read-modify-write, so one of them always sees the other's step. */
+enum mail_state {
+    MAIL_NONE,
+    MAIL_WAITING,
+    MAIL_OWNER_ASLEEP,
+};
+
+nanos monotonic_now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (nanos)time.tv_sec * SECOND + (nanos)time.tv_nsec;
+}
+
+static void announce_mail(struct worker *worker)
+{
+    if (atomic_exchange_explicit(&worker->mail_state, MAIL_WAITING, memory_order_acq_rel) ==
+        MAIL_OWNER_ASLEEP)
+        ev_async_send(worker->loop, &worker->doorbell);
+}
+
+static bool change_mail_state(struct worker *worker, int from, int to)
+{
+    return atomic_compare_exchange_strong_explicit(&worker->mail_state, &from, to,
+                                                   memory_order_acq_rel, memory_order_acquire);
+}
+
+void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
+{
+    task->run = run;
+    rcu_queue_push(&worker->mail, &task->node);
+    announce_mail(worker);
+}
+
+static bool run_mail(struct worker *worker)
+{
+    if (atomic_load_explicit(&worker->mail_state, memory_order_relaxed) != MAIL_WAITING)
+        return false;
+    change_mail_state(worker, MAIL_WAITING, MAIL_NONE);
+    for (int i = 0; i < TASKS_PER_TURN; i++) {
+        struct rcu_queue_node *node = rcu_queue_pop(&worker->mail);
+
+        if (!node)
+            return true; /* a push that is half done announces itself when it ends */
+        struct task *task = CONTAINER_OF(node, struct task, node);
+        task->run(task);
+    }
+    announce_mail(worker);
+    return true;
+}
+
+void worker_timer_before(struct worker *worker, struct timer *timer, nanos due)
+{
+    struct timer *later;
+
+    if (list_is_member(&timer->node) && timer->due <= due)
+        return;
+    list_leave(&timer->node);
+    timer->due = MAX(due, worker->now + 1); /* a timer that sets itself waits for the next turn */
+    cds_list_for_each_entry(later, &worker->timers, node) {
+        if (later->due > timer->due) {
+            cds_list_add_tail(&timer->node, &later->node);
+            return;
+        }
+    }
+    cds_list_add_tail(&timer->node, &worker->timers);
+}
+
+static nanos next_due(struct worker *worker)
+{
+    if (cds_list_empty(&worker->timers))
+        return NEVER;
+    return cds_list_first_entry(&worker->timers, struct timer, node)->due;
+}
+
+static void run_timers(struct worker *worker)
+{
+    while (next_due(worker) <= worker->now) {
+        struct timer *timer = CONTAINER_OF(list_pop(&worker->timers), struct timer, node);
+
+        timer->run(timer);
+    }
+}
+
+static bool run_pollers(struct worker *worker)
+{
+    struct poller *poller;
+    struct poller *next;
+    bool busy = false;
+
+    cds_list_for_each_entry_safe(poller, next, &worker->pollers, node) {
+        if (poller->poll(poller)) {
+            poller->busy_at = worker->now;
+            busy = true;
+        } else if (worker->now - poller->busy_at >= worker->spin && poller->park(poller)) {
+            worker_poll_stop(poller);
+        }
+    }
+    return busy;
+}
+
+static void run_flushes(struct worker *worker)
+{
+    struct cds_list_head *node;
+
+    while ((node = list_pop(&worker->flushes))) {
+        struct flush *flush = CONTAINER_OF(node, struct flush, node);
+
+        flush->run(flush);
+    }
+}
+
+/* What follows the mail in a turn. */
+static bool finish_turn(struct worker *worker)
+{
+    bool busy = run_pollers(worker);
+
+    run_timers(
+        worker); /* after the pollers, so that an answer that is waiting beats its deadline */
+    run_flushes(worker);
+    rcu_quiesce();
+    return busy;
+}
+
+static void check_descriptors(struct worker *worker)
+{
+    worker->descriptors_checked_at = worker->now;
+    ev_run(worker->loop, EVRUN_NOWAIT);
+    run_flushes(worker);
+}
+
+bool worker_step(struct worker *worker, nanos now)
+{
+    worker->now = now;
+    check_descriptors(worker);
+    bool had_mail = run_mail(worker);
+    finish_turn(worker);
+    return had_mail;
+}
+
+static void before_wait(struct ev_loop *loop)
+{
+    struct worker *worker = ev_userdata(loop);
+
+    if (worker->sleeping)
+        rcu_sleep_begin();
+}
+
+static void after_wait(struct ev_loop *loop)
+{
+    struct worker *worker = ev_userdata(loop);
+
+    if (worker->sleeping) {
+        rcu_sleep_end();
+        worker->now = monotonic_now();
+        change_mail_state(worker, MAIL_OWNER_ASLEEP, MAIL_NONE);
+    }
+}
+
+static void sleep_until_work(struct worker *worker)
+{
+    nanos due = next_due(worker);
+
+    if (!change_mail_state(worker, MAIL_NONE, MAIL_OWNER_ASLEEP))
+        return;
+    if (due != NEVER) {
+        ev_now_update(worker->loop);
+        ev_timer_set(&worker->alarm, (double)(due - worker->now) / (double)SECOND, 0);
+        ev_timer_start(worker->loop, &worker->alarm);
+    }
+    worker->sleeping = true;
+    ev_run(worker->loop, EVRUN_ONCE);
+    worker->sleeping = false;
+    worker->descriptors_checked_at = worker->now;
+    ev_timer_stop(worker->loop, &worker->alarm);
+}
+
+void worker_run(struct worker *worker)
+{
+    for (;;) {
+        worker->now = monotonic_now();
+        bool busy = run_mail(worker);
+        busy |= finish_turn(worker);
+
+        if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
+            return;
+        if (!busy && cds_list_empty(&worker->pollers)) {
+            sleep_until_work(worker);
+        } else if (!busy) {
+            sched_yield(); /* the client that we wait for may need this very core */
+            check_descriptors(worker);
+        } else if (worker->now - worker->descriptors_checked_at >= DESCRIPTOR_INTERVAL) {
+            check_descriptors(worker);
+        }
+    }
+}
+
+void worker_stop(struct worker *worker)
+{
+    atomic_store_explicit(&worker->stop_requested, true, memory_order_relaxed);
+    announce_mail(worker);
+}
+
+struct call {
+    struct task task;
+    void (*function)(void *);
+    void *argument;
+    sem_t finished;
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+
+    call->function(call->argument);
+    sem_post(&call->finished);
+}
+
+void worker_call(struct worker *worker, void (*function)(void *), void *argument)
+{
+    struct call call = {.function = function, .argument = argument};
+
+    if (!worker->has_thread) {
+        function(argument);
+        return;
+    }
+    sem_init(&call.finished, 0, 0);
+    worker_post(worker, &call.task, run_call);
+    while (sem_wait(&call.finished) != 0)
+        continue; /* a signal */
+    sem_destroy(&call.finished);
+}
+
+static void *thread_main(void *worker)
+{
+    rcu_thread_begin();
+    worker_run(worker);
+    rcu_thread_end();
+    return NULL;
+}
+
+int worker_start_thread(struct worker *worker, const char *name, int cpu, struct error *error)
+{
+    pthread_attr_t attributes;
+    cpu_set_t cpus;
+
+    pthread_attr_init(&attributes);
+    if (cpu >= 0) {
+        CPU_ZERO(&cpus);
+        CPU_SET(cpu, &cpus);
+        pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus);
+    }
+    int code = pthread_create(&worker->thread, &attributes, thread_main, worker);
+    pthread_attr_destroy(&attributes);
+    if (code == EINVAL && cpu >= 0)
+        return FAIL(error, -code, "CPU %d is absent or not allowed to this process; correct 'cpus'",
+                    cpu);
+    if (code)
+        return FAIL(error, -code, "cannot start a worker thread: %s", strerror(code));
+    worker->has_thread = true;
+    pthread_setname_np(worker->thread, name);
+    return 0;
+}
+
+void worker_join_thread(struct worker *worker)
+{
+    if (!worker->has_thread)
+        return;
+    worker_stop(worker);
+    pthread_join(worker->thread, NULL);
+    worker->has_thread = false;
+}
+
+/* The doorbell and the alarm have done their job by ending the wait. */
+static void doorbell_rang(struct ev_loop *loop, ev_async *watcher, int events)
+{
+    (void)loop, (void)watcher, (void)events;
+}
+
+static void alarm_rang(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)loop, (void)watcher, (void)events;
+}
+
+int worker_init(struct worker *worker, nanos now, nanos spin, struct error *error)
+{
+    *worker = (struct worker){.now = now, .spin = spin};
+    CDS_INIT_LIST_HEAD(&worker->timers);
+    CDS_INIT_LIST_HEAD(&worker->flushes);
+    CDS_INIT_LIST_HEAD(&worker->pollers);
+    rcu_queue_init(&worker->mail);
+
+    worker->loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_SIGNALFD);
+    if (!worker->loop)
+        return FAIL(error, -EMFILE, "cannot create an event loop; raise the limit on open files");
+    ev_set_userdata(worker->loop, worker);
+    ev_set_loop_release_cb(worker->loop, before_wait, after_wait);
+    ev_async_init(&worker->doorbell, doorbell_rang);
+    ev_async_start(worker->loop, &worker->doorbell);
+    ev_init(&worker->alarm, alarm_rang);
+    return 0;
+}
+
+void worker_destroy(struct worker *worker)
+{
+    if (worker->loop)
+        ev_loop_destroy(worker->loop);
+    worker->loop = NULL;
+}

@@ -1,0 +1,134 @@
+/*
+ * An event loop that owns things. Each turn it runs its mail, its timers, its pollers and then its
+ * flushes. It polls while there is work and sleeps in libev when there is none. The control thread
+ * is one too. Only worker_post(), worker_call() and worker_stop() may come from another thread.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/rcu.h"
+
+#include <ev.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* A message to a worker, embedded in the object that it hands over. */
+struct task {
+    struct rcu_queue_node node;
+    void (*run)(struct task *task);
+};
+
+/* Timers, flushes and pollers start zeroed, apart from their functions. */
+struct timer {
+    struct cds_list_head node;
+    nanos due;
+    void (*run)(struct timer *timer);
+};
+
+/* Work put off to the end of the turn, so that many messages share one doorbell. */
+struct flush {
+    struct cds_list_head node;
+    void (*run)(struct flush *flush);
+};
+
+/* A source of work that is polled every turn while it is busy, and parked when it is not. */
+struct poller {
+    struct cds_list_head node;
+    nanos busy_at;
+    /* Returns whether there was work. It may stop its own poller, but no other, and not free it. */
+    bool (*poll)(struct poller *poller);
+    /* Arranges a worker_poll_start() for when there is work. Returns false if there is some now. */
+    bool (*park)(struct poller *poller);
+};
+
+struct worker {
+    nanos now; /* read once a turn; all that the worker runs takes its time from here */
+    nanos spin;
+    nanos descriptors_checked_at;
+    struct ev_loop *loop;
+    struct cds_list_head timers; /* soonest first */
+    struct cds_list_head flushes;
+    struct cds_list_head pollers;
+    ev_async doorbell;
+    ev_timer alarm;
+    bool sleeping;
+    bool has_thread;
+    pthread_t thread;
+
+    /* Written by other threads. */
+    _Alignas(CACHE_LINE) _Atomic int mail_state;
+    _Atomic bool stop_requested;
+    struct rcu_queue mail;
+};
+
+nanos monotonic_now(void);
+
+/* A poller is parked once it has had no work for `spin`. */
+int worker_init(struct worker *worker, nanos now, nanos spin, struct error *error);
+
+/* Also safe on a zeroed worker. */
+void worker_destroy(struct worker *worker);
+
+/* Runs on the calling thread until worker_stop(). */
+void worker_run(struct worker *worker);
+void worker_stop(struct worker *worker);
+
+/* Runs on a thread of its own, pinned to `cpu` unless that is -1. */
+int worker_start_thread(struct worker *worker, const char *name, int cpu, struct error *error);
+void worker_join_thread(struct worker *worker);
+
+/* One turn at the given time, for a worker with no thread. Returns whether it ran any mail. */
+bool worker_step(struct worker *worker, nanos now);
+
+/* Tasks from one thread run in the order of posting. */
+void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *));
+
+/* Like worker_post(), but runs the task at once if the caller, `from`, is that worker. */
+static inline void worker_hand_over(struct worker *from, struct worker *to, struct task *task,
+                                    void (*run)(struct task *))
+{
+    if (from == to)
+        run(task);
+    else
+        worker_post(to, task, run);
+}
+
+/* Runs a function on the worker and waits for it. Only the control thread may wait like this. */
+void worker_call(struct worker *worker, void (*function)(void *), void *argument);
+
+/* Makes the timer fire at `due` at the latest. The list is sorted, so keep timers few. */
+void worker_timer_before(struct worker *worker, struct timer *timer, nanos due);
+
+static inline void worker_timer_cancel(struct timer *timer)
+{
+    list_leave(&timer->node);
+}
+
+/* Starts a periodic sweep if it is not running; cheap enough to call for every message. */
+static inline void worker_timer_ensure(struct worker *worker, struct timer *timer, nanos delay)
+{
+    if (!list_is_member(&timer->node))
+        worker_timer_before(worker, timer, worker->now + delay);
+}
+
+static inline void worker_flush_soon(struct worker *worker, struct flush *flush)
+{
+    list_join(&flush->node, &worker->flushes);
+}
+
+static inline void worker_flush_cancel(struct flush *flush)
+{
+    list_leave(&flush->node);
+}
+
+static inline void worker_poll_start(struct worker *worker, struct poller *poller)
+{
+    poller->busy_at = worker->now;
+    list_join(&poller->node, &worker->pollers);
+}
+
+static inline void worker_poll_stop(struct poller *poller)
+{
+    list_leave(&poller->node);
+}

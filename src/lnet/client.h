@@ -1,0 +1,98 @@
+/*
+ * What a user of LNet sees: operations, entries and their events. A client has a home worker. It
+ * makes every call there, and gets every event there.
+ */
+#pragma once
+
+#include "lnet/message.h"
+
+struct lnet_node;
+
+/* LNet's own values. */
+enum lnet_event_kind {
+    LNET_EVENT_GET = 1,
+    LNET_EVENT_PUT,
+    LNET_EVENT_REPLY,
+    LNET_EVENT_ACK,
+    LNET_EVENT_SEND,
+    LNET_EVENT_UNLINK,
+};
+
+struct lnet_event {
+    enum lnet_event_kind kind;
+    bool final; /* the operation or the entry is gone, and its buffer is free */
+    int status;
+    uint32_t tag;
+    uint32_t portal;
+    uint64_t match_bits;
+    uint64_t header_data;
+    uint32_t offset;
+    uint32_t length;
+    uint32_t requested_length;
+    uint32_t source_pid;
+    /* NULL where there is none. Valid during the call. */
+    const struct nid *initiator;
+    const struct nid *source;
+    const struct nid *sender;
+    const struct nid *target;
+};
+
+/* Other workers read it through its entries, so it is freed only after a grace period. */
+struct lnet_client {
+    struct lnet_worker *home;
+    void (*deliver)(struct lnet_client *client, const struct lnet_event *event);
+    _Atomic bool congested; /* its entries match nothing while this is set */
+};
+
+struct lnet_operation_spec {
+    enum lnet_type type; /* LNET_PUT or LNET_GET */
+    uint32_t tag;
+    struct lnet_buffer buffer;
+    const struct nid *target;
+    const struct nid *source; /* NULL: any interface */
+    uint32_t pid;
+    uint32_t portal;
+    uint64_t match_bits;
+    uint64_t header_data;
+    uint32_t offset;
+    nanos timeout; /* NEVER waits for the response without limit, but not for the send */
+    bool ack;
+    bool send_event;
+    bool truncate;
+    bool exact_nid;
+};
+
+/* NULL if the worker has too many. It is started apart, since it can end before that call does. */
+struct lnet_operation *lnet_operation_create(struct lnet_client *client,
+                                             const struct lnet_operation_spec *spec);
+void lnet_operation_start(struct lnet_operation *operation);
+void lnet_operation_cancel(struct lnet_operation *operation);
+
+#define LNET_THRESHOLD_MAX 0x7fffffffU
+
+struct lnet_entry_spec {
+    uint64_t match_bits;
+    uint64_t ignore_bits;
+    uint32_t portal;
+    uint32_t pid;   /* or LNET_PID_ANY */
+    struct nid nid; /* or the any-NID */
+    uint32_t tag;
+    struct lnet_buffer buffer;
+    uint32_t threshold; /* 0: no limit */
+    uint32_t max_size;  /* 0: none; at most the buffer's length */
+    bool allow_put;
+    bool allow_get;
+    bool manage_remote;
+    bool truncate;
+    bool ack_disable;
+    bool auto_unlink;
+    bool insert_first;
+};
+
+/* NULL if the worker has too many. No event comes before this returns. */
+struct lnet_entry *lnet_entry_attach(struct lnet_client *client,
+                                     const struct lnet_entry_spec *spec);
+void lnet_entry_unlink(struct lnet_entry *entry);
+
+/* A portal is lazy while more have asked for it than have let go. Any thread may call this. */
+void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy);

@@ -1,0 +1,140 @@
+/* The LNet node: its workers, its interfaces, and the tables that they share. */
+#pragma once
+
+#include "base/log.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "lnet/transport.h"
+
+#define LNET_PATH_GAUGES 1024U
+
+struct lnet_settings {
+    unsigned workers;
+    nanos transaction_timeout;
+    unsigned retry_count;
+    unsigned health_sensitivity;
+    nanos recovery_interval;
+    bool discovery;
+    bool tcp_fallback;
+
+    /* The protocol reads no clock and draws no entropy. */
+    nanos now;
+    uint64_t wall_clock; /* at `now`, in nanoseconds since 1970 */
+    uint64_t seed;
+};
+
+/* Unmatched PUTs that a worker holds for lazy portals. */
+struct lnet_lazy_queues {
+    struct cds_list_head waiting[LNET_PORTALS];
+    uint64_t occupied; /* a bit for each portal whose list may have messages */
+    uint32_t count;
+    size_t bytes;
+    struct timer sweep;
+    struct task offer;
+    _Atomic uint64_t to_offer; /* portals with new entries; not 0 while `offer` is in the mail */
+};
+
+/* Entries that have ended, and that other workers may still be looking at. */
+struct lnet_limbo {
+    struct cds_list_head collecting;
+    struct cds_list_head expiring; /* the batch whose grace period is running */
+    struct rcu_callback grace;
+    struct task reclaim;
+};
+
+/* A worker with LNet's share of it. The control thread is one too, but has no ports. */
+struct lnet_worker {
+    struct worker loop;
+    struct lnet_node *node;
+    unsigned index;
+    struct random random;
+    struct pool messages;
+    struct pool operations;
+    struct pool entries;
+    struct cds_list_head awaiting; /* operations whose request has left */
+    struct timer response_sweep;
+    uint32_t rotation;
+    uint32_t path_gauges[LNET_PATH_GAUGES]; /* its unfinished operations, by a hash of the path */
+    uint64_t incidents[LNET_INCIDENTS];
+    struct log_limit log_limit;
+    struct lnet_limbo limbo;
+    struct lnet_lazy_queues lazy;
+};
+
+struct lnet_node {
+    struct lnet_settings settings;
+    uint64_t instance; /* in our wire handles */
+    uint64_t hash_key;
+    struct lnet_worker *workers; /* settings.workers of them, then the control thread's */
+    struct lnet_worker *control;
+    struct lnet_portals *portals;
+    struct rcu_table *peer_nis;
+    _Atomic uint32_t primary_generation; /* rises when a NID's primary NID changes */
+    _Atomic bool stopping;
+    _Atomic unsigned ni_count;
+    struct lnet_ni *nis[LNET_NIS_MAX]; /* 0@lo, then the primary NID, then the others */
+
+    /* The control thread's. */
+    struct cds_list_head regions;
+    struct lnet_peers *peers;
+    struct lnet_pinger *pinger;
+    uint64_t last_epoch;
+};
+
+/* The caller is the control thread from here on, and has called rcu_thread_begin(). */
+int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **node,
+                     struct error *error);
+
+/* `cpus` has one for each worker, or -1. A test can step the workers itself instead. */
+int lnet_node_start_threads(struct lnet_node *node, const int *cpus, struct error *error);
+
+/* Winds every message down. The control thread keeps running until the node has drained. */
+void lnet_node_begin_stop(struct lnet_node *node);
+bool lnet_node_has_drained(struct lnet_node *node);
+
+/* Ends the threads and whatever is still under way. Every client gets its final events. */
+void lnet_node_halt(struct lnet_node *node);
+
+/* Halts the node if need be. Its clients and their regions must be gone. */
+void lnet_node_destroy(struct lnet_node *node);
+
+/* A value that no earlier start of an interface has had: the wall-clock time in nanoseconds. */
+uint64_t lnet_node_new_epoch(struct lnet_node *node);
+
+static inline bool lnet_node_is_stopping(const struct lnet_node *node)
+{
+    return atomic_load_explicit(&node->stopping, memory_order_relaxed);
+}
+
+static inline unsigned lnet_node_ni_count(const struct lnet_node *node)
+{
+    return atomic_load_explicit(&node->ni_count, memory_order_acquire);
+}
+
+/* The interface with that NID, or NULL. Any thread may ask. */
+struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid);
+
+static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
+{
+    return atomic_load_explicit(&ni->up, memory_order_relaxed);
+}
+
+/* The time that a transport gives one attempt, as the kernel derives it. */
+static inline nanos lnet_transfer_timeout(const struct lnet_node *node)
+{
+    const struct lnet_settings *settings = &node->settings;
+
+    return MAX((settings->transaction_timeout - SECOND) / (settings->retry_count + 1), SECOND);
+}
+
+/* Keyed, so that peers cannot choose NIDs that collide. */
+static inline uint64_t lnet_hash_nid(const struct lnet_node *node, const struct nid *nid)
+{
+    struct {
+        uint64_t head, middle;
+        uint32_t tail;
+    } words;
+
+    memcpy(&words, nid, sizeof *nid);
+    return random_mix(random_mix(words.head ^ node->hash_key) + words.middle) + words.tail;
+}

@@ -1,0 +1,252 @@
+/*
+ * What LNet asks of a transport, and what it offers one.
+ *
+ * An NI is a local interface. It has a port on each worker that serves it. A link joins a port to
+ * one interface of a peer; lnet_ni_port() says whose, and the answer never changes. A transport
+ * embeds these three at the start of its own objects.
+ */
+#pragma once
+
+#include "lnet/counters.h"
+#include "lnet/message.h"
+#include "wire/ping.h"
+
+#define LNET_NIS_MAX 64U
+#define LNET_WORKERS_MAX 64U
+
+/* How often deadlines are checked, by whoever holds the message. */
+#define LNET_SWEEP_INTERVAL (25 * MILLISECOND)
+
+/* A link whose sends make no progress for this long is reported with lnet_link_suffer(). */
+#define LNET_STALL_TIME SECOND
+
+struct lnet_node;
+struct lnet_transport;
+
+struct lnet_tunables {
+    uint32_t peer_timeout; /* seconds */
+    uint32_t peer_credits;
+    uint32_t credits;
+    uint32_t conns_per_peer;
+};
+
+/* What the daemon tells a transport about an interface that it is to open. */
+struct lnet_ni_options {
+    net_id net;
+    const char *interface;
+    struct lnet_tunables tunables;
+    uint64_t workers; /* a bit for each worker that serves it */
+};
+
+/* The control thread's. Workers read what is constant once lnet_ni_add() has been called. */
+struct lnet_ni {
+    const struct lnet_transport *transport;
+    struct lnet_node *node;
+    struct nid nid;
+    char interface[64];
+    struct lnet_tunables tunables;
+    bool has_address; /* it has a small EFA NID, so pings carry `address` */
+    struct efa_address address;
+    unsigned index;
+    unsigned port_count;
+    struct lnet_port *ports[LNET_WORKERS_MAX];
+    _Atomic bool up;
+};
+
+struct lnet_port {
+    struct lnet_ni *ni;
+    struct lnet_worker *owner;
+    struct worker *worker; /* the owner's loop */
+
+    /* LNet's own. */
+    struct rcu_table *links;
+    struct lnet_link *recent_link;
+    uint32_t link_count;
+    uint32_t credits;
+    uint32_t in_flight;
+    struct cds_list_head backlogged; /* links with messages that wait for a credit */
+    struct cds_list_head ready;      /* of those, the ones that are not short of their own */
+    struct flush drain;
+    struct timer sweep;
+    struct timer tend;
+    struct lnet_traffic closed_traffic; /* of links that are gone */
+};
+
+struct lnet_link {
+    struct lnet_port *port;
+    struct nid peer;
+
+    /* LNet's own. */
+    struct nid primary; /* of the peer's node, as of `primary_generation` */
+    uint32_t primary_generation;
+    uint32_t in_flight;
+    uint32_t most_in_flight;
+    uint32_t held; /* messages that point here */
+    nanos next_complaint;
+    struct lnet_traffic traffic;
+    struct cds_list_head backlog;
+    struct cds_list_head backlogged_node;
+    struct cds_list_head ready_node;
+    struct rcu_table_node table_node;
+    struct task opened;
+    struct task closed;
+};
+
+#define LNET_CONNECTION_QPS_SHOWN 8U
+
+/* A connection as `conn show` gives it. The strings are constants. */
+struct lnet_connection_info {
+    const char *role;
+    const char *state;
+    const char *type; /* NULL where connections have no types */
+    unsigned version;
+    uint64_t local_epoch;
+    uint64_t peer_epoch;
+    bool has_qps;
+    uint16_t local_qp;
+    uint32_t peer_qp_count;
+    uint16_t peer_qps[LNET_CONNECTION_QPS_SHOWN];
+    nanos created_at;
+    nanos used_at;
+    uint32_t in_flight;
+    uint32_t queued;
+    struct lnet_connection_counters counters;
+};
+
+typedef void lnet_connection_visitor(const struct lnet_connection_info *info, void *context);
+
+/* Functions marked optional may be NULL. */
+struct lnet_transport {
+    size_t link_size;
+    bool joins_address_sizes; /* whether a small NID can reach a large one */
+
+    /* On the port's worker. */
+
+    /* Prepares a link that is zeroed beyond LNet's part. */
+    void (*open_link)(struct lnet_link *link);
+
+    /*
+     * Sends the header and, for a PUT or a REPLY, the buffer. Ends, now or later, in one call of
+     * lnet_message_sent(), _undelivered() or _fetched(), after which the buffer is not touched.
+     */
+    void (*send)(struct lnet_link *link, struct lnet_message *message);
+
+    /*
+     * Optional, for LNET_PAYLOAD_REMOTE: a waiting message has its buffer now (0), or never will.
+     * Either way the transport goes on to lnet_message_received().
+     */
+    void (*resume)(struct lnet_message *message, int status);
+
+    /* Optional: a response has not come, so check that the peer is still the one we know. */
+    void (*doubt)(struct lnet_link *link);
+
+    /* Once a second. Returns false if the transport has no more use for the link. */
+    bool (*tend)(struct lnet_link *link);
+
+    /* Optional. */
+    void (*describe)(struct lnet_link *link, lnet_connection_visitor *visit, void *context);
+
+    /* Optional: the interface has gone down, so end what is under way on this link. */
+    void (*interrupt)(struct lnet_link *link);
+
+    /* Optional: whether it owes a peer something for which a stopping node should wait. */
+    bool (*owes_answers)(struct lnet_port *port);
+
+    /* On the control thread. */
+
+    /* Optional: makes a region usable by the device, and keeps the result in the region. */
+    int (*add_region)(struct lnet_ni *ni, struct lnet_region *region, struct error *error);
+    void (*remove_region)(struct lnet_ni *ni, struct lnet_region *region);
+
+    /* Optional: releases what the transport's part of a link holds. LNet frees the link. */
+    void (*close_link)(struct lnet_link *link);
+
+    /*
+     * The workers' threads have ended, so this may touch their objects. Ends every message, and
+     * refuses later ones. Tasks that are already in the mail, or that it posts, still run.
+     */
+    void (*stop)(struct lnet_ni *ni);
+
+    /* Frees the NI and its ports, after lnet_port_destroy() of each. No link or task is left. */
+    void (*destroy)(struct lnet_ni *ni);
+};
+
+/* Setting up, on the control thread. The transport then fills in the NID, and adds the NI. */
+
+void lnet_ni_init(struct lnet_ni *ni, struct lnet_node *node,
+                  const struct lnet_transport *transport, const struct lnet_ni_options *options);
+
+/* Calls `create` for each of `workers`, and stops at the first failure. */
+int lnet_ni_create_ports(struct lnet_ni *ni, uint64_t workers,
+                         int (*create)(struct lnet_ni *, struct lnet_worker *, struct error *),
+                         struct error *error);
+
+/* Appends the port to the NI's, also if it fails. */
+int lnet_port_init(struct lnet_port *port, struct lnet_ni *ni, struct lnet_worker *owner,
+                   struct error *error);
+void lnet_port_destroy(struct lnet_port *port);
+
+/* Puts the NI into use, up. From a success on, the node stops and destroys it. */
+int lnet_ni_add(struct lnet_ni *ni, struct error *error);
+
+void lnet_ni_set_up(struct lnet_ni *ni, bool up);
+
+/* The port that owns the link to a peer. Any thread may ask. */
+struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer);
+
+/* Links, on the port's worker. A pointer stays good until tend() has returned false. */
+
+struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer);
+
+/* Finds the link or makes it. NULL at the limit of links, or without memory. */
+struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer);
+
+/* The path has failed or stalled: lowers its health, so that traffic takes another. */
+void lnet_link_suffer(struct lnet_link *link);
+
+/* A handshake has ended well. `restarted` says that the peer is a new incarnation. */
+void lnet_link_established(struct lnet_link *link, bool restarted);
+
+/* Sending. */
+
+/* The message has left (0), or has failed and may have arrived all the same. */
+void lnet_message_sent(struct lnet_message *message, int status);
+
+/* The message has failed and certainly did not arrive, so another path may take it. */
+void lnet_message_undelivered(struct lnet_message *message, int status);
+
+/* The transport has filled a GET's sink itself, and no REPLY will come. */
+void lnet_message_fetched(struct lnet_message *message, uint32_t length);
+
+/*
+ * 0, or the status with which the holder must now end the message: it is late, it was unlinked, or
+ * the node is stopping. One that has `begun` to move gets a second to finish in the last two cases.
+ */
+int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker *holder,
+                         bool begun);
+
+/* Receiving. */
+
+enum lnet_arrival {
+    LNET_PAYLOAD_FOLLOWS, /* in the frame or the stream; such a message never waits */
+    LNET_PAYLOAD_REMOTE,  /* a PUT or a REPLY whose payload stays at the sender until we fetch it */
+    LNET_DIRECT_GET,      /* a GET whose sender fetches the buffer itself, with no REPLY */
+};
+
+/*
+ * Takes a header that has passed lnet_header_decode(). On 0 the transport moves buffer.length bytes
+ * (after resume(), if the message is waiting), discards the rest of the payload, and calls
+ * lnet_message_received(). Otherwise the message is dropped and counted: -ENODATA if nothing wants
+ * it, -ENOMEM, or -EPROTO if no honest peer sends such a header.
+ */
+int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum lnet_arrival arrival,
+                struct lnet_message **message);
+
+void lnet_message_received(struct lnet_message *message, int status);
+
+/* lnet_accept(), the copy and lnet_message_received() in one, for a payload that is all at hand. */
+int lnet_receive(struct lnet_link *link, const struct lnet_header *header, const uint8_t *payload);
+
+/* Counts bytes from a peer that make no sense, and logs why within a limit. `from` may be NULL. */
+void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni *ni,
+                          const struct nid *from, const char *cause);
