@@ -1,0 +1,18 @@
+version_script = meson.current_source_dir() / 'libefalnet.map'
+efalnet_library = shared_library('efalnet',
+  'blocking.c', 'client.c', 'commands.c', 'connection.c', 'deadline.c', 'error.c', 'events.c',
+  'fifo.c', 'inbox.c', 'nid.c', 'offer.c', 'region.c', 'slots.c',
+  include_directories: [public_include, source_include],
+  dependencies: wire,
+  link_args: '-Wl,--version-script=' + version_script,
+  link_depends: version_script,
+  version: '1.0.0',
+  install: true)
+libefalnet = declare_dependency(link_with: efalnet_library, include_directories: public_include)
+
+install_headers('../../include/efalnet.h')
+install_headers('../../include/efalnet/protocol.h', subdir: 'efalnet')
+import('pkgconfig').generate(
+  name: 'efalnet',
+  description: 'Send and receive LNet messages through efalnetd',
+  libraries: ['-L${libdir}', '-lefalnet'])

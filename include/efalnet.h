@@ -1,0 +1,217 @@
+/*
+ * libefalnet: send and receive LNet messages through efalnetd. docs/api.md is the manual.
+ *
+ * A call that fails returns a negative errno, and efalnet_error() then gives the cause in a line.
+ * A handle, with all that was made from it, is for one thread at a time, and no forked child.
+ * Structs grow into their reserved fields, so start from zeros: `struct efalnet_entry e = {0};`.
+ */
+#ifndef EFALNET_H
+#define EFALNET_H
+
+#include <efalnet/protocol.h> /* struct efalnet_nid, the flags, the event types and the limits */
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct efalnet;        /* a connection to the daemon */
+struct efalnet_region; /* memory that the device reads and writes directly */
+struct efalnet_inbox;  /* PUTs, kept until efalnet_receive() takes them */
+struct efalnet_offer;  /* data that peers may GET */
+
+/* Names an operation or entry until its final event. Always positive, and never used twice. */
+typedef int64_t efalnet_id;
+
+/* A PUT or a GET. */
+struct efalnet_transfer {
+    uint64_t user_data;            /* comes back in its events */
+    struct efalnet_region *region; /* may be NULL if length is 0 */
+    uint64_t offset;               /* of the buffer in the region */
+    uint64_t length;               /* at most EFALNET_MTU */
+    struct efalnet_nid target;
+    uint32_t portal;
+    uint64_t match_bits;
+    uint64_t header_data; /* PUT: handed to the target with the data */
+    uint32_t remote_offset;
+    uint32_t flags;            /* EFALNET_ACK, _SEND_EVENT, _EXACT_NID, _TRUNCATE */
+    uint32_t timeout_ms;       /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
+    uint32_t pid;              /* of the target; 0 is 12345, which every kernel and daemon has */
+    struct efalnet_nid source; /* the local interface to use; zeros for any */
+    uint32_t reserved[7];
+};
+
+/* A match entry with its buffer: a place for peers' PUTs, a source for their GETs, or both. */
+struct efalnet_entry {
+    uint64_t user_data;
+    struct efalnet_region *region;
+    uint64_t offset;
+    uint64_t length;         /* below 4 GiB */
+    struct efalnet_nid peer; /* the only node that may match; zeros for any */
+    uint32_t portal;
+    uint64_t match_bits;
+    uint64_t ignore_bits;
+    uint32_t threshold; /* how many messages it takes, below 2^31; 0 is no limit */
+    uint32_t flags;     /* EFALNET_ALLOW_PUT, _ALLOW_GET and the other flags of ATTACH */
+    uint32_t max_size;  /* the room for each message; 0 is all that is left */
+    uint32_t pid;       /* the only PID that may match; 0 for any */
+    uint32_t reserved[12];
+};
+
+struct efalnet_event {
+    uint64_t user_data;
+    efalnet_id id;
+    void *data;     /* where the message's bytes are, in the region */
+    uint16_t type;  /* EFALNET_EVENT_... */
+    uint16_t flags; /* EFALNET_FINAL: the last of this operation or entry; its buffer is yours */
+    int32_t status; /* 0 or a negative errno; see efalnet_status_text() */
+    uint64_t match_bits;
+    uint64_t header_data;
+    uint32_t portal;
+    uint32_t offset;           /* in the entry; for a transfer, its remote offset */
+    uint32_t length;           /* bytes moved; in an ACK, what the target took */
+    uint32_t requested_length; /* before truncation */
+    /* Of the message that arrived, and zeros if none did. */
+    struct efalnet_nid initiator; /* the primary NID of the source's node: reply to this */
+    struct efalnet_nid source;
+    struct efalnet_nid sender; /* the last hop */
+    struct efalnet_nid target; /* our interface; if nothing arrived, the transfer's target */
+    uint32_t pid;              /* of the source */
+    uint32_t reserved[11];
+};
+
+/*
+ * Connections and errors
+ */
+
+/* A NULL path means $EFALNET_SOCKET, or else EFALNET_DEFAULT_SOCKET. Failure leaves *net NULL. */
+int efalnet_open(const char *socket_path, struct efalnet **net);
+
+/* Abandons what is in flight, and frees every region, inbox and offer. NULL is allowed. */
+void efalnet_close(struct efalnet *net);
+
+/* Why this thread's last failed call failed, and what to do. Valid until the next one fails. */
+const char *efalnet_error(void);
+
+/* What an event's status means, with the likely cause. The text is constant. */
+const char *efalnet_status_text(int status);
+
+/* The library's release, such as "0.1.0". */
+const char *efalnet_version(void);
+
+/*
+ * NIDs
+ */
+
+#define EFALNET_NID_TEXT_SIZE 64
+
+/* Reads a NID as lnetctl prints it. "*" gives zeros, which mean any. */
+int efalnet_nid_parse(const char *text, struct efalnet_nid *nid);
+
+/* Returns `text`, which has room for EFALNET_NID_TEXT_SIZE bytes. */
+char *efalnet_nid_format(const struct efalnet_nid *nid, char *text);
+
+/*
+ * Simple calls. They block, and copy to and from ordinary memory. Events of queued operations that
+ * arrive meanwhile are kept for efalnet_wait(). A negative timeout_ms waits for ever.
+ */
+
+/* Sends one message, and waits for the acknowledgement. Returns how much the target took. */
+ssize_t efalnet_put(struct efalnet *net, const struct efalnet_nid *target, uint32_t portal,
+                    uint64_t match_bits, const void *data, size_t length);
+
+/* Reads up to `size` bytes, from `offset` in what the target offers. Returns how many. */
+ssize_t efalnet_get(struct efalnet *net, const struct efalnet_nid *target, uint32_t portal,
+                    uint64_t match_bits, uint32_t offset, void *data, size_t size);
+
+/* How long those two wait for the target, as in struct efalnet_transfer. At first it is 0. */
+void efalnet_set_timeout(struct efalnet *net, uint32_t timeout_ms);
+
+/* From its return on, PUTs whose bits equal match_bits outside ignore_bits are kept. */
+int efalnet_inbox_open(struct efalnet *net, uint32_t portal, uint64_t match_bits,
+                       uint64_t ignore_bits, struct efalnet_inbox **inbox);
+
+/*
+ * Takes the oldest PUT and returns its length. `event`, unless NULL, gets its sender and header.
+ * Fails with -ETIMEDOUT, -EINTR, or -EMSGSIZE, which fills `event` and keeps the message.
+ */
+ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
+                        struct efalnet_event *event, int timeout_ms);
+
+/* Discards what has not been received. NULL is allowed. */
+void efalnet_inbox_close(struct efalnet_inbox *inbox);
+
+/* From its return on, GETs are answered from a copy of `data`, at the offset that they name. */
+int efalnet_offer_open(struct efalnet *net, uint32_t portal, uint64_t match_bits, const void *data,
+                       size_t length, struct efalnet_offer **offer);
+
+/* Waits for a GET. Returns how many were answered since the last call, -ETIMEDOUT or -EINTR. */
+ssize_t efalnet_offer_wait(struct efalnet_offer *offer, int timeout_ms);
+
+/* NULL is allowed. */
+void efalnet_offer_close(struct efalnet_offer *offer);
+
+/*
+ * Regions
+ */
+
+/* Zeroed memory. Flags: EFALNET_REGION_SOURCE (peers may read all of it), EFALNET_REGION_SINK. */
+int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
+                          struct efalnet_region **region);
+void *efalnet_region_data(const struct efalnet_region *region);
+size_t efalnet_region_size(const struct efalnet_region *region);
+
+/* Fails with -EBUSY until all that uses it has had its final event. NULL is allowed. */
+int efalnet_region_destroy(struct efalnet_region *region);
+
+/*
+ * Queued operations. These calls never block, and copy their struct. One that returns an id ends
+ * in exactly one event with EFALNET_FINAL, also if the daemon dies. One that fails has no event.
+ */
+
+efalnet_id efalnet_queue_put(struct efalnet *net, const struct efalnet_transfer *transfer);
+efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer *transfer);
+efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry);
+
+/* Its event says that all queued before it has been taken, and so that entries are in place. */
+efalnet_id efalnet_queue_sync(struct efalnet *net, uint64_t user_data);
+
+/* Hastens the final event: removes an entry, or cancels a transfer. -ENOENT if it has ended. */
+int efalnet_queue_unlink(struct efalnet *net, efalnet_id id);
+
+/* Hands what is queued to the daemon. What it has no room for yet follows in efalnet_wait(). */
+int efalnet_submit(struct efalnet *net);
+
+/*
+ * Submits, then returns up to `count` events: at least one, or 0 once timeout_ms has passed. Fails
+ * with -EINTR, or with -ESHUTDOWN when the daemon is gone and every final event has been returned.
+ */
+int efalnet_wait(struct efalnet *net, struct efalnet_event *events, unsigned count, int timeout_ms);
+
+/*
+ * A descriptor that is readable whenever efalnet_wait() has work, and sometimes when it has none.
+ * With EPOLLET, call efalnet_wait(..., 0) until it returns 0. Do not read it or close it.
+ */
+int efalnet_fd(struct efalnet *net);
+
+/*
+ * Requests. They block until the daemon has answered.
+ */
+
+/* Waits until the daemon has taken all that is queued. */
+int efalnet_sync(struct efalnet *net);
+
+/* On a lazy portal, a PUT that matches nothing waits for an entry, and is not dropped at once. */
+int efalnet_set_lazy(struct efalnet *net, uint32_t portal, int lazy);
+
+/* Sends a JSON object, such as {"command": "net show"}. Release the JSON in *reply with free(). */
+int efalnet_control(struct efalnet *net, const char *request, char **reply);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,226 @@
+/*
+ * Queueing and submitting. What the ring has no room for waits in a private backlog, so that no
+ * call here blocks: the daemon may itself be waiting for us to read events.
+ */
+#include "client/client.h"
+
+#include <inttypes.h>
+
+_Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_transfer) == 136, "a released layout");
+_Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_entry) == 136, "a released layout");
+
+int commands_check_length(uint64_t length)
+{
+    if (length <= EFALNET_MTU)
+        return 0;
+    return CLIENT_FAIL(-EMSGSIZE,
+                       "%" PRIu64 " bytes are over LNet's limit of 1 MiB (%u bytes) for a message; "
+                       "move the data in pieces",
+                       length, EFALNET_MTU);
+}
+
+int commands_check_portal(uint32_t portal)
+{
+    if (portal < EFALNET_PORTALS)
+        return 0;
+    return CLIENT_FAIL(-EINVAL, "there is no portal %u; use one from 1 to %u", portal,
+                       EFALNET_PORTALS - 1);
+}
+
+static int check_buffer(const struct efalnet *net, const struct efalnet_region *region,
+                        uint64_t offset, uint64_t length)
+{
+    if (!region && length == 0)
+        return 0;
+    if (!region || region->net != net)
+        return CLIENT_FAIL(-EBADF, "the buffer needs a region that was created on this handle");
+    if (offset > region->size || length > region->size - offset)
+        return CLIENT_FAIL(-EFAULT,
+                           "%" PRIu64 " bytes at offset %" PRIu64 " do not fit a region of %zu",
+                           length, offset, region->size);
+    return 0;
+}
+
+/* Refuses what a later release may give a meaning. The daemon checks the flags that it can see. */
+static int check_unused(uint32_t flags, const uint32_t *reserved, size_t size)
+{
+    uint32_t set = flags >> 16;
+    for (size_t i = 0; i < size / sizeof *reserved; i++)
+        set |= reserved[i];
+    if (set)
+        return CLIENT_FAIL(-EINVAL, "a reserved field or flag is set; zero the struct first");
+    return 0;
+}
+
+static int push(struct efalnet *net, const struct efalnet_wire_command *command)
+{
+    struct efalnet_wire_command *place;
+    if (net->backlog.length == 0 && ring_available(&net->commands))
+        place = &net->rings->commands[ring_advance(&net->commands)];
+    else
+        place = fifo_push(&net->backlog);
+    if (!place)
+        return client_fail_errno("queue an operation");
+    *place = *command;
+    return 0;
+}
+
+/* Gives the command a slot and its region, and queues it. */
+static efalnet_id start(struct efalnet *net, struct efalnet_wire_command *command,
+                        struct efalnet_region *region, uint16_t final_type, uint64_t user_data)
+{
+    int result = connection_check(net);
+    if (result < 0)
+        return result;
+    int number = slots_acquire(&net->slots);
+    if (number < 0)
+        return number;
+
+    struct slot *slot = &net->slots.array[number];
+    slot->final_type = final_type;
+    slot->user_data = user_data;
+    slot->match_bits = command->match_bits;
+    slot->portal = command->portal;
+    if (command->type != EFALNET_COMMAND_ATTACH)
+        slot->target = command->nid;
+    if (region) {
+        region->users++;
+        slot->region = region;
+        slot->buffer = region->data + command->region_offset;
+        command->region = region->number;
+    }
+    command->slot = (uint32_t)number;
+    result = push(net, command);
+    if (result < 0) {
+        slots_release(&net->slots, slot);
+        return result;
+    }
+    return slot->id;
+}
+
+static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_transfer *transfer,
+                                 uint16_t type, uint16_t final_type)
+{
+    int result = check_unused(transfer->flags, transfer->reserved, sizeof transfer->reserved);
+    if (result == 0)
+        result = commands_check_length(transfer->length);
+    if (result == 0)
+        result = commands_check_portal(transfer->portal);
+    if (result == 0)
+        result = check_buffer(net, transfer->region, transfer->offset, transfer->length);
+    if (result < 0)
+        return result;
+
+    struct efalnet_wire_command command = {
+        .type = type,
+        .flags = (uint16_t)transfer->flags,
+        .length = (uint32_t)transfer->length,
+        .region_offset = transfer->offset,
+        .match_bits = transfer->match_bits,
+        .portal = transfer->portal,
+        .pid = transfer->pid,
+        .nid = transfer->target,
+        .source = transfer->source,
+        .header_data = type == EFALNET_COMMAND_PUT ? transfer->header_data : 0,
+        .remote_offset = transfer->remote_offset,
+        .timeout_ms = transfer->timeout_ms,
+    };
+    return start(net, &command, transfer->region, final_type, transfer->user_data);
+}
+
+efalnet_id efalnet_queue_put(struct efalnet *net, const struct efalnet_transfer *transfer)
+{
+    return queue_transfer(net, transfer, EFALNET_COMMAND_PUT,
+                          transfer->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND);
+}
+
+efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer *transfer)
+{
+    return queue_transfer(net, transfer, EFALNET_COMMAND_GET, EFALNET_EVENT_REPLY);
+}
+
+efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry)
+{
+    int result = check_unused(entry->flags, entry->reserved, sizeof entry->reserved);
+    if (result == 0 && entry->length > UINT32_MAX)
+        result = CLIENT_FAIL(-EFBIG, "an entry holds less than 4 GiB; attach several");
+    if (result == 0)
+        result = commands_check_portal(entry->portal);
+    if (result == 0)
+        result = check_buffer(net, entry->region, entry->offset, entry->length);
+    if (result < 0)
+        return result;
+
+    struct efalnet_wire_command command = {
+        .type = EFALNET_COMMAND_ATTACH,
+        .flags = (uint16_t)entry->flags,
+        .length = (uint32_t)entry->length,
+        .region_offset = entry->offset,
+        .match_bits = entry->match_bits,
+        .portal = entry->portal,
+        .pid = entry->pid,
+        .nid = entry->peer,
+        .ignore_bits = entry->ignore_bits,
+        .threshold = entry->threshold,
+        .max_size = entry->max_size,
+    };
+    return start(net, &command, entry->region, EFALNET_EVENT_UNLINK, entry->user_data);
+}
+
+efalnet_id efalnet_queue_sync(struct efalnet *net, uint64_t user_data)
+{
+    struct efalnet_wire_command command = {.type = EFALNET_COMMAND_SYNC};
+    return start(net, &command, NULL, EFALNET_EVENT_SYNC, user_data);
+}
+
+int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
+{
+    struct slot *slot = slots_find(&net->slots, id);
+    if (!slot)
+        return CLIENT_FAIL(-ENOENT, "that operation has ended already");
+    if (slot->unlinking || net->state != CONNECTION_OPEN)
+        return 0;
+    /* Commands are taken in order, so this cannot strike the slot's next user. */
+    struct efalnet_wire_command command = {
+        .type = EFALNET_COMMAND_UNLINK,
+        .slot = (uint32_t)(slot - net->slots.array),
+    };
+    int result = push(net, &command);
+    slot->unlinking = result == 0;
+    return result;
+}
+
+efalnet_id commands_adopt(struct efalnet *net, efalnet_id id, event_handler *handler, void *owner)
+{
+    struct slot *slot = slots_find(&net->slots, id);
+    if (slot) {
+        slot->handler = handler;
+        slot->owner = owner;
+    }
+    return id;
+}
+
+void commands_withdraw(struct efalnet *net, efalnet_id id)
+{
+    if (id && efalnet_queue_unlink(net, id) == -ENOMEM)
+        connection_end(net, CONNECTION_DRAINING, "no memory to unlink an entry");
+}
+
+void commands_flush(struct efalnet *net)
+{
+    const struct efalnet_wire_command *command;
+    while ((command = fifo_first(&net->backlog)) && ring_available(&net->commands)) {
+        net->rings->commands[ring_advance(&net->commands)] = *command;
+        fifo_pop(&net->backlog);
+    }
+    if (ring_publish(&net->commands))
+        connection_wake_daemon(net);
+}
+
+int efalnet_submit(struct efalnet *net)
+{
+    commands_flush(net);
+    if (net->backlog.length)
+        events_mark_ready(net); /* The rest needs an efalnet_wait(). */
+    return connection_check(net);
+}

@@ -1,0 +1,71 @@
+/* Failures in words. */
+#include "client/client.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[512];
+
+void client_explain(const char *format, ...)
+{
+    /* Not in place, since an argument may be the last error. */
+    char text[sizeof last_error] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    /* It quotes others' text, and must stay one line. */
+    for (char *c = text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    memcpy(last_error, text, sizeof text);
+}
+
+void client_explain_errno(const char *action)
+{
+    client_explain("cannot %s: %s", action, strerror(errno));
+}
+
+const char *efalnet_error(void)
+{
+    return last_error;
+}
+
+const char *efalnet_status_text(int status)
+{
+    switch (-(int64_t)status) {
+    case ENETUNREACH:
+        return "this node has no interface on that network; see 'efalnetctl net show'";
+    case EHOSTUNREACH:
+        return "the peer does not answer; check that it runs and still has this NID";
+    case ETIMEDOUT:
+        return "no answer in time; the peer is down, or nothing there matches the portal and bits";
+    case ENODATA:
+        return "nothing on the peer matches the portal and bits; start the receiver first";
+    case ECANCELED:
+        return "it was unlinked before it finished";
+    case ECOMM:
+        return "the transfer failed on the network; see the daemon's log";
+    case ESHUTDOWN:
+        return "efalnetd has stopped; start it and connect again";
+    case ENOMEM:
+        return "efalnetd is out of memory; try again with less in flight";
+    case EMSGSIZE:
+        return "an LNet message holds at most 1 MiB; send it in pieces";
+    case EINVAL:
+        return "a field is not valid; check the NID, the portal and the flags";
+    case EBADF:
+        return "the region does not exist; create it first";
+    case EFAULT:
+        return "the buffer is not inside its region; check the offset and the length";
+    case EACCES:
+        return "the region does not allow this; data leaves from a SOURCE and arrives in a SINK";
+    case EPERM:
+        return "that portal is reserved; use another";
+    default:
+        return strerror((int)-(int64_t)status);
+    }
+}

@@ -1,0 +1,29 @@
+/* A queue of equal items. It grows to its largest backlog, and allocates nothing after that. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct fifo {
+    size_t item_size;
+    char *items;
+    size_t capacity; /* 0 or a power of two */
+    size_t first;
+    size_t length;
+};
+
+/* Room for a new last item, or NULL if there is no memory. */
+void *fifo_push(struct fifo *fifo);
+void fifo_free(struct fifo *fifo);
+
+/* The oldest item, or NULL. */
+static inline void *fifo_first(const struct fifo *fifo)
+{
+    return fifo->length ? fifo->items + fifo->first * fifo->item_size : NULL;
+}
+
+static inline void fifo_pop(struct fifo *fifo)
+{
+    fifo->first = (fifo->first + 1) & (fifo->capacity - 1);
+    fifo->length--;
+}

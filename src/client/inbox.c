@@ -1,0 +1,210 @@
+/*
+ * An inbox keeps a few buffers attached, as a Lustre server does. Messages are packed into one
+ * until the longest might not fit, and it is attached again once they have all been received.
+ * While every buffer is full, the lazy portal holds what comes.
+ */
+#include "client/client.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BUFFERS 4
+#define BUFFER_SIZE (2 * EFALNET_MTU)
+#define BUFFER_MESSAGES 4096 /* bounds our queue, however short they are */
+
+struct buffer {
+    efalnet_id id; /* 0 unless it is attached */
+    uint32_t unread;
+};
+
+struct efalnet_inbox {
+    LIST_ENTRY(efalnet_inbox) link;
+    struct efalnet *net;
+    struct efalnet_entry entry; /* what the buffers have in common */
+    struct buffer buffers[BUFFERS];
+    struct fifo messages; /* their events, whose user data is the buffer's index */
+    int failure;          /* why a buffer was refused, or a message could not be kept */
+    bool holds_lazy;
+};
+
+static void on_event(void *owner, const struct efalnet_event *event)
+{
+    struct efalnet_inbox *inbox = owner;
+    struct buffer *buffer = &inbox->buffers[event->user_data];
+    if (event->flags & EFALNET_FINAL)
+        buffer->id = 0;
+    if (event->type == EFALNET_EVENT_UNLINK && event->status < 0)
+        inbox->failure = event->status;
+    if (event->type != EFALNET_EVENT_PUT || event->status < 0)
+        return;
+
+    struct efalnet_event *message = fifo_push(&inbox->messages);
+    if (!message) {
+        inbox->failure = -ENOMEM;
+        return;
+    }
+    *message = *event;
+    buffer->unread++;
+}
+
+static bool buffer_is_spent(const struct buffer *buffer)
+{
+    return !buffer->id && !buffer->unread;
+}
+
+static int attach_spent_buffers(struct efalnet_inbox *inbox)
+{
+    for (uint32_t i = 0; i < BUFFERS; i++) {
+        if (!buffer_is_spent(&inbox->buffers[i]))
+            continue;
+        inbox->entry.user_data = i;
+        inbox->entry.offset = i * BUFFER_SIZE;
+        efalnet_id id = efalnet_queue_attach(inbox->net, &inbox->entry);
+        if (commands_adopt(inbox->net, id, on_event, inbox) < 0)
+            return (int)id;
+        inbox->buffers[i].id = id;
+    }
+    return efalnet_submit(inbox->net);
+}
+
+/* Reports a failure once. */
+static int take_failure(struct efalnet_inbox *inbox)
+{
+    int failure = inbox->failure;
+    inbox->failure = 0;
+    if (failure == 0)
+        return 0;
+    return CLIENT_FAIL(failure, "cannot receive on portal %u: %s", inbox->entry.portal,
+                       efalnet_status_text(failure));
+}
+
+static int inbox_start(struct efalnet_inbox *inbox)
+{
+    struct efalnet *net = inbox->net;
+    int result = efalnet_region_create(net, BUFFERS * BUFFER_SIZE, EFALNET_REGION_SINK,
+                                       &inbox->entry.region);
+    if (result == 0)
+        result = attach_spent_buffers(inbox);
+    if (result == 0)
+        result = efalnet_sync(net);
+    if (result == 0)
+        result = take_failure(inbox);
+    if (result == 0)
+        result = lazy_hold(net, inbox->entry.portal);
+    inbox->holds_lazy = result == 0;
+    return result;
+}
+
+int efalnet_inbox_open(struct efalnet *net, uint32_t portal, uint64_t match_bits,
+                       uint64_t ignore_bits, struct efalnet_inbox **inbox)
+{
+    *inbox = NULL;
+    struct efalnet_inbox *new = calloc(1, sizeof *new);
+    if (!new)
+        return client_fail_errno("make an inbox");
+    new->net = net;
+    new->messages.item_size = sizeof(struct efalnet_event);
+    new->entry = (struct efalnet_entry){
+        .length = BUFFER_SIZE,
+        .portal = portal,
+        .match_bits = match_bits,
+        .ignore_bits = ignore_bits,
+        .threshold = BUFFER_MESSAGES,
+        .flags = EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK,
+        .max_size = EFALNET_MTU,
+    };
+    LIST_INSERT_HEAD(&net->inboxes, new, link);
+
+    int result = inbox_start(new);
+    if (result < 0)
+        efalnet_inbox_close(new);
+    else
+        *inbox = new;
+    return result;
+}
+
+static bool needs_attention(const void *owner)
+{
+    const struct efalnet_inbox *inbox = owner;
+    for (uint32_t i = 0; i < BUFFERS; i++)
+        if (buffer_is_spent(&inbox->buffers[i]))
+            return true;
+    return inbox->messages.length || inbox->failure;
+}
+
+static int await_message(struct efalnet_inbox *inbox, int timeout_ms)
+{
+    int64_t deadline = deadline_after(timeout_ms);
+    int result = 0;
+    /* A buffer can be spent with no message to show for it, if transfers into it failed. */
+    while (result == 0 && !inbox->messages.length) {
+        result = events_await(inbox->net, needs_attention, inbox, deadline_remaining_ms(deadline));
+        if (result == 0 && !inbox->messages.length)
+            result = inbox->failure ? take_failure(inbox) : attach_spent_buffers(inbox);
+    }
+    if (result == -ETIMEDOUT)
+        client_explain("no PUT arrived on portal %u within %d ms", inbox->entry.portal, timeout_ms);
+    return result;
+}
+
+ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
+                        struct efalnet_event *event, int timeout_ms)
+{
+    int result = await_message(inbox, timeout_ms);
+    if (result < 0)
+        return result;
+    struct efalnet_event message = *(struct efalnet_event *)fifo_first(&inbox->messages);
+    if (event) {
+        *event = message;
+        event->user_data = event->id = event->offset = 0; /* These are of our buffers. */
+        event->flags = 0;
+        event->data = data;
+    }
+    if (message.length > size)
+        return CLIENT_FAIL(-EMSGSIZE, "a message of %u bytes does not fit in %zu; give more room",
+                           message.length, size);
+    if (message.length)
+        memcpy(data, message.data, message.length);
+    fifo_pop(&inbox->messages);
+    inbox->buffers[message.user_data].unread--;
+    attach_spent_buffers(inbox); /* If this fails, a later call tries again and reports it. */
+    return message.length;
+}
+
+static bool is_detached(const void *owner)
+{
+    const struct efalnet_inbox *inbox = owner;
+    for (uint32_t i = 0; i < BUFFERS; i++)
+        if (inbox->buffers[i].id)
+            return false;
+    return true;
+}
+
+static void inbox_free(struct efalnet_inbox *inbox)
+{
+    fifo_free(&inbox->messages);
+    free(inbox);
+}
+
+void efalnet_inbox_close(struct efalnet_inbox *inbox)
+{
+    if (!inbox)
+        return;
+    struct efalnet *net = inbox->net;
+    if (inbox->holds_lazy)
+        lazy_release(net, inbox->entry.portal);
+    for (uint32_t i = 0; i < BUFFERS; i++)
+        commands_withdraw(net, inbox->buffers[i].id);
+    events_await_end(net, is_detached, inbox);
+    efalnet_region_destroy(inbox->entry.region); /* or else efalnet_close() does */
+    LIST_REMOVE(inbox, link);
+    inbox_free(inbox);
+}
+
+void inboxes_free(struct efalnet *net)
+{
+    for (struct efalnet_inbox *inbox = LIST_FIRST(&net->inboxes), *next; inbox; inbox = next) {
+        next = LIST_NEXT(inbox, link);
+        inbox_free(inbox);
+    }
+}
