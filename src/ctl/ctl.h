@@ -1,0 +1,96 @@
+/* What the commands of efalnetctl share. An int that is returned here is an exit status. */
+#pragma once
+
+#include "ctl/options.h"
+
+#include <efalnet.h>
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define EXIT_USAGE 2
+#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* One run of one command. */
+struct session {
+    const char *command;        /* as in the table: "net show" */
+    struct arguments arguments; /* whose words are the operands */
+    struct efalnet *net;        /* NULL until session_connect(); main() closes it */
+};
+
+/* session.c */
+
+/* Writes one line to standard error. */
+void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define FAILURE(...) (complain(__VA_ARGS__), EXIT_FAILURE)
+#define MISUSE(...) (complain(__VA_ARGS__), EXIT_USAGE)
+
+/* The status for what a call of the library returned. */
+static inline int checked(int64_t result)
+{
+    return result < 0 ? FAILURE("%s", efalnet_error()) : EXIT_SUCCESS;
+}
+
+/* Commands check their arguments first, so that wrong usage is reported without a daemon. */
+int session_connect(struct session *session);
+
+/* Reads a NID that names one interface. */
+int parse_nid(const char *text, struct efalnet_nid *nid);
+
+/* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
+int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
+
+/* Says `word` on standard error. From then on, SIGINT and SIGTERM set stop_requested(). */
+void announce(const char *word);
+bool stop_requested(void);
+
+/* The longest wait between looks at stop_requested(), should a signal come just before it. */
+#define STOP_CHECK_MS 500
+
+/* efalnet_wait() for those who run until stopped: a signal gives 0 events. */
+int session_wait(struct session *session, struct efalnet_event *events, unsigned count);
+
+/* input.c */
+
+struct input {
+    char *data; /* free() it */
+    size_t length;
+};
+
+/* Reads a file, or standard input for "-". `too_long` ends the line "FILE is ...". */
+int input_read(const char *path, size_t limit, const char *too_long, struct input *input);
+
+/* output.c */
+
+/* lnetctl indents some answers by 6, and others by 2. */
+enum yaml_indent {
+    INDENT_NARROW = 2,
+    INDENT_WIDE = 6,
+};
+
+/* Prints a tree as YAML or JSON, and releases it. NULL is a failed allocation. */
+int output_tree(const struct session *session, json_t *tree, enum yaml_indent indent);
+int output_bytes(const void *data, size_t length);
+int output_flush(void);
+
+/* table.c */
+
+struct column {
+    const char *heading;
+    const char *key;
+};
+
+/* Prints a list of objects, leaving out the columns that none has. */
+int table_print(const struct column *columns, size_t count, const json_t *rows);
+
+/* The commands. */
+
+int command_show(struct session *session);
+int command_conn_show(struct session *session);
+int command_ping(struct session *session);
+int command_put(struct session *session);
+int command_get(struct session *session);
+int command_listen(struct session *session);
+int command_serve(struct session *session);
+int command_bench(struct session *session);

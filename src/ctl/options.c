@@ -1,0 +1,166 @@
+#include "ctl/ctl.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <string.h>
+
+enum value_kind {
+    VALUE_NONE,
+    VALUE_TEXT,
+    VALUE_NUMBER,
+    VALUE_MESSAGE_SIZE,
+    VALUE_SECONDS,
+    VALUE_LEVEL, /* optional, and 1 if left out */
+};
+
+struct option_spec {
+    const char *name;
+    const char *value;
+    const char *help;
+    enum value_kind kind;
+    uint64_t least;
+    uint64_t most;
+};
+
+#define DAY_SECONDS 86400
+
+static const struct option_spec specs[OPTION_LIMIT] = {
+    [OPTION_PORTAL] = {"portal", "P", "the portal; nothing in Lustre uses 34 to 49", VALUE_NUMBER,
+                       0, EFALNET_PORTALS - 1},
+    [OPTION_MATCH] = {"match", "BITS", "the 64 match bits, in decimal or after 0x", VALUE_NUMBER, 0,
+                      UINT64_MAX},
+    [OPTION_LENGTH] = {"length", "N", "how many bytes to ask for, up to 1048576",
+                       VALUE_MESSAGE_SIZE, 0, UINT64_MAX},
+    [OPTION_OFFSET] = {"offset", "N", "where to start in the target's buffer", VALUE_NUMBER, 0,
+                       UINT32_MAX},
+    [OPTION_ACK] = {"ack", "", "wait until the target has the message"},
+    [OPTION_COUNT] = {"count", "N", "end after N messages", VALUE_NUMBER, 0, UINT64_MAX},
+    [OPTION_TIMEOUT] = {"timeout", "S", "give up after S seconds", VALUE_SECONDS},
+    [OPTION_SOURCE] = {"source", "NID", "send from this local interface", VALUE_TEXT},
+    [OPTION_NET] = {"net", "NET", "only this network, such as efa or tcp1", VALUE_TEXT},
+    [OPTION_NID] = {"nid", "NID", "only the peer with this NID", VALUE_TEXT},
+    [OPTION_VERBOSE] = {"verbose", "[N]", "or -v: more detail, and more still as N rises",
+                        VALUE_LEVEL, 0, INT32_MAX},
+    [OPTION_SERVE] = {"serve", "", "be the far end, until stopped"},
+    [OPTION_OP] = {"op", "OP", "put (the default), get or latency", VALUE_TEXT},
+    [OPTION_SIZE] = {"size", "BYTES", "of each message, up to 1048576 (default 8)",
+                     VALUE_MESSAGE_SIZE, 0, UINT64_MAX},
+    [OPTION_SECONDS] = {"seconds", "S", "how long to run (default 3)", VALUE_SECONDS},
+    [OPTION_DEPTH] = {"depth", "N", "messages in flight (default 256, or 16 from 64 KiB)",
+                      VALUE_NUMBER, 1, 16384},
+    [OPTION_SOCKET] = {"socket", "PATH", "default: $EFALNET_SOCKET, or " EFALNET_DEFAULT_SOCKET,
+                       VALUE_TEXT},
+    [OPTION_JSON] = {"json", "", "print JSON in place of YAML or a table"},
+    [OPTION_HELP] = {"help", "", "or -h: list the commands, or explain one"},
+    [OPTION_VERSION] = {"version", "", "print the release"},
+};
+
+/* getopt_long() returns our ids above the characters. */
+#define FIRST_ID 256
+#define WORD 1
+
+static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    bool valid = isdigit((unsigned char)*text) && !*end && !errno;
+    if (spec->kind == VALUE_MESSAGE_SIZE && (!valid || *number > EFALNET_MTU))
+        return MISUSE("--%s takes a number of bytes up to LNet's limit of 1 MiB (%u), not '%s'",
+                      spec->name, EFALNET_MTU, text);
+    if (!valid || *number < spec->least || *number > spec->most)
+        return MISUSE("--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", spec->name,
+                      spec->least, spec->most, text);
+    return EXIT_SUCCESS;
+}
+
+static int parse_seconds(const struct option_spec *spec, const char *text, uint64_t *milliseconds)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (*end || !(seconds >= 0.001 && seconds <= DAY_SECONDS))
+        return MISUSE("--%s takes seconds, from 0.001 to %d, not '%s'", spec->name, DAY_SECONDS,
+                      text);
+    *milliseconds = (uint64_t)(seconds * 1000);
+    return EXIT_SUCCESS;
+}
+
+static int take_option(struct arguments *arguments, enum option_id id, const char *text)
+{
+    const struct option_spec *spec = &specs[id];
+    arguments->given |= (option_set)1 << id;
+    arguments->text[id] = text;
+    arguments->number[id] = 1;
+    if (!text || spec->kind == VALUE_TEXT)
+        return EXIT_SUCCESS;
+    if (spec->kind == VALUE_SECONDS)
+        return parse_seconds(spec, text, &arguments->number[id]);
+    return parse_number(spec, text, &arguments->number[id]);
+}
+
+/* As in lnetctl, a level may be the next word: "-v 4". */
+static const char *take_level(char **argv)
+{
+    if (!optarg && argv[optind] && isdigit((unsigned char)argv[optind][0]))
+        return argv[optind++];
+    return optarg;
+}
+
+static int take(struct arguments *arguments, int code, char **argv)
+{
+    switch (code) {
+    case WORD:
+        arguments->words[arguments->word_count++] = optarg;
+        return EXIT_SUCCESS;
+    case 'h':
+        return take_option(arguments, OPTION_HELP, NULL);
+    case 'v':
+    case FIRST_ID + OPTION_VERBOSE:
+        return take_option(arguments, OPTION_VERBOSE, take_level(argv));
+    case ':':
+        return MISUSE("%s needs a value", argv[optind - 1]);
+    case '?':
+        if (optopt > 0 && optopt < FIRST_ID)
+            return MISUSE("-%c is not an option; see 'efalnetctl --help'", optopt);
+        return MISUSE("%s is not an option; see 'efalnetctl --help'", argv[optind - 1]);
+    default:
+        return take_option(arguments, code - FIRST_ID, optarg);
+    }
+}
+
+int arguments_parse(int argc, char **argv, struct arguments *arguments)
+{
+    struct option options[OPTION_LIMIT + 1] = {0};
+    for (int id = 0; id < OPTION_LIMIT; id++) {
+        int has_value = specs[id].kind == VALUE_LEVEL  ? optional_argument
+                        : specs[id].kind == VALUE_NONE ? no_argument
+                                                       : required_argument;
+        options[id] = (struct option){specs[id].name, has_value, NULL, FIRST_ID + id};
+    }
+
+    *arguments = (struct arguments){.words = argv};
+    int code;
+    while ((code = getopt_long(argc, argv, "-:hv::", options, NULL)) != -1) {
+        int status = take(arguments, code, argv);
+        if (status != EXIT_SUCCESS)
+            return status;
+    }
+    while (optind < argc) /* after "--" */
+        arguments->words[arguments->word_count++] = argv[optind++];
+    return EXIT_SUCCESS;
+}
+
+const char *options_first_name(option_set options)
+{
+    return specs[__builtin_ctzll(options)].name;
+}
+
+void options_print_help(option_set options)
+{
+    for (int id = 0; id < OPTION_LIMIT; id++)
+        if (options >> id & 1)
+            printf("  --%s %-*s %s\n", specs[id].name, 14 - (int)strlen(specs[id].name),
+                   specs[id].value, specs[id].help);
+}

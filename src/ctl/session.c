@@ -1,0 +1,71 @@
+#include "ctl/ctl.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <string.h>
+
+static volatile sig_atomic_t stopping;
+
+void complain(const char *format, ...)
+{
+    char text[1024] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    for (char *c = text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    fprintf(stderr, "efalnetctl: %s\n", text);
+}
+
+int session_connect(struct session *session)
+{
+    return checked(efalnet_open(session->arguments.text[OPTION_SOCKET], &session->net));
+}
+
+int parse_nid(const char *text, struct efalnet_nid *nid)
+{
+    if (efalnet_nid_parse(text, nid) < 0)
+        return MISUSE("%s", efalnet_error());
+    if (memcmp(nid, &(struct efalnet_nid){0}, sizeof *nid) == 0)
+        return MISUSE("'%s' stands for any NID; name one", text);
+    return EXIT_SUCCESS;
+}
+
+int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final)
+{
+    *final = (struct efalnet_event){0};
+    int64_t result = id;
+    while ((result >= 0 || result == -EINTR) && !(final->flags & EFALNET_FINAL))
+        result = efalnet_wait(session->net, final, 1, -1);
+    return checked(result);
+}
+
+static void on_signal(int number)
+{
+    (void)number;
+    stopping = 1;
+}
+
+void announce(const char *word)
+{
+    /* A second signal ends the program at once. */
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    fprintf(stderr, "%s\n", word);
+}
+
+bool stop_requested(void)
+{
+    return stopping;
+}
+
+int session_wait(struct session *session, struct efalnet_event *events, unsigned count)
+{
+    int result = efalnet_wait(session->net, events, count, STOP_CHECK_MS);
+    return result == -EINTR ? 0 : result;
+}
