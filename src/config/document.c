@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #define QUOTED_MAX 48 /* how much of the file's own text a message shows */
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct phrase {
     char text[256];
@@ -66,12 +67,13 @@ static size_t line_of_offset(struct contents contents, size_t offset)
     return line;
 }
 
-static bool line_has_tab(struct contents contents, size_t wanted)
+static bool line_has(struct contents contents, size_t wanted, const char *text)
 {
+    size_t length = strlen(text);
     size_t line = 1;
 
-    for (size_t i = 0; i < contents.length && line <= wanted; i++) {
-        if (line == wanted && contents.bytes[i] == '\t')
+    for (size_t i = 0; i + length <= contents.length && line <= wanted; i++) {
+        if (line == wanted && memcmp(contents.bytes + i, text, length) == 0)
             return true;
         line += contents.bytes[i] == '\n';
     }
@@ -82,15 +84,18 @@ static void fail_parsing(struct document *document, const yaml_parser_t *parser,
                          struct contents contents)
 {
     size_t line = parser->problem_mark.line + 1;
+    /* A key before a no-break space is read as text, which may fail only on the next line. */
+    size_t spoilt = line_has(contents, line, NO_BREAK_SPACE) ? line : line - 1;
 
     if (!parser->problem)
         fail(document, -ENOMEM, 0, "out of memory");
     else if (parser->error == YAML_READER_ERROR)
         fail(document, -EINVAL, line_of_offset(contents, parser->problem_offset),
              "%s; save the file as UTF-8 text", parser->problem);
-    else if (parser->error == YAML_SCANNER_ERROR && line_has_tab(contents, line))
-        fail(document, -EINVAL, line, "not valid YAML: %s; use spaces in place of this line's tabs",
-             parser->problem);
+    else if (parser->error == YAML_SCANNER_ERROR && line_has(contents, line, "\t"))
+        fail(document, -EINVAL, line, "not valid YAML: use spaces in place of this line's tabs");
+    else if (line_has(contents, spoilt, NO_BREAK_SPACE))
+        fail(document, -EINVAL, spoilt, "not valid YAML: replace this line's no-break spaces");
     else if (parser->context)
         fail(document, -EINVAL, line, "not valid YAML: %s (%s from line %zu)", parser->problem,
              parser->context, parser->context_mark.line + 1);

@@ -1,0 +1,301 @@
+#include "config/config.h"
+
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define NET(type, name) "- {net type: " type ", local NI(s): [{interfaces: {0: '" name "'}}]}\n"
+#define TCP "net:\n" NET("tcp", "eth0")
+
+static struct config config;
+static struct error error;
+
+static void release(void)
+{
+    config_free(&config);
+}
+
+TestSuite(config, .fini = release);
+
+static int load(const char *text)
+{
+    int file = memfd_create("config", 0);
+    char path[32];
+
+    cr_assert_eq(write(file, text, strlen(text)), (ssize_t)strlen(text));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    config_free(&config);
+    error.text[0] = '\0';
+
+    int status = config_load(path, &config, &error);
+    close(file);
+    return status;
+}
+
+static void accept_text(const char *text)
+{
+    cr_assert_eq(load(text), 0, "%s", error.text);
+}
+
+static void accept_file(const char *path)
+{
+    cr_assert_eq(config_load(path, &config, &error), 0, "%s", error.text);
+}
+
+static void expect_refusal(const char *text, const char *message)
+{
+    cr_expect_lt(load(text), 0, "accepted in spite of: %s", message);
+    cr_expect(strstr(error.text, message), "'%s' lacks '%s'", error.text, message);
+    cr_expect(strstr(error.text, "/proc/self/fd/") == error.text && !strchr(error.text, '\n'));
+}
+
+/* `head`, and then `count` times `before`, a rising number and `after`. The caller frees it. */
+static char *repeat(const char *head, const char *before, const char *after, int count)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+
+    fputs(head, out);
+    for (int i = 0; i < count; i++)
+        fprintf(out, "%s%d%s", before, i, after);
+    fclose(out);
+    return text;
+}
+
+static void expect_limit(const char *head, const char *before, const char *after, int limit,
+                         const char *message)
+{
+    char *at_limit = repeat(head, before, after, limit);
+    char *past_limit = repeat(head, before, after, limit + 1);
+
+    accept_text(at_limit);
+    expect_refusal(past_limit, message);
+    free(at_limit);
+    free(past_limit);
+}
+
+Test(config, an_empty_file_gives_the_defaults)
+{
+    const char *const texts[] = {"", "# nothing\n", "---\n", "net:\npeer: []\nglobal:\n---\n"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
+        accept_text(texts[i]);
+        cr_assert(config.ni_count == 0 && config.peer_count == 0 && config.cpu_count == 0);
+        cr_assert(config.transaction_timeout == 150 && config.retry_count == 2);
+        cr_assert(config.health_sensitivity == 100 && config.recovery_interval == 1);
+        cr_assert(config.discovery && config.tcp_fallback && !config.accept_unprivileged);
+        cr_assert(config.workers == 1 && config.accept_port == 988);
+        cr_assert(config.nids == CONFIG_NIDS_AUTO && !config.state_directory);
+    }
+}
+
+Test(config, interfaces_are_read)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    cr_assert_eq(config.ni_count, 3);
+
+    const struct config_ni *tcp = &config.nis[1];
+    const struct config_ni *efa = &config.nis[2];
+    cr_assert_str_eq(config.nis[0].interface, "eth0");
+    cr_assert_str_eq(tcp->interface, "127.0.0.2");
+    cr_assert(tcp->net == net_make(NET_TYPE_TCP, 0) && tcp->conns_per_peer == 4);
+    cr_assert(tcp->peer_timeout == 180 && tcp->peer_credits == 128 && tcp->credits == 4096);
+    cr_assert_str_eq(efa->interface, "soft:127.0.0.2");
+    cr_assert(efa->net == net_make(NET_TYPE_EFA, 1) && efa->conns_per_peer == 0);
+    cr_assert(efa->peer_timeout == 60 && efa->peer_credits == 32 && efa->credits == 512);
+}
+
+Test(config, peers_routes_and_rules_are_read)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    cr_assert(config.peer_count == 2 && config.route_count == 2 && config.udsp_count == 2);
+
+    cr_assert(config.peers[0].multi_rail && config.peers[0].nid_count == 2);
+    cr_assert_str_eq(nid_text(&config.peers[0].nids[0]).text, "10.0.23.4@tcp");
+    cr_assert_str_eq(nid_text(&config.peers[0].nids[1]).text, "23.4.79.0@efa1");
+    cr_assert(!config.peers[1].multi_rail && config.peers[1].nid_count == 1);
+    cr_assert_str_eq(nid_text(&config.peers[1].primary).text, "10.0.0.9@tcp");
+
+    cr_assert_str_eq(net_text(config.routes[0].net).text, "o2ib2");
+    cr_assert_str_eq(nid_text(&config.routes[0].gateway).text, "10.0.0.254@tcp");
+    cr_assert(config.routes[0].hops == 2 && config.routes[0].priority == 7);
+    cr_assert(config.routes[1].hops == -1 && config.routes[1].priority == 0);
+
+    cr_assert_str_eq(config.udsps[0].destination.text, "10.0.[1-4].*@tcp");
+    cr_assert(!nid_pattern_is_set(&config.udsps[0].source) && config.udsps[0].priority == 1);
+    cr_assert_str_eq(config.udsps[1].source.text, "efa*");
+    cr_assert(!nid_pattern_is_set(&config.udsps[1].destination) && config.udsps[1].priority == 3);
+}
+
+Test(config, settings_are_read)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    cr_assert(config.transaction_timeout == 20 && config.retry_count == 0);
+    cr_assert(config.health_sensitivity == 500 && config.recovery_interval == 5);
+    cr_assert(!config.discovery && !config.tcp_fallback && config.accept_unprivileged);
+    cr_assert(config.workers == 4 && config.accept_port == 9988);
+    cr_assert(config.cpu_count == 2 && config.cpus[0] == 2 && config.cpus[1] == 3);
+    cr_assert_eq(config.nids, CONFIG_NIDS_SMALL);
+    cr_assert_str_eq(config.state_directory, "/srv/lnet");
+}
+
+Test(config, a_kernels_export_is_taken_as_it_is)
+{
+    accept_file(SOURCE_ROOT "/tests/config/lnetctl-export.yaml");
+    cr_assert_eq(config.ni_count, 1);
+    cr_assert_str_eq(config.nis[0].interface, "eth0");
+    cr_assert(config.nis[0].peer_credits == 8 && config.nis[0].credits == 256);
+    cr_assert_eq(config.peer_count, 2);
+    cr_assert_str_eq(nid_text(&config.peers[0].nids[1]).text, "198.18.0.12@tcp");
+}
+
+Test(config, the_shipped_file_is_valid_and_so_are_its_examples)
+{
+    FILE *in = fopen(SOURCE_ROOT "/conf/efalnetd.yaml", "r");
+    char text[8192];
+    char line[256];
+    FILE *out = fmemopen(text, sizeof text, "w");
+
+    accept_file(SOURCE_ROOT "/conf/efalnetd.yaml");
+    cr_assert_eq(config.ni_count, 0);
+
+    /* Prose has one space after its #; a setting has none, or its indentation. */
+    while (fgets(line, sizeof line, in))
+        fputs(line + (line[0] == '#' && (line[1] != ' ' || line[2] == ' ')), out);
+    fclose(in);
+    fclose(out);
+    accept_text(text);
+    cr_assert(config.ni_count == 2 && config.peer_count == 1 && config.route_count == 1);
+    cr_assert(config.udsp_count == 1 && config.cpu_count == 1);
+}
+
+Test(config, files_are_taken_as_people_save_them)
+{
+    const char *const texts[] = {
+        "\xef\xbb\xbfnet:\r\n- net type: tcp0\r\n  local NI(s):\r\n  - interfaces:\r\n"
+        "      0: eth0\r\nglobal:\r\n discovery: False",
+        "global: {discovery: 'off'}\nnet:\n" NET("tcp", "eth0[0,1]") "...\n",
+        "{\"net\": [{\"net type\": \"tcp\", \"local NI(s)\": [{\"interfaces\": [\"eth0\"]}]}],"
+        "\"global\": {\"discovery\": 0}}",
+        "routing: [{enable: &no NO}]\nglobal: {discovery: *no}\npeer: [{primary nid: 0@lo}]\nnet:\n"
+        "- {net type: tcp, local NI(s): [{interfaces: eth0, tunables: {credits: -1}}]}",
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
+        accept_text(texts[i]);
+        cr_assert(config.ni_count == 1 && config.peer_count == 0 && !config.discovery);
+        cr_assert(config.nis[0].net == net_make(NET_TYPE_TCP, 0) && config.nis[0].credits == 4096);
+        cr_assert_str_eq(config.nis[0].interface, "eth0");
+    }
+}
+
+static void expect_refusals(const char *const (*cases)[2])
+{
+    for (; (*cases)[0]; cases++)
+        expect_refusal((*cases)[0], (*cases)[1]);
+}
+
+#define EXPECT_REFUSALS(...) expect_refusals((const char *const[][2]){__VA_ARGS__, {NULL, NULL}})
+
+Test(config, bad_yaml_is_refused_with_its_line)
+{
+    EXPECT_REFUSALS(
+        {"global:\n\tdiscovery: 1\n", ":2: not valid YAML"}, {"global:\n\tdiscovery: 1\n", "tabs"},
+        {"global:\n  discovery: 1\n\tretry_count: 1\n", "tabs"},
+        {"efalnetd:\n  nids:\xc2\xa0small\n  workers: 1\n", ":2: not valid YAML: replace"},
+        {"efalnetd:\n  cpus: [1,\n", "not valid YAML"},
+        {"\n# caf\xe9 au lait\n", ":2: invalid trailing UTF-8 octet; save the file as UTF-8"},
+        {"net:\n---\npeer:\n", ":2: a second YAML document"},
+        {"net: *nowhere\n", ":1: not valid YAML: found undefined alias"},
+        {"net: &self [*self]\n", "net: cannot use a list"},
+        {"options lnet networks=tcp\n", "expected 'key: value' lines"});
+}
+
+Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
+{
+    EXPECT_REFUSALS(
+        {"\nnets:\n",
+         ":2: unknown key 'nets'; expected net, peer, route, udsp, global or efalnetd"},
+        {"efalnetd:\n  worker: 2\n", ":2: efalnetd: unknown key 'worker'; expected workers, cpus"},
+        {"net:\nglobal:\nnet:\n", ":3: the key 'net' is already on line 1"},
+        {"efalnetd:\n  workers: 65\n",
+         ":2: workers: cannot use '65': expected a whole number from 1 to 64"},
+        {"efalnetd: {workers: 2.5}", "whole number"}, {"efalnetd: {workers: }", "whole number"},
+        {"efalnetd: {workers: 18446744073709551617}", "whole number"},
+        {"efalnetd: {workers: \"2\\0\"}", "'2\\x00'"},
+        {"efalnetd: {cpus: [1, 2-3]}", "cpus: cannot use '2-3'"},
+        {"efalnetd: {accept_port: 65536}", "from 1 to 65535"},
+        {"efalnetd: {accept: \"a\\nb\"}", "'a\\x0ab': expected secure or all"},
+        {"efalnetd: {state_directory: here}", "absolute"},
+        {"global: {discovery: 2}", "expected true or false"},
+        {"net:\n  net type: tcp\n", ":1: net: cannot use a mapping: expected a list"},
+        {"ip2nets: []", "ip2nets: this is not supported"},
+        {"routing: [{enable: 1}]", "cannot be a router"});
+}
+
+Test(config, bad_interfaces_are_refused)
+{
+    EXPECT_REFUSALS(
+        {"net:\n" NET("o2ib", "ib0"), ":2: net type: cannot use 'o2ib': a local network must be"},
+        {"net: [{net type: tcp}]", "needs the key 'local NI(s)'"},
+        {"net: [{net type: tcp, local NI(s): [{nid: 1.1.1.1@tcp}]}]", "needs the key 'interfaces'"},
+        {"net: [{net type: tcp, local NI(s): [{interfaces: {0: a, 0: b}}]}]", "already"},
+        {"net: [{net type: tcp, local NI(s): [{interfaces: {0: a, tunables: b}}]}]", "'tunables'"},
+        {TCP NET("tcp1", "eth0"), ":3: interfaces: cannot use 'eth0': it is listed twice"},
+        {"net:\n" NET("tcp", "eth0,eth1"), "one interface"},
+        {"net:\n" NET("tcp", "soft:127.0.0.1"), "belongs on an efa network"},
+        {"net:\n" NET("efa", "soft:eth0"), "followed by an IPv4 address"},
+        {"net:\n" NET("efa", "127.0.0.2"), "soft:127.0.0.2"},
+        {"net:\n" NET("efa", "0123456789012345678901234567890123456789012345678901234567890123"),
+         "1 to 63 characters"},
+        {"efalnetd: {nids: small}\nnet:\n" NET("efa", "a") NET("tcp1", "b"), ":1: nids: cannot"},
+        {"efalnetd: {nids: small}\n" TCP NET("tcp1", "::1"), "IPv6 address ::1"});
+}
+
+Test(config, bad_peers_routes_and_rules_are_refused)
+{
+    EXPECT_REFUSALS(
+        {"peer: [{primary nid: 1.2.3@tcp}]", "primary nid: cannot use '1.2.3@tcp': the address"},
+        {"peer: [{primary nid: '<?>'}]", "expected one NID"},
+        {"peer:\n- {primary nid: 1.1.1.1, peer ni: [{nid: 2.2.2.2}]}\n- primary nid: 2.2.2.2@tcp0",
+         ":3: primary nid: cannot use '2.2.2.2@tcp0': it is listed twice"},
+        {"peer: [{primary nid: 1.1.1.1, Multi-Rail: no, peer ni: [{nid: 2.2.2.2}]}]", "several"},
+        {TCP "route: [{net: tcp, gateway: 1.1.1.1}]", "it is a local network"},
+        {TCP "route: [{net: o2ib, gateway: 1.1.1.1@tcp1}]", "a gateway must be on a network"},
+        {TCP "route: [{net: o2ib, gateway: 1.1.1.1, hop: 0}]", "from 1 to 255"},
+        {TCP "route: [&same {net: o2ib, gateway: 1.1.1.1}, *same]", "listed twice"},
+        {"udsp: [{priority: 1}]", "'src' or 'dst'"}, {"udsp: [{src: tcp}]", "'priority'"},
+        {"udsp: [{src: tcp, priority: 1, action: {priority: 2}}]", "give it once"},
+        {"udsp: [{src: ib, priority: 1}]", "src: cannot use 'ib'"},
+        {"udsp: [{dst: tcp, rte: 1.1.1.1@tcp}]", "rules for routers"});
+}
+
+Test(config, each_limit_is_exact)
+{
+    expect_limit("net:\n- net type: efa\n  local NI(s):\n", "  - interfaces: efa_", "\n", 32,
+                 "at most 32 EFA");
+    expect_limit(TCP "- net type: tcp1\n  local NI(s):\n", "  - interfaces: ens", "\n", 47,
+                 "at most 48");
+    expect_limit("peer:\n- primary nid: 1.1.1.1\n  peer ni:\n", "  - nid: 2.2.2.", "\n", 127,
+                 "at most 128 NIDs");
+    expect_limit("peer:\n", "- primary nid: ", "@gni\n", 65536, "at most 65536");
+    expect_limit(TCP "route:\n", "- {gateway: 1.1.1.1, net: o2ib", "}\n", 1024, "at most 1024");
+    expect_limit("udsp:\n", "- {src: tcp, priority: ", "}\n", 256, "at most 256");
+    expect_limit("statistics:\n", "- &a", " x\n", 256, ":258: more than 256 anchors");
+    expect_refusal("numa: [[[[[[[[[[[[[[[[[[[[", "nested more than 16 deep");
+}
+
+Test(config, a_file_that_cannot_be_read_is_named)
+{
+    cr_assert_eq(config_load("/nonexistent/a.yaml", &config, &error), -ENOENT);
+    cr_assert_str_eq(
+        error.text,
+        "/nonexistent/a.yaml: cannot read the configuration: No such file or directory");
+    cr_assert_eq(config_load("/", &config, &error), -EISDIR);
+    cr_assert_eq(config_load("/dev/zero", &config, &error), -EFBIG);
+    cr_assert(strstr(error.text, "8 MiB"));
+}
