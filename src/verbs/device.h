@@ -59,3 +59,9 @@ struct verbs_address;
 int verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
                           struct verbs_address **address, struct error *error);
 void verbs_address_release(struct verbs_device *device, struct verbs_address *address);
+
+/* Readable when the device has an event for verbs_device_is_lost(); -1 if it never has one. */
+int verbs_device_fd(const struct verbs_device *device);
+
+/* Takes the device's events, and says whether it has failed for good. Never blocks. */
+bool verbs_device_is_lost(struct verbs_device *device);

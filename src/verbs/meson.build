@@ -1,0 +1,8 @@
+verbs_library = static_library('verbs',
+  'device.c', 'hardware.c', 'queue.c', 'status.c',
+  'soft/device.c', 'soft/frame.c', 'soft/provider.c', 'soft/qp.c', 'soft/requester.c',
+  'soft/responder.c', 'soft/stream.c',
+  dependencies: [base, libibverbs, libefa])
+verbs = declare_dependency(
+  link_with: verbs_library,
+  dependencies: [base, libibverbs, libefa])

@@ -95,3 +95,6 @@ void verbs_queue_arm(struct verbs_queue *queue);
 
 /* Takes the channel's events when the descriptor is readable. Never blocks. Poll after it. */
 void verbs_queue_acknowledge(struct verbs_queue *queue);
+
+/* Whether the QP has failed and takes no more receives. Only a new queue mends that. */
+bool verbs_queue_is_broken(const struct verbs_queue *queue);

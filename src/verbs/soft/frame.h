@@ -1,0 +1,29 @@
+/* The 32 bytes that start every frame between software devices; see docs/software-device.md. */
+#pragma once
+
+#include "base/common.h"
+
+#define SOFT_HEADER_SIZE 32
+
+enum soft_kind {
+    SOFT_SEND = 1,
+    SOFT_READ = 2,
+    SOFT_ANSWER = 3,
+};
+
+struct soft_header {
+    uint8_t kind;
+    uint8_t status;
+    uint16_t tag;
+    uint16_t requester_qp;
+    uint16_t responder_qp;
+    uint32_t qkey;
+    uint32_t length;
+    uint32_t remote_key;
+    uint64_t remote_address;
+};
+
+void soft_header_encode(const struct soft_header *header, uint8_t bytes[SOFT_HEADER_SIZE]);
+
+/* False if the magic is wrong. */
+bool soft_header_decode(const uint8_t bytes[SOFT_HEADER_SIZE], struct soft_header *header);
