@@ -1,4 +1,10 @@
 test('verbs', executable('verbs_test',
-  'queue_test.c', 'support.c',
+  'cost_test.c', 'device_test.c', 'queue_test.c', 'requester_test.c', 'responder_test.c',
+  'silence_test.c', 'support.c', 'threads_test.c',
+  link_args: '-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=malloc,--wrap=calloc',
   dependencies: [verbs, criterion]),
-  timeout: 120)
+  timeout: 180)
+
+# Apart, because it replaces functions of libibverbs.
+test('verbs_hardware', executable('verbs_hardware_test', 'hardware_test.c',
+  dependencies: [verbs, criterion]))
