@@ -82,7 +82,7 @@ static void expect_complaint(int status, int expected, const char *words)
     cr_expect_eq(strcspn(err, "\n") + 1, strlen(err), "not one line: %s", err);
 }
 
-TestSuite(ctl, .timeout = 120);
+TestSuite(ctl, .timeout = 60);
 
 Test(ctl, wrong_usage_is_told_without_a_daemon)
 {
