@@ -1,0 +1,23 @@
+/* Listens, reads each caller's request and hello, and hands it to the worker that owns its link. */
+#pragma once
+
+#include "base/log.h"
+#include "base/worker.h"
+
+/* The control thread's. */
+struct tcp_acceptor {
+    struct worker *worker;
+    ev_io listener;
+    struct cds_list_head callers; /* oldest first */
+    unsigned caller_count;
+    nanos resume_at; /* while the listener is paused */
+    struct timer timer;
+    struct log_limit log_limit;
+};
+
+struct tcp_ni;
+
+int tcp_acceptor_open(struct tcp_ni *ni, struct error *error);
+
+/* Also safe if it is not open. */
+void tcp_acceptor_close(struct tcp_acceptor *acceptor);

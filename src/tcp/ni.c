@@ -1,0 +1,93 @@
+#include "tcp/ni.h"
+
+#include "tcp/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t version,
+                    uint32_t type, uint8_t *bytes)
+{
+    struct socklnd_hello hello = {
+        .version = version,
+        .sender = ni->base.nid,
+        .receiver = *peer,
+        .pid = LNET_PID,
+        .incarnation = ni->incarnation,
+        .type = type,
+    };
+
+    return socklnd_hello_encode(&hello, bytes);
+}
+
+/* Acknowledgements that only await the end of the turn, not a peer that has stopped reading. */
+static void note_debt(struct lnet_link *link, void *owes)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &tcp_link_of(link)->connections, node)
+        *(bool *)owes |= connection->spill.length != 0 && !connection->blocked;
+}
+
+static bool owes_answers(struct lnet_port *port)
+{
+    bool owes = false;
+
+    lnet_port_for_each_link(port, note_debt, &owes);
+    return owes;
+}
+
+static void stop(struct lnet_ni *ni)
+{
+    tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
+    for (unsigned i = 0; i < ni->port_count; i++)
+        tcp_port_stop(tcp_port_of(ni->ports[i]));
+}
+
+static void destroy(struct lnet_ni *ni)
+{
+    tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
+    for (unsigned i = 0; i < ni->port_count; i++)
+        tcp_port_destroy(tcp_port_of(ni->ports[i]));
+    free(tcp_ni_of(ni));
+}
+
+static const struct lnet_transport transport = {
+    .link_size = sizeof(struct tcp_link),
+    .open_link = tcp_link_open,
+    .send = tcp_link_send,
+    .doubt = tcp_link_doubt,
+    .tend = tcp_link_tend,
+    .describe = tcp_link_describe,
+    .interrupt = tcp_link_interrupt,
+    .owes_answers = owes_answers,
+    .stop = stop,
+    .destroy = destroy,
+};
+
+int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
+                const struct tcp_options *tcp_options, struct lnet_ni **ni, struct error *error)
+{
+    const struct tcp_address *address = &tcp_options->address;
+    struct tcp_ni *made = calloc(1, sizeof *made);
+
+    if (!made)
+        return FAIL(error, -ENOMEM, "out of memory");
+    lnet_ni_init(&made->base, node, &transport, options);
+    made->base.nid = nid_make(options->net, address->bytes, address->family == AF_INET6 ? 16 : 4);
+    made->options = *tcp_options;
+    made->incarnation = lnet_node_new_epoch(node);
+
+    int code = tcp_acceptor_open(made, error);
+    if (code == 0)
+        code = lnet_ni_create_ports(&made->base, options->workers, tcp_port_create, error);
+    if (code == 0)
+        code = lnet_ni_add(&made->base, error);
+    if (code) {
+        destroy(&made->base);
+        return code;
+    }
+    *ni = &made->base;
+    return 0;
+}
