@@ -72,12 +72,12 @@ enum verbs_result {
 };
 
 struct verbs_completion {
-    bool is_receive;
     enum verbs_result result;
     uint32_t vendor_error;
     struct verbs_context context; /* of a SEND or a READ */
     const uint8_t *frame;         /* of a receive; valid until the next poll or arming */
     uint32_t length;
+    bool is_receive;
 };
 
 /* The cause of a vendor_err and what to check, in a phrase. */

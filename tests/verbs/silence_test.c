@@ -3,6 +3,7 @@
 
 #include "verbs/soft/model.h"
 
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #define START SECOND
@@ -18,7 +19,7 @@ static struct raw_header request;
 /* Leaves one SEND with the peer, at START. */
 static void begin(void)
 {
-    static uint8_t memory[1];
+    static uint8_t memory[SOFT_SEND_MAX];
     struct error error;
     uint8_t gid[16];
 
@@ -27,12 +28,13 @@ static void begin(void)
     cr_assert_eq(soft_device_open(host_address(1), 1, &device, &error), 0);
     cr_assert_eq(soft_qp_create(device, &(struct soft_qp_options){4, 4, QKEY, 7}, &qp), 0);
     work.address_number = (uint16_t)soft_address_create(device, gid);
-    work.local.key = soft_key_create(device, &(struct soft_region){memory, 1, 0, 0});
+    work.local.key = soft_key_create(device, &(struct soft_region){memory, sizeof memory, 0, 0});
     soft_qp_post(qp, &work, 1, START);
     peer = accept(listener, NULL, NULL);
     while (!is_readable(peer, 0))
         soft_qp_drive(qp, START);
     request = raw_read_header(peer);
+    setsockopt(peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
 static void end(void)
@@ -126,4 +128,30 @@ Test(silence, a_connection_that_never_comes_up_is_unreachable)
     soft_qp_post(qp, &work, 1, START);
     cr_assert_eq(status_at(START + 9 * SECOND), NONE);
     cr_assert_eq(status_at(START + 10 * SECOND), 15);
+}
+
+static int lowest_free_fd(void)
+{
+    int fd = dup(listener);
+
+    close(fd);
+    return fd;
+}
+
+Test(silence, a_peer_that_answers_what_it_never_reads_is_dropped)
+{
+    int while_connected = lowest_free_fd();
+    nanos now = START;
+
+    work.local.length = SOFT_SEND_MAX;
+    /* One request at a time, so each has the tag of the first. */
+    for (int i = 0; i < 10000; i++) {
+        raw_write_header(peer, raw_answer(request, 0, 0));
+        cr_assert_eq(next_status(now), 0);
+        soft_qp_drive(qp, now += 10 * SECOND);
+        if (lowest_free_fd() < while_connected)
+            return;
+        soft_qp_post(qp, &work, 1, now);
+    }
+    cr_assert_fail("the connection stayed open");
 }

@@ -427,9 +427,11 @@ void soft_requester_post(struct soft_qp *qp, const struct soft_work *batch, size
     }
 }
 
+/* Unsent bytes count too: a peer may answer what it never reads, and so block all that follows. */
 static bool is_expecting(struct soft_link *link)
 {
-    return !cds_list_empty(&link->sent) || !cds_list_empty(&link->waiting);
+    return !cds_list_empty(&link->sent) || !cds_list_empty(&link->waiting) ||
+           (link->state == LINK_OPEN && link->stream.output.length > 0);
 }
 
 static void judge_silence(struct soft_link *link, bool overslept)
