@@ -46,6 +46,8 @@ struct lnet_message {
     struct lnet_entry *entry;         /* that it matched */
     struct lnet_message *request;     /* of a REPLY: the GET that it answers */
     uint32_t entry_offset;
+    uint32_t reply_length;
+    bool wants_reply; /* an incoming GET that is not direct */
     struct lnet_port *port;
     struct nid hop;       /* the next, or the last */
     struct nid initiator; /* the primary NID of the source's node */

@@ -53,7 +53,6 @@ struct lnet_worker {
     struct pool entries;
     struct cds_list_head awaiting; /* operations whose request has left */
     struct timer response_sweep;
-    uint32_t rotation;
     uint32_t path_gauges[LNET_PATH_GAUGES]; /* its unfinished operations, by a hash of the path */
     uint64_t incidents[LNET_INCIDENTS];
     struct log_limit log_limit;
@@ -63,7 +62,8 @@ struct lnet_worker {
 
 struct lnet_node {
     struct lnet_settings settings;
-    uint64_t instance; /* in our wire handles */
+    nanos transfer_timeout; /* what a transport gives one attempt, as the kernel derives it */
+    uint64_t instance;      /* in our wire handles */
     uint64_t hash_key;
     struct lnet_worker *workers; /* settings.workers of them, then the control thread's */
     struct lnet_worker *control;
@@ -79,6 +79,7 @@ struct lnet_node {
     struct lnet_peers *peers;
     struct lnet_pinger *pinger;
     uint64_t last_epoch;
+    bool halted;
 };
 
 /* The caller is the control thread from here on, and has called rcu_thread_begin(). */
@@ -119,12 +120,9 @@ static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
     return atomic_load_explicit(&ni->up, memory_order_relaxed);
 }
 
-/* The time that a transport gives one attempt, as the kernel derives it. */
 static inline nanos lnet_transfer_timeout(const struct lnet_node *node)
 {
-    const struct lnet_settings *settings = &node->settings;
-
-    return MAX((settings->transaction_timeout - SECOND) / (settings->retry_count + 1), SECOND);
+    return node->transfer_timeout;
 }
 
 /* Keyed, so that peers cannot choose NIDs that collide. */

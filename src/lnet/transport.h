@@ -201,6 +201,9 @@ struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer)
 /* Finds the link or makes it. NULL at the limit of links, or without memory. */
 struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer);
 
+void lnet_port_for_each_link(struct lnet_port *port, void (*visit)(struct lnet_link *, void *),
+                             void *context);
+
 /* The path has failed or stalled: lowers its health, so that traffic takes another. */
 void lnet_link_suffer(struct lnet_link *link);
 

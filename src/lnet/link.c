@@ -1,0 +1,237 @@
+/* A port's table of links, and what the control thread is told about them. */
+#include "lnet/internal.h"
+#include "lnet/peer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define LINKS_PER_PORT_MAX 65536U
+#define TEND_INTERVAL SECOND
+
+/* The failures of one batch are one complaint. */
+#define COMPLAINT_INTERVAL (250 * MILLISECOND)
+
+static struct worker *control_loop(const struct lnet_link *link)
+{
+    return &link->port->ni->node->control->loop;
+}
+
+static struct lnet_link *table_link(const struct rcu_table_node *node)
+{
+    return CONTAINER_OF(node, struct lnet_link, table_node);
+}
+
+static bool leads_to(const struct rcu_table_node *node, const void *peer)
+{
+    return nid_equal(&table_link(node)->peer, peer);
+}
+
+struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer)
+{
+    if (port->recent_link && nid_equal(&port->recent_link->peer, peer))
+        return port->recent_link;
+    struct rcu_table_node *node =
+        rcu_table_find(port->links, lnet_hash_nid(port->ni->node, peer), leads_to, peer);
+
+    return node ? port->recent_link = table_link(node) : NULL;
+}
+
+static void report_opened(struct task *task)
+{
+    struct lnet_link *link = CONTAINER_OF(task, struct lnet_link, opened);
+
+    lnet_peer_link_changed(link->port->ni, &link->peer, true);
+}
+
+struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer)
+{
+    const struct lnet_transport *transport = port->ni->transport;
+    struct lnet_link *link = lnet_link_find(port, peer);
+
+    if (link || port->link_count == LINKS_PER_PORT_MAX)
+        return link;
+    link = calloc(1, transport->link_size);
+    if (!link)
+        return NULL;
+    link->port = port;
+    link->peer = *peer;
+    CDS_INIT_LIST_HEAD(&link->backlog);
+    transport->open_link(link);
+    rcu_table_add(port->links, lnet_hash_nid(port->ni->node, peer), &link->table_node);
+    port->link_count++;
+    worker_timer_ensure(port->worker, &port->tend, TEND_INTERVAL);
+    worker_post(control_loop(link), &link->opened, report_opened);
+    return link;
+}
+
+static void free_link(struct task *task)
+{
+    struct lnet_link *link = CONTAINER_OF(task, struct lnet_link, closed);
+    struct lnet_ni *ni = link->port->ni;
+
+    lnet_peer_link_changed(ni, &link->peer, false);
+    if (ni->transport->close_link)
+        ni->transport->close_link(link);
+    free(link);
+}
+
+/* Only the port's worker reads its table, so the link needs no grace period. */
+static void close_link(struct lnet_link *link)
+{
+    struct lnet_port *port = link->port;
+
+    rcu_table_remove(port->links, &link->table_node);
+    port->link_count--;
+    port->recent_link = NULL;
+    lnet_traffic_add(&port->closed_traffic, &link->traffic);
+    worker_post(control_loop(link), &link->closed, free_link);
+}
+
+void lnet_port_for_each_link(struct lnet_port *port, void (*visit)(struct lnet_link *, void *),
+                             void *context)
+{
+    struct rcu_table_cursor cursor;
+    struct rcu_table_node *node = rcu_table_first(port->links, &cursor);
+
+    while (node) {
+        struct lnet_link *link = table_link(node);
+
+        node = rcu_table_next(port->links, &cursor); /* first, since a closed link is soon freed */
+        visit(link, context);
+    }
+}
+
+static void tend_link(struct lnet_link *link, void *unused)
+{
+    (void)unused;
+    if (!link->port->ni->transport->tend(link) && link->held == 0)
+        close_link(link);
+}
+
+static void tend_links(struct timer *timer)
+{
+    struct lnet_port *port = CONTAINER_OF(timer, struct lnet_port, tend);
+
+    lnet_port_for_each_link(port, tend_link, NULL);
+    if (port->link_count)
+        worker_timer_ensure(port->worker, timer, TEND_INTERVAL);
+}
+
+static void close_any_link(struct lnet_link *link, void *unused)
+{
+    (void)unused;
+    close_link(link);
+}
+
+void lnet_port_close_links(struct lnet_port *port)
+{
+    lnet_port_for_each_link(port, close_any_link, NULL);
+}
+
+static void interrupt_link(struct lnet_link *link, void *unused)
+{
+    const struct lnet_transport *transport = link->port->ni->transport;
+
+    (void)unused;
+    lnet_link_reroute_backlog(link);
+    if (transport->interrupt)
+        transport->interrupt(link);
+}
+
+void lnet_port_interrupt(struct lnet_port *port)
+{
+    lnet_port_for_each_link(port, interrupt_link, NULL);
+}
+
+const struct nid *lnet_link_primary(struct lnet_link *link)
+{
+    const struct lnet_node *node = link->port->ni->node;
+    uint32_t generation = atomic_load_explicit(&node->primary_generation, memory_order_acquire);
+
+    if (link->primary_generation != generation) {
+        link->primary = lnet_primary_nid(node, &link->peer);
+        link->primary_generation = generation;
+    }
+    return &link->primary;
+}
+
+enum news {
+    NEWS_FAILED,
+    NEWS_ESTABLISHED,
+    NEWS_RESTARTED,
+};
+
+struct report {
+    struct task task;
+    struct lnet_link *link; /* it outlives the report, since its `closed` task comes later */
+    enum news news;
+};
+
+static void take_report(struct task *task)
+{
+    struct report *report = CONTAINER_OF(task, struct report, task);
+    struct lnet_ni *ni = report->link->port->ni;
+    struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(ni->node, &report->link->peer);
+
+    if (peer_ni && report->news == NEWS_FAILED) {
+        lnet_health_lower(ni, peer_ni);
+        lnet_routes_doubt_gateway(ni->node, peer_ni);
+    } else if (peer_ni) {
+        lnet_health_hasten(ni->node, peer_ni);
+        if (report->news == NEWS_RESTARTED)
+            lnet_discovery_renew(ni->node, peer_ni);
+    }
+    free(report);
+}
+
+/* News only speeds things up, so it may be lost for want of memory. */
+static void send_report(struct lnet_link *link, enum news news)
+{
+    struct report *report = malloc(sizeof *report);
+
+    if (report) {
+        *report = (struct report){.link = link, .news = news};
+        worker_post(control_loop(link), &report->task, take_report);
+    }
+}
+
+void lnet_link_suffer(struct lnet_link *link)
+{
+    nanos now = link->port->worker->now;
+
+    if (now < link->next_complaint)
+        return;
+    link->next_complaint = now + COMPLAINT_INTERVAL;
+    send_report(link, NEWS_FAILED);
+    lnet_link_reroute_backlog(link);
+}
+
+void lnet_link_established(struct lnet_link *link, bool restarted)
+{
+    link->next_complaint = 0;
+    send_report(link, restarted ? NEWS_RESTARTED : NEWS_ESTABLISHED);
+}
+
+int lnet_port_init(struct lnet_port *port, struct lnet_ni *ni, struct lnet_worker *owner,
+                   struct error *error)
+{
+    *port = (struct lnet_port){
+        .ni = ni,
+        .owner = owner,
+        .worker = &owner->loop,
+        .links = rcu_table_create(),
+        .tend.run = tend_links,
+    };
+    lnet_credits_init(port);
+    ni->ports[ni->port_count++] = port;
+    return port->links ? 0 : FAIL(error, -ENOMEM, "out of memory for a table of peers");
+}
+
+void lnet_port_destroy(struct lnet_port *port)
+{
+    worker_timer_cancel(&port->tend);
+    worker_timer_cancel(&port->sweep);
+    worker_flush_cancel(&port->drain);
+    if (port->links)
+        rcu_table_destroy(port->links);
+}

@@ -1,0 +1,85 @@
+/* Local interfaces: putting them into use, and their going up and down. */
+#include "lnet/internal.h"
+#include "lnet/peer.h"
+#include "lnet/region.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+void lnet_ni_init(struct lnet_ni *ni, struct lnet_node *node,
+                  const struct lnet_transport *transport, const struct lnet_ni_options *options)
+{
+    *ni = (struct lnet_ni){.transport = transport, .node = node, .tunables = options->tunables};
+    snprintf(ni->interface, sizeof ni->interface, "%s", options->interface);
+}
+
+int lnet_ni_create_ports(struct lnet_ni *ni, uint64_t workers,
+                         int (*create)(struct lnet_ni *, struct lnet_worker *, struct error *),
+                         struct error *error)
+{
+    int status = 0;
+
+    for (unsigned i = 0; i < ni->node->settings.workers && status == 0; i++) {
+        if (workers >> i & 1)
+            status = create(ni, &ni->node->workers[i], error);
+    }
+    return status;
+}
+
+int lnet_ni_add(struct lnet_ni *ni, struct error *error)
+{
+    struct lnet_node *node = ni->node;
+    const struct lnet_ni *twin = lnet_node_find_ni(node, &ni->nid);
+
+    if (twin)
+        return FAIL(error, -EEXIST, "%s and %s would both be %s; configure only one of them",
+                    twin->interface, ni->interface, nid_text(&ni->nid).text);
+    ni->index = lnet_node_ni_count(node);
+    if (ni->index == LNET_NIS_MAX)
+        return FAIL(error, -ENOSPC, "a node has at most %u interfaces", LNET_NIS_MAX - 1);
+    int status = lnet_regions_join(ni, error);
+    if (status)
+        return status;
+
+    for (unsigned i = 0; i < ni->port_count; i++)
+        ni->ports[i]->credits = MAX(ni->tunables.credits / ni->port_count, 1);
+    atomic_store_explicit(&ni->up, true, memory_order_relaxed);
+    node->nis[ni->index] = ni;
+    atomic_store_explicit(&node->ni_count, ni->index + 1, memory_order_release);
+    lnet_peers_interfaces_changed(node, true);
+    return 0;
+}
+
+static void interrupt_port(void *port)
+{
+    lnet_port_interrupt(port);
+}
+
+void lnet_ni_set_up(struct lnet_ni *ni, bool up)
+{
+    if (lnet_ni_is_up(ni) == up)
+        return;
+    atomic_store_explicit(&ni->up, up, memory_order_relaxed);
+    lnet_peers_interfaces_changed(ni->node, false);
+    for (unsigned i = 0; i < ni->port_count && !up; i++)
+        worker_call(ni->ports[i]->worker, interrupt_port, ni->ports[i]);
+}
+
+struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer)
+{
+    unsigned sum = 0;
+
+    /* A plain sum deals consecutive addresses out evenly, where a hash would make clumps. */
+    for (size_t i = 0; i < sizeof peer->address; i++)
+        sum += peer->address[i];
+    return ni->ports[sum % ni->port_count];
+}
+
+struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid)
+{
+    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
+        if (nid_equal(&node->nis[i]->nid, nid))
+            return node->nis[i];
+    }
+    return NULL;
+}

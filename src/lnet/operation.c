@@ -1,0 +1,348 @@
+/* The life of a PUT or a GET at its home worker, from its start to its one final event. */
+#include "lnet/internal.h"
+
+#include <errno.h>
+
+/* A cookie: generation (32 bits, never 0), whether a REPLY is due (1), worker (7), index (24). */
+#define COOKIE_INDEX_MASK 0xffffffU
+#define COOKIE_WORKER_SHIFT 24
+#define COOKIE_WORKER_MASK 0x7fU
+#define COOKIE_REPLY (UINT64_C(1) << 31)
+#define COOKIE_GENERATION_SHIFT 32
+
+static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_operation *operation)
+{
+    if (++operation->generation == 0)
+        operation->generation = 1;
+    return (struct lnet_handle){
+        .instance = home->node->instance,
+        .object = (uint64_t)operation->generation << COOKIE_GENERATION_SHIFT |
+                  (operation->request.header.type == LNET_GET ? COOKIE_REPLY : 0) |
+                  home->index << COOKIE_WORKER_SHIFT | pool_index(&home->operations, operation),
+    };
+}
+
+static void fill_header(struct lnet_header *header, const struct lnet_operation_spec *spec)
+{
+    memset(header, 0, sizeof *header);
+    header->destination_pid = spec->pid;
+    header->source_pid = LNET_PID;
+    header->type = spec->type;
+    header->match_bits = spec->match_bits;
+    if (spec->type == LNET_PUT) {
+        header->payload_length = spec->buffer.length;
+        header->put.header_data = spec->header_data;
+        header->put.portal = spec->portal;
+        header->put.offset = spec->offset;
+    } else {
+        header->get.portal = spec->portal;
+        header->get.offset = spec->offset;
+        header->get.sink_length = spec->buffer.length;
+    }
+}
+
+struct lnet_operation *lnet_operation_create(struct lnet_client *client,
+                                             const struct lnet_operation_spec *spec)
+{
+    struct lnet_worker *home = client->home;
+    struct lnet_operation *operation = pool_take(&home->operations);
+
+    if (!operation)
+        return NULL;
+    bool endless = spec->timeout == NEVER;
+    struct lnet_message *request = &operation->request;
+
+    lnet_message_reset(request);
+    fill_header(&request->header, spec);
+    request->buffer = spec->buffer;
+    request->deadline =
+        home->loop.now + (endless ? home->node->settings.transaction_timeout : spec->timeout);
+    request->abandoned = &operation->abandoned;
+    request->operation = operation;
+    request->port = NULL;
+
+    operation->resends = 0;
+    operation->fetched = false;
+    operation->client = client;
+    operation->target = *spec->target;
+    operation->source = spec->source ? *spec->source : nid_any;
+    operation->buffer = spec->buffer;
+    operation->deadline = endless ? NEVER : request->deadline;
+    operation->tag = spec->tag;
+    operation->wants_response = spec->type == LNET_GET || spec->ack;
+    operation->send_event = spec->send_event;
+    operation->truncate = spec->truncate;
+    operation->exact_nid = spec->exact_nid;
+    operation->request_is_back = false;
+    operation->response_is_due = operation->wants_response;
+    operation->response = NULL;
+    operation->gauge = NULL;
+    atomic_store_explicit(&operation->abandoned, false, memory_order_relaxed);
+    return operation;
+}
+
+void lnet_operation_start(struct lnet_operation *operation)
+{
+    struct lnet_worker *home = operation->client->home;
+    struct lnet_handle *handle = &operation->request.header.handle;
+
+    if (operation->wants_response) {
+        *handle = make_handle(home, operation);
+        /* Release: the worker that claims the operation reads its constant part. */
+        atomic_store_explicit(&operation->awaited, handle->object, memory_order_release);
+    } else {
+        *handle = LNET_NO_HANDLE;
+    }
+    lnet_send_request(home, operation);
+}
+
+static struct lnet_event describe_request(const struct lnet_operation *operation)
+{
+    const struct lnet_header *header = &operation->request.header;
+    bool is_put = header->type == LNET_PUT;
+
+    return (struct lnet_event){
+        .kind = LNET_EVENT_SEND,
+        .status = operation->request.status,
+        .tag = operation->tag,
+        .portal = is_put ? header->put.portal : header->get.portal,
+        .match_bits = header->match_bits,
+        .header_data = is_put ? header->put.header_data : 0,
+        .offset = is_put ? header->put.offset : header->get.offset,
+        .length = operation->request.status ? 0 : header->payload_length,
+        .requested_length = operation->buffer.length,
+        .target = &operation->target,
+    };
+}
+
+static void describe_response(struct lnet_event *event, const struct lnet_message *response)
+{
+    const struct lnet_header *header = &response->header;
+
+    event->status = response->status;
+    if (response->status)
+        event->length = 0;
+    else
+        event->length = header->type == LNET_ACK ? header->ack.length : response->buffer.length;
+    event->source_pid = header->source_pid;
+    event->initiator = &response->initiator;
+    event->source = &header->source;
+    event->sender = &response->hop;
+    event->target = &header->destination;
+}
+
+static void describe_fetch(struct lnet_event *event, const struct lnet_message *request)
+{
+    event->length = request->buffer.length;
+    event->source_pid = request->header.destination_pid;
+    event->initiator = &request->initiator;
+    event->source = event->sender = &request->hop;
+    event->target = &request->header.source;
+}
+
+static void finish_if_complete(struct lnet_operation *operation)
+{
+    if (!operation->request_is_back || operation->response_is_due)
+        return;
+    struct lnet_client *client = operation->client;
+    struct lnet_worker *home = client->home;
+    struct lnet_event event = describe_request(operation);
+
+    event.final = true;
+    if (operation->wants_response)
+        event.kind = operation->request.header.type == LNET_GET ? LNET_EVENT_REPLY : LNET_EVENT_ACK;
+    if (operation->fetched)
+        describe_fetch(&event, &operation->request);
+    else if (operation->response) /* which proves delivery, whatever became of the send */
+        describe_response(&event, operation->response);
+    if (operation->gauge)
+        --*operation->gauge;
+    list_leave(&operation->awaiting_node);
+
+    client->deliver(client, &event);
+    if (operation->response)
+        lnet_message_free(home, operation->response);
+    pool_give(&home->operations, operation);
+}
+
+/* If a response has claimed the operation first, it is on its way here and stays due. */
+static void stop_awaiting(struct lnet_operation *operation)
+{
+    list_leave(&operation->awaiting_node);
+    if (atomic_exchange_explicit(&operation->awaited, 0, memory_order_relaxed))
+        operation->response_is_due = false;
+}
+
+static void request_came_back(struct task *task)
+{
+    struct lnet_operation *operation = lnet_task_message(task)->operation;
+    struct lnet_message *request = &operation->request;
+    struct lnet_worker *home = operation->client->home;
+
+    if (operation->send_event && operation->wants_response && request->status == 0) {
+        struct lnet_event event = describe_request(operation);
+
+        operation->client->deliver(operation->client, &event);
+    }
+    operation->request_is_back = true;
+    if (operation->response_is_due && (request->status || operation->fetched)) {
+        stop_awaiting(operation);
+    } else if (operation->response_is_due) {
+        request->deadline = operation->deadline;
+        list_join(&operation->awaiting_node, &home->awaiting);
+        worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
+    }
+    finish_if_complete(operation);
+}
+
+static void count_failure(struct lnet_worker *worker, int status)
+{
+    if (status == -ETIMEDOUT)
+        worker->incidents[LNET_SEND_TIMED_OUT]++;
+    else if (status == -ECANCELED || status == -ESHUTDOWN)
+        worker->incidents[LNET_SEND_ABORTED]++;
+    else if (status == -ENETUNREACH)
+        worker->incidents[LNET_NO_ROUTE]++;
+    else
+        worker->incidents[LNET_SEND_FAILED]++;
+}
+
+void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,
+                                  int status)
+{
+    if (status) {
+        count_failure(holder, status);
+        holder->incidents[LNET_RESEND_FAILED] += request->operation->resends > 0;
+    }
+    request->status = status;
+    worker_hand_over(&holder->loop, &request->operation->client->home->loop, &request->task,
+                     request_came_back);
+}
+
+static void doubt_peer(struct task *task)
+{
+    struct lnet_message *request = lnet_task_message(task);
+    struct lnet_port *port = request->port;
+    struct lnet_link *link = lnet_link_find(port, &request->hop);
+
+    if (link && port->ni->transport->doubt)
+        port->ni->transport->doubt(link);
+    worker_post(&request->operation->client->home->loop, task, request_came_back);
+}
+
+static void give_up(struct lnet_operation *operation, int status)
+{
+    struct lnet_message *request = &operation->request;
+
+    request->status = status;
+    stop_awaiting(operation);
+    if (status != -ETIMEDOUT) {
+        finish_if_complete(operation);
+        return;
+    }
+    /* A restarted peer can swallow requests in silence, so the idle request goes to say so. */
+    operation->client->home->incidents[LNET_RESPONSE_TIMED_OUT]++;
+    operation->request_is_back = false;
+    worker_post(request->port->worker, &request->task, doubt_peer);
+}
+
+void lnet_operation_cancel(struct lnet_operation *operation)
+{
+    atomic_store_explicit(&operation->abandoned, true, memory_order_relaxed);
+    if (list_is_member(&operation->awaiting_node))
+        give_up(operation, -ECANCELED);
+}
+
+static void sweep_responses(struct timer *timer)
+{
+    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, response_sweep);
+    struct cds_list_head unchecked;
+    struct cds_list_head *node;
+
+    list_take_all(&home->awaiting, &unchecked);
+    while ((node = list_pop(&unchecked))) {
+        struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
+        int status = lnet_message_overdue(&operation->request, home, false);
+
+        if (status)
+            give_up(operation, status);
+        else
+            list_join(node, &home->awaiting);
+    }
+    if (!cds_list_empty(&home->awaiting))
+        worker_timer_ensure(&home->loop, timer, LNET_SWEEP_INTERVAL);
+}
+
+void lnet_operations_init(struct lnet_worker *worker)
+{
+    CDS_INIT_LIST_HEAD(&worker->awaiting);
+    worker->response_sweep.run = sweep_responses;
+}
+
+static struct lnet_operation *operation_named_by(const struct lnet_node *node,
+                                                 const struct lnet_header *header)
+{
+    uint64_t cookie = header->handle.object;
+    unsigned worker = cookie >> COOKIE_WORKER_SHIFT & COOKIE_WORKER_MASK;
+
+    if (header->handle.instance != node->instance || worker > node->settings.workers ||
+        cookie >> COOKIE_GENERATION_SHIFT == 0 ||
+        (header->type == LNET_REPLY) != ((cookie & COOKIE_REPLY) != 0))
+        return NULL;
+    return pool_at(&node->workers[worker].operations, cookie & COOKIE_INDEX_MASK);
+}
+
+static bool was_asked(const struct lnet_node *node, const struct lnet_message *response,
+                      uint64_t asked)
+{
+    const struct nid *source = &response->header.source;
+    bool routed = !nid_equal(source, &response->hop);
+
+    /* The last router may hand a request to another interface of the same node. */
+    return asked == lnet_responder_mark(node, routed ? &response->initiator : source, routed) ||
+           asked == lnet_responder_mark(node, source, routed);
+}
+
+bool lnet_operation_claim(struct lnet_message *response)
+{
+    const struct lnet_node *node = response->pool_owner->node;
+    const struct lnet_header *header = &response->header;
+    struct lnet_operation *operation = operation_named_by(node, header);
+    uint64_t cookie = header->handle.object;
+
+    /* If the operation is reused after the first test, the swap fails. */
+    if (!operation ||
+        !was_asked(node, response, atomic_load_explicit(&operation->asked, memory_order_relaxed)) ||
+        !atomic_compare_exchange_strong_explicit(&operation->awaited, &cookie, 0,
+                                                 memory_order_acquire, memory_order_relaxed))
+        return false;
+
+    response->operation = operation;
+    response->abandoned = &operation->abandoned;
+    response->deadline = MIN(response->deadline, operation->deadline);
+    if (header->type == LNET_ACK)
+        return true;
+    if (header->payload_length > operation->buffer.length && !operation->truncate) {
+        response->status = -EMSGSIZE;
+        return true;
+    }
+    response->buffer = operation->buffer;
+    response->buffer.length = MIN(header->payload_length, operation->buffer.length);
+    return true;
+}
+
+static void response_came_home(struct task *task)
+{
+    struct lnet_message *response = lnet_task_message(task);
+    struct lnet_operation *operation = response->operation;
+
+    operation->response = response;
+    operation->response_is_due = false;
+    finish_if_complete(operation);
+}
+
+void lnet_operation_responded(struct lnet_message *response)
+{
+    worker_hand_over(&response->pool_owner->loop, &response->operation->client->home->loop,
+                     &response->task, response_came_home);
+}

@@ -1,0 +1,177 @@
+/*
+ * What the control thread knows of other nodes: their interfaces, the health of the paths to them,
+ * and the routes and rules that choose among those. Workers see only the result, in path.h.
+ */
+#pragma once
+
+#include "lnet/path.h"
+#include "wire/nid_pattern.h"
+
+#define LNET_HEALTH_MAX 1000U
+
+struct lnet_peer {
+    struct cds_list_head node;
+    struct cds_list_head nis; /* in the peer's own order */
+    struct nid primary;
+    bool configured; /* its list of NIDs is the operator's */
+    bool discovered;
+    bool multi_rail;
+    bool takes_pushes;
+    bool settled; /* messages to it no longer wait for discovery */
+    bool fell_back;
+    bool idle;       /* the last look for unused peers found it so */
+    uint32_t pushed; /* the last of our announcements that it has acknowledged */
+    struct lnet_paths *paths;
+};
+
+struct lnet_peer_ni {
+    struct lnet_table_entry entry;
+    struct lnet_peer *peer;
+    struct cds_list_head peer_node;
+    uint64_t linked; /* a bit for each local NI with a link to it */
+    bool reported_down;
+    bool is_gateway;
+    bool asking;  /* a discovery ping is out to it */
+    bool pushing; /* a push is */
+    nanos hold_until;
+    struct cds_list_head held; /* requests that wait for that ping */
+    struct cds_list_head holding_node;
+    struct cds_list_head ailments;
+    struct rcu_callback grace;
+};
+
+/* A path that is not in full health. Sound ones have no record. */
+struct lnet_ailment {
+    struct cds_list_head peer_ni_node;
+    struct cds_list_head node;
+    struct lnet_ni *ni;
+    struct lnet_peer_ni *peer_ni;
+    unsigned health;
+    unsigned ping_count;
+    nanos next_ping; /* NEVER while one is out */
+};
+
+struct lnet_route {
+    struct cds_list_head node;
+    net_id net;
+    struct nid gateway;
+    int hops; /* -1 if not given */
+    uint32_t priority;
+    bool alive;
+    nanos next_check; /* NEVER while one is out */
+};
+
+/* A selection rule. It covers the paths that match each of its patterns that is set. */
+struct lnet_rule {
+    struct cds_list_head node;
+    struct nid_pattern source;
+    struct nid_pattern destination;
+    uint32_t priority;
+};
+
+struct lnet_peers {
+    struct lnet_node *node;
+    struct cds_list_head all;
+    unsigned ni_count;
+    struct cds_list_head holding;
+    struct cds_list_head ailments;
+    struct cds_list_head routes;
+    struct cds_list_head rules;
+    net_id expected_nets[LNET_NIS_MAX];
+    unsigned expected_net_count;
+    struct log_limit fallback_log_limit;
+    struct timer expiry;
+    struct timer hold_sweep;
+    struct timer recovery;
+    struct timer gateway_check;
+};
+
+static inline const struct nid *lnet_peer_ni_nid(const struct lnet_peer_ni *peer_ni)
+{
+    return &peer_ni->entry.nid;
+}
+
+/* peer.c */
+
+int lnet_peers_create(struct lnet_node *node, struct error *error);
+void lnet_peers_destroy(struct lnet_node *node);
+
+struct lnet_peer_ni *lnet_peer_ni_find(const struct lnet_node *node, const struct nid *nid);
+
+/* Finds it, or makes it as a peer of its own. NULL at the limit, or without memory. */
+struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *nid);
+
+/* Makes these the peer's NIDs, taking them from other peers. Publish the peer afterwards. */
+void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const struct nid *nids,
+                        size_t count);
+
+/* A peer that the operator has described. The first NID is the primary. */
+int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
+                        bool multi_rail, struct error *error);
+
+/* Lets workers see the peer as it is now. */
+void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
+void lnet_peers_publish(struct lnet_node *node);
+
+void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open);
+void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
+
+/* select.c */
+
+struct lnet_selection {
+    uint32_t count;
+    int why_none;
+    struct lnet_path path[LNET_PATHS_MAX];
+};
+
+/* `source` may be NULL. */
+void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
+                        const struct lnet_ni *source, struct lnet_selection *selection);
+void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
+                         struct lnet_selection *selection);
+
+int lnet_rule_add(struct lnet_node *node, const struct lnet_rule *rule, struct error *error);
+
+/* An EFA network that is configured, so that TCP in its place is a fall-back even with no device.
+ */
+void lnet_expect_net(struct lnet_node *node, net_id net);
+
+/* discovery.c */
+
+void lnet_discovery_init(struct lnet_peers *peers);
+
+/* Starts to discover the target if need be. Returns whether the request was kept until then. */
+bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
+                         struct lnet_message *request);
+
+/* The peer has restarted: ask it again, and tell it about us again. */
+void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni);
+
+/* Takes in a ping's answer that somebody else has asked for. */
+void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source,
+                                const struct ping *ping);
+
+/* `ping` is NULL if the push could not be read. */
+void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
+                              const struct ping *ping);
+
+/* Pushes to the peer, if it takes pushes and has not had our latest. */
+void lnet_discovery_update(struct lnet_node *node, struct lnet_peer *peer);
+
+/* health.c */
+
+void lnet_health_init(struct lnet_peers *peers);
+unsigned lnet_health_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni);
+void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
+
+/* There is a sign of life, so try its ailing paths now. With NULL, those of every peer. */
+void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
+void lnet_health_forget(struct lnet_peer_ni *peer_ni);
+
+/* route.c */
+
+void lnet_routes_init(struct lnet_peers *peers);
+int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error);
+
+/* Checks it now, if it is a gateway. With NULL, every gateway. */
+void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);

@@ -1,0 +1,33 @@
+/* Portal 0: answers pings, takes pushes, and sends both. It lives on the control thread. */
+#pragma once
+
+#include "lnet/node.h"
+
+struct lnet_query;
+
+/* `ping` is the peer's answer to a ping that has succeeded, and otherwise NULL. */
+typedef void lnet_query_done(struct lnet_node *node, const struct lnet_query *query, int status,
+                             const struct ping *ping);
+
+struct lnet_query {
+    struct nid target;
+    const struct lnet_ni *source; /* NULL: any */
+    bool is_push;
+    bool urgent; /* other queries may be waiting for this one */
+    lnet_query_done *done;
+    void *context;
+    uint32_t announcement; /* set to the one that a push carried */
+};
+
+/* Copies the query. Unless this fails, `done` is called once, and never before this returns. */
+int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query);
+
+/* Our interfaces have changed. The sequence number rises if they are not the same ones. */
+void lnet_pinger_announce(struct lnet_node *node, bool new_interface);
+
+/* Counts the changes that peers should hear of. Never 0. */
+uint32_t lnet_pinger_announcement(const struct lnet_node *node);
+
+int lnet_pinger_create(struct lnet_node *node, struct error *error);
+void lnet_pinger_stop(struct lnet_node *node);
+void lnet_pinger_destroy(struct lnet_node *node);

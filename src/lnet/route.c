@@ -1,0 +1,141 @@
+/* Routes to remote networks, and the pings that say whether their gateways can be used. */
+#include "lnet/peer.h"
+#include "lnet/pinger.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A router that is not pinged for 110 s takes our network to be down. */
+#define CHECK_INTERVAL (60 * SECOND)
+#define DEAD_CHECK_INTERVAL (5 * SECOND)
+
+static void schedule(struct lnet_node *node, struct lnet_route *route, nanos delay)
+{
+    route->next_check = node->control->loop.now + delay;
+    worker_timer_before(&node->control->loop, &node->peers->gateway_check, route->next_check);
+}
+
+/* NULL if the route is alive. */
+static const char *find_fault(const struct lnet_route *route, const struct ping *ping)
+{
+    if (!ping)
+        return "its gateway does not answer a ping";
+    if (ping->features & PING_ROUTING_DISABLED)
+        return "routing is off on its gateway";
+
+    bool lists_net = false;
+    for (uint32_t i = 0; i < ping->count; i++) {
+        if (nid_net(&ping->interfaces[i].nid) != route->net)
+            continue;
+        if (ping->interfaces[i].up)
+            return NULL;
+        lists_net = true;
+    }
+    /* With no hop count, a gateway that is not on the network is taken to have a route there. */
+    return route->hops == 1 || (route->hops < 0 && lists_net)
+               ? "its gateway has no interface up on that network"
+               : NULL;
+}
+
+static bool judge(struct lnet_node *node, struct lnet_route *route, const struct ping *ping)
+{
+    const char *fault = find_fault(route, ping);
+    bool changed = route->alive != !fault;
+
+    route->alive = !fault;
+    schedule(node, route, route->alive ? CHECK_INTERVAL : DEAD_CHECK_INTERVAL);
+    if (changed && fault)
+        log_warning("the route to %s through %s is down: %s", net_text(route->net).text,
+                    nid_text(&route->gateway).text, fault);
+    else if (changed)
+        log_info("the route to %s through %s is up", net_text(route->net).text,
+                 nid_text(&route->gateway).text);
+    return changed;
+}
+
+static void check_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                        const struct ping *ping)
+{
+    struct lnet_route *route;
+    bool changed = false;
+
+    if (status == -ESHUTDOWN)
+        return;
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (nid_equal(&route->gateway, &query->target))
+            changed |= judge(node, route, ping);
+    }
+    if (ping)
+        lnet_discovery_take_answer(node, &query->target, ping);
+    if (changed)
+        lnet_peers_publish(node);
+}
+
+/* One ping serves all the routes through a gateway. */
+static void check_gateway(struct lnet_node *node, const struct nid *gateway)
+{
+    const struct lnet_query query = {.target = *gateway, .urgent = true, .done = check_ended};
+    bool asked = lnet_pinger_ask(node, &query) == 0;
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (nid_equal(&route->gateway, gateway) && asked)
+            route->next_check = NEVER;
+        else if (nid_equal(&route->gateway, gateway))
+            schedule(node, route, DEAD_CHECK_INTERVAL);
+    }
+}
+
+static void check_due_gateways(struct timer *timer)
+{
+    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, gateway_check);
+    struct worker *control = &peers->node->control->loop;
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &peers->routes, node) {
+        if (route->next_check <= control->now)
+            check_gateway(peers->node, &route->gateway);
+        else if (route->next_check != NEVER)
+            worker_timer_before(control, timer, route->next_check);
+    }
+}
+
+void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_route *route;
+
+    if (peer_ni && !peer_ni->is_gateway)
+        return;
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        bool concerned =
+            !peer_ni || (route->alive && nid_equal(&route->gateway, &peer_ni->entry.nid));
+
+        if (concerned && route->next_check != NEVER)
+            schedule(node, route, 0);
+    }
+}
+
+int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error)
+{
+    if (lnet_node_find_ni(node, &route->gateway))
+        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node, which does not route",
+                    net_text(route->net).text, nid_text(&route->gateway).text);
+    struct lnet_peer_ni *gateway = lnet_peer_ni_get(node, &route->gateway);
+    struct lnet_route *copy = gateway ? malloc(sizeof *copy) : NULL;
+
+    if (!copy)
+        return FAIL(error, -ENOMEM, "out of memory for a route");
+    gateway->is_gateway = true;
+    *copy = *route;
+    copy->alive = true; /* until the first check says otherwise, as in the kernel */
+    cds_list_add_tail(&copy->node, &node->peers->routes);
+    schedule(node, copy, 0);
+    lnet_peers_publish(node);
+    return 0;
+}
+
+void lnet_routes_init(struct lnet_peers *peers)
+{
+    CDS_INIT_LIST_HEAD(&peers->routes);
+    peers->gateway_check.run = check_due_gateways;
+}

@@ -1,0 +1,168 @@
+/* Gets a request from its home worker to the worker that owns its link. */
+#include "lnet/internal.h"
+#include "lnet/peer.h"
+
+#include <errno.h>
+
+static void reach_port(struct task *task)
+{
+    struct lnet_message *request = lnet_task_message(task);
+    struct lnet_port *port = request->port;
+    struct lnet_link *link = lnet_link_get(port, &request->hop);
+
+    if (link)
+        lnet_link_send(link, request);
+    else
+        lnet_operation_request_ended(port->owner, request, -ENOMEM);
+}
+
+static void take_path(struct lnet_worker *holder, struct lnet_message *request,
+                      const struct lnet_path *path)
+{
+    const struct lnet_ni *ni = path->port->ni;
+
+    request->header.destination = path->destination;
+    request->header.source = ni->nid.type == NET_TYPE_LO ? path->destination : ni->nid;
+    request->port = path->port;
+    request->hop = path->hop;
+    atomic_store_explicit(&request->operation->asked, path->responder_mark, memory_order_relaxed);
+    if (path->is_fallback)
+        holder->incidents[LNET_FELL_BACK]++;
+    worker_hand_over(&holder->loop, path->port->worker, &request->task, reach_port);
+}
+
+/* The less loaded of two, so that a path that has gone quiet soon gets nothing more. */
+static const struct lnet_path *balance(struct lnet_worker *home, struct lnet_operation *operation,
+                                       const struct lnet_paths *paths)
+{
+    uint32_t at = (uint32_t)random_next(&home->random) % paths->count;
+    const struct lnet_path *path = &paths->path[at];
+    const struct lnet_path *other = &paths->path[(at + 1) % paths->count];
+
+    if (home->path_gauges[other->gauge] < home->path_gauges[path->gauge])
+        path = other;
+    operation->gauge = &home->path_gauges[path->gauge];
+    ++*operation->gauge;
+    return path;
+}
+
+/* Portal 0 is how nodes are discovered, so it cannot wait for that. */
+static bool wants_exact_nid(const struct lnet_operation *operation)
+{
+    const struct lnet_header *header = &operation->request.header;
+
+    return operation->exact_nid || !nid_is_any(&operation->source) ||
+           (header->type == LNET_PUT ? header->put.portal : header->get.portal) == PING_PORTAL;
+}
+
+static const struct lnet_paths *published_paths(const struct lnet_node *node,
+                                                const struct lnet_operation *operation)
+{
+    const struct lnet_table_entry *entry = lnet_table_find(node, &operation->target);
+
+    if (!entry)
+        return NULL;
+    return atomic_load_explicit(wants_exact_nid(operation) ? &entry->to_nid : &entry->to_node,
+                                memory_order_acquire);
+}
+
+static void reach_control(struct task *task)
+{
+    struct lnet_message *request = lnet_task_message(task);
+    const struct lnet_operation *operation = request->operation;
+    struct lnet_node *node = operation->client->home->node;
+
+    if (wants_exact_nid(operation) || !lnet_discovery_hold(node, &operation->target, request))
+        lnet_send_request_slowly(node, request);
+}
+
+void lnet_send_request(struct lnet_worker *home, struct lnet_operation *operation)
+{
+    struct lnet_node *node = home->node;
+    struct lnet_message *request = &operation->request;
+
+    if (nid_is_any(&operation->source)) {
+        const struct lnet_paths *paths = published_paths(node, operation);
+
+        if (paths && paths->count) {
+            take_path(home, request,
+                      paths->count == 1 ? paths->path : balance(home, operation, paths));
+            return;
+        }
+    } else {
+        struct lnet_ni *ni = lnet_node_find_ni(node, &operation->source);
+
+        if (ni && lnet_ni_reaches(ni, &operation->target) &&
+            !lnet_node_find_ni(node, &operation->target)) {
+            struct lnet_path path = lnet_path_make(ni, &operation->target, &operation->target);
+
+            take_path(home, request, &path);
+            return;
+        }
+    }
+    worker_post(&node->control->loop, &request->task, reach_control);
+}
+
+static bool has_failed_on(const struct lnet_message *request, const struct lnet_path *path)
+{
+    return request->status && path->port == request->port && nid_equal(&path->hop, &request->hop);
+}
+
+static int choose_path(struct lnet_node *node, const struct lnet_message *request,
+                       struct lnet_path *chosen)
+{
+    const struct lnet_operation *operation = request->operation;
+    struct lnet_selection selection;
+    const struct lnet_ni *source = NULL;
+
+    if (!nid_is_any(&operation->source) && !(source = lnet_node_find_ni(node, &operation->source)))
+        return -EADDRNOTAVAIL;
+    struct lnet_peer_ni *target = lnet_peer_ni_get(node, &operation->target);
+    if (!target)
+        return -ENOMEM;
+    if (wants_exact_nid(operation) || !target->peer->settled)
+        lnet_select_to_nid(node, target, source, &selection);
+    else
+        lnet_select_to_node(node, target->peer, &selection);
+
+    uint32_t first = (uint32_t)random_next(&node->control->random);
+    for (uint32_t i = 0; i < selection.count; i++) {
+        *chosen = selection.path[(first % selection.count + i) % selection.count];
+        if (!has_failed_on(request, chosen))
+            return 0;
+    }
+    return request->status ? request->status : selection.why_none;
+}
+
+void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *request)
+{
+    struct lnet_worker *control = node->control;
+    struct lnet_path path;
+    int status = lnet_message_overdue(request, control, false);
+
+    if (status == 0)
+        status = choose_path(node, request, &path);
+    if (status) {
+        lnet_operation_request_ended(control, request, status);
+        return;
+    }
+    if (request->status) {
+        request->status = 0;
+        request->operation->resends++;
+        control->incidents[LNET_RESENT]++;
+    }
+    take_path(control, request, &path);
+}
+
+void lnet_send_request_again(struct lnet_worker *holder, struct lnet_message *request, int status)
+{
+    struct lnet_node *node = holder->node;
+
+    if (status && request->operation->resends >= node->settings.retry_count) {
+        lnet_operation_request_ended(holder, request, status);
+        return;
+    }
+    /* Behind the link's complaint in the same mail, so the choice knows of the failure. */
+    request->status = status;
+    worker_post(&node->control->loop, &request->task, reach_control);
+}
