@@ -1,0 +1,123 @@
+/* The watch on interfaces, in a network namespace. */
+#include "support.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <unistd.h>
+
+#define MAKE_LINK "ip link add rail type veth peer name far && ip link set far up"
+
+static struct worker control;
+static struct tcp_host *host;
+static struct tcp_address address;
+static struct error error;
+static unsigned changes;
+
+static void note_change(void *context)
+{
+    ++*(unsigned *)context;
+}
+
+static void open_host(void)
+{
+    enter_namespace();
+    cr_assert_eq(worker_init(&control, now, 0, &error), 0);
+    cr_assert_eq(tcp_host_open(&control, note_change, &changes, &host, &error), 0);
+}
+
+static void end(void)
+{
+    tcp_host_close(host);
+    worker_destroy(&control);
+    world_end();
+}
+
+TestSuite(host, .init = world_begin, .fini = end, .timeout = 120);
+
+static void change(const char *command)
+{
+    unsigned before = changes;
+
+    run_command(command);
+    worker_step(&control, now);
+    cr_assert_gt(changes, before, "unnoticed: %s", command);
+}
+
+/* The kernel may take a second to announce a carrier. */
+static void await_up(bool up)
+{
+    for (int i = 0; i < 1000 && tcp_host_is_up(host, &address) != up; i++) {
+        usleep(5000);
+        worker_step(&control, now);
+    }
+    cr_assert_eq(tcp_host_is_up(host, &address), up);
+}
+
+static void check_resolves(const char *name, bool prefer_ipv6, const char *expected)
+{
+    char text[INET6_ADDRSTRLEN];
+
+    cr_assert_eq(tcp_host_resolve(host, name, prefer_ipv6, &address, &error), 0, "%s", error.text);
+    cr_assert_str_eq(inet_ntop(address.family, address.bytes, text, sizeof text), expected);
+}
+
+static void check_fails(const char *name, int code)
+{
+    cr_assert_eq(tcp_host_resolve(host, name, false, &address, &error), code);
+    cr_assert_not_null(strstr(error.text, name));
+}
+
+Test(host, resolves_names_and_addresses)
+{
+    open_host();
+    check_resolves("lo", false, "127.0.0.1");
+    check_resolves("lo", true, "::1");
+    check_resolves("127.4.5.6", true, "127.4.5.6");
+    cr_assert(tcp_host_is_up(host, &address));
+    check_fails("rail", -ENODEV);
+    check_fails("10.9.0.1", -ENODEV);
+    check_fails("0.0.0.0", -EINVAL);
+    check_fails("fe80::1", -EINVAL);
+
+    /* While the link is down, duplicate detection cannot end. */
+    change(MAKE_LINK " && ip address add fe80::1/64 dev rail nodad && "
+                     "ip address add fd00::1/64 dev rail");
+    check_fails("rail", -ENODEV);
+    check_fails("fd00::1", -ENODEV);
+    change("ip address add fd00::2/64 dev rail nodad");
+    check_resolves("rail", false, "fd00::2");
+    change("ip address add 10.9.0.1/24 dev rail && "
+           "ip address add 10.9.0.2/24 dev rail label rail:1");
+    check_resolves("rail", false, "10.9.0.1");
+    check_resolves("rail", true, "fd00::2");
+    check_resolves("rail:1", true, "10.9.0.2");
+}
+
+Test(host, follows_the_link_its_carrier_and_its_address)
+{
+    open_host();
+    change(MAKE_LINK " && ip address add 10.9.0.1/24 dev rail");
+    check_resolves("10.9.0.1", false, "10.9.0.1");
+    await_up(false);
+    change("ip link set rail up");
+    await_up(true);
+    change("ip link set far down");
+    await_up(false);
+    change("ip link set far up");
+    await_up(true);
+    change("ip address flush dev rail");
+    await_up(false);
+    change("ip link delete rail");
+    change(MAKE_LINK " && ip address add 10.9.0.1/24 dev rail && ip link set rail up");
+    await_up(true);
+}
+
+Test(host, survives_more_notices_than_its_socket_holds)
+{
+    open_host();
+    change("for i in $(seq 4000); do echo link set lo mtu $((2000 + i)); done | ip -batch - && "
+           "ip address add 10.9.0.1/32 dev lo");
+    check_resolves("10.9.0.1", false, "10.9.0.1");
+    change("ip address delete 10.9.0.1/32 dev lo");
+    await_up(false);
+}
