@@ -31,13 +31,13 @@ enum socklnd_type {
 #define SOCKLND_NONE UINT32_MAX
 
 struct socklnd_hello {
-    uint32_t version;
-    bool swapped; /* the sender is big-endian, in its frames too */
+    uint64_t incarnation;
     struct nid sender;
     struct nid receiver;
+    uint32_t version;
     uint32_t pid;
-    uint64_t incarnation;
     uint32_t type;
+    bool swapped; /* the sender is big-endian, in its frames too */
 };
 
 enum socklnd_frame_type {
