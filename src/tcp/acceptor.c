@@ -4,17 +4,17 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #define GREETING_TIMEOUT (5 * SECOND)
 #define CALLERS_MAX 256U
-#define ACCEPTS_PER_TURN 32
+#define CALLERS_PER_TURN 32
 #define PAUSE (100 * MILLISECOND)
 
 struct caller {
     struct tcp_ni *ni;
     struct cds_list_head node;
-    ev_io watcher;
     nanos deadline;
     struct nid source; /* its IP address, on our network */
     uint16_t source_port;
@@ -29,7 +29,7 @@ static void caller_leave(struct caller *caller)
 {
     struct tcp_acceptor *acceptor = &caller->ni->acceptor;
 
-    ev_io_stop(acceptor->worker->loop, &caller->watcher);
+    epoll_ctl(acceptor->greetings.fd, EPOLL_CTL_DEL, caller->call.descriptor, NULL);
     cds_list_del(&caller->node);
     acceptor->caller_count--;
 }
@@ -154,16 +154,21 @@ static void caller_read(struct caller *caller)
         caller_hand_over(caller);
 }
 
-static void caller_readable(struct ev_loop *loop, ev_io *watcher, int events)
+static void greetings_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
+    struct epoll_event ready[CALLERS_PER_TURN];
+    int count = epoll_wait(watcher->fd, ready, CALLERS_PER_TURN, 0);
+
     (void)loop, (void)events;
-    caller_read(CONTAINER_OF(watcher, struct caller, watcher));
+    for (int i = 0; i < count; i++)
+        caller_read(ready[i].data.ptr);
 }
 
 static void caller_begin(struct caller *caller)
 {
     struct tcp_ni *ni = caller->ni;
     struct tcp_acceptor *acceptor = &ni->acceptor;
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = caller};
 
     caller->deadline = acceptor->worker->now + GREETING_TIMEOUT;
     caller->call.is_guest =
@@ -175,8 +180,10 @@ static void caller_begin(struct caller *caller)
                               "'accept: all'");
         return;
     }
-    ev_io_init(&caller->watcher, caller_readable, caller->call.descriptor, EV_READ);
-    ev_io_start(acceptor->worker->loop, &caller->watcher);
+    if (epoll_ctl(acceptor->greetings.fd, EPOLL_CTL_ADD, caller->call.descriptor, &event) != 0) {
+        caller_reject(caller, strerror(errno));
+        return;
+    }
     worker_timer_before(acceptor->worker, &acceptor->timer, caller->deadline);
     caller_read(caller);
 }
@@ -227,7 +234,7 @@ static void listener_readable(struct ev_loop *loop, ev_io *watcher, int events)
     int code = 0;
 
     (void)loop, (void)events;
-    for (int i = 0; i < ACCEPTS_PER_TURN && code == 0; i++)
+    for (int i = 0; i < CALLERS_PER_TURN && code == 0; i++)
         code = accept_one(ni);
     if (code != 0 && code != -EAGAIN && code != -ECONNABORTED)
         pause_listener(ni, code);
@@ -278,11 +285,19 @@ int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
         return FAIL(error, descriptor, "%s cannot listen on port %u: %s%s",
                     nid_text(&ni->base.nid).text, ni->options.port, strerror(-descriptor),
                     listen_remedy(descriptor));
+
+    int epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (epoll < 0) {
+        close(descriptor);
+        return FAIL(error, -EMFILE, "cannot create an epoll set; raise the limit on open files");
+    }
     acceptor->worker = &ni->base.node->control->loop;
     acceptor->timer.run = check_deadlines;
     CDS_INIT_LIST_HEAD(&acceptor->callers);
     ev_io_init(&acceptor->listener, listener_readable, descriptor, EV_READ);
     ev_io_start(acceptor->worker->loop, &acceptor->listener);
+    ev_io_init(&acceptor->greetings, greetings_readable, epoll, EV_READ);
+    ev_io_start(acceptor->worker->loop, &acceptor->greetings);
     return 0;
 }
 
@@ -297,6 +312,8 @@ void tcp_acceptor_close(struct tcp_acceptor *acceptor)
         caller_close(caller);
     worker_timer_cancel(&acceptor->timer);
     ev_io_stop(acceptor->worker->loop, &acceptor->listener);
+    ev_io_stop(acceptor->worker->loop, &acceptor->greetings);
     close(acceptor->listener.fd);
+    close(acceptor->greetings.fd);
     acceptor->worker = NULL;
 }

@@ -8,6 +8,8 @@
 struct tcp_acceptor {
     struct worker *worker;
     ev_io listener;
+    /* An epoll set of the callers. libev lets go of a descriptor too late to hand it on. */
+    ev_io greetings;
     struct cds_list_head callers; /* oldest first */
     unsigned caller_count;
     nanos resume_at; /* while the listener is paused */

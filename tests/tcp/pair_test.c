@@ -20,12 +20,14 @@ static void check_every_size(struct node *a, struct node *b)
 
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
         struct lnet_operation_spec get = operation_to(a, &b->nid, LNET_GET, sizes[i]);
+        unsigned puts = b->puts;
 
         memset(a->sink, 0, LNET_MTU);
         memset(b->sink, 0, LNET_MTU);
         node_put(a, &b->nid, sizes[i]);
         node_run(a, &get);
         node_finish(a);
+        UNTIL(b->puts == puts + 1); /* the ACK can overtake the event's way to its home worker */
         cr_assert_eq(b->put.length, sizes[i]);
         cr_assert_eq(memcmp(b->sink, a->source, sizes[i]), 0);
         cr_assert_eq(memcmp(a->sink, b->source, sizes[i]), 0);
