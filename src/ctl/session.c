@@ -5,6 +5,10 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <unistd.h>
+
+/* A stuck reader or daemon must not keep us from stopping. */
+#define STOP_SECONDS 3
 
 static volatile sig_atomic_t stopping;
 
@@ -48,12 +52,13 @@ static void on_signal(int number)
 {
     (void)number;
     stopping = 1;
+    alarm(STOP_SECONDS);
 }
 
 void announce(const char *word)
 {
     /* A second signal ends the program at once. */
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     fprintf(stderr, "%s\n", word);
