@@ -1,5 +1,7 @@
 #include "base/rcu.h"
 
+#include <semaphore.h>
+
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 #define HAPPENS_BEFORE(object) __tsan_release((void *)(object))
@@ -9,10 +11,8 @@
 #define HAPPENS_AFTER(object) ((void)(object))
 #endif
 
-/* Readers only release these and callbacks only acquire them, so no race among readers is hidden.
- */
+/* Readers only release it and callbacks only acquire it, so no race among readers is hidden. */
 static const char quiescent_states;
-static const char finished_callbacks;
 
 void rcu_thread_begin(void)
 {
@@ -49,7 +49,6 @@ static void run_callback(struct rcu_head *head)
     HAPPENS_AFTER(callback);
     HAPPENS_AFTER(&quiescent_states);
     callback->run(callback);
-    HAPPENS_BEFORE(&finished_callbacks);
 }
 
 void rcu_after_grace(struct rcu_callback *callback, void (*run)(struct rcu_callback *))
@@ -59,11 +58,28 @@ void rcu_after_grace(struct rcu_callback *callback, void (*run)(struct rcu_callb
     urcu_qsbr_call_rcu(&callback->head, run_callback);
 }
 
+struct marker {
+    struct rcu_callback callback;
+    sem_t reached;
+};
+
+static void reach_marker(struct rcu_callback *callback)
+{
+    sem_post(&CONTAINER_OF(callback, struct marker, callback)->reached);
+}
+
+/* liburcu's own barrier frees memory across threads in a way that ThreadSanitizer cannot follow. */
 void rcu_wait_for_callbacks(void)
 {
-    HAPPENS_BEFORE(&quiescent_states);
-    urcu_qsbr_barrier();
-    HAPPENS_AFTER(&finished_callbacks);
+    struct marker marker;
+
+    sem_init(&marker.reached, 0, 0);
+    rcu_after_grace(&marker.callback, reach_marker); /* its one thread runs them in order */
+    rcu_sleep_begin();
+    while (sem_wait(&marker.reached) != 0)
+        continue; /* a signal */
+    rcu_sleep_end();
+    sem_destroy(&marker.reached);
 }
 
 static struct cds_lfht *library_table(struct rcu_table *table)

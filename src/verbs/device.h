@@ -16,7 +16,8 @@ struct verbs_device_info {
     uint8_t gid[16];
     bool software;
     bool can_read;
-    int numa_node; /* -1 if unknown */
+    uint32_t send_size; /* the longest SEND */
+    int numa_node;      /* -1 if unknown */
     uint8_t pci_bus;
     uint8_t pci_devfn; /* of a software device: 0, since only the node knows its place */
 };

@@ -146,11 +146,11 @@ static int query_limits(struct verbs_device *device)
         return -cause;
     device->info.can_read = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ;
     device->can_limit_retries = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY;
+    device->info.send_size = MIN(port.max_msg_sz, UINT16_MAX); /* libefa before 57 keeps 16 bits */
     /* A CQ that overflows loses completions, so each queue may fill half of the largest. */
     device->limits = (struct verbs_limits){
         .send_depth = MIN(efa.max_sq_wr, (uint32_t)MIN(general.max_qp_wr, general.max_cqe / 2)),
         .receive_depth = MIN(efa.max_rq_wr, (uint32_t)general.max_cqe / 2),
-        .send_size = MIN(port.max_msg_sz, UINT16_MAX), /* libefa before 57 keeps 16 bits */
         .queue_pairs = general.max_qp,
         .address_handles = general.max_ah,
     };

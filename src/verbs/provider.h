@@ -6,15 +6,11 @@
 
 #include "verbs/queue.h"
 
-/* libibverbs has a `struct verbs_context` too, for its own inline functions. */
-#define verbs_context ibv_verbs_context
 #include <infiniband/verbs.h>
-#undef verbs_context
 
 struct verbs_limits {
     uint32_t send_depth;
     uint32_t receive_depth;
-    uint32_t send_size;
     uint32_t queue_pairs;
     uint32_t address_handles;
 };

@@ -18,7 +18,7 @@
 #define FIRST_PRIVILEGED_QKEY UINT32_C(0x80000000)
 
 struct slot {
-    struct verbs_context context;
+    struct verbs_note context;
     struct slot *next; /* in the free list, the open batch or the failed list */
     uint32_t failure;  /* why it was never posted */
 };
@@ -149,9 +149,9 @@ static int start(struct verbs_queue *queue, struct error *error)
 static int check_options(const struct verbs_device *device,
                          const struct verbs_queue_options *options, struct error *error)
 {
-    if (options->frame_size == 0 || options->frame_size > device->limits.send_size)
+    if (options->frame_size == 0 || options->frame_size > device->info.send_size)
         return FAIL(error, -EMSGSIZE, "%s takes frames of 1 to %" PRIu32 " bytes, not %" PRIu32,
-                    device->info.name, device->limits.send_size, options->frame_size);
+                    device->info.name, device->info.send_size, options->frame_size);
     if (options->send_depth == 0 || options->receive_depth == 0 ||
         options->qkey >= FIRST_PRIVILEGED_QKEY || options->rnr_retry > EFA_RETRY_FOR_EVER)
         return FAIL(error, -EINVAL,
@@ -222,7 +222,7 @@ uint8_t *verbs_queue_next_frame(struct verbs_queue *queue)
 }
 
 static struct slot *take_slot(struct verbs_queue *queue, struct slot **list,
-                              struct verbs_context context)
+                              struct verbs_note context)
 {
     struct slot *slot = pop(list);
 
@@ -253,7 +253,7 @@ static void address_request(struct verbs_queue *queue, const struct verbs_destin
 }
 
 void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      uint32_t length, struct verbs_context context)
+                      uint32_t length, struct verbs_note context)
 {
     const uint8_t *frame = verbs_queue_next_frame(queue);
     struct slot *slot = take_slot(queue, &queue->free, context);
@@ -269,7 +269,7 @@ void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination 
 }
 
 void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      const struct verbs_read *read, struct verbs_context context)
+                      const struct verbs_read *read, struct verbs_note context)
 {
     struct slot *slot;
 

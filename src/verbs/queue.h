@@ -32,7 +32,7 @@ struct verbs_destination {
 };
 
 /* Comes back in the completion. */
-struct verbs_context {
+struct verbs_note {
     void *object;
     uint64_t tag;
 };
@@ -53,9 +53,9 @@ uint8_t *verbs_queue_next_frame(struct verbs_queue *queue);
 
 /* These add to the open batch. Each ends in exactly one completion, also if the post fails. */
 void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      uint32_t length, struct verbs_context context);
+                      uint32_t length, struct verbs_note context);
 void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      const struct verbs_read *read, struct verbs_context context);
+                      const struct verbs_read *read, struct verbs_note context);
 
 /* Posts the open batch, if any, with one doorbell. It must be called before the next poll. */
 void verbs_queue_flush(struct verbs_queue *queue);
@@ -74,8 +74,8 @@ enum verbs_result {
 struct verbs_completion {
     enum verbs_result result;
     uint32_t vendor_error;
-    struct verbs_context context; /* of a SEND or a READ */
-    const uint8_t *frame;         /* of a receive; valid until the next poll or arming */
+    struct verbs_note context; /* of a SEND or a READ */
+    const uint8_t *frame;      /* of a receive; valid until the next poll or arming */
     uint32_t length;
     bool is_receive;
 };

@@ -86,7 +86,7 @@ Test(cost, the_socket_calls_are_handed_the_registered_memory_itself)
         struct verbs_read read = {local->base + offset, remote->base + offset, local->value,
                                   remote->value, BLOCK};
 
-        verbs_queue_read(couple.near->queue, &couple.to_far, &read, (struct verbs_context){0});
+        verbs_queue_read(couple.near->queue, &couple.to_far, &read, (struct verbs_note){0});
         send_text(couple.near, &couple.to_far, "", 0);
         if (offset % (4 * BLOCK) == 0)
             pump();
@@ -106,7 +106,7 @@ Test(cost, a_batch_takes_one_write_and_one_read_each_way_and_no_allocation)
     completion_of(couple.near, 1);
     written.calls = received.calls = allocations = 0;
     for (int i = 0; i < 64; i++)
-        verbs_queue_send(couple.near->queue, &couple.to_far, 64, (struct verbs_context){0});
+        verbs_queue_send(couple.near->queue, &couple.to_far, 64, (struct verbs_note){0});
     verbs_queue_flush(couple.near->queue);
     while (verbs_queue_room(couple.near->queue) < 64) {
         verbs_queue_poll(couple.far->queue, completions, 64);

@@ -238,7 +238,7 @@ Test(device, a_batch_that_fails_to_post_completes_as_local_faults)
 
     qp->wr_complete = refuse_batch;
     for (uint64_t tag = 0; tag < 20; tag++)
-        verbs_queue_send(endpoint->queue, &self, 1, (struct verbs_context){NULL, tag});
+        verbs_queue_send(endpoint->queue, &self, 1, (struct verbs_note){NULL, tag});
     verbs_queue_flush(endpoint->queue);
     qp->wr_complete = complete;
     for (uint64_t tag = 0; tag < 20; tag++)

@@ -88,7 +88,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    struct ibv_verbs_context *whole = make(sizeof *whole);
+    struct verbs_context *whole = make(sizeof *whole);
 
     if (!whole)
         return NULL;
@@ -104,7 +104,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 int ibv_close_device(struct ibv_context *context)
 {
     close(context->async_fd);
-    return unmake(CONTAINER_OF(context, struct ibv_verbs_context, context));
+    return unmake(CONTAINER_OF(context, struct verbs_context, context));
 }
 
 int efadv_query_device(struct ibv_context *context, struct efadv_device_attr *attributes,
@@ -345,7 +345,7 @@ Test(hardware, a_plain_device_is_asked_for_no_read_no_retry_limit_and_no_channel
     verbs_queue_arm(queue);
     verbs_queue_acknowledge(queue);
     cr_assert_eq(verbs_key_register(device, &key, 1, VERBS_REMOTE_READ, &key, &error), -EOPNOTSUPP);
-    verbs_queue_read(queue, NULL, &(struct verbs_read){.length = 1}, (struct verbs_context){0});
+    verbs_queue_read(queue, NULL, &(struct verbs_read){.length = 1}, (struct verbs_note){0});
     cr_assert(verbs_queue_poll(queue, &completion, 1) == 1 && completion.vendor_error == 3);
     close_all();
     cr_assert_eq(fake.live_objects, 0);

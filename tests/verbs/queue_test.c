@@ -18,7 +18,7 @@ Test(queue, sends_of_every_size_arrive_whole)
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
         memcpy(verbs_queue_next_frame(couple.near->queue), bytes, sizes[i]);
         verbs_queue_send(couple.near->queue, &couple.to_far, sizes[i],
-                         (struct verbs_context){&couple, i});
+                         (struct verbs_note){&couple, i});
         verbs_queue_flush(couple.near->queue);
         cr_assert_eq(completion_of(couple.near, i)->result, VERBS_OK);
         cr_assert_eq(completion_of(couple.near, i)->context.object, &couple);
@@ -43,8 +43,7 @@ Test(queue, reads_of_every_size_fill_just_their_range)
                                   sizes[i]};
 
         memset(sink, 0, size);
-        verbs_queue_read(couple.near->queue, &couple.to_far, &read,
-                         (struct verbs_context){NULL, i});
+        verbs_queue_read(couple.near->queue, &couple.to_far, &read, (struct verbs_note){NULL, i});
         verbs_queue_flush(couple.near->queue);
         cr_assert_eq(completion_of(couple.near, i)->result, VERBS_OK);
         cr_assert_eq(memcmp(sink + 1, source + 7, sizes[i]), 0);
@@ -76,7 +75,7 @@ static void send_numbers(struct couple *couple, unsigned count, uint32_t length)
     for (unsigned i = 0; i < count; i++) {
         memcpy(verbs_queue_next_frame(couple->near->queue), &i, sizeof i);
         verbs_queue_send(couple->near->queue, &couple->to_far, length,
-                         (struct verbs_context){NULL, i});
+                         (struct verbs_note){NULL, i});
     }
     verbs_queue_flush(couple->near->queue);
 }
@@ -113,7 +112,7 @@ Test(queue, deliveries_and_completions_are_reordered)
     send_text(couple.far, &couple.to_near, "hello", 0);
     for (unsigned i = 0; i < 64; i++) {
         memcpy(verbs_queue_next_frame(couple.near->queue), &i, sizeof i);
-        verbs_queue_send(couple.near->queue, &couple.to_far, 4, (struct verbs_context){NULL, i});
+        verbs_queue_send(couple.near->queue, &couple.to_far, 4, (struct verbs_note){NULL, i});
         verbs_queue_flush(couple.near->queue);
     }
     assert_each_arrived_once(&couple, 64);
@@ -215,9 +214,9 @@ Test(queue, a_bad_length_is_a_local_fault)
     struct couple couple = open_couple(&default_options);
 
     verbs_queue_send(couple.near->queue, &couple.to_far, FRAME_SIZE + 1,
-                     (struct verbs_context){NULL, 1});
+                     (struct verbs_note){NULL, 1});
     verbs_queue_read(couple.near->queue, &couple.to_far, &(struct verbs_read){0},
-                     (struct verbs_context){NULL, 2});
+                     (struct verbs_note){NULL, 2});
     verbs_queue_flush(couple.near->queue);
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 6);
     cr_assert_eq(completion_of(couple.near, 2)->result, VERBS_LOCAL_FAULT);
@@ -230,7 +229,7 @@ Test(queue, a_read_leaves_the_next_frame_in_place)
     uint8_t *frame = verbs_queue_next_frame(couple.near->queue);
 
     verbs_queue_read(couple.near->queue, &couple.to_far, &(struct verbs_read){.length = 1},
-                     (struct verbs_context){0});
+                     (struct verbs_note){0});
     cr_assert_eq(verbs_queue_next_frame(couple.near->queue), frame);
 }
 
@@ -261,7 +260,7 @@ Test(queue, a_read_needs_keys_that_cover_it)
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         verbs_queue_read(couple.near->queue, &couple.to_far, &cases[i].read,
-                         (struct verbs_context){NULL, i});
+                         (struct verbs_note){NULL, i});
     verbs_queue_flush(couple.near->queue);
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         cr_assert_eq(completion_of(couple.near, i)->vendor_error, cases[i].status, "case %zu", i);
@@ -371,7 +370,7 @@ Test(queue, an_event_stays_until_it_is_acknowledged)
 
     verbs_queue_arm(couple.near->queue);
     verbs_queue_read(couple.near->queue, &couple.to_far, &(struct verbs_read){.length = 1},
-                     (struct verbs_context){0});
+                     (struct verbs_note){0});
     verbs_queue_flush(couple.near->queue);
     cr_assert_eq(poll_one(couple.near), 1);
     cr_assert_eq(poll_one(couple.near), 0);

@@ -62,7 +62,7 @@ Test(requester, a_batch_leaves_out_of_order)
 
     for (uint16_t i = 0; i < 64; i++)
         verbs_queue_send(endpoint->queue, &(struct verbs_destination){far.address, i, 0}, 0,
-                         (struct verbs_context){0});
+                         (struct verbs_note){0});
     verbs_queue_flush(endpoint->queue);
     peer = raw_accept(listener);
     for (uint64_t i = 0; i < 64; i++)

@@ -205,7 +205,7 @@ void send_text(struct endpoint *from, const struct verbs_destination *to, const 
                uint64_t tag)
 {
     strcpy((char *)verbs_queue_next_frame(from->queue), text); /* NOLINT(*strcpy): short texts */
-    verbs_queue_send(from->queue, to, (uint32_t)strlen(text), (struct verbs_context){from, tag});
+    verbs_queue_send(from->queue, to, (uint32_t)strlen(text), (struct verbs_note){from, tag});
     verbs_queue_flush(from->queue);
 }
 
@@ -215,7 +215,7 @@ void read_into(struct endpoint *from, const struct verbs_destination *to,
 {
     struct verbs_read read = {sink->base, source->base, sink->value, source->value, length};
 
-    verbs_queue_read(from->queue, to, &read, (struct verbs_context){from, tag});
+    verbs_queue_read(from->queue, to, &read, (struct verbs_note){from, tag});
     verbs_queue_flush(from->queue);
 }
 

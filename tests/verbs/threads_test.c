@@ -39,9 +39,9 @@ static void post_next(struct worker *worker)
                               source->value, BLOCK};
 
     if (step % 2)
-        verbs_queue_send(worker->queue, &to, 64, (struct verbs_context){0});
+        verbs_queue_send(worker->queue, &to, 64, (struct verbs_note){0});
     else
-        verbs_queue_read(worker->queue, &to, &read, (struct verbs_context){worker->sink, 0});
+        verbs_queue_read(worker->queue, &to, &read, (struct verbs_note){worker->sink, 0});
     verbs_queue_flush(worker->queue);
 }
 

@@ -358,11 +358,15 @@ static void dress_device(struct verbs_device *device, struct soft_context *soft,
     device->limits = (struct verbs_limits){
         .send_depth = SOFT_SEND_DEPTH_MAX,
         .receive_depth = SOFT_RECEIVE_DEPTH_MAX,
-        .send_size = SOFT_SEND_MAX,
         .queue_pairs = SOFT_QPS_MAX,
         .address_handles = SOFT_ADDRESSES_MAX,
     };
-    device->info = (struct verbs_device_info){.software = true, .can_read = true, .numa_node = -1};
+    device->info = (struct verbs_device_info){
+        .software = true,
+        .can_read = true,
+        .send_size = SOFT_SEND_MAX,
+        .numa_node = -1,
+    };
     snprintf(device->info.name, sizeof device->info.name, "%s", name);
     soft_device_gid(soft->model, device->info.gid);
 }
