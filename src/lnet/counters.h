@@ -27,13 +27,20 @@ struct lnet_connection_counters {
 
 /* Of a worker: things that should not happen often. */
 enum lnet_incident {
-    LNET_SEND_FAILED,
+    LNET_SEND_FAILED, /* and one of the next eight, by its status */
     LNET_SEND_TIMED_OUT,
     LNET_SEND_ABORTED,
+    LNET_SEND_INTERRUPTED,
+    LNET_SEND_NO_MEMORY,
+    LNET_SEND_BROKE_OFF,
     LNET_NO_ROUTE,
+    LNET_PEER_UNREACHABLE,
+    LNET_PEER_REFUSED,
+    LNET_RESPONSE_DROPPED,
     LNET_RESPONSE_TIMED_OUT,
     LNET_RESENT,
     LNET_RESEND_FAILED,
+    LNET_RESEND_SUCCEEDED,
     LNET_FELL_BACK,
     LNET_CREDIT_AWAITED,
     LNET_MALFORMED,

@@ -118,7 +118,7 @@ void lnet_message_sent(struct lnet_message *message, int status)
         return;
     }
     if (status)
-        holder->incidents[LNET_SEND_FAILED]++;
+        lnet_count_failure(holder, status);
     if (message->request)
         lnet_entry_conclude(message->request, status);
     lnet_message_free(holder, message);

@@ -1,5 +1,5 @@
 lnet_library = static_library('lnet',
-  'credit.c', 'discovery.c', 'entry.c', 'health.c', 'lazy.c', 'link.c', 'loopback.c', 'message.c',
+  'census.c', 'credit.c', 'discovery.c', 'entry.c', 'health.c', 'lazy.c', 'link.c', 'loopback.c', 'message.c',
   'ni.c', 'node.c', 'operation.c', 'path.c', 'peer.c', 'pinger.c', 'portal.c', 'receive.c',
   'region.c', 'route.c', 'select.c', 'send.c',
   dependencies: [base, wire])

@@ -38,3 +38,33 @@ int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker 
         return 0;
     return cause ? cause : -ETIMEDOUT;
 }
+
+static enum lnet_incident classify(int status)
+{
+    switch (-status) {
+    case ETIMEDOUT:
+        return LNET_SEND_TIMED_OUT;
+    case ECANCELED:
+    case ESHUTDOWN:
+        return LNET_SEND_ABORTED;
+    case ENETDOWN:
+        return LNET_SEND_INTERRUPTED;
+    case ENOMEM:
+        return LNET_SEND_NO_MEMORY;
+    case ECOMM:
+        return LNET_SEND_BROKE_OFF;
+    case ENETUNREACH:
+    case EADDRNOTAVAIL:
+        return LNET_NO_ROUTE;
+    case EHOSTUNREACH:
+        return LNET_PEER_UNREACHABLE;
+    default:
+        return LNET_PEER_REFUSED;
+    }
+}
+
+void lnet_count_failure(struct lnet_worker *holder, int status)
+{
+    holder->incidents[LNET_SEND_FAILED]++;
+    holder->incidents[classify(status)]++;
+}

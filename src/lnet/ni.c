@@ -9,7 +9,12 @@
 void lnet_ni_init(struct lnet_ni *ni, struct lnet_node *node,
                   const struct lnet_transport *transport, const struct lnet_ni_options *options)
 {
-    *ni = (struct lnet_ni){.transport = transport, .node = node, .tunables = options->tunables};
+    *ni = (struct lnet_ni){
+        .transport = transport,
+        .node = node,
+        .tunables = options->tunables,
+        .numa_node = -1,
+    };
     snprintf(ni->interface, sizeof ni->interface, "%s", options->interface);
 }
 
@@ -57,12 +62,21 @@ static void interrupt_port(void *port)
 
 void lnet_ni_set_up(struct lnet_ni *ni, bool up)
 {
-    if (lnet_ni_is_up(ni) == up)
+    if (lnet_ni_is_up(ni) == up || ni->failed)
         return;
     atomic_store_explicit(&ni->up, up, memory_order_relaxed);
     lnet_peers_interfaces_changed(ni->node, false);
     for (unsigned i = 0; i < ni->port_count && !up; i++)
         worker_call(ni->ports[i]->worker, interrupt_port, ni->ports[i]);
+}
+
+void lnet_ni_fail(struct lnet_ni *ni, const char *cause)
+{
+    if (!ni->failed)
+        log_error("%s (%s) is out of use: %s; restart the daemon to use it again",
+                  nid_text(&ni->nid).text, ni->interface, cause);
+    lnet_ni_set_up(ni, false);
+    ni->failed = true;
 }
 
 struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer)
@@ -73,6 +87,15 @@ struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer)
     for (size_t i = 0; i < sizeof peer->address; i++)
         sum += peer->address[i];
     return ni->ports[sum % ni->port_count];
+}
+
+struct lnet_port *lnet_ni_port_on(const struct lnet_ni *ni, const struct lnet_worker *worker)
+{
+    for (unsigned i = 0; i < ni->port_count; i++) {
+        if (ni->ports[i]->owner == worker)
+            return ni->ports[i];
+    }
+    return NULL;
 }
 
 struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid)

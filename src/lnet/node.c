@@ -146,11 +146,10 @@ static void check_drained(void *argument)
 
     check->busy = pool_in_use(&worker->messages) || pool_in_use(&worker->operations);
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
-        const struct lnet_ni *ni = node->nis[i];
+        struct lnet_port *port = lnet_ni_port_on(node->nis[i], worker);
 
-        for (unsigned j = 0; j < ni->port_count && ni->transport->owes_answers; j++)
-            check->busy |=
-                ni->ports[j]->owner == worker && ni->transport->owes_answers(ni->ports[j]);
+        if (port && port->ni->transport->owes_answers)
+            check->busy |= port->ni->transport->owes_answers(port);
     }
 }
 

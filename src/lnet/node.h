@@ -115,6 +115,9 @@ static inline unsigned lnet_node_ni_count(const struct lnet_node *node)
 /* The interface with that NID, or NULL. Any thread may ask. */
 struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid);
 
+/* NULL if the worker does not serve the interface. */
+struct lnet_port *lnet_ni_port_on(const struct lnet_ni *ni, const struct lnet_worker *worker);
+
 static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
 {
     return atomic_load_explicit(&ni->up, memory_order_relaxed);

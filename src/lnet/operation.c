@@ -195,25 +195,13 @@ static void request_came_back(struct task *task)
     finish_if_complete(operation);
 }
 
-static void count_failure(struct lnet_worker *worker, int status)
-{
-    if (status == -ETIMEDOUT)
-        worker->incidents[LNET_SEND_TIMED_OUT]++;
-    else if (status == -ECANCELED || status == -ESHUTDOWN)
-        worker->incidents[LNET_SEND_ABORTED]++;
-    else if (status == -ENETUNREACH)
-        worker->incidents[LNET_NO_ROUTE]++;
-    else
-        worker->incidents[LNET_SEND_FAILED]++;
-}
-
 void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,
                                   int status)
 {
-    if (status) {
-        count_failure(holder, status);
-        holder->incidents[LNET_RESEND_FAILED] += request->operation->resends > 0;
-    }
+    if (status)
+        lnet_count_failure(holder, status);
+    if (request->operation->resends)
+        holder->incidents[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
     request->status = status;
     worker_hand_over(&holder->loop, &request->operation->client->home->loop, &request->task,
                      request_came_back);

@@ -266,6 +266,8 @@ void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open
         return;
     peer_ni->linked = open ? peer_ni->linked | bit : peer_ni->linked & ~bit;
     peer_ni->peer->idle = false;
+    if (ni->node->peers->link_watcher)
+        worker_timer_ensure(&ni->node->control->loop, ni->node->peers->link_watcher, SECOND);
 }
 
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface)

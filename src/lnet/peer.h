@@ -80,6 +80,7 @@ struct lnet_peers {
     net_id expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
     struct log_limit fallback_log_limit;
+    struct timer *link_watcher; /* optional: fires within a second of a link opening or closing */
     struct timer expiry;
     struct timer hold_sweep;
     struct timer recovery;

@@ -123,7 +123,7 @@ static struct lnet_message *make_response(const struct lnet_message *request, en
     struct lnet_message *response = lnet_message_create(request->pool_owner);
 
     if (!response) {
-        request->pool_owner->incidents[LNET_SEND_FAILED]++;
+        request->pool_owner->incidents[LNET_RESPONSE_DROPPED]++;
         return NULL;
     }
     struct lnet_header *header = &response->header;

@@ -47,6 +47,8 @@ struct lnet_ni {
     struct lnet_tunables tunables;
     bool has_address; /* it has a small EFA NID, so pings carry `address` */
     struct efa_address address;
+    int numa_node; /* -1 if unknown */
+    bool failed;
     unsigned index;
     unsigned port_count;
     struct lnet_port *ports[LNET_WORKERS_MAX];
@@ -190,6 +192,9 @@ void lnet_port_destroy(struct lnet_port *port);
 int lnet_ni_add(struct lnet_ni *ni, struct error *error);
 
 void lnet_ni_set_up(struct lnet_ni *ni, bool up);
+
+/* Takes it down for as long as the daemon runs. */
+void lnet_ni_fail(struct lnet_ni *ni, const char *cause);
 
 /* The port that owns the link to a peer. Any thread may ask. */
 struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer);

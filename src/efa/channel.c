@@ -1,0 +1,96 @@
+#include "efa/channel.h"
+
+#define COMPLETIONS_PER_POLL 64
+#define NAP MILLISECOND
+
+static void report_broken(struct task *task)
+{
+    lnet_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
+}
+
+static bool poll_queue(struct poller *poller)
+{
+    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
+    struct verbs_completion completions[COMPLETIONS_PER_POLL];
+    size_t count = verbs_queue_poll(channel->queue, completions, COMPLETIONS_PER_POLL);
+
+    for (size_t i = 0; i < count; i++) {
+        if (completions[i].result == VERBS_LOCAL_FAULT && !channel->broken &&
+            verbs_queue_is_broken(channel->queue)) {
+            channel->broken = true;
+            worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
+        }
+        channel->complete(channel, &completions[i]);
+    }
+    return count > 0;
+}
+
+static bool park(struct poller *poller)
+{
+    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
+
+    if (verbs_queue_fd(channel->queue) < 0) {
+        worker_timer_ensure(channel->worker, &channel->nap, NAP);
+        return true;
+    }
+    verbs_queue_arm(channel->queue);
+    return !poll_queue(poller);
+}
+
+/* A look that finds nothing earns no spinning. */
+static void nap_ended(struct timer *timer)
+{
+    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, nap);
+    nanos busy_at = channel->poller.busy_at;
+
+    worker_poll_start(channel->worker, &channel->poller);
+    channel->poller.busy_at = busy_at;
+}
+
+static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct efa_channel *channel = CONTAINER_OF(watcher, struct efa_channel, readable);
+
+    (void)loop, (void)events;
+    verbs_queue_acknowledge(channel->queue);
+    worker_poll_start(channel->worker, &channel->poller);
+}
+
+int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
+                     const struct verbs_queue_options *options, struct error *error)
+{
+    channel->poller = (struct poller){.poll = poll_queue, .park = park};
+    channel->nap.run = nap_ended;
+    ev_init(&channel->readable, became_readable);
+    return verbs_queue_create(device, options, &channel->queue, error);
+}
+
+static void start(struct task *task)
+{
+    struct efa_channel *channel = CONTAINER_OF(task, struct efa_channel, start);
+
+    if (!channel->queue)
+        return;
+    if (verbs_queue_fd(channel->queue) >= 0) {
+        ev_io_set(&channel->readable, verbs_queue_fd(channel->queue), EV_READ);
+        ev_io_start(channel->worker->loop, &channel->readable);
+    }
+    worker_poll_start(channel->worker, &channel->poller);
+}
+
+void efa_channel_start(struct efa_channel *channel)
+{
+    worker_post(channel->worker, &channel->start, start);
+}
+
+void efa_channel_close(struct efa_channel *channel)
+{
+    if (!channel->queue)
+        return;
+    if (ev_is_active(&channel->readable))
+        ev_io_stop(channel->worker->loop, &channel->readable);
+    worker_poll_stop(&channel->poller);
+    worker_timer_cancel(&channel->nap);
+    verbs_queue_destroy(channel->queue);
+    channel->queue = NULL;
+}

@@ -1,0 +1,355 @@
+/* The objects of the EFA transport, and what its files offer each other. */
+#pragma once
+
+#include "efa/channel.h"
+#include "lnet/node.h"
+
+#define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
+
+/* The control thread's end of the handshakes. */
+struct efa_manager {
+    struct efa_channel channel;
+    struct cds_list_head outbox;
+    struct cds_list_head posted;
+    struct cds_list_head bounced; /* by a busy receiver */
+    struct flush flush;
+    struct timer retry;
+    unsigned letters; /* that exist because a peer sent something */
+};
+
+struct efa_ni {
+    struct lnet_ni lnet;
+    struct verbs_device *device;
+    uint64_t epoch;
+    struct efa_manager manager;
+    ev_io device_events;
+    /* What the descriptor of an empty reply names, since a kernel READs even that. */
+    void *blank_page;
+    struct verbs_key blank_key;
+};
+
+struct efa_port {
+    struct lnet_port lnet;
+    struct efa_channel channel;
+    struct efa_qp qp;
+    struct pool transfer_pool;
+    struct cds_list_head transfers;
+    struct cds_list_head ready;  /* peers with something to post */
+    struct cds_list_head paused; /* peers whose receiver was busy */
+    struct flush flush;
+    struct timer sweep;
+    struct timer unpause;
+};
+
+/* Named as in the kernel. A responder is only ever inactive or active. */
+enum efa_state {
+    EFA_INACTIVE,
+    EFA_PROBE_TCP, /* finding the peer's address, and making a handle for it */
+    EFA_PROBE_EFA,
+    EFA_ESTABLISH,
+    EFA_ACTIVE,
+};
+
+/* Serves one direction of requests. */
+struct efa_connection {
+    enum efa_state state;
+    uint32_t qp_count; /* the list outlives the active state, for answers that are still owed */
+    uint32_t next_qp;
+    uint32_t transfers;
+    struct efa_qp *qps;
+    nanos created_at;
+    nanos used_at;
+    struct lnet_connection_counters counters;
+};
+
+struct efa_handshake {
+    uint32_t attempt;         /* counts its steps, to tell whose report a letter is */
+    uint32_t settled_attempt; /* the failure of this one or an earlier one is old news */
+    uint8_t version;
+    uint8_t stale_rounds;
+    bool met_stale_responder;
+    bool address_is_fresh;
+    bool peer_restarted;
+    nanos begun_at;
+    nanos interval;
+    nanos retry_at;
+};
+
+struct efa_peer {
+    struct lnet_link lnet;
+    bool is_self;
+    struct verbs_address *handle; /* NULL until `address` is known */
+    struct efa_address address;
+    uint64_t epoch; /* 0 until known */
+    uint64_t previous_epoch;
+    struct efa_connection initiator;
+    struct efa_connection responder;
+    struct efa_handshake handshake;
+    nanos heard_at;
+    nanos completed_at;
+
+    struct cds_list_head requests; /* transfers that need an active initiator to go on */
+    struct cds_list_head answers;  /* those that do not */
+    struct cds_list_head port_node;
+    uint32_t posted;
+    nanos pause;
+    nanos paused_until; /* 0 unless it is on the port's list of paused peers */
+};
+
+enum efa_step {
+    EFA_STEP_FREE,
+    /* Waiting for a send slot, or, with `posted`, for the completion. */
+    EFA_SEND_IMMEDIATE,
+    EFA_SEND_PUT_REQUEST,
+    EFA_SEND_GET_REQUEST,
+    EFA_SEND_GET_ACK,
+    EFA_SEND_ANSWER,
+    EFA_READ,
+    /* Waiting for somebody else. */
+    EFA_AWAIT_MATCH,
+    EFA_AWAIT_GET_ACK,
+    EFA_AWAIT_DONE,
+    EFA_AWAIT_REVOKE,
+};
+
+struct efa_transfer {
+    enum efa_step step;
+    bool posted;
+    bool incoming;     /* the peer began it */
+    uint8_t done_type; /* of the frame that ends it, whichever side sends that */
+    uint8_t resends;
+    int status;
+    uint32_t generation;
+    struct efa_peer *peer;
+    struct efa_connection *connection;
+    struct lnet_message *message; /* NULL once it has been given back */
+    uint64_t epoch;               /* of the peer that knows of it; 0 while none does */
+    uint64_t peer_cookie;
+    struct efa_descriptor source;
+    struct efa_key *key;
+    nanos deadline; /* when it has no message */
+    nanos posted_at;
+    struct cds_list_head queue_node;
+    struct cds_list_head port_node;
+    struct cds_list_head revoker_node; /* the control thread's */
+    struct task task;
+};
+
+static inline struct efa_ni *efa_ni_of(const struct efa_port *port)
+{
+    return CONTAINER_OF(port->lnet.ni, struct efa_ni, lnet);
+}
+
+static inline struct efa_port *efa_port_of(const struct efa_peer *peer)
+{
+    return CONTAINER_OF(peer->lnet.port, struct efa_port, lnet);
+}
+
+static inline struct efa_peer *efa_peer_of(struct lnet_link *link)
+{
+    return link ? CONTAINER_OF(link, struct efa_peer, lnet) : NULL;
+}
+
+static inline nanos efa_now(const struct efa_peer *peer)
+{
+    return peer->lnet.port->worker->now;
+}
+
+/* Room for all that the device can carry, since a QP may not survive a receive that overflows. */
+static inline uint32_t efa_frame_size(const struct efa_ni *ni)
+{
+    return MAX(verbs_device_info(ni->device)->send_size, EFA_FRAME_MAX);
+}
+
+static inline struct worker *efa_control(const struct efa_ni *ni)
+{
+    return &ni->lnet.node->control->loop;
+}
+
+/* An interface's connection to itself serves both directions. */
+static inline struct efa_connection *efa_responder(struct efa_peer *peer)
+{
+    return peer->is_self ? &peer->initiator : &peer->responder;
+}
+
+/* manager.c */
+
+/* What passes between the manager and the worker of a peer. The control thread frees it. */
+struct efa_letter {
+    struct task task;
+    struct cds_list_head node;
+    struct efa_ni *ni;
+    struct nid peer;
+    struct efa_address address;
+    struct verbs_address *handle; /* a reference, or NULL */
+    uint32_t attempt;
+    unsigned bounces;
+    bool provoked;     /* by a peer's frame */
+    const char *fault; /* why it could not be sent, or the address not found */
+    struct efa_frame frame;
+    uint8_t qps[EFA_QPS_MAX * EFA_QP_SIZE];
+};
+
+int efa_manager_open(struct efa_ni *ni, struct error *error);
+void efa_manager_close(struct efa_ni *ni);
+
+/* These three are for workers. */
+struct efa_letter *efa_letter_create(struct efa_peer *peer);
+void efa_letter_discard(struct efa_letter *letter);
+
+/* Sends the frame to `address`. A failure comes back to efa_handshake_send_failed(). */
+void efa_letter_send(struct efa_letter *letter);
+
+/* For the control thread: gets the handle for `address`, or sets `fault`. */
+bool efa_letter_take_handle(struct efa_letter *letter);
+
+/* For the control thread: passes the letter to the peer's worker. */
+void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *));
+
+static inline struct efa_letter *efa_task_letter(struct task *task)
+{
+    return CONTAINER_OF(task, struct efa_letter, task);
+}
+
+/* locate.c */
+
+/* For a worker: fills in `address` and `handle`, or `fault`, for efa_handshake_located(). */
+void efa_letter_locate(struct efa_letter *letter);
+
+/* handshake.c */
+
+/* Something waits for the initiator: begins a handshake, or repeats a step that is overdue. */
+void efa_handshake_want(struct efa_peer *peer);
+
+/* Shakes hands again if the peer has been silent, which shows whether it is there and the same. */
+void efa_handshake_doubt(struct efa_peer *peer);
+
+/* Whether a handshake has gone unwanted for so long that its back-off no longer matters. */
+bool efa_handshake_is_forgotten(const struct efa_peer *peer);
+
+/* Tasks from the manager, on a letter. */
+void efa_handshake_take_frame(struct task *task);
+void efa_handshake_located(struct task *task);
+void efa_handshake_send_failed(struct task *task);
+
+/* peer.c */
+
+void efa_peer_open(struct lnet_link *link);
+void efa_peer_close(struct lnet_link *link);
+bool efa_peer_tend(struct lnet_link *link);
+void efa_peer_describe(struct lnet_link *link, lnet_connection_visitor *visit, void *context);
+
+/* Whether the initiator may carry a request. One that has been idle too long is retired. */
+bool efa_peer_can_request(struct efa_peer *peer);
+
+/* Notes the peer's epoch, and ends what belonged to an earlier one. False if this one is old. */
+bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);
+
+/* `qps` is as on the wire. */
+int efa_connection_activate(struct efa_connection *connection, const uint8_t *qps, uint32_t count,
+                            nanos now);
+
+/* port.c */
+
+int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
+void efa_port_stop(struct efa_port *port);
+void efa_port_destroy(struct efa_port *port);
+
+/* The peer may have something to post. */
+void efa_port_schedule(struct efa_peer *peer);
+
+/* Its receiver is busy, so post nothing for a while. */
+void efa_port_pause(struct efa_peer *peer);
+
+/* transfer.c */
+
+/* NULL if the port has too many. */
+struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
+                                         struct lnet_message *message);
+void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step);
+
+/* Gives the message back, and goes on to send the frame of `done_type` with this status. */
+void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status);
+
+/* Answers a GETR_REQ with a NACK. */
+void efa_transfer_refuse_get(struct efa_transfer *transfer, int status);
+
+/* The peer reads no more. Gives back the message and the key, and frees the transfer. */
+void efa_transfer_finish(struct efa_transfer *transfer, int status);
+
+/* Ends it with no word from the peer, so first revokes a key that the peer may know. */
+void efa_transfer_abandon(struct efa_transfer *transfer, int status);
+
+/* Ends a request that the peer has certainly not received. */
+void efa_transfer_withdraw(struct efa_transfer *transfer, int status);
+
+/* The transfer that a cookie or a work request's tag names, if it is still the same one. */
+struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie);
+uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label);
+
+/* The label of the cookies that this incarnation of the peer is given. */
+static inline uint16_t efa_epoch_label(const struct efa_peer *peer)
+{
+    return (uint16_t)random_mix(peer->epoch);
+}
+
+static inline uint16_t efa_cookie_label(uint64_t cookie)
+{
+    return (uint16_t)(cookie >> 48);
+}
+
+static inline bool efa_step_is_request(enum efa_step step)
+{
+    return step >= EFA_SEND_IMMEDIATE && step <= EFA_SEND_GET_REQUEST;
+}
+
+/* What a step leads to once its frame has arrived. */
+static inline enum efa_step efa_step_after(enum efa_step step)
+{
+    if (step == EFA_SEND_PUT_REQUEST || step == EFA_SEND_GET_ACK)
+        return EFA_AWAIT_DONE;
+    return step == EFA_SEND_GET_REQUEST ? EFA_AWAIT_GET_ACK : EFA_STEP_FREE;
+}
+
+void efa_transfers_sweep(struct timer *timer);
+void efa_transfers_withdraw_queued(struct efa_peer *peer, int status);
+
+/* The peer is gone, or is another one now: ends what only it could bring to an end. */
+void efa_transfers_orphan(struct efa_peer *peer);
+
+/* The port's queue has been closed. */
+void efa_transfers_abort(struct efa_port *port);
+
+/* send.c */
+
+void efa_send(struct lnet_link *link, struct lnet_message *message);
+
+/* Adds the transfer's step to the port's open batch. */
+void efa_post(struct efa_transfer *transfer);
+void efa_take_completion(struct efa_port *port, const struct verbs_completion *completion);
+
+/* receive.c */
+
+void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length);
+void efa_resume(struct lnet_message *message, int status);
+
+/* Decodes a frame from either kind of QP. Counts and logs one that is malformed. */
+bool efa_read_frame(struct efa_ni *ni, struct lnet_worker *worker, const uint8_t *bytes,
+                    size_t length, struct efa_frame *frame);
+
+/* key.c */
+
+int efa_region_add(struct lnet_ni *ni, struct lnet_region *region, struct error *error);
+void efa_region_remove(struct lnet_ni *ni, struct lnet_region *region);
+
+/* Fills in the local half of a READ into the buffer. */
+void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffer,
+                        struct verbs_read *read);
+
+/* Takes a reference to the key under which a peer may read the buffer. NULL if there is none. */
+struct efa_key *efa_key_acquire(const struct efa_ni *ni, const struct lnet_buffer *buffer,
+                                struct efa_descriptor *descriptor);
+void efa_key_release(struct efa_key *key);
+
+/* Takes the transfer's reference. Once nobody can read by that key, finishes the transfer. */
+void efa_key_revoke(struct efa_transfer *transfer);

@@ -1,0 +1,256 @@
+/* Posting the steps of transfers, and what their completions lead to. */
+#include "efa/internal.h"
+
+#include <errno.h>
+
+/* How often a request is sent again after a new handshake, when its QP turns out to be gone. */
+#define RESENDS_MAX 2
+
+static enum efa_step first_step(const struct lnet_link *link, const struct lnet_header *header)
+{
+    if (header->type != LNET_GET)
+        return header->payload_length > EFA_IMMEDIATE_MAX ? EFA_SEND_PUT_REQUEST
+                                                          : EFA_SEND_IMMEDIATE;
+    /* A router refuses a GETR, and its REPLY comes as a PUTR if it is large. */
+    return header->get.sink_length > EFA_IMMEDIATE_MAX &&
+                   nid_equal(&header->destination, &link->peer)
+               ? EFA_SEND_GET_REQUEST
+               : EFA_SEND_IMMEDIATE;
+}
+
+void efa_send(struct lnet_link *link, struct lnet_message *message)
+{
+    struct efa_peer *peer = efa_peer_of(link);
+    struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
+
+    if (!transfer) {
+        lnet_message_sent(message, -ENOMEM);
+        return;
+    }
+    enum efa_step step = first_step(link, &message->header);
+    transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
+    efa_transfer_queue(transfer, step);
+}
+
+static struct verbs_destination next_destination(struct efa_transfer *transfer)
+{
+    struct efa_connection *connection = transfer->connection;
+
+    if (++connection->next_qp >= connection->qp_count)
+        connection->next_qp = 0;
+    struct efa_qp qp = connection->qps[connection->next_qp];
+    return (struct verbs_destination){transfer->peer->handle, qp.number, qp.qkey};
+}
+
+/* Lets the peer read the message's buffer. An empty one is named by the blank page. */
+static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
+{
+    const struct efa_ni *ni = efa_ni_of(efa_port_of(transfer->peer));
+
+    if (!transfer->message) {
+        *descriptor =
+            (struct efa_descriptor){.key = ni->blank_key.value, .address = ni->blank_key.base};
+        return true;
+    }
+    transfer->key = efa_key_acquire(ni, &transfer->message->buffer, descriptor);
+    return transfer->key != NULL;
+}
+
+/* Returns false if the buffer cannot be exposed. */
+static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
+{
+    const struct efa_peer *peer = transfer->peer;
+
+    switch (transfer->step) {
+    case EFA_SEND_IMMEDIATE:
+        frame->type = EFA_IMMEDIATE;
+        frame->header = transfer->message->header;
+        frame->payload = transfer->message->buffer.data;
+        return true;
+    case EFA_SEND_PUT_REQUEST:
+        frame->type = EFA_PUTR_REQ;
+        frame->header = transfer->message->header;
+        frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return expose(transfer, &frame->descriptor);
+    case EFA_SEND_GET_REQUEST:
+        frame->type = EFA_GETR_REQ;
+        frame->header = transfer->message->header;
+        frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return true;
+    case EFA_SEND_GET_ACK:
+        frame->type = EFA_GETR_ACK;
+        frame->cookie = transfer->peer_cookie;
+        frame->source_cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return expose(transfer, &frame->descriptor);
+    default:
+        frame->type = transfer->done_type;
+        frame->cookie = transfer->peer_cookie;
+        frame->status = efa_status_from_errno(transfer->status);
+        return true;
+    }
+}
+
+/* The step is in the tag, since an answer can move a transfer on before the completion comes. */
+static struct verbs_note begin_work(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    transfer->posted = true;
+    transfer->epoch = peer->epoch;
+    transfer->posted_at = transfer->connection->used_at = efa_now(peer);
+    peer->posted++;
+    return (struct verbs_note){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
+}
+
+static void post_read(struct efa_port *port, struct efa_transfer *transfer)
+{
+    struct verbs_destination destination = next_destination(transfer);
+    struct verbs_read read = {
+        .remote_address = transfer->source.address,
+        .remote_key = transfer->source.key,
+    };
+
+    efa_buffer_as_sink(efa_ni_of(port), &transfer->message->buffer, &read);
+    verbs_queue_read(port->channel.queue, &destination, &read, begin_work(transfer));
+}
+
+static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
+{
+    struct verbs_queue *queue = port->channel.queue;
+    struct efa_frame frame;
+
+    frame.version = EFA_VERSION;
+    frame.source = port->lnet.ni->nid;
+    frame.destination = transfer->peer->lnet.peer;
+    frame.destination_epoch = transfer->peer->epoch;
+    if (fill_frame(transfer, &frame)) {
+        struct verbs_destination destination = next_destination(transfer);
+        size_t length = efa_frame_encode(&frame, verbs_queue_next_frame(queue));
+
+        verbs_queue_send(queue, &destination, (uint32_t)length, begin_work(transfer));
+    } else if (transfer->incoming) {
+        efa_transfer_refuse_get(transfer, -ENOMEM);
+    } else {
+        efa_transfer_finish(transfer, -ENOMEM);
+    }
+}
+
+void efa_post(struct efa_transfer *transfer)
+{
+    struct efa_port *port = efa_port_of(transfer->peer);
+
+    if (transfer->step == EFA_READ)
+        post_read(port, transfer);
+    else
+        post_frame(port, transfer);
+}
+
+static void step_succeeded(struct efa_transfer *transfer)
+{
+    struct lnet_connection_counters *counters = &transfer->connection->counters;
+
+    switch (transfer->step) {
+    case EFA_SEND_IMMEDIATE:
+        counters->sent++;
+        counters->sent_bytes += transfer->message->header.payload_length;
+        efa_transfer_finish(transfer, 0);
+        return;
+    case EFA_SEND_ANSWER:
+        efa_transfer_finish(transfer, 0);
+        return;
+    case EFA_READ:
+        counters->received_bytes += transfer->message->buffer.length;
+        efa_transfer_answer(transfer, 0, 0);
+        return;
+    default:
+        transfer->step = efa_step_after(transfer->step);
+        if (transfer->epoch != transfer->peer->epoch)
+            efa_transfer_abandon(transfer, -ECOMM);
+    }
+}
+
+/* The frame has not arrived, so the peer does not know the key that it named. */
+static void unsend(struct efa_transfer *transfer)
+{
+    if (transfer->key)
+        efa_key_release(transfer->key);
+    transfer->key = NULL;
+    if (efa_step_is_request(transfer->step))
+        transfer->epoch = 0;
+}
+
+static void send_again(struct efa_transfer *transfer)
+{
+    unsend(transfer);
+    transfer->connection->counters.retries++;
+    efa_transfer_queue(transfer, transfer->step);
+}
+
+static void request_failed(struct efa_transfer *transfer, enum verbs_result result)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    if (transfer->epoch == peer->epoch && peer->initiator.state == EFA_ACTIVE)
+        peer->initiator.state = EFA_INACTIVE;
+    if (result == VERBS_NO_SUCH_QP && transfer->resends++ < RESENDS_MAX) {
+        send_again(transfer); /* the peer has probably restarted */
+        return;
+    }
+    lnet_link_suffer(&peer->lnet);
+    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+        efa_transfer_withdraw(transfer, -EHOSTUNREACH);
+    else
+        efa_transfer_abandon(transfer, -ECOMM);
+}
+
+static void step_failed(struct efa_transfer *transfer, const struct verbs_completion *completion)
+{
+    struct efa_peer *peer = transfer->peer;
+    struct lnet_worker *worker = peer->lnet.port->owner;
+    enum verbs_result result = completion->result;
+
+    if (result == VERBS_RECEIVER_BUSY) {
+        efa_port_pause(peer);
+        send_again(transfer);
+        return;
+    }
+    log_limited(&worker->log_limit, efa_now(peer), "a %s %s failed with device error %u: %s",
+                transfer->step == EFA_READ ? "READ from" : "SEND to",
+                nid_text(&peer->lnet.peer).text, completion->vendor_error,
+                verbs_explain(completion->vendor_error));
+    if (efa_step_is_request(transfer->step)) {
+        request_failed(transfer, result);
+        return;
+    }
+    if (result == VERBS_SILENT || result == VERBS_UNREACHABLE || result == VERBS_LOCAL_FAULT)
+        lnet_link_suffer(&peer->lnet);
+    if (transfer->step == EFA_READ) {
+        efa_transfer_answer(transfer, -ECOMM, -ECOMM);
+        return;
+    }
+    /* An answer is never sent twice: a second one would end another transfer of a kernel's. */
+    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+        unsend(transfer);
+    efa_transfer_abandon(transfer, -ECOMM);
+}
+
+void efa_take_completion(struct efa_port *port, const struct verbs_completion *completion)
+{
+    struct efa_peer *peer = completion->context.object;
+    struct efa_transfer *transfer = efa_transfer_find(port, completion->context.tag);
+
+    peer->posted--;
+    if (completion->result == VERBS_OK) {
+        peer->completed_at = efa_now(peer);
+        peer->pause = 0;
+    }
+    if (transfer && transfer->posted &&
+        transfer->step == efa_cookie_label(completion->context.tag)) {
+        transfer->posted = false;
+        if (completion->result == VERBS_OK)
+            step_succeeded(transfer);
+        else
+            step_failed(transfer, completion);
+    }
+    efa_port_schedule(peer);
+}

@@ -1,0 +1,261 @@
+/* The beginning and the ends of a transfer. send.c and receive.c take it through its steps. */
+#include "efa/internal.h"
+
+#include <errno.h>
+
+/* A cookie: a label (16 bits), the generation (30), the index (18). */
+#define COOKIE_INDEX_BITS 18
+#define GENERATION_MASK ((1U << 30) - 1)
+
+/* How long a peer that owes an answer may be silent before we ask whether it is there. */
+#define DOUBT_TIME (2 * SECOND)
+
+_Static_assert(EFA_TRANSFERS_MAX == 1U << COOKIE_INDEX_BITS, "every index fits in a cookie");
+
+struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
+                                         struct lnet_message *message)
+{
+    struct efa_port *port = efa_port_of(peer);
+    struct efa_transfer *transfer = pool_take(&port->transfer_pool);
+
+    if (!transfer)
+        return NULL;
+    transfer->posted = false;
+    transfer->incoming = false;
+    transfer->resends = 0;
+    transfer->peer = peer;
+    transfer->connection = connection;
+    transfer->message = message;
+    transfer->epoch = 0;
+    transfer->deadline = efa_now(peer) + port->lnet.ni->node->transfer_timeout;
+    connection->transfers++;
+    cds_list_add_tail(&transfer->port_node, &port->transfers);
+    worker_timer_ensure(port->lnet.worker, &port->sweep, LNET_SWEEP_INTERVAL);
+    return transfer;
+}
+
+static void destroy(struct efa_transfer *transfer)
+{
+    if (transfer->key)
+        efa_key_release(transfer->key);
+    transfer->key = NULL;
+    transfer->step = EFA_STEP_FREE;
+    transfer->generation = (transfer->generation + 1) & GENERATION_MASK;
+    transfer->connection->transfers--;
+    list_leave(&transfer->queue_node);
+    cds_list_del(&transfer->port_node);
+    pool_give(&efa_port_of(transfer->peer)->transfer_pool, transfer);
+}
+
+uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
+{
+    return (uint64_t)label << 48 | (uint64_t)transfer->generation << COOKIE_INDEX_BITS |
+           pool_index(&efa_port_of(transfer->peer)->transfer_pool, transfer);
+}
+
+struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie)
+{
+    struct efa_transfer *transfer = pool_at(&port->transfer_pool, cookie % EFA_TRANSFERS_MAX);
+
+    return transfer->step != EFA_STEP_FREE &&
+                   transfer->generation == (cookie >> COOKIE_INDEX_BITS & GENERATION_MASK)
+               ? transfer
+               : NULL;
+}
+
+static void give_back(struct lnet_message *message, bool incoming, int status)
+{
+    if (incoming)
+        lnet_message_received(message, status);
+    else
+        lnet_message_sent(message, status);
+}
+
+void efa_transfer_finish(struct efa_transfer *transfer, int status)
+{
+    struct lnet_message *message = transfer->message;
+    bool incoming = transfer->incoming;
+
+    transfer->connection->counters.errors += status != 0;
+    destroy(transfer);
+    if (message)
+        give_back(message, incoming, status);
+}
+
+void efa_transfer_withdraw(struct efa_transfer *transfer, int status)
+{
+    struct lnet_message *message = transfer->message;
+
+    transfer->connection->counters.errors++;
+    destroy(transfer);
+    lnet_message_undelivered(message, status);
+}
+
+void efa_transfer_abandon(struct efa_transfer *transfer, int status)
+{
+    if (!transfer->key) {
+        efa_transfer_finish(transfer, status);
+        return;
+    }
+    transfer->step = EFA_AWAIT_REVOKE;
+    transfer->posted = false;
+    transfer->status = status;
+    efa_key_revoke(transfer);
+}
+
+void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
+{
+    struct efa_peer *peer = transfer->peer;
+    bool is_request = efa_step_is_request(step);
+
+    transfer->step = step;
+    transfer->posted = false;
+    if (!efa_port_of(peer)->channel.queue) {
+        efa_transfer_finish(transfer, -ESHUTDOWN);
+    } else if (!is_request && transfer->epoch != peer->epoch) {
+        efa_transfer_finish(transfer, -ECOMM); /* its cookie would name another's transfer now */
+    } else {
+        list_join(&transfer->queue_node, is_request ? &peer->requests : &peer->answers);
+        efa_port_schedule(peer);
+    }
+}
+
+void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status)
+{
+    struct lnet_message *message = transfer->message;
+    bool incoming = transfer->incoming;
+
+    transfer->connection->counters.errors += message_status != 0;
+    transfer->message = NULL;
+    transfer->status = status;
+    transfer->deadline =
+        efa_now(transfer->peer) + transfer->peer->lnet.port->ni->node->transfer_timeout;
+    efa_transfer_queue(transfer, EFA_SEND_ANSWER);
+    if (message && !incoming && message_status == 0)
+        lnet_message_fetched(message, message->buffer.length);
+    else if (message)
+        give_back(message, incoming, message_status);
+}
+
+void efa_transfer_refuse_get(struct efa_transfer *transfer, int status)
+{
+    transfer->done_type = EFA_NACK;
+    efa_transfer_answer(transfer, status, status);
+}
+
+static bool awaits_peer(const struct efa_transfer *transfer)
+{
+    return transfer->step == EFA_AWAIT_DONE || transfer->step == EFA_AWAIT_GET_ACK;
+}
+
+static void expire(struct efa_transfer *transfer, int status)
+{
+    if (transfer->posted || awaits_peer(transfer))
+        efa_transfer_abandon(transfer, status);
+    else if (transfer->step == EFA_SEND_GET_ACK && transfer->message)
+        efa_transfer_refuse_get(transfer, status);
+    else if (transfer->step == EFA_READ)
+        efa_transfer_answer(transfer, -ECOMM, status);
+    else
+        efa_transfer_finish(transfer, status);
+}
+
+static int overdue(struct efa_transfer *transfer)
+{
+    const struct lnet_worker *worker = transfer->peer->lnet.port->owner;
+
+    /* The device may still write the sink of a posted READ, so only its completion ends that. */
+    if (transfer->step == EFA_READ && transfer->posted)
+        return 0;
+    if (transfer->message)
+        return lnet_message_overdue(transfer->message, worker, transfer->epoch != 0);
+    return worker->loop.now >= transfer->deadline ? -ETIMEDOUT : 0;
+}
+
+/* Looks for what holds the transfer up. */
+static void prod(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+    nanos now = efa_now(peer);
+
+    if (transfer->posted) {
+        if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
+            lnet_link_suffer(&peer->lnet);
+    } else if (efa_step_is_request(transfer->step)) {
+        efa_handshake_want(peer);
+    } else if (awaits_peer(transfer) &&
+               now - MAX(transfer->posted_at, peer->heard_at) >= DOUBT_TIME) {
+        efa_handshake_doubt(peer);
+    }
+}
+
+/* A visit may end any transfers, and begin others, which are not visited. */
+static void visit_each(struct efa_port *port, void (*visit)(struct efa_transfer *, void *),
+                       void *context)
+{
+    struct cds_list_head unvisited;
+    struct cds_list_head *node;
+
+    list_take_all(&port->transfers, &unvisited);
+    while ((node = list_pop(&unvisited))) {
+        struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, port_node);
+
+        cds_list_add_tail(node, &port->transfers);
+        /* LNet holds the one and the control thread the other, and each gives it back. */
+        if (transfer->step != EFA_AWAIT_MATCH && transfer->step != EFA_AWAIT_REVOKE)
+            visit(transfer, context);
+    }
+}
+
+static void check(struct efa_transfer *transfer, void *unused)
+{
+    int status = overdue(transfer);
+
+    (void)unused;
+    if (status)
+        expire(transfer, status);
+    else
+        prod(transfer);
+}
+
+void efa_transfers_sweep(struct timer *timer)
+{
+    struct efa_port *port = CONTAINER_OF(timer, struct efa_port, sweep);
+
+    visit_each(port, check, NULL);
+    if (!cds_list_empty(&port->transfers))
+        worker_timer_ensure(port->lnet.worker, timer, LNET_SWEEP_INTERVAL);
+}
+
+void efa_transfers_withdraw_queued(struct efa_peer *peer, int status)
+{
+    while (!cds_list_empty(&peer->requests))
+        efa_transfer_withdraw(
+            cds_list_first_entry(&peer->requests, struct efa_transfer, queue_node), status);
+}
+
+/* One that is posted ends with its completion, which may show that it can be sent again. */
+static void orphan(struct efa_transfer *transfer, void *peer)
+{
+    if (transfer->peer != peer || transfer->posted || efa_step_is_request(transfer->step))
+        return;
+    if (awaits_peer(transfer) || transfer->epoch != transfer->peer->epoch)
+        efa_transfer_abandon(transfer, -ECOMM);
+}
+
+void efa_transfers_orphan(struct efa_peer *peer)
+{
+    if (peer->initiator.transfers || peer->responder.transfers)
+        visit_each(efa_port_of(peer), orphan, peer);
+}
+
+static void abort_transfer(struct efa_transfer *transfer, void *unused)
+{
+    (void)unused;
+    efa_transfer_abandon(transfer, -ESHUTDOWN);
+}
+
+void efa_transfers_abort(struct efa_port *port)
+{
+    visit_each(port, abort_transfer, NULL);
+}

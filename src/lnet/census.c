@@ -1,0 +1,138 @@
+#include "lnet/census.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Filled on each worker in turn, while the control thread waits. The streams are growing arrays. */
+struct tally {
+    struct lnet_census *census;
+    struct lnet_worker *worker;
+    const struct lnet_link *link;
+    FILE *links;
+    FILE *connections;
+};
+
+static void record_connection(const struct lnet_connection_info *info, void *context)
+{
+    struct tally *tally = context;
+    const struct lnet_connection_record record = {
+        .peer = tally->link->peer,
+        .ni = tally->link->port->ni,
+        .worker = tally->worker->index,
+        .info = *info,
+    };
+
+    fwrite(&record, sizeof record, 1, tally->connections);
+}
+
+static void record_link(struct lnet_link *link, void *context)
+{
+    struct tally *tally = context;
+    const struct lnet_ni *ni = link->port->ni;
+    struct lnet_link_record record = {
+        .peer = link->peer,
+        .ni = ni,
+        .traffic = link->traffic,
+        .in_flight = link->in_flight,
+        .most_in_flight = link->most_in_flight,
+    };
+
+    for (const struct cds_list_head *node = link->backlog.next; node != &link->backlog;
+         node = node->next)
+        record.backlog++;
+    fwrite(&record, sizeof record, 1, tally->links);
+    lnet_traffic_add(&tally->census->traffic[ni->index], &link->traffic);
+    tally->link = link;
+    if (ni->transport->describe)
+        ni->transport->describe(link, record_connection, tally);
+}
+
+static void record_worker(void *context)
+{
+    struct tally *tally = context;
+    struct lnet_census *census = tally->census;
+    const struct lnet_worker *worker = tally->worker;
+
+    for (size_t i = 0; i < LNET_INCIDENTS; i++)
+        census->incidents[i] += worker->incidents[i];
+    census->operations += pool_in_use(&worker->operations);
+    census->messages += pool_in_use(&worker->messages) + pool_in_use(&worker->operations);
+    census->most_messages += worker->messages.touched + worker->operations.touched;
+    for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
+        struct lnet_port *port = lnet_ni_port_on(worker->node->nis[i], worker);
+
+        if (port) {
+            lnet_traffic_add(&census->traffic[i], &port->closed_traffic);
+            lnet_port_for_each_link(port, record_link, tally);
+        }
+    }
+}
+
+/* Both kinds of record begin with the peer's NID. */
+static int compare_peers(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct nid));
+}
+
+static bool close_stream(FILE *stream)
+{
+    if (!stream)
+        return false;
+    bool whole = !ferror(stream);
+    return fclose(stream) == 0 && whole;
+}
+
+int lnet_census_take(struct lnet_node *node, struct lnet_census *census)
+{
+    char *links = NULL;
+    char *connections = NULL;
+    size_t links_size = 0;
+    size_t connections_size = 0;
+    struct tally tally = {
+        .census = census,
+        .links = open_memstream(&links, &links_size),
+        .connections = open_memstream(&connections, &connections_size),
+    };
+
+    *census = (struct lnet_census){0};
+    for (unsigned i = 0; i <= node->settings.workers && tally.links && tally.connections; i++) {
+        tally.worker = &node->workers[i];
+        worker_call(&tally.worker->loop, record_worker, &tally);
+    }
+    bool whole = close_stream(tally.links);
+    whole = close_stream(tally.connections) && whole;
+    census->links = (void *)links;
+    census->connections = (void *)connections;
+    if (!whole || !links || !connections)
+        return -ENOMEM;
+    census->link_count = links_size / sizeof *census->links;
+    census->connection_count = connections_size / sizeof *census->connections;
+    qsort(census->links, census->link_count, sizeof *census->links, compare_peers);
+    qsort(census->connections, census->connection_count, sizeof *census->connections,
+          compare_peers);
+    return 0;
+}
+
+void lnet_census_free(struct lnet_census *census)
+{
+    free(census->links);
+    free(census->connections);
+}
+
+const struct lnet_link_record *lnet_census_links_to(const struct lnet_census *census,
+                                                    const struct nid *peer, size_t *count)
+{
+    const struct lnet_link_record *first =
+        bsearch(peer, census->links, census->link_count, sizeof *first, compare_peers);
+
+    *count = 0;
+    if (!first)
+        return NULL;
+    while (first > census->links && nid_equal(&first[-1].peer, peer))
+        first--;
+    while (first + *count < census->links + census->link_count &&
+           nid_equal(&first[*count].peer, peer))
+        ++*count;
+    return first;
+}

@@ -1,0 +1,40 @@
+/* A copy of what the workers know, for the control thread to show. */
+#pragma once
+
+#include "lnet/node.h"
+
+struct lnet_link_record {
+    struct nid peer;
+    const struct lnet_ni *ni;
+    struct lnet_traffic traffic;
+    uint32_t in_flight;
+    uint32_t most_in_flight;
+    uint32_t backlog;
+};
+
+struct lnet_connection_record {
+    struct nid peer;
+    const struct lnet_ni *ni;
+    unsigned worker;
+    struct lnet_connection_info info;
+};
+
+struct lnet_census {
+    uint64_t incidents[LNET_INCIDENTS];
+    uint64_t messages;
+    uint64_t most_messages;
+    uint64_t operations;
+    struct lnet_traffic traffic[LNET_NIS_MAX]; /* by NI, with that of links that are gone */
+    struct lnet_link_record *links;            /* sorted by peer */
+    size_t link_count;
+    struct lnet_connection_record *connections; /* likewise */
+    size_t connection_count;
+};
+
+/* Returns 0 or -ENOMEM. Free it either way. */
+int lnet_census_take(struct lnet_node *node, struct lnet_census *census);
+void lnet_census_free(struct lnet_census *census);
+
+/* The first of the links to a NID, which follow each other. NULL if there is none. */
+const struct lnet_link_record *lnet_census_links_to(const struct lnet_census *census,
+                                                    const struct nid *peer, size_t *count);
