@@ -1,0 +1,5 @@
+server_library = static_library('server',
+  'command.c', 'control.c', 'event.c', 'memory.c', 'request.c', 'server.c', 'session.c',
+  'show_connections.c', 'show_node.c', 'show_peers.c',
+  dependencies: [lnet, jansson])
+server = declare_dependency(link_with: server_library, dependencies: [lnet, jansson])

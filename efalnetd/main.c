@@ -1,0 +1,90 @@
+/* efalnetd: an LNet node in userspace. */
+#include "daemon.h"
+
+#include "base/log.h"
+
+#include <efalnet/protocol.h>
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_CONFIG "/etc/efalnetd/efalnetd.yaml"
+#define EXIT_USAGE 2
+
+static const char usage[] =
+    "Usage: efalnetd [--config FILE] [--socket PATH] [--check]\n"
+    "An LNet node over AWS EFA and TCP. It runs in the foreground until SIGTERM.\n"
+    "\n"
+    "  --config FILE  the configuration (" DEFAULT_CONFIG ")\n"
+    "  --socket PATH  where clients connect (" EFALNET_DEFAULT_SOCKET ")\n"
+    "  --check        only read the configuration\n"
+    "  --help, --version\n";
+
+struct options {
+    const char *config; /* NULL for the default, which need not exist */
+    const char *socket;
+    bool check;
+};
+
+/* Returns an exit status, or -1 to go on. */
+static int read_options(int argc, char **argv, struct options *options)
+{
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'}, {"socket", required_argument, NULL, 's'},
+        {"check", no_argument, NULL, 'k'},        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {0},
+    };
+
+    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            options->config = optarg;
+            break;
+        case 's':
+            options->socket = optarg;
+            break;
+        case 'k':
+            options->check = true;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'V':
+            puts("efalnetd " EFALNETD_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            fputs("See 'efalnetd --help'.\n", stderr);
+            return EXIT_USAGE;
+        }
+    }
+    if (optind == argc)
+        return -1;
+    log_error("unexpected argument '%s'; a configuration is given with --config", argv[optind]);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = {.socket = EFALNET_DEFAULT_SOCKET};
+    struct config config;
+    struct error error;
+    int status = read_options(argc, argv, &options);
+
+    if (status >= 0)
+        return status;
+    status = config_load(options.config ? options.config : DEFAULT_CONFIG, &config, &error);
+    if (status == -ENOENT && !options.config && !options.check) {
+        config = config_default();
+        status = 0;
+    }
+    if (status == 0) {
+        if (!options.check)
+            status = daemon_run(&config, options.socket, &error);
+        config_free(&config);
+    }
+    if (status)
+        log_error("%s", error.text);
+    return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}

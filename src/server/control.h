@@ -1,0 +1,47 @@
+/* Control requests: a JSON object in, a JSON tree out. They run on the control thread. */
+#pragma once
+
+#include "lnet/census.h"
+
+#include <jansson.h>
+
+/* Release *reply with free(). */
+int control_run(struct lnet_node *node, const char *request, size_t length, char **reply,
+                struct error *error);
+
+/* What a `show` command is to show. */
+struct view {
+    const struct lnet_node *node;
+    struct lnet_census census;
+    int verbose;
+    bool has_net;
+    bool has_nid;
+    net_id net;
+    struct nid nid;
+};
+
+static inline bool view_includes_net(const struct view *view, net_id net)
+{
+    return !view->has_net || view->net == net;
+}
+
+/* Each returns what stands under its command's key, with lnetctl's names. NULL without memory. */
+json_t *show_nets(const struct view *view);
+json_t *show_statistics(const struct view *view);
+json_t *show_peers(const struct view *view);
+json_t *show_routes(const struct view *view);
+json_t *show_rules(const struct view *view);
+json_t *show_connections(const struct view *view);
+
+/* Adds the counters that an interface has at this level of detail, local or remote. */
+void show_traffic(json_t *interface, const struct lnet_traffic *traffic, int verbose);
+
+static inline json_t *json_nid(const struct nid *nid)
+{
+    return json_string(nid_text(nid).text);
+}
+
+static inline void json_set_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}

@@ -1,0 +1,162 @@
+/* A client's events: into its ring or its socket, by way of a backlog when those are full. */
+#include "server/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* From here on the client's entries match nothing, which bounds the backlog. */
+#define CONGESTED_AT 65536U
+
+#define EVENTS_PER_PACKET (EFALNET_PACKET_MAX / sizeof(struct efalnet_wire_event))
+#define BACKLOG_KEPT 1024U
+
+static size_t backlog_length(const struct backlog *backlog)
+{
+    return backlog->end - backlog->first;
+}
+
+static struct efalnet_wire_event *extend(struct backlog *backlog)
+{
+    if (backlog->end == backlog->capacity && backlog->first > backlog->capacity / 2) {
+        memmove(backlog->events, backlog->events + backlog->first,
+                backlog_length(backlog) * sizeof *backlog->events);
+        backlog->end -= backlog->first;
+        backlog->first = 0;
+    } else if (backlog->end == backlog->capacity) {
+        size_t capacity = MAX(2 * backlog->capacity, 64);
+        struct efalnet_wire_event *events = reallocarray(backlog->events, capacity, sizeof *events);
+
+        if (!events)
+            return NULL;
+        backlog->events = events;
+        backlog->capacity = capacity;
+    }
+    return &backlog->events[backlog->end++];
+}
+
+static uint32_t ring_room(struct session *session)
+{
+    uint32_t room = ring_available(&session->events);
+
+    if (room <= EFALNET_RING_RECORDS)
+        return room;
+    session_end(session, -EPROTO, "the event ring's count is corrupt");
+    return 0;
+}
+
+/* Where the next event is to be written. NULL if there is no memory for it. */
+static struct efalnet_wire_event *next_event(struct session *session)
+{
+    session_touch(session);
+    if (session->rings && !session_has_backlog(session) && ring_room(session))
+        return &session->rings->events[ring_advance(&session->events)];
+
+    struct efalnet_wire_event *event = extend(&session->backlog);
+    if (!event)
+        session_end(session, -ENOMEM, "out of memory for the events that it has not read");
+    else if (backlog_length(&session->backlog) >= CONGESTED_AT)
+        atomic_store_explicit(&session->client.congested, true, memory_order_relaxed);
+    return event;
+}
+
+static void write_nid(struct efalnet_nid *to, const struct nid *nid)
+{
+    if (nid)
+        memcpy(to, nid, sizeof *to);
+    else
+        memset(to, 0, sizeof *to);
+}
+
+void session_deliver(struct lnet_client *client, const struct lnet_event *event)
+{
+    struct session *session = CONTAINER_OF(client, struct session, client);
+    struct efalnet_wire_event *record = next_event(session);
+
+    if (event->final)
+        session_free_slot(session, event->tag);
+    if (!record)
+        return;
+    record->type = (uint16_t)event->kind;
+    record->flags = event->final ? EFALNET_FINAL : 0;
+    record->slot = event->tag;
+    record->status = event->status;
+    record->portal = (uint16_t)event->portal;
+    record->reserved = 0;
+    record->match_bits = event->match_bits;
+    record->header_data = event->header_data;
+    record->offset = event->offset;
+    record->length = event->length;
+    record->requested_length = event->requested_length;
+    record->pid = event->source_pid;
+    write_nid(&record->initiator, event->initiator);
+    write_nid(&record->source, event->source);
+    write_nid(&record->sender, event->sender);
+    write_nid(&record->target, event->target);
+}
+
+void session_conclude(struct session *session, const struct efalnet_wire_command *command,
+                      uint16_t type, int status)
+{
+    struct efalnet_wire_event *record = next_event(session);
+
+    if (record) {
+        *record = (struct efalnet_wire_event){
+            .type = type,
+            .flags = EFALNET_FINAL,
+            .slot = command->slot,
+            .status = status,
+            .portal = (uint16_t)command->portal,
+            .match_bits = command->match_bits,
+            .requested_length = command->length,
+            .target = command->nid,
+        };
+    }
+}
+
+static void flush_to_ring(struct session *session)
+{
+    struct backlog *backlog = &session->backlog;
+
+    while (session_has_backlog(session) && ring_room(session))
+        session->rings->events[ring_advance(&session->events)] = backlog->events[backlog->first++];
+    if (ring_publish(&session->events))
+        session_wake_client(session);
+    if (session_has_backlog(session) && !session->ending && !ring_prepare_sleep(&session->events))
+        session_touch(session);
+}
+
+static void flush_to_socket(struct session *session)
+{
+    struct backlog *backlog = &session->backlog;
+
+    while (session_has_backlog(session) && !session->socket_is_full) {
+        size_t count = MIN(backlog_length(backlog), EVENTS_PER_PACKET);
+        const struct efalnet_wire_event *events = backlog->events + backlog->first;
+
+        if (session_send(session, events, count * sizeof *events, NULL, 0) == -EAGAIN)
+            session->socket_is_full = true;
+        else
+            backlog->first += count;
+    }
+}
+
+void session_flush_events(struct session *session)
+{
+    struct backlog *backlog = &session->backlog;
+
+    if (session->rings)
+        flush_to_ring(session);
+    else
+        flush_to_socket(session);
+    if (backlog->end == 0)
+        return;
+    if (backlog_length(backlog) < CONGESTED_AT / 2)
+        atomic_store_explicit(&session->client.congested, false, memory_order_relaxed);
+    if (session_has_backlog(session))
+        return;
+    backlog->first = backlog->end = 0;
+    if (backlog->capacity > BACKLOG_KEPT) {
+        free(backlog->events);
+        *backlog = (struct backlog){0};
+    }
+}

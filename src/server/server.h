@@ -1,0 +1,16 @@
+/* The Unix socket through which local programs use the node. For the control thread. */
+#pragma once
+
+#include "lnet/node.h"
+
+struct server;
+
+int server_open(struct lnet_node *node, const char *path, struct server **server,
+                struct error *error);
+
+/* Takes no more clients, and ends each one once its operations have. */
+void server_stop(struct server *server);
+bool server_has_clients(const struct server *server);
+
+/* After server_stop() and lnet_node_halt(). Also safe on NULL. */
+void server_close(struct server *server);

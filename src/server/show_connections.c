@@ -1,0 +1,67 @@
+/* `conn show`. */
+#include "server/control.h"
+
+#include <inttypes.h>
+
+/* In seconds, to the millisecond. A worker's clock may be a little ahead of the control thread's.
+ */
+static json_t *time_since(const struct view *view, nanos then)
+{
+    nanos now = view->node->control->loop.now;
+    uint64_t milliseconds = (now - MIN(then, now)) / MILLISECOND;
+
+    return json_real((double)milliseconds / 1000);
+}
+
+static void show_qps(const struct lnet_connection_info *info, json_t *shown)
+{
+    json_t *numbers = json_array();
+
+    for (uint32_t i = 0; i < MIN(info->peer_qp_count, LNET_CONNECTION_QPS_SHOWN); i++)
+        json_array_append_new(numbers, json_integer(info->peer_qps[i]));
+    json_set_count(shown, "local qp", info->local_qp);
+    json_object_set_new(shown, "peer qps", numbers);
+    json_set_count(shown, "peer qp count", info->peer_qp_count);
+}
+
+static json_t *show_connection(const struct view *view, const struct lnet_connection_record *record)
+{
+    const struct lnet_connection_info *info = &record->info;
+    json_t *shown = json_pack("{s:o, s:o, s:s, s:s, s:s*}", "local nid", json_nid(&record->ni->nid),
+                              "peer nid", json_nid(&record->peer), "role", info->role, "state",
+                              info->state, "type", info->type);
+
+    json_object_set_new(shown, "version",
+                        json_sprintf(info->has_qps ? "0x%x" : "%u", info->version));
+    /* As text, since many readers of JSON would round them. */
+    json_object_set_new(shown, "local epoch", json_sprintf("%" PRIu64, info->local_epoch));
+    json_object_set_new(shown, "peer epoch", json_sprintf("%" PRIu64, info->peer_epoch));
+    if (info->has_qps)
+        show_qps(info, shown);
+    json_set_count(shown, "worker", record->worker);
+    json_object_set_new(shown, "age", time_since(view, info->created_at));
+    json_object_set_new(shown, "idle", time_since(view, info->used_at));
+    json_set_count(shown, "in flight", info->in_flight);
+    json_set_count(shown, "queued", info->queued);
+    json_set_count(shown, "sent", info->counters.sent);
+    json_set_count(shown, "received", info->counters.received);
+    json_set_count(shown, "bytes sent", info->counters.sent_bytes);
+    json_set_count(shown, "bytes received", info->counters.received_bytes);
+    json_set_count(shown, "retries", info->counters.retries);
+    json_set_count(shown, "errors", info->counters.errors);
+    return shown;
+}
+
+json_t *show_connections(const struct view *view)
+{
+    json_t *connections = json_array();
+
+    for (size_t i = 0; i < view->census.connection_count; i++) {
+        const struct lnet_connection_record *record = &view->census.connections[i];
+
+        if (view_includes_net(view, nid_net(&record->peer)) &&
+            (!view->has_nid || nid_equal(&view->nid, &record->peer)))
+            json_array_append_new(connections, show_connection(view, record));
+    }
+    return connections;
+}

@@ -1,0 +1,167 @@
+/* `net show` and `stats show`. */
+#include "lnet/peer.h"
+#include "server/control.h"
+
+#include <stdio.h>
+
+static uint64_t sum(const uint64_t by_type[LNET_TYPES])
+{
+    return by_type[LNET_PUT] + by_type[LNET_GET] + by_type[LNET_REPLY] + by_type[LNET_ACK];
+}
+
+static json_t *show_by_type(const uint64_t by_type[LNET_TYPES])
+{
+    json_t *counts = json_object();
+
+    json_set_count(counts, "put", by_type[LNET_PUT]);
+    json_set_count(counts, "get", by_type[LNET_GET]);
+    json_set_count(counts, "reply", by_type[LNET_REPLY]);
+    json_set_count(counts, "ack", by_type[LNET_ACK]);
+    json_set_count(counts, "hello", 0); /* a type of socklnd's first version only */
+    return counts;
+}
+
+void show_traffic(json_t *interface, const struct lnet_traffic *traffic, int verbose)
+{
+    json_t *statistics = json_object();
+
+    json_set_count(statistics, "send_count", sum(traffic->sent));
+    json_set_count(statistics, "recv_count", sum(traffic->received));
+    json_set_count(statistics, "drop_count", sum(traffic->dropped));
+    json_object_set_new(interface, "statistics", statistics);
+    if (verbose < 2)
+        return;
+    json_object_set_new(interface, "sent_stats", show_by_type(traffic->sent));
+    json_object_set_new(interface, "received_stats", show_by_type(traffic->received));
+    json_object_set_new(interface, "dropped_stats", show_by_type(traffic->dropped));
+}
+
+/* Our workers stand where the kernel's CPU partitions do. */
+static json_t *show_workers(const struct lnet_ni *ni)
+{
+    char text[4 * LNET_WORKERS_MAX];
+    int length = 0;
+
+    for (unsigned i = 0; i < ni->port_count; i++)
+        length += sprintf(text + length, "%s%u", i ? "," : "", ni->ports[i]->owner->index);
+    return json_sprintf("[%.*s]", length, text);
+}
+
+static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, json_t *shown)
+{
+    const struct lnet_tunables tunables =
+        ni->nid.type == NET_TYPE_LO ? (struct lnet_tunables){0} : ni->tunables;
+    bool up = lnet_ni_is_up(ni);
+
+    show_traffic(shown, &view->census.traffic[ni->index], view->verbose);
+    if (view->verbose >= 2)
+        json_object_set_new(shown, "health stats",
+                            json_pack("{s:i, s:i}", "fatal_error", !up, "health value",
+                                      up ? (int)LNET_HEALTH_MAX : 0));
+    json_object_set_new(shown, "tunables",
+                        json_pack("{s:I, s:I, s:i, s:I}", "peer_timeout",
+                                  (json_int_t)tunables.peer_timeout, "peer_credits",
+                                  (json_int_t)tunables.peer_credits, "peer_buffer_credits", 0,
+                                  "credits", (json_int_t)tunables.credits));
+    if (ni->nid.type == NET_TYPE_TCP)
+        json_object_set_new(
+            shown, "lnd tunables",
+            json_pack("{s:I}", "conns_per_peer", (json_int_t)MAX(tunables.conns_per_peer, 1)));
+    json_object_set_new(shown, "dev cpt", json_integer(ni->numa_node));
+    json_object_set_new(shown, "CPT", show_workers(ni));
+}
+
+static json_t *show_ni(const struct view *view, const struct lnet_ni *ni)
+{
+    json_t *shown = json_pack("{s:o, s:s}", "nid", json_nid(&ni->nid), "status",
+                              lnet_ni_is_up(ni) ? "up" : "down");
+
+    if (ni->nid.type != NET_TYPE_LO)
+        json_object_set_new(shown, "interfaces", json_pack("{s:s}", "0", ni->interface));
+    if (view->verbose)
+        show_ni_detail(view, ni, shown);
+    return shown;
+}
+
+/* The list of a network's interfaces, which is added if it is new. */
+static json_t *interfaces_of(json_t *nets, net_id net)
+{
+    struct nid_text name = net_text(net);
+    json_t *shown;
+    size_t i;
+
+    json_array_foreach(nets, i, shown) {
+        if (strcmp(json_string_value(json_object_get(shown, "net type")), name.text) == 0)
+            return json_object_get(shown, "local NI(s)");
+    }
+    json_array_append_new(nets, json_pack("{s:s, s:[]}", "net type", name.text, "local NI(s)"));
+    return json_object_get(json_array_get(nets, i), "local NI(s)");
+}
+
+json_t *show_nets(const struct view *view)
+{
+    json_t *nets = json_array();
+
+    for (unsigned i = 0; i < lnet_node_ni_count(view->node); i++) {
+        const struct lnet_ni *ni = view->node->nis[i];
+
+        if (view_includes_net(view, nid_net(&ni->nid)))
+            json_array_append_new(interfaces_of(nets, nid_net(&ni->nid)), show_ni(view, ni));
+    }
+    return nets;
+}
+
+json_t *show_statistics(const struct view *view)
+{
+    const struct lnet_census *census = &view->census;
+    const uint64_t *incidents = census->incidents;
+    struct lnet_traffic total = {0};
+
+    for (unsigned i = 0; i < lnet_node_ni_count(view->node); i++)
+        lnet_traffic_add(&total, &census->traffic[i]);
+    const struct {
+        const char *key;
+        uint64_t count;
+    } counters[] = {
+        {"msgs_alloc", census->messages},
+        {"msgs_max", census->most_messages},
+        {"rst_alloc", census->operations},
+        {"errors", incidents[LNET_SEND_FAILED] + incidents[LNET_MALFORMED]},
+        {"send_count", sum(total.sent)},
+        {"resend_count", incidents[LNET_RESENT]},
+        {"response_timeout_count", incidents[LNET_RESPONSE_TIMED_OUT]},
+        {"local_interrupt_count", incidents[LNET_SEND_INTERRUPTED]},
+        {"local_dropped_count", incidents[LNET_RESPONSE_DROPPED]},
+        {"local_aborted_count", incidents[LNET_SEND_ABORTED]},
+        {"local_no_route_count", incidents[LNET_NO_ROUTE]},
+        {"local_timeout_count", incidents[LNET_SEND_TIMED_OUT]},
+        {"local_error_count", incidents[LNET_SEND_NO_MEMORY]},
+        {"remote_dropped_count", incidents[LNET_PEER_UNREACHABLE]},
+        {"remote_error_count", incidents[LNET_PEER_REFUSED]},
+        {"remote_timeout_count", incidents[LNET_RESPONSE_TIMED_OUT]},
+        {"network_timeout_count", incidents[LNET_SEND_BROKE_OFF]},
+        {"failed_resends", incidents[LNET_RESEND_FAILED]},
+        {"successful_resends", incidents[LNET_RESEND_SUCCEEDED]},
+        {"recv_count", sum(total.received)},
+        {"route_count", 0}, /* a leaf forwards nothing */
+        {"drop_count",
+         sum(total.dropped) + incidents[LNET_MALFORMED] + incidents[LNET_STALE_FRAME]},
+        {"send_length", total.sent_bytes},
+        {"recv_length", total.received_bytes},
+        {"route_length", 0},
+        {"drop_length", total.dropped_bytes},
+        /* The kernel has none of these. */
+        {"malformed_count", incidents[LNET_MALFORMED]},
+        {"stale_frame_count", incidents[LNET_STALE_FRAME]},
+        {"tcp_fallback_count", incidents[LNET_FELL_BACK]},
+        {"credit_wait_count", incidents[LNET_CREDIT_AWAITED]},
+        {"client_congested_count", incidents[LNET_CLIENT_CONGESTED]},
+        {"lazy_overflow_count", incidents[LNET_LAZY_OVERFLOW]},
+        {"key_revoke_count", incidents[LNET_KEY_REVOKED]},
+    };
+    json_t *shown = json_object();
+
+    for (size_t i = 0; i < ARRAY_LENGTH(counters); i++)
+        json_set_count(shown, counters[i].key, counters[i].count);
+    return shown;
+}
