@@ -26,7 +26,7 @@ TIMEOUT_MS = 10000
 PUT, GET, ATTACH, SYNC = 0x100, 0x101, 0x102, 0x104
 HELLO, REGION_ADD = 0x200, 0x201
 GOODBYE = 0x302
-EVENT_SYNC = 7
+EVENT_PUT, EVENT_SYNC = 2, 7
 
 ACK, ALLOW_PUT, AUTO_UNLINK, TRUNCATE = 0x1, 0x1, 0x8, 0x10
 SOURCE, SINK = 0x1, 0x2
@@ -145,8 +145,10 @@ class Client:
             event = self.next_event()
             if event.type == EVENT_SYNC:
                 print("listening", file=sys.stderr, flush=True)
-            else:
+            elif event.type == EVENT_PUT:
                 length = event.length
+            else:
+                raise OSError("efalnetd has stopped; start it and connect again")
         return self.incoming[:length]
 
 

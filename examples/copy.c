@@ -111,6 +111,8 @@ static void receive_file(struct efalnet *net, int file)
     uint64_t size = UINT64_MAX;
     for (uint64_t received = 0; received < size;) {
         struct efalnet_event piece = next_event(net);
+        if (piece.type != EFALNET_EVENT_PUT)
+            errx(EXIT_FAILURE, "efalnetd has stopped before the end of the file");
         if (piece.length == 0)
             size = piece.header_data;
         write_piece(file, &piece);

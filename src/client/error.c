@@ -39,6 +39,12 @@ const char *efalnet_status_text(int status)
     switch (-(int64_t)status) {
     case ENETUNREACH:
         return "this node has no interface on that network; see 'efalnetctl net show'";
+    case EADDRNOTAVAIL:
+        return "the source NID is not one of this node's; see 'efalnetctl net show'";
+    case ENETDOWN:
+        return "the local interface is down; see 'efalnetctl net show' and the daemon's log";
+    case EPROTONOSUPPORT:
+        return "the peer speaks no protocol version that we do; see the daemon's log";
     case EHOSTUNREACH:
         return "the peer does not answer; check that it runs and still has this NID";
     case ETIMEDOUT:

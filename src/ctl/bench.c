@@ -51,6 +51,8 @@ static int take_event(struct bench *bench, const struct efalnet_event *event)
     if (event->status < 0)
         return FAILURE("the benchmark with %s failed: %s", bench->peer,
                        efalnet_status_text(event->status));
+    if (event->type == EFALNET_EVENT_UNLINK)
+        return FAILURE("the benchmark with %s failed: %s", bench->peer, unlink_cause(event));
     if (event->type == EFALNET_EVENT_PUT) {
         bench->answered = true;
         bench->answer = event->header_data;

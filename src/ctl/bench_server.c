@@ -70,7 +70,7 @@ static int take_events(struct server *server, const struct efalnet_event *events
         if (events[i].type == EFALNET_EVENT_PUT && events[i].status == 0)
             status = take_request(server, &events[i]);
         else if (events[i].type == EFALNET_EVENT_UNLINK)
-            status = FAILURE("cannot serve benchmarks: %s", efalnet_status_text(events[i].status));
+            status = FAILURE("cannot serve benchmarks: %s", unlink_cause(&events[i]));
     }
     return status;
 }

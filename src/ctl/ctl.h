@@ -41,6 +41,9 @@ int parse_nid(const char *text, struct efalnet_nid *nid);
 /* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
 int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
 
+/* Why an entry ended that we did not unlink. */
+const char *unlink_cause(const struct efalnet_event *event);
+
 /* Says `word` on standard error. From then on, SIGINT and SIGTERM set stop_requested(). */
 void announce(const char *word);
 bool stop_requested(void);

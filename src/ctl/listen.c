@@ -46,9 +46,9 @@ static int take_event(struct listener *listener, const struct efalnet_event *eve
         listener->ids[event->user_data] = 0;
         listener->attached--;
     }
-    if (event->type == EFALNET_EVENT_UNLINK && event->status < 0)
+    if (event->type == EFALNET_EVENT_UNLINK && !stop_requested())
         return FAILURE("cannot listen on portal %u: %s", listener->entry.portal,
-                       efalnet_status_text(event->status));
+                       unlink_cause(event));
     if (event->type != EFALNET_EVENT_PUT)
         return EXIT_SUCCESS;
     if (event->status < 0) {

@@ -48,6 +48,12 @@ int session_finish(struct session *session, efalnet_id id, struct efalnet_event 
     return checked(result);
 }
 
+const char *unlink_cause(const struct efalnet_event *event)
+{
+    /* A daemon that is stopping unlinks entries as a client would, with status 0. */
+    return efalnet_status_text(event->status ? event->status : -ESHUTDOWN);
+}
+
 static void on_signal(int number)
 {
     (void)number;

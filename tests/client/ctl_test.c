@@ -251,6 +251,15 @@ Test(ctl, servers_announce_nothing_if_refused)
     expect_complaint(run("bench --serve"), 1, "cannot serve benchmarks");
 }
 
+Test(ctl, servers_say_that_the_daemon_has_stopped)
+{
+    fake.unlink_entries = true;
+    expect_complaint(run("serve --portal 40 --match 1 -"), 1, "efalnetd has stopped");
+    expect_complaint(run("bench --serve"), 1, "efalnetd has stopped");
+    expect_complaint(run("bench " NID), 1, "efalnetd has stopped");
+    expect_complaint(run("listen --portal 40"), 1, "efalnetd has stopped");
+}
+
 Test(ctl, a_benchmark_that_fails_prints_no_figures)
 {
     fake.transfer_status = -EHOSTUNREACH;

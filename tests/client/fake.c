@@ -217,7 +217,7 @@ static void take_command(struct fake *fake, const struct efalnet_wire_command *c
         unlink_slot(fake, command->slot);
     else if (command->type == EFALNET_COMMAND_SYNC)
         finish(fake, command, 0, 0);
-    else if (attach && fake->attach_status)
+    else if (attach && (fake->attach_status || fake->unlink_entries))
         finish(fake, command, fake->attach_status, 0);
     else if (attach || fake->hold_transfers)
         hold(fake, command);

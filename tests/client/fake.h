@@ -21,6 +21,7 @@ struct fake {
     int hello_status;
     int transfer_status;
     int attach_status;
+    bool unlink_entries; /* unasked, as a stopping daemon does */
     bool hold_transfers; /* until they are unlinked */
     uint32_t end_after;  /* commands, if not 0 */
     const char *goodbye; /* said at that end */
