@@ -1,5 +1,6 @@
 test_include = include_directories('.')
 
+subdir('support')
 subdir('base')
 subdir('wire')
 subdir('verbs')

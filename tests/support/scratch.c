@@ -1,0 +1,181 @@
+/* What a test owns until it ends: memory, a folder and addresses. Also the small assertions. */
+#include "harness.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PAUSE_US 3000
+#define OPEN_FOLDERS 16
+
+struct kept {
+    struct kept *next;
+    void *object;
+    void (*release)(void *object);
+};
+
+static struct kept *latest;
+
+static void release_all(void)
+{
+    while (latest) {
+        struct kept *kept = latest;
+
+        latest = kept->next;
+        kept->release(kept->object);
+        free(kept);
+    }
+}
+
+void *keep(void *object, void (*release)(void *object))
+{
+    struct kept *kept = malloc(sizeof *kept);
+
+    if (!kept || !object || (!latest && atexit(release_all)))
+        abort();
+    *kept = (struct kept){latest, object, release};
+    latest = kept;
+    return object;
+}
+
+void *zeroed(size_t size)
+{
+    return keep(calloc(1, size), free);
+}
+
+char *text_of(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return keep(length < 0 ? NULL : text, free);
+}
+
+int64_t clock_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Criterion reports each assertion to its runner, even one that holds, so these test first. */
+void pause_before(int64_t until, const char *condition, const char *file, int line)
+{
+    if (clock_ms() > until)
+        cr_assert_fail("%s:%d: waited in vain for %s", file, line, condition);
+    usleep(PAUSE_US);
+}
+
+void assert_contains(const char *text, const char *part, const char *file, int line)
+{
+    cr_assert_not_null(strstr(text, part), "%s:%d: no '%s' in:\n%s", file, line, part, text);
+}
+
+int64_t must(int64_t result, const char *call, const char *file, int line)
+{
+    if (result < 0)
+        cr_assert_fail("%s:%d: %s: %s", file, line, call, efalnet_error());
+    return result;
+}
+
+static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static void remove_folder(void *path)
+{
+    nftw(path, remove_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *scratch_path(const char *name)
+{
+    /* Not under $TMPDIR, since a socket's path must be short. */
+    static char folder[] = "/tmp/efalnet-test.XXXXXX";
+    static bool made;
+
+    if (!made) {
+        cr_assert_not_null(mkdtemp(folder));
+        keep(folder, remove_folder);
+        made = true;
+    }
+    return text_of("%s/%s", folder, name);
+}
+
+const char *scratch_write(const char *name, const void *data, size_t length)
+{
+    const char *path = scratch_path(name);
+    FILE *file = fopen(path, "we");
+
+    cr_assert_not_null(file, "cannot write %s", path);
+    cr_assert_eq(fwrite(data, 1, length, file), length);
+    cr_assert_eq(fclose(file), 0);
+    return path;
+}
+
+char *file_read(const char *path, size_t *length)
+{
+    char *contents;
+    size_t size;
+    char piece[BUFSIZ];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (file < 0)
+        cr_assert_fail("cannot read %s", path);
+    FILE *copy = open_memstream(&contents, &size);
+    for (ssize_t count; (count = read(file, piece, sizeof piece)) > 0;)
+        fwrite(piece, 1, count, copy);
+    fclose(copy);
+    close(file);
+    if (length)
+        *length = size;
+    return keep(contents, free);
+}
+
+const char *loopback_address(unsigned host)
+{
+    unsigned own = 0x8000 + (unsigned)getpid() % 0x7fff;
+
+    return text_of("127.%u.%u.%u", own >> 8, own & 0xff, host);
+}
+
+json_t *json_at(json_t *root, const char *path)
+{
+    json_t *value = root;
+
+    for (char *rest = text_of("%s", path), *step; (step = strsep(&rest, "/"));)
+        value = json_is_array(value) ? json_array_get(value, strtoul(step, NULL, 10))
+                                     : json_object_get(value, step);
+    if (!value)
+        cr_assert_fail("no '%s' in %s", path, (char *)keep(json_dumps(root, 0), free));
+    return value;
+}
+
+const char *text_at(json_t *root, const char *path)
+{
+    const char *text = json_string_value(json_at(root, path));
+
+    if (!text)
+        cr_assert_fail("'%s' is not a string", path);
+    return text;
+}
+
+int64_t number_at(json_t *root, const char *path)
+{
+    json_t *value = json_at(root, path);
+
+    if (!json_is_integer(value))
+        cr_assert_fail("'%s' is not an integer", path);
+    return json_integer_value(value);
+}
