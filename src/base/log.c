@@ -41,7 +41,7 @@ bool log_allowed(struct log_limit *limit, nanos now)
 {
     if (now >= limit->window_end) {
         if (limit->suppressed)
-            log_warning("%" PRIu64 " lines like the next were left out", limit->suppressed);
+            log_warning("%" PRIu64 " warnings were left out", limit->suppressed);
         *limit = (struct log_limit){.window_end = now + WINDOW};
     }
     if (limit->lines == LINES_PER_WINDOW) {

@@ -1,0 +1,198 @@
+#include "base/worker.h"
+
+#include <criterion/criterion.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#define SPIN (100 * MICROSECOND)
+
+static struct worker worker;
+static struct error error;
+static char trace[16];
+
+static void begin(void)
+{
+    rcu_thread_begin();
+    cr_assert_eq(worker_init(&worker, SECOND, SPIN, &error), 0);
+}
+
+static void end(void)
+{
+    worker_join_thread(&worker);
+    worker_destroy(&worker);
+    rcu_thread_end();
+}
+
+TestSuite(worker, .init = begin, .fini = end, .timeout = 60);
+
+static void note(char letter)
+{
+    trace[strlen(trace)] = letter;
+}
+
+struct named_timer {
+    struct timer timer;
+    char name;
+};
+
+static void ring(struct timer *timer)
+{
+    note(CONTAINER_OF(timer, struct named_timer, timer)->name);
+}
+
+Test(worker, timers_fire_in_order_and_not_early)
+{
+    struct named_timer a = {{.run = ring}, 'a'};
+    struct named_timer b = {{.run = ring}, 'b'};
+    struct named_timer c = {{.run = ring}, 'c'};
+
+    worker_timer_before(&worker, &a.timer, 9 * SECOND);
+    worker_timer_before(&worker, &b.timer, 3 * SECOND);
+    worker_timer_before(&worker, &c.timer, 2 * SECOND);
+    worker_timer_before(&worker, &a.timer, 4 * SECOND);
+    worker_timer_before(&worker, &b.timer, 8 * SECOND); /* later, so no change */
+    worker_timer_cancel(&c.timer);
+    worker_step(&worker, 3 * SECOND - 1);
+    cr_assert_str_empty(trace);
+    worker_step(&worker, 4 * SECOND);
+    cr_assert_str_eq(trace, "ba");
+}
+
+static void flushed(struct flush *flush)
+{
+    (void)flush;
+    note('f');
+}
+
+static struct flush flush = {.run = flushed};
+
+static void ask_for_flush(struct task *task)
+{
+    (void)task;
+    note('t');
+    worker_flush_soon(&worker, &flush);
+}
+
+Test(worker, a_turn_flushes_once_after_all_its_mail)
+{
+    struct task tasks[3];
+
+    for (size_t i = 0; i < ARRAY_LENGTH(tasks); i++)
+        worker_post(&worker, &tasks[i], ask_for_flush);
+    cr_assert(worker_step(&worker, SECOND));
+    cr_assert_not(worker_step(&worker, SECOND));
+    cr_assert_str_eq(trace, "tttf");
+}
+
+static bool find_nothing(struct poller *poller)
+{
+    (void)poller;
+    note('p');
+    return false;
+}
+
+static bool park_at_second_try(struct poller *poller)
+{
+    (void)poller;
+    note('k');
+    return strchr(trace, 'k') != strrchr(trace, 'k');
+}
+
+Test(worker, an_idle_poller_is_parked_after_the_spin)
+{
+    struct poller poller = {.poll = find_nothing, .park = park_at_second_try};
+
+    worker_poll_start(&worker, &poller);
+    worker_step(&worker, SECOND + SPIN - 1);
+    for (int i = 0; i < 4; i++)
+        worker_step(&worker, SECOND + SPIN);
+    cr_assert_str_eq(trace, "ppkpk");
+}
+
+#define SENDERS 3
+#define LETTERS 20000
+
+static struct letter {
+    struct task task;
+    int sender;
+    int number;
+} letters[SENDERS][LETTERS];
+
+static int next_number[SENDERS];
+static int out_of_order;
+
+static void read_letter(struct task *task)
+{
+    const struct letter *letter = CONTAINER_OF(task, struct letter, task);
+
+    out_of_order += letter->number != next_number[letter->sender]++;
+}
+
+static void *write_letters(void *argument)
+{
+    struct letter *own = argument;
+
+    for (int i = 0; i < LETTERS; i++) {
+        own[i].sender = own->sender;
+        own[i].number = i;
+        worker_post(&worker, &own[i].task, read_letter);
+    }
+    return NULL;
+}
+
+static void count_letters(void *count)
+{
+    for (int i = 0; i < SENDERS; i++)
+        *(int *)count += next_number[i];
+}
+
+Test(worker, mail_from_several_threads_arrives_whole_and_in_order)
+{
+    pthread_t senders[SENDERS];
+    int count = 0;
+
+    cr_assert_eq(worker_start_thread(&worker, "test", -1, &error), 0);
+    for (int i = 0; i < SENDERS; i++) {
+        letters[i][0].sender = i;
+        pthread_create(&senders[i], NULL, write_letters, letters[i]);
+    }
+    for (int i = 0; i < SENDERS; i++)
+        pthread_join(senders[i], NULL);
+    worker_call(&worker, count_letters, &count);
+    cr_assert_eq(count, SENDERS * LETTERS);
+    cr_assert_eq(out_of_order, 0);
+}
+
+static void add_one(void *count)
+{
+    ++*(int *)count;
+}
+
+/* Each call meets the worker on its way to sleep, so a lost wake-up would hang this. */
+Test(worker, no_wake_up_is_lost)
+{
+    int count = 0;
+
+    cr_assert_eq(worker_start_thread(&worker, "test", -1, &error), 0);
+    for (int i = 0; i < 2000; i++)
+        worker_call(&worker, add_one, &count);
+    cr_assert_eq(count, 2000);
+}
+
+static void read_affinity(void *cpus)
+{
+    sched_getaffinity(0, sizeof(cpu_set_t), cpus);
+}
+
+Test(worker, a_thread_is_pinned_or_the_cpu_is_named)
+{
+    int cpu = sched_getcpu();
+    cpu_set_t cpus;
+
+    cr_assert_lt(worker_start_thread(&worker, "test", CPU_SETSIZE - 1, &error), 0);
+    cr_assert_not_null(strstr(error.text, "CPU 1023 is absent"), "%s", error.text);
+    cr_assert_eq(worker_start_thread(&worker, "test", cpu, &error), 0);
+    worker_call(&worker, read_affinity, &cpus);
+    cr_assert_eq(CPU_COUNT(&cpus), 1);
+    cr_assert(CPU_ISSET(cpu, &cpus));
+}
