@@ -80,8 +80,8 @@ Test(worker, a_turn_flushes_once_after_all_its_mail)
     for (size_t i = 0; i < ARRAY_LENGTH(tasks); i++)
         worker_post(&worker, &tasks[i], ask_for_flush);
     cr_assert(worker_step(&worker, SECOND));
-    cr_assert_not(worker_step(&worker, SECOND));
     cr_assert_str_eq(trace, "tttf");
+    cr_assert_not(worker_step(&worker, SECOND));
 }
 
 static bool find_nothing(struct poller *poller)
