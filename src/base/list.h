@@ -34,6 +34,7 @@ static inline struct cds_list_head *list_pop(struct cds_list_head *list)
     if (node == list)
         return NULL;
     list->next = node->next;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot tell that nodes differ */
     node->next->prev = list;
     node->next = NULL;
     return node;

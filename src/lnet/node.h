@@ -83,7 +83,7 @@ struct lnet_node {
 };
 
 /* The caller is the control thread from here on, and has called rcu_thread_begin(). */
-int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **node,
+int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **created,
                      struct error *error);
 
 /* `cpus` has one for each worker, or -1. A test can step the workers itself instead. */

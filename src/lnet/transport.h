@@ -248,7 +248,7 @@ enum lnet_arrival {
  * it, -ENOMEM, or -EPROTO if no honest peer sends such a header.
  */
 int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum lnet_arrival arrival,
-                struct lnet_message **message);
+                struct lnet_message **accepted);
 
 void lnet_message_received(struct lnet_message *message, int status);
 

@@ -5,7 +5,7 @@
 
 struct server;
 
-int server_open(struct lnet_node *node, const char *path, struct server **server,
+int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error);
 
 /* Takes no more clients, and ends each one once its operations have. */
