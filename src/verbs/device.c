@@ -8,9 +8,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 /* The driver maps huge pages as such only if a key's base keeps the offset within them. */
 #define HUGE_PAGE (UINT64_C(1) << 30)
@@ -25,6 +27,9 @@ struct verbs_address {
     uint8_t gid[GID_SIZE];
     unsigned references;
 };
+
+/* What the kernel counts against the memlock limit: every key of every real device, in full. */
+static _Atomic uint64_t pinned_bytes;
 
 static int start(struct verbs_device *device, const char *name, struct error *error)
 {
@@ -100,21 +105,32 @@ static uint64_t fresh_base(struct verbs_device *device, const void *memory, size
     return device->next_base - span + offset;
 }
 
-static int registration_failed(const struct verbs_device *device, size_t length, int cause,
-                               struct error *error)
+static uint64_t bytes_to_pin(const struct verbs_device *device, const void *memory, size_t length)
 {
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+
+    return device->info.software ? 0 : roundup((uintptr_t)memory % page + length, page);
+}
+
+/* ENOMEM may be the memlock limit's or the device's, and only our own count tells which. */
+static int registration_failed(const struct verbs_device *device, const void *memory, size_t length,
+                               int cause, struct error *error)
+{
+    uint64_t pinned = atomic_load_explicit(&pinned_bytes, memory_order_relaxed);
     const char *name = device->info.name;
-    struct rlimit locked;
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
 
     if (cause != ENOMEM && cause != EPERM)
         return FAIL(error, -cause, "cannot register %zu bytes with %s: %s", length, name,
                     strerror(cause));
-    if (!device->info.software && getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
-        locked.rlim_cur != RLIM_INFINITY)
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    /* A process that is past the limit already has CAP_IPC_LOCK. EPERM means a limit of 0. */
+    if (cause == EPERM || (pinned <= limit.rlim_cur &&
+                           bytes_to_pin(device, memory, length) > limit.rlim_cur - pinned))
         return FAIL(error, -ENOMEM,
-                    "cannot register %zu bytes with %s: the memlock limit is %ju KiB; raise it "
-                    "with ulimit -l or LimitMEMLOCK=infinity",
-                    length, name, (uintmax_t)locked.rlim_cur / 1024);
+                    "cannot register %zu bytes with %s: the memlock limit is %ju KiB, and %" PRIu64
+                    " KiB are in use; raise it with ulimit -l or LimitMEMLOCK=infinity",
+                    length, name, (uintmax_t)limit.rlim_cur / 1024, pinned / 1024);
     return FAIL(error, -ENOMEM,
                 "cannot register %zu bytes with %s: the device is out of keys or pages; register "
                 "less memory, or use huge pages",
@@ -134,18 +150,23 @@ int verbs_key_register(struct verbs_device *device, void *memory, size_t length,
     mr = device->provider->reg_mr_iova(device->pd, memory, length, base,
                                        remote ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
     if (!mr)
-        return registration_failed(device, length, errno, error);
+        return registration_failed(device, memory, length, errno, error);
+    atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),
+                              memory_order_relaxed);
     *key = (struct verbs_key){.mr = mr, .value = remote ? mr->rkey : mr->lkey, .base = base};
     return 0;
 }
 
 void verbs_key_deregister(struct verbs_device *device, struct verbs_key *key)
 {
+    uint64_t pinned = bytes_to_pin(device, key->mr->addr, key->mr->length);
     int cause = device->provider->dereg_mr(key->mr);
 
     if (cause)
         log_error("%s did not give up key %#" PRIx32 ": %s; check dmesg", device->info.name,
                   key->value, strerror(cause));
+    else
+        atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
     key->mr = NULL;
 }
 

@@ -22,7 +22,10 @@ struct verbs_device_info {
     uint8_t pci_devfn; /* of a software device: 0, since only the node knows its place */
 };
 
-/* Writes the names of up to `most` real EFA devices, sorted, and returns how many. */
+/*
+ * Writes the names of up to `most` real EFA devices, sorted, and returns how many. One that cannot
+ * be opened is among them, so that opening it tells why.
+ */
 size_t verbs_device_list(char (*names)[VERBS_NAME_MAX], size_t most);
 
 /* `name` is a real device's, or soft:ADDRESS. -ENODEV means that it is not there, for now. */

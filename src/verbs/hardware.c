@@ -9,15 +9,65 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DEVICES_MAX 64 /* the largest instance has 32 */
+#define PCI_VENDOR_AMAZON 0x1d0f
 
-/* Names are udev's to choose, so only libefa can tell. */
+/* Names are udev's to choose, so they tell nothing. */
 static bool is_efa(struct ibv_context *context)
 {
     struct efadv_device_attr attributes = {0};
 
     return efadv_query_device(context, &attributes, sizeof attributes) == 0;
+}
+
+/* Returns -1 if there is none. */
+static int read_pci_number(const struct ibv_device *identity, const char *attribute)
+{
+    char path[PATH_MAX];
+    char text[16];
+    FILE *file;
+    int number = -1;
+
+    snprintf(path, sizeof path, "%s/device/%s", identity->ibdev_path, attribute);
+    file = fopen(path, "re");
+    if (!file)
+        return -1;
+    if (fgets(text, sizeof text, file))
+        number = (int)strtol(text, NULL, 0);
+    fclose(file);
+    return number;
+}
+
+static int open_any(struct ibv_device *identity, struct ibv_context **context, struct error *error)
+{
+    const char *name = ibv_get_device_name(identity);
+    char node[PATH_MAX];
+
+    /* Refused, libibverbs would wait 5 s for udev to make another node, and may lose the cause. */
+    snprintf(node, sizeof node, "/dev/infiniband/%s", identity->dev_name);
+    if (access(node, R_OK | W_OK) != 0 && (errno == EACCES || errno == EPERM))
+        return FAIL(error, -EACCES, "cannot open %s: %s: %s; let this user read and write it", name,
+                    node, strerror(errno));
+    *context = ibv_open_device(identity);
+    if (!*context)
+        return FAIL(error, errno == ENOENT ? -ENODEV : -EIO,
+                    "cannot open %s: %s; check dmesg and ibv_devinfo", name, strerror(errno));
+    return 0;
+}
+
+/* -ENODEV if it is gone, or is other hardware. */
+static int open_efa(struct ibv_device *identity, struct ibv_context **context, struct error *error)
+{
+    int status = open_any(identity, context, error);
+
+    if (status < 0)
+        return read_pci_number(identity, "vendor") == PCI_VENDOR_AMAZON ? status : -ENODEV;
+    if (is_efa(*context))
+        return 0;
+    ibv_close_device(*context);
+    return -ENODEV;
 }
 
 static int compare_names(const void *left, const void *right)
@@ -34,13 +84,14 @@ size_t verbs_device_list(char (*names)[VERBS_NAME_MAX], size_t most)
     if (!list)
         return 0;
     for (struct ibv_device **entry = list; *entry && count < DEVICES_MAX; entry++) {
-        struct ibv_context *context = ibv_open_device(*entry);
+        struct ibv_context *context;
+        struct error error;
+        int status = open_efa(*entry, &context, &error);
 
-        if (!context)
-            continue;
-        if (is_efa(context))
+        if (status == 0)
+            ibv_close_device(context);
+        if (status != -ENODEV)
             snprintf(found[count++], VERBS_NAME_MAX, "%s", ibv_get_device_name(*entry));
-        ibv_close_device(context);
     }
     ibv_free_device_list(list);
     qsort(found, count, sizeof found[0], compare_names);
@@ -69,27 +120,15 @@ static int no_such_device(const char *name, struct error *error)
 static int open_context(struct verbs_device *device, const char *name, struct error *error)
 {
     struct ibv_device **list = ibv_get_device_list(NULL);
-    struct ibv_device **entry = list;
-    int cause = 0;
+    int status = -ENODEV;
 
     if (!list)
         return no_such_device(name, error);
-    while (*entry && strcmp(ibv_get_device_name(*entry), name) != 0)
-        entry++;
-    if (*entry) {
-        device->context = ibv_open_device(*entry);
-        cause = device->context ? 0 : errno;
-    }
+    for (struct ibv_device **entry = list; *entry; entry++)
+        if (strcmp(ibv_get_device_name(*entry), name) == 0)
+            status = open_efa(*entry, &device->context, error);
     ibv_free_device_list(list);
-    if (cause)
-        return FAIL(error, cause == ENOENT ? -ENODEV : -cause,
-                    "cannot open %s: %s; check that this user may read and write /dev/infiniband",
-                    name, strerror(cause));
-    if (device->context && is_efa(device->context))
-        return 0;
-    if (device->context)
-        ibv_close_device(device->context);
-    return no_such_device(name, error);
+    return status == -ENODEV ? no_such_device(name, error) : status;
 }
 
 /* The device's link in sysfs ends in dddd:bb:ss.f. */
@@ -114,23 +153,6 @@ static void read_pci_address(const char *folder, struct verbs_device_info *info)
         info->pci_devfn = (uint8_t)(slot * 8 + strtoul(cursor + 1, NULL, 16));
 }
 
-static int read_numa_node(const char *folder)
-{
-    char path[PATH_MAX];
-    char text[16];
-    FILE *file;
-    int node = -1;
-
-    snprintf(path, sizeof path, "%s/device/numa_node", folder);
-    file = fopen(path, "re");
-    if (!file)
-        return -1;
-    if (fgets(text, sizeof text, file))
-        node = (int)strtol(text, NULL, 10);
-    fclose(file);
-    return node;
-}
-
 static int query_limits(struct verbs_device *device)
 {
     struct efadv_device_attr efa = {0};
@@ -152,6 +174,7 @@ static int query_limits(struct verbs_device *device)
         .send_depth = MIN(efa.max_sq_wr, (uint32_t)MIN(general.max_qp_wr, general.max_cqe / 2)),
         .receive_depth = MIN(efa.max_rq_wr, (uint32_t)general.max_cqe / 2),
         .queue_pairs = general.max_qp,
+        .completion_queues = general.max_cq,
         .address_handles = general.max_ah,
     };
     return 0;
@@ -170,7 +193,7 @@ static int prepare(struct verbs_device *device)
     memcpy(device->info.gid, gid.raw, sizeof device->info.gid);
     snprintf(device->info.name, sizeof device->info.name, "%s", ibv_get_device_name(identity));
     read_pci_address(identity->ibdev_path, &device->info);
-    device->info.numa_node = read_numa_node(identity->ibdev_path);
+    device->info.numa_node = read_pci_number(identity, "numa_node");
     if (device->context->async_fd >= 0 && fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK) < 0)
         return -errno;
     device->pd = ibv_alloc_pd(device->context);
@@ -277,8 +300,9 @@ static int create_pair(struct verbs_device *device, const struct verbs_queue_opt
     /* The queues are rounded up, but never hold more than was asked: the caller counts. */
     int status = create_cq(device->context, options->send_depth + options->receive_depth, pair);
     const char *step = "create a completion queue";
+    bool has_cq = status == 0;
 
-    if (status == 0) {
+    if (has_cq) {
         step = "create a queue pair";
         status = create_qp(device, options, pair);
     }
@@ -291,9 +315,11 @@ static int create_pair(struct verbs_device *device, const struct verbs_queue_opt
     destroy_pair(pair);
     if (status == -ENOMEM)
         return FAIL(error, status,
-                    "cannot %s on %s: all programs share its limit of %" PRIu32 " queue pairs; use "
-                    "fewer workers, or see who holds them with `rdma resource`",
-                    step, device->info.name, device->limits.queue_pairs);
+                    "cannot %s on %s: all programs share its limit of %" PRIu32 " %s; use fewer "
+                    "workers, or see who holds them with `rdma resource`",
+                    step, device->info.name,
+                    has_cq ? device->limits.queue_pairs : device->limits.completion_queues,
+                    has_cq ? "queue pairs" : "completion queues");
     return FAIL(error, status, "cannot %s on %s: %s; check dmesg", step, device->info.name,
                 strerror(-status));
 }

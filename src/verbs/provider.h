@@ -12,6 +12,7 @@ struct verbs_limits {
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t queue_pairs;
+    uint32_t completion_queues;
     uint32_t address_handles;
 };
 

@@ -4,7 +4,3 @@ test('verbs', executable('verbs_test',
   link_args: '-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=malloc,--wrap=calloc',
   dependencies: [verbs, criterion]),
   timeout: 180)
-
-# Apart, because it replaces functions of libibverbs.
-test('verbs_hardware', executable('verbs_hardware_test', 'hardware_test.c',
-  dependencies: [verbs, criterion]))

@@ -359,6 +359,7 @@ static void dress_device(struct verbs_device *device, struct soft_context *soft,
         .send_depth = SOFT_SEND_DEPTH_MAX,
         .receive_depth = SOFT_RECEIVE_DEPTH_MAX,
         .queue_pairs = SOFT_QPS_MAX,
+        .completion_queues = SOFT_QPS_MAX,
         .address_handles = SOFT_ADDRESSES_MAX,
     };
     device->info = (struct verbs_device_info){
