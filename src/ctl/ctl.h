@@ -97,3 +97,4 @@ int command_get(struct session *session);
 int command_listen(struct session *session);
 int command_serve(struct session *session);
 int command_bench(struct session *session);
+int command_selftest(struct session *session);

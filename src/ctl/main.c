@@ -11,6 +11,7 @@ struct command {
     int (*run)(struct session *session);
     option_set required;
     option_set optional;
+    option_set lists; /* of numbers, which the command reads itself */
     int least_operands;
     int most_operands;
 };
@@ -44,6 +45,11 @@ static const struct command commands[] = {
      "Measure from client to client", command_bench,
      .optional = WITH(SERVE) | WITH(OP) | WITH(SIZE) | WITH(SECONDS) | WITH(DEPTH),
      .most_operands = 1},
+    {"selftest", "--serve | NID... [--from NIDS] [--test T] [--size 4K,64K..1M] [OPTION...]",
+     "Be a node or the console of lnet_selftest", command_selftest,
+     .optional = WITH(SERVE) | WITH(FROM) | WITH(TEST) | WITH(SIZE) | WITH(CONCURRENCY) |
+                 WITH(SECONDS) | WITH(CHECK) | WITH(TIMEOUT) | WITH(FORCE),
+     .lists = WITH(SIZE), .most_operands = INT_MAX},
 };
 
 static bool starts_with_word(const char *name, const char *word)
@@ -135,7 +141,9 @@ static int run(struct session *session)
     if (!command)
         return refuse_command(arguments);
     session->command = command->name;
-    int status = check_arguments(command, arguments);
+    int status = arguments_convert(arguments, command->lists);
+    if (!status)
+        status = check_arguments(command, arguments);
     return status ? status : command->run(session);
 }
 

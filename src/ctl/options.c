@@ -45,11 +45,20 @@ static const struct option_spec specs[OPTION_LIMIT] = {
                         VALUE_LEVEL, 0, INT32_MAX},
     [OPTION_SERVE] = {"serve", "", "be the far end, until stopped", .kind = VALUE_NONE},
     [OPTION_OP] = {"op", "OP", "put (the default), get or latency", .kind = VALUE_TEXT},
-    [OPTION_SIZE] = {"size", "BYTES", "of each message, up to 1048576 (default 8)",
+    [OPTION_SIZE] = {"size", "BYTES", "of each message, up to 1048576 (bench: 8; selftest: 1M)",
                      VALUE_MESSAGE_SIZE, 0, UINT64_MAX},
     [OPTION_SECONDS] = {"seconds", "S", "how long to run (default 3)", .kind = VALUE_SECONDS},
     [OPTION_DEPTH] = {"depth", "N", "messages in flight (default 256, or 16 from 64 KiB)",
                       VALUE_NUMBER, 1, 16384},
+    [OPTION_TEST] = {"test", "T", "ping, read (the default) or write; or several, with commas",
+                     .kind = VALUE_TEXT},
+    [OPTION_FROM] = {"from", "NIDS", "the clients, with commas (default: this node)",
+                     .kind = VALUE_TEXT},
+    [OPTION_CONCURRENCY] = {"concurrency", "N", "requests in flight to each server (default 8)",
+                            VALUE_NUMBER, 1, 1024},
+    [OPTION_CHECK] = {"check", "C", "of the data: none (the default), simple or full",
+                      .kind = VALUE_TEXT},
+    [OPTION_FORCE] = {"force", "", "take nodes from another session", .kind = VALUE_NONE},
     [OPTION_SOCKET] = {"socket", "PATH", "default: $EFALNET_SOCKET, or " EFALNET_DEFAULT_SOCKET,
                        .kind = VALUE_TEXT},
     [OPTION_JSON] = {"json", "", "print JSON in place of YAML or a table", .kind = VALUE_NONE},
@@ -89,15 +98,24 @@ static int parse_seconds(const struct option_spec *spec, const char *text, uint6
 
 static int take_option(struct arguments *arguments, enum option_id id, const char *text)
 {
-    const struct option_spec *spec = &specs[id];
     arguments->given |= (option_set)1 << id;
     arguments->text[id] = text;
     arguments->number[id] = 1;
-    if (!text || spec->kind == VALUE_TEXT)
-        return EXIT_SUCCESS;
-    if (spec->kind == VALUE_SECONDS)
-        return parse_seconds(spec, text, &arguments->number[id]);
-    return parse_number(spec, text, &arguments->number[id]);
+    return EXIT_SUCCESS;
+}
+
+int arguments_convert(struct arguments *arguments, option_set lists)
+{
+    int status = EXIT_SUCCESS;
+    for (int id = 0; id < OPTION_LIMIT && !status; id++) {
+        const struct option_spec *spec = &specs[id];
+        const char *text = arguments->text[id];
+        if (!text || spec->kind == VALUE_TEXT || lists >> id & 1)
+            continue;
+        status = spec->kind == VALUE_SECONDS ? parse_seconds(spec, text, &arguments->number[id])
+                                             : parse_number(spec, text, &arguments->number[id]);
+    }
+    return status;
 }
 
 /* As in lnetctl, a level may be the next word: "-v 4". */

@@ -21,6 +21,11 @@ enum option_id {
     OPTION_SIZE,
     OPTION_SECONDS,
     OPTION_DEPTH,
+    OPTION_TEST,
+    OPTION_FROM,
+    OPTION_CONCURRENCY,
+    OPTION_CHECK,
+    OPTION_FORCE,
     OPTION_SOCKET,
     OPTION_JSON,
     OPTION_HELP,
@@ -42,6 +47,9 @@ struct arguments {
 
 /* Returns an exit status. The words are moved to the front of argv. */
 int arguments_parse(int argc, char **argv, struct arguments *arguments);
+
+/* Reads the numbers of all options but those in `lists`. Returns an exit status. */
+int arguments_convert(struct arguments *arguments, option_set lists);
 
 static inline uint64_t arguments_number(const struct arguments *arguments, enum option_id option,
                                         uint64_t otherwise)
