@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -63,21 +62,44 @@ static bool write_whole(const char *path, const json_t *content)
     return fclose(file) == 0 && written;
 }
 
+static void *replace_file(void *argument)
+{
+    struct recent_peers *recent = argument;
+    struct path draft = path_of(recent, ".new");
+    struct path path = path_of(recent, "");
+    bool written = write_whole(draft.text, recent->content) && rename(draft.text, path.text) == 0;
+    int cause = written ? 0 : errno;
+
+    if (cause && cause != recent->write_error)
+        log_warning("cannot write %s: %s", path.text, strerror(cause));
+    if (!written)
+        unlink(draft.text);
+    recent->write_error = cause;
+    json_decref(recent->content);
+    atomic_store_explicit(&recent->writing, false, memory_order_relaxed); /* the join orders */
+    return NULL;
+}
+
+static void join_writer(struct recent_peers *recent)
+{
+    if (recent->has_writer)
+        pthread_join(recent->writer, NULL);
+    recent->has_writer = false;
+}
+
 static void save(struct timer *timer)
 {
     struct recent_peers *recent = CONTAINER_OF(timer, struct recent_peers, save);
-    struct path draft = path_of(recent, ".new");
-    struct path path = path_of(recent, "");
-    json_t *content = describe_links(recent->node);
 
-    if (!write_whole(draft.text, content) || rename(draft.text, path.text) != 0) {
-        int cause = errno;
-
-        log_limited(&recent->log_limit, recent->node->control->loop.now, "cannot write %s: %s",
-                    path.text, strerror(cause));
-        unlink(draft.text);
+    if (atomic_exchange_explicit(&recent->writing, true, memory_order_relaxed)) {
+        worker_timer_ensure(&recent->node->control->loop, timer, SECOND);
+        return;
     }
-    json_decref(content);
+    join_writer(recent);
+    recent->content = describe_links(recent->node);
+    recent->has_writer = pthread_create(&recent->writer, NULL, replace_file, recent) == 0;
+    if (!recent->has_writer)
+        replace_file(recent);
 }
 
 static void greeted(struct lnet_node *node, const struct lnet_query *query, int status,
@@ -167,8 +189,10 @@ void recent_peers_close(struct recent_peers *recent)
 {
     if (!recent->node)
         return;
+    join_writer(recent);
     if (list_is_member(&recent->save.node))
         save(&recent->save);
+    join_writer(recent);
     worker_timer_cancel(&recent->save);
     recent->node->peers->link_watcher = NULL;
     recent->node = NULL;

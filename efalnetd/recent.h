@@ -6,11 +6,20 @@
 
 #include "lnet/node.h"
 
+#include <jansson.h>
+#include <pthread.h>
+
 struct recent_peers {
     struct lnet_node *node; /* NULL if no state is kept */
     const char *directory;
     struct timer save;
-    struct log_limit log_limit;
+
+    /* A thread does the writing, since callers and handshakes would wait for the disk too. */
+    pthread_t writer;
+    bool has_writer;
+    _Atomic bool writing;
+    json_t *content; /* the writer's, while it runs */
+    int write_error; /* likewise; the last errno, so that each cause is logged once */
 };
 
 /* Greets those in the directory's file, and keeps the file current. A damaged one is ignored. */

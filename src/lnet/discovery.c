@@ -100,25 +100,41 @@ static size_t nids_of(const struct lnet_node *node, const struct nid *source,
     return 1;
 }
 
+/* A node that we know keeps its record, and so its primary NID, when it calls from a new NID. */
+static struct lnet_peer *merge(struct lnet_node *node, struct lnet_peer_ni *source,
+                               const struct ping *ping, bool merges)
+{
+    struct nid nids[PING_INTERFACES_MAX];
+    size_t count = nids_of(node, lnet_peer_ni_nid(source), ping, merges, nids);
+    struct lnet_peer *peer = source->peer;
+
+    for (size_t i = 0; i < count && !peer->discovered; i++) {
+        const struct lnet_peer_ni *known = lnet_peer_ni_find(node, &nids[i]);
+
+        if (known && known->peer->discovered && nid_equal(&known->peer->primary, &nids[i]))
+            peer = known->peer;
+    }
+    lnet_peer_set_nids(node, peer, nids, count);
+    return peer;
+}
+
 static void learn(struct lnet_node *node, struct lnet_peer_ni *source, const struct ping *ping)
 {
     struct lnet_peer *peer = source->peer;
     bool multi_rail = ping->features & PING_MULTI_RAIL;
+    bool takes_pushes = multi_rail && ping->features & PING_DISCOVERY && node->settings.discovery;
 
-    peer->takes_pushes = multi_rail && ping->features & PING_DISCOVERY && node->settings.discovery;
     if (!peer->configured) {
-        struct nid nids[PING_INTERFACES_MAX];
-
-        lnet_peer_set_nids(node, peer, nids,
-                           nids_of(node, lnet_peer_ni_nid(source), ping, peer->takes_pushes, nids));
+        peer = merge(node, source, ping, takes_pushes);
         peer->multi_rail = multi_rail;
     }
+    peer->takes_pushes = takes_pushes;
     peer->discovered = true;
     for (uint32_t i = 0; i < ping->count; i++) {
         struct lnet_peer_ni *listed = lnet_peer_ni_find(node, &ping->interfaces[i].nid);
 
         if (listed && listed->peer == peer)
-            listed->reported_down = !ping->interfaces[i].up;
+            lnet_health_take_status(node, listed, ping->interfaces[i].up);
     }
     lnet_peer_publish(node, peer);
 }
@@ -153,11 +169,12 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         lnet_discovery_take_answer(node, &query->target, ping);
         return;
     }
-    if (!peer->discovered && !peer->configured) {
+    if (!peer->discovered) {
         peer->settled = false; /* the next request asks again */
         lnet_peer_publish(node, peer);
     }
-    release_held(node, peer_ni); /* to fail, or not, for a cause of their own */
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        release_held(node, peer_ni); /* to fail, or not, for a cause of their own */
 }
 
 static void ask(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
@@ -166,6 +183,17 @@ static void ask(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 
     if (!peer_ni->asking && node->settings.discovery)
         peer_ni->asking = lnet_pinger_ask(node, &query) == 0;
+}
+
+/* A configured peer can be asked at any of its NIDs, and the one that was named may be dead. */
+static struct lnet_peer_ni *best_to_ask(struct lnet_node *node, struct lnet_peer_ni *named)
+{
+    struct lnet_selection selection;
+
+    if (!named->peer->configured)
+        return named;
+    lnet_select_to_node(node, named->peer, (struct lnet_demands){0}, &selection);
+    return selection.count ? lnet_peer_ni_find(node, &selection.path[0].destination) : named;
 }
 
 bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
@@ -177,7 +205,7 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
     if (!peer_ni || peer_ni->peer->settled || request->port)
         return false;
     if (!peer_ni->peer->discovered)
-        ask(node, peer_ni);
+        ask(node, best_to_ask(node, peer_ni));
     if (cds_list_empty(&peer_ni->held))
         peer_ni->hold_until = control->now + HOLD_TIME;
     cds_list_add_tail(&request->node, &peer_ni->held);
@@ -207,6 +235,7 @@ void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
     learn(node, peer_ni, ping);
     push(node, peer_ni->peer, source);
     settle(node, peer_ni->peer);
+    lnet_routes_check_peer(node, peer_ni->peer);
 }
 
 static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)

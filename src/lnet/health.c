@@ -48,7 +48,7 @@ static bool has_other_paths(const struct lnet_ni *ni, const struct lnet_peer_ni 
 {
     const struct lnet_peer *peer = peer_ni->peer;
 
-    if (peer->nis.next != peer->nis.prev)
+    if (lnet_peer_has_several_nis(peer))
         return true;
     if (peer->settled && !peer->multi_rail)
         return false;
@@ -78,6 +78,21 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
     lnet_peer_publish(node, peer_ni->peer);
 }
 
+void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up)
+{
+    struct lnet_selection selection;
+
+    peer_ni->reported_down = !up;
+    if (up) {
+        lnet_health_hasten(node, peer_ni);
+    } else if (cds_list_empty(&peer_ni->ailments)) {
+        /* The push that says that it is up again may be lost, or be overtaken by older news. */
+        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
+        if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
+            lnet_health_lower(selection.path[0].port->ni, peer_ni);
+    }
+}
+
 static void back_off(struct lnet_ailment *ailment)
 {
     nanos interval = ailment->ni->node->settings.recovery_interval;
@@ -101,6 +116,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         back_off(ailment);
         return;
     }
+    peer_ni->reported_down = false;
     ailment->health += node->settings.health_sensitivity;
     ailment->ping_count = 0;
     if (ailment->health >= LNET_HEALTH_MAX)
@@ -126,20 +142,25 @@ static void send_due_pings(struct timer *timer)
 
         if (ailment->next_ping == NEVER)
             continue;
-        if (ailment->next_ping > control->now)
+        if (ailment->next_ping > control->now) {
             worker_timer_before(control, timer, ailment->next_ping);
-        else if (lnet_pinger_ask(peers->node, &query) == 0)
+        } else if (lnet_pinger_ask(peers->node, &query) == 0) {
+            ailment->pinged_at = control->now;
             ailment->next_ping = NEVER;
-        else
+        } else {
             back_off(ailment);
+        }
     }
 }
 
+/* A ping that is still out may have been lost in the outage, so it gets only a little longer. */
 static void hasten(struct lnet_ailment *ailment)
 {
+    nanos age = ailment->ni->node->control->loop.now - ailment->pinged_at;
+    bool is_out = ailment->next_ping == NEVER;
+
     ailment->ping_count = 0;
-    if (ailment->next_ping != NEVER)
-        schedule(ailment, 0);
+    schedule(ailment, is_out ? LNET_STALL_TIME - MIN(age, LNET_STALL_TIME) : 0);
 }
 
 void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)

@@ -59,14 +59,14 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
 
     peer->paths = NULL;
     if (peer->settled) {
-        lnet_select_to_node(node, peer, &selection);
+        lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
         peer->paths = make_paths(peer, &selection);
         log_fallback(node, peer, selection.count && selection.path[0].is_fallback);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         struct lnet_table_entry *entry = &peer_ni->entry;
 
-        lnet_select_to_nid(node, peer_ni, NULL, &selection);
+        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
         struct lnet_paths *old_to_nid = atomic_exchange_explicit(
             &entry->to_nid, make_paths(peer, &selection), memory_order_release);
         atomic_store_explicit(&entry->to_node, peer->paths, memory_order_release);
@@ -250,7 +250,8 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
 
     lnet_peer_set_nids(node, peer, nids, count);
     peer->primary = nids[0];
-    peer->configured = peer->settled = true;
+    peer->configured = true;
+    peer->settled |= !multi_rail; /* one that is must first hear that our interfaces are one node */
     peer->multi_rail = multi_rail;
     lnet_peer_publish(node, peer);
     return 0;

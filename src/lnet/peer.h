@@ -48,7 +48,8 @@ struct lnet_ailment {
     struct lnet_peer_ni *peer_ni;
     unsigned health;
     unsigned ping_count;
-    nanos next_ping; /* NEVER while one is out */
+    nanos pinged_at;
+    nanos next_ping; /* NEVER while it waits for one's end */
 };
 
 struct lnet_route {
@@ -92,6 +93,11 @@ static inline const struct nid *lnet_peer_ni_nid(const struct lnet_peer_ni *peer
     return &peer_ni->entry.nid;
 }
 
+static inline bool lnet_peer_has_several_nis(const struct lnet_peer *peer)
+{
+    return peer->nis.next != peer->nis.prev;
+}
+
 /* peer.c */
 
 int lnet_peers_create(struct lnet_node *node, struct error *error);
@@ -125,16 +131,20 @@ struct lnet_selection {
     struct lnet_path path[LNET_PATHS_MAX];
 };
 
-/* `source` may be NULL. */
+/* What one message asks of its path. Zeros ask nothing. */
+struct lnet_demands {
+    const struct lnet_ni *source;
+    const struct lnet_message *failed; /* not the path on which this has just failed */
+};
+
 void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        const struct lnet_ni *source, struct lnet_selection *selection);
+                        struct lnet_demands demands, struct lnet_selection *selection);
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_selection *selection);
+                         struct lnet_demands demands, struct lnet_selection *selection);
 
 int lnet_rule_add(struct lnet_node *node, const struct lnet_rule *rule, struct error *error);
 
-/* An EFA network that is configured, so that TCP in its place is a fall-back even with no device.
- */
+/* A configured EFA network: TCP in its place is a fall-back even while it has no device. */
 void lnet_expect_net(struct lnet_node *node, net_id net);
 
 /* discovery.c */
@@ -165,6 +175,9 @@ void lnet_health_init(struct lnet_peers *peers);
 unsigned lnet_health_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni);
 void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
 
+/* The peer says that this interface is up or down. One that is down is pinged until it answers. */
+void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up);
+
 /* There is a sign of life, so try its ailing paths now. With NULL, those of every peer. */
 void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 void lnet_health_forget(struct lnet_peer_ni *peer_ni);
@@ -174,5 +187,8 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 void lnet_routes_init(struct lnet_peers *peers);
 int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error);
 
-/* Checks it now, if it is a gateway. With NULL, every gateway. */
+/* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
+
+/* The peer has news, so checks every route through it now. */
+void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer);

@@ -115,6 +115,16 @@ void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni
     }
 }
 
+void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer)
+{
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (lnet_peer_ni_find(node, &route->gateway)->peer == peer && route->next_check != NEVER)
+            schedule(node, route, 0);
+    }
+}
+
 int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error)
 {
     if (lnet_node_find_ni(node, &route->gateway))

@@ -20,7 +20,7 @@ struct rank {
 
 struct search {
     const struct lnet_node *node;
-    const struct lnet_ni *source; /* the only one allowed, or NULL */
+    struct lnet_demands demands;
     bool ignores_health;
     uint64_t efa_priority; /* of the best EFA path, working or not; UINT64_MAX if there is none */
     struct rank best;
@@ -36,11 +36,23 @@ static int compare(const struct rank *a, const struct rank *b)
     return (a->distance > b->distance) - (a->distance < b->distance);
 }
 
+static bool has_failed_on(const struct lnet_message *failed, const struct lnet_path *path)
+{
+    return failed && path->port == failed->port && nid_equal(&path->hop, &failed->hop);
+}
+
+static bool may_leave_by(const struct search *search, const struct lnet_ni *ni)
+{
+    return !search->demands.source || search->demands.source == ni;
+}
+
 static void consider(struct search *search, struct rank rank, struct lnet_path path)
 {
     struct lnet_selection *selection = search->selection;
     int order = selection->count ? compare(&rank, &search->best) : -1;
 
+    if (has_failed_on(search->demands.failed, &path))
+        return;
     if (order < 0) {
         selection->count = 0;
         search->best = rank;
@@ -51,10 +63,9 @@ static void consider(struct search *search, struct rank rank, struct lnet_path p
 
 static bool allows(const struct nid_pattern *pattern, const struct nid *nid)
 {
-    return !nid_pattern_is_set(pattern) || (nid && nid_pattern_matches(pattern, nid));
+    return !nid_pattern_is_set(pattern) || nid_pattern_matches(pattern, nid);
 }
 
-/* `local` is NULL for an interface that is configured but missing. */
 static uint64_t priority_of(const struct lnet_node *node, const struct nid *local,
                             const struct nid *remote)
 {
@@ -150,7 +161,7 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
     for (; local.index < local.count; local.index++) {
         struct lnet_ni *ni = neighbours[local.index];
 
-        if (!search->source || search->source == ni)
+        if (may_leave_by(search, ni))
             consider_pair(search, ni, peer_ni, share_a_rail(local, remote));
     }
 }
@@ -160,8 +171,7 @@ static struct lnet_ni *ni_towards(const struct search *search, const struct nid 
     for (unsigned i = 1; i < lnet_node_ni_count(search->node); i++) {
         struct lnet_ni *ni = search->node->nis[i];
 
-        if (lnet_ni_reaches(ni, gateway) && lnet_ni_is_up(ni) &&
-            (!search->source || search->source == ni))
+        if (lnet_ni_reaches(ni, gateway) && lnet_ni_is_up(ni) && may_leave_by(search, ni))
             return ni;
     }
     return NULL;
@@ -189,11 +199,13 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *peer
     }
 }
 
-static struct search begin_search(const struct lnet_node *node, struct lnet_selection *selection)
+static struct search begin_search(const struct lnet_node *node, struct lnet_demands demands,
+                                  struct lnet_selection *selection)
 {
     selection->count = 0;
     selection->why_none = -ENETUNREACH;
-    return (struct search){.node = node, .efa_priority = UINT64_MAX, .selection = selection};
+    return (struct search){
+        .node = node, .demands = demands, .efa_priority = UINT64_MAX, .selection = selection};
 }
 
 /* A peer that does not know our interfaces for one node must always see the same one. */
@@ -209,11 +221,11 @@ static void keep_one_source(struct lnet_selection *selection)
 }
 
 void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        const struct lnet_ni *source, struct lnet_selection *selection)
+                        struct lnet_demands demands, struct lnet_selection *selection)
 {
     const struct lnet_peer *peer = peer_ni->peer;
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
-    struct search search = begin_search(node, selection);
+    struct search search = begin_search(node, demands, selection);
     struct lnet_ni *own = lnet_node_find_ni(node, nid);
 
     if (own) {
@@ -222,8 +234,10 @@ void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni 
                  lnet_path_make(nid->type == NET_TYPE_EFA ? own : node->nis[0], nid, nid));
         return;
     }
-    search.source = source;
     search.ignores_health = peer->settled && !peer->multi_rail;
+    /* Such a peer would take another of our interfaces for another node. */
+    if (search.ignores_health && demands.failed && lnet_ni_is_up(demands.failed->port->ni))
+        search.demands.source = demands.failed->port->ni;
     search_direct(&search, peer_ni);
     if (selection->count == 0)
         search_routes(&search, peer_ni);
@@ -236,9 +250,12 @@ static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid
 
     if (remote->type != NET_TYPE_EFA)
         return best;
+    /* A device that is missing has no address yet, but the rules for its network hold. */
+    const struct nid missing = nid_make(nid_net(remote), (uint8_t[4]){0}, 4);
+
     for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
         if (node->peers->expected_nets[i] == nid_net(remote))
-            best = priority_of(node, NULL, remote);
+            best = priority_of(node, &missing, remote);
     }
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         if (lnet_ni_reaches(node->nis[i], remote))
@@ -248,16 +265,16 @@ static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid
 }
 
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_selection *selection)
+                         struct lnet_demands demands, struct lnet_selection *selection)
 {
     const struct lnet_peer_ni *peer_ni;
 
     if (!peer->multi_rail) {
         lnet_select_to_nid(node, cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node),
-                           NULL, selection);
+                           demands, selection);
         return;
     }
-    struct search search = begin_search(node, selection);
+    struct search search = begin_search(node, demands, selection);
 
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         search.efa_priority =

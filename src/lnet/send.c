@@ -103,35 +103,41 @@ void lnet_send_request(struct lnet_worker *home, struct lnet_operation *operatio
     worker_post(&node->control->loop, &request->task, reach_control);
 }
 
-static bool has_failed_on(const struct lnet_message *request, const struct lnet_path *path)
+static bool knows_nids(const struct lnet_peer *peer)
 {
-    return request->status && path->port == request->port && nid_equal(&path->hop, &request->hop);
+    return peer->settled || peer->discovered || peer->configured;
+}
+
+/* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
+static void select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
+                           struct lnet_demands demands, struct lnet_selection *selection)
+{
+    lnet_select_to_node(node, peer, demands, selection);
+    if (selection->count == 0 && demands.failed && lnet_peer_has_several_nis(peer))
+        lnet_select_to_node(node, peer, (struct lnet_demands){0}, selection);
 }
 
 static int choose_path(struct lnet_node *node, const struct lnet_message *request,
                        struct lnet_path *chosen)
 {
     const struct lnet_operation *operation = request->operation;
+    struct lnet_demands demands = {.failed = request->status ? request : NULL};
     struct lnet_selection selection;
-    const struct lnet_ni *source = NULL;
 
-    if (!nid_is_any(&operation->source) && !(source = lnet_node_find_ni(node, &operation->source)))
+    if (!nid_is_any(&operation->source) &&
+        !(demands.source = lnet_node_find_ni(node, &operation->source)))
         return -EADDRNOTAVAIL;
     struct lnet_peer_ni *target = lnet_peer_ni_get(node, &operation->target);
     if (!target)
         return -ENOMEM;
-    if (wants_exact_nid(operation) || !target->peer->settled)
-        lnet_select_to_nid(node, target, source, &selection);
+    if (wants_exact_nid(operation) || !knows_nids(target->peer))
+        lnet_select_to_nid(node, target, demands, &selection);
     else
-        lnet_select_to_node(node, target->peer, &selection);
-
-    uint32_t first = (uint32_t)random_next(&node->control->random);
-    for (uint32_t i = 0; i < selection.count; i++) {
-        *chosen = selection.path[(first % selection.count + i) % selection.count];
-        if (!has_failed_on(request, chosen))
-            return 0;
-    }
-    return request->status ? request->status : selection.why_none;
+        select_to_node(node, target->peer, demands, &selection);
+    if (selection.count == 0)
+        return request->status ? request->status : selection.why_none;
+    *chosen = selection.path[random_next(&node->control->random) % selection.count];
+    return 0;
 }
 
 void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *request)

@@ -1,0 +1,110 @@
+/* Two rails between two namespaces, and one of them cut in mid-stream. */
+#include "network.h"
+
+#define TIMEOUT_MS 3000
+#define STREAK 100
+
+TestSuite(failover, .fini = daemons_stop);
+
+struct cut {
+    bool at_sender;
+    const char *make;
+    const char *mend;
+};
+
+#define LINK_DOWN "ip link set rail0 down", "ip link set rail0 up"
+
+static const struct cut near_link = {true, LINK_DOWN};
+static const struct cut far_link = {false, LINK_DOWN};
+static const struct cut silence = {
+    false,
+    "nft 'table inet cut { chain in { type filter hook input priority 0; iif rail0 drop; }; "
+    "chain out { type filter hook output priority 0; oif rail0 drop; }; }'",
+    "nft delete table inet cut",
+};
+
+static struct daemon *start_in(const struct space *space, bool efa)
+{
+    space_plug(space, 0);
+    space_plug(space, 1);
+    return node_start((struct node){
+        efa ? WORDS(text_of("efa soft:10.0.0.%u", space->host),
+                    text_of("efa soft:10.0.1.%u", space->host))
+            : WORDS("tcp rail0", "tcp rail1"),
+        .space = space,
+    });
+}
+
+static bool has_given_up(const struct daemon *node, const char *nid)
+{
+    return strcmp(text_at(node_interface(node, 0), "status"), "down") == 0 ||
+           node_health_of(node, nid) < 1000;
+}
+
+static void cut_and_mend(bool efa, struct cut cut)
+{
+    const struct space *near = space_create();
+    const struct space *far = space_create();
+    struct daemon *a = start_in(near, efa);
+    struct daemon *b = start_in(far, efa);
+    const char *cut_nid = node_nid(b, 0);
+    const char *other_nid = node_nid(b, 1);
+    struct flow *flow = flow_open((struct flow_options){a, b, .timeout_ms = TIMEOUT_MS});
+
+    UNTIL(tally_of(flow->targets, cut_nid) >= STREAK &&
+          tally_of(flow->targets, other_nid) >= STREAK);
+    space_enter(cut.at_sender ? near : far);
+    struct process *knife = process_start((struct command){.words = WORDS("sh", "-c", cut.make)});
+    UNTIL(process_has_ended(knife));
+    process_expect(knife, 0);
+
+    int64_t cut_at = clock_ms();
+    UNTIL(has_given_up(a, cut_nid));
+    flow_await_streak(flow, STREAK);
+    /* Time is judged only in the run that has the machine to itself. */
+    if (FULL_RUN)
+        cr_assert_lt(clock_ms() - cut_at, 2000);
+
+    /* What was on the rail when it was cut ends by its time-out at the latest. */
+    flow_await_earlier(flow);
+    unsigned lost = flow->failed;
+    flow_await_streak(flow, STREAK);
+
+    space_run(cut.at_sender ? near : far, "%s", cut.mend);
+    UNTIL(!has_given_up(a, cut_nid));
+    flow_clear_tallies(flow);
+    flow_await_streak(flow, STREAK);
+    UNTIL(tally_of(flow->targets, cut_nid) >= STREAK &&
+          tally_of(flow->targets, other_nid) >= STREAK);
+    cr_assert_eq(flow_finish(flow)->failed, lost, "%s", efalnet_status_text(flow->status));
+}
+
+Test(failover, tcp_when_our_link_goes_down)
+{
+    cut_and_mend(false, near_link);
+}
+
+Test(failover, tcp_when_the_peers_link_goes_down)
+{
+    cut_and_mend(false, far_link);
+}
+
+Test(failover, tcp_when_packets_vanish)
+{
+    cut_and_mend(false, silence);
+}
+
+Test(failover, efa_when_our_link_goes_down)
+{
+    cut_and_mend(true, near_link);
+}
+
+Test(failover, efa_when_the_peers_link_goes_down)
+{
+    cut_and_mend(true, far_link);
+}
+
+Test(failover, efa_when_packets_vanish)
+{
+    cut_and_mend(true, silence);
+}

@@ -1,0 +1,59 @@
+/* Two nodes that have just started, and that both send first. */
+#include "network.h"
+
+#define ROUNDS (FULL_RUN ? 500U : 10U)
+
+TestSuite(race, .fini = daemons_stop);
+
+static bool has_only(const struct daemon *node, size_t connections)
+{
+    return node_connections(node, "ACTIVE") == connections &&
+           node_connections(node, NULL) == connections;
+}
+
+static void send_first_from_both(struct daemon *a, struct daemon *b, bool in_step)
+{
+    struct flow *forth = flow_open((struct flow_options){a, b, .count = 2});
+    struct flow *back = flow_open((struct flow_options){b, a, .count = 2});
+
+    /* So that each has its message in hand before it can hear from the other. */
+    if (in_step) {
+        daemon_pause(a);
+        daemon_pause(b);
+        flows_step();
+        daemon_resume(a);
+        daemon_resume(b);
+    }
+    cr_assert_eq(flow_finish(forth)->failed, 0, "%s", daemon_log(a));
+    cr_assert_eq(flow_finish(back)->failed, 0, "%s", daemon_log(b));
+}
+
+static void race(const char *const *first, const char *const *second, size_t connections)
+{
+    struct daemon *a = node_prepare((struct node){.interfaces = first});
+    struct daemon *b = node_prepare((struct node){.interfaces = second});
+
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        daemon_restart(a);
+        daemon_restart(b);
+        send_first_from_both(round & 1 ? a : b, round & 1 ? b : a, round & 2);
+        UNTIL(has_only(a, connections) && has_only(b, connections));
+        cr_assert_eq(json_array_size(node_peers(a)), 1);
+        cr_assert_eq(json_array_size(node_peers(b)), 1);
+    }
+}
+
+Test(race, over_tcp_leaves_one_connection_of_each_type)
+{
+    race(WORDS(tcp_at(1)), WORDS(tcp_at(2)), 3);
+}
+
+Test(race, over_efa_leaves_one_connection_each_way)
+{
+    race(WORDS(efa_at(1)), WORDS(efa_at(2)), 2);
+}
+
+Test(race, with_small_nids_leaves_those_of_both)
+{
+    race(WORDS(efa_at(1), tcp_at(1)), WORDS(efa_at(2), tcp_at(2)), 5);
+}
