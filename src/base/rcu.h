@@ -67,10 +67,6 @@ struct rcu_table_node *rcu_table_find(struct rcu_table *table, uint64_t hash,
 struct rcu_table_node *rcu_table_first(struct rcu_table *table, struct rcu_table_cursor *cursor);
 struct rcu_table_node *rcu_table_next(struct rcu_table *table, struct rcu_table_cursor *cursor);
 
-/* The body may remove the current node, and free it if no other thread reads the table. */
-#define rcu_table_for_each(table, cursor, node) \
-    for ((node) = rcu_table_first(table, cursor); (node); (node) = rcu_table_next(table, cursor))
-
 /* A wait-free queue from any number of threads to one. */
 struct rcu_queue {
     struct __cds_wfcq_head head;

@@ -1,5 +1,5 @@
 /*
- * An event loop that owns things. Each turn it runs its mail, its timers, its pollers and then its
+ * An event loop that owns things. Each turn it runs its mail, its pollers, its timers and then its
  * flushes. It polls while there is work and sleeps in libev when there is none. The control thread
  * is one too. Only worker_post(), worker_call() and worker_stop() may come from another thread.
  */

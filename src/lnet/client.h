@@ -41,8 +41,11 @@ struct lnet_event {
 struct lnet_client {
     struct lnet_worker *home;
     void (*deliver)(struct lnet_client *client, const struct lnet_event *event);
-    _Atomic bool congested; /* its entries match nothing while this is set */
+    _Atomic bool congested;
 };
+
+/* A congested client's entries match nothing. */
+void lnet_client_set_congested(struct lnet_client *client, bool congested);
 
 struct lnet_operation_spec {
     enum lnet_type type; /* LNET_PUT or LNET_GET */

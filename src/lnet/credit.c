@@ -51,6 +51,7 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
 
     message->link = link;
     link->held++;
+    link->requests += message->operation != NULL;
     if (!lnet_ni_is_up(port->ni)) {
         lnet_message_undelivered(message, -ENETDOWN);
     } else if (!needs_credit(&message->header)) {
@@ -91,6 +92,7 @@ static struct lnet_worker *release(struct lnet_message *message)
     struct lnet_port *port = link->port;
 
     link->held--;
+    link->requests -= message->operation != NULL;
     message->node.next = NULL;
     if (message->holds_credit) {
         message->holds_credit = false;

@@ -67,7 +67,8 @@ enum lnet_match lnet_entry_take(struct lnet_entry *entry, struct lnet_message *m
         state & STATE_CLOSED || !allows_sender(spec, message))
         return LNET_MATCH_NONE;
     if (atomic_load_explicit(&entry->client->congested, memory_order_relaxed)) {
-        message->pool_owner->incidents[LNET_CLIENT_CONGESTED]++;
+        message->pool_owner->incidents[LNET_CLIENT_CONGESTED] += !message->met_congestion;
+        message->met_congestion = true;
         return LNET_MATCH_NONE;
     }
     /* Relaxed: the word only shares out the buffer, and the data travels home with the message. */
@@ -213,4 +214,13 @@ void lnet_entry_unlink(struct lnet_entry *entry)
         .match_bits = entry->spec.match_bits,
     };
     entry->client->deliver(entry->client, &event);
+}
+
+void lnet_client_set_congested(struct lnet_client *client, bool congested)
+{
+    if (atomic_load_explicit(&client->congested, memory_order_relaxed) == congested)
+        return;
+    atomic_store_explicit(&client->congested, congested, memory_order_relaxed);
+    for (uint32_t portal = 0; portal < LNET_PORTALS && !congested; portal++)
+        lnet_lazy_announce(client->home->node, portal);
 }

@@ -21,6 +21,7 @@ static inline struct lnet_message *lnet_list_message(struct cds_list_head *node)
 static inline void lnet_message_reset(struct lnet_message *message)
 {
     message->waiting = false;
+    message->met_congestion = false;
     message->holds_credit = false;
     message->owns_payload = false;
     message->status = 0;
@@ -179,7 +180,7 @@ void lnet_lazy_init(struct lnet_worker *worker);
 /* Whether older PUTs are about to be offered to this portal, and so go first. */
 static inline bool lnet_lazy_goes_first(const struct lnet_worker *worker, uint32_t portal)
 {
-    return (worker->lazy.occupied >> portal & 1) &&
+    return worker->lazy.waiting[portal].next != &worker->lazy.waiting[portal] &&
            (atomic_load_explicit(&worker->lazy.to_offer, memory_order_relaxed) >> portal & 1);
 }
 
@@ -189,7 +190,7 @@ enum lnet_match lnet_lazy_admit(struct lnet_message *message, enum lnet_arrival 
 /* The copy of an admitted PUT is complete, or has failed. */
 void lnet_lazy_copied(struct lnet_message *message, int status);
 
-/* An entry has been attached to the portal. */
+/* The portal has an entry that it did not have. */
 void lnet_lazy_announce(struct lnet_node *node, uint32_t portal);
 
 /* receive.c */

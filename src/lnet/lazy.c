@@ -7,8 +7,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define WAITING_MAX 4096U
-#define WAITING_BYTES_MAX (64U << 20)
+/* A portal may always have its share, and more while the worker is below its limit. */
+static const struct lnet_lazy_load portal_share = {.count = 256, .bytes = 4U << 20};
+static const struct lnet_lazy_load worker_limit = {.count = 4096, .bytes = 64U << 20};
 
 static uint32_t portal_of(const struct lnet_message *message)
 {
@@ -18,10 +19,13 @@ static uint32_t portal_of(const struct lnet_message *message)
 static void give_back_room(const struct lnet_message *message)
 {
     struct lnet_lazy_queues *lazy = &message->pool_owner->lazy;
+    struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
+    uint32_t length = message->owns_payload ? message->header.payload_length : 0;
 
-    lazy->count--;
-    if (message->owns_payload)
-        lazy->bytes -= message->header.payload_length;
+    load->count--;
+    load->bytes -= length;
+    lazy->total.count--;
+    lazy->total.bytes -= length;
 }
 
 /* The wait has ended, with a buffer (0) or without. `copy` is the payload, if we hold it. */
@@ -61,18 +65,27 @@ static enum lnet_match match_or_queue(struct lnet_message *message)
     return match;
 }
 
+static bool fits(const struct lnet_lazy_load *load, uint32_t length,
+                 const struct lnet_lazy_load *limit)
+{
+    return load->count < limit->count && load->bytes + length <= limit->bytes;
+}
+
 static bool make_room(struct lnet_message *message, bool copied)
 {
     struct lnet_lazy_queues *lazy = &message->pool_owner->lazy;
+    struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
     uint32_t length = copied ? message->header.payload_length : 0;
 
-    if (lazy->count == WAITING_MAX || lazy->bytes + length > WAITING_BYTES_MAX ||
+    if (!(fits(load, length, &portal_share) || fits(&lazy->total, length, &worker_limit)) ||
         (length && !(message->buffer.data = malloc(length))))
         return false;
     message->buffer.length = length;
     message->owns_payload = copied;
-    lazy->count++;
-    lazy->bytes += length;
+    load->count++;
+    load->bytes += length;
+    lazy->total.count++;
+    lazy->total.bytes += length;
     return true;
 }
 
@@ -106,63 +119,55 @@ void lnet_lazy_copied(struct lnet_message *message, int status)
         end_wait(message, copy, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
 }
 
-/* Calls `judge` on each PUT in arrival order, and ends the wait unless it says -EAGAIN. */
-static void review(struct lnet_worker *worker, uint32_t portal, int (*judge)(struct lnet_message *))
+static void offer_portal(struct lnet_worker *worker, uint32_t portal)
 {
-    struct cds_list_head *waiting = &worker->lazy.waiting[portal];
     struct lnet_message *message;
     struct lnet_message *next;
 
-    cds_list_for_each_entry_safe(message, next, waiting, node) {
+    cds_list_for_each_entry_safe(message, next, &worker->lazy.waiting[portal], node) {
         uint8_t *copy = message->buffer.data;
-        int status = judge(message);
+        enum lnet_match match = lnet_portal_match(message);
 
-        if (status != -EAGAIN) {
+        if (match != LNET_MATCH_NONE) {
             list_leave(&message->node);
-            end_wait(message, copy, status);
+            end_wait(message, copy, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
         }
     }
-    if (cds_list_empty(waiting)) {
-        worker->lazy.occupied &= ~(UINT64_C(1) << portal);
-        lnet_portal_remove_waiter(worker->node, portal, worker->index);
+}
+
+/* Deadlines are in arrival order, so this looks at one PUT more than it drops. */
+static void expire_portal(struct lnet_worker *worker, uint32_t portal)
+{
+    struct cds_list_head *waiting = &worker->lazy.waiting[portal];
+    bool drop_all =
+        !lnet_portal_is_lazy(worker->node, portal) || lnet_node_is_stopping(worker->node);
+
+    while (!cds_list_empty(waiting)) {
+        struct lnet_message *message = lnet_list_message(waiting->next);
+
+        if (!drop_all && worker->loop.now < message->deadline)
+            return;
+        list_pop(waiting);
+        end_wait(message, message->buffer.data, -ENODATA);
     }
+    worker->lazy.occupied &= ~(UINT64_C(1) << portal);
+    lnet_portal_remove_waiter(worker->node, portal, worker->index);
 }
 
-static int judge_by_match(struct lnet_message *message)
-{
-    static const int statuses[] = {
-        [LNET_MATCH_NONE] = -EAGAIN,
-        [LNET_MATCH_FOUND] = 0,
-        [LNET_MATCH_REFUSED] = -ENODATA,
-    };
-
-    return statuses[lnet_portal_match(message)];
-}
-
-/* It matches too, for a client that was congested and no longer is. */
-static int judge_by_time(struct lnet_message *message)
-{
-    const struct lnet_worker *worker = message->pool_owner;
-
-    if (!lnet_portal_is_lazy(worker->node, portal_of(message)) ||
-        lnet_node_is_stopping(worker->node) || worker->loop.now >= message->deadline)
-        return -ENODATA;
-    return judge_by_match(message);
-}
-
-static void review_each(struct lnet_worker *worker, uint64_t portals,
-                        int (*judge)(struct lnet_message *))
+static void for_each_occupied(struct lnet_worker *worker, uint64_t portals,
+                              void (*visit)(struct lnet_worker *, uint32_t))
 {
     for (portals &= worker->lazy.occupied; portals; portals &= portals - 1)
-        review(worker, (uint32_t)__builtin_ctzll(portals), judge);
+        visit(worker, (uint32_t)__builtin_ctzll(portals));
 }
 
 static void offer(struct task *task)
 {
     struct lnet_worker *worker = CONTAINER_OF(task, struct lnet_worker, lazy.offer);
 
-    review_each(worker, atomic_exchange_explicit(&worker->lazy.to_offer, 0, memory_order_acq_rel),
-                judge_by_match);
+    for_each_occupied(worker,
+                      atomic_exchange_explicit(&worker->lazy.to_offer, 0, memory_order_acq_rel),
+                      offer_portal);
 }
 
 void lnet_lazy_announce(struct lnet_node *node, uint32_t portal)
@@ -180,7 +185,7 @@ static void sweep(struct timer *timer)
 {
     struct lnet_worker *worker = CONTAINER_OF(timer, struct lnet_worker, lazy.sweep);
 
-    review_each(worker, UINT64_MAX, judge_by_time);
+    for_each_occupied(worker, UINT64_MAX, expire_portal);
     if (worker->lazy.occupied)
         worker_timer_ensure(&worker->loop, timer, LNET_SWEEP_INTERVAL);
 }

@@ -39,8 +39,7 @@ static void loopback_open_link(struct lnet_link *link)
 
 static bool loopback_tend(struct lnet_link *link)
 {
-    (void)link;
-    return true; /* there is one for each of our NIDs at most */
+    return lnet_node_find_ni(link->port->ni->node, &link->peer) != NULL;
 }
 
 static void loopback_stop(struct lnet_ni *ni)

@@ -30,10 +30,9 @@ struct lnet_message {
     nanos deadline;
     bool waiting; /* incoming, and parked on a lazy portal */
 
-    /* These three are the transport's while it has the message. */
+    /* These two are the transport's while it has the message. */
     struct cds_list_head node;
     void *transport_object;
-    uint64_t transport_word;
 
     /* The rest is LNet's own. */
     struct task task;
@@ -41,6 +40,7 @@ struct lnet_message {
     const _Atomic bool *abandoned; /* set when its operation or entry is unlinked */
     int status;
     bool holds_credit;
+    bool met_congestion;
     bool owns_payload;                /* a copy on the heap, made for a lazy portal */
     struct lnet_operation *operation; /* that it is the request or the response of */
     struct lnet_entry *entry;         /* that it matched */

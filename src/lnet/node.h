@@ -23,12 +23,17 @@ struct lnet_settings {
     uint64_t seed;
 };
 
+struct lnet_lazy_load {
+    uint32_t count;
+    size_t bytes;
+};
+
 /* Unmatched PUTs that a worker holds for lazy portals. */
 struct lnet_lazy_queues {
     struct cds_list_head waiting[LNET_PORTALS];
+    struct lnet_lazy_load load[LNET_PORTALS];
+    struct lnet_lazy_load total;
     uint64_t occupied; /* a bit for each portal whose list may have messages */
-    uint32_t count;
-    size_t bytes;
     struct timer sweep;
     struct task offer;
     _Atomic uint64_t to_offer; /* portals with new entries; not 0 while `offer` is in the mail */
@@ -121,11 +126,6 @@ struct lnet_port *lnet_ni_port_on(const struct lnet_ni *ni, const struct lnet_wo
 static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
 {
     return atomic_load_explicit(&ni->up, memory_order_relaxed);
-}
-
-static inline nanos lnet_transfer_timeout(const struct lnet_node *node)
-{
-    return node->transfer_timeout;
 }
 
 /* Keyed, so that peers cannot choose NIDs that collide. */

@@ -77,6 +77,7 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     operation->response_is_due = operation->wants_response;
     operation->response = NULL;
     operation->gauge = NULL;
+    atomic_store_explicit(&operation->asked, 0, memory_order_relaxed); /* nobody, so far */
     atomic_store_explicit(&operation->abandoned, false, memory_order_relaxed);
     return operation;
 }
@@ -298,11 +299,11 @@ bool lnet_operation_claim(struct lnet_message *response)
     struct lnet_operation *operation = operation_named_by(node, header);
     uint64_t cookie = header->handle.object;
 
-    /* If the operation is reused after the first test, the swap fails. */
-    if (!operation ||
+    /* `asked` is read between two sights of the cookie, so it is this very operation's. */
+    if (!operation || atomic_load_explicit(&operation->awaited, memory_order_acquire) != cookie ||
         !was_asked(node, response, atomic_load_explicit(&operation->asked, memory_order_relaxed)) ||
         !atomic_compare_exchange_strong_explicit(&operation->awaited, &cookie, 0,
-                                                 memory_order_acquire, memory_order_relaxed))
+                                                 memory_order_acq_rel, memory_order_relaxed))
         return false;
 
     response->operation = operation;

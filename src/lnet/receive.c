@@ -48,6 +48,13 @@ static int check_addresses(struct lnet_link *link, const struct lnet_header *hea
     return -EPROTO;
 }
 
+/* Our own operations bound our requests and the responses to them. */
+static bool has_room(const struct lnet_link *link, const struct lnet_header *header)
+{
+    return link->held - link->requests < HELD_PER_LINK_MAX || header->type == LNET_ACK ||
+           header->type == LNET_REPLY;
+}
+
 static bool find_place_for_put(struct lnet_message *message, enum lnet_arrival arrival)
 {
     const struct lnet_worker *worker = message->pool_owner;
@@ -58,7 +65,8 @@ static bool find_place_for_put(struct lnet_message *message, enum lnet_arrival a
     enum lnet_match match =
         lnet_lazy_goes_first(worker, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
 
-    if (match == LNET_MATCH_NONE && lnet_portal_is_lazy(worker->node, portal))
+    if (match == LNET_MATCH_NONE && lnet_portal_is_lazy(worker->node, portal) &&
+        (portal != PING_PORTAL || message->header.match_bits == PING_MATCH_BITS))
         match = lnet_lazy_admit(message, arrival);
     return match == LNET_MATCH_FOUND;
 }
@@ -96,7 +104,7 @@ int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum l
     struct lnet_message *message = NULL;
     int status = check_addresses(link, header);
 
-    if (status == 0 && link->held < HELD_PER_LINK_MAX)
+    if (status == 0 && has_room(link, header))
         message = lnet_message_create(worker);
     if (!message) {
         count_drop(link, header);

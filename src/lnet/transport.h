@@ -83,7 +83,8 @@ struct lnet_link {
     uint32_t primary_generation;
     uint32_t in_flight;
     uint32_t most_in_flight;
-    uint32_t held; /* messages that point here */
+    uint32_t held;     /* messages that point here */
+    uint32_t requests; /* of those, our own PUTs and GETs */
     nanos next_complaint;
     struct lnet_traffic traffic;
     struct cds_list_head backlog;

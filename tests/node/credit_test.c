@@ -86,3 +86,12 @@ Test(credit, a_request_that_waits_for_one_can_be_cancelled_or_time_out)
     release_held(0);
     cr_assert_null(next_sent());
 }
+
+Test(credit, our_own_backlog_does_not_shut_the_peer_out)
+{
+    for (int i = 0; i < 70000; i++)
+        start(operation_to(&near, LNET_PUT, 0));
+    settle();
+    attach(entry_of(10));
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), 0);
+}

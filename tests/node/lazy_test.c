@@ -110,3 +110,38 @@ Test(lazy, their_count_and_their_bytes_are_bounded)
     pass(TRANSACTION_TIMEOUT);
     cr_assert_eq(arrive(request_from(&far, LNET_PUT, LNET_MTU), 0), 0);
 }
+
+Test(lazy, a_flooded_portal_leaves_the_others_their_share)
+{
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    while (arrive(put, 0) == 0)
+        continue;
+    put.put.portal = PORTAL + 1;
+    lnet_portal_set_lazy(node, PORTAL + 1, true);
+    for (int i = 0; i < 256; i++)
+        cr_assert_eq(arrive(put, 0), 0);
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+}
+
+Test(lazy, only_pushes_wait_on_portal_0)
+{
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    put.put.portal = 0;
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+}
+
+Test(lazy, puts_wait_for_a_congested_client_and_follow_in_order)
+{
+    attach(entry_of(100));
+    lnet_client_set_congested(&client, true);
+    arrive(request_from(&far, LNET_PUT, 1), 1);
+    pass(SECOND);
+    cr_assert_eq(events_waiting(), 0);
+    lnet_client_set_congested(&client, false);
+    arrive(request_from(&far, LNET_PUT, 1), 2);
+    cr_assert_eq(events_waiting(), 2);
+    cr_assert_arr_eq(memory, "\1\2", 3);
+    cr_assert_eq(incidents(LNET_CLIENT_CONGESTED), 1);
+}

@@ -245,7 +245,8 @@ Test(match, a_message_for_another_interface_is_an_error_and_one_for_afar_a_drop)
 Test(match, a_congested_client_is_passed_over)
 {
     attach(entry_of(100));
-    atomic_store_explicit(&client.congested, true, memory_order_relaxed);
+    attach(entry_of(100));
+    lnet_client_set_congested(&client, true);
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
     cr_assert_eq(incidents(LNET_CLIENT_CONGESTED), 1);
 }

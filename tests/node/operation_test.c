@@ -231,3 +231,31 @@ Test(operation, a_ping_is_answered_and_a_push_of_any_size_acknowledged)
     for (int i = 0; i < 20; i++)
         cr_assert_eq(let_go().type, LNET_ACK);
 }
+
+Test(operation, the_peer_of_an_earlier_one_cannot_answer_one_that_has_no_path_yet)
+{
+    struct nid elsewhere = nid_named("10.9.9.9@o2ib");
+
+    start(operation_to(&near, LNET_GET, 10));
+    struct lnet_header get = let_go();
+    struct lnet_header reply = response_to(&get, 1);
+    arrive(reply, 0);
+    expect_final(LNET_EVENT_REPLY, 0);
+
+    start(operation_to(&elsewhere, LNET_GET, 10));
+    reply.handle.object += UINT64_C(1) << 32;
+    cr_assert_eq(arrive(reply, 0xee), -ENODATA);
+    expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
+}
+
+Test(operation, odd_loopback_nids_leave_no_link_behind)
+{
+    struct nid odd = nid_loopback;
+    struct lnet_operation_spec spec = operation_to(&odd, LNET_PUT, 1);
+
+    odd.address[3] = 5;
+    spec.source = &nid_loopback;
+    start(spec);
+    pass(2 * SECOND);
+    cr_assert_eq(node->nis[0]->ports[0]->link_count, 0);
+}
