@@ -1,11 +1,11 @@
-#include "efa/channel.h"
+#include "efa/internal.h"
 
 #define COMPLETIONS_PER_POLL 64
 #define NAP MILLISECOND
 
 static void report_broken(struct task *task)
 {
-    lnet_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
+    efa_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
 }
 
 static bool poll_queue(struct poller *poller)
@@ -14,13 +14,14 @@ static bool poll_queue(struct poller *poller)
     struct verbs_completion completions[COMPLETIONS_PER_POLL];
     size_t count = verbs_queue_poll(channel->queue, completions, COMPLETIONS_PER_POLL);
 
+    /* Also with no completion: a QP that refuses its receives gives none. */
+    if (!channel->broken && verbs_queue_is_broken(channel->queue)) {
+        channel->broken = true;
+        worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
+    }
     for (size_t i = 0; i < count; i++) {
-        if (completions[i].result == VERBS_LOCAL_FAULT && !channel->broken &&
-            verbs_queue_is_broken(channel->queue)) {
-            channel->broken = true;
-            worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
-        }
-        channel->complete(channel, &completions[i]);
+        if (!(channel->broken && completions[i].is_receive && completions[i].result != VERBS_OK))
+            channel->complete(channel, &completions[i]);
     }
     return count > 0;
 }

@@ -22,7 +22,7 @@ int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_queue_options *options, struct error *error);
 void efa_channel_start(struct efa_channel *channel);
 
-/* Before efa_channel_start(), or once the worker's thread has ended. It may be repeated. */
+/* The control thread may call it only while the worker is not running. It may be repeated. */
 void efa_channel_close(struct efa_channel *channel);
 
 /* Posts the open batch, and watches for its completions. */

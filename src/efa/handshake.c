@@ -16,6 +16,9 @@
 #define PROBE_INTERVAL_MIN (500 * MILLISECOND)
 #define PROBE_INTERVAL_MAX (600 * SECOND)
 
+/* Longer than a device takes to fail a probe, so that the failure ends the handshake first. */
+#define ADDRESS_FRESH_TIME (30 * SECOND)
+
 #define STALE_ROUNDS_MAX 3
 
 static struct efa_port *letter_port(const struct efa_letter *letter)
@@ -137,7 +140,7 @@ static void begin(struct efa_peer *peer)
     handshake->interval = PROBE_INTERVAL_MIN;
     handshake->begun_at = efa_now(peer);
     handshake->stale_rounds = 0;
-    handshake->address_is_fresh = false;
+    handshake->address_fresh_until = 0;
     if (peer->handle && !peer->is_self)
         probe(peer);
     else
@@ -147,7 +150,7 @@ static void begin(struct efa_peer *peer)
 /* A small NID may have moved to another address; a large one is its address. */
 static bool may_have_moved(const struct efa_peer *peer)
 {
-    return !nid_is_large(&peer->lnet.peer) && !peer->handshake.address_is_fresh;
+    return !nid_is_large(&peer->lnet.peer) && efa_now(peer) >= peer->handshake.address_fresh_until;
 }
 
 void efa_handshake_want(struct efa_peer *peer)
@@ -185,7 +188,8 @@ void efa_handshake_doubt(struct efa_peer *peer)
 bool efa_handshake_is_forgotten(const struct efa_peer *peer)
 {
     return peer->initiator.state != EFA_PROBE_TCP &&
-           efa_now(peer) >= peer->handshake.retry_at + peer->handshake.interval;
+           efa_now(peer) + peer->handshake.interval >=
+               peer->handshake.retry_at + PROBE_INTERVAL_MAX;
 }
 
 /* The letter takes the old handle away with it. */
@@ -217,7 +221,8 @@ void efa_handshake_located(struct task *task)
         fail_unreachable(peer, letter->fault);
     } else if (peer) {
         adopt_address(peer, letter);
-        peer->handshake.address_is_fresh = true;
+        peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
+        peer->handshake.settled_attempt = peer->handshake.attempt; /* those went to the old one */
         if (peer->is_self)
             connect_to_self(peer);
         else
@@ -306,7 +311,9 @@ static bool take_probe(struct efa_peer *peer, struct efa_letter *letter)
 {
     const struct efa_frame *frame = &letter->frame;
 
-    if (peer && !efa_peer_learn_epoch(peer, frame->epoch))
+    /* A lower epoch may be a straggler from a life that we never met. Its CONN_REQ will tell. */
+    if (peer && (frame->epoch >= peer->epoch || frame->epoch == peer->previous_epoch) &&
+        !efa_peer_learn_epoch(peer, frame->epoch))
         return false;
     compose(letter, EFA_CONN_PROBE_RESP, frame->version, frame->epoch, 0);
     return true;

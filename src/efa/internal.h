@@ -68,8 +68,8 @@ struct efa_handshake {
     uint8_t version;
     uint8_t stale_rounds;
     bool met_stale_responder;
-    bool address_is_fresh;
     bool peer_restarted;
+    nanos address_fresh_until;
     nanos begun_at;
     nanos interval;
     nanos retry_at;
@@ -92,7 +92,8 @@ struct efa_peer {
     struct cds_list_head answers;  /* those that do not */
     struct cds_list_head port_node;
     uint32_t posted;
-    nanos pause;
+    nanos pause; /* 0 unless its receiver has been busy since `busy_since` */
+    nanos busy_since;
     nanos paused_until; /* 0 unless it is on the port's list of paused peers */
 };
 
@@ -118,7 +119,7 @@ struct efa_transfer {
     bool incoming;     /* the peer began it */
     uint8_t done_type; /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
-    int status;
+    int status; /* that its answer or its message will get */
     uint32_t generation;
     struct efa_peer *peer;
     struct efa_connection *connection;
@@ -172,6 +173,11 @@ static inline struct efa_connection *efa_responder(struct efa_peer *peer)
     return peer->is_self ? &peer->initiator : &peer->responder;
 }
 
+/* ni.c */
+
+/* For the control thread. Closes every QP, since nothing else ends a READ that is posted. */
+void efa_ni_fail(struct lnet_ni *ni, const char *cause);
+
 /* manager.c */
 
 /* What passes between the manager and the worker of a peer. The control thread frees it. */
@@ -224,7 +230,7 @@ void efa_handshake_want(struct efa_peer *peer);
 /* Shakes hands again if the peer has been silent, which shows whether it is there and the same. */
 void efa_handshake_doubt(struct efa_peer *peer);
 
-/* Whether a handshake has gone unwanted for so long that its back-off no longer matters. */
+/* Whether the peer has been left in silence for so long that the back-off has done its job. */
 bool efa_handshake_is_forgotten(const struct efa_peer *peer);
 
 /* Tasks from the manager, on a letter. */

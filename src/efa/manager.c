@@ -156,6 +156,8 @@ static const char *find_fault(const struct efa_ni *ni, const struct efa_frame *f
 {
     if (nid_equal(&frame->source, &ni->lnet.nid))
         return "it claims our own NID";
+    if (frame->epoch == 0)
+        return "its epoch is 0";
     if (frame->version == EFA_VERSION_SMALL && nid_is_large(&ni->lnet.nid))
         return "version 0x81 cannot carry our large NID";
     if (names_its_sender(frame) && nid_is_large(&frame->source)) {

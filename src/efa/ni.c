@@ -26,28 +26,38 @@ static void interrupt(struct lnet_link *link)
     efa_transfers_withdraw_queued(efa_peer_of(link), -ENETDOWN);
 }
 
-static void take_device_events(struct ev_loop *loop, ev_io *watcher, int events)
+static void stop_port(void *port)
 {
-    struct efa_ni *ni = CONTAINER_OF(watcher, struct efa_ni, device_events);
-
-    (void)events;
-    if (verbs_device_is_lost(ni->device)) {
-        ev_io_stop(loop, watcher);
-        lnet_ni_fail(&ni->lnet, "the device has failed or has been removed");
-    }
+    efa_port_stop(port);
 }
 
-static bool owes_answers(struct lnet_port *port)
-{
-    return !cds_list_empty(&CONTAINER_OF(port, struct efa_port, lnet)->transfers);
-}
-
+/* The control thread waits meanwhile, so a worker may use the device's set-up calls this once. */
 static void stop(struct lnet_ni *ni)
 {
     ev_io_stop(ni->node->control->loop.loop, &from_lnet(ni)->device_events);
     efa_manager_close(from_lnet(ni));
     for (unsigned i = 0; i < ni->port_count; i++)
-        efa_port_stop(port_at(ni, i));
+        worker_call(ni->ports[i]->worker, stop_port, port_at(ni, i));
+}
+
+void efa_ni_fail(struct lnet_ni *ni, const char *cause)
+{
+    lnet_ni_fail(ni, cause);
+    stop(ni);
+}
+
+static void take_device_events(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct efa_ni *ni = CONTAINER_OF(watcher, struct efa_ni, device_events);
+
+    (void)loop, (void)events;
+    if (verbs_device_is_lost(ni->device))
+        efa_ni_fail(&ni->lnet, "the device has failed or has been removed");
+}
+
+static bool owes_answers(struct lnet_port *port)
+{
+    return !cds_list_empty(&CONTAINER_OF(port, struct efa_port, lnet)->transfers);
 }
 
 static void destroy(struct lnet_ni *lnet)

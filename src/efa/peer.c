@@ -71,8 +71,10 @@ bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch)
 {
     struct lnet_worker *worker = peer->lnet.port->owner;
 
-    if (epoch == 0 || epoch == peer->previous_epoch)
+    if (epoch == peer->previous_epoch) {
+        worker->incidents[LNET_STALE_FRAME]++;
         return false;
+    }
     peer->heard_at = efa_now(peer);
     if (epoch == peer->epoch)
         return true;
@@ -111,6 +113,19 @@ void efa_peer_close(struct lnet_link *link)
     free(peer->responder.qps);
 }
 
+static bool is_needed(const struct efa_peer *peer)
+{
+    const struct efa_connection *initiator = &peer->initiator;
+
+    if (initiator->state != EFA_INACTIVE || peer->responder.state != EFA_INACTIVE ||
+        initiator->transfers || peer->responder.transfers || list_is_member(&peer->port_node))
+        return true;
+    if (peer->posted && efa_port_of(peer)->channel.queue)
+        return true;
+    /* A GETR_REQ whose SEND failed may yet bring a GETR_ACK, which must be answered. */
+    return initiator->qp_count && !initiator_has_expired(peer);
+}
+
 bool efa_peer_tend(struct lnet_link *link)
 {
     struct efa_peer *peer = efa_peer_of(link);
@@ -122,9 +137,7 @@ bool efa_peer_tend(struct lnet_link *link)
         initiator->state = EFA_INACTIVE;
     if (peer->responder.transfers == 0 && responder_has_expired(peer))
         close_responder(peer);
-    return initiator->state != EFA_INACTIVE || peer->responder.state != EFA_INACTIVE ||
-           initiator->transfers || peer->responder.transfers || peer->posted ||
-           list_is_member(&peer->port_node);
+    return is_needed(peer);
 }
 
 static uint32_t count_queued(struct cds_list_head *queue, const struct efa_connection *connection)

@@ -58,6 +58,10 @@ void efa_port_pause(struct efa_peer *peer)
 
     if (peer->paused_until)
         return;
+    if (peer->pause == 0)
+        peer->busy_since = efa_now(peer);
+    else if (efa_now(peer) - peer->busy_since >= LNET_STALL_TIME)
+        lnet_link_suffer(&peer->lnet);
     peer->pause = MIN(MAX(2 * peer->pause, PAUSE_MIN), PAUSE_MAX);
     peer->paused_until = efa_now(peer) + peer->pause;
     list_leave(&peer->port_node);

@@ -97,7 +97,9 @@ static struct verbs_note begin_work(struct efa_transfer *transfer)
 
     transfer->posted = true;
     transfer->epoch = peer->epoch;
-    transfer->posted_at = transfer->connection->used_at = efa_now(peer);
+    transfer->posted_at = efa_now(peer);
+    if (efa_step_is_request(transfer->step)) /* nothing else keeps a kernel's responder alive */
+        transfer->connection->used_at = efa_now(peer);
     peer->posted++;
     return (struct verbs_note){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
 }
@@ -183,7 +185,10 @@ static void send_again(struct efa_transfer *transfer)
 {
     unsend(transfer);
     transfer->connection->counters.retries++;
-    efa_transfer_queue(transfer, transfer->step);
+    if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
+        efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */
+    else
+        efa_transfer_queue(transfer, transfer->step);
 }
 
 static void request_failed(struct efa_transfer *transfer, enum verbs_result result)

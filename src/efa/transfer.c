@@ -10,6 +10,9 @@
 /* How long a peer that owes an answer may be silent before we ask whether it is there. */
 #define DOUBT_TIME (2 * SECOND)
 
+/* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
+#define IDLE_DONE_TIME SECOND
+
 _Static_assert(EFA_TRANSFERS_MAX == 1U << COOKIE_INDEX_BITS, "every index fits in a cookie");
 
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
@@ -23,6 +26,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     transfer->posted = false;
     transfer->incoming = false;
     transfer->resends = 0;
+    transfer->status = 0;
     transfer->peer = peer;
     transfer->connection = connection;
     transfer->message = message;
@@ -103,6 +107,12 @@ void efa_transfer_abandon(struct efa_transfer *transfer, int status)
     efa_key_revoke(transfer);
 }
 
+/* Why a port has no queue any more. */
+static int closed_status(const struct efa_peer *peer)
+{
+    return lnet_node_is_stopping(peer->lnet.port->ni->node) ? -ESHUTDOWN : -ENETDOWN;
+}
+
 void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
 {
     struct efa_peer *peer = transfer->peer;
@@ -111,7 +121,7 @@ void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
     transfer->step = step;
     transfer->posted = false;
     if (!efa_port_of(peer)->channel.queue) {
-        efa_transfer_finish(transfer, -ESHUTDOWN);
+        efa_transfer_finish(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
         efa_transfer_finish(transfer, -ECOMM); /* its cookie would name another's transfer now */
     } else {
@@ -148,9 +158,29 @@ static bool awaits_peer(const struct efa_transfer *transfer)
     return transfer->step == EFA_AWAIT_DONE || transfer->step == EFA_AWAIT_GET_ACK;
 }
 
+/* A posted GETR_ACK may still bounce, and then owes a NACK. So another transfer ends its message.
+ */
+static void retract_offer(struct efa_transfer *transfer, int status)
+{
+    struct efa_transfer *heir =
+        efa_transfer_create(transfer->peer, transfer->connection, transfer->message);
+
+    if (heir) {
+        heir->incoming = true;
+        heir->key = transfer->key;
+        transfer->key = NULL;
+        transfer->message = NULL;
+        transfer->status = status;
+        transfer->deadline = heir->deadline;
+    }
+    efa_transfer_abandon(heir ? heir : transfer, status);
+}
+
 static void expire(struct efa_transfer *transfer, int status)
 {
-    if (transfer->posted || awaits_peer(transfer))
+    if (transfer->posted && transfer->step == EFA_SEND_GET_ACK && transfer->message)
+        retract_offer(transfer, status);
+    else if (transfer->posted || awaits_peer(transfer))
         efa_transfer_abandon(transfer, status);
     else if (transfer->step == EFA_SEND_GET_ACK && transfer->message)
         efa_transfer_refuse_get(transfer, status);
@@ -169,7 +199,10 @@ static int overdue(struct efa_transfer *transfer)
         return 0;
     if (transfer->message)
         return lnet_message_overdue(transfer->message, worker, transfer->epoch != 0);
-    return worker->loop.now >= transfer->deadline ? -ETIMEDOUT : 0;
+    nanos deadline = transfer->step == EFA_AWAIT_DONE ? transfer->posted_at + IDLE_DONE_TIME
+                                                      : transfer->deadline;
+
+    return worker->loop.now >= deadline ? -ETIMEDOUT : 0;
 }
 
 /* Looks for what holds the transfer up. */
@@ -252,7 +285,7 @@ void efa_transfers_orphan(struct efa_peer *peer)
 static void abort_transfer(struct efa_transfer *transfer, void *unused)
 {
     (void)unused;
-    efa_transfer_abandon(transfer, -ESHUTDOWN);
+    efa_transfer_abandon(transfer, closed_status(transfer->peer));
 }
 
 void efa_transfers_abort(struct efa_port *port)
