@@ -66,15 +66,22 @@ static bool allows(const struct nid_pattern *pattern, const struct nid *nid)
     return !nid_pattern_is_set(pattern) || nid_pattern_matches(pattern, nid);
 }
 
+/* As in the kernel, the first rule that matches an end counts. The better end then decides. */
 static uint64_t priority_of(const struct lnet_node *node, const struct nid *local,
                             const struct nid *remote)
 {
     const struct lnet_rule *rule;
     uint64_t priority = NO_PRIORITY;
+    bool matched[2][2] = {0};
 
     cds_list_for_each_entry(rule, &node->peers->rules, node) {
-        if (allows(&rule->source, local) && allows(&rule->destination, remote))
+        bool *kind_matched =
+            &matched[nid_pattern_is_set(&rule->source)][nid_pattern_is_set(&rule->destination)];
+
+        if (!*kind_matched && allows(&rule->source, local) && allows(&rule->destination, remote)) {
+            *kind_matched = true;
             priority = MIN(priority, rule->priority);
+        }
     }
     return 2 * priority + (remote->type != NET_TYPE_EFA);
 }

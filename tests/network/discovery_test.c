@@ -54,7 +54,7 @@ Test(discovery, a_peer_that_has_it_off_is_asked_once)
     struct daemon *b = start_on_two_rails(11, "global: {discovery: false}");
 
     for (int i = 0; i < 3; i++) {
-        struct flow *flow = flow_run((struct flow_options){a, b, .count = 40});
+        struct flow *flow = flow_run((struct flow_options){a, b, .count = 40, .small = true});
 
         cr_assert_eq(tally_of(flow->targets, tcp_nid(11)), 40);
         cr_assert_eq(tally_of(flow->sources, tcp_nid(1)), 40);

@@ -7,6 +7,8 @@
 #define IN_FLIGHT_MAX 256U
 #define STARTS_PER_STEP 4U
 #define PORTAL 30U
+#define NUMBER_BITS UINT64_C(0xffffffff) /* of the match bits; the others name the flow */
+#define BOTH_WAYS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 #define SMALL_SIZE 8U
 #define LARGE_SIZE (32U << 10) /* a READ on EFA, and a bulk connection on TCP */
 
@@ -33,17 +35,23 @@ static uint32_t size_of(const struct flow *flow, uint64_t number)
     return flow->options.small || number % 2 == 0 ? SMALL_SIZE : LARGE_SIZE;
 }
 
-static void attach_sink(struct flow *flow)
+static bool is_get(const struct flow *flow, uint64_t number)
+{
+    return !flow->options.small && number % 5 == 4;
+}
+
+static void attach_entry(struct flow *flow)
 {
     struct efalnet_entry entry = {
         .length = LARGE_SIZE,
+        .ignore_bits = NUMBER_BITS,
         .portal = PORTAL,
         .match_bits = flow->transfer.match_bits,
-        .flags = EFALNET_ALLOW_PUT | EFALNET_MANAGE_REMOTE,
+        .flags = EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE,
     };
 
     flow->receiver = daemon_open(flow->options.to);
-    MUST(efalnet_region_create(flow->receiver, LARGE_SIZE, EFALNET_REGION_SINK, &entry.region));
+    MUST(efalnet_region_create(flow->receiver, LARGE_SIZE, BOTH_WAYS, &entry.region));
     MUST(efalnet_queue_attach(flow->receiver, &entry));
     MUST(efalnet_sync(flow->receiver));
 }
@@ -57,18 +65,17 @@ struct flow *flow_open(struct flow_options options)
         .options = options,
         .sender = daemon_open(options.from),
         .transfer = {.portal = PORTAL,
-                     .match_bits = ++serial,
-                     .flags = EFALNET_ACK,
+                     .match_bits = ++serial << 32,
+
                      .timeout_ms = options.timeout_ms ? options.timeout_ms : PATIENCE_MS / 2},
         .fates = zeroed((options.count ? options.count : MESSAGES_MAX) * sizeof *flow->fates),
     };
     flow_clear_tallies(flow);
     MUST(efalnet_nid_parse(options.target ? options.target : node_nid(options.to, 0),
                            &flow->transfer.target));
-    MUST(efalnet_region_create(flow->sender, LARGE_SIZE, EFALNET_REGION_SOURCE,
-                               &flow->transfer.region));
+    MUST(efalnet_region_create(flow->sender, LARGE_SIZE, BOTH_WAYS, &flow->transfer.region));
     if (options.to)
-        attach_sink(flow);
+        attach_entry(flow);
     return *find_flow(NULL) = flow;
 }
 
@@ -83,9 +90,15 @@ static void start_some(struct flow *flow)
     for (unsigned i = 0;
          i < STARTS_PER_STEP && has_more(flow) && flow->started - flow->ended < IN_FLIGHT_MAX;
          i++) {
-        flow->transfer.user_data = flow->transfer.header_data = flow->started;
-        flow->transfer.length = size_of(flow, flow->started++);
-        MUST(efalnet_queue_put(flow->sender, &flow->transfer));
+        struct efalnet_transfer transfer = flow->transfer;
+        unsigned number = flow->started++;
+
+        transfer.user_data = number;
+        transfer.match_bits |= number;
+        transfer.length = size_of(flow, number);
+        transfer.flags = is_get(flow, number) ? 0 : EFALNET_ACK;
+        MUST((is_get(flow, number) ? efalnet_queue_get : efalnet_queue_put)(flow->sender,
+                                                                            &transfer));
     }
     MUST(efalnet_submit(flow->sender));
 }
@@ -114,7 +127,7 @@ static void count(json_t *tally, const struct efalnet_nid *nid)
 
 static void take_arrival(struct flow *flow, const struct efalnet_event *event)
 {
-    uint64_t number = event->header_data;
+    uint64_t number = event->match_bits & NUMBER_BITS;
 
     if (event->status) /* it broke off on its way in, and may come again */
         return;
@@ -150,10 +163,12 @@ void flows_step(void)
     }
 }
 
+/* An endless flow may have been cut, and then a GET can succeed without its target's knowing. */
 static bool acknowledged_have_arrived(const struct flow *flow)
 {
     for (unsigned i = 0; i < flow->started && flow->receiver; i++)
-        if (flow->fates[i].succeeded && !flow->fates[i].arrived)
+        if (flow->fates[i].succeeded && !flow->fates[i].arrived &&
+            (flow->options.count || !is_get(flow, i)))
             return false;
     return true;
 }

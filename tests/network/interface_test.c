@@ -48,6 +48,26 @@ Test(interfaces, calls_go_to_port_988_from_privileged_ports)
     UNTIL(node_connections(b, "ACTIVE") == 3);
     space_run(far, "test $(ss -Htn 'sport = 988 and dport >= 512 and dport < 1024' | wc -l) = 3");
     space_run(far, "test $(ss -Htln | awk '{print $4}') = 10.0.0.1:988");
+
+    space_run(far, "bash -c 'cat </dev/tcp/10.0.0.1/988 || true'");
+    process_await(b->process, "its port is not privileged");
+}
+
+Test(interfaces, without_privileges_only_a_port_above_1023_works)
+{
+    const struct space *space = space_create();
+    const char *const *powerless = WORDS("setpriv", "--bounding-set=-all", "--inh-caps=-all");
+    struct daemon *low = node_prepare((struct node){WORDS(tcp_at(1)), .space = space});
+    struct daemon *a = node_prepare((struct node){.interfaces = WORDS(tcp_at(1))});
+    struct daemon *b = node_prepare((struct node){.interfaces = WORDS(tcp_at(2))});
+
+    space_enter(space);
+    low->command.prefix = a->command.prefix = b->command.prefix = powerless;
+    ASSERT_CONTAINS(process_errors(process_expect(process_run(low->command), 1)),
+                    "set 'accept_port' above 1023");
+    daemon_restart(a);
+    daemon_restart(b);
+    flow_run((struct flow_options){a, b, .count = 4});
 }
 
 Test(interfaces, a_port_that_is_taken_is_named_and_another_address_is_free)

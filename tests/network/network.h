@@ -64,7 +64,7 @@ int64_t node_statistic(const struct daemon *node, const char *key);
 size_t node_connections(const struct daemon *node, const char *state);
 
 /*
- * Flows: numbered PUTs with ACKs, small and large in turn, from one node to another. An operation
+ * Flows: numbered PUTs with ACKs and GETs, small and large, from one node to another. An operation
  * that ends twice, or a message that arrives twice, fails the test at once.
  */
 
@@ -74,7 +74,7 @@ struct flow_options {
     const char *target; /* NULL is the first NID of `to` */
     unsigned count;     /* 0 is until flow_finish() */
     unsigned timeout_ms;
-    bool small; /* only small messages */
+    bool small; /* only small PUTs */
 };
 
 struct flow {

@@ -47,6 +47,17 @@ Test(selection, a_rule_for_the_destination_concerns_only_that_peer)
     assert_all_go_to(a, start_on_both(3, NULL), 1);
 }
 
+Test(selection, the_first_rule_that_matches_counts)
+{
+    struct daemon *a =
+        start_on_both(1, text_of("udsp: [{dst: tcp, priority: 0}, {dst: efa, priority: 1}, "
+                                 "{idx: 0, dst: '%s', priority: 2}]",
+                                 tcp_nid(2)));
+
+    assert_all_go_to(a, start_on_both(2, NULL), 1);
+    assert_all_go_to(a, start_on_both(3, NULL), 0);
+}
+
 static struct daemon *start_with_every_device(unsigned host)
 {
     const char *interfaces[DEVICES + 2] = {tcp_at(host)};
@@ -90,7 +101,7 @@ Test(selection, falling_back_is_logged_and_counted_and_ends)
     struct daemon *a;
     struct daemon *b;
     const struct space *space = start_with_efa_blocked(NULL, &a, &b);
-    struct flow *flow = flow_open((struct flow_options){a, .to = b});
+    struct flow *flow = flow_open((struct flow_options){a, b, .small = true});
     const char *efa_nid = node_nid(b, 1);
 
     UNTIL(tally_of(flow->targets, tcp_nid(2)) >= 100);
