@@ -45,6 +45,16 @@ const char *efalnet_status_text(int status)
         return "the local interface is down; see 'efalnetctl net show' and the daemon's log";
     case EPROTONOSUPPORT:
         return "the peer speaks no protocol version that we do; see the daemon's log";
+    case EAFNOSUPPORT:
+        return "a large NID cannot cross that TCP connection; reach the network over IPv6";
+    case EOPNOTSUPP:
+        return "the peer or the device does not support this; see the daemon's log";
+    case EPROTO:
+        return "the peer broke the wire protocol; see the daemon's log";
+    case EREMOTEIO:
+        return "the peer refused the transfer and gave no known cause; see the peer's log";
+    case ECONNRESET:
+        return "the connection broke, and the message may not have arrived; check the peer";
     case EHOSTUNREACH:
         return "the peer does not answer; check that it runs and still has this NID";
     case ETIMEDOUT:
@@ -58,9 +68,9 @@ const char *efalnet_status_text(int status)
     case ESHUTDOWN:
         return "efalnetd has stopped; start it and connect again";
     case ENOMEM:
-        return "efalnetd is out of memory; try again with less in flight";
+        return "efalnetd or the peer is out of memory; try again with less in flight";
     case EMSGSIZE:
-        return "an LNet message holds at most 1 MiB; send it in pieces";
+        return "the message is over 1 MiB, or the reply is longer than the buffer; use pieces";
     case EINVAL:
         return "a field is not valid; check the NID, the portal and the flags";
     case EBADF:

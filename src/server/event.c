@@ -55,7 +55,7 @@ static struct efalnet_wire_event *next_event(struct session *session)
     if (!event)
         session_end(session, -ENOMEM, "out of memory for the events that it has not read");
     else if (backlog_length(&session->backlog) >= CONGESTED_AT)
-        atomic_store_explicit(&session->client.congested, true, memory_order_relaxed);
+        lnet_client_set_congested(&session->client, true);
     return event;
 }
 
@@ -65,6 +65,12 @@ static void write_nid(struct efalnet_nid *to, const struct nid *nid)
         memcpy(to, nid, sizeof *to);
     else
         memset(to, 0, sizeof *to);
+}
+
+/* What the session's end has cancelled was not unlinked by the client, so it must not say so. */
+static int status_for(const struct session *session, int status)
+{
+    return status == -ECANCELED && session->unlinked ? -ESHUTDOWN : status;
 }
 
 void session_deliver(struct lnet_client *client, const struct lnet_event *event)
@@ -79,7 +85,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     record->type = (uint16_t)event->kind;
     record->flags = event->final ? EFALNET_FINAL : 0;
     record->slot = event->tag;
-    record->status = event->status;
+    record->status = status_for(session, event->status);
     record->portal = (uint16_t)event->portal;
     record->reserved = 0;
     record->match_bits = event->match_bits;
@@ -107,6 +113,8 @@ void session_conclude(struct session *session, const struct efalnet_wire_command
             .status = status,
             .portal = (uint16_t)command->portal,
             .match_bits = command->match_bits,
+            .header_data = command->header_data,
+            .offset = command->remote_offset,
             .requested_length = command->length,
             .target = command->nid,
         };
@@ -151,7 +159,7 @@ void session_flush_events(struct session *session)
     if (backlog->end == 0)
         return;
     if (backlog_length(backlog) < CONGESTED_AT / 2)
-        atomic_store_explicit(&session->client.congested, false, memory_order_relaxed);
+        lnet_client_set_congested(&session->client, false);
     if (session_has_backlog(session))
         return;
     backlog->first = backlog->end = 0;

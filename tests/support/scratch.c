@@ -68,7 +68,6 @@ int64_t clock_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Criterion reports each assertion to its runner, even one that holds, so these test first. */
 void pause_before(int64_t until, const char *condition, const char *file, int line)
 {
     if (clock_ms() > until)

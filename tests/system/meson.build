@@ -1,0 +1,33 @@
+observer = shared_module('observer', 'observer.c', dependencies: cc.find_library('dl'))
+
+prefix = get_option('prefix')
+compiler = cc.cmd_array()
+if get_option('b_sanitize') != 'none'
+  compiler += '-fsanitize=' + get_option('b_sanitize')
+endif
+system_paths = []
+foreach name, value : {
+  'OBSERVER': observer.full_path(),
+  'SOURCE_ROOT': meson.project_source_root(),
+  'BUILD_ROOT': meson.project_build_root(),
+  'COMPILER': ' '.join(compiler),
+  'PREFIX': prefix,
+  'BINDIR': prefix / get_option('bindir'),
+  'LIBDIR': prefix / get_option('libdir'),
+  'INSTALLED_CONFIG': installed_config,
+}
+  system_paths += '-D@0@="@1@"'.format(name, value)
+endforeach
+
+system_programs = test_programs + observer
+foreach name, example : examples
+  system_programs += example
+endforeach
+
+system_test = executable('system_test',
+  'client.c', 'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'examples_test.c', 'failure_test.c',
+  'protocol_test.c', 'raw.c', 'transfer_test.c',
+  c_args: system_paths,
+  include_directories: source_include,
+  dependencies: test_support)
+test('system', system_test, depends: system_programs, timeout: 600)

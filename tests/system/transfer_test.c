@@ -1,0 +1,358 @@
+/* Data moves between the clients of real daemons, and arrives as it left. */
+#include "system/client.h"
+
+#define NODES 3
+#define CLIENTS_PER_NODE 4
+#define GUARD 64 /* bytes after each sink, which must stay zero */
+
+/* 8743 bytes are the most that a SEND carries beside its headers. */
+static const uint32_t sizes[] = {0, 1, 8743, 8744, 65537, 1048576};
+
+TestSuite(transfer, .fini = daemons_stop);
+
+/* A client in a round of messages that are all in flight at once. */
+struct party {
+    struct client *client;
+    uint32_t sink_used;
+    unsigned events_due;
+};
+
+/* An event's user data is its index in `expected`. */
+static struct expected {
+    uint16_t type;
+    uint32_t length;
+    const uint8_t *original; /* what must be in the sink, if this end has one */
+    const struct efalnet_nid *initiator;
+    bool seen;
+} expected[NODES * CLIENTS_PER_NODE * (NODES - 1) * ARRAY_LENGTH(sizes) * 4];
+static uint64_t expected_count;
+
+static uint64_t expect(struct party *party, const struct party *other, uint16_t type,
+                       uint32_t length, const uint8_t *original)
+{
+    party->events_due++;
+    expected[expected_count] =
+        (struct expected){type, length, original, &other->client->nid, false};
+    return expected_count++;
+}
+
+static uint64_t take_sink(struct party *party, uint32_t length)
+{
+    party->sink_used += length + GUARD;
+    return SINK_OFFSET + party->sink_used - length - GUARD;
+}
+
+static uint64_t bits_of(const struct party *from, const struct party *to, size_t size_index)
+{
+    return (uintptr_t)from * ARRAY_LENGTH(sizes) + size_index + ((uint64_t)(uintptr_t)to << 48);
+}
+
+/* Each message starts at another odd place in its source. */
+static uint32_t start_of(size_t size_index)
+{
+    return 2 * (uint32_t)size_index + 1;
+}
+
+static void attach_entries(struct party *from, struct party *to)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+        struct efalnet_entry entry = {
+            .length = sizes[i], .match_bits = bits_of(from, to, i), .threshold = 1};
+
+        entry.user_data =
+            expect(to, from, EFALNET_EVENT_PUT, sizes[i], from->client->source + start_of(i));
+        entry.offset = take_sink(to, sizes[i]);
+        entry.flags = EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK;
+        client_queue_entry(to->client, entry);
+
+        entry.user_data = expect(to, from, EFALNET_EVENT_GET, sizes[i], NULL);
+        entry.offset = start_of(i);
+        entry.flags = EFALNET_ALLOW_GET | EFALNET_AUTO_UNLINK;
+        client_queue_entry(to->client, entry);
+    }
+    MUST(efalnet_sync(to->client->net));
+}
+
+static void send_requests(struct party *from, struct party *to)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+        struct efalnet_transfer transfer = {.length = sizes[i], .match_bits = bits_of(from, to, i)};
+
+        transfer.user_data =
+            expect(from, to, EFALNET_EVENT_REPLY, sizes[i], to->client->source + start_of(i));
+        transfer.offset = take_sink(from, sizes[i]);
+        client_get(from->client, to->client, transfer);
+
+        transfer.user_data = expect(from, to, EFALNET_EVENT_ACK, sizes[i], NULL);
+        transfer.offset = start_of(i);
+        transfer.flags = EFALNET_ACK;
+        client_put(from->client, to->client, transfer);
+    }
+    MUST(efalnet_submit(from->client->net));
+}
+
+static void check_event(const struct efalnet_event *event)
+{
+    struct expected *wanted = &expected[event->user_data];
+
+    cr_assert(!wanted->seen && event->type == wanted->type && event->status == 0 &&
+                  event->length == wanted->length && event->flags == EFALNET_FINAL,
+              "event %u of %u bytes came as %u of %u, with status %d", wanted->type, wanted->length,
+              event->type, event->length, event->status);
+    cr_assert(same_nid(&event->source, wanted->initiator));
+    wanted->seen = true;
+    if (wanted->original && wanted->length) {
+        cr_assert_eq(memcmp(event->data, wanted->original, wanted->length), 0, "%u bytes differ",
+                     wanted->length);
+        cr_assert(is_zero((uint8_t *)event->data + wanted->length, GUARD));
+    }
+}
+
+/* Calls `step` both ways for each two parties of a group; groups are `group_size` long. */
+static void for_each_pair(struct party *parties, size_t count, size_t group_size,
+                          void (*step)(struct party *from, struct party *to))
+{
+    for (size_t from = 0; from < count; from++)
+        for (size_t to = 0; to < count; to++)
+            if (from != to && from / group_size == to / group_size)
+                step(&parties[from], &parties[to]);
+}
+
+static void run_round(struct party *parties, size_t count, size_t group_size)
+{
+    for_each_pair(parties, count, group_size, attach_entries);
+    for_each_pair(parties, count, group_size, send_requests);
+    for (struct party *party = parties; party < parties + count; party++) {
+        for (; party->events_due; party->events_due--) {
+            struct efalnet_event event = client_next(party->client);
+
+            check_event(&event);
+        }
+        assert_no_event(party->client);
+    }
+    for (size_t i = 0; i < group_size; i++) {
+        await_drained(parties[i].client->daemon);
+        cr_assert_eq(statistic(parties[i].client->daemon, "errors"), 0);
+        cr_assert_eq(statistic(parties[i].client->daemon, "drop_count"), 0);
+    }
+}
+
+/* With four workers, clients have several homes, and most peers belong to another worker. */
+static void run_between_nodes(unsigned workers)
+{
+    struct party parties[NODES * CLIENTS_PER_NODE] = {0};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(parties); i++)
+        parties[i].client =
+            i < NODES ? client_start(workers) : client_open(parties[i % NODES].client->daemon);
+    run_round(parties, ARRAY_LENGTH(parties), NODES);
+}
+
+Test(transfer, every_size_both_ways_with_one_worker)
+{
+    run_between_nodes(1);
+}
+
+Test(transfer, every_size_both_ways_with_four_workers)
+{
+    run_between_nodes(4);
+}
+
+static struct daemon *run_within_node(const char *net)
+{
+    struct daemon *daemon = daemon_start((struct daemon_options){.workers = 4});
+    struct party parties[NODES] = {0};
+
+    for (size_t i = 0; i < NODES; i++) {
+        parties[i].client = client_open(daemon);
+        parties[i].client->nid = daemon_nid(daemon, net);
+    }
+    run_round(parties, NODES, NODES);
+    return daemon;
+}
+
+Test(transfer, every_size_through_the_loopback_nid)
+{
+    struct daemon *daemon = run_within_node("lo");
+
+    cr_assert_eq(json_array_size(json_at(daemon_show(daemon, "conn show"), "conn")), 0);
+}
+
+Test(transfer, every_size_through_the_self_connection)
+{
+    json_t *connection = connection_of(run_within_node("efa"), "self");
+
+    cr_assert_str_eq(text_at(connection, "state"), "ACTIVE");
+    cr_assert_str_eq(text_at(connection, "peer nid"), text_at(connection, "local nid"));
+    cr_assert_gt(number_at(connection, "bytes sent"), EFALNET_MTU);
+}
+
+Test(transfer, an_event_describes_its_message)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+
+    client_attach(b, (struct efalnet_entry){.offset = SINK_OFFSET,
+                                            .length = 100,
+                                            .match_bits = 0x1200,
+                                            .ignore_bits = 0xff,
+                                            .flags = EFALNET_ALLOW_PUT | EFALNET_MANAGE_REMOTE});
+    client_put(a, b,
+               (struct efalnet_transfer){.length = 10,
+                                         .match_bits = 0x1234,
+                                         .header_data = UINT64_MAX - 1,
+                                         .remote_offset = 7,
+                                         .flags = EFALNET_ACK | EFALNET_SEND_EVENT});
+    cr_assert_eq(EXPECT_EVENT(a, SEND, 0).flags, 0);
+    cr_assert_eq(EXPECT_EVENT(a, ACK, 0).flags, EFALNET_FINAL);
+
+    struct efalnet_event put = EXPECT_EVENT(b, PUT, 0);
+    cr_assert(put.flags == 0 && put.portal == PORTAL && put.match_bits == 0x1234);
+    cr_assert(put.header_data == UINT64_MAX - 1 && put.pid == 12345);
+    cr_assert(put.offset == 7 && put.data == b->sink + 7 && put.length == 10);
+    cr_assert(same_nid(&put.initiator, &a->nid) && same_nid(&put.sender, &a->nid));
+    cr_assert(same_nid(&put.target, &b->nid));
+}
+
+static void check_truncation(struct client *a, struct client *b, uint32_t length, uint32_t room)
+{
+    struct efalnet_entry entry = {.length = room, .threshold = 1};
+
+    memset(a->sink, 0, length);
+    memset(b->sink, 0, length);
+    entry.flags = EFALNET_ALLOW_GET | EFALNET_TRUNCATE | EFALNET_AUTO_UNLINK;
+    client_attach(b, entry);
+    entry.flags = EFALNET_ALLOW_PUT | EFALNET_TRUNCATE | EFALNET_AUTO_UNLINK;
+    entry.offset = SINK_OFFSET;
+    client_attach(b, entry);
+
+    client_put(a, b, (struct efalnet_transfer){.length = length, .flags = EFALNET_ACK});
+    cr_assert_eq(EXPECT_EVENT(a, ACK, 0).length, room);
+    struct efalnet_event put = EXPECT_EVENT(b, PUT, 0);
+    cr_assert(put.length == room && put.requested_length == length);
+    cr_assert(memcmp(b->sink, a->source, room) == 0 && is_zero(b->sink + room, length - room));
+
+    client_get(a, b, (struct efalnet_transfer){.offset = SINK_OFFSET, .length = length});
+    cr_assert_eq(EXPECT_EVENT(a, REPLY, 0).length, room);
+    struct efalnet_event get = EXPECT_EVENT(b, GET, 0);
+    cr_assert(get.length == room && get.requested_length == length);
+    cr_assert(memcmp(a->sink, b->source, room) == 0 && is_zero(a->sink + room, length - room));
+}
+
+Test(transfer, what_is_too_long_is_cut)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+
+    check_truncation(a, b, 100, 10);
+    check_truncation(a, b, 100, 0);
+    check_truncation(a, b, BULK, 0);
+    check_truncation(a, b, BULK, 10);
+    check_truncation(a, b, EFALNET_MTU, BULK);
+}
+
+/* LNet has no refusal; only EFA's answer to a long message can say that nothing matched. */
+static void check_dropped(struct client *a, struct client *b)
+{
+    struct efalnet_transfer put = {.length = BULK, .flags = EFALNET_ACK};
+    struct efalnet_transfer get = {.offset = SINK_OFFSET, .length = BULK};
+
+    client_put(a, b, put);
+    EXPECT_EVENT(a, ACK, -ENODATA);
+    client_get(a, b, get);
+    EXPECT_EVENT(a, REPLY, -ENODATA);
+
+    put.length = get.length = 100;
+    put.timeout_ms = get.timeout_ms = BRIEF_MS;
+    client_put(a, b, put);
+    EXPECT_EVENT(a, ACK, -ETIMEDOUT);
+    client_get(a, b, get);
+    EXPECT_EVENT(a, REPLY, -ETIMEDOUT);
+
+    AWAIT(statistic(b->daemon, "drop_count") == 4);
+    assert_no_event(b);
+    cr_assert(is_zero(a->sink, BULK) && is_zero(b->sink, BULK));
+    assert_healthy(a, b);
+}
+
+Test(transfer, what_matches_nothing_is_dropped)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+
+    client_attach(b, (struct efalnet_entry){.offset = SINK_OFFSET,
+                                            .length = EFALNET_MTU,
+                                            .match_bits = 1,
+                                            .flags = EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET});
+    check_dropped(a, b);
+}
+
+Test(transfer, what_is_too_long_is_dropped_unless_it_may_be_cut)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+
+    client_attach(b, (struct efalnet_entry){.offset = SINK_OFFSET,
+                                            .length = 99,
+                                            .flags = EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET});
+    check_dropped(a, b);
+}
+
+Test(transfer, puts_wait_on_a_lazy_portal)
+{
+    struct client *a = client_start(4);
+    struct client *b = client_start(4);
+
+    MUST(efalnet_set_lazy(b->net, PORTAL, 1));
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++)
+        client_put(
+            a, b,
+            (struct efalnet_transfer){.length = sizes[i], .match_bits = i, .flags = EFALNET_ACK});
+    MUST(efalnet_submit(a->net));
+    AWAIT(statistic(b->daemon, "msgs_alloc") == (int64_t)ARRAY_LENGTH(sizes));
+    assert_no_event(a);
+
+    for (size_t i = ARRAY_LENGTH(sizes); i--;) {
+        memset(b->sink, 0, EFALNET_MTU);
+        client_attach(b, (struct efalnet_entry){.offset = SINK_OFFSET,
+                                                .length = EFALNET_MTU,
+                                                .match_bits = i,
+                                                .flags = EFALNET_ALLOW_PUT});
+        cr_assert_eq(EXPECT_EVENT(b, PUT, 0).length, sizes[i]);
+        cr_assert_eq(memcmp(b->sink, a->source, sizes[i]), 0);
+        cr_assert_eq(EXPECT_EVENT(a, ACK, 0).match_bits, i);
+    }
+}
+
+Test(transfer, a_portal_is_lazy_only_while_its_client_lives)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+
+    MUST(efalnet_set_lazy(b->net, PORTAL, 1));
+    client_put(a, b, (struct efalnet_transfer){.length = BULK, .flags = EFALNET_ACK});
+    MUST(efalnet_submit(a->net));
+    AWAIT(statistic(b->daemon, "msgs_alloc") == 1);
+    handle_close(b->net);
+    EXPECT_EVENT(a, ACK, -ENODATA);
+}
+
+Test(transfer, the_simple_calls_move_ordinary_memory)
+{
+    struct client *a = client_start(1);
+    struct client *b = client_start(1);
+    uint8_t *copy = zeroed(EFALNET_MTU);
+    struct efalnet_inbox *inbox;
+    struct efalnet_offer *offer;
+
+    MUST(efalnet_inbox_open(b->net, PORTAL, 1, 0, &inbox));
+    MUST(efalnet_offer_open(b->net, PORTAL, 2, b->source, SINK_OFFSET, &offer));
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+        cr_assert_eq(efalnet_put(a->net, &b->nid, PORTAL, 1, a->source + i, sizes[i]), sizes[i]);
+        cr_assert_eq(efalnet_receive(inbox, copy, EFALNET_MTU, NULL, PATIENCE_MS), sizes[i]);
+        cr_assert_eq(memcmp(copy, a->source + i, sizes[i]), 0);
+        cr_assert_eq(efalnet_get(a->net, &b->nid, PORTAL, 2, 5, copy, sizes[i]), sizes[i]);
+        cr_assert_eq(memcmp(copy, b->source + 5, sizes[i]), 0);
+        cr_assert_eq(efalnet_offer_wait(offer, PATIENCE_MS), 1);
+    }
+}
