@@ -3,14 +3,14 @@
 #include "base/common.h"
 
 #define FLOWS_MAX 8U
-#define MESSAGES_MAX (1U << 17)
+#define MESSAGES_MAX (1U << 16)
 #define IN_FLIGHT_MAX 256U
 #define STARTS_PER_STEP 4U
 #define PORTAL 30U
 #define NUMBER_BITS UINT64_C(0xffffffff) /* of the match bits; the others name the flow */
 #define BOTH_WAYS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 #define SMALL_SIZE 8U
-#define LARGE_SIZE (32U << 10) /* a READ on EFA, and a bulk connection on TCP */
+#define LARGE_SIZE (12U << 10) /* a READ on EFA, and a bulk connection on TCP */
 
 struct fate {
     bool ended;
@@ -37,13 +37,34 @@ static uint32_t size_of(const struct flow *flow, uint64_t number)
 
 static bool is_get(const struct flow *flow, uint64_t number)
 {
-    return !flow->options.small && number % 5 == 4;
+    return flow->options.to && !flow->options.small && number % 5 == 4;
+}
+
+static size_t capacity(const struct flow_options *options)
+{
+    return options->count ? options->count : MESSAGES_MAX;
+}
+
+/* Each message has a place of its own at both ends, and its number is its last eight bytes. */
+static uint64_t *stamp_in(const struct flow *flow, const struct efalnet_region *region,
+                          uint64_t number)
+{
+    uint64_t *words = efalnet_region_data(region);
+
+    return words + (number * LARGE_SIZE + size_of(flow, number)) / sizeof *words - 1;
+}
+
+static void check_stamp(const struct flow *flow, const struct efalnet_region *region,
+                        uint64_t number)
+{
+    if (*stamp_in(flow, region, number) != ~number)
+        cr_assert_fail("a message has arrived without its data");
 }
 
 static void attach_entry(struct flow *flow)
 {
     struct efalnet_entry entry = {
-        .length = LARGE_SIZE,
+        .length = capacity(&flow->options) * LARGE_SIZE,
         .ignore_bits = NUMBER_BITS,
         .portal = PORTAL,
         .match_bits = flow->transfer.match_bits,
@@ -51,7 +72,8 @@ static void attach_entry(struct flow *flow)
     };
 
     flow->receiver = daemon_open(flow->options.to);
-    MUST(efalnet_region_create(flow->receiver, LARGE_SIZE, BOTH_WAYS, &entry.region));
+    MUST(efalnet_region_create(flow->receiver, entry.length, BOTH_WAYS, &entry.region));
+    flow->far_region = entry.region;
     MUST(efalnet_queue_attach(flow->receiver, &entry));
     MUST(efalnet_sync(flow->receiver));
 }
@@ -68,12 +90,13 @@ struct flow *flow_open(struct flow_options options)
                      .match_bits = ++serial << 32,
 
                      .timeout_ms = options.timeout_ms ? options.timeout_ms : PATIENCE_MS / 2},
-        .fates = zeroed((options.count ? options.count : MESSAGES_MAX) * sizeof *flow->fates),
+        .fates = zeroed(capacity(&options) * sizeof *flow->fates),
     };
     flow_clear_tallies(flow);
     MUST(efalnet_nid_parse(options.target ? options.target : node_nid(options.to, 0),
                            &flow->transfer.target));
-    MUST(efalnet_region_create(flow->sender, LARGE_SIZE, BOTH_WAYS, &flow->transfer.region));
+    MUST(efalnet_region_create(flow->sender, capacity(&options) * LARGE_SIZE, BOTH_WAYS,
+                               &flow->transfer.region));
     if (options.to)
         attach_entry(flow);
     return *find_flow(NULL) = flow;
@@ -96,6 +119,9 @@ static void start_some(struct flow *flow)
         transfer.user_data = number;
         transfer.match_bits |= number;
         transfer.length = size_of(flow, number);
+        transfer.offset = transfer.remote_offset = number * LARGE_SIZE;
+        *stamp_in(flow, is_get(flow, number) ? flow->far_region : transfer.region, number) =
+            ~(uint64_t)number;
         transfer.flags = is_get(flow, number) ? 0 : EFALNET_ACK;
         MUST((is_get(flow, number) ? efalnet_queue_get : efalnet_queue_put)(flow->sender,
                                                                             &transfer));
@@ -114,6 +140,8 @@ static void take_end(struct flow *flow, const struct efalnet_event *event)
     if (event->status) {
         flow->failed++;
         flow->status = event->status;
+    } else if (is_get(flow, event->user_data)) {
+        check_stamp(flow, flow->transfer.region, event->user_data);
     }
 }
 
@@ -135,6 +163,7 @@ static void take_arrival(struct flow *flow, const struct efalnet_event *event)
         cr_assert_fail("a message has arrived that was never sent");
     if (flow->fates[number].arrived)
         cr_assert_fail("a message has arrived twice");
+    check_stamp(flow, flow->far_region, number);
     flow->fates[number].arrived = true;
     count(flow->targets, &event->target);
     count(flow->sources, &event->source);

@@ -65,7 +65,7 @@ size_t node_connections(const struct daemon *node, const char *state);
 
 /*
  * Flows: numbered PUTs with ACKs and GETs, small and large, from one node to another. An operation
- * that ends twice, or a message that arrives twice, fails the test at once.
+ * that ends twice, or a message that arrives twice or damaged, fails the test at once.
  */
 
 struct flow_options {
@@ -93,6 +93,7 @@ struct flow {
     struct efalnet *sender;
     struct efalnet *receiver;
     struct efalnet_transfer transfer;
+    struct efalnet_region *far_region;
     struct fate *fates;
     bool finishing;
 };

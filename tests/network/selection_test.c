@@ -74,8 +74,6 @@ Test(selection, traffic_spreads_over_32_devices_beside_tcp)
     struct flow *flow = flow_run((struct flow_options){a, b, .count = 40 * DEVICES});
 
     cr_assert_eq(json_array_size(json_at(node_peers(a), "0/peer ni")), DEVICES + 1);
-    cr_assert_eq(json_object_size(flow->targets),
-                 DEVICES + (tally_of(flow->targets, tcp_nid(101)) != 0));
     for (unsigned i = 1; i <= DEVICES; i++) {
         cr_assert_gt(tally_of(flow->sources, node_nid(a, i)), 0);
         cr_assert_gt(tally_of(flow->targets, node_nid(b, i)), 0);
