@@ -237,7 +237,8 @@ Test(rules, ping_server)
 
 Test(rules, brw_server)
 {
-    struct selftest_message brw = REQUEST(BRW, .bulk = {SELFTEST_WRITE, SELFTEST_CHECK_DISCARD, 8});
+    struct selftest_message brw =
+        REQUEST(BRW, .bulk = {SELFTEST_WRITE, SELFTEST_CHECK_DISCARD, .length = 8});
     cr_assert(ask(brw) == 0 && verdict == VERDICT_MOVE_BULK);
     cr_assert_eq(ask(CHANGED(brw, bulk.direction, 0)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, bulk.check, 5)), EINVAL);

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 
 #define PATIENT "--timeout", "60"
 #define SESSION .session = {UINT64_C(0x000200007f000001), 1}
@@ -50,12 +51,24 @@ static void start_pair(const char *net)
     serve(&b);
 }
 
-/* A node that ends with status 0 has had no sanitizer's report. */
+/* A sanitizer's report changes the status. Criterion overlooks an assertion in a .fini. */
+static void stop_node(struct process *node)
+{
+    if (!node || node->ended)
+        return;
+    kill(node->pid, SIGTERM);
+    kill(node->pid, SIGCONT);
+    if (process_wait(node) != 0) {
+        fprintf(stderr, "A node ended with %d:\n%s", node->status, process_errors(node));
+        abort();
+    }
+}
+
 static void stop_all(void)
 {
-    for (struct host **host = (struct host *[]){&a, &b, &c, NULL}; *host; host++)
-        if ((*host)->node && !(*host)->node->ended)
-            process_stop((*host)->node);
+    stop_node(a.node);
+    stop_node(b.node);
+    stop_node(c.node);
     daemons_stop();
 }
 
@@ -272,13 +285,16 @@ Test(console, measures_other_clients_and_shares_a_daemon_with_a_node)
 
 Test(console, more_requests_than_buffers_or_exchanges_wait_their_turn)
 {
-    start_pair("tcp");
-    json_t *tree = ctl_json(a.daemon, WORDS("selftest", b.nid, "--test", "ping,read,write",
-                                            "--size", "20K", "--check", "full", "--concurrency",
-                                            "1024", "--seconds", "0.2", PATIENT));
+    start_pair("efa");
+    /* Under two names, the node gets twice the greatest concurrency. */
+    json_t *tree =
+        ctl_json(a.daemon, WORDS("selftest", b.nid, daemon_nid_text(b.daemon, "tcp"), "--test",
+                                 "ping,read,write", "--size", "20K", "--check", "full",
+                                 "--concurrency", "1024", "--seconds", "0.3", PATIENT));
     cr_assert_geq(number_at(tree, "selftest/0/requests"), 1024);
-    cr_assert_gt(number_at(tree, "selftest/1/requests"), 0);
+    cr_assert_geq(number_at(tree, "selftest/1/requests"), 64);
     cr_assert_geq(number_at(tree, "selftest/2/requests"), 1024);
+    cr_assert_not(has_session(&b));
 }
 
 Test(console, counts_corrupt_data)
@@ -391,7 +407,7 @@ Test(node, checks_what_is_written_and_counts)
 {
     static uint8_t data[8192];
     struct selftest_message write =
-        REQUEST(BRW, .bulk = {SELFTEST_WRITE, SELFTEST_CHECK_FULL, sizeof data});
+        REQUEST(BRW, .bulk = {SELFTEST_WRITE, SELFTEST_CHECK_FULL, .length = sizeof data});
     start_pair("tcp");
     pattern_fill(data, sizeof data);
     cr_assert_eq(call_with(&a, &b, write, data, sizeof data).status, 0);

@@ -139,20 +139,58 @@ static int add_tests(struct run *run)
     return console_ask(&run->console, ROLE_CLIENT, *order);
 }
 
-static int start_clients(struct run *run)
+static void poll_for(struct endpoint *endpoint, uint64_t duration)
 {
-    if (is_local(run)) {
-        memset(&run->record, 0, sizeof run->record);
-        run->test.errors = 0;
-        client_start(&run->client, &run->test);
-        return EXIT_SUCCESS;
+    uint64_t end = endpoint->now + duration;
+    while (endpoint->now < end && !endpoint->status)
+        endpoint_poll(endpoint);
+}
+
+/* These two return once requests flow, so that making connections takes none of the test's time. */
+static int start_local_client(struct run *run)
+{
+    struct endpoint *endpoint = &run->console.endpoint;
+    memset(&run->record, 0, sizeof run->record);
+    run->test.errors = 0;
+    client_start(&run->client, &run->test);
+    while (run->test.running && !run->record.times.total && !endpoint->status)
+        endpoint_poll(endpoint);
+    return endpoint->status;
+}
+
+static bool clients_are_under_way(const struct console *console)
+{
+    for (uint32_t i = 0; i < console->member_count; i++) {
+        const struct member *member = &console->members[i];
+        if (member->roles & ROLE_CLIENT && member->last.running_batches && !member->requests)
+            return false;
     }
-    for (uint32_t i = 0; i < run->console.member_count; i++) {
-        struct member *member = &run->console.members[i];
-        member->requests = member->milliseconds = 0;
-        member->earlier_errors += errors_of(member);
-    }
-    return ask_batch(run, SELFTEST_RUN, false) ? EXIT_FAILURE : sample(run, false);
+    return true;
+}
+
+static void restart_counting(struct console *console)
+{
+    for (uint32_t i = 0; i < console->member_count; i++)
+        console->members[i].requests = console->members[i].milliseconds = 0;
+}
+
+static int start_remote_clients(struct run *run)
+{
+    struct console *console = &run->console;
+    uint64_t deadline = console->endpoint.now + run->plan.timeout_ms * NANOS_PER_MS;
+    for (uint32_t i = 0; i < console->member_count; i++)
+        console->members[i].earlier_errors += errors_of(&console->members[i]);
+    restart_counting(console);
+    if (sample(run, false) || ask_batch(run, SELFTEST_RUN, false))
+        return EXIT_FAILURE;
+    do {
+        poll_for(&console->endpoint, QUERY_INTERVAL);
+        if (sample(run, true))
+            return EXIT_FAILURE;
+    } while (!clients_are_under_way(console) && console->endpoint.now < deadline &&
+             !console_interrupted());
+    restart_counting(console);
+    return EXIT_SUCCESS;
 }
 
 static int watch_clients(struct run *run)
@@ -196,9 +234,7 @@ static int stop_remote_clients(struct run *run, bool force)
             return FAILURE("%s still waits for a server; check that it can reach them all, or "
                            "raise --timeout",
                            small_nid_text(busy->nid).text);
-        uint64_t next = endpoint->now + QUERY_INTERVAL;
-        while (endpoint->now < next && !endpoint->status)
-            endpoint_poll(endpoint);
+        poll_for(endpoint, QUERY_INTERVAL);
     }
     return EXIT_FAILURE;
 }
@@ -266,7 +302,9 @@ static int add_row(struct run *run)
     /* clang-format on */
     add_latency(run, &totals, row);
     explain_errors(run);
-    run->had_errors |= totals.errors != 0;
+    if (!totals.requests && !totals.errors && !console_interrupted())
+        complain("no request of a %s test was made in the time; raise --seconds", run->step->name);
+    run->had_errors |= totals.errors || !totals.requests;
     return json_array_append_new(run->rows, row) ? FAILURE("out of memory") : EXIT_SUCCESS;
 }
 
@@ -274,7 +312,8 @@ static int run_step(struct run *run)
 {
     if (add_tests(run))
         return EXIT_FAILURE;
-    bool failed = start_clients(run) || watch_clients(run);
+    bool failed =
+        (is_local(run) ? start_local_client(run) : start_remote_clients(run)) || watch_clients(run);
     /* The last sample is for the errors of the requests that were still in flight. */
     if (stop_clients(run, failed) || failed || sample(run, false))
         return EXIT_FAILURE;
