@@ -46,7 +46,7 @@ struct efalnet_event client_expect(struct client *client, uint16_t type, int sta
 
 void assert_no_event(struct client *client);
 
-/* Moves a short and a long message each way by PUT and GET. Neither may have other events due. */
+/* Moves a short and a long message by PUT and by GET. Neither may have other events due. */
 void assert_healthy(struct client *from, struct client *to);
 
 /* Bytes that do not repeat, and differ with the seed. */

@@ -38,12 +38,18 @@ Test(failure, a_peer_that_was_killed_is_reached_again)
     check_restart(4, daemon_kill);
 }
 
-/* Leaves a long PUT at the point where the peer has its key, and has not read yet. */
-static void expose_buffer(struct client *from, struct client *to, struct efalnet_transfer put)
+/* After this, the only message that the target holds is one that waits on its lazy portal. */
+static void prepare_to_hold(struct client *from, struct client *to)
 {
     MUST(efalnet_set_lazy(to->net, LAZY_PORTAL, 1));
     assert_healthy(from, to);
     await_drained(to->daemon);
+}
+
+/* Leaves a long PUT at the point where the peer has its key, and has not read yet. */
+static void expose_buffer(struct client *from, struct client *to, struct efalnet_transfer put)
+{
+    prepare_to_hold(from, to);
     put.portal = LAZY_PORTAL;
     put.length = BULK;
     put.flags = EFALNET_ACK;
@@ -255,9 +261,11 @@ static void check_killed_target(bool by_put)
             process_kill(victim);
         struct efalnet_event event = client_next(a);
 
-        cr_assert(event.status == 0 || (victim->ended && event.status == -ENODATA), "status %d",
-                  event.status);
-        refused |= event.status != 0;
+        /* What had begun gets a second to end, and is broken off on a machine too slow for that. */
+        refused |= event.status == -ENODATA;
+        cr_assert(event.status == 0 ||
+                      (victim->ended && (event.status == -ENODATA || event.status == -ECOMM)),
+                  "status %d", event.status);
     }
     AWAIT(shared_mappings(b->daemon) == 2);
     await_drained(b->daemon);
@@ -279,7 +287,7 @@ Test(failure, the_key_of_a_killed_client_is_revoked)
     struct client *a = client_start(1);
     struct client *b = client_start(1);
 
-    MUST(efalnet_set_lazy(b->net, LAZY_PORTAL, 1));
+    prepare_to_hold(a, b);
     struct process *victim = ctl_start(
         a->daemon, WORDS("put", daemon_nid_text(b->daemon, "efa"), "--portal", "41", "--match", "0",
                          "--timeout", "60", pattern_file("sent", EFALNET_MTU)));

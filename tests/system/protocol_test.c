@@ -418,23 +418,35 @@ Test(protocol, a_bad_control_request_fails_only_itself)
     assert_healthy(bystander, remote);
 }
 
-/* Sends empty PUTs to the node. A lazy portal or an ACK would make them wait. */
-static void flood(unsigned count)
+/* Empty PUTs, which ask for no ACK. */
+static void flood(struct client *from, const struct client *to, unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
-        client_put(remote, bystander, (struct efalnet_transfer){0});
+        client_put(from, to, (struct efalnet_transfer){0});
     for (unsigned i = 0; i < count; i++)
-        EXPECT_EVENT(remote, SEND, 0);
+        EXPECT_EVENT(from, SEND, 0);
+}
+
+/* A client of the node by way of 0@lo, which is the cheapest way to make many messages. */
+static struct client *open_local(void)
+{
+    struct client *client = client_open(node);
+
+    client->nid = daemon_nid(node, "lo");
+    return client;
 }
 
 ON_BOTH_CARRIERS(a_client_that_never_reads_hurts_only_itself)
 {
     struct raw *raw = open_busy(carrier);
-    int64_t sent = 0;
+    struct client *local = open_local();
+    int64_t sent = CONGESTED_AT;
 
-    for (; statistic(node, "client_congested_count") == 0; sent += 4096) {
+    for (unsigned i = 0; i < CONGESTED_AT; i += EFALNET_RING_RECORDS)
+        flood(local, local, EFALNET_RING_RECORDS);
+    for (; statistic(node, "client_congested_count") < 2048; sent += 1024) {
         cr_assert_lt(sent, 4 * CONGESTED_AT, "its backlog has no bound");
-        flood(4096);
+        flood(remote, bystander, 1024);
     }
     assert_healthy(remote, bystander);
     assert_healthy(bystander, remote);
@@ -445,7 +457,7 @@ ON_BOTH_CARRIERS(a_client_that_never_reads_hurts_only_itself)
     for (int64_t i = 0; i < kept; i++)
         cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
     synchronize(raw);
-    flood(1);
+    flood(remote, bystander, 1);
     cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
 }
 
@@ -480,14 +492,14 @@ ON_BOTH_CARRIERS(commands_wait_while_events_are_unread)
 
 Test(protocol, commands_wait_while_too_many_operations_are_in_flight)
 {
-    struct client *greedy = client_open(node);
+    struct client *greedy = open_local();
 
     for (unsigned i = 0; i < OPERATIONS_MAX + 100; i++)
-        client_get(greedy, remote, (struct efalnet_transfer){.timeout_ms = EFALNET_NO_TIMEOUT});
+        client_get(greedy, greedy, (struct efalnet_transfer){.timeout_ms = EFALNET_NO_TIMEOUT});
     AWAIT(MUST(efalnet_wait(greedy->net, &(struct efalnet_event){0}, 1, 0)) == 0 &&
-          statistic(remote->daemon, "drop_count") >= OPERATIONS_MAX);
+          statistic(node, "drop_count") >= OPERATIONS_MAX);
     assert_healthy(bystander, remote);
-    cr_assert_eq(statistic(remote->daemon, "drop_count"), OPERATIONS_MAX);
+    cr_assert_eq(statistic(node, "drop_count"), OPERATIONS_MAX);
     handle_close(greedy->net);
     await_drained(node);
 }

@@ -13,6 +13,7 @@ TestSuite(transfer, .fini = daemons_stop);
 /* A client in a round of messages that are all in flight at once. */
 struct party {
     struct client *client;
+    uint64_t number;
     uint32_t sink_used;
     unsigned events_due;
 };
@@ -42,9 +43,10 @@ static uint64_t take_sink(struct party *party, uint32_t length)
     return SINK_OFFSET + party->sink_used - length - GUARD;
 }
 
+/* The clients of a node share its portals, so each pair has bits of its own. */
 static uint64_t bits_of(const struct party *from, const struct party *to, size_t size_index)
 {
-    return (uintptr_t)from * ARRAY_LENGTH(sizes) + size_index + ((uint64_t)(uintptr_t)to << 48);
+    return from->number << 32 | to->number << 16 | size_index;
 }
 
 /* Each message starts at another odd place in its source. */
@@ -120,6 +122,8 @@ static void for_each_pair(struct party *parties, size_t count, size_t group_size
 
 static void run_round(struct party *parties, size_t count, size_t group_size)
 {
+    for (size_t i = 0; i < count; i++)
+        parties[i].number = i;
     for_each_pair(parties, count, group_size, attach_entries);
     for_each_pair(parties, count, group_size, send_requests);
     for (struct party *party = parties; party < parties + count; party++) {
