@@ -1,0 +1,143 @@
+"""The matrix's columns: a daemon and a kernel, configured to meet in one way."""
+
+import json
+from dataclasses import dataclass, field
+
+from common import Skip, expect, net_of
+from daemon import Daemon
+from guest import HOST, Guest, Network, ipv4, ipv6
+from kernel import Kernel, remote_shell
+
+
+@dataclass
+class Pair:
+    daemon: Daemon
+    kernel: Kernel
+    net: str  # the daemon's, which the traffic must take
+    kernel_net: str
+    router: Kernel = None
+    spreads: bool = False  # the kernel may take any network
+    named_nid: str = None
+    notes: list = field(default_factory=list)
+
+    def start_afresh(self):
+        """Make the two strangers again, as far as we are allowed to."""
+        self.daemon.stop()
+        for kernel in self.kernels():
+            if kernel.restart_command:
+                kernel.restart()
+        self.daemon.start(forget=True)
+        self.read_nids()
+
+    def kernels(self):
+        return [self.router, self.kernel] if self.router else [self.kernel]
+
+    def read_nids(self):
+        """A large EFA NID may change with each restart."""
+        self.our_nids, self.their_nids = self.daemon.nids(), self.kernel.nids()
+        ours = [nid for nid in self.our_nids if net_of(nid) == self.net]
+        theirs = [nid for nid in self.their_nids if net_of(nid) == self.kernel_net]
+        expect(ours and theirs, f"both nodes need an interface on {self.net}")
+        self.ours = ours[0]
+        self.theirs = self.named_nid if self.named_nid in theirs else theirs[0]
+        # Where the kernel may see our messages come from.
+        self.last_hops = self.our_nids if self.spreads else ours
+        if self.router:
+            self.last_hops = [self.router.nid(self.kernel_net)]
+
+
+@dataclass
+class Setup:
+    """The last of `nets` is under test."""
+
+    nets: tuple
+    large: bool = False
+    multi_rail: bool = False
+    routed: bool = False
+
+    @property
+    def uses_ipv6(self):
+        return self.large and "tcp" in self.nets
+
+
+SETUPS = {
+    "efa-small": Setup(("tcp", "efa")),
+    "efa-large": Setup(("efa",), large=True),
+    "tcp-ipv4": Setup(("tcp",)),
+    "tcp-ipv6": Setup(("tcp",), large=True),
+    "multi-rail": Setup(("tcp", "efa"), multi_rail=True),
+    "routed": Setup(("tcp",), routed=True),
+}
+FAR_NET = "tcp1"
+
+
+def daemon_config(setup):
+    names = {"tcp": ipv6(HOST) if setup.uses_ipv6 else ipv4(HOST), "efa": f"soft:{ipv4(HOST)}"}
+    return {
+        "net": [
+            {"net type": net, "local NI(s)": [{"interfaces": {"0": names[net]}}]}
+            for net in setup.nets
+        ],
+        "route": [{"net": FAR_NET, "gateway": f"{ipv4(1)}@tcp"}] if setup.routed else [],
+        "efalnetd": {"workers": 2, "tcp_fallback": setup.multi_rail},
+    }
+
+
+def start_kernel(guest, number, setup, nets, more):
+    """`more` is lnetctl's commands after the networks."""
+    address = f"{ipv6(number)}/64" if setup.uses_ipv6 else f"{ipv4(number)}/24"
+    boot = [
+        "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad",
+        "ip link set lo up",
+        "ip link set eth0 up",
+        f"ip address add {address} dev eth0",
+        "until grep -q up /sys/class/net/eth0/operstate; do sleep 0.1; done",
+        # Every error is to reach the log, those of the network too.
+        "modprobe libcfs libcfs_console_ratelimit=0",
+        "echo +neterror >/sys/kernel/debug/lnet/printk",
+        "modprobe lnet tiny_router_buffers=512 small_router_buffers=4096 large_router_buffers=256",
+        "modprobe ksocklnd",
+    ]
+    if "efa" in nets:
+        boot += [f"modprobe softefa address={ipv4(number)}", "modprobe kefalnd"]
+    status, output = guest.shell(" && ".join(boot))
+    expect(status == 0, f"cannot load LNet in the guest: {output.strip()}")
+
+    commands = ["lnet configure --large" if setup.large else "lnet configure"]
+    commands += [f"net add --net {net} --if {'efa_0' if net == 'efa' else 'eth0'}" for net in nets]
+    start = " && ".join(f"lnetctl {command}" for command in commands + more)
+    start += " && modprobe -a poke lnet_selftest"
+    end = "if [ -d /sys/module/poke ]; then rmmod poke lnet_selftest && lnetctl lnet unconfigure; fi"
+    return Kernel(guest.shell, f"{end} && {start}")
+
+
+def pair_with_guests(name, image, build, folder, cleanup):
+    setup = SETUPS[name]
+    if "efa" in setup.nets and not image.has_efa:
+        raise Skip("this Lustre tree has no kefalnd")
+    if setup.large and not image.has_large_nids:
+        raise Skip("this Lustre has no large NIDs")
+    network = Network(name, cleanup)
+
+    def boot(number, nets, *more):
+        guest = Guest(image, network, number, folder, cleanup)
+        return start_kernel(guest, number, setup, nets, list(more))
+
+    config = folder / "efalnetd.yaml"
+    config.write_text(json.dumps(daemon_config(setup), indent=2))
+    daemon = Daemon(build, config, folder, network.prefix)
+    net = setup.nets[-1]
+    if setup.routed:
+        router = boot(1, (net, FAR_NET), "set routing 1")
+        kernel = boot(2, (FAR_NET,), f"route add --net {net} --gateway {ipv4(1)}@{FAR_NET}")
+        return Pair(daemon, kernel, net, FAR_NET, router)
+    rules = [f"udsp add --src {net} --priority 0"] * (len(setup.nets) > 1 and not setup.multi_rail)
+    return Pair(daemon, boot(1, setup.nets, *rules), net, net, spreads=setup.multi_rail)
+
+
+def pair_with_node(arguments, folder):
+    daemon = Daemon(arguments.build, arguments.config, folder)
+    kernel = Kernel(remote_shell(arguments.shell), arguments.restart)
+    expect(arguments.node in kernel.nids(), f"the node does not list {arguments.node}")
+    net = net_of(arguments.node)
+    return Pair(daemon, kernel, net, net, named_nid=arguments.node)
