@@ -11,4 +11,5 @@ struct efa_options {
 
 /* Opens the device that `options` names, and adds it to the node. -ENODEV: not there, for now. */
 int efa_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
-                const struct efa_options *efa_options, struct lnet_ni **ni, struct error *error);
+                const struct efa_options *efa_options, struct lnet_ni **opened,
+                struct error *error);

@@ -4,7 +4,8 @@
 #include "efa/channel.h"
 #include "lnet/node.h"
 
-#define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
+#define EFA_TRANSFER_INDEX_BITS 18
+#define EFA_TRANSFERS_MAX (1U << EFA_TRANSFER_INDEX_BITS) /* of a port */
 
 /* The control thread's end of the handshakes. */
 struct efa_manager {

@@ -4,7 +4,6 @@
 #include <errno.h>
 
 /* A cookie: a label (16 bits), the generation (30), the index (18). */
-#define COOKIE_INDEX_BITS 18
 #define GENERATION_MASK ((1U << 30) - 1)
 
 /* How long a peer that owes an answer may be silent before we ask whether it is there. */
@@ -12,8 +11,6 @@
 
 /* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
 #define IDLE_DONE_TIME SECOND
-
-_Static_assert(EFA_TRANSFERS_MAX == 1U << COOKIE_INDEX_BITS, "every index fits in a cookie");
 
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message)
@@ -53,7 +50,7 @@ static void destroy(struct efa_transfer *transfer)
 
 uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
 {
-    return (uint64_t)label << 48 | (uint64_t)transfer->generation << COOKIE_INDEX_BITS |
+    return (uint64_t)label << 48 | (uint64_t)transfer->generation << EFA_TRANSFER_INDEX_BITS |
            pool_index(&efa_port_of(transfer->peer)->transfer_pool, transfer);
 }
 
@@ -62,7 +59,7 @@ struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie)
     struct efa_transfer *transfer = pool_at(&port->transfer_pool, cookie % EFA_TRANSFERS_MAX);
 
     return transfer->step != EFA_STEP_FREE &&
-                   transfer->generation == (cookie >> COOKIE_INDEX_BITS & GENERATION_MASK)
+                   transfer->generation == (cookie >> EFA_TRANSFER_INDEX_BITS & GENERATION_MASK)
                ? transfer
                : NULL;
 }

@@ -479,24 +479,27 @@ SCENARIO(expiry, an_idle_responder_goes_after_500_s)
     assert_equal(node.puts->events, 0);
 }
 
+static void assert_stale(struct peer *peer, struct efa_frame frame)
+{
+    uint64_t before = node_incidents(LNET_STALE_FRAME);
+
+    frame.destination_epoch--;
+    peer_send(peer, frame);
+    assert_equal(node_incidents(LNET_STALE_FRAME), before + 1);
+}
+
 SCENARIO(epoch, frames_for_an_earlier_one_of_ours_are_dropped)
 {
     struct peer *peer = pair_start();
     struct outcome *put = put_to(peer, LARGE);
-    struct efa_frame frames[] = {
-        peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0),
-        peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1),
-        peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 2),
-        peer_frame(peer, EFA_CONN_REQ),
-        peer_frame(peer, EFA_PUTR_DONE),
-    };
-    uint64_t cookie = frames[4].cookie = peer_expect(peer, EFA_PUTR_REQ).cookie;
+    struct efa_frame done = peer_frame(peer, EFA_PUTR_DONE);
+    uint64_t cookie = done.cookie = peer_expect(peer, EFA_PUTR_REQ).cookie;
 
-    for (size_t i = 0; i < ARRAY_LENGTH(frames); i++) {
-        frames[i].destination_epoch--;
-        peer_send(peer, frames[i]);
-        assert_equal(node_incidents(LNET_STALE_FRAME), i + 1);
-    }
+    assert_stale(peer, peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0));
+    assert_stale(peer, peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1));
+    assert_stale(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 2));
+    assert_stale(peer, peer_frame(peer, EFA_CONN_REQ));
+    assert_stale(peer, done);
     assert_equal(node.puts->events + node.gets->events + put->events, 0);
     peer_answer(peer, EFA_PUTR_DONE, cookie, 0);
     assert_ends(put, 0);

@@ -392,7 +392,7 @@ void peer_restart(struct peer *peer)
     peer->epoch += 1000;
 }
 
-static struct arrival *find(struct wires *wires, enum efa_type type)
+static struct arrival *find(struct wires *wires, uint8_t type)
 {
     while (wires->taken[wires->first_untaken])
         wires->first_untaken++;
@@ -410,8 +410,8 @@ struct arrival *peer_take(struct peer *peer, enum efa_type type)
 {
     struct arrival *arrival;
 
-    for (unsigned steps = 0; !(arrival = find(peer->wires, type));)
-        step_again(&steps, efa_type_name(type), __LINE__);
+    for (unsigned steps = 0; !(arrival = find(peer->wires, (uint8_t)type));)
+        step_again(&steps, efa_type_name((uint8_t)type), __LINE__);
     return arrival;
 }
 

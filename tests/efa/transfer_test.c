@@ -194,21 +194,21 @@ SCENARIO(status, each_of_a_peers_reaches_the_client)
     assert_equal(node_incidents(LNET_KEY_REVOKED), 0);
 }
 
+static void send_unwanted(struct peer *peer, struct efa_frame request)
+{
+    request.header.match_bits = OTHER_BITS;
+    peer_send(peer, request);
+}
+
 SCENARIO(status, no_match_is_21_and_an_immediate_gets_none)
 {
     struct peer *peer = pair_start();
-    struct efa_frame requests[] = {
-        peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0),
-        peer_request(peer, EFA_IMMEDIATE, LNET_GET, 8, 0),
-        peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1),
-        peer_request(peer, EFA_PUTR_REQ, LNET_REPLY, LARGE, 2),
-        peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 3),
-    };
 
-    for (size_t i = 0; i < ARRAY_LENGTH(requests); i++) {
-        requests[i].header.match_bits = OTHER_BITS;
-        peer_send(peer, requests[i]);
-    }
+    send_unwanted(peer, peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0));
+    send_unwanted(peer, peer_request(peer, EFA_IMMEDIATE, LNET_GET, 8, 0));
+    send_unwanted(peer, peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1));
+    send_unwanted(peer, peer_request(peer, EFA_PUTR_REQ, LNET_REPLY, LARGE, 2));
+    send_unwanted(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 3));
     assert_answer(peer, EFA_PUTR_DONE, 1, 21);
     assert_answer(peer, EFA_PUTR_DONE, 2, 21);
     assert_answer(peer, EFA_NACK, 3, 21);
