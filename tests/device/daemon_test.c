@@ -12,7 +12,7 @@
 #define PORTAL 9
 #define BOTH_WAYS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 
-TestSuite(daemon, .fini = daemons_stop, .timeout = 180);
+TestSuite(daemon, .fini = daemons_stop, .timeout = 120);
 
 /* One device, at the daemon's own address. A NULL `yaml` names efa_0. */
 static struct daemon *prepare(unsigned host, const char *settings, const char *yaml)

@@ -26,3 +26,10 @@ test('device', executable('device_test', 'daemon_test.c', 'library_test.c',
   dependencies: [model_uses, modelled_harness]),
   depends: [test_programs, model_preload],
   timeout: 300)
+
+# The system tests of transfers, errors and restart once more, from the same objects.
+test('device_system', executable('device_system_test',
+  objects: system_test.extract_objects('client.c', 'failure_test.c', 'transfer_test.c'),
+  dependencies: modelled_harness),
+  depends: [test_programs, model_preload],
+  timeout: 600)
