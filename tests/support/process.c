@@ -45,9 +45,10 @@ static int open_stream(const char *path, int flags)
 static _Noreturn void become(const char **words, const char *const *environment,
                              const int streams[3], pid_t parent)
 {
+    const char *program = words[0];
     sigset_t none;
 
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+    if (!program || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         _exit(CANNOT_RUN);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -60,8 +61,8 @@ static _Noreturn void become(const char **words, const char *const *environment,
     unsetenv("STATE_DIRECTORY");
     for (; environment && *environment; environment++)
         putenv((char *)*environment);
-    execvp(words[0], (char **)words);
-    perror(words[0]);
+    execvp(program, (char **)words);
+    perror(program);
     _exit(CANNOT_RUN);
 }
 

@@ -20,10 +20,10 @@ struct party {
 
 /* An event's user data is its index in `expected`. */
 static struct expected {
-    uint16_t type;
-    uint32_t length;
     const uint8_t *original; /* what must be in the sink, if this end has one */
     const struct efalnet_nid *initiator;
+    uint32_t length;
+    uint16_t type;
     bool seen;
 } expected[NODES * CLIENTS_PER_NODE * (NODES - 1) * ARRAY_LENGTH(sizes) * 4];
 static uint64_t expected_count;
@@ -33,7 +33,7 @@ static uint64_t expect(struct party *party, const struct party *other, uint16_t 
 {
     party->events_due++;
     expected[expected_count] =
-        (struct expected){type, length, original, &other->client->nid, false};
+        (struct expected){original, &other->client->nid, length, type, false};
     return expected_count++;
 }
 
