@@ -217,7 +217,9 @@ void efa_handshake_located(struct task *task)
     struct efa_letter *letter = efa_task_letter(task);
     struct efa_peer *peer = peer_awaiting(letter);
 
-    if (peer && letter->fault) {
+    if (peer && letter->no_room) {
+        fail(peer, -ENOBUFS, letter->fault);
+    } else if (peer && letter->fault) {
         fail_unreachable(peer, letter->fault);
     } else if (peer) {
         adopt_address(peer, letter);

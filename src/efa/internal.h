@@ -192,6 +192,7 @@ struct efa_letter {
     uint32_t attempt;
     unsigned bounces;
     bool provoked;     /* by a peer's frame */
+    bool no_room;      /* the fault is that our device is out of address handles */
     const char *fault; /* why it could not be sent, or the address not found */
     struct efa_frame frame;
     uint8_t qps[EFA_QPS_MAX * EFA_QP_SIZE];

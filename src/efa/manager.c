@@ -1,6 +1,7 @@
 /* The manager QP, on the control thread. It carries handshake frames to and from the workers. */
 #include "efa/internal.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* The kernel's with small NIDs. With large ones it keeps our NID the same across restarts. */
@@ -62,10 +63,12 @@ bool efa_letter_take_handle(struct efa_letter *letter)
     struct lnet_worker *control = letter->ni->lnet.node->control;
     struct verbs_address *handle = NULL;
     struct error error;
+    int status = verbs_address_acquire(letter->ni->device, letter->address.gid, &handle, &error);
 
-    if (verbs_address_acquire(letter->ni->device, letter->address.gid, &handle, &error)) {
+    if (status) {
         log_limited(&control->log_limit, control->loop.now, "%s: %s", nid_text(&letter->peer).text,
                     error.text);
+        letter->no_room = status == -ENOMEM;
         letter->fault = "the device made no address handle for it";
         return false;
     }

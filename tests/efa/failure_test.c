@@ -499,6 +499,18 @@ SCENARIO(stopping, a_halt_ends_a_transfer_in_any_step)
     assert_equal(node.gets->status, -ESHUTDOWN);
 }
 
+SCENARIO(device, that_is_out_of_address_handles_does_not_blame_the_peer)
+{
+    node_start((struct node_options){0});
+    struct peer *peer = peer_start(2);
+
+    faults.out_of_handles = true;
+    assert_ends(put_to(peer, 8), -ENOBUFS);
+    cr_assert(strstr(reports.log, "no address handle to spare"));
+    faults.out_of_handles = false;
+    assert_reachable(peer);
+}
+
 SCENARIO(device, a_failed_queue_pair_takes_the_interface_down_and_ends_every_transfer)
 {
     struct peer *peer = pair_start();

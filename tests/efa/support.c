@@ -35,6 +35,7 @@ WRAP(lnet_link_established);
 WRAP(lnet_pinger_ask);
 WRAP(verbs_queue_is_broken);
 WRAP(verbs_key_register);
+WRAP(verbs_address_acquire);
 void __wrap_log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 void __wrap_lnet_link_suffer(struct lnet_link *link)
@@ -67,6 +68,14 @@ int __wrap_verbs_key_register(struct verbs_device *device, void *memory, size_t 
         return __real_verbs_key_register(device, memory, length, access, key, error);
     faults.registrations--;
     return FAIL(error, -ENOMEM, "the test has no key to spare");
+}
+
+int __wrap_verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
+                                 struct verbs_address **address, struct error *error)
+{
+    if (faults.out_of_handles)
+        return FAIL(error, -ENOMEM, "the test has no address handle to spare");
+    return __real_verbs_address_acquire(device, gid, address, error);
 }
 
 void __wrap_log_line(enum log_level level, const char *format, ...)

@@ -55,6 +55,7 @@ extern struct reports {
 /* Faults of the node's device. */
 extern struct faults {
     bool queues_broken;
+    bool out_of_handles;
     unsigned registrations; /* so many more fail */
 } faults;
 
