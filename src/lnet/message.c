@@ -50,6 +50,7 @@ static enum lnet_incident classify(int status)
     case ENETDOWN:
         return LNET_SEND_INTERRUPTED;
     case ENOMEM:
+    case ENOBUFS:
         return LNET_SEND_NO_MEMORY;
     case ECOMM:
         return LNET_SEND_BROKE_OFF;
