@@ -56,8 +56,8 @@ static void stop_node(struct process *node)
 {
     if (!node || node->ended)
         return;
+    kill(node->pid, SIGCONT); /* First, or it may undo the stop that LeakSanitizer waits for. */
     kill(node->pid, SIGTERM);
-    kill(node->pid, SIGCONT);
     if (process_wait(node) != 0) {
         fprintf(stderr, "A node ended with %d:\n%s", node->status, process_errors(node));
         abort();

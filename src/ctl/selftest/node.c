@@ -7,7 +7,6 @@
 #include "wire/nid.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #define RPC_TIMEOUT_MS 64000 /* as a kernel's */
 #define CONSOLE_EXCHANGES 1024U
@@ -179,7 +178,6 @@ static int run(struct node *node, struct session *session)
     announce("serving");
     while (!stop_requested() && !endpoint_poll(endpoint))
         rules_expire(&node->rules, milliseconds(node));
-    alarm(0); /* Nothing can hold us up now, however long the unmapping takes. */
     return endpoint->status;
 }
 
