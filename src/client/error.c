@@ -67,6 +67,8 @@ const char *efalnet_status_text(int status)
         return "the transfer failed on the network; see the daemon's log";
     case ESHUTDOWN:
         return "efalnetd has stopped; start it and connect again";
+    case ENOBUFS:
+        return "a limit of the local EFA device is reached; the daemon's log names it";
     case ENOMEM:
         return "efalnetd or the peer is out of memory; try again with less in flight";
     case EMSGSIZE:

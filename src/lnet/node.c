@@ -187,10 +187,10 @@ void lnet_node_halt(struct lnet_node *node)
 {
     if (node->halted)
         return;
-    node->halted = true;
     lnet_node_begin_stop(node);
     for (unsigned i = 0; i < node->settings.workers; i++)
         worker_join_thread(&node->workers[i].loop);
+    node->halted = true;
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++)
         node->nis[i]->transport->stop(node->nis[i]);
     /* What LNet itself holds ends at its next sweep, so the clock is moved on. */

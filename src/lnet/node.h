@@ -84,7 +84,7 @@ struct lnet_node {
     struct lnet_peers *peers;
     struct lnet_pinger *pinger;
     uint64_t last_epoch;
-    bool halted;
+    bool halted; /* set once the workers' threads have ended, so they may read it too */
 };
 
 /* The caller is the control thread from here on, and has called rcu_thread_begin(). */

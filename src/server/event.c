@@ -129,7 +129,8 @@ static void flush_to_ring(struct session *session)
         session->rings->events[ring_advance(&session->events)] = backlog->events[backlog->first++];
     if (ring_publish(&session->events))
         session_wake_client(session);
-    if (session_has_backlog(session) && !session->ending && !ring_prepare_sleep(&session->events))
+    if (session_has_backlog(session) && (!session->ending || session->lingering) &&
+        !ring_prepare_sleep(&session->events))
         session_touch(session);
 }
 

@@ -52,6 +52,7 @@ static void say_goodbye(struct session *session)
                                                .status = session->goodbye_status};
     struct worker *worker = session_worker(session);
 
+    session->lingering = false;
     session_send(session, &notice, sizeof notice, session->goodbye, strlen(session->goodbye));
     ev_io_stop(worker->loop, &session->readable);
     ev_io_stop(worker->loop, &session->writable);
@@ -67,9 +68,14 @@ void session_end(struct session *session, int status, const char *format, ...)
     struct lnet_worker *home = session->client.home;
     va_list arguments;
 
+    if (session->lingering) {
+        session->lingering = false;
+        session_touch(session);
+    }
     if (session->ending)
         return;
     session->ending = true;
+    session->lingering = status == -ESHUTDOWN;
     session->goodbye_status = status;
     va_start(arguments, format);
     vsnprintf(session->goodbye, sizeof session->goodbye, format, arguments);
@@ -192,8 +198,9 @@ static bool read_packet(struct session *session)
 
 static bool wants_packets(const struct session *session)
 {
-    return !session->ending && !session->request.pending &&
-           (session->rings || session_takes_commands(session));
+    if (session->ending)
+        return session->lingering; /* only to hear that there is room for more events */
+    return !session->request.pending && (session->rings || session_takes_commands(session));
 }
 
 static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -233,6 +240,14 @@ static void watch(struct session *session, ev_io *watcher, bool wanted)
         ev_io_stop(session_worker(session)->loop, watcher);
 }
 
+static bool may_say_goodbye(const struct session *session)
+{
+    if (!session->unlinked || session->slots_in_use || session->request.away)
+        return false;
+    return !session->lingering || session_node(session)->halted ||
+           !(session_has_backlog(session) || session->socket_is_full);
+}
+
 static void flush_session(struct flush *flush)
 {
     struct session *session = CONTAINER_OF(flush, struct session, flush);
@@ -242,13 +257,13 @@ static void flush_session(struct flush *flush)
     session_flush_events(session);
     if (session->request.pending)
         session_flush_result(session);
-    if (session->unlinked && session->slots_in_use == 0 && !session->request.away) {
+    if (may_say_goodbye(session)) {
         say_goodbye(session);
         return;
     }
     watch(session, &session->readable, wants_packets(session));
     watch(session, &session->writable, session->socket_is_full);
-    if (!session->ending && !wants_packets(session))
+    if (session->ending ? session->lingering : !wants_packets(session))
         worker_timer_ensure(session_worker(session), &session->hangup_check, HANGUP_CHECK_INTERVAL);
     if (session->held_back && session_takes_commands(session)) {
         session->held_back = false;

@@ -53,7 +53,7 @@ struct session {
     pid_t pid;
     ev_io readable;
     ev_io writable;
-    struct timer hangup_check; /* while the socket is not being read */
+    struct timer hangup_check; /* while the socket is not being read, or the session lingers */
     struct flush flush;
     bool greeted;
     bool socket_is_full;
@@ -73,6 +73,8 @@ struct session {
     struct request request;
 
     bool ending;
+    bool
+        lingering; /* it is the daemon that stops, so the client is given time to read its events */
     bool unlinked;
     int goodbye_status;
     char goodbye[160];

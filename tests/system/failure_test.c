@@ -1,6 +1,8 @@
 /* Peers, clients and daemons that restart, stall or die hurt only what depended on them. */
 #include "system/client.h"
 
+#include <signal.h>
+
 #define LAZY_PORTAL 41
 
 TestSuite(failure, .fini = daemons_stop);
@@ -355,4 +357,37 @@ Test(failure, all_ends_once_when_the_daemon_is_killed)
 Test(failure, all_ends_once_when_the_daemon_is_stopped)
 {
     check_end_of_daemon(daemon_stop);
+}
+
+Test(failure, a_stopping_daemon_hands_over_the_events_that_did_not_fit_the_ring)
+{
+    const unsigned count = 3 * EFALNET_RING_RECORDS;
+    struct client *to = client_start(1);
+    struct client *from = client_open(to->daemon);
+
+    client_attach(to, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
+    for (unsigned i = 0; i < count; i++)
+        client_put(from, to, (struct efalnet_transfer){.flags = EFALNET_ACK});
+    for (unsigned i = 0; i < count; i++)
+        EXPECT_EVENT(from, ACK, 0);
+
+    kill(to->daemon->process->pid, SIGTERM);
+    cr_assert_eq(efalnet_wait(from->net, &(struct efalnet_event){0}, 1, PATIENCE_MS), -ESHUTDOWN);
+    for (unsigned i = 0; i < count; i++)
+        EXPECT_EVENT(to, PUT, 0);
+    EXPECT_EVENT(to, UNLINK, 0);
+    process_expect(to->daemon->process, 0);
+}
+
+Test(failure, a_client_that_does_not_read_only_delays_the_stop)
+{
+    struct client *client = client_start(1);
+
+    client_attach(client, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
+    struct client *from = client_open(client->daemon);
+    for (unsigned i = 0; i < 2 * EFALNET_RING_RECORDS; i++) {
+        client_put(from, client, (struct efalnet_transfer){.flags = EFALNET_ACK});
+        EXPECT_EVENT(from, ACK, 0);
+    }
+    daemon_stop(client->daemon);
 }
