@@ -105,8 +105,8 @@ static bool stops_cleanly(struct process *process)
 {
     int64_t until = clock_ms() + PATIENCE_MS;
 
+    kill(process->pid, SIGCONT); /* first; see process_stop() */
     kill(process->pid, SIGTERM);
-    kill(process->pid, SIGCONT);
     while (!process_has_ended(process) && clock_ms() < until)
         usleep(1000);
     if (process->ended && process->status == 0)

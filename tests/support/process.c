@@ -144,8 +144,8 @@ static void send_signal(struct process *process, int number)
 
 struct process *process_stop(struct process *process)
 {
-    send_signal(process, SIGTERM);
-    kill(process->pid, SIGCONT);
+    send_signal(process, SIGCONT); /* first, or it may undo the stop that LeakSanitizer waits for */
+    kill(process->pid, SIGTERM);
     return process_expect(process, 0);
 }
 
