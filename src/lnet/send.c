@@ -117,39 +117,39 @@ static void select_to_node(const struct lnet_node *node, const struct lnet_peer 
         lnet_select_to_node(node, peer, (struct lnet_demands){0}, selection);
 }
 
-static int choose_path(struct lnet_node *node, const struct lnet_message *request,
-                       struct lnet_path *chosen)
+static void find_paths(struct lnet_node *node, const struct lnet_message *request,
+                       struct lnet_selection *selection)
 {
     const struct lnet_operation *operation = request->operation;
     struct lnet_demands demands = {.failed = request->status ? request : NULL};
-    struct lnet_selection selection;
-
-    if (!nid_is_any(&operation->source) &&
-        !(demands.source = lnet_node_find_ni(node, &operation->source)))
-        return -EADDRNOTAVAIL;
     struct lnet_peer_ni *target = lnet_peer_ni_get(node, &operation->target);
-    if (!target)
-        return -ENOMEM;
-    if (wants_exact_nid(operation) || !knows_nids(target->peer))
-        lnet_select_to_nid(node, target, demands, &selection);
+
+    demands.source = lnet_node_find_ni(node, &operation->source);
+    selection->count = 0;
+    if (!demands.source && !nid_is_any(&operation->source))
+        selection->why_none = -EADDRNOTAVAIL;
+    else if (!target)
+        selection->why_none = -ENOMEM;
+    else if (wants_exact_nid(operation) || !knows_nids(target->peer))
+        lnet_select_to_nid(node, target, demands, selection);
     else
-        select_to_node(node, target->peer, demands, &selection);
-    if (selection.count == 0)
-        return request->status ? request->status : selection.why_none;
-    *chosen = selection.path[random_next(&node->control->random) % selection.count];
-    return 0;
+        select_to_node(node, target->peer, demands, selection);
 }
 
 void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *request)
 {
     struct lnet_worker *control = node->control;
-    struct lnet_path path;
-    int status = lnet_message_overdue(request, control, false);
+    struct lnet_selection selection;
+    int overdue = lnet_message_overdue(request, control, false);
 
-    if (status == 0)
-        status = choose_path(node, request, &path);
-    if (status) {
-        lnet_operation_request_ended(control, request, status);
+    if (overdue) {
+        lnet_operation_request_ended(control, request, overdue);
+        return;
+    }
+    find_paths(node, request, &selection);
+    if (selection.count == 0) {
+        lnet_operation_request_ended(control, request,
+                                     request->status ? request->status : selection.why_none);
         return;
     }
     if (request->status) {
@@ -157,7 +157,7 @@ void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *reque
         request->operation->resends++;
         control->incidents[LNET_RESENT]++;
     }
-    take_path(control, request, &path);
+    take_path(control, request, &selection.path[random_next(&control->random) % selection.count]);
 }
 
 void lnet_send_request_again(struct lnet_worker *holder, struct lnet_message *request, int status)

@@ -55,6 +55,7 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
     struct tcp_link *link = connection->link;
 
     connection->incarnation = hello->incarnation;
+    tcp_socket_cap_back_off(connection->descriptor);
     tcp_stream_init(&connection->stream, hello);
     change_state(connection, state);
     list_join(&connection->node, &link->connections);

@@ -11,6 +11,10 @@
 #define PRIVILEGED_PORT_MIN 512U
 #define DISCARD_MAX (1U << 24)
 
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* from Linux 6.15 */
+#endif
+
 union endpoint {
     struct sockaddr any;
     struct sockaddr_in ipv4;
@@ -188,6 +192,16 @@ struct tcp_progress tcp_socket_progress(int descriptor)
         .outstanding = info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0,
         .hindered = info.tcpi_retransmits != 0 || info.tcpi_notsent_bytes != 0,
     };
+}
+
+void tcp_socket_cap_back_off(int descriptor)
+{
+    const int pause_ms = 1000;
+    /* Quicker tries would use up their number sooner, so the limit becomes keepalive's time. */
+    const int patience_ms = 55000;
+
+    if (setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &pause_ms, sizeof pause_ms) == 0)
+        setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof patience_ms);
 }
 
 void tcp_socket_close(int descriptor)

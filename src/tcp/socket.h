@@ -35,6 +35,9 @@ int tcp_socket_read_hello(int descriptor, struct tcp_greeting *greeting,
                           struct socklnd_hello *hello);
 
 bool tcp_socket_has_hung_up(int descriptor);
+
+/* Where Linux allows: a connection must not sleep on for long after its rail is back in use. */
+void tcp_socket_cap_back_off(int descriptor);
 struct tcp_progress tcp_socket_progress(int descriptor);
 
 /* Closes so that what was written still arrives. */

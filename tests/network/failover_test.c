@@ -1,6 +1,8 @@
 /* Two rails between two namespaces, and one of them cut in mid-stream. */
 #include "network.h"
 
+#include <unistd.h>
+
 #define TIMEOUT_MS 3000
 #define STREAK 100
 
@@ -62,14 +64,17 @@ static void cut_and_mend(bool efa, struct cut cut)
     UNTIL(has_given_up(a, cut_nid));
     flow_await_streak(flow, STREAK);
     /* Time is judged only in the run that has the machine to itself. */
-    if (FULL_RUN)
-        cr_assert_lt(clock_ms() - cut_at, 2000);
+    cr_assert_lt(clock_ms() - cut_at, FULL_RUN ? 2000 : PATIENCE_MS);
 
-    /* What was on the rail when it was cut ends by its time-out at the latest. */
+    /* What was on the rail when it was cut ends by its time-out. Nothing else may fail. */
+    flow->timeout_ms = PATIENCE_MS / 2;
     flow_await_earlier(flow);
     unsigned lost = flow->failed;
     flow_await_streak(flow, STREAK);
 
+    if (access("/proc/sys/net/ipv4/tcp_rto_max_ms", F_OK) == 0)
+        space_run(near,
+                  "! ss -Htin state established dport = 988 | grep -P 'rto:(?!1000 )\\d{4}' >&2");
     space_run(cut.at_sender ? near : far, "%s", cut.mend);
     UNTIL(!has_given_up(a, cut_nid));
     flow_clear_tallies(flow);

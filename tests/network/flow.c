@@ -86,10 +86,8 @@ struct flow *flow_open(struct flow_options options)
     *flow = (struct flow){
         .options = options,
         .sender = daemon_open(options.from),
-        .transfer = {.portal = PORTAL,
-                     .match_bits = ++serial << 32,
-
-                     .timeout_ms = options.timeout_ms ? options.timeout_ms : PATIENCE_MS / 2},
+        .transfer = {.portal = PORTAL, .match_bits = ++serial << 32},
+        .timeout_ms = options.timeout_ms ? options.timeout_ms : PATIENCE_MS / 2,
         .fates = zeroed(capacity(&options) * sizeof *flow->fates),
     };
     flow_clear_tallies(flow);
@@ -117,6 +115,7 @@ static void start_some(struct flow *flow)
         unsigned number = flow->started++;
 
         transfer.user_data = number;
+        transfer.timeout_ms = flow->timeout_ms;
         transfer.match_bits |= number;
         transfer.length = size_of(flow, number);
         transfer.offset = transfer.remote_offset = number * LARGE_SIZE;

@@ -78,6 +78,7 @@ struct flow_options {
 };
 
 struct flow {
+    unsigned timeout_ms; /* of those that start next; the test may change it */
     unsigned started;
     unsigned ended;
     unsigned failed;
