@@ -59,7 +59,8 @@ static bool place(const struct lnet_entry_spec *spec, const struct lnet_header *
 enum lnet_match lnet_entry_take(struct lnet_entry *entry, struct lnet_message *message)
 {
     const struct lnet_entry_spec *spec = &entry->spec;
-    uint64_t state = atomic_load_explicit(&entry->state, memory_order_relaxed);
+    /* Acquire: whoever finds it unlinked also finds the entries attached behind it before that. */
+    uint64_t state = atomic_load_explicit(&entry->state, memory_order_acquire);
     uint32_t offset;
     uint32_t length;
 
@@ -71,7 +72,6 @@ enum lnet_match lnet_entry_take(struct lnet_entry *entry, struct lnet_message *m
         message->met_congestion = true;
         return LNET_MATCH_NONE;
     }
-    /* Relaxed: the word only shares out the buffer, and the data travels home with the message. */
     do {
         if (state & STATE_CLOSED)
             return LNET_MATCH_NONE;
@@ -79,7 +79,7 @@ enum lnet_match lnet_entry_take(struct lnet_entry *entry, struct lnet_message *m
             return LNET_MATCH_REFUSED;
     } while (!atomic_compare_exchange_weak_explicit(&entry->state, &state,
                                                     state_after(spec, state, offset + length),
-                                                    memory_order_relaxed, memory_order_relaxed));
+                                                    memory_order_acquire, memory_order_acquire));
     message->entry = entry;
     message->entry_offset = offset;
     message->abandoned = &entry->abandoned;
@@ -203,7 +203,7 @@ struct lnet_entry *lnet_entry_attach(struct lnet_client *client, const struct ln
 void lnet_entry_unlink(struct lnet_entry *entry)
 {
     atomic_store_explicit(&entry->abandoned, true, memory_order_relaxed);
-    atomic_fetch_or_explicit(&entry->state, STATE_CLOSED, memory_order_relaxed);
+    atomic_fetch_or_explicit(&entry->state, STATE_CLOSED, memory_order_release);
     if (!settle(entry))
         return;
     struct lnet_event event = {

@@ -118,8 +118,7 @@ static void await_push(struct lnet_pinger *pinger, struct slot *slot)
            });
 }
 
-/* Workers answer from the entry by themselves. The new one goes in first, so that none is missed.
- */
+/* Workers answer from the entry. One that finds the old one closed walks on to the new one. */
 static void advertise(struct lnet_pinger *pinger)
 {
     struct slot *old = pinger->advertisement;
@@ -130,7 +129,6 @@ static void advertise(struct lnet_pinger *pinger)
                .buffer = describe_ourselves(pinger, slot),
                .allow_get = true,
                .manage_remote = true,
-               .insert_first = true,
            });
     pinger->advertisement = slot;
     pinger->advertisement_is_stale = false;
