@@ -12,9 +12,9 @@ from common import call, expect, net_of, stop, wait_for
 class Daemon:
     def __init__(self, build, config, folder, prefix=()):
         self.folder = folder
-        socket = folder / "socket"
-        self._server = [*prefix, build / "efalnetd/efalnetd", "--config", config, "--socket", socket]
-        self._client = [build / "src/ctl/efalnetctl", "--socket", socket]
+        socket = "--socket", folder / "socket"
+        self._server = [*prefix, build / "efalnetd/efalnetd", "--config", config, *socket]
+        self._client = [build / "src/ctl/efalnetctl", *socket]
         self._process = None
 
     def start(self, forget=False):
@@ -54,7 +54,7 @@ class Daemon:
 
     @contextmanager
     def client(self, *arguments, ready=None):
-        """Run efalnetctl in the background. It has said `ready`, and has its output in `.output`."""
+        """Run efalnetctl in the background. Once it has said `ready`, yield its process."""
         output, log = self.folder / "client.out", self.folder / "client.log"
         with output.open("wb") as stdout, log.open("wb") as stderr:
             process = subprocess.Popen(

@@ -16,11 +16,12 @@ class Image:
     def __init__(self, lustre, efa_include, folder):
         self._lustre = lustre
         self._root = folder / "root"
-        built = {path.stem: path for top in ("libcfs", "lnet") for path in lustre.glob(f"{top}/**/*.ko")}
+        paths = [*lustre.glob("libcfs/**/*.ko"), *lustre.glob("lnet/**/*.ko")]
+        built = {path.stem: path for path in paths}
         expect("lnet" in built, f"{lustre} has no lnet.ko: give a Lustre tree that has been built")
         self.release = call("modinfo", "-F", "vermagic", built["lnet"]).split()[0]
         self.kernel = Path(f"/boot/vmlinuz-{self.release}")
-        expect(self.kernel.exists(), f"install the kernel {self.release}, for which Lustre is built")
+        expect(self.kernel.exists(), f"install Linux {self.release}, for which Lustre is built")
         self.has_efa = "kefalnd" in built
         expect(efa_include or not self.has_efa, "give --efa-include, the folder of efa_verbs.h")
         header = (lustre / "config.h").read_text()

@@ -16,6 +16,11 @@ Report = namedtuple("Report", "events checksum")
 # A warning or worse, or a network error: LNet logs those as information, but with their source.
 COMPLAINT = re.compile(r"^<[0-4]>|\(\S+\.c:\d+:\w+\(\)\)")
 
+# Signs of a busy host.
+NOISE = re.compile(r"<\d>\[.*?\] (hrtimer: interrupt took|clocksource:|tsc:)")
+# A warning with its stack counts as one entry.
+ENTRY = re.compile(r"^[^\n]*\[ cut here \].*?\[ end trace [^\n]*|^[^\n]+", re.MULTILINE | re.DOTALL)
+
 
 def nids_in(yaml):
     return list(dict.fromkeys(re.findall(r"nid: +(\S+@(?!lo\b)\w+)", yaml)))
@@ -92,8 +97,9 @@ class Kernel:
     def complaints(self):
         """What the log has gained since the last call. Marks spare us clearing a user's log."""
         old, self._mark = self._mark, self._new_mark()
-        lines = self.run(
+        log = self.run(
             f"echo '<7>{self._mark}' >/dev/kmsg && dmesg -r | sed -n '/{old}/,/{self._mark}/p'"
-        ).splitlines()
-        expect(lines, "the kernel's log has overflowed")
-        return [line for line in lines if COMPLAINT.search(line)]
+        )
+        expect(log, "the kernel's log has overflowed")
+        entries = filter(COMPLAINT.search, ENTRY.findall(log))
+        return [entry for entry in entries if not NOISE.match(entry)]

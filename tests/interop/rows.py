@@ -117,6 +117,7 @@ def exchange(pair):
 def recover(pair, put):
     """A message to a node's previous life may be lost. The notes say how many were."""
     pair.read_nids()
+    pair.await_routes()
     began = time.monotonic()
     for lost in range(12):
         try:
@@ -219,7 +220,9 @@ def after_silence(pair):
 NO_MATCH = (rf"Dropping (PUT|GET) from \S+ portal {messages.PORTAL} ",)
 # LNet says these whenever it is shut down, even if it has never had a peer.
 SHUTDOWN = ("Active lazy portal 0 on exit", r"lnet_acceptor_remove_socket.*Interface \S+ not found")
-PEER_GONE = SHUTDOWN
+# We push to a peer that has restarted. If that overtakes our answer to its discovery ping, the
+# kernel withdraws the ping, and then drops the answer.
+RESTART = (*SHUTDOWN, r"Dropping REPLY from \S+ for invalid MD")
 
 
 def rows_from(side, ping, discovery, put, get, no_match):
@@ -249,11 +252,11 @@ TRANSFERS = [
 UPSETS = [
     Row("sending client killed", sender_killed),
     Row("receiving client killed", receiver_killed),
-    Row("daemon restarted, kernel sends", partial(daemon_restart, "stop", kernel_put), PEER_GONE),
-    Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put), PEER_GONE),
-    Row("LNet restarted, daemon sends", partial(kernel_restart, daemon_put), PEER_GONE),
-    Row("LNet restarted, kernel sends", partial(kernel_restart, kernel_put), PEER_GONE),
-    Row("traffic before silence", fall_silent, PEER_GONE, applies=is_direct),
+    Row("daemon restarted, kernel sends", partial(daemon_restart, "stop", kernel_put)),
+    Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put)),
+    Row("LNet restarted, daemon sends", partial(kernel_restart, daemon_put), RESTART),
+    Row("LNet restarted, kernel sends", partial(kernel_restart, kernel_put), RESTART),
+    Row("traffic before silence", fall_silent, SHUTDOWN, applies=is_direct),
 ]
 # Routers and their neighbours ping each other every minute, so a route is never silent.
 AFTER_SILENCE = Row(f"traffic after {SILENCE} s of silence", after_silence, applies=is_direct)

@@ -10,6 +10,8 @@ from rows import Row
 
 CONCURRENCIES = (1, 16)
 LOOPS = 2
+# Lustre 2.15 trips a fortified memcpy in its own first brw request, before anything is sent.
+OWN_WARNING = (r'field-spanning write .* "&rpc->crpc_bulk"',)
 
 
 def lst(pair, *commands):
@@ -89,7 +91,7 @@ ROLES = {
     "console": as_console,
 }
 ROWS = [
-    Row(f"lst {test}, as {role}", partial(run, test), needs="lnet_selftest", applies=has_small_nids)
+    Row(f"lst {test}, as {role}", partial(run, test), OWN_WARNING, "lnet_selftest", has_small_nids)
     for role, run in ROLES.items()
     for test in ("ping", "read", "write")
 ]

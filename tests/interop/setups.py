@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from common import Skip, expect, net_of
+from common import Skip, expect, net_of, wait_for
 from daemon import Daemon
 from guest import HOST, Guest, Network, ipv4, ipv6
 from kernel import Kernel, remote_shell
@@ -23,11 +23,19 @@ class Pair:
     def start_afresh(self):
         """Make the two strangers again, as far as we are allowed to."""
         self.daemon.stop()
-        for kernel in self.kernels():
-            if kernel.restart_command:
-                kernel.restart()
+        if self.kernel.restart_command:
+            self.kernel.restart()
         self.daemon.start(forget=True)
         self.read_nids()
+        self.await_routes()
+
+    def await_routes(self):
+        def are_up():
+            (ours,) = self.daemon.ask("route", "show", "-v")["route"]
+            return ours["state"] == "up" and "state: up" in self.kernel.run("lnetctl route show -v")
+
+        if self.router:
+            wait_for("the routes to come up", are_up, 130)
 
     def kernels(self):
         return [self.router, self.kernel] if self.router else [self.kernel]
@@ -107,8 +115,20 @@ def start_kernel(guest, number, setup, nets, more):
     commands += [f"net add --net {net} --if {'efa_0' if net == 'efa' else 'eth0'}" for net in nets]
     start = " && ".join(f"lnetctl {command}" for command in commands + more)
     start += " && modprobe -a poke lnet_selftest"
-    end = "if [ -d /sys/module/poke ]; then rmmod poke lnet_selftest && lnetctl lnet unconfigure; fi"
-    return Kernel(guest.shell, f"{end} && {start}")
+    end = "rmmod poke lnet_selftest && lnetctl lnet unconfigure"
+    return Kernel(guest.shell, f"if [ -d /sys/module/poke ]; then {end}; fi && {start}")
+
+
+def start_routing(router):
+    """A router waits out two of its intervals before it forwards, so shorten those meanwhile."""
+    folder = "/sys/module/lnet/parameters"
+    paths = [f"{folder}/alive_router_check_interval", f"{folder}/router_ping_timeout"]
+    usual = router.run(f"cat {' '.join(paths)}").split()
+    router.restart()
+    router.run(f"echo 1 | tee {' '.join(paths)} && lnetctl set routing 1")
+    wait_for("the router to forward", lambda: "enable: 1" in router.run("lnetctl routing show"))
+    for path, value in zip(paths, usual):
+        router.run(f"echo {value} >{path}")
 
 
 def pair_with_guests(name, image, build, folder, cleanup):
@@ -128,10 +148,12 @@ def pair_with_guests(name, image, build, folder, cleanup):
     daemon = Daemon(build, config, folder, network.prefix)
     net = setup.nets[-1]
     if setup.routed:
-        router = boot(1, (net, FAR_NET), "set routing 1")
-        kernel = boot(2, (FAR_NET,), f"route add --net {net} --gateway {ipv4(1)}@{FAR_NET}")
+        router = boot(1, (net, FAR_NET))
+        start_routing(router)
+        kernel = boot(2, (FAR_NET,), f"route add --net {net} --hop 1 --gateway {ipv4(1)}@{FAR_NET}")
         return Pair(daemon, kernel, net, FAR_NET, router)
-    rules = [f"udsp add --src {net} --priority 0"] * (len(setup.nets) > 1 and not setup.multi_rail)
+    has_preference = len(setup.nets) > 1 and not setup.multi_rail
+    rules = [f"udsp add --src {net} --priority 0"] if has_preference else []
     return Pair(daemon, boot(1, setup.nets, *rules), net, net, spreads=setup.multi_rail)
 
 

@@ -3,9 +3,9 @@
  * An ordinary user of a kernel's LNet, with one buffer. It is driven by writing to the parameter
  * `command`:
  *
- *     offer SIZE SEED BITS             takes one PUT or GET
- *     put|get SIZE SEED BITS OFFSET NID SOURCE     SOURCE is a local NID, or "any"
- *     finish MILLISECONDS              waits for the last event, and unlinks if there is none
+ *     offer SIZE SEED BITS                       takes one PUT or GET
+ *     put|get SIZE SEED BITS OFFSET NID SOURCE   SOURCE is a local NID, or "any"
+ *     finish MILLISECONDS                        waits for the last event, and then unlinks
  *     lazy 0|1
  *
  * SEED gives the buffer's first contents. Reading `command` gives a line for each event, and the
@@ -61,17 +61,21 @@ struct request {
     char source[64];
 };
 
+/* The fields go by position, since their names differ between releases. */
+static struct lnet_md descriptor(int threshold, unsigned int options)
+{
+    const int max_size = 0;
+    void *user_pointer = NULL;
+
+    options |= LNET_MD_TRUNCATE;
+    return (struct lnet_md){buffer,  buffer_size,  threshold, max_size,
+                            options, user_pointer, take_event};
+}
+
 static int offer(u64 bits)
 {
-    /* The fields go by position, since their names differ between releases. */
-    const struct lnet_md md = {buffer,
-                               buffer_size,
-                               1,
-                               0,
-                               LNET_MD_OP_PUT | LNET_MD_OP_GET | LNET_MD_MANAGE_REMOTE |
-                                   LNET_MD_TRUNCATE,
-                               NULL,
-                               take_event};
+    const struct lnet_md md =
+        descriptor(1, LNET_MD_OP_PUT | LNET_MD_OP_GET | LNET_MD_MANAGE_REMOTE);
     struct lnet_processid anyone = {.nid = LNET_ANY_NID, .pid = LNET_PID_ANY};
     struct lnet_me *me = LNetMEAttach(PORTAL, &anyone, bits, 0, LNET_UNLINK, LNET_INS_AFTER);
 
@@ -104,7 +108,7 @@ static int transmit(const struct request *request)
 
 static int send_request(const struct request *request)
 {
-    const struct lnet_md md = {buffer, buffer_size, 2, 0, LNET_MD_TRUNCATE, NULL, take_event};
+    const struct lnet_md md = descriptor(2, 0);
     int status = LNetMDBind(&md, LNET_UNLINK, &handle);
 
     if (status)

@@ -124,8 +124,7 @@ static int serve_read(const struct frame *frame, u8 *data, __be32 peer)
 {
     struct soft_ah *ah;
 
-    list_for_each_entry(ah, &address_handles, node)
-    {
+    list_for_each_entry(ah, &address_handles, node) {
         if (ah->peer != peer)
             continue;
         bool copied = copy_mr(frame->remote_key, frame->remote_address, data, frame->length,

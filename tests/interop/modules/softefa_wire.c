@@ -91,8 +91,7 @@ static struct link *link_to(__be32 peer)
 {
     struct link *link;
 
-    list_for_each_entry(link, &links, node)
-    {
+    list_for_each_entry(link, &links, node) {
         if (link->peer == peer)
             return link;
     }
