@@ -17,6 +17,10 @@ class Daemon:
         self._client = [build / "src/ctl/efalnetctl", *socket]
         self._process = None
 
+    @property
+    def is_started(self):
+        return self._process is not None
+
     def start(self, forget=False):
         state = self.folder / "state"
         if forget:

@@ -141,15 +141,21 @@ def kernel_restart(put, pair):
     recover(pair, put)
 
 
+def watch_for_held_message(node):
+    """Return a function that waits for one. A kernel's count of them drifts up with each resend."""
+    idle = min(node.statistics()["msgs_alloc"] for _ in range(3))
+    return partial(wait_for, "the PUT to be held", lambda: node.statistics()["msgs_alloc"] > idle)
+
+
 def sender_killed(pair):
     """A lazy portal holds our PUT half done until its client is dead."""
     bits, data = new_number(), messages.pattern(MTU, new_number())
     pair.kernel.poke("lazy", 1)
     try:
         put = ("put", pair.theirs, *address(bits), "--ack", "--timeout", 100)
-        wait_for("the kernel to be idle", lambda: not pair.kernel.statistics()["msgs_alloc"])
+        await_held = watch_for_held_message(pair.kernel)
         with pair.daemon.client(*put, pair.daemon.file(data)) as client:
-            wait_for("the kernel to hold the PUT", lambda: pair.kernel.statistics()["msgs_alloc"])
+            await_held()
             client.kill()
         pair.kernel.poke("offer", MTU, bits, bits)
         report = pair.kernel.finish()
@@ -165,10 +171,10 @@ def receiver_killed(pair):
     """The listener's portal is lazy, so a PUT with other bits waits there, half done."""
     bits = new_number()
     with messages.listener(pair, bits + 1) as client:
-        wait_for("the daemon to be idle", lambda: not pair.daemon.statistics()["msgs_alloc"])
+        await_held = watch_for_held_message(pair.daemon)
         messages.start_from_kernel(pair, "put", MTU, bits)
         try:
-            wait_for("the daemon to hold the PUT", lambda: pair.daemon.statistics()["msgs_alloc"])
+            await_held()
         finally:
             client.kill()
             report = pair.kernel.finish(3)

@@ -21,11 +21,12 @@ class Pair:
     notes: list = field(default_factory=list)
 
     def start_afresh(self):
-        """Make the two strangers again, as far as we are allowed to."""
-        self.daemon.stop()
+        """Make the two strangers again, if we may restart the kernel's LNet."""
         if self.kernel.restart_command:
+            self.daemon.stop()
             self.kernel.restart()
-        self.daemon.start(forget=True)
+        if not self.daemon.is_started:
+            self.daemon.start(forget=True)
         self.read_nids()
         self.await_routes()
 
