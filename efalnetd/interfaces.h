@@ -7,8 +7,8 @@
 struct interfaces;
 
 /* With none configured, takes every real EFA device. One that is missing is only reported. */
-int interfaces_open(struct lnet_node *node, const struct config *config,
-                    struct interfaces **interfaces, struct error *error);
+int interfaces_open(struct lnet_node *node, const struct config *config, struct interfaces **opened,
+                    struct error *error);
 
 /* Stops watching. The node keeps the interfaces. Also safe on NULL. */
 void interfaces_close(struct interfaces *interfaces);

@@ -184,16 +184,15 @@ static void work(struct flush *flush)
 {
     struct lnet_pinger *pinger = CONTAINER_OF(flush, struct lnet_pinger, work);
     bool stopping = lnet_node_is_stopping(pinger->node);
+    struct queued_query *first;
+    struct queued_query *next;
 
     if (pinger->advertisement_is_stale && pinger->free_slots && !stopping)
         advertise(pinger);
-    while (!cds_list_empty(&pinger->queue)) {
-        struct queued_query *first =
-            cds_list_first_entry(&pinger->queue, struct queued_query, node);
-
+    cds_list_for_each_entry_safe(first, next, &pinger->queue, node) {
         if (!stopping && pinger->free_slots <= (first->query.urgent ? 1 : URGENT_SLOTS))
             return;
-        list_pop(&pinger->queue);
+        cds_list_del(&first->node);
         if (stopping)
             first->query.done(pinger->node, &first->query, -ESHUTDOWN, NULL);
         else

@@ -12,6 +12,7 @@
      EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST)
 
 _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes");
+/* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */
 _Static_assert(EFALNET_MTU == LNET_MTU && EFALNET_PORTALS == LNET_PORTALS, "the same limits");
 
 static bool is_zero(const void *bytes, size_t length)

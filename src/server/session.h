@@ -130,7 +130,7 @@ bool session_takes_commands(const struct session *session);
 void session_run_command(struct session *session, const struct efalnet_wire_command *command);
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings);
 void session_unlink_all(struct session *session);
-void session_free_slot(struct session *session, uint32_t slot);
+void session_free_slot(struct session *session, uint32_t index);
 
 /* event.c */
 
