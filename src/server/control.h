@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 /* Release *reply with free(). */
-int control_run(struct lnet_node *node, const char *request, size_t length, char **reply,
+int control_run(struct lnet_node *node, const char *text, size_t length, char **reply,
                 struct error *error);
 
 /* What a `show` command is to show. */

@@ -156,7 +156,7 @@ void session_flush_result(struct session *session);
 /* memory.c, on the control thread. Neither closes the descriptor. */
 
 int session_map_region(struct lnet_node *node, int descriptor, uint64_t size, uint16_t flags,
-                       struct session_region **region, struct error *error);
+                       struct session_region **mapped, struct error *error);
 void session_unmap_region(struct lnet_node *node, struct session_region *region);
 int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error);
 void session_unmap_rings(struct efalnet_wire_rings *rings);
