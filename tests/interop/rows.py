@@ -219,7 +219,8 @@ def after_silence(pair):
         raise Skip("there was no traffic before it")
     began, count = pair.silence
     time.sleep(max(0, began + SILENCE - time.monotonic()))
-    expect(traffic(pair) == count, f"{traffic(pair) - count} messages broke the silence")
+    # A router's neighbours must go on pinging it.
+    expect(pair.router or traffic(pair) == count, "messages broke the silence")
     exchange(pair)
 
 
@@ -245,10 +246,6 @@ def is_multi_rail(pair):
     return pair.spreads
 
 
-def is_direct(pair):
-    return not pair.router
-
-
 TRANSFERS = [
     *rows_from("daemon", daemon_ping, daemon_discovery, daemon_put, daemon_get, daemon_no_match),
     *rows_from("kernel", kernel_ping, kernel_discovery, kernel_put, kernel_get, kernel_no_match),
@@ -262,7 +259,6 @@ UPSETS = [
     Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put)),
     Row("LNet restarted, daemon sends", partial(kernel_restart, daemon_put), RESTART),
     Row("LNet restarted, kernel sends", partial(kernel_restart, kernel_put), RESTART),
-    Row("traffic before silence", fall_silent, SHUTDOWN, applies=is_direct),
+    Row("traffic before silence", fall_silent, SHUTDOWN),
 ]
-# Routers and their neighbours ping each other every minute, so a route is never silent.
-AFTER_SILENCE = Row(f"traffic after {SILENCE} s of silence", after_silence, applies=is_direct)
+AFTER_SILENCE = Row(f"traffic after {SILENCE} s of silence", after_silence)
