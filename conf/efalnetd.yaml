@@ -35,7 +35,7 @@
 #    hop: 1
 #    priority: 0
 
-# Which interfaces to prefer; 0 is the highest priority. Without rules, EFA comes before TCP.
+# Which paths to prefer; 0 is the highest priority. Without rules, EFA comes before TCP.
 #udsp:
 #  - src: efa
 #    action:
@@ -52,7 +52,7 @@
 #  workers: 1                    # threads that move messages
 #  cpus: [2]                     # their cores; by default, cores near the device
 #  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
-#  accept_port: 988
+#  accept_port: 988              # the same on every node; below 1024 it takes privileges
 #  accept: secure                # all: also from unprivileged source ports
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
 #  state_directory: /var/lib/efalnetd
