@@ -146,6 +146,7 @@ Test(queue, a_burst_larger_than_the_sockets_and_the_receive_queue_arrives)
     struct couple couple;
 
     options.send_depth = 2000;
+    options.receive_depth = 4; /* fewer than one read from the socket brings */
     couple = open_couple(&options);
     send_numbers(&couple, 2000, FRAME_SIZE);
     assert_each_arrived_once(&couple, 2000);
@@ -219,6 +220,7 @@ Test(queue, a_bad_length_is_a_local_fault)
                      (struct verbs_note){NULL, 2});
     verbs_queue_flush(couple.near->queue);
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 6);
+    cr_assert_eq(completion_of(couple.near, 2)->vendor_error, 6);
     cr_assert_eq(completion_of(couple.near, 2)->result, VERBS_LOCAL_FAULT);
     cr_assert_eq(verbs_queue_room(couple.near->queue), 64);
 }

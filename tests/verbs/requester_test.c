@@ -72,22 +72,22 @@ Test(requester, a_batch_leaves_out_of_order)
 
 Test(requester, takes_answers_that_come_byte_by_byte)
 {
-    uint8_t *sink = pattern(2, 1);
-    uint8_t answers[66] = {[32] = 'o', [33] = 'k'};
+    uint8_t *sink = pattern(4, 1);
+    uint8_t answers[68] = {[32] = 'd', 'a', 't', 'a'};
     int peer;
 
-    read_into(endpoint, &far, register_memory(device, sink, 2, VERBS_LOCAL_WRITE), &source, 2, 1);
+    read_into(endpoint, &far, register_memory(device, sink, 4, VERBS_LOCAL_WRITE), &source, 4, 1);
     send_text(endpoint, &far, "", 2);
     peer = raw_accept(listener);
-    raw_encode(raw_answer(raw_read_header(peer), 0, 2), answers);
-    raw_encode(raw_answer(raw_read_header(peer), 9, 0), answers + 34);
+    raw_encode(raw_answer(raw_read_header(peer), 0, 4), answers);
+    raw_encode(raw_answer(raw_read_header(peer), 9, 0), answers + 36);
     for (size_t i = 0; i < sizeof answers; i++) {
         raw_write(peer, answers + i, 1);
         pump();
     }
     cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_OK);
     cr_assert_eq(completion_of(endpoint, 2)->result, VERBS_NO_SUCH_QP);
-    cr_assert_arr_eq(sink, "ok", 2);
+    cr_assert_arr_eq(sink, "data", 4);
 }
 
 Test(requester, retries_as_often_as_rnr_retry_says_and_its_timer_wakes_the_channel)

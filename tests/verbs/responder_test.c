@@ -98,7 +98,7 @@ Test(responder, a_connection_for_a_sleeping_qp_wakes_it)
     cr_assert_eq(raw_read_header(peer).status, 0);
 }
 
-Test(responder, arming_reposts_receives_and_a_due_answer_keeps_the_channel_readable)
+Test(responder, a_due_answer_keeps_the_channel_readable)
 {
     struct endpoint *narrow =
         open_endpoint(device, &(struct verbs_queue_options){1, 1, 8, QKEY, 0});
