@@ -34,22 +34,29 @@ static void end(void)
 
 TestSuite(host, .init = world_begin, .fini = end, .timeout = 120);
 
+static void wait_a_moment(void)
+{
+    usleep(5000);
+    worker_step(&control, now);
+}
+
+/* The kernel announces an IPv6 address from a work queue, perhaps after the command has ended. */
 static void change(const char *command)
 {
     unsigned before = changes;
 
     run_command(command);
     worker_step(&control, now);
+    for (int i = 0; i < 1000 && changes == before; i++)
+        wait_a_moment();
     cr_assert_gt(changes, before, "unnoticed: %s", command);
 }
 
 /* The kernel may take a second to announce a carrier. */
 static void await_up(bool up)
 {
-    for (int i = 0; i < 1000 && tcp_host_is_up(host, &address) != up; i++) {
-        usleep(5000);
-        worker_step(&control, now);
-    }
+    for (int i = 0; i < 1000 && tcp_host_is_up(host, &address) != up; i++)
+        wait_a_moment();
     cr_assert_eq(tcp_host_is_up(host, &address), up);
 }
 
@@ -57,6 +64,8 @@ static void check_resolves(const char *name, bool prefer_ipv6, const char *expec
 {
     char text[INET6_ADDRSTRLEN];
 
+    for (int i = 0; i < 1000 && tcp_host_resolve(host, name, prefer_ipv6, &address, &error); i++)
+        wait_a_moment();
     cr_assert_eq(tcp_host_resolve(host, name, prefer_ipv6, &address, &error), 0, "%s", error.text);
     cr_assert_str_eq(inet_ntop(address.family, address.bytes, text, sizeof text), expected);
 }
