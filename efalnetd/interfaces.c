@@ -40,16 +40,6 @@ static bool is_efa(const struct interface *interface)
     return net_type(interface->config.net) == NET_TYPE_EFA;
 }
 
-/* The address of a software device, or NULL for a real one. */
-static const char *software_address(const struct interface *interface)
-{
-    const size_t length = strlen(VERBS_SOFT_PREFIX);
-
-    return strncmp(interface->config.interface, VERBS_SOFT_PREFIX, length) == 0
-               ? interface->config.interface + length
-               : NULL;
-}
-
 static int resolve(const struct interfaces *interfaces, const char *name,
                    struct tcp_address *address, struct error *error)
 {
@@ -99,6 +89,7 @@ static int open_efa(struct interfaces *interfaces, struct interface *interface,
                     const struct lnet_ni_options *options, struct error *error)
 {
     struct efa_options efa = {.software_index = interface->software_index};
+    const char *software = verbs_software_address(options->interface);
     struct tcp_address host;
     struct error cause;
 
@@ -111,8 +102,7 @@ static int open_efa(struct interfaces *interfaces, struct interface *interface,
         efa.host_address = host.bytes;
     }
     interface->has_address =
-        software_address(interface) &&
-        resolve(interfaces, software_address(interface), &interface->address, &cause) == 0;
+        software && resolve(interfaces, software, &interface->address, &cause) == 0;
     return efa_ni_open(interfaces->node, options, &efa, &interface->ni, error);
 }
 
@@ -213,7 +203,7 @@ static void assign_workers(struct interfaces *interfaces)
         if (!is_efa(interface))
             continue;
         interface->workers = placement_workers(device++, devices, workers);
-        if (software_address(interface))
+        if (verbs_software_address(interface->config.interface))
             interface->software_index = software_devices++;
         lnet_expect_net(interfaces->node, interface->config.net);
     }

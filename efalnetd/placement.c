@@ -21,7 +21,7 @@ static const struct lnet_ni *real_device_of(const struct lnet_worker *worker)
         const struct lnet_ni *ni = worker->node->nis[i];
 
         if (ni->nid.type == NET_TYPE_EFA && lnet_ni_port_on(ni, worker) &&
-            strncmp(ni->interface, VERBS_SOFT_PREFIX, strlen(VERBS_SOFT_PREFIX)) != 0)
+            !verbs_software_address(ni->interface))
             return ni;
     }
     return NULL;

@@ -28,7 +28,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     transfer->connection = connection;
     transfer->message = message;
     transfer->epoch = 0;
-    transfer->deadline = efa_now(peer) + port->lnet.ni->node->transfer_timeout;
+    transfer->deadline = lnet_transfer_deadline(port->lnet.owner);
     connection->transfers++;
     cds_list_add_tail(&transfer->port_node, &port->transfers);
     worker_timer_ensure(port->lnet.worker, &port->sweep, LNET_SWEEP_INTERVAL);
@@ -135,8 +135,7 @@ void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_
     transfer->connection->counters.errors += message_status != 0;
     transfer->message = NULL;
     transfer->status = status;
-    transfer->deadline =
-        efa_now(transfer->peer) + transfer->peer->lnet.port->ni->node->transfer_timeout;
+    transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.port->owner);
     efa_transfer_queue(transfer, EFA_SEND_ANSWER);
     if (message && !incoming && message_status == 0)
         lnet_message_fetched(message, message->buffer.length);

@@ -41,7 +41,7 @@ static inline struct lnet_message *lnet_message_create(struct lnet_worker *worke
         lnet_message_reset(message);
         message->pool_owner = worker;
         message->buffer = (struct lnet_buffer){0};
-        message->deadline = worker->loop.now + worker->node->transfer_timeout;
+        message->deadline = lnet_transfer_deadline(worker);
     }
     return message;
 }

@@ -33,7 +33,7 @@ static void end_wait(struct lnet_message *message, uint8_t *copy, int status)
 {
     give_back_room(message);
     message->waiting = false;
-    message->deadline = message->pool_owner->loop.now + message->pool_owner->node->transfer_timeout;
+    message->deadline = lnet_transfer_deadline(message->pool_owner);
     if (!message->owns_payload) {
         message->link->port->ni->transport->resume(message, status);
         return;

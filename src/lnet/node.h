@@ -128,6 +128,12 @@ static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
     return atomic_load_explicit(&ni->up, memory_order_relaxed);
 }
 
+/* Of a transfer that the worker begins now, and that no operation of ours sets a time for. */
+static inline nanos lnet_transfer_deadline(const struct lnet_worker *worker)
+{
+    return worker->loop.now + worker->node->transfer_timeout;
+}
+
 /* Keyed, so that peers cannot choose NIDs that collide. */
 static inline uint64_t lnet_hash_nid(const struct lnet_node *node, const struct nid *nid)
 {

@@ -33,7 +33,7 @@ static _Atomic uint64_t pinned_bytes;
 
 static int start(struct verbs_device *device, const char *name, struct error *error)
 {
-    bool software = strncmp(name, VERBS_SOFT_PREFIX, strlen(VERBS_SOFT_PREFIX)) == 0;
+    bool software = verbs_software_address(name) != NULL;
     int status;
 
     device->provider = software ? &verbs_soft_provider : &verbs_hardware_provider;
@@ -248,4 +248,11 @@ void verbs_address_release(struct verbs_device *device, struct verbs_address *ad
 struct ibv_ah *verbs_address_handle(const struct verbs_address *address)
 {
     return address->ah;
+}
+
+const char *verbs_software_address(const char *name)
+{
+    const size_t length = strlen(VERBS_SOFT_PREFIX);
+
+    return strncmp(name, VERBS_SOFT_PREFIX, length) == 0 ? name + length : NULL;
 }

@@ -11,6 +11,9 @@
 
 struct verbs_device;
 
+/* The ADDRESS of a name soft:ADDRESS. NULL for the name of a real device. */
+const char *verbs_software_address(const char *name);
+
 struct verbs_device_info {
     char name[VERBS_NAME_MAX];
     uint8_t gid[16];
