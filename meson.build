@@ -22,6 +22,8 @@ libnl = [dependency('libnl-3.0'), dependency('libnl-route-3.0')]
 libyaml = dependency('yaml-0.1')
 jansson = dependency('jansson')
 libsystemd = dependency('libsystemd')
+libmicrohttpd = dependency('libmicrohttpd')
+libpcap = dependency('libpcap')
 
 public_include = include_directories('include')
 source_include = include_directories('src')
@@ -41,6 +43,9 @@ subdir('src/ctl')
 subdir('examples')
 subdir('conf')
 subdir('systemd')
+subdir('man')
+subdir('completion')
+subdir('wireshark')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()

@@ -35,6 +35,9 @@ static inline int checked(int64_t result)
 /* Commands check their arguments first, so that wrong usage is reported without a daemon. */
 int session_connect(struct session *session);
 
+/* Connects if need be, and sends a control request, which it releases. `answer` may be NULL. */
+int session_control(struct session *session, json_t *request, json_t **answer);
+
 /* Reads a NID that names one interface. */
 int parse_nid(const char *text, struct efalnet_nid *nid);
 
@@ -87,10 +90,8 @@ struct column {
 /* Prints a list of objects, leaving out the columns that none has. */
 int table_print(const struct column *columns, size_t count, const json_t *rows);
 
-/* The commands. */
+/* The commands of traffic.c. */
 
-int command_show(struct session *session);
-int command_conn_show(struct session *session);
 int command_ping(struct session *session);
 int command_put(struct session *session);
 int command_get(struct session *session);

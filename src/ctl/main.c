@@ -1,55 +1,10 @@
 /* efalnetctl: finds the command, checks its arguments against its row in the table, and runs it. */
-#include "ctl/ctl.h"
+#include "ctl/command.h"
 
-#include <limits.h>
 #include <string.h>
 
-struct command {
-    const char *name;
-    const char *synopsis;
-    const char *summary;
-    int (*run)(struct session *session);
-    option_set required;
-    option_set optional;
-    option_set lists; /* of numbers, which the command reads itself */
-    int least_operands;
-    int most_operands;
-};
-
-static const struct command commands[] = {
-    {"net show", "[--net NET] [-v [N]]", "List the local interfaces", command_show,
-     .optional = WITH(NET) | WITH(VERBOSE)},
-    {"peer show", "[--nid NID] [-v [N]]", "List the peers", command_show,
-     .optional = WITH(NID) | WITH(VERBOSE)},
-    {"conn show", "[--net NET] [--nid NID] [-v]", "List the connections", command_conn_show,
-     .optional = WITH(NET) | WITH(NID) | WITH(VERBOSE)},
-    {"route show", "[--net NET] [-v]", "List the routes", command_show,
-     .optional = WITH(NET) | WITH(VERBOSE)},
-    {"udsp show", "[-v]", "List the selection rules", command_show, .optional = WITH(VERBOSE)},
-    {"stats show", "[-v]", "Print the node's counters", command_show, .optional = WITH(VERBOSE)},
-    {"ping", "NID... [--source NID] [--timeout S]", "Ask a node for its NIDs", command_ping,
-     .optional = WITH(SOURCE) | WITH(TIMEOUT), .least_operands = 1, .most_operands = INT_MAX},
-    {"put", "NID --portal P --match BITS [--offset N] [--ack] [--timeout S] FILE",
-     "Send FILE, or standard input for -, as one message", command_put,
-     .required = WITH(PORTAL) | WITH(MATCH), .optional = WITH(OFFSET) | WITH(ACK) | WITH(TIMEOUT),
-     .least_operands = 2, .most_operands = 2},
-    {"get", "NID --portal P --match BITS --length N [--offset N] [--timeout S]",
-     "Read from a peer to standard output", command_get,
-     .required = WITH(PORTAL) | WITH(MATCH) | WITH(LENGTH),
-     .optional = WITH(OFFSET) | WITH(TIMEOUT), .least_operands = 1, .most_operands = 1},
-    {"listen", "--portal P [--match BITS] [--count N]", "Write each PUT to standard output",
-     command_listen, .required = WITH(PORTAL), .optional = WITH(MATCH) | WITH(COUNT)},
-    {"serve", "--portal P --match BITS FILE", "Answer GETs from FILE until stopped", command_serve,
-     .required = WITH(PORTAL) | WITH(MATCH), .least_operands = 1, .most_operands = 1},
-    {"bench", "--serve | NID [--op put|get|latency] [--size BYTES] [--seconds S] [--depth N]",
-     "Measure from client to client", command_bench,
-     .optional = WITH(SERVE) | WITH(OP) | WITH(SIZE) | WITH(SECONDS) | WITH(DEPTH),
-     .most_operands = 1},
-    {"selftest", "--serve | NID... [--from NIDS] [--test T] [--size 4K,64K..1M] [OPTION...]",
-     "Be a node or the console of lnet_selftest", command_selftest,
-     .optional = WITH(SERVE) | WITH(FROM) | WITH(TEST) | WITH(SIZE) | WITH(CONCURRENCY) |
-                 WITH(SECONDS) | WITH(CHECK) | WITH(TIMEOUT) | WITH(FORCE),
-     .lists = WITH(SIZE), .most_operands = INT_MAX},
+static const struct command_group *const groups[] = {
+    &watch_commands, &change_commands, &doctor_commands, &trace_commands, &traffic_commands,
 };
 
 static bool starts_with_word(const char *name, const char *word)
@@ -69,34 +24,60 @@ static int match_name(const char *name, const struct arguments *arguments)
     return 0;
 }
 
-/* Takes the command's name off the words. */
-static const struct command *take_command(struct arguments *arguments)
+/* Which words are an option's values depends on the group, so each group reads the line. */
+static const struct command *find_command(int argc, char **argv, char **words,
+                                          const struct option_spec **options)
 {
-    for (size_t i = 0; i < LENGTH_OF(commands); i++) {
-        int count = match_name(commands[i].name, arguments);
-        if (count) {
-            arguments->words += count;
-            arguments->word_count -= count;
-            return &commands[i];
-        }
+    for (size_t i = 0; i < LENGTH_OF(groups); i++) {
+        struct arguments arguments;
+        *options = groups[i]->options;
+        arguments_parse(argc, argv, *options, words, true, &arguments);
+        for (size_t j = 0; j < groups[i]->count; j++)
+            if (match_name(groups[i]->commands[j].name, &arguments))
+                return &groups[i]->commands[j];
     }
+    *options = NULL;
     return NULL;
 }
 
-static int print_help(const struct command *command)
+static int explain(const struct command *command, const struct arguments *arguments)
 {
-    if (command) {
-        printf("Usage: efalnetctl %s %s\n%s.\n\n", command->name, command->synopsis,
-               command->summary);
-        options_print_help(command->required | command->optional | WITH(SOCKET) | WITH(JSON));
-        return EXIT_SUCCESS;
+    printf("Usage: efalnetctl %s%s%s\n%s.\n\n", command->name, *command->synopsis ? " " : "",
+           command->synopsis, command->summary);
+    options_print_help(arguments,
+                       command->required | command->optional | WITH(SOCKET) | WITH(JSON));
+    printf("\nExample: efalnetctl %s\n", command->example);
+    return EXIT_SUCCESS;
+}
+
+/* Lists the commands that begin with the word, or all if it is NULL. Returns how many. */
+static unsigned list_commands(FILE *stream, const char *word)
+{
+    const char *title = "";
+    unsigned count = 0;
+    for (size_t i = 0; i < LENGTH_OF(groups); i++) {
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const struct command *command = &groups[i]->commands[j];
+            if (word && !starts_with_word(command->name, word))
+                continue;
+            if (strcmp(title, groups[i]->title) != 0)
+                fprintf(stream, "\n%s:\n", title = groups[i]->title);
+            fprintf(stream, "  %-18s %s\n", command->name, command->summary);
+            count++;
+        }
     }
-    puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND\n");
-    for (size_t i = 0; i < LENGTH_OF(commands); i++)
-        printf("  %s %s\n      %s.\n", commands[i].name, commands[i].synopsis, commands[i].summary);
-    putchar('\n');
-    options_print_help(GLOBAL_OPTIONS);
-    puts("\nThe exit status is 0 on success, 1 on failure and 2 on wrong usage.");
+    return count;
+}
+
+static int print_help(const struct arguments *arguments)
+{
+    puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND");
+    if (arguments->word_count == 0 || list_commands(stdout, arguments->words[0]) == 0)
+        list_commands(stdout, NULL);
+    puts("\nOptions:");
+    options_print_help(arguments, GLOBAL_OPTIONS);
+    puts("\nExample: efalnetctl net show --help\n"
+         "The exit status is 0 on success, 1 on failure and 2 on wrong usage.");
     return EXIT_SUCCESS;
 }
 
@@ -104,11 +85,14 @@ static int refuse_command(const struct arguments *arguments)
 {
     if (arguments->word_count == 0)
         return MISUSE("name a command; see 'efalnetctl --help'");
-    for (size_t i = 0; i < LENGTH_OF(commands); i++)
-        if (starts_with_word(commands[i].name, arguments->words[0]))
-            return MISUSE("'%s' needs one of its own commands, as in '%s'; see 'efalnetctl --help'",
-                          arguments->words[0], commands[i].name);
-    return MISUSE("'%s' is not a command; see 'efalnetctl --help'", arguments->words[0]);
+    const char *word = arguments->words[0];
+    for (size_t i = 0; i < LENGTH_OF(groups); i++)
+        for (size_t j = 0; j < groups[i]->count; j++)
+            if (starts_with_word(groups[i]->commands[j].name, word))
+                return MISUSE(
+                    "'%s' needs one of its own commands, as in '%s'; see 'efalnetctl %s --help'",
+                    word, groups[i]->commands[j].name, word);
+    return MISUSE("'%s' is not a command; see 'efalnetctl --help'", word);
 }
 
 static int check_arguments(const struct command *command, const struct arguments *arguments)
@@ -117,7 +101,7 @@ static int check_arguments(const struct command *command, const struct arguments
     option_set missing = command->required & ~arguments->given;
     if (extra || missing)
         return MISUSE("%s --%s; usage: efalnetctl %s %s", extra ? "unexpected" : "missing",
-                      options_first_name(extra ? extra : missing), command->name,
+                      options_first_name(arguments, extra ? extra : missing), command->name,
                       command->synopsis);
     if (arguments->word_count < command->least_operands)
         return MISUSE("too few arguments; usage: efalnetctl %s %s", command->name,
@@ -128,20 +112,27 @@ static int check_arguments(const struct command *command, const struct arguments
     return EXIT_SUCCESS;
 }
 
-static int run(struct session *session)
+static int run(struct session *session, int argc, char **argv, char **words)
 {
     struct arguments *arguments = &session->arguments;
-    const struct command *command = take_command(arguments);
+    const struct option_spec *options;
+    const struct command *command = find_command(argc, argv, words, &options);
+    int status = arguments_parse(argc, argv, options, words, false, arguments);
+    if (status)
+        return status;
     if (arguments->given & WITH(HELP))
-        return print_help(command);
+        return command ? explain(command, arguments) : print_help(arguments);
     if (arguments->given & WITH(VERSION)) {
         puts("efalnetctl " EFALNETD_VERSION);
         return EXIT_SUCCESS;
     }
     if (!command)
         return refuse_command(arguments);
+    int name_length = match_name(command->name, arguments);
+    arguments->words += name_length;
+    arguments->word_count -= name_length;
     session->command = command->name;
-    int status = arguments_convert(arguments, command->lists);
+    status = arguments_convert(arguments, command->lists);
     if (!status)
         status = check_arguments(command, arguments);
     return status ? status : command->run(session);
@@ -150,9 +141,9 @@ static int run(struct session *session)
 int main(int argc, char **argv)
 {
     struct session session = {0};
-    int status = arguments_parse(argc, argv, &session.arguments);
-    if (status == EXIT_SUCCESS)
-        status = run(&session);
+    char **words = calloc(argc, sizeof *words);
+    int status = words ? run(&session, argc, argv, words) : FAILURE("out of memory");
     efalnet_close(session.net);
+    free(words);
     return status ? status : output_flush();
 }

@@ -1,9 +1,15 @@
 histogram_source = files('histogram.c')
+subdir('change')
+subdir('doctor')
 subdir('selftest')
+subdir('trace')
+subdir('watch')
 efalnetctl = executable('efalnetctl',
   'bench.c', 'bench_server.c', 'input.c', 'listen.c', 'main.c', 'options.c', 'output.c', 'ping.c',
-  'serve.c', 'session.c', 'show.c', 'table.c', 'transfer.c', histogram_source, selftest_sources,
-  dependencies: [libefalnet, wire, jansson, libyaml],
+  'serve.c', 'session.c', 'table.c', 'traffic.c', 'transfer.c', histogram_source,
+  change_sources, doctor_sources, selftest_sources, trace_sources, watch_sources,
+  dependencies: [libefalnet, wire, jansson, libyaml, change_dependencies, doctor_dependencies,
+    trace_dependencies, watch_dependencies],
   # So that it finds its library under any prefix, with or without ldconfig.
   install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
   install: true)

@@ -6,27 +6,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum value_kind {
-    VALUE_NONE,
-    VALUE_TEXT,
-    VALUE_NUMBER,
-    VALUE_MESSAGE_SIZE,
-    VALUE_SECONDS,
-    VALUE_LEVEL, /* optional, and 1 if left out */
-};
-
-struct option_spec {
-    const char *name;
-    const char *value;
-    const char *help;
-    enum value_kind kind;
-    uint64_t least;
-    uint64_t most;
-};
-
 #define DAY_SECONDS 86400
 
-static const struct option_spec specs[OPTION_LIMIT] = {
+static const struct option_spec common[OPTION_LIMIT] = {
     [OPTION_PORTAL] = {"portal", "P", "the portal; nothing in Lustre uses 34 to 49", VALUE_NUMBER,
                        0, EFALNET_PORTALS - 1},
     [OPTION_MATCH] = {"match", "BITS", "the 64 match bits, in decimal or after 0x", VALUE_NUMBER, 0,
@@ -41,8 +23,8 @@ static const struct option_spec specs[OPTION_LIMIT] = {
     [OPTION_SOURCE] = {"source", "NID", "send from this local interface", .kind = VALUE_TEXT},
     [OPTION_NET] = {"net", "NET", "only this network, such as efa or tcp1", .kind = VALUE_TEXT},
     [OPTION_NID] = {"nid", "NID", "only the peer with this NID", .kind = VALUE_TEXT},
-    [OPTION_VERBOSE] = {"verbose", "[N]", "or -v: more detail, and more still as N rises",
-                        VALUE_LEVEL, 0, INT32_MAX},
+    [OPTION_VERBOSE] = {"verbose", "[N]", "more detail, and more still as N rises", VALUE_LEVEL, 0,
+                        INT32_MAX, 'v'},
     [OPTION_SERVE] = {"serve", "", "be the far end, until stopped", .kind = VALUE_NONE},
     [OPTION_OP] = {"op", "OP", "put (the default), get or latency", .kind = VALUE_TEXT},
     [OPTION_SIZE] = {"size", "BYTES", "of each message, up to 1048576 (bench: 8; selftest: 1M)",
@@ -62,13 +44,19 @@ static const struct option_spec specs[OPTION_LIMIT] = {
     [OPTION_SOCKET] = {"socket", "PATH", "default: $EFALNET_SOCKET, or " EFALNET_DEFAULT_SOCKET,
                        .kind = VALUE_TEXT},
     [OPTION_JSON] = {"json", "", "print JSON in place of YAML or a table", .kind = VALUE_NONE},
-    [OPTION_HELP] = {"help", "", "or -h: list the commands, or explain one", .kind = VALUE_NONE},
+    [OPTION_HELP] = {"help", "", "list the commands, or explain one", .kind = VALUE_NONE,
+                     .letter = 'h'},
     [OPTION_VERSION] = {"version", "", "print the release", .kind = VALUE_NONE},
 };
 
 /* getopt_long() returns our ids above the characters. */
 #define FIRST_ID 256
 #define WORD 1
+
+static const struct option_spec *spec_of(const struct arguments *arguments, int id)
+{
+    return arguments->own && arguments->own[id].name ? &arguments->own[id] : &common[id];
+}
 
 static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
 {
@@ -96,19 +84,11 @@ static int parse_seconds(const struct option_spec *spec, const char *text, uint6
     return EXIT_SUCCESS;
 }
 
-static int take_option(struct arguments *arguments, enum option_id id, const char *text)
-{
-    arguments->given |= (option_set)1 << id;
-    arguments->text[id] = text;
-    arguments->number[id] = 1;
-    return EXIT_SUCCESS;
-}
-
 int arguments_convert(struct arguments *arguments, option_set lists)
 {
     int status = EXIT_SUCCESS;
     for (int id = 0; id < OPTION_LIMIT && !status; id++) {
-        const struct option_spec *spec = &specs[id];
+        const struct option_spec *spec = spec_of(arguments, id);
         const char *text = arguments->text[id];
         if (!text || spec->kind == VALUE_TEXT || lists >> id & 1)
             continue;
@@ -126,59 +106,82 @@ static const char *take_level(char **argv)
     return optarg;
 }
 
-static int take(struct arguments *arguments, int code, char **argv)
+static void take_option(struct arguments *arguments, int code, char **argv)
 {
-    switch (code) {
-    case WORD:
-        arguments->words[arguments->word_count++] = optarg;
-        return EXIT_SUCCESS;
-    case 'h':
-        return take_option(arguments, OPTION_HELP, NULL);
-    case 'v':
-    case FIRST_ID + OPTION_VERBOSE:
-        return take_option(arguments, OPTION_VERBOSE, take_level(argv));
-    case ':':
-        return MISUSE("%s needs a value", argv[optind - 1]);
-    case '?':
-        if (optopt > 0 && optopt < FIRST_ID)
-            return MISUSE("-%c is not an option; see 'efalnetctl --help'", optopt);
-        return MISUSE("%s is not an option; see 'efalnetctl --help'", argv[optind - 1]);
-    default:
-        return take_option(arguments, code - FIRST_ID, optarg);
-    }
+    int id = 0;
+    while (code != FIRST_ID + id && code != spec_of(arguments, id)->letter)
+        id++;
+    arguments->given |= (option_set)1 << id;
+    arguments->text[id] = spec_of(arguments, id)->kind == VALUE_LEVEL ? take_level(argv) : optarg;
+    arguments->number[id] = 1;
 }
 
-int arguments_parse(int argc, char **argv, struct arguments *arguments)
+static int refuse(int code, char **argv)
 {
-    struct option options[OPTION_LIMIT + 1] = {0};
-    for (int id = 0; id < OPTION_LIMIT; id++) {
-        int has_value = specs[id].kind == VALUE_LEVEL  ? optional_argument
-                        : specs[id].kind == VALUE_NONE ? no_argument
-                                                       : required_argument;
-        options[id] = (struct option){specs[id].name, has_value, NULL, FIRST_ID + id};
-    }
+    if (code == ':')
+        return MISUSE("%s needs a value", argv[optind - 1]);
+    if (optopt > 0 && optopt < FIRST_ID)
+        return MISUSE("-%c is not an option; see 'efalnetctl --help'", optopt);
+    return MISUSE("%s is not an option; see 'efalnetctl --help'", argv[optind - 1]);
+}
 
-    *arguments = (struct arguments){.words = argv};
-    int code;
-    while ((code = getopt_long(argc, argv, "-:hv::", options, NULL)) != -1) {
-        int status = take(arguments, code, argv);
-        if (status != EXIT_SUCCESS)
-            return status;
+/* The options as getopt_long() takes them. */
+struct syntax {
+    struct option names[OPTION_LIMIT + 1];
+    char letters[3 * OPTION_LIMIT + 3];
+};
+
+static void describe_syntax(const struct arguments *arguments, struct syntax *syntax)
+{
+    struct option *name = syntax->names;
+    char *letter = stpcpy(syntax->letters, "-:");
+    for (int id = 0; id < OPTION_LIMIT; id++) {
+        const struct option_spec *spec = spec_of(arguments, id);
+        int has_value = spec->kind == VALUE_LEVEL  ? optional_argument
+                        : spec->kind == VALUE_NONE ? no_argument
+                                                   : required_argument;
+        if (spec->name)
+            *name++ = (struct option){spec->name, has_value, NULL, FIRST_ID + id};
+        if (spec->letter)
+            letter += sprintf(letter, "%c%.*s", spec->letter, has_value, "::");
+    }
+    *name = (struct option){0};
+}
+
+int arguments_parse(int argc, char **argv, const struct option_spec *own, char **words, bool quiet,
+                    struct arguments *arguments)
+{
+    struct syntax syntax;
+    *arguments = (struct arguments){.own = own, .words = words};
+    describe_syntax(arguments, &syntax);
+    optind = 0;
+    for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
+        if (code == WORD)
+            words[arguments->word_count++] = optarg;
+        else if (code != ':' && code != '?')
+            take_option(arguments, code, argv);
+        else if (!quiet)
+            return refuse(code, argv);
     }
     while (optind < argc) /* after "--" */
-        arguments->words[arguments->word_count++] = argv[optind++];
+        words[arguments->word_count++] = argv[optind++];
     return EXIT_SUCCESS;
 }
 
-const char *options_first_name(option_set options)
+const char *options_first_name(const struct arguments *arguments, option_set options)
 {
-    return specs[__builtin_ctzll(options)].name;
+    return spec_of(arguments, __builtin_ctzll(options))->name;
 }
 
-void options_print_help(option_set options)
+void options_print_help(const struct arguments *arguments, option_set options)
 {
-    for (int id = 0; id < OPTION_LIMIT; id++)
-        if (options >> id & 1)
-            printf("  --%s %-*s %s\n", specs[id].name, 14 - (int)strlen(specs[id].name),
-                   specs[id].value, specs[id].help);
+    for (int id = 0; id < OPTION_LIMIT; id++) {
+        const struct option_spec *spec = spec_of(arguments, id);
+        if (!(options >> id & 1))
+            continue;
+        printf("  --%s %-*s ", spec->name, 20 - (int)strlen(spec->name), spec->value);
+        if (spec->letter)
+            printf("or -%c: ", spec->letter);
+        puts(spec->help);
+    }
 }

@@ -1,4 +1,4 @@
-/* The command line. Options may stand anywhere on it, so all commands share one table of them. */
+/* The command line. Options may stand anywhere on it. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,7 +30,27 @@ enum option_id {
     OPTION_JSON,
     OPTION_HELP,
     OPTION_VERSION,
-    OPTION_LIMIT,
+    OPTION_OWN, /* a group of commands numbers its own from here */
+    OPTION_LIMIT = 64,
+};
+
+enum value_kind {
+    VALUE_NONE,
+    VALUE_TEXT,
+    VALUE_NUMBER,
+    VALUE_MESSAGE_SIZE,
+    VALUE_SECONDS,
+    VALUE_LEVEL, /* optional, and 1 if left out */
+};
+
+struct option_spec {
+    const char *name;
+    const char *value;
+    const char *help;
+    enum value_kind kind;
+    uint64_t least;
+    uint64_t most;
+    char letter; /* of its short form, if it has one */
 };
 
 typedef uint64_t option_set;
@@ -38,6 +58,7 @@ typedef uint64_t option_set;
 #define GLOBAL_OPTIONS (WITH(SOCKET) | WITH(JSON) | WITH(HELP) | WITH(VERSION))
 
 struct arguments {
+    const struct option_spec *own; /* by id; they replace the common ones. May be NULL. */
     option_set given;
     const char *text[OPTION_LIMIT]; /* NULL unless it was given a value */
     uint64_t number[OPTION_LIMIT];  /* 0 unless it was given; times are in milliseconds */
@@ -45,8 +66,9 @@ struct arguments {
     int word_count;
 };
 
-/* Returns an exit status. The words are moved to the front of argv. */
-int arguments_parse(int argc, char **argv, struct arguments *arguments);
+/* Returns an exit status, and complains unless `quiet`. `words` has room for all of argv. */
+int arguments_parse(int argc, char **argv, const struct option_spec *own, char **words, bool quiet,
+                    struct arguments *arguments);
 
 /* Reads the numbers of all options but those in `lists`. Returns an exit status. */
 int arguments_convert(struct arguments *arguments, option_set lists);
@@ -58,5 +80,5 @@ static inline uint64_t arguments_number(const struct arguments *arguments, enum 
 }
 
 /* The name of the first option in a set that is not empty. */
-const char *options_first_name(option_set options);
-void options_print_help(option_set options);
+const char *options_first_name(const struct arguments *arguments, option_set options);
+void options_print_help(const struct arguments *arguments, option_set options);

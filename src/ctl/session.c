@@ -30,6 +30,24 @@ int session_connect(struct session *session)
     return checked(efalnet_open(session->arguments.text[OPTION_SOCKET], &session->net));
 }
 
+int session_control(struct session *session, json_t *request, json_t **answer)
+{
+    char *text = json_dumps(request, JSON_COMPACT);
+    json_decref(request);
+    if (!text)
+        return FAILURE("the request cannot be put into JSON; its arguments must be UTF-8");
+    char *reply = NULL;
+    int status = session->net ? EXIT_SUCCESS : session_connect(session);
+    if (!status)
+        status = checked(efalnet_control(session->net, text, &reply));
+    free(text);
+    json_error_t error;
+    if (!status && answer && !(*answer = json_loads(reply, 0, &error)))
+        status = FAILURE("efalnetd's answer is not JSON: %s", error.text);
+    free(reply);
+    return status;
+}
+
 int parse_nid(const char *text, struct efalnet_nid *nid)
 {
     if (efalnet_nid_parse(text, nid) < 0)

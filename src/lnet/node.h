@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/random.h"
+#include "lnet/timings.h"
 #include "lnet/transport.h"
 
 #define LNET_PATH_GAUGES 1024U
@@ -52,6 +53,7 @@ struct lnet_worker {
     struct worker loop;
     struct lnet_node *node;
     unsigned index;
+    struct lnet_tap *tap; /* NULL unless somebody traces */
     struct random random;
     struct pool messages;
     struct pool operations;
@@ -60,6 +62,7 @@ struct lnet_worker {
     struct timer response_sweep;
     uint32_t path_gauges[LNET_PATH_GAUGES]; /* its unfinished operations, by a hash of the path */
     uint64_t incidents[LNET_INCIDENTS];
+    struct lnet_timings timings;
     struct log_limit log_limit;
     struct lnet_limbo limbo;
     struct lnet_lazy_queues lazy;
@@ -103,6 +106,28 @@ void lnet_node_halt(struct lnet_node *node);
 
 /* Halts the node if need be. Its clients and their regions must be gone. */
 void lnet_node_destroy(struct lnet_node *node);
+
+/*
+ * Changing a node that runs, on the control thread.
+ */
+
+/* Takes over all but the number of workers, the clocks and the seed. */
+void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settings);
+
+/* Zeroes the counters and timings of every worker, link and connection. */
+void lnet_node_reset_counters(struct lnet_node *node);
+
+/* A new conns_per_peer holds for connections that are yet to be made. */
+void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables);
+
+/*
+ * Ends what the interface carries, and destroys it; its address is then free. Later interfaces move
+ * up in `nis`. It runs the control thread's mail while it waits, so no task may call it.
+ */
+void lnet_ni_remove(struct lnet_ni *ni);
+
+/* Closes the connections to a NID, or with NULL to all. Returns how many there were. */
+unsigned lnet_ni_disconnect(struct lnet_ni *ni, const struct nid *peer);
 
 /* A value that no earlier start of an interface has had: the wall-clock time in nanoseconds. */
 uint64_t lnet_node_new_epoch(struct lnet_node *node);

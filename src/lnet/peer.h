@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "lnet/path.h"
+#include "lnet/select.h"
 #include "wire/nid_pattern.h"
 
 #define LNET_HEALTH_MAX 1000U
@@ -116,6 +116,9 @@ void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const st
 int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
                         bool multi_rail, struct error *error);
 
+/* Forgets the peer, configured or not. Each NID that is in use becomes a peer of its own. */
+void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
+
 /* Lets workers see the peer as it is now. */
 void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
 void lnet_peers_publish(struct lnet_node *node);
@@ -123,28 +126,15 @@ void lnet_peers_publish(struct lnet_node *node);
 void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
 
-/* select.c */
+/* rule.c */
 
-struct lnet_selection {
-    uint32_t count;
-    int why_none;
-    struct lnet_path path[LNET_PATHS_MAX];
-};
-
-/* What one message asks of its path. Zeros ask nothing. */
-struct lnet_demands {
-    const struct lnet_ni *source;
-    const struct lnet_message *failed; /* not the path on which this has just failed */
-};
-
-void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        struct lnet_demands demands, struct lnet_selection *selection);
-void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_demands demands, struct lnet_selection *selection);
-
+/* Replaces the rules. A failure changes nothing. */
+int lnet_rules_set(struct lnet_node *node, const struct lnet_rule *rules, size_t count,
+                   struct error *error);
 int lnet_rule_add(struct lnet_node *node, const struct lnet_rule *rule, struct error *error);
 
 /* A configured EFA network: TCP in its place is a fall-back even while it has no device. */
+void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count);
 void lnet_expect_net(struct lnet_node *node, net_id net);
 
 /* discovery.c */
@@ -185,6 +175,10 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 /* route.c */
 
 void lnet_routes_init(struct lnet_peers *peers);
+
+/* Replaces the routes; those that stay keep their state. A failure changes nothing. */
+int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
+                    struct error *error);
 int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error);
 
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */

@@ -1,70 +1,91 @@
 #include "server/control.h"
 
-#include "lnet/peer.h"
-
 #include <errno.h>
 
-static const struct command {
-    const char *name;
-    const char *key;
-    json_t *(*show)(const struct view *view);
-} commands[] = {
-    {"net show", "net", show_nets},    {"stats show", "statistics", show_statistics},
-    {"peer show", "peer", show_peers}, {"route show", "route", show_routes},
-    {"udsp show", "udsp", show_rules}, {"conn show", "conn", show_connections},
-};
-
-static int read_request(json_t *request, const struct command **command, struct view *view,
-                        struct error *error)
+static const struct control_command *find(const struct control_command *command, const char *name)
 {
-    const char *name;
-    const char *net = NULL;
-    const char *nid = NULL;
-    const char *fault;
-    json_error_t json_error;
+    while (command && command->name && strcmp(command->name, name) != 0)
+        command++;
+    return command && command->name ? command : NULL;
+}
 
-    if (json_unpack_ex(request, &json_error, JSON_STRICT, "{s:s, s?i, s?s, s?s}", "command", &name,
-                       "verbose", &view->verbose, "net", &net, "nid", &nid))
-        return FAIL(error, -EINVAL, "bad control request: %s", json_error.text);
-    view->has_net = net != NULL;
-    view->has_nid = nid != NULL;
-    if (net && (fault = net_parse(net, &view->net)))
-        return FAIL(error, -EINVAL, "'%s' is not a network: %s", net, fault);
-    if (nid && (fault = nid_parse(nid, &view->nid)))
-        return FAIL(error, -EINVAL, "'%s' is not a NID: %s", nid, fault);
-    for (*command = commands; *command < commands + ARRAY_LENGTH(commands); ++*command) {
-        if (strcmp((*command)->name, name) == 0)
-            return 0;
+static int dispatch(struct control_call *call, const struct control_table *extra)
+{
+    const struct control_table tables[] = {{show_commands, NULL}, {trace_commands, NULL}, *extra};
+    const char *name = json_string_value(json_object_get(call->request, "command"));
+
+    if (!name)
+        return FAIL(&call->error, -EINVAL, "bad control request: it names no \"command\"");
+    for (size_t i = 0; i < ARRAY_LENGTH(tables); i++) {
+        const struct control_command *command = find(tables[i].commands, name);
+
+        if (!command)
+            continue;
+        if (!command->for_anyone && !call->by_administrator)
+            return FAIL(&call->error, -EPERM,
+                        "'%s' is for administrators: root, and the group that 'admin_group' names",
+                        name);
+        call->command = command->name;
+        call->context = tables[i].context;
+        json_object_del(call->request, "command");
+        return command->run(call);
     }
-    return FAIL(error, -EOPNOTSUPP, "the daemon has no command '%s'", name);
+    return FAIL(&call->error, -EOPNOTSUPP, "the daemon has no command '%s'", name);
 }
 
-static int show(struct lnet_node *node, const struct command *command, struct view *view,
-                char **reply, struct error *error)
+void control_run(struct control_call *call, const struct control_table *extra, const char *text,
+                 size_t length)
 {
-    json_t *tree = NULL;
+    json_error_t fault;
 
-    if (command->show == show_peers && view->has_nid && !lnet_peer_ni_find(node, &view->nid))
-        return FAIL(error, -ENOENT, "no peer has the NID %s", nid_text(&view->nid).text);
-    if (lnet_census_take(node, &view->census) == 0)
-        tree = json_pack("{s:o}", command->key, command->show(view));
-    lnet_census_free(&view->census);
-    *reply = json_dumps(tree, JSON_COMPACT | JSON_REAL_PRECISION(10));
-    json_decref(tree);
-    return *reply ? 0 : FAIL(error, -ENOMEM, "the daemon is out of memory");
+    call->reply = NULL;
+    call->request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
+    int status = call->request ? dispatch(call, extra)
+                               : FAIL(&call->error, -EINVAL, "the control request is not JSON: %s",
+                                      fault.text);
+
+    if (status != CONTROL_PENDING)
+        control_finish(call, status);
 }
 
-int control_run(struct lnet_node *node, const char *text, size_t length, char **reply,
-                struct error *error)
+void control_finish(struct control_call *call, int status)
 {
-    const struct command *command;
-    struct view view = {.node = node};
-    json_error_t json_error;
-    json_t *request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &json_error);
+    char *text = status        ? strdup(call->error.text)
+                 : call->reply ? json_dumps(call->reply, JSON_COMPACT | JSON_REAL_PRECISION(10))
+                               : strdup("{}");
 
-    if (!request)
-        return FAIL(error, -EINVAL, "the control request is not JSON: %s", json_error.text);
-    int status = read_request(request, &command, &view, error);
-    json_decref(request);
-    return status ? status : show(node, command, &view, reply, error);
+    json_decref(call->request);
+    json_decref(call->reply);
+    call->answer(call, text || status ? status : -ENOMEM, text);
+}
+
+int control_unpack(struct control_call *call, const char *format, ...)
+{
+    json_error_t fault;
+    va_list arguments;
+
+    va_start(arguments, format);
+    int failed = json_vunpack_ex(call->request, &fault, JSON_STRICT, format, arguments);
+    va_end(arguments);
+    return failed ? FAIL(&call->error, -EINVAL, "bad control request: %s", fault.text) : 0;
+}
+
+int control_reply(struct control_call *call, json_t *reply)
+{
+    call->reply = reply;
+    return reply ? 0 : FAIL(&call->error, -ENOMEM, "the daemon is out of memory");
+}
+
+int control_parse_nid(struct control_call *call, const char *text, struct nid *nid)
+{
+    const char *fault = nid_parse(text, nid);
+
+    return fault ? FAIL(&call->error, -EINVAL, "'%s' is not a NID: %s", text, fault) : 0;
+}
+
+int control_parse_net(struct control_call *call, const char *text, net_id *net)
+{
+    const char *fault = net_parse(text, net);
+
+    return fault ? FAIL(&call->error, -EINVAL, "'%s' is not a network: %s", text, fault) : 0;
 }

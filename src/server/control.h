@@ -1,40 +1,64 @@
 /* Control requests: a JSON object in, a JSON tree out. They run on the control thread. */
 #pragma once
 
-#include "lnet/census.h"
+#include "lnet/node.h"
 
 #include <jansson.h>
 
-/* Release *reply with free(). */
-int control_run(struct lnet_node *node, const char *text, size_t length, char **reply,
-                struct error *error);
+struct server;
+struct session;
 
-/* What a `show` command is to show. */
-struct view {
-    const struct lnet_node *node;
-    struct lnet_census census;
-    int verbose;
-    bool has_net;
-    bool has_nid;
-    net_id net;
-    struct nid nid;
+/* What a command returns when it will call control_finish() later. */
+#define CONTROL_PENDING 1
+
+struct control_call {
+    struct lnet_node *node;
+    struct server *server;
+    struct session *session; /* the caller's; it stays until the call has finished */
+    bool by_administrator;
+    /* Takes over `text`: the reply, or the cause of a failure. It is NULL without memory. */
+    void (*answer)(struct control_call *call, int status, char *text);
+
+    /* For the command. */
+    const char *command;
+    json_t *request; /* without its "command" */
+    void *context;   /* of its table */
+    json_t *reply;   /* for it to set; NULL stands for an empty object */
+    struct error error;
 };
 
-static inline bool view_includes_net(const struct view *view, net_id net)
-{
-    return !view->has_net || view->net == net;
-}
+struct control_command {
+    const char *name;
+    /* Returns 0, CONTROL_PENDING, or a negative errno with the call's `error`. */
+    int (*run)(struct control_call *call);
+    bool for_anyone; /* others are for administrators */
+};
 
-/* Each returns what stands under its command's key, with lnetctl's names. NULL without memory. */
-json_t *show_nets(const struct view *view);
-json_t *show_statistics(const struct view *view);
-json_t *show_peers(const struct view *view);
-json_t *show_routes(const struct view *view);
-json_t *show_rules(const struct view *view);
-json_t *show_connections(const struct view *view);
+/* The commands end with one that has no name. */
+struct control_table {
+    const struct control_command *commands;
+    void *context;
+};
 
-/* Adds the counters that an interface has at this level of detail, local or remote. */
-void show_traffic(json_t *interface, const struct lnet_traffic *traffic, int verbose);
+extern const struct control_command show_commands[];
+extern const struct control_command trace_commands[];
+
+/*
+ * `extra` has the commands that live outside the server, if any. A command may remove an interface,
+ * so this is not called from the control thread's mail.
+ */
+void control_run(struct control_call *call, const struct control_table *extra, const char *text,
+                 size_t length);
+void control_finish(struct control_call *call, int status);
+
+/* json_unpack() of the request, which may have no other keys. */
+int control_unpack(struct control_call *call, const char *format, ...);
+
+/* Sets the reply, which is NULL for want of memory. Returns what the command is to. */
+int control_reply(struct control_call *call, json_t *reply);
+
+int control_parse_nid(struct control_call *call, const char *text, struct nid *nid);
+int control_parse_net(struct control_call *call, const char *text, net_id *net);
 
 static inline json_t *json_nid(const struct nid *nid)
 {

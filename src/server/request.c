@@ -41,13 +41,20 @@ static void came_back(struct task *task)
     session_touch(session);
 }
 
+static void answer(struct control_call *call, int status, char *text)
+{
+    struct request *request = CONTAINER_OF(call, struct request, call);
+
+    set_result(request, status, text);
+    worker_post(session_worker(call->session), &request->task, came_back);
+}
+
 static void carry_out(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
     const struct efalnet_wire_request *record = &request->record;
     struct lnet_node *node = session_node(task_session(task));
     struct error error;
-    char *reply = NULL;
     int status = 0;
 
     switch (record->type) {
@@ -63,9 +70,15 @@ static void carry_out(struct task *task)
         status = session_map_rings(request->descriptor, &request->rings, &error);
         break;
     default:
-        status = control_run(node, request->text, request->length, &reply, &error);
+        request->call = (struct control_call){.node = node,
+                                              .server = task_session(task)->server,
+                                              .session = task_session(task),
+                                              .by_administrator = true,
+                                              .answer = answer};
+        server_queue_call(request->call.server, request);
+        return;
     }
-    set_result(request, status, status ? strdup(error.text) : reply);
+    set_result(request, status, status ? strdup(error.text) : NULL);
     worker_post(session_worker(task_session(task)), task, came_back);
 }
 

@@ -21,6 +21,9 @@ struct server {
     struct timer resume;
     struct cds_list_head sessions;
     unsigned session_count;
+    struct cds_list_head calls;
+    struct flush run_calls;
+    struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 };
 
@@ -65,6 +68,29 @@ void server_forget(struct server *server, struct session *session)
     cds_list_del(&session->node);
     server->session_count--;
     server->load[session->client.home->index]--;
+}
+
+static void run_calls(struct flush *flush)
+{
+    struct server *server = CONTAINER_OF(flush, struct server, run_calls);
+    struct cds_list_head *node;
+
+    while ((node = list_pop(&server->calls))) {
+        struct request *request = CONTAINER_OF(node, struct request, queue_node);
+
+        control_run(&request->call, &server->extra_commands, request->text, request->length);
+    }
+}
+
+void server_queue_call(struct server *server, struct request *request)
+{
+    cds_list_add_tail(&request->queue_node, &server->calls);
+    worker_flush_soon(&server->node->control->loop, &server->run_calls);
+}
+
+void server_extend(struct server *server, struct control_table commands)
+{
+    server->extra_commands = commands;
 }
 
 static void resume_accepting(struct timer *timer)
@@ -154,7 +180,9 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
     server->node = node;
     server->address = address;
     server->resume.run = resume_accepting;
+    server->run_calls.run = run_calls;
     CDS_INIT_LIST_HEAD(&server->sessions);
+    CDS_INIT_LIST_HEAD(&server->calls);
     ev_io_init(&server->listener, accept_client, listener, EV_READ);
     ev_io_start(node->control->loop.loop, &server->listener);
     *opened = server;
@@ -183,5 +211,7 @@ bool server_has_clients(const struct server *server)
 
 void server_close(struct server *server)
 {
+    if (server)
+        worker_flush_cancel(&server->run_calls);
     free(server);
 }

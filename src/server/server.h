@@ -1,12 +1,13 @@
 /* The Unix socket through which local programs use the node. For the control thread. */
 #pragma once
 
-#include "lnet/node.h"
-
-struct server;
+#include "server/control.h"
 
 int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error);
+
+/* Sets the control commands that live outside the server. */
+void server_extend(struct server *server, struct control_table commands);
 
 /* Takes no more clients, and ends each one once its operations have. */
 void server_stop(struct server *server);

@@ -4,6 +4,7 @@
 #include "lnet/client.h"
 #include "lnet/node.h"
 #include "lnet/region.h"
+#include "server/control.h"
 #include "wire/ring.h"
 
 #include <sys/types.h>
@@ -44,6 +45,8 @@ struct request {
     struct session_region *region;
     struct efalnet_wire_rings *rings;
     struct task task;
+    struct control_call call;
+    struct cds_list_head queue_node;
 };
 
 struct session {
@@ -108,6 +111,9 @@ static inline void session_touch(struct session *session)
 /* server.c, on the control thread */
 
 void server_forget(struct server *server, struct session *session);
+
+/* Runs the request's control call, after those before it. */
+void server_queue_call(struct server *server, struct request *request);
 
 /* session.c */
 

@@ -1,5 +1,5 @@
 /* The show commands: the daemon builds the tree, and we print it. */
-#include "ctl/ctl.h"
+#include "ctl/watch/watch.h"
 #include "wire/nid.h"
 
 static int check_filters(const struct arguments *arguments)
@@ -13,36 +13,16 @@ static int check_filters(const struct arguments *arguments)
     return nid ? parse_nid(nid, &(struct efalnet_nid){0}) : EXIT_SUCCESS;
 }
 
-/* Releases the request. */
-static int control(struct session *session, json_t *request, json_t **answer)
-{
-    char *text = json_dumps(request, JSON_COMPACT);
-    json_decref(request);
-    if (!text)
-        return FAILURE("the request cannot be put into JSON; its arguments must be UTF-8");
-    char *reply;
-    int status = checked(efalnet_control(session->net, text, &reply));
-    free(text);
-    if (status)
-        return status;
-    json_error_t error;
-    *answer = json_loads(reply, 0, &error);
-    free(reply);
-    return *answer ? EXIT_SUCCESS : FAILURE("efalnetd's answer is not JSON: %s", error.text);
-}
-
 static int fetch_tree(struct session *session, json_t **tree)
 {
     const struct arguments *arguments = &session->arguments;
     int status = check_filters(arguments);
-    if (status == EXIT_SUCCESS)
-        status = session_connect(session);
     if (status)
         return status;
     json_t *request = json_pack("{s:s, s:i, s:s*, s:s*}", "command", session->command, "verbose",
                                 (int)arguments->number[OPTION_VERBOSE], "net",
                                 arguments->text[OPTION_NET], "nid", arguments->text[OPTION_NID]);
-    return control(session, request, tree);
+    return session_control(session, request, tree);
 }
 
 int command_show(struct session *session)

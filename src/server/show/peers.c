@@ -1,6 +1,6 @@
 /* `peer show`, `route show` and `udsp show`. */
 #include "lnet/peer.h"
-#include "server/control.h"
+#include "server/show/show.h"
 
 static void show_credits(const struct view *view, const struct nid *nid, json_t *shown)
 {

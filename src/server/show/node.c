@@ -1,6 +1,6 @@
 /* `net show` and `stats show`. */
 #include "lnet/peer.h"
-#include "server/control.h"
+#include "server/show/show.h"
 
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* `conn show`. */
-#include "server/control.h"
+#include "server/show/show.h"
 
 #include <inttypes.h>
 

@@ -1,0 +1,2 @@
+change_sources = files('commands.c')
+change_dependencies = []

@@ -1,0 +1,30 @@
+/* The tables of commands, from which come the checks of their arguments and their help. */
+#pragma once
+
+#include "ctl/ctl.h"
+
+struct command {
+    const char *name;
+    const char *synopsis;
+    const char *summary;
+    const char *example; /* what follows "efalnetctl" */
+    int (*run)(struct session *session);
+    option_set required;
+    option_set optional;
+    option_set lists; /* of numbers, which the command reads itself */
+    int least_operands;
+    int most_operands;
+};
+
+struct command_group {
+    const char *title;                 /* groups in a row with one title share a heading */
+    const struct option_spec *options; /* NULL, or OPTION_LIMIT of them, by id */
+    const struct command *commands;
+    size_t count;
+};
+
+extern const struct command_group watch_commands;
+extern const struct command_group change_commands;
+extern const struct command_group doctor_commands;
+extern const struct command_group trace_commands;
+extern const struct command_group traffic_commands;

@@ -1,0 +1,2 @@
+doctor_sources = files('commands.c')
+doctor_dependencies = []

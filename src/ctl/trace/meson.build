@@ -1,0 +1,2 @@
+trace_sources = files('commands.c')
+trace_dependencies = []

@@ -1,0 +1,69 @@
+/*
+ * Where a worker's messages spend their time. It uses the worker's clock, which is read once a
+ * turn, so what begins and ends within one turn has taken no time.
+ */
+#pragma once
+
+#include "base/common.h"
+
+/* A message is counted in each phase that it has been through. */
+enum lnet_phase {
+    LNET_PHASE_CREDIT,   /* it waits for one */
+    LNET_PHASE_QUEUED,   /* for a connection, or for room in the send queue or the socket */
+    LNET_PHASE_SENDING,  /* the device or the socket has it */
+    LNET_PHASE_PEER,     /* the peer is to READ it, or to say where we may */
+    LNET_PHASE_MATCH,    /* it has come to a lazy portal, and waits for a buffer */
+    LNET_PHASE_READING,  /* its payload is on the way to us */
+    LNET_PHASE_REVOKING, /* it has failed, and its memory key is being replaced */
+    LNET_PHASE_RESPONSE, /* it has left, and its ACK or REPLY is due */
+    LNET_PHASES,
+};
+
+/* Up to 256 bytes, 4 KiB, 64 KiB and 1 MiB. */
+#define LNET_SIZE_CLASSES 4U
+
+static inline uint32_t lnet_size_class_limit(unsigned size_class)
+{
+    return 256U << 4 * size_class;
+}
+
+/* Bucket i has what took less than 2^(10 + i) ns and is in no earlier one. The last has no limit.
+ */
+#define LNET_LATENCY_BUCKETS 26U
+
+struct lnet_phase_time {
+    uint64_t count;
+    nanos total;
+    nanos longest;
+};
+
+/* From an operation's command to its final event, of those that succeeded. */
+struct lnet_latency {
+    uint64_t buckets[LNET_LATENCY_BUCKETS];
+    nanos total;
+};
+
+struct lnet_timings {
+    struct lnet_phase_time phases[LNET_PHASES][LNET_SIZE_CLASSES];
+    struct lnet_latency put;
+    struct lnet_latency get;
+};
+
+static inline void lnet_timings_note_phase(struct lnet_timings *timings, enum lnet_phase phase,
+                                           uint32_t length, nanos time)
+{
+    unsigned size_class = length <= 256 ? 0 : 1U + (length > 4096) + (length > 65536);
+    struct lnet_phase_time *sum = &timings->phases[phase][size_class];
+
+    sum->count++;
+    sum->total += time;
+    sum->longest = MAX(sum->longest, time);
+}
+
+static inline void lnet_latency_note(struct lnet_latency *latency, nanos time)
+{
+    unsigned bucket = 63U - (unsigned)__builtin_clzll(time >> 9 | 1);
+
+    latency->buckets[MIN(bucket, LNET_LATENCY_BUCKETS - 1)]++;
+    latency->total += time;
+}

@@ -1,0 +1,1 @@
+show_sources = files('commands.c', 'connections.c', 'node.c', 'peers.c')

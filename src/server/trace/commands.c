@@ -1,0 +1,3 @@
+#include "server/control.h"
+
+const struct control_command trace_commands[] = {{0}};

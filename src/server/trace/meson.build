@@ -1,0 +1,1 @@
+server_trace_sources = files('commands.c')
