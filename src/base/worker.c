@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <string.h>
 #include <time.h>
 
@@ -216,6 +215,12 @@ void worker_stop(struct worker *worker)
     announce_mail(worker);
 }
 
+static void await(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0)
+        continue; /* a signal */
+}
+
 struct call {
     struct task task;
     void (*function)(void *);
@@ -231,19 +236,57 @@ static void run_call(struct task *task)
     sem_post(&call->finished);
 }
 
-void worker_call(struct worker *worker, void (*function)(void *), void *argument)
+static void post_and_wait(struct worker *worker, void (*function)(void *), void *argument)
 {
     struct call call = {.function = function, .argument = argument};
 
-    if (!worker->has_thread) {
-        function(argument);
-        return;
-    }
     sem_init(&call.finished, 0, 0);
     worker_post(worker, &call.task, run_call);
-    while (sem_wait(&call.finished) != 0)
-        continue; /* a signal */
+    if (worker->has_thread)
+        await(&call.finished);
+    while (!worker->has_thread && sem_trywait(&call.finished) != 0)
+        run_mail(worker);
     sem_destroy(&call.finished);
+}
+
+void worker_call(struct worker *worker, void (*function)(void *), void *argument)
+{
+    if (worker->has_thread)
+        post_and_wait(worker, function, argument);
+    else
+        function(argument);
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+void worker_catch_up(struct worker *worker)
+{
+    post_and_wait(worker, do_nothing, NULL);
+}
+
+static void stand_still(struct task *task)
+{
+    struct worker *worker = CONTAINER_OF(task, struct worker, pause);
+
+    sem_post(&worker->paused);
+    await(&worker->resumed);
+}
+
+void worker_pause(struct worker *worker)
+{
+    if (!worker->has_thread)
+        return;
+    worker_post(worker, &worker->pause, stand_still);
+    await(&worker->paused);
+}
+
+void worker_resume(struct worker *worker)
+{
+    if (worker->has_thread)
+        sem_post(&worker->resumed);
 }
 
 static void *thread_main(void *worker)
@@ -304,6 +347,8 @@ int worker_init(struct worker *worker, nanos now, nanos spin, struct error *erro
     CDS_INIT_LIST_HEAD(&worker->flushes);
     CDS_INIT_LIST_HEAD(&worker->pollers);
     rcu_queue_init(&worker->mail);
+    sem_init(&worker->paused, 0, 0);
+    sem_init(&worker->resumed, 0, 0);
 
     worker->loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_SIGNALFD);
     if (!worker->loop)

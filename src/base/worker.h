@@ -1,7 +1,7 @@
 /*
  * An event loop that owns things. Each turn it runs its mail, its pollers, its timers and then its
  * flushes. It polls while there is work and sleeps in libev when there is none. The control thread
- * is one too. Only worker_post(), worker_call() and worker_stop() may come from another thread.
+ * is one too. Another thread may only post to it, wait for it, pause it or stop it.
  */
 #pragma once
 
@@ -11,6 +11,7 @@
 
 #include <ev.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 /* A message to a worker, embedded in the object that it hands over. */
@@ -55,6 +56,9 @@ struct worker {
     bool sleeping;
     bool has_thread;
     pthread_t thread;
+    struct task pause;
+    sem_t paused;
+    sem_t resumed;
 
     /* Written by other threads. */
     _Alignas(CACHE_LINE) _Atomic int mail_state;
@@ -96,6 +100,13 @@ static inline void worker_hand_over(struct worker *from, struct worker *to, stru
 
 /* Runs a function on the worker and waits for it. Only the control thread may wait like this. */
 void worker_call(struct worker *worker, void (*function)(void *), void *argument);
+
+/* Waits until the mail so far has run. That of a worker with no thread runs on the caller's. */
+void worker_catch_up(struct worker *worker);
+
+/* Between these the worker stands still, so the control thread may change what it reads. */
+void worker_pause(struct worker *worker);
+void worker_resume(struct worker *worker);
 
 /* Makes the timer fire at `due` at the latest. The list is sorted, so keep timers few. */
 void worker_timer_before(struct worker *worker, struct timer *timer, nanos due);

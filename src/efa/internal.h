@@ -15,7 +15,8 @@ struct efa_manager {
     struct cds_list_head bounced; /* by a busy receiver */
     struct flush flush;
     struct timer retry;
-    unsigned letters; /* that exist because a peer sent something */
+    unsigned provoked_letters;
+    _Atomic unsigned letters;
 };
 
 struct efa_ni {
@@ -245,6 +246,8 @@ void efa_handshake_send_failed(struct task *task);
 void efa_peer_open(struct lnet_link *link);
 void efa_peer_close(struct lnet_link *link);
 bool efa_peer_tend(struct lnet_link *link);
+unsigned efa_peer_disconnect(struct lnet_link *link);
+void efa_peer_reset_counters(struct lnet_link *link);
 void efa_peer_describe(struct lnet_link *link, lnet_connection_visitor *visit, void *context);
 
 /* Whether the initiator may carry a request. One that has been idle too long is retired. */
@@ -304,6 +307,12 @@ static inline uint16_t efa_epoch_label(const struct efa_peer *peer)
 static inline uint16_t efa_cookie_label(uint64_t cookie)
 {
     return (uint16_t)(cookie >> 48);
+}
+
+static inline void efa_transfer_enter(struct efa_transfer *transfer, enum lnet_phase phase)
+{
+    if (transfer->message)
+        lnet_message_enter(transfer->peer->lnet.port->owner, transfer->message, phase);
 }
 
 static inline bool efa_step_is_request(enum efa_step step)

@@ -58,8 +58,11 @@ static void ask_host(struct efa_letter *letter)
         conclude(letter, "a small NID is found over tcp0 and IPv4, which this node lacks");
         return;
     }
-    struct lnet_query query = {
-        .target = *own, .urgent = true, .done = ping_ended, .context = letter};
+    struct lnet_query query = {.target = *own,
+                               .asker = &letter->ni->lnet,
+                               .urgent = true,
+                               .done = ping_ended,
+                               .context = letter};
 
     memcpy(query.target.address + 2, letter->peer.address, 2);
     if (lnet_pinger_ask(node, &query))
@@ -71,7 +74,9 @@ static void locate(struct task *task)
     struct efa_letter *letter = efa_task_letter(task);
     const struct lnet_ni *ni = &letter->ni->lnet;
 
-    if (nid_equal(&letter->peer, &ni->nid)) {
+    if (!letter->ni->manager.channel.queue) {
+        conclude(letter, "our interface has stopped");
+    } else if (nid_equal(&letter->peer, &ni->nid)) {
         letter->address = ni->address;
         conclude(letter, NULL);
     } else if (nid_is_large(&letter->peer)) {

@@ -1,5 +1,6 @@
 /* The manager QP, on the control thread. It carries handshake frames to and from the workers. */
 #include "efa/internal.h"
+#include "lnet/tap.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -31,16 +32,27 @@ static void free_letter(struct task *task)
     struct efa_letter *letter = efa_task_letter(task);
 
     drop_handle(letter);
-    letter->ni->manager.letters -= letter->provoked;
+    letter->ni->manager.provoked_letters -= letter->provoked;
+    atomic_fetch_sub_explicit(&letter->ni->manager.letters, 1, memory_order_relaxed);
     free(letter);
 }
 
-struct efa_letter *efa_letter_create(struct efa_peer *peer)
+static struct efa_letter *create_letter(struct efa_ni *ni)
 {
     struct efa_letter *letter = calloc(1, sizeof *letter);
 
     if (letter) {
-        letter->ni = efa_ni_of(efa_port_of(peer));
+        letter->ni = ni;
+        atomic_fetch_add_explicit(&ni->manager.letters, 1, memory_order_relaxed);
+    }
+    return letter;
+}
+
+struct efa_letter *efa_letter_create(struct efa_peer *peer)
+{
+    struct efa_letter *letter = create_letter(efa_ni_of(efa_port_of(peer)));
+
+    if (letter) {
         letter->peer = peer->lnet.peer;
         letter->address = peer->address;
         letter->attempt = peer->handshake.attempt;
@@ -93,8 +105,11 @@ static void post_outbox(struct flush *flush)
     while (!cds_list_empty(&manager->outbox) && verbs_queue_room(queue)) {
         struct efa_letter *letter = list_letter(list_pop(&manager->outbox));
         const struct efa_qp *qp = &letter->address.manager;
-        size_t length = efa_frame_encode(&letter->frame, verbs_queue_next_frame(queue));
+        struct lnet_ni *ni = &letter->ni->lnet;
+        uint8_t *bytes = verbs_queue_next_frame(queue);
+        size_t length = efa_frame_encode(&letter->frame, bytes);
 
+        lnet_tap_frame(ni->node->control, ni, LNET_OUTGOING, bytes, length);
         list_join(&letter->node, &manager->posted);
         verbs_queue_send(queue, &(struct verbs_destination){letter->handle, qp->number, qp->qkey},
                          (uint32_t)length, (struct verbs_note){.object = letter});
@@ -169,19 +184,18 @@ static const char *find_fault(const struct efa_ni *ni, const struct efa_frame *f
         if (!nid_equal(&implied, &frame->source))
             return "its address is not the one in its NID";
     }
-    if (ni->manager.letters == PROVOKED_LETTERS_MAX)
+    if (ni->manager.provoked_letters == PROVOKED_LETTERS_MAX)
         return "too many handshakes are under way";
     return NULL;
 }
 
 static void forward(struct efa_ni *ni, const struct efa_frame *frame)
 {
-    struct efa_letter *letter = calloc(1, sizeof *letter);
+    struct efa_letter *letter = create_letter(ni);
 
     if (!letter)
         return;
-    ni->manager.letters++;
-    letter->ni = ni;
+    ni->manager.provoked_letters++;
     letter->provoked = true;
     letter->peer = frame->source;
     letter->address = frame->address;

@@ -60,6 +60,11 @@ static bool owes_answers(struct lnet_port *port)
     return !cds_list_empty(&CONTAINER_OF(port, struct efa_port, lnet)->transfers);
 }
 
+static bool has_mail(struct lnet_ni *ni)
+{
+    return atomic_load_explicit(&from_lnet(ni)->manager.letters, memory_order_relaxed) != 0;
+}
+
 static void destroy(struct lnet_ni *lnet)
 {
     struct efa_ni *ni = from_lnet(lnet);
@@ -85,11 +90,14 @@ static const struct lnet_transport efa_transport = {
     .tend = efa_peer_tend,
     .describe = efa_peer_describe,
     .interrupt = interrupt,
+    .disconnect = efa_peer_disconnect,
+    .reset_counters = efa_peer_reset_counters,
     .owes_answers = owes_answers,
     .add_region = efa_region_add,
     .remove_region = efa_region_remove,
     .close_link = efa_peer_close,
     .stop = stop,
+    .has_mail = has_mail,
     .destroy = destroy,
 };
 

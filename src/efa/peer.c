@@ -140,6 +140,24 @@ bool efa_peer_tend(struct lnet_link *link)
     return is_needed(peer);
 }
 
+/* The protocol cannot tell a peer, whose requests would then vanish, so the responder stays. */
+unsigned efa_peer_disconnect(struct lnet_link *link)
+{
+    struct efa_peer *peer = efa_peer_of(link);
+
+    if (peer->initiator.state == EFA_INACTIVE)
+        return 0;
+    peer->initiator.state = EFA_INACTIVE;
+    return 1;
+}
+
+void efa_peer_reset_counters(struct lnet_link *link)
+{
+    struct efa_peer *peer = efa_peer_of(link);
+
+    peer->initiator.counters = peer->responder.counters = (struct lnet_connection_counters){0};
+}
+
 static uint32_t count_queued(struct cds_list_head *queue, const struct efa_connection *connection)
 {
     struct efa_transfer *transfer;

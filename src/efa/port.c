@@ -144,6 +144,7 @@ void efa_port_stop(struct efa_port *port)
     efa_transfers_abort(port);
     worker_flush_cancel(&port->flush);
     worker_timer_cancel(&port->unpause);
+    worker_timer_cancel(&port->sweep);
     while (list_pop(&port->ready) || list_pop(&port->paused))
         continue;
 }

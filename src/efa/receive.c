@@ -1,5 +1,6 @@
 /* The frames that arrive on a data QP. */
 #include "efa/internal.h"
+#include "lnet/tap.h"
 
 #include <errno.h>
 
@@ -24,6 +25,7 @@ static void count_stale(struct efa_port *port, const struct efa_frame *frame, co
 
 static void fetch(struct efa_transfer *transfer)
 {
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     if (transfer->message->buffer.length)
         efa_transfer_queue(transfer, EFA_READ);
     else
@@ -109,6 +111,7 @@ static void take_get_request(struct efa_transfer *transfer, const struct efa_fra
         lnet_message_received(transfer->message, 0);
         transfer->message = NULL;
     }
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
 }
 
@@ -212,6 +215,7 @@ bool efa_read_frame(struct efa_ni *ni, struct lnet_worker *worker, const uint8_t
 {
     const char *fault = efa_frame_decode(bytes, length, frame);
 
+    lnet_tap_frame(worker, &ni->lnet, LNET_INCOMING, bytes, length);
     if (fault) {
         lnet_count_malformed(worker, &ni->lnet, NULL, fault);
         return false;

@@ -1,5 +1,6 @@
 /* Posting the steps of transfers, and what their completions lead to. */
 #include "efa/internal.h"
+#include "lnet/tap.h"
 
 #include <errno.h>
 
@@ -95,6 +96,8 @@ static struct verbs_note begin_work(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
 
+    efa_transfer_enter(transfer,
+                       transfer->step == EFA_READ ? LNET_PHASE_READING : LNET_PHASE_SENDING);
     transfer->posted = true;
     transfer->epoch = peer->epoch;
     transfer->posted_at = efa_now(peer);
@@ -127,8 +130,10 @@ static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
     frame.destination_epoch = transfer->peer->epoch;
     if (fill_frame(transfer, &frame)) {
         struct verbs_destination destination = next_destination(transfer);
-        size_t length = efa_frame_encode(&frame, verbs_queue_next_frame(queue));
+        uint8_t *bytes = verbs_queue_next_frame(queue);
+        size_t length = efa_frame_encode(&frame, bytes);
 
+        lnet_tap_frame(port->lnet.owner, port->lnet.ni, LNET_OUTGOING, bytes, length);
         verbs_queue_send(queue, &destination, (uint32_t)length, begin_work(transfer));
     } else if (transfer->incoming) {
         efa_transfer_refuse_get(transfer, -ENOMEM);
@@ -166,6 +171,7 @@ static void step_succeeded(struct efa_transfer *transfer)
         return;
     default:
         transfer->step = efa_step_after(transfer->step);
+        efa_transfer_enter(transfer, LNET_PHASE_PEER);
         if (transfer->epoch != transfer->peer->epoch)
             efa_transfer_abandon(transfer, -ECOMM);
     }
@@ -184,6 +190,7 @@ static void unsend(struct efa_transfer *transfer)
 static void send_again(struct efa_transfer *transfer)
 {
     unsend(transfer);
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     transfer->connection->counters.retries++;
     if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
         efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */

@@ -98,6 +98,7 @@ void efa_transfer_abandon(struct efa_transfer *transfer, int status)
         efa_transfer_finish(transfer, status);
         return;
     }
+    efa_transfer_enter(transfer, LNET_PHASE_REVOKING);
     transfer->step = EFA_AWAIT_REVOKE;
     transfer->posted = false;
     transfer->status = status;

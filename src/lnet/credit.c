@@ -50,6 +50,8 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
     struct lnet_port *port = link->port;
 
     message->link = link;
+    message->phase = LNET_PHASE_QUEUED;
+    message->phase_began = port->worker->now;
     link->held++;
     link->requests += message->operation != NULL;
     if (!lnet_ni_is_up(port->ni)) {
@@ -60,6 +62,7 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
         send_on_credit(link, message);
     } else {
         port->owner->incidents[LNET_CREDIT_AWAITED]++;
+        message->phase = LNET_PHASE_CREDIT;
         cds_list_add_tail(&message->node, &link->backlog);
         list_join(&link->backlogged_node, &port->backlogged);
         update_lists(link);
@@ -78,7 +81,10 @@ static void drain(struct flush *flush)
         if (!has_port_credit(link))
             return;
         list_pop(&port->ready);
-        send_on_credit(link, lnet_list_message(list_pop(&link->backlog)));
+        struct lnet_message *message = lnet_list_message(list_pop(&link->backlog));
+
+        lnet_message_enter(port->owner, message, LNET_PHASE_QUEUED);
+        send_on_credit(link, message);
         if (!has_own_credit(link))
             list_leave(&link->ready_node);
         update_lists(link);
@@ -91,6 +97,7 @@ static struct lnet_worker *release(struct lnet_message *message)
     struct lnet_link *link = message->link;
     struct lnet_port *port = link->port;
 
+    lnet_message_enter(port->owner, message, LNET_NO_PHASE);
     link->held--;
     link->requests -= message->operation != NULL;
     message->node.next = NULL;

@@ -214,6 +214,20 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
     return true;
 }
 
+void lnet_discovery_switched(struct lnet_node *node)
+{
+    struct lnet_peer *peer;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node) {
+        if (!node->settings.discovery)
+            peer->settled = true;
+        else if (!peer->takes_pushes && !peer->configured &&
+                 !lnet_node_find_ni(node, &peer->primary))
+            peer->settled = peer->discovered = false;
+    }
+    lnet_peers_interfaces_changed(node, true);
+}
+
 void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     peer_ni->peer->pushed = 0;

@@ -185,6 +185,19 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni)
         cure(ailment);
 }
 
+void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
+{
+    struct lnet_ailment *ailment;
+    struct lnet_ailment *next;
+
+    cds_list_for_each_entry_safe(ailment, next, &node->peers->ailments, node) {
+        if (ni && ailment->ni != ni)
+            continue;
+        ailment->peer_ni->reported_down = false; /* no ping is left to find it up again */
+        cure(ailment);
+    }
+}
+
 void lnet_health_init(struct lnet_peers *peers)
 {
     CDS_INIT_LIST_HEAD(&peers->ailments);

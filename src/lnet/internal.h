@@ -24,6 +24,7 @@ static inline void lnet_message_reset(struct lnet_message *message)
     message->met_congestion = false;
     message->holds_credit = false;
     message->owns_payload = false;
+    message->phase = LNET_NO_PHASE;
     message->status = 0;
     message->abandoned = NULL;
     message->operation = NULL;
@@ -63,6 +64,7 @@ struct lnet_operation {
     struct nid target;
     struct nid source; /* or the any-NID */
     struct lnet_buffer buffer;
+    nanos started_at;
     nanos deadline;
     uint32_t tag;
     bool wants_response;
@@ -97,6 +99,9 @@ void lnet_operations_init(struct lnet_worker *worker);
 void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,
                                   int status);
 
+/* Ends the operations whose response was to come by that interface. */
+void lnet_operations_forsake(struct lnet_worker *home, const struct lnet_ni *ni);
+
 /* Ties an incoming ACK or REPLY to its operation. False if none waits for it from that peer. */
 bool lnet_operation_claim(struct lnet_message *response);
 void lnet_operation_responded(struct lnet_message *response);
@@ -114,11 +119,21 @@ void lnet_send_request_again(struct lnet_worker *holder, struct lnet_message *re
 
 /* link.c and credit.c */
 
-/* The end of a node: closes every link of the port. */
+/* The end of an interface: closes every link of the port, and leaves nothing on its worker. */
 void lnet_port_close_links(struct lnet_port *port);
 
+void lnet_link_refresh(struct lnet_link *link, uint32_t generation);
+
 /* The primary NID of the link's peer. */
-const struct nid *lnet_link_primary(struct lnet_link *link);
+static inline const struct nid *lnet_link_primary(struct lnet_link *link)
+{
+    uint32_t generation =
+        atomic_load_explicit(&link->port->ni->node->primary_generation, memory_order_acquire);
+
+    if (link->primary_generation != generation)
+        lnet_link_refresh(link, generation);
+    return &link->primary;
+}
 
 /* The NI has gone down. */
 void lnet_port_interrupt(struct lnet_port *port);
@@ -189,6 +204,9 @@ enum lnet_match lnet_lazy_admit(struct lnet_message *message, enum lnet_arrival 
 
 /* The copy of an admitted PUT is complete, or has failed. */
 void lnet_lazy_copied(struct lnet_message *message, int status);
+
+/* Drops the PUTs that came by the port. */
+void lnet_lazy_forsake(struct lnet_port *port);
 
 /* The portal has an entry that it did not have. */
 void lnet_lazy_announce(struct lnet_node *node, uint32_t portal);

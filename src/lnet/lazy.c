@@ -59,6 +59,7 @@ static enum lnet_match match_or_queue(struct lnet_message *message)
         lnet_lazy_goes_first(worker, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
     if (match == LNET_MATCH_NONE) {
         message->waiting = true;
+        lnet_message_enter(worker, message, LNET_PHASE_MATCH);
         message->deadline = worker->loop.now + worker->node->settings.transaction_timeout;
         cds_list_add_tail(&message->node, &worker->lazy.waiting[portal]);
     }
@@ -152,6 +153,21 @@ static void expire_portal(struct lnet_worker *worker, uint32_t portal)
     }
     worker->lazy.occupied &= ~(UINT64_C(1) << portal);
     lnet_portal_remove_waiter(worker->node, portal, worker->index);
+}
+
+void lnet_lazy_forsake(struct lnet_port *port)
+{
+    struct lnet_message *message;
+    struct lnet_message *next;
+
+    for (uint32_t portal = 0; portal < LNET_PORTALS; portal++) {
+        cds_list_for_each_entry_safe(message, next, &port->owner->lazy.waiting[portal], node) {
+            if (message->link->port == port) {
+                list_leave(&message->node);
+                end_wait(message, message->buffer.data, -ENODATA);
+            }
+        }
+    }
 }
 
 static void for_each_occupied(struct lnet_worker *worker, uint64_t portals,

@@ -55,6 +55,8 @@ struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer)
         return NULL;
     link->port = port;
     link->peer = *peer;
+    link->peers_removed =
+        atomic_load_explicit(&port->ni->node->peers_removed, memory_order_relaxed);
     CDS_INIT_LIST_HEAD(&link->backlog);
     transport->open_link(link);
     rcu_table_add(port->links, lnet_hash_nid(port->ni->node, peer), &link->table_node);
@@ -123,9 +125,17 @@ static void close_any_link(struct lnet_link *link, void *unused)
     close_link(link);
 }
 
+static void leave_worker(struct lnet_port *port)
+{
+    worker_timer_cancel(&port->tend);
+    worker_timer_cancel(&port->sweep);
+    worker_flush_cancel(&port->drain);
+}
+
 void lnet_port_close_links(struct lnet_port *port)
 {
     lnet_port_for_each_link(port, close_any_link, NULL);
+    leave_worker(port);
 }
 
 static void interrupt_link(struct lnet_link *link, void *unused)
@@ -143,19 +153,8 @@ void lnet_port_interrupt(struct lnet_port *port)
     lnet_port_for_each_link(port, interrupt_link, NULL);
 }
 
-const struct nid *lnet_link_primary(struct lnet_link *link)
-{
-    const struct lnet_node *node = link->port->ni->node;
-    uint32_t generation = atomic_load_explicit(&node->primary_generation, memory_order_acquire);
-
-    if (link->primary_generation != generation) {
-        link->primary = lnet_primary_nid(node, &link->peer);
-        link->primary_generation = generation;
-    }
-    return &link->primary;
-}
-
 enum news {
+    NEWS_IN_USE,
     NEWS_FAILED,
     NEWS_ESTABLISHED,
     NEWS_RESTARTED,
@@ -173,7 +172,9 @@ static void take_report(struct task *task)
     struct lnet_ni *ni = report->link->port->ni;
     struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(ni->node, &report->link->peer);
 
-    if (peer_ni && report->news == NEWS_FAILED) {
+    if (report->news == NEWS_IN_USE) {
+        lnet_peer_link_changed(ni, &report->link->peer, true);
+    } else if (peer_ni && report->news == NEWS_FAILED) {
         lnet_health_lower(ni, peer_ni);
         lnet_routes_doubt_gateway(ni->node, peer_ni);
     } else if (peer_ni) {
@@ -193,6 +194,19 @@ static void send_report(struct lnet_link *link, enum news news)
         *report = (struct report){.link = link, .news = news};
         worker_post(control_loop(link), &report->task, take_report);
     }
+}
+
+void lnet_link_refresh(struct lnet_link *link, uint32_t generation)
+{
+    const struct lnet_node *node = link->port->ni->node;
+    uint32_t peers_removed = atomic_load_explicit(&node->peers_removed, memory_order_relaxed);
+
+    link->primary = lnet_primary_nid(node, &link->peer);
+    link->primary_generation = generation;
+    /* A peer that was removed and goes on talking is a peer again. */
+    if (link->peers_removed != peers_removed)
+        send_report(link, NEWS_IN_USE);
+    link->peers_removed = peers_removed;
 }
 
 void lnet_link_suffer(struct lnet_link *link)
@@ -229,9 +243,7 @@ int lnet_port_init(struct lnet_port *port, struct lnet_ni *ni, struct lnet_worke
 
 void lnet_port_destroy(struct lnet_port *port)
 {
-    worker_timer_cancel(&port->tend);
-    worker_timer_cancel(&port->sweep);
-    worker_flush_cancel(&port->drain);
+    leave_worker(port);
     if (port->links)
         rcu_table_destroy(port->links);
 }

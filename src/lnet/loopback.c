@@ -1,5 +1,6 @@
 /* 0@lo: a transport that copies. It also carries messages to our own TCP NIDs. */
 #include "lnet/internal.h"
+#include "lnet/tap.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -19,6 +20,7 @@ static void deliver(struct flush *flush)
     while ((node = list_pop(&loopback->queue))) {
         struct lnet_message *message = lnet_list_message(node);
 
+        lnet_tap_header(message->link, LNET_OUTGOING, &message->header);
         lnet_receive(message->link, &message->header, message->buffer.data);
         lnet_message_sent(message, 0);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/worker.h"
+#include "lnet/timings.h"
 #include "wire/header.h"
 
 struct lnet_entry;
@@ -38,6 +39,8 @@ struct lnet_message {
     struct task task;
     struct lnet_worker *pool_owner;
     const _Atomic bool *abandoned; /* set when its operation or entry is unlinked */
+    nanos phase_began;
+    enum lnet_phase phase;
     int status;
     bool holds_credit;
     bool met_congestion;

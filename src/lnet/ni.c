@@ -31,6 +31,20 @@ int lnet_ni_create_ports(struct lnet_ni *ni, uint64_t workers,
     return status;
 }
 
+static void share_credits(struct lnet_ni *ni)
+{
+    for (unsigned i = 0; i < ni->port_count; i++)
+        ni->ports[i]->credits = MAX(ni->tunables.credits / ni->port_count, 1);
+}
+
+void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables)
+{
+    lnet_node_pause(ni->node);
+    ni->tunables = *tunables;
+    share_credits(ni);
+    lnet_node_resume(ni->node);
+}
+
 int lnet_ni_add(struct lnet_ni *ni, struct error *error)
 {
     struct lnet_node *node = ni->node;
@@ -46,8 +60,7 @@ int lnet_ni_add(struct lnet_ni *ni, struct error *error)
     if (status)
         return status;
 
-    for (unsigned i = 0; i < ni->port_count; i++)
-        ni->ports[i]->credits = MAX(ni->tunables.credits / ni->port_count, 1);
+    share_credits(ni);
     atomic_store_explicit(&ni->up, true, memory_order_relaxed);
     node->nis[ni->index] = ni;
     atomic_store_explicit(&node->ni_count, ni->index + 1, memory_order_release);
@@ -73,10 +86,44 @@ void lnet_ni_set_up(struct lnet_ni *ni, bool up)
 void lnet_ni_fail(struct lnet_ni *ni, const char *cause)
 {
     if (!ni->failed)
-        log_error("%s (%s) is out of use: %s; restart the daemon to use it again",
-                  nid_text(&ni->nid).text, ni->interface, cause);
+        log_error("%s (%s) is out of use: %s", nid_text(&ni->nid).text, ni->interface, cause);
     lnet_ni_set_up(ni, false);
     ni->failed = true;
+}
+
+struct disconnection {
+    struct lnet_port *port;
+    const struct nid *peer;
+    unsigned count;
+};
+
+static void disconnect_link(struct lnet_link *link, void *argument)
+{
+    struct disconnection *disconnection = argument;
+
+    if (link)
+        disconnection->count += link->port->ni->transport->disconnect(link);
+}
+
+static void disconnect_port(void *argument)
+{
+    struct disconnection *disconnection = argument;
+
+    if (disconnection->peer)
+        disconnect_link(lnet_link_find(disconnection->port, disconnection->peer), disconnection);
+    else
+        lnet_port_for_each_link(disconnection->port, disconnect_link, disconnection);
+}
+
+unsigned lnet_ni_disconnect(struct lnet_ni *ni, const struct nid *peer)
+{
+    struct disconnection disconnection = {.peer = peer};
+
+    for (unsigned i = 0; i < ni->port_count && ni->transport->disconnect; i++) {
+        disconnection.port = ni->ports[i];
+        worker_call(ni->ports[i]->worker, disconnect_port, &disconnection);
+    }
+    return disconnection.count;
 }
 
 struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer)

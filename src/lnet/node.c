@@ -38,6 +38,11 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     return 0;
 }
 
+static nanos transfer_timeout(const struct lnet_settings *settings)
+{
+    return MAX((settings->transaction_timeout - SECOND) / (settings->retry_count + 1), SECOND);
+}
+
 static int init_node(struct lnet_node *node, struct error *error)
 {
     const struct lnet_settings *settings = &node->settings;
@@ -45,8 +50,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     size_t workers_size = (settings->workers + 1) * sizeof *node->workers;
     int status = 0;
 
-    node->transfer_timeout =
-        MAX((settings->transaction_timeout - SECOND) / (settings->retry_count + 1), SECOND);
+    node->transfer_timeout = transfer_timeout(settings);
     node->instance = random_next(&random);
     node->hash_key = random_next(&random);
     atomic_init(&node->primary_generation, 1);
@@ -116,6 +120,73 @@ int lnet_node_start_threads(struct lnet_node *node, const int *cpus, struct erro
         status = worker_start_thread(&node->workers[i].loop, name, cpus[i], error);
     }
     return status;
+}
+
+void lnet_node_pause(struct lnet_node *node)
+{
+    for (unsigned i = 0; i < node->settings.workers; i++)
+        worker_pause(&node->workers[i].loop);
+}
+
+void lnet_node_resume(struct lnet_node *node)
+{
+    for (unsigned i = 0; i < node->settings.workers; i++)
+        worker_resume(&node->workers[i].loop);
+}
+
+void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settings)
+{
+    struct lnet_settings old = node->settings;
+
+    lnet_node_pause(node);
+    node->settings = *settings;
+    node->settings.workers = old.workers;
+    node->settings.now = old.now;
+    node->settings.wall_clock = old.wall_clock;
+    node->settings.seed = old.seed;
+    node->transfer_timeout = transfer_timeout(settings);
+    lnet_node_resume(node);
+
+    bool health_ends = old.health_sensitivity && !settings->health_sensitivity;
+
+    if (health_ends)
+        lnet_health_clear(node, NULL);
+    if (old.discovery != settings->discovery)
+        lnet_discovery_switched(node);
+    else if (health_ends || old.tcp_fallback != settings->tcp_fallback)
+        lnet_peers_publish(node);
+}
+
+static void reset_link(struct lnet_link *link, void *unused)
+{
+    (void)unused;
+    link->traffic = (struct lnet_traffic){0};
+    link->most_in_flight = link->in_flight;
+    if (link->port->ni->transport->reset_counters)
+        link->port->ni->transport->reset_counters(link);
+}
+
+static void reset_worker(void *argument)
+{
+    struct lnet_worker *worker = argument;
+
+    memset(worker->incidents, 0, sizeof worker->incidents);
+    worker->timings = (struct lnet_timings){0};
+    for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
+        struct lnet_port *port = lnet_ni_port_on(worker->node->nis[i], worker);
+
+        if (port) {
+            port->closed_traffic = (struct lnet_traffic){0};
+            lnet_port_for_each_link(port, reset_link, NULL);
+        }
+    }
+}
+
+void lnet_node_reset_counters(struct lnet_node *node)
+{
+    node->departed_traffic = (struct lnet_traffic){0};
+    for (unsigned i = 0; i <= node->settings.workers; i++)
+        worker_call(&node->workers[i].loop, reset_worker, &node->workers[i]);
 }
 
 uint64_t lnet_node_new_epoch(struct lnet_node *node)

@@ -78,6 +78,7 @@ struct lnet_node {
     struct lnet_portals *portals;
     struct rcu_table *peer_nis;
     _Atomic uint32_t primary_generation; /* rises when a NID's primary NID changes */
+    _Atomic uint32_t peers_removed;      /* by the operator; rises before that does */
     _Atomic bool stopping;
     _Atomic unsigned ni_count;
     struct lnet_ni *nis[LNET_NIS_MAX]; /* 0@lo, then the primary NID, then the others */
@@ -87,6 +88,7 @@ struct lnet_node {
     struct lnet_peers *peers;
     struct lnet_pinger *pinger;
     uint64_t last_epoch;
+    struct lnet_traffic departed_traffic; /* of interfaces that have been removed */
     bool halted; /* set once the workers' threads have ended, so they may read it too */
 };
 
@@ -110,6 +112,10 @@ void lnet_node_destroy(struct lnet_node *node);
 /*
  * Changing a node that runs, on the control thread.
  */
+
+/* Between these the workers stand still, so keep it short. */
+void lnet_node_pause(struct lnet_node *node);
+void lnet_node_resume(struct lnet_node *node);
 
 /* Takes over all but the number of workers, the clocks and the seed. */
 void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settings);
@@ -157,6 +163,18 @@ static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
 static inline nanos lnet_transfer_deadline(const struct lnet_worker *worker)
 {
     return worker->loop.now + worker->node->transfer_timeout;
+}
+
+/* Ends the message's phase, and begins another. A queue that it passes straight through is none. */
+static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_message *message,
+                                      enum lnet_phase phase)
+{
+    nanos time = holder->loop.now - message->phase_began;
+
+    if (message->phase != LNET_NO_PHASE && (time || message->phase != LNET_PHASE_QUEUED))
+        lnet_timings_note_phase(&holder->timings, message->phase, message->buffer.length, time);
+    message->phase = phase;
+    message->phase_began = holder->loop.now;
 }
 
 /* Keyed, so that peers cannot choose NIDs that collide. */

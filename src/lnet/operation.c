@@ -67,6 +67,7 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     operation->target = *spec->target;
     operation->source = spec->source ? *spec->source : nid_any;
     operation->buffer = spec->buffer;
+    operation->started_at = home->loop.now;
     operation->deadline = endless ? NEVER : request->deadline;
     operation->tag = spec->tag;
     operation->wants_response = spec->type == LNET_GET || spec->ack;
@@ -159,6 +160,11 @@ static void finish_if_complete(struct lnet_operation *operation)
     if (operation->gauge)
         --*operation->gauge;
     list_leave(&operation->awaiting_node);
+    lnet_message_enter(home, &operation->request, LNET_NO_PHASE);
+    if (event.status == 0)
+        lnet_latency_note(operation->request.header.type == LNET_PUT ? &home->timings.put
+                                                                     : &home->timings.get,
+                          home->loop.now - operation->started_at);
 
     client->deliver(client, &event);
     if (operation->response)
@@ -190,6 +196,7 @@ static void request_came_back(struct task *task)
         stop_awaiting(operation);
     } else if (operation->response_is_due) {
         request->deadline = operation->deadline;
+        lnet_message_enter(home, request, LNET_PHASE_RESPONSE);
         list_join(&operation->awaiting_node, &home->awaiting);
         worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
     }
@@ -240,6 +247,22 @@ void lnet_operation_cancel(struct lnet_operation *operation)
     atomic_store_explicit(&operation->abandoned, true, memory_order_relaxed);
     if (list_is_member(&operation->awaiting_node))
         give_up(operation, -ECANCELED);
+}
+
+void lnet_operations_forsake(struct lnet_worker *home, const struct lnet_ni *ni)
+{
+    struct cds_list_head unchecked;
+    struct cds_list_head *node;
+
+    list_take_all(&home->awaiting, &unchecked);
+    while ((node = list_pop(&unchecked))) {
+        struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
+
+        if (operation->request.port->ni == ni)
+            give_up(operation, -ENETDOWN);
+        else
+            list_join(node, &home->awaiting);
+    }
 }
 
 static void sweep_responses(struct timer *timer)

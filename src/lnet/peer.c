@@ -257,6 +257,39 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
     return 0;
 }
 
+void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
+{
+    struct cds_list_head former;
+
+    list_take_all(&peer->nis, &former);
+    while (!cds_list_empty(&former)) {
+        struct lnet_peer_ni *peer_ni =
+            cds_list_first_entry(&former, struct lnet_peer_ni, peer_node);
+
+        peer_ni->linked = 0; /* a link that is used again says so */
+        disown(node, peer, peer_ni);
+    }
+    peer->configured = false;
+    if (cds_list_empty(&peer->nis))
+        destroy_peer(peer);
+    else
+        lnet_peer_publish(node, peer);
+    atomic_fetch_add_explicit(&node->peers_removed, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&node->primary_generation, 1, memory_order_release);
+}
+
+void lnet_peers_drop_interface(struct lnet_node *node, unsigned index)
+{
+    uint64_t before = (UINT64_C(1) << index) - 1;
+    struct lnet_peer *peer;
+    struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node) {
+        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+            peer_ni->linked = (peer_ni->linked & before) | (peer_ni->linked >> 1 & ~before);
+    }
+}
+
 void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open)
 {
     struct lnet_peer_ni *peer_ni =

@@ -116,7 +116,8 @@ void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const st
 int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
                         bool multi_rail, struct error *error);
 
-/* Forgets the peer, configured or not. Each NID that is in use becomes a peer of its own. */
+/* Forgets the peer, configured or not. A gateway, or a NID that is being asked, stays on its own.
+ */
 void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
 
 /* Lets workers see the peer as it is now. */
@@ -125,6 +126,9 @@ void lnet_peers_publish(struct lnet_node *node);
 
 void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
+
+/* The interface with that index has left the list, and those behind it have moved up. */
+void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
 
 /* rule.c */
 
@@ -144,6 +148,9 @@ void lnet_discovery_init(struct lnet_peers *peers);
 /* Starts to discover the target if need be. Returns whether the request was kept until then. */
 bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
                          struct lnet_message *request);
+
+/* The setting has been turned on or off. */
+void lnet_discovery_switched(struct lnet_node *node);
 
 /* The peer has restarted: ask it again, and tell it about us again. */
 void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni);
@@ -171,6 +178,9 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
 /* There is a sign of life, so try its ailing paths now. With NULL, those of every peer. */
 void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 void lnet_health_forget(struct lnet_peer_ni *peer_ni);
+
+/* Forgets the ailments of an interface's paths, or with NULL of all. */
+void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
 
 /* route.c */
 

@@ -151,7 +151,8 @@ static void end_query(struct lnet_pinger *pinger, struct slot *slot, int status,
         status = -EPROTO;
     }
     free_slot(pinger, slot);
-    query.done(pinger->node, &query, status, answered && !fault ? &ping : NULL);
+    if (query.done)
+        query.done(pinger->node, &query, status, answered && !fault ? &ping : NULL);
 }
 
 static void start_query(struct lnet_pinger *pinger, const struct lnet_query *query)
@@ -217,6 +218,35 @@ int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
         cds_list_add_tail(&queued->node, &pinger->queue);
     worker_flush_soon(&node->control->loop, &pinger->work);
     return 0;
+}
+
+static bool concerns(const struct lnet_query *query, const struct lnet_ni *ni)
+{
+    return query->source == ni || query->asker == ni;
+}
+
+void lnet_pinger_forsake(struct lnet_node *node, const struct lnet_ni *ni)
+{
+    struct lnet_pinger *pinger = node->pinger;
+    struct queued_query *queued;
+    struct queued_query *next;
+
+    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
+        if (concerns(&queued->query, ni)) {
+            cds_list_del(&queued->node);
+            queued->query.done(node, &queued->query, -ENETDOWN, NULL);
+            free(queued);
+        }
+    }
+    for (struct slot *slot = pinger->slots; slot < pinger->slots + SLOTS; slot++) {
+        struct lnet_query query = slot->query;
+
+        if (slot->use == SLOT_QUERY && concerns(&query, ni)) {
+            /* The operation keeps its buffer until it ends, and then tells nobody. */
+            slot->query = (struct lnet_query){.target = query.target, .is_push = query.is_push};
+            query.done(node, &query, -ENETDOWN, NULL);
+        }
+    }
 }
 
 static void take_push(struct lnet_pinger *pinger, struct slot *slot, const struct lnet_event *event)

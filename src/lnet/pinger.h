@@ -12,6 +12,7 @@ typedef void lnet_query_done(struct lnet_node *node, const struct lnet_query *qu
 struct lnet_query {
     struct nid target;
     const struct lnet_ni *source; /* NULL: any */
+    const struct lnet_ni *asker;  /* or NULL; it may be removed only after its `done` */
     bool is_push;
     bool urgent; /* other queries may be waiting for this one */
     lnet_query_done *done;
@@ -21,6 +22,9 @@ struct lnet_query {
 
 /* Copies the query. Unless this fails, `done` is called once, and never before this returns. */
 int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query);
+
+/* Ends, with -ENETDOWN, the queries whose source or asker the interface is. */
+void lnet_pinger_forsake(struct lnet_node *node, const struct lnet_ni *ni);
 
 /* Our interfaces have changed. The sequence number rises if they are not the same ones. */
 void lnet_pinger_announce(struct lnet_node *node, bool new_interface);

@@ -190,6 +190,7 @@ void lnet_message_received(struct lnet_message *message, int status)
     struct lnet_link *link = message->link;
     const struct lnet_header *header = &message->header;
 
+    lnet_message_enter(message->pool_owner, message, LNET_NO_PHASE);
     message->node.next = NULL;
     if (message->owns_payload) {
         lnet_lazy_copied(message, status);

@@ -29,7 +29,8 @@ int lnet_region_add(struct lnet_node *node, struct lnet_region *region, struct e
 
 void lnet_region_remove(struct lnet_node *node, struct lnet_region *region)
 {
-    for (unsigned i = 0; i < lnet_node_ni_count(node); i++)
+    /* Past the count too, where an interface waits while it is being removed. */
+    for (unsigned i = 0; i < LNET_NIS_MAX && node->nis[i]; i++)
         leave(node->nis[i], region);
     cds_list_del(&region->node);
 }
@@ -43,9 +44,28 @@ int lnet_regions_join(struct lnet_ni *ni, struct error *error)
         if ((status = join(ni, region, error)))
             break;
     }
-    if (status) {
-        cds_list_for_each_entry(region, &ni->node->regions, node)
-            leave(ni, region);
-    }
+    if (status)
+        lnet_regions_leave(ni);
     return status;
+}
+
+void lnet_regions_leave(struct lnet_ni *ni)
+{
+    struct lnet_region *region;
+
+    cds_list_for_each_entry(region, &ni->node->regions, node)
+        leave(ni, region);
+}
+
+void lnet_regions_renumber(struct lnet_node *node, unsigned from, unsigned last)
+{
+    struct lnet_region *region;
+
+    cds_list_for_each_entry(region, &node->regions, node) {
+        void **keys = region->registrations;
+        void *moved = keys[from];
+
+        memmove(&keys[from], &keys[from + 1], (last - from) * sizeof *keys);
+        keys[last] = moved;
+    }
 }

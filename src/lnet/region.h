@@ -20,3 +20,7 @@ void lnet_region_remove(struct lnet_node *node, struct lnet_region *region);
 
 /* For a new interface, whose index is set. */
 int lnet_regions_join(struct lnet_ni *ni, struct error *error);
+void lnet_regions_leave(struct lnet_ni *ni);
+
+/* The interface at `from` moves to `last`, and those behind it move up. */
+void lnet_regions_renumber(struct lnet_node *node, unsigned from, unsigned last);

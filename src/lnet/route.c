@@ -125,6 +125,71 @@ void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer
     }
 }
 
+static void free_routes(struct cds_list_head *routes)
+{
+    struct cds_list_head *item;
+
+    while ((item = list_pop(routes)))
+        free(CONTAINER_OF(item, struct lnet_route, node));
+}
+
+/* A new route is alive until its first check says otherwise, as in the kernel. */
+static int copy_route(struct lnet_node *node, const struct lnet_route *route,
+                      struct cds_list_head *copies, struct error *error)
+{
+    if (lnet_node_find_ni(node, &route->gateway))
+        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node, which does not route",
+                    net_text(route->net).text, nid_text(&route->gateway).text);
+    struct lnet_route *copy = lnet_peer_ni_get(node, &route->gateway) ? malloc(sizeof *copy) : NULL;
+    const struct lnet_route *old;
+
+    if (!copy)
+        return FAIL(error, -ENOMEM, "out of memory for a route");
+    *copy = *route;
+    copy->alive = true;
+    copy->next_check = 0;
+    cds_list_for_each_entry(old, &node->peers->routes, node) {
+        if (old->net == route->net && nid_equal(&old->gateway, &route->gateway)) {
+            copy->alive = old->alive;
+            copy->next_check = old->hops == route->hops ? old->next_check : 0;
+            break;
+        }
+    }
+    cds_list_add_tail(&copy->node, copies);
+    return 0;
+}
+
+static void mark_gateways(struct lnet_node *node, bool is_gateway)
+{
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node)
+        lnet_peer_ni_find(node, &route->gateway)->is_gateway = is_gateway;
+}
+
+int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
+                    struct error *error)
+{
+    CDS_LIST_HEAD(copies);
+
+    for (size_t i = 0; i < count; i++) {
+        int status = copy_route(node, &routes[i], &copies, error);
+
+        if (status) {
+            free_routes(&copies);
+            return status;
+        }
+    }
+    mark_gateways(node, false);
+    free_routes(&node->peers->routes);
+    list_take_all(&copies, &node->peers->routes);
+    mark_gateways(node, true);
+    if (count)
+        worker_timer_before(&node->control->loop, &node->peers->gateway_check, 0);
+    lnet_peers_publish(node);
+    return 0;
+}
+
 int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error)
 {
     if (lnet_node_find_ni(node, &route->gateway))

@@ -4,6 +4,45 @@
 #include <errno.h>
 #include <stdlib.h>
 
+static void free_rules(struct cds_list_head *rules)
+{
+    struct cds_list_head *item;
+
+    while ((item = list_pop(rules)))
+        free(CONTAINER_OF(item, struct lnet_rule, node));
+}
+
+int lnet_rules_set(struct lnet_node *node, const struct lnet_rule *rules, size_t count,
+                   struct error *error)
+{
+    CDS_LIST_HEAD(copies);
+
+    for (size_t i = 0; i < count; i++) {
+        struct lnet_rule *copy = malloc(sizeof *copy);
+
+        if (!copy) {
+            free_rules(&copies);
+            return FAIL(error, -ENOMEM, "out of memory for a udsp rule");
+        }
+        *copy = rules[i];
+        cds_list_add_tail(&copy->node, &copies);
+    }
+    free_rules(&node->peers->rules);
+    list_take_all(&copies, &node->peers->rules);
+    lnet_peers_publish(node);
+    return 0;
+}
+
+void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count)
+{
+    struct lnet_peers *peers = node->peers;
+
+    peers->expected_net_count = (unsigned)MIN(count, ARRAY_LENGTH(peers->expected_nets));
+    for (unsigned i = 0; i < peers->expected_net_count; i++)
+        peers->expected_nets[i] = nets[i];
+    lnet_peers_publish(node);
+}
+
 int lnet_rule_add(struct lnet_node *node, const struct lnet_rule *rule, struct error *error)
 {
     struct lnet_rule *copy = malloc(sizeof *copy);

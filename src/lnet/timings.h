@@ -6,7 +6,7 @@
 
 #include "base/common.h"
 
-/* A message is counted in each phase that it has been through. */
+/* A message is counted in each phase that it has been through, but in a queue only if it waited. */
 enum lnet_phase {
     LNET_PHASE_CREDIT,   /* it waits for one */
     LNET_PHASE_QUEUED,   /* for a connection, or for room in the send queue or the socket */
@@ -17,6 +17,7 @@ enum lnet_phase {
     LNET_PHASE_REVOKING, /* it has failed, and its memory key is being replaced */
     LNET_PHASE_RESPONSE, /* it has left, and its ACK or REPLY is due */
     LNET_PHASES,
+    LNET_NO_PHASE = LNET_PHASES,
 };
 
 /* Up to 256 bytes, 4 KiB, 64 KiB and 1 MiB. */

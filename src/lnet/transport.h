@@ -38,7 +38,7 @@ struct lnet_ni_options {
     uint64_t workers; /* a bit for each worker that serves it */
 };
 
-/* The control thread's. Workers read what is constant once lnet_ni_add() has been called. */
+/* The control thread's. After lnet_ni_add(), what workers read changes only while they pause. */
 struct lnet_ni {
     const struct lnet_transport *transport;
     struct lnet_node *node;
@@ -81,6 +81,7 @@ struct lnet_link {
     /* LNet's own. */
     struct nid primary; /* of the peer's node, as of `primary_generation` */
     uint32_t primary_generation;
+    uint32_t peers_removed; /* the node's count, when the peer table last heard of this link */
     uint32_t in_flight;
     uint32_t most_in_flight;
     uint32_t held;     /* messages that point here */
@@ -152,6 +153,13 @@ struct lnet_transport {
     /* Optional: the interface has gone down, so end what is under way on this link. */
     void (*interrupt)(struct lnet_link *link);
 
+    /* Optional: at the operator's word, ends connections so that new ones are made. Says how many.
+     */
+    unsigned (*disconnect)(struct lnet_link *link);
+
+    /* Optional: zeroes the counters of the link's connections. */
+    void (*reset_counters)(struct lnet_link *link);
+
     /* Optional: whether it owes a peer something for which a stopping node should wait. */
     bool (*owes_answers)(struct lnet_port *port);
 
@@ -165,10 +173,13 @@ struct lnet_transport {
     void (*close_link)(struct lnet_link *link);
 
     /*
-     * The workers' threads have ended, so this may touch their objects. Ends every message, and
-     * refuses later ones. Tasks that are already in the mail, or that it posts, still run.
+     * Ends every message, and refuses later ones. It may come twice, and the workers may be
+     * running. Tasks that are already in the mail, or that it posts, still run.
      */
     void (*stop)(struct lnet_ni *ni);
+
+    /* Optional: whether a stopped NI still has tasks of its own that will post others. */
+    bool (*has_mail)(struct lnet_ni *ni);
 
     /* Frees the NI and its ports, after lnet_port_destroy() of each. No link or task is left. */
     void (*destroy)(struct lnet_ni *ni);
@@ -194,7 +205,7 @@ int lnet_ni_add(struct lnet_ni *ni, struct error *error);
 
 void lnet_ni_set_up(struct lnet_ni *ni, bool up);
 
-/* Takes it down for as long as the daemon runs. */
+/* Takes it down for good. Only removing it and opening it again mends that. */
 void lnet_ni_fail(struct lnet_ni *ni, const char *cause);
 
 /* The port that owns the link to a peer. Any thread may ask. */

@@ -7,6 +7,7 @@
 #include <linux/if.h>
 #include <netlink/route/addr.h>
 #include <netlink/route/link.h>
+#include <netlink/route/route.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -237,6 +238,46 @@ int tcp_host_resolve(struct tcp_host *host, const char *interface_or_address, bo
         return FAIL(error, -ENODEV,
                     "no network interface has the address %s; 'ip address' lists them",
                     interface_or_address);
+    return 0;
+}
+
+static bool is_default(struct rtnl_route *route)
+{
+    return rtnl_route_get_table(route) == RT_TABLE_MAIN &&
+           rtnl_route_get_type(route) == RTN_UNICAST &&
+           nl_addr_get_prefixlen(rtnl_route_get_dst(route)) == 0 &&
+           rtnl_route_get_nnexthops(route) > 0;
+}
+
+/* The interface's index, or 0. */
+static int find_default_route(struct tcp_host *host, int family)
+{
+    struct rtnl_route *best = NULL;
+    struct nl_cache *routes;
+
+    if (rtnl_route_alloc_cache(host->queries, family, 0, &routes) < 0)
+        return 0;
+    for (struct nl_object *object = nl_cache_get_first(routes); object;
+         object = nl_cache_get_next(object)) {
+        struct rtnl_route *route = (struct rtnl_route *)object;
+
+        if (is_default(route) &&
+            (!best || rtnl_route_get_priority(route) < rtnl_route_get_priority(best)))
+            best = route;
+    }
+    int index = best ? rtnl_route_nh_get_ifindex(rtnl_route_nexthop_n(best, 0)) : 0;
+    nl_cache_free(routes);
+    return index;
+}
+
+int tcp_host_default_interface(struct tcp_host *host, char *name, size_t size, struct error *error)
+{
+    int index = find_default_route(host, AF_INET);
+
+    if (index == 0)
+        index = find_default_route(host, AF_INET6);
+    if (!rtnl_link_i2name(host->links, index, name, size))
+        return FAIL(error, -ENODEV, "this host has no default route");
     return 0;
 }
 

@@ -313,6 +313,27 @@ void tcp_link_interrupt(struct lnet_link *base)
         tcp_link_shut(tcp_link_of(base), -ENETDOWN, true);
 }
 
+/* As if the peer had closed them, so what it has sent is still read and ours goes on new ones. */
+unsigned tcp_link_disconnect(struct lnet_link *base)
+{
+    struct tcp_connection *connection;
+    unsigned count = 0;
+
+    cds_list_for_each_entry(connection, &tcp_link_of(base)->connections, node)
+        count += tcp_connection_is_open(connection);
+    cds_list_for_each_entry(connection, &tcp_link_of(base)->connections, node)
+        tcp_link_lose(connection);
+    return count;
+}
+
+void tcp_link_reset_counters(struct lnet_link *base)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &tcp_link_of(base)->connections, node)
+        connection->counters = (struct lnet_connection_counters){0};
+}
+
 void tcp_link_sweep(struct tcp_link *link)
 {
     struct tcp_connection *connection;

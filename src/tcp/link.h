@@ -64,6 +64,8 @@ void tcp_link_doubt(struct lnet_link *base);
 bool tcp_link_tend(struct lnet_link *base);
 void tcp_link_describe(struct lnet_link *base, lnet_connection_visitor *visit, void *context);
 void tcp_link_interrupt(struct lnet_link *base);
+unsigned tcp_link_disconnect(struct lnet_link *base);
+void tcp_link_reset_counters(struct lnet_link *base);
 
 /* Has it swept until it has no deadline left. */
 void tcp_link_watch(struct tcp_link *link);

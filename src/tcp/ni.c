@@ -38,11 +38,16 @@ static bool owes_answers(struct lnet_port *port)
     return owes;
 }
 
+static void stop_port(void *port)
+{
+    tcp_port_stop(tcp_port_of(port));
+}
+
 static void stop(struct lnet_ni *ni)
 {
     tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
     for (unsigned i = 0; i < ni->port_count; i++)
-        tcp_port_stop(tcp_port_of(ni->ports[i]));
+        worker_call(ni->ports[i]->worker, stop_port, ni->ports[i]);
 }
 
 static void destroy(struct lnet_ni *ni)
@@ -61,6 +66,8 @@ static const struct lnet_transport transport = {
     .tend = tcp_link_tend,
     .describe = tcp_link_describe,
     .interrupt = tcp_link_interrupt,
+    .disconnect = tcp_link_disconnect,
+    .reset_counters = tcp_link_reset_counters,
     .owes_answers = owes_answers,
     .stop = stop,
     .destroy = destroy,

@@ -1,5 +1,7 @@
 #include "tcp/connection.h"
 
+#include "lnet/tap.h"
+
 #include <errno.h>
 #include <sys/socket.h>
 
@@ -70,6 +72,7 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
         header->source = link->peer;
         header->source_pid = connection->guest_pid;
     }
+    lnet_tap_header(link, LNET_INCOMING, header);
     connection->counters.received++;
     connection->counters.received_bytes += header->payload_length;
     connection->expects_bulk = header->payload_length >= BULK_PAYLOAD_MIN;
@@ -82,6 +85,8 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
     if (code == -EPROTO)
         return code;
     connection->incoming = code == 0 ? message : NULL;
+    if (connection->incoming)
+        lnet_message_enter(link->port->owner, message, LNET_PHASE_READING);
     return take_payload(connection, item->payload);
 }
 

@@ -1,5 +1,7 @@
 #include "tcp/connection.h"
 
+#include "lnet/tap.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -37,6 +39,7 @@ static struct lnet_message *first_message(struct tcp_connection *connection)
 
 void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message)
 {
+    lnet_message_enter(connection->link->base.port->owner, message, LNET_PHASE_SENDING);
     cds_list_add_tail(&message->node, &connection->queue);
     connection->queued++;
     connection->queued_bytes += frame_size(connection, message);
@@ -176,6 +179,7 @@ static void account(struct tcp_connection *connection, size_t length)
         length -= rest;
         connection->counters.sent++;
         connection->counters.sent_bytes += message->header.payload_length;
+        lnet_tap_header(message->link, LNET_OUTGOING, &message->header);
         dequeue(connection, message);
         lnet_message_sent(message, 0);
     }

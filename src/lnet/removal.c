@@ -1,0 +1,122 @@
+/*
+ * Removing an interface from a node that runs. It is unlisted, so that nothing new finds it, and
+ * stopped. It is destroyed once no message, operation or task points to it.
+ */
+#include "lnet/internal.h"
+#include "lnet/peer.h"
+#include "lnet/pinger.h"
+#include "lnet/region.h"
+
+/* It waits just past the end of the list, where regions still find their keys for it. */
+static void unlist(struct lnet_ni *ni)
+{
+    struct lnet_node *node = ni->node;
+    unsigned from = ni->index;
+    unsigned last = lnet_node_ni_count(node) - 1;
+
+    lnet_node_pause(node);
+    lnet_regions_renumber(node, from, last);
+    for (unsigned i = from; i <= last; i++) {
+        node->nis[i] = i < last ? node->nis[i + 1] : ni;
+        node->nis[i]->index = i;
+    }
+    atomic_store_explicit(&node->ni_count, last, memory_order_relaxed);
+    atomic_store_explicit(&ni->up, false, memory_order_relaxed);
+    lnet_node_resume(node);
+    lnet_peers_drop_interface(node, from);
+    lnet_peers_interfaces_changed(node, true);
+}
+
+/* A request goes from its home to its port, and from there to the control thread or home again. */
+static void let_mail_arrive(struct lnet_node *node)
+{
+    for (unsigned hop = 0; hop < 3; hop++) {
+        for (unsigned i = 0; i <= node->settings.workers; i++)
+            worker_catch_up(&node->workers[i].loop);
+    }
+}
+
+static void call_ports(struct lnet_ni *ni, void (*function)(void *))
+{
+    for (unsigned i = 0; i < ni->port_count; i++)
+        worker_call(ni->ports[i]->worker, function, ni->ports[i]);
+}
+
+static void interrupt_port(void *port)
+{
+    lnet_port_interrupt(port);
+}
+
+static void drop_lazy_puts(void *port)
+{
+    lnet_lazy_forsake(port);
+}
+
+static void close_links(void *port)
+{
+    lnet_port_close_links(port);
+}
+
+struct visit {
+    struct lnet_worker *worker;
+    struct lnet_ni *ni;
+    bool busy;
+};
+
+static void note_held(struct lnet_link *link, void *argument)
+{
+    struct visit *visit = argument;
+
+    visit->busy |= link->held != 0;
+}
+
+static void wind_down_worker(void *argument)
+{
+    struct visit *visit = argument;
+    const struct lnet_transport *transport = visit->ni->transport;
+    struct lnet_port *port = lnet_ni_port_on(visit->ni, visit->worker);
+
+    lnet_operations_forsake(visit->worker, visit->ni);
+    if (!port)
+        return;
+    lnet_port_for_each_link(port, note_held, visit);
+    visit->busy |= transport->owes_answers && transport->owes_answers(port);
+}
+
+/* Returns whether the transport still has work. */
+static bool wind_down(struct lnet_ni *ni)
+{
+    struct visit visit = {.ni = ni};
+
+    for (unsigned i = 0; i <= ni->node->settings.workers; i++) {
+        visit.worker = &ni->node->workers[i];
+        worker_call(&visit.worker->loop, wind_down_worker, &visit);
+    }
+    let_mail_arrive(ni->node);
+    return visit.busy || (ni->transport->has_mail && ni->transport->has_mail(ni));
+}
+
+void lnet_ni_remove(struct lnet_ni *ni)
+{
+    struct lnet_node *node = ni->node;
+
+    unlist(ni);
+    call_ports(ni, interrupt_port);
+    ni->failed = true;
+    ni->transport->stop(ni);
+    call_ports(ni, drop_lazy_puts);
+    lnet_pinger_forsake(node, ni);
+    let_mail_arrive(node);
+    while (wind_down(ni))
+        rcu_wait_for_callbacks(); /* a key is revoked only after a grace period */
+
+    call_ports(ni, close_links);
+    worker_catch_up(&node->control->loop);
+    for (unsigned i = 0; i < ni->port_count; i++)
+        lnet_traffic_add(&node->departed_traffic, &ni->ports[i]->closed_traffic);
+    lnet_health_clear(node, ni);
+    lnet_peers_publish(node);
+    lnet_regions_leave(ni);
+    node->nis[ni->index] = NULL;
+    ni->transport->destroy(ni);
+}
