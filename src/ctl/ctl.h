@@ -69,9 +69,10 @@ int input_read(const char *path, size_t limit, const char *too_long, struct inpu
 
 /* output.c */
 
-/* lnetctl indents some answers by 6, and others by 2. */
+/* lnetctl indents some answers by 6, and others by 4 or 2. */
 enum yaml_indent {
     INDENT_NARROW = 2,
+    INDENT_MEDIUM = 4,
     INDENT_WIDE = 6,
 };
 

@@ -1,19 +1,8 @@
 /* Each set of counters is written by one worker, and read by asking that worker. */
 #pragma once
 
+#include "base/common.h"
 #include "wire/header.h"
-
-#include <stddef.h>
-
-/* Of a link. The arrays are by LNet type. */
-struct lnet_traffic {
-    uint64_t sent[LNET_TYPES];
-    uint64_t received[LNET_TYPES];
-    uint64_t dropped[LNET_TYPES];
-    uint64_t sent_bytes;
-    uint64_t received_bytes;
-    uint64_t dropped_bytes;
-};
 
 /* Of a transport's connection. */
 struct lnet_connection_counters {
@@ -51,6 +40,51 @@ enum lnet_incident {
     LNET_INCIDENTS,
 };
 
+/* What lnetctl times: from an operation's start until its PUT has left, or its response is here. */
+enum lnet_trip {
+    LNET_TRIP_PUT_EGRESS,
+    LNET_TRIP_GET_REPLY,
+    LNET_TRIP_PUT_ACK,
+    LNET_TRIPS,
+};
+
+struct lnet_trip_times {
+    uint64_t count;
+    nanos total;
+    nanos shortest;
+    nanos longest;
+};
+
+/* Of a link. The first three arrays are by LNet type. */
+struct lnet_traffic {
+    uint64_t sent[LNET_TYPES];
+    uint64_t received[LNET_TYPES];
+    uint64_t dropped[LNET_TYPES];
+    uint64_t sent_bytes;
+    uint64_t received_bytes;
+    uint64_t dropped_bytes;
+    struct lnet_trip_times trips[LNET_TRIPS];
+    uint64_t incidents[LNET_INCIDENTS]; /* its failed attempts, late responses and credit waits */
+};
+
+static inline void lnet_trip_times_add(struct lnet_trip_times *sum, struct lnet_trip_times part)
+{
+    if (part.count && (!sum->count || part.shortest < sum->shortest))
+        sum->shortest = part.shortest;
+    sum->longest = MAX(sum->longest, part.longest);
+    sum->total += part.total;
+    sum->count += part.count;
+}
+
+/* Another worker's clock may be a little ahead. */
+static inline void lnet_traffic_note_trip(struct lnet_traffic *traffic, enum lnet_trip trip,
+                                          nanos start, nanos now)
+{
+    nanos time = now - MIN(start, now);
+
+    lnet_trip_times_add(&traffic->trips[trip], (struct lnet_trip_times){1, time, time, time});
+}
+
 static inline void lnet_traffic_add(struct lnet_traffic *sum, const struct lnet_traffic *part)
 {
     for (size_t type = 0; type < LNET_TYPES; type++) {
@@ -61,4 +95,8 @@ static inline void lnet_traffic_add(struct lnet_traffic *sum, const struct lnet_
     sum->sent_bytes += part->sent_bytes;
     sum->received_bytes += part->received_bytes;
     sum->dropped_bytes += part->dropped_bytes;
+    for (size_t trip = 0; trip < LNET_TRIPS; trip++)
+        lnet_trip_times_add(&sum->trips[trip], part->trips[trip]);
+    for (size_t incident = 0; incident < LNET_INCIDENTS; incident++)
+        sum->incidents[incident] += part->incidents[incident];
 }

@@ -62,6 +62,7 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
         send_on_credit(link, message);
     } else {
         port->owner->incidents[LNET_CREDIT_AWAITED]++;
+        link->traffic.incidents[LNET_CREDIT_AWAITED]++;
         message->phase = LNET_PHASE_CREDIT;
         cds_list_add_tail(&message->node, &link->backlog);
         list_join(&link->backlogged_node, &port->backlogged);
@@ -121,13 +122,18 @@ void lnet_message_sent(struct lnet_message *message, int status)
     if (status == 0) {
         traffic->sent[message->header.type]++;
         traffic->sent_bytes += message->header.payload_length;
+    } else {
+        lnet_count_failure(traffic->incidents, status);
     }
     if (message->operation) {
+        if (status == 0 && message->header.type == LNET_PUT)
+            lnet_traffic_note_trip(traffic, LNET_TRIP_PUT_EGRESS, message->operation->started_at,
+                                   holder->loop.now);
         lnet_operation_request_ended(holder, message, status);
         return;
     }
     if (status)
-        lnet_count_failure(holder, status);
+        lnet_count_failure(holder->incidents, status);
     if (message->request)
         lnet_entry_conclude(message->request, status);
     lnet_message_free(holder, message);
@@ -135,10 +141,13 @@ void lnet_message_sent(struct lnet_message *message, int status)
 
 void lnet_message_undelivered(struct lnet_message *message, int status)
 {
-    if (message->operation)
-        lnet_send_request_again(release(message), message, status);
-    else
+    if (!message->operation) {
         lnet_message_sent(message, status);
+        return;
+    }
+    if (status)
+        lnet_count_failure(message->link->traffic.incidents, status);
+    lnet_send_request_again(release(message), message, status);
 }
 
 void lnet_message_fetched(struct lnet_message *message, uint32_t length)
@@ -147,6 +156,8 @@ void lnet_message_fetched(struct lnet_message *message, uint32_t length)
 
     link->traffic.received[LNET_REPLY]++;
     link->traffic.received_bytes += length;
+    lnet_traffic_note_trip(&link->traffic, LNET_TRIP_GET_REPLY, message->operation->started_at,
+                           link->port->worker->now);
     message->buffer.length = length;
     message->initiator = *lnet_link_primary(link);
     message->operation->fetched = true;

@@ -49,7 +49,7 @@ static inline struct lnet_message *lnet_message_create(struct lnet_worker *worke
 
 void lnet_message_free(struct lnet_worker *holder, struct lnet_message *message);
 
-void lnet_count_failure(struct lnet_worker *holder, int status);
+void lnet_count_failure(uint64_t incidents[LNET_INCIDENTS], int status);
 
 /* operation.c */
 

@@ -64,8 +64,8 @@ static enum lnet_incident classify(int status)
     }
 }
 
-void lnet_count_failure(struct lnet_worker *holder, int status)
+void lnet_count_failure(uint64_t incidents[LNET_INCIDENTS], int status)
 {
-    holder->incidents[LNET_SEND_FAILED]++;
-    holder->incidents[classify(status)]++;
+    incidents[LNET_SEND_FAILED]++;
+    incidents[classify(status)]++;
 }

@@ -207,7 +207,7 @@ void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_messag
                                   int status)
 {
     if (status)
-        lnet_count_failure(holder, status);
+        lnet_count_failure(holder->incidents, status);
     if (request->operation->resends)
         holder->incidents[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
     request->status = status;
@@ -221,6 +221,8 @@ static void doubt_peer(struct task *task)
     struct lnet_port *port = request->port;
     struct lnet_link *link = lnet_link_find(port, &request->hop);
 
+    if (link)
+        link->traffic.incidents[LNET_RESPONSE_TIMED_OUT]++;
     if (link && port->ni->transport->doubt)
         port->ni->transport->doubt(link);
     worker_post(&request->operation->client->home->loop, task, request_came_back);

@@ -59,6 +59,7 @@ struct lnet_route {
     int hops; /* -1 if not given */
     uint32_t priority;
     bool alive;
+    bool single_hop;  /* its gateway is itself on that network */
     nanos next_check; /* NEVER while one is out */
 };
 

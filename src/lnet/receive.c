@@ -210,6 +210,10 @@ void lnet_message_received(struct lnet_message *message, int status)
 
     if (message->operation) {
         message->status = status ? status : message->status;
+        if (message->status == 0)
+            lnet_traffic_note_trip(
+                &link->traffic, header->type == LNET_ACK ? LNET_TRIP_PUT_ACK : LNET_TRIP_GET_REPLY,
+                message->operation->started_at, link->port->worker->now);
         lnet_operation_responded(message);
     } else if (header->type == LNET_GET) {
         conclude_get(link, message, status);

@@ -15,6 +15,15 @@ static void schedule(struct lnet_node *node, struct lnet_route *route, nanos del
     worker_timer_before(&node->control->loop, &node->peers->gateway_check, route->next_check);
 }
 
+static bool lists_net(const struct ping *ping, net_id net)
+{
+    for (uint32_t i = 0; i < ping->count; i++) {
+        if (nid_net(&ping->interfaces[i].nid) == net)
+            return true;
+    }
+    return false;
+}
+
 /* NULL if the route is alive. */
 static const char *find_fault(const struct lnet_route *route, const struct ping *ping)
 {
@@ -23,16 +32,12 @@ static const char *find_fault(const struct lnet_route *route, const struct ping 
     if (ping->features & PING_ROUTING_DISABLED)
         return "routing is off on its gateway";
 
-    bool lists_net = false;
     for (uint32_t i = 0; i < ping->count; i++) {
-        if (nid_net(&ping->interfaces[i].nid) != route->net)
-            continue;
-        if (ping->interfaces[i].up)
+        if (nid_net(&ping->interfaces[i].nid) == route->net && ping->interfaces[i].up)
             return NULL;
-        lists_net = true;
     }
     /* With no hop count, a gateway that is not on the network is taken to have a route there. */
-    return route->hops == 1 || (route->hops < 0 && lists_net)
+    return route->hops == 1 || (route->hops < 0 && lists_net(ping, route->net))
                ? "its gateway has no interface up on that network"
                : NULL;
 }
@@ -43,6 +48,8 @@ static bool judge(struct lnet_node *node, struct lnet_route *route, const struct
     bool changed = route->alive != !fault;
 
     route->alive = !fault;
+    if (ping)
+        route->single_hop = lists_net(ping, route->net);
     schedule(node, route, route->alive ? CHECK_INTERVAL : DEAD_CHECK_INTERVAL);
     if (changed && fault)
         log_warning("the route to %s through %s is down: %s", net_text(route->net).text,
@@ -151,6 +158,7 @@ static int copy_route(struct lnet_node *node, const struct lnet_route *route,
     cds_list_for_each_entry(old, &node->peers->routes, node) {
         if (old->net == route->net && nid_equal(&old->gateway, &route->gateway)) {
             copy->alive = old->alive;
+            copy->single_hop = old->single_hop;
             copy->next_check = old->hops == route->hops ? old->next_check : 0;
             break;
         }
