@@ -12,11 +12,12 @@
 #define EFALNET_PROTOCOL_VERSION 1U
 #define EFALNET_DEFAULT_SOCKET "/run/efalnetd/efalnetd.sock"
 
-#define EFALNET_MTU (1U << 20)    /* the longest PUT or GET */
-#define EFALNET_PORTALS 64U       /* portal 0 is LNet's own, and takes no entries */
-#define EFALNET_PACKET_MAX 32768U /* the longest packet on the socket, in either direction */
-#define EFALNET_SLOTS (1U << 18)  /* a client's operations and entries together */
-#define EFALNET_REGIONS 1024U     /* a client's regions */
+#define EFALNET_MTU (1U << 20)         /* the longest PUT or GET */
+#define EFALNET_PORTALS 64U            /* portal 0 is LNet's own, and takes no entries */
+#define EFALNET_PACKET_MAX 32768U      /* the longest packet on the socket, in either direction */
+#define EFALNET_SLOTS (1U << 18)       /* a client's operations and entries together */
+#define EFALNET_REGIONS 1024U          /* a client's regions */
+#define EFALNET_CONTROL_MAX (1U << 24) /* an administrator's control request */
 
 /* A NID in LNet's general form. Where one is optional, all zeros means any. */
 struct efalnet_nid {
@@ -53,6 +54,8 @@ enum efalnet_record_type {
     EFALNET_NOTICE_RESULT = 0x300,  /* text follows: the cause of a failure, or CONTROL's JSON */
     EFALNET_NOTICE_WAKE = 0x301,    /* either way: look at the rings */
     EFALNET_NOTICE_GOODBYE = 0x302, /* the daemon closes the connection; the cause follows */
+    EFALNET_NOTICE_PAUSE = 0x303,   /* from the client: its entries are to match nothing */
+    EFALNET_NOTICE_RESUME = 0x304,  /* from the client: they are to match again */
 };
 
 /* Flags of PUT and GET. */
@@ -74,7 +77,7 @@ enum efalnet_record_type {
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
 
 #define EFALNET_LAZY_ON 0x0001U /* flag of LAZY */
-#define EFALNET_MORE 0x0001U    /* flag of RESULT: its text goes on in another RESULT */
+#define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: the text goes on in another */
 #define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
 
 #define EFALNET_NO_TIMEOUT UINT32_MAX /* wait for the ACK or REPLY until it is unlinked */

@@ -113,8 +113,8 @@ int efalnet_control(struct efalnet *net, const char *request, char **reply)
 {
     *reply = NULL;
     struct request control = {.record.type = EFALNET_REQUEST_CONTROL, .text = request};
-    size_t limit = EFALNET_PACKET_MAX - sizeof control.record;
-    if (strlen(request) > limit)
-        return CLIENT_FAIL(-EMSGSIZE, "a control request has at most %zu bytes", limit);
+    if (strlen(request) > EFALNET_CONTROL_MAX)
+        return CLIENT_FAIL(-EMSGSIZE, "a control request has at most %u bytes",
+                           EFALNET_CONTROL_MAX);
     return connection_request(net, &control, reply);
 }

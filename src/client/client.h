@@ -53,8 +53,10 @@ struct efalnet {
     struct efalnet_wire_rings *rings;
     struct ring_end commands;
     struct ring_end events;
-    struct fifo backlog; /* commands that wait for room in the ring */
-    struct fifo kept;    /* the caller's events that arrived during a blocking call */
+    struct fifo backlog;    /* commands that wait for room in the ring */
+    struct fifo kept;       /* the caller's events that arrived during a blocking call */
+    uint32_t kept_arrivals; /* those of them that are not final */
+    bool paused;            /* they are too many, so the daemon has been told to match nothing */
     struct slots slots;
 
     int socket;
@@ -121,6 +123,7 @@ static inline int connection_check(const struct efalnet *net)
 }
 
 void connection_wake_daemon(struct efalnet *net);
+void connection_pause(struct efalnet *net, bool paused);
 
 /* Reads the WAKEs that have come, and notices a GOODBYE or the daemon's death. */
 void connection_drain(struct efalnet *net);
@@ -165,8 +168,8 @@ int commands_check_portal(uint32_t portal);
 void events_mark_ready(struct efalnet *net);
 
 /*
- * Handles events until `done(owner)`; or fails with -ETIMEDOUT, -EINTR or -ESHUTDOWN. After
- * -ESHUTDOWN no handler is called again.
+ * Handles events until `done(owner)`; or fails with -ETIMEDOUT, -EINTR, -ENOBUFS or -ESHUTDOWN.
+ * After -ESHUTDOWN no handler is called again.
  */
 int events_await(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
                  int timeout_ms);

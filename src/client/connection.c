@@ -77,11 +77,20 @@ void connection_wake_daemon(struct efalnet *net)
     send(net->socket, &wake, sizeof wake, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static int send_request(struct efalnet *net, const struct request *request)
+void connection_pause(struct efalnet *net, bool paused)
+{
+    struct efalnet_wire_notice notice = {.type =
+                                             paused ? EFALNET_NOTICE_PAUSE : EFALNET_NOTICE_RESUME};
+    while (send(net->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
+        continue;
+    net->paused = paused;
+}
+
+static int send_part(struct efalnet *net, const struct request *request, size_t length)
 {
     struct iovec parts[] = {
         {(void *)&request->record, sizeof request->record},
-        {(void *)request->text, request->text ? strlen(request->text) : 0},
+        {(void *)request->text, length},
     };
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
@@ -101,6 +110,24 @@ static int send_request(struct efalnet *net, const struct request *request)
             return client_fail_errno("send a request to efalnetd");
     }
     return 0;
+}
+
+static int send_request(struct efalnet *net, const struct request *request)
+{
+    const size_t room = EFALNET_PACKET_MAX - sizeof request->record;
+    size_t left = request->text ? strlen(request->text) : 0;
+    struct request part = *request;
+
+    part.record.flags |= EFALNET_MORE;
+    for (; left > room; left -= room, part.text += room) {
+        int result = send_part(net, &part, room);
+        if (result < 0) {
+            connection_end(net, CONNECTION_DRAINING, "%s", efalnet_error()); /* it is half sent */
+            return result;
+        }
+    }
+    part.record = request->record;
+    return send_part(net, &part, left);
 }
 
 static int await_result(struct efalnet *net, int64_t deadline, struct notice *notice)

@@ -82,7 +82,16 @@ const char *efalnet_status_text(int status)
     case EACCES:
         return "the region does not allow this; data leaves from a SOURCE and arrives in a SINK";
     case EPERM:
-        return "that portal is reserved; use another";
+        return "that portal is LNet's or Lustre's; use one from 34 to 49, or see "
+               "'open_lustre_portals'";
+    case EADDRINUSE:
+        return "that portal belongs to another user; use another";
+    case EDQUOT:
+        return "this user is at its limit of operations; wait, or raise 'operations' under "
+               "'user_limits'";
+    case ENOSPC:
+        return "this user is at its limit of entries; unlink some, or raise 'entries' under "
+               "'user_limits'";
     default:
         return strerror((int)-(int64_t)status);
     }

@@ -13,6 +13,9 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* A few round trips: an answer within this time costs neither side a WAKE. */
 #define SPIN_NANOS 100000
 
+/* Peers decide how many events an entry has, so those that are kept need a bound. */
+#define KEPT_ARRIVALS_MAX 65536U
+
 static void translate(const struct slot *slot, const struct efalnet_wire_event *record,
                       struct efalnet_event *event)
 {
@@ -95,6 +98,9 @@ static bool take_kept(struct efalnet *net, struct efalnet_event *event)
         return false;
     *event = *kept;
     fifo_pop(&net->kept);
+    net->kept_arrivals -= !(event->flags & EFALNET_FINAL);
+    if (net->paused && net->kept_arrivals < KEPT_ARRIVALS_MAX / 2)
+        connection_pause(net, false);
     return true;
 }
 
@@ -231,17 +237,21 @@ static void keep_events(struct efalnet *net)
     struct efalnet_event event;
     while (take_from_ring(net, &event)) {
         struct efalnet_event *kept = fifo_push(&net->kept);
-        if (kept) {
-            *kept = event;
-            continue;
+        if (!kept) {
+            connection_end(net, CONNECTION_ENDED,
+                           "no memory to keep events; call efalnet_wait() more");
+            break;
         }
-        connection_end(net, CONNECTION_ENDED, "no memory to keep events; call efalnet_wait() more");
+        *kept = event;
+        net->kept_arrivals += !(event.flags & EFALNET_FINAL);
+        if (net->kept_arrivals >= KEPT_ARRIVALS_MAX && !net->paused)
+            connection_pause(net, true);
     }
     release_records(net);
 }
 
-int events_await(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
-                 int timeout_ms)
+static int await_done(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
+                      int timeout_ms, bool needs_arrival)
 {
     events_mark_ready(net);
     int64_t deadline = deadline_after(timeout_ms);
@@ -252,6 +262,10 @@ int events_await(struct efalnet *net, bool (*done)(const void *owner), const voi
             return 0;
         if (net->state == CONNECTION_ENDED)
             return connection_check(net);
+        if (needs_arrival && net->paused)
+            return CLIENT_FAIL(-ENOBUFS,
+                               "nothing can arrive while %u events are unread; call efalnet_wait()",
+                               net->kept_arrivals);
         /* Other operations' events must not put the deadline off. */
         bool late = deadline != DEADLINE_NEVER && deadline <= clock_now();
         int result = await_work(net, deadline);
@@ -262,11 +276,17 @@ int events_await(struct efalnet *net, bool (*done)(const void *owner), const voi
     }
 }
 
+int events_await(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
+                 int timeout_ms)
+{
+    return await_done(net, done, owner, timeout_ms, true);
+}
+
 int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const void *owner)
 {
     int result;
     do
-        result = events_await(net, done, owner, -1);
+        result = await_done(net, done, owner, -1, false);
     while (result < 0 && net->state != CONNECTION_ENDED);
     return result;
 }

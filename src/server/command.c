@@ -2,8 +2,9 @@
 #include "server/session.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
-#define OPERATIONS_MAX 16384U
+#define IN_FLIGHT_MAX 16384U
 #define COMMANDS_PER_TURN 128U
 
 #define TRANSFER_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID)
@@ -14,6 +15,13 @@
 _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes");
 /* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */
 _Static_assert(EFALNET_MTU == LNET_MTU && EFALNET_PORTALS == LNET_PORTALS, "the same limits");
+
+/* Transfers beyond IN_FLIGHT_MAX wait here and not in the ring, where they would hide an UNLINK. */
+struct waiting_transfer {
+    struct cds_list_head node;
+    struct efalnet_wire_command command;
+    struct lnet_buffer buffer;
+};
 
 static bool is_zero(const void *bytes, size_t length)
 {
@@ -58,19 +66,30 @@ static int find_buffer(const struct session *session, const struct efalnet_wire_
     return 0;
 }
 
+static bool has_allowance(struct session *session, struct allowance *allowance)
+{
+    return allowance->used < allowance->granted || session_extend_allowance(session, allowance);
+}
+
 static void occupy_slot(struct session *session, const struct efalnet_wire_command *command,
-                        void *object, bool is_entry)
+                        void *object, enum slot_kind kind)
 {
     session->slots[command->slot] = (struct slot){
         .object = object,
         .region = (uint16_t)command->region,
         .has_region = command->length > 0,
-        .is_entry = is_entry,
+        .kind = (uint8_t)kind,
+        .portal = (uint8_t)command->portal,
     };
     if (command->length)
         session->regions[command->region]->users++;
-    session->slots_in_use++;
-    session->operations += !is_entry;
+    if (kind == SLOT_ENTRY) {
+        session->entries.used++;
+        session->portal_entries[command->portal]++;
+    } else {
+        session->operations.used++;
+        session->in_flight += kind == SLOT_OPERATION;
+    }
     session->slots_touched = MAX(session->slots_touched, command->slot + 1);
 }
 
@@ -80,9 +99,28 @@ void session_free_slot(struct session *session, uint32_t index)
 
     if (slot->has_region)
         session->regions[slot->region]->users--;
-    session->slots_in_use--;
-    session->operations -= !slot->is_entry;
+    if (slot->kind == SLOT_ENTRY) {
+        session->entries.used--;
+        session->portal_entries[slot->portal]--;
+    } else {
+        session->operations.used--;
+        session->in_flight -= slot->kind == SLOT_OPERATION;
+    }
     slot->object = NULL;
+}
+
+static uint16_t final_event_type(const struct efalnet_wire_command *command)
+{
+    switch (command->type) {
+    case EFALNET_COMMAND_PUT:
+        return command->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
+    case EFALNET_COMMAND_GET:
+        return EFALNET_EVENT_REPLY;
+    case EFALNET_COMMAND_ATTACH:
+        return EFALNET_EVENT_UNLINK;
+    default:
+        return EFALNET_EVENT_SYNC;
+    }
 }
 
 static nanos timeout_of(const struct session *session, uint32_t milliseconds)
@@ -93,13 +131,14 @@ static nanos timeout_of(const struct session *session, uint32_t milliseconds)
                         : session_node(session)->settings.transaction_timeout;
 }
 
-static int start_transfer(struct session *session, const struct efalnet_wire_command *command)
+static int start_transfer(struct session *session, const struct efalnet_wire_command *command,
+                          const struct lnet_buffer *buffer)
 {
-    bool is_put = command->type == EFALNET_COMMAND_PUT;
     struct nid target = read_nid(&command->nid);
     struct nid source = read_nid(&command->source);
-    struct lnet_operation_spec spec = {
-        .type = is_put ? LNET_PUT : LNET_GET,
+    const struct lnet_operation_spec spec = {
+        .type = command->type == EFALNET_COMMAND_PUT ? LNET_PUT : LNET_GET,
+        .buffer = *buffer,
         .tag = command->slot,
         .target = &target,
         .source = nid_is_any(&source) ? NULL : &source,
@@ -114,21 +153,84 @@ static int start_transfer(struct session *session, const struct efalnet_wire_com
         .truncate = command->flags & EFALNET_TRUNCATE,
         .exact_nid = command->flags & EFALNET_EXACT_NID,
     };
+    struct lnet_operation *operation = lnet_operation_create(&session->client, &spec);
+
+    if (!operation)
+        return -ENOMEM;
+    occupy_slot(session, command, operation, SLOT_OPERATION);
+    lnet_operation_start(operation);
+    return 0;
+}
+
+static int defer_transfer(struct session *session, const struct efalnet_wire_command *command,
+                          const struct lnet_buffer *buffer)
+{
+    struct waiting_transfer *transfer = malloc(sizeof *transfer);
+
+    if (!transfer)
+        return -ENOMEM;
+    *transfer = (struct waiting_transfer){.command = *command, .buffer = *buffer};
+    cds_list_add_tail(&transfer->node, &session->waiting);
+    occupy_slot(session, command, transfer, SLOT_WAITING);
+    return 0;
+}
+
+/* Starts it, unless `status` says why not. */
+static void end_waiting(struct session *session, struct waiting_transfer *transfer, int status)
+{
+    const struct efalnet_wire_command *command = &transfer->command;
+
+    list_leave(&transfer->node);
+    session_free_slot(session, command->slot);
+    if (status || (status = start_transfer(session, command, &transfer->buffer)))
+        session_conclude(session, command, final_event_type(command), status);
+    free(transfer);
+}
+
+static bool may_start_waiting(const struct session *session)
+{
+    return session->waiting.next != &session->waiting && session->in_flight < IN_FLIGHT_MAX &&
+           !session->ending;
+}
+
+static bool start_waiting(struct poller *poller)
+{
+    struct session *session = CONTAINER_OF(poller, struct session, starter);
+    unsigned started = 0;
+
+    for (; started < COMMANDS_PER_TURN && may_start_waiting(session); started++)
+        end_waiting(session,
+                    CONTAINER_OF(list_pop(&session->waiting), struct waiting_transfer, node), 0);
+    return started > 0;
+}
+
+static bool park_starter(struct poller *poller)
+{
+    return !may_start_waiting(CONTAINER_OF(poller, struct session, starter));
+}
+
+static int take_transfer(struct session *session, const struct efalnet_wire_command *command)
+{
+    bool is_put = command->type == EFALNET_COMMAND_PUT;
+    struct nid target = read_nid(&command->nid);
+    struct lnet_buffer buffer;
 
     if (command->flags & ~(TRANSFER_FLAGS | (is_put ? EFALNET_ACK : EFALNET_TRUNCATE)) ||
         command->portal >= LNET_PORTALS || !is_addressable(&target))
         return -EINVAL;
     if (command->length > LNET_MTU)
         return -EMSGSIZE;
-    int status = find_buffer(session, command, is_put, !is_put, &spec.buffer);
+    if (!session_may_use_portal(session, command->portal) &&
+        (is_put || command->portal != PING_PORTAL))
+        return -EPERM;
+    int status = find_buffer(session, command, is_put, !is_put, &buffer);
     if (status)
         return status;
-    struct lnet_operation *operation = lnet_operation_create(&session->client, &spec);
-    if (!operation)
-        return -ENOMEM;
-    occupy_slot(session, command, operation, false);
-    lnet_operation_start(operation);
-    return 0;
+    if (!has_allowance(session, &session->operations))
+        return -EDQUOT;
+    if (session->in_flight >= IN_FLIGHT_MAX || !cds_list_empty(&session->waiting))
+        return defer_transfer(session, command, &buffer);
+    return start_transfer(session, command, &buffer);
 }
 
 static int attach(struct session *session, const struct efalnet_wire_command *command)
@@ -155,24 +257,31 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
         spec.portal >= LNET_PORTALS || spec.threshold > LNET_THRESHOLD_MAX ||
         spec.max_size > command->length || !(nid_is_any(&spec.nid) || is_addressable(&spec.nid)))
         return -EINVAL;
-    if (spec.portal == PING_PORTAL)
-        return -EPERM;
-    int status = find_buffer(session, command, spec.allow_get, spec.allow_put, &spec.buffer);
-    if (status)
+    int status = session_claim_portal(session, spec.portal);
+    if (status ||
+        (status = find_buffer(session, command, spec.allow_get, spec.allow_put, &spec.buffer)))
         return status;
+    if (!has_allowance(session, &session->entries))
+        return -ENOSPC;
     struct lnet_entry *entry = lnet_entry_attach(&session->client, &spec);
     if (!entry)
         return -ENOMEM;
-    occupy_slot(session, command, entry, true);
+    occupy_slot(session, command, entry, SLOT_ENTRY);
     return 0;
 }
 
-static void unlink_slot(const struct slot *slot)
+static void unlink_slot(struct session *session, uint32_t index)
 {
-    if (slot->object && slot->is_entry)
+    const struct slot *slot = &session->slots[index];
+
+    if (!slot->object)
+        return;
+    if (slot->kind == SLOT_ENTRY)
         lnet_entry_unlink(slot->object);
-    else if (slot->object)
+    else if (slot->kind == SLOT_OPERATION)
         lnet_operation_cancel(slot->object);
+    else
+        end_waiting(session, slot->object, session->unlinked ? -ESHUTDOWN : -ECANCELED);
 }
 
 void session_unlink_all(struct session *session)
@@ -182,22 +291,9 @@ void session_unlink_all(struct session *session)
         if (session->lazy_portals >> portal & 1)
             lnet_portal_set_lazy(session_node(session), portal, false);
     }
+    session->lazy_portals = 0;
     for (uint32_t i = 0; i < session->slots_touched; i++)
-        unlink_slot(&session->slots[i]);
-}
-
-static uint16_t final_event_type(const struct efalnet_wire_command *command)
-{
-    switch (command->type) {
-    case EFALNET_COMMAND_PUT:
-        return command->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
-    case EFALNET_COMMAND_GET:
-        return EFALNET_EVENT_REPLY;
-    case EFALNET_COMMAND_ATTACH:
-        return EFALNET_EVENT_UNLINK;
-    default:
-        return EFALNET_EVENT_SYNC;
-    }
+        unlink_slot(session, i);
 }
 
 static void begin(struct session *session, const struct efalnet_wire_command *command)
@@ -211,7 +307,7 @@ static void begin(struct session *session, const struct efalnet_wire_command *co
     else if (command->type == EFALNET_COMMAND_ATTACH)
         status = attach(session, command);
     else
-        status = start_transfer(session, command);
+        status = take_transfer(session, command);
     if (status || command->type == EFALNET_COMMAND_SYNC)
         session_conclude(session, command, final_event_type(command), status);
 }
@@ -223,7 +319,7 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
     else if (command->slot >= EFALNET_SLOTS)
         session_end(session, -EPROTO, "slot %u is not below %u", command->slot, EFALNET_SLOTS);
     else if (command->type == EFALNET_COMMAND_UNLINK)
-        unlink_slot(&session->slots[command->slot]);
+        unlink_slot(session, command->slot);
     else if (session->slots[command->slot].object)
         session_end(session, -EPROTO, "slot %u is still in use", command->slot);
     else
@@ -232,7 +328,7 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
 
 bool session_takes_commands(const struct session *session)
 {
-    return !session->ending && session->operations < OPERATIONS_MAX &&
+    return !session->ending &&
            !(session->rings ? session_has_backlog(session) : session->socket_is_full);
 }
 
@@ -263,6 +359,19 @@ static bool park_ring(struct poller *poller)
 
     session->held_back = !session_takes_commands(session);
     return ring_prepare_sleep(&session->commands) || session->held_back;
+}
+
+void session_resume_commands(struct session *session)
+{
+    if (session->held_back && session_takes_commands(session)) {
+        session->held_back = false;
+        worker_poll_start(session_worker(session), &session->poller);
+    }
+    if (may_start_waiting(session)) {
+        session->starter.poll = start_waiting;
+        session->starter.park = park_starter;
+        worker_poll_start(session_worker(session), &session->starter);
+    }
 }
 
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings)

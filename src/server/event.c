@@ -160,7 +160,7 @@ void session_flush_events(struct session *session)
     if (backlog->end == 0)
         return;
     if (backlog_length(backlog) < CONGESTED_AT / 2)
-        lnet_client_set_congested(&session->client, false);
+        lnet_client_set_congested(&session->client, session->paused);
     if (session_has_backlog(session))
         return;
     backlog->first = backlog->end = 0;
@@ -168,4 +168,11 @@ void session_flush_events(struct session *session)
         free(backlog->events);
         *backlog = (struct backlog){0};
     }
+}
+
+void session_pause(struct session *session, bool paused)
+{
+    session->paused = paused;
+    if (paused || backlog_length(&session->backlog) < CONGESTED_AT / 2)
+        lnet_client_set_congested(&session->client, paused);
 }

@@ -1,18 +1,24 @@
 /* Mapping the memory that a client shares. */
-#include "server/session.h"
+#include "server/closer.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
 #define REGION_SIZE_MAX (UINT64_C(1) << 40)
+#define CLOSING_MAX 64U
 
 static int map_memfd(int descriptor, size_t size, void **memory, struct error *error)
 {
     struct stat status;
+    struct statfs system;
 
     if (descriptor < 0)
         return FAIL(error, -EBADF,
@@ -21,6 +27,9 @@ static int map_memfd(int descriptor, size_t size, void **memory, struct error *e
     int seals = fcntl(descriptor, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK))
         return FAIL(error, -EINVAL, "the descriptor is not a memfd sealed with F_SEAL_SHRINK");
+    /* So would a hole that is punched in huge pages, when none is left to fill it. */
+    if (fstatfs(descriptor, &system) != 0 || system.f_type != TMPFS_MAGIC)
+        return FAIL(error, -EINVAL, "the memfd was made with MFD_HUGETLB; make it without");
     if (fstat(descriptor, &status) != 0 || (uint64_t)status.st_size < size)
         return FAIL(error, -EINVAL, "the memfd is shorter than %zu bytes", size);
     *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
@@ -29,40 +38,70 @@ static int map_memfd(int descriptor, size_t size, void **memory, struct error *e
     return 0;
 }
 
-int session_map_region(struct lnet_node *node, int descriptor, uint64_t size, uint16_t flags,
-                       struct session_region **mapped, struct error *error)
+/* The device pins whole pages. */
+static uint64_t footprint(uint64_t size)
 {
-    void *memory;
+    return roundup(size, (uint64_t)getpagesize());
+}
 
-    if (size == 0 || size > REGION_SIZE_MAX)
+static int check_region(const struct session *session, struct error *error)
+{
+    const struct efalnet_wire_request *record = &session->request.record;
+
+    if (record->number >= EFALNET_REGIONS)
+        return FAIL(error, -EINVAL, "regions are numbered below %u", EFALNET_REGIONS);
+    if (session->regions[record->number])
+        return FAIL(error, -EEXIST, "region %u exists already", record->number);
+    if (record->size == 0 || record->size > REGION_SIZE_MAX)
         return FAIL(error, -EINVAL, "a region has 1 to %" PRIu64 " bytes", REGION_SIZE_MAX);
-    if (flags == 0 || flags & ~(EFALNET_REGION_SOURCE | EFALNET_REGION_SINK))
+    if (record->flags == 0 || record->flags & ~(EFALNET_REGION_SOURCE | EFALNET_REGION_SINK))
         return FAIL(error, -EINVAL, "a region's flags are SOURCE, SINK or both");
-    int status = map_memfd(descriptor, size, &memory, error);
-    if (status)
+    if (session_is_administrator(session))
+        return 0;
+    return user_check_region(session->user, &session->server->policy.limits,
+                             footprint(record->size), error);
+}
+
+int session_map_region(struct session *session, struct error *error)
+{
+    struct request *request = &session->request;
+    uint64_t size = request->record.size;
+    void *memory;
+    int status;
+
+    if ((status = check_region(session, error)) ||
+        (status = map_memfd(request->descriptor, size, &memory, error)))
         return status;
 
     struct session_region *region = calloc(1, sizeof *region);
     if (region) {
         region->lnet.memory = memory;
         region->lnet.size = size;
-        region->lnet.is_source = flags & EFALNET_REGION_SOURCE;
-        region->lnet.is_sink = flags & EFALNET_REGION_SINK;
+        region->lnet.is_source = request->record.flags & EFALNET_REGION_SOURCE;
+        region->lnet.is_sink = request->record.flags & EFALNET_REGION_SINK;
     }
-    status = region ? lnet_region_add(node, &region->lnet, error)
+    status = region ? lnet_region_add(session_node(session), &region->lnet, error)
                     : FAIL(error, -ENOMEM, "the daemon is out of memory");
     if (status) {
         munmap(memory, size);
         free(region);
         return status;
     }
-    *mapped = region;
+    request->region = region;
+    session->region_count++;
+    session->user->regions++;
+    session->memory += footprint(size);
+    session->user->memory += footprint(size);
     return 0;
 }
 
-void session_unmap_region(struct lnet_node *node, struct session_region *region)
+void session_unmap_region(struct session *session, struct session_region *region)
 {
-    lnet_region_remove(node, &region->lnet);
+    session->region_count--;
+    session->user->regions--;
+    session->memory -= footprint(region->lnet.size);
+    session->user->memory -= footprint(region->lnet.size);
+    lnet_region_remove(session_node(session), &region->lnet);
     munmap(region->lnet.memory, region->lnet.size);
     free(region);
 }
@@ -80,4 +119,14 @@ int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct 
 void session_unmap_rings(struct efalnet_wire_rings *rings)
 {
     munmap(rings, sizeof *rings);
+}
+
+bool session_close_descriptor(struct session *session, int descriptor)
+{
+    if (fcntl(descriptor, F_GET_SEALS) >= 0) {
+        close(descriptor); /* a file in memory waits for nobody */
+        return true;
+    }
+    closer_take(session->user->closer, descriptor);
+    return closer_backlog(session->user->closer) <= CLOSING_MAX;
 }

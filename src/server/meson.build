@@ -1,7 +1,8 @@
 subdir('show')
 subdir('trace')
 server_library = static_library('server',
-  'command.c', 'control.c', 'event.c', 'memory.c', 'request.c', 'server.c', 'session.c',
+  'claim.c', 'closer.c', 'command.c', 'control.c', 'event.c', 'loan.c', 'memory.c', 'packet.c',
+  'request.c', 'roster.c', 'server.c', 'session.c', 'user.c',
   show_sources, server_trace_sources,
   dependencies: [lnet, jansson])
 server = declare_dependency(link_with: server_library, dependencies: [lnet, jansson])

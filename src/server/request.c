@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define RESULT_TEXT_MAX (EFALNET_PACKET_MAX - sizeof(struct efalnet_wire_notice))
 
@@ -23,9 +22,6 @@ static void set_result(struct request *request, int status, char *text)
     request->status = status;
     request->text = text;
     request->length = text ? strlen(text) : 0;
-    if (request->descriptor >= 0)
-        close(request->descriptor);
-    request->descriptor = -1;
 }
 
 static void came_back(struct task *task)
@@ -37,6 +33,8 @@ static void came_back(struct task *task)
         session->regions[request->record.number] = request->region;
     if (request->rings)
         session_use_rings(session, request->rings);
+    if (request->floods)
+        session_end(session, -EDQUOT, "its user sends descriptors faster than they close");
     request->away = false;
     session_touch(session);
 }
@@ -49,37 +47,41 @@ static void answer(struct control_call *call, int status, char *text)
     worker_post(session_worker(call->session), &request->task, came_back);
 }
 
+static int change_memory(struct session *session, struct error *error)
+{
+    struct request *request = &session->request;
+
+    if (request->record.type == EFALNET_REQUEST_REGION_ADD)
+        return session_map_region(session, error);
+    if (request->record.type == EFALNET_REQUEST_RINGS)
+        return session_map_rings(request->descriptor, &request->rings, error);
+    session_unmap_region(session, request->region);
+    request->region = NULL;
+    return 0;
+}
+
+/* One that has failed its check comes only for its descriptor to be closed. */
 static void carry_out(struct task *task)
 {
-    struct request *request = CONTAINER_OF(task, struct request, task);
-    const struct efalnet_wire_request *record = &request->record;
-    struct lnet_node *node = session_node(task_session(task));
+    struct session *session = task_session(task);
+    struct request *request = &session->request;
     struct error error;
-    int status = 0;
 
-    switch (record->type) {
-    case EFALNET_REQUEST_REGION_ADD:
-        status = session_map_region(node, request->descriptor, record->size, record->flags,
-                                    &request->region, &error);
-        break;
-    case EFALNET_REQUEST_REGION_REMOVE:
-        session_unmap_region(node, request->region);
-        request->region = NULL;
-        break;
-    case EFALNET_REQUEST_RINGS:
-        status = session_map_rings(request->descriptor, &request->rings, &error);
-        break;
-    default:
-        request->call = (struct control_call){.node = node,
-                                              .server = task_session(task)->server,
-                                              .session = task_session(task),
-                                              .by_administrator = true,
+    if (request->record.type == EFALNET_REQUEST_CONTROL) {
+        request->call = (struct control_call){.node = session_node(session),
+                                              .server = session->server,
+                                              .session = session,
                                               .answer = answer};
-        server_queue_call(request->call.server, request);
+        server_queue_call(session->server, request);
         return;
     }
-    set_result(request, status, status ? strdup(error.text) : NULL);
-    worker_post(session_worker(task_session(task)), task, came_back);
+    int status = request->status ? 0 : change_memory(session, &error);
+
+    if (status)
+        set_result(request, status, strdup(error.text));
+    if (request->descriptor >= 0)
+        request->floods = !session_close_descriptor(session, request->descriptor);
+    worker_post(session_worker(session), task, came_back);
 }
 
 static int set_lazy(struct session *session, const struct efalnet_wire_request *record,
@@ -89,21 +91,21 @@ static int set_lazy(struct session *session, const struct efalnet_wire_request *
         return FAIL(error, -EINVAL, "a client's portals are 1 to %u", LNET_PORTALS - 1);
     uint64_t bit = UINT64_C(1) << record->number;
     bool lazy = record->flags & EFALNET_LAZY_ON;
+    int status = lazy ? session_claim_portal(session, record->number) : 0;
 
+    if (status == -EPERM)
+        return FAIL(error, status,
+                    "portal %u is Lustre's, and needs an administrator or 'open_lustre_portals'; "
+                    "use one from 34 to 49",
+                    record->number);
+    if (status)
+        return FAIL(error, status, "portal %u belongs to another user; use another",
+                    record->number);
     if (lazy != ((session->lazy_portals & bit) != 0)) {
         session->lazy_portals ^= bit;
         lnet_portal_set_lazy(session_node(session), record->number, lazy);
     }
     return 0;
-}
-
-static int check_new_region(const struct session *session, uint32_t number, struct error *error)
-{
-    if (number >= EFALNET_REGIONS)
-        return FAIL(error, -EINVAL, "regions are numbered below %u", EFALNET_REGIONS);
-    if (session->regions[number])
-        return FAIL(error, -EEXIST, "region %u exists already", number);
-    return FOR_CONTROL;
 }
 
 static int detach_region(struct session *session, uint32_t number, struct error *error)
@@ -112,30 +114,50 @@ static int detach_region(struct session *session, uint32_t number, struct error 
         return FAIL(error, -EBADF, "there is no region %u", number);
     if (session->regions[number]->users)
         return FAIL(error, -EBUSY, "region %u is in use; wait for the final events", number);
+    if (atomic_load_explicit(&session->regions[number]->loans, memory_order_relaxed))
+        return FAIL(error, -EBUSY, "region %u is in use by a control command; stop that", number);
     session->request.region = session->regions[number];
     session->regions[number] = NULL;
     return FOR_CONTROL;
 }
 
-static int keep_text(struct request *request, const uint8_t *text, size_t length,
+static int keep_text(struct session *session, const uint8_t *text, size_t length,
                      struct error *error)
 {
-    request->text = malloc(length + 1);
-    if (!request->text)
-        return FAIL(error, -ENOMEM, "the daemon is out of memory");
-    memcpy(request->text, text, length);
-    request->length = length;
+    struct request *request = &session->request;
+
+    if (request->incomplete && !session_is_administrator(session))
+        return FAIL(error, -EMSGSIZE, "a control request of over %zu bytes needs an administrator",
+                    EFALNET_PACKET_MAX - sizeof request->record);
+    if (length > EFALNET_CONTROL_MAX - request->length)
+        return FAIL(error, -EMSGSIZE, "a control request has at most %u bytes",
+                    EFALNET_CONTROL_MAX);
+    if (request->length + length >= request->capacity) {
+        size_t capacity = 2 * request->length + length + 1;
+        char *longer = realloc(request->text, capacity);
+
+        if (!longer)
+            return FAIL(error, -ENOMEM, "the daemon is out of memory");
+        request->text = longer;
+        request->capacity = capacity;
+    }
+    memcpy(request->text + request->length, text, length);
+    request->length += length;
     return FOR_CONTROL;
 }
 
 static bool has_unknown_fields(const struct efalnet_wire_request *record, size_t text_length)
 {
-    if (text_length && record->type != EFALNET_REQUEST_CONTROL)
-        return true;
-    if (record->type == EFALNET_REQUEST_REGION_ADD)
-        return false;
-    return record->size ||
-           record->flags & ~(record->type == EFALNET_REQUEST_LAZY ? EFALNET_LAZY_ON : 0);
+    switch (record->type) {
+    case EFALNET_REQUEST_CONTROL:
+        return record->size || record->flags & ~EFALNET_MORE;
+    case EFALNET_REQUEST_REGION_ADD:
+        return text_length;
+    case EFALNET_REQUEST_LAZY:
+        return text_length || record->size || record->flags & ~EFALNET_LAZY_ON;
+    default:
+        return text_length || record->size || record->flags;
+    }
 }
 
 static int check(struct session *session, const uint8_t *text, size_t length, struct error *error)
@@ -155,15 +177,15 @@ static int check(struct session *session, const uint8_t *text, size_t length, st
     case EFALNET_REQUEST_LAZY:
         return set_lazy(session, record, error);
     case EFALNET_REQUEST_REGION_ADD:
-        return check_new_region(session, record->number, error);
+        return FOR_CONTROL;
     case EFALNET_REQUEST_REGION_REMOVE:
         return detach_region(session, record->number, error);
     case EFALNET_REQUEST_RINGS:
-        if (session->rings || session->slots_in_use || session_has_backlog(session))
+        if (session->rings || session_has_slots(session) || session_has_backlog(session))
             return FAIL(error, -EBUSY, "rings are set up once, while no slot is in use");
         return FOR_CONTROL;
     default:
-        return keep_text(&session->request, text, length, error);
+        return keep_text(session, text, length, error);
     }
 }
 
@@ -174,21 +196,23 @@ void session_take_request(struct session *session, const uint8_t *packet, size_t
     const size_t size = sizeof request->record;
     struct error error;
 
-    *request = (struct request){.descriptor = descriptor};
-    if (length < size) {
-        set_result(request, 0, NULL);
-        session_end(session, -EPROTO, "a request has %zu bytes, not %zu", length, size);
-        return;
-    }
+    if (!request->incomplete)
+        *request = (struct request){.descriptor = descriptor};
     memcpy(&request->record, packet, size);
-    request->pending = true;
+    request->incomplete =
+        request->record.type == EFALNET_REQUEST_CONTROL && request->record.flags & EFALNET_MORE;
 
-    int status = check(session, packet + size, length - size, &error);
-    request->away = status == FOR_CONTROL;
+    /* After a part has failed, the rest is discarded. */
+    int status = request->status ? 0 : check(session, packet + size, length - size, &error);
+
+    if (status < 0)
+        set_result(request, status, strdup(error.text));
+    if (request->incomplete)
+        return;
+    request->pending = true;
+    request->away = status == FOR_CONTROL || descriptor >= 0;
     if (request->away)
         worker_post(&session_node(session)->control->loop, &request->task, carry_out);
-    else
-        set_result(request, status, status ? strdup(error.text) : NULL);
 }
 
 void session_flush_result(struct session *session)

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
-#include "server/session.h"
+#include "server/closer.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -8,24 +9,16 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #define CLIENTS_MAX 4096U
 #define ACCEPT_PAUSE (100 * MILLISECOND)
+#define CLOSING_MAX 256U /* connections that were turned away, and are not closed yet */
 
-struct server {
-    struct lnet_node *node;
-    struct sockaddr_un address;
-    ev_io listener; /* its descriptor is -1 once stopped */
-    struct timer resume;
-    struct cds_list_head sessions;
-    unsigned session_count;
-    struct cds_list_head calls;
-    struct flush run_calls;
-    struct control_table extra_commands;
-    unsigned load[LNET_WORKERS_MAX];
-};
+#define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
+
+/* The file system's, selftest's, and the one that it keeps for Cray's DVS. */
+#define LUSTRE_PORTALS (PORTAL_RANGE(1, 33) | PORTAL_RANGE(50, 52) | PORTAL_RANGE(63, 63))
 
 static struct lnet_worker *least_loaded_worker(const struct server *server)
 {
@@ -38,29 +31,83 @@ static struct lnet_worker *least_loaded_worker(const struct server *server)
     return &server->node->workers[best];
 }
 
-static void turn_away(int socket, const char *cause)
+static void turn_away(struct server *server, int socket, int status, const char *cause)
 {
-    struct efalnet_wire_notice notice = {.type = EFALNET_NOTICE_GOODBYE, .status = -EUSERS};
+    struct lnet_worker *control = server->node->control;
+    struct efalnet_wire_notice notice = {.type = EFALNET_NOTICE_GOODBYE, .status = status};
     struct iovec parts[] = {{&notice, sizeof notice}, {(char *)cause, strlen(cause)}};
 
+    log_limited(&control->log_limit, control->loop.now, "turned a client away: %s", cause);
     sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
             MSG_DONTWAIT | MSG_NOSIGNAL);
-    close(socket);
+    if (connection_shut(socket))
+        close(socket);
+    else
+        closer_take_connection(server->closer, socket);
+}
+
+/* A PUT to portal 0 is a push, which tells a peer what NIDs this node has, so it is never open. */
+static void authorise(const struct server_policy *policy, struct session *session)
+{
+    bool is_administrator = identity_is_administrator(&session->identity, policy);
+    uint64_t closed =
+        UINT64_C(1) << PING_PORTAL | (policy->open_lustre_portals ? 0 : LUSTRE_PORTALS);
+
+    atomic_store_explicit(&session->is_administrator, is_administrator, memory_order_relaxed);
+    atomic_store_explicit(&session->closed_portals, is_administrator ? 0 : closed,
+                          memory_order_relaxed);
+}
+
+void server_set_policy(struct server *server, const struct server_policy *policy)
+{
+    struct session *session;
+    struct user *user;
+
+    server->policy = *policy;
+    cds_list_for_each_entry(user, &server->users, node)
+        user_set_limits(user, &policy->limits);
+    cds_list_for_each_entry(session, &server->sessions, node)
+        authorise(policy, session);
+}
+
+static int add_session(struct server *server, int socket, const struct identity *identity,
+                       struct error *error)
+{
+    const struct server_policy *policy = &server->policy;
+    struct lnet_worker *home = least_loaded_worker(server);
+    struct user *user = user_find(&server->users, identity->uid, &policy->limits);
+
+    if (user && !identity_is_administrator(identity, policy) &&
+        user_check_connection(user, &policy->limits, error))
+        return -EDQUOT;
+    struct session *session = user && server->session_count < CLIENTS_MAX
+                                  ? session_create(server, home, socket, identity, user)
+                                  : NULL;
+    if (!session)
+        return FAIL(error, -EUSERS, "the daemon has no room for another client");
+    cds_list_add_tail(&session->node, &server->sessions);
+    server->session_count++;
+    server->load[home->index]++;
+    user->connections++;
+    authorise(policy, session);
+    session_start(session);
+    return 0;
 }
 
 static void admit(struct server *server, int socket)
 {
-    struct lnet_worker *home = least_loaded_worker(server);
-    struct session *session =
-        server->session_count < CLIENTS_MAX ? session_create(server, home, socket) : NULL;
+    struct identity identity = {0};
+    struct error error;
+    int status = identity_read(socket, &identity);
 
-    if (!session) {
-        turn_away(socket, "the daemon has no room for another client");
-        return;
+    if (status)
+        error_format(&error, "cannot tell who the client is: %s", strerror(-status));
+    else
+        status = add_session(server, socket, &identity, &error);
+    if (status) {
+        identity_free(&identity);
+        turn_away(server, socket, status, error.text);
     }
-    cds_list_add_tail(&session->node, &server->sessions);
-    server->session_count++;
-    server->load[home->index]++;
 }
 
 void server_forget(struct server *server, struct session *session)
@@ -68,24 +115,39 @@ void server_forget(struct server *server, struct session *session)
     cds_list_del(&session->node);
     server->session_count--;
     server->load[session->client.home->index]--;
+    session->user->connections--;
 }
 
-static void run_calls(struct flush *flush)
+static void next_call(struct task *task)
 {
-    struct server *server = CONTAINER_OF(flush, struct server, run_calls);
-    struct cds_list_head *node;
+    struct server *server = CONTAINER_OF(task, struct server, next_call);
 
-    while ((node = list_pop(&server->calls))) {
+    server->next_call_is_posted = false;
+    worker_flush_soon(&server->node->control->loop, &server->run_call);
+}
+
+/* One in a turn, so that a flood of them does not hold up handshakes. */
+static void run_call(struct flush *flush)
+{
+    struct server *server = CONTAINER_OF(flush, struct server, run_call);
+    struct cds_list_head *node = list_pop(&server->calls);
+
+    if (node) {
         struct request *request = CONTAINER_OF(node, struct request, queue_node);
 
+        request->call.by_administrator = session_is_administrator(request->call.session);
         control_run(&request->call, &server->extra_commands, request->text, request->length);
+    }
+    if (!cds_list_empty(&server->calls) && !server->next_call_is_posted) {
+        server->next_call_is_posted = true;
+        worker_post(&server->node->control->loop, &server->next_call, next_call);
     }
 }
 
 void server_queue_call(struct server *server, struct request *request)
 {
     cds_list_add_tail(&request->queue_node, &server->calls);
-    worker_flush_soon(&server->node->control->loop, &server->run_calls);
+    worker_flush_soon(&server->node->control->loop, &server->run_call);
 }
 
 void server_extend(struct server *server, struct control_table commands)
@@ -105,14 +167,16 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
     struct server *server = CONTAINER_OF(watcher, struct server, listener);
     struct lnet_worker *control = server->node->control;
     int socket = accept4(watcher->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    bool failed = socket < 0 && errno != EAGAIN && errno != ECONNABORTED;
 
     (void)events;
-    if (socket >= 0) {
-        admit(server, socket);
-    } else if (errno != EAGAIN && errno != ECONNABORTED) {
+    if (failed)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
+    if (socket >= 0)
+        admit(server, socket);
+    if (failed || closer_backlog(server->closer) >= CLOSING_MAX) {
         ev_io_stop(loop, watcher);
-        worker_timer_ensure(&control->loop, &server->resume, ACCEPT_PAUSE);
+        worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
     }
 }
 
@@ -159,6 +223,31 @@ static int listen_at(const struct sockaddr_un *address, struct error *error)
     return status;
 }
 
+static struct server *create(struct lnet_node *node)
+{
+    struct server *server = aligned_alloc(_Alignof(struct server), sizeof *server);
+
+    if (!server)
+        return NULL;
+    *server = (struct server){
+        .node = node,
+        .policy = server_policy_default(),
+        .resume.run = resume_accepting,
+        .closer = closer_create(),
+        .run_call.run = run_call,
+    };
+    if (!server->closer) {
+        free(server);
+        return NULL;
+    }
+    CDS_INIT_LIST_HEAD(&server->users);
+    CDS_INIT_LIST_HEAD(&server->sessions);
+    CDS_INIT_LIST_HEAD(&server->calls);
+    for (size_t i = 0; i < ARRAY_LENGTH(server->settlements); i++)
+        settlement_init(&server->settlements[i]);
+    return server;
+}
+
 int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error)
 {
@@ -169,20 +258,15 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
                     sizeof address.sun_path - 1);
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
 
-    struct server *server = calloc(1, sizeof *server);
+    struct server *server = create(node);
     if (!server)
         return FAIL(error, -ENOMEM, "out of memory for the server");
     int listener = listen_at(&address, error);
     if (listener < 0) {
-        free(server);
+        server_close(server);
         return listener;
     }
-    server->node = node;
     server->address = address;
-    server->resume.run = resume_accepting;
-    server->run_calls.run = run_calls;
-    CDS_INIT_LIST_HEAD(&server->sessions);
-    CDS_INIT_LIST_HEAD(&server->calls);
     ev_io_init(&server->listener, accept_client, listener, EV_READ);
     ev_io_start(node->control->loop.loop, &server->listener);
     *opened = server;
@@ -198,7 +282,7 @@ void server_stop(struct server *server)
     ev_io_stop(server->node->control->loop.loop, &server->listener);
     worker_timer_cancel(&server->resume);
     unlink(server->address.sun_path);
-    close(server->listener.fd);
+    closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */
     server->listener.fd = -1;
     cds_list_for_each_entry(session, &server->sessions, node)
         session_dismiss(session);
@@ -211,7 +295,16 @@ bool server_has_clients(const struct server *server)
 
 void server_close(struct server *server)
 {
-    if (server)
-        worker_flush_cancel(&server->run_calls);
+    struct user *user;
+    struct user *next;
+
+    if (!server)
+        return;
+    worker_flush_cancel(&server->run_call);
+    for (size_t i = 0; i < ARRAY_LENGTH(server->settlements); i++)
+        worker_timer_cancel(&server->settlements[i].timer);
+    cds_list_for_each_entry_safe(user, next, &server->users, node)
+        user_free(user);
+    closer_abandon(server->closer);
     free(server);
 }

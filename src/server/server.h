@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/control.h"
+#include "server/policy.h"
 
 int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error);

@@ -5,22 +5,36 @@
 #include "lnet/node.h"
 #include "lnet/region.h"
 #include "server/control.h"
+#include "server/user.h"
 #include "wire/ring.h"
-
-#include <sys/types.h>
 
 struct server;
 
 struct session_region {
     struct lnet_region lnet;
     uint32_t users;
+    _Atomic uint32_t loans; /* counted by the control thread */
+};
+
+enum slot_kind {
+    SLOT_OPERATION,
+    SLOT_WAITING, /* a transfer that has not been started, since too many are in flight */
+    SLOT_ENTRY,
 };
 
 struct slot {
-    void *object; /* an operation or an entry; NULL if the slot is free */
+    void *object; /* NULL if the slot is free */
     uint16_t region;
     bool has_region;
-    bool is_entry;
+    uint8_t kind;
+    uint8_t portal;
+};
+
+/* A session's share of its user's quota. */
+struct allowance {
+    uint32_t used;
+    uint32_t granted;
+    struct quota *quota;
 };
 
 /* Events that the ring or the socket has not taken yet. */
@@ -36,10 +50,13 @@ struct backlog {
 struct request {
     bool pending; /* until all of its result has been sent */
     bool away;
+    bool incomplete; /* more of its text is to come */
+    bool floods;     /* its user has too many descriptors waiting to be closed */
     struct efalnet_wire_request record;
     int descriptor; /* or -1 */
     char *text;     /* CONTROL's JSON, and then the result's */
     size_t length;
+    size_t capacity;
     size_t sent;
     int status;
     struct session_region *region;
@@ -53,7 +70,12 @@ struct session {
     struct lnet_client client;
     struct server *server;
     int socket;
-    pid_t pid;
+    int stray_descriptor; /* the one that ended it, or -1 */
+    struct identity identity;
+    /* Set by the control thread. */
+    _Atomic bool is_administrator;
+    _Atomic uint64_t closed_portals;
+
     ev_io readable;
     ev_io writable;
     struct timer hangup_check; /* while the socket is not being read, or the session lingers */
@@ -67,17 +89,23 @@ struct session {
     struct poller poller;
     bool held_back; /* the poller was parked with commands left that there was no room for */
     struct backlog backlog;
+    bool paused; /* the client has more events than it wants */
 
     struct slot *slots;
-    uint32_t slots_in_use;
     uint32_t slots_touched;
-    uint32_t operations;
+    uint32_t in_flight;
+    struct cds_list_head waiting;
+    struct poller starter; /* of those that wait */
+    struct allowance operations;
+    struct allowance entries;
+    struct cds_list_head unsettled_node;
+    uint64_t claimed_portals;
     uint64_t lazy_portals;
+    uint32_t portal_entries[LNET_PORTALS];
     struct request request;
 
     bool ending;
-    bool
-        lingering; /* it is the daemon that stops, so the client is given time to read its events */
+    bool lingering; /* the daemon stops, so the client is given time to read its events */
     bool unlinked;
     int goodbye_status;
     char goodbye[160];
@@ -85,6 +113,10 @@ struct session {
 
     /* The control thread's. */
     struct cds_list_head node;
+    struct user *user;
+    uint32_t region_count;
+    uint64_t memory;
+    struct cds_list_head loans;
     struct task start;
     struct task dismissal;
     struct task farewell;
@@ -108,6 +140,21 @@ static inline void session_touch(struct session *session)
     worker_flush_soon(session_worker(session), &session->flush);
 }
 
+static inline bool session_has_slots(const struct session *session)
+{
+    return session->operations.used || session->entries.used;
+}
+
+static inline bool session_is_administrator(const struct session *session)
+{
+    return atomic_load_explicit(&session->is_administrator, memory_order_relaxed);
+}
+
+static inline bool session_may_use_portal(const struct session *session, uint32_t portal)
+{
+    return !(atomic_load_explicit(&session->closed_portals, memory_order_relaxed) >> portal & 1);
+}
+
 /* server.c, on the control thread */
 
 void server_forget(struct server *server, struct session *session);
@@ -117,17 +164,42 @@ void server_queue_call(struct server *server, struct request *request);
 
 /* session.c */
 
-/* On the control thread. Takes over the socket, unless it returns NULL for want of memory. */
-struct session *session_create(struct server *server, struct lnet_worker *home, int socket);
+/* On the control thread. Takes over the socket and the identity, unless it has no memory. */
+struct session *session_create(struct server *server, struct lnet_worker *home, int socket,
+                               const struct identity *identity, struct user *user);
+void session_start(struct session *session);
 void session_dismiss(struct session *session);
 
 /* Unlinks all that the client has, and says goodbye once that has ended. */
 void session_end(struct session *session, int status, const char *format, ...) PRINTF_LIKE(3);
 
+void session_hang_up(struct session *session);
+
+/* packet.c */
+
+/* Returns false if there was none. */
+bool session_read_packet(struct session *session);
+
 /* Returns 0 or -EAGAIN. Any other failure ends the session, and returns -EPIPE. */
 int session_send(struct session *session, const void *head, size_t head_length, const void *rest,
                  size_t rest_length);
 void session_wake_client(struct session *session);
+
+/* claim.c */
+
+/* Returns false if the user is at its limit. */
+bool session_extend_allowance(struct session *session, struct allowance *allowance);
+
+/* For an entry or a lazy request. Returns 0, -EPERM or -EADDRINUSE. */
+int session_claim_portal(struct session *session, uint32_t portal);
+
+/* Gives back what it has and does not use. */
+void session_settle(struct session *session);
+void session_settle_soon(struct session *session);
+
+/* loan.c, on the control thread */
+
+void session_end_loans(struct session *session);
 
 /* command.c */
 
@@ -135,6 +207,7 @@ void session_wake_client(struct session *session);
 bool session_takes_commands(const struct session *session);
 void session_run_command(struct session *session, const struct efalnet_wire_command *command);
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings);
+void session_resume_commands(struct session *session);
 void session_unlink_all(struct session *session);
 void session_free_slot(struct session *session, uint32_t index);
 
@@ -146,6 +219,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 void session_conclude(struct session *session, const struct efalnet_wire_command *command,
                       uint16_t type, int status);
 void session_flush_events(struct session *session);
+void session_pause(struct session *session, bool paused);
 
 static inline bool session_has_backlog(const struct session *session)
 {
@@ -154,15 +228,18 @@ static inline bool session_has_backlog(const struct session *session)
 
 /* request.c */
 
-/* Takes over the descriptor, which may be -1. */
+/* Takes over the descriptor, which is -1 unless the request is of a type that takes one. */
 void session_take_request(struct session *session, const uint8_t *packet, size_t length,
                           int descriptor);
 void session_flush_result(struct session *session);
 
-/* memory.c, on the control thread. Neither closes the descriptor. */
+/* memory.c, on the control thread */
 
-int session_map_region(struct lnet_node *node, int descriptor, uint64_t size, uint16_t flags,
-                       struct session_region **mapped, struct error *error);
-void session_unmap_region(struct lnet_node *node, struct session_region *region);
+/* Maps what the session's request asks for, and leaves its descriptor open. */
+int session_map_region(struct session *session, struct error *error);
+void session_unmap_region(struct session *session, struct session_region *region);
 int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error);
 void session_unmap_rings(struct efalnet_wire_rings *rings);
+
+/* Returns false if the client's user has too many that are slow to close. */
+bool session_close_descriptor(struct session *session, int descriptor);

@@ -248,7 +248,8 @@ ON_BOTH_CARRIERS(a_bad_slot_or_type_ends_only_its_client)
         raw_command(raw, cases[i].command);
         raw_expect_goodbye(raw, -EPROTO, cases[i].cause);
     }
-    ASSERT_CONTAINS(daemon_log(node), text_of("ended client %d: %s", getpid(), cases[0].cause));
+    ASSERT_CONTAINS(daemon_log(node),
+                    text_of("ended client %d of user %u: %s", getpid(), getuid(), cases[0].cause));
     assert_nothing_is_left(descriptors);
 }
 
@@ -260,14 +261,20 @@ Test(protocol, a_bad_packet_ends_only_its_client)
         size_t length;
         int status;
         const char *cause;
+        size_t descriptors;
     } cases[] = {
-        {BY_SOCKET, EFALNET_COMMAND_SYNC, 1, -EPROTO, "unknown record type"},
-        {BY_SOCKET, EFALNET_COMMAND_SYNC, 127, -EPROTO, "not whole commands"},
-        {BY_SOCKET, EFALNET_COMMAND_SYNC, 129, -EPROTO, "not whole commands"},
-        {BY_SOCKET, EFALNET_COMMAND_SYNC, EFALNET_PACKET_MAX + 128, -EMSGSIZE, "longer than 32768"},
-        {BY_SOCKET, EFALNET_REQUEST_REGION_ADD, 15, -EPROTO, "15 bytes, not 16"},
-        {BY_SOCKET, EFALNET_NOTICE_RESULT, 8, -EPROTO, "unknown record type"},
-        {BY_RINGS, EFALNET_COMMAND_SYNC, 128, -EPROTO, "rings are in use"},
+        {BY_SOCKET, EFALNET_COMMAND_SYNC, 1, -EPROTO, "unknown record type", 0},
+        {BY_SOCKET, EFALNET_COMMAND_SYNC, 127, -EPROTO, "not whole commands", 0},
+        {BY_SOCKET, EFALNET_COMMAND_SYNC, 129, -EPROTO, "not whole commands", 0},
+        {BY_SOCKET, EFALNET_COMMAND_SYNC, EFALNET_PACKET_MAX + 128, -EMSGSIZE, "longer than 32768",
+         1},
+        {BY_SOCKET, EFALNET_REQUEST_REGION_ADD, 15, -EPROTO, "15 bytes, not 16", 1},
+        {BY_SOCKET, EFALNET_NOTICE_RESULT, 8, -EPROTO, "unknown record type", 0},
+        {BY_RINGS, EFALNET_COMMAND_SYNC, 128, -EPROTO, "rings are in use", 0},
+        {BY_SOCKET, EFALNET_COMMAND_SYNC, 128, -EPROTO, "a descriptor came with", 1},
+        {BY_RINGS, EFALNET_NOTICE_WAKE, 8, -EPROTO, "a descriptor came with", 1},
+        {BY_RINGS, EFALNET_REQUEST_REGION_REMOVE, 16, -EPROTO, "a descriptor came with", 1},
+        {BY_RINGS, EFALNET_REQUEST_REGION_ADD, 16, -EPROTO, "more than one descriptor", 2},
     };
     uint16_t *packet = zeroed(2 * EFALNET_PACKET_MAX);
     size_t descriptors = open_descriptors();
@@ -276,7 +283,8 @@ Test(protocol, a_bad_packet_ends_only_its_client)
         struct raw *raw = open_busy(cases[i].carrier);
 
         packet[0] = cases[i].type;
-        raw_send(raw, packet, cases[i].length, (int[]){raw_memfd(1, 0, NULL)}, 1);
+        raw_send(raw, packet, cases[i].length,
+                 (int[]){raw_memfd(1, 0, NULL), raw_memfd(1, 0, NULL)}, cases[i].descriptors);
         raw_expect_goodbye(raw, cases[i].status, cases[i].cause);
     }
     assert_nothing_is_left(descriptors);
@@ -350,12 +358,6 @@ Test(protocol, a_bad_descriptor_fails_only_its_request)
 
     check_bad_descriptors(raw, add, REGION_SIZE);
     check_bad_descriptors(raw, REQUEST(RINGS, .flags = 0), sizeof(struct efalnet_wire_rings));
-
-    /* Only the first of several is used, and none is kept. */
-    raw_send(raw, &add, sizeof add,
-             (int[]){good_memfd(REGION_SIZE), good_memfd(1), good_memfd(1), good_memfd(1)}, 4);
-    cr_assert_eq(raw_result(raw), 0);
-    cr_assert_eq(raw_request(raw, REQUEST(REGION_REMOVE, .number = 0), good_memfd(1)), 0);
     synchronize(raw);
     assert_nothing_is_left(descriptors);
 }
@@ -384,9 +386,13 @@ Test(protocol, a_bad_field_fails_only_its_request)
     size_t descriptors = open_descriptors();
     struct raw *raw = open_busy(BY_SOCKET);
 
-    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
-        cr_assert_eq(raw_request(raw, cases[i].request, good_memfd(EFALNET_MTU)), cases[i].status,
-                     "case %zu: %s", i, raw_text(raw));
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        uint16_t type = cases[i].request.type;
+        bool takes_memfd = type == EFALNET_REQUEST_REGION_ADD || type == EFALNET_REQUEST_RINGS;
+
+        cr_assert_eq(raw_request(raw, cases[i].request, takes_memfd ? good_memfd(EFALNET_MTU) : -1),
+                     cases[i].status, "case %zu: %s", i, raw_text(raw));
+    }
     synchronize(raw);
     close(raw->socket);
     assert_nothing_is_left(descriptors);
@@ -490,16 +496,55 @@ ON_BOTH_CARRIERS(commands_wait_while_events_are_unread)
     assert_nothing_is_left(descriptors);
 }
 
-Test(protocol, commands_wait_while_too_many_operations_are_in_flight)
+Test(protocol, transfers_wait_while_too_many_are_in_flight_and_unlinks_do_not)
 {
+    const struct efalnet_transfer endless = {.timeout_ms = EFALNET_NO_TIMEOUT};
     struct client *greedy = open_local();
+    efalnet_id first = client_get(greedy, greedy, endless);
+    efalnet_id last = first;
 
-    for (unsigned i = 0; i < OPERATIONS_MAX + 100; i++)
-        client_get(greedy, greedy, (struct efalnet_transfer){.timeout_ms = EFALNET_NO_TIMEOUT});
-    AWAIT(MUST(efalnet_wait(greedy->net, &(struct efalnet_event){0}, 1, 0)) == 0 &&
-          statistic(node, "drop_count") >= OPERATIONS_MAX);
+    for (unsigned i = 0; i < OPERATIONS_MAX + 2 * EFALNET_RING_RECORDS; i++)
+        last = client_get(greedy, greedy, endless);
+    assert_no_event(greedy);
+    AWAIT(statistic(node, "drop_count") >= OPERATIONS_MAX);
     assert_healthy(bystander, remote);
+
+    MUST(efalnet_queue_unlink(greedy->net, last));
+    cr_assert_eq(EXPECT_EVENT(greedy, REPLY, -ECANCELED).id, last);
     cr_assert_eq(statistic(node, "drop_count"), OPERATIONS_MAX);
+
+    MUST(efalnet_queue_unlink(greedy->net, first));
+    cr_assert_eq(EXPECT_EVENT(greedy, REPLY, -ECANCELED).id, first);
+    AWAIT(statistic(node, "drop_count") == OPERATIONS_MAX + 1);
     handle_close(greedy->net);
     await_drained(node);
+    cr_assert_eq(statistic(node, "drop_count"), OPERATIONS_MAX + 1);
+}
+
+Test(protocol, the_events_that_a_blocking_call_keeps_have_a_bound)
+{
+    struct client *local = open_local();
+    struct client *busy = open_local();
+    struct efalnet_inbox *inbox;
+    int64_t sent = 0;
+
+    MUST(efalnet_inbox_open(busy->net, PORTAL + 1, 0, 0, &inbox));
+    client_attach(busy, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
+    for (; statistic(node, "client_congested_count") == 0; sent += 4096) {
+        cr_assert_lt(sent, 2 * CONGESTED_AT, "they have no bound");
+        flood(local, local, 4096);
+        MUST(efalnet_sync(busy->net));
+    }
+    await_drained(node);
+    cr_assert_eq(efalnet_receive(inbox, NULL, 0, NULL, PATIENCE_MS), -ENOBUFS);
+    ASSERT_CONTAINS(efalnet_error(), "call efalnet_wait()");
+
+    int64_t kept = sent - statistic(node, "client_congested_count");
+    cr_assert_geq(kept, CONGESTED_AT);
+    while (kept--)
+        EXPECT_EVENT(busy, PUT, 0);
+    MUST(efalnet_set_lazy(busy->net, PORTAL, 1)); /* it follows the RESUME on the socket */
+    assert_no_event(busy);
+    flood(local, local, 1);
+    EXPECT_EVENT(busy, PUT, 0);
 }

@@ -1,0 +1,180 @@
+#include "server/closer.h"
+
+#include "base/common.h"
+#include "base/list.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A signal ends a socket's lingering. Nobody else has a use for this one. */
+#define INTERRUPTION SIGURG
+#define INTERRUPTION_INTERVAL (200 * MICROSECOND)
+
+struct job {
+    struct cds_list_head node;
+    int descriptor;
+    bool is_connection;
+};
+
+struct closer {
+    pthread_mutex_t lock;
+    struct cds_list_head jobs;
+    unsigned backlog;
+    bool has_thread;
+    bool abandoned;
+};
+
+/*
+ * Of a connection that is shut. An empty packet reads like the end, but with SO_PASSCRED it has
+ * ancillary data to lose. A reset is reported once, ahead of the packets.
+ */
+static bool receive_packet(int socket, int flags)
+{
+    struct msghdr packet = {0};
+
+    if (recvmsg(socket, &packet, flags | MSG_DONTWAIT) < 0 && errno == ECONNRESET)
+        recvmsg(socket, &packet, flags | MSG_DONTWAIT);
+    return packet.msg_flags & MSG_CTRUNC;
+}
+
+bool connection_shut(int socket)
+{
+    shutdown(socket, SHUT_RDWR);
+    setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    return !receive_packet(socket, MSG_PEEK);
+}
+
+static void destroy(struct closer *closer)
+{
+    pthread_mutex_destroy(&closer->lock);
+    free(closer);
+}
+
+static void work(struct closer *closer)
+{
+    struct cds_list_head *node;
+
+    pthread_mutex_lock(&closer->lock);
+    while ((node = list_pop(&closer->jobs))) {
+        struct job *job = CONTAINER_OF(node, struct job, node);
+
+        pthread_mutex_unlock(&closer->lock);
+        /* Not left to close(), since a worker's epoll may hold the socket's last reference. */
+        while (job->is_connection && receive_packet(job->descriptor, 0))
+            continue;
+        close(job->descriptor);
+        free(job);
+        pthread_mutex_lock(&closer->lock);
+        closer->backlog--;
+    }
+    bool abandoned = closer->abandoned;
+
+    closer->has_thread = false;
+    pthread_mutex_unlock(&closer->lock);
+    if (abandoned)
+        destroy(closer);
+}
+
+static void be_interrupted(int signal)
+{
+    (void)signal;
+}
+
+static void *thread_main(void *closer)
+{
+    const struct timespec interval = {.tv_nsec = INTERRUPTION_INTERVAL};
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = INTERRUPTION};
+    sigset_t others;
+    timer_t timer;
+
+    sigfillset(&others);
+    sigdelset(&others, INTERRUPTION);
+    pthread_sigmask(SIG_SETMASK, &others, NULL);
+    event._sigev_un._tid = gettid(); /* older glibc has no other name for it */
+    bool has_timer = timer_create(CLOCK_MONOTONIC, &event, &timer) == 0;
+
+    if (has_timer)
+        timer_settime(timer, 0, &(struct itimerspec){interval, interval}, NULL);
+    work(closer);
+    if (has_timer)
+        timer_delete(timer);
+    return NULL;
+}
+
+static void add_job(struct closer *closer, int descriptor, bool is_connection)
+{
+    struct job *job = malloc(sizeof *job);
+    pthread_t thread;
+
+    if (!job) {
+        close(descriptor);
+        return;
+    }
+    *job = (struct job){.descriptor = descriptor, .is_connection = is_connection};
+    pthread_mutex_lock(&closer->lock);
+    cds_list_add_tail(&job->node, &closer->jobs);
+    closer->backlog++;
+    /* If no thread can be had, the next job tries again. */
+    if (!closer->has_thread && pthread_create(&thread, NULL, thread_main, closer) == 0) {
+        pthread_detach(thread);
+        closer->has_thread = true;
+    }
+    pthread_mutex_unlock(&closer->lock);
+}
+
+void closer_take(struct closer *closer, int descriptor)
+{
+    add_job(closer, descriptor, false);
+}
+
+void closer_take_connection(struct closer *closer, int socket)
+{
+    add_job(closer, socket, true);
+}
+
+unsigned closer_backlog(struct closer *closer)
+{
+    pthread_mutex_lock(&closer->lock);
+    unsigned backlog = closer->backlog;
+
+    pthread_mutex_unlock(&closer->lock);
+    return backlog;
+}
+
+static void handle_interruptions(void)
+{
+    const struct sigaction action = {.sa_handler = be_interrupted, .sa_flags = SA_RESTART};
+
+    sigaction(INTERRUPTION, &action, NULL);
+}
+
+struct closer *closer_create(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct closer *closer = calloc(1, sizeof *closer);
+
+    pthread_once(&once, handle_interruptions);
+    if (closer) {
+        pthread_mutex_init(&closer->lock, NULL);
+        CDS_INIT_LIST_HEAD(&closer->jobs);
+    }
+    return closer;
+}
+
+void closer_abandon(struct closer *closer)
+{
+    if (!closer)
+        return;
+    pthread_mutex_lock(&closer->lock);
+    bool has_thread = closer->has_thread;
+
+    closer->abandoned = true;
+    pthread_mutex_unlock(&closer->lock);
+    if (!has_thread)
+        work(closer);
+}

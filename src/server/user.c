@@ -1,0 +1,152 @@
+#include "server/user.h"
+
+#include "server/closer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* However small, a region takes one of the daemon's mappings and some of the device's keys. */
+#define USER_REGIONS_MAX 4096U
+
+/* The program chooses its name, so it is only ever shown. It stays empty if /proc hides it. */
+static void read_program(struct identity *identity)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/%d/comm", (int)identity->pid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (file < 0)
+        return;
+    ssize_t length = read(file, identity->program, sizeof identity->program);
+
+    close(file);
+    for (ssize_t i = 0; i < length; i++) {
+        if (i == length - 1)
+            identity->program[i] = '\0';
+        else if (identity->program[i] < ' ' || identity->program[i] > '~')
+            identity->program[i] = '?';
+    }
+}
+
+int identity_read(int socket, struct identity *identity)
+{
+    struct ucred credentials;
+    socklen_t size = 0;
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &(socklen_t){sizeof credentials}))
+        return -errno;
+    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size); /* fails, and gives the size */
+    gid_t *groups = malloc(sizeof *groups + size);
+
+    if (!groups)
+        return -ENOMEM;
+    groups[0] = credentials.gid;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups + 1, &size))
+        size = 0;
+    *identity = (struct identity){
+        .pid = credentials.pid,
+        .uid = credentials.uid,
+        .groups = groups,
+        .group_count = 1 + size / sizeof *groups,
+    };
+    read_program(identity);
+    return 0;
+}
+
+void identity_free(struct identity *identity)
+{
+    free(identity->groups);
+}
+
+bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy)
+{
+    for (size_t i = 0; policy->has_admin_group && i < identity->group_count; i++) {
+        if (identity->groups[i] == policy->admin_group)
+            return true;
+    }
+    return identity->uid == 0 || identity->uid == geteuid();
+}
+
+void user_set_limits(struct user *user, const struct user_limits *limits)
+{
+    atomic_store_explicit(&user->entries.limit, limits->entries, memory_order_relaxed);
+    atomic_store_explicit(&user->operations.limit, limits->operations, memory_order_relaxed);
+}
+
+void user_free(struct user *user)
+{
+    cds_list_del(&user->node);
+    closer_abandon(user->closer);
+    free(user->name);
+    free(user);
+}
+
+struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user_limits *limits)
+{
+    struct user *user;
+    struct user *next;
+
+    cds_list_for_each_entry_safe(user, next, users, node) {
+        if (user->uid == uid)
+            return user;
+        if (user->connections == 0 && closer_backlog(user->closer) == 0)
+            user_free(user);
+    }
+    user = calloc(1, sizeof *user);
+    if (!user || !(user->closer = closer_create())) {
+        free(user);
+        return NULL;
+    }
+    user->uid = uid;
+    user_set_limits(user, limits);
+    cds_list_add_tail(&user->node, users);
+    return user;
+}
+
+const char *user_name(struct user *user)
+{
+    struct passwd record;
+    struct passwd *found = NULL;
+    char text[4096];
+
+    if (!user->name) {
+        getpwuid_r(user->uid, &record, text, sizeof text, &found);
+        if (!found)
+            snprintf(text, sizeof text, "%u", user->uid);
+        user->name = strdup(found ? found->pw_name : text);
+    }
+    return user->name;
+}
+
+/* What is still being closed holds a descriptor of ours, as a connection does. */
+int user_check_connection(struct user *user, const struct user_limits *limits, struct error *error)
+{
+    if ((uint64_t)user->connections + closer_backlog(user->closer) < limits->connections)
+        return 0;
+    return FAIL(error, -EDQUOT,
+                "user %u is at its limit of %u connections; close one, or raise 'connections' "
+                "under 'user_limits'",
+                user->uid, limits->connections);
+}
+
+int user_check_region(const struct user *user, const struct user_limits *limits, uint64_t size,
+                      struct error *error)
+{
+    if (user->regions >= USER_REGIONS_MAX)
+        return FAIL(error, -EDQUOT, "user %u is at its limit of %u regions; use fewer and larger",
+                    user->uid, USER_REGIONS_MAX);
+    if (user->memory + size > limits->memory)
+        return FAIL(error, -EDQUOT,
+                    "%" PRIu64 " more bytes would take user %u over its limit of %" PRIu64
+                    " MiB of memory; remove a region, or raise 'memory_mib' under 'user_limits'",
+                    size, user->uid, limits->memory >> 20);
+    return 0;
+}

@@ -1,0 +1,52 @@
+/* Who a client is, and what all the clients of one user have. For the control thread. */
+#pragma once
+
+#include "base/error.h"
+#include "base/list.h"
+#include "server/policy.h"
+
+#include <stdatomic.h>
+
+/* What the kernel noted of the process that connected. */
+struct identity {
+    pid_t pid;
+    uid_t uid;
+    gid_t *groups; /* with the effective one */
+    size_t group_count;
+    char program[16];
+};
+
+int identity_read(int socket, struct identity *identity);
+void identity_free(struct identity *identity);
+bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy);
+
+/* Workers take from it in batches. */
+struct quota {
+    _Atomic uint32_t limit;
+    _Atomic uint32_t taken;
+};
+
+struct user {
+    struct cds_list_head node;
+    uid_t uid;
+    char *name; /* NULL until it is asked for */
+    struct closer *closer;
+    uint32_t connections;
+    uint32_t regions;
+    uint64_t memory;
+    struct quota entries;
+    struct quota operations;
+};
+
+/* Adds the user if it is new, and frees those that have nothing left. NULL without memory. */
+struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user_limits *limits);
+void user_free(struct user *user);
+void user_set_limits(struct user *user, const struct user_limits *limits);
+
+/* Its number, if it has no name. NULL without memory. */
+const char *user_name(struct user *user);
+
+/* Whether the limits leave room for one more. */
+int user_check_connection(struct user *user, const struct user_limits *limits, struct error *error);
+int user_check_region(const struct user *user, const struct user_limits *limits, uint64_t size,
+                      struct error *error);
