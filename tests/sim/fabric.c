@@ -1,0 +1,214 @@
+/* What becomes of a SEND or a READ between its post and its completion. */
+#include "fabric.h"
+
+#include "client.h"
+#include "core.h"
+#include "rules.h"
+#include "verbs/status.h"
+
+#include <string.h>
+
+#define WORK_MAX 4096U
+#define RNR_INTERVAL (40 * MICROSECOND)
+
+/* How long a frame may stay in the network after its QP has gone. */
+#define STRAGGLING_TIME (50 * MILLISECOND)
+
+struct fabric fabric;
+
+static struct work works[WORK_MAX];
+static struct work *free_works[WORK_MAX];
+static unsigned works_touched;
+
+void fabric_begin(const struct weather *weather)
+{
+    fabric.weather = *weather;
+    fabric.device_count = fabric.work_count = fabric.reads_held = works_touched = 0;
+    for (unsigned i = 0; i < ADAPTERS_MAX; i++)
+        fabric.adapters[i] =
+            (struct adapter){.name = {(char)('a' + i / RAILS_MAX), (char)('0' + i % RAILS_MAX)}};
+}
+
+void fabric_heal(void)
+{
+    struct weather *weather = &fabric.weather;
+
+    weather->work_failure_rate = weather->post_failure_rate = weather->key_failure_rate = 0;
+    weather->bounce_rate = 0;
+    weather->longest_delay = MIN(weather->longest_delay, MILLISECOND);
+    weather->queue_limit = DEVICE_QUEUES_MAX;
+    weather->address_limit = ADAPTERS_MAX;
+    for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
+        memset(fabric.adapters[i].cut_until, 0, sizeof fabric.adapters[i].cut_until);
+        fabric.adapters[i].busy_until = 0;
+    }
+}
+
+nanos fabric_draw_latency(void)
+{
+    const struct weather *weather = &fabric.weather;
+
+    return draw_time(2 * MICROSECOND,
+                     one_in(weather->delay_rate) ? weather->longest_delay : weather->latency);
+}
+
+bool fabric_is_cut(const struct adapter *from, const struct adapter *to)
+{
+    return sim.now < from->cut_until[adapter_index(to)];
+}
+
+struct work *work_create(void)
+{
+    unsigned free_count = works_touched - fabric.work_count++;
+
+    CHECK(fabric.work_count <= WORK_MAX, "too much work is under way");
+    struct work *work = free_count ? free_works[free_count - 1] : &works[works_touched++];
+
+    memset(work, 0, offsetof(struct work, frame));
+    work->references = 1;
+    work->sent.work = work->received.work = work;
+    return work;
+}
+
+void work_release(struct work *work)
+{
+    if (--work->references)
+        return;
+    memset(work->frame, 0, work->length); /* for whoever has kept a pointer into it */
+    free_works[works_touched - fabric.work_count--] = work;
+}
+
+static void continue_after(nanos delay, struct work *work, void (*run)(void *))
+{
+    work->references++;
+    sim_after(delay, run, work);
+}
+
+static void complete(void *argument)
+{
+    struct work *work = argument;
+
+    fabric.reads_held -= work->is_read && work->status == EFA_STATUS_OK;
+    if (work->queue && !work->from->gone)
+        queue_complete(work->queue, &work->sent);
+    work_release(work);
+}
+
+static void conclude(struct work *work, enum efa_status status)
+{
+    const struct weather *weather = &fabric.weather;
+    nanos delay = fabric_draw_latency();
+
+    if (status == EFA_STATUS_SILENT || status == EFA_STATUS_UNREACHABLE)
+        delay += MAX(work->posted_at + weather->patience, sim.now) - sim.now;
+    if (!work->from_manager)
+        delay += work->is_read ? weather->read_completion_hold : weather->send_completion_hold;
+    work->status = status;
+    fabric.reads_held += work->is_read && status == EFA_STATUS_OK;
+    continue_after(delay, work, complete);
+}
+
+static void lose(struct work *work, enum efa_status status)
+{
+    rules_lost(work);
+    conclude(work, status);
+}
+
+/* The far device has done its part, but word of that may not come back. */
+static enum efa_status draw_outcome(const struct work *work)
+{
+    if (fabric_is_cut(work->to, work->from->adapter))
+        return EFA_STATUS_SILENT;
+    if (!one_in(2 * fabric.weather.work_failure_rate))
+        return EFA_STATUS_OK;
+    return DRAW_FROM(EFA_STATUS_SILENT, EFA_STATUS_ABORTED, EFA_STATUS_BAD_ANSWER);
+}
+
+static void serve_read(struct work *work, const struct verbs_device *owner)
+{
+    const struct verbs_read *read = &work->read;
+    const uint8_t *source = device_resolve(owner, read->remote_key, read->remote_address,
+                                           read->length, VERBS_REMOTE_READ);
+    uint8_t *sink = device_resolve(work->from, read->local_key, read->local_address, read->length,
+                                   VERBS_LOCAL_WRITE);
+
+    CHECK(sink, "%s has a READ whose local key does not cover it", work->from->adapter->name);
+    if (owner->addresses[adapter_index(work->from->adapter)].references == 0) {
+        conclude(work, EFA_STATUS_UNKNOWN_PEER);
+    } else if (!source) {
+        conclude(work, EFA_STATUS_BAD_REMOTE_KEY);
+    } else {
+        enum efa_status status = draw_outcome(work);
+
+        clients_check_access(source, read->length, "reads");
+        clients_check_access(sink, read->length, "writes");
+        memmove(sink, source, status == EFA_STATUS_OK ? read->length : draw(read->length + 1));
+        conclude(work, status);
+    }
+}
+
+static void arrive(void *argument);
+
+static void serve_send(struct work *work, struct verbs_queue *queue)
+{
+    if (queue->receives && sim.now >= work->to->busy_until && !one_in(fabric.weather.bounce_rate)) {
+        sim.tallies[TALLY_STRAGGLERS] += work->from->gone;
+        queue->receives--;
+        work->references++;
+        queue_complete(queue, &work->received);
+        conclude(work, draw_outcome(work));
+    } else if (work->queue && work->bounces++ < work->queue->options.rnr_retry && one_in(2)) {
+        continue_after(RNR_INTERVAL, work, arrive);
+    } else {
+        lose(work, EFA_STATUS_NO_RECEIVE);
+    }
+}
+
+static void reach_device(struct work *work, const struct verbs_device *device)
+{
+    static const enum efa_status wrong_qkey[] = {EFA_STATUS_NO_SUCH_QP, EFA_STATUS_SILENT,
+                                                 EFA_STATUS_OK};
+    unsigned index = (uint16_t)(work->destination.qp_number - work->to->first_qp_number);
+    struct verbs_queue *queue = device && index < DEVICE_QUEUES_MAX ? device->queues[index] : NULL;
+
+    if (!queue || queue->broken || device->gone)
+        lose(work, EFA_STATUS_NO_SUCH_QP);
+    else if (queue->options.qkey != work->destination.qkey)
+        lose(work, wrong_qkey[work->is_read ? 0 : fabric.weather.wrong_qkey_outcome]);
+    else if (work->is_read)
+        serve_read(work, device);
+    else
+        serve_send(work, queue);
+}
+
+static bool is_cancelled(const struct work *work)
+{
+    if (work->cancelled_at)
+        return work->is_read || sim.now - work->cancelled_at > STRAGGLING_TIME;
+    return work->destination.address->generation != work->address_generation;
+}
+
+static void arrive(void *argument)
+{
+    struct work *work = argument;
+    nanos patience = fabric.weather.patience;
+    bool is_cut = fabric_is_cut(work->from->adapter, work->to);
+
+    if (is_cancelled(work))
+        lose(work, EFA_STATUS_FLUSHED);
+    else if (is_cut && sim.now < work->posted_at + patience)
+        continue_after(patience / 4, work, arrive);
+    else if (is_cut || one_in(2 * fabric.weather.work_failure_rate))
+        lose(work, DRAW_FROM(EFA_STATUS_SILENT, EFA_STATUS_UNREACHABLE));
+    else
+        reach_device(work, work->to->device);
+    work_release(work);
+}
+
+void work_launch(struct work *work, bool post_failed)
+{
+    if (post_failed || work->from->gone)
+        lose(work, EFA_STATUS_INTERNAL);
+    else
+        continue_after(fabric_draw_latency(), work, arrive);
+}

@@ -1,0 +1,206 @@
+#include "host.h"
+
+#include "client.h"
+#include "core.h"
+#include "efa/efa.h"
+#include "lnet/peer.h"
+#include "plumbing.h"
+#include "rules.h"
+
+#define WALL_CLOCK (UINT64_C(1700000000) * SECOND)
+#define DRAIN_TIME (3 * SECOND)
+#define DRAIN_CHECK_INTERVAL (100 * MILLISECOND)
+
+struct world world;
+
+void world_begin(const struct weather *weather, unsigned half_open_rate, nanos longest_turn_gap)
+{
+    world = (struct world){.longest_turn_gap = longest_turn_gap};
+    memory_begin();
+    fabric_begin(weather);
+    rules_begin(half_open_rate);
+    clients_begin();
+}
+
+struct host *host_create(const struct host_plan *plan)
+{
+    struct host *host = &world.hosts[world.host_count];
+
+    *host = (struct host){.name = (char)('a' + world.host_count++), .plan = *plan};
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++)
+        host->nids[rail] = nid_any;
+    TRACE("%c has %u workers and %u rails, %s NIDs, discovery %s", host->name,
+          plan->settings.workers, plan->rails, plan->small_nids ? "small" : "large",
+          plan->settings.discovery ? "on" : "off");
+    return host;
+}
+
+static void get_address(const struct host *host, uint8_t address[4])
+{
+    memcpy(address, (uint8_t[]){10, 0, 0, (uint8_t)(1 + (host - world.hosts))}, 4);
+}
+
+static int open_efa(struct host *host, unsigned rail, uint64_t workers)
+{
+    uint8_t address[4];
+    const struct efa_options efa = {.host_address = host->plan.small_nids ? address : NULL};
+    const struct lnet_ni_options options = {
+        .net = net_make(NET_TYPE_EFA, 0),
+        .interface = host_adapter(host, rail)->name,
+        .tunables = host->plan.tunables,
+        .workers = workers,
+    };
+    struct error error;
+
+    get_address(host, address);
+    int status = efa_ni_open(host->node, &options, &efa, &host->nis[rail], &error);
+
+    if (status == 0)
+        host->nids[rail] = host->nis[rail]->nid;
+    TRACE("%s opens: %s", options.interface,
+          status ? error.text : nid_text(&host->nids[rail]).text);
+    return status;
+}
+
+void host_open_rail(struct host *host, unsigned rail)
+{
+    world_enter(host->node->control);
+    if (open_efa(host, rail, 1 + draw((1U << host->plan.settings.workers) - 1)))
+        open_efa(host, rail, 1); /* the device may be short of QPs */
+    memory_note_idle_pools();
+}
+
+void host_close_rail(struct host *host, unsigned rail)
+{
+    TRACE("%s is deleted", host->nis[rail]->interface);
+    host_adapter(host, rail)->device->closes_abruptly = true;
+    world_enter(host->node->control);
+    lnet_ni_remove(host->nis[rail]);
+    host->nis[rail] = NULL;
+    sim.tallies[TALLY_DELETIONS]++;
+}
+
+void host_forget(struct host *host, const struct nid *peer)
+{
+    struct lnet_peer_ni *known = lnet_peer_ni_find(host->node, peer);
+
+    if (!known)
+        return;
+    TRACE("%c deletes its peer %s", host->name, nid_text(peer).text);
+    world_enter(host->node->control);
+    lnet_peer_remove(host->node, known->peer);
+    sim.tallies[TALLY_FORGOTTEN]++;
+}
+
+void host_start(struct host *host)
+{
+    struct lnet_settings settings = host->plan.settings;
+    struct error error;
+    uint8_t address[4];
+
+    TRACE("%c starts", host->name);
+    settings.now = sim.now;
+    settings.wall_clock = WALL_CLOCK + sim.now;
+    settings.seed = random_next(&sim.random);
+    CHECK(lnet_node_create(&settings, &host->node, &error) == 0, "%s", error.text);
+    memory_note_idle_pools();
+    for (unsigned i = 0; i <= settings.workers; i++)
+        host->threads[i] = (struct thread){.ready_at = NEVER};
+    get_address(host, address);
+    world_enter(host->node->control);
+    host->tcp = host->plan.small_nids ? tcp_stand_in_open(host, address) : NULL;
+    for (unsigned rail = 0; rail < host->plan.rails; rail++)
+        host_open_rail(host, rail);
+}
+
+static void begin_stop(struct host *host)
+{
+    host->stopping = true;
+    world_enter(host->node->control);
+    lnet_node_begin_stop(host->node);
+    clients_dismiss(host);
+}
+
+static void take_apart(struct host *host)
+{
+    world_enter(host->node->control);
+    lnet_node_halt(host->node);
+    clients_remove(host);
+    lnet_node_destroy(host->node);
+    TRACE("%c is down", host->name);
+    host->node = NULL;
+    host->stopping = false;
+    host->tcp = NULL;
+    memset(host->nis, 0, sizeof host->nis);
+}
+
+static void check_drain(void *argument)
+{
+    struct host *host = argument;
+
+    if (!host->stopping)
+        return;
+    world_enter(host->node->control);
+    if (sim.now >= host->stop_deadline || lnet_node_has_drained(host->node))
+        take_apart(host);
+    else
+        sim_after(draw_time(MILLISECOND, DRAIN_CHECK_INTERVAL), check_drain, host);
+}
+
+void host_stop(struct host *host)
+{
+    TRACE("%c is told to stop", host->name);
+    begin_stop(host);
+    host->stop_deadline = sim.now + DRAIN_TIME;
+    sim_after(0, check_drain, host);
+}
+
+void host_crash(struct host *host)
+{
+    TRACE("%c crashes", host->name);
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
+        if (host_adapter(host, rail)->device)
+            device_fail(host_adapter(host, rail)->device, false);
+    }
+    begin_stop(host);
+    take_apart(host);
+}
+
+static void check_link(struct lnet_link *link, void *unused)
+{
+    (void)unused;
+    CHECK(!link->in_flight && !link->held, "leak: %s's link to %s has %u credits, %u messages out",
+          link->port->ni->interface, nid_text(&link->peer).text, link->in_flight, link->held);
+}
+
+void host_check_idle(const struct host *host)
+{
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
+        const struct lnet_ni *ni = host->nis[rail];
+
+        for (unsigned i = 0; ni && i < ni->port_count; i++) {
+            CHECK(!ni->ports[i]->in_flight, "leak: %s has credits out", ni->interface);
+            lnet_port_for_each_link(ni->ports[i], check_link, NULL);
+        }
+    }
+}
+
+static bool all_is_over(void)
+{
+    for (unsigned i = 0; i < world.host_count; i++) {
+        if (world.hosts[i].node)
+            return false;
+    }
+    return sim_next_due() == NEVER;
+}
+
+void world_end(void)
+{
+    for (unsigned i = 0; i < world.host_count; i++) {
+        if (host_is_up(&world.hosts[i]))
+            host_stop(&world.hosts[i]);
+    }
+    CHECK(world_run_until(all_is_over, 60 * SECOND), "the hosts do not stop");
+    clients_end();
+    memory_end();
+}

@@ -1,0 +1,99 @@
+/* The nodes, started and stopped as the daemon does it, and the scheduling of their threads. */
+#pragma once
+
+#include "fabric.h"
+#include "lnet/node.h"
+
+#define WORKERS_MAX 3U
+
+struct host_plan {
+    struct lnet_settings settings; /* but for the clocks and the seed */
+    struct lnet_tunables tunables;
+    unsigned rails;
+    bool small_nids;
+};
+
+struct thread {
+    nanos ready_at; /* NEVER while it has only timers */
+    nanos stalled_until;
+};
+
+struct host {
+    char name;
+    struct host_plan plan;
+    struct lnet_node *node; /* NULL while it is down */
+    bool stopping;
+    nanos stop_deadline;
+    struct lnet_ni *tcp;
+    struct lnet_ni *nis[RAILS_MAX];
+    struct nid nids[RAILS_MAX]; /* the last that each rail had */
+    struct thread threads[WORKERS_MAX + 1];
+};
+
+struct world {
+    struct host hosts[HOSTS_MAX];
+    unsigned host_count;
+    nanos longest_turn_gap; /* between a thread's being wanted and its turn */
+    const struct worker *running;
+    unsigned turns;
+};
+
+extern struct world world;
+
+static inline bool host_is_up(const struct host *host)
+{
+    return host->node && !host->stopping;
+}
+
+static inline struct adapter *host_adapter(const struct host *host, unsigned rail)
+{
+    return &fabric.adapters[(host - world.hosts) * RAILS_MAX + rail];
+}
+
+/* host.c */
+
+void world_begin(const struct weather *weather, unsigned half_open_rate, nanos longest_turn_gap);
+
+/* Stops every host, and checks that nothing is left. */
+void world_end(void);
+
+struct host *host_create(const struct host_plan *plan);
+
+/* With those of its interfaces that open. */
+void host_start(struct host *host);
+void host_open_rail(struct host *host, unsigned rail);
+void host_close_rail(struct host *host, unsigned rail);
+
+/* Deletes the peer that has this NID, if the host knows one. */
+void host_forget(struct host *host, const struct nid *peer);
+
+/* As on SIGTERM. The host is down within 3 s. */
+void host_stop(struct host *host);
+
+/* As on SIGKILL, for its peers. It is still taken apart, to see that it can be. */
+void host_crash(struct host *host);
+
+/* Checks that every credit is back. */
+void host_check_idle(const struct host *host);
+
+/* schedule.c */
+
+/* What the caller does from now on is part of a turn of that worker. */
+void world_enter(struct lnet_worker *worker);
+
+void host_stall(struct host *host, unsigned thread, nanos duration);
+void world_run_for(nanos duration);
+
+/* Returns false if the time ran out first. */
+bool world_run_until(bool (*condition)(void), nanos longest);
+
+/* No message, work request, mail or grace period is left. */
+bool world_is_quiet(void);
+
+/* Like world_run_for(), but timers fire late while all is quiet, which makes minutes cheap. */
+void world_doze(nanos duration);
+
+/* tcp.c */
+
+/* Small NIDs are found by a ping over tcp0. This one has no sockets, and loses nothing. */
+struct lnet_ni *tcp_stand_in_open(struct host *host, const uint8_t address[4]);

@@ -1,0 +1,164 @@
+/* Counts blocks, mappings and pooled objects, and keeps mappings from one node to the next. */
+#include "base/pool.h"
+#include "core.h"
+#include "plumbing.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define MAPPINGS_MAX 256U
+#define POOLS_MAX 128U
+
+/*
+ * Clearing a whole mapping would take longer than a seed. Beyond this much, the match table is
+ * empty chains, and ping buffers are written before they are read.
+ */
+#define MAPPING_HEAD (32U << 10)
+
+/* So that reading a block before its first write or after its end does the same in every run. */
+#define FRESH_BYTE 0xa5
+#define FREED_BYTE 0x5a
+
+static struct mapping {
+    void *memory;
+    size_t size;
+    bool in_use;
+} mappings[MAPPINGS_MAX];
+
+static struct watched_pool {
+    struct pool *pool;
+    uint32_t idle_use;
+    bool is_new;
+} pools[POOLS_MAX];
+
+static unsigned pool_count;
+static const struct pool *ending_pool;
+static _Thread_local long blocks;
+
+void memory_begin(void)
+{
+    blocks = 0;
+}
+
+void memory_note_idle_pools(void)
+{
+    for (unsigned i = 0; i < pool_count; i++) {
+        if (pools[i].is_new)
+            pools[i].idle_use = pool_in_use(pools[i].pool);
+        pools[i].is_new = false;
+    }
+}
+
+unsigned memory_pooled_objects(void)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < pool_count; i++)
+        count += MAX(pool_in_use(pools[i].pool), pools[i].idle_use) - pools[i].idle_use;
+    return count;
+}
+
+void memory_end(void)
+{
+    CHECK(blocks <= 0, "leak: %ld blocks of the heap", blocks);
+    for (unsigned i = 0; i < MAPPINGS_MAX && mappings[i].memory; i++)
+        CHECK(!mappings[i].in_use, "leak: a mapping of %zu bytes", mappings[i].size);
+}
+
+static void *counted(void *block)
+{
+    blocks += block != NULL;
+    return block;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+WRAP(malloc);
+WRAP(calloc);
+WRAP(aligned_alloc);
+WRAP(reallocarray);
+WRAP(free);
+WRAP(mmap64);
+WRAP(munmap);
+WRAP(pool_init);
+WRAP(pool_destroy);
+
+void *__wrap_malloc(size_t size)
+{
+    void *block = counted(__real_malloc(size));
+
+    return block ? memset(block, FRESH_BYTE, size) : NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return counted(__real_calloc(count, size));
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t size)
+{
+    return counted(__real_aligned_alloc(alignment, size));
+}
+
+void *__wrap_reallocarray(void *block, size_t count, size_t size)
+{
+    blocks += !block;
+    return __real_reallocarray(block, count, size);
+}
+
+void __wrap_free(void *block)
+{
+    if (!block)
+        return;
+    blocks--;
+    memset(block, FREED_BYTE, malloc_usable_size(block));
+    __real_free(block);
+}
+
+void *__wrap_mmap64(void *address, size_t size, int protection, int flags, int file, off64_t offset)
+{
+    struct mapping *mapping = mappings;
+
+    while (mapping->memory && (mapping->in_use || mapping->size != size))
+        CHECK(++mapping < mappings + MAPPINGS_MAX, "too many mappings");
+    if (!mapping->memory)
+        mapping->memory = __real_mmap64(address, size, protection, flags, file, offset);
+    CHECK(mapping->memory != MAP_FAILED, "cannot map %zu bytes", size);
+    mapping->size = size;
+    mapping->in_use = true;
+    return mapping->memory;
+}
+
+int __wrap_munmap(void *memory, size_t size)
+{
+    struct mapping *mapping = mappings;
+
+    while (mapping->memory != memory)
+        CHECK(++mapping < mappings + MAPPINGS_MAX, "what was never mapped is unmapped");
+    memset(memory, 0,
+           ending_pool ? ending_pool->touched * ending_pool->object_size : MIN(size, MAPPING_HEAD));
+    mapping->in_use = false;
+    return 0;
+}
+
+int __wrap_pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
+{
+    CHECK(pool_count < POOLS_MAX, "too many pools");
+    pools[pool_count++] = (struct watched_pool){.pool = pool, .is_new = true};
+    return __real_pool_init(pool, object_size, capacity);
+}
+
+void __wrap_pool_destroy(struct pool *pool)
+{
+    CHECK(pool_in_use(pool) == 0, "leak: a pool ends with %u objects of %zu bytes out",
+          pool_in_use(pool), pool->object_size);
+    for (unsigned i = 0; i < pool_count; i++) {
+        if (pools[i].pool == pool)
+            pools[i] = pools[--pool_count];
+    }
+    ending_pool = pool;
+    __real_pool_destroy(pool);
+    ending_pool = NULL;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -1,0 +1,38 @@
+/*
+ * What stands in for libev, liburcu, the log and the allocators, by the linker's --wrap. The real
+ * ones would bring in a thread, and system calls that cost more than a whole seed.
+ */
+#pragma once
+
+#include "base/worker.h"
+
+/* Declares both ends of a wrap. The name must also be in meson.build. */
+#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
+
+/* loop.c */
+
+/* A descriptor that only ev_io watchers can use. */
+int descriptor_open(void);
+void descriptor_close(int descriptor);
+void descriptor_set_readable(int descriptor, bool readable);
+
+/* Whether the worker has anything to do, apart from its timers. */
+bool worker_is_wanted(const struct worker *worker);
+nanos worker_next_timer(const struct worker *worker);
+
+/* grace.c */
+
+bool grace_is_idle(void);
+
+/* memory.c */
+
+void memory_begin(void);
+
+/* Pools made since the last call hold now what they hold in an idle node. */
+void memory_note_idle_pools(void);
+
+/* How many objects are out of their pools, beyond those. */
+unsigned memory_pooled_objects(void);
+
+/* Checks that every block and mapping since memory_begin() has been given back. */
+void memory_end(void);

@@ -1,0 +1,7 @@
+/* One run: a cluster, its traffic and its mishaps, all drawn from a seed. */
+#pragma once
+
+#include <stdint.h>
+
+/* Returns only if every check has passed. */
+void scenario_run(uint64_t seed);

@@ -1,0 +1,143 @@
+/* Picks what happens next: the agenda's first item, or one turn of one thread. */
+#include "core.h"
+#include "host.h"
+#include "plumbing.h"
+
+#define TURNS_MAX 2000000U
+#define DOZE_STRIDE (20 * SECOND)
+
+struct turn {
+    nanos due;
+    struct host *host; /* NULL for the agenda */
+    unsigned thread;
+};
+
+void world_enter(struct lnet_worker *worker)
+{
+    worker->loop.now = sim.now;
+    world.running = &worker->loop;
+}
+
+void host_stall(struct host *host, unsigned thread, nanos duration)
+{
+    TRACE("%c's thread %u stalls for %ju us", host->name, thread, duration / MICROSECOND);
+    host->threads[thread].stalled_until = sim.now + duration;
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
+        if (host_adapter(host, rail)->device)
+            host_adapter(host, rail)->device->setbacks += LONG_SETBACK;
+    }
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+WRAP(worker_call);
+WRAP(worker_catch_up);
+
+/* As with a thread, the call comes behind the worker's mail, and perhaps behind a whole turn. */
+void __wrap_worker_call(struct worker *worker, void (*function)(void *), void *argument)
+{
+    struct lnet_worker *owner = CONTAINER_OF(worker, struct lnet_worker, loop);
+    const struct worker *caller = world.running;
+
+    if (!owner->node->halted && worker != caller) {
+        world_enter(owner);
+        if (draw(2))
+            worker_step(worker, sim.now);
+        __real_worker_catch_up(worker);
+    }
+    __real_worker_call(worker, function, argument);
+    world.running = caller;
+}
+
+void __wrap_worker_catch_up(struct worker *worker)
+{
+    const struct worker *caller = world.running;
+
+    world_enter(CONTAINER_OF(worker, struct lnet_worker, loop));
+    __real_worker_catch_up(worker);
+    world.running = caller;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static nanos thread_due(struct thread *thread, const struct worker *worker, nanos stride)
+{
+    nanos timer = worker_next_timer(worker);
+
+    if (thread->ready_at == NEVER && worker_is_wanted(worker))
+        thread->ready_at = sim.now + 1 + draw((uint32_t)world.longest_turn_gap);
+    if (stride && timer != NEVER)
+        timer = roundup(timer, stride);
+    return MAX(MIN(thread->ready_at, timer), thread->stalled_until);
+}
+
+static struct turn next_turn(nanos stride)
+{
+    struct turn next = {.due = sim_next_due()};
+
+    for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
+        for (unsigned i = 0; host->node && i <= host->plan.settings.workers; i++) {
+            nanos due = thread_due(&host->threads[i], &host->node->workers[i].loop, stride);
+
+            if (due < next.due)
+                next = (struct turn){due, host, i};
+        }
+    }
+    return next;
+}
+
+/* Returns false, with the clock at `end`, if nothing is due before that. */
+static bool advance(nanos end, nanos stride)
+{
+    struct turn turn = next_turn(stride);
+
+    if (turn.due > end) {
+        sim.now = end;
+        return false;
+    }
+    CHECK(++world.turns < TURNS_MAX, "the nodes never come to rest");
+    if (!turn.host) {
+        sim_run_next();
+        return true;
+    }
+    struct lnet_worker *worker = &turn.host->node->workers[turn.thread];
+
+    sim.now = MAX(sim.now, turn.due);
+    turn.host->threads[turn.thread].ready_at = NEVER;
+    world_enter(worker);
+    worker_step(&worker->loop, sim.now);
+    return true;
+}
+
+void world_run_for(nanos duration)
+{
+    for (nanos end = sim.now + duration; advance(end, 0);)
+        continue;
+}
+
+bool world_run_until(bool (*condition)(void), nanos longest)
+{
+    for (nanos end = sim.now + longest; !condition();) {
+        if (!advance(end, 0))
+            return false;
+    }
+    return true;
+}
+
+bool world_is_quiet(void)
+{
+    if (fabric.work_count || !grace_is_idle() || memory_pooled_objects())
+        return false;
+    for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
+        for (unsigned i = 0; host->node && i <= host->plan.settings.workers; i++) {
+            if (worker_is_wanted(&host->node->workers[i].loop))
+                return false;
+        }
+    }
+    return true;
+}
+
+void world_doze(nanos duration)
+{
+    TRACE("nothing is asked for %ju s", duration / SECOND);
+    for (nanos end = sim.now + duration; advance(end, world_is_quiet() ? DOZE_STRIDE : 0);)
+        continue;
+}

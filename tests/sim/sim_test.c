@@ -1,0 +1,138 @@
+#include "client.h"
+#include "core.h"
+#include "scenario.h"
+#include "traffic.h"
+
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SEEDS 300U
+#else
+#define SEEDS 3000U
+#endif
+
+#define REPLAYED_SEEDS 20U
+#define LARGE 9000U
+
+TestSuite(simulation, .init = sim_catch_crashes);
+
+Test(simulation, every_seed_keeps_the_promise)
+{
+    for (uint64_t seed = 1; seed <= SEEDS; seed++)
+        scenario_run(seed);
+    for (unsigned i = 0; i < TALLIES; i++)
+        cr_expect_geq(sim.tallies[i], SEEDS / 100, "too few %s", tally_names[i]);
+}
+
+static char *trace_of(uint64_t seed)
+{
+    char *text;
+    size_t length;
+
+    sim.trace = open_memstream(&text, &length);
+    scenario_run(seed);
+    fclose(sim.trace);
+    return text;
+}
+
+/* Each time it comes after other seeds, so its memory has other addresses and another past. */
+Test(simulation, a_seed_gives_the_same_trace_twice)
+{
+    char *traces[REPLAYED_SEEDS];
+
+    for (unsigned seed = 0; seed < REPLAYED_SEEDS; seed++)
+        traces[seed] = trace_of(seed);
+    cr_assert_str_neq(traces[0], traces[1]);
+    for (unsigned seed = REPLAYED_SEEDS; seed-- > 0;) {
+        char *again = trace_of(seed);
+        uint64_t traced_state = sim.random.state;
+
+        cr_assert(strcmp(again, traces[seed]) == 0, "seed %u", seed);
+        free(again);
+        free(traces[seed]);
+        sim.trace = NULL;
+        scenario_run(seed);
+        cr_assert_eq(sim.random.state, traced_state, "tracing changes seed %u", seed);
+    }
+}
+
+static void start_two_hosts(uint64_t seed, struct weather weather)
+{
+    struct host_plan plan = {
+        .settings = {.transaction_timeout = 10 * SECOND, .recovery_interval = SECOND},
+        .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 256},
+        .rails = 1,
+    };
+
+    sim_begin(seed);
+    plan.settings.workers = 1 + draw(WORKERS_MAX);
+    plan.small_nids = one_in(2);
+    weather.latency = 20 * MICROSECOND;
+    weather.send_depth = weather.receive_depth = 1024;
+    weather.queue_limit = DEVICE_QUEUES_MAX;
+    weather.address_limit = ADAPTERS_MAX;
+    world_begin(&weather, 0, 20 * MICROSECOND);
+    host_start(host_create(&plan));
+    host_start(host_create(&plan));
+}
+
+static bool a_read_is_held(void)
+{
+    return fabric.reads_held != 0;
+}
+
+/* Lustre's LU-20496. The reader is the initiator of a GET, and the target of a PUT. */
+Test(simulation, a_peer_is_deleted_while_the_completion_of_a_read_is_held_back)
+{
+    struct host *from = &world.hosts[0];
+    struct host *to = &world.hosts[1];
+
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
+
+        start_two_hosts(seed, (struct weather){.read_completion_hold = 3 * SECOND});
+        sim.tallies[TALLY_FORGOTTEN] = 0;
+        for (unsigned round = 0; round < 2; round++) { /* the second finds the peer anew */
+            struct job *entry = traffic_offer(to, type, LARGE);
+            struct job *job = traffic_move(from, to->nids, entry, type, 0, LARGE, 8 * SECOND);
+
+            cr_assert(world_run_until(a_read_is_held, SECOND));
+            world_run_for(MILLISECOND);
+            host_forget(from, to->nids);
+            host_forget(to, from->nids);
+            world_run_for(2 * SECOND);
+            cr_assert_eq(job_status(job), -EINPROGRESS);
+            cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
+            cr_assert_eq(job_status(job), 0);
+        }
+        cr_assert_eq(sim.tallies[TALLY_FORGOTTEN], 4);
+        jobs_unlink_all();
+        cr_assert(world_run_until(world_is_quiet, SECOND));
+        world_end();
+    }
+}
+
+/* Lustre's LU-19474. No timer is as short as the time that they get. */
+Test(simulation, puts_to_a_cold_peer_wait_for_no_timer_when_done_overtakes_the_completion)
+{
+    struct job *puts[64];
+
+    for (uint64_t seed = 1; seed <= 10; seed++) {
+        start_two_hosts(seed, (struct weather){.send_completion_hold = 5 * MILLISECOND});
+        struct job *entry = traffic_offer(&world.hosts[1], LNET_PUT, ARRAY_LENGTH(puts) * LARGE);
+
+        sim.tallies[TALLY_OVERTAKEN] = 0;
+        for (unsigned i = 0; i < ARRAY_LENGTH(puts); i++)
+            puts[i] = traffic_move(&world.hosts[0], world.hosts[1].nids, entry, LNET_PUT, i * LARGE,
+                                   LARGE, SECOND);
+        cr_assert(world_run_until(operations_have_ended, LNET_SWEEP_INTERVAL / 5));
+        cr_assert_eq(sim.tallies[TALLY_OVERTAKEN], 0, "a PUT has waited for its completion");
+        world_run_for(20 * MILLISECOND);
+        cr_assert_eq(sim.tallies[TALLY_OVERTAKEN], ARRAY_LENGTH(puts));
+        for (unsigned i = 0; i < ARRAY_LENGTH(puts); i++)
+            cr_assert_eq(job_status(puts[i]), 0);
+        world_end(); /* which checks that each has arrived once */
+    }
+}

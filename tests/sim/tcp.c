@@ -1,0 +1,97 @@
+/* A transport in the place of tcp0, which copies a message from one host to another. */
+#include "core.h"
+#include "host.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct stand_in {
+    struct lnet_ni ni;
+    struct lnet_port port;
+};
+
+struct parcel {
+    struct host *to;
+    struct nid from;
+    struct lnet_header header;
+    uint8_t payload[];
+};
+
+static void arrive(void *argument)
+{
+    struct parcel *parcel = argument;
+    struct lnet_ni *ni = parcel->to->tcp;
+
+    if (ni) {
+        TRACE("%c receives a %s over tcp", parcel->to->name, lnet_type_name(parcel->header.type));
+        world_enter(ni->ports[0]->owner);
+        lnet_receive(lnet_link_get(ni->ports[0], &parcel->from), &parcel->header, parcel->payload);
+    }
+    free(parcel);
+}
+
+static void send_message(struct lnet_link *link, struct lnet_message *message)
+{
+    struct host *to = &world.hosts[link->peer.address[3] - 1];
+    uint32_t length = message->header.payload_length;
+
+    if (!to->tcp) {
+        lnet_link_suffer(link);
+        lnet_message_undelivered(message, -EHOSTUNREACH);
+        return;
+    }
+    struct parcel *parcel = malloc(sizeof *parcel + length);
+
+    CHECK(parcel, "out of memory");
+    *parcel = (struct parcel){to, link->port->ni->nid, message->header};
+    if (length)
+        memcpy(parcel->payload, message->buffer.data, length);
+    sim_after(fabric_draw_latency(), arrive, parcel);
+    lnet_message_sent(message, 0);
+}
+
+static void open_link(struct lnet_link *link)
+{
+    (void)link;
+}
+
+static bool tend(struct lnet_link *link)
+{
+    (void)link;
+    return false;
+}
+
+static void stop(struct lnet_ni *ni)
+{
+    (void)ni; /* it keeps no message */
+}
+
+static void destroy(struct lnet_ni *ni)
+{
+    lnet_port_destroy(ni->ports[0]);
+    free(CONTAINER_OF(ni, struct stand_in, ni));
+}
+
+static const struct lnet_transport transport = {
+    .link_size = sizeof(struct lnet_link),
+    .open_link = open_link,
+    .send = send_message,
+    .tend = tend,
+    .stop = stop,
+    .destroy = destroy,
+};
+
+struct lnet_ni *tcp_stand_in_open(struct host *host, const uint8_t address[4])
+{
+    const struct lnet_ni_options options = {.interface = "tcp", .tunables = host->plan.tunables};
+    struct stand_in *tcp = calloc(1, sizeof *tcp);
+    struct error error;
+
+    CHECK(tcp, "out of memory");
+    lnet_ni_init(&tcp->ni, host->node, &transport, &options);
+    tcp->ni.nid = nid_make(net_make(NET_TYPE_TCP, 0), address, 4);
+    CHECK(lnet_port_init(&tcp->port, &tcp->ni, host->node->workers, &error) == 0 &&
+              lnet_ni_add(&tcp->ni, &error) == 0,
+          "%s", error.text);
+    return &tcp->ni;
+}
