@@ -63,6 +63,7 @@ struct efalnet {
     enum connection_state state;
     uint32_t next_orphan; /* the slots below this have had their made-up event */
     char end_cause[256];
+    int goodbye_status;
 
     /* efalnet_fd() is an epoll set of the socket and an eventfd. Both are -1 until it is called. */
     int poll_fd;

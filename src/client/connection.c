@@ -60,6 +60,7 @@ static bool receive_notice(struct efalnet *net, struct notice *notice)
         return true;
     connection_end(net, CONNECTION_DRAINING, "efalnetd closed the connection: %.*s",
                    (int)notice->length, notice->text);
+    net->goodbye_status = notice->record.status;
     return false;
 }
 
@@ -239,5 +240,6 @@ int connection_open(struct efalnet *net, const char *path)
         .record = {.type = EFALNET_REQUEST_HELLO, .number = EFALNET_PROTOCOL_VERSION},
         .timeout_ms = GREETING_SECONDS * 1000,
     };
-    return connection_request(net, &hello, NULL);
+    result = connection_request(net, &hello, NULL);
+    return result < 0 && net->goodbye_status < 0 ? net->goodbye_status : result;
 }

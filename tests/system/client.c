@@ -1,5 +1,7 @@
 #include "system/client.h"
 
+#include <glob.h>
+
 /* What assert_healthy() uses: a portal, and the end of the sink. */
 #define HEALTH_PORTAL 49
 #define HEALTH_SINK (SINK_SIZE - BULK)
@@ -197,6 +199,16 @@ unsigned shared_mappings(const struct daemon *daemon)
 {
     return occurrences(file_read(text_of("/proc/%d/maps", daemon->process->pid), NULL),
                        "/memfd:efalnet");
+}
+
+size_t open_descriptors(const struct daemon *daemon)
+{
+    glob_t found;
+
+    cr_assert_eq(glob(text_of("/proc/%d/fd/*", daemon->process->pid), 0, NULL, &found), 0);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
 }
 
 void assert_fails(struct process *process, int status, const char *cause)

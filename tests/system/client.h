@@ -66,6 +66,7 @@ void await_drained(const struct daemon *daemon);
 
 /* How many of its clients' memfds it has mapped. */
 unsigned shared_mappings(const struct daemon *daemon);
+size_t open_descriptors(const struct daemon *daemon);
 
 /* It ends with that status, no output and one line that has `cause`. */
 void assert_fails(struct process *process, int status, const char *cause);

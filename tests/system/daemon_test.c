@@ -82,6 +82,11 @@ Test(daemon, a_missing_device_is_named_and_awaited)
     cr_assert_eq(json_array_size(json_at(daemon_show(daemon, "net show"), "net")), 1); /* lo */
 }
 
+static struct daemon *prepare_offline(const char *yaml)
+{
+    return daemon_prepare((struct daemon_options){.yaml = yaml, .prefix = WORDS("unshare", "-rn")});
+}
+
 Test(daemon, the_software_device_is_named_but_not_picked)
 {
     glob_t devices;
@@ -90,8 +95,11 @@ Test(daemon, the_software_device_is_named_but_not_picked)
     globfree(&devices);
     if (has_efa)
         cr_skip_test("this host has an EFA device");
-    assert_does_not_start(prepare("efalnetd:\n  workers: 1\n"), "this host has no EFA device");
-    assert_does_not_start(prepare(""), "soft:127.0.0.2");
+    if (process_run((struct command){.words = WORDS("unshare", "-rn", "true")})->status != 0)
+        cr_skip_test("this needs a network namespace, or the daemon would take the host's address");
+    assert_does_not_start(prepare_offline("efalnetd:\n  workers: 1\n"),
+                          "this host has no EFA device");
+    assert_does_not_start(prepare_offline(""), "soft:127.0.0.2");
 }
 
 Test(daemon, a_software_device_serves_one_daemon)

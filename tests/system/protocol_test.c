@@ -2,7 +2,6 @@
 #include "system/raw.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,11 +9,6 @@
 #define REGION_SIZE 4096
 #define CONGESTED_AT 65536
 #define OPERATIONS_MAX 16384
-
-#define COMMAND(kind, ...) \
-    ((struct efalnet_wire_command){.type = EFALNET_COMMAND_##kind, __VA_ARGS__})
-#define REQUEST(kind, ...) \
-    ((struct efalnet_wire_request){.type = EFALNET_REQUEST_##kind, __VA_ARGS__})
 
 #define ON_BOTH_CARRIERS(name)              \
     static void name(enum carrier carrier); \
@@ -43,36 +37,10 @@ static void start(void)
 
 TestSuite(protocol, .init = start, .fini = daemons_stop);
 
-static size_t open_descriptors(void)
-{
-    glob_t found;
-
-    cr_assert_eq(glob(text_of("/proc/%d/fd/*", node->process->pid), 0, NULL, &found), 0);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
-}
-
 static void assert_nothing_is_left(size_t descriptors)
 {
-    AWAIT(shared_mappings(node) == 2 && open_descriptors() <= descriptors);
+    AWAIT(shared_mappings(node) == 2 && open_descriptors(node) <= descriptors);
     assert_healthy(bystander, remote);
-}
-
-static void expect_final(struct raw *raw, uint16_t type, uint32_t slot, int status)
-{
-    struct efalnet_wire_event event = raw_event(raw);
-
-    cr_assert(event.type == type && event.slot == slot && event.status == status &&
-                  event.flags == EFALNET_FINAL,
-              "slot %u: event %u with status %d, not slot %u: %u with %d", event.slot, event.type,
-              event.status, slot, type, status);
-}
-
-static void synchronize(struct raw *raw)
-{
-    raw_command(raw, COMMAND(SYNC, .slot = EFALNET_SLOTS - 1));
-    expect_final(raw, EFALNET_EVENT_SYNC, EFALNET_SLOTS - 1, 0);
 }
 
 ON_BOTH_CARRIERS(data_moves)
@@ -83,13 +51,13 @@ ON_BOTH_CARRIERS(data_moves)
     client_attach(remote, (struct efalnet_entry){.length = BULK, .flags = EFALNET_ALLOW_GET});
     raw_command(raw, COMMAND(GET, .slot = 3, .region = 9, .region_offset = 5, .length = BULK,
                              .portal = PORTAL, .nid = remote->nid));
-    expect_final(raw, EFALNET_EVENT_REPLY, 3, 0);
+    raw_expect_final(raw, EFALNET_EVENT_REPLY, 3, 0);
     EXPECT_EVENT(remote, GET, 0);
     cr_assert_eq(memcmp(data + 5, remote->source, BULK), 0);
 
     raw_command(raw, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT, .slot = 3, .region = 9,
                              .length = EFALNET_MTU, .portal = PORTAL));
-    synchronize(raw);
+    raw_sync(raw);
     client_put(remote, bystander, (struct efalnet_transfer){.length = EFALNET_MTU});
     EXPECT_EVENT(remote, SEND, 0);
     cr_assert_eq(raw_event(raw).length, EFALNET_MTU);
@@ -97,7 +65,7 @@ ON_BOTH_CARRIERS(data_moves)
 
     cr_assert_eq(raw_request(raw, REQUEST(REGION_REMOVE, .number = 9), -1), -EBUSY);
     raw_command(raw, COMMAND(UNLINK, .slot = 3));
-    expect_final(raw, EFALNET_EVENT_UNLINK, 3, 0);
+    raw_expect_final(raw, EFALNET_EVENT_UNLINK, 3, 0);
     cr_assert_eq(raw_request(raw, REQUEST(REGION_REMOVE, .number = 9), -1), 0);
 }
 
@@ -108,10 +76,10 @@ ON_BOTH_CARRIERS(unlink_cancels_a_transfer)
     raw_command(raw, COMMAND(UNLINK, .slot = 1));
     raw_command(raw, COMMAND(GET, .slot = 1, .portal = PORTAL, .nid = remote->nid,
                              .timeout_ms = EFALNET_NO_TIMEOUT));
-    synchronize(raw);
+    raw_sync(raw);
     raw_command(raw, COMMAND(UNLINK, .slot = 1));
-    expect_final(raw, EFALNET_EVENT_REPLY, 1, -ECANCELED);
-    synchronize(raw);
+    raw_expect_final(raw, EFALNET_EVENT_REPLY, 1, -ECANCELED);
+    raw_sync(raw);
 }
 
 static uint16_t final_type(const struct efalnet_wire_command *command)
@@ -177,9 +145,9 @@ ON_BOTH_CARRIERS(a_bad_field_fails_only_its_command)
 
         command.slot = i;
         raw_command(raw, command);
-        expect_final(raw, final_type(&command), i, cases[i].status);
+        raw_expect_final(raw, final_type(&command), i, cases[i].status);
     }
-    synchronize(raw);
+    raw_sync(raw);
     cr_assert_eq(raw_request(raw, REQUEST(REGION_REMOVE, .number = SOURCE), -1), 0);
     cr_assert_eq(raw_request(raw, REQUEST(REGION_REMOVE, .number = SINK), -1), 0);
     assert_healthy(bystander, remote);
@@ -223,7 +191,7 @@ static struct raw *open_busy(enum carrier carrier)
     raw_add_region(raw, 0, REGION_SIZE, BOTH_KINDS);
     raw_command(raw, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT, .slot = 1, .length = REGION_SIZE,
                              .portal = PORTAL));
-    synchronize(raw);
+    raw_sync(raw);
     return raw;
 }
 
@@ -240,7 +208,7 @@ ON_BOTH_CARRIERS(a_bad_slot_or_type_ends_only_its_client)
         {{.type = EFALNET_EVENT_PUT}, "type 0x2"},
         {{.type = 0}, "type 0x0"},
     };
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct raw *raw = open_busy(carrier);
@@ -277,7 +245,7 @@ Test(protocol, a_bad_packet_ends_only_its_client)
         {BY_RINGS, EFALNET_REQUEST_REGION_ADD, 16, -EPROTO, "more than one descriptor", 2},
     };
     uint16_t *packet = zeroed(2 * EFALNET_PACKET_MAX);
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct raw *raw = open_busy(cases[i].carrier);
@@ -308,7 +276,7 @@ static void corrupt(struct efalnet_wire_word *count, uint32_t by)
 
 Test(protocol, a_corrupt_ring_ends_only_its_client)
 {
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
 
     for (int backwards = 0; backwards <= 1; backwards++) {
         struct raw *raw = open_busy(BY_RINGS);
@@ -354,11 +322,11 @@ Test(protocol, a_bad_descriptor_fails_only_its_request)
     const struct efalnet_wire_request add =
         REQUEST(REGION_ADD, .flags = BOTH_KINDS, .size = REGION_SIZE);
     struct raw *raw = raw_open(node, BY_SOCKET);
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
 
     check_bad_descriptors(raw, add, REGION_SIZE);
     check_bad_descriptors(raw, REQUEST(RINGS, .flags = 0), sizeof(struct efalnet_wire_rings));
-    synchronize(raw);
+    raw_sync(raw);
     assert_nothing_is_left(descriptors);
 }
 
@@ -383,7 +351,7 @@ Test(protocol, a_bad_field_fails_only_its_request)
         {REQUEST(LAZY, .number = PORTAL, .size = 1), -EINVAL},
         {REQUEST(CONTROL, .flags = 0), -EINVAL},
     };
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
     struct raw *raw = open_busy(BY_SOCKET);
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
@@ -393,7 +361,7 @@ Test(protocol, a_bad_field_fails_only_its_request)
         cr_assert_eq(raw_request(raw, cases[i].request, takes_memfd ? good_memfd(EFALNET_MTU) : -1),
                      cases[i].status, "case %zu: %s", i, raw_text(raw));
     }
-    synchronize(raw);
+    raw_sync(raw);
     close(raw->socket);
     assert_nothing_is_left(descriptors);
 }
@@ -462,7 +430,7 @@ ON_BOTH_CARRIERS(a_client_that_never_reads_hurts_only_itself)
     cr_assert_geq(kept, CONGESTED_AT);
     for (int64_t i = 0; i < kept; i++)
         cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
-    synchronize(raw);
+    raw_sync(raw);
     flood(remote, bystander, 1);
     cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
 }
@@ -483,12 +451,12 @@ static uint32_t fill_carrier(struct raw *raw)
 
 ON_BOTH_CARRIERS(commands_wait_while_events_are_unread)
 {
-    size_t descriptors = open_descriptors();
+    size_t descriptors = open_descriptors(node);
     struct raw *raw = raw_open(node, carrier);
     uint32_t sent = fill_carrier(raw);
 
     for (uint32_t slot = 0; slot < sent; slot++)
-        expect_final(raw, EFALNET_EVENT_SYNC, slot, 0);
+        raw_expect_final(raw, EFALNET_EVENT_SYNC, slot, 0);
 
     /* A client that goes away in that state is noticed too. */
     fill_carrier(raw);

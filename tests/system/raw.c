@@ -8,7 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define DESCRIPTORS_MAX 8
+#define DESCRIPTORS_MAX 253 /* the kernel's */
 
 struct raw *raw_connect(const struct daemon *daemon)
 {
@@ -166,6 +166,22 @@ struct efalnet_wire_event raw_event(struct raw *raw)
         cr_assert_eq(raw->next_event, 0, "no event, but: %s", raw_text(raw));
     }
     return raw->packet.events[raw->next_event++];
+}
+
+void raw_expect_final(struct raw *raw, uint16_t type, uint32_t slot, int status)
+{
+    struct efalnet_wire_event event = raw_event(raw);
+
+    cr_assert(event.type == type && event.slot == slot && event.status == status &&
+                  event.flags == EFALNET_FINAL,
+              "slot %u: event %u with status %d, not slot %u: %u with %d", event.slot, event.type,
+              event.status, slot, type, status);
+}
+
+void raw_sync(struct raw *raw)
+{
+    raw_command(raw, COMMAND(SYNC, .slot = EFALNET_SLOTS - 1));
+    raw_expect_final(raw, EFALNET_EVENT_SYNC, EFALNET_SLOTS - 1, 0);
 }
 
 void raw_expect_goodbye(struct raw *raw, int status, const char *cause)

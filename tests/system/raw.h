@@ -6,6 +6,11 @@
 
 #define EVENTS_PER_PACKET (EFALNET_PACKET_MAX / sizeof(struct efalnet_wire_event))
 
+#define COMMAND(kind, ...) \
+    ((struct efalnet_wire_command){.type = EFALNET_COMMAND_##kind, __VA_ARGS__})
+#define REQUEST(kind, ...) \
+    ((struct efalnet_wire_request){.type = EFALNET_REQUEST_##kind, __VA_ARGS__})
+
 enum carrier {
     BY_SOCKET,
     BY_RINGS,
@@ -52,6 +57,8 @@ bool raw_try_command(struct raw *raw, struct efalnet_wire_command command);
 void raw_command(struct raw *raw, struct efalnet_wire_command command);
 void raw_wake(struct raw *raw);
 struct efalnet_wire_event raw_event(struct raw *raw);
+void raw_expect_final(struct raw *raw, uint16_t type, uint32_t slot, int status);
+void raw_sync(struct raw *raw);
 
 /* Reads up to the GOODBYE, which must have that status and cause, and be the last packet. */
 void raw_expect_goodbye(struct raw *raw, int status, const char *cause);
