@@ -136,7 +136,8 @@ int efalnet_inbox_open(struct efalnet *net, uint32_t portal, uint64_t match_bits
 
 /*
  * Takes the oldest PUT and returns its length. `event`, unless NULL, gets its sender and header.
- * Fails with -ETIMEDOUT, -EINTR, or -EMSGSIZE, which fills `event` and keeps the message.
+ * Fails with -ETIMEDOUT, -EINTR, or -EMSGSIZE, which fills `event` and keeps the message; or with
+ * -ENOBUFS while so many events are kept for efalnet_wait() that nothing can arrive.
  */
 ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
                         struct efalnet_event *event, int timeout_ms);
