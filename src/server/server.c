@@ -293,6 +293,11 @@ bool server_has_clients(const struct server *server)
     return server->session_count > 0;
 }
 
+size_t server_client_count(const struct server *server)
+{
+    return server->session_count;
+}
+
 void server_close(struct server *server)
 {
     struct user *user;
