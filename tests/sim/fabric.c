@@ -151,7 +151,8 @@ static void arrive(void *argument);
 
 static void serve_send(struct work *work, struct verbs_queue *queue)
 {
-    if (queue->receives && sim.now >= work->to->busy_until && !one_in(fabric.weather.bounce_rate)) {
+    if (queue->receives > queue->withheld && sim.now >= work->to->busy_until &&
+        !one_in(fabric.weather.bounce_rate)) {
         sim.tallies[TALLY_STRAGGLERS] += work->from->gone;
         queue->receives--;
         work->references++;
@@ -196,6 +197,8 @@ static void arrive(void *argument)
 
     if (is_cancelled(work))
         lose(work, EFA_STATUS_FLUSHED);
+    else if (work->cancelled_at && one_in(2)) /* to meet its sender's next life */
+        continue_after(draw_time(MILLISECOND, STRAGGLING_TIME / 4), work, arrive);
     else if (is_cut && sim.now < work->posted_at + patience)
         continue_after(patience / 4, work, arrive);
     else if (is_cut || one_in(2 * fabric.weather.work_failure_rate))

@@ -83,6 +83,7 @@ struct verbs_queue {
     bool broken;
     uint32_t room;
     uint32_t receives;
+    uint32_t withheld;
     struct work *next_send;
     struct cds_list_head batch;
     struct cds_list_head posted;

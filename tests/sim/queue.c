@@ -239,6 +239,20 @@ size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *comp
     return count;
 }
 
+void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame);
+void verbs_queue_restore(struct verbs_queue *queue);
+
+void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
+{
+    (void)frame;
+    queue->withheld++;
+}
+
+void verbs_queue_restore(struct verbs_queue *queue)
+{
+    queue->withheld = 0;
+}
+
 int verbs_queue_fd(const struct verbs_queue *queue)
 {
     return queue->descriptor;

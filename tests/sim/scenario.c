@@ -19,6 +19,7 @@ static struct {
     bool renumbers;      /* a device may give other QP numbers after a restart */
     unsigned mishaps[4]; /* the kinds that this run has */
     bool winding_down;
+    uint64_t awaited_frame;
     bool lazy[HOSTS_MAX];
 } run;
 
@@ -39,10 +40,16 @@ static nanos draw_duration(void)
     return draw_time(one_in(2) ? 100 * MICROSECOND : 100 * MILLISECOND, 3 * SECOND);
 }
 
+/* Often short, so that frames of the last life are still about. */
+static nanos draw_absence(void)
+{
+    return one_in(2) ? draw_time(100 * MICROSECOND, MILLISECOND) : draw_duration();
+}
+
 /* Most runs lack any one fault, so that the others get far. */
 static unsigned draw_rate(unsigned often, unsigned seldom)
 {
-    if (run.calm || !one_in(4))
+    if (run.calm || !one_in(5))
         return 0;
     return one_in(2) ? often : seldom;
 }
@@ -137,7 +144,7 @@ static void isolate(struct adapter *adapter, nanos duration)
 
 static void restart(struct host *host)
 {
-    nanos absence = draw_duration();
+    nanos absence = draw_absence();
 
     if (one_in(3)) {
         host_stop(host);
@@ -267,7 +274,7 @@ static void delete_interface(struct host *host)
 
     if (host->nis[rail])
         host_close_rail(host, rail);
-    sim_after(draw_duration(), add_interfaces, host);
+    sim_after(draw_absence(), add_interfaces, host);
 }
 
 static void delete_peer(struct host *host)
@@ -279,11 +286,13 @@ static void delete_peer(struct host *host)
 
 static void disconnect(struct host *host)
 {
-    struct lnet_ni *ni = host->nis[draw(host->plan.rails)];
+    unsigned rail = draw(host->plan.rails);
+    struct lnet_ni *ni = host->nis[rail];
 
     if (!ni)
         return;
     TRACE("%s closes its connections", ni->interface);
+    host_adapter(host, rail)->device->setbacks++; /* its probes start afresh */
     world_enter(host->node->control);
     lnet_ni_disconnect(ni, NULL);
 }
@@ -295,6 +304,21 @@ static void (*const mishaps[])(struct host *) = {
     fall_idle,         delete_interface, delete_peer,     disconnect,
 };
 
+static bool has_moved_on(void)
+{
+    return sim.tallies[TALLY_FRAMES] >= run.awaited_frame;
+}
+
+/* Counting frames stops in the middle of a handshake or a transfer, as a time seldom does. */
+static void pause_a_little(void)
+{
+    run.awaited_frame = sim.tallies[TALLY_FRAMES] + 1 + draw(12);
+    if (one_in(2))
+        world_run_until(has_moved_on, 5 * MILLISECOND);
+    else if (!one_in(4))
+        world_run_for(draw_time(20 * MICROSECOND, one_in(4) ? SECOND : 4 * MILLISECOND));
+}
+
 static void act(void)
 {
     struct host *host = draw_host();
@@ -303,8 +327,7 @@ static void act(void)
         mishaps[run.mishaps[draw(ARRAY_LENGTH(run.mishaps))]](host);
     else
         traffic_exchange(run.calm);
-    if (!one_in(4))
-        world_run_for(draw_time(5 * MICROSECOND, one_in(8) ? SECOND : 2 * MILLISECOND));
+    pause_a_little();
 }
 
 static void repair(struct host *host, unsigned rail)
@@ -410,7 +433,7 @@ void scenario_run(uint64_t seed)
 
         start(host_create(&plan));
     }
-    for (unsigned count = 4 + draw(24); count; count--)
+    for (unsigned count = 6 + draw(36); count; count--)
         act();
     if (one_in(2))
         world_run_for(draw_duration());
