@@ -92,6 +92,7 @@ void efa_channel_close(struct efa_channel *channel)
         ev_io_stop(channel->worker->loop, &channel->readable);
     worker_poll_stop(&channel->poller);
     worker_timer_cancel(&channel->nap);
+    worker_timer_cancel(&channel->famine);
     verbs_queue_destroy(channel->queue);
     channel->queue = NULL;
 }

@@ -8,9 +8,11 @@ struct efa_channel {
     struct verbs_queue *queue; /* NULL once closed */
     struct lnet_ni *ni;
     struct worker *worker;
-    void (*complete)(struct efa_channel *channel, const struct verbs_completion *completion);
+    void (*complete)(struct efa_channel *channel, struct verbs_completion *completion);
     struct poller poller;
     ev_io readable;
+    struct timer famine; /* while a fault rule keeps receives unposted */
+    uint64_t famine_fault_id;
     struct timer nap; /* in its place, on a device with no completion channel */
     struct task start;
     bool broken;

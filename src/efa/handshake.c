@@ -21,23 +21,13 @@
 
 #define STALE_ROUNDS_MAX 3
 
-static struct efa_port *letter_port(const struct efa_letter *letter)
-{
-    return CONTAINER_OF(lnet_ni_port(&letter->ni->lnet, &letter->peer), struct efa_port, lnet);
-}
-
-static struct efa_peer *letter_peer(const struct efa_letter *letter)
-{
-    return efa_peer_of(lnet_link_find(&letter_port(letter)->lnet, &letter->peer));
-}
-
 /* Makes the letter a handshake frame of ours. Each type takes the fields that it needs. */
 static void compose(struct efa_letter *letter, enum efa_type type, uint8_t version,
                     uint64_t peer_epoch, int status)
 {
     const struct efa_ni *ni = letter->ni;
 
-    efa_qp_encode(letter_port(letter)->qp, letter->qps);
+    efa_qp_encode(efa_letter_port(letter)->qp, letter->qps);
     letter->frame = (struct efa_frame){
         .version = version,
         .type = (uint8_t)type,
@@ -141,7 +131,7 @@ static void begin(struct efa_peer *peer)
     handshake->begun_at = efa_now(peer);
     handshake->stale_rounds = 0;
     handshake->address_fresh_until = 0;
-    if (peer->handle && !peer->is_self)
+    if (peer->has_address && !peer->is_self)
         probe(peer);
     else
         locate(peer);
@@ -195,16 +185,16 @@ bool efa_handshake_is_forgotten(const struct efa_peer *peer)
 /* The letter takes the old handle away with it. */
 static void adopt_address(struct efa_peer *peer, struct efa_letter *letter)
 {
-    struct verbs_address *old = peer->handle;
-
+    if (letter->handle ||
+        memcmp(peer->address.gid, letter->address.gid, sizeof peer->address.gid) != 0)
+        efa_peer_swap_handle(peer, &letter->handle);
     peer->address = letter->address;
-    peer->handle = letter->handle;
-    letter->handle = old;
+    peer->has_address = true;
 }
 
 static struct efa_peer *peer_awaiting(const struct efa_letter *letter)
 {
-    struct efa_peer *peer = letter_peer(letter);
+    struct efa_peer *peer = efa_letter_peer(letter);
 
     return peer && peer->handshake.attempt == letter->attempt &&
                    peer->initiator.state != EFA_INACTIVE && peer->initiator.state != EFA_ACTIVE
@@ -236,14 +226,16 @@ void efa_handshake_located(struct task *task)
 void efa_handshake_send_failed(struct task *task)
 {
     struct efa_letter *letter = efa_task_letter(task);
-    struct efa_peer *peer = letter_peer(letter);
+    struct efa_peer *peer = efa_letter_peer(letter);
     struct efa_handshake *handshake = peer ? &peer->handshake : NULL;
 
     /* Any probe of this handshake counts, since a device can take longer to fail than we wait. */
     if (peer && letter->attempt > handshake->settled_attempt &&
         (peer->initiator.state == EFA_PROBE_EFA || peer->initiator.state == EFA_ESTABLISH)) {
         handshake->settled_attempt = handshake->attempt;
-        if (may_have_moved(peer))
+        if (letter->no_room)
+            fail(peer, -ENOBUFS, letter->fault);
+        else if (may_have_moved(peer))
             locate(peer);
         else
             fail_unreachable(peer, letter->fault);
@@ -324,7 +316,8 @@ static bool take_probe(struct efa_peer *peer, struct efa_letter *letter)
 static bool take_request(struct efa_letter *letter)
 {
     const struct efa_frame *frame = &letter->frame;
-    struct efa_peer *peer = efa_peer_of(lnet_link_get(&letter_port(letter)->lnet, &letter->peer));
+    struct efa_peer *peer =
+        efa_peer_of(lnet_link_admit(&efa_letter_port(letter)->lnet, &letter->peer));
     int status = -ENOMEM;
 
     if (peer && !efa_peer_learn_epoch(peer, frame->epoch))
@@ -333,7 +326,7 @@ static bool take_request(struct efa_letter *letter)
         status =
             efa_connection_activate(&peer->responder, frame->qps, frame->qp_count, efa_now(peer));
     if (status == 0) {
-        adopt_address(peer, letter); /* the peer's READs need our handle for it */
+        adopt_address(peer, letter);
         /* It is there, so a handshake of ours that is backing off may go on at once. */
         if (peer->handshake.interval > PROBE_INTERVAL_MIN) {
             peer->handshake.interval = PROBE_INTERVAL_MIN;
@@ -348,9 +341,11 @@ static bool take_request(struct efa_letter *letter)
 static bool take_frame(struct efa_letter *letter)
 {
     const struct efa_frame *frame = &letter->frame;
-    struct efa_peer *peer = letter_peer(letter);
+    struct efa_peer *peer = efa_letter_peer(letter);
     enum efa_state state = peer ? peer->initiator.state : EFA_INACTIVE;
 
+    letter->for_stranger =
+        !peer || (state == EFA_INACTIVE && !peer->has_requested && !peer->completed_at);
     if (frame->type == EFA_CONN_PROBE)
         return take_probe(peer, letter);
     if (frame->type == EFA_CONN_REQ)

@@ -12,9 +12,14 @@ struct efa_manager {
     struct efa_channel channel;
     struct cds_list_head outbox;
     struct cds_list_head posted;
-    struct cds_list_head bounced; /* by a busy receiver */
+    struct cds_list_head bounced;     /* by a busy receiver */
+    struct cds_list_head unaddressed; /* waiting for the device to have room for a handle */
+    struct cds_list_head strangers;   /* answers to them, waiting their turn */
     struct flush flush;
     struct timer retry;
+    struct timer handle_retry;
+    unsigned strangers_waiting;
+    unsigned strangers_served;
     unsigned provoked_letters;
     _Atomic unsigned letters;
 };
@@ -36,8 +41,9 @@ struct efa_port {
     struct efa_qp qp;
     struct pool transfer_pool;
     struct cds_list_head transfers;
-    struct cds_list_head ready;  /* peers with something to post */
-    struct cds_list_head paused; /* peers whose receiver was busy */
+    struct cds_list_head ready;   /* peers with something to post */
+    struct cds_list_head paused;  /* peers whose receiver was busy */
+    struct cds_list_head holders; /* peers with an address handle */
     struct flush flush;
     struct timer sweep;
     struct timer unpause;
@@ -80,7 +86,12 @@ struct efa_handshake {
 struct efa_peer {
     struct lnet_link lnet;
     bool is_self;
-    struct verbs_address *handle; /* NULL until `address` is known */
+    bool has_address;
+    bool awaits_handle;
+    bool has_posted;              /* since the last look for idle handles */
+    bool has_requested;           /* ever, of us */
+    struct verbs_address *handle; /* or NULL */
+    struct cds_list_head holder_node;
     struct efa_address address;
     uint64_t epoch; /* 0 until known */
     uint64_t previous_epoch;
@@ -138,6 +149,11 @@ struct efa_transfer {
     struct task task;
 };
 
+static inline struct lnet_worker *efa_channel_owner(const struct efa_channel *channel)
+{
+    return CONTAINER_OF(channel->worker, struct lnet_worker, loop);
+}
+
 static inline struct efa_ni *efa_ni_of(const struct efa_port *port)
 {
     return CONTAINER_OF(port->lnet.ni, struct efa_ni, lnet);
@@ -193,11 +209,17 @@ struct efa_letter {
     uint32_t attempt;
     unsigned bounces;
     bool provoked;     /* by a peer's frame */
+    bool for_stranger; /* an answer to a NID that has never exchanged data with us */
+    bool has_turn;     /* it counts among the strangers that are being served */
     bool no_room;      /* the fault is that our device is out of address handles */
     const char *fault; /* why it could not be sent, or the address not found */
+    nanos deadline;    /* of its wait for a handle */
+    void (*addressed)(struct efa_letter *letter);
     struct efa_frame frame;
-    uint8_t qps[EFA_QPS_MAX * EFA_QP_SIZE];
+    uint8_t qps[]; /* room for the frame's, and for one at least */
 };
+
+#define EFA_STOPPED "our interface has stopped"
 
 int efa_manager_open(struct efa_ni *ni, struct error *error);
 void efa_manager_close(struct efa_ni *ni);
@@ -209,9 +231,6 @@ void efa_letter_discard(struct efa_letter *letter);
 /* Sends the frame to `address`. A failure comes back to efa_handshake_send_failed(). */
 void efa_letter_send(struct efa_letter *letter);
 
-/* For the control thread: gets the handle for `address`, or sets `fault`. */
-bool efa_letter_take_handle(struct efa_letter *letter);
-
 /* For the control thread: passes the letter to the peer's worker. */
 void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *));
 
@@ -219,6 +238,49 @@ static inline struct efa_letter *efa_task_letter(struct task *task)
 {
     return CONTAINER_OF(task, struct efa_letter, task);
 }
+
+static inline struct efa_letter *efa_list_letter(struct cds_list_head *node)
+{
+    return CONTAINER_OF(node, struct efa_letter, node);
+}
+
+static inline struct efa_port *efa_letter_port(const struct efa_letter *letter)
+{
+    return CONTAINER_OF(lnet_ni_port(&letter->ni->lnet, &letter->peer), struct efa_port, lnet);
+}
+
+/* For the port's worker. NULL if there is no link. */
+static inline struct efa_peer *efa_letter_peer(const struct efa_letter *letter)
+{
+    return efa_peer_of(lnet_link_find(&efa_letter_port(letter)->lnet, &letter->peer));
+}
+
+/* address.c */
+
+/* For the control thread: gets the handle for `address` if the device has room for it now. */
+int efa_letter_take_handle(struct efa_letter *letter, struct error *error);
+void efa_letter_drop_handle(struct efa_letter *letter);
+
+/* Makes room or waits for it. Calls `addressed`, now or later, with `handle` or `fault` set. */
+void efa_letter_await_handle(struct efa_letter *letter, void (*addressed)(struct efa_letter *));
+void efa_letters_stop_waiting(struct efa_manager *manager);
+
+/* For the peer's worker. Either handle may be NULL. */
+void efa_peer_swap_handle(struct efa_peer *peer, struct verbs_address **handle);
+
+/* Asks the control thread for one, and schedules the peer when it has come. */
+void efa_peer_want_handle(struct efa_peer *peer);
+
+/* fault.c, for a channel whose owner has faults */
+
+/* Returns whether the step is not to be posted, and then how it completes. */
+bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                          struct verbs_completion *completion);
+void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame);
+void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                                struct verbs_completion *completion);
+bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame *frame,
+                             const uint8_t *bytes);
 
 /* locate.c */
 
@@ -343,16 +405,16 @@ void efa_send(struct lnet_link *link, struct lnet_message *message);
 
 /* Adds the transfer's step to the port's open batch. */
 void efa_post(struct efa_transfer *transfer);
-void efa_take_completion(struct efa_port *port, const struct verbs_completion *completion);
+void efa_take_completion(struct efa_port *port, struct verbs_completion *completion);
 
 /* receive.c */
 
 void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length);
 void efa_resume(struct lnet_message *message, int status);
 
-/* Decodes a frame from either kind of QP. Counts and logs one that is malformed. */
-bool efa_read_frame(struct efa_ni *ni, struct lnet_worker *worker, const uint8_t *bytes,
-                    size_t length, struct efa_frame *frame);
+/* Decodes a frame from either kind of QP. False if it is malformed, or a fault rule takes it. */
+bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
+                    struct efa_frame *frame);
 
 /* key.c */
 

@@ -7,12 +7,18 @@
 
 #include <errno.h>
 
+static void report(struct efa_letter *letter)
+{
+    efa_letter_deliver(letter, efa_handshake_located);
+}
+
 static void conclude(struct efa_letter *letter, const char *fault)
 {
     letter->fault = fault;
-    if (!fault)
-        efa_letter_take_handle(letter);
-    efa_letter_deliver(letter, efa_handshake_located);
+    if (fault)
+        report(letter);
+    else
+        efa_letter_await_handle(letter, report);
 }
 
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
@@ -75,7 +81,7 @@ static void locate(struct task *task)
     const struct lnet_ni *ni = &letter->ni->lnet;
 
     if (!letter->ni->manager.channel.queue) {
-        conclude(letter, "our interface has stopped");
+        conclude(letter, EFA_STOPPED);
     } else if (nid_equal(&letter->peer, &ni->nid)) {
         letter->address = ni->address;
         conclude(letter, NULL);

@@ -13,33 +13,32 @@
 #define RNR_RETRY 6
 #define BOUNCE_PAUSE (10 * MILLISECOND)
 #define BOUNCES_MAX 500U
-#define PROVOKED_LETTERS_MAX 8192U
+#define PROVOKED_LETTERS_MAX 32768U
 
-static struct efa_letter *list_letter(struct cds_list_head *node)
-{
-    return CONTAINER_OF(node, struct efa_letter, node);
-}
-
-static void drop_handle(struct efa_letter *letter)
-{
-    if (letter->handle)
-        verbs_address_release(letter->ni->device, letter->handle);
-    letter->handle = NULL;
-}
+/*
+ * An answer to a NID that is not there holds a send slot and an address handle until the device
+ * gives up. So strangers get only a share of both, and a queue of their own.
+ */
+#define STRANGERS_SERVED_MAX 64U
+#define STRANGERS_WAITING_MAX 16384U
 
 static void free_letter(struct task *task)
 {
     struct efa_letter *letter = efa_task_letter(task);
+    struct efa_manager *manager = &letter->ni->manager;
 
-    drop_handle(letter);
-    letter->ni->manager.provoked_letters -= letter->provoked;
-    atomic_fetch_sub_explicit(&letter->ni->manager.letters, 1, memory_order_relaxed);
+    efa_letter_drop_handle(letter);
+    manager->provoked_letters -= letter->provoked;
+    manager->strangers_served -= letter->has_turn;
+    if (letter->has_turn && manager->strangers_waiting)
+        worker_flush_soon(manager->channel.worker, &manager->flush);
+    atomic_fetch_sub_explicit(&manager->letters, 1, memory_order_relaxed);
     free(letter);
 }
 
-static struct efa_letter *create_letter(struct efa_ni *ni)
+static struct efa_letter *create_letter(struct efa_ni *ni, uint32_t qp_count)
 {
-    struct efa_letter *letter = calloc(1, sizeof *letter);
+    struct efa_letter *letter = calloc(1, sizeof *letter + MAX(qp_count, 1) * EFA_QP_SIZE);
 
     if (letter) {
         letter->ni = ni;
@@ -50,7 +49,7 @@ static struct efa_letter *create_letter(struct efa_ni *ni)
 
 struct efa_letter *efa_letter_create(struct efa_peer *peer)
 {
-    struct efa_letter *letter = create_letter(efa_ni_of(efa_port_of(peer)));
+    struct efa_letter *letter = create_letter(efa_ni_of(efa_port_of(peer)), 0);
 
     if (letter) {
         letter->peer = peer->lnet.peer;
@@ -67,26 +66,7 @@ void efa_letter_discard(struct efa_letter *letter)
 
 void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *))
 {
-    worker_post(lnet_ni_port(&letter->ni->lnet, &letter->peer)->worker, &letter->task, run);
-}
-
-bool efa_letter_take_handle(struct efa_letter *letter)
-{
-    struct lnet_worker *control = letter->ni->lnet.node->control;
-    struct verbs_address *handle = NULL;
-    struct error error;
-    int status = verbs_address_acquire(letter->ni->device, letter->address.gid, &handle, &error);
-
-    if (status) {
-        log_limited(&control->log_limit, control->loop.now, "%s: %s", nid_text(&letter->peer).text,
-                    error.text);
-        letter->no_room = status == -ENOMEM;
-        letter->fault = "the device made no address handle for it";
-        return false;
-    }
-    drop_handle(letter);
-    letter->handle = handle;
-    return true;
+    worker_post(efa_letter_port(letter)->lnet.worker, &letter->task, run);
 }
 
 static void undeliverable(struct efa_letter *letter)
@@ -95,56 +75,6 @@ static void undeliverable(struct efa_letter *letter)
         free_letter(&letter->task);
     else
         efa_letter_deliver(letter, efa_handshake_send_failed);
-}
-
-static void post_outbox(struct flush *flush)
-{
-    struct efa_manager *manager = CONTAINER_OF(flush, struct efa_manager, flush);
-    struct verbs_queue *queue = manager->channel.queue;
-
-    while (!cds_list_empty(&manager->outbox) && verbs_queue_room(queue)) {
-        struct efa_letter *letter = list_letter(list_pop(&manager->outbox));
-        const struct efa_qp *qp = &letter->address.manager;
-        struct lnet_ni *ni = &letter->ni->lnet;
-        uint8_t *bytes = verbs_queue_next_frame(queue);
-        size_t length = efa_frame_encode(&letter->frame, bytes);
-
-        lnet_tap_frame(ni->node->control, ni, LNET_OUTGOING, bytes, length);
-        list_join(&letter->node, &manager->posted);
-        verbs_queue_send(queue, &(struct verbs_destination){letter->handle, qp->number, qp->qkey},
-                         (uint32_t)length, (struct verbs_note){.object = letter});
-    }
-    efa_channel_flush(&manager->channel);
-}
-
-static void queue_letter(struct task *task)
-{
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_manager *manager = &letter->ni->manager;
-
-    if (!manager->channel.queue) {
-        free_letter(task);
-    } else if (efa_letter_take_handle(letter)) {
-        list_join(&letter->node, &manager->outbox);
-        worker_flush_soon(manager->channel.worker, &manager->flush);
-    } else {
-        undeliverable(letter);
-    }
-}
-
-void efa_letter_send(struct efa_letter *letter)
-{
-    worker_post(efa_control(letter->ni), &letter->task, queue_letter);
-}
-
-static void retry_bounced(struct timer *timer)
-{
-    struct efa_manager *manager = CONTAINER_OF(timer, struct efa_manager, retry);
-    struct cds_list_head *node;
-
-    while ((node = list_pop(&manager->bounced)))
-        list_join(node, &manager->outbox);
-    worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
 static void send_ended(struct efa_manager *manager, const struct verbs_completion *completion)
@@ -163,6 +93,109 @@ static void send_ended(struct efa_manager *manager, const struct verbs_completio
     }
     if (!cds_list_empty(&manager->outbox))
         worker_flush_soon(manager->channel.worker, &manager->flush);
+}
+
+/* Returns whether a fault rule has ended the letter. */
+static bool meets_fault(struct efa_manager *manager, struct efa_letter *letter)
+{
+    struct verbs_completion completion;
+
+    efa_fault_alter_frame(&manager->channel, &letter->frame);
+    if (!efa_fault_stops_post(&manager->channel, &letter->peer, letter->frame.type, &completion))
+        return false;
+    completion.context.object = letter;
+    send_ended(manager, &completion);
+    return true;
+}
+
+static void post_letter(struct efa_manager *manager, struct efa_letter *letter)
+{
+    struct verbs_queue *queue = manager->channel.queue;
+    struct lnet_ni *ni = &letter->ni->lnet;
+    const struct efa_qp *qp = &letter->address.manager;
+
+    if (ni->node->control->has_faults && meets_fault(manager, letter))
+        return;
+    uint8_t *bytes = verbs_queue_next_frame(queue);
+    size_t length = efa_frame_encode(&letter->frame, bytes);
+
+    lnet_tap_frame(ni->node->control, ni, LNET_OUTGOING, bytes, length);
+    list_join(&letter->node, &manager->posted);
+    verbs_queue_send(queue, &(struct verbs_destination){letter->handle, qp->number, qp->qkey},
+                     (uint32_t)length, (struct verbs_note){.object = letter});
+}
+
+static void enter_outbox(struct efa_letter *letter)
+{
+    struct efa_manager *manager = &letter->ni->manager;
+
+    if (!manager->channel.queue) {
+        free_letter(&letter->task);
+    } else if (letter->fault) {
+        undeliverable(letter);
+    } else {
+        list_join(&letter->node, &manager->outbox);
+        worker_flush_soon(manager->channel.worker, &manager->flush);
+    }
+}
+
+static struct efa_letter *next_stranger(struct efa_manager *manager)
+{
+    manager->strangers_waiting--;
+    return efa_list_letter(list_pop(&manager->strangers));
+}
+
+static void post_outbox(struct flush *flush)
+{
+    struct efa_manager *manager = CONTAINER_OF(flush, struct efa_manager, flush);
+
+    while (manager->strangers_waiting && manager->strangers_served < STRANGERS_SERVED_MAX) {
+        struct efa_letter *letter = next_stranger(manager);
+
+        letter->has_turn = true;
+        manager->strangers_served++;
+        efa_letter_await_handle(letter, enter_outbox);
+    }
+    while (!cds_list_empty(&manager->outbox) && verbs_queue_room(manager->channel.queue))
+        post_letter(manager, efa_list_letter(list_pop(&manager->outbox)));
+    efa_channel_flush(&manager->channel);
+}
+
+static void queue_letter(struct task *task)
+{
+    struct efa_letter *letter = efa_task_letter(task);
+    struct efa_manager *manager = &letter->ni->manager;
+    struct lnet_worker *control = letter->ni->lnet.node->control;
+
+    if (!letter->for_stranger || !manager->channel.queue) {
+        efa_letter_await_handle(letter, enter_outbox);
+        return;
+    }
+    if (manager->strangers_waiting == STRANGERS_WAITING_MAX) {
+        log_limited(&control->log_limit, control->loop.now,
+                    "%s: dropped a handshake, since %u from new NIDs wait for an answer",
+                    nid_text(&letter->ni->lnet.nid).text, STRANGERS_WAITING_MAX);
+        free_letter(&next_stranger(manager)->task);
+    }
+    efa_letter_drop_handle(letter);
+    list_join(&letter->node, &manager->strangers);
+    manager->strangers_waiting++;
+    worker_flush_soon(manager->channel.worker, &manager->flush);
+}
+
+void efa_letter_send(struct efa_letter *letter)
+{
+    worker_post(efa_control(letter->ni), &letter->task, queue_letter);
+}
+
+static void retry_bounced(struct timer *timer)
+{
+    struct efa_manager *manager = CONTAINER_OF(timer, struct efa_manager, retry);
+    struct cds_list_head *node;
+
+    while ((node = list_pop(&manager->bounced)))
+        list_join(node, &manager->outbox);
+    worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
 static bool names_its_sender(const struct efa_frame *frame)
@@ -191,7 +224,9 @@ static const char *find_fault(const struct efa_ni *ni, const struct efa_frame *f
 
 static void forward(struct efa_ni *ni, const struct efa_frame *frame)
 {
-    struct efa_letter *letter = create_letter(ni);
+    uint32_t qp_count = frame->qp_count <= EFA_QPS_MAX ? frame->qp_count : 0;
+    struct efa_letter *letter = create_letter(ni, qp_count);
+    struct error error;
 
     if (!letter)
         return;
@@ -201,12 +236,13 @@ static void forward(struct efa_ni *ni, const struct efa_frame *frame)
     letter->address = frame->address;
     letter->frame = *frame;
     letter->frame.qps = letter->qps;
-    if (frame->qp_count && frame->qp_count <= EFA_QPS_MAX)
-        memcpy(letter->qps, frame->qps, frame->qp_count * EFA_QP_SIZE);
-    if (frame->type != EFA_CONN_REQ || efa_letter_take_handle(letter))
-        efa_letter_deliver(letter, efa_handshake_take_frame);
-    else
-        free_letter(&letter->task);
+    if (qp_count)
+        memcpy(letter->qps, frame->qps, qp_count * EFA_QP_SIZE);
+    /* Its data will follow, so the handle for the answer had better stay. If not, it is made again.
+     */
+    if (frame->type == EFA_CONN_REQ && ni->manager.strangers_waiting < STRANGERS_SERVED_MAX)
+        (void)efa_letter_take_handle(letter, &error);
+    efa_letter_deliver(letter, efa_handshake_take_frame);
 }
 
 static void take_frame(struct efa_ni *ni, const struct verbs_completion *completion)
@@ -214,7 +250,7 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
     struct lnet_worker *control = ni->lnet.node->control;
     struct efa_frame frame = {0};
 
-    if (!efa_read_frame(ni, control, completion->frame, completion->length, &frame))
+    if (!efa_read_frame(&ni->manager.channel, completion->frame, completion->length, &frame))
         return;
     const char *fault = find_fault(ni, &frame);
 
@@ -226,12 +262,22 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
         forward(ni, &frame);
 }
 
-static void complete(struct efa_channel *channel, const struct verbs_completion *completion)
+static void take_completion(struct efa_manager *manager, struct verbs_completion *completion)
+{
+    const struct efa_letter *letter = completion->context.object;
+
+    if (efa_channel_owner(&manager->channel)->has_faults)
+        efa_fault_alter_completion(&manager->channel, &letter->peer, letter->frame.type,
+                                   completion);
+    send_ended(manager, completion);
+}
+
+static void complete(struct efa_channel *channel, struct verbs_completion *completion)
 {
     struct efa_ni *ni = CONTAINER_OF(channel, struct efa_ni, manager.channel);
 
     if (!completion->is_receive)
-        send_ended(&ni->manager, completion);
+        take_completion(&ni->manager, completion);
     else if (completion->result == VERBS_OK)
         take_frame(ni, completion);
     else
@@ -253,6 +299,8 @@ int efa_manager_open(struct efa_ni *ni, struct error *error)
     CDS_INIT_LIST_HEAD(&manager->outbox);
     CDS_INIT_LIST_HEAD(&manager->posted);
     CDS_INIT_LIST_HEAD(&manager->bounced);
+    CDS_INIT_LIST_HEAD(&manager->unaddressed);
+    CDS_INIT_LIST_HEAD(&manager->strangers);
     manager->flush.run = post_outbox;
     manager->retry.run = retry_bounced;
     manager->channel.ni = &ni->lnet;
@@ -276,9 +324,12 @@ void efa_manager_close(struct efa_ni *ni)
     if (!manager->channel.queue)
         return;
     efa_channel_close(&manager->channel);
+    while (manager->strangers_waiting)
+        free_letter(&next_stranger(manager)->task);
+    efa_letters_stop_waiting(manager);
     worker_flush_cancel(&manager->flush);
     worker_timer_cancel(&manager->retry);
     while ((node = list_pop(&manager->outbox)) || (node = list_pop(&manager->posted)) ||
            (node = list_pop(&manager->bounced)))
-        free_letter(&list_letter(node)->task);
+        free_letter(&efa_list_letter(node)->task);
 }

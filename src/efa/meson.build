@@ -1,5 +1,5 @@
 efa_library = static_library('efalnd',
-  'channel.c', 'handshake.c', 'key.c', 'locate.c', 'manager.c', 'ni.c', 'peer.c', 'port.c',
+  'address.c', 'channel.c', 'fault.c', 'handshake.c', 'key.c', 'locate.c', 'manager.c', 'ni.c', 'peer.c', 'port.c',
   'receive.c', 'send.c', 'transfer.c',
   dependencies: [lnet, verbs])
 efa = declare_dependency(link_with: efa_library, dependencies: [lnet, verbs])

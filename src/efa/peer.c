@@ -137,7 +137,10 @@ bool efa_peer_tend(struct lnet_link *link)
         initiator->state = EFA_INACTIVE;
     if (peer->responder.transfers == 0 && responder_has_expired(peer))
         close_responder(peer);
-    return is_needed(peer);
+    if (is_needed(peer) || link->held)
+        return true;
+    list_leave(&peer->holder_node); /* its handle goes with it to the control thread */
+    return false;
 }
 
 /* The protocol cannot tell a peer, whose requests would then vanish, so the responder stays. */

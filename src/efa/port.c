@@ -17,8 +17,12 @@
 
 static bool has_work(struct efa_peer *peer)
 {
-    return !cds_list_empty(&peer->answers) ||
-           (!cds_list_empty(&peer->requests) && efa_peer_can_request(peer));
+    if (cds_list_empty(&peer->answers) &&
+        (cds_list_empty(&peer->requests) || !efa_peer_can_request(peer)))
+        return false;
+    if (!peer->handle)
+        efa_peer_want_handle(peer);
+    return peer->handle != NULL;
 }
 
 void efa_port_schedule(struct efa_peer *peer)
@@ -86,7 +90,7 @@ static void unpause(struct timer *timer)
     }
 }
 
-static void complete(struct efa_channel *channel, const struct verbs_completion *completion)
+static void complete(struct efa_channel *channel, struct verbs_completion *completion)
 {
     struct efa_port *port = CONTAINER_OF(channel, struct efa_port, channel);
 
@@ -108,6 +112,7 @@ int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error 
     CDS_INIT_LIST_HEAD(&port->transfers);
     CDS_INIT_LIST_HEAD(&port->ready);
     CDS_INIT_LIST_HEAD(&port->paused);
+    CDS_INIT_LIST_HEAD(&port->holders);
     port->flush.run = post_ready;
     port->sweep.run = efa_transfers_sweep;
     port->unpause.run = unpause;
@@ -145,7 +150,7 @@ void efa_port_stop(struct efa_port *port)
     worker_flush_cancel(&port->flush);
     worker_timer_cancel(&port->unpause);
     worker_timer_cancel(&port->sweep);
-    while (list_pop(&port->ready) || list_pop(&port->paused))
+    while (list_pop(&port->ready) || list_pop(&port->paused) || list_pop(&port->holders))
         continue;
 }
 

@@ -32,14 +32,39 @@ static void fetch(struct efa_transfer *transfer)
         efa_transfer_answer(transfer, 0, 0); /* the descriptor may be a leftover */
 }
 
+static void offer(struct efa_transfer *transfer)
+{
+    /* The DONE of an empty reply may never come, and there is no buffer to wait with. */
+    if (transfer->message->buffer.length == 0) {
+        lnet_message_received(transfer->message, 0);
+        transfer->message = NULL;
+    }
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
+    efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
+}
+
+/* Takes a request on, once LNet has accepted (0) or refused it. */
+static void proceed(struct efa_transfer *transfer, int status)
+{
+    bool is_get = transfer->done_type == EFA_GETR_DONE;
+
+    if (status && is_get) {
+        efa_transfer_refuse_get(transfer, status);
+    } else if (status) {
+        efa_transfer_answer(transfer, status, transfer->message ? status : 0);
+    } else if (transfer->message->waiting) {
+        transfer->step = EFA_AWAIT_MATCH;
+        transfer->message->transport_object = transfer;
+    } else if (is_get) {
+        offer(transfer);
+    } else {
+        fetch(transfer);
+    }
+}
+
 void efa_resume(struct lnet_message *message, int status)
 {
-    struct efa_transfer *transfer = message->transport_object;
-
-    if (status)
-        efa_transfer_answer(transfer, status, status);
-    else
-        fetch(transfer);
+    proceed(message->transport_object, status);
 }
 
 /* A transfer that owes the peer one answer to this cookie. */
@@ -84,14 +109,7 @@ static void take_put_request(struct efa_transfer *transfer, const struct efa_fra
         status = admit(transfer, frame, LNET_PAYLOAD_REMOTE);
     }
     transfer->source = frame->descriptor;
-    if (status) {
-        efa_transfer_answer(transfer, status, 0);
-    } else if (transfer->message->waiting) {
-        transfer->step = EFA_AWAIT_MATCH;
-        transfer->message->transport_object = transfer;
-    } else {
-        fetch(transfer);
-    }
+    proceed(transfer, status);
 }
 
 static void take_get_request(struct efa_transfer *transfer, const struct efa_frame *frame)
@@ -102,17 +120,7 @@ static void take_get_request(struct efa_transfer *transfer, const struct efa_fra
         status = admit(transfer, frame, LNET_DIRECT_GET);
     else
         count_malformed(transfer->peer, "a GETR_REQ holds no GET");
-    if (status) {
-        efa_transfer_refuse_get(transfer, status);
-        return;
-    }
-    /* The DONE of an empty reply may never come, and there is no buffer to wait with. */
-    if (transfer->message->buffer.length == 0) {
-        lnet_message_received(transfer->message, 0);
-        transfer->message = NULL;
-    }
-    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
-    efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
+    proceed(transfer, status);
 }
 
 static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
@@ -123,6 +131,7 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
         count_stale(efa_port_of(peer), frame, "it has not shaken hands");
         return;
     }
+    peer->has_requested = true;
     responder->used_at = efa_now(peer);
     responder->counters.received++;
     if (frame->type == EFA_IMMEDIATE) {
@@ -210,23 +219,25 @@ static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
         count_stale(port, frame, "no transfer waits for it");
 }
 
-bool efa_read_frame(struct efa_ni *ni, struct lnet_worker *worker, const uint8_t *bytes,
-                    size_t length, struct efa_frame *frame)
+bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
+                    struct efa_frame *frame)
 {
+    struct lnet_worker *worker = efa_channel_owner(channel);
+    const struct lnet_ni *ni = channel->ni;
     const char *fault = efa_frame_decode(bytes, length, frame);
 
-    lnet_tap_frame(worker, &ni->lnet, LNET_INCOMING, bytes, length);
+    lnet_tap_frame(worker, ni, LNET_INCOMING, bytes, length);
     if (fault) {
-        lnet_count_malformed(worker, &ni->lnet, NULL, fault);
+        lnet_count_malformed(worker, ni, NULL, fault);
         return false;
     }
-    if (nid_net(&frame->source) != nid_net(&ni->lnet.nid))
+    if (nid_net(&frame->source) != nid_net(&ni->nid))
         fault = "its source is on another network";
     else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
         fault = "it came to the wrong kind of queue pair";
     if (fault)
-        lnet_count_malformed(worker, &ni->lnet, &frame->source, fault);
-    return !fault;
+        lnet_count_malformed(worker, ni, &frame->source, fault);
+    return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
 void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length)
@@ -234,7 +245,7 @@ void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length)
     struct efa_ni *ni = efa_ni_of(port);
     struct efa_frame frame;
 
-    if (!efa_read_frame(ni, port->lnet.owner, bytes, length, &frame))
+    if (!efa_read_frame(&port->channel, bytes, length, &frame))
         return;
     struct efa_peer *peer = efa_peer_of(lnet_link_find(&port->lnet, &frame.source));
 

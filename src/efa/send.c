@@ -1,5 +1,6 @@
 /* Posting the steps of transfers, and what their completions lead to. */
 #include "efa/internal.h"
+#include "lnet/fault.h"
 #include "lnet/tap.h"
 
 #include <errno.h>
@@ -57,6 +58,18 @@ static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descrip
     return transfer->key != NULL;
 }
 
+/* The type of the frame that the step sends, or LNET_FAULT_READ. */
+static uint8_t step_type(const struct efa_transfer *transfer)
+{
+    static const uint8_t types[] = {
+        [EFA_SEND_IMMEDIATE] = EFA_IMMEDIATE,  [EFA_SEND_PUT_REQUEST] = EFA_PUTR_REQ,
+        [EFA_SEND_GET_REQUEST] = EFA_GETR_REQ, [EFA_SEND_GET_ACK] = EFA_GETR_ACK,
+        [EFA_READ] = LNET_FAULT_READ,
+    };
+
+    return transfer->step == EFA_SEND_ANSWER ? transfer->done_type : types[transfer->step];
+}
+
 /* Returns false if the buffer cannot be exposed. */
 static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 {
@@ -64,27 +77,22 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 
     switch (transfer->step) {
     case EFA_SEND_IMMEDIATE:
-        frame->type = EFA_IMMEDIATE;
         frame->header = transfer->message->header;
         frame->payload = transfer->message->buffer.data;
         return true;
     case EFA_SEND_PUT_REQUEST:
-        frame->type = EFA_PUTR_REQ;
         frame->header = transfer->message->header;
         frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
         return expose(transfer, &frame->descriptor);
     case EFA_SEND_GET_REQUEST:
-        frame->type = EFA_GETR_REQ;
         frame->header = transfer->message->header;
         frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
         return true;
     case EFA_SEND_GET_ACK:
-        frame->type = EFA_GETR_ACK;
         frame->cookie = transfer->peer_cookie;
         frame->source_cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
         return expose(transfer, &frame->descriptor);
     default:
-        frame->type = transfer->done_type;
         frame->cookie = transfer->peer_cookie;
         frame->status = efa_status_from_errno(transfer->status);
         return true;
@@ -103,6 +111,7 @@ static struct verbs_note begin_work(struct efa_transfer *transfer)
     transfer->posted_at = efa_now(peer);
     if (efa_step_is_request(transfer->step)) /* nothing else keeps a kernel's responder alive */
         transfer->connection->used_at = efa_now(peer);
+    peer->has_posted = true;
     peer->posted++;
     return (struct verbs_note){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
 }
@@ -125,12 +134,16 @@ static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
     struct efa_frame frame;
 
     frame.version = EFA_VERSION;
+    frame.type = step_type(transfer);
     frame.source = port->lnet.ni->nid;
     frame.destination = transfer->peer->lnet.peer;
     frame.destination_epoch = transfer->peer->epoch;
     if (fill_frame(transfer, &frame)) {
         struct verbs_destination destination = next_destination(transfer);
         uint8_t *bytes = verbs_queue_next_frame(queue);
+
+        if (port->lnet.owner->has_faults)
+            efa_fault_alter_frame(&port->channel, &frame);
         size_t length = efa_frame_encode(&frame, bytes);
 
         lnet_tap_frame(port->lnet.owner, port->lnet.ni, LNET_OUTGOING, bytes, length);
@@ -140,16 +153,6 @@ static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
     } else {
         efa_transfer_finish(transfer, -ENOMEM);
     }
-}
-
-void efa_post(struct efa_transfer *transfer)
-{
-    struct efa_port *port = efa_port_of(transfer->peer);
-
-    if (transfer->step == EFA_READ)
-        post_read(port, transfer);
-    else
-        post_frame(port, transfer);
 }
 
 static void step_succeeded(struct efa_transfer *transfer)
@@ -246,7 +249,42 @@ static void step_failed(struct efa_transfer *transfer, const struct verbs_comple
     efa_transfer_abandon(transfer, -ECOMM);
 }
 
-void efa_take_completion(struct efa_port *port, const struct verbs_completion *completion)
+static void end_step(struct efa_transfer *transfer, const struct verbs_completion *completion)
+{
+    transfer->posted = false;
+    if (completion->result == VERBS_OK)
+        step_succeeded(transfer);
+    else
+        step_failed(transfer, completion);
+}
+
+/* Returns whether a fault rule has ended the step. */
+static bool meets_fault(struct efa_port *port, struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+    struct verbs_completion completion;
+
+    if (!efa_fault_stops_post(&port->channel, &peer->lnet.peer, step_type(transfer), &completion))
+        return false;
+    begin_work(transfer);
+    peer->posted--;
+    end_step(transfer, &completion);
+    return true;
+}
+
+void efa_post(struct efa_transfer *transfer)
+{
+    struct efa_port *port = efa_port_of(transfer->peer);
+
+    if (port->lnet.owner->has_faults && meets_fault(port, transfer))
+        return;
+    if (transfer->step == EFA_READ)
+        post_read(port, transfer);
+    else
+        post_frame(port, transfer);
+}
+
+void efa_take_completion(struct efa_port *port, struct verbs_completion *completion)
 {
     struct efa_peer *peer = completion->context.object;
     struct efa_transfer *transfer = efa_transfer_find(port, completion->context.tag);
@@ -258,11 +296,10 @@ void efa_take_completion(struct efa_port *port, const struct verbs_completion *c
     }
     if (transfer && transfer->posted &&
         transfer->step == efa_cookie_label(completion->context.tag)) {
-        transfer->posted = false;
-        if (completion->result == VERBS_OK)
-            step_succeeded(transfer);
-        else
-            step_failed(transfer, completion);
+        if (port->lnet.owner->has_faults)
+            efa_fault_alter_completion(&port->channel, &peer->lnet.peer, step_type(transfer),
+                                       completion);
+        end_step(transfer, completion);
     }
     efa_port_schedule(peer);
 }

@@ -211,8 +211,10 @@ static void prod(struct efa_transfer *transfer)
     if (transfer->posted) {
         if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
             lnet_link_suffer(&peer->lnet);
-    } else if (efa_step_is_request(transfer->step)) {
+    } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
         efa_handshake_want(peer);
+    } else if (list_is_member(&transfer->queue_node) && !peer->handle) {
+        efa_peer_want_handle(peer);
     } else if (awaits_peer(transfer) &&
                now - MAX(transfer->posted_at, peer->heard_at) >= DOUBT_TIME) {
         efa_handshake_doubt(peer);

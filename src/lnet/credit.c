@@ -1,4 +1,5 @@
 /* Credits: how many requests a link and a port may have in their transport at once. */
+#include "lnet/fault.h"
 #include "lnet/internal.h"
 
 #include <errno.h>
@@ -45,15 +46,10 @@ static void update_lists(struct lnet_link *link)
     }
 }
 
-void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
+static void dispatch(struct lnet_link *link, struct lnet_message *message)
 {
     struct lnet_port *port = link->port;
 
-    message->link = link;
-    message->phase = LNET_PHASE_QUEUED;
-    message->phase_began = port->worker->now;
-    link->held++;
-    link->requests += message->operation != NULL;
     if (!lnet_ni_is_up(port->ni)) {
         lnet_message_undelivered(message, -ENETDOWN);
     } else if (!needs_credit(&message->header)) {
@@ -69,6 +65,40 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
         update_lists(link);
         worker_timer_ensure(port->worker, &port->sweep, LNET_SWEEP_INTERVAL);
     }
+}
+
+static void delay_ended(struct lnet_message *message, int status)
+{
+    if (status)
+        lnet_message_undelivered(message, status);
+    else
+        dispatch(message->link, message);
+}
+
+/* Returns whether a fault rule has taken the message. */
+static bool meets_fault(struct lnet_link *link, struct lnet_message *message)
+{
+    const struct lnet_fault *fault =
+        lnet_fault_at_message(link, &message->header, LNET_FAULT_ERROR);
+
+    if (!fault)
+        return lnet_delay(message, delay_ended);
+    lnet_link_suffer(link);
+    lnet_message_undelivered(message, fault->spec.status);
+    return true;
+}
+
+void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
+{
+    struct lnet_worker *worker = link->port->owner;
+
+    message->link = link;
+    message->phase = LNET_PHASE_QUEUED;
+    message->phase_began = worker->loop.now;
+    link->held++;
+    link->requests += message->operation != NULL;
+    if (!worker->has_faults || !lnet_ni_is_up(link->port->ni) || !meets_fault(link, message))
+        dispatch(link, message);
 }
 
 /* One message from each ready link in turn. */

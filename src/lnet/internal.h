@@ -24,6 +24,7 @@ static inline void lnet_message_reset(struct lnet_message *message)
     message->met_congestion = false;
     message->holds_credit = false;
     message->owns_payload = false;
+    message->may_be_delayed = false;
     message->phase = LNET_NO_PHASE;
     message->status = 0;
     message->abandoned = NULL;
@@ -210,6 +211,14 @@ void lnet_lazy_forsake(struct lnet_port *port);
 
 /* The portal has an entry that it did not have. */
 void lnet_lazy_announce(struct lnet_node *node, uint32_t portal);
+
+/* delay.c */
+
+void lnet_delays_init(struct lnet_worker *worker);
+
+/* Returns whether a fault rule holds the message up. If so, `go_on` gets it later. */
+bool lnet_delay(struct lnet_message *message, void (*go_on)(struct lnet_message *, int status));
+void lnet_delays_forsake(struct lnet_port *port);
 
 /* receive.c */
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define LINKS_PER_PORT_MAX 65536U
+#define ADMITTED_LINKS_MAX 49152U
 #define TEND_INTERVAL SECOND
 
 /* The failures of one batch are one complaint. */
@@ -64,6 +65,12 @@ struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer)
     worker_timer_ensure(port->worker, &port->tend, TEND_INTERVAL);
     worker_post(control_loop(link), &link->opened, report_opened);
     return link;
+}
+
+struct lnet_link *lnet_link_admit(struct lnet_port *port, const struct nid *peer)
+{
+    return port->link_count < ADMITTED_LINKS_MAX ? lnet_link_get(port, peer)
+                                                 : lnet_link_find(port, peer);
 }
 
 static void free_link(struct task *task)

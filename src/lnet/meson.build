@@ -1,6 +1,7 @@
 lnet_library = static_library('lnet',
-  'census.c', 'credit.c', 'discovery.c', 'entry.c', 'health.c', 'lazy.c', 'link.c', 'loopback.c', 'message.c',
-  'ni.c', 'node.c', 'operation.c', 'path.c', 'peer.c', 'pinger.c', 'portal.c', 'receive.c',
-  'region.c', 'removal.c', 'route.c', 'rule.c', 'select.c', 'send.c', 'tap.c',
+  'census.c', 'credit.c', 'delay.c', 'discovery.c', 'entry.c', 'fault.c', 'health.c', 'lazy.c',
+  'link.c', 'loopback.c', 'message.c', 'ni.c', 'node.c', 'operation.c', 'path.c', 'peer.c',
+  'pinger.c', 'portal.c', 'receive.c', 'region.c', 'removal.c', 'route.c', 'rule.c', 'select.c',
+  'send.c', 'tap.c',
   dependencies: [base, wire])
 lnet = declare_dependency(link_with: lnet_library, dependencies: [base, wire])

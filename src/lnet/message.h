@@ -29,7 +29,7 @@ struct lnet_message {
 
     struct lnet_link *link;
     nanos deadline;
-    bool waiting; /* incoming, and parked on a lazy portal */
+    bool waiting; /* incoming, and parked on a lazy portal or by a fault rule */
 
     /* These two are the transport's while it has the message. */
     struct cds_list_head node;
@@ -44,6 +44,7 @@ struct lnet_message {
     int status;
     bool holds_credit;
     bool met_congestion;
+    bool may_be_delayed;              /* once its payload is here */
     bool owns_payload;                /* a copy on the heap, made for a lazy portal */
     struct lnet_operation *operation; /* that it is the request or the response of */
     struct lnet_entry *entry;         /* that it matched */

@@ -89,6 +89,8 @@ void lnet_ni_fail(struct lnet_ni *ni, const char *cause)
         log_error("%s (%s) is out of use: %s", nid_text(&ni->nid).text, ni->interface, cause);
     lnet_ni_set_up(ni, false);
     ni->failed = true;
+    if (ni->node->failure_watcher)
+        worker_timer_ensure(&ni->node->control->loop, ni->node->failure_watcher, 0);
 }
 
 struct disconnection {

@@ -1,5 +1,6 @@
 #include "lnet/node.h"
 
+#include "lnet/fault.h"
 #include "lnet/internal.h"
 #include "lnet/peer.h"
 #include "lnet/pinger.h"
@@ -31,6 +32,7 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     lnet_operations_init(worker);
     lnet_entries_init(worker);
     lnet_lazy_init(worker);
+    lnet_delays_init(worker);
     if (pool_init(&worker->messages, sizeof(struct lnet_message), MESSAGES_MAX) ||
         pool_init(&worker->operations, sizeof(struct lnet_operation), OPERATIONS_MAX) ||
         pool_init(&worker->entries, sizeof(struct lnet_entry), ENTRIES_MAX))
@@ -55,6 +57,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     node->hash_key = random_next(&random);
     atomic_init(&node->primary_generation, 1);
     CDS_INIT_LIST_HEAD(&node->regions);
+    CDS_INIT_LIST_HEAD(&node->faults);
     node->workers = aligned_alloc(_Alignof(struct lnet_worker), workers_size);
     if (node->workers)
         memset(node->workers, 0, workers_size);
@@ -75,6 +78,8 @@ static int init_node(struct lnet_node *node, struct error *error)
 
 static void free_node(struct lnet_node *node)
 {
+    while (node->fault_count)
+        lnet_fault_remove(node, cds_list_first_entry(&node->faults, struct lnet_fault, node));
     lnet_pinger_destroy(node);
     lnet_peers_destroy(node);
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++)

@@ -53,6 +53,7 @@ struct lnet_worker {
     struct worker loop;
     struct lnet_node *node;
     unsigned index;
+    bool has_faults;
     struct lnet_tap *tap; /* NULL unless somebody traces */
     struct random random;
     struct pool messages;
@@ -64,6 +65,8 @@ struct lnet_worker {
     uint64_t incidents[LNET_INCIDENTS];
     struct lnet_timings timings;
     struct log_limit log_limit;
+    struct cds_list_head delayed; /* by a fault rule */
+    struct timer delay_sweep;
     struct lnet_limbo limbo;
     struct lnet_lazy_queues lazy;
 };
@@ -82,8 +85,12 @@ struct lnet_node {
     _Atomic bool stopping;
     _Atomic unsigned ni_count;
     struct lnet_ni *nis[LNET_NIS_MAX]; /* 0@lo, then the primary NID, then the others */
+    struct cds_list_head faults;
 
     /* The control thread's. */
+    struct timer *failure_watcher; /* optional: fires when an interface has failed */
+    unsigned fault_count;
+    uint64_t last_fault_id;
     struct cds_list_head regions;
     struct lnet_peers *peers;
     struct lnet_pinger *pinger;

@@ -1,4 +1,5 @@
 /* An incoming message, from its header to its event and its response. */
+#include "lnet/fault.h"
 #include "lnet/internal.h"
 #include "lnet/path.h"
 
@@ -97,6 +98,20 @@ static bool find_place(struct lnet_message *message, enum lnet_arrival arrival)
     }
 }
 
+static void resume(struct lnet_message *message, int status)
+{
+    message->waiting = false;
+    message->link->port->ni->transport->resume(message, status);
+}
+
+static void consider_delay(struct lnet_message *message, enum lnet_arrival arrival)
+{
+    if (arrival == LNET_PAYLOAD_FOLLOWS)
+        message->may_be_delayed = true;
+    else if (!message->waiting)
+        message->waiting = lnet_delay(message, resume);
+}
+
 int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum lnet_arrival arrival,
                 struct lnet_message **accepted)
 {
@@ -104,6 +119,8 @@ int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum l
     struct lnet_message *message = NULL;
     int status = check_addresses(link, header);
 
+    if (worker->has_faults && status == 0 && lnet_fault_at_message(link, header, LNET_FAULT_DROP))
+        status = -ENODATA;
     if (status == 0 && has_room(link, header))
         message = lnet_message_create(worker);
     if (!message) {
@@ -121,6 +138,8 @@ int lnet_accept(struct lnet_link *link, const struct lnet_header *header, enum l
         lnet_message_drop(message);
         return -ENODATA;
     }
+    if (worker->has_faults)
+        consider_delay(message, arrival);
     *accepted = message;
     return 0;
 }
@@ -192,6 +211,11 @@ void lnet_message_received(struct lnet_message *message, int status)
 
     lnet_message_enter(message->pool_owner, message, LNET_NO_PHASE);
     message->node.next = NULL;
+    if (message->may_be_delayed) {
+        message->may_be_delayed = false;
+        if (status == 0 && lnet_delay(message, lnet_message_received))
+            return;
+    }
     if (message->owns_payload) {
         lnet_lazy_copied(message, status);
         return;

@@ -47,8 +47,9 @@ static void interrupt_port(void *port)
     lnet_port_interrupt(port);
 }
 
-static void drop_lazy_puts(void *port)
+static void drop_waiting(void *port)
 {
+    lnet_delays_forsake(port);
     lnet_lazy_forsake(port);
 }
 
@@ -104,7 +105,7 @@ void lnet_ni_remove(struct lnet_ni *ni)
     call_ports(ni, interrupt_port);
     ni->failed = true;
     ni->transport->stop(ni);
-    call_ports(ni, drop_lazy_puts);
+    call_ports(ni, drop_waiting);
     lnet_pinger_forsake(node, ni);
     let_mail_arrive(node);
     while (wind_down(ni))

@@ -136,7 +136,7 @@ struct lnet_transport {
     void (*send)(struct lnet_link *link, struct lnet_message *message);
 
     /*
-     * Optional, for LNET_PAYLOAD_REMOTE: a waiting message has its buffer now (0), or never will.
+     * Optional, but for LNET_PAYLOAD_FOLLOWS: a waiting message may go on now (0), or never will.
      * Either way the transport goes on to lnet_message_received().
      */
     void (*resume)(struct lnet_message *message, int status);
@@ -217,6 +217,9 @@ struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer)
 
 /* Finds the link or makes it. NULL at the limit of links, or without memory. */
 struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer);
+
+/* The same for a peer that calls. The limit is lower, so that callers leave room for our own. */
+struct lnet_link *lnet_link_admit(struct lnet_port *port, const struct nid *peer);
 
 void lnet_port_for_each_link(struct lnet_port *port, void (*visit)(struct lnet_link *, void *),
                              void *context);

@@ -40,6 +40,7 @@ struct control_table {
     void *context;
 };
 
+extern const struct control_command client_commands[];
 extern const struct control_command show_commands[];
 extern const struct control_command trace_commands[];
 

@@ -2,6 +2,7 @@
 #include "tcp/handshake.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 static int greet(struct tcp_ni *ni, const struct tcp_call *call, uint32_t type)
 {
@@ -34,8 +35,21 @@ static bool loses_race(struct tcp_link *link, const struct socklnd_hello *hello)
     return true;
 }
 
+/* A descriptor is the lowest that was free, so its number says how many are open. */
+static bool crowds_out_others(int descriptor)
+{
+    struct rlimit files;
+
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 && (rlim_t)descriptor >= files.rlim_cur / 4 * 3;
+}
+
 static bool admits(struct tcp_link *link, const struct tcp_call *call)
 {
+    if (crowds_out_others(call->descriptor)) {
+        tcp_link_complain(link, "refused a call, since callers may have only three quarters of the "
+                                "open files; raise that limit");
+        return false;
+    }
     if (!call->is_guest) {
         tcp_link_reconcile(link, &call->hello);
         if (loses_race(link, &call->hello))
@@ -61,6 +75,7 @@ static void accept_call(struct tcp_link *link, const struct tcp_call *call)
         tcp_connection_close(connection, -ECONNRESET, true);
     } else if (call->is_guest) {
         connection->guest_pid = hello->pid;
+        link->used_at = tcp_link_now(link);
         tcp_connection_establish(connection, TCP_APART, hello);
     } else {
         tcp_link_join(link, connection, hello);
@@ -75,7 +90,7 @@ void tcp_answer(struct tcp_port *port, const struct tcp_call *call)
         return;
     }
 
-    struct lnet_link *link = lnet_link_get(&port->base, &call->hello.sender);
+    struct lnet_link *link = lnet_link_admit(&port->base, &call->hello.sender);
     if (link && admits(tcp_link_of(link), call)) {
         accept_call(tcp_link_of(link), call);
         return;

@@ -13,6 +13,9 @@
 /* How long a link without connections remembers its peer's incarnation. */
 #define MEMORY (180 * SECOND)
 
+/* How long connections stay open with no message on any of them. A kernel dials again. */
+#define IDLE_MAX (900 * SECOND)
+
 /* So that a peer which accepts and hangs up is not dialled in a tight loop. */
 #define REDIAL_INTERVAL (10 * MILLISECOND)
 
@@ -284,6 +287,7 @@ void tcp_link_join(struct tcp_link *link, struct tcp_connection *connection,
     if (connection->type == SOCKLND_CONTROL || link->set_size == 0)
         link->completes_set = connection->dialled;
     link->has_met = true;
+    link->used_at = tcp_link_now(link);
     link->incarnation = hello->incarnation;
     link->version = hello->version;
     link->refusals = 0;
@@ -359,6 +363,8 @@ bool tcp_link_tend(struct lnet_link *base)
 {
     struct tcp_link *link = tcp_link_of(base);
 
+    if (tcp_link_now(link) - link->used_at >= IDLE_MAX && base->held == 0)
+        tcp_link_disconnect(base);
     if (link->connection_count != 0 || link->dial || !cds_list_empty(&link->waiting) ||
         tcp_link_now(link) - link->used_at < MEMORY)
         return true;

@@ -19,7 +19,7 @@ struct tcp_link {
     uint32_t version; /* of the set, or of the next dial */
     bool has_met;
     uint64_t incarnation; /* the peer's latest, once we have met */
-    nanos used_at;
+    nanos used_at;        /* by a message, or a change of its set */
 
     struct tcp_connection *dial; /* one at a time */
     bool completes_set;          /* we began the set, so the rest of it is ours to dial */

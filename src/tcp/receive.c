@@ -73,6 +73,7 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
         header->source_pid = connection->guest_pid;
     }
     lnet_tap_header(link, LNET_INCOMING, header);
+    connection->link->used_at = connection->heard_at;
     connection->counters.received++;
     connection->counters.received_bytes += header->payload_length;
     connection->expects_bulk = header->payload_length >= BULK_PAYLOAD_MIN;

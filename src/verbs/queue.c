@@ -47,6 +47,7 @@ struct verbs_queue {
 
     struct receive *receives;
     struct ibv_recv_wr *unposted;
+    struct ibv_recv_wr *withheld;
 };
 
 static void push(struct slot **list, struct slot *slot)
@@ -355,6 +356,30 @@ size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *comp
     while (count < most && ibv_next_poll(queue->pair.cq) == 0);
     ibv_end_poll(queue->pair.cq);
     return count;
+}
+
+static void move_receive(struct ibv_recv_wr **from, struct ibv_recv_wr **to)
+{
+    struct ibv_recv_wr *request = *from;
+
+    *from = request->next;
+    request->next = *to;
+    *to = request;
+}
+
+void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
+{
+    struct ibv_recv_wr **place = &queue->unposted;
+
+    while (frame_at(queue, (*place)->wr_id) != frame)
+        place = &(*place)->next;
+    move_receive(place, &queue->withheld);
+}
+
+void verbs_queue_restore(struct verbs_queue *queue)
+{
+    while (queue->withheld)
+        move_receive(&queue->withheld, &queue->unposted);
 }
 
 int verbs_queue_fd(const struct verbs_queue *queue)

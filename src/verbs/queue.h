@@ -87,6 +87,10 @@ const char *verbs_explain(uint32_t vendor_error);
 size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *completions,
                         size_t most);
 
+/* Keeps the receive of a frame from the last poll unposted, until all such are restored. */
+void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame);
+void verbs_queue_restore(struct verbs_queue *queue);
+
 /* The completion channel's descriptor, or -1 if the device has none and must be polled. */
 int verbs_queue_fd(const struct verbs_queue *queue);
 

@@ -38,5 +38,11 @@ static inline bool nid_pattern_is_net(const struct nid_pattern *pattern)
 /* An unset pattern matches nothing. A network without a number is number 0, as in a NID. */
 bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *nid);
 
+/* As a filter, where one that is not set lets all pass. */
+static inline bool nid_pattern_allows(const struct nid_pattern *pattern, const struct nid *nid)
+{
+    return !nid_pattern_is_set(pattern) || nid_pattern_matches(pattern, nid);
+}
+
 /* Returns NULL, or a constant phrase that says what is wrong with the text. */
 const char *nid_pattern_parse(const char *text, struct nid_pattern *pattern);

@@ -505,10 +505,60 @@ SCENARIO(device, that_is_out_of_address_handles_does_not_blame_the_peer)
     struct peer *peer = peer_start(2);
 
     faults.out_of_handles = true;
-    assert_ends(put_to(peer, 8), -ENOBUFS);
+    struct outcome *put = put_to(peer, 8);
+    pass(4 * SECOND);
+    cr_assert_not(put->ended);
+    pass(SECOND);
+    assert_ends(put, -ENOBUFS);
     cr_assert(strstr(reports.log, "no address handle to spare"));
     faults.out_of_handles = false;
     assert_reachable(peer);
+}
+
+SCENARIO(removal, ends_every_transfer_and_frees_the_address)
+{
+    struct peer *peer = pair_start();
+    struct outcome *operations[4];
+    struct nid nid = node.ni->nid;
+    uint64_t epoch = node.efa->epoch;
+
+    leave_all_unfinished(peer, operations);
+    lnet_ni_remove(node.ni);
+    for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
+        assert_ends(operations[i], -ENETDOWN);
+    assert_equal(node.gets->status, -ENETDOWN);
+    cr_assert_null(lnet_node_find_ni(node.lnet, &nid));
+    assert_ends(put_to(peer, 8), -ENETUNREACH);
+
+    node_open_efa();
+    cr_assert(nid_equal(&node.ni->nid, &nid));
+    cr_assert_gt(node.efa->epoch, epoch);
+    struct peer *other = peer_start(3);
+    struct outcome *put = put_to(other, LARGE);
+    struct efa_frame request = peer_expect(other, EFA_PUTR_REQ);
+    cr_assert(peer_reads_pattern(other, request.descriptor, 0));
+    peer_answer(other, EFA_PUTR_DONE, request.cookie, 0);
+    assert_ends(put, 0);
+}
+
+SCENARIO(removal, ends_a_wait_for_an_answer_and_drops_a_lazy_put)
+{
+    struct peer *peer = pair_start();
+    struct outcome *get = get_from(peer, 8);
+    struct efa_frame put = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
+
+    peer_expect(peer, EFA_IMMEDIATE);
+    lnet_portal_set_lazy(node.lnet, PORTAL, true);
+    put.header.match_bits = OTHER_BITS;
+    peer_send(peer, put);
+    assert_equal(node_transfers(), 1);
+    lnet_ni_remove(node.ni);
+    assert_ends(get, -ENETDOWN);
+
+    node_open_efa();
+    struct outcome *late = node_attach(OTHER_BITS, &node.sink, LARGE);
+    settle();
+    assert_equal(late->events, 0);
 }
 
 SCENARIO(device, a_failed_queue_pair_takes_the_interface_down_and_ends_every_transfer)

@@ -28,6 +28,30 @@ static uint32_t outcome_count;
 static struct lnet_node *host_node;
 static struct lnet_ni *host_ni;
 
+static struct handle {
+    struct verbs_address *address;
+    unsigned references;
+} handles[16];
+
+static struct handle *find_handle(const struct verbs_address *address)
+{
+    struct handle *handle = handles;
+
+    while (handle < handles + ARRAY_LENGTH(handles) - 1 && handle->address &&
+           handle->address != address)
+        handle++;
+    return handle;
+}
+
+static unsigned handles_in_use(void)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(handles); i++)
+        count += handles[i].references != 0;
+    return count;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
 #define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
 WRAP(lnet_link_suffer);
@@ -36,6 +60,7 @@ WRAP(lnet_pinger_ask);
 WRAP(verbs_queue_is_broken);
 WRAP(verbs_key_register);
 WRAP(verbs_address_acquire);
+WRAP(verbs_address_release);
 void __wrap_log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 void __wrap_lnet_link_suffer(struct lnet_link *link)
@@ -73,9 +98,24 @@ int __wrap_verbs_key_register(struct verbs_device *device, void *memory, size_t 
 int __wrap_verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
                                  struct verbs_address **address, struct error *error)
 {
-    if (faults.out_of_handles)
-        return FAIL(error, -ENOMEM, "the test has no address handle to spare");
-    return __real_verbs_address_acquire(device, gid, address, error);
+    int status = __real_verbs_address_acquire(device, gid, address, error);
+
+    if (status)
+        return status;
+    struct handle *handle = find_handle(*address);
+    handle->address = *address;
+    handle->references++;
+    if (!faults.out_of_handles && (!faults.handle_limit || handles_in_use() <= faults.handle_limit))
+        return 0;
+    __wrap_verbs_address_release(device, *address);
+    *address = NULL;
+    return FAIL(error, -ENOMEM, "the test has no address handle to spare");
+}
+
+void __wrap_verbs_address_release(struct verbs_device *device, struct verbs_address *address)
+{
+    find_handle(address)->references--;
+    __real_verbs_address_release(device, address);
 }
 
 void __wrap_log_line(enum log_level level, const char *format, ...)
@@ -262,6 +302,12 @@ static void add_region(struct lnet_region *region, bool is_source)
         .is_sink = !is_source,
     };
     cr_assert_eq(lnet_region_add(node.lnet, region, &error), 0, "%s", error.text);
+}
+
+void node_open_efa(void)
+{
+    node.ni = open_efa(node.lnet, NODE_HOST, 0, 180);
+    node.efa = CONTAINER_OF(node.ni, struct efa_ni, lnet);
 }
 
 void node_start(struct node_options options)

@@ -56,6 +56,7 @@ extern struct reports {
 extern struct faults {
     bool queues_broken;
     bool out_of_handles;
+    unsigned handle_limit;  /* 0: none */
     unsigned registrations; /* so many more fail */
 } faults;
 
@@ -107,6 +108,7 @@ extern struct node {
 } node;
 
 void node_start(struct node_options options);
+void node_open_efa(void); /* again, after its removal */
 void node_stop(void);
 uint64_t node_incidents(enum lnet_incident incident);
 unsigned node_transfers(void);

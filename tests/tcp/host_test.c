@@ -102,6 +102,21 @@ Test(host, resolves_names_and_addresses)
     check_resolves("rail:1", true, "10.9.0.2");
 }
 
+Test(host, finds_the_interface_of_the_best_default_route)
+{
+    char name[64];
+
+    open_host();
+    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), -ENODEV);
+    change(MAKE_LINK " && ip link set rail up && ip route add 10.0.0.0/8 dev rail && "
+                     "ip route add default dev rail table 7 && ip -6 route add default dev far");
+    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), 0);
+    cr_assert_str_eq(name, "far");
+    run_command("ip route add default dev far metric 9 && ip route add default dev rail metric 5");
+    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), 0);
+    cr_assert_str_eq(name, "rail");
+}
+
 Test(host, follows_the_link_its_carrier_and_its_address)
 {
     open_host();

@@ -2,6 +2,8 @@
 #include "support.h"
 
 #include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 WORLD_SUITE(pair);
 
@@ -225,4 +227,51 @@ Test(pair, a_port_that_is_taken_is_named)
     cr_assert_eq(node_open(a, a->nid, (struct node_options){0}, &error), -EADDRINUSE);
     cr_assert_not_null(strstr(error.text, "port 9880"));
     cr_assert_not_null(strstr(error.text, "accept_port"));
+}
+
+Test(pair, idle_connections_are_closed_and_come_back_on_demand)
+{
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){0});
+
+    node_put(a, &b->nid, 8);
+    node_finish(a);
+    pass(890 * SECOND);
+    check_set(b, 1);
+    pass(20 * SECOND);
+    UNTIL(node_connections(a, NULL, NULL, NULL) + node_connections(b, NULL, NULL, NULL) == 0);
+    check_every_size(b, a);
+    cr_assert_eq(reports.suffered, 0);
+}
+
+Test(pair, closing_connections_loses_no_message_that_had_not_begun)
+{
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){0});
+
+    node_put(a, &b->nid, 8);
+    node_finish(a);
+    check_set(a, 1);
+    node_put(a, &b->nid, 8);
+    cr_assert_eq(lnet_ni_disconnect(a->ni, &b->nid), 3);
+    cr_assert_eq(node_connections(a, "ACTIVE", NULL, NULL), 0);
+    node_finish(a);
+    cr_assert_eq(b->puts, 2);
+}
+
+Test(pair, callers_leave_a_quarter_of_the_open_files)
+{
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct wire known = peer_join(a, hello_from(nid_of(2), SOCKLND_CONTROL));
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = 128;
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &files), 0);
+    while (dup(STDERR_FILENO) < 96)
+        continue;
+    struct wire late = peer_call(a, hello_from(nid_of(3), SOCKLND_CONTROL));
+    cr_assert_eq(peer_read_hello(late).type, SOCKLND_NONE);
+    peer_write_put(known, nid_of(2), a, 8, 0);
+    UNTIL(a->puts == 1);
 }
