@@ -28,7 +28,7 @@ int command_serve(struct session *session)
     announce("serving");
     while (!stop_requested()) {
         ssize_t result = efalnet_offer_wait(offer, STOP_CHECK_MS);
-        if (result < 0 && result != -ETIMEDOUT && result != -EINTR)
+        if (result < 0 && result != -ETIMEDOUT && result != -EINTR && !stop_requested())
             return checked(result);
     }
     efalnet_offer_close(offer);

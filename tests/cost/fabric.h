@@ -9,7 +9,7 @@
 
 #include "base/worker.h"
 
-#define FABRIC_ADDRESS_HANDLES 16384U
+#define FABRIC_ADDRESS_HANDLES 1024U
 
 void fabric_gid(uint32_t number, uint8_t gid[16]);
 

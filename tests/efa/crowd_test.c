@@ -57,7 +57,7 @@ SCENARIO(handles, a_peer_that_may_still_read_keeps_its_own_and_others_wait)
     assert_ends(small, 0);
 }
 
-/* Each probe has a NID of its own, and the device that they all name never takes the answer. */
+/* The prober never connects, so each probe is as from a new NID. Its device takes no answer. */
 SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_peer)
 {
     struct peer *known = pair_start();
@@ -66,12 +66,8 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
 
     assert_reachable(known);
     flooder->on_handshake = HOLD;
-    for (uint32_t i = 0; i < 17000; i++) {
-        struct efa_frame probe = peer_frame(flooder, EFA_CONN_PROBE);
-
-        probe.source = nid_make(nid_net(&flooder->nid), (const uint8_t *)&i, sizeof i);
-        peer_post(flooder, probe);
-    }
+    for (int i = 0; i < 17000; i++)
+        peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
     settle();
     assert_equal(flooder->held, 64);
     assert_equal(manager->provoked_letters, 64 + 16384);
@@ -82,4 +78,9 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
     assert_reachable(known);
     assert_equal(known->probes, 2);
     assert_equal(node.ni->ports[0]->link_count, 1);
+
+    lnet_ni_remove(node.ni); /* with all of them waiting */
+    node_open_efa();
+    while (peer_waiting(flooder))
+        peer_take(flooder, EFA_CONN_PROBE_RESP);
 }

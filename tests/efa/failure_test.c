@@ -528,7 +528,7 @@ SCENARIO(removal, ends_every_transfer_and_frees_the_address)
         assert_ends(operations[i], -ENETDOWN);
     assert_equal(node.gets->status, -ENETDOWN);
     cr_assert_null(lnet_node_find_ni(node.lnet, &nid));
-    assert_ends(put_to(peer, 8), -ENETUNREACH);
+    assert_ends(put_to(peer, 8), -EADDRNOTAVAIL);
 
     node_open_efa();
     cr_assert(nid_equal(&node.ni->nid, &nid));
