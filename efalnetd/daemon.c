@@ -1,91 +1,35 @@
 #include "daemon.h"
 
-#include "interfaces.h"
+#include "commands.h"
 #include "placement.h"
 #include "recent.h"
-
-#include "lnet/peer.h"
-#include "server/server.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <systemd/sd-daemon.h>
-#include <time.h>
 
 /* Time to answer what peers have asked, and to give clients their final events. */
 #define DRAIN_TIME (3 * SECOND)
 #define DRAIN_CHECK_INTERVAL (5 * MILLISECOND)
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct daemon {
     struct lnet_node *node;
     struct server *server;
-    struct interfaces *interfaces;
+    struct running running;
+    struct service service;
+    char *state_directory; /* a copy, since each change replaces the configuration */
     struct recent_peers recent;
-    ev_signal signals[ARRAY_LENGTH(stop_signals)];
+    ev_signal signals[ARRAY_LENGTH(handled_signals)];
     struct timer drain_check;
     nanos drain_deadline;
 };
 
-static struct lnet_settings settings_from(const struct config *config)
-{
-    struct timespec wall_clock;
-
-    clock_gettime(CLOCK_REALTIME, &wall_clock);
-    return (struct lnet_settings){
-        .workers = config->workers,
-        .transaction_timeout = config->transaction_timeout * SECOND,
-        .retry_count = config->retry_count,
-        .health_sensitivity = config->health_sensitivity,
-        .recovery_interval = config->recovery_interval * SECOND,
-        .discovery = config->discovery,
-        .tcp_fallback = config->tcp_fallback,
-        .now = monotonic_now(),
-        .wall_clock = (uint64_t)wall_clock.tv_sec * SECOND + (uint64_t)wall_clock.tv_nsec,
-        .seed = random_seed(),
-    };
-}
-
-static int describe_cluster(struct lnet_node *node, const struct config *config,
-                            struct error *error)
-{
-    int status = 0;
-
-    for (size_t i = 0; i < config->udsp_count && status == 0; i++) {
-        const struct config_udsp *udsp = &config->udsps[i];
-        const struct lnet_rule rule = {
-            .source = udsp->source,
-            .destination = udsp->destination,
-            .priority = udsp->priority,
-        };
-
-        status = lnet_rule_add(node, &rule, error);
-    }
-    for (size_t i = 0; i < config->route_count && status == 0; i++) {
-        const struct config_route *given = &config->routes[i];
-        const struct lnet_route route = {
-            .net = given->net,
-            .gateway = given->gateway,
-            .hops = given->hops,
-            .priority = given->priority,
-        };
-
-        status = lnet_route_add(node, &route, error);
-    }
-    for (size_t i = 0; i < config->peer_count && status == 0; i++) {
-        const struct config_peer *peer = &config->peers[i];
-
-        status = lnet_peer_configure(node, peer->nids, peer->nid_count, peer->multi_rail, error);
-    }
-    return status;
-}
-
 static void begin_stop(struct daemon *daemon)
 {
-    interfaces_close(daemon->interfaces);
-    daemon->interfaces = NULL;
+    interfaces_close(daemon->running.interfaces);
+    daemon->running.interfaces = NULL;
     recent_peers_close(&daemon->recent);
     lnet_node_begin_stop(daemon->node);
     if (daemon->server)
@@ -112,8 +56,12 @@ static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
     (void)loop, (void)events;
     if (lnet_node_is_stopping(daemon->node))
         return;
+    if (watcher->signum == SIGHUP) {
+        running_reload(&daemon->running, &(struct error){0});
+        return;
+    }
     log_info("stopping");
-    sd_notify(0, "STOPPING=1");
+    service_stopping(&daemon->service);
     begin_stop(daemon);
     daemon->drain_deadline = control->now + DRAIN_TIME;
     worker_timer_ensure(control, &daemon->drain_check, 0);
@@ -125,16 +73,16 @@ static void block_signals(void)
     sigset_t signals;
 
     sigemptyset(&signals);
-    for (size_t i = 0; i < ARRAY_LENGTH(stop_signals); i++)
-        sigaddset(&signals, stop_signals[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(handled_signals); i++)
+        sigaddset(&signals, handled_signals[i]);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
 }
 
 static void watch_signals(struct daemon *daemon)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(stop_signals); i++) {
-        ev_signal_init(&daemon->signals[i], take_signal, stop_signals[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(handled_signals); i++) {
+        ev_signal_init(&daemon->signals[i], take_signal, handled_signals[i]);
         daemon->signals[i].data = daemon;
         ev_signal_start(daemon->node->control->loop.loop, &daemon->signals[i]);
     }
@@ -151,34 +99,53 @@ static void raise_limit(int resource)
     }
 }
 
-static int start(struct daemon *daemon, const struct config *config, const char *socket_path,
+static int configure(struct daemon *daemon, struct config *config, struct error *error)
+{
+    struct running *running = &daemon->running;
+    int status = interfaces_open(daemon->node, &running->interfaces, error);
+
+    running->node = daemon->node;
+    running->server = daemon->server;
+    running->service = &daemon->service;
+    server_extend(daemon->server, (struct control_table){change_commands, running});
+    return status ? status : running_apply(running, config, error);
+}
+
+static int start(struct daemon *daemon, struct config *config, const char *socket_path,
                  struct error *error)
 {
-    const char *state =
-        config->state_directory ? config->state_directory : getenv("STATE_DIRECTORY");
+    const struct config *in_force = &daemon->running.config;
     struct lnet_node *node = daemon->node;
     int cpus[LNET_WORKERS_MAX];
     int status;
 
     watch_signals(daemon);
     if ((status = server_open(node, socket_path, &daemon->server, error)) ||
-        (status = interfaces_open(node, config, &daemon->interfaces, error)) ||
-        (status = describe_cluster(node, config, error)))
+        (status = configure(daemon, config, error)))
         return status;
-    placement_cpus(node, config, cpus);
+    if (in_force->ni_count == 0)
+        log_warning("the section 'net' names no interface; 'efalnetctl net add' adds one");
+    placement_cpus(node, in_force, cpus);
     if ((status = lnet_node_start_threads(node, cpus, error)))
         return status;
-    if (state && *state)
-        recent_peers_open(&daemon->recent, node, state);
+
+    const char *state =
+        in_force->state_directory ? in_force->state_directory : getenv("STATE_DIRECTORY");
+    if (state && *state && (daemon->state_directory = strdup(state)))
+        recent_peers_open(&daemon->recent, node, daemon->state_directory);
     log_info("ready at %s", socket_path);
-    sd_notify(0, "READY=1");
+    service_ready(&daemon->service, node);
     return 0;
 }
 
-int daemon_run(const struct config *config, const char *socket_path, struct error *error)
+int daemon_run(struct config *config, const struct config_file *file, const char *socket_path,
+               struct error *error)
 {
-    const struct lnet_settings settings = settings_from(config);
-    struct daemon daemon = {.drain_check.run = check_drain};
+    const struct lnet_settings settings = running_settings(config);
+    struct daemon daemon = {
+        .running = {.config = config_default(), .file = *file},
+        .drain_check.run = check_drain,
+    };
 
     block_signals();
     raise_limit(RLIMIT_NOFILE);
@@ -196,5 +163,7 @@ int daemon_run(const struct config *config, const char *socket_path, struct erro
         lnet_node_destroy(daemon.node);
     }
     rcu_thread_end();
+    config_free(&daemon.running.config);
+    free(daemon.state_directory);
     return status;
 }

@@ -5,7 +5,6 @@
 
 #include <efalnet/protocol.h>
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +15,14 @@
 static const char usage[] =
     "Usage: efalnetd [--config FILE] [--socket PATH] [--check]\n"
     "An LNet node over AWS EFA and TCP. It runs in the foreground until SIGTERM.\n"
+    "On SIGHUP it reads the configuration again.\n"
     "\n"
     "  --config FILE  the configuration (" DEFAULT_CONFIG ")\n"
     "  --socket PATH  where clients connect (" EFALNET_DEFAULT_SOCKET ")\n"
     "  --check        only read the configuration\n"
-    "  --help, --version\n";
+    "  --help, --version\n"
+    "\n"
+    "Example: efalnetd --check --config /etc/lnet.conf\n";
 
 struct options {
     const char *config; /* NULL for the default, which need not exist */
@@ -74,14 +76,15 @@ int main(int argc, char **argv)
 
     if (status >= 0)
         return status;
-    status = config_load(options.config ? options.config : DEFAULT_CONFIG, &config, &error);
-    if (status == -ENOENT && !options.config && !options.check) {
-        config = config_default();
-        status = 0;
-    }
+
+    const struct config_file file = {
+        .path = options.config ? options.config : DEFAULT_CONFIG,
+        .is_optional = !options.config && !options.check,
+    };
+    status = config_file_load(&file, &config, &error);
     if (status == 0) {
         if (!options.check)
-            status = daemon_run(&config, options.socket, &error);
+            status = daemon_run(&config, &file, options.socket, &error);
         config_free(&config);
     }
     if (status)

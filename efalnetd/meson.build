@@ -1,4 +1,5 @@
 efalnetd = executable('efalnetd',
-  'daemon.c', 'interfaces.c', 'main.c', 'placement.c', 'recent.c',
-  dependencies: [config, efa, tcp, server, libsystemd],
+  'cluster.c', 'commands.c', 'daemon.c', 'discover.c', 'interfaces.c', 'main.c', 'placement.c',
+  'recent.c', 'running.c', 'service.c',
+  dependencies: [config, efa, tcp, server, libresolv, libsystemd],
   install: true)

@@ -2,12 +2,13 @@
 
 #include "config/sections.h"
 
-#include <sched.h>
+#include <errno.h>
 #include <stdlib.h>
 
 struct config config_default(void)
 {
     return (struct config){
+        .finds_nis = true,
         .transaction_timeout = 150,
         .retry_count = 2,
         .health_sensitivity = 100,
@@ -17,87 +18,36 @@ struct config config_default(void)
         .nids = CONFIG_NIDS_AUTO,
         .accept_port = 988,
         .tcp_fallback = true,
+        .admin_group = "none",
+        .policy = server_policy_default(),
     };
 }
 
-static void read_number(struct value map, const char *key, uint32_t low, uint32_t high,
-                        uint32_t *setting)
+static void *duplicate(struct value root, const void *items, size_t count, size_t size)
 {
-    *setting = (uint32_t)value_number(value_member(map, key), low, high, *setting);
+    void *copy = value_allocate(root, count, size);
+
+    return copy ? memcpy(copy, items, count * size) : NULL;
 }
 
-static void read_global(struct value map, struct config *config)
+/* Even after a fault, the copy can be freed. */
+static void copy_config(struct value root, const struct config *base, struct config *copy)
 {
-    value_check_keys(map,
-                     WORDS("transaction_timeout", "retry_count", "health_sensitivity",
-                           "recovery_interval", "discovery"),
-                     WORDS("numa_range", "max_interfaces", "max_intf", "drop_asym_route",
-                           "router_sensitivity", "lnd_timeout", "response_tracking",
-                           "recovery_limit", "max_recovery_ping_interval", "seq_no"));
-    read_number(map, "transaction_timeout", 1, 86400, &config->transaction_timeout);
-    read_number(map, "retry_count", 0, 255, &config->retry_count);
-    read_number(map, "health_sensitivity", 0, 1000, &config->health_sensitivity);
-    read_number(map, "recovery_interval", 1, 86400, &config->recovery_interval);
-    config->discovery = value_flag(value_member(map, "discovery"), config->discovery);
-}
+    const char *directory = base->state_directory;
 
-static void read_cpus(struct value list, struct config *config)
-{
-    config->cpu_count = value_series_length(list, CPU_SETSIZE);
-    config->cpus = value_allocate(list, config->cpu_count, sizeof *config->cpus);
-    for (size_t i = 0; config->cpus && i < config->cpu_count; i++)
-        config->cpus[i] = (uint32_t)value_number(value_series_item(list, i), 0, CPU_SETSIZE - 1, 0);
-}
+    *copy = *base;
+    copy->routes = duplicate(root, base->routes, base->route_count, sizeof *base->routes);
+    copy->udsps = duplicate(root, base->udsps, base->udsp_count, sizeof *base->udsps);
+    copy->cpus = duplicate(root, base->cpus, base->cpu_count, sizeof *base->cpus);
+    copy->state_directory = duplicate(root, directory, directory ? strlen(directory) + 1 : 0, 1);
+    copy->peers = duplicate(root, base->peers, base->peer_count, sizeof *base->peers);
+    if (!copy->peers)
+        copy->peer_count = 0;
+    for (size_t i = 0; i < copy->peer_count; i++) {
+        struct config_peer *peer = &copy->peers[i];
 
-static void read_nids(struct value value, struct config *config)
-{
-    bool has_efa = false;
-
-    config->nids = value_choice(value, WORDS("auto", "small", "large"), CONFIG_NIDS_AUTO);
-    if (config->nids != CONFIG_NIDS_SMALL)
-        return;
-    for (size_t i = 0; i < config->ni_count; i++) {
-        has_efa |= net_type(config->nis[i].net) == NET_TYPE_EFA;
-        if (config_ni_is_ipv6(&config->nis[i]))
-            value_refuse(value, "the IPv6 address %s makes a large NID; use IPv4, or 'nids: large'",
-                         config->nis[i].interface);
+        peer->nids = duplicate(root, peer->nids, peer->nid_count, sizeof *peer->nids);
     }
-    /* With no interface configured, the daemon takes the EFA devices that it finds. */
-    if ((has_efa || config->ni_count == 0) && !config_has_net(config, net_make(NET_TYPE_TCP, 0)))
-        value_refuse(value, "peers find a small EFA NID by a ping on the network tcp; add that "
-                            "network, or use 'nids: large'");
-}
-
-static void read_state_directory(struct value value, struct config *config)
-{
-    const char *text = value_text(value);
-
-    if (!text)
-        return;
-    if (text[0] != '/')
-        value_refuse(value, "expected an absolute path");
-
-    size_t size = strlen(text) + 1;
-    config->state_directory = value_allocate(value, size, 1);
-    if (config->state_directory)
-        memcpy(config->state_directory, text, size);
-}
-
-static void read_daemon(struct value map, struct config *config)
-{
-    value_check_keys(map,
-                     WORDS("workers", "cpus", "nids", "accept_port", "accept", "tcp_fallback",
-                           "state_directory"),
-                     NULL);
-    read_number(map, "workers", 1, CONFIG_WORKERS_MAX, &config->workers);
-    read_cpus(value_member(map, "cpus"), config);
-    read_nids(value_member(map, "nids"), config);
-    config->accept_port = (uint16_t)value_number(value_member(map, "accept_port"), 1, UINT16_MAX,
-                                                 config->accept_port);
-    config->accept_unprivileged =
-        value_choice(value_member(map, "accept"), WORDS("secure", "all"), 0) == 1;
-    config->tcp_fallback = value_flag(value_member(map, "tcp_fallback"), config->tcp_fallback);
-    read_state_directory(value_member(map, "state_directory"), config);
 }
 
 static void refuse_forwarding(struct value map)
@@ -108,47 +58,90 @@ static void refuse_forwarding(struct value map)
         value_refuse(enable, "efalnetd cannot be a router; remove the 'routing' section");
 }
 
-/* To ignore these would give a node other than the one that the file describes. */
-static void refuse_unsupported(struct value root)
+/* To ignore that it is enabled would give a node other than the one that the file describes. */
+static void read_routing(struct value routing)
 {
-    struct value patterns = value_member(root, "ip2nets");
-    struct value routing = value_member(root, "routing");
     size_t count = value_is(routing, YAML_SEQUENCE_NODE) ? value_length(routing, 1024) : 0;
 
-    if (value_is_present(patterns))
-        value_fail(patterns, "this is not supported; name the interfaces under 'net'");
     refuse_forwarding(routing);
     for (size_t i = 0; i < count; i++)
         refuse_forwarding(value_item(routing, i));
+    value_note(routing);
+}
+
+static void read_sections(struct value root, struct edit *edit)
+{
+    struct value net = value_member(root, "net");
+    struct value daemon = value_member(root, "efalnetd");
+
+    CHECK_KEYS(root, WORDS("net", "ip2nets", "peer", "route", "udsp", "global", "efalnetd"),
+               .reports = WORDS("routing", "buffers", "numa", "statistics"));
+    if (!value_is_present(root))
+        return;
+    config_read_nets(net, edit);
+    config_read_ip2nets(value_member(root, "ip2nets"), edit);
+    config_read_peers(value_member(root, "peer"), edit);
+    config_read_routes(value_member(root, "route"), edit);
+    config_read_udsps(value_member(root, "udsp"), edit);
+    config_read_global(value_member(root, "global"), edit);
+    config_read_daemon(daemon, edit);
+    read_routing(value_member(root, "routing"));
+    value_note(value_member(root, "buffers"));
+    value_note(value_member(root, "numa"));
+
+    const char *fault = config_nids_fault(edit->config);
+    struct value nids = value_member(daemon, "nids");
+    if (fault)
+        value_fail(nids.node ? nids : net, "%s", fault);
+}
+
+int config_edit(const struct config *base, const struct config_change *change,
+                struct config *changed, struct error *error)
+{
+    struct document document;
+    struct value root =
+        document_open(&document, change->name, change->bytes, change->length, error);
+    struct edit edit = {.config = changed, .action = change->action, .is_command = !change->name};
+
+    copy_config(root, base, changed);
+    read_sections(root, &edit);
+    document_describe_notes(&document, changed->note, sizeof changed->note);
+
+    int status = document_close(&document);
+    if (status != 0)
+        config_free(changed);
+    return status;
 }
 
 int config_load(const char *path, struct config *config, struct error *error)
 {
-    struct document document;
-    struct value root = document_open(&document, path, error);
+    const struct config empty = config_default();
 
-    *config = config_default();
-    value_check_keys(root, WORDS("net", "peer", "route", "udsp", "global", "efalnetd"),
-                     WORDS("ip2nets", "routing", "buffers", "numa", "statistics"));
-    refuse_unsupported(root);
-    config_read_nets(value_member(root, "net"), config);
-    config_read_peers(value_member(root, "peer"), config);
-    config_read_routes(value_member(root, "route"), config);
-    config_read_udsps(value_member(root, "udsp"), config);
-    read_global(value_member(root, "global"), config);
-    read_daemon(value_member(root, "efalnetd"), config);
+    return config_edit(&empty, &(struct config_change){.action = CONFIG_ADD, .name = path}, config,
+                       error);
+}
 
-    int status = document_close(&document);
-    if (status != 0)
-        config_free(config);
-    return status;
+int config_check(const struct config *config, struct error *error)
+{
+    const char *fault = config_nids_fault(config);
+
+    if (fault)
+        return FAIL(error, -EINVAL, "%s", fault);
+    for (size_t i = 0; i < config->route_count; i++) {
+        const struct config_route *route = &config->routes[i];
+
+        if ((fault = config_route_net_fault(config, route)) ||
+            (fault = config_gateway_fault(config, route)))
+            return FAIL(error, -EINVAL, "the route to %s through %s: %s", net_text(route->net).text,
+                        nid_text(&route->gateway).text, fault);
+    }
+    return 0;
 }
 
 void config_free(struct config *config)
 {
     for (size_t i = 0; i < config->peer_count; i++)
         free(config->peers[i].nids);
-    free(config->nis);
     free(config->peers);
     free(config->routes);
     free(config->udsps);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "server/policy.h"
 #include "wire/nid_pattern.h"
 
 #define CONFIG_NIS_MAX 48U
@@ -19,10 +20,10 @@ struct config_ni {
     uint32_t peer_credits;
     uint32_t credits;
     uint32_t conns_per_peer; /* 0 means 1 */
+    struct nid nid;          /* zeros, unless the daemon has put in the one that it has now */
 };
 
 struct config_peer {
-    struct nid primary;
     bool multi_rail;
     struct nid *nids; /* the primary first */
     size_t nid_count;
@@ -48,9 +49,10 @@ enum config_nids {
     CONFIG_NIDS_LARGE,
 };
 
-/* Each list is in the file's order, but for rules that an `idx` puts elsewhere. */
+/* Each list is in the file's order, but that interfaces stand by network and rules by `idx`. */
 struct config {
-    struct config_ni *nis;
+    bool finds_nis; /* there is no `net` section, so the daemon is to choose the interfaces */
+    struct config_ni nis[CONFIG_NIS_MAX];
     size_t ni_count;
     struct config_peer *peers;
     size_t peer_count;
@@ -73,6 +75,24 @@ struct config {
     bool accept_unprivileged;
     bool tcp_fallback;
     char *state_directory; /* or NULL */
+    char admin_group[64];  /* as written */
+    struct server_policy policy;
+
+    char note[1024]; /* a line on what the last reading has ignored, or "" */
+};
+
+enum config_action {
+    CONFIG_ADD,
+    CONFIG_DELETE,
+    CONFIG_TUNE, /* only changes the tunables of interfaces that are there */
+};
+
+/* Text in the file's form, and what to do with the things that it lists. */
+struct config_change {
+    enum config_action action;
+    const char *name;  /* of its file. NULL for a command, which fails if it is already done. */
+    const void *bytes; /* NULL to read the file */
+    size_t length;
 };
 
 /* What an empty file gives, and what an interface has before its tunables are read. */
@@ -81,4 +101,21 @@ struct config_ni config_ni_default(void);
 
 /* Returns 0 or a negative errno: -ENOENT for a missing file. A failure leaves nothing to free. */
 int config_load(const char *path, struct config *config, struct error *error);
+
+/* Likewise, but makes `changed` from a copy of `base`. */
+int config_edit(const struct config *base, const struct config_change *change,
+                struct config *changed, struct error *error);
+
+/* Whether the sections agree, once the daemon has chosen the interfaces. */
+int config_check(const struct config *config, struct error *error);
+
+/* The first key whose change takes a restart, or NULL. */
+const char *config_restart_key(const struct config *running, const struct config *wanted);
+
+/* "global" or "efalnetd". */
+const char *config_section_of(const char *key);
+
+bool config_has_net(const struct config *config, net_id net);
+bool config_udsp_has_same_patterns(const struct config_udsp *a, const struct config_udsp *b);
+
 void config_free(struct config *config);

@@ -1,5 +1,7 @@
 #include "config/document.h"
 
+#include "config/nearest.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -8,7 +10,8 @@
 #include <string.h>
 #include <strings.h>
 
-#define QUOTED_MAX 48 /* how much of the file's own text a message shows */
+#define QUOTED_MAX 48          /* how much of the file's own text a message shows */
+#define COMMAND_END "lnetctl " /* and so of efalnetctl */
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct phrase {
@@ -16,7 +19,7 @@ struct phrase {
 };
 
 struct contents {
-    unsigned char *bytes;
+    const unsigned char *bytes;
     size_t length;
 };
 
@@ -34,7 +37,9 @@ static void fail(struct document *document, int code, size_t line, const char *f
     va_end(arguments);
 
     document->status = code;
-    if (line == 0)
+    if (!document->path)
+        *document->error = cause;
+    else if (line == 0)
         error_format(document->error, "%s: %s", document->path, cause.text);
     else
         error_format(document->error, "%s:%zu: %s", document->path, line, cause.text);
@@ -42,20 +47,19 @@ static void fail(struct document *document, int code, size_t line, const char *f
 
 /* Loading */
 
-static struct contents read_file(struct document *document)
+/* Reads a byte more than the limit, if there is one. The caller frees the result. */
+static unsigned char *read_file(struct document *document, size_t *length)
 {
     FILE *file = fopen(document->path, "re");
-    struct contents contents = {0};
+    unsigned char *bytes = file ? malloc(DOCUMENT_SIZE_MAX + 1) : NULL;
 
-    if (file && (contents.bytes = malloc(DOCUMENT_SIZE_MAX + 1)))
-        contents.length = fread(contents.bytes, 1, DOCUMENT_SIZE_MAX + 1, file);
-    if (!contents.bytes || ferror(file))
+    if (bytes)
+        *length = fread(bytes, 1, DOCUMENT_SIZE_MAX + 1, file);
+    if (!bytes || ferror(file))
         fail(document, -errno, 0, "cannot read the configuration: %s", strerror(errno));
-    else if (contents.length > DOCUMENT_SIZE_MAX)
-        fail(document, -EFBIG, 0, "a configuration may be at most %u MiB", DOCUMENT_SIZE_MAX >> 20);
     if (file)
         fclose(file);
-    return contents;
+    return bytes;
 }
 
 static size_t line_of_offset(struct contents contents, size_t offset)
@@ -80,18 +84,42 @@ static bool line_has(struct contents contents, size_t wanted, const char *text)
     return false;
 }
 
+/* The line, up to `last`, of a command that was copied along with its output; or 0. */
+static size_t find_command(struct contents contents, size_t last)
+{
+    size_t line = 1;
+    bool is_comment = false;
+    bool is_blank = true;
+
+    for (size_t i = 0; i + strlen(COMMAND_END) <= contents.length && line <= last; i++) {
+        unsigned char byte = contents.bytes[i];
+
+        is_comment = byte != '\n' && (is_comment || (is_blank && byte == '#'));
+        is_blank = byte == '\n' || (is_blank && byte == ' ');
+        line += byte == '\n';
+        if (!is_comment && line + 1 >= last &&
+            memcmp(contents.bytes + i, COMMAND_END, strlen(COMMAND_END)) == 0)
+            return line;
+    }
+    return 0;
+}
+
 static void fail_parsing(struct document *document, const yaml_parser_t *parser,
                          struct contents contents)
 {
     size_t line = parser->problem_mark.line + 1;
     /* A key before a no-break space is read as text, which may fail only on the next line. */
     size_t spoilt = line_has(contents, line, NO_BREAK_SPACE) ? line : line - 1;
+    size_t command = find_command(contents, line);
 
     if (!parser->problem)
         fail(document, -ENOMEM, 0, "out of memory");
     else if (parser->error == YAML_READER_ERROR)
         fail(document, -EINVAL, line_of_offset(contents, parser->problem_offset),
              "%s; save the file as UTF-8 text", parser->problem);
+    else if (command)
+        fail(document, -EINVAL, command,
+             "not valid YAML: this line is a shell's command; remove it");
     else if (parser->error == YAML_SCANNER_ERROR && line_has(contents, line, "\t"))
         fail(document, -EINVAL, line, "not valid YAML: use spaces in place of this line's tabs");
     else if (line_has(contents, spoilt, NO_BREAK_SPACE))
@@ -103,11 +131,12 @@ static void fail_parsing(struct document *document, const yaml_parser_t *parser,
         fail(document, -EINVAL, line, "not valid YAML: %s", parser->problem);
 }
 
-/* libyaml's time grows with the square of each of these, so they are counted before it loads. */
+/* libyaml's time grows with the square of depth and of references, so we count before it loads. */
 static void check_limits(struct document *document, yaml_parser_t *parser)
 {
     int depth = 0;
     int references = 0;
+    int nodes = 0;
     yaml_token_t token;
 
     while (document->status == 0 && yaml_parser_scan(parser, &token) && token.type) {
@@ -123,6 +152,11 @@ static void check_limits(struct document *document, yaml_parser_t *parser)
                           type == YAML_FLOW_SEQUENCE_END_TOKEN);
         references += type == YAML_ANCHOR_TOKEN || type == YAML_ALIAS_TOKEN ||
                       type == YAML_TAG_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
+        nodes += type == YAML_KEY_TOKEN || type == YAML_VALUE_TOKEN ||
+                 type == YAML_BLOCK_ENTRY_TOKEN || type == YAML_FLOW_ENTRY_TOKEN ||
+                 type == YAML_FLOW_SEQUENCE_START_TOKEN || type == YAML_FLOW_MAPPING_START_TOKEN;
+        if (nodes > DOCUMENT_NODES_MAX)
+            fail(document, -EFBIG, line, "more than %d keys and values", DOCUMENT_NODES_MAX);
         if (depth > DOCUMENT_DEPTH_MAX)
             fail(document, -EINVAL, line, "nested more than %d deep", DOCUMENT_DEPTH_MAX);
         if (references > DOCUMENT_REFERENCES_MAX)
@@ -173,14 +207,18 @@ static void run_parser(struct document *document, struct contents contents,
     yaml_parser_delete(&parser);
 }
 
-struct value document_open(struct document *document, const char *path, struct error *error)
+struct value document_open(struct document *document, const char *path, const void *bytes,
+                           size_t length, struct error *error)
 {
     *document = (struct document){.path = path, .error = error};
 
-    struct contents contents = read_file(document);
+    unsigned char *from_file = bytes ? NULL : read_file(document, &length);
+    struct contents contents = {bytes ? bytes : from_file, length};
+    if (length > DOCUMENT_SIZE_MAX)
+        fail(document, -EFBIG, 0, "a configuration may be at most %u MiB", DOCUMENT_SIZE_MAX >> 20);
     run_parser(document, contents, check_limits);
     run_parser(document, contents, load);
-    free(contents.bytes);
+    free(from_file);
 
     yaml_node_t *root = yaml_document_get_root_node(&document->yaml);
     return (struct value){document, root, NULL, root ? root->start_mark.line + 1 : 1};
@@ -252,6 +290,36 @@ void value_refuse(struct value value, const char *format, ...)
     value_fail(value, "cannot use %s: %s", describe(value.node).text, cause.text);
 }
 
+void value_note(struct value value)
+{
+    struct document *document = value.document;
+
+    if (!value_is_present(value) || document->noted_count == ARRAY_LENGTH(document->noted))
+        return;
+    for (size_t i = 0; i < document->noted_count; i++)
+        if (strcmp(document->noted[i], value.key) == 0)
+            return;
+    document->noted[document->noted_count++] = value.key;
+}
+
+void document_describe_notes(const struct document *document, char *line, size_t size)
+{
+    *line = '\0';
+    if (document->noted_count)
+        snprintf(line, size, "%.256s%signoring what only the kernel has a use for",
+                 document->path ? document->path : "", document->path ? ": " : "");
+    for (size_t i = 0; i < document->noted_count; i++) {
+        size_t used = strlen(line);
+
+        snprintf(line + used, size - used, "%s %s", i ? "," : ":", document->noted[i]);
+    }
+}
+
+bool value_is_empty(struct value value)
+{
+    return !value_is_present(value) || is_null(value.node);
+}
+
 void *value_allocate(struct value value, size_t count, size_t size)
 {
     void *memory = count ? calloc(count, size) : NULL;
@@ -259,6 +327,15 @@ void *value_allocate(struct value value, size_t count, size_t size)
     if (count && !memory)
         fail(value.document, -ENOMEM, 0, "out of memory");
     return memory;
+}
+
+void *value_grow(struct value value, void *items, size_t count, size_t size)
+{
+    void *grown = reallocarray(items, MAX(count, 1), size);
+
+    if (!grown)
+        fail(value.document, -ENOMEM, 0, "out of memory");
+    return grown ? grown : items;
 }
 
 /* Mappings and lists */
@@ -334,20 +411,42 @@ static void check_unrepeated(struct value map, size_t index)
                    key_at(map, first).line);
 }
 
-void value_check_keys(struct value map, const char *const *known, const char *const *ignored)
+static void fail_unknown(struct value key, struct keys keys)
 {
-    if (value_is_present(map) && !value_is(map, YAML_MAPPING_NODE) && !is_null(map.node))
-        value_refuse(map, "expected 'key: value' lines; the keys are %s", join(known).text);
+    const char *text = text_of(key.node);
+    struct nearest nearest = {.wanted = text ? text : ""};
+
+    nearest_consider(&nearest, keys.known);
+    nearest_consider(&nearest, keys.kernel);
+    nearest_consider(&nearest, keys.reports);
+    if (nearest_is_close(&nearest))
+        value_fail(key, "unknown key %s; did you mean '%s'?", describe(key.node).text,
+                   nearest.word);
+    else
+        value_fail(key, "unknown key %s; the nearest is '%s', and the keys here are %s",
+                   describe(key.node).text, nearest.word, join(keys.known).text);
+}
+
+void value_check_keys(struct value map, struct keys keys)
+{
+    if (!value_is_empty(map) && !value_is(map, YAML_MAPPING_NODE))
+        value_refuse(map, "expected 'key: value' lines; the keys are %s", join(keys.known).text);
 
     for (size_t i = 0; i < pair_count(map); i++) {
         struct value key = key_at(map, i);
         const char *text = text_of(key.node);
 
-        if (index_of(text, known, strcmp) < 0 && index_of(text, ignored, strcmp) < 0)
-            value_fail(key, "unknown key %s; expected %s", describe(key.node).text,
-                       join(known).text);
+        if (index_of(text, keys.known, strcmp) < 0 && index_of(text, keys.kernel, strcmp) < 0 &&
+            index_of(text, keys.reports, strcmp) < 0)
+            fail_unknown(key, keys);
         else
             check_unrepeated(map, i);
+    }
+    for (size_t i = 0; keys.kernel && keys.kernel[i]; i++) {
+        struct value setting = value_member(map, keys.kernel[i]);
+
+        value_number(setting, -1, UINT32_MAX, 0);
+        value_note(setting);
     }
 }
 
@@ -387,7 +486,7 @@ size_t value_length(struct value list, size_t limit)
         return within_limit(
             list, (size_t)(node->data.sequence.items.top - node->data.sequence.items.start), limit);
     }
-    if (value_is_present(list) && !is_null(list.node))
+    if (!value_is_empty(list))
         value_refuse(list, "expected a list, each entry of which starts with '- '");
     return 0;
 }

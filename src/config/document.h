@@ -8,7 +8,8 @@
 
 #include <yaml.h>
 
-#define DOCUMENT_SIZE_MAX (8U << 20)
+#define DOCUMENT_SIZE_MAX (32U << 20)
+#define DOCUMENT_NODES_MAX 2000000 /* keys, values, lists and mappings together */
 #define DOCUMENT_DEPTH_MAX 16
 #define DOCUMENT_REFERENCES_MAX 256 /* anchors, aliases and tags together */
 
@@ -17,9 +18,11 @@
 
 struct document {
     yaml_document_t yaml;
-    const char *path;
+    const char *path; /* NULL if it is no file, and so has no lines to name */
     struct error *error;
     int status;
+    const char *noted[32]; /* the keys of value_note(), each once */
+    size_t noted_count;
 };
 
 struct value {
@@ -29,8 +32,15 @@ struct value {
     size_t line;
 };
 
-/* Returns the root. The document must be closed even if that is absent. */
-struct value document_open(struct document *document, const char *path, struct error *error);
+/*
+ * Returns the root. The document must be closed even if that is absent. Without `bytes`, it reads
+ * them from the file.
+ */
+struct value document_open(struct document *document, const char *path, const void *bytes,
+                           size_t length, struct error *error);
+
+/* Writes one line that names the settings of value_note(), or "". */
+void document_describe_notes(const struct document *document, char *line, size_t size);
 
 /* Returns 0, or the first fault's negative errno. */
 int document_close(struct document *document);
@@ -45,6 +55,9 @@ static inline bool value_is(struct value value, yaml_node_type_t type)
     return value_is_present(value) && value.node->type == type;
 }
 
+/* Whether it is absent, or a key with nothing after it. */
+bool value_is_empty(struct value value);
+
 /* Records a fault. The second form shows the value first. */
 void value_fail(struct value value, const char *format, ...) PRINTF_LIKE(2);
 void value_refuse(struct value value, const char *format, ...) PRINTF_LIKE(2);
@@ -52,8 +65,23 @@ void value_refuse(struct value value, const char *format, ...) PRINTF_LIKE(2);
 /* Zeroed memory, or NULL and a fault. */
 void *value_allocate(struct value value, size_t count, size_t size);
 
+/* Makes room for `count` items that is not zeroed. After a fault, `items` is as it was. */
+void *value_grow(struct value value, void *items, size_t count, size_t size);
+
+/* Records that a setting of the kernel's, if it is there, means nothing here. */
+void value_note(struct value value);
+
+/* Each list may be NULL. */
+struct keys {
+    const char *const *known;
+    const char *const *kernel;  /* numbers, which are checked and noted */
+    const char *const *reports; /* states and statistics, which are passed over */
+};
+
 /* Demands a mapping, or nothing at all, whose keys are among these and each there once. */
-void value_check_keys(struct value map, const char *const *known, const char *const *ignored);
+void value_check_keys(struct value map, struct keys keys);
+#define CHECK_KEYS(map, ...) value_check_keys(map, (struct keys){.known = __VA_ARGS__})
+
 struct value value_member(struct value map, const char *key);
 struct value value_required(struct value map, const char *key);
 

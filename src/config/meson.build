@@ -1,4 +1,8 @@
 config_library = static_library('config',
-  'config.c', 'document.c', 'nets.c', 'peers.c', 'routes.c', 'udsps.c',
-  dependencies: [base, wire, libyaml])
-config = declare_dependency(link_with: config_library, dependencies: [base, wire, libyaml])
+  'config.c', 'document.c', 'export.c', 'ip2nets.c', 'nearest.c', 'nets.c', 'nid_range.c',
+  'peers.c', 'routes.c', 'settings.c', 'udsps.c',
+  dependencies: [base, wire, jansson, libyaml])
+config = declare_dependency(link_with: config_library, dependencies: [base, wire, jansson, libyaml])
+
+# For the base64 in which a file travels from efalnetctl to the daemon.
+libresolv = cc.find_library('resolv')

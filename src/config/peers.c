@@ -3,85 +3,209 @@
 #include "wire/ping.h"
 
 #include <search.h>
+#include <stdlib.h>
 
 #define PEERS_MAX 65536U
+#define NIDS_MAX 131072U
+
+/* Which peer a NID belongs to. */
+struct claim {
+    struct nid nid;
+    struct config_peer *peer; /* NULL once it is deleted */
+    bool listed;              /* by the text that is being read */
+};
+
+struct reader {
+    struct edit *edit;
+    void *claims; /* a search tree */
+    size_t claim_count;
+    struct nid_range range;
+};
 
 static int compare_nids(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct nid));
 }
 
-static void keep_nid(void *nid)
+static struct claim *find_claim(const struct reader *reader, const struct nid *nid)
 {
-    (void)nid; /* it is its peer's */
+    struct claim **found = tfind(nid, &reader->claims, compare_nids);
+
+    return found && (*found)->peer ? *found : NULL;
 }
 
-/* `seen` is a search tree of every peer's NIDs so far. */
-static void add_nid(struct value value, const struct nid *nid, struct config_peer *peer,
-                    void **seen)
+static void add_claim(struct reader *reader, struct value value, struct claim claim)
 {
-    struct nid *slot = &peer->nids[peer->nid_count];
+    struct claim *copy = value_allocate(value, 1, sizeof *copy);
 
-    *slot = *nid;
-    if (nid->type == NET_TYPE_LO)
+    if (!copy)
+        return;
+    *copy = claim;
+    reader->claim_count++;
+    if (!tsearch(copy, &reader->claims, compare_nids)) {
+        value_fail(value, "out of memory");
+        free(copy);
+    }
+}
+
+static void add_nid(struct reader *reader, struct value value, const struct nid *nid,
+                    struct config_peer *peer)
+{
+    struct claim *claim = find_claim(reader, nid);
+
+    if (claim && claim->listed)
+        value_refuse(value, "%s is listed twice; a NID belongs to one peer", nid_text(nid).text);
+    else if (claim && claim->peer != peer)
+        value_refuse(value, "%s belongs to the peer %s; delete it there first", nid_text(nid).text,
+                     nid_text(&claim->peer->nids[0]).text);
+    else if (claim)
+        claim->listed = true;
+    else if (nid->type == NET_TYPE_LO)
         value_refuse(value, "no peer is reached by the loopback network");
-    else if (tfind(slot, seen, compare_nids))
-        value_refuse(value, "it is listed twice; a NID belongs to one peer");
     else if (peer->nid_count == PING_INTERFACES_MAX)
         value_refuse(value, "a peer may have at most %u NIDs", PING_INTERFACES_MAX);
-    else if (peer->nid_count == 1 && !peer->multi_rail)
-        value_refuse(value, "a peer with several NIDs needs 'Multi-Rail: true'");
-    else if (!tsearch(slot, seen, compare_nids))
-        value_fail(value, "out of memory");
+    else if (reader->claim_count == NIDS_MAX)
+        value_refuse(value, "the peers may have at most %u NIDs in all", NIDS_MAX);
     else
-        peer->nid_count++;
+        peer->nids = value_grow(value, peer->nids, peer->nid_count + 1, sizeof *nid);
+    if (claim || !value_is_present(value))
+        return;
+    peer->nids[peer->nid_count++] = *nid;
+    add_claim(reader, value, (struct claim){*nid, peer, true});
 }
 
-static void read_peer_ni(struct value entry, struct config_peer *peer, void **seen)
+/* The peer goes with its primary NID. It is left with no NIDs, for sweep() to find. */
+static void delete_nid(struct reader *reader, struct value value, const struct nid *nid,
+                       struct config_peer *peer)
 {
-    struct nid nid;
+    const struct claim *claim = find_claim(reader, nid);
 
-    value_check_keys(entry, WORDS("nid"),
-                     WORDS("state", "max_ni_tx_credits", "available_tx_credits", "min_tx_credits",
-                           "tx_q_num_of_buf", "available_rtr_credits", "min_rtr_credits",
-                           "refcount", "send_count", "recv_count", "drop_count", STATISTICS_KEYS));
+    if (!claim || claim->peer != peer) {
+        if (reader->edit->is_command && peer->nid_count)
+            value_refuse(value, "the peer does not have the NID %s", nid_text(nid).text);
+        return;
+    }
+    bool whole = nid_equal(nid, &peer->nids[0]);
+    size_t kept = 0;
+    for (size_t i = 0; i < peer->nid_count; i++) {
+        if (whole || nid_equal(nid, &peer->nids[i]))
+            find_claim(reader, &peer->nids[i])->peer = NULL;
+        else
+            peer->nids[kept++] = peer->nids[i];
+    }
+    peer->nid_count = kept;
+}
+
+static void read_peer_ni(struct reader *reader, struct value entry, struct config_peer *peer)
+{
+    CHECK_KEYS(entry, WORDS("nid"),
+               .reports =
+                   WORDS("state", "max_ni_tx_credits", "available_tx_credits", "min_tx_credits",
+                         "tx_q_num_of_buf", "available_rtr_credits", "min_rtr_credits", "refcount",
+                         "send_count", "recv_count", "drop_count", STATISTICS_KEYS));
 
     struct value value = value_required(entry, "nid");
-    if (value_nid(value, &nid) && !nid_equal(&nid, &peer->primary))
-        add_nid(value, &nid, peer, seen);
+    value_nid_range(value, &reader->range);
+    for (size_t i = 0; i < reader->range.count && value_is_present(value); i++) {
+        const struct nid *nid = &reader->range.nids[i];
+
+        if (reader->edit->action == CONFIG_DELETE)
+            delete_nid(reader, value, nid, peer);
+        else if (!nid_equal(nid, &peer->nids[0]))
+            add_nid(reader, value, nid, peer);
+    }
 }
 
-static void read_peer(struct value entry, struct config *config, void **seen)
+/* The peer whose primary NID this is, which is made if it is to be added; or NULL. */
+static struct config_peer *take_peer(struct reader *reader, struct value value,
+                                     const struct nid *primary)
 {
-    struct config_peer peer = {0};
+    struct config *config = reader->edit->config;
+    const struct claim *claim = find_claim(reader, primary);
+    struct config_peer *peer = claim ? claim->peer : NULL;
 
-    value_check_keys(entry, WORDS("primary nid", "Multi-Rail", "peer ni"),
-                     WORDS("peer state", "seq_no"));
+    if (peer && !claim->listed && !nid_equal(&peer->nids[0], primary))
+        value_refuse(value, "it belongs to the peer whose primary NID is %s",
+                     nid_text(&peer->nids[0]).text);
+    if (reader->edit->action == CONFIG_DELETE) {
+        if (!peer && reader->edit->is_command)
+            value_refuse(value, "no peer has this NID");
+        return peer;
+    }
+    if (!peer && config->peer_count == PEERS_MAX) {
+        value_refuse(value, "at most %u peers are allowed", PEERS_MAX);
+        return NULL;
+    }
+    if (!peer) {
+        peer = &config->peers[config->peer_count++];
+        *peer = (struct config_peer){.multi_rail = true};
+    }
+    add_nid(reader, value, primary, peer);
+    return peer;
+}
+
+static void read_peer(struct reader *reader, struct value entry)
+{
+    struct config_peer absent = {0};
+    struct nid nid;
+
+    CHECK_KEYS(entry, WORDS("primary nid", "Multi-Rail", "peer ni"),
+               .reports = WORDS("peer state", "seq_no"));
 
     /* A kernel that has sent to itself lists 0@lo among its peers. */
     struct value primary = value_required(entry, "primary nid");
-    if (!value_nid(primary, &peer.primary) || nid_equal(&peer.primary, &nid_loopback))
+    if (!value_nid(primary, &nid) || (nid_equal(&nid, &nid_loopback) && !reader->edit->is_command))
         return;
-    peer.multi_rail = value_flag(value_member(entry, "Multi-Rail"), true);
+    struct config_peer *peer = take_peer(reader, primary, &nid);
+    if (!peer)
+        peer = &absent;
 
     struct value list = value_member(entry, "peer ni");
     size_t count = value_length(list, PING_INTERFACES_MAX);
-    peer.nids = value_allocate(list, 1 + count, sizeof *peer.nids);
-    if (!peer.nids)
-        return;
-    add_nid(primary, &peer.primary, &peer, seen);
     for (size_t i = 0; i < count; i++)
-        read_peer_ni(value_item(list, i), &peer, seen);
-    config->peers[config->peer_count++] = peer;
+        read_peer_ni(reader, value_item(list, i), peer);
+
+    struct value rails = value_member(entry, "Multi-Rail");
+    bool multi_rail = value_flag(rails, peer->multi_rail);
+    if (reader->edit->action == CONFIG_ADD)
+        peer->multi_rail = multi_rail;
+    else if (count == 0)
+        delete_nid(reader, primary, &nid, peer);
+    if (!peer->multi_rail && peer->nid_count > 1)
+        value_fail(rails, "a peer with several NIDs needs 'Multi-Rail: true'");
 }
 
-void config_read_peers(struct value list, struct config *config)
+static void sweep(struct config *config)
 {
-    size_t count = value_length(list, PEERS_MAX);
-    void *seen = NULL;
+    size_t kept = 0;
 
-    config->peers = value_allocate(list, count, sizeof *config->peers);
+    for (size_t i = 0; i < config->peer_count; i++) {
+        if (config->peers[i].nid_count)
+            config->peers[kept++] = config->peers[i];
+        else
+            free(config->peers[i].nids);
+    }
+    config->peer_count = kept;
+}
+
+void config_read_peers(struct value list, struct edit *edit)
+{
+    struct config *config = edit->config;
+    struct reader reader = {.edit = edit};
+    size_t count = value_length(list, PEERS_MAX);
+
+    if (count == 0)
+        return;
+    config->peers =
+        value_grow(list, config->peers, config->peer_count + count, sizeof *config->peers);
+    for (size_t i = 0; i < config->peer_count; i++) {
+        struct config_peer *peer = &config->peers[i];
+
+        for (size_t j = 0; j < peer->nid_count; j++)
+            add_claim(&reader, list, (struct claim){peer->nids[j], peer, false});
+    }
     for (size_t i = 0; i < count; i++)
-        read_peer(value_item(list, i), config, &seen);
-    tdestroy(seen, keep_nid);
+        read_peer(&reader, value_item(list, i));
+    tdestroy(reader.claims, free);
+    sweep(config);
 }

@@ -1,16 +1,39 @@
-/* The readers of the file's lists. Each leaves a fault in the value's document. */
+/* The readers of the file's sections. Each leaves a fault in the value's document. */
 #pragma once
 
 #include "config/config.h"
 #include "config/document.h"
+#include "config/nid_range.h"
 
-void config_read_nets(struct value list, struct config *config);
-void config_read_peers(struct value list, struct config *config);
-void config_read_routes(struct value list, struct config *config); /* after the networks */
-void config_read_udsps(struct value list, struct config *config);
+struct edit {
+    struct config *config;
+    enum config_action action;
+    bool is_command; /* then it is a fault to add what is there, or to delete what is not */
+    char listed_nis[CONFIG_NIS_MAX][sizeof(struct config_ni){0}.interface]; /* so far */
+    size_t listed_ni_count;
+};
 
-bool config_has_net(const struct config *config, net_id net);
-bool config_ni_is_ipv6(const struct config_ni *ni);
+void config_read_nets(struct value list, struct edit *edit);
+void config_read_ip2nets(struct value list, struct edit *edit);
+void config_read_peers(struct value list, struct edit *edit);
+void config_read_routes(struct value list, struct edit *edit); /* after the networks */
+void config_read_udsps(struct value list, struct edit *edit);
+void config_read_global(struct value map, struct edit *edit);
+void config_read_daemon(struct value map, struct edit *edit);
+
+/* nets.c, for ip2nets.c */
+
+/* Checks that a local interface can be on the network. */
+bool value_local_net(struct value value, net_id *net);
+
+/* Adds or deletes one, with the tunables of `net_entry` and then those of `ni_entry`. */
+void config_edit_ni(struct edit *edit, struct value name, const char *text, net_id net,
+                    struct value net_entry, struct value ni_entry);
+
+/* These return NULL, or a constant phrase that says what disagrees with the interfaces. */
+const char *config_nids_fault(const struct config *config);
+const char *config_route_net_fault(const struct config *config, const struct config_route *route);
+const char *config_gateway_fault(const struct config *config, const struct config_route *route);
 
 /* What lnetctl prints about the traffic of a local or a peer's interface. */
 #define STATISTICS_KEYS \
@@ -33,9 +56,23 @@ static inline bool value_nid(struct value value, struct nid *nid)
     const char *text = value_text(value);
     const char *fault = text ? nid_parse(text, nid) : NULL;
 
-    if (text && !fault && nid_is_any(nid))
+    if (text && (fault ? strpbrk(text, "[*,") != NULL : nid_is_any(nid)))
         fault = "expected one NID, such as 10.0.0.1@tcp";
     if (fault)
         value_refuse(value, "%s", fault);
     return text && !fault;
+}
+
+/* The range is empty then. */
+static inline bool value_nid_range(struct value value, struct nid_range *range)
+{
+    const char *text = value_text(value);
+
+    range->count = 0;
+    const char *fault = text ? nid_range_expand(text, range) : NULL;
+    if (fault) {
+        value_refuse(value, "%s", fault);
+        range->count = 0;
+    }
+    return range->count != 0;
 }

@@ -14,55 +14,121 @@ static const char *pattern_text(struct value value)
 static void read_pattern(struct value value, struct nid_pattern *pattern)
 {
     const char *text = pattern_text(value);
-    const char *fault = text ? nid_pattern_parse(text, pattern) : NULL;
+    const char *fault = text ? range_order_fault(text) : NULL;
 
-    if (fault)
+    if (text && (fault || (fault = nid_pattern_parse(text, pattern))))
         value_refuse(value, "%s", fault);
 }
 
+/* However they are spelt. */
+static bool is_same_pattern(const struct nid_pattern *a, const struct nid_pattern *b)
+{
+    return a->type == b->type && nid_pattern_is_net(a) == nid_pattern_is_net(b) &&
+           a->address_length == b->address_length &&
+           memcmp(&a->numbers, &b->numbers, sizeof a->numbers) == 0 &&
+           memcmp(a->address_sets, b->address_sets, sizeof a->address_sets) == 0;
+}
+
+bool config_udsp_has_same_patterns(const struct config_udsp *a, const struct config_udsp *b)
+{
+    return is_same_pattern(&a->source, &b->source) &&
+           is_same_pattern(&a->destination, &b->destination);
+}
+
+/* Its index, or the number of rules. */
+static size_t find_udsp(const struct config *config, const struct config_udsp *udsp)
+{
+    size_t i = 0;
+
+    while (i < config->udsp_count && !config_udsp_has_same_patterns(&config->udsps[i], udsp))
+        i++;
+    return i;
+}
+
 /* lnetctl writes the priority under `action`, and reads it there or beside the patterns. */
-static uint32_t read_priority(struct value entry)
+static uint32_t read_priority(struct value entry, bool is_required)
 {
     struct value action = value_member(entry, "action");
-    struct value priority = value_required(action.node ? action : entry, "priority");
+    struct value holder = action.node ? action : entry;
 
-    value_check_keys(action, WORDS("priority"), NULL);
+    CHECK_KEYS(action, WORDS("priority"));
+
+    struct value priority =
+        is_required ? value_required(holder, "priority") : value_member(holder, "priority");
     if (action.node && value_member(entry, "priority").node)
         value_fail(priority, "it is given both under 'action' and beside it; give it once");
     return (uint32_t)value_number(priority, 0, UINT32_MAX, 0);
 }
 
-static void read_udsp(struct value entry, struct config *config)
+/* As in the kernel, a known rule takes the priority; a new one goes in at `place`, or last. */
+static void add_udsp(struct config *config, struct value entry, const struct config_udsp *udsp,
+                     size_t place)
+{
+    size_t known = find_udsp(config, udsp);
+
+    if (known < config->udsp_count) {
+        config->udsps[known].priority = udsp->priority;
+    } else if (known == UDSPS_MAX) {
+        value_fail(entry, "at most %u rules are allowed", UDSPS_MAX);
+    } else {
+        place = MIN(place, config->udsp_count);
+        memmove(&config->udsps[place + 1], &config->udsps[place],
+                (config->udsp_count++ - place) * sizeof *udsp);
+        config->udsps[place] = *udsp;
+    }
+}
+
+static void delete_udsp(struct edit *edit, struct value entry, size_t place)
+{
+    struct config *config = edit->config;
+
+    if (place < config->udsp_count)
+        memmove(&config->udsps[place], &config->udsps[place + 1],
+                (--config->udsp_count - place) * sizeof *config->udsps);
+    else if (edit->is_command)
+        value_fail(entry, "there is no such rule; 'udsp show' lists them");
+}
+
+static void read_udsp(struct value entry, struct edit *edit)
 {
     struct config_udsp udsp = {0};
+    bool deletes = edit->action == CONFIG_DELETE;
 
-    value_check_keys(entry, WORDS("src", "dst", "action", "priority", "idx"),
-                     WORDS("rte", "seq_no"));
+    CHECK_KEYS(entry, WORDS("src", "dst", "action", "priority", "idx"),
+               .reports = WORDS("rte", "seq_no"));
 
     struct value router = value_member(entry, "rte");
     if (pattern_text(router))
         value_refuse(router, "rules for routers are not supported; give the route a priority");
     read_pattern(value_member(entry, "src"), &udsp.source);
     read_pattern(value_member(entry, "dst"), &udsp.destination);
-    if (!nid_pattern_is_set(&udsp.source) && !nid_pattern_is_set(&udsp.destination))
-        value_fail(entry, "this entry needs the key 'src' or 'dst'");
-    udsp.priority = read_priority(entry);
 
-    /* As in lnetctl, the rule goes in at `idx`, or else at the end. */
-    size_t place = (size_t)value_number(value_member(entry, "idx"), -1, INT32_MAX, -1);
+    /* A file cannot delete by place alone, since a second import would delete another rule. */
+    int patterns = nid_pattern_is_set(&udsp.source) + nid_pattern_is_set(&udsp.destination);
+    if (patterns == 0 && !(deletes && edit->is_command))
+        value_fail(entry, "this entry needs the key 'src' or 'dst'");
+    udsp.priority = read_priority(entry, !deletes && patterns < 2);
+
+    struct value index = patterns ? value_member(entry, "idx") : value_required(entry, "idx");
+    int64_t place = value_number(index, -1, INT32_MAX, -1);
     if (!value_is_present(entry))
         return;
-    place = MIN(place, config->udsp_count);
-    memmove(&config->udsps[place + 1], &config->udsps[place],
-            (config->udsp_count++ - place) * sizeof udsp);
-    config->udsps[place] = udsp;
+    if (!deletes)
+        add_udsp(edit->config, entry, &udsp, (size_t)place);
+    else if (patterns || place >= 0)
+        delete_udsp(edit, entry, patterns ? find_udsp(edit->config, &udsp) : (size_t)place);
+    else
+        edit->config->udsp_count = 0;
 }
 
-void config_read_udsps(struct value list, struct config *config)
+void config_read_udsps(struct value list, struct edit *edit)
 {
+    struct config *config = edit->config;
     size_t count = value_length(list, UDSPS_MAX);
 
-    config->udsps = value_allocate(list, count, sizeof *config->udsps);
+    if (count)
+        config->udsps =
+            value_grow(list, config->udsps, config->udsp_count + count, sizeof *config->udsps);
     for (size_t i = 0; i < count; i++)
-        read_udsp(value_item(list, i), config);
+        read_udsp(value_item(list, i), edit);
 }

@@ -52,3 +52,10 @@ efalnetd:
   accept: all
   tcp_fallback: false
   state_directory: /srv/lnet
+  admin_group: root
+  open_lustre_portals: true
+  user_limits:
+    connections: 0
+    memory_mib: 5120
+    entries: 7
+    operations: 9

@@ -1,0 +1,9 @@
+/* The control commands that change the configuration, or show it. See docs/changing.md. */
+#pragma once
+
+#include "server/control.h"
+
+/* Their context is the struct running. */
+extern const struct control_command change_commands[];
+
+int command_discover(struct control_call *call);

@@ -1,0 +1,157 @@
+#include "config/export.h"
+
+/* These take over `value`. If either is NULL, they release all and return NULL. */
+
+static json_t *with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *with_item(json_t *list, json_t *value)
+{
+    if (json_array_append_new(list, value) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *export_ni(const struct config_ni *ni, bool with_nid)
+{
+    json_t *entry =
+        json_pack("{s:s*, s:{s:s}, s:{s:i, s:i, s:i}}", "nid",
+                  with_nid && ni->nid.type ? nid_text(&ni->nid).text : NULL, "interfaces", "0",
+                  ni->interface, "tunables", "peer_timeout", (int)ni->peer_timeout, "peer_credits",
+                  (int)ni->peer_credits, "credits", (int)ni->credits);
+
+    if (net_type(ni->net) != NET_TYPE_TCP)
+        return entry;
+    return with(entry, "lnd tunables",
+                json_pack("{s:i}", "conns_per_peer", (int)MAX(ni->conns_per_peer, 1)));
+}
+
+static json_t *export_nets(const struct config *config, bool with_nids)
+{
+    json_t *nets = json_array();
+
+    for (size_t i = 0; i < config->ni_count;) {
+        net_id net = config->nis[i].net;
+        json_t *nis = json_array();
+
+        for (; i < config->ni_count && config->nis[i].net == net; i++)
+            nis = with_item(nis, export_ni(&config->nis[i], with_nids));
+        nets = with_item(
+            nets, json_pack("{s:s, s:o}", "net type", net_text(net).text, "local NI(s)", nis));
+    }
+    return nets;
+}
+
+static json_t *export_peer(const struct config *config, size_t index)
+{
+    const struct config_peer *peer = &config->peers[index];
+    json_t *nids = json_array();
+
+    for (size_t i = 0; i < peer->nid_count; i++)
+        nids = with_item(nids, json_pack("{s:s}", "nid", nid_text(&peer->nids[i]).text));
+    return json_pack("{s:s, s:b, s:o}", "primary nid", nid_text(&peer->nids[0]).text, "Multi-Rail",
+                     peer->multi_rail, "peer ni", nids);
+}
+
+static json_t *export_route(const struct config *config, size_t index)
+{
+    const struct config_route *route = &config->routes[index];
+
+    return json_pack("{s:s, s:s, s:i, s:I}", "net", net_text(route->net).text, "gateway",
+                     nid_text(&route->gateway).text, "hop", route->hops, "priority",
+                     (json_int_t)route->priority);
+}
+
+static const char *pattern_text(const struct nid_pattern *pattern)
+{
+    return nid_pattern_is_set(pattern) ? pattern->text : "NA";
+}
+
+static json_t *export_udsp(const struct config *config, size_t index)
+{
+    const struct config_udsp *udsp = &config->udsps[index];
+
+    return json_pack("{s:i, s:s, s:s, s:s, s:{s:I}}", "idx", (int)index, "src",
+                     pattern_text(&udsp->source), "dst", pattern_text(&udsp->destination), "rte",
+                     "NA", "action", "priority", (json_int_t)udsp->priority);
+}
+
+/* An empty one is left out. */
+static json_t *with_section(json_t *root, const char *key, const struct config *config,
+                            size_t count, json_t *(*export)(const struct config *, size_t))
+{
+    if (count == 0)
+        return root;
+
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        list = with_item(list, export(config, i));
+    return with(root, key, list);
+}
+
+static json_t *export_global(const struct config *config)
+{
+    return json_pack("{s:i, s:i, s:i, s:i, s:i}", "discovery", config->discovery, "retry_count",
+                     (int)config->retry_count, "transaction_timeout",
+                     (int)config->transaction_timeout, "health_sensitivity",
+                     (int)config->health_sensitivity, "recovery_interval",
+                     (int)config->recovery_interval);
+}
+
+/* Their defaults are left out, so that a node that was started with others can import the rest. */
+static json_t *export_start_settings(const struct config *config)
+{
+    const struct config usual = config_default();
+    json_t *map = json_object();
+
+    if (config->workers != usual.workers)
+        map = with(map, "workers", json_integer(config->workers));
+    if (config->cpu_count) {
+        json_t *cpus = json_array();
+
+        for (size_t i = 0; i < config->cpu_count; i++)
+            cpus = with_item(cpus, json_integer(config->cpus[i]));
+        map = with(map, "cpus", cpus);
+    }
+    if (config->nids != usual.nids)
+        map = with(map, "nids", json_string(config->nids == CONFIG_NIDS_SMALL ? "small" : "large"));
+    if (config->accept_port != usual.accept_port)
+        map = with(map, "accept_port", json_integer(config->accept_port));
+    if (config->accept_unprivileged)
+        map = with(map, "accept", json_string("all"));
+    if (config->state_directory)
+        map = with(map, "state_directory", json_string(config->state_directory));
+    return map;
+}
+
+static json_t *export_daemon(const struct config *config)
+{
+    const struct user_limits *limits = &config->policy.limits;
+    json_t *map = export_start_settings(config);
+
+    map = with(map, "tcp_fallback", json_boolean(config->tcp_fallback));
+    map = with(map, "admin_group", json_string(config->admin_group));
+    map = with(map, "open_lustre_portals", json_boolean(config->policy.open_lustre_portals));
+    return with(map, "user_limits",
+                json_pack("{s:I, s:I, s:I, s:I}", "connections", (json_int_t)limits->connections,
+                          "memory_mib", (json_int_t)(limits->memory >> 20), "entries",
+                          (json_int_t)limits->entries, "operations",
+                          (json_int_t)limits->operations));
+}
+
+json_t *config_export(const struct config *config, bool with_nids)
+{
+    json_t *root = json_pack("{s:o}", "net", export_nets(config, with_nids));
+
+    root = with_section(root, "route", config, config->route_count, export_route);
+    root = with_section(root, "peer", config, config->peer_count, export_peer);
+    root = with_section(root, "udsp", config, config->udsp_count, export_udsp);
+    root = with(root, "global", export_global(config));
+    return with(root, "efalnetd", export_daemon(config));
+}

@@ -1,0 +1,127 @@
+#include "config/nid_range.h"
+
+#include "wire/nid_pattern.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#define TOO_MANY "it stands for more than 1024 NIDs; give fewer at a time"
+
+const char *range_order_fault(const char *text)
+{
+    while (*(text += strcspn(text, "0123456789"))) {
+        char *end;
+        unsigned long low = strtoul(text, &end, 10);
+
+        if (end[0] == '-' && isdigit((unsigned char)end[1]) && strtoul(end + 1, NULL, 10) < low)
+            return "a range is reversed; write its low end first";
+        text = end;
+    }
+    return NULL;
+}
+
+/* The first value from `from` on that the field allows, or 256. */
+static unsigned next_allowed(const struct nid_pattern *pattern, int field, unsigned from)
+{
+    while (from <= UINT8_MAX && !(pattern->address_sets[field][from / 8] >> from % 8 & 1))
+        from++;
+    return from;
+}
+
+/* Counts like an odometer. Returns false once it has come round to the first address. */
+static bool advance(const struct nid_pattern *pattern, uint8_t *address)
+{
+    for (int field = pattern->address_length - 1; field >= 0; field--) {
+        unsigned next = next_allowed(pattern, field, address[field] + 1U);
+
+        address[field] = (uint8_t)(next <= UINT8_MAX ? next : next_allowed(pattern, field, 0));
+        if (next <= UINT8_MAX)
+            return true;
+    }
+    return false;
+}
+
+static bool append(struct nid_range *range, struct nid nid)
+{
+    if (range->count == NID_RANGE_MAX)
+        return false;
+    range->nids[range->count++] = nid;
+    return true;
+}
+
+static bool append_addresses(const struct nid_pattern *pattern, net_id net, struct nid_range *range)
+{
+    uint8_t address[16];
+
+    for (int field = 0; field < pattern->address_length; field++)
+        address[field] = (uint8_t)next_allowed(pattern, field, 0);
+    do {
+        if (!append(range, nid_make(net, address, pattern->address_length)))
+            return false;
+    } while (advance(pattern, address));
+    return true;
+}
+
+static const char *expand_pattern(const char *text, struct nid_range *range)
+{
+    struct nid_pattern pattern;
+    const char *fault = range_order_fault(text);
+
+    if (fault || (fault = nid_pattern_parse(text, &pattern)))
+        return fault;
+    if (pattern.address_length == 0)
+        return TOO_MANY;
+    for (uint32_t i = 0; i < pattern.numbers.count; i++) {
+        const struct nid_pattern_range *numbers = &pattern.numbers.ranges[i];
+
+        for (unsigned number = numbers->low; number <= numbers->high; number += numbers->step)
+            if (!append_addresses(&pattern, net_make(pattern.type, (uint16_t)number), range))
+                return TOO_MANY;
+    }
+    return NULL;
+}
+
+static const char *expand_item(const char *text, struct nid_range *range)
+{
+    struct nid nid;
+
+    if (strpbrk(text, "[*"))
+        return expand_pattern(text, range);
+
+    const char *fault = nid_parse(text, &nid);
+    if (fault)
+        return fault;
+    if (nid_is_any(&nid))
+        return "expected one NID, such as 10.0.0.1@tcp";
+    return append(range, nid) ? NULL : TOO_MANY;
+}
+
+/* Up to a comma or a space outside brackets. */
+static size_t item_length(const char *text)
+{
+    size_t length = 0;
+
+    for (bool inside = false; text[length] && (inside || !strchr(", ", text[length])); length++)
+        inside = text[length] == '[' || (inside && text[length] != ']');
+    return length;
+}
+
+const char *nid_range_expand(const char *text, struct nid_range *range)
+{
+    bool is_list = text[item_length(text)] != '\0';
+    const char *fault;
+
+    do {
+        char item[128] = "";
+        size_t length = item_length(text);
+
+        if (length >= sizeof item)
+            return "a NID or a range may have at most 127 characters";
+        memcpy(item, text, length);
+        if (is_list && !strchr(item, '@'))
+            return "each NID of a list needs its network, as in 10.0.0.1@tcp,10.0.0.2@tcp";
+        fault = expand_item(item, range);
+        text += length + strspn(text + length, ", ");
+    } while (!fault && *text);
+    return fault;
+}

@@ -1,0 +1,18 @@
+/* Several NIDs in one word, as lnetctl takes them: `10.0.[1-4].7@tcp,10.0.9.[2-8/2]@tcp1`. */
+#pragma once
+
+#include "base/common.h"
+#include "wire/nid.h"
+
+#define NID_RANGE_MAX 1024U
+
+struct nid_range {
+    size_t count;
+    struct nid nids[NID_RANGE_MAX];
+};
+
+/* Appends the NIDs. Returns NULL, or a constant phrase that says what is wrong with the text. */
+const char *nid_range_expand(const char *text, struct nid_range *range);
+
+/* NULL, or such a phrase if the text has a `high-low` in it. */
+const char *range_order_fault(const char *text);

@@ -1,0 +1,190 @@
+/* The sections `global` and `efalnetd`. */
+#include "config/nearest.h"
+#include "config/sections.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *const daemon_keys[] = {
+    "workers",         "cpus",        "nids",
+    "accept_port",     "accept",      "tcp_fallback",
+    "state_directory", "admin_group", "open_lustre_portals",
+    "user_limits",     NULL,
+};
+
+const char *config_section_of(const char *key)
+{
+    struct nearest nearest = {.wanted = key};
+
+    nearest_consider(&nearest, daemon_keys);
+    return nearest_is_close(&nearest) ? "efalnetd" : "global";
+}
+
+static void read_number(struct value map, const char *key, uint32_t low, uint32_t high,
+                        uint32_t *setting)
+{
+    *setting = (uint32_t)value_number(value_member(map, key), low, high, *setting);
+}
+
+static void read_flag(struct value map, const char *key, bool *setting)
+{
+    *setting = value_flag(value_member(map, key), *setting);
+}
+
+/* To delete a setting is to give it its default. */
+static void read_global_number(struct value map, const char *key, uint32_t low, uint32_t high,
+                               const struct edit *edit, uint32_t *setting, uint32_t usual)
+{
+    read_number(map, key, low, high, setting);
+    if (edit->action == CONFIG_DELETE && value_member(map, key).node)
+        *setting = usual;
+}
+
+void config_read_global(struct value map, struct edit *edit)
+{
+    const struct config usual = config_default();
+    struct config *config = edit->config;
+
+    CHECK_KEYS(map,
+               WORDS("transaction_timeout", "retry_count", "health_sensitivity",
+                     "recovery_interval", "discovery"),
+               .kernel = WORDS("numa_range", "max_interfaces", "max_intf", "drop_asym_route",
+                               "router_sensitivity", "lnd_timeout", "response_tracking",
+                               "recovery_limit", "max_recovery_ping_interval"),
+               .reports = WORDS("seq_no"));
+    read_global_number(map, "transaction_timeout", 1, 86400, edit, &config->transaction_timeout,
+                       usual.transaction_timeout);
+    read_global_number(map, "retry_count", 0, 255, edit, &config->retry_count, usual.retry_count);
+    read_global_number(map, "health_sensitivity", 0, 1000, edit, &config->health_sensitivity,
+                       usual.health_sensitivity);
+    read_global_number(map, "recovery_interval", 1, 86400, edit, &config->recovery_interval,
+                       usual.recovery_interval);
+    read_flag(map, "discovery", &config->discovery);
+    if (edit->action == CONFIG_DELETE && value_member(map, "discovery").node)
+        config->discovery = usual.discovery;
+}
+
+static void read_cpus(struct value list, struct config *config)
+{
+    if (!value_is_present(list))
+        return;
+    if (value_is_empty(list))
+        value_fail(list, "the value is missing");
+    free(config->cpus);
+    config->cpu_count = value_series_length(list, CPU_SETSIZE);
+    config->cpus = value_allocate(list, config->cpu_count, sizeof *config->cpus);
+    for (size_t i = 0; config->cpus && i < config->cpu_count; i++)
+        config->cpus[i] = (uint32_t)value_number(value_series_item(list, i), 0, CPU_SETSIZE - 1, 0);
+}
+
+static void read_state_directory(struct value value, struct config *config)
+{
+    const char *text = value_text(value);
+
+    if (!text)
+        return;
+    if (text[0] != '/')
+        value_refuse(value, "expected an absolute path");
+
+    size_t size = strlen(text) + 1;
+    free(config->state_directory);
+    config->state_directory = value_allocate(value, size, 1);
+    if (config->state_directory)
+        memcpy(config->state_directory, text, size);
+}
+
+static gid_t look_up_group(struct value value, const char *name)
+{
+    const size_t size = 1U << 20; /* for the names of its members */
+    char *buffer = value_allocate(value, size, 1);
+    struct group group = {0};
+    struct group *found = NULL;
+
+    if (buffer && (getgrnam_r(name, &group, buffer, size, &found) != 0 || !found))
+        value_refuse(value, "this host knows no such group; create it, or give a number or none");
+    free(buffer);
+    return group.gr_gid;
+}
+
+static void read_admin_group(struct value value, struct config *config)
+{
+    const char *text = value_text(value);
+    struct server_policy *policy = &config->policy;
+
+    if (!text)
+        return;
+    if (strlen(text) >= sizeof config->admin_group)
+        value_refuse(value, "expected a name of at most 63 characters");
+    snprintf(config->admin_group, sizeof config->admin_group, "%s", text);
+    policy->has_admin_group = strcmp(text, "none") != 0;
+    if (text[strspn(text, "-0123456789")] == '\0')
+        policy->admin_group = (gid_t)value_number(value, 0, UINT32_MAX - 1, 0);
+    else if (policy->has_admin_group)
+        policy->admin_group = look_up_group(value, text);
+}
+
+static void read_user_limits(struct value map, struct user_limits *limits)
+{
+    uint32_t mebibytes = (uint32_t)(limits->memory >> 20);
+
+    CHECK_KEYS(map, WORDS("connections", "memory_mib", "entries", "operations"));
+    read_number(map, "connections", 0, UINT32_MAX, &limits->connections);
+    read_number(map, "memory_mib", 0, UINT32_MAX, &mebibytes);
+    read_number(map, "entries", 0, UINT32_MAX, &limits->entries);
+    read_number(map, "operations", 0, UINT32_MAX, &limits->operations);
+    limits->memory = (uint64_t)mebibytes << 20;
+}
+
+static void read_daemon(struct value map, struct config *config)
+{
+    CHECK_KEYS(map, daemon_keys);
+    read_number(map, "workers", 1, CONFIG_WORKERS_MAX, &config->workers);
+    read_cpus(value_member(map, "cpus"), config);
+    config->nids =
+        value_choice(value_member(map, "nids"), WORDS("auto", "small", "large"), (int)config->nids);
+    config->accept_port = (uint16_t)value_number(value_member(map, "accept_port"), 1, UINT16_MAX,
+                                                 config->accept_port);
+    config->accept_unprivileged = value_choice(value_member(map, "accept"), WORDS("secure", "all"),
+                                               config->accept_unprivileged);
+    read_flag(map, "tcp_fallback", &config->tcp_fallback);
+    read_state_directory(value_member(map, "state_directory"), config);
+    read_admin_group(value_member(map, "admin_group"), config);
+    read_flag(map, "open_lustre_portals", &config->policy.open_lustre_portals);
+    read_user_limits(value_member(map, "user_limits"), &config->policy.limits);
+}
+
+/* A deletion only checks this section: it must not lift limits, or lock an administrator out. */
+void config_read_daemon(struct value map, struct edit *edit)
+{
+    struct config scratch = config_default();
+
+    read_daemon(map, edit->action == CONFIG_DELETE ? &scratch : edit->config);
+    config_free(&scratch);
+}
+
+static bool has_same_cpus(const struct config *a, const struct config *b)
+{
+    return a->cpu_count == b->cpu_count &&
+           (!a->cpu_count || memcmp(a->cpus, b->cpus, a->cpu_count * sizeof *a->cpus) == 0);
+}
+
+static bool is_same_path(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+const char *config_restart_key(const struct config *running, const struct config *wanted)
+{
+    if (running->workers != wanted->workers)
+        return "workers";
+    if (!has_same_cpus(running, wanted))
+        return "cpus";
+    if (running->accept_port != wanted->accept_port)
+        return "accept_port";
+    if (running->accept_unprivileged != wanted->accept_unprivileged)
+        return "accept";
+    return is_same_path(running->state_directory, wanted->state_directory) ? NULL
+                                                                           : "state_directory";
+}
