@@ -1,0 +1,370 @@
+#include "node.h"
+
+#include "kernel.h"
+
+#include "lnet/client.h"
+#include "lnet/region.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define WORKERS 2U
+#define SLOTS 16U
+#define TURNS_MAX 64
+#define TIMEOUT (30 * SECOND)
+#define WALL_CLOCK UINT64_C(0x1800000000000000)
+
+/* An operation or an entry. Its buffer is freed once it has ended, so a late access shows. */
+struct slot {
+    enum {
+        SLOT_FREE,
+        SLOT_BUSY,
+        SLOT_ENDED
+    } state;
+    struct lnet_operation *operation;
+    struct lnet_entry *entry;
+    struct lnet_region region;
+    size_t written; /* nothing from here on may have changed */
+};
+
+struct world world;
+
+static struct lnet_client client;
+static struct slot slots[SLOTS];
+static struct bytes graces; /* RCU callbacks that are due */
+
+FAKE(rcu_after_grace);
+FAKE(rcu_wait_for_callbacks);
+FAKE(rcu_table_create);
+FAKE(pool_destroy);
+FAKE(log_line) PRINTF_LIKE(2);
+FAKE(log_allowed);
+REAL(pool_destroy);
+
+/* With one thread, a grace period has passed whenever no worker is in its turn. */
+void fake_rcu_after_grace(struct rcu_callback *callback, void (*function)(struct rcu_callback *))
+{
+    callback->run = function;
+    bytes_append(&graces, &callback, sizeof(void *));
+}
+
+void fake_rcu_wait_for_callbacks(void)
+{
+    while (graces.length) {
+        struct rcu_callback *callback;
+
+        memcpy(&callback, graces.data, sizeof(void *));
+        bytes_consume(&graces, sizeof(void *));
+        callback->run(callback);
+    }
+}
+
+/* Setting up the real number of buckets would take most of an input's time. */
+struct rcu_table *fake_rcu_table_create(void)
+{
+    return (struct rcu_table *)cds_lfht_new_flavor(2, 2, 2, 0, &urcu_qsbr_flavor, NULL);
+}
+
+void fake_pool_destroy(struct pool *pool)
+{
+    REQUIRE(pool_in_use(pool) == 0);
+    real_pool_destroy(pool);
+}
+
+bool fake_log_allowed(struct log_limit *limit, nanos now)
+{
+    (void)limit, (void)now;
+    return true;
+}
+
+void fake_log_line(enum log_level level, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (getenv("FUZZ_LOG"))
+        fprintf(stderr, "%d: %s\n", level, text);
+}
+
+/* The client */
+
+static void check_data(struct slot *slot, const struct lnet_event *event)
+{
+    static const unsigned depths[LNET_EVENT_UNLINK + 1] = {
+        [LNET_EVENT_GET] = BULK_SERVED,
+        [LNET_EVENT_PUT] = BULK_RECEIVED,
+        [LNET_EVENT_REPLY] = BULK_FETCHED,
+        [LNET_EVENT_ACK] = BULK_SENT,
+    };
+    size_t offset = slot->entry ? event->offset : 0;
+
+    if (event->length >= BULK_MIN && !trial.tainted && event->sender &&
+        event->sender->type == (world.efa ? NET_TYPE_EFA : NET_TYPE_TCP))
+        trial.reached |= depths[event->kind];
+    if (event->length == 0 || event->kind > LNET_EVENT_REPLY)
+        return;
+    REQUIRE(offset + event->length <= slot->region.size);
+    if (event->kind == LNET_EVENT_GET)
+        return;
+    slot->written = MAX(slot->written, offset + event->length);
+    if (!trial.tainted && !slot->overlaps)
+        REQUIRE(memcmp(slot->region.memory + offset, pattern(), event->length) == 0);
+}
+
+static void take_event(struct lnet_client *receiver, const struct lnet_event *event)
+{
+    REQUIRE(receiver == &client && event->tag < SLOTS && event->status <= 0);
+    struct slot *slot = &slots[event->tag];
+    const struct lnet_region *region = &slot->region;
+
+    REQUIRE(slot->state == SLOT_BUSY);
+    if (event->status == 0)
+        check_data(slot, event);
+    else
+        slot->written = region->size;
+    if (!event->final)
+        return;
+    slot->state = SLOT_ENDED;
+    if (region->is_sink)
+        REQUIRE(is_blank(region->memory + slot->written, region->size - slot->written));
+    else
+        REQUIRE(memcmp(region->memory, pattern(), region->size) == 0);
+}
+
+static void free_ended_slots(void)
+{
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
+        if (slot->state != SLOT_ENDED)
+            continue;
+        if (slot->region.size)
+            lnet_region_remove(world.node, &slot->region);
+        free(slot->region.memory);
+        slot->state = SLOT_FREE;
+    }
+}
+
+/* NULL if there is none, or the device refuses its memory. */
+static struct slot *take_slot(uint32_t size, bool is_sink, struct lnet_buffer *buffer)
+{
+    struct slot *slot = slots;
+    struct error error;
+
+    while (slot->state != SLOT_FREE) {
+        if (++slot == slots + SLOTS)
+            return NULL;
+    }
+    uint8_t *memory = is_sink ? memset(allocate(size), BLANK, size) : copy_of(pattern(), size);
+
+    *slot = (struct slot){
+        .region = {.memory = memory, .size = size, .is_source = !is_sink, .is_sink = is_sink}};
+    if (size && lnet_region_add(world.node, &slot->region, &error)) {
+        free(memory);
+        return NULL;
+    }
+    *buffer = size ? (struct lnet_buffer){&slot->region, memory, size} : (struct lnet_buffer){0};
+    slot->state = SLOT_BUSY;
+    return slot;
+}
+
+static const struct nid *take_target(struct input *input)
+{
+    const struct peer *peers = world.peers;
+    const struct nid *targets[] = {
+        &peers[0].efa, &peers[1].efa, &peers[0].tcp, &peers[1].tcp, &world.node->nis[1]->nid,
+    };
+    size_t index = take8(input) % ARRAY_LENGTH(targets);
+
+    if (targets[index]->type == 0)
+        index ^= 2;
+    return targets[index];
+}
+
+void node_send(struct input *input)
+{
+    static const nanos timeouts[] = {TIMEOUT, TIMEOUT, SECOND, NEVER};
+    uint8_t flags = take8(input);
+    struct lnet_operation_spec spec = {
+        .type = flags & 1 ? LNET_GET : LNET_PUT,
+        .ack = (flags & 3) == 0,
+        .truncate = (flags & 3) == 3,
+        .send_event = flags & 4,
+        .exact_nid = flags & 8,
+        .timeout = timeouts[flags >> 6],
+        .target = take_target(input),
+        .pid = LNET_PID,
+        .portal = 1,
+    };
+    struct slot *slot = take_slot(take_size(input), spec.type == LNET_GET, &spec.buffer);
+
+    if (!slot)
+        return;
+    spec.tag = (uint32_t)(slot - slots);
+    slot->waits_for_ever = spec.timeout == NEVER;
+    slot->operation = lnet_operation_create(&client, &spec);
+    REQUIRE(slot->operation);
+    lnet_operation_start(slot->operation);
+}
+
+void node_attach(struct input *input)
+{
+    uint8_t flags = take8(input);
+    uint8_t match = take8(input);
+    struct lnet_entry_spec spec = {
+        .allow_put = !(flags & 1),
+        .allow_get = flags & 1,
+        .manage_remote = flags & 2,
+        .truncate = flags & 4,
+        .ack_disable = flags & 8,
+        .auto_unlink = flags & 16,
+        .insert_first = flags & 32,
+        .threshold = flags >> 6,
+        .portal = 1 + (match & 1),
+        .match_bits = match >> 1 & 1,
+        .ignore_bits = match & 4 ? UINT64_MAX : 0,
+        .pid = match & 8 ? LNET_PID : LNET_PID_ANY,
+        .nid = match & 16 ? *take_target(input) : nid_any,
+    };
+    struct slot *slot = take_slot(take_size(input), spec.allow_put, &spec.buffer);
+
+    if (!slot)
+        return;
+    spec.tag = (uint32_t)(slot - slots);
+    spec.max_size = match & 32 ? spec.buffer.length / 2 : 0;
+    slot->overlaps = spec.manage_remote;
+    slot->waits_for_ever = true;
+    slot->entry = lnet_entry_attach(&client, &spec);
+    REQUIRE(slot->entry);
+}
+
+static void unlink_slot(struct slot *slot)
+{
+    if (slot->state == SLOT_BUSY && slot->entry)
+        lnet_entry_unlink(slot->entry);
+    else if (slot->state == SLOT_BUSY)
+        lnet_operation_cancel(slot->operation);
+}
+
+void node_unlink(struct input *input)
+{
+    unlink_slot(&PICK(input, slots));
+}
+
+/* The node */
+
+void node_wait(struct input *input)
+{
+    static const nanos delays[] = {
+        MILLISECOND, 30 * MILLISECOND, 600 * MILLISECOND, 1100 * MILLISECOND,
+        6 * SECOND,  11 * SECOND,      51 * SECOND,       700 * SECOND,
+    };
+
+    world.now += PICK(input, delays);
+}
+
+void node_switch(struct input *input)
+{
+    uint8_t what = take8(input);
+    struct lnet_ni *ni = what & 4 && world.tcp ? world.tcp : world.node->nis[1];
+
+    if ((what & 3) == 0)
+        lnet_portal_set_lazy(world.node, 1, true);
+    else if ((what & 3) == 1)
+        lnet_client_set_congested(&client, what & 4);
+    else
+        lnet_ni_set_up(ni, what & 1);
+}
+
+void node_settle(void)
+{
+    for (int turn = 0, quiet = 0; turn < TURNS_MAX && quiet < 2; turn++) {
+        bool busy = false;
+
+        world.now += MICROSECOND;
+        for (unsigned i = 0; i <= WORKERS; i++)
+            busy |= worker_step(&world.node->workers[i].loop, world.now);
+        fake_rcu_wait_for_callbacks();
+        quiet = kernel_was_busy() || busy ? 0 : quiet + 1;
+    }
+    free_ended_slots();
+}
+
+void node_begin(struct input *input)
+{
+    struct error error;
+
+    world = (struct world){.settings = take8(input), .now = 1000 * SECOND};
+    const struct lnet_settings settings = {
+        .workers = WORKERS,
+        .transaction_timeout = TIMEOUT,
+        .retry_count = 2,
+        .health_sensitivity = 100,
+        .recovery_interval = SECOND,
+        .discovery = world.settings & DISCOVERY,
+        .tcp_fallback = true,
+        .now = world.now,
+        .wall_clock = WALL_CLOCK,
+    };
+
+    rcu_thread_begin();
+    REQUIRE(lnet_node_create(&settings, &world.node, &error) == 0);
+    client = (struct lnet_client){.home = &world.node->workers[0], .deliver = take_event};
+    peers_begin();
+}
+
+struct lnet_ni_options node_interface(uint8_t type, uint64_t workers)
+{
+    uint32_t credits = world.settings & SCARCITY ? 1 : 8;
+
+    return (struct lnet_ni_options){
+        .net = net_make(type, 0),
+        .interface = "fuzz",
+        .tunables = {180, credits, 4 * credits, 1},
+        .workers = workers,
+    };
+}
+
+static bool has_busy_slot(bool or_waiting_for_ever)
+{
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
+        if (slot->state == SLOT_BUSY && (or_waiting_for_ever || !slot->waits_for_ever))
+            return true;
+    }
+    return false;
+}
+
+static void wait_in_silence(void (*let_go)(void), bool for_all)
+{
+    for (int round = 0; has_busy_slot(for_all); round++) {
+        REQUIRE(round < 8);
+        if (let_go)
+            let_go();
+        world.now += TIMEOUT;
+        node_settle();
+    }
+}
+
+void node_finish(void (*let_go)(void))
+{
+    if (!(world.settings & SUDDEN_END))
+        wait_in_silence(let_go, false);
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        unlink_slot(slot);
+    if (!(world.settings & SUDDEN_END))
+        wait_in_silence(let_go, true);
+    lnet_node_halt(world.node);
+    REQUIRE(!has_busy_slot(true));
+    free_ended_slots();
+}
+
+void node_end(void)
+{
+    lnet_node_destroy(world.node);
+    rcu_thread_end();
+    kernel_end();
+    free(graces.data);
+    graces.data = NULL;
+}
