@@ -95,6 +95,7 @@ struct efa_peer {
     struct efa_address address;
     uint64_t epoch; /* 0 until known */
     uint64_t previous_epoch;
+    nanos epoch_learned_at;
     struct efa_connection initiator;
     struct efa_connection responder;
     struct efa_handshake handshake;

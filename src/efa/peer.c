@@ -13,6 +13,9 @@
 #define KERNEL_PEER_TIMEOUT (200 * SECOND)
 #define RESPONDER_EXTRA_TIME (300 * SECOND)
 
+/* How long after we have met a peer the frames of its earlier lives may still arrive. */
+#define STRAGGLING_TIME (10 * SECOND)
+
 static nanos peer_timeout(const struct efa_peer *peer)
 {
     uint32_t seconds = peer->lnet.port->ni->tunables.peer_timeout;
@@ -67,11 +70,18 @@ static void close_responder(struct efa_peer *peer)
     peer->responder.qp_count = 0;
 }
 
+/* Later, a lower epoch is a clock that was set back, and no epoch is refused for good. */
+static bool is_straggler(const struct efa_peer *peer, uint64_t epoch)
+{
+    return (epoch < peer->epoch || epoch == peer->previous_epoch) &&
+           efa_now(peer) - peer->epoch_learned_at < STRAGGLING_TIME;
+}
+
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch)
 {
     struct lnet_worker *worker = peer->lnet.port->owner;
 
-    if (epoch == peer->previous_epoch) {
+    if (is_straggler(peer, epoch)) {
         worker->incidents[LNET_STALE_FRAME]++;
         return false;
     }
@@ -80,6 +90,7 @@ bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch)
         return true;
     peer->previous_epoch = peer->epoch;
     peer->epoch = epoch;
+    peer->epoch_learned_at = efa_now(peer);
     if (peer->previous_epoch == 0)
         return true;
 

@@ -89,6 +89,8 @@ static struct efa_transfer *owe_answer(struct efa_peer *peer, struct efa_connect
 static int admit(struct efa_transfer *transfer, const struct efa_frame *frame,
                  enum lnet_arrival arrival)
 {
+    if (!lnet_ni_is_up(transfer->peer->lnet.port->ni))
+        return -ENETDOWN;
     if (transfer->connection->transfers > REQUESTS_SERVED_MAX)
         return -ENOMEM;
     return lnet_accept(&transfer->peer->lnet, &frame->header, arrival, &transfer->message);

@@ -20,6 +20,9 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
 
     if (!transfer)
         return NULL;
+    /* An answer to a request of our last life may come to this one, and must find no transfer. */
+    if (!transfer->peer)
+        transfer->generation = (uint32_t)random_next(&port->lnet.owner->random) & GENERATION_MASK;
     transfer->posted = false;
     transfer->incoming = false;
     transfer->resends = 0;

@@ -7,6 +7,11 @@
 #include "lnet/pinger.h"
 #include "lnet/region.h"
 
+#include <time.h>
+
+#define DRAIN_STEP MILLISECOND
+#define DRAIN_STEPS 1000U
+
 /* It waits just past the end of the list, where regions still find their keys for it. */
 static void unlist(struct lnet_ni *ni)
 {
@@ -97,6 +102,34 @@ static bool wind_down(struct lnet_ni *ni)
     return visit.busy || (ni->transport->has_mail && ni->transport->has_mail(ni));
 }
 
+static void note_debts(void *argument)
+{
+    struct visit *visit = argument;
+    struct lnet_port *port = lnet_ni_port_on(visit->ni, visit->worker);
+
+    drop_waiting(port);
+    visit->busy |= visit->ni->transport->owes_answers(port);
+}
+
+/* A kernel waits for ever for an answer that it is owed, so transfers under way get a second. */
+static void drain(struct lnet_ni *ni)
+{
+    if (!ni->transport->owes_answers || !ni->ports[0]->worker->has_thread)
+        return;
+    for (unsigned step = 0; step < DRAIN_STEPS; step++) {
+        struct visit visit = {.ni = ni};
+
+        for (unsigned i = 0; i < ni->port_count; i++) {
+            visit.worker = ni->ports[i]->owner;
+            worker_call(&visit.worker->loop, note_debts, &visit);
+        }
+        if (!visit.busy)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = DRAIN_STEP}, NULL);
+        worker_catch_up(&ni->node->control->loop);
+    }
+}
+
 void lnet_ni_remove(struct lnet_ni *ni)
 {
     struct lnet_node *node = ni->node;
@@ -104,6 +137,7 @@ void lnet_ni_remove(struct lnet_ni *ni)
     unlist(ni);
     call_ports(ni, interrupt_port);
     ni->failed = true;
+    drain(ni);
     ni->transport->stop(ni);
     call_ports(ni, drop_waiting);
     lnet_pinger_forsake(node, ni);

@@ -548,6 +548,7 @@ SCENARIO(epoch, a_peer_may_restart_with_its_clock_set_back)
     struct peer *peer = pair_start();
 
     assert_reachable(peer);
+    pass(10 * SECOND); /* until then a lower epoch is taken for a straggler */
     peer->epoch -= 5000;
     peer_connect(peer);
     assert_equal(reports.restarted, 1);
