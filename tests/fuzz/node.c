@@ -22,6 +22,8 @@ struct slot {
         SLOT_BUSY,
         SLOT_ENDED
     } state;
+    bool overlaps; /* its PUTs may overwrite each other */
+    bool waits_for_ever;
     struct lnet_operation *operation;
     struct lnet_entry *entry;
     struct lnet_region region;

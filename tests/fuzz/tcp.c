@@ -17,8 +17,8 @@ static struct connection {
     struct peer *peer;
     bool has_greeted;
     bool has_heard;
-    struct socklnd_hello hello; /* the node's, once heard */
     uint32_t version;
+    struct socklnd_hello hello; /* the node's, once heard */
     struct tcp_stream stream;
     struct lnet_header header; /* of the frame that the node is sending */
 } connections[CONNECTIONS_MAX];
