@@ -3,6 +3,7 @@
 #include "base/list.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -29,6 +30,8 @@ FAKE(verbs_queue_fd);
 FAKE(verbs_queue_arm);
 FAKE(verbs_queue_acknowledge);
 FAKE(verbs_queue_is_broken);
+FAKE(verbs_queue_withhold);
+FAKE(verbs_queue_restore);
 
 /* Keys, handles and frames are each on the heap, so that AddressSanitizer sees their misuse. */
 
@@ -71,8 +74,8 @@ static struct verbs_device {
     struct cds_list_head keys;
     uint32_t last_key;
     unsigned addresses;
+    unsigned addresses_max;
     bool refuses_keys;
-    bool refuses_addresses;
     bool lost;
 } the_device;
 
@@ -129,6 +132,7 @@ void device_prepare(uint32_t send_depth,
                  .numa_node = -1,
                  .pci_devfn = 16},
         .hear = hear,
+        .addresses_max = UINT_MAX,
         .send_depth = send_depth,
     };
     CDS_INIT_LIST_HEAD(&the_device.posted);
@@ -202,7 +206,7 @@ void device_fail(struct input *input)
     enum queue_index index = what >> 2 & 1;
 
     the_device.refuses_keys = what & 1;
-    the_device.refuses_addresses = what & 2;
+    the_device.addresses_max = what & 2 ? the_device.addresses : UINT_MAX;
     if (what & 8)
         receive(index, (struct verbs_completion){.result = VERBS_LOCAL_FAULT});
     if (what >> 4 == 0xe && the_device.queues[index])
@@ -275,8 +279,8 @@ void fake_verbs_key_deregister(struct verbs_device *device, struct verbs_key *ke
 int fake_verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
                                struct verbs_address **address, struct error *error)
 {
-    if (device->refuses_addresses || gid[0] != 0xfe)
-        return FAIL(error, device->refuses_addresses ? -ENOMEM : -EINVAL, "no address handle");
+    if (device->addresses == device->addresses_max || gid[0] != 0xfe)
+        return FAIL(error, gid[0] == 0xfe ? -ENOMEM : -EINVAL, "no address handle");
     *address = allocate(sizeof **address);
     (*address)->live = true;
     device->addresses++;
@@ -399,4 +403,15 @@ void fake_verbs_queue_acknowledge(struct verbs_queue *queue)
 bool fake_verbs_queue_is_broken(const struct verbs_queue *queue)
 {
     return queue->broken;
+}
+
+/* Receives never run out here. */
+void fake_verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
+{
+    REQUIRE(frame && !cds_list_empty(&queue->polled));
+}
+
+void fake_verbs_queue_restore(struct verbs_queue *queue)
+{
+    REQUIRE(the_device.queues[queue->index] == queue);
 }

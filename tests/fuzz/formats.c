@@ -1,6 +1,7 @@
 /* The targets that need no node: NIDs, ping data and selftest messages. */
 #include "fuzz.h"
 
+#include "config/nid_range.h"
 #include "ctl/selftest/rules.h"
 #include "wire/nid_pattern.h"
 #include "wire/ping.h"
@@ -60,6 +61,23 @@ static void check_pattern(const char *text, const struct nid *probe)
     REQUIRE(!nid_pattern_matches(&set, probe) || probe->type == set.type);
 }
 
+/* A range that is one pattern expands to NIDs that the pattern matches. */
+static void check_range(const char *text)
+{
+    static struct nid_range range;
+    struct nid_pattern set;
+
+    range.count = 0;
+    if (nid_range_expand(text, &range))
+        return;
+    REQUIRE(range.count > 0 && range.count <= NID_RANGE_MAX);
+    check_parsed_nid(&range.nids[0]);
+    if (nid_pattern_parse(text, &set) || nid_pattern_is_net(&set))
+        return;
+    for (size_t i = 0; i < range.count; i++)
+        REQUIRE(nid_pattern_matches(&set, &range.nids[i]));
+}
+
 static void feed_nid(struct input *input)
 {
     char *text = strndup((const char *)input->bytes, input->length);
@@ -72,6 +90,7 @@ static void feed_nid(struct input *input)
         check_parsed_nid(&nid);
     if (!net_parse(text, &net))
         REQUIRE(!net_parse(net_text(net).text, &again) && again == net);
+    check_range(text);
 
     take_bytes(input, strlen(text) + 1);
     take_into(input, &nid, sizeof nid);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -39,7 +40,9 @@ FAKE(timerfd_settime);
 FAKE(ev_io_start);
 FAKE(ev_io_stop);
 FAKE(ev_run);
+FAKE(getrlimit64);
 REAL(close);
+REAL(getrlimit64);
 
 /* glibc declares that poll() only writes the entries. */
 int fake_poll(struct pollfd *entries, nfds_t count, int timeout) __asm__("__wrap_poll");
@@ -118,6 +121,16 @@ static struct file *file_of(int descriptor)
 
     REQUIRE(index < kernel.file_count && !kernel.files[index]->socket.closed);
     return kernel.files[index];
+}
+
+/* The product takes a descriptor's number for a count, and keeps callers to 3/4 of the limit. */
+int fake_getrlimit64(__rlimit_resource_t resource, struct rlimit64 *limit)
+{
+    int status = real_getrlimit64(resource, limit);
+
+    if (resource == RLIMIT_NOFILE)
+        limit->rlim_cur = (FIRST_DESCRIPTOR + FILES_MAX / 2UL) / 3 * 4;
+    return status;
 }
 
 /* The far end */

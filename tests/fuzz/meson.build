@@ -4,7 +4,7 @@ fuzz_fakes = [
   'socket', 'bind', 'listen', 'connect', 'accept4', 'shutdown', 'close', 'setsockopt', 'getsockopt',
   'recv', 'recvmsg', 'send', 'sendmsg', 'poll', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
   'eventfd', 'eventfd_read', 'eventfd_write', 'timerfd_create', 'timerfd_settime',
-  'ev_io_start', 'ev_io_stop', 'ev_run',
+  'ev_io_start', 'ev_io_stop', 'ev_run', 'getrlimit64',
   # node.c
   'rcu_after_grace', 'rcu_wait_for_callbacks', 'rcu_table_create', 'pool_destroy', 'log_line',
   'log_allowed',
@@ -15,11 +15,11 @@ foreach name : ['device_open', 'device_close', 'device_info', 'device_fd', 'devi
                 'key_register', 'key_deregister', 'address_acquire', 'address_release',
                 'queue_create', 'queue_destroy', 'queue_number', 'queue_room', 'queue_next_frame',
                 'queue_send', 'queue_read', 'queue_flush', 'queue_poll', 'queue_fd', 'queue_arm',
-                'queue_acknowledge', 'queue_is_broken']
+                'queue_acknowledge', 'queue_is_broken', 'queue_withhold', 'queue_restore']
   fuzz_fakes += 'verbs_' + name # device.c
 endforeach
 
-fuzz_uses = [efa, tcp, server]
+fuzz_uses = [efa, tcp, server, config]
 fuzz_targets = declare_dependency(
   link_whole: static_library('fuzz_targets',
     'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'kernel.c', 'node.c', 'peer.c',
