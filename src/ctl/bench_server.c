@@ -105,7 +105,11 @@ int bench_serve(struct session *session)
         status = take_events(&server, events, efalnet_wait(server.net, events, BENCH_BATCH, 0));
     if (!status)
         announce("serving");
-    while (!status && !stop_requested())
-        status = take_events(&server, events, session_wait(session, events, BENCH_BATCH));
+    while (!status && !stop_requested()) {
+        int count = session_wait(session, events, BENCH_BATCH);
+        /* Stopped together with the daemon, we get its UNLINKs in the same wait as the signal. */
+        if (!stop_requested())
+            status = take_events(&server, events, count);
+    }
     return status;
 }
