@@ -141,9 +141,33 @@ int connection_request(struct efalnet *net, const struct request *request, char 
 
 /* slots.c */
 
-/* Finds a free slot, with a new id and nothing else, and returns its number. */
-int slots_acquire(struct slots *slots);
-void slots_release(struct slots *slots, struct slot *slot);
+int slots_grow(struct slots *slots);
+
+/* Finds a free slot and returns its number. It has a new id and no handler; the rest is stale. */
+static inline int slots_acquire(struct slots *slots)
+{
+    int result = slots->first_free == slots->capacity ? slots_grow(slots) : 0;
+    if (result < 0)
+        return result;
+    uint32_t number = slots->first_free;
+    struct slot *slot = &slots->array[number];
+    slots->first_free = slot->next_free;
+    /* After 2^45 uses of one slot, its generation starts again. */
+    slot->id = (slot->id <= INT64_MAX - EFALNET_SLOTS ? slot->id : number) + EFALNET_SLOTS;
+    slot->unlinking = false;
+    slot->handler = NULL;
+    return (int)number;
+}
+
+static inline void slots_release(struct slots *slots, struct slot *slot)
+{
+    if (slot->region)
+        slot->region->users--;
+    slot->final_type = 0;
+    slot->next_free = slots->first_free;
+    slots->first_free = (uint32_t)((uint64_t)slot->id % EFALNET_SLOTS);
+}
+
 struct slot *slots_find(const struct slots *slots, efalnet_id id);
 
 /* region.c */

@@ -27,8 +27,8 @@ int commands_check_portal(uint32_t portal)
                        EFALNET_PORTALS - 1);
 }
 
-static int check_buffer(const struct efalnet *net, const struct efalnet_region *region,
-                        uint64_t offset, uint64_t length)
+static inline int check_buffer(const struct efalnet *net, const struct efalnet_region *region,
+                               uint64_t offset, uint64_t length)
 {
     if (!region && length == 0)
         return 0;
@@ -52,7 +52,7 @@ static int check_unused(uint32_t flags, const uint32_t *reserved, size_t size)
     return 0;
 }
 
-static int push(struct efalnet *net, const struct efalnet_wire_command *command)
+static inline int push(struct efalnet *net, const struct efalnet_wire_command *command)
 {
     struct efalnet_wire_command *place;
     if (net->backlog.length == 0 && ring_available(&net->commands))
@@ -66,8 +66,9 @@ static int push(struct efalnet *net, const struct efalnet_wire_command *command)
 }
 
 /* Gives the command a slot and its region, and queues it. */
-static efalnet_id start(struct efalnet *net, struct efalnet_wire_command *command,
-                        struct efalnet_region *region, uint16_t final_type, uint64_t user_data)
+static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command *command,
+                               struct efalnet_region *region, uint16_t final_type,
+                               uint64_t user_data)
 {
     int result = connection_check(net);
     if (result < 0)
@@ -81,11 +82,11 @@ static efalnet_id start(struct efalnet *net, struct efalnet_wire_command *comman
     slot->user_data = user_data;
     slot->match_bits = command->match_bits;
     slot->portal = command->portal;
-    if (command->type != EFALNET_COMMAND_ATTACH)
-        slot->target = command->nid;
+    slot->target = command->type == EFALNET_COMMAND_ATTACH ? (struct efalnet_nid){0} : command->nid;
+    slot->region = region;
+    slot->buffer = NULL;
     if (region) {
         region->users++;
-        slot->region = region;
         slot->buffer = region->data + command->region_offset;
         command->region = region->number;
     }
@@ -111,9 +112,12 @@ static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_trans
     if (result < 0)
         return result;
 
+    /* With every field named, the compiler does not zero the whole first. */
     struct efalnet_wire_command command = {
         .type = type,
         .flags = (uint16_t)transfer->flags,
+        .slot = 0,
+        .region = 0,
         .length = (uint32_t)transfer->length,
         .region_offset = transfer->offset,
         .match_bits = transfer->match_bits,
@@ -124,6 +128,10 @@ static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_trans
         .header_data = type == EFALNET_COMMAND_PUT ? transfer->header_data : 0,
         .remote_offset = transfer->remote_offset,
         .timeout_ms = transfer->timeout_ms,
+        .ignore_bits = 0,
+        .threshold = 0,
+        .max_size = 0,
+        .reserved = {0},
     };
     return start(net, &command, transfer->region, final_type, transfer->user_data);
 }

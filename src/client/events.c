@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -16,29 +17,30 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* Peers decide how many events an entry has, so those that are kept need a bound. */
 #define KEPT_ARRIVALS_MAX 65536U
 
-static void translate(const struct slot *slot, const struct efalnet_wire_event *record,
-                      struct efalnet_event *event)
+static inline void translate(const struct slot *slot, const struct efalnet_wire_event *record,
+                             struct efalnet_event *event)
 {
     bool in_entry = record->type == EFALNET_EVENT_PUT || record->type == EFALNET_EVENT_GET;
-    *event = (struct efalnet_event){
-        .user_data = slot->user_data,
-        .id = slot->id,
-        .data = slot->buffer && in_entry ? slot->buffer + record->offset : slot->buffer,
-        .type = record->type,
-        .flags = record->flags,
-        .status = record->status,
-        .match_bits = record->match_bits,
-        .header_data = record->header_data,
-        .portal = record->portal,
-        .offset = record->offset,
-        .length = record->length,
-        .requested_length = record->requested_length,
-        .initiator = record->initiator,
-        .source = record->source,
-        .sender = record->sender,
-        .target = record->target,
-        .pid = record->pid,
-    };
+
+    /* Field by field, since a compound literal would zero all of it first. */
+    event->user_data = slot->user_data;
+    event->id = slot->id;
+    event->data = slot->buffer && in_entry ? slot->buffer + record->offset : slot->buffer;
+    event->type = record->type;
+    event->flags = record->flags;
+    event->status = record->status;
+    event->match_bits = record->match_bits;
+    event->header_data = record->header_data;
+    event->portal = record->portal;
+    event->offset = record->offset;
+    event->length = record->length;
+    event->requested_length = record->requested_length;
+    event->initiator = record->initiator;
+    event->source = record->source;
+    event->sender = record->sender;
+    event->target = record->target;
+    event->pid = record->pid;
+    memset(event->reserved, 0, sizeof event->reserved);
 }
 
 static void distrust_ring(struct efalnet *net)

@@ -1,5 +1,5 @@
 /* A client's events: into its ring or its socket, by way of a backlog when those are full. */
-#include "server/session.h"
+#include "server/command.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -40,14 +40,13 @@ static uint32_t ring_room(struct session *session)
 
     if (room <= EFALNET_RING_RECORDS)
         return room;
+    session->events.limit = session->events.count;
     session_end(session, -EPROTO, "the event ring's count is corrupt");
     return 0;
 }
 
-/* Where the next event is to be written. NULL if there is no memory for it. */
-static struct efalnet_wire_event *next_event(struct session *session)
+static struct efalnet_wire_event *find_room(struct session *session)
 {
-    session_touch(session);
     if (session->rings && !session_has_backlog(session) && ring_room(session))
         return &session->rings->events[ring_advance(&session->events)];
 
@@ -57,6 +56,16 @@ static struct efalnet_wire_event *next_event(struct session *session)
     else if (backlog_length(&session->backlog) >= CONGESTED_AT)
         lnet_client_set_congested(&session->client, true);
     return event;
+}
+
+/* Where the next event is to be written. NULL if there is no memory for it. */
+static inline struct efalnet_wire_event *next_event(struct session *session)
+{
+    session_touch(session);
+    /* Room that is known of means rings and no backlog, since a flush would have filled it. */
+    if (session->events.count != session->events.limit)
+        return &session->rings->events[ring_advance(&session->events)];
+    return find_room(session);
 }
 
 static void write_nid(struct efalnet_nid *to, const struct nid *nid)
@@ -79,7 +88,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     struct efalnet_wire_event *record = next_event(session);
 
     if (event->final)
-        session_free_slot(session, event->tag);
+        free_slot(session, event->tag);
     if (!record)
         return;
     record->type = (uint16_t)event->kind;
@@ -100,17 +109,31 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     write_nid(&record->target, event->target);
 }
 
+static uint16_t final_event_type(const struct efalnet_wire_command *command)
+{
+    switch (command->type) {
+    case EFALNET_COMMAND_PUT:
+        return command->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
+    case EFALNET_COMMAND_GET:
+        return EFALNET_EVENT_REPLY;
+    case EFALNET_COMMAND_ATTACH:
+        return EFALNET_EVENT_UNLINK;
+    default:
+        return EFALNET_EVENT_SYNC;
+    }
+}
+
 void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                      uint16_t type, int status)
+                      int status)
 {
     struct efalnet_wire_event *record = next_event(session);
 
     if (record) {
         *record = (struct efalnet_wire_event){
-            .type = type,
+            .type = final_event_type(command),
             .flags = EFALNET_FINAL,
             .slot = command->slot,
-            .status = status,
+            .status = status_for(session, status),
             .portal = (uint16_t)command->portal,
             .match_bits = command->match_bits,
             .header_data = command->header_data,

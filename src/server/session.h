@@ -9,6 +9,7 @@
 #include "wire/ring.h"
 
 struct server;
+struct waiting_transfer;
 
 struct session_region {
     struct lnet_region lnet;
@@ -24,8 +25,7 @@ enum slot_kind {
 
 struct slot {
     void *object; /* NULL if the slot is free */
-    uint16_t region;
-    bool has_region;
+    struct lnet_region *region;
     uint8_t kind;
     uint8_t portal;
 };
@@ -93,7 +93,7 @@ struct session {
 
     struct slot *slots;
     uint32_t slots_touched;
-    uint32_t in_flight;
+    uint32_t waiting_count;
     struct cds_list_head waiting;
     struct poller starter; /* of those that wait */
     struct allowance operations;
@@ -203,13 +203,16 @@ void session_end_loans(struct session *session);
 
 /* command.c */
 
-/* Whether the client has room for what another command may bring. */
-bool session_takes_commands(const struct session *session);
 void session_run_command(struct session *session, const struct efalnet_wire_command *command);
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings);
 void session_resume_commands(struct session *session);
 void session_unlink_all(struct session *session);
-void session_free_slot(struct session *session, uint32_t index);
+
+/* transfer.c */
+
+void session_take_transfer(struct session *session, const struct efalnet_wire_command *command);
+void session_cancel_waiting(struct session *session, struct waiting_transfer *transfer);
+void session_resume_waiting(struct session *session);
 
 /* event.c */
 
@@ -217,13 +220,20 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 
 /* A final event of the session's own, for a command that never became an operation or an entry. */
 void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                      uint16_t type, int status);
+                      int status);
 void session_flush_events(struct session *session);
 void session_pause(struct session *session, bool paused);
 
 static inline bool session_has_backlog(const struct session *session)
 {
     return session->backlog.first != session->backlog.end;
+}
+
+/* Whether the client has room for what another command may bring. */
+static inline bool session_takes_commands(const struct session *session)
+{
+    return !session->ending &&
+           !(session->rings ? session_has_backlog(session) : session->socket_is_full);
 }
 
 /* request.c */

@@ -1,0 +1,87 @@
+/* The steps that operations and entries share. They are inline, since every message takes them. */
+#pragma once
+
+#include "server/session.h"
+
+#include <errno.h>
+
+#define COMMANDS_PER_TURN 128U
+
+static inline bool is_zero(const void *bytes, size_t length)
+{
+    static const uint8_t zeros[sizeof(struct nid)];
+
+    return memcmp(bytes, zeros, length) == 0;
+}
+
+/* Stray bytes after a short address would make a NID that prints as another and reaches nobody. */
+static inline bool is_addressable(const struct nid *nid)
+{
+    if (nid_is_any(nid) || nid->type == 0)
+        return false;
+    return nid_is_large(nid) ? nid->extra_length == 12 : is_zero(nid->address + 4, 12);
+}
+
+static inline int find_buffer(const struct session *session,
+                              const struct efalnet_wire_command *command, bool as_source,
+                              bool as_sink, struct lnet_buffer *buffer)
+{
+    if (command->length == 0) {
+        *buffer = (struct lnet_buffer){0};
+        return 0;
+    }
+    if (command->region >= EFALNET_REGIONS || !session->regions[command->region])
+        return -EBADF;
+    struct lnet_region *region = &session->regions[command->region]->lnet;
+
+    if (command->region_offset > region->size ||
+        command->length > region->size - command->region_offset)
+        return -EFAULT;
+    if ((as_source && !region->is_source) || (as_sink && !region->is_sink))
+        return -EACCES;
+    *buffer =
+        (struct lnet_buffer){region, region->memory + command->region_offset, command->length};
+    return 0;
+}
+
+static inline bool has_allowance(struct session *session, struct allowance *allowance)
+{
+    return allowance->used < allowance->granted || session_extend_allowance(session, allowance);
+}
+
+/* `buffer` is what find_buffer() gave. */
+static inline void occupy_slot(struct session *session, const struct efalnet_wire_command *command,
+                               const struct lnet_buffer *buffer, void *object, enum slot_kind kind)
+{
+    struct slot *slot = &session->slots[command->slot];
+
+    slot->object = object;
+    slot->region = buffer->region;
+    slot->kind = (uint8_t)kind;
+    if (buffer->region)
+        CONTAINER_OF(buffer->region, struct session_region, lnet)->users++;
+    if (kind == SLOT_ENTRY) {
+        slot->portal = (uint8_t)command->portal;
+        session->entries.used++;
+        session->portal_entries[command->portal]++;
+    } else {
+        session->operations.used++;
+    }
+    if (command->slot >= session->slots_touched)
+        session->slots_touched = command->slot + 1;
+}
+
+static inline void free_slot(struct session *session, uint32_t index)
+{
+    struct slot *slot = &session->slots[index];
+
+    if (slot->region)
+        CONTAINER_OF(slot->region, struct session_region, lnet)->users--;
+    if (slot->kind == SLOT_ENTRY) {
+        session->entries.used--;
+        session->portal_entries[slot->portal]--;
+    } else {
+        session->operations.used--;
+    }
+    slot->object = NULL;
+}

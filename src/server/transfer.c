@@ -1,0 +1,157 @@
+/* A client's PUTs and GETs: checking them, and starting them when there is room. */
+#include "server/command.h"
+
+#include <stdlib.h>
+
+#define IN_FLIGHT_MAX 16384U
+#define PUT_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_ACK)
+#define GET_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_TRUNCATE)
+
+/* Those beyond IN_FLIGHT_MAX wait here and not in the ring, where they would hide an UNLINK. */
+struct waiting_transfer {
+    struct cds_list_head node;
+    struct efalnet_wire_command command;
+};
+
+static int check(const struct session *session, const struct efalnet_wire_command *command,
+                 const struct nid *target, struct lnet_buffer *buffer)
+{
+    bool is_put = command->type == EFALNET_COMMAND_PUT;
+
+    if (command->flags & ~(is_put ? PUT_FLAGS : GET_FLAGS) || command->portal >= LNET_PORTALS ||
+        !is_zero(command->reserved, sizeof command->reserved) || !is_addressable(target))
+        return -EINVAL;
+    if (command->length > LNET_MTU)
+        return -EMSGSIZE;
+    if (!session_may_use_portal(session, command->portal) &&
+        (is_put || command->portal != PING_PORTAL))
+        return -EPERM;
+    return find_buffer(session, command, is_put, !is_put, buffer);
+}
+
+static nanos timeout_of(const struct session *session, uint32_t milliseconds)
+{
+    if (milliseconds == EFALNET_NO_TIMEOUT)
+        return NEVER;
+    return milliseconds ? milliseconds * MILLISECOND
+                        : session_node(session)->settings.transaction_timeout;
+}
+
+/* `spec` has its target and its buffer already. */
+static int start(struct session *session, const struct efalnet_wire_command *command,
+                 struct lnet_operation_spec *spec, struct nid *source)
+{
+    spec->source = NULL;
+    if (!is_zero(&command->source, sizeof command->source)) {
+        memcpy(source, &command->source, sizeof *source);
+        spec->source = nid_is_any(source) ? NULL : source;
+    }
+    spec->type = command->type == EFALNET_COMMAND_PUT ? LNET_PUT : LNET_GET;
+    spec->tag = command->slot;
+    spec->pid = command->pid ? command->pid : LNET_PID;
+    spec->portal = command->portal;
+    spec->match_bits = command->match_bits;
+    spec->header_data = command->header_data;
+    spec->offset = command->remote_offset;
+    spec->timeout = timeout_of(session, command->timeout_ms);
+    spec->ack = command->flags & EFALNET_ACK;
+    spec->send_event = command->flags & EFALNET_SEND_EVENT;
+    spec->truncate = command->flags & EFALNET_TRUNCATE;
+    spec->exact_nid = command->flags & EFALNET_EXACT_NID;
+    struct lnet_operation *operation = lnet_operation_create(&session->client, spec);
+
+    if (!operation)
+        return -ENOMEM;
+    occupy_slot(session, command, &spec->buffer, operation, SLOT_OPERATION);
+    lnet_operation_start(operation);
+    return 0;
+}
+
+static int defer(struct session *session, const struct efalnet_wire_command *command,
+                 const struct lnet_buffer *buffer)
+{
+    struct waiting_transfer *transfer = malloc(sizeof *transfer);
+
+    if (!transfer)
+        return -ENOMEM;
+    transfer->command = *command;
+    cds_list_add_tail(&transfer->node, &session->waiting);
+    session->waiting_count++;
+    occupy_slot(session, command, buffer, transfer, SLOT_WAITING);
+    return 0;
+}
+
+static void take(struct session *session, const struct efalnet_wire_command *command,
+                 bool must_wait)
+{
+    struct nid target;
+    struct nid source;
+    struct lnet_operation_spec spec;
+
+    memcpy(&target, &command->nid, sizeof target);
+    spec.target = &target;
+    int status = check(session, command, &target, &spec.buffer);
+
+    if (status == 0 && !has_allowance(session, &session->operations))
+        status = -EDQUOT;
+    else if (status == 0)
+        status = must_wait ? defer(session, command, &spec.buffer)
+                           : start(session, command, &spec, &source);
+    if (status)
+        session_conclude(session, command, status);
+}
+
+void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
+{
+    take(session, command, session->operations.used >= IN_FLIGHT_MAX || session->waiting_count);
+}
+
+static void stop_waiting(struct session *session, struct waiting_transfer *transfer)
+{
+    list_leave(&transfer->node);
+    session->waiting_count--;
+    free_slot(session, transfer->command.slot);
+}
+
+void session_cancel_waiting(struct session *session, struct waiting_transfer *transfer)
+{
+    stop_waiting(session, transfer);
+    session_conclude(session, &transfer->command, -ECANCELED);
+    free(transfer);
+}
+
+static bool may_start_waiting(const struct session *session)
+{
+    return session->waiting_count && !session->ending &&
+           session->operations.used - session->waiting_count < IN_FLIGHT_MAX;
+}
+
+static bool start_waiting(struct poller *poller)
+{
+    struct session *session = CONTAINER_OF(poller, struct session, starter);
+    unsigned started = 0;
+
+    for (; started < COMMANDS_PER_TURN && may_start_waiting(session); started++) {
+        struct waiting_transfer *transfer =
+            CONTAINER_OF(list_pop(&session->waiting), struct waiting_transfer, node);
+
+        stop_waiting(session, transfer);
+        take(session, &transfer->command, false);
+        free(transfer);
+    }
+    return started > 0;
+}
+
+static bool park_starter(struct poller *poller)
+{
+    return !may_start_waiting(CONTAINER_OF(poller, struct session, starter));
+}
+
+void session_resume_waiting(struct session *session)
+{
+    if (may_start_waiting(session)) {
+        session->starter.poll = start_waiting;
+        session->starter.park = park_starter;
+        worker_poll_start(session_worker(session), &session->starter);
+    }
+}
