@@ -54,6 +54,8 @@ static struct raw *connect_as_alice(void)
 Test(hostile, scribbles_on_its_rings)
 {
     start();
+    const struct efalnet_nid self = daemon_nid(node, "lo");
+
     for (uint64_t seed = 0; seed < 16; seed++) {
         struct raw *raw = raw_as(ALICE, node, BY_RINGS);
         uint32_t noise[512][2];
@@ -64,8 +66,8 @@ Test(hostile, scribbles_on_its_rings)
         for (uint32_t i = 0; i < ARRAY_LENGTH(noise); i++) {
             uint8_t *bytes = (uint8_t *)&raw->rings->commands[i];
 
-            raw_command(raw, COMMAND(PUT, .slot = i, .length = i * 100, .portal = PORTAL,
-                                     .nid = bystander->nid));
+            raw_command(raw,
+                        COMMAND(PUT, .slot = i, .length = i * 100, .portal = PORTAL, .nid = self));
             bytes[8 + noise[i][1] % 32] = (uint8_t)(noise[i][1] >> 24);
         }
         fill_pattern(raw->rings->events, sizeof raw->rings->events, seed);
@@ -266,7 +268,7 @@ Test(hostile, is_stopped_while_a_peer_sends_to_it)
 {
     enum {
         MESSAGES = 600
-    }; /* more than its entries and its lazy portal are sure to hold */
+    }; /* the long ones wait on its lazy portal, and would hold all the peer's credits */
 
     start();
     struct process *listener = ctl_start(node, WORDS("listen", "--portal", text_of("%d", PORTAL)));

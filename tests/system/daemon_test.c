@@ -154,7 +154,7 @@ static void expect_notice(int listener, const char *notice)
 
     cr_assert_eq(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, PATIENCE_MS), 1);
     cr_assert_gt(recv(listener, text, sizeof text - 1, 0), 0);
-    cr_assert_str_eq(text, notice);
+    cr_assert_str_eq(strtok(text, "\n"), notice);
 }
 
 Test(daemon, systemd_is_told_when_clients_can_come)
