@@ -9,7 +9,7 @@ struct tally {
     struct lnet_census *census;
     struct lnet_worker *worker;
     const struct lnet_link *link;
-    FILE *links;
+    FILE *links; /* NULL if only totals are wanted */
     FILE *connections;
 };
 
@@ -36,16 +36,41 @@ static void record_link(struct lnet_link *link, void *context)
         .traffic = link->traffic,
         .in_flight = link->in_flight,
         .most_in_flight = link->most_in_flight,
+        .held = link->held,
     };
 
+    lnet_traffic_add(&tally->census->traffic[ni->index], &link->traffic);
+    if (!tally->links)
+        return;
     for (const struct cds_list_head *node = link->backlog.next; node != &link->backlog;
          node = node->next)
         record.backlog++;
     fwrite(&record, sizeof record, 1, tally->links);
-    lnet_traffic_add(&tally->census->traffic[ni->index], &link->traffic);
     tally->link = link;
     if (ni->transport->describe)
         ni->transport->describe(link, record_connection, tally);
+}
+
+static void add_latency(struct lnet_latency *sum, const struct lnet_latency *part)
+{
+    for (size_t i = 0; i < LNET_LATENCY_BUCKETS; i++)
+        sum->buckets[i] += part->buckets[i];
+    sum->total += part->total;
+}
+
+static void add_timings(struct lnet_timings *sum, const struct lnet_timings *part)
+{
+    for (size_t phase = 0; phase < LNET_PHASES; phase++) {
+        for (size_t size = 0; size < LNET_SIZE_CLASSES; size++) {
+            struct lnet_phase_time *time = &sum->phases[phase][size];
+
+            time->count += part->phases[phase][size].count;
+            time->total += part->phases[phase][size].total;
+            time->longest = MAX(time->longest, part->phases[phase][size].longest);
+        }
+    }
+    add_latency(&sum->put, &part->put);
+    add_latency(&sum->get, &part->get);
 }
 
 static void record_worker(void *context)
@@ -56,6 +81,7 @@ static void record_worker(void *context)
 
     for (size_t i = 0; i < LNET_INCIDENTS; i++)
         census->incidents[i] += worker->incidents[i];
+    add_timings(&census->timings, &worker->timings);
     census->operations += pool_in_use(&worker->operations);
     census->messages += pool_in_use(&worker->messages) + pool_in_use(&worker->operations);
     census->most_messages += worker->messages.touched + worker->operations.touched;
@@ -67,6 +93,20 @@ static void record_worker(void *context)
             lnet_port_for_each_link(port, record_link, tally);
         }
     }
+}
+
+static void record_workers(struct lnet_node *node, struct tally *tally)
+{
+    for (unsigned i = 0; i <= node->settings.workers; i++) {
+        tally->worker = &node->workers[i];
+        worker_call(&tally->worker->loop, record_worker, tally);
+    }
+}
+
+void lnet_census_take_totals(struct lnet_node *node, struct lnet_census *census)
+{
+    *census = (struct lnet_census){0};
+    record_workers(node, &(struct tally){.census = census});
 }
 
 /* Both kinds of record begin with the peer's NID. */
@@ -96,10 +136,8 @@ int lnet_census_take(struct lnet_node *node, struct lnet_census *census)
     };
 
     *census = (struct lnet_census){0};
-    for (unsigned i = 0; i <= node->settings.workers && tally.links && tally.connections; i++) {
-        tally.worker = &node->workers[i];
-        worker_call(&tally.worker->loop, record_worker, &tally);
-    }
+    if (tally.links && tally.connections)
+        record_workers(node, &tally);
     bool whole = close_stream(tally.links);
     whole = close_stream(tally.connections) && whole;
     census->links = (void *)links;

@@ -10,6 +10,7 @@ struct lnet_link_record {
     uint32_t in_flight;
     uint32_t most_in_flight;
     uint32_t backlog;
+    uint32_t held;
 };
 
 struct lnet_connection_record {
@@ -24,6 +25,7 @@ struct lnet_census {
     uint64_t messages;
     uint64_t most_messages;
     uint64_t operations;
+    struct lnet_timings timings;
     struct lnet_traffic traffic[LNET_NIS_MAX]; /* by NI, with that of links that are gone */
     struct lnet_link_record *links;            /* sorted by peer */
     size_t link_count;
@@ -34,6 +36,9 @@ struct lnet_census {
 /* Returns 0 or -ENOMEM. Free it either way. */
 int lnet_census_take(struct lnet_node *node, struct lnet_census *census);
 void lnet_census_free(struct lnet_census *census);
+
+/* The same without the records of links and connections, so with nothing to fail or to free. */
+void lnet_census_take_totals(struct lnet_node *node, struct lnet_census *census);
 
 /* The first of the links to a NID, which follow each other. NULL if there is none. */
 const struct lnet_link_record *lnet_census_links_to(const struct lnet_census *census,

@@ -23,7 +23,14 @@ struct search {
     bool ignores_health;
     uint64_t efa_priority; /* of the best EFA path, working or not; UINT64_MAX if there is none */
     struct rank best;
+    bool routed; /* there was no direct path */
+    bool has_one_source;
     struct lnet_selection *selection;
+
+    /* To explain a search, it is run again, and each candidate is held against its outcome. */
+    const struct search *outcome;
+    lnet_candidate_visitor *visit;
+    void *context;
 };
 
 static int compare(const struct rank *a, const struct rank *b)
@@ -45,13 +52,72 @@ static bool may_leave_by(const struct search *search, const struct lnet_ni *ni)
     return !search->demands.source || search->demands.source == ni;
 }
 
-static void consider(struct search *search, struct rank rank, struct lnet_path path)
+static bool is_selected(const struct lnet_selection *selection, const struct lnet_path *path)
+{
+    for (uint32_t i = 0; i < selection->count; i++) {
+        const struct lnet_path *other = &selection->path[i];
+
+        if (other->port == path->port && nid_equal(&other->hop, &path->hop) &&
+            nid_equal(&other->destination, &path->destination))
+            return true;
+    }
+    return false;
+}
+
+/* Names the field of the rank by which the path has lost. */
+static enum lnet_verdict judge(const struct search *outcome, struct rank rank,
+                               const struct lnet_path *path, bool routed)
+{
+    const struct rank *best = &outcome->best;
+
+    if (routed && !outcome->routed)
+        return LNET_PATH_NOT_DIRECT;
+    if (rank.damage != best->damage)
+        return routed || rank.damage > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
+                                                       : LNET_PATH_LESS_HEALTHY;
+    if (rank.priority != best->priority)
+        return routed || rank.priority / 2 != best->priority / 2 ? LNET_PATH_LOWER_PRIORITY
+                                                                 : LNET_PATH_NOT_EFA;
+    if (rank.distance != best->distance)
+        return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
+    if (is_selected(outcome->selection, path))
+        return LNET_PATH_TAKEN;
+    return outcome->has_one_source && path->port->ni != outcome->selection->path[0].port->ni
+               ? LNET_PATH_OTHER_SOURCE
+               : LNET_PATH_SURPLUS;
+}
+
+static struct lnet_candidate candidate_for(const struct lnet_ni *ni, const struct nid *destination)
+{
+    return (struct lnet_candidate){
+        .ni = ni, .destination = destination, .health = -1, .priority = -1};
+}
+
+static void tell(const struct search *search, struct lnet_candidate candidate,
+                 enum lnet_verdict verdict)
+{
+    candidate.verdict = verdict;
+    if (search->visit)
+        search->visit(&candidate, search->context);
+}
+
+static void refuse(struct search *search, struct lnet_candidate candidate,
+                   enum lnet_verdict verdict)
+{
+    search->selection->why_none = candidate.route ? -EHOSTUNREACH : -ENETDOWN;
+    tell(search, candidate, verdict);
+}
+
+static void consider(struct search *search, struct lnet_candidate candidate, struct rank rank,
+                     struct lnet_path path)
 {
     struct lnet_selection *selection = search->selection;
     int order = selection->count ? compare(&rank, &search->best) : -1;
 
     if (has_failed_on(search->demands.failed, &path))
         return;
+    if (search->outcome)
+        tell(search, candidate, judge(search->outcome, rank, &path, candidate.route));
     if (order < 0) {
         selection->count = 0;
         search->best = rank;
@@ -137,10 +203,18 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
     struct rank rank = {.priority = priority_of(search->node, &ni->nid, nid)};
     struct lnet_path path = lnet_path_make(ni, nid, nid);
+    struct lnet_candidate candidate = candidate_for(ni, nid);
 
     path.is_fallback = nid->type == NET_TYPE_TCP && search->efa_priority < rank.priority;
-    if (!lnet_ni_is_up(ni) || (path.is_fallback && !search->node->settings.tcp_fallback)) {
-        search->selection->why_none = -ENETDOWN;
+    candidate.is_fallback = path.is_fallback;
+    if (rank.priority / 2 != NO_PRIORITY)
+        candidate.priority = (int64_t)(rank.priority / 2);
+    if (!lnet_ni_is_up(ni)) {
+        refuse(search, candidate, LNET_PATH_INTERFACE_DOWN);
+        return;
+    }
+    if (path.is_fallback && !search->node->settings.tcp_fallback) {
+        refuse(search, candidate, LNET_PATH_FALLBACK_FORBIDDEN);
         return;
     }
     if (!search->ignores_health) {
@@ -149,8 +223,20 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
 
         rank.damage = peer_ni->reported_down ? LNET_HEALTH_MAX + 1 : LNET_HEALTH_MAX - health;
         rank.distance = !on_one_rail;
+        candidate.health = peer_ni->reported_down ? 0 : (int)health;
     }
-    consider(search, rank, path);
+    consider(search, candidate, rank, path);
+}
+
+static bool has_route(const struct lnet_node *node, const struct nid *nid)
+{
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (route->net == nid_net(nid))
+            return true;
+    }
+    return false;
 }
 
 static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
@@ -164,6 +250,8 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
         if (lnet_ni_reaches(node->nis[i], lnet_peer_ni_nid(peer_ni)))
             neighbours[local.count++] = node->nis[i];
     }
+    if (search->outcome && local.count == 0 && !has_route(node, &peer_ni->entry.nid))
+        tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
     for (; local.index < local.count; local.index++) {
         struct lnet_ni *ni = neighbours[local.index];
 
@@ -197,11 +285,14 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *peer
             .priority = route->priority,
             .distance = (uint64_t)MAX(route->hops, 1),
         };
+        struct lnet_candidate candidate = candidate_for(ni, nid);
 
+        candidate.route = route;
+        candidate.priority = route->priority;
         if (ni && route->alive)
-            consider(search, rank, lnet_path_make(ni, nid, &route->gateway));
+            consider(search, candidate, rank, lnet_path_make(ni, nid, &route->gateway));
         else
-            search->selection->why_none = -EHOSTUNREACH;
+            refuse(search, candidate, ni ? LNET_PATH_ROUTE_DOWN : LNET_PATH_NO_GATEWAY);
     }
 }
 
@@ -215,10 +306,12 @@ static struct search begin_search(const struct lnet_node *node, struct lnet_dema
 }
 
 /* A peer that does not know our interfaces for one node must always see the same one. */
-static void keep_one_source(struct lnet_selection *selection)
+static void keep_one_source(struct search *search)
 {
+    struct lnet_selection *selection = search->selection;
     uint32_t kept = MIN(selection->count, 1);
 
+    search->has_one_source = true;
     for (uint32_t i = 1; i < selection->count; i++) {
         if (selection->path[i].port->ni == selection->path[0].port->ni)
             selection->path[kept++] = selection->path[i];
@@ -226,28 +319,43 @@ static void keep_one_source(struct lnet_selection *selection)
     selection->count = kept;
 }
 
-void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        struct lnet_demands demands, struct lnet_selection *selection)
+/* After the direct paths. An explanation has the routes even if they are of no use. */
+static bool turns_to_routes(struct search *search)
+{
+    search->routed = search->selection->count == 0;
+    return search->routed || search->outcome;
+}
+
+static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer_ni)
 {
     const struct lnet_peer *peer = peer_ni->peer;
+    const struct lnet_message *failed = search->demands.failed;
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
-    struct search search = begin_search(node, demands, selection);
-    struct lnet_ni *own = lnet_node_find_ni(node, nid);
+    struct lnet_ni *own = lnet_node_find_ni(search->node, nid);
 
     if (own) {
         /* EFA reaches itself through the device; the others have no need to. */
-        consider(&search, (struct rank){0},
-                 lnet_path_make(nid->type == NET_TYPE_EFA ? own : node->nis[0], nid, nid));
+        struct lnet_ni *ni = nid->type == NET_TYPE_EFA ? own : search->node->nis[0];
+
+        consider(search, candidate_for(ni, nid), (struct rank){0}, lnet_path_make(ni, nid, nid));
         return;
     }
-    search.ignores_health = peer->settled && !peer->multi_rail;
+    search->ignores_health = peer->settled && !peer->multi_rail;
     /* Such a peer would take another of our interfaces for another node. */
-    if (search.ignores_health && demands.failed && lnet_ni_is_up(demands.failed->port->ni))
-        search.demands.source = demands.failed->port->ni;
-    search_direct(&search, peer_ni);
-    if (selection->count == 0)
-        search_routes(&search, peer_ni);
-    keep_one_source(selection);
+    if (search->ignores_health && failed && lnet_ni_is_up(failed->port->ni))
+        search->demands.source = failed->port->ni;
+    search_direct(search, peer_ni);
+    if (turns_to_routes(search))
+        search_routes(search, peer_ni);
+    keep_one_source(search);
+}
+
+void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
+                        struct lnet_demands demands, struct lnet_selection *selection)
+{
+    struct search search = begin_search(node, demands, selection);
+
+    search_to_nid(&search, peer_ni);
 }
 
 static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid *remote)
@@ -270,27 +378,84 @@ static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid
     return best;
 }
 
-void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_demands demands, struct lnet_selection *selection)
+static void search_to_first_nid(struct search *search, const struct lnet_peer *peer)
+{
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        if (&peer_ni->peer_node == peer->nis.next)
+            search_to_nid(search, peer_ni);
+        else
+            tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NOT_MULTI_RAIL);
+    }
+}
+
+static void search_to_node(struct search *search, const struct lnet_peer *peer)
 {
     const struct lnet_peer_ni *peer_ni;
 
     if (!peer->multi_rail) {
-        lnet_select_to_nid(node, cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node),
-                           demands, selection);
+        search_to_first_nid(search, peer);
         return;
     }
-    struct search search = begin_search(node, demands, selection);
-
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-        search.efa_priority =
-            MIN(search.efa_priority, best_efa_priority(node, &peer_ni->entry.nid));
+        search->efa_priority =
+            MIN(search->efa_priority, best_efa_priority(search->node, &peer_ni->entry.nid));
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-        search_direct(&search, peer_ni);
-    if (selection->count == 0) {
+        search_direct(search, peer_ni);
+    if (turns_to_routes(search)) {
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-            search_routes(&search, peer_ni);
+            search_routes(search, peer_ni);
     }
     if (!peer->takes_pushes && !peer->configured)
-        keep_one_source(selection);
+        keep_one_source(search);
+}
+
+void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
+                         struct lnet_demands demands, struct lnet_selection *selection)
+{
+    struct search search = begin_search(node, demands, selection);
+
+    search_to_node(&search, peer);
+}
+
+bool lnet_select_knows_nids(const struct lnet_peer *peer)
+{
+    return peer->settled || peer->discovered || peer->configured;
+}
+
+static void search_for_message(struct search *search, const struct lnet_peer_ni *named)
+{
+    if (lnet_select_knows_nids(named->peer))
+        search_to_node(search, named->peer);
+    else
+        search_to_nid(search, named);
+}
+
+static void explain(const struct lnet_node *node, const struct lnet_peer_ni *named,
+                    lnet_candidate_visitor *visit, void *context)
+{
+    struct lnet_selection selections[2];
+    struct search outcome = begin_search(node, (struct lnet_demands){0}, &selections[0]);
+    struct search again = begin_search(node, (struct lnet_demands){0}, &selections[1]);
+
+    search_for_message(&outcome, named);
+    again.outcome = &outcome;
+    again.visit = visit;
+    again.context = context;
+    search_for_message(&again, named);
+}
+
+void lnet_select_explain(const struct lnet_node *node, const struct nid *nid,
+                         lnet_candidate_visitor *visit, void *context)
+{
+    const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
+    /* What a first message would make, but in no table. */
+    struct lnet_peer peer = {.primary = *nid, .settled = !node->settings.discovery};
+    struct lnet_peer_ni stranger = {.entry.nid = *nid, .peer = &peer};
+
+    CDS_INIT_LIST_HEAD(&peer.nis);
+    CDS_INIT_LIST_HEAD(&stranger.ailments);
+    cds_list_add(&stranger.peer_node, &peer.nis);
+    explain(node, known ? known : &stranger, visit, context);
 }
