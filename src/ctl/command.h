@@ -24,6 +24,7 @@ struct command_group {
 };
 
 extern const struct command_group watch_commands;
+extern const struct command_group watch_peer_commands;
 extern const struct command_group change_commands;
 extern const struct command_group doctor_commands;
 extern const struct command_group trace_commands;

@@ -1,2 +1,3 @@
-watch_sources = files('commands.c', 'show.c')
-watch_dependencies = []
+watch_sources = files('commands.c', 'exporter.c', 'metrics.c', 'path.c', 'show.c', 'status.c',
+  'top.c')
+watch_dependencies = [libmicrohttpd]

@@ -3,5 +3,54 @@
 
 #include "ctl/ctl.h"
 
+enum {
+    OPTION_GATEWAY = OPTION_OWN,
+    OPTION_HOP,
+    OPTION_HOP_COUNT,
+    OPTION_PRIORITY,
+    OPTION_IDX,
+    OPTION_INTERVAL,
+    OPTION_LISTEN,
+};
+
+/* As in lnetctl, these take -1 for any. */
+#define NUMBER_FILTERS (WITH(HOP) | WITH(HOP_COUNT) | WITH(PRIORITY) | WITH(IDX))
+
 int command_show(struct session *session);
+int command_stats_show(struct session *session);
+int command_stats_transfers(struct session *session);
+int command_stats_reset(struct session *session);
 int command_conn_show(struct session *session);
+int command_conn_close(struct session *session);
+int command_client_show(struct session *session);
+int command_peer_path(struct session *session);
+int command_status(struct session *session);
+int command_top(struct session *session);
+int command_metrics(struct session *session);
+
+/* Sends a command that has no arguments. */
+static inline int watch_ask(struct session *session, const char *command, json_t **answer)
+{
+    return session_control(session, json_pack("{s:s}", "command", command), answer);
+}
+
+static inline json_int_t integer_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static inline const char *text_in(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+/* status.c: the tree that `status --json` prints. */
+int status_fetch(struct session *session, json_t **tree);
+
+/* metrics.c: writes nothing unless it succeeds. */
+int metrics_write(struct session *session, FILE *stream);
+void metrics_write_absence(FILE *stream);
+
+/* exporter.c */
+int metrics_serve(struct session *session);

@@ -1,6 +1,7 @@
-/* `conn show`. */
+/* `conn show` and `conn close`. */
 #include "server/show/show.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 /* In seconds, to the millisecond. A worker's clock may be a little ahead of the control thread's.
@@ -52,6 +53,11 @@ static json_t *show_connection(const struct view *view, const struct lnet_connec
     return shown;
 }
 
+static bool includes(const struct view *view, const struct nid *peer)
+{
+    return view_includes_net(view, nid_net(peer)) && view_includes_nid(view, peer);
+}
+
 json_t *show_connections(const struct view *view)
 {
     json_t *connections = json_array();
@@ -59,9 +65,23 @@ json_t *show_connections(const struct view *view)
     for (size_t i = 0; i < view->census.connection_count; i++) {
         const struct lnet_connection_record *record = &view->census.connections[i];
 
-        if (view_includes_net(view, nid_net(&record->peer)) &&
-            (!view->has_nid || nid_equal(&view->nid, &record->peer)))
+        if (includes(view, &record->peer))
             json_array_append_new(connections, show_connection(view, record));
     }
     return connections;
+}
+
+int close_connections(struct control_call *call, const struct view *view)
+{
+    json_int_t closed = 0;
+
+    for (size_t i = 0; i < view->census.link_count; i++) {
+        const struct lnet_link_record *link = &view->census.links[i];
+
+        if (includes(view, &link->peer))
+            closed += lnet_ni_disconnect(call->node->nis[link->ni->index], &link->peer);
+    }
+    if (closed == 0)
+        return FAIL(&call->error, -ENOENT, "no connection matches; 'conn show' lists them");
+    return control_reply(call, json_pack("{s:I}", "closed", closed));
 }

@@ -1,1 +1,2 @@
-show_sources = files('commands.c', 'connections.c', 'node.c', 'peers.c')
+show_sources = files('commands.c', 'connections.c', 'node.c', 'paths.c', 'peers.c', 'rules.c',
+  'status.c', 'traffic.c', 'view.c')

@@ -4,11 +4,6 @@
 
 #include <stdio.h>
 
-static uint64_t sum(const uint64_t by_type[LNET_TYPES])
-{
-    return by_type[LNET_PUT] + by_type[LNET_GET] + by_type[LNET_REPLY] + by_type[LNET_ACK];
-}
-
 static json_t *show_by_type(const uint64_t by_type[LNET_TYPES])
 {
     json_t *counts = json_object();
@@ -21,16 +16,38 @@ static json_t *show_by_type(const uint64_t by_type[LNET_TYPES])
     return counts;
 }
 
-void show_traffic(json_t *interface, const struct lnet_traffic *traffic, int verbose)
+static void show_trip(json_t *statistics, const char *trip, const struct lnet_trip_times *times)
+{
+    const struct count counts[] = {
+        {"samples", times->count},
+        {"min_nsec", times->shortest},
+        {"max_nsec", times->longest},
+        {"avg_nsec", times->total / MAX(times->count, 1)},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(counts); i++) {
+        char key[32];
+
+        snprintf(key, sizeof key, "%s_%s", trip, counts[i].key);
+        json_set_count(statistics, key, counts[i].value);
+    }
+}
+
+json_t *show_traffic(const struct lnet_traffic *traffic)
 {
     json_t *statistics = json_object();
 
-    json_set_count(statistics, "send_count", sum(traffic->sent));
-    json_set_count(statistics, "recv_count", sum(traffic->received));
-    json_set_count(statistics, "drop_count", sum(traffic->dropped));
-    json_object_set_new(interface, "statistics", statistics);
-    if (verbose < 2)
-        return;
+    json_set_count(statistics, "send_count", sum_of_types(traffic->sent));
+    json_set_count(statistics, "recv_count", sum_of_types(traffic->received));
+    json_set_count(statistics, "drop_count", sum_of_types(traffic->dropped));
+    show_trip(statistics, "put_egress", &traffic->trips[LNET_TRIP_PUT_EGRESS]);
+    show_trip(statistics, "get_rtt", &traffic->trips[LNET_TRIP_GET_REPLY]);
+    show_trip(statistics, "put_ack", &traffic->trips[LNET_TRIP_PUT_ACK]);
+    return statistics;
+}
+
+void show_traffic_by_type(json_t *interface, const struct lnet_traffic *traffic)
+{
     json_object_set_new(interface, "sent_stats", show_by_type(traffic->sent));
     json_object_set_new(interface, "received_stats", show_by_type(traffic->received));
     json_object_set_new(interface, "dropped_stats", show_by_type(traffic->dropped));
@@ -47,26 +64,54 @@ static json_t *show_workers(const struct lnet_ni *ni)
     return json_sprintf("[%.*s]", length, text);
 }
 
+/* Health belongs to paths, so an interface is sound while it is up, and is never pinged. */
+static json_t *show_health(const struct lnet_ni *ni, const struct lnet_traffic *traffic)
+{
+    const uint64_t *incidents = traffic->incidents;
+    bool up = lnet_ni_is_up(ni);
+    const struct count counts[] = {
+        {"fatal_error", !up},
+        {"health value", up ? LNET_HEALTH_MAX : 0},
+        {"interrupts", incidents[LNET_SEND_INTERRUPTED]},
+        {"dropped", 0},
+        {"aborted", incidents[LNET_SEND_ABORTED]},
+        {"no route", incidents[LNET_NO_ROUTE]},
+        {"timeouts", incidents[LNET_SEND_TIMED_OUT]},
+        {"error", incidents[LNET_SEND_NO_MEMORY]},
+        {"ping_count", 0},
+        {"next_ping", 0},
+    };
+
+    return add_counts(json_object(), counts, ARRAY_LENGTH(counts));
+}
+
+static json_t *show_tcp_tunables(const struct lnet_ni *ni)
+{
+    return json_pack("{s:I, s:I, s:i}", "conns_per_peer",
+                     (json_int_t)MAX(ni->tunables.conns_per_peer, 1), "timeout",
+                     (json_int_t)howmany(ni->node->transfer_timeout, SECOND), "tos", -1);
+}
+
 static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, json_t *shown)
 {
     const struct lnet_tunables tunables =
         ni->nid.type == NET_TYPE_LO ? (struct lnet_tunables){0} : ni->tunables;
-    bool up = lnet_ni_is_up(ni);
+    const struct lnet_traffic *traffic = &view->census.traffic[ni->index];
 
-    show_traffic(shown, &view->census.traffic[ni->index], view->verbose);
-    if (view->verbose >= 2)
-        json_object_set_new(shown, "health stats",
-                            json_pack("{s:i, s:i}", "fatal_error", !up, "health value",
-                                      up ? (int)LNET_HEALTH_MAX : 0));
+    json_object_set_new(shown, "statistics", show_traffic(traffic));
+    if (view->verbose >= 4)
+        json_object_set_new(shown, "udsp info", show_priorities(view->node, &ni->nid, true));
+    if (view->verbose >= 2) {
+        show_traffic_by_type(shown, traffic);
+        json_object_set_new(shown, "health stats", show_health(ni, traffic));
+    }
     json_object_set_new(shown, "tunables",
                         json_pack("{s:I, s:I, s:i, s:I}", "peer_timeout",
                                   (json_int_t)tunables.peer_timeout, "peer_credits",
                                   (json_int_t)tunables.peer_credits, "peer_buffer_credits", 0,
                                   "credits", (json_int_t)tunables.credits));
     if (ni->nid.type == NET_TYPE_TCP)
-        json_object_set_new(
-            shown, "lnd tunables",
-            json_pack("{s:I}", "conns_per_peer", (json_int_t)MAX(tunables.conns_per_peer, 1)));
+        json_object_set_new(shown, "lnd tunables", show_tcp_tunables(ni));
     json_object_set_new(shown, "dev cpt", json_integer(ni->numa_node));
     json_object_set_new(shown, "CPT", show_workers(ni));
 }
@@ -115,19 +160,13 @@ json_t *show_statistics(const struct view *view)
 {
     const struct lnet_census *census = &view->census;
     const uint64_t *incidents = census->incidents;
-    struct lnet_traffic total = {0};
-
-    for (unsigned i = 0; i < lnet_node_ni_count(view->node); i++)
-        lnet_traffic_add(&total, &census->traffic[i]);
-    const struct {
-        const char *key;
-        uint64_t count;
-    } counters[] = {
+    const struct lnet_traffic total = view_total_traffic(view);
+    const struct count counts[] = {
         {"msgs_alloc", census->messages},
         {"msgs_max", census->most_messages},
         {"rst_alloc", census->operations},
         {"errors", incidents[LNET_SEND_FAILED] + incidents[LNET_MALFORMED]},
-        {"send_count", sum(total.sent)},
+        {"send_count", sum_of_types(total.sent)},
         {"resend_count", incidents[LNET_RESENT]},
         {"response_timeout_count", incidents[LNET_RESPONSE_TIMED_OUT]},
         {"local_interrupt_count", incidents[LNET_SEND_INTERRUPTED]},
@@ -142,10 +181,10 @@ json_t *show_statistics(const struct view *view)
         {"network_timeout_count", incidents[LNET_SEND_BROKE_OFF]},
         {"failed_resends", incidents[LNET_RESEND_FAILED]},
         {"successful_resends", incidents[LNET_RESEND_SUCCEEDED]},
-        {"recv_count", sum(total.received)},
+        {"recv_count", sum_of_types(total.received)},
         {"route_count", 0}, /* a leaf forwards nothing */
         {"drop_count",
-         sum(total.dropped) + incidents[LNET_MALFORMED] + incidents[LNET_STALE_FRAME]},
+         sum_of_types(total.dropped) + incidents[LNET_MALFORMED] + incidents[LNET_STALE_FRAME]},
         {"send_length", total.sent_bytes},
         {"recv_length", total.received_bytes},
         {"route_length", 0},
@@ -159,9 +198,6 @@ json_t *show_statistics(const struct view *view)
         {"lazy_overflow_count", incidents[LNET_LAZY_OVERFLOW]},
         {"key_revoke_count", incidents[LNET_KEY_REVOKED]},
     };
-    json_t *shown = json_object();
 
-    for (size_t i = 0; i < ARRAY_LENGTH(counters); i++)
-        json_set_count(shown, counters[i].key, counters[i].count);
-    return shown;
+    return add_counts(json_object(), counts, ARRAY_LENGTH(counts));
 }

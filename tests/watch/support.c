@@ -1,0 +1,57 @@
+#include "support.h"
+
+#include "client/fake.h"
+
+struct daemon *a;
+struct daemon *b;
+
+void pair_start(void)
+{
+    a = node_start((struct node){.interfaces = WORDS(tcp_at(1), efa_at(1))});
+    b = node_start((struct node){.interfaces = WORDS(tcp_at(2), efa_at(2))});
+}
+
+void pair_put(void)
+{
+    const char *file = scratch_write("payload", zeroed(100000), 100000);
+    struct process *listener =
+        process_await(ctl_start(b, WORDS("listen", "--portal", "40", "--count", "1")), "listening");
+
+    output_of(a, WORDS("put", tcp_nid(2), "--portal", "40", "--match", "1", "--ack", "--timeout",
+                       "60", file));
+    process_expect(listener, 0);
+}
+
+char *output_of(const struct daemon *daemon, const char *const *words)
+{
+    return process_output(process_expect(ctl_start(daemon, words), 0), NULL);
+}
+
+void assert_fails(struct process *process, int status, const char *cause)
+{
+    const char *errors = process_errors(process_expect(process, status));
+
+    ASSERT_CONTAINS(errors, cause);
+    cr_assert_eq(occurrences(errors, "\n"), 1, "%s", errors);
+}
+
+char *output_given(const char *answer, const char *command)
+{
+    struct fake *fake = zeroed(sizeof *fake);
+
+    fake->control_reply = answer;
+    fake_start(fake);
+    struct process *process = process_run(
+        (struct command){.words = WORDS(efalnetctl_path, "--socket", fake->path, command)});
+    fake_stop(fake);
+    return process_output(process_expect(process, 0), NULL);
+}
+
+size_t occurrences(const char *text, const char *part)
+{
+    size_t count = 0;
+
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
