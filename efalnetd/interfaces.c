@@ -452,6 +452,7 @@ int interfaces_open(struct lnet_node *node, struct interfaces **opened, struct e
         return FAIL(error, -ENOMEM, "out of memory for the interfaces");
     interfaces->node = node;
     interfaces->retry.run = retry;
+    node->failure_watcher = &interfaces->retry;
 
     int status = tcp_host_open(&node->control->loop, refresh, interfaces, &interfaces->host, error);
     if (status)
@@ -465,6 +466,7 @@ void interfaces_close(struct interfaces *interfaces)
 {
     if (!interfaces)
         return;
+    interfaces->node->failure_watcher = NULL;
     worker_timer_cancel(&interfaces->retry);
     tcp_host_close(interfaces->host);
     free(interfaces);

@@ -1,5 +1,6 @@
 /* ping: a GET of a node's ping buffer, printed as lnetctl prints it. */
 #include "wire/ping.h"
+#include "config/nid_range.h"
 #include "ctl/ctl.h"
 
 #include <errno.h>
@@ -11,26 +12,8 @@ struct pinger {
     struct efalnet_transfer get;
     json_t *answers;
     json_t *failures;
+    struct nid_range targets;
 };
-
-/* Calls `visit` with the target set to each NID in turn. A word may list several, with commas. */
-static int for_each_target(struct pinger *pinger, int (*visit)(struct pinger *pinger))
-{
-    const struct arguments *arguments = &pinger->session->arguments;
-    int status = EXIT_SUCCESS;
-    for (int i = 0; i < arguments->word_count && !status; i++) {
-        char *list = strdup(arguments->words[i]);
-        if (!list)
-            return FAILURE("out of memory");
-        for (char *rest = list; rest && !status;) {
-            status = parse_nid(strsep(&rest, ","), &pinger->get.target);
-            if (!status && visit)
-                status = visit(pinger);
-        }
-        free(list);
-    }
-    return status;
-}
 
 static int append(json_t *list, json_t *item)
 {
@@ -60,11 +43,13 @@ static int note_answer(struct pinger *pinger, const struct ping *ping)
                             (ping->features & PING_MULTI_RAIL) != 0, "peer_ni", interfaces));
 }
 
-static int ping_target(struct pinger *pinger)
+static int ping_target(struct pinger *pinger, const struct nid *target)
 {
     struct session *session = pinger->session;
     struct efalnet_event reply;
-    int status = session_finish(session, efalnet_queue_get(session->net, &pinger->get), &reply);
+    int status = parse_nid(nid_text(target).text, &pinger->get.target);
+    if (!status)
+        status = session_finish(session, efalnet_queue_get(session->net, &pinger->get), &reply);
     if (status)
         return status;
     /* Every node matches a ping, so silence means that the node is not there. */
@@ -77,11 +62,21 @@ static int ping_target(struct pinger *pinger)
     return fault ? note_failure(pinger, -EPROTO, fault) : note_answer(pinger, &ping);
 }
 
+static int list_targets(const struct arguments *arguments, struct nid_range *targets)
+{
+    for (int i = 0; i < arguments->word_count; i++) {
+        const char *fault = nid_range_expand(arguments->words[i], targets);
+        if (fault)
+            return MISUSE("'%s' is not a NID: %s", arguments->words[i], fault);
+    }
+    return EXIT_SUCCESS;
+}
+
 static int prepare(struct pinger *pinger)
 {
     struct session *session = pinger->session;
     const char *source = session->arguments.text[OPTION_SOURCE];
-    int status = for_each_target(pinger, NULL);
+    int status = list_targets(&session->arguments, &pinger->targets);
     if (!status && source)
         status = parse_nid(source, &pinger->get.source);
     if (!status)
@@ -107,10 +102,10 @@ int command_ping(struct session *session)
         .timeout_ms =
             (uint32_t)arguments_number(&session->arguments, OPTION_TIMEOUT, DEFAULT_TIMEOUT_MS),
     };
-    struct pinger pinger = {session, get, json_array(), json_array()};
+    struct pinger pinger = {session, get, json_array(), json_array(), {0}};
     int status = prepare(&pinger);
-    if (!status)
-        status = for_each_target(&pinger, ping_target);
+    for (size_t i = 0; i < pinger.targets.count && !status; i++)
+        status = ping_target(&pinger, &pinger.targets.nids[i]);
     if (!status)
         status = output_tree(session,
                              json_pack("{s:O*, s:O*}", "ping", unless_empty(pinger.answers),
