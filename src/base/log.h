@@ -1,4 +1,7 @@
-/* The log: one line on standard error for each call. Any thread may write to it. */
+/*
+ * The log: one line on standard error for each call, or one entry with fields where standard error
+ * is systemd's journal. Any thread may write to it.
+ */
 #pragma once
 
 #include "base/common.h"
@@ -9,9 +12,17 @@ enum log_level {
     LOG_LEVEL_INFO,
 };
 
-/* Control characters are escaped, so that text from a peer or a client cannot forge a line. */
-void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+struct log_origin {
+    const char *file;
+    const char *function;
+    int line;
+};
 
+/* Control characters are escaped, so that text from a peer or a client cannot forge a line. */
+void log_from(struct log_origin origin, enum log_level level, const char *format, ...)
+    PRINTF_LIKE(3);
+
+#define log_line(...) log_from((struct log_origin){__FILE__, __func__, __LINE__}, __VA_ARGS__)
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
