@@ -1,6 +1,12 @@
 # Not libdir: systemd looks in lib/ on every architecture.
-configure_file(
+unit = configure_file(
   input: 'efalnetd.service',
   output: 'efalnetd.service',
   configuration: {'bindir': get_option('prefix') / get_option('bindir'), 'config': installed_config},
   install_dir: 'lib/systemd/system')
+install_data('efalnetd.sysusers', rename: 'efalnetd.conf', install_dir: 'lib/sysusers.d')
+
+# systemd finds the unit under no other prefix, so no other needs the user.
+if get_option('prefix') in ['/usr', '/usr/local']
+  meson.add_install_script('create-user')
+endif
