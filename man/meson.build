@@ -1,0 +1,32 @@
+install_subdir('../docs', strip_directory: true, install_dir: get_option('datadir') / 'doc' / 'efalnetd')
+
+# Two pages are made from their program's --help, so the build must be able to run it.
+scdoc = find_program('scdoc', native: true, required: false)
+man_pages = []
+if not scdoc.found() or not meson.can_run_host_binaries()
+  warning('No man pages: they need scdoc, and programs that run on this machine')
+  subdir_done()
+endif
+
+foreach page, sources : {
+  'efalnetctl.1': [efalnetctl],
+  'efalnet.3': files('../docs/api.md', '../include/efalnet.h'),
+  'efalnetd.yaml.5': files('../docs/configuration.md'),
+  'efalnetd.8': [efalnetd, files('../docs/operating.md')],
+}
+  man_pages += custom_target(page,
+    input: page + '.scd',
+    output: page,
+    command: [find_program('generate.py'), scdoc, '@INPUT@', '@OUTPUT@', sources],
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
+endforeach
+
+# So that `man efalnet_put` finds the page.
+foreach line : import('fs').read(version_script).split('\n')
+  if line.strip().startswith('efalnet_')
+    install_symlink(line.strip(' ;') + '.3',
+      pointing_to: 'efalnet.3',
+      install_dir: get_option('mandir') / 'man3')
+  endif
+endforeach

@@ -1,0 +1,62 @@
+efalnetd(8) "efalnetd"
+
+# NAME
+
+efalnetd - an LNet node in userspace, over AWS EFA and TCP
+
+# SYNOPSIS
+
+*efalnetd* [*--config* _FILE_] [*--socket* _PATH_] [*--check*]
+
+# DESCRIPTION
+
+LNet is Lustre's network layer. *efalnetd* speaks the kernel's protocols on the wire, and gives local programs LNet's PUT and
+GET through a Unix socket. It does not mount Lustre.
+
+It stays in the foreground, and is usually run as the systemd service *efalnetd.service*. The operator's guide follows the
+reference sections below.
+
+# OPTIONS
+
+; options efalnetd
+
+# SIGNALS
+
+*SIGTERM*, *SIGINT*
+	Take no new clients, give what is under way up to 3 s, and end with status 0.
+
+*SIGHUP*
+	Read the configuration again. A file with a fault is logged and changes nothing.
+
+# ENVIRONMENT
+
+*STATE_DIRECTORY*
+	Where state is kept across restarts, unless the configuration names a folder.
+
+*NOTIFY_SOCKET*, *WATCHDOG_USEC*, *JOURNAL_STREAM*
+	Set by systemd, for its notifications, its watchdog and its journal.
+
+# FILES
+
+_/etc/efalnetd/efalnetd.yaml_
+	The configuration. See *efalnetd.yaml*(5).
+
+_/run/efalnetd/efalnetd.sock_
+	Where clients connect.
+
+_/var/lib/efalnetd_
+	The service's state.
+
+# EXIT STATUS
+
+0 on success, 1 on failure and 2 on wrong usage.
+
+# OPERATING
+
+; markdown operating.md
+
+# SEE ALSO
+
+*efalnetctl*(1), *efalnet*(3), *efalnetd.yaml*(5)
+
+The pages named _\*.md_ are in _share/doc/efalnetd_, under _/usr_ or the prefix of the installation.
