@@ -1,0 +1,10 @@
+test('service', executable('service_test',
+  'service_test.c', '../node/support.c', '../../efalnetd/service.c',
+  include_directories: test_include,
+  dependencies: [lnet, libsystemd, criterion]))
+
+# scripts/test-package tests the installed whole.
+test('package', files('files_test.py'),
+  args: [meson.project_source_root(), meson.project_build_root(), meson.project_version()],
+  depends: [test_programs, efalnet_library, man_pages],
+  timeout: 120)
