@@ -2,11 +2,40 @@
 #pragma once
 
 #include "lnet/node.h"
+#include "lnet/tap_record.h"
 
-enum lnet_direction {
-    LNET_INCOMING,
-    LNET_OUTGOING,
+#define LNET_TRACES_MAX 4
+
+/*
+ * A trace has a tap on every worker: a ring that the worker fills, and that loses what does not
+ * fit. The control thread starts it, reads it and stops it.
+ */
+struct lnet_trace;
+
+struct lnet_trace_options {
+    const void *owner;
+    void *context;
+    struct nid peer; /* any NID of the one node to trace, or the any-NID */
+    uint32_t snap;   /* how much of each payload to keep */
+    size_t buffer;   /* for each worker; rounded down to a power of two, it must hold any record */
 };
+
+int lnet_trace_start(struct lnet_node *node, const struct lnet_trace_options *options,
+                     struct lnet_trace **started, struct error *error);
+
+/* The context of an owner's trace, or NULL if it has none. */
+void *lnet_trace_context(const struct lnet_node *node, const void *owner);
+
+/*
+ * Moves whole records to `bytes`, the oldest first, and returns their size. `more` says that the
+ * room was too small for those made up to the first of these calls in a row.
+ */
+size_t lnet_trace_read(struct lnet_trace *trace, uint8_t *bytes, size_t room, bool *more);
+
+uint64_t lnet_trace_lost(const struct lnet_trace *trace);
+void lnet_trace_stop(struct lnet_trace *trace);
+
+/* For the transports, on the worker that sends or receives. */
 
 void lnet_tap_record_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
                            enum lnet_direction direction, const uint8_t *bytes, size_t length);

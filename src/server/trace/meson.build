@@ -1,1 +1,2 @@
-server_trace_sources = files('commands.c')
+memlock_source = files('memlock.c')
+server_trace_sources = files('commands.c') + memlock_source
