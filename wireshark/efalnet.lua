@@ -1,0 +1,416 @@
+-- A Wireshark dissector for the pcap files of `efalnetctl trace`: the pseudo-header (efatrace), the
+-- frames of LNet's EFA driver (efalnd), and the LNet header (efalnet). See docs/trace.md.
+
+local trace = Proto("efatrace", "efalnetd Trace")
+local efalnd = Proto("efalnd", "LNet over EFA")
+local lnet = Proto("efalnet", "LNet Message")
+
+local TRACE_MAGIC, TRACE_VERSION, PSEUDO_HEADER_SIZE = "EFLN", 1, 56
+local KIND_FRAME, KIND_HEADER, INCOMING = 1, 2, 0
+local MAGIC, VERSION_SMALL, VERSION, FRAME_MAX = 0x2be092be, 0x81, 0x82, 8900
+local LNET_HEADER_SIZE, LNET_MTU, QP_SIZE = 96, 1048576, 6
+local ACK, PUT, GET, REPLY = 0, 1, 2, 3
+local ANY_NID = "<?>"
+
+local frame_types = {
+    "CONN_PROBE", "CONN_PROBE_RESP", "CONN_REQ", "CONN_REQ_ACK", "IMMEDIATE", "NACK",
+    "PUTR_REQ", "PUTR_DONE", "GETR_REQ", "GETR_ACK", "GETR_DONE",
+}
+local message_types = { [ACK] = "ACK", [PUT] = "PUT", [GET] = "GET", [REPLY] = "REPLY" }
+local statuses = {
+    [0] = "done", [1] = "operation not supported", [2] = "out of memory", [3] = "other error",
+    [20] = "transfer failed", [21] = "nothing matched", [22] = "bad buffer",
+    [23] = "mapping failed", [24] = "version not supported",
+}
+
+-- Gives a protocol its fields, from rows of: constructor, name, label, display, value names.
+local function declare(protocol, prefix, rows)
+    local fields = {}
+    for _, row in ipairs(rows) do
+        fields[row[2]] = ProtoField[row[1]](prefix .. row[2], row[3], row[4], row[5])
+    end
+    protocol.fields = fields
+    return fields
+end
+
+local trace_fields = declare(trace, "efatrace.", {
+    { "uint8", "version", "Version" },
+    { "uint8", "kind", "Kind", base.DEC, { "EFA frame", "LNet header" } },
+    { "uint8", "direction", "Direction", base.DEC, { [0] = "in", [1] = "out" } },
+    { "uint16", "worker", "Worker (65535 is the control thread)" },
+    { "uint32", "lost", "Records lost before this one" },
+    { "string", "local", "Local NID" },
+    { "string", "peer", "Peer NID" },
+})
+
+local frame_fields = declare(efalnd, "efalnd.", {
+    { "uint32", "magic", "Magic", base.HEX },
+    { "uint8", "version", "Version", base.HEX },
+    { "uint8", "type", "Type", base.DEC, frame_types },
+    { "uint16", "length", "Length" },
+    { "string", "src", "Source NID" },
+    { "string", "dst", "Destination NID" },
+    { "uint64", "dst_epoch", "Destination epoch" },
+    { "uint32", "dst_conn_id", "Destination connection id", base.HEX },
+    { "uint8", "credits", "Credits" },
+    { "uint16", "lnd_version", "Driver version", base.HEX },
+    { "ipv6", "gid", "GID" },
+    { "uint64", "epoch", "Epoch" },
+    { "uint16", "manager_qp", "Manager QP" },
+    { "uint32", "manager_qkey", "Manager qkey", base.HEX },
+    { "uint64", "capabilities", "Capabilities", base.HEX },
+    { "uint64", "reserved", "Reserved", base.HEX },
+    { "uint64", "requests", "Requests", base.HEX },
+    { "uint16", "status", "Status", base.DEC, statuses },
+    { "uint8", "lowest_version", "Lowest version", base.HEX },
+    { "uint8", "highest_version", "Highest version", base.HEX },
+    { "uint32", "conn_id", "Connection id", base.HEX },
+    { "uint32", "qp_count", "Data QPs" },
+    { "uint16", "qp", "Data QP" },
+    { "uint32", "qkey", "Data qkey", base.HEX },
+    { "uint64", "cookie", "Cookie", base.HEX },
+    { "uint64", "source_cookie", "Source cookie", base.HEX },
+    { "uint32", "read_key", "Key to READ with", base.HEX },
+    { "uint64", "read_address", "Address to READ from", base.HEX },
+    { "uint32", "read_length", "Length to READ" },
+})
+
+local message_fields = declare(lnet, "efalnet.", {
+    { "string", "dst", "Destination NID" },
+    { "string", "src", "Source NID" },
+    { "uint32", "dst_pid", "Destination PID" },
+    { "uint32", "src_pid", "Source PID" },
+    { "uint32", "type", "Type", base.DEC, message_types },
+    { "uint32", "payload_length", "Payload length" },
+    { "bytes", "handle", "Handle" },
+    { "uint64", "match", "Match bits", base.HEX },
+    { "uint64", "header_data", "Header data", base.HEX },
+    { "uint32", "portal", "Portal" },
+    { "uint32", "offset", "Offset" },
+    { "uint32", "sink_length", "Sink length" },
+    { "uint32", "ack_length", "Length taken" },
+    { "bytes", "payload", "Payload" },
+})
+
+local malformed = ProtoExpert.new("efalnd.malformed", "Malformed", expert.group.MALFORMED,
+    expert.severity.ERROR)
+local unreadable = ProtoExpert.new("efatrace.unknown", "Not a record of a known version",
+    expert.group.UNDECODED, expert.severity.WARN)
+local gap = ProtoExpert.new("efatrace.gap", "Records were lost before this one",
+    expert.group.SEQUENCE, expert.severity.WARN)
+efalnd.experts = { malformed }
+trace.experts = { unreadable, gap }
+
+-- NIDs, as lnetctl prints them.
+
+local nets = {
+    [2] = "tcp", [5] = "o2ib", [9] = "lo", [13] = "gni", [14] = "gip", [15] = "ptlf", [16] = "kfi",
+    [18] = "efa", [19] = "bxi3f",
+}
+local dotted = { tcp = true, o2ib = true, gip = true, efa = true }
+
+local function nid_text(net_type, number, address)
+    local net = nets[net_type]
+    if net_type == 0xff then
+        return ANY_NID
+    elseif type(address) == "number" and dotted[net] then
+        address = string.format("%d.%d.%d.%d", math.floor(address / 2 ^ 24),
+            math.floor(address / 2 ^ 16) % 256, math.floor(address / 2 ^ 8) % 256, address % 256)
+    elseif type(address) == "number" then
+        address = string.format(net and "%d" or "%x", address)
+    end
+    if not net then
+        return string.format("%s@<%d:%d>", address, net_type, number)
+    end
+    return address .. "@" .. net .. (number == 0 and "" or string.format("%d", number))
+end
+
+local function read_nid(bytes)
+    if bytes:len() == 8 then
+        return nid_text(bytes(6, 1):uint(), bytes(4, 2):le_uint(), bytes(0, 4):le_uint())
+    end
+    local address = bytes(0, 1):uint() == 0 and bytes(4, 4):uint() or tostring(bytes(4, 16):ipv6())
+    return nid_text(bytes(1, 1):uint(), bytes(2, 2):uint(), address)
+end
+
+-- A reader walks a packet and adds fields to a tree. It is thrown out of a packet that is malformed,
+-- or that the capture has cut short.
+
+local Reader = {}
+Reader.__index = Reader
+
+local function require_that(condition, fault)
+    if not condition then
+        error({ fault = fault })
+    end
+end
+
+function Reader:take(size)
+    if self.at + size > self.tvb:len() then
+        error({})
+    end
+    self.at = self.at + size
+    return self.tvb(self.at - size, size)
+end
+
+function Reader:number(name, size)
+    local bytes = self:take(size)
+    self.tree:add_le(self.fields[name], bytes)
+    return size == 8 and bytes:le_uint64() or bytes:le_uint()
+end
+
+function Reader:bytes(name, size)
+    self.tree:add(self.fields[name], self:take(size))
+end
+
+function Reader:nid(name, size)
+    local bytes = self:take(size)
+    local text = read_nid(bytes)
+    self.tree:add(self.fields[name], bytes, text)
+    return text
+end
+
+function Reader:enter(protocol, fields, size)
+    self.tree = self.root:add(protocol, self.tvb(self.at, math.min(size, self.tvb:len() - self.at)))
+    self.fields = fields
+end
+
+function Reader:note(format, ...)
+    table.insert(self.notes, string.format(format, ...))
+end
+
+-- The LNet header.
+
+local function match_bits(reader)
+    reader:note("match=0x%s", (reader:number("match", 8):tohex():gsub("^0+(.)", "%1")))
+end
+
+local function place(reader)
+    reader:note("portal=%d", reader:number("portal", 4))
+    reader:number("offset", 4)
+end
+
+-- Each returns the length that is of interest, unless that is the payload's.
+local message_tails = {
+    [ACK] = function(reader)
+        match_bits(reader)
+        return reader:number("ack_length", 4)
+    end,
+    [PUT] = function(reader)
+        match_bits(reader)
+        reader:number("header_data", 8)
+        place(reader)
+    end,
+    [GET] = function(reader)
+        match_bits(reader)
+        place(reader)
+        return reader:number("sink_length", 4)
+    end,
+    [REPLY] = function() end,
+}
+
+local function lnet_header(reader)
+    local finish = reader.at + LNET_HEADER_SIZE
+    reader:enter(lnet, message_fields, LNET_HEADER_SIZE)
+    reader:nid("dst", 20)
+    reader:nid("src", 20)
+    reader:number("dst_pid", 4)
+    reader:number("src_pid", 4)
+    local kind, length = reader:number("type", 4), reader:number("payload_length", 4)
+    require_that(message_types[kind], "an unknown LNet message type")
+    reader:note("%s", message_types[kind])
+    reader:bytes("handle", 16)
+    reader:note("length=%d", message_tails[kind](reader) or length)
+    require_that(length <= LNET_MTU, "a payload of more than 1 MiB")
+    require_that(length == 0 or kind == PUT or kind == REPLY, "an ACK or a GET with a payload")
+    reader.at = finish
+    return length
+end
+
+-- The bodies of the frames. `rest` is how many bytes follow a body's fixed part.
+
+local function status(reader)
+    local number = reader:number("status", 2)
+    reader:note("status=%d (%s)", number, statuses[number] or "unknown")
+end
+
+local function cookie(reader)
+    reader:note("cookie=0x%s", (reader:number("cookie", 8):tohex():gsub("^0+(.)", "%1")))
+end
+
+local function descriptor(reader)
+    reader:number("read_key", 4)
+    reader:number("read_address", 8)
+    reader:number("read_length", 4)
+end
+
+local function data_qps(reader, rest)
+    reader:number("conn_id", 4)
+    local count = reader:number("qp_count", 4)
+    require_that(count * QP_SIZE <= rest, "fewer queue pairs than it announces")
+    for _ = 1, count do
+        reader:number("qp", 2)
+        reader:number("qkey", 4)
+    end
+end
+
+local function probe(reader)
+    reader:number("lnd_version", 2)
+    reader:bytes("gid", 16)
+    reader:number("epoch", 8)
+    reader:number("manager_qp", 2)
+    reader:number("manager_qkey", 4)
+    reader:number("capabilities", 8)
+end
+
+local function probe_response(reader)
+    reader:number("lnd_version", 2)
+    status(reader)
+    reader:number("epoch", 8)
+    reader:number("capabilities", 8)
+    reader:number("lowest_version", 1)
+    reader:number("highest_version", 1)
+end
+
+local function request(reader, rest)
+    probe(reader)
+    reader:number("reserved", 8)
+    reader:number("requests", 8)
+    data_qps(reader, rest)
+end
+
+local function request_ack(reader, rest)
+    reader:number("lnd_version", 2)
+    reader:number("epoch", 8)
+    reader:number("capabilities", 8)
+    reader:number("reserved", 8)
+    status(reader)
+    data_qps(reader, rest)
+end
+
+local function immediate(reader, rest)
+    local length = lnet_header(reader)
+    require_that(length <= rest, "less payload than its LNet header announces")
+    local kept = math.min(length, reader.tvb:len() - reader.at)
+    if kept > 0 then
+        reader:bytes("payload", kept)
+    end
+end
+
+local function completion(reader)
+    cookie(reader)
+    status(reader)
+end
+
+local function get_request(reader)
+    local tree = reader.tree
+    lnet_header(reader)
+    reader.tree, reader.fields = tree, frame_fields
+    cookie(reader)
+end
+
+local function put_request(reader)
+    get_request(reader)
+    descriptor(reader)
+end
+
+local function get_ack(reader)
+    cookie(reader)
+    reader:number("source_cookie", 8)
+    descriptor(reader)
+end
+
+local bodies = {
+    CONN_PROBE = { size = 40, read = probe, in_small_version = true },
+    CONN_PROBE_RESP = { size = 22, read = probe_response, in_small_version = true },
+    CONN_REQ = { size = 64, read = request },
+    CONN_REQ_ACK = { size = 36, read = request_ack },
+    IMMEDIATE = { size = LNET_HEADER_SIZE, read = immediate },
+    NACK = { size = 10, read = completion },
+    PUTR_REQ = { size = LNET_HEADER_SIZE + 24, read = put_request },
+    PUTR_DONE = { size = 10, read = completion },
+    GETR_REQ = { size = LNET_HEADER_SIZE + 8, read = get_request },
+    GETR_ACK = { size = 32, read = get_ack },
+    GETR_DONE = { size = 10, read = completion },
+}
+
+-- The first eight bytes, which no version changes. The checks are the daemon's, in its order.
+local function frame_start(reader, length)
+    require_that(length >= 8, "too short for a header")
+    require_that(reader:number("magic", 4) == MAGIC, "a wrong magic number")
+    local version, name = reader:number("version", 1), frame_types[reader:number("type", 1)]
+    local stated = reader:number("length", 2)
+    require_that(version == VERSION or version == VERSION_SMALL, "an unknown protocol version")
+    require_that(name, "an unknown message type")
+    reader:note("%s", name)
+    require_that(version == VERSION or bodies[name].in_small_version,
+        "a message type that version 0x81 lacks")
+    require_that(stated <= length, "shorter than its length field says")
+    require_that(stated <= FRAME_MAX, "longer than 8900 bytes")
+    return bodies[name], stated, version == VERSION and 20 or 8
+end
+
+local function frame(reader)
+    local length = reader.tvb:reported_len() - reader.at
+    reader:enter(efalnd, frame_fields, length)
+    local body, stated, nid_size = frame_start(reader, length)
+    local rest = stated - (21 + 2 * nid_size) - body.size
+    require_that(rest >= 0, "too short for its type")
+    local source = reader:nid("src", nid_size)
+    reader:nid("dst", nid_size)
+    reader:number("dst_epoch", 8)
+    reader:number("dst_conn_id", 4)
+    reader:number("credits", 1)
+    require_that(source ~= ANY_NID, "a wildcard for its source NID")
+    body.read(reader, rest)
+end
+
+-- The pseudo-header.
+
+local function is_known(tvb)
+    return tvb:len() >= PSEUDO_HEADER_SIZE and tvb(0, 4):raw() == TRACE_MAGIC and
+        tvb(4, 1):uint() == TRACE_VERSION and tvb(5, 1):uint() >= PSEUDO_HEADER_SIZE
+end
+
+local function record(reader, columns)
+    reader:enter(trace, trace_fields, reader.tvb(5, 1):uint())
+    reader:take(4)
+    reader:number("version", 1)
+    local size = reader:take(1):uint()
+    local kind, direction = reader:number("kind", 1), reader:number("direction", 1)
+    reader:number("worker", 2)
+    reader:take(2)
+    if reader:number("lost", 4) > 0 then
+        reader.tree:add_proto_expert_info(gap)
+    end
+    local near, far = reader:nid("local", 20), reader:nid("peer", 20)
+    columns.src = direction == INCOMING and far or near
+    columns.dst = direction == INCOMING and near or far
+    columns.protocol = kind == KIND_FRAME and "EFALND" or "LNet"
+    reader:take(size - PSEUDO_HEADER_SIZE)
+    if kind == KIND_FRAME then
+        frame(reader)
+    elseif kind == KIND_HEADER then
+        lnet_header(reader)
+    end
+end
+
+function trace.dissector(tvb, pinfo, root)
+    if not is_known(tvb) then
+        root:add(trace, tvb()):add_proto_expert_info(unreadable)
+        return
+    end
+    local reader = setmetatable({ tvb = tvb, at = 0, root = root, notes = {} }, Reader)
+    local whole, thrown = pcall(record, reader, pinfo.cols)
+    if not whole and type(thrown) ~= "table" then
+        error(thrown)
+    elseif not whole and thrown.fault then
+        reader.tree:add_proto_expert_info(malformed, thrown.fault)
+        reader:note("[Malformed: %s]", thrown.fault)
+    elseif not whole then
+        reader:note("[cut short by the capture]")
+    end
+    pinfo.cols.info = table.concat(reader.notes, " ")
+end
+
+DissectorTable.get("wtap_encap"):add((wtap_encaps or wtap).USER0, trace)
