@@ -1,0 +1,14 @@
+doctor_tests = files('judge_test.c', 'peer_test.c', 'support.c')
+doctor_test_programs = test_programs
+doctor_test_paths = []
+if is_variable('model_preload')
+  doctor_tests += files('device_test.c')
+  doctor_test_programs += model_preload
+  doctor_test_paths += '-DEFA_MODEL_LIBRARY="@0@"'.format(model_preload.full_path())
+endif
+
+test('doctor', executable('doctor_test', doctor_tests, doctor_judge_sources,
+  c_args: doctor_test_paths,
+  dependencies: [test_support, base, wire]),
+  depends: doctor_test_programs,
+  timeout: 300)
