@@ -1,8 +1,8 @@
 # efalnetd's configuration: lnetctl's YAML, and a section of our own at the end.
 # Check it with `efalnetd --check`. Every key is described in docs/configuration.md.
 #
-# As shipped, all of it is commented out: the daemon uses the EFA devices that it finds, with
-# large NIDs. Indent with spaces.
+# As shipped, all of it is commented out: the daemon uses every EFA device and the default
+# route's interface. Indent with spaces. `efalnetctl reload` puts a change into force.
 
 # The local interfaces. Kernel nodes have small EFA NIDs by default, and need both networks.
 #net:
@@ -56,3 +56,10 @@
 #  accept: secure                # all: also from unprivileged source ports
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
 #  state_directory: /var/lib/efalnetd
+#  admin_group: none             # a group whose members may change the node, as root may
+#  open_lustre_portals: false    # true: every user may use Lustre's portals
+#  user_limits:                  # for each user who is not an administrator
+#    connections: 256
+#    memory_mib: 1024
+#    entries: 262144
+#    operations: 65536

@@ -77,7 +77,7 @@ int main(int argc, char **argv)
     if (status >= 0)
         return status;
 
-    const struct config_file file = {
+    struct config_file file = {
         .path = options.config ? options.config : DEFAULT_CONFIG,
         .is_optional = !options.config && !options.check,
     };

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-int config_file_load(const struct config_file *file, struct config *config, struct error *error)
+int config_file_load(struct config_file *file, struct config *config, struct error *error)
 {
     int status = config_load(file->path, config, error);
 
@@ -14,9 +14,15 @@ int config_file_load(const struct config_file *file, struct config *config, stru
         *config = config_default();
         return 0;
     }
-    if (status == 0 && *config->note)
+    if (status)
+        return status;
+    if (strcmp(file->noted, config->note) == 0)
+        *config->note = '\0';
+    else
+        memcpy(file->noted, config->note, sizeof file->noted);
+    if (*config->note)
         log_info("%s", config->note);
-    return status;
+    return 0;
 }
 
 struct lnet_settings running_settings(const struct config *config)

@@ -9,10 +9,11 @@
 struct config_file {
     const char *path;
     bool is_optional; /* if it is missing, it counts as empty */
+    char noted[sizeof(struct config){0}.note];
 };
 
-/* Logs what it has ignored. */
-int config_file_load(const struct config_file *file, struct config *config, struct error *error);
+/* Logs what it has ignored. A note that the last reading had too is dropped. */
+int config_file_load(struct config_file *file, struct config *config, struct error *error);
 
 struct running {
     struct config config;

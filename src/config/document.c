@@ -2,6 +2,7 @@
 
 #include "config/nearest.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -10,8 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define QUOTED_MAX 48          /* how much of the file's own text a message shows */
-#define COMMAND_END "lnetctl " /* and so of efalnetctl */
+#define QUOTED_MAX 48 /* how much of the file's own text a message shows */
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct phrase {
@@ -84,21 +84,29 @@ static bool line_has(struct contents contents, size_t wanted, const char *text)
     return false;
 }
 
-/* The line, up to `last`, of a command that was copied along with its output; or 0. */
-static size_t find_command(struct contents contents, size_t last)
+static bool starts_with_any(struct contents contents, size_t offset, const char *const *texts)
+{
+    for (; *texts; texts++)
+        if (strlen(*texts) <= contents.length - offset &&
+            memcmp(contents.bytes + offset, *texts, strlen(*texts)) == 0)
+            return true;
+    return false;
+}
+
+/* The first line, up to `last`, with a command, a prompt or a fence that came with a copy; or 0. */
+static size_t find_debris(struct contents contents, size_t last)
 {
     size_t line = 1;
     bool is_comment = false;
-    bool is_blank = true;
+    unsigned char before = '\n';
 
-    for (size_t i = 0; i + strlen(COMMAND_END) <= contents.length && line <= last; i++) {
+    for (size_t i = 0; i < contents.length && line <= last; before = contents.bytes[i++]) {
         unsigned char byte = contents.bytes[i];
 
-        is_comment = byte != '\n' && (is_comment || (is_blank && byte == '#'));
-        is_blank = byte == '\n' || (is_blank && byte == ' ');
+        is_comment = byte != '\n' && (is_comment || (byte == '#' && isspace(before)));
         line += byte == '\n';
-        if (!is_comment && line + 1 >= last &&
-            memcmp(contents.bytes + i, COMMAND_END, strlen(COMMAND_END)) == 0)
+        if (!is_comment &&
+            starts_with_any(contents, i, WORDS("lnetctl ", "]#", "]$", "~#", "~$", "```")))
             return line;
     }
     return 0;
@@ -110,16 +118,17 @@ static void fail_parsing(struct document *document, const yaml_parser_t *parser,
     size_t line = parser->problem_mark.line + 1;
     /* A key before a no-break space is read as text, which may fail only on the next line. */
     size_t spoilt = line_has(contents, line, NO_BREAK_SPACE) ? line : line - 1;
-    size_t command = find_command(contents, line);
+    size_t debris = find_debris(contents, line);
 
     if (!parser->problem)
         fail(document, -ENOMEM, 0, "out of memory");
     else if (parser->error == YAML_READER_ERROR)
         fail(document, -EINVAL, line_of_offset(contents, parser->problem_offset),
              "%s; save the file as UTF-8 text", parser->problem);
-    else if (command)
-        fail(document, -EINVAL, command,
-             "not valid YAML: this line is a shell's command; remove it");
+    else if (debris)
+        fail(document, -EINVAL, debris,
+             "not valid YAML: this line is a shell's command or prompt, or a Markdown fence; "
+             "remove it");
     else if (parser->error == YAML_SCANNER_ERROR && line_has(contents, line, "\t"))
         fail(document, -EINVAL, line, "not valid YAML: use spaces in place of this line's tabs");
     else if (line_has(contents, spoilt, NO_BREAK_SPACE))
@@ -419,7 +428,9 @@ static void fail_unknown(struct value key, struct keys keys)
     nearest_consider(&nearest, keys.known);
     nearest_consider(&nearest, keys.kernel);
     nearest_consider(&nearest, keys.reports);
-    if (nearest_is_close(&nearest))
+    if (strcmp(nearest.wanted, "<<") == 0)
+        value_fail(key, "YAML's merge key '<<' is not supported; use a plain alias, or a copy");
+    else if (nearest_is_close(&nearest))
         value_fail(key, "unknown key %s; did you mean '%s'?", describe(key.node).text,
                    nearest.word);
     else

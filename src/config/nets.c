@@ -128,6 +128,8 @@ static const char *name_fault(const struct config_ni *ni)
     const char *name = ni->interface;
     bool efa = net_type(ni->net) == NET_TYPE_EFA;
 
+    if (strncmp(name + strspn(name, "0123456789"), ":", 1) == 0 && !is_address(name, AF_INET6))
+        return "expected an IPv6 address, or a plain space after the colon, as in '0: eth0'";
     for (const char *at = name; *at; at++)
         if (!isgraph((unsigned char)*at) || strchr(",/@", *at))
             return "expected one interface's name or address, such as eth0 or 10.0.0.1";

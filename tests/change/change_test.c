@@ -406,6 +406,15 @@ Test(change, a_missing_interface_is_listed_and_survives_changes)
     cr_assert_eq(count_of("net missing", "missing"), 0);
 }
 
+Test(change, a_kernels_setting_is_noted_once)
+{
+    node = start(text_of("%sglobal: {numa_range: 1}\n", both_nets(1)));
+    RUN("reload");
+
+    const char *noted = strstr(daemon_log(node), "numa_range");
+    cr_assert(noted && !strstr(noted + 1, "numa_range"));
+}
+
 Test(change, thousands_of_peers_come_and_go_at_once)
 {
     const char *path = scratch_path("peers.yaml");

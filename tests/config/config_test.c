@@ -338,6 +338,10 @@ Test(config, bad_yaml_is_refused_with_its_line)
         {"A# lnetctl export\nnet:\n", ":1: not valid YAML: this line is a shell's command"},
         {"global:\n  discovery: 1\n[root@a ~]# lnetctl peer show\npeer:\n",
          ":3: not valid YAML: this line is a shell's"},
+        {"$ sudo lnetctl export\n# saved\nnet:\n", ":1: not valid YAML: this line is a shell's"},
+        {"net:\n[root@a ~]# \n", ":2: not valid YAML: this line is a shell's"},
+        {"```yaml\nnet:\n```\n", "Markdown fence"}, {"global: {<<: {}}", "merge key"},
+        {"net:\n" NET("tcp", "0:eth0"), "a plain space after the colon"},
         {"# from lnetctl export\nnet: a: b\n", ":2: not valid YAML: mapping values"},
         {"options lnet networks=tcp\n", "expected 'key: value' lines"});
 }
