@@ -68,7 +68,19 @@ Test(show, each_level_has_lnetctls_keys)
         cr_expect_str_eq(keys_of(json_at(net, "net/0/local NI(s)/0")), levels[i][0]);
         cr_expect_str_eq(keys_of(json_at(peer, "peer/0")), levels[i][1]);
     }
-    cr_assert_eq(number_at(node_peers(a), "0/peer state"), 273);
+}
+
+Test(show, saved_output_loads_as_a_configuration)
+{
+    pair_start();
+    pair_put();
+    const char *saved = text_of("%s%s", output_of(a, WORDS("net", "show", "-v", "4")),
+                                output_of(a, WORDS("peer", "show", "-v", "4")));
+    const char *path = scratch_write("saved.yaml", saved, strlen(saved));
+
+    process_expect(
+        process_start((struct command){.words = WORDS(efalnetd_path, "--check", "--config", path)}),
+        0);
 }
 
 static void assert_timed(json_t *interface, const char *trip, int64_t samples)

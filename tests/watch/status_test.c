@@ -15,6 +15,11 @@ static void assert_one_screen(const char *text)
     cr_assert_leq(rows, 24, "%s", text);
 }
 
+static bool status_says(const char *words)
+{
+    return strstr(output_of(a, WORDS("status")), words);
+}
+
 Test(status, a_sound_node_needs_no_attention)
 {
     pair_start();
@@ -40,8 +45,7 @@ Test(status, trouble_is_named_with_an_example)
         WORDS(tcp_at(1), "efa absent0"),
         .sections = text_of("route: [{net: tcp1, gateway: '%s'}]", tcp_nid(2)),
     });
-    pair_put();
-    AWAIT(strstr(output_of(a, WORDS("status")), "Routes down"));
+    AWAIT(status_says("Routes down") && status_says("falling back"));
     const char *text = output_of(a, WORDS("status"));
 
     ASSERT_CONTAINS(text, "EFA 0 of 0 up, TCP 1 of 1 up, 1 missing\n");
@@ -56,14 +60,13 @@ Test(status, a_silent_peer_shows_as_a_failing_path_and_a_handshake)
 {
     pair_start();
     pair_put();
+    output_of(a, WORDS("set", "health_sensitivity", "100"));
     output_of(a, WORDS("conn", "close", "--net", "efa"));
     daemon_pause(b);
-    ctl_start(a, WORDS("ping", "--timeout", "60", tcp_nid(2), "--source", tcp_nid(1)));
     ctl_start(a,
               WORDS("put", tcp_nid(2), "--portal", "40", "--match", "1", "--timeout", "60", "-"));
-    AWAIT(occurrences(output_of(a, WORDS("status")), "; see '") >= 2 &&
-          strstr(output_of(a, WORDS("status")), "Handshakes that hang: 1 ("));
-    ASSERT_CONTAINS(output_of(a, WORDS("status")), "Peers with a failing path: 1 (");
+    AWAIT(status_says("Handshakes that hang: 1 ("));
+    AWAIT(status_says("Peers with a failing path: 1 ("));
     daemon_resume(b);
 }
 

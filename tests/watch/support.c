@@ -2,13 +2,26 @@
 
 #include "client/fake.h"
 
+/* The `peer state` that lnetctl gives a multi-rail peer with no ping or push out. */
+#define DISCOVERY_IS_OVER 273
+
 struct daemon *a;
 struct daemon *b;
 
+/* Without health, so that a stall on a loaded machine does not move traffic to TCP. */
 void pair_start(void)
 {
-    a = node_start((struct node){.interfaces = WORDS(tcp_at(1), efa_at(1))});
-    b = node_start((struct node){.interfaces = WORDS(tcp_at(2), efa_at(2))});
+    const char *sections = "global: {health_sensitivity: 0}";
+
+    a = node_start((struct node){WORDS(tcp_at(1), efa_at(1)), .sections = sections});
+    b = node_start((struct node){WORDS(tcp_at(2), efa_at(2)), .sections = sections});
+}
+
+static bool has_discovered_its_peer(const struct daemon *node)
+{
+    json_t *peers = node_peers(node);
+
+    return json_array_size(peers) == 1 && number_at(peers, "0/peer state") == DISCOVERY_IS_OVER;
 }
 
 void pair_put(void)
@@ -17,6 +30,9 @@ void pair_put(void)
     struct process *listener =
         process_await(ctl_start(b, WORDS("listen", "--portal", "40", "--count", "1")), "listening");
 
+    if (!has_discovered_its_peer(a))
+        output_of(a, WORDS("discover", tcp_nid(2)));
+    AWAIT(has_discovered_its_peer(a) && has_discovered_its_peer(b));
     output_of(a, WORDS("put", tcp_nid(2), "--portal", "40", "--match", "1", "--ack", "--timeout",
                        "60", file));
     process_expect(listener, 0);

@@ -9,7 +9,7 @@ extern struct daemon *b;
 
 void pair_start(void);
 
-/* From `a` to `b`: a PUT of 100,000 bytes with its ACK, to the NID that `a` thinks best. */
+/* From `a` to `b`: discovery, and then a PUT of 100,000 bytes with its ACK. */
 void pair_put(void);
 
 /* Of a command that must succeed. */
