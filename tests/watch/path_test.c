@@ -4,6 +4,7 @@
 
 #include <criterion/criterion.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define NIDS_MAX 130
 
@@ -19,8 +20,6 @@ struct scene {
 };
 
 static struct lnet_node *node;
-static struct lnet_ni nis[4];
-static struct lnet_port ports[4];
 static struct error error;
 
 static void ignore_ni(struct lnet_ni *ni)
@@ -31,6 +30,8 @@ static void ignore_ni(struct lnet_ni *ni)
 static void destroy_ni(struct lnet_ni *ni)
 {
     lnet_port_destroy(ni->ports[0]);
+    free(ni->ports[0]);
+    free(ni);
 }
 
 static const struct lnet_transport transport = {
@@ -58,11 +59,16 @@ static void add_interfaces(const char *text)
     char marks[NIDS_MAX];
 
     for (size_t i = 0, count = read_nids(text, nids, marks); i < count; i++) {
-        lnet_ni_init(&nis[i], node, &transport, &(struct lnet_ni_options){.interface = "test"});
-        nis[i].nid = nids[i];
-        cr_assert_eq(lnet_port_init(&ports[i], &nis[i], &node->workers[0], &error), 0);
-        cr_assert_eq(lnet_ni_add(&nis[i], &error), 0);
-        atomic_store(&nis[i].up, marks[i] != '!');
+        struct lnet_ni *ni = calloc(1, sizeof *ni);
+        struct lnet_port *port = calloc(1, sizeof *port);
+
+        if (!ni || !port)
+            abort();
+        lnet_ni_init(ni, node, &transport, &(struct lnet_ni_options){.interface = "test"});
+        ni->nid = nids[i];
+        cr_assert_eq(lnet_port_init(port, ni, &node->workers[0], &error), 0);
+        cr_assert_eq(lnet_ni_add(ni, &error), 0);
+        atomic_store(&ni->up, marks[i] != '!');
     }
 }
 
@@ -76,7 +82,7 @@ static struct lnet_peer *add_peer(const struct scene *scene)
     for (size_t i = 0; i < count; i++) {
         lnet_peer_ni_find(node, &nids[i])->reported_down = marks[i] == '!';
         if (marks[i] == '?')
-            lnet_health_lower(&nis[i], lnet_peer_ni_find(node, &nids[i]));
+            lnet_health_lower(node->nis[1 + i], lnet_peer_ni_find(node, &nids[i]));
     }
     return lnet_peer_ni_find(node, nids)->peer;
 }
@@ -84,7 +90,7 @@ static struct lnet_peer *add_peer(const struct scene *scene)
 static void add_rules(const struct scene *scene)
 {
     struct lnet_rule rule = {0};
-    struct lnet_route routes[8];
+    struct lnet_route routes[8] = {0};
     struct lnet_route *route;
     size_t count = 0;
 
@@ -96,7 +102,7 @@ static void add_rules(const struct scene *scene)
     cr_assert_eq(lnet_routes_set(node, routes, count, &error), 0);
     count = 0;
     cds_list_for_each_entry(route, &node->peers->routes, node)
-        route->alive = scene->routes[count++].alive;
+        route->alive = routes[count++].alive;
 }
 
 static json_t *answer;
