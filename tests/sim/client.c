@@ -469,6 +469,15 @@ void clients_check_access(const uint8_t *memory, size_t length, const char *does
     sim_fail("isolation: a device %s outside any one buffer", does);
 }
 
+void clients_check_remote_key(const uint8_t *memory, size_t length)
+{
+    uintptr_t offset = (uintptr_t)memory - (uintptr_t)arenas;
+
+    CHECK(offset >= sizeof arenas ||
+              (offset / ARENA_SIZE % 2 == 1 && offset % ARENA_SIZE + length <= ARENA_SIZE),
+          "isolation: a key lets peers read beyond one source region");
+}
+
 /* What its final event has told the sender must be what the receiver has seen. */
 static void check_put(const struct job *put)
 {

@@ -56,3 +56,6 @@ void jobs_unlink_all(void);
 
 /* A device `does` something to memory, which must be a live job's if it is a client's. */
 void clients_check_access(const uint8_t *memory, size_t length, const char *does);
+
+/* A key for peers that covers a client's memory must cover one source region and no more. */
+void clients_check_remote_key(const uint8_t *memory, size_t length);

@@ -35,6 +35,7 @@ const char *const tally_names[TALLIES] = {
     [TALLY_KILLS] = "clients killed",
     [TALLY_DELETIONS] = "interfaces deleted",
     [TALLY_FORGOTTEN] = "peers deleted",
+    [TALLY_FAULT_RULES] = "fault rules added",
 };
 
 static struct appointment agenda[AGENDA_MAX]; /* a binary heap */

@@ -22,6 +22,7 @@ enum tally {
     TALLY_KILLS,
     TALLY_DELETIONS,
     TALLY_FORGOTTEN,
+    TALLY_FAULT_RULES,
     TALLIES,
 };
 

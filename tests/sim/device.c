@@ -1,4 +1,5 @@
 /* verbs/device.h on the fabric. A device is named after its adapter. */
+#include "client.h"
 #include "core.h"
 #include "fabric.h"
 #include "plumbing.h"
@@ -92,9 +93,13 @@ int verbs_key_register(struct verbs_device *device, void *memory, size_t length,
 {
     uint32_t number = 0;
 
+    if (access == VERBS_REMOTE_READ)
+        clients_check_remote_key(memory, length);
     while (number < DEVICE_KEYS_MAX && device->keys[number].memory)
         number++;
-    if (number == DEVICE_KEYS_MAX || one_in(fabric.weather.key_failure_rate)) {
+    if (number == DEVICE_KEYS_MAX || sim.now < device->adapter->keyless_until ||
+        one_in(fabric.weather.key_failure_rate)) {
+        fabric.keys_refused++;
         TRACE("%s refuses a key", name_of(device));
         return FAIL(error, -ENOMEM, "%s is out of keys", name_of(device));
     }
@@ -136,7 +141,8 @@ int verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
           name_of(device));
     struct verbs_address *handle = &device->addresses[gid[GID_ADAPTER]];
 
-    if (handle->references == 0 && device->address_count >= fabric.weather.address_limit) {
+    if (handle->references == 0 && (device->address_count >= fabric.weather.address_limit ||
+                                    sim.now < device->adapter->handleless_until)) {
         device->setbacks += LONG_SETBACK;
         return FAIL(error, -ENOMEM, "%s is out of address handles", name_of(device));
     }

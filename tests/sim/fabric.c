@@ -24,6 +24,7 @@ void fabric_begin(const struct weather *weather)
 {
     fabric.weather = *weather;
     fabric.device_count = fabric.work_count = fabric.reads_held = works_touched = 0;
+    fabric.keys_refused = 0;
     for (unsigned i = 0; i < ADAPTERS_MAX; i++)
         fabric.adapters[i] =
             (struct adapter){.name = {(char)('a' + i / RAILS_MAX), (char)('0' + i % RAILS_MAX)}};
@@ -39,8 +40,10 @@ void fabric_heal(void)
     weather->queue_limit = DEVICE_QUEUES_MAX;
     weather->address_limit = ADAPTERS_MAX;
     for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
-        memset(fabric.adapters[i].cut_until, 0, sizeof fabric.adapters[i].cut_until);
-        fabric.adapters[i].busy_until = 0;
+        struct adapter *adapter = &fabric.adapters[i];
+
+        memset(adapter->cut_until, 0, sizeof adapter->cut_until);
+        adapter->busy_until = adapter->keyless_until = adapter->handleless_until = 0;
     }
 }
 
@@ -134,6 +137,8 @@ static void serve_read(struct work *work, const struct verbs_device *owner)
 
     CHECK(sink, "%s has a READ whose local key does not cover it", work->from->adapter->name);
     if (owner->addresses[adapter_index(work->from->adapter)].references == 0) {
+        CHECK(!source, "progress: %s has given up the address handle that a READ needs",
+              work->to->name);
         conclude(work, EFA_STATUS_UNKNOWN_PEER);
     } else if (!source) {
         conclude(work, EFA_STATUS_BAD_REMOTE_KEY);

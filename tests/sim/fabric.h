@@ -28,6 +28,7 @@ struct weather {
     unsigned bounce_rate;
     unsigned key_failure_rate;
     unsigned wrong_qkey_outcome; /* 0 to 2, since no source says what the device does */
+    bool lacks_channels;
     uint32_t send_depth;
     uint32_t receive_depth;
     unsigned queue_limit;
@@ -40,6 +41,9 @@ struct adapter {
     uint16_t first_qp_number;
     nanos cut_until[ADAPTERS_MAX]; /* what it sends there is lost */
     nanos busy_until;              /* it has no receives */
+    nanos keyless_until;           /* other processes have all its keys */
+    nanos handleless_until;        /* or all its address handles */
+    bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
 
 struct verbs_address {
@@ -127,6 +131,7 @@ struct fabric {
     struct verbs_device devices[DEVICES_MAX];
     unsigned device_count;
     unsigned work_count;
+    unsigned keys_refused;
     unsigned reads_held; /* that have moved their bytes, and whose completion is yet to come */
 };
 

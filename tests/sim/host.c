@@ -92,6 +92,48 @@ void host_forget(struct host *host, const struct nid *peer)
     sim.tallies[TALLY_FORGOTTEN]++;
 }
 
+void host_set_back(const struct host *host)
+{
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
+        if (host_adapter(host, rail)->device)
+            host_adapter(host, rail)->device->setbacks += LONG_SETBACK;
+    }
+}
+
+static void set_faking(const struct host *host, bool fakes)
+{
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++)
+        host_adapter(host, rail)->fakes_failures = fakes;
+}
+
+void host_add_fault(struct host *host, const struct lnet_fault_spec *spec)
+{
+    struct error error;
+
+    TRACE("%c gets a fault rule: action %d, types %#x, rate %u", host->name, spec->action,
+          spec->types, spec->rate);
+    world_enter(host->node->control);
+    CHECK(lnet_fault_add(host->node, spec, &error) == 0, "%s", error.text);
+    if (spec->action == LNET_FAULT_FAIL_POST || spec->action == LNET_FAULT_FAIL_COMPLETION) {
+        set_faking(host, true);
+        host_set_back(host);
+    }
+    sim.tallies[TALLY_FAULT_RULES]++;
+}
+
+void host_remove_faults(struct host *host)
+{
+    struct lnet_fault *fault;
+    struct lnet_fault *next;
+
+    world_enter(host->node->control);
+    cds_list_for_each_entry_safe(fault, next, &host->node->faults, node) {
+        TRACE("%c loses a fault rule", host->name);
+        lnet_fault_remove(host->node, fault);
+    }
+    set_faking(host, false);
+}
+
 void host_start(struct host *host)
 {
     struct lnet_settings settings = host->plan.settings;
@@ -128,6 +170,7 @@ static void take_apart(struct host *host)
     clients_remove(host);
     lnet_node_destroy(host->node);
     TRACE("%c is down", host->name);
+    set_faking(host, false);
     host->node = NULL;
     host->stopping = false;
     host->tcp = NULL;

@@ -1,10 +1,14 @@
 /* The nodes, started and stopped as the daemon does it, and the scheduling of their threads. */
 #pragma once
 
+#include "core.h"
 #include "fabric.h"
-#include "lnet/node.h"
+#include "lnet/fault.h"
 
 #define WORKERS_MAX 3U
+
+/* Far longer than any time-out of a run. */
+#define SETTLING_TIME (120 * SECOND)
 
 struct host_plan {
     struct lnet_settings settings; /* but for the clocks and the seed */
@@ -45,6 +49,11 @@ static inline bool host_is_up(const struct host *host)
     return host->node && !host->stopping;
 }
 
+static inline struct host *draw_host(void)
+{
+    return &world.hosts[draw(world.host_count)];
+}
+
 static inline struct adapter *host_adapter(const struct host *host, unsigned rail)
 {
     return &fabric.adapters[(host - world.hosts) * RAILS_MAX + rail];
@@ -66,6 +75,12 @@ void host_close_rail(struct host *host, unsigned rail);
 
 /* Deletes the peer that has this NID, if the host knows one. */
 void host_forget(struct host *host, const struct nid *peer);
+
+void host_add_fault(struct host *host, const struct lnet_fault_spec *spec);
+void host_remove_faults(struct host *host);
+
+/* Notes that its answers may now be held up for long. */
+void host_set_back(const struct host *host);
 
 /* As on SIGTERM. The host is down within 3 s. */
 void host_stop(struct host *host);

@@ -14,7 +14,7 @@ endforeach
 
 sim_library = static_library('sim',
   'client.c', 'core.c', 'device.c', 'fabric.c', 'grace.c', 'host.c', 'loop.c', 'memory.c',
-  'queue.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
+  'mishap.c', 'queue.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
   dependencies: efa)
 sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: efa)
 

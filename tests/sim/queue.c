@@ -239,9 +239,6 @@ size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *comp
     return count;
 }
 
-void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame);
-void verbs_queue_restore(struct verbs_queue *queue);
-
 void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
 {
     (void)frame;
@@ -255,7 +252,7 @@ void verbs_queue_restore(struct verbs_queue *queue)
 
 int verbs_queue_fd(const struct verbs_queue *queue)
 {
-    return queue->descriptor;
+    return fabric.weather.lacks_channels ? -1 : queue->descriptor;
 }
 
 void verbs_queue_arm(struct verbs_queue *queue)

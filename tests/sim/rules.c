@@ -206,7 +206,8 @@ static void check_qp_list(const struct work *work, const struct efa_frame *frame
 
 static void check_back_off(const struct work *work, struct pair *pair)
 {
-    if (pair->silent_probes == 0 || pair->setbacks != work->from->setbacks) {
+    if (pair->silent_probes == 0 || pair->setbacks != work->from->setbacks ||
+        work->from->adapter->fakes_failures) {
         pair->silent_probes = 0;
         pair->first_silent_probe_at = sim.now;
         pair->setbacks = work->from->setbacks;
@@ -358,7 +359,7 @@ void rules_received(const struct work *work, const struct verbs_device *device)
     request->state = OWED;
     request->asked = device;
     request->straggled = has_ended(work->from);
-    request->setbacks = device->setbacks;
+    request->setbacks = device->setbacks - (device->adapter->fakes_failures ? LONG_SETBACK : 0);
 }
 
 void rules_completed(const struct work *work, enum verbs_result result)

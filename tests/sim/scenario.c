@@ -2,12 +2,13 @@
 
 #include "client.h"
 #include "core.h"
-#include "lnet/client.h"
+#include "mishap.h"
 #include "plumbing.h"
 #include "rules.h"
 #include "traffic.h"
 
-#define SETTLING_TIME (120 * SECOND)
+#include <errno.h>
+
 #define RECOVERY_TRIES 7
 #define RECOVERY_LENGTH 9000U
 
@@ -15,36 +16,9 @@
 #define EXPIRY_TIME (800 * SECOND)
 
 static struct {
-    bool calm;           /* nothing goes wrong but the order of things, so all must succeed */
-    bool renumbers;      /* a device may give other QP numbers after a restart */
-    unsigned mishaps[4]; /* the kinds that this run has */
-    bool winding_down;
+    bool calm; /* nothing goes wrong but the order of things, so all must succeed */
     uint64_t awaited_frame;
-    bool lazy[HOSTS_MAX];
 } run;
-
-static struct host *draw_host(void)
-{
-    return &world.hosts[draw(world.host_count)];
-}
-
-static struct adapter *draw_adapter(void)
-{
-    struct host *host = draw_host();
-
-    return host_adapter(host, draw(host->plan.rails));
-}
-
-static nanos draw_duration(void)
-{
-    return draw_time(one_in(2) ? 100 * MICROSECOND : 100 * MILLISECOND, 3 * SECOND);
-}
-
-/* Often short, so that frames of the last life are still about. */
-static nanos draw_absence(void)
-{
-    return one_in(2) ? draw_time(100 * MICROSECOND, MILLISECOND) : draw_duration();
-}
 
 /* Most runs lack any one fault, so that the others get far. */
 static unsigned draw_rate(unsigned often, unsigned seldom)
@@ -69,6 +43,7 @@ static struct weather draw_weather(void)
     weather.bounce_rate = one_in(4) ? DRAW_FROM(2, 8) : 0;
     weather.key_failure_rate = draw_rate(12, 40);
     weather.wrong_qkey_outcome = draw(3);
+    weather.lacks_channels = run.calm && one_in(16); /* seldom, since every nap is a turn */
     weather.send_depth = DRAW_FROM(2, 8, 1024, 1024);
     weather.receive_depth = DRAW_FROM(2, 8, 1024, 1024);
     if (draw_rate(1, 1))
@@ -96,214 +71,6 @@ static struct host_plan draw_plan(bool small_nids)
     return plan;
 }
 
-static void set_lazy(struct host *host, bool lazy)
-{
-    if (run.lazy[host - world.hosts] != lazy)
-        lnet_portal_set_lazy(host->node, LAZY_PORTAL, lazy);
-    run.lazy[host - world.hosts] = lazy;
-}
-
-static void start(struct host *host)
-{
-    for (unsigned rail = 0; rail < RAILS_MAX && run.renumbers; rail++)
-        host_adapter(host, rail)->first_qp_number = (uint16_t)draw(3);
-    host_start(host);
-    run.lazy[host - world.hosts] = false;
-    set_lazy(host, true);
-}
-
-static void start_again(void *argument)
-{
-    struct host *host = argument;
-
-    if (run.winding_down || host_is_up(host))
-        return;
-    if (host->node) {
-        sim_after(draw_time(MILLISECOND, SECOND), start_again, host);
-        return;
-    }
-    sim.tallies[TALLY_RESTARTS]++;
-    start(host);
-}
-
-static void cut(struct adapter *from, const struct adapter *to, nanos duration)
-{
-    from->cut_until[adapter_index(to)] = sim.now + duration;
-}
-
-static void isolate(struct adapter *adapter, nanos duration)
-{
-    TRACE("%s is cut off for %ju us", adapter->name, duration / MICROSECOND);
-    for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
-        cut(adapter, &fabric.adapters[i], duration);
-        cut(&fabric.adapters[i], adapter, duration);
-    }
-}
-
-/* The mishaps. Each gets a host that is up. */
-
-static void restart(struct host *host)
-{
-    nanos absence = draw_absence();
-
-    if (one_in(3)) {
-        host_stop(host);
-    } else {
-        host_crash(host);
-        for (unsigned rail = one_in(3) ? 0 : RAILS_MAX; rail < RAILS_MAX; rail++)
-            isolate(host_adapter(host, rail), absence); /* the whole machine has gone */
-    }
-    sim_after(absence, start_again, host);
-}
-
-static void partition(struct host *host)
-{
-    struct adapter *near = host_adapter(host, draw(host->plan.rails));
-    struct adapter *far = draw_adapter();
-    nanos duration = draw_duration();
-    bool both_ways = one_in(2);
-
-    if (near == far) {
-        isolate(near, duration);
-        return;
-    }
-    TRACE("%s %s %s is cut for %ju us", near->name, both_ways ? "<>" : ">", far->name,
-          duration / MICROSECOND);
-    cut(near, far, duration);
-    if (both_ways)
-        cut(far, near, duration);
-}
-
-static void kill_client(struct host *host)
-{
-    struct client *client = client_at(host, draw(CLIENTS_PER_HOST));
-
-    if (client) {
-        sim.tallies[TALLY_KILLS]++;
-        client_kill(client);
-    }
-}
-
-static void unlink_job(struct host *host)
-{
-    struct job *job = job_draw_recent();
-
-    (void)host;
-    if (job)
-        job_unlink(job);
-}
-
-static void stall(struct host *host)
-{
-    unsigned threads = host->plan.settings.workers + 1;
-    unsigned only = draw(2 * threads);
-    nanos duration = draw_duration();
-
-    for (unsigned i = 0; i < threads; i++) {
-        if (i == only || only >= threads)
-            host_stall(host, i, duration);
-    }
-}
-
-static void withhold_receives(struct host *host)
-{
-    struct adapter *adapter = host_adapter(host, draw(host->plan.rails));
-
-    adapter->busy_until = sim.now + draw_duration();
-    TRACE("%s has no receives for %ju us", adapter->name,
-          (adapter->busy_until - sim.now) / MICROSECOND);
-}
-
-static void relieve(void *client)
-{
-    client_set_congested(client, false);
-}
-
-static void congest(struct host *host)
-{
-    struct client *client = client_at(host, draw(CLIENTS_PER_HOST));
-
-    if (client) {
-        client_set_congested(client, true);
-        sim_after(draw_duration(), relieve, client);
-    }
-}
-
-static void toggle_laziness(struct host *host)
-{
-    TRACE("%c's portal %u changes its laziness", host->name, LAZY_PORTAL);
-    set_lazy(host, !run.lazy[host - world.hosts]);
-}
-
-static void break_device(struct host *host)
-{
-    struct verbs_device *device = host_adapter(host, draw(host->plan.rails))->device;
-    struct verbs_queue *queue = device ? device->queues[draw(WORKERS_MAX + 1)] : NULL;
-
-    if (!device || !one_in(2))
-        return;
-    TRACE("%s loses %s", device->adapter->name, queue ? "a queue pair" : "its device");
-    if (queue)
-        queue_break(queue);
-    else
-        device_fail(device, true);
-}
-
-static void fall_idle(struct host *host)
-{
-    (void)host;
-    if (one_in(2) && world_run_until(operations_have_ended, SETTLING_TIME)) {
-        jobs_unlink_all();
-        world_doze(DRAW_FROM(5, 170, 280, 320, 490, 520, 720) * SECOND);
-    }
-}
-
-static void add_interfaces(void *argument)
-{
-    struct host *host = argument;
-
-    for (unsigned rail = 0; rail < host->plan.rails && host_is_up(host); rail++) {
-        if (!host->nis[rail])
-            host_open_rail(host, rail);
-    }
-}
-
-static void delete_interface(struct host *host)
-{
-    unsigned rail = draw(host->plan.rails);
-
-    if (host->nis[rail])
-        host_close_rail(host, rail);
-    sim_after(draw_absence(), add_interfaces, host);
-}
-
-static void delete_peer(struct host *host)
-{
-    const struct host *peer = draw_host();
-
-    host_forget(host, &peer->nids[draw(peer->plan.rails)]);
-}
-
-static void disconnect(struct host *host)
-{
-    unsigned rail = draw(host->plan.rails);
-    struct lnet_ni *ni = host->nis[rail];
-
-    if (!ni)
-        return;
-    TRACE("%s closes its connections", ni->interface);
-    host_adapter(host, rail)->device->setbacks++; /* its probes start afresh */
-    world_enter(host->node->control);
-    lnet_ni_disconnect(ni, NULL);
-}
-
-static void (*const mishaps[])(struct host *) = {
-    restart,           restart,          partition,       partition,
-    kill_client,       unlink_job,       unlink_job,      stall,
-    withhold_receives, congest,          toggle_laziness, break_device,
-    fall_idle,         delete_interface, delete_peer,     disconnect,
-};
-
 static bool has_moved_on(void)
 {
     return sim.tallies[TALLY_FRAMES] >= run.awaited_frame;
@@ -321,32 +88,11 @@ static void pause_a_little(void)
 
 static void act(void)
 {
-    struct host *host = draw_host();
-
-    if (!run.calm && one_in(3) && host_is_up(host))
-        mishaps[run.mishaps[draw(ARRAY_LENGTH(run.mishaps))]](host);
+    if (!run.calm && one_in(3))
+        mishap_strike();
     else
         traffic_exchange(run.calm);
     pause_a_little();
-}
-
-static void repair(struct host *host, unsigned rail)
-{
-    const struct verbs_device *device = host_adapter(host, rail)->device;
-
-    if (device && (device->gone || device->closes_abruptly))
-        host_close_rail(host, rail);
-    if (!host->nis[rail])
-        host_open_rail(host, rail);
-}
-
-static bool no_host_is_stopping(void)
-{
-    for (unsigned i = 0; i < world.host_count; i++) {
-        if (world.hosts[i].stopping)
-            return false;
-    }
-    return true;
 }
 
 static bool is_settled(void)
@@ -370,18 +116,13 @@ static void settle(void)
         host_check_idle(&world.hosts[i]);
 }
 
-static void heal(void)
+/* A region whose key could not be replaced stays without one, so its client must start again. */
+static void replace_client(struct host *host)
 {
-    TRACE("all faults end");
-    fabric_heal();
-    run.winding_down = true;
-    world_run_until(no_host_is_stopping, SETTLING_TIME);
-    for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
-        if (!host->node)
-            start(host);
-        for (unsigned rail = 0; rail < host->plan.rails; rail++)
-            repair(host, rail);
-    }
+    struct client *client = client_at(host, 0);
+
+    if (client)
+        client_kill(client);
 }
 
 /* Whatever has happened, a host can reach another again. A first try may find out what it was. */
@@ -392,13 +133,16 @@ static void check_recovery(void)
     const struct nid *target = &to->nids[draw(to->plan.rails)];
     enum lnet_type type = one_in(2) ? LNET_PUT : LNET_GET;
 
+    world_run_for(MILLISECOND); /* for dead clients to leave their places */
     for (unsigned i = 0; i < RECOVERY_TRIES; i++) {
         struct job *entry = traffic_offer(to, type, RECOVERY_LENGTH);
         struct job *job = traffic_move(from, target, entry, type, 0, RECOVERY_LENGTH, SECOND << i);
 
         world_run_until(operations_have_ended, SETTLING_TIME);
-        if (job ? job_status(job) == 0 : i == RECOVERY_TRIES - 1)
+        if (!job || job_status(job) == 0) /* no job: the run's memory is used up */
             return;
+        if (job_status(job) == -ENOMEM && fabric.keys_refused)
+            replace_client(type == LNET_PUT ? from : to);
         world_run_for(SECOND);
     }
     sim_fail("progress: %c cannot reach %c, long after the last fault", from->name, to->name);
@@ -418,10 +162,8 @@ static void check_expiry(void)
 void scenario_run(uint64_t seed)
 {
     sim_begin(seed);
-    run = (__typeof__(run)){.calm = one_in(8)};
-    run.renumbers = one_in(4);
-    for (unsigned i = 0; i < ARRAY_LENGTH(run.mishaps); i++)
-        run.mishaps[i] = draw(ARRAY_LENGTH(mishaps));
+    run.calm = one_in(8);
+    mishaps_begin();
 
     const struct weather weather = draw_weather();
     unsigned half_open_rate = one_in(8) ? 2 : 0;
@@ -431,13 +173,11 @@ void scenario_run(uint64_t seed)
     for (unsigned count = DRAW_FROM(2, 2, 2, 3, 3, HOSTS_MAX); count; count--) {
         const struct host_plan plan = draw_plan(small_nids);
 
-        start(host_create(&plan));
+        mishap_start_host(host_create(&plan));
     }
     for (unsigned count = 6 + draw(36); count; count--)
         act();
-    if (one_in(2))
-        world_run_for(draw_duration());
-    heal();
+    mishaps_end();
     settle();
     check_recovery();
     settle();

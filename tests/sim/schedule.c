@@ -22,10 +22,7 @@ void host_stall(struct host *host, unsigned thread, nanos duration)
 {
     TRACE("%c's thread %u stalls for %ju us", host->name, thread, duration / MICROSECOND);
     host->threads[thread].stalled_until = sim.now + duration;
-    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
-        if (host_adapter(host, rail)->device)
-            host_adapter(host, rail)->device->setbacks += LONG_SETBACK;
-    }
+    host_set_back(host);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */

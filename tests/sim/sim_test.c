@@ -114,6 +114,40 @@ Test(simulation, a_peer_is_deleted_while_the_completion_of_a_read_is_held_back)
     }
 }
 
+static uint64_t awaited_frame;
+
+static bool frame_is_posted(void)
+{
+    return sim.tallies[TALLY_FRAMES] >= awaited_frame;
+}
+
+/* A request does not say which life sent it, so its answer goes to the new one. */
+Test(simulation, the_last_frame_of_a_life_does_not_disturb_the_next)
+{
+    struct host *from = &world.hosts[0];
+    struct host *to = &world.hosts[1];
+
+    for (uint64_t seed = 1; seed <= 60; seed++) {
+        enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
+
+        start_two_hosts(seed, (struct weather){.read_completion_hold = 30 * MILLISECOND});
+        awaited_frame = sim.tallies[TALLY_FRAMES] + 1 + seed % 5; /* a handshake and a request */
+        traffic_move(from, to->nids, traffic_offer(to, type, 0), type, 0, LARGE, SECOND);
+        cr_assert(world_run_until(frame_is_posted, SECOND));
+        host_crash(from);
+        world_run_for(MICROSECOND);
+        host_start(from);
+
+        struct job *entry = traffic_offer(to, type, LARGE);
+        struct job *job = traffic_move(from, to->nids, entry, type, 0, LARGE, SECOND);
+
+        cr_assert(world_run_until(operations_have_ended, SECOND));
+        cr_assert_eq(job_status(job), 0, "seed %ju: %s", seed, strerror(-job_status(job)));
+        world_end();
+    }
+    cr_assert_gt(sim.tallies[TALLY_STRAGGLERS], 0);
+}
+
 /* Lustre's LU-19474. No timer is as short as the time that they get. */
 Test(simulation, puts_to_a_cold_peer_wait_for_no_timer_when_done_overtakes_the_completion)
 {

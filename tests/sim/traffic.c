@@ -16,11 +16,6 @@ struct exchange {
     struct job *entry;
 };
 
-static struct host *draw_host(void)
-{
-    return &world.hosts[draw(world.host_count)];
-}
-
 static uint32_t draw_length(void)
 {
     if (one_in(4000))
