@@ -243,7 +243,7 @@ static void deliver(struct lnet_client *lnet, const struct lnet_event *event)
     struct job *job = &jobs[event->tag % JOBS_MAX];
 
     TRACE("%c: job %u has %s%s, %u bytes: %s", client->host->name, event->tag,
-          event->final ? "its final " : "a ", kinds[event->kind], event->length,
+          event->final ? "its final " : "an event, ", kinds[event->kind], event->length,
           strerror(-event->status));
     CHECK(event->tag < job_count && job->client == client,
           "isolation: another client gets an event of job %u", event->tag);

@@ -7,7 +7,6 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#define START (1000 * SECOND)
 #define AGENDA_MAX 8192U
 #define ENDLESS_CPU_SECONDS 20
 
@@ -50,7 +49,7 @@ static volatile sig_atomic_t seed_is_new;
 void sim_begin(uint64_t seed)
 {
     sim.seed = seed;
-    sim.now = START;
+    sim.now = SIM_START;
     sim.random.state = random_mix(seed);
     agenda_length = 0;
     seed_is_new = true;
@@ -64,7 +63,7 @@ static void print_line(FILE *stream, const char *format, va_list arguments)
 
 static void print_line(FILE *stream, const char *format, va_list arguments)
 {
-    nanos time = sim.now - START;
+    nanos time = sim.now - SIM_START;
 
     fprintf(stream, "%4" PRIu64 ".%06" PRIu64 " ", time / SECOND, time % SECOND / MICROSECOND);
     vfprintf(stream, format, arguments);

@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+#define SIM_START (1000 * SECOND) /* on the clock, when a run begins */
+
 /* What the runs have met, so that a scenario that has gone tame is noticed. */
 enum tally {
     TALLY_SUCCESSES,

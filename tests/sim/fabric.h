@@ -43,6 +43,7 @@ struct adapter {
     nanos busy_until;              /* it has no receives */
     nanos keyless_until;           /* other processes have all its keys */
     nanos handleless_until;        /* or all its address handles */
+    nanos stalled_until;           /* one of its node's threads is */
     bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
 

@@ -42,6 +42,7 @@ struct pair {
     uint64_t responder_epoch; /* of the peer that was last asked for a responder */
     nanos responder_used_at;
     uint64_t listed_qps; /* a digest */
+    bool probed;
     unsigned silent_probes;
     nanos first_silent_probe_at;
     unsigned setbacks;
@@ -82,6 +83,13 @@ void rules_opened(const struct verbs_device *device)
 static bool has_ended(const struct verbs_device *device)
 {
     return device->gone || interfaces[device->id].closed;
+}
+
+/* Whether something that the fabric does not see may be keeping its frames back. */
+static bool is_hindered(const struct verbs_device *device)
+{
+    return device->adapter->fakes_failures ||
+           sim.now < device->adapter->stalled_until + MILLISECOND;
 }
 
 static struct pair *pair_of(const struct verbs_device *device, const struct nid *peer)
@@ -207,7 +215,7 @@ static void check_qp_list(const struct work *work, const struct efa_frame *frame
 static void check_back_off(const struct work *work, struct pair *pair)
 {
     if (pair->silent_probes == 0 || pair->setbacks != work->from->setbacks ||
-        work->from->adapter->fakes_failures) {
+        is_hindered(work->from)) {
         pair->silent_probes = 0;
         pair->first_silent_probe_at = sim.now;
         pair->setbacks = work->from->setbacks;
@@ -220,6 +228,16 @@ static void check_back_off(const struct work *work, struct pair *pair)
     pair->silent_probes++;
 }
 
+static void take_probe(const struct work *work, struct pair *pair)
+{
+    if (!pair->probed && one_in(half_open_peers))
+        pair->old_responder = PEER_IS_HALF_OPEN;
+    pair->probed = true;
+    /* A small NID's handshake also starts afresh when its lookup fails, which is not seen here. */
+    if (nid_is_large(&pair->peer))
+        check_back_off(work, pair);
+}
+
 static void check_connection(const struct work *work, const struct efa_frame *frame)
 {
     struct pair *pair = pair_of(work->from, &frame->destination);
@@ -227,7 +245,7 @@ static void check_connection(const struct work *work, const struct efa_frame *fr
     if (frame->qp_count)
         check_qp_list(work, frame, pair);
     if (frame->type == EFA_CONN_PROBE)
-        check_back_off(work, pair);
+        take_probe(work, pair);
     if (frame->type == EFA_CONN_REQ && frame->destination_epoch >= pair->responder_epoch) {
         pair->responder_epoch = frame->destination_epoch;
         pair->responder_used_at = sim.now;
@@ -324,12 +342,6 @@ void rules_posted(struct work *work)
     struct efa_frame frame = decode(work);
 
     check_form(work, &frame);
-    if (frame.type == EFA_CONN_PROBE) {
-        struct pair *pair = pair_of(work->from, &frame.destination);
-
-        if (!pair->first_silent_probe_at && one_in(half_open_peers))
-            pair->old_responder = PEER_IS_HALF_OPEN;
-    }
     check_connection(work, &frame);
     if (wants_answer(frame.type))
         take_question(work, &frame);
@@ -359,7 +371,7 @@ void rules_received(const struct work *work, const struct verbs_device *device)
     request->state = OWED;
     request->asked = device;
     request->straggled = has_ended(work->from);
-    request->setbacks = device->setbacks - (device->adapter->fakes_failures ? LONG_SETBACK : 0);
+    request->setbacks = device->setbacks - (is_hindered(device) ? LONG_SETBACK : 0);
 }
 
 void rules_completed(const struct work *work, enum verbs_result result)

@@ -126,7 +126,7 @@ static void replace_client(struct host *host)
 }
 
 /* Whatever has happened, a host can reach another again. A first try may find out what it was. */
-static void check_recovery(void)
+static void check_recovery(nanos faults_lasted)
 {
     struct host *from = draw_host();
     struct host *to = draw_host();
@@ -143,7 +143,8 @@ static void check_recovery(void)
             return;
         if (job_status(job) == -ENOMEM && fabric.keys_refused)
             replace_client(type == LNET_PUT ? from : to);
-        world_run_for(SECOND);
+        /* A handshake may have backed off for as long as the faults lasted. */
+        world_doze(i == RECOVERY_TRIES / 2 ? MAX(faults_lasted, SECOND) : SECOND);
     }
     sim_fail("progress: %c cannot reach %c, long after the last fault", from->name, to->name);
 }
@@ -179,7 +180,7 @@ void scenario_run(uint64_t seed)
         act();
     mishaps_end();
     settle();
-    check_recovery();
+    check_recovery(sim.now - SIM_START);
     settle();
     if (run.calm && one_in(4))
         check_expiry();

@@ -23,6 +23,11 @@ void host_stall(struct host *host, unsigned thread, nanos duration)
     TRACE("%c's thread %u stalls for %ju us", host->name, thread, duration / MICROSECOND);
     host->threads[thread].stalled_until = sim.now + duration;
     host_set_back(host);
+    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
+        struct adapter *adapter = host_adapter(host, rail);
+
+        adapter->stalled_until = MAX(adapter->stalled_until, sim.now + duration);
+    }
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */

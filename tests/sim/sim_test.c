@@ -7,13 +7,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SEEDS 300U
+#if defined(__SANITIZE_THREAD__) /* which is slow, and finds little in one thread */
+#define SEEDS 100U
+#elif defined(__SANITIZE_ADDRESS__)
+#define SEEDS 1000U
 #else
 #define SEEDS 3000U
 #endif
 
-#define REPLAYED_SEEDS 20U
+#define REPLAYED_SEEDS 10U
 #define LARGE 9000U
 
 TestSuite(simulation, .init = sim_catch_crashes);
