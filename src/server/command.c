@@ -120,6 +120,7 @@ static bool poll_ring(struct poller *poller)
     if (available > EFALNET_RING_RECORDS)
         session_end(session, -EPROTO, "the command ring's count is corrupt");
     for (; taken < MIN(available, COMMANDS_PER_TURN) && session_takes_commands(session); taken++) {
+        session_count_command(session);
         struct efalnet_wire_command command =
             session->rings->commands[ring_advance(&session->commands)];
 

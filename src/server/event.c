@@ -175,6 +175,7 @@ static void flush_to_socket(struct session *session)
 void session_flush_events(struct session *session)
 {
     struct backlog *backlog = &session->backlog;
+    size_t first = backlog->first;
 
     if (session->rings)
         flush_to_ring(session);
@@ -182,6 +183,8 @@ void session_flush_events(struct session *session)
         flush_to_socket(session);
     if (backlog->end == 0)
         return;
+    session->events_read = (int32_t)MIN(session->events_read + (int64_t)(backlog->first - first),
+                                        EFALNET_RING_RECORDS);
     if (backlog_length(backlog) < CONGESTED_AT / 2)
         lnet_client_set_congested(&session->client, session->paused);
     if (session_has_backlog(session))

@@ -37,6 +37,7 @@ static void take_commands(struct session *session, const uint8_t *packet, size_t
                     sizeof command);
     for (size_t at = 0; at < length && !session->ending; at += sizeof command) {
         memcpy(&command, packet + at, sizeof command);
+        session_count_command(session);
         session_run_command(session, &command);
     }
 }

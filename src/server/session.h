@@ -89,7 +89,8 @@ struct session {
     struct poller poller;
     bool held_back; /* the poller was parked with commands left that there was no room for */
     struct backlog backlog;
-    bool paused; /* the client has more events than it wants */
+    int32_t events_read; /* from the backlog, less those that commands have since been let in for */
+    bool paused;         /* the client has more events than it wants */
 
     struct slot *slots;
     uint32_t slots_touched;
@@ -229,11 +230,25 @@ static inline bool session_has_backlog(const struct session *session)
     return session->backlog.first != session->backlog.end;
 }
 
-/* Whether the client has room for what another command may bring. */
+static inline bool session_is_behind(const struct session *session)
+{
+    return session->rings ? session_has_backlog(session) : session->socket_is_full;
+}
+
+/*
+ * A client that is behind with its events gets commands in only as fast as it reads. To shut them
+ * out altogether would silence a server for as long as its peers keep it busy.
+ */
 static inline bool session_takes_commands(const struct session *session)
 {
-    return !session->ending &&
-           !(session->rings ? session_has_backlog(session) : session->socket_is_full);
+    return !session->ending && (!session_is_behind(session) || session->events_read > 0);
+}
+
+/* Before each command is run. It can bring two events. */
+static inline void session_count_command(struct session *session)
+{
+    if (session_is_behind(session))
+        session->events_read -= 2;
 }
 
 /* request.c */

@@ -43,31 +43,30 @@ static int try_lazy(struct raw *raw, uint32_t portal)
     return raw_request(raw, REQUEST(LAZY, .flags = EFALNET_LAZY_ON, .number = portal), -1);
 }
 
-/* Whether the daemon starts it; nothing answers. */
-static bool may_send(struct raw *raw, const struct efalnet_nid *nid, uint16_t type, uint32_t portal)
+/* What is allowed fails later, since the daemon has no such network. */
+static bool may_send(struct raw *raw, uint16_t type, uint32_t portal)
 {
-    raw_command(raw, (struct efalnet_wire_command){.type = type, .nid = *nid, .portal = portal});
-    raw_command(raw, COMMAND(UNLINK, .slot = 0));
+    struct efalnet_wire_command command = {.type = type, .portal = portal};
+
+    MUST(efalnet_nid_parse("127.0.0.1@tcp7", &command.nid));
+    raw_command(raw, command);
     int status = raw_event(raw).status;
 
-    cr_assert(status == 0 || status == -ECANCELED || status == -ENODATA || status == -EPERM, "%d",
-              status);
+    cr_assert(status == -ENETUNREACH || status == -EPERM, "%d", status);
     return status != -EPERM;
 }
 
-static void check_portals(struct raw *raw, const struct daemon *daemon, bool lustre, bool push)
+static void check_portals(struct raw *raw, bool lustre, bool push)
 {
-    const struct efalnet_nid self = daemon_nid(daemon, "lo");
-
     for (uint32_t portal = 1; portal < EFALNET_PORTALS; portal++) {
         bool open = lustre || (portal >= 34 && portal <= 49) || (portal >= 53 && portal <= 62);
 
         cr_assert_eq(try_entry(raw, portal), open ? 0 : -EPERM, "portal %u", portal);
-        cr_assert_eq(may_send(raw, &self, EFALNET_COMMAND_PUT, portal), open, "portal %u", portal);
-        cr_assert_eq(may_send(raw, &self, EFALNET_COMMAND_GET, portal), open, "portal %u", portal);
+        cr_assert_eq(may_send(raw, EFALNET_COMMAND_PUT, portal), open, "portal %u", portal);
+        cr_assert_eq(may_send(raw, EFALNET_COMMAND_GET, portal), open, "portal %u", portal);
     }
     cr_assert_eq(try_entry(raw, 0), -EPERM);
-    cr_assert_eq(may_send(raw, &self, EFALNET_COMMAND_PUT, 0), push);
+    cr_assert_eq(may_send(raw, EFALNET_COMMAND_PUT, 0), push);
     cr_assert_eq(try_lazy(raw, 12), lustre ? 0 : -EPERM);
     if (!lustre)
         ASSERT_CONTAINS(raw_text(raw), "'open_lustre_portals'");
@@ -83,14 +82,14 @@ Test(policy, lustres_portals_need_an_administrator_until_they_are_opened)
 
     cr_assert_gt(MUST(efalnet_get(open_as(BOB, daemon), &peer, 0, PING_BITS, 0, ping, sizeof ping)),
                  0);
-    check_portals(alice, daemon, false, false);
+    check_portals(alice, false, false);
     reload(daemon, "  open_lustre_portals: true\n");
-    check_portals(alice, daemon, true, false);
+    check_portals(alice, true, false);
     reload(daemon, "");
-    check_portals(alice, daemon, false, false);
+    check_portals(alice, false, false);
     raw_command(alice, COMMAND(SYNC, .slot = EFALNET_SLOTS)); /* its GOODBYE frees its portals */
     raw_expect_goodbye(alice, -EPROTO, "slot");
-    check_portals(root, daemon, true, true);
+    check_portals(root, true, true);
 }
 
 static bool administers(struct efalnet *net)

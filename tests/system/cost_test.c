@@ -166,6 +166,8 @@ Test(cost, an_idle_daemon_sleeps)
     assert_healthy(a.client, b.client);
     assert_healthy(b.client, a.client);
     client_attach(alone.client, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
+    for (int i = 0; i < 200; i++)
+        MUST(efalnet_sync(daemon_open(alone.client->daemon)));
     cr_assert_gt(alone.seen->waits, 0, "the observer sees no wait at all");
     AWAIT(is_quiet_for_a_second(a.seen, alone.seen));
     assert_healthy(b.client, a.client);

@@ -435,6 +435,19 @@ ON_BOTH_CARRIERS(a_client_that_never_reads_hurts_only_itself)
     cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
 }
 
+ON_BOTH_CARRIERS(a_client_that_reads_is_heard_although_it_stays_behind)
+{
+    struct raw *raw = open_busy(carrier);
+    struct client *local = open_local();
+
+    client_attach(local, (struct efalnet_entry){.portal = PORTAL + 1, .flags = EFALNET_ALLOW_PUT});
+    flood(bystander, local, 16 * EFALNET_RING_RECORDS);
+    raw_command(raw, COMMAND(PUT, .portal = PORTAL + 1, .nid = local->nid));
+    for (unsigned i = 0; i < 4 * EFALNET_RING_RECORDS; i++)
+        raw_event(raw);
+    EXPECT_EVENT(local, PUT, 0);
+}
+
 /* Sends SYNCs and reads nothing, until the daemon takes no more although it serves others. */
 static uint32_t fill_carrier(struct raw *raw)
 {
