@@ -284,3 +284,48 @@ Test(hostile, is_stopped_while_a_peer_sends_to_it)
         cr_assert(client_next(sender).flags & EFALNET_FINAL);
     assert_nothing_is_left();
 }
+
+/* Takes the events that are there, and sends a PUT for each. Returns how many. */
+static unsigned keep_busy(struct raw *raw)
+{
+    unsigned count = 0;
+
+    for (; ring_available(&raw->events); count++) {
+        struct efalnet_wire_event event = raw_event(raw);
+
+        if (event.status)
+            cr_assert_fail("a PUT ended with %d", event.status);
+        raw_command(raw, COMMAND(PUT, .slot = event.slot, .portal = PORTAL, .nid = remote->nid));
+    }
+    return count;
+}
+
+Test(hostile, none_of_256_busy_clients_starves)
+{
+    enum {
+        CLIENTS = 256,
+        DEPTH = 16,
+        ROUNDS = 12
+    };
+    struct raw *raws[CLIENTS];
+    unsigned ended[CLIENTS] = {0};
+    unsigned total = 0;
+
+    start();
+    for (size_t i = 0; i < CLIENTS; i++)
+        raws[i] = raw_open(node, BY_RINGS);
+    for (uint32_t i = 0; i < CLIENTS * DEPTH; i++)
+        raw_command(raws[i % CLIENTS],
+                    COMMAND(PUT, .slot = i / CLIENTS, .portal = PORTAL, .nid = remote->nid));
+    for (int64_t until = clock_ms() + PATIENCE_MS; total < CLIENTS * DEPTH * ROUNDS;) {
+        pause_before(until, "the PUTs", __FILE__, __LINE__);
+        for (size_t i = 0; i < CLIENTS; i++) {
+            unsigned count = keep_busy(raws[i]);
+
+            ended[i] += count;
+            total += count;
+        }
+    }
+    for (size_t i = 0; i < CLIENTS; i++)
+        cr_assert_geq(ended[i], DEPTH * ROUNDS / 4, "client %zu had %u of %u", i, ended[i], total);
+}
