@@ -113,7 +113,12 @@ static void check_data(struct slot *slot, const struct lnet_event *event)
     if (event->kind == LNET_EVENT_GET)
         return;
     slot->written = MAX(slot->written, offset + event->length);
-    if (!trial.tainted && !slot->overlaps)
+    if (trial.tainted || slot->overlaps)
+        return;
+    /* Our own entries answer GETs from a running offset. */
+    if (event->kind == LNET_EVENT_REPLY && !peer_with_nid(event->source))
+        REQUIRE(is_from_pattern(slot->region.memory, event->length));
+    else
         REQUIRE(memcmp(slot->region.memory + offset, pattern(), event->length) == 0);
 }
 
