@@ -6,7 +6,7 @@ fuzz_fakes = [
   'eventfd', 'eventfd_read', 'eventfd_write', 'timerfd_create', 'timerfd_settime',
   'ev_io_start', 'ev_io_stop', 'ev_run', 'getrlimit64',
   # node.c
-  'rcu_after_grace', 'rcu_wait_for_callbacks', 'rcu_table_create', 'pool_destroy', 'log_line',
+  'rcu_after_grace', 'rcu_wait_for_callbacks', 'rcu_table_create', 'pool_destroy', 'log_from',
   'log_allowed',
   # client.c
   'chmod', 'getpwuid_r', 'closer_take', 'closer_take_connection',

@@ -40,7 +40,7 @@ FAKE(rcu_after_grace);
 FAKE(rcu_wait_for_callbacks);
 FAKE(rcu_table_create);
 FAKE(pool_destroy);
-FAKE(log_line) PRINTF_LIKE(2);
+FAKE(log_from) PRINTF_LIKE(3);
 FAKE(log_allowed);
 REAL(pool_destroy);
 
@@ -80,7 +80,7 @@ bool fake_log_allowed(struct log_limit *limit, nanos now)
     return true;
 }
 
-void fake_log_line(enum log_level level, const char *format, ...)
+void fake_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
 {
     char text[1024];
     va_list arguments;
@@ -89,7 +89,7 @@ void fake_log_line(enum log_level level, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     if (getenv("FUZZ_LOG"))
-        fprintf(stderr, "%d: %s\n", level, text);
+        fprintf(stderr, "%s, level %d: %s\n", origin.function, level, text);
 }
 
 /* The client */
