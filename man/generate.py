@@ -151,7 +151,10 @@ def main(scdoc: str, template: str, output: str, *paths: str) -> None:
         lambda match: "\n\n".join(KINDS[match[1]](sources[match[2]])),
         Path(template).read_text(encoding="utf-8"),
     )
-    Path(output).write_bytes(subprocess.check_output([scdoc], input=text.encode()))
+    page = subprocess.check_output([scdoc], input=text, encoding="utf-8")
+    # A hyphen at the end of a line would look like part of a path or a key.
+    page = re.sub(r"(?m)^\.TH .*\n", r"\g<0>.nr HY 0\n.nh\n", page)
+    Path(output).write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -80,8 +80,9 @@ Test(log, the_longest_line_with_the_most_nids_reaches_the_journal)
 {
     char text[2000] = "";
 
-    for (size_t i = 0; i < sizeof text - 1; i++)
-        text[i] = i < 100 ? "0@lo "[i % 5] : '\n';
+    memset(text, '\n', sizeof text - 1);
+    for (size_t i = 0; i < 100; i++)
+        text[i] = "0@lo "[i % 5];
     name_journal_stream(STDERR_FILENO);
     log_info("%s", text);
     cr_assert_eq(strcspn(entry, "\n"), strlen("MESSAGE=") + 100 + (1023 - 100) * strlen("\\x0a"));

@@ -93,7 +93,7 @@ class ManPages(unittest.TestCase):
             lists = r"(?:CHECK_KEYS|value_check_keys)\([^;]*?WORDS\((?:\"[^\"]*\"|[^)\"])*|keys\[\] = [^;]*"
             for words in re.findall(lists, source.read_text()):
                 keys.update(re.findall(r'"([^"]+)"', words))
-        self.assertLessEqual({"workers", "peer_credits", "primary nid", "gateway", "retry_count"}, keys)
+        self.assertLessEqual({"workers", "credits", "primary nid", "gateway", "memory_mib"}, keys)
         text = page("efalnetd.yaml.5")
         self.assertEqual([key for key in keys if not re.search(rf"\b{re.escape(key)}(?!\w)", text)], [])
 
@@ -120,7 +120,10 @@ class Completion(unittest.TestCase):
             "efalnetctl get 0@lo --a": set(),
             "efalnetctl put 0@lo --portal ": set(),
             "efalnetctl put 0@lo --ack ": {"data"},
-            "efalnetctl ping ": set(),
+            "efalnetctl doctor ": set(),
+            "efalnetctl import --del ": {"data"},
+            "efalnetctl trace -w ": {"data"},
+            "efalnetctl peer add --prim": {"--prim_nid"},
             "efalnetctl --socket d": {"data"},
             "efalnetctl net show --verbose --ne": {"--net"},
             "efalnetctl nonsense $(false) --he": {"--help"},
