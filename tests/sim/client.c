@@ -44,6 +44,8 @@ struct job {
     } state;
     bool is_source;
     bool withdrawn; /* before it was attached */
+    bool must_succeed;
+    bool delivered;
     struct lnet_buffer buffer;
     int status;
     uint32_t length; /* in the final event */
@@ -57,9 +59,7 @@ struct job {
     struct lnet_operation_spec spec;
     struct job *entry;
     nanos started_at;
-    bool must_succeed;
     unsigned arrivals;
-    bool delivered;
     uint32_t delivered_length;
 };
 

@@ -104,14 +104,12 @@ struct completion {
 /* A SEND or a READ. Its sender, its receiver and the agenda each hold a reference. */
 struct work {
     unsigned references;
+    unsigned address_generation;
     struct verbs_device *from;
     struct verbs_queue *queue; /* NULL once the sender has no more to do with it */
     struct adapter *to;
     struct verbs_destination destination;
-    unsigned address_generation;
     struct verbs_note note;
-    bool from_manager;
-    bool is_read;
     struct verbs_read read;
     nanos posted_at;
     nanos cancelled_at;
@@ -123,6 +121,8 @@ struct work {
     struct request *asks; /* these two are for rules.c */
     struct request *answers;
     uint32_t length;
+    bool from_manager;
+    bool is_read;
     uint8_t frame[SEND_SIZE];
 };
 

@@ -108,9 +108,17 @@ static void set_faking(const struct host *host, bool fakes)
 
 void host_add_fault(struct host *host, const struct lnet_fault_spec *spec)
 {
+    static const char *const actions[] = {
+        [LNET_FAULT_DROP] = "drop",
+        [LNET_FAULT_ERROR] = "error",
+        [LNET_FAULT_DELAY] = "delay",
+        [LNET_FAULT_FAIL_POST] = "failed post",
+        [LNET_FAULT_FAIL_COMPLETION] = "failed completion",
+        [LNET_FAULT_NO_BUFFER] = "no buffer",
+    };
     struct error error;
 
-    TRACE("%c gets a fault rule: action %d, types %#x, rate %u", host->name, spec->action,
+    TRACE("%c gets a fault rule: %s, types %#x, one in %u", host->name, actions[spec->action],
           spec->types, spec->rate);
     world_enter(host->node->control);
     CHECK(lnet_fault_add(host->node, spec, &error) == 0, "%s", error.text);

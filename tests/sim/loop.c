@@ -67,7 +67,8 @@ WRAP(ev_io_start);
 WRAP(ev_io_stop);
 WRAP(ev_run);
 WRAP(log_allowed);
-void __wrap_log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+void __wrap_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
+    PRINTF_LIKE(3);
 
 struct ev_loop *__wrap_ev_loop_new(unsigned flags)
 {
@@ -132,12 +133,12 @@ bool __wrap_log_allowed(struct log_limit *limit, nanos now)
     return sim.trace != NULL;
 }
 
-void __wrap_log_line(enum log_level level, const char *format, ...)
+void __wrap_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
 {
     char text[1024];
     va_list arguments;
 
-    (void)level;
+    (void)origin, (void)level;
     if (!sim.trace)
         return;
     va_start(arguments, format);

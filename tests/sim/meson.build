@@ -2,7 +2,8 @@
 sim_wraps = []
 foreach name : [
   'ev_loop_new', 'ev_loop_destroy', 'ev_set_userdata', 'ev_set_loop_release_cb', 'ev_async_start',
-  'ev_io_start', 'ev_io_stop', 'ev_run', 'log_allowed', 'log_line', 'worker_call', 'worker_catch_up',
+  'ev_io_start', 'ev_io_stop', 'ev_run', 'log_allowed', 'log_from', 'worker_call',
+  'worker_catch_up',
   'rcu_quiesce', 'rcu_after_grace', 'rcu_wait_for_callbacks', 'rcu_table_create',
   'rcu_table_destroy', 'rcu_table_add', 'rcu_table_remove', 'rcu_table_find', 'rcu_table_first',
   'rcu_table_next',
