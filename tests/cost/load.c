@@ -131,3 +131,19 @@ void load_verify(struct load load)
     load_run(&load);
     CHECK(memcmp(source, sink, load.size) == 0, "%u bytes did not arrive", load.size);
 }
+
+void load_compete(const struct load *load, unsigned steps, uint32_t *ended)
+{
+    memset(sent, 0, sizeof sent);
+    memset(ended, 0, load->clients * sizeof *ended);
+    while (steps--) {
+        for (uint32_t i = 0; i < load->clients; i++) {
+            ended[i] += client_take_events(&clients[INITIATOR][i], load->size);
+            client_take_events(&clients[TARGET][i], load->size);
+            if (ended[i] == sent[i])
+                queue_batch(load, i);
+            client_submit(&clients[INITIATOR][i]);
+        }
+        rig_step();
+    }
+}

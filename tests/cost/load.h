@@ -25,3 +25,9 @@ void load_run(const struct load *load);
 
 /* The same for one message, which must change every byte of its sink to that of its source. */
 void load_verify(struct load load);
+
+/*
+ * For so many steps, each client sends its next batch as soon as its last has ended. `ended` gets
+ * each one's count of messages. The rig is left busy.
+ */
+void load_compete(const struct load *load, unsigned steps, uint32_t *ended);

@@ -13,3 +13,5 @@ configure_file(output: 'toolchain', command: ['echo', toolchain], capture: true)
 
 test('cost', files('count'), args: ['--build', meson.project_build_root(), '--check'],
   depends: cost_scenes, timeout: 300)
+test('sharing', files('sharing'), args: ['--build', meson.project_build_root()],
+  depends: cost_scenes, suite: 'full', timeout: 600)

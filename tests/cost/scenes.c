@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
@@ -18,6 +19,7 @@
 #define MANY_ENTRIES 100000U
 #define MANY_CLIENTS 256U
 #define MANY_PEERS 10000U
+#define COMPETING_STEPS 640U
 #define PEERS_AT_ONCE 100U
 
 static const char *const end_names[] = {"initiator", "target"};
@@ -98,6 +100,23 @@ static void scene_entries(void)
     measure("100,000 entries", load);
 }
 
+/* They have 64 times as many messages out as their one peer has credits. */
+static void compete(void)
+{
+    struct load load = small_put;
+    uint32_t ended[MANY_CLIENTS];
+    uint32_t least = UINT32_MAX;
+    uint32_t most = 0;
+
+    load.clients = MANY_CLIENTS;
+    load_compete(&load, COMPETING_STEPS, ended);
+    for (uint32_t i = 0; i < MANY_CLIENTS; i++) {
+        least = MIN(least, ended[i]);
+        most = MAX(most, ended[i]);
+    }
+    printf("shares|%u|%u\n", least, most);
+}
+
 static void scene_clients(void)
 {
     struct load load = load_of(EFALNET_COMMAND_PUT, 0, 64, 4);
@@ -110,6 +129,8 @@ static void scene_clients(void)
     measure("256 clients, 10 active", load);
     load.clients = MANY_CLIENTS;
     measure("256 clients, all active", load);
+    CALLGRIND_STOP_INSTRUMENTATION;
+    compete();
 }
 
 /* Of both nodes. Pools are not in it, but hold nothing for a peer that is idle. */
@@ -160,7 +181,9 @@ static void print_landmarks(void)
 
     pthread_getattr_np(pthread_self(), &attributes);
     pthread_attr_getstack(&attributes, &stack, &size);
-    printf("stack|%p|%zx\nmarks|%p|%zx\n", stack, size, (void *)rig_marks, sizeof rig_marks[0]);
+    printf("stack %p %zx\n", stack, size);
+    printf("marks %p %zx\n", (void *)rig_marks, sizeof rig_marks[0]);
+    printf("program %lx %lx\n", getauxval(AT_PHDR) & -getauxval(AT_PAGESZ), getauxval(AT_PAGESZ));
     fflush(stdout);
 }
 
@@ -178,6 +201,7 @@ static void scene_workers(void)
     uint32_t first_peer = 1 + lnet_ni_port(rig_nodes[INITIATOR].ni, &one)->owner->index;
 
     load_set_clients(2);
+    fabric_seal_bulk();
     for (int pass = 0; pass < 4; pass++) {
         if (pass == 2)
             print_landmarks();

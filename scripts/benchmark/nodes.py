@@ -1,0 +1,109 @@
+"""Our side of a comparison: two daemons, with `efalnetctl bench` on each."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .hosts import Failure, Host
+
+TRANSPORTS = ["efa", "tcp"]
+CONFIG = """\
+net:
+  - net type: {transport}
+    local NI(s):
+      - interfaces:
+          0: {interface}
+        tunables: {tunables}
+efalnetd: {settings}
+"""
+
+
+@dataclass
+class Setup:
+    near: Host
+    far: Host
+    build: Path
+    device: str | None
+    transports: list[str]
+    settings: dict[str, str]
+    tunables: dict[str, str]
+    depth: int | None
+
+    def label(self, transport: str) -> str:
+        efa = "EFA" if self.device else "software EFA"
+        return f"efalnetd, {efa if transport == 'efa' else 'TCP'}"
+
+    def config(self, host: Host, transport: str) -> str:
+        """One interface, and the defaults but for a port that needs no privilege."""
+
+        def mapping(keys: dict[str, str]) -> str:
+            return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
+
+        device = self.device or f"soft:{host.address}"
+        return CONFIG.format(
+            transport=transport,
+            interface=device if transport == "efa" else host.address,
+            tunables=mapping(self.tunables),
+            settings=mapping({"accept_port": "9988", "accept": "all"} | self.settings),
+        )
+
+    def daemon_command(self, host: Host, transport: str, folder: str) -> list[object]:
+        host.write(f"{folder}/config", self.config(host, transport))
+        program = self.build / "efalnetd/efalnetd"
+        return [program, "--config", f"{folder}/config", "--socket", f"{folder}/socket"]
+
+
+class Node:
+    def __init__(
+        self, setup: Setup, host: Host, transport: str, cleanup: ExitStack,
+        environment: Sequence[str],
+    ):
+        folder = cleanup.enter_context(host.folder())
+        command = setup.daemon_command(host, transport, folder)
+        self.host = host
+        self.ctl = [setup.build / "src/ctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
+        self.daemon = cleanup.enter_context(host.start(*command, environment=environment))
+        self.daemon.wait_until(lambda: "ready at" in self.daemon.output())
+        cleanup.callback(self._check_daemon)
+        nets = [net for net in self.ask("net", "show")["net"] if net["net type"] == transport]
+        if not nets:
+            raise Failure(f"efalnetd has no interface: {self.daemon.output()}")
+        self.nid: str = nets[0]["local NI(s)"][0]["nid"]
+
+    def _check_daemon(self) -> None:
+        if (status := self.daemon.popen.poll()) not in (None, 0):
+            raise Failure(f"efalnetd ended with status {status}: {self.daemon.output()}")
+
+    def ask(self, *arguments: object) -> Any:
+        return json.loads(self.host.run(*self.ctl, *arguments))
+
+
+class Pair:
+    """`environment` is for all four programs."""
+
+    def __init__(
+        self, setup: Setup, transport: str, cleanup: ExitStack, environment: Sequence[str] = ()
+    ):
+        self._depth = setup.depth
+        self.environment = environment
+        self.near = Node(setup, setup.near, transport, cleanup, environment)
+        self.far = Node(setup, setup.far, transport, cleanup, environment)
+        self.server = cleanup.enter_context(
+            setup.far.start(*self.far.ctl, "bench", "--serve", environment=environment)
+        )
+        self.server.wait_until(lambda: "serving" in self.server.output())
+
+    def command(self, op: str, size: int, seconds: float, depth: int | None = None) -> list[object]:
+        depth = depth or self._depth
+        options = ["--op", op, "--size", size, "--seconds", f"{seconds:.3f}"]
+        return [*self.near.ctl, "bench", self.far.nid, *options, *(["--depth", depth] if depth else [])]
+
+    def bench(self, op: str, size: int, seconds: float) -> Any:
+        """The figures count only what arrived."""
+        report = json.loads(self.near.host.run(*self.command(op, size, seconds)))
+        if report["lost"]:
+            print(f"note: {report['lost']} messages of {size} bytes were lost, and do not count")
+        return report

@@ -1,0 +1,231 @@
+"""The rows of docs/performance.md that are timed."""
+
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import median
+
+from .hosts import Failure, Host
+from .nodes import Pair, Setup
+from .rivals import MIB, Result, Rivals
+from .table import Runs, Target, compare, show, show_against, take_turns
+
+SMALL = 64
+CLIENTS = 256
+CALL_KINDS = ["sched_yield", "event loop", "doorbell", "transport"]  # as in syscalls.c
+
+
+@dataclass
+class Plan:
+    """One row's run. What it starts ends with `cleanup`."""
+
+    setup: Setup
+    cleanup: ExitStack
+    rounds: int
+    seconds: float
+    alone: bool
+    pictures: Path
+
+    @cached_property
+    def pairs(self) -> dict[str, Pair]:
+        setup = self.setup
+        return {setup.label(each): Pair(setup, each, self.cleanup) for each in setup.transports}
+
+    @cached_property
+    def rivals(self) -> Rivals:
+        return Rivals(self.setup)
+
+    def ours(self, op: str, size: int, key: str, suffix: str = "") -> Runs:
+        def run(pair: Pair) -> float:
+            return float(pair.bench(op, size, self.seconds)[key])
+
+        return {label + suffix: partial(run, pair) for label, pair in self.pairs.items()}
+
+    def theirs(self, runs: Runs) -> Runs:
+        return {} if self.alone else runs
+
+    def their_bandwidth(self, size: int) -> Runs:
+        """In MiB a second."""
+        programs: dict[str, Callable[[int, float], Result]] = {
+            "UCX tag_bw": partial(self.rivals.ucx, "tag_bw"),
+            "fi_pingpong": self.rivals.libfabric,
+            "iperf3": self.rivals.iperf3,
+        }
+        if self.setup.device:
+            programs["ib_read_bw"] = self.rivals.ib_read_bw
+
+        def run(name: str) -> float:
+            return programs[name](size, self.seconds).bytes_per_second / MIB
+
+        return self.theirs({name: partial(run, name) for name in programs})
+
+    def their_latency(self, size: int) -> Runs:
+        """In microseconds."""
+        ucx = partial(self.rivals.ucx, "tag_lat", size, self.seconds)
+        return self.theirs({"UCX tag_lat": lambda: ucx().one_way_seconds * 1e6})
+
+
+def describe(setup: Setup) -> str:
+    model = re.findall(r"Model name: *(.*)", Host().run("lscpu", environment=["LC_ALL=C"]))
+    machine = f"{len(os.sched_getaffinity(0))} cores of {' '.join(model) or os.uname().machine}"
+    path = f"to {setup.far.address}" if setup.far.shell else "over loopback"
+    return f"{machine}, Linux {os.uname().release}, {path}"
+
+
+def rate(plan: Plan) -> None:
+    ucx = partial(plan.rivals.ucx, "tag_bw", SMALL, plan.seconds)
+    theirs = plan.theirs({"UCX tag_bw": lambda: ucx().bytes_per_second / SMALL})
+    ours = plan.ours("put", SMALL, "messages_per_second")
+    compare("64 B messages a second", ours, theirs, plan.rounds, Target("at least", 5))
+
+
+def bandwidth(plan: Plan) -> None:
+    ours = plan.ours("put", MIB, "mib_per_second", ", PUT")
+    ours |= plan.ours("get", MIB, "mib_per_second", ", GET")
+    theirs = plan.their_bandwidth(MIB)
+    compare("1 MiB messages, MiB a second", ours, theirs, plan.rounds, Target("at least", 0.95))
+
+
+def latency(plan: Plan) -> None:
+    ours, theirs = plan.ours("latency", SMALL, "p50_us"), plan.their_latency(SMALL)
+    compare("64 B one way, microseconds", ours, theirs, plan.rounds, Target("at most", 2.5))
+
+
+def is_local(plan: Plan, row: str) -> bool:
+    if plan.setup.far.shell:
+        print(f"\nThe row '{row}' looks into the far end's processes, so it needs a single host.")
+    return not plan.setup.far.shell
+
+
+def calls_of_one_run(pair: Pair, folder: str, seconds: float) -> dict[str, list[float]]:
+    """For each program, its system calls of each kind, for a message."""
+
+    def read(pid: int) -> tuple[int, ...]:
+        return struct.unpack(f"{len(CALL_KINDS)}Q", Path(folder, str(pid)).read_bytes())
+
+    pids = {
+        "sending daemon": pair.near.daemon.popen.pid,
+        "receiving daemon": pair.far.daemon.popen.pid,
+        "receiving client": pair.server.popen.pid,
+    }
+    before = {role: read(pid) for role, pid in pids.items()}
+    command = pair.command("put", SMALL, seconds)
+    with pair.near.host.start(*command, environment=pair.environment) as client:
+        messages = json.loads(client.finish())["messages"]
+    calls = {"sending client": [count / messages for count in read(client.popen.pid)]}
+    for role, pid in pids.items():
+        calls[role] = [(new - old) / messages for new, old in zip(read(pid), before[role])]
+    return calls
+
+
+def syscalls(plan: Plan) -> None:
+    if not is_local(plan, "syscalls"):
+        return
+    folder = plan.cleanup.enter_context(Host().folder())
+    source, library = Path(__file__).with_name("syscalls.c"), f"{folder}/syscalls.so"
+    Host().run("cc", "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", library, source, "-ldl")
+    environment = [f"LD_PRELOAD={library}", f"SYSCALL_COUNTS={folder}"]
+    for transport in plan.setup.transports:
+        pair = Pair(plan.setup, transport, plan.cleanup, environment)
+        runs = [calls_of_one_run(pair, folder, plan.seconds) for _ in range(min(plan.rounds, 3))]
+        samples = {role: [sum(run[role][:-1]) for run in runs] for role in runs[0]}
+        remarks = {}
+        for role, totals in samples.items():
+            kinds = (median(each) for each in zip(*(run[role] for run in runs)))
+            parts = ", ".join(f"{name} {count:.3f}" for name, count in zip(CALL_KINDS, kinds))
+            remarks[role] = f"{Target('under', 0.05).judge(median(totals))} ({parts} aside)"
+        show(f"System calls a 64 B PUT: {plan.setup.label(transport)}", samples, remarks)
+
+
+def crowd(pair: Pair, seconds: float) -> list[float]:
+    """Each client's rate. The server stands still until all have asked it to start."""
+
+    def requests() -> int:
+        return int(pair.far.ask("stats", "show")["statistics"]["recv_count"])
+
+    pair.bench("put", SMALL, 0.01)
+    awaited = requests() + CLIENTS
+    pair.server.popen.send_signal(signal.SIGSTOP)
+    with ExitStack() as cleanup:
+        command = pair.command("put", SMALL, seconds, depth=16)
+        clients = [cleanup.enter_context(pair.near.host.start(*command)) for _ in range(CLIENTS)]
+        clients[0].wait_until(lambda: requests() >= awaited)
+        pair.server.popen.send_signal(signal.SIGCONT)
+        reports = [json.loads(client.finish()) for client in clients]
+    return [report["messages_per_second"] for report in reports]
+
+
+def clients(plan: Plan) -> None:
+    if not is_local(plan, "clients"):
+        return
+    rates = {label: crowd(pair, 2 * plan.seconds) for label, pair in plan.pairs.items()}
+    remarks = {}
+    for label, each in rates.items():
+        share = min(each) / median(each)
+        verdict = Target("at least", 0.5).judge(share)
+        remarks[label] = f"the slowest has {share:.2f} of the median, {verdict}"
+    show(f"64 B PUTs a second, for each of {CLIENTS} clients", rates, remarks)
+
+
+def processor_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def idle(plan: Plan) -> None:
+    """Of a daemon with a peer and a client, after traffic that has filled its receive buffers."""
+    setup = plan.setup
+    pair = Pair(setup, setup.transports[0], plan.cleanup)
+    pair.bench("put", 8192, 0.2)
+    node = pair.near if setup.far.shell else pair.far
+    pid = node.daemon.popen.pid
+    time.sleep(1)
+
+    def percent() -> float:
+        began, used = time.monotonic(), processor_seconds(pid)
+        time.sleep(plan.seconds)
+        return 100 * (processor_seconds(pid) - used) / (time.monotonic() - began)
+
+    label = setup.label(setup.transports[0])
+    samples = take_turns({label: percent}, plan.rounds)
+    show_against("Idle, percent of a core", samples, Target("under", 0.5))
+    (resident,) = re.findall(r"VmRSS:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    show_against("Idle, resident MiB", {label: [int(resident) / 1024]}, Target("under", 64))
+
+
+def milliseconds_to_ready(setup: Setup, transport: str) -> float:
+    with setup.near.folder() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
+        notices.bind(f"{folder}/notices")
+        notices.settimeout(30)
+        command = setup.daemon_command(setup.near, transport, folder)
+        began = time.monotonic()
+        with setup.near.start(*command, environment=[f"NOTIFY_SOCKET={folder}/notices"]) as daemon:
+            try:
+                while b"READY=1" not in notices.recv(4096):
+                    continue
+            except TimeoutError:
+                raise Failure(f"efalnetd did not start: {daemon.output()}") from None
+            return (time.monotonic() - began) * 1000
+
+
+def start(plan: Plan) -> None:
+    setup = plan.setup
+    runs: Runs = {
+        setup.label(each): partial(milliseconds_to_ready, setup, each) for each in setup.transports
+    }
+    samples = take_turns(runs, plan.rounds)
+    show_against("Start to ready, milliseconds", samples, Target("under", 100))
+
+
+ROWS: dict[str, Callable[[Plan], None]] = {
+    row.__name__: row for row in (rate, bandwidth, latency, syscalls, clients, idle, start)
+}
