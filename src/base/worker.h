@@ -56,14 +56,14 @@ struct worker {
     bool sleeping;
     bool has_thread;
     pthread_t thread;
-    struct task pause;
-    sem_t paused;
-    sem_t resumed;
 
     /* Written by other threads. */
     _Alignas(CACHE_LINE) _Atomic int mail_state;
     _Atomic bool stop_requested;
     struct rcu_queue mail;
+    struct task pause;
+    sem_t paused;
+    sem_t resumed;
 };
 
 nanos monotonic_now(void);

@@ -11,9 +11,26 @@
 static const struct lnet_lazy_load portal_share = {.count = 256, .bytes = 4U << 20};
 static const struct lnet_lazy_load worker_limit = {.count = 4096, .bytes = 64U << 20};
 
+#define STALLED_AFTER SECOND
+
 static uint32_t portal_of(const struct lnet_message *message)
 {
     return message->header.put.portal;
+}
+
+static bool is_stalled(const struct lnet_worker *worker, uint32_t portal)
+{
+    return worker->lazy.load[portal].count &&
+           worker->loop.now - worker->lazy.served_at[portal] >= STALLED_AFTER;
+}
+
+/*
+ * A PUT whose payload is unread holds one of its sender's credits, which all the portals here
+ * share. We take the sender to have as many as we do, and a stalled portal may hold half.
+ */
+static uint32_t unread_limit(const struct lnet_link *link)
+{
+    return link->port->ni->tunables.peer_credits / 2;
 }
 
 static void give_back_room(const struct lnet_message *message)
@@ -22,6 +39,7 @@ static void give_back_room(const struct lnet_message *message)
     struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
     uint32_t length = message->owns_payload ? message->header.payload_length : 0;
 
+    message->link->unread -= !message->owns_payload;
     load->count--;
     load->bytes -= length;
     lazy->total.count--;
@@ -78,12 +96,17 @@ static bool make_room(struct lnet_message *message, bool copied)
     struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
     uint32_t length = copied ? message->header.payload_length : 0;
 
+    if (!copied && message->link->unread >= unread_limit(message->link) &&
+        is_stalled(message->pool_owner, portal_of(message)))
+        return false;
     if (!(fits(load, length, &portal_share) || fits(&lazy->total, length, &worker_limit)) ||
         (length && !(message->buffer.data = malloc(length))))
         return false;
     message->buffer.length = length;
     message->owns_payload = copied;
-    load->count++;
+    message->link->unread += !copied;
+    if (load->count++ == 0)
+        lazy->served_at[portal_of(message)] = message->pool_owner->loop.now;
     load->bytes += length;
     lazy->total.count++;
     lazy->total.bytes += length;
@@ -131,7 +154,27 @@ static void offer_portal(struct lnet_worker *worker, uint32_t portal)
 
         if (match != LNET_MATCH_NONE) {
             list_leave(&message->node);
+            worker->lazy.served_at[portal] = worker->loop.now;
             end_wait(message, copy, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
+        }
+    }
+}
+
+/* Drops the newest of those that hold more credits than a stalled portal may. */
+static void trim_portal(struct lnet_worker *worker, uint32_t portal)
+{
+    struct cds_list_head *waiting = &worker->lazy.waiting[portal];
+
+    if (!is_stalled(worker, portal))
+        return;
+    for (struct cds_list_head *node = waiting->prev; node != waiting;) {
+        struct lnet_message *message = lnet_list_message(node);
+
+        node = node->prev;
+        if (!message->owns_payload && message->link->unread > unread_limit(message->link)) {
+            worker->incidents[LNET_LAZY_OVERFLOW]++;
+            list_leave(&message->node);
+            end_wait(message, NULL, -ENODATA);
         }
     }
 }
@@ -202,6 +245,7 @@ static void sweep(struct timer *timer)
     struct lnet_worker *worker = CONTAINER_OF(timer, struct lnet_worker, lazy.sweep);
 
     for_each_occupied(worker, UINT64_MAX, expire_portal);
+    for_each_occupied(worker, UINT64_MAX, trim_portal);
     if (worker->lazy.occupied)
         worker_timer_ensure(&worker->loop, timer, LNET_SWEEP_INTERVAL);
 }

@@ -34,7 +34,8 @@ struct lnet_lazy_queues {
     struct cds_list_head waiting[LNET_PORTALS];
     struct lnet_lazy_load load[LNET_PORTALS];
     struct lnet_lazy_load total;
-    uint64_t occupied; /* a bit for each portal whose list may have messages */
+    nanos served_at[LNET_PORTALS]; /* when a PUT last left the list for an entry, or began it */
+    uint64_t occupied;             /* a bit for each portal whose list may have messages */
     struct timer sweep;
     struct task offer;
     _Atomic uint64_t to_offer; /* portals with new entries; not 0 while `offer` is in the mail */

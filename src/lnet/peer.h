@@ -136,11 +136,10 @@ void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
 /* Replaces the rules. A failure changes nothing. */
 int lnet_rules_set(struct lnet_node *node, const struct lnet_rule *rules, size_t count,
                    struct error *error);
-int lnet_rule_add(struct lnet_node *node, const struct lnet_rule *rule, struct error *error);
 
-/* A configured EFA network: TCP in its place is a fall-back even while it has no device. */
+/* The configured EFA networks: TCP in the place of one is a fall-back even while it has no device.
+ */
 void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count);
-void lnet_expect_net(struct lnet_node *node, net_id net);
 
 /* discovery.c */
 
@@ -190,7 +189,6 @@ void lnet_routes_init(struct lnet_peers *peers);
 /* Replaces the routes; those that stay keep their state. A failure changes nothing. */
 int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
                     struct error *error);
-int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error);
 
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);

@@ -198,25 +198,6 @@ int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, siz
     return 0;
 }
 
-int lnet_route_add(struct lnet_node *node, const struct lnet_route *route, struct error *error)
-{
-    if (lnet_node_find_ni(node, &route->gateway))
-        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node, which does not route",
-                    net_text(route->net).text, nid_text(&route->gateway).text);
-    struct lnet_peer_ni *gateway = lnet_peer_ni_get(node, &route->gateway);
-    struct lnet_route *copy = gateway ? malloc(sizeof *copy) : NULL;
-
-    if (!copy)
-        return FAIL(error, -ENOMEM, "out of memory for a route");
-    gateway->is_gateway = true;
-    *copy = *route;
-    copy->alive = true; /* until the first check says otherwise, as in the kernel */
-    cds_list_add_tail(&copy->node, &node->peers->routes);
-    schedule(node, copy, 0);
-    lnet_peers_publish(node);
-    return 0;
-}
-
 void lnet_routes_init(struct lnet_peers *peers)
 {
     CDS_INIT_LIST_HEAD(&peers->routes);

@@ -103,11 +103,6 @@ void lnet_send_request(struct lnet_worker *home, struct lnet_operation *operatio
     worker_post(&node->control->loop, &request->task, reach_control);
 }
 
-static bool knows_nids(const struct lnet_peer *peer)
-{
-    return peer->settled || peer->discovered || peer->configured;
-}
-
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
 static void select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
                            struct lnet_demands demands, struct lnet_selection *selection)
@@ -130,7 +125,7 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *reques
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
         selection->why_none = -ENOMEM;
-    else if (wants_exact_nid(operation) || !knows_nids(target->peer))
+    else if (wants_exact_nid(operation) || !lnet_select_knows_nids(target->peer))
         lnet_select_to_nid(node, target, demands, selection);
     else
         select_to_node(node, target->peer, demands, selection);

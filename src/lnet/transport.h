@@ -86,6 +86,7 @@ struct lnet_link {
     uint32_t most_in_flight;
     uint32_t held;     /* messages that point here */
     uint32_t requests; /* of those, our own PUTs and GETs */
+    uint32_t unread;   /* of those, PUTs on lazy portals whose payload is still with the peer */
     nanos next_complaint;
     struct lnet_traffic traffic;
     struct cds_list_head backlog;

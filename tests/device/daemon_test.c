@@ -97,6 +97,12 @@ Test(daemon, efa_0_reaches_a_software_device)
 
 Test(daemon, with_no_net_section_it_takes_every_efa_device)
 {
+    /* Or it would take the host's default route too. */
+    if (unshare(CLONE_NEWNET) != 0)
+        cr_skip_test("network namespaces need CAP_SYS_ADMIN");
+    process_expect(process_run((struct command){.words = WORDS("ip", "link", "set", "lo", "up")}),
+                   0);
+
     const char *others = text_of(" name=rxe0,pci=0000:01:00.0,foreign"
                                  " name=rdmap79s0,pci=0000:4f:00.0,address=%s",
                                  loopback_address(2));

@@ -269,7 +269,7 @@ SCENARIO(rule_8, a_routed_get_goes_as_an_immediate)
 
     cr_assert_null(nid_parse("10.0.0.1@tcp7", &far));
     route.net = nid_net(&far);
-    assert_equal(lnet_route_add(node.lnet, &route, &error), 0);
+    assert_equal(lnet_routes_set(node.lnet, &route, 1, &error), 0);
     assert_equal(peer_expect(router, EFA_IMMEDIATE).header.get.portal, PING_PORTAL);
 
     struct outcome *get = node_run(operation_to(&far, LNET_GET, LARGE));

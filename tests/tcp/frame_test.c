@@ -259,7 +259,7 @@ Test(frames, a_large_nid_does_not_cross_a_small_link)
     struct lnet_operation_spec spec = operation_to(node, &remote, LNET_PUT, 8);
     struct error error;
 
-    cr_assert_eq(lnet_route_add(node->lnet, &route, &error), 0);
+    cr_assert_eq(lnet_routes_set(node->lnet, &route, 1, &error), 0);
     spec.source = NULL;
     spec.exact_nid = true;
     node_run(node, &spec);
