@@ -97,6 +97,8 @@ static const char *parse_fields(const char *text, struct nid_pattern *pattern)
 {
     struct nid_pattern_list list;
 
+    if (!net_type_is_dotted(pattern->type))
+        return "an address on this network must be one 32-bit number, or *";
     pattern->address_length = 4;
     for (unsigned place = 0; place < 4; place++) {
         if (!take_list(&text, UINT8_MAX, &list) || !take_char(&text, place < 3 ? '.' : '@'))

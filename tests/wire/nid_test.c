@@ -125,6 +125,7 @@ Test(pattern, bad_text_is_refused_and_sets_nothing)
         {"10.0.0.[256]@tcp", "four fields"},
         {"10.0.0.[]@tcp", "four fields"},
         {"1.1.1.[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]@tcp", "32"},
+        {"1.0.0.[2]@lo", "32-bit number"},
         {"10.0.0.0/33@tcp", "prefix"},
         {"10.0.0.0/8x@tcp", "prefix"},
     };
