@@ -9,6 +9,10 @@
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+/* Kept out of its callers, so that their usual way stays short; and seldom called at all. */
+#define APART __attribute__((noinline))
+#define COLD __attribute__((noinline, cold))
+
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define CACHE_LINE 64

@@ -9,7 +9,7 @@
 
 struct pool {
     uint8_t *objects;
-    uint32_t *free_stack;
+    void **free_stack;
     size_t object_size;
     uint32_t capacity;
     uint32_t free_count;
@@ -41,11 +41,11 @@ static inline uint32_t pool_in_use(const struct pool *pool)
 static inline void *pool_take(struct pool *pool)
 {
     if (pool->free_count)
-        return pool->objects + pool->free_stack[--pool->free_count] * pool->object_size;
+        return pool->free_stack[--pool->free_count];
     return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
 }
 
 static inline void pool_give(struct pool *pool, void *object)
 {
-    pool->free_stack[pool->free_count++] = pool_index(pool, object);
+    pool->free_stack[pool->free_count++] = object;
 }

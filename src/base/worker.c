@@ -39,7 +39,7 @@ static bool change_mail_state(struct worker *worker, int from, int to)
                                                    memory_order_acq_rel, memory_order_acquire);
 }
 
-void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
+APART void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
 {
     task->run = run;
     rcu_queue_push(&worker->mail, &task->node);
@@ -63,7 +63,7 @@ static bool run_mail(struct worker *worker)
     return true;
 }
 
-void worker_timer_before(struct worker *worker, struct timer *timer, nanos due)
+APART void worker_timer_before(struct worker *worker, struct timer *timer, nanos due)
 {
     struct timer *later;
 

@@ -316,6 +316,12 @@ void efa_peer_describe(struct lnet_link *link, lnet_connection_visitor *visit, v
 /* Whether the initiator may carry a request. One that has been idle too long is retired. */
 bool efa_peer_can_request(struct efa_peer *peer);
 
+/* The same at a glance, for one that was used within the shortest peer_timeout. */
+static inline bool efa_peer_is_in_use(const struct efa_peer *peer)
+{
+    return peer->initiator.state == EFA_ACTIVE && efa_now(peer) - peer->initiator.used_at < SECOND;
+}
+
 /* Notes the peer's epoch, and ends what belonged to an earlier one. False if this one is old. */
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);
 
@@ -328,6 +334,19 @@ int efa_connection_activate(struct efa_connection *connection, const uint8_t *qp
 int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
 void efa_port_stop(struct efa_port *port);
 void efa_port_destroy(struct efa_port *port);
+
+/* A peer may hold this fraction of the slots that are free, so each that stalls leaves most. */
+#define EFA_SHARE_DIVISOR 4
+
+/* Whether a step may be posted at once: it has room, and passes nothing that waits. */
+static inline bool efa_port_is_clear(struct efa_peer *peer)
+{
+    struct efa_port *port = efa_port_of(peer);
+
+    return peer->handle && !peer->paused_until && cds_list_empty(&port->ready) &&
+           cds_list_empty(&peer->answers) && cds_list_empty(&peer->requests) &&
+           peer->posted * EFA_SHARE_DIVISOR < verbs_queue_room(port->channel.queue);
+}
 
 /* The peer may have something to post. */
 void efa_port_schedule(struct efa_peer *peer);

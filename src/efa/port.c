@@ -12,9 +12,6 @@
 #define PAUSE_MIN (100 * MICROSECOND)
 #define PAUSE_MAX (100 * MILLISECOND)
 
-/* A peer may hold this fraction of the slots that are free, so each that stalls leaves most. */
-#define SHARE_DIVISOR 4
-
 static bool has_work(struct efa_peer *peer)
 {
     if (cds_list_empty(&peer->answers) &&
@@ -45,7 +42,7 @@ static void post_ready(struct flush *flush)
         struct efa_peer *peer = CONTAINER_OF(list_pop(&port->ready), struct efa_peer, port_node);
 
         /* One that has its share comes back with its next completion. */
-        if (peer->posted > room / SHARE_DIVISOR || !has_work(peer))
+        if (peer->posted > room / EFA_SHARE_DIVISOR || !has_work(peer))
             continue;
         struct cds_list_head *queue =
             cds_list_empty(&peer->answers) ? &peer->requests : &peer->answers;

@@ -13,7 +13,8 @@ static void count_malformed(const struct efa_peer *peer, const char *cause)
     lnet_count_malformed(peer->lnet.port->owner, peer->lnet.port->ni, &peer->lnet.peer, cause);
 }
 
-static void count_stale(struct efa_port *port, const struct efa_frame *frame, const char *cause)
+COLD static void count_stale(struct efa_port *port, const struct efa_frame *frame,
+                             const char *cause)
 {
     struct lnet_worker *worker = port->lnet.owner;
 

@@ -34,7 +34,7 @@ void efa_send(struct lnet_link *link, struct lnet_message *message)
     efa_transfer_queue(transfer, step);
 }
 
-static struct verbs_destination next_destination(struct efa_transfer *transfer)
+static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
 {
     struct efa_connection *connection = transfer->connection;
 
@@ -76,10 +76,6 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
     const struct efa_peer *peer = transfer->peer;
 
     switch (transfer->step) {
-    case EFA_SEND_IMMEDIATE:
-        frame->header = transfer->message->header;
-        frame->payload = transfer->message->buffer.data;
-        return true;
     case EFA_SEND_PUT_REQUEST:
         frame->header = transfer->message->header;
         frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
@@ -100,7 +96,7 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 }
 
 /* The step is in the tag, since an answer can move a transfer on before the completion comes. */
-static struct verbs_note begin_work(struct efa_transfer *transfer)
+static inline struct verbs_note begin_work(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
 
@@ -116,7 +112,7 @@ static struct verbs_note begin_work(struct efa_transfer *transfer)
     return (struct verbs_note){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
 }
 
-static void post_read(struct efa_port *port, struct efa_transfer *transfer)
+APART static void post_read(struct efa_port *port, struct efa_transfer *transfer)
 {
     struct verbs_destination destination = next_destination(transfer);
     struct verbs_read read = {
@@ -128,7 +124,22 @@ static void post_read(struct efa_port *port, struct efa_transfer *transfer)
     verbs_queue_read(port->channel.queue, &destination, &read, begin_work(transfer));
 }
 
-static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
+static void post_immediate(struct efa_port *port, struct efa_transfer *transfer)
+{
+    struct verbs_queue *queue = port->channel.queue;
+    const struct efa_peer *peer = transfer->peer;
+    const struct lnet_message *message = transfer->message;
+    struct verbs_destination destination = next_destination(transfer);
+    struct verbs_note note = begin_work(transfer);
+    uint8_t *bytes = verbs_queue_next_frame(queue);
+    size_t length = efa_immediate_encode(&port->lnet.ni->nid, &peer->lnet.peer, peer->epoch,
+                                         &message->header, message->buffer.data, bytes);
+
+    lnet_tap_frame(port->lnet.owner, port->lnet.ni, LNET_OUTGOING, bytes, length);
+    verbs_queue_send(queue, &destination, (uint32_t)length, note);
+}
+
+APART static void post_frame(struct efa_port *port, struct efa_transfer *transfer)
 {
     struct verbs_queue *queue = port->channel.queue;
     struct efa_frame frame;
@@ -218,7 +229,8 @@ static void request_failed(struct efa_transfer *transfer, enum verbs_result resu
         efa_transfer_abandon(transfer, -ECOMM);
 }
 
-static void step_failed(struct efa_transfer *transfer, const struct verbs_completion *completion)
+COLD static void step_failed(struct efa_transfer *transfer,
+                             const struct verbs_completion *completion)
 {
     struct efa_peer *peer = transfer->peer;
     struct lnet_worker *worker = peer->lnet.port->owner;
@@ -259,7 +271,7 @@ static void end_step(struct efa_transfer *transfer, const struct verbs_completio
 }
 
 /* Returns whether a fault rule has ended the step. */
-static bool meets_fault(struct efa_port *port, struct efa_transfer *transfer)
+COLD static bool meets_fault(struct efa_port *port, struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
     struct verbs_completion completion;
@@ -278,7 +290,9 @@ void efa_post(struct efa_transfer *transfer)
 
     if (port->lnet.owner->has_faults && meets_fault(port, transfer))
         return;
-    if (transfer->step == EFA_READ)
+    if (transfer->step == EFA_SEND_IMMEDIATE)
+        post_immediate(port, transfer);
+    else if (transfer->step == EFA_READ)
         post_read(port, transfer);
     else
         post_frame(port, transfer);
@@ -301,5 +315,7 @@ void efa_take_completion(struct efa_port *port, struct verbs_completion *complet
                                        completion);
         end_step(transfer, completion);
     }
-    efa_port_schedule(peer);
+    if (!cds_list_empty(&peer->requests) || !cds_list_empty(&peer->answers) ||
+        !cds_list_empty(&port->ready))
+        efa_port_schedule(peer);
 }

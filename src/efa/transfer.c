@@ -109,25 +109,34 @@ void efa_transfer_abandon(struct efa_transfer *transfer, int status)
 }
 
 /* Why a port has no queue any more. */
-static int closed_status(const struct efa_peer *peer)
+COLD static int closed_status(const struct efa_peer *peer)
 {
     return lnet_node_is_stopping(peer->lnet.port->ni->node) ? -ESHUTDOWN : -ENETDOWN;
+}
+
+APART static void wait_for_turn(struct efa_transfer *transfer, struct cds_list_head *queue)
+{
+    list_join(&transfer->queue_node, queue);
+    efa_port_schedule(transfer->peer);
 }
 
 void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
 {
     struct efa_peer *peer = transfer->peer;
+    struct efa_port *port = efa_port_of(peer);
     bool is_request = efa_step_is_request(step);
 
     transfer->step = step;
     transfer->posted = false;
-    if (!efa_port_of(peer)->channel.queue) {
+    if (!port->channel.queue) {
         efa_transfer_finish(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
         efa_transfer_finish(transfer, -ECOMM); /* its cookie would name another's transfer now */
+    } else if (efa_port_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer))) {
+        worker_flush_soon(port->lnet.worker, &port->flush); /* which rings the doorbell */
+        efa_post(transfer);
     } else {
-        list_join(&transfer->queue_node, is_request ? &peer->requests : &peer->answers);
-        efa_port_schedule(peer);
+        wait_for_turn(transfer, is_request ? &peer->requests : &peer->answers);
     }
 }
 

@@ -76,7 +76,7 @@ static void delay_ended(struct lnet_message *message, int status)
 }
 
 /* Returns whether a fault rule has taken the message. */
-static bool meets_fault(struct lnet_link *link, struct lnet_message *message)
+COLD static bool meets_fault(struct lnet_link *link, struct lnet_message *message)
 {
     const struct lnet_fault *fault =
         lnet_fault_at_message(link, &message->header, LNET_FAULT_ERROR);

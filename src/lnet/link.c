@@ -27,14 +27,12 @@ static bool leads_to(const struct rcu_table_node *node, const void *peer)
     return nid_equal(&table_link(node)->peer, peer);
 }
 
-struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer)
+APART struct lnet_link *lnet_link_look_up(struct lnet_port *port, const struct nid *peer)
 {
-    if (port->recent_link && nid_equal(&port->recent_link->peer, peer))
-        return port->recent_link;
     struct rcu_table_node *node =
         rcu_table_find(port->links, lnet_hash_nid(port->ni->node, peer), leads_to, peer);
 
-    return node ? port->recent_link = table_link(node) : NULL;
+    return node ? port->recent_links[nid_slot(peer)] = table_link(node) : NULL;
 }
 
 static void report_opened(struct task *task)
@@ -44,14 +42,12 @@ static void report_opened(struct task *task)
     lnet_peer_link_changed(link->port->ni, &link->peer, true);
 }
 
-struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer)
+COLD struct lnet_link *lnet_link_open(struct lnet_port *port, const struct nid *peer)
 {
     const struct lnet_transport *transport = port->ni->transport;
-    struct lnet_link *link = lnet_link_find(port, peer);
+    struct lnet_link *link =
+        port->link_count < LINKS_PER_PORT_MAX ? calloc(1, transport->link_size) : NULL;
 
-    if (link || port->link_count == LINKS_PER_PORT_MAX)
-        return link;
-    link = calloc(1, transport->link_size);
     if (!link)
         return NULL;
     link->port = port;
@@ -91,7 +87,7 @@ static void close_link(struct lnet_link *link)
 
     rcu_table_remove(port->links, &link->table_node);
     port->link_count--;
-    port->recent_link = NULL;
+    port->recent_links[nid_slot(&link->peer)] = NULL;
     lnet_traffic_add(&port->closed_traffic, &link->traffic);
     worker_post(control_loop(link), &link->closed, free_link);
 }
@@ -203,7 +199,7 @@ static void send_report(struct lnet_link *link, enum news news)
     }
 }
 
-void lnet_link_refresh(struct lnet_link *link, uint32_t generation)
+COLD void lnet_link_refresh(struct lnet_link *link, uint32_t generation)
 {
     const struct lnet_node *node = link->port->ni->node;
     uint32_t peers_removed = atomic_load_explicit(&node->peers_removed, memory_order_relaxed);
@@ -216,7 +212,7 @@ void lnet_link_refresh(struct lnet_link *link, uint32_t generation)
     link->peers_removed = peers_removed;
 }
 
-void lnet_link_suffer(struct lnet_link *link)
+COLD void lnet_link_suffer(struct lnet_link *link)
 {
     nanos now = link->port->worker->now;
 

@@ -64,7 +64,7 @@ static enum lnet_incident classify(int status)
     }
 }
 
-void lnet_count_failure(uint64_t incidents[LNET_INCIDENTS], int status)
+COLD void lnet_count_failure(uint64_t incidents[LNET_INCIDENTS], int status)
 {
     incidents[LNET_SEND_FAILED]++;
     incidents[classify(status)]++;

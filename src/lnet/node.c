@@ -55,6 +55,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     node->transfer_timeout = transfer_timeout(settings);
     node->instance = random_next(&random);
     node->hash_key = random_next(&random);
+    atomic_init(&node->table_generation, 1);
     atomic_init(&node->primary_generation, 1);
     CDS_INIT_LIST_HEAD(&node->regions);
     CDS_INIT_LIST_HEAD(&node->faults);

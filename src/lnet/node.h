@@ -49,6 +49,12 @@ struct lnet_limbo {
     struct task reclaim;
 };
 
+/* An entry of the peer table, which is still there if none has been removed since. */
+struct lnet_recent_target {
+    const struct lnet_table_entry *entry;
+    uint64_t table_generation;
+};
+
 /* A worker with LNet's share of it. The control thread is one too, but has no ports. */
 struct lnet_worker {
     struct worker loop;
@@ -62,6 +68,7 @@ struct lnet_worker {
     struct pool entries;
     struct cds_list_head awaiting; /* operations whose request has left */
     struct timer response_sweep;
+    struct lnet_recent_target recent_targets[NID_SLOTS];
     uint32_t path_gauges[LNET_PATH_GAUGES]; /* its unfinished operations, by a hash of the path */
     uint64_t incidents[LNET_INCIDENTS];
     struct lnet_timings timings;
@@ -81,6 +88,7 @@ struct lnet_node {
     struct lnet_worker *control;
     struct lnet_portals *portals;
     struct rcu_table *peer_nis;
+    _Atomic uint64_t table_generation;   /* rises when an entry has left, before its grace period */
     _Atomic uint32_t primary_generation; /* rises when a NID's primary NID changes */
     _Atomic uint32_t peers_removed;      /* by the operator; rises before that does */
     _Atomic bool stopping;

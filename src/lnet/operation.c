@@ -22,9 +22,9 @@ static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_oper
     };
 }
 
+/* The NIDs come with the path, and the handle with the start. */
 static void fill_header(struct lnet_header *header, const struct lnet_operation_spec *spec)
 {
-    memset(header, 0, sizeof *header);
     header->destination_pid = spec->pid;
     header->source_pid = LNET_PID;
     header->type = spec->type;
@@ -35,6 +35,7 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
         header->put.portal = spec->portal;
         header->put.offset = spec->offset;
     } else {
+        header->payload_length = 0;
         header->get.portal = spec->portal;
         header->get.offset = spec->offset;
         header->get.sink_length = spec->buffer.length;
@@ -73,7 +74,8 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     operation->wants_response = spec->type == LNET_GET || spec->ack;
     operation->send_event = spec->send_event;
     operation->truncate = spec->truncate;
-    operation->exact_nid = spec->exact_nid;
+    /* Portal 0 is how nodes are discovered, so it cannot wait for that. */
+    operation->exact_nid = spec->exact_nid || spec->source || spec->portal == PING_PORTAL;
     operation->request_is_back = false;
     operation->response_is_due = operation->wants_response;
     operation->response = NULL;

@@ -7,7 +7,7 @@ static bool has_nid(const struct rcu_table_node *node, const void *nid)
     return nid_equal(&CONTAINER_OF(node, const struct lnet_table_entry, node)->nid, nid);
 }
 
-struct lnet_table_entry *lnet_table_find(const struct lnet_node *node, const struct nid *nid)
+APART struct lnet_table_entry *lnet_table_find(const struct lnet_node *node, const struct nid *nid)
 {
     struct rcu_table_node *found =
         rcu_table_find(node->peer_nis, lnet_hash_nid(node, nid), has_nid, nid);
@@ -32,6 +32,7 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
     return (struct lnet_path){
         .port = lnet_ni_port(ni, hop),
         .destination = *destination,
+        .source = ni->nid.type == NET_TYPE_LO ? *destination : ni->nid,
         .hop = *hop,
         .responder_mark = lnet_responder_mark(node, destination, !nid_equal(destination, hop)),
         .gauge = (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_GAUGES),

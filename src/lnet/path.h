@@ -11,6 +11,7 @@
 struct lnet_path {
     struct lnet_port *port;
     struct nid destination;
+    struct nid source;
     struct nid hop; /* the destination, or a gateway */
     uint64_t responder_mark;
     uint32_t gauge;

@@ -146,6 +146,7 @@ static void destroy_peer_ni(struct lnet_node *node, struct lnet_peer_ni *peer_ni
     lnet_health_forget(peer_ni);
     cds_list_del(&peer_ni->peer_node);
     rcu_table_remove(node->peer_nis, &peer_ni->entry.node);
+    atomic_fetch_add_explicit(&node->table_generation, 1, memory_order_release);
     node->peers->ni_count--;
     rcu_after_grace(&peer_ni->grace, free_peer_ni);
 }

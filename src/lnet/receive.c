@@ -21,8 +21,8 @@ void lnet_message_drop(struct lnet_message *message)
     lnet_message_free(message->pool_owner, message);
 }
 
-void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni *ni,
-                          const struct nid *from, const char *cause)
+COLD void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni *ni,
+                               const struct nid *from, const char *cause)
 {
     worker->incidents[LNET_MALFORMED]++;
     log_limited(&worker->log_limit, worker->loop.now, "%s: dropped a malformed frame%s%s: %s",
@@ -104,7 +104,7 @@ static void resume(struct lnet_message *message, int status)
     message->link->port->ni->transport->resume(message, status);
 }
 
-static void consider_delay(struct lnet_message *message, enum lnet_arrival arrival)
+COLD static void consider_delay(struct lnet_message *message, enum lnet_arrival arrival)
 {
     if (arrival == LNET_PAYLOAD_FOLLOWS)
         message->may_be_delayed = true;

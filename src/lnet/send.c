@@ -16,13 +16,11 @@ static void reach_port(struct task *task)
         lnet_operation_request_ended(port->owner, request, -ENOMEM);
 }
 
-static void take_path(struct lnet_worker *holder, struct lnet_message *request,
-                      const struct lnet_path *path)
+static inline void take_path(struct lnet_worker *holder, struct lnet_message *request,
+                             const struct lnet_path *path)
 {
-    const struct lnet_ni *ni = path->port->ni;
-
     request->header.destination = path->destination;
-    request->header.source = ni->nid.type == NET_TYPE_LO ? path->destination : ni->nid;
+    request->header.source = path->source;
     request->port = path->port;
     request->hop = path->hop;
     atomic_store_explicit(&request->operation->asked, path->responder_mark, memory_order_relaxed);
@@ -46,23 +44,26 @@ static const struct lnet_path *balance(struct lnet_worker *home, struct lnet_ope
     return path;
 }
 
-/* Portal 0 is how nodes are discovered, so it cannot wait for that. */
-static bool wants_exact_nid(const struct lnet_operation *operation)
+static const struct lnet_table_entry *find_target(struct lnet_worker *home, const struct nid *nid)
 {
-    const struct lnet_header *header = &operation->request.header;
+    struct lnet_recent_target *recent = &home->recent_targets[nid_slot(nid)];
+    uint64_t generation = atomic_load_explicit(&home->node->table_generation, memory_order_acquire);
 
-    return operation->exact_nid || !nid_is_any(&operation->source) ||
-           (header->type == LNET_PUT ? header->put.portal : header->get.portal) == PING_PORTAL;
+    if (recent->table_generation != generation || !nid_equal(&recent->entry->nid, nid)) {
+        recent->entry = lnet_table_find(home->node, nid);
+        recent->table_generation = recent->entry ? generation : 0;
+    }
+    return recent->entry;
 }
 
-static const struct lnet_paths *published_paths(const struct lnet_node *node,
+static const struct lnet_paths *published_paths(struct lnet_worker *home,
                                                 const struct lnet_operation *operation)
 {
-    const struct lnet_table_entry *entry = lnet_table_find(node, &operation->target);
+    const struct lnet_table_entry *entry = find_target(home, &operation->target);
 
     if (!entry)
         return NULL;
-    return atomic_load_explicit(wants_exact_nid(operation) ? &entry->to_nid : &entry->to_node,
+    return atomic_load_explicit(operation->exact_nid ? &entry->to_nid : &entry->to_node,
                                 memory_order_acquire);
 }
 
@@ -72,35 +73,38 @@ static void reach_control(struct task *task)
     const struct lnet_operation *operation = request->operation;
     struct lnet_node *node = operation->client->home->node;
 
-    if (wants_exact_nid(operation) || !lnet_discovery_hold(node, &operation->target, request))
+    if (operation->exact_nid || !lnet_discovery_hold(node, &operation->target, request))
         lnet_send_request_slowly(node, request);
+}
+
+APART static void send_from_source(struct lnet_worker *home, struct lnet_operation *operation)
+{
+    struct lnet_node *node = home->node;
+    struct lnet_ni *ni = lnet_node_find_ni(node, &operation->source);
+
+    if (ni && lnet_ni_reaches(ni, &operation->target) &&
+        !lnet_node_find_ni(node, &operation->target)) {
+        struct lnet_path path = lnet_path_make(ni, &operation->target, &operation->target);
+
+        take_path(home, &operation->request, &path);
+    } else {
+        worker_post(&node->control->loop, &operation->request.task, reach_control);
+    }
 }
 
 void lnet_send_request(struct lnet_worker *home, struct lnet_operation *operation)
 {
-    struct lnet_node *node = home->node;
-    struct lnet_message *request = &operation->request;
-
-    if (nid_is_any(&operation->source)) {
-        const struct lnet_paths *paths = published_paths(node, operation);
-
-        if (paths && paths->count) {
-            take_path(home, request,
-                      paths->count == 1 ? paths->path : balance(home, operation, paths));
-            return;
-        }
-    } else {
-        struct lnet_ni *ni = lnet_node_find_ni(node, &operation->source);
-
-        if (ni && lnet_ni_reaches(ni, &operation->target) &&
-            !lnet_node_find_ni(node, &operation->target)) {
-            struct lnet_path path = lnet_path_make(ni, &operation->target, &operation->target);
-
-            take_path(home, request, &path);
-            return;
-        }
+    if (!nid_is_any(&operation->source)) {
+        send_from_source(home, operation);
+        return;
     }
-    worker_post(&node->control->loop, &request->task, reach_control);
+    const struct lnet_paths *paths = published_paths(home, operation);
+
+    if (paths && paths->count)
+        take_path(home, &operation->request,
+                  paths->count == 1 ? paths->path : balance(home, operation, paths));
+    else
+        worker_post(&home->node->control->loop, &operation->request.task, reach_control);
 }
 
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
@@ -125,7 +129,7 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *reques
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
         selection->why_none = -ENOMEM;
-    else if (wants_exact_nid(operation) || !lnet_select_knows_nids(target->peer))
+    else if (operation->exact_nid || !lnet_select_knows_nids(target->peer))
         lnet_select_to_nid(node, target, demands, selection);
     else
         select_to_node(node, target->peer, demands, selection);

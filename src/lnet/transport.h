@@ -62,7 +62,6 @@ struct lnet_port {
 
     /* LNet's own. */
     struct rcu_table *links;
-    struct lnet_link *recent_link;
     uint32_t link_count;
     uint32_t credits;
     uint32_t in_flight;
@@ -72,6 +71,7 @@ struct lnet_port {
     struct timer sweep;
     struct timer tend;
     struct lnet_traffic closed_traffic; /* of links that are gone */
+    struct lnet_link *recent_links[NID_SLOTS];
 };
 
 struct lnet_link {
@@ -214,10 +214,23 @@ struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer)
 
 /* Links, on the port's worker. A pointer stays good until tend() has returned false. */
 
-struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer);
+struct lnet_link *lnet_link_look_up(struct lnet_port *port, const struct nid *peer);
+struct lnet_link *lnet_link_open(struct lnet_port *port, const struct nid *peer);
+
+static inline struct lnet_link *lnet_link_find(struct lnet_port *port, const struct nid *peer)
+{
+    struct lnet_link *link = port->recent_links[nid_slot(peer)];
+
+    return link && nid_equal(&link->peer, peer) ? link : lnet_link_look_up(port, peer);
+}
 
 /* Finds the link or makes it. NULL at the limit of links, or without memory. */
-struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer);
+static inline struct lnet_link *lnet_link_get(struct lnet_port *port, const struct nid *peer)
+{
+    struct lnet_link *link = lnet_link_find(port, peer);
+
+    return link ? link : lnet_link_open(port, peer);
+}
 
 /* The same for a peer that calls. The limit is lower, so that callers leave room for our own. */
 struct lnet_link *lnet_link_admit(struct lnet_port *port, const struct nid *peer);

@@ -297,13 +297,18 @@ void verbs_queue_flush(struct verbs_queue *queue)
         fail_slot(queue, pop(&queue->batch), EFA_STATUS_INTERNAL);
 }
 
+static enum verbs_result result_of(uint32_t status)
+{
+    return status == EFA_STATUS_OK ? VERBS_OK : verbs_result_of(status);
+}
+
 static struct verbs_completion finish_send(struct verbs_queue *queue, struct slot *slot,
                                            uint32_t status)
 {
     push(&queue->free, slot);
     queue->room++;
     return (struct verbs_completion){
-        .result = verbs_result_of(status), .vendor_error = status, .context = slot->context};
+        .result = result_of(status), .vendor_error = status, .context = slot->context};
 }
 
 static struct verbs_completion finish_receive(struct verbs_queue *queue, size_t number,
@@ -314,7 +319,7 @@ static struct verbs_completion finish_receive(struct verbs_queue *queue, size_t 
     recycle(queue, &queue->receives[number - queue->options.send_depth]);
     return (struct verbs_completion){
         .is_receive = true,
-        .result = verbs_result_of(status),
+        .result = result_of(status),
         .vendor_error = status,
         .frame = frame_at(queue, number),
         .length = status == EFA_STATUS_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0,

@@ -238,22 +238,43 @@ static inline uint8_t *put_nid(uint8_t *at, const struct nid *nid, uint8_t versi
                                         : put_bytes(at, nid, sizeof *nid);
 }
 
-size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes)
+static inline uint8_t *put_head(uint8_t *bytes, uint8_t version, uint8_t type,
+                                const struct nid *source, const struct nid *destination,
+                                uint64_t destination_epoch)
 {
-    uint8_t *at = bytes + AT_NIDS;
-
-    at = put_nid(at, &frame->source, frame->version);
-    at = put_nid(at, &frame->destination, frame->version);
-    at = put64(at, frame->destination_epoch);
-    at = put32(at, NO_CONNECTION_ID);
-    at = put8(at, 0); /* credits */
-    at = put_body(at, frame);
+    uint8_t *at = put_nid(bytes + AT_NIDS, source, version);
 
     store_le32(bytes, MAGIC);
-    bytes[AT_VERSION] = frame->version;
-    bytes[AT_TYPE] = frame->type;
-    store_le16(bytes + AT_LENGTH, (uint16_t)(at - bytes));
-    return (size_t)(at - bytes);
+    bytes[AT_VERSION] = version;
+    bytes[AT_TYPE] = type;
+    at = put_nid(at, destination, version);
+    at = put64(at, destination_epoch);
+    at = put32(at, NO_CONNECTION_ID);
+    return put8(at, 0); /* credits */
+}
+
+static inline size_t put_length(uint8_t *bytes, const uint8_t *end)
+{
+    store_le16(bytes + AT_LENGTH, (uint16_t)(end - bytes));
+    return (size_t)(end - bytes);
+}
+
+size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes)
+{
+    uint8_t *at = put_head(bytes, frame->version, frame->type, &frame->source, &frame->destination,
+                           frame->destination_epoch);
+
+    return put_length(bytes, put_body(at, frame));
+}
+
+size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
+                            uint64_t destination_epoch, const struct lnet_header *header,
+                            const uint8_t *payload, uint8_t *bytes)
+{
+    uint8_t *at =
+        put_head(bytes, EFA_VERSION, EFA_IMMEDIATE, source, destination, destination_epoch);
+
+    return put_length(bytes, put_bytes(put_header(at, header), payload, header->payload_length));
 }
 
 /* Decoding. The fixed part of the body is known to be there, and `rest` bytes follow it. */

@@ -87,6 +87,11 @@ void efa_qp_encode(struct efa_qp qp, uint8_t *bytes);
 /* Writes at most EFA_FRAME_MAX bytes, and returns how many. */
 size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes);
 
+/* The same for the commonest frame, with no struct to fill first. */
+size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
+                            uint64_t destination_epoch, const struct lnet_header *header,
+                            const uint8_t *payload, uint8_t *bytes);
+
 /*
  * Returns NULL, or a constant phrase that says how the frame is malformed. `payload` and `qps`
  * point into `bytes`, and lie within it. What needs an answer is left to the caller: a QP count of

@@ -33,6 +33,13 @@ static const struct net_kind *kind_of_type(uint8_t type)
     return NULL;
 }
 
+bool net_type_is_dotted(uint8_t type)
+{
+    const struct net_kind *kind = kind_of_type(type);
+
+    return kind && kind->dotted;
+}
+
 struct nid nid_make(net_id net, const void *address, size_t length)
 {
     struct nid nid = {
@@ -184,7 +191,6 @@ const char *nid_parse(const char *text, struct nid *nid)
     memcpy(address, text, length);
     address[length] = '\0';
 
-    const struct net_kind *kind = kind_of_type(net_type(net));
-    return kind && kind->dotted ? parse_dotted(address, net, nid)
-                                : parse_numeric(address, net, nid);
+    return net_type_is_dotted(net_type(net)) ? parse_dotted(address, net, nid)
+                                             : parse_numeric(address, net, nid);
 }

@@ -32,6 +32,19 @@ static inline bool nid_equal(const struct nid *a, const struct nid *b)
     return memcmp(a, b, sizeof *a) == 0;
 }
 
+/* One of NID_SLOTS, for a cache in front of a table. It is cheap, and peers can make it collide. */
+#define NID_SLOTS 256U
+
+static inline unsigned nid_slot(const struct nid *nid)
+{
+    uint64_t head;
+    uint64_t tail;
+
+    memcpy(&head, nid, sizeof head);
+    memcpy(&tail, (const uint8_t *)nid + sizeof *nid - sizeof tail, sizeof tail);
+    return (unsigned)(((head >> 16) + (tail ^ tail >> 32)) * UINT64_C(0x9e3779b97f4a7c15) >> 56);
+}
+
 static inline bool nid_is_any(const struct nid *nid)
 {
     return nid->type == NET_TYPE_ANY;
@@ -80,6 +93,9 @@ struct nid_text net_text(net_id net);
 /* These return NULL, or a constant phrase that says what is wrong with the text. */
 const char *nid_parse(const char *text, struct nid *nid);
 const char *net_parse(const char *text, net_id *net);
+
+/* Whether its addresses are written as IPv4 or IPv6, and not as numbers. */
+bool net_type_is_dotted(uint8_t type);
 
 /* Reads only a network's name, and moves `text` past it. */
 const char *net_type_parse(const char **text, uint8_t *type);
