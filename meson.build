@@ -25,6 +25,16 @@ libsystemd = dependency('libsystemd')
 libmicrohttpd = dependency('libmicrohttpd')
 libpcap = dependency('libpcap')
 
+# A message passes through five folders, so the daemon is optimised as a whole. The objects hold
+# plain code too, which the tests link: they replace functions, which inlining would defeat.
+whole_program_args = []
+if (cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3'] and not get_option('b_lto')
+    and get_option('b_sanitize') == 'none' and not get_option('b_coverage'))
+  whole_program_args = ['-flto', '-ffat-lto-objects', '-O3',
+    '--param=max-inline-insns-auto=200', '--param=inline-unit-growth=150']
+  add_project_link_arguments('-fno-lto', language: 'c')
+endif
+
 public_include = include_directories('include')
 source_include = include_directories('src')
 

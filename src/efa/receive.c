@@ -26,7 +26,6 @@ COLD static void count_stale(struct efa_port *port, const struct efa_frame *fram
 
 static void fetch(struct efa_transfer *transfer)
 {
-    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     if (transfer->message->buffer.length)
         efa_transfer_queue(transfer, EFA_READ);
     else
@@ -40,7 +39,6 @@ static void offer(struct efa_transfer *transfer)
         lnet_message_received(transfer->message, 0);
         transfer->message = NULL;
     }
-    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
 }
 

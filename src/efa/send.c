@@ -204,7 +204,6 @@ static void unsend(struct efa_transfer *transfer)
 static void send_again(struct efa_transfer *transfer)
 {
     unsend(transfer);
-    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     transfer->connection->counters.retries++;
     if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
         efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */

@@ -95,7 +95,7 @@ void efa_transfer_withdraw(struct efa_transfer *transfer, int status)
     lnet_message_undelivered(message, status);
 }
 
-void efa_transfer_abandon(struct efa_transfer *transfer, int status)
+COLD void efa_transfer_abandon(struct efa_transfer *transfer, int status)
 {
     if (!transfer->key) {
         efa_transfer_finish(transfer, status);
@@ -116,6 +116,7 @@ COLD static int closed_status(const struct efa_peer *peer)
 
 APART static void wait_for_turn(struct efa_transfer *transfer, struct cds_list_head *queue)
 {
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     list_join(&transfer->queue_node, queue);
     efa_port_schedule(transfer->peer);
 }

@@ -46,25 +46,29 @@ static void update_lists(struct lnet_link *link)
     }
 }
 
-static void dispatch(struct lnet_link *link, struct lnet_message *message)
+APART static void await_credit(struct lnet_link *link, struct lnet_message *message)
 {
     struct lnet_port *port = link->port;
 
-    if (!lnet_ni_is_up(port->ni)) {
+    port->owner->incidents[LNET_CREDIT_AWAITED]++;
+    link->traffic.incidents[LNET_CREDIT_AWAITED]++;
+    lnet_message_enter(port->owner, message, LNET_PHASE_CREDIT);
+    cds_list_add_tail(&message->node, &link->backlog);
+    list_join(&link->backlogged_node, &port->backlogged);
+    update_lists(link);
+    worker_timer_ensure(port->worker, &port->sweep, LNET_SWEEP_INTERVAL);
+}
+
+static void dispatch(struct lnet_link *link, struct lnet_message *message)
+{
+    if (!lnet_ni_is_up(link->port->ni))
         lnet_message_undelivered(message, -ENETDOWN);
-    } else if (!needs_credit(&message->header)) {
-        port->ni->transport->send(link, message);
-    } else if (cds_list_empty(&link->backlog) && has_own_credit(link) && has_port_credit(link)) {
+    else if (!needs_credit(&message->header))
+        link->port->ni->transport->send(link, message);
+    else if (cds_list_empty(&link->backlog) && has_own_credit(link) && has_port_credit(link))
         send_on_credit(link, message);
-    } else {
-        port->owner->incidents[LNET_CREDIT_AWAITED]++;
-        link->traffic.incidents[LNET_CREDIT_AWAITED]++;
-        message->phase = LNET_PHASE_CREDIT;
-        cds_list_add_tail(&message->node, &link->backlog);
-        list_join(&link->backlogged_node, &port->backlogged);
-        update_lists(link);
-        worker_timer_ensure(port->worker, &port->sweep, LNET_SWEEP_INTERVAL);
-    }
+    else
+        await_credit(link, message);
 }
 
 static void delay_ended(struct lnet_message *message, int status)
@@ -93,8 +97,6 @@ void lnet_link_send(struct lnet_link *link, struct lnet_message *message)
     struct lnet_worker *worker = link->port->owner;
 
     message->link = link;
-    message->phase = LNET_PHASE_QUEUED;
-    message->phase_began = worker->loop.now;
     link->held++;
     link->requests += message->operation != NULL;
     if (!worker->has_faults || !lnet_ni_is_up(link->port->ni) || !meets_fault(link, message))
@@ -114,7 +116,7 @@ static void drain(struct flush *flush)
         list_pop(&port->ready);
         struct lnet_message *message = lnet_list_message(list_pop(&link->backlog));
 
-        lnet_message_enter(port->owner, message, LNET_PHASE_QUEUED);
+        lnet_message_enter(port->owner, message, LNET_NO_PHASE);
         send_on_credit(link, message);
         if (!has_own_credit(link))
             list_leave(&link->ready_node);
@@ -169,7 +171,7 @@ void lnet_message_sent(struct lnet_message *message, int status)
     lnet_message_free(holder, message);
 }
 
-void lnet_message_undelivered(struct lnet_message *message, int status)
+COLD void lnet_message_undelivered(struct lnet_message *message, int status)
 {
     if (!message->operation) {
         lnet_message_sent(message, status);

@@ -63,7 +63,7 @@ struct lnet_operation {
     /* Constant from the start. */
     struct lnet_client *client;
     struct nid target;
-    struct nid source; /* or the any-NID */
+    struct nid source; /* if its type is not that of the any-NID */
     struct lnet_buffer buffer;
     nanos started_at;
     nanos deadline;

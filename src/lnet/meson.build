@@ -3,5 +3,6 @@ lnet_library = static_library('lnet',
   'link.c', 'loopback.c', 'message.c', 'ni.c', 'node.c', 'operation.c', 'path.c', 'peer.c',
   'pinger.c', 'portal.c', 'receive.c', 'region.c', 'removal.c', 'route.c', 'rule.c', 'select.c',
   'send.c', 'tap.c',
+  c_args: whole_program_args,
   dependencies: [base, wire])
 lnet = declare_dependency(link_with: lnet_library, dependencies: [base, wire])

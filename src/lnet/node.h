@@ -181,16 +181,16 @@ static inline nanos lnet_transfer_deadline(const struct lnet_worker *worker)
     return worker->loop.now + worker->node->transfer_timeout;
 }
 
-/* Ends the message's phase, and begins another. A queue that it passes straight through is none. */
+/* Ends the message's phase, and begins another. */
 static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_message *message,
                                       enum lnet_phase phase)
 {
-    nanos time = holder->loop.now - message->phase_began;
-
-    if (message->phase != LNET_NO_PHASE && (time || message->phase != LNET_PHASE_QUEUED))
-        lnet_timings_note_phase(&holder->timings, message->phase, message->buffer.length, time);
+    if (message->phase != LNET_NO_PHASE)
+        lnet_timings_note_phase(&holder->timings, message->phase, message->buffer.length,
+                                holder->loop.now - message->phase_began);
     message->phase = phase;
-    message->phase_began = holder->loop.now;
+    if (phase != LNET_NO_PHASE)
+        message->phase_began = holder->loop.now;
 }
 
 /* Keyed, so that peers cannot choose NIDs that collide. */

@@ -66,7 +66,9 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     operation->fetched = false;
     operation->client = client;
     operation->target = *spec->target;
-    operation->source = spec->source ? *spec->source : nid_any;
+    operation->source.type = NET_TYPE_ANY;
+    if (spec->source)
+        operation->source = *spec->source;
     operation->buffer = spec->buffer;
     operation->started_at = home->loop.now;
     operation->deadline = endless ? NEVER : request->deadline;

@@ -123,7 +123,8 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *reques
     struct lnet_demands demands = {.failed = request->status ? request : NULL};
     struct lnet_peer_ni *target = lnet_peer_ni_get(node, &operation->target);
 
-    demands.source = lnet_node_find_ni(node, &operation->source);
+    if (!nid_is_any(&operation->source))
+        demands.source = lnet_node_find_ni(node, &operation->source);
     selection->count = 0;
     if (!demands.source && !nid_is_any(&operation->source))
         selection->why_none = -EADDRNOTAVAIL;

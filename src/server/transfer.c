@@ -67,8 +67,8 @@ static int start(struct session *session, const struct efalnet_wire_command *com
     return 0;
 }
 
-static int defer(struct session *session, const struct efalnet_wire_command *command,
-                 const struct lnet_buffer *buffer)
+COLD static int defer(struct session *session, const struct efalnet_wire_command *command,
+                      const struct lnet_buffer *buffer)
 {
     struct waiting_transfer *transfer = malloc(sizeof *transfer);
 

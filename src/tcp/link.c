@@ -128,6 +128,8 @@ static void assign(struct tcp_link *link, struct lnet_message *message)
     if (!connection && for_guest) {
         lnet_message_undelivered(message, -EHOSTUNREACH); /* a guest cannot be dialled */
     } else if (!connection) {
+        if (message->phase != LNET_PHASE_QUEUED)
+            lnet_message_enter(link->base.port->owner, message, LNET_PHASE_QUEUED);
         cds_list_add_tail(&message->node, &link->waiting);
     } else if (connection->version != SOCKLND_V4 &&
                (nid_is_large(&header->destination) || nid_is_large(&header->source))) {

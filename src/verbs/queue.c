@@ -19,8 +19,10 @@
 
 struct slot {
     struct verbs_note context;
+    uint8_t *frame;
     struct slot *next; /* in the free list, the open batch or the failed list */
-    uint32_t failure;  /* why it was never posted */
+    uint32_t number;
+    uint32_t failure; /* why it was never posted */
 };
 
 struct receive {
@@ -95,8 +97,10 @@ static int post_receives(struct verbs_queue *queue)
 
 static void lay_out(struct verbs_queue *queue)
 {
-    for (uint32_t i = queue->options.send_depth; i-- > 0;)
+    for (uint32_t i = queue->options.send_depth; i-- > 0;) {
+        queue->slots[i] = (struct slot){.frame = frame_at(queue, i), .number = i};
         push(&queue->free, &queue->slots[i]);
+    }
     queue->room = queue->options.send_depth;
 
     for (uint32_t i = queue->options.receive_depth; i-- > 0;) {
@@ -219,7 +223,7 @@ bool verbs_queue_is_broken(const struct verbs_queue *queue)
 uint8_t *verbs_queue_next_frame(struct verbs_queue *queue)
 {
     assert(queue->room > 0);
-    return frame_at(queue, queue->free - queue->slots);
+    return queue->free->frame;
 }
 
 static struct slot *take_slot(struct verbs_queue *queue, struct slot **list,
@@ -243,7 +247,7 @@ static void begin_request(struct verbs_queue *queue, struct slot *slot)
     if (!queue->batch)
         ibv_wr_start(queue->qp);
     push(&queue->batch, slot);
-    queue->qp->wr_id = slot - queue->slots;
+    queue->qp->wr_id = slot->number;
     queue->qp->wr_flags = IBV_SEND_SIGNALED;
 }
 
@@ -256,7 +260,6 @@ static void address_request(struct verbs_queue *queue, const struct verbs_destin
 void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
                       uint32_t length, struct verbs_note context)
 {
-    const uint8_t *frame = verbs_queue_next_frame(queue);
     struct slot *slot = take_slot(queue, &queue->free, context);
 
     if (length > queue->options.frame_size) {
@@ -265,7 +268,7 @@ void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination 
     }
     begin_request(queue, slot);
     ibv_wr_send(queue->qp);
-    ibv_wr_set_sge(queue->qp, queue->frames_key.value, (uintptr_t)frame, length);
+    ibv_wr_set_sge(queue->qp, queue->frames_key.value, (uintptr_t)slot->frame, length);
     address_request(queue, destination);
 }
 
@@ -302,31 +305,31 @@ static enum verbs_result result_of(uint32_t status)
     return status == EFA_STATUS_OK ? VERBS_OK : verbs_result_of(status);
 }
 
-static struct verbs_completion finish_send(struct verbs_queue *queue, struct slot *slot,
-                                           uint32_t status)
+static void finish_send(struct verbs_queue *queue, struct slot *slot, uint32_t status,
+                        struct verbs_completion *completion)
 {
     push(&queue->free, slot);
     queue->room++;
-    return (struct verbs_completion){
-        .result = result_of(status), .vendor_error = status, .context = slot->context};
+    completion->is_receive = false;
+    completion->result = result_of(status);
+    completion->vendor_error = status;
+    completion->context = slot->context;
 }
 
-static struct verbs_completion finish_receive(struct verbs_queue *queue, size_t number,
-                                              uint32_t status)
+static void finish_receive(struct verbs_queue *queue, size_t number, uint32_t status,
+                           struct verbs_completion *completion)
 {
     /* A QP in error flushes whatever it is given, so reposting would never end. */
     queue->broken |= status == EFA_STATUS_FLUSHED;
     recycle(queue, &queue->receives[number - queue->options.send_depth]);
-    return (struct verbs_completion){
-        .is_receive = true,
-        .result = result_of(status),
-        .vendor_error = status,
-        .frame = frame_at(queue, number),
-        .length = status == EFA_STATUS_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0,
-    };
+    completion->is_receive = true;
+    completion->result = result_of(status);
+    completion->vendor_error = status;
+    completion->frame = frame_at(queue, number);
+    completion->length = status == EFA_STATUS_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0;
 }
 
-static struct verbs_completion read_completion(struct verbs_queue *queue)
+static void read_completion(struct verbs_queue *queue, struct verbs_completion *completion)
 {
     struct ibv_cq_ex *cq = queue->pair.cq;
     uint32_t status = EFA_STATUS_OK;
@@ -337,8 +340,9 @@ static struct verbs_completion read_completion(struct verbs_queue *queue)
             status = EFA_STATUS_INTERNAL;
     }
     if (cq->wr_id < queue->options.send_depth)
-        return finish_send(queue, &queue->slots[cq->wr_id], status);
-    return finish_receive(queue, cq->wr_id, status);
+        finish_send(queue, &queue->slots[cq->wr_id], status, completion);
+    else
+        finish_receive(queue, cq->wr_id, status, completion);
 }
 
 size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *completions,
@@ -352,12 +356,12 @@ size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *comp
     while (queue->failed && count < most) {
         struct slot *slot = pop(&queue->failed);
 
-        completions[count++] = finish_send(queue, slot, slot->failure);
+        finish_send(queue, slot, slot->failure, &completions[count++]);
     }
     if (count == most || ibv_start_poll(queue->pair.cq, &attributes) != 0)
         return count;
     do
-        completions[count++] = read_completion(queue);
+        read_completion(queue, &completions[count++]);
     while (count < most && ibv_next_poll(queue->pair.cq) == 0);
     ibv_end_poll(queue->pair.cq);
     return count;

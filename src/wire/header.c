@@ -39,10 +39,15 @@ static inline void clear_from(uint8_t *tail, size_t end)
 
 static inline void encode_tail(const struct lnet_header *header, uint8_t *tail)
 {
-    struct lnet_header copy = *header;
+    struct lnet_header swapped;
+    const struct lnet_header *as_on_wire = header;
 
-    swap_tail(&copy, header->type);
-    memcpy(tail, (const uint8_t *)&copy + TAIL, TAIL_SIZE);
+    if (htole32(1) != 1) {
+        swapped = *header;
+        swap_tail(&swapped, header->type);
+        as_on_wire = &swapped;
+    }
+    memcpy(tail, (const uint8_t *)as_on_wire + TAIL, TAIL_SIZE);
 
     /* A header is often reused for the answer; what its new type leaves unused must not leak. */
     if (header->type == LNET_GET)

@@ -4,7 +4,8 @@ if get_option('b_sanitize') != 'none' or not cc.has_header('valgrind/callgrind.h
 endif
 
 cost_scenes = executable('scenes', 'client.c', 'fabric.c', 'load.c', 'rig.c', 'scenes.c',
-  dependencies: [config, efa, server])
+  dependencies: [config, efa, server],
+  link_args: whole_program_args)
 
 # What the counts depend on besides the source. It names their baseline.
 toolchain = [cc.get_id(), cc.version(), host_machine.cpu_family(), '-O' + get_option('optimization')]
