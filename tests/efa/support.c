@@ -61,7 +61,7 @@ WRAP(verbs_queue_is_broken);
 WRAP(verbs_key_register);
 WRAP(verbs_address_acquire);
 WRAP(verbs_address_release);
-void __wrap_log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+WRAP(log_from);
 
 void __wrap_lnet_link_suffer(struct lnet_link *link)
 {
@@ -118,12 +118,12 @@ void __wrap_verbs_address_release(struct verbs_device *device, struct verbs_addr
     __real_verbs_address_release(device, address);
 }
 
-void __wrap_log_line(enum log_level level, const char *format, ...)
+void __wrap_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
 {
     size_t used = strlen(reports.log);
     va_list arguments;
 
-    (void)level;
+    (void)origin, (void)level;
     reports.lines++;
     va_start(arguments, format);
     vsnprintf(reports.log + used, sizeof reports.log - used, format, arguments);

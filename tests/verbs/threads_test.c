@@ -21,6 +21,7 @@ struct worker {
     unsigned completed;
     unsigned received;
     unsigned faults;
+    unsigned last_error; /* of a fault; 0 for wrong bytes */
 };
 
 static const uint8_t *original;
@@ -47,12 +48,13 @@ static void post_next(struct worker *worker)
 
 static void handle(struct worker *worker, const struct verbs_completion *completion)
 {
-    bool is_read = completion->context.object != NULL;
+    bool is_read = !completion->is_receive && completion->context.object != NULL;
 
-    if (completion->result != VERBS_OK)
-        worker->faults += !is_read || completion->vendor_error != 7;
-    else if (is_read)
-        worker->faults += memcmp(worker->sink, original, BLOCK) != 0;
+    if (completion->result != VERBS_OK ? !is_read || completion->vendor_error != 7
+                                       : is_read && memcmp(worker->sink, original, BLOCK) != 0) {
+        worker->faults++;
+        worker->last_error = completion->vendor_error;
+    }
     if (completion->is_receive)
         worker->received++;
     else if (++worker->completed < 2 * ROUNDS)
@@ -145,6 +147,7 @@ Test(threads, transfers_go_on_while_keys_handles_and_qps_come_and_go)
         pthread_join(workers[i].thread, NULL);
     verbs_key_deregister(device, &sources[ROUNDS - 1]);
     for (int i = 0; i < WORKERS; i++)
-        cr_assert(workers[i].faults == 0 && workers[i].received == ROUNDS, "%u faults, %u received",
-                  workers[i].faults, workers[i].received);
+        cr_assert(workers[i].faults == 0 && workers[i].received == ROUNDS,
+                  "%u faults, the last %u; %u received", workers[i].faults, workers[i].last_error,
+                  workers[i].received);
 }
