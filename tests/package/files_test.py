@@ -61,7 +61,8 @@ def completions(*lines):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").touch()
         path = f"{TOOL.parent}:{DAEMON.parent}"
-        output = run("bash", "-c", script, "-", SOURCE / "completion/efalnetctl", path, *lines, cwd=folder)
+        completion = SOURCE / "completion/efalnetctl"
+        output = run("bash", "-c", script, "-", completion, path, *lines, cwd=folder)
     return [set(line.split()) for line in output.splitlines()]
 
 
@@ -95,7 +96,8 @@ class ManPages(unittest.TestCase):
                 keys.update(re.findall(r'"([^"]+)"', words))
         self.assertLessEqual({"workers", "credits", "primary nid", "gateway", "memory_mib"}, keys)
         text = page("efalnetd.yaml.5")
-        self.assertEqual([key for key in keys if not re.search(rf"\b{re.escape(key)}(?!\w)", text)], [])
+        missing = [key for key in keys if not re.search(rf"\b{re.escape(key)}(?!\w)", text)]
+        self.assertEqual(missing, [])
 
     def test_no_markdown_is_left(self):
         for name in "efalnetd.8", "efalnetd.yaml.5", "efalnet.3":
@@ -137,7 +139,8 @@ class Completion(unittest.TestCase):
 class Packaging(unittest.TestCase):
     def test_the_unit_is_exposed_no_more_than_promised(self):
         unit = BUILD / "systemd/efalnetd.service"
-        self.assertIn("Overall exposure", run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit))
+        report = run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
+        self.assertIn("Overall exposure", report)
 
     def test_the_package_has_the_project_s_version(self):
         self.assertEqual((SOURCE / "debian/changelog").read_text().split()[1], f"({VERSION})")
