@@ -43,6 +43,7 @@ enum value_kind {
     VALUE_LEVEL, /* optional, and 1 if left out */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of the tables */
 struct option_spec {
     const char *name;
     const char *value;

@@ -30,6 +30,8 @@ struct efa_ni {
     uint64_t epoch;
     struct efa_manager manager;
     ev_io device_events;
+    struct cds_list_head keyless; /* regions whose revoked key could not be replaced */
+    struct timer renewal;
     /* What the descriptor of an empty reply names, since a kernel READs even that. */
     void *blank_page;
     struct verbs_key blank_key;

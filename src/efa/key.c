@@ -10,12 +10,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define RENEWAL_INTERVAL SECOND
+
 struct efa_region {
     struct efa_ni *ni;
     struct lnet_region *region;
     struct verbs_key
         local; /* apart from the remote key, so that revoking that fails no READ of ours */
     struct efa_key *_Atomic remote;
+    struct cds_list_head keyless_node;
 };
 
 struct efa_key {
@@ -44,6 +47,7 @@ static int renew(struct efa_region *owner, struct error *error)
                      : FAIL(error, -ENOMEM, "out of memory for a memory key");
 
     if (status == 0) {
+        list_leave(&owner->keyless_node);
         key->owner = owner;
         atomic_init(&key->references, 1);
         CDS_INIT_LIST_HEAD(&key->revokers);
@@ -65,6 +69,7 @@ static void destroy_region(struct efa_region *owner)
 {
     struct efa_key *key = atomic_load_explicit(&owner->remote, memory_order_relaxed);
 
+    list_leave(&owner->keyless_node);
     if (key)
         destroy_key(key);
     if (owner->local.mr)
@@ -139,6 +144,30 @@ static void revoked(struct task *task)
     efa_transfer_finish(transfer, transfer->status);
 }
 
+static void renew_keyless(struct timer *timer)
+{
+    struct efa_ni *ni = CONTAINER_OF(timer, struct efa_ni, renewal);
+    struct error error;
+
+    while (!cds_list_empty(&ni->keyless)) {
+        if (renew(cds_list_first_entry(&ni->keyless, struct efa_region, keyless_node), &error)) {
+            cds_list_add_tail(list_pop(&ni->keyless), &ni->keyless);
+            worker_timer_ensure(efa_control(ni), timer, RENEWAL_INTERVAL);
+            return;
+        }
+    }
+}
+
+static void renew_later(struct efa_region *owner, const struct error *error)
+{
+    struct efa_ni *ni = owner->ni;
+
+    log_error("a region cannot send large messages for now: %s", error->text);
+    list_join(&owner->keyless_node, &ni->keyless);
+    ni->renewal.run = renew_keyless;
+    worker_timer_ensure(efa_control(ni), &ni->renewal, RENEWAL_INTERVAL);
+}
+
 /* The region is still there, since the revokers' messages use it. */
 static void key_drained(struct task *task)
 {
@@ -153,7 +182,7 @@ static void key_drained(struct task *task)
     owner->ni->lnet.node->control->incidents[LNET_KEY_REVOKED]++;
     /* If two keys did not fit under a limit, one does now. */
     if (!atomic_load_explicit(&owner->remote, memory_order_relaxed) && renew(owner, &error))
-        log_error("a region can no longer send large messages: %s", error.text);
+        renew_later(owner, &error);
     while ((node = list_pop(&revokers))) {
         struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, revoker_node);
 

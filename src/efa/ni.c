@@ -70,6 +70,7 @@ static void destroy(struct lnet_ni *lnet)
     struct efa_ni *ni = from_lnet(lnet);
 
     efa_manager_close(ni);
+    worker_timer_cancel(&ni->renewal);
     for (unsigned i = 0; i < lnet->port_count; i++)
         efa_port_destroy(port_at(lnet, i));
     if (ni->blank_key.mr)
@@ -156,6 +157,7 @@ int efa_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
     if (!ni)
         return FAIL(error, -ENOMEM, "out of memory for an interface");
     lnet_ni_init(&ni->lnet, node, &efa_transport, options);
+    CDS_INIT_LIST_HEAD(&ni->keyless);
     ni->epoch = lnet_node_new_epoch(node);
 
     int status = set_up(ni, options, efa_options, error);

@@ -538,3 +538,17 @@ SCENARIO(key, a_region_does_without_one_until_the_old_has_made_room)
     assert_ends(lapsed, -ECANCELED);
     cr_assert(peer_reads_pattern(peer, exposed_by_a_put(peer, &node.source), 0));
 }
+
+SCENARIO(key, a_region_gets_one_again_when_a_shortage_has_passed)
+{
+    struct peer *peer = pair_start();
+    struct outcome *lapsed = put_to(peer, LARGE);
+
+    peer_expect(peer, EFA_PUTR_REQ);
+    faults.registrations = 4;
+    let_go(lapsed);
+    assert_ends(lapsed, -ECANCELED);
+    assert_ends(put_to(peer, LARGE), -ENOMEM);
+    pass(4 * SECOND);
+    cr_assert(peer_reads_pattern(peer, exposed_by_a_put(peer, &node.source), 0));
+}
