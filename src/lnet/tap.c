@@ -11,18 +11,18 @@
 /* All of such a frame but its payload. */
 #define IMMEDIATE_HEAD (EFA_FRAME_MAX - EFA_IMMEDIATE_MAX)
 
+/* A cache line of its own. The reader's one field shares it, since only a trace pays for that. */
 struct lnet_tap {
-    struct lnet_trace *trace;
+    _Alignas(CACHE_LINE) struct lnet_trace *trace;
     struct lnet_worker *worker;
     uint8_t *ring;
+    _Atomic uint64_t taken;
 
     /* The worker writes these. */
     struct lnet_tap *next; /* of another trace */
     uint64_t lost_reported;
     _Atomic uint64_t lost;
     _Atomic uint64_t written;
-
-    _Alignas(CACHE_LINE) _Atomic uint64_t taken;
 };
 
 struct lnet_trace {

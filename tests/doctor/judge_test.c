@@ -86,6 +86,8 @@ Test(judge, the_configuration_and_the_daemon)
     CASE("daemon", "failed daemon", "systemctl start", DOWN);
     CASE("daemon", "failed daemon", "not running", host.daemon.status = -ECONNREFUSED);
     CASE("daemon", "failed daemon", "denied / join", FAULT(host.daemon, -EACCES, "denied; join"));
+    CASE("daemon", "skipped port", "may hold", host.daemon.status = -EACCES, efa->software = true,
+         tcp->listen_status = efa->found.status = -EADDRINUSE);
     CASE("daemon", "failed daemon", "no memory from us", FAULT(peer.sink, -ENOMEM, "memlock"));
 }
 

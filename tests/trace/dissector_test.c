@@ -311,7 +311,7 @@ Test(dissector, reads_every_type_of_both_versions_and_finds_the_daemons_faults)
 
     begin_pcap();
     for (uint8_t version = EFA_VERSION_SMALL; version <= EFA_VERSION; version++) {
-        for (uint8_t type = EFA_CONN_PROBE; type <= EFA_GETR_DONE; type++) {
+        for (uint8_t type = EFA_CONN_PROBE; type <= (uint8_t)EFA_GETR_DONE; type++) {
             size_t length = sample(version, type, bytes);
 
             add(bytes, length);

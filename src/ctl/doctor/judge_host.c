@@ -49,13 +49,17 @@ static void judge_config(struct report *report, const struct host_facts *host)
                   *host->config_note ? "; " : "", host->config_note);
 }
 
+/* One that keeps us out, or is stuck, is neither up nor down. */
+static bool daemon_is_down(const struct host_facts *host)
+{
+    return host->daemon.status == -ENOENT || host->daemon.status == -ECONNREFUSED;
+}
+
 static void judge_daemon(struct report *report, const struct host_facts *host)
 {
-    int status = host->daemon.status;
-
-    if (status == 0)
+    if (daemon_is_up(host))
         report_ok(report, "daemon", "efalnetd answers, as process %d", host->pid);
-    else if (status == -ENOENT || status == -ECONNREFUSED)
+    else if (daemon_is_down(host))
         report_fail(report, "daemon",
                     (struct advice){"it was not started, a failure below stopped it, or it has "
                                     "another socket",
@@ -158,6 +162,8 @@ static void judge_device(struct report *report, const struct host_facts *host,
 {
     if (device->found.status == -EACCES && !device->software)
         report_skip(report, "device", "%s cannot be opened", device->name);
+    else if (device->found.status == -EADDRINUSE && !daemon_is_down(host))
+        report_skip(report, "device", "efalnetd may hold %s", device->name);
     else if (device->found.status)
         report_missing(report, "device", device);
     else if (!device->can_read)
@@ -252,6 +258,8 @@ static void judge_port(struct report *report, const struct host_facts *host,
         report_ok(report, "port", "efalnetd listens on port %u of %s", host->port, interface->name);
     else if (status == 0)
         report_ok(report, "port", "port %u of %s is free", host->port, interface->name);
+    else if (!daemon_is_down(host))
+        report_skip(report, "port", "efalnetd may hold port %u of %s", host->port, interface->name);
     else if (status == -EADDRINUSE || *interface->port_holder)
         judge_taken_port(report, host, interface);
     else if (status == -EACCES)

@@ -20,13 +20,9 @@ static json_t *printable(const char *text)
     return json_string(copy);
 }
 
-__attribute__((format(printf, 5, 0))) static void add(struct report *report, const char *check,
-                                                      enum result result, struct advice advice,
-                                                      const char *format, va_list arguments)
+static void add(struct report *report, const char *check, enum result result, struct advice advice,
+                const char *finding)
 {
-    char finding[1024];
-
-    vsnprintf(finding, sizeof finding, format, arguments);
     report->counts[result]++;
     json_array_append_new(report->checks,
                           json_pack("{s:s, s:s, s:o, s:o*, s:o*}", "check", check, "result",
@@ -36,10 +32,12 @@ __attribute__((format(printf, 5, 0))) static void add(struct report *report, con
 
 #define ADD_FORMATTED(result, advice)                          \
     do {                                                       \
+        char finding[1024];                                    \
         va_list arguments;                                     \
         va_start(arguments, format);                           \
-        add(report, check, result, advice, format, arguments); \
+        vsnprintf(finding, sizeof finding, format, arguments); \
         va_end(arguments);                                     \
+        add(report, check, result, advice, finding);           \
     } while (0)
 
 void report_ok(struct report *report, const char *check, const char *format, ...)

@@ -185,7 +185,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_SNAP] = {"snap", "BYTES", "keep this much of each EFA frame's payload (default 0)",
                      VALUE_NUMBER, 0, EFA_IMMEDIATE_MAX, 's'},
     [OPTION_BUFFER] = {"buffer", "KIB", "of each worker in the daemon (default 4096)", VALUE_NUMBER,
-                       TAP_BUFFER_KIB_MIN, TAP_BUFFER_KIB_MAX},
+                       .least = TAP_BUFFER_KIB_MIN, .most = TAP_BUFFER_KIB_MAX},
 };
 
 static const struct command commands[] = {
