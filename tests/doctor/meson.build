@@ -7,8 +7,8 @@ if is_variable('model_preload')
   doctor_test_paths += '-DEFA_MODEL_LIBRARY="@0@"'.format(model_preload.full_path())
 endif
 
-test('doctor', executable('doctor_test', doctor_tests, doctor_judge_sources,
+test('doctor', executable('doctor_test', doctor_tests,
   c_args: doctor_test_paths,
-  dependencies: [test_support, base, wire]),
+  dependencies: [test_support, doctor_judge]),
   depends: doctor_test_programs,
   timeout: 300)

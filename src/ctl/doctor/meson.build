@@ -1,5 +1,9 @@
-doctor_judge_sources = files('judge_host.c', 'judge_peer.c', 'report.c')
-doctor_sources = files('call.c', 'commands.c', 'host.c', 'peer.c', 'system.c') \
-  + doctor_judge_sources + memlock_source
+# Apart, so that tests can give it facts of their own.
+doctor_judge = declare_dependency(
+  link_with: static_library('doctor_judge', 'judge_host.c', 'judge_peer.c', 'report.c',
+    dependencies: [base, wire, jansson]),
+  dependencies: [base, wire, jansson])
+
+doctor_sources = files('call.c', 'commands.c', 'host.c', 'peer.c', 'system.c') + memlock_source
 # It finds addresses, opens devices and dials with the daemon's own code, so the two cannot differ.
-doctor_dependencies = [config, tcp, verbs]
+doctor_dependencies = [doctor_judge, config, tcp, verbs]

@@ -32,7 +32,7 @@ static void add(struct report *report, const char *check, enum result result, st
 
 #define ADD_FORMATTED(result, advice)                          \
     do {                                                       \
-        char finding[1024] = "";                               \
+        char finding[1024];                                    \
         va_list arguments;                                     \
         va_start(arguments, format);                           \
         vsnprintf(finding, sizeof finding, format, arguments); \
