@@ -37,8 +37,8 @@ static bool receive_packet(int socket, int flags)
 {
     struct msghdr packet = {0};
 
-    if (recvmsg(socket, &packet, flags | MSG_DONTWAIT) < 0 && errno == ECONNRESET)
-        recvmsg(socket, &packet, flags | MSG_DONTWAIT);
+    while (recvmsg(socket, &packet, flags | MSG_DONTWAIT) < 0 && errno == ECONNRESET)
+        continue;
     return packet.msg_flags & MSG_CTRUNC;
 }
 
