@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import IO
 
 # A signal does not pass through ssh, so a far program is ended when its input closes.
-TETHER = "exec 3<&0; {} & child=$!; (read -r _ <&3; kill $child) >/dev/null 2>&1 & " + (
+TETHER = (
+    "exec 3<&0; {} & child=$!; (read -r _ <&3; kill $child) >/dev/null 2>&1 & "
     "wait $child; status=$?; kill $! 2>/dev/null; exit $status"
 )
 
@@ -43,12 +44,16 @@ class Process:
             raise Failure(f"{self.name} failed: {self.output()}")
         return self.output()
 
+    def send(self, number: signal.Signals) -> None:
+        """Only for a process of this host."""
+        self.popen.send_signal(number)
+
     def stop(self) -> None:
         if self.popen.stdin:
             self.popen.stdin.close()
         else:
-            self.popen.terminate()
-            self.popen.send_signal(signal.SIGCONT)
+            self.send(signal.SIGTERM)
+            self.send(signal.SIGCONT)
         try:
             self.popen.wait(10)
         except subprocess.TimeoutExpired:

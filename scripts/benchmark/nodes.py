@@ -42,12 +42,13 @@ class Setup:
         def mapping(keys: dict[str, str]) -> str:
             return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
 
+        usual = {"accept_port": "9988", "accept": "all"}
         device = self.device or f"soft:{host.address}"
         return CONFIG.format(
             transport=transport,
             interface=device if transport == "efa" else host.address,
             tunables=mapping(self.tunables),
-            settings=mapping({"accept_port": "9988", "accept": "all"} | self.settings),
+            settings=mapping(usual | self.settings),
         )
 
     def daemon_command(self, host: Host, transport: str, folder: str) -> list[object]:
@@ -80,6 +81,9 @@ class Node:
     def ask(self, *arguments: object) -> Any:
         return json.loads(self.host.run(*self.ctl, *arguments))
 
+    def received(self) -> int:
+        return int(self.ask("stats", "show")["statistics"]["recv_count"])
+
 
 class Pair:
     """`environment` is for all four programs."""
@@ -99,11 +103,16 @@ class Pair:
     def command(self, op: str, size: int, seconds: float, depth: int | None = None) -> list[object]:
         depth = depth or self._depth
         options = ["--op", op, "--size", size, "--seconds", f"{seconds:.3f}"]
-        return [*self.near.ctl, "bench", self.far.nid, *options, *(["--depth", depth] if depth else [])]
+        options += ["--depth", depth] if depth else []
+        return [*self.near.ctl, "bench", self.far.nid, *options]
 
     def bench(self, op: str, size: int, seconds: float) -> Any:
         """The figures count only what arrived."""
         report = json.loads(self.near.host.run(*self.command(op, size, seconds)))
-        if report["lost"]:
-            print(f"note: {report['lost']} messages of {size} bytes were lost, and do not count")
+        note_losses([report])
         return report
+
+
+def note_losses(reports: Sequence[Any]) -> None:
+    if lost := sum(report["lost"] for report in reports):
+        print(f"note: {lost} messages of {reports[0]['size']} bytes were lost, and do not count")

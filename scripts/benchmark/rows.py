@@ -14,8 +14,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
-from .hosts import Failure, Host
-from .nodes import Pair, Setup
+from .hosts import Failure, Host, Process
+from .nodes import Pair, Setup, note_losses
 from .rivals import MIB, Result, Rivals
 from .table import Runs, Target, compare, show, show_against, take_turns
 
@@ -147,20 +147,25 @@ def syscalls(plan: Plan) -> None:
 
 
 def crowd(pair: Pair, seconds: float) -> list[float]:
-    """Each client's rate. The server stands still until all have asked it to start."""
-
-    def requests() -> int:
-        return int(pair.far.ask("stats", "show")["statistics"]["recv_count"])
-
+    """Each client's rate. To start together, they stand still once they have asked the server."""
     pair.bench("put", SMALL, 0.01)
-    awaited = requests() + CLIENTS
-    pair.server.popen.send_signal(signal.SIGSTOP)
+    requests, answers = pair.far.received(), pair.near.received()
+    command = pair.command("put", SMALL, seconds, depth=16)
+    pair.server.send(signal.SIGSTOP)
+    clients: list[Process] = []
     with ExitStack() as cleanup:
-        command = pair.command("put", SMALL, seconds, depth=16)
-        clients = [cleanup.enter_context(pair.near.host.start(*command)) for _ in range(CLIENTS)]
-        clients[0].wait_until(lambda: requests() >= awaited)
-        pair.server.popen.send_signal(signal.SIGCONT)
+        while len(clients) < CLIENTS:
+            group = [cleanup.enter_context(pair.near.host.start(*command)) for _ in range(8)]
+            clients += group
+            group[0].wait_until(lambda: pair.far.received() >= requests + len(clients))
+            for client in group:
+                client.send(signal.SIGSTOP)
+        pair.server.send(signal.SIGCONT)
+        pair.server.wait_until(lambda: pair.near.received() >= answers + CLIENTS)
+        for client in clients:
+            client.send(signal.SIGCONT)
         reports = [json.loads(client.finish()) for client in clients]
+    note_losses(reports)
     return [report["messages_per_second"] for report in reports]
 
 

@@ -59,6 +59,7 @@ static void give_turn(enum end end, unsigned index, bool is_woken)
     rig_nodes[end].knocks[index] = (struct knock){0};
     fabric_set_worker(worker);
     pass_time(TURN_TIME);
+    atomic_signal_fence(memory_order_seq_cst); /* keeps our own stores before the mark */
     rig_marks[end][index] = 1;
     run(worker, is_woken);
     rig_marks[end][index] = 0;

@@ -15,6 +15,7 @@
 
 #define BATCH 32U
 #define MESSAGES 256U /* in a measurement, at least */
+#define BY_READ 9000U /* too long for a frame, and far quicker to trace than a MiB */
 #define FEW 10U
 #define MANY_ENTRIES 100000U
 #define MANY_CLIENTS 256U
@@ -187,31 +188,36 @@ static void print_landmarks(void)
     fflush(stdout);
 }
 
-/* Two clients, and four peers of which every other one is on the same worker. */
-static void scene_workers(void)
+/* Every other peer is on the same worker, so each of the two clients has two of its own. */
+static void send_every_kind(void)
 {
     struct load loads[] = {
         load_of(EFALNET_COMMAND_PUT, 0, 64, 4),
         load_of(EFALNET_COMMAND_PUT, EFALNET_ACK, 64, 4),
         load_of(EFALNET_COMMAND_GET, 0, 64, 4),
-        load_of(EFALNET_COMMAND_PUT, 0, EFALNET_MTU, 4),
-        load_of(EFALNET_COMMAND_GET, 0, EFALNET_MTU, 4),
+        load_of(EFALNET_COMMAND_PUT, 0, BY_READ, 4),
+        load_of(EFALNET_COMMAND_GET, 0, BY_READ, 4),
     };
     const struct nid one = rig_peer(1);
-    uint32_t first_peer = 1 + lnet_ni_port(rig_nodes[INITIATOR].ni, &one)->owner->index;
 
-    load_set_clients(2);
-    fabric_seal_bulk();
-    for (int pass = 0; pass < 4; pass++) {
-        if (pass == 2)
-            print_landmarks();
-        for (size_t i = 0; i < ARRAY_LENGTH(loads); i++) {
-            loads[i].clients = 2;
-            loads[i].peers = 4;
-            loads[i].first_peer = first_peer;
-            load_run(&loads[i]);
-        }
+    for (size_t i = 0; i < ARRAY_LENGTH(loads); i++) {
+        loads[i].clients = 2;
+        loads[i].peers = 4;
+        loads[i].first_peer = 1 + lnet_ni_port(rig_nodes[INITIATOR].ni, &one)->owner->index;
+        load_run(&loads[i]);
     }
+}
+
+static void scene_workers(void)
+{
+    load_set_clients(2);
+    send_every_kind();
+    do /* what discovery has left for after a grace period */
+        rcu_wait_for_callbacks();
+    while (rig_step());
+    send_every_kind();
+    print_landmarks();
+    send_every_kind();
 }
 
 int main(int argc, char **argv)
