@@ -76,7 +76,7 @@ class Host:
         stdin = subprocess.PIPE if self.shell else subprocess.DEVNULL
         with tempfile.NamedTemporaryFile("w") as log:
             popen = subprocess.Popen(words, stdin=stdin, stdout=log, stderr=log)
-            process = Process(str(command[0]), popen, log)
+            process = Process(shlex.join(map(str, command)), popen, log)
             try:
                 yield process
             finally:
@@ -88,6 +88,10 @@ class Host:
 
     def listens(self, port: int) -> bool:
         return "LISTEN" in self.run("ss", "-Hltn", f"sport = :{port}")
+
+    def interface_to(self, other: "Host") -> str:
+        route = self.run("ip", "route", "get", other.address).split()
+        return route[route.index("dev") + 1]
 
     def write(self, path: str, text: str) -> None:
         self.run("sh", "-c", 'printf %s "$1" >"$2"', "sh", text, path)

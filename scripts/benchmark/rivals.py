@@ -27,14 +27,11 @@ class Rivals:
         self._ports = itertools.cycle(range(19000, 20000))  # a used one may be in TIME_WAIT
         self._pace: dict[tuple[str, int], float] = {}
 
-    def _meet(
-        self, port: int, server: Sequence[object], client: Sequence[object],
-        environment: Sequence[str] = (),
-    ) -> str:
+    def _meet(self, port: int, server: Sequence[object], client: Sequence[object]) -> str:
         near, far = self._setup.near, self._setup.far
-        with far.start(*server, environment=environment) as process:
+        with far.start(*server) as process:
             process.wait_until(lambda: far.listens(port))
-            output = near.run(*client, environment=environment)
+            output = near.run(*client)
             process.finish()
         return output
 
@@ -50,14 +47,17 @@ class Rivals:
     def ucx(self, test: str, size: int, seconds: float) -> Result:
         """Its latency is the median half round trip. A ping-pong's rate counts both ways."""
         ways = 2 if test == "tag_lat" else 1
-        devices = [] if self._setup.far.shell else ["UCX_NET_DEVICES=lo"]
+        near, far = self._setup.near, self._setup.far
+        there, here = (
+            ["env", "UCX_TLS=tcp", f"UCX_NET_DEVICES={host.interface_to(other)}", "ucx_perftest"]
+            for host, other in ((far, near), (near, far))
+        )
 
         def run(count: int) -> Result:
             count, port = max(1, count // ways), next(self._ports)
-            server = ["ucx_perftest", "-p", port]
             options = ["-t", test, "-s", size, "-n", count, "-w", count // 10 + 1, "-f", "-v"]
-            client = [*server, self._setup.far.address, *options]
-            output = self._meet(port, server, client, ["UCX_TLS=tcp", *devices])
+            client = [*here, "-p", port, far.address, *options]
+            output = self._meet(port, [*there, "-p", port], client)
             (row,) = csv.DictReader(line for line in output.splitlines() if line.count(",") == 7)
             mean = float(row["overall_lat"]) / 1e6  # for one message; it has the most digits
             return Result(size / mean, float(row["50.0_percentile_lat"]) / 1e6)
