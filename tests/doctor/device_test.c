@@ -12,17 +12,19 @@ static struct daemon *host_with(const char *settings, const char *memlock, const
     static unsigned count;
     const char *sysfs = scratch_path(text_of("sys%u", ++count));
     const char *function = text_of("%s/bus/pci/devices/0000:00:00.0", sysfs);
+    /* Not for setpriv, which cannot load a model that is built with a sanitizer. */
+    const char *preload = text_of("LD_PRELOAD=%s", EFA_MODEL_LIBRARY);
 
     shell(
         text_of("mkdir -p %s/driver %s/module/efa; cd %s; echo 0x1d0f >vendor; echo 0xefa1 >device",
                 function, sysfs, function));
     return daemon_prepare((struct daemon_options){
         .yaml = text_of("%s%s", daemon_yaml("efa_0", 1), more),
-        .prefix = geteuid() == 0
-                      ? WORDS("setpriv", "--inh-caps=-ipc_lock", "--bounding-set=-ipc_lock")
-                      : NULL,
+        .prefix = geteuid() == 0 ? WORDS("setpriv", "--inh-caps=-ipc_lock",
+                                         "--bounding-set=-ipc_lock", "env", preload)
+                                 : WORDS("env", preload),
         .environment =
-            WORDS(text_of("LD_PRELOAD=%s", EFA_MODEL_LIBRARY), text_of("SYSFS_PATH=%s", sysfs),
+            WORDS(text_of("SYSFS_PATH=%s", sysfs),
                   text_of("EFA_MODEL=address=%s%s", loopback_address(count), settings),
                   memlock ? text_of("EFA_MODEL_MEMLOCK=%s", memlock) : "EFA_MODEL_MEMLOCK"),
     });
@@ -76,6 +78,7 @@ Test(device, a_daemon_starts_with_the_memlock_asked_for_and_tells_its_own_limit_
 
     daemon_restart(near);
     daemon_restart(far);
+    near->command.prefix = NULL;
     near->command.environment = WORDS(text_of("SYSFS_PATH=%s", scratch_path("sys1")));
     json_t *checks = doctor(near, NULL);
     cr_expect_str_eq(checks_with(checks, "failed"), "");
