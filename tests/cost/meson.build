@@ -8,8 +8,9 @@ cost_scenes = executable('scenes', 'client.c', 'fabric.c', 'load.c', 'rig.c', 's
   link_args: whole_program_args)
 
 # What the counts depend on besides the source. It names their baseline.
-toolchain = [cc.get_id(), cc.version(), host_machine.cpu_family(), '-O' + get_option('optimization')]
-toolchain += get_option('c_args') + (get_option('b_coverage') ? ['--coverage'] : [])
+toolchain = [cc.get_id(), cc.version(), host_machine.cpu_family()]
+toolchain += ['-O' + get_option('optimization')] + get_option('c_args')
+toolchain += get_option('b_coverage') ? ['--coverage'] : []
 configure_file(output: 'toolchain', command: ['echo', toolchain], capture: true)
 
 test('cost', files('count'), args: ['--build', meson.project_build_root(), '--check'],
