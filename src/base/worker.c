@@ -5,8 +5,17 @@
 #include <string.h>
 #include <time.h>
 
-/* How long a busy worker may leave its descriptors unwatched. Each look is a system call. */
-#define DESCRIPTOR_INTERVAL (100 * MICROSECOND)
+/* How long a busy and a spinning worker leave their descriptors unwatched. A look is a system call.
+ */
+#define BUSY_DESCRIPTOR_INTERVAL (100 * MICROSECOND)
+#define IDLE_DESCRIPTOR_INTERVAL (20 * MICROSECOND)
+
+/*
+ * A yield this long has given a whole time slice to another program. A sleeper would have been
+ * woken at once, so for a while the worker sleeps in place of spinning.
+ */
+#define SLOW_YIELD (500 * MICROSECOND)
+#define CROWDED_TIME (50 * MILLISECOND)
 
 /* So that a flood of mail does not starve the pollers. */
 #define TASKS_PER_TURN 256
@@ -100,13 +109,14 @@ static bool run_pollers(struct worker *worker)
 {
     struct poller *poller;
     struct poller *next;
+    nanos spin = worker->now < worker->crowded_until ? 0 : worker->spin;
     bool busy = false;
 
     cds_list_for_each_entry_safe(poller, next, &worker->pollers, node) {
         if (poller->poll(poller)) {
             poller->busy_at = worker->now;
             busy = true;
-        } else if (worker->now - poller->busy_at >= worker->spin && poller->park(poller)) {
+        } else if (worker->now - poller->busy_at >= spin && poller->park(poller)) {
             worker_poll_stop(poller);
         }
     }
@@ -191,21 +201,27 @@ static void sleep_until_work(struct worker *worker)
 
 void worker_run(struct worker *worker)
 {
+    bool yielded = false;
+
     for (;;) {
+        nanos last_turn = worker->now;
+
         worker->now = monotonic_now();
+        if (yielded && worker->now - last_turn >= SLOW_YIELD)
+            worker->crowded_until = worker->now + CROWDED_TIME;
         bool busy = run_mail(worker);
         busy |= finish_turn(worker);
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
             return;
-        if (!busy && cds_list_empty(&worker->pollers)) {
+        yielded = !busy && !cds_list_empty(&worker->pollers);
+        if (!busy && !yielded)
             sleep_until_work(worker);
-        } else if (!busy) {
+        else if (worker->now - worker->descriptors_checked_at >=
+                 (busy ? BUSY_DESCRIPTOR_INTERVAL : IDLE_DESCRIPTOR_INTERVAL))
+            check_descriptors(worker);
+        if (yielded)
             sched_yield(); /* the client that we wait for may need this very core */
-            check_descriptors(worker);
-        } else if (worker->now - worker->descriptors_checked_at >= DESCRIPTOR_INTERVAL) {
-            check_descriptors(worker);
-        }
     }
 }
 

@@ -46,6 +46,7 @@ struct poller {
 struct worker {
     nanos now; /* read once a turn; all that the worker runs takes its time from here */
     nanos spin;
+    nanos crowded_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */

@@ -5,6 +5,8 @@
  * then is that transfer's buffer handed back.
  */
 #include "efa/internal.h"
+
+#include "base/cache.h"
 #include "lnet/region.h"
 
 #include <errno.h>
@@ -41,7 +43,7 @@ static struct efa_region *registration(const struct lnet_ni *ni, const struct ln
 static int renew(struct efa_region *owner, struct error *error)
 {
     const struct lnet_region *region = owner->region;
-    struct efa_key *key = calloc(1, sizeof *key);
+    struct efa_key *key = cache_lines_alloc(sizeof *key);
     int status = key ? verbs_key_register(owner->ni->device, region->memory, region->size,
                                           VERBS_REMOTE_READ, &key->verbs, error)
                      : FAIL(error, -ENOMEM, "out of memory for a memory key");

@@ -1,6 +1,8 @@
 /* A worker's data QP, and the sharing of its send queue among peers. */
 #include "efa/internal.h"
 
+#include "base/cache.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -102,7 +104,7 @@ static void complete(struct efa_channel *channel, struct verbs_completion *compl
 
 int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error)
 {
-    struct efa_port *port = calloc(1, sizeof *port);
+    struct efa_port *port = cache_lines_alloc(sizeof *port);
 
     if (!port)
         return FAIL(error, -ENOMEM, "out of memory for a queue pair");

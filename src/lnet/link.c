@@ -1,4 +1,5 @@
 /* A port's table of links, and what the control thread is told about them. */
+#include "base/cache.h"
 #include "lnet/internal.h"
 #include "lnet/peer.h"
 
@@ -46,7 +47,7 @@ COLD struct lnet_link *lnet_link_open(struct lnet_port *port, const struct nid *
 {
     const struct lnet_transport *transport = port->ni->transport;
     struct lnet_link *link =
-        port->link_count < LINKS_PER_PORT_MAX ? calloc(1, transport->link_size) : NULL;
+        port->link_count < LINKS_PER_PORT_MAX ? cache_lines_alloc(transport->link_size) : NULL;
 
     if (!link)
         return NULL;

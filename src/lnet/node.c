@@ -1,5 +1,6 @@
 #include "lnet/node.h"
 
+#include "base/cache.h"
 #include "lnet/fault.h"
 #include "lnet/internal.h"
 #include "lnet/peer.h"
@@ -59,9 +60,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     atomic_init(&node->primary_generation, 1);
     CDS_INIT_LIST_HEAD(&node->regions);
     CDS_INIT_LIST_HEAD(&node->faults);
-    node->workers = aligned_alloc(_Alignof(struct lnet_worker), workers_size);
-    if (node->workers)
-        memset(node->workers, 0, workers_size);
+    node->workers = cache_lines_alloc(workers_size);
     node->portals = lnet_portals_create();
     node->peer_nis = rcu_table_create();
     if (!node->workers || !node->portals || !node->peer_nis)

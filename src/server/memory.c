@@ -1,5 +1,7 @@
 /* Mapping the memory that a client shares. */
 #include "server/closer.h"
+
+#include "base/cache.h"
 #include "server/internal.h"
 
 #include <errno.h>
@@ -73,7 +75,7 @@ int session_map_region(struct session *session, struct error *error)
         (status = map_memfd(request->descriptor, size, &memory, error)))
         return status;
 
-    struct session_region *region = calloc(1, sizeof *region);
+    struct session_region *region = cache_lines_alloc(sizeof *region);
     if (region) {
         region->lnet.memory = memory;
         region->lnet.size = size;

@@ -1,6 +1,7 @@
 /* A session's life, and what it waits for. */
 #include "server/session.h"
 
+#include "base/cache.h"
 #include "server/closer.h"
 
 #include <errno.h>
@@ -184,7 +185,7 @@ static void start(struct task *task)
 struct session *session_create(struct server *server, struct lnet_worker *home, int socket,
                                const struct identity *identity, struct user *user)
 {
-    struct session *session = calloc(1, sizeof *session);
+    struct session *session = cache_lines_alloc(sizeof *session);
     void *slots = session ? mmap(NULL, SLOTS_SIZE, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
                           : MAP_FAILED;

@@ -1,5 +1,6 @@
 #include "tcp/connection.h"
 
+#include "base/cache.h"
 #include "tcp/handshake.h"
 
 #include <errno.h>
@@ -18,7 +19,7 @@
 int tcp_connection_create(struct tcp_link *link, int descriptor, uint32_t type, uint32_t version,
                           struct tcp_connection **connection)
 {
-    struct tcp_connection *made = calloc(1, sizeof *made);
+    struct tcp_connection *made = cache_lines_alloc(sizeof *made);
     int code = -ENOMEM;
 
     if (made) {

@@ -1,5 +1,7 @@
 #include "tcp/connection.h"
 
+#include "base/cache.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -72,7 +74,7 @@ int tcp_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error 
     if (epoll < 0)
         return FAIL(error, -EMFILE, "cannot create an epoll set; raise the limit on open files");
 
-    struct tcp_port *port = calloc(1, sizeof *port);
+    struct tcp_port *port = cache_lines_alloc(sizeof *port);
     if (!port) {
         close(epoll);
         return FAIL(error, -ENOMEM, "out of memory");

@@ -1,5 +1,6 @@
 #include "verbs/queue.h"
 
+#include "base/cache.h"
 #include "verbs/provider.h"
 #include "verbs/status.h"
 
@@ -124,8 +125,8 @@ static int allocate(struct verbs_queue *queue, struct error *error)
     frames =
         mmap(NULL, frames_size(queue), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     queue->frames = frames == MAP_FAILED ? NULL : frames; /* NOLINT(performance-no-int-to-ptr) */
-    queue->slots = calloc(queue->options.send_depth, sizeof *queue->slots);
-    queue->receives = calloc(queue->options.receive_depth, sizeof *queue->receives);
+    queue->slots = cache_lines_alloc(queue->options.send_depth * sizeof *queue->slots);
+    queue->receives = cache_lines_alloc(queue->options.receive_depth * sizeof *queue->receives);
     if (!queue->frames || !queue->slots || !queue->receives)
         return FAIL(error, -ENOMEM, "cannot make a queue on %s: out of memory",
                     queue->device->info.name);
@@ -174,7 +175,7 @@ int verbs_queue_create(struct verbs_device *device, const struct verbs_queue_opt
 
     if (status < 0)
         return status;
-    created = calloc(1, sizeof *created);
+    created = cache_lines_alloc(sizeof *created);
     if (!created)
         return FAIL(error, -ENOMEM, "cannot make a queue on %s: out of memory", device->info.name);
     created->device = device;
