@@ -1,8 +1,10 @@
 #include "clients/users.h"
 
 #include <grp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 void become(uid_t uid, gid_t group, gid_t other_group)
@@ -16,6 +18,7 @@ void become(uid_t uid, gid_t group, gid_t other_group)
 void become_root(void)
 {
     cr_assert(seteuid(0) == 0 && setegid(0) == 0 && setgroups(0, NULL) == 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* the change of user has cleared it */
 }
 
 struct efalnet *open_as(uid_t uid, const struct daemon *daemon)
