@@ -343,8 +343,8 @@ static void send_commands(struct input *input)
         .region = where >> 6 & 1,
         .threshold = where >> 7,
     };
-    /* A burst fills the event ring of a client that does not read it. */
-    int count = what >> 6 == 3 && record.type == EFALNET_COMMAND_SYNC ? 600 : 1;
+    /* A burst of SYNCs fills the event ring of a client that does not read it. */
+    int count = what == 0xc4 && state.current->rings ? 600 : 1;
 
     memcpy(&record.nid, &nids[where >> 2 & 3], sizeof record.nid);
     record.flags = take8(input);

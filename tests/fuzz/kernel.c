@@ -84,8 +84,11 @@ void bytes_append(struct bytes *bytes, const void *data, size_t length)
 {
     if (length == 0)
         return;
-    bytes->data = realloc(bytes->data, bytes->length + length);
-    REQUIRE(bytes->data);
+    if (bytes->length + length > bytes->capacity) {
+        bytes->capacity = MAX(bytes->length + length, 2 * bytes->capacity);
+        bytes->data = realloc(bytes->data, bytes->capacity);
+        REQUIRE(bytes->data);
+    }
     memcpy(bytes->data + bytes->length, data, length);
     bytes->length += length;
 }

@@ -14,6 +14,7 @@
 struct bytes {
     uint8_t *data;
     size_t length;
+    size_t capacity;
 };
 
 /* On a socket that keeps boundaries, this comes before each packet in either direction. */

@@ -373,5 +373,5 @@ void node_end(void)
     rcu_thread_end();
     kernel_end();
     free(graces.data);
-    graces.data = NULL;
+    graces = (struct bytes){0};
 }
