@@ -4,7 +4,9 @@
 #include "placement.h"
 #include "recent.h"
 
+#include <limits.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -19,7 +21,7 @@ struct daemon {
     struct server *server;
     struct running running;
     struct service service;
-    char *state_directory; /* a copy, since each change replaces the configuration */
+    char state_directory[PATH_MAX]; /* a copy, since each change replaces the configuration */
     struct recent_peers recent;
     ev_signal signals[ARRAY_LENGTH(handled_signals)];
     struct timer drain_check;
@@ -131,7 +133,8 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
 
     const char *state =
         in_force->state_directory ? in_force->state_directory : getenv("STATE_DIRECTORY");
-    if (state && *state && (daemon->state_directory = strdup(state)))
+    snprintf(daemon->state_directory, sizeof daemon->state_directory, "%s", state ? state : "");
+    if (*daemon->state_directory)
         recent_peers_open(&daemon->recent, node, daemon->state_directory);
     log_info("ready at %s", socket_path);
     service_ready(&daemon->service, node);
@@ -164,6 +167,5 @@ int daemon_run(struct config *config, const struct config_file *file, const char
     }
     rcu_thread_end();
     config_free(&daemon.running.config);
-    free(daemon.state_directory);
     return status;
 }

@@ -25,7 +25,7 @@ struct config config_default(void)
 
 static void *duplicate(struct value root, const void *items, size_t count, size_t size)
 {
-    void *copy = value_allocate(root, count, size);
+    void *copy = items ? value_allocate(root, count, size) : NULL;
 
     return copy ? memcpy(copy, items, count * size) : NULL;
 }

@@ -68,7 +68,7 @@ static void add_nid(struct reader *reader, struct value value, const struct nid 
         value_refuse(value, "the peers may have at most %u NIDs in all", NIDS_MAX);
     else
         peer->nids = value_grow(value, peer->nids, peer->nid_count + 1, sizeof *nid);
-    if (claim || !value_is_present(value))
+    if (claim || !peer->nids || !value_is_present(value))
         return;
     peer->nids[peer->nid_count++] = *nid;
     add_claim(reader, value, (struct claim){*nid, peer, true});
@@ -111,7 +111,7 @@ static void read_peer_ni(struct reader *reader, struct value entry, struct confi
 
         if (reader->edit->action == CONFIG_DELETE)
             delete_nid(reader, value, nid, peer);
-        else if (!nid_equal(nid, &peer->nids[0]))
+        else if (peer->nids && !nid_equal(nid, &peer->nids[0]))
             add_nid(reader, value, nid, peer);
     }
 }

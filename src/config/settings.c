@@ -3,6 +3,7 @@
 #include "config/sections.h"
 
 #include <grp.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,8 +86,8 @@ static void read_state_directory(struct value value, struct config *config)
 
     if (!text)
         return;
-    if (text[0] != '/')
-        value_refuse(value, "expected an absolute path");
+    if (text[0] != '/' || strlen(text) >= PATH_MAX)
+        value_refuse(value, "expected an absolute path of less than %d bytes", PATH_MAX);
 
     size_t size = strlen(text) + 1;
     free(config->state_directory);

@@ -118,7 +118,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_CPT] = TEXT("cpt", "LIST", IGNORED),
     [OPTION_TOS] = TEXT("tos", "N", IGNORED),
     [OPTION_LND_TIMEOUT] = TEXT("lnd-timeout", "S", IGNORED),
-    [OPTION_HEALTH] = {"health", "N", IGNORED, VALUE_NUMBER, 0, 1000},
+    [OPTION_HEALTH] = {"health", "N", IGNORED, VALUE_NUMBER, .most = 1000},
     [OPTION_SKIP_MR_ROUTE_SETUP] = FLAG("skip-mr-route-setup", "", "as without it"),
     [OPTION_PRIM_NID] = TEXT("prim_nid", "NID", "the peer's primary NID", .letter = 'k'),
     [OPTION_NON_MR] = FLAG("non_mr", "", "the peer is not multi-rail", .letter = 'm'),
