@@ -28,4 +28,5 @@ extern const struct command_group watch_peer_commands;
 extern const struct command_group change_commands;
 extern const struct command_group doctor_commands;
 extern const struct command_group trace_commands;
+extern const struct command_group fault_commands;
 extern const struct command_group traffic_commands;

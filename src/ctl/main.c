@@ -4,8 +4,8 @@
 #include <string.h>
 
 static const struct command_group *const groups[] = {
-    &watch_commands,  &watch_peer_commands, &change_commands,
-    &doctor_commands, &trace_commands,      &traffic_commands,
+    &watch_commands, &watch_peer_commands, &change_commands,  &doctor_commands,
+    &trace_commands, &fault_commands,      &traffic_commands,
 };
 
 static bool starts_with_word(const char *name, const char *word)

@@ -114,6 +114,7 @@ static void take_option(struct arguments *arguments, int code, char **argv)
     arguments->given |= (option_set)1 << id;
     arguments->text[id] = spec_of(arguments, id)->kind == VALUE_LEVEL ? take_level(argv) : optarg;
     arguments->number[id] = 1;
+    arguments->uses[arguments->use_count++] = (struct option_use){id, arguments->text[id]};
 }
 
 static int refuse(int code, char **argv)
@@ -158,6 +159,8 @@ int arguments_parse(int argc, char **argv, const struct option_spec *own, char *
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
         if (code == WORD)
             words[arguments->word_count++] = optarg;
+        else if (arguments->use_count == OPTION_USES_MAX)
+            return quiet ? EXIT_USAGE : MISUSE("give at most %d options", OPTION_USES_MAX);
         else if (code != ':' && code != '?')
             take_option(arguments, code, argv);
         else if (!quiet)

@@ -58,6 +58,13 @@ typedef uint64_t option_set;
 #define WITH(name) ((option_set)1 << OPTION_##name)
 #define GLOBAL_OPTIONS (WITH(SOCKET) | WITH(JSON) | WITH(HELP) | WITH(VERSION))
 
+#define OPTION_USES_MAX 256
+
+struct option_use {
+    int id;
+    const char *text;
+};
+
 struct arguments {
     const struct option_spec *own; /* by id; they replace the common ones. May be NULL. */
     option_set given;
@@ -65,6 +72,8 @@ struct arguments {
     uint64_t number[OPTION_LIMIT];  /* 0 unless it was given; times are in milliseconds */
     char **words;                   /* what is not an option */
     int word_count;
+    struct option_use uses[OPTION_USES_MAX]; /* each in order, for options that may be repeated */
+    int use_count;
 };
 
 /* Returns an exit status, and complains unless `quiet`. `words` has room for all of argv. */

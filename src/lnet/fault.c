@@ -3,16 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-bool lnet_fault_suits_step(enum lnet_fault_action action, unsigned step)
-{
-    if (action == LNET_FAULT_FAIL_POST || action == LNET_FAULT_FAIL_COMPLETION)
-        return true;
-    if (action == LNET_FAULT_STATUS)
-        return step == EFA_CONN_PROBE_RESP || step == EFA_CONN_REQ_ACK || step == EFA_NACK ||
-               step == EFA_PUTR_DONE || step == EFA_GETR_DONE;
-    return action > LNET_FAULT_DELAY && step != LNET_FAULT_READ;
-}
-
 static void tell_workers(struct lnet_node *node)
 {
     for (unsigned i = 0; i <= node->settings.workers; i++)
@@ -75,6 +65,8 @@ static bool is_due(struct lnet_worker *worker, struct lnet_fault *fault)
     const struct lnet_fault_spec *spec = &fault->spec;
     uint64_t number = atomic_fetch_add_explicit(&fault->matched, 1, memory_order_relaxed);
 
+    if (spec->at_random)
+        return random_next(&worker->random) >> 63;
     if (spec->rate)
         return number % spec->rate ==
                random_mix(worker->node->hash_key + fault->id + number / spec->rate) % spec->rate;
@@ -133,6 +125,12 @@ static bool covers_portal(const struct lnet_fault_spec *spec, const struct lnet_
     return !spec->portals || (portal < LNET_PORTALS && spec->portals >> portal & 1);
 }
 
+static bool does(const struct lnet_fault_spec *spec, enum lnet_fault_action action)
+{
+    return spec->both_ways ? action == LNET_FAULT_DROP || action == LNET_FAULT_ERROR
+                           : action == spec->action;
+}
+
 const struct lnet_fault *lnet_fault_at_message(const struct lnet_link *link,
                                                const struct lnet_header *header,
                                                enum lnet_fault_action action)
@@ -143,7 +141,7 @@ const struct lnet_fault *lnet_fault_at_message(const struct lnet_link *link,
     cds_list_for_each_entry(fault, &worker->node->faults, node) {
         const struct lnet_fault_spec *spec = &fault->spec;
 
-        if (spec->action == action && covers(spec, link->port->ni, &link->peer, header->type) &&
+        if (does(spec, action) && covers(spec, link->port->ni, &link->peer, header->type) &&
             covers_portal(spec, header) && nid_pattern_allows(&spec->source, &header->source) &&
             nid_pattern_allows(&spec->destination, &header->destination) &&
             strikes(worker, fault, header->type))

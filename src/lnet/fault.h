@@ -40,8 +40,11 @@ struct lnet_fault_spec {
 
     uint32_t rate;  /* it strikes one in this many, */
     nanos interval; /* or once in this time, */
+    bool at_random; /* or each with a chance of one half, */
     uint64_t count; /* and no more often than this in all */
 
+    bool both_ways;         /* it is a DROP rule and an ERROR rule in one */
+    uint32_t health_errors; /* lnetctl's bits, from which `status` was made */
     nanos latency;
     int status; /* a negative errno for ERROR; as on the wire for STATUS */
 };
@@ -56,10 +59,18 @@ struct lnet_fault {
     _Atomic nanos next_strike;
 };
 
-/* For the control thread, which may also walk the node's `faults`. */
-
 /* Whether that can happen at that step. A withheld READ, say, would deliver wrong bytes. */
-bool lnet_fault_suits_step(enum lnet_fault_action action, unsigned step);
+static inline bool lnet_fault_suits_step(enum lnet_fault_action action, unsigned step)
+{
+    if (action == LNET_FAULT_FAIL_POST || action == LNET_FAULT_FAIL_COMPLETION)
+        return true;
+    if (action == LNET_FAULT_STATUS)
+        return step == EFA_CONN_PROBE_RESP || step == EFA_CONN_REQ_ACK || step == EFA_NACK ||
+               step == EFA_PUTR_DONE || step == EFA_GETR_DONE;
+    return action > LNET_FAULT_DELAY && step != LNET_FAULT_READ;
+}
+
+/* For the control thread, which may also walk the node's `faults`. */
 
 int lnet_fault_add(struct lnet_node *node, const struct lnet_fault_spec *spec, struct error *error);
 

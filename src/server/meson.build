@@ -1,9 +1,10 @@
+subdir('fault')
 subdir('show')
 subdir('trace')
 server_library = static_library('server',
   'claim.c', 'closer.c', 'command.c', 'control.c', 'event.c', 'loan.c', 'memory.c', 'packet.c',
   'request.c', 'roster.c', 'server.c', 'session.c', 'transfer.c', 'user.c',
-  show_sources, server_trace_sources,
+  server_fault_sources, show_sources, server_trace_sources,
   c_args: whole_program_args,
   dependencies: [lnet, jansson])
 server = declare_dependency(link_with: server_library, dependencies: [lnet, jansson])

@@ -2,7 +2,6 @@
 #include "ctl/watch/watch.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 
 #define CAUSE_SHOWN 73
@@ -18,23 +17,13 @@ static void add_trouble(json_t *status, const char *kind, const json_t *list, co
                                         json_object_get(first, "cause")));
 }
 
-/* A daemon without the command has nothing of that kind to report. */
-static int ask_if_known(struct session *session, const char *request, json_t **answer)
-{
-    char *reply;
-    int result = efalnet_control(session->net, request, &reply);
-    *answer = result < 0 ? NULL : json_loads(reply, 0, NULL);
-    free(reply);
-    return result == -EOPNOTSUPP ? EXIT_SUCCESS : checked(result);
-}
-
 int status_fetch(struct session *session, json_t **tree)
 {
     json_t *missing = NULL;
     json_t *faults = NULL;
     int result = watch_ask(session, "net missing", &missing);
     if (!result)
-        result = ask_if_known(session, "{\"command\": \"fault show\"}", &faults);
+        result = watch_ask(session, "fault show", &faults);
     if (!result)
         result = watch_ask(session, "status", tree);
     if (!result) {

@@ -1,0 +1,49 @@
+/* Fault rules as JSON. efalnetctl reads its own request too, to find wrong usage early. */
+#pragma once
+
+#include "lnet/fault.h"
+
+#include <jansson.h>
+
+enum fault_kind {
+    FAULT_DROP,
+    FAULT_DELAY,
+    FAULT_POINT,
+    FAULT_KINDS,
+};
+
+/* Words for the numbers from `first` to `last`. Their case does not matter in a request. */
+struct vocabulary {
+    const char *key;
+    unsigned first;
+    unsigned last;
+    const char *(*name)(unsigned number);
+};
+
+extern const struct vocabulary fault_kinds;
+extern const struct vocabulary fault_steps;
+extern const struct vocabulary fault_actions;
+extern const struct vocabulary fault_health_errors;
+
+/* The rules that a command is for. What is 0, or not set, asks nothing. */
+struct fault_choice {
+    enum fault_kind kind; /* or FAULT_KINDS for any */
+    uint64_t id;
+    struct nid_pattern source;
+    struct nid_pattern destination;
+    bool all;
+};
+
+/* request.c. The requests are without their "command". */
+
+int fault_read_word(const struct vocabulary *vocabulary, const char *word, unsigned *number,
+                    struct error *error);
+int fault_read_addition(enum fault_kind kind, json_t *request, struct lnet_fault_spec *spec,
+                        struct error *error);
+int fault_read_deletion(enum fault_kind kind, json_t *request, struct fault_choice *choice,
+                        struct error *error);
+
+/* describe.c. They return NULL without memory. */
+
+enum fault_kind fault_kind_of(const struct lnet_fault *fault);
+json_t *fault_describe(const struct lnet_fault *fault);

@@ -1,0 +1,18 @@
+/* Two daemons with EFA and TCP, and what the tests of faults do with them. */
+#pragma once
+
+#include "system/client.h"
+
+#define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
+
+/* `global` has keys of that section. Peers are not discovered, so a NID names one interface. */
+struct daemon *node_start(unsigned workers, const char *global);
+
+/* Others reach it on that network. */
+struct client *client_on(struct daemon *daemon, const char *net);
+
+/* A control request that must succeed, written with single quotes. */
+PRINTF_LIKE(2) json_t *ask(const struct daemon *daemon, const char *format, ...);
+
+/* Of the daemon's first rule. */
+int64_t rule_counter(const struct daemon *daemon, const char *key);
