@@ -1,0 +1,227 @@
+/*
+ * Rounds of checked traffic and mishaps, for SOAK_SECONDS in all. SOAK_SEED picks the messages and
+ * mishaps, but not their timing. After each round, the daemon that is never killed is measured.
+ */
+#include "mishap.h"
+#include "usage.h"
+
+#include "base/common.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define DEFAULT_SECONDS 6
+#define LONGEST_ROUND_SECONDS 20
+
+/* Receive buffers are touched for the first time until about then. */
+#define WARM_SECONDS 120
+
+#define ALLOCATED_TOLERANCE_KIB 1024
+#define RESIDENT_TOLERANCE_KIB 2048
+
+/* A sanitizer holds on to freed memory. ASan finds leaks itself, when a daemon exits. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define MEMORY_IS_MEASURABLE false
+#else
+#define MEMORY_IS_MEASURABLE true
+#endif
+
+/* The least work that makes a soak: about a tenth of what an idle machine does. */
+static const struct {
+    const char *name;
+    uint64_t per_minute;
+} tallies[TALLY_KINDS] = {
+    [TALLY_STARTED] = {"operations and entries", 5000},
+    [TALLY_SUCCEEDED] = {"  succeeded", 3000},
+    [TALLY_FAILED] = {"  failed", 300},
+    [TALLY_UNLINKED] = {"  were entries that ended idle", 100},
+    [TALLY_SHUT_DOWN] = {"  ended with their daemon", 100},
+    [TALLY_TIMED_OUT] = {"timed out", 100},
+    [TALLY_CANCELED] = {"cancelled", 20},
+    [TALLY_OVER_EFA] = {"answered over EFA", 600},
+    [TALLY_OVER_TCP] = {"answered over TCP", 300},
+    [TALLY_BYTES] = {"bytes delivered and checked", 60 << 20},
+};
+
+#define MISHAPS_PER_MINUTE 3 /* of each kind */
+
+struct soak {
+    struct cluster cluster;
+    struct mishaps mishaps;
+    int64_t seconds; /* of traffic, by the end of this round */
+    struct usage first;
+    int64_t warm_resident_kib;
+};
+
+static int64_t parameter(const char *name, int64_t fallback)
+{
+    const char *text = getenv(name);
+    char *end;
+
+    if (!text)
+        return fallback;
+    int64_t value = strtoll(text, &end, 10);
+
+    cr_assert(value > 0 && !*end, "%s must be a whole number above 0", name);
+    return value;
+}
+
+static bool is_too_few(const struct soak *soak, uint64_t count, uint64_t per_minute)
+{
+    return count * 60 < per_minute * soak->seconds;
+}
+
+/* What there has been too little of, or NULL. */
+static const char *shortfall(const struct soak *soak)
+{
+    for (enum tally kind = 0; kind < TALLY_KINDS; kind++)
+        if (is_too_few(soak, cluster_tally(&soak->cluster, kind), tallies[kind].per_minute))
+            return tallies[kind].name;
+    for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
+        if (is_too_few(soak, soak->mishaps.counts[kind], MISHAPS_PER_MINUTE))
+            return mishap_name(kind);
+    return NULL;
+}
+
+/* A loaded machine gets more time to do the work. */
+static void run_traffic(struct soak *soak, int64_t seconds)
+{
+    int64_t end = clock_ms() + seconds * 1000;
+
+    soak->seconds += seconds;
+    cluster_rest(&soak->cluster, 0);
+    while (clock_ms() < end)
+        mishaps_step(&soak->mishaps);
+    for (const char *lack; (lack = shortfall(soak)); mishaps_step(&soak->mishaps))
+        cr_assert_lt(clock_ms(), end + PATIENCE_MS, "too little work: %s", lack);
+    mishaps_end_all(&soak->mishaps);
+}
+
+/*
+ * With no peer, and only the interfaces that it has had from the start, the steady node is in the
+ * same state after every round.
+ */
+static void isolate(struct cluster *cluster)
+{
+    for (unsigned node = STEADY + 1; node < NODES; node++)
+        cluster_kill_daemon(cluster, node, SIGTERM);
+    cluster_change_net(cluster, STEADY, "del", SECOND_TCP);
+    cluster_change_net(cluster, STEADY, "del", SECOND_EFA);
+}
+
+static void rejoin(struct cluster *cluster)
+{
+    cluster_change_net(cluster, STEADY, "add", SECOND_TCP);
+    cluster_change_net(cluster, STEADY, "add", SECOND_EFA);
+    for (unsigned node = STEADY + 1; node < NODES; node++)
+        cluster_start_daemon(cluster, node);
+}
+
+/* What there is too much of, or NULL. */
+static const char *excess(const struct soak *soak, struct usage usage)
+{
+    if (usage.descriptors > soak->first.descriptors)
+        return "descriptors";
+    if (usage.shared_mappings > soak->first.shared_mappings)
+        return "shared mappings";
+    if (usage.messages > 0)
+        return "messages";
+    if (!MEMORY_IS_MEASURABLE)
+        return NULL;
+    if (usage.allocated_kib > soak->first.allocated_kib + ALLOCATED_TOLERANCE_KIB)
+        return "allocated memory";
+    if (soak->warm_resident_kib &&
+        usage.resident_kib > soak->warm_resident_kib + RESIDENT_TOLERANCE_KIB)
+        return "resident memory";
+    return NULL;
+}
+
+static void print_usage(const struct soak *soak, struct usage usage)
+{
+    fprintf(stderr,
+            "%7" PRId64 " %10" PRIu64 " %11" PRId64 " %8" PRId64 " %8" PRId64 " %13" PRId64
+            " %12" PRId64 "\n",
+            soak->seconds, cluster_tally(&soak->cluster, TALLY_SUCCEEDED), usage.descriptors,
+            usage.shared_mappings, usage.messages, usage.allocated_kib, usage.resident_kib);
+}
+
+/* The daemon frees some things a moment after their end, but a leak stays. */
+static void check_usage(struct soak *soak)
+{
+    const struct daemon *daemon = soak->cluster.daemons[STEADY];
+    int64_t until = clock_ms() + PATIENCE_MS;
+    struct usage usage = usage_of(daemon);
+
+    for (; excess(soak, usage) && clock_ms() < until; usage = usage_of(daemon))
+        usleep(2 * BEAT_MS * 1000);
+    print_usage(soak, usage);
+    cr_assert_null(excess(soak, usage), "the daemon leaks %s", excess(soak, usage));
+    if (!soak->warm_resident_kib && soak->seconds >= WARM_SECONDS)
+        soak->warm_resident_kib = usage.resident_kib;
+}
+
+/* The least of several looks, as a recovery ping or a closing connection holds a little more. */
+static struct usage settled_usage(const struct daemon *daemon)
+{
+    struct usage least = usage_of(daemon);
+
+    for (unsigned i = 0; i < 4; i++) {
+        usleep(BEAT_MS * 1000);
+        struct usage usage = usage_of(daemon);
+
+        least.descriptors = MIN(least.descriptors, usage.descriptors);
+        least.shared_mappings = MIN(least.shared_mappings, usage.shared_mappings);
+        least.allocated_kib = MIN(least.allocated_kib, usage.allocated_kib);
+    }
+    return least;
+}
+
+static void run_round(struct soak *soak, unsigned round, int64_t seconds)
+{
+    if (round > 1)
+        rejoin(&soak->cluster);
+    run_traffic(soak, seconds);
+    cluster_rest(&soak->cluster, round);
+    cluster_await_healing(&soak->cluster);
+    isolate(&soak->cluster);
+    if (round == 1)
+        soak->first = settled_usage(soak->cluster.daemons[STEADY]);
+    check_usage(soak);
+}
+
+static void print_work(const struct soak *soak)
+{
+    uint64_t unended = cluster_tally(&soak->cluster, TALLY_STARTED);
+
+    for (enum tally kind = 0; kind < TALLY_KINDS; kind++) {
+        uint64_t count = cluster_tally(&soak->cluster, kind);
+
+        fprintf(stderr, "%14" PRIu64 " %s\n", count, tallies[kind].name);
+        if (kind > TALLY_STARTED && kind <= TALLY_SHUT_DOWN)
+            unended -= count;
+        if (kind == TALLY_SHUT_DOWN)
+            fprintf(stderr, "%14" PRIu64 "   were open when their client was killed\n", unended);
+    }
+    for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
+        fprintf(stderr, "%14" PRIu64 " %s\n", soak->mishaps.counts[kind], mishap_name(kind));
+}
+
+Test(soak, keeps_the_promise_and_leaks_nothing, .fini = daemons_stop)
+{
+    static struct soak soak;
+    int64_t seconds = parameter("SOAK_SECONDS", DEFAULT_SECONDS);
+    int64_t seed = parameter("SOAK_SEED", 1);
+    int64_t round_seconds = MIN((seconds + 1) / 2, LONGEST_ROUND_SECONDS);
+
+    cluster_start(&soak.cluster, seed);
+    mishaps_init(&soak.mishaps, &soak.cluster);
+    fprintf(stderr, "SOAK_SECONDS=%" PRId64 " SOAK_SEED=%" PRId64 "\n", seconds, seed);
+    fprintf(stderr,
+            "SECONDS  SUCCEEDED DESCRIPTORS MAPPINGS MESSAGES ALLOCATED-KIB RESIDENT-KIB\n");
+    for (unsigned round = 1; round <= 2 || soak.seconds < seconds; round++)
+        run_round(&soak, round, round_seconds);
+    cluster_stop(&soak.cluster);
+    print_work(&soak);
+}

@@ -1,0 +1,49 @@
+#include "usage.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int64_t count_descriptors(pid_t pid)
+{
+    glob_t found;
+
+    cr_assert_eq(glob(text_of("/proc/%d/fd/*", pid), GLOB_NOSORT, NULL, &found), 0);
+    int64_t count = (int64_t)found.gl_pathc;
+
+    globfree(&found);
+    return count;
+}
+
+static int64_t count_of(const char *text, const char *part)
+{
+    int64_t count = 0;
+
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+static int64_t number_after(const char *text, const char *key)
+{
+    const char *found = strstr(text, key);
+
+    return found ? strtoll(found + strlen(key), NULL, 10) : -1;
+}
+
+struct usage usage_of(const struct daemon *daemon)
+{
+    pid_t pid = daemon->process->pid;
+    const char *status = file_read(text_of("/proc/%d/status", pid), NULL);
+    struct usage usage = {
+        .descriptors = count_descriptors(pid),
+        .shared_mappings = count_of(file_read(text_of("/proc/%d/maps", pid), NULL), "/memfd:"),
+        .allocated_kib = number_after(status, "VmData:"),
+        .resident_kib = number_after(status, "RssAnon:"),
+    };
+
+    cr_assert(usage.allocated_kib > 0 && usage.resident_kib > 0, "no sizes in:\n%s", status);
+    /* Last, since asking takes a connection. */
+    usage.messages = number_at(daemon_show(daemon, "stats show"), "statistics/msgs_alloc");
+    return usage;
+}
