@@ -38,5 +38,6 @@ struct board {
     _Atomic unsigned lives[NODES]; /* odd from before a daemon's kill until the next is ready */
     _Atomic unsigned rest;         /* unless 0, clients end what they have and start nothing */
     _Atomic bool over;
+    _Atomic size_t heap_bytes; /* of the steady daemon; 0 asks for a new figure */
     struct board_client clients[CLIENTS];
 };

@@ -58,13 +58,16 @@ static void publish_nids(struct cluster *cluster, unsigned node)
 
 void cluster_start(struct cluster *cluster, uint64_t seed)
 {
+    /* By default, glibc keeps large freed blocks, and counts some small ones as in use. */
+    const char *const *gauged =
+        WORDS(text_of("LD_PRELOAD=%s", SOAK_GAUGE), text_of("SOAK_BOARD=%s", scratch_path("board")),
+              "GLIBC_TUNABLES=glibc.malloc.mmap_threshold=32768:glibc.malloc.tcache_count=0");
+
     *cluster = (struct cluster){.board = make_board(), .random = {seed}};
     for (unsigned node = 0; node < NODES; node++) {
         cluster->daemons[node] = daemon_start((struct daemon_options){
             .yaml = configuration(node),
-            /* Otherwise glibc comes to keep large blocks that were freed, which looks like a leak.
-             */
-            .environment = WORDS("MALLOC_MMAP_THRESHOLD_=32768"),
+            .environment = node == STEADY && MEMORY_IS_MEASURABLE ? gauged : NULL,
         });
         publish_nids(cluster, node);
     }

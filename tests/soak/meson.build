@@ -1,7 +1,14 @@
 soak_client = executable('soak_client', 'buffer.c', 'client.c',
   include_directories: source_include, dependencies: libefalnet)
+soak_gauge = shared_module('gauge', 'gauge.c', name_prefix: '',
+  include_directories: public_include, dependencies: threads)
 
-test('soak', executable('soak_test', 'cluster.c', 'mishap.c', 'soak_test.c', 'usage.c',
-    c_args: '-DSOAK_CLIENT="@0@"'.format(soak_client.full_path()),
-    include_directories: source_include, dependencies: test_support),
-  depends: [test_programs, soak_client], timeout: 600)
+soak_test = executable('soak_test', 'cluster.c', 'fault.c', 'mishap.c', 'soak_test.c', 'usage.c',
+  c_args: [
+    '-DSOAK_CLIENT="@0@"'.format(soak_client.full_path()),
+    '-DSOAK_GAUGE="@0@"'.format(soak_gauge.full_path()),
+  ],
+  include_directories: source_include, dependencies: test_support)
+
+test('soak', soak_test, depends: [test_programs, soak_client, soak_gauge], timeout: 600)
+alias_target('soak', soak_test, soak_client, soak_gauge, efalnetd, efalnetctl)

@@ -15,14 +15,25 @@ struct mishap_type {
     void (*end)(struct mishaps *mishaps, struct victim *victim);
 };
 
+/* Returns at some moment when messages are likely to be under way. */
+static void await_burst(struct mishaps *mishaps)
+{
+    usleep((useconds_t)(BEAT_MS - clock_ms() % BEAT_MS) * 1000 +
+           cluster_draw(mishaps->cluster, BURST_US));
+}
+
 static bool kill_daemon(struct mishaps *mishaps, struct victim *victim)
 {
+    faults_abandon(&mishaps->faults, victim->index);
+    await_burst(mishaps);
     cluster_kill_daemon(mishaps->cluster, victim->index, SIGKILL);
     return true;
 }
 
 static bool terminate_daemon(struct mishaps *mishaps, struct victim *victim)
 {
+    faults_abandon(&mishaps->faults, victim->index);
+    await_burst(mishaps);
     cluster_kill_daemon(mishaps->cluster, victim->index, SIGTERM);
     return true;
 }
@@ -95,7 +106,7 @@ static const struct mishap_type types[MISHAP_KINDS] = {
 
 void mishaps_init(struct mishaps *mishaps, struct cluster *cluster)
 {
-    *mishaps = (struct mishaps){.cluster = cluster};
+    *mishaps = (struct mishaps){.cluster = cluster, .faults.cluster = cluster};
     for (unsigned node = 0; node < NODES; node++)
         mishaps->nodes[node].index = node;
     for (unsigned client = 0; client < CLIENTS; client++)
@@ -136,6 +147,7 @@ static void begin_one(struct mishaps *mishaps)
 
 static void end_due(struct mishaps *mishaps, int64_t now)
 {
+    faults_end_due(&mishaps->faults, now);
     for (unsigned i = 0; i < NODES + CLIENTS; i++) {
         struct victim *victim = i < NODES ? &mishaps->nodes[i] : &mishaps->clients[i - NODES];
 
@@ -150,8 +162,8 @@ static void end_due(struct mishaps *mishaps, int64_t now)
 void mishaps_step(struct mishaps *mishaps)
 {
     end_due(mishaps, clock_ms());
-    usleep((useconds_t)(BEAT_MS - clock_ms() % BEAT_MS) * 1000 +
-           cluster_draw(mishaps->cluster, BURST_US));
+    faults_begin_some(&mishaps->faults);
+    await_burst(mishaps);
     cluster_check(mishaps->cluster);
     if (cluster_draw(mishaps->cluster, BEATS_PER_MISHAP) == 0)
         begin_one(mishaps);

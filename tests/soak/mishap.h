@@ -1,7 +1,7 @@
 /* What the soak does to its cluster. Mishaps overlap, but a victim has one at a time. */
 #pragma once
 
-#include "cluster.h"
+#include "fault.h"
 
 enum mishap_kind {
     MISHAP_DAEMON_KILL,
@@ -25,12 +25,13 @@ struct mishaps {
     struct victim nodes[NODES];
     struct victim clients[CLIENTS];
     uint64_t counts[MISHAP_KINDS];
+    struct faults faults;
 };
 
 void mishaps_init(struct mishaps *mishaps, struct cluster *cluster);
 const char *mishap_name(enum mishap_kind kind);
 
-/* Waits for the clients' next beat, ends the mishaps that are due, and may begin one. */
+/* Ends the mishaps that are due, waits for the clients' next beat, and may begin one. */
 void mishaps_step(struct mishaps *mishaps);
 
 void mishaps_end_all(struct mishaps *mishaps);

@@ -18,17 +18,12 @@
 /* Receive buffers are touched for the first time until about then. */
 #define WARM_SECONDS 120
 
-#define ALLOCATED_TOLERANCE_KIB 1024
-#define RESIDENT_TOLERANCE_KIB 2048
+/* The last two keep the mark of the busiest moment so far. */
+#define HEAP_TOLERANCE_KIB 256
+#define MAPPED_TOLERANCE_KIB 8192
+#define RESIDENT_TOLERANCE_KIB 4096
 
-/* A sanitizer holds on to freed memory. ASan finds leaks itself, when a daemon exits. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define MEMORY_IS_MEASURABLE false
-#else
-#define MEMORY_IS_MEASURABLE true
-#endif
-
-/* The least work that makes a soak: about a tenth of what an idle machine does. */
+/* The least work that makes a soak: a tenth or less of what an idle machine does. */
 static const struct {
     const char *name;
     uint64_t per_minute;
@@ -45,7 +40,9 @@ static const struct {
     [TALLY_BYTES] = {"bytes delivered and checked", 60 << 20},
 };
 
-#define MISHAPS_PER_MINUTE 3 /* of each kind */
+/* Of each kind. */
+#define MISHAPS_PER_MINUTE 3
+#define STRIKES_PER_MINUTE 30
 
 struct soak {
     struct cluster cluster;
@@ -82,6 +79,9 @@ static const char *shortfall(const struct soak *soak)
     for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
         if (is_too_few(soak, soak->mishaps.counts[kind], MISHAPS_PER_MINUTE))
             return mishap_name(kind);
+    for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
+        if (is_too_few(soak, soak->mishaps.faults.struck[kind], STRIKES_PER_MINUTE))
+            return fault_name(kind);
     return NULL;
 }
 
@@ -130,8 +130,10 @@ static const char *excess(const struct soak *soak, struct usage usage)
         return "messages";
     if (!MEMORY_IS_MEASURABLE)
         return NULL;
-    if (usage.allocated_kib > soak->first.allocated_kib + ALLOCATED_TOLERANCE_KIB)
-        return "allocated memory";
+    if (usage.heap_kib > soak->first.heap_kib + HEAP_TOLERANCE_KIB)
+        return "heap";
+    if (usage.mapped_kib > soak->first.mapped_kib + MAPPED_TOLERANCE_KIB)
+        return "private mappings";
     if (soak->warm_resident_kib &&
         usage.resident_kib > soak->warm_resident_kib + RESIDENT_TOLERANCE_KIB)
         return "resident memory";
@@ -141,20 +143,21 @@ static const char *excess(const struct soak *soak, struct usage usage)
 static void print_usage(const struct soak *soak, struct usage usage)
 {
     fprintf(stderr,
-            "%7" PRId64 " %10" PRIu64 " %11" PRId64 " %8" PRId64 " %8" PRId64 " %13" PRId64
-            " %12" PRId64 "\n",
+            "%7" PRId64 " %10" PRIu64 " %11" PRId64 " %8" PRId64 " %8" PRId64 " %8" PRId64
+            " %10" PRId64 " %12" PRId64 "\n",
             soak->seconds, cluster_tally(&soak->cluster, TALLY_SUCCEEDED), usage.descriptors,
-            usage.shared_mappings, usage.messages, usage.allocated_kib, usage.resident_kib);
+            usage.shared_mappings, usage.messages, usage.heap_kib, usage.mapped_kib,
+            usage.resident_kib);
 }
 
 /* The daemon frees some things a moment after their end, but a leak stays. */
 static void check_usage(struct soak *soak)
 {
-    const struct daemon *daemon = soak->cluster.daemons[STEADY];
+    struct cluster *cluster = &soak->cluster;
     int64_t until = clock_ms() + PATIENCE_MS;
-    struct usage usage = usage_of(daemon);
+    struct usage usage = usage_of(cluster);
 
-    for (; excess(soak, usage) && clock_ms() < until; usage = usage_of(daemon))
+    for (; excess(soak, usage) && clock_ms() < until; usage = usage_of(cluster))
         usleep(2 * BEAT_MS * 1000);
     print_usage(soak, usage);
     cr_assert_null(excess(soak, usage), "the daemon leaks %s", excess(soak, usage));
@@ -163,17 +166,18 @@ static void check_usage(struct soak *soak)
 }
 
 /* The least of several looks, as a recovery ping or a closing connection holds a little more. */
-static struct usage settled_usage(const struct daemon *daemon)
+static struct usage settled_usage(struct cluster *cluster)
 {
-    struct usage least = usage_of(daemon);
+    struct usage least = usage_of(cluster);
 
     for (unsigned i = 0; i < 4; i++) {
         usleep(BEAT_MS * 1000);
-        struct usage usage = usage_of(daemon);
+        struct usage usage = usage_of(cluster);
 
         least.descriptors = MIN(least.descriptors, usage.descriptors);
         least.shared_mappings = MIN(least.shared_mappings, usage.shared_mappings);
-        least.allocated_kib = MIN(least.allocated_kib, usage.allocated_kib);
+        least.heap_kib = MIN(least.heap_kib, usage.heap_kib);
+        least.mapped_kib = MIN(least.mapped_kib, usage.mapped_kib);
     }
     return least;
 }
@@ -187,7 +191,7 @@ static void run_round(struct soak *soak, unsigned round, int64_t seconds)
     cluster_await_healing(&soak->cluster);
     isolate(&soak->cluster);
     if (round == 1)
-        soak->first = settled_usage(soak->cluster.daemons[STEADY]);
+        soak->first = settled_usage(&soak->cluster);
     check_usage(soak);
 }
 
@@ -206,6 +210,8 @@ static void print_work(const struct soak *soak)
     }
     for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
         fprintf(stderr, "%14" PRIu64 " %s\n", soak->mishaps.counts[kind], mishap_name(kind));
+    for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
+        fprintf(stderr, "%14" PRIu64 " %s\n", soak->mishaps.faults.struck[kind], fault_name(kind));
 }
 
 Test(soak, keeps_the_promise_and_leaks_nothing, .fini = daemons_stop)
@@ -219,7 +225,7 @@ Test(soak, keeps_the_promise_and_leaks_nothing, .fini = daemons_stop)
     mishaps_init(&soak.mishaps, &soak.cluster);
     fprintf(stderr, "SOAK_SECONDS=%" PRId64 " SOAK_SEED=%" PRId64 "\n", seconds, seed);
     fprintf(stderr,
-            "SECONDS  SUCCEEDED DESCRIPTORS MAPPINGS MESSAGES ALLOCATED-KIB RESIDENT-KIB\n");
+            "SECONDS  SUCCEEDED DESCRIPTORS MAPPINGS MESSAGES HEAP-KIB MAPPED-KIB RESIDENT-KIB\n");
     for (unsigned round = 1; round <= 2 || soak.seconds < seconds; round++)
         run_round(&soak, round, round_seconds);
     cluster_stop(&soak.cluster);
