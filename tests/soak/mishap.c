@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#define BEATS_PER_MISHAP 6
+#define LONGEST_CALM_MS 600
 #define BURST_US 4000 /* about how long the messages of a beat are under way */
 
 struct mishap_type {
@@ -143,6 +143,7 @@ static void begin_one(struct mishaps *mishaps)
     victim->mishap = type;
     victim->until = clock_ms() + cluster_draw(mishaps->cluster, type->longest_ms);
     mishaps->counts[kind]++;
+    mishaps->next_at = clock_ms() + cluster_draw(mishaps->cluster, LONGEST_CALM_MS);
 }
 
 static void end_due(struct mishaps *mishaps, int64_t now)
@@ -165,7 +166,7 @@ void mishaps_step(struct mishaps *mishaps)
     faults_begin_some(&mishaps->faults);
     await_burst(mishaps);
     cluster_check(mishaps->cluster);
-    if (cluster_draw(mishaps->cluster, BEATS_PER_MISHAP) == 0)
+    if (clock_ms() >= mishaps->next_at)
         begin_one(mishaps);
 }
 

@@ -25,6 +25,7 @@ struct mishaps {
     struct victim nodes[NODES];
     struct victim clients[CLIENTS];
     uint64_t counts[MISHAP_KINDS];
+    int64_t next_at;
     struct faults faults;
 };
 
