@@ -58,10 +58,11 @@ static void publish_nids(struct cluster *cluster, unsigned node)
 
 void cluster_start(struct cluster *cluster, uint64_t seed)
 {
-    /* By default, glibc keeps large freed blocks, and counts some small ones as in use. */
+    /* By default, glibc keeps stacks and large blocks, and counts some free ones as in use. */
     const char *const *gauged =
         WORDS(text_of("LD_PRELOAD=%s", SOAK_GAUGE), text_of("SOAK_BOARD=%s", scratch_path("board")),
-              "GLIBC_TUNABLES=glibc.malloc.mmap_threshold=32768:glibc.malloc.tcache_count=0");
+              "GLIBC_TUNABLES=glibc.malloc.mmap_threshold=32768:glibc.malloc.tcache_count=0:"
+              "glibc.pthread.stack_cache_size=0");
 
     *cluster = (struct cluster){.board = make_board(), .random = {seed}};
     for (unsigned node = 0; node < NODES; node++) {

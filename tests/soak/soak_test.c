@@ -18,10 +18,10 @@
 /* Receive buffers are touched for the first time until about then. */
 #define WARM_SECONDS 120
 
-/* The last two keep the mark of the busiest moment so far. */
+/* The last two keep the mark of the busiest moment so far, and a spare stack has 8 MiB. */
 #define HEAP_TOLERANCE_KIB 256
-#define MAPPED_TOLERANCE_KIB 8192
-#define RESIDENT_TOLERANCE_KIB 4096
+#define MAPPED_TOLERANCE_KIB 12288
+#define RESIDENT_TOLERANCE_KIB 8192
 
 /* The least work that makes a soak: a tenth or less of what an idle machine does. */
 static const struct {
