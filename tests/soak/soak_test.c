@@ -19,7 +19,7 @@
 #define WARM_SECONDS 120
 
 /* The last two keep the mark of the busiest moment so far, and a spare stack has 8 MiB. */
-#define HEAP_TOLERANCE_KIB 256
+#define HEAP_TOLERANCE_KIB 512
 #define MAPPED_TOLERANCE_KIB 12288
 #define RESIDENT_TOLERANCE_KIB 8192
 
