@@ -315,6 +315,8 @@ static void finish_send(struct verbs_queue *queue, struct slot *slot, uint32_t s
     completion->result = result_of(status);
     completion->vendor_error = status;
     completion->context = slot->context;
+    completion->frame = NULL;
+    completion->length = 0;
 }
 
 static void finish_receive(struct verbs_queue *queue, size_t number, uint32_t status,
@@ -326,6 +328,7 @@ static void finish_receive(struct verbs_queue *queue, size_t number, uint32_t st
     completion->is_receive = true;
     completion->result = result_of(status);
     completion->vendor_error = status;
+    completion->context = (struct verbs_note){0};
     completion->frame = frame_at(queue, number);
     completion->length = status == EFA_STATUS_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0;
 }

@@ -98,7 +98,7 @@ Test(ctl, wrong_usage_is_told_without_a_daemon)
         {"peer show --nid", "--nid needs a value"},
         {"ping", "too few"},
         {"ping 1.2.3@tcp", "'1.2.3@tcp' is not a NID"},
-        {"ping " NID ",*", "any NID"},
+        {"ping " NID " --source *", "any NID"},
         {"ping " NID " --timeout nan", "--timeout takes seconds"},
         {"put " NID " --portal 40 -", "missing --match"},
         {"put " NID " --portal 64 --match 1 -", "from 0 to 63"},

@@ -95,13 +95,18 @@ Test(daemon, efa_0_reaches_a_software_device)
     exchange_both_ways(start(1, "", NULL), start_on_software(2));
 }
 
-Test(daemon, with_no_net_section_it_takes_every_efa_device)
+/* With no net section, a daemon would take the host's default route too. */
+static void leave_the_host(void)
 {
-    /* Or it would take the host's default route too. */
     if (unshare(CLONE_NEWNET) != 0)
         cr_skip_test("network namespaces need CAP_SYS_ADMIN");
     process_expect(process_run((struct command){.words = WORDS("ip", "link", "set", "lo", "up")}),
                    0);
+}
+
+Test(daemon, with_no_net_section_it_takes_every_efa_device)
+{
+    leave_the_host();
 
     const char *others = text_of(" name=rxe0,pci=0000:01:00.0,foreign"
                                  " name=rdmap79s0,pci=0000:4f:00.0,address=%s",
@@ -131,8 +136,12 @@ Test(daemon, a_device_without_read_is_refused)
 
 Test(daemon, a_device_that_may_not_be_opened_is_not_taken_for_absent)
 {
-    assert_refuses_in_one_line(prepare(1, ",forbidden", "efalnetd:\n  workers: 1\n"),
-                               "/dev/infiniband/uverbs0: Permission denied");
+    leave_the_host();
+
+    const struct daemon *daemon = prepare(1, ",forbidden", "efalnetd:\n  workers: 1\n");
+
+    ASSERT_CONTAINS(process_errors(process_expect(process_start(daemon->command), 1)),
+                    "/dev/infiniband/uverbs0: Permission denied");
 }
 
 Test(daemon, devices_without_channels_are_polled)
@@ -172,15 +181,13 @@ Test(daemon, workers_past_the_qp_limit_stop_the_start)
     exchange_both_ways(start(2, ",qps=3", daemon_yaml("efa_0", 2)), start(3, "", NULL));
 }
 
-Test(daemon, a_peer_past_the_address_handle_limit_fails_alone)
+Test(daemon, peers_past_the_address_handle_limit_take_turns)
 {
     struct daemon *daemon = start(1, ",ahs=1", NULL);
     struct daemon *first = start_on_software(2);
-    const char *second = daemon_nid_text(start_on_software(3), "efa");
 
     exchange_both_ways(daemon, first);
-    process_expect(ctl_start(daemon, WORDS("ping", second)), 1);
-    process_await(daemon->process, "limit of 1 address handles");
+    exchange_both_ways(daemon, start_on_software(3));
     exchange_both_ways(daemon, first);
 }
 

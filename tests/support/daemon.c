@@ -51,6 +51,19 @@ const char *daemon_yaml(const char *device, unsigned workers)
                    device, workers ? workers : 1);
 }
 
+static bool has_default_route(void)
+{
+    FILE *routes = fopen("/proc/thread-self/net/route", "re");
+    char line[256];
+    bool found = false;
+
+    cr_assert_not_null(routes);
+    while (fgets(line, sizeof line, routes))
+        found |= strstr(line, "\t00000000\t") == strchr(line, '\t');
+    fclose(routes);
+    return found;
+}
+
 struct daemon *daemon_prepare(struct daemon_options options)
 {
     struct daemon *daemon = zeroed(sizeof *daemon);
@@ -63,6 +76,9 @@ struct daemon *daemon_prepare(struct daemon_options options)
     if (!yaml)
         yaml = text_of("%s%s", daemon_yaml(efa_device_name(daemon->address), options.workers),
                        options.more ? options.more : "");
+    cr_assert(strstr(yaml, "net:") || strstr(yaml, "ip2nets:") || options.prefix ||
+                  !has_default_route(),
+              "with no net section it would listen on the host's own address; use a namespace");
     daemon->config_path = scratch_write(text_of("%u.yaml", daemon_count), yaml, strlen(yaml));
     daemon->socket_path = scratch_path(text_of("%u.sock", daemon_count));
     daemon->command = (struct command){

@@ -54,8 +54,8 @@ Test(daemon, check_only_reads_the_configuration)
 Test(daemon, a_bad_configuration_gets_one_line)
 {
     static const char *const cases[][2] = {
-        {"efalnetd:\n  wrokers: 1\n", "wrokers"},
-        {"efalnetd:\n  workers: 0\n", "workers"},
+        {"net: []\nefalnetd:\n  wrokers: 1\n", "wrokers"},
+        {"net: []\nefalnetd:\n  workers: 0\n", "workers"},
         {"net:\n  - net type: warp\n", "warp"},
         {"net: [\n", ".yaml:"},
     };
@@ -66,7 +66,7 @@ Test(daemon, a_bad_configuration_gets_one_line)
         assert_does_not_start(daemon, cases[i][1]);
         assert_fails(run_with(daemon, WORDS("--check")), 1, daemon->config_path);
     }
-    struct daemon *daemon = prepare("");
+    struct daemon *daemon = prepare("net: []\n");
     cr_assert_eq(unlink(daemon->config_path), 0);
     assert_does_not_start(daemon, daemon->config_path);
 }
