@@ -122,13 +122,15 @@ void cluster_rest(struct cluster *cluster, unsigned number)
                atomic_load(&cluster->board->clients[client].rested) == number));
 }
 
-static int ping(struct efalnet *net, struct efalnet_region *region, struct efalnet_nid nid)
+static int ping(struct efalnet *net, struct efalnet_region *region, struct efalnet_nid source,
+                struct efalnet_nid nid)
 {
     struct efalnet_event event;
     struct efalnet_transfer get = {
         .region = region,
         .length = PING_SIZE,
         .target = nid,
+        .source = source,
         .match_bits = PING_BITS,
         .flags = EFALNET_EXACT_NID,
         .timeout_ms = 1000,
@@ -139,15 +141,17 @@ static int ping(struct efalnet *net, struct efalnet_region *region, struct efaln
     return event.status;
 }
 
-static void await_answer(struct efalnet *net, struct efalnet_region *region, unsigned node,
-                         struct efalnet_nid nid)
+static void await_answer(struct efalnet *net, struct efalnet_region *region,
+                         struct efalnet_nid source, struct efalnet_nid nid)
 {
     int64_t until = clock_ms() + PATIENCE_MS;
-    char text[EFALNET_NID_TEXT_SIZE];
+    char from[EFALNET_NID_TEXT_SIZE];
+    char to[EFALNET_NID_TEXT_SIZE];
 
-    for (int status; (status = ping(net, region, nid)) < 0; usleep(BEAT_MS * 1000))
-        cr_assert_lt(clock_ms(), until, "node %u no longer reaches %s: %s", node,
-                     efalnet_nid_format(&nid, text), efalnet_status_text(status));
+    for (int status; (status = ping(net, region, source, nid)) < 0; usleep(BEAT_MS * 1000))
+        cr_assert_lt(clock_ms(), until, "%s no longer reaches %s: %s",
+                     efalnet_nid_format(&source, from), efalnet_nid_format(&nid, to),
+                     efalnet_status_text(status));
 }
 
 void cluster_await_healing(struct cluster *cluster)
@@ -157,9 +161,15 @@ void cluster_await_healing(struct cluster *cluster)
         struct efalnet_region *region;
 
         MUST(efalnet_region_create(net, PING_SIZE, EFALNET_REGION_SINK, &region));
-        for (unsigned other = 1; other < NODES; other++)
-            for (unsigned i = 0; i < INTERFACES; i++)
-                await_answer(net, region, node, cluster->board->nids[(node + other) % NODES][i]);
+        for (unsigned other = 0; other < NODES; other++) {
+            const struct efalnet_nid *ours = cluster->board->nids[node];
+            const struct efalnet_nid *theirs = cluster->board->nids[other];
+
+            for (unsigned i = 0; i < INTERFACES; i++) {
+                await_answer(net, region, ours[i], theirs[i]);
+                await_answer(net, region, ours[i ^ 1], theirs[i]); /* across the rails */
+            }
+        }
         handle_close(net);
     }
 }

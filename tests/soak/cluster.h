@@ -41,7 +41,7 @@ void cluster_check(struct cluster *cluster);
 /* Waits until no client has anything open. `number` is new each time, and 0 ends the rest. */
 void cluster_rest(struct cluster *cluster, unsigned number);
 
-/* Waits until each node has had an answer from each interface of the others. */
+/* Waits until every path, also within a node, has carried a ping, and so has all its buffers. */
 void cluster_await_healing(struct cluster *cluster);
 
 void cluster_kill_daemon(struct cluster *cluster, unsigned node, int signal_number);
