@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct daemon *node_start(unsigned workers, const char *global)
+struct daemon_options node_options(unsigned workers, const char *global)
 {
     static unsigned host;
     const char *address = loopback_address(++host);
 
-    return daemon_start((struct daemon_options){
+    return (struct daemon_options){
         .host = host,
         .yaml = text_of("net:\n"
                         "- {net type: tcp, local NI(s): [{interfaces: {0: '%s'}}]}\n"
@@ -16,7 +16,12 @@ struct daemon *node_start(unsigned workers, const char *global)
                         "global: {discovery: false, %s}\n"
                         "efalnetd: {workers: %u, nids: large, accept_port: 9988, accept: all}\n",
                         address, efa_device_name(address), global, workers),
-    });
+    };
+}
+
+struct daemon *node_start(unsigned workers, const char *global)
+{
+    return daemon_start(node_options(workers, global));
 }
 
 struct client *client_on(struct daemon *daemon, const char *net)

@@ -1,4 +1,4 @@
-/* Two daemons with EFA and TCP, and what the tests of faults do with them. */
+/* Daemons with EFA and TCP, and what the tests of faults do with them. */
 #pragma once
 
 #include "system/client.h"
@@ -6,6 +6,7 @@
 #define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
 
 /* `global` has keys of that section. Peers are not discovered, so a NID names one interface. */
+struct daemon_options node_options(unsigned workers, const char *global);
 struct daemon *node_start(unsigned workers, const char *global);
 
 /* Others reach it on that network. */

@@ -31,7 +31,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
                      .letter = 'd'},
     [OPTION_PORTAL] = {"portal", "P", "only PUTs and GETs for this portal; may be repeated",
                        .kind = VALUE_TEXT, .letter = 'p'},
-    [OPTION_COUNT] = {"count", "N", "strike N times at most", VALUE_NUMBER, 1, INT64_MAX},
+    [OPTION_COUNT] = {"count", "N", "strike N times at most", VALUE_NUMBER, 1, .most = INT64_MAX},
     [OPTION_STEP] = {"step", "STEP",
                      "CONN_PROBE, CONN_PROBE_RESP, CONN_REQ, CONN_REQ_ACK, IMMEDIATE, NACK, "
                      "PUTR_REQ, PUTR_DONE, GETR_REQ, GETR_ACK, GETR_DONE or READ; may be repeated",
@@ -40,7 +40,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
                        "fail_post, fail_completion, withhold, status, ignore or no_buffer",
                        .kind = VALUE_TEXT},
     [OPTION_STATUS] = {"status", "N", "what the action 'status' sends, such as 21 for no match",
-                       VALUE_NUMBER, 0, UINT16_MAX},
+                       VALUE_NUMBER, 0, .most = UINT16_MAX},
     [OPTION_PEER] = {"peer", "NID", "only with this EFA NID or range", .kind = VALUE_TEXT},
     [OPTION_LOCAL_NID] = {"local_nid", "NID", "only on this interface of ours", .kind = VALUE_TEXT,
                           .letter = 'o'},
@@ -60,7 +60,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_DROP_ALL] = {"drop_all", "", "drop all that arrive, and fail all that we send",
                          .kind = VALUE_NONE, .letter = 'x'},
     [OPTION_ALL] = {"all", "", "every rule of this kind", .kind = VALUE_NONE, .letter = 'a'},
-    [OPTION_ID] = {"id", "N", "the rule with this id", VALUE_NUMBER, 1, INT64_MAX},
+    [OPTION_ID] = {"id", "N", "the rule with this id", VALUE_NUMBER, 1, .most = INT64_MAX},
 };
 
 /* What is no number stays text, for the reader of the request to refuse. */
