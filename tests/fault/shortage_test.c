@@ -38,26 +38,21 @@ static bool disarm(void)
     return atomic_exchange(&ledger->countdown, 0) <= 0;
 }
 
-static bool has_both_nets(const struct daemon *daemon)
+static size_t count_nets(const struct daemon *daemon)
 {
-    return json_array_size(json_at(daemon_show(daemon, "net show"), "net")) == 3;
+    return json_array_size(json_at(daemon_show(daemon, "net show"), "net")) - 1; /* but for lo */
 }
 
-/* An interface whose device seemed absent is opened later. */
-static void assert_works(struct daemon *daemon, const struct daemon *peer)
+static void assert_works(struct daemon *daemon, const struct daemon *peer, const char *type)
 {
-    AWAIT(has_both_nets(daemon));
     struct efalnet *net = daemon_open(daemon);
+    struct efalnet_nid target = daemon_nid(peer, type);
     static uint8_t data[BULK];
 
-    for (const char *const *name = WORDS("efa", "tcp"); *name; name++) {
-        struct efalnet_nid target = daemon_nid(peer, *name);
-
-        memset(data, 0, BULK);
-        cr_assert_eq(efalnet_get(net, &target, PORTAL, 0, 0, data, BULK), BULK, "%s\n%s",
-                     efalnet_error(), daemon_log(daemon));
-        cr_assert_eq(data[BULK - 1], 0xa5);
-    }
+    memset(data, 0, BULK);
+    cr_assert_eq(efalnet_get(net, &target, PORTAL, 0, 0, data, BULK), BULK, "%s\n%s",
+                 efalnet_error(), daemon_log(daemon));
+    cr_assert_eq(data[BULK - 1], 0xa5);
     handle_close(net);
 }
 
@@ -81,7 +76,9 @@ Test(shortage, at_the_start)
         ledger->countdown = n;
         daemon_restart(daemon);
         refused = disarm();
-        assert_works(daemon, peer);
+        AWAIT(count_nets(daemon) == 2); /* a device that seemed absent is opened later */
+        assert_works(daemon, peer, "efa");
+        assert_works(daemon, peer, "tcp");
         daemon_stop(daemon);
         retries += strstr(daemon_log(daemon), STINGY_RETRY) != NULL;
     }
@@ -108,14 +105,13 @@ static struct efalnet *reopen(struct efalnet *net, const struct daemon *daemon)
     return daemon_open(daemon);
 }
 
+/* The daemon has no other network, whose connections would come and go. */
 static unsigned starve_net_add(struct daemon *daemon, const struct daemon *peer, const char *type,
                                const char *name)
 {
     struct efalnet *net = daemon_open(daemon);
     unsigned failures = 0;
 
-    assert_works(daemon, peer);
-    MUST(change_net(net, "del", type, name));
     for (int64_t n = 1, refused = true; refused; n++) {
         int64_t held = ledger->held;
         size_t descriptors = open_descriptors(daemon);
@@ -124,15 +120,14 @@ static unsigned starve_net_add(struct daemon *daemon, const struct daemon *peer,
         int status = change_net(net, "add", type, name);
         refused = disarm();
         net = reopen(net, daemon);
-        if (status && !has_both_nets(daemon)) { /* else only the answer has failed */
+        if (status && count_nets(daemon) == 0) { /* else only the answer has failed */
             failures++;
             AWAIT(ledger->held <= held && open_descriptors(daemon) <= descriptors);
             MUST(change_net(net, "add", type, name));
         }
-        assert_works(daemon, peer);
+        assert_works(daemon, peer, type);
         MUST(change_net(net, "del", type, name));
     }
-    MUST(change_net(net, "add", type, name));
     return failures;
 }
 
@@ -144,8 +139,12 @@ Test(shortage, in_net_add)
     daemon_restart(daemon);
     /* Their regions need keys on a new interface. */
     struct client *clients[] = {client_open(daemon), client_open(daemon)};
+    const char *device = efa_device_name(daemon->address);
 
-    cr_assert_geq(starve_net_add(daemon, peer, "efa", efa_device_name(daemon->address)), 25);
+    RUN(daemon, "net", "del", "--net", "efa");
+    RUN(daemon, "net", "del", "--net", "tcp");
+    cr_assert_geq(starve_net_add(daemon, peer, "efa", device), 25);
     cr_assert_geq(starve_net_add(daemon, peer, "tcp", daemon->address), 8);
+    RUN(daemon, "net", "add", "--net", "efa", "--if", device);
     assert_healthy(clients[0], clients[1]);
 }
