@@ -10,13 +10,6 @@
 #define BUSY_DESCRIPTOR_INTERVAL (100 * MICROSECOND)
 #define IDLE_DESCRIPTOR_INTERVAL (20 * MICROSECOND)
 
-/*
- * A yield this long has given a whole time slice to another program. A sleeper would have been
- * woken at once, so for a while the worker sleeps in place of spinning.
- */
-#define SLOW_YIELD (500 * MICROSECOND)
-#define CROWDED_TIME (50 * MILLISECOND)
-
 /* So that a flood of mail does not starve the pollers. */
 #define TASKS_PER_TURN 256
 
@@ -109,7 +102,7 @@ static bool run_pollers(struct worker *worker)
 {
     struct poller *poller;
     struct poller *next;
-    nanos spin = worker->now < worker->crowded_until ? 0 : worker->spin;
+    nanos spin = crowding_forbids_spinning(&worker->crowding, worker->now) ? 0 : worker->spin;
     bool busy = false;
 
     cds_list_for_each_entry_safe(poller, next, &worker->pollers, node) {
@@ -199,29 +192,39 @@ static void sleep_until_work(struct worker *worker)
     ev_timer_stop(worker->loop, &worker->alarm);
 }
 
+/* A client that we wait for, or that has just been given an event, may need this very core. */
+static void yield(struct worker *worker)
+{
+    nanos before = monotonic_now();
+
+    sched_yield();
+    worker->now = monotonic_now();
+    crowding_note_yield(&worker->crowding, before, worker->now);
+}
+
 void worker_run(struct worker *worker)
 {
-    bool yielded = false;
+    bool was_spinning = false;
 
-    for (;;) {
-        nanos last_turn = worker->now;
-
-        worker->now = monotonic_now();
-        if (yielded && worker->now - last_turn >= SLOW_YIELD)
-            worker->crowded_until = worker->now + CROWDED_TIME;
+    for (worker->now = monotonic_now();;) {
         bool busy = run_mail(worker);
         busy |= finish_turn(worker);
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
             return;
-        yielded = !busy && !cds_list_empty(&worker->pollers);
-        if (!busy && !yielded)
+        bool spins = !busy && !cds_list_empty(&worker->pollers);
+        nanos unwatched = worker->now - worker->descriptors_checked_at;
+
+        if (!busy && !spins)
             sleep_until_work(worker);
-        else if (worker->now - worker->descriptors_checked_at >=
-                 (busy ? BUSY_DESCRIPTOR_INTERVAL : IDLE_DESCRIPTOR_INTERVAL))
+        else if (busy ? unwatched >= BUSY_DESCRIPTOR_INTERVAL && !was_spinning
+                      : unwatched >= IDLE_DESCRIPTOR_INTERVAL)
             check_descriptors(worker);
-        if (yielded)
-            sched_yield(); /* the client that we wait for may need this very core */
+        if (spins || (busy && was_spinning))
+            yield(worker);
+        else
+            worker->now = monotonic_now();
+        was_spinning = spins;
     }
 }
 

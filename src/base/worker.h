@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/crowding.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "base/rcu.h"
@@ -46,7 +47,7 @@ struct poller {
 struct worker {
     nanos now; /* read once a turn; all that the worker runs takes its time from here */
     nanos spin;
-    nanos crowded_until;
+    struct crowding crowding;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */

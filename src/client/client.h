@@ -1,6 +1,7 @@
 /* What the files of libefalnet share. Nothing here is exported. */
 #pragma once
 
+#include "base/crowding.h"
 #include "client/fifo.h"
 #include "wire/ring.h"
 
@@ -58,7 +59,7 @@ struct efalnet {
     uint32_t kept_arrivals; /* those of them that are not final */
     bool paused;            /* they are too many, so the daemon has been told to match nothing */
     struct slots slots;
-    int64_t crowded_until; /* other programs want the core, so it does not spin */
+    struct crowding crowding;
 
     int socket;
     enum connection_state state;

@@ -14,10 +14,6 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* A few round trips: an answer within this time costs neither side a WAKE. */
 #define SPIN_NANOS 100000
 
-/* A yield this long has gone to another program, so for a while it is quicker to sleep. */
-#define SLOW_YIELD_NANOS 500000
-#define CROWDED_NANOS 50000000
-
 /* Peers decide how many events an entry has, so those that are kept need a bound. */
 #define KEPT_ARRIVALS_MAX 65536U
 
@@ -142,12 +138,11 @@ static bool spin(struct efalnet *net, int64_t deadline)
 {
     int64_t now = clock_now();
     int64_t end = deadline - now < SPIN_NANOS ? deadline : now + SPIN_NANOS;
-    while (now < end && now >= net->crowded_until) {
+    while (now < end && !crowding_forbids_spinning(&net->crowding, now)) {
         int64_t before = now;
         sched_yield();
         now = clock_now();
-        if (now - before >= SLOW_YIELD_NANOS)
-            net->crowded_until = now + CROWDED_NANOS;
+        crowding_note_yield(&net->crowding, before, now);
         if (has_work(net))
             return true;
     }

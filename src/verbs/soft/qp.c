@@ -140,6 +140,7 @@ int soft_qp_post(struct soft_qp *qp, const struct soft_work *batch, size_t count
     soft_qp_enter(qp);
     qp->now = now;
     soft_requester_post(qp, batch, count);
+    soft_responder_serve_deferred(qp, NEVER);
     soft_qp_leave(qp);
     return 0;
 }
@@ -210,7 +211,7 @@ void soft_qp_drive(struct soft_qp *qp, nanos now)
 
     soft_qp_enter(qp);
     qp->now = qp->last_drive = now;
-    soft_responder_serve_deferred(qp);
+    soft_responder_serve_deferred(qp, now);
     count = epoll_wait(qp->epoll_fd, events, EVENTS_PER_DRIVE, 0);
     for (int i = 0; i < count; i++) {
         struct soft_watch *watch = events[i].data.ptr;

@@ -12,6 +12,7 @@
 
 #define ACCEPTS_PER_DRIVE 64
 #define ACCEPT_PAUSE (100 * MILLISECOND)
+#define LONE_ANSWER_DELAY (30 * MICROSECOND)
 #define READS_QUEUED_MAX 256 /* beyond it, TCP holds the caller back */
 #define READS_PER_WRITE 32
 #define BYTES_PER_WRITE (1024 * 1024)
@@ -33,6 +34,7 @@ struct caller {
     struct cds_list_head qp_node; /* in `deferred` or `arrivals`, or in neither */
     struct soft_qp *qp;
     struct in_addr host;
+    nanos deferred_until;
     int address_number; /* where its handle was last found */
     struct soft_ring read_ring;
     struct read_answer reads[READS_QUEUED_MAX];
@@ -304,14 +306,17 @@ static bool read_requests(struct caller *caller)
 
 /*
  * The answers to messages just delivered wait for the next drive. The receiver then sees them
- * sooner, and its reply overtakes the sender's completion, as it can on EFA.
+ * sooner, and its reply overtakes the sender's completion, as it can on EFA. A lone answer waits a
+ * little longer, for that reply to go first.
  */
 static bool write_or_defer(struct caller *caller, bool delivered)
 {
     struct soft_qp *qp = caller->qp;
     bool postponed = delivered && caller->read_ring.count == 0;
     uint32_t events = 0;
+    bool is_lone = postponed && caller->stream.output.length == SOFT_HEADER_SIZE;
 
+    caller->deferred_until = qp->now + (is_lone ? LONE_ANSWER_DELAY : 0);
     if (!postponed && !write_answers(caller))
         return false;
     if (postponed || (can_answer(caller) && has_request(caller)))
@@ -364,11 +369,18 @@ static void take_list(struct cds_list_head *from, struct cds_list_head *to)
     CDS_INIT_LIST_HEAD(from);
 }
 
-void soft_responder_serve_deferred(struct soft_qp *qp)
+void soft_responder_serve_deferred(struct soft_qp *qp, nanos due_by)
 {
+    struct caller *caller;
+    struct caller *following;
     CDS_LIST_HEAD(due);
 
-    take_list(&qp->responder.deferred, &due);
+    cds_list_for_each_entry_safe(caller, following, &qp->responder.deferred, qp_node) {
+        if (caller->deferred_until <= due_by) {
+            cds_list_del(&caller->qp_node);
+            cds_list_add_tail(&caller->qp_node, &due);
+        }
+    }
     serve_all(&due);
 }
 
