@@ -73,8 +73,7 @@ static void handle_came(struct task *task)
     if (peer && !peer->handle && letter->fault) {
         efa_transfers_withdraw_queued(peer, letter->no_room ? -ENOBUFS : -EHOSTUNREACH);
     } else if (peer) {
-        if (!peer->handle &&
-            !memcmp(peer->address.gid, letter->address.gid, sizeof peer->address.gid))
+        if (!peer->handle && efa_peer_is_at(peer, &letter->address))
             efa_peer_swap_handle(peer, &letter->handle);
         efa_port_schedule(peer);
     }

@@ -20,6 +20,7 @@
 #define ADDRESS_FRESH_TIME (30 * SECOND)
 
 #define STALE_ROUNDS_MAX 3
+#define TRUSTED_CALLS_PER_SECOND 8U
 
 /* Makes the letter a handshake frame of ours. Each type takes the fields that it needs. */
 static void compose(struct efa_letter *letter, enum efa_type type, uint8_t version,
@@ -185,8 +186,11 @@ bool efa_handshake_is_forgotten(const struct efa_peer *peer)
 /* The letter takes the old handle away with it. */
 static void adopt_address(struct efa_peer *peer, struct efa_letter *letter)
 {
-    if (letter->handle ||
-        memcmp(peer->address.gid, letter->address.gid, sizeof peer->address.gid) != 0)
+    struct efa_channel *channel = &efa_port_of(peer)->channel;
+
+    if (channel->queue)
+        efa_channel_flush(channel); /* the open batch may name the old handle */
+    if (letter->handle || !efa_peer_is_at(peer, &letter->address))
         efa_peer_swap_handle(peer, &letter->handle);
     peer->address = letter->address;
     peer->has_address = true;
@@ -338,14 +342,27 @@ static bool take_request(struct efa_letter *letter)
     return true;
 }
 
+/* Anybody can claim a known NID, so it must name the known device too, and not call too often. */
+static bool calls_as_established(struct efa_peer *peer, const struct efa_letter *letter)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+
+    if (efa_now(peer) - handshake->calls_since >= SECOND) {
+        handshake->calls_since = efa_now(peer);
+        handshake->calls = 0;
+    }
+    return (peer->initiator.state != EFA_INACTIVE || peer->has_requested || peer->completed_at) &&
+           efa_peer_is_at(peer, &letter->address) && handshake->calls++ < TRUSTED_CALLS_PER_SECOND;
+}
+
 static bool take_frame(struct efa_letter *letter)
 {
     const struct efa_frame *frame = &letter->frame;
     struct efa_peer *peer = efa_letter_peer(letter);
     enum efa_state state = peer ? peer->initiator.state : EFA_INACTIVE;
 
-    letter->for_stranger =
-        !peer || (state == EFA_INACTIVE && !peer->has_requested && !peer->completed_at);
+    if (frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ)
+        letter->for_stranger = !peer || !calls_as_established(peer, letter);
     if (frame->type == EFA_CONN_PROBE)
         return take_probe(peer, letter);
     if (frame->type == EFA_CONN_REQ)

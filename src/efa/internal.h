@@ -83,6 +83,8 @@ struct efa_handshake {
     nanos begun_at;
     nanos interval;
     nanos retry_at;
+    nanos calls_since;
+    uint32_t calls; /* its own probes and CONN_REQs */
 };
 
 struct efa_peer {
@@ -186,6 +188,11 @@ static inline uint32_t efa_frame_size(const struct efa_ni *ni)
 static inline struct worker *efa_control(const struct efa_ni *ni)
 {
     return &ni->lnet.node->control->loop;
+}
+
+static inline bool efa_peer_is_at(const struct efa_peer *peer, const struct efa_address *address)
+{
+    return memcmp(peer->address.gid, address->gid, sizeof address->gid) == 0;
 }
 
 /* An interface's connection to itself serves both directions. */

@@ -12,6 +12,9 @@
 /* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
 #define IDLE_DONE_TIME SECOND
 
+/* How much longer an answer waits for an address handle. A kernel waits for it for ever. */
+#define HANDLE_WAIT_TIME (500 * SECOND)
+
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message)
 {
@@ -212,6 +215,8 @@ static int overdue(struct efa_transfer *transfer)
     nanos deadline = transfer->step == EFA_AWAIT_DONE ? transfer->posted_at + IDLE_DONE_TIME
                                                       : transfer->deadline;
 
+    if (!transfer->peer->handle)
+        deadline += HANDLE_WAIT_TIME;
     return worker->loop.now >= deadline ? -ETIMEDOUT : 0;
 }
 

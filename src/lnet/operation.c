@@ -255,7 +255,8 @@ void lnet_operation_cancel(struct lnet_operation *operation)
         give_up(operation, -ECANCELED);
 }
 
-void lnet_operations_forsake(struct lnet_worker *home, const struct lnet_ni *ni)
+/* Gives up those that are overdue, and those whose response was to come by `forsaken`. */
+static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *forsaken)
 {
     struct cds_list_head unchecked;
     struct cds_list_head *node;
@@ -263,30 +264,27 @@ void lnet_operations_forsake(struct lnet_worker *home, const struct lnet_ni *ni)
     list_take_all(&home->awaiting, &unchecked);
     while ((node = list_pop(&unchecked))) {
         struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
-
-        if (operation->request.port->ni == ni)
-            give_up(operation, -ENETDOWN);
-        else
-            list_join(node, &home->awaiting);
-    }
-}
-
-static void sweep_responses(struct timer *timer)
-{
-    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, response_sweep);
-    struct cds_list_head unchecked;
-    struct cds_list_head *node;
-
-    list_take_all(&home->awaiting, &unchecked);
-    while ((node = list_pop(&unchecked))) {
-        struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
-        int status = lnet_message_overdue(&operation->request, home, false);
+        int status = operation->request.port->ni == forsaken
+                         ? -ENETDOWN
+                         : lnet_message_overdue(&operation->request, home, false);
 
         if (status)
             give_up(operation, status);
         else
             list_join(node, &home->awaiting);
     }
+}
+
+void lnet_operations_forsake(struct lnet_worker *home, const struct lnet_ni *ni)
+{
+    review_awaiting(home, ni);
+}
+
+static void sweep_responses(struct timer *timer)
+{
+    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, response_sweep);
+
+    review_awaiting(home, NULL);
     if (!cds_list_empty(&home->awaiting))
         worker_timer_ensure(&home->loop, timer, LNET_SWEEP_INTERVAL);
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define PEER_NIS_MAX 131072U
+#define EVICTION_TRIES 64U
 #define EXPIRY_INTERVAL (60 * SECOND)
 
 static void free_paths(struct rcu_callback *callback)
@@ -293,6 +294,8 @@ void lnet_peers_drop_interface(struct lnet_node *node, unsigned index)
 
 void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open)
 {
+    lnet_peers_make_room(ni->node);
+
     struct lnet_peer_ni *peer_ni =
         open ? lnet_peer_ni_get(ni->node, nid) : lnet_peer_ni_find(ni->node, nid);
     uint64_t bit = UINT64_C(1) << ni->index;
@@ -337,6 +340,20 @@ static bool is_unused(struct lnet_peer *peer)
             return false;
     }
     return !peer->configured;
+}
+
+void lnet_peers_make_room(struct lnet_node *node)
+{
+    struct lnet_peers *peers = node->peers;
+
+    for (unsigned i = 0; i < EVICTION_TRIES && peers->ni_count >= PEER_NIS_MAX; i++) {
+        struct lnet_peer *peer = cds_list_first_entry(&peers->all, struct lnet_peer, node);
+
+        if (is_unused(peer))
+            forget(node, peer);
+        else
+            cds_list_add_tail(list_pop(&peers->all), &peers->all);
+    }
 }
 
 static void expire(struct timer *timer)

@@ -109,6 +109,9 @@ struct lnet_peer_ni *lnet_peer_ni_find(const struct lnet_node *node, const struc
 /* Finds it, or makes it as a peer of its own. NULL at the limit, or without memory. */
 struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *nid);
 
+/* If the table is full, forgets an unused peer. The caller holds no pointer to any. */
+void lnet_peers_make_room(struct lnet_node *node);
+
 /* Makes these the peer's NIDs, taking them from other peers. Publish the peer afterwards. */
 void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const struct nid *nids,
                         size_t count);

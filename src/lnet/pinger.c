@@ -10,12 +10,14 @@
 
 #define SLOTS 160U
 #define PUSH_SINKS 8U
-#define URGENT_SLOTS 24U /* kept for the advertisement and for urgent queries */
-#define QUERY_TIMEOUT (10 * SECOND)
+#define URGENT_SLOTS 24U            /* kept for the advertisement and for urgent queries */
+#define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
+#define QUEUED_MAX 16384U           /* but for urgent ones */
 
 struct queued_query {
     struct cds_list_head node;
     struct lnet_query query;
+    nanos deadline;
 };
 
 /* A buffer, and what it is in use for. Its index is the tag of the events. */
@@ -41,6 +43,7 @@ struct lnet_pinger {
     uint32_t sequence;
     uint32_t announcement;
     struct cds_list_head queue;
+    unsigned queued;
     struct flush work;
 };
 
@@ -191,11 +194,16 @@ static void work(struct flush *flush)
     if (pinger->advertisement_is_stale && pinger->free_slots && !stopping)
         advertise(pinger);
     cds_list_for_each_entry_safe(first, next, &pinger->queue, node) {
-        if (!stopping && pinger->free_slots <= (first->query.urgent ? 1 : URGENT_SLOTS))
+        bool has_slot = pinger->free_slots > (first->query.urgent ? 1 : URGENT_SLOTS);
+        bool is_late = pinger->node->control->loop.now >= first->deadline;
+
+        if (!stopping && !is_late && !has_slot)
             return;
         cds_list_del(&first->node);
-        if (stopping)
-            first->query.done(pinger->node, &first->query, -ESHUTDOWN, NULL);
+        pinger->queued--;
+        if (stopping || is_late)
+            first->query.done(pinger->node, &first->query, stopping ? -ESHUTDOWN : -ETIMEDOUT,
+                              NULL);
         else
             start_query(pinger, &first->query);
         free(first);
@@ -208,10 +216,14 @@ int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
 
     if (lnet_node_is_stopping(node))
         return -ESHUTDOWN;
+    if (pinger->queued >= QUEUED_MAX && !query->urgent)
+        return -ENOBUFS;
     struct queued_query *queued = malloc(sizeof *queued);
     if (!queued)
         return -ENOMEM;
     queued->query = *query;
+    queued->deadline = query->urgent ? NEVER : node->control->loop.now + QUERY_TIMEOUT;
+    pinger->queued++;
     if (query->urgent)
         cds_list_add(&queued->node, &pinger->queue);
     else
@@ -234,6 +246,7 @@ void lnet_pinger_forsake(struct lnet_node *node, const struct lnet_ni *ni)
     cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
         if (concerns(&queued->query, ni)) {
             cds_list_del(&queued->node);
+            pinger->queued--;
             queued->query.done(node, &queued->query, -ENETDOWN, NULL);
             free(queued);
         }

@@ -4,7 +4,8 @@
 
 static int join(struct lnet_ni *ni, struct lnet_region *region, struct error *error)
 {
-    return ni->transport->add_region ? ni->transport->add_region(ni, region, error) : 0;
+    return ni->transport->add_region && !ni->failed ? ni->transport->add_region(ni, region, error)
+                                                    : 0;
 }
 
 static void leave(struct lnet_ni *ni, struct lnet_region *region)

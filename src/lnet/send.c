@@ -73,6 +73,7 @@ static void reach_control(struct task *task)
     const struct lnet_operation *operation = request->operation;
     struct lnet_node *node = operation->client->home->node;
 
+    lnet_peers_make_room(node);
     if (operation->exact_nid || !lnet_discovery_hold(node, &operation->target, request))
         lnet_send_request_slowly(node, request);
 }

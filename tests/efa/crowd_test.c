@@ -1,6 +1,8 @@
 /* More peers than the device has address handles, and floods of strangers. */
 #include "support.h"
 
+#include "lnet/pinger.h"
+
 static struct peer *connected_peer(unsigned host)
 {
     struct peer *peer = peer_start(host);
@@ -57,6 +59,15 @@ SCENARIO(handles, a_peer_that_may_still_read_keeps_its_own_and_others_wait)
     assert_ends(small, 0);
 }
 
+/* Removes the interface, with all that wait in it. */
+static void forget_answers(struct peer *flooder)
+{
+    lnet_ni_remove(node.ni);
+    node_open_efa();
+    while (peer_waiting(flooder))
+        peer_take(flooder, EFA_CONN_PROBE_RESP);
+}
+
 /* The prober never connects, so each probe is as from a new NID. Its device takes no answer. */
 SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_peer)
 {
@@ -78,9 +89,74 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
     assert_reachable(known);
     assert_equal(known->probes, 2);
     assert_equal(node.ni->ports[0]->link_count, 1);
+    forget_answers(flooder);
+}
 
-    lnet_ni_remove(node.ni); /* with all of them waiting */
-    node_open_efa();
-    while (peer_waiting(flooder))
-        peer_take(flooder, EFA_CONN_PROBE_RESP);
+SCENARIO(strangers, a_known_nid_that_floods_is_one)
+{
+    struct peer *flooder = pair_start();
+
+    assert_reachable(flooder);
+    flooder->on_handshake = HOLD;
+    for (int i = 0; i < 300; i++)
+        peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
+    settle();
+    cr_assert(flooder->held > 64 && flooder->held <= 64 + 8, "%u", flooder->held);
+    assert_reachable(peer_start(3));
+    forget_answers(flooder);
+}
+
+SCENARIO(handles, an_answer_that_is_owed_outwaits_a_long_shortage)
+{
+    struct peer *asker = pair_start();
+
+    faults.handle_limit = 1;
+    connected_peer(3);
+    faults.out_of_handles = true;
+    peer_send(asker, peer_request(asker, EFA_PUTR_REQ, LNET_PUT, LARGE, 7));
+    pass(3 * TRANSFER_TIMEOUT);
+    faults.out_of_handles = false;
+    assert_answer(asker, EFA_PUTR_DONE, 7, 20);
+}
+
+static unsigned queries_ended;
+
+static void count_query(struct lnet_node *lnet, const struct lnet_query *query, int status,
+                        const struct ping *ping)
+{
+    (void)lnet, (void)query, (void)status, (void)ping;
+    queries_ended++;
+}
+
+SCENARIO(records, pings_to_a_silent_peer_are_bounded_and_do_not_queue_for_long)
+{
+    struct peer *silent = pair_start();
+    const struct lnet_query query = {.target = silent->nid, .done = count_query};
+    unsigned asked = 0;
+
+    while (asked < 20000 && lnet_pinger_ask(node.lnet, &query) == 0)
+        asked++;
+    assert_equal(asked, 16384);
+    pass(22 * SECOND);
+    assert_equal(queries_ended, asked);
+    while (peer_waiting(silent))
+        peer_take(silent, EFA_IMMEDIATE);
+}
+
+SCENARIO(records, a_full_table_gives_up_an_unused_one_for_a_new_peer)
+{
+    node_start((struct node_options){0});
+    struct peer *peer = peer_start(2);
+    struct lnet_operation_spec put = operation_to(&peer->nid, LNET_PUT, 8);
+    struct nid unused;
+    uint32_t count = 0;
+
+    do
+        unused = nid_make(net_make(NET_TYPE_TCP, 7), &count, sizeof count);
+    while (lnet_peer_ni_get(node.lnet, &unused) && ++count);
+    assert_equal(count, 131072);
+    put.source = NULL;
+    struct outcome *outcome = node_run(put);
+    peer_expect(peer, EFA_IMMEDIATE);
+    assert_ends(outcome, 0);
 }

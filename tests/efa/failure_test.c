@@ -561,6 +561,18 @@ SCENARIO(removal, ends_a_wait_for_an_answer_and_drops_a_lazy_put)
     assert_equal(late->events, 0);
 }
 
+SCENARIO(device, that_has_failed_keeps_no_client_from_adding_a_region)
+{
+    struct lnet_region region = {.memory = pattern, .size = LARGE, .is_source = true};
+    struct error error;
+
+    node_start((struct node_options){0});
+    efa_ni_fail(node.ni, "the test says so");
+    faults.registrations = 1;
+    assert_equal(lnet_region_add(node.lnet, &region, &error), 0);
+    lnet_region_remove(node.lnet, &region);
+}
+
 SCENARIO(device, a_failed_queue_pair_takes_the_interface_down_and_ends_every_transfer)
 {
     struct peer *peer = pair_start();

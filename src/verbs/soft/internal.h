@@ -59,6 +59,7 @@ struct soft_requester {
 struct soft_responder {
     struct soft_watch listener_watch;
     struct cds_list_head deferred; /* callers to serve at the next drive */
+    nanos answers_due;             /* or at the first from this time on */
     struct cds_list_head arrivals; /* callers that other threads have handed over */
 };
 
@@ -152,6 +153,6 @@ void soft_requester_forget(struct soft_qp *qp, uint16_t address_number); /* whil
 void soft_responder_init(struct soft_qp *qp);
 void soft_responder_accept(struct soft_qp *qp);
 void soft_responder_woken(struct soft_qp *qp);
-void soft_responder_serve_deferred(struct soft_qp *qp, nanos due_by);
+void soft_responder_serve_deferred(struct soft_qp *qp);
 void soft_responder_retire(struct soft_qp *qp);                       /* while paused */
 void soft_responder_revoke(struct soft_device *device, uint32_t key); /* while paused */

@@ -140,7 +140,7 @@ int soft_qp_post(struct soft_qp *qp, const struct soft_work *batch, size_t count
     soft_qp_enter(qp);
     qp->now = now;
     soft_requester_post(qp, batch, count);
-    soft_responder_serve_deferred(qp, NEVER);
+    qp->responder.answers_due = 0; /* the reply has gone */
     soft_qp_leave(qp);
     return 0;
 }
@@ -211,7 +211,8 @@ void soft_qp_drive(struct soft_qp *qp, nanos now)
 
     soft_qp_enter(qp);
     qp->now = qp->last_drive = now;
-    soft_responder_serve_deferred(qp, now);
+    if (now >= qp->responder.answers_due)
+        soft_responder_serve_deferred(qp);
     count = epoll_wait(qp->epoll_fd, events, EVENTS_PER_DRIVE, 0);
     for (int i = 0; i < count; i++) {
         struct soft_watch *watch = events[i].data.ptr;

@@ -34,7 +34,6 @@ struct caller {
     struct cds_list_head qp_node; /* in `deferred` or `arrivals`, or in neither */
     struct soft_qp *qp;
     struct in_addr host;
-    nanos deferred_until;
     int address_number; /* where its handle was last found */
     struct soft_ring read_ring;
     struct read_answer reads[READS_QUEUED_MAX];
@@ -314,9 +313,10 @@ static bool write_or_defer(struct caller *caller, bool delivered)
     struct soft_qp *qp = caller->qp;
     bool postponed = delivered && caller->read_ring.count == 0;
     uint32_t events = 0;
-    bool is_lone = postponed && caller->stream.output.length == SOFT_HEADER_SIZE;
+    bool is_lone = postponed && caller->stream.output.length == SOFT_HEADER_SIZE &&
+                   cds_list_empty(&qp->responder.deferred);
 
-    caller->deferred_until = qp->now + (is_lone ? LONE_ANSWER_DELAY : 0);
+    qp->responder.answers_due = is_lone ? qp->now + LONE_ANSWER_DELAY : 0;
     if (!postponed && !write_answers(caller))
         return false;
     if (postponed || (can_answer(caller) && has_request(caller)))
@@ -369,18 +369,11 @@ static void take_list(struct cds_list_head *from, struct cds_list_head *to)
     CDS_INIT_LIST_HEAD(from);
 }
 
-void soft_responder_serve_deferred(struct soft_qp *qp, nanos due_by)
+void soft_responder_serve_deferred(struct soft_qp *qp)
 {
-    struct caller *caller;
-    struct caller *following;
     CDS_LIST_HEAD(due);
 
-    cds_list_for_each_entry_safe(caller, following, &qp->responder.deferred, qp_node) {
-        if (caller->deferred_until <= due_by) {
-            cds_list_del(&caller->qp_node);
-            cds_list_add_tail(&caller->qp_node, &due);
-        }
-    }
+    take_list(&qp->responder.deferred, &due);
     serve_all(&due);
 }
 
