@@ -60,6 +60,8 @@ struct efalnet {
     bool paused;            /* they are too many, so the daemon has been told to match nothing */
     struct slots slots;
     struct crowding crowding;
+    uint64_t events_since_wait;
+    bool waited_long; /* the last time */
 
     int socket;
     enum connection_state state;

@@ -14,6 +14,10 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* A few round trips: an answer within this time costs neither side a WAKE. */
 #define SPIN_NANOS 100000
 
+/* A caller that takes this many events between waits is streaming, and shares one WAKE among them.
+ */
+#define STREAMING_EVENTS 32U
+
 /* Peers decide how many events an entry has, so those that are kept need a bound. */
 #define KEPT_ARRIVALS_MAX 65536U
 
@@ -134,9 +138,8 @@ static bool has_work(struct efalnet *net)
 }
 
 /* It yields, since the daemon may need this very core to produce what we wait for. */
-static bool spin(struct efalnet *net, int64_t deadline)
+static bool spin(struct efalnet *net, int64_t now, int64_t deadline)
 {
-    int64_t now = clock_now();
     int64_t end = deadline - now < SPIN_NANOS ? deadline : now + SPIN_NANOS;
     while (now < end && !crowding_forbids_spinning(&net->crowding, now)) {
         int64_t before = now;
@@ -157,11 +160,8 @@ static bool prepare_sleep(struct efalnet *net)
            (net->backlog.length == 0 || ring_prepare_sleep(&net->commands));
 }
 
-/* Returns 0 when there may be work, or -EINTR, or -ETIMEDOUT with a WAKE still asked for. */
-static int await_work(struct efalnet *net, int64_t deadline)
+static int sleep_until_work(struct efalnet *net, int64_t deadline)
 {
-    if (spin(net, deadline))
-        return 0;
     int result = 0;
     if (prepare_sleep(net)) {
         int timeout_ms = deadline_remaining_ms(deadline);
@@ -174,6 +174,22 @@ static int await_work(struct efalnet *net, int64_t deadline)
     }
     ring_cancel_sleep(&net->events);
     ring_cancel_sleep(&net->commands);
+    return result;
+}
+
+/*
+ * Returns 0 when there may be work, or -EINTR, or -ETIMEDOUT with a WAKE still asked for. It spins
+ * only while that pays, since a spinner competes with the daemon for a core.
+ */
+static int await_work(struct efalnet *net, int64_t deadline)
+{
+    int64_t start = clock_now();
+    bool may_spin = !net->waited_long && net->events_since_wait < STREAMING_EVENTS;
+    net->events_since_wait = 0;
+    if (may_spin && spin(net, start, deadline))
+        return 0;
+    int result = sleep_until_work(net, deadline);
+    net->waited_long = clock_now() - start > 2 * SPIN_NANOS;
     return result;
 }
 
@@ -198,6 +214,7 @@ static int take_batch(struct efalnet *net, struct efalnet_event *events, int cou
             take_orphan(net, &events[taken])))
         taken++;
     release_records(net);
+    net->events_since_wait += taken;
     return taken;
 }
 
