@@ -1,6 +1,7 @@
 """Our side of a comparison: two daemons, with `efalnetctl bench` on each."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class Setup:
     settings: dict[str, str]
     tunables: dict[str, str]
     depth: int | None
+    pinned: bool
 
     def label(self, transport: str) -> str:
         efa = "EFA" if self.device else "software EFA"
@@ -43,6 +45,9 @@ class Setup:
             return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
 
         usual = {"accept_port": "9988", "accept": "all"}
+        if self.pinned and "workers" not in self.settings:
+            # On one host the two workers would otherwise share a core now and then.
+            usual["cpus"] = f"[{(min if host is self.near else max)(os.sched_getaffinity(0))}]"
         device = self.device or f"soft:{host.address}"
         return CONFIG.format(
             transport=transport,

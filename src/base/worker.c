@@ -212,15 +212,17 @@ void worker_run(struct worker *worker)
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
             return;
-        bool spins = !busy && !cds_list_empty(&worker->pollers);
-        nanos unwatched = worker->now - worker->descriptors_checked_at;
+        bool sleeps = !busy && cds_list_empty(&worker->pollers);
+        bool streams = worker->now < worker->streams_until;
+        bool spins = !busy && !sleeps && !streams;
+        bool had_lone_work = busy && was_spinning && !streams;
+        nanos interval = spins ? IDLE_DESCRIPTOR_INTERVAL : BUSY_DESCRIPTOR_INTERVAL;
 
-        if (!busy && !spins)
+        if (sleeps)
             sleep_until_work(worker);
-        else if (busy ? unwatched >= BUSY_DESCRIPTOR_INTERVAL && !was_spinning
-                      : unwatched >= IDLE_DESCRIPTOR_INTERVAL)
+        else if (!had_lone_work && worker->now - worker->descriptors_checked_at >= interval)
             check_descriptors(worker);
-        if (spins || (busy && was_spinning))
+        if (spins || had_lone_work)
             yield(worker);
         else
             worker->now = monotonic_now();

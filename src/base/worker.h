@@ -48,6 +48,7 @@ struct worker {
     nanos now; /* read once a turn; all that the worker runs takes its time from here */
     nanos spin;
     struct crowding crowding;
+    nanos streams_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */
@@ -133,6 +134,12 @@ static inline void worker_flush_soon(struct worker *worker, struct flush *flush)
 static inline void worker_flush_cancel(struct flush *flush)
 {
     list_leave(&flush->node);
+}
+
+/* A client with a stream of events sleeps between them, so for a while it needs no yield. */
+static inline void worker_note_stream(struct worker *worker)
+{
+    worker->streams_until = worker->now + worker->spin / 2;
 }
 
 static inline void worker_poll_start(struct worker *worker, struct poller *poller)

@@ -14,10 +14,6 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* A few round trips: an answer within this time costs neither side a WAKE. */
 #define SPIN_NANOS 100000
 
-/* A caller that takes this many events between waits is streaming, and shares one WAKE among them.
- */
-#define STREAMING_EVENTS 32U
-
 /* Peers decide how many events an entry has, so those that are kept need a bound. */
 #define KEPT_ARRIVALS_MAX 65536U
 
@@ -184,7 +180,7 @@ static int sleep_until_work(struct efalnet *net, int64_t deadline)
 static int await_work(struct efalnet *net, int64_t deadline)
 {
     int64_t start = clock_now();
-    bool may_spin = !net->waited_long && net->events_since_wait < STREAMING_EVENTS;
+    bool may_spin = !net->waited_long && net->events_since_wait < RING_STREAM_EVENTS;
     net->events_since_wait = 0;
     if (may_spin && spin(net, start, deadline))
         return 0;

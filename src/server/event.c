@@ -150,6 +150,8 @@ static void flush_to_ring(struct session *session)
 
     while (session_has_backlog(session) && ring_room(session))
         session->rings->events[ring_advance(&session->events)] = backlog->events[backlog->first++];
+    if (session->events.count - session->events.published >= RING_STREAM_EVENTS)
+        worker_note_stream(session_worker(session));
     if (ring_publish(&session->events))
         session_wake_client(session);
     if (session_has_backlog(session) && (!session->ending || session->lingering) &&

@@ -13,6 +13,9 @@ _Static_assert(sizeof(struct efalnet_wire_command) == 128, "a released layout");
 _Static_assert(sizeof(struct efalnet_wire_event) == 128, "a released layout");
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "the words are shared between processes");
 
+/* So many events at once are a stream. Its client sleeps between them, and they share one WAKE. */
+#define RING_STREAM_EVENTS 32U
+
 struct ring_end {
     _Atomic uint32_t *my_count;
     _Atomic uint32_t *their_count;
