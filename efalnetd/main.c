@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DEFAULT_CONFIG "/etc/efalnetd/efalnetd.yaml"
 #define EXIT_USAGE 2
 
 static const char usage[] =
@@ -17,7 +16,7 @@ static const char usage[] =
     "An LNet node over AWS EFA and TCP. It runs in the foreground until SIGTERM.\n"
     "On SIGHUP it reads the configuration again.\n"
     "\n"
-    "  --config FILE  the configuration (" DEFAULT_CONFIG ")\n"
+    "  --config FILE  the configuration (" CONFIG_DEFAULT_PATH ")\n"
     "  --socket PATH  where clients connect (" EFALNET_DEFAULT_SOCKET ")\n"
     "  --check        only read the configuration\n"
     "  --help, --version\n"
@@ -78,7 +77,7 @@ int main(int argc, char **argv)
         return status;
 
     struct config_file file = {
-        .path = options.config ? options.config : DEFAULT_CONFIG,
+        .path = options.config ? options.config : CONFIG_DEFAULT_PATH,
         .is_optional = !options.config && !options.check,
     };
     status = config_file_load(&file, &config, &error);

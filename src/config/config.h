@@ -5,6 +5,8 @@
 #include "server/policy.h"
 #include "wire/nid_pattern.h"
 
+#define CONFIG_DEFAULT_PATH "/etc/efalnetd/efalnetd.yaml"
+
 #define CONFIG_NIS_MAX 48U
 #define CONFIG_EFA_NIS_MAX 32U
 #define CONFIG_WORKERS_MAX 64U

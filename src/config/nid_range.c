@@ -96,24 +96,24 @@ static const char *expand_item(const char *text, struct nid_range *range)
     return append(range, nid) ? NULL : TOO_MANY;
 }
 
-/* Up to a comma or a space outside brackets. */
-static size_t item_length(const char *text)
+size_t range_item_length(const char *text, const char *separators)
 {
     size_t length = 0;
 
-    for (bool inside = false; text[length] && (inside || !strchr(", ", text[length])); length++)
+    for (bool inside = false; text[length] && (inside || !strchr(separators, text[length]));
+         length++)
         inside = text[length] == '[' || (inside && text[length] != ']');
     return length;
 }
 
 const char *nid_range_expand(const char *text, struct nid_range *range)
 {
-    bool is_list = text[item_length(text)] != '\0';
+    bool is_list = text[range_item_length(text, ", ")] != '\0';
     const char *fault;
 
     do {
         char item[128] = "";
-        size_t length = item_length(text);
+        size_t length = range_item_length(text, ", ");
 
         if (length >= sizeof item)
             return "a NID or a range may have at most 127 characters";

@@ -7,10 +7,9 @@
 #include <sys/random.h>
 #include <time.h>
 
-#define NANOS_PER_MS UINT64_C(1000000)
 #define TIMEOUT_MS 10000
 #define ANSWER_TIMEOUT_MS 5000
-#define SETTLE_NANOS (1000 * NANOS_PER_MS) /* What has not arrived after this silence is lost. */
+#define SETTLE_TIME SECOND /* What has not arrived after this silence is lost. */
 
 struct bench {
     struct efalnet *net;
@@ -43,7 +42,7 @@ static uint64_t now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000 * NANOS_PER_MS + time.tv_nsec;
+    return time.tv_sec * SECOND + time.tv_nsec;
 }
 
 static int take_event(struct bench *bench, const struct efalnet_event *event)
@@ -134,7 +133,7 @@ static int measure_put(struct bench *bench)
     struct efalnet_transfer put = request_of(bench, BENCH_DATA, bench->size);
     int status = stream(bench, &put, efalnet_queue_put);
     /* Messages may overtake each other, so the first count need not be the last. */
-    while (!status && bench->arrived < bench->sent && now() - bench->last_arrival < SETTLE_NANOS) {
+    while (!status && bench->arrived < bench->sent && now() - bench->last_arrival < SETTLE_TIME) {
         status = ask(bench, BENCH_COUNT, 0);
         if (!status && bench->answer > bench->arrived) {
             bench->arrived = bench->answer < bench->sent ? bench->answer : bench->sent;
@@ -174,7 +173,7 @@ static const struct operation *find_operation(const char *name)
         {"get", measure_get},
         {"latency", measure_latency},
     };
-    for (size_t i = 0; i < LENGTH_OF(operations); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
         if (strcmp(operations[i].name, name) == 0)
             return &operations[i];
     return NULL;
@@ -243,7 +242,7 @@ static int measure(struct session *session, const struct operation *operation)
         return status;
 
     bench.start = now();
-    bench.deadline = bench.start + arguments_number(arguments, OPTION_SECONDS, 3000) * NANOS_PER_MS;
+    bench.deadline = bench.start + arguments_number(arguments, OPTION_SECONDS, 3000) * MILLISECOND;
     status = operation->measure(&bench);
     return status ? status : output_tree(session, report(&bench, operation->name), INDENT_NARROW);
 }

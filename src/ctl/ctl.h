@@ -1,7 +1,9 @@
 /* What the commands of efalnetctl share. An int that is returned here is an exit status. */
 #pragma once
 
+#include "base/common.h"
 #include "ctl/options.h"
+#include "ctl/tree.h"
 
 #include <efalnet.h>
 
@@ -10,7 +12,7 @@
 #include <stdlib.h>
 
 #define EXIT_USAGE 2
-#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define LENGTH_OF(array) ARRAY_LENGTH(array)
 
 /* One run of one command. */
 struct session {
@@ -38,11 +40,17 @@ int session_connect(struct session *session);
 /* Connects if need be, and sends a control request, which it releases. `answer` may be NULL. */
 int session_control(struct session *session, json_t *request, json_t **answer);
 
+/* The same for a command that has no arguments. */
+int session_ask(struct session *session, const char *command, json_t **answer);
+
 /* Reads a NID that names one interface. */
 int parse_nid(const char *text, struct efalnet_nid *nid);
 
 /* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
 int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
+
+/* The same without a complaint. Returns 0 or a negative errno. */
+int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final);
 
 /* Why an entry ended that we did not unlink. */
 const char *unlink_cause(const struct efalnet_event *event);

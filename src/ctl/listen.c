@@ -4,8 +4,6 @@
  */
 #include "ctl/ctl.h"
 
-#include <sys/param.h>
-
 #define BUFFERS 16
 
 struct listener {

@@ -29,7 +29,7 @@ static int match_name(const char *name, const struct arguments *arguments)
 static const struct command *find_command(int argc, char **argv, char **words,
                                           const struct option_spec **options)
 {
-    for (size_t i = 0; i < LENGTH_OF(groups); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
         struct arguments arguments;
         *options = groups[i]->options;
         arguments_parse(argc, argv, *options, words, true, &arguments);
@@ -56,7 +56,7 @@ static unsigned list_commands(FILE *stream, const char *word)
 {
     const char *title = "";
     unsigned count = 0;
-    for (size_t i = 0; i < LENGTH_OF(groups); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
         for (size_t j = 0; j < groups[i]->count; j++) {
             const struct command *command = &groups[i]->commands[j];
             if (word && !starts_with_word(command->name, word))
@@ -87,7 +87,7 @@ static int refuse_command(const struct arguments *arguments)
     if (arguments->word_count == 0)
         return MISUSE("name a command; see 'efalnetctl --help'");
     const char *word = arguments->words[0];
-    for (size_t i = 0; i < LENGTH_OF(groups); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++)
         for (size_t j = 0; j < groups[i]->count; j++)
             if (starts_with_word(groups[i]->commands[j].name, word))
                 return MISUSE(

@@ -19,7 +19,7 @@ static bool reads_as_text(const char *text)
 {
     static const char *const words[] = {"y",   "n",    "yes",   "no",  "on",
                                         "off", "true", "false", "null"};
-    for (size_t i = 0; i < LENGTH_OF(words); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
         if (strcasecmp(text, words[i]) == 0)
             return false;
     return isalpha((unsigned char)*text) || strchr(text, '@');

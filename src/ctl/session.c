@@ -48,6 +48,11 @@ int session_control(struct session *session, json_t *request, json_t **answer)
     return status;
 }
 
+int session_ask(struct session *session, const char *command, json_t **answer)
+{
+    return session_control(session, json_pack("{s:s}", "command", command), answer);
+}
+
 int parse_nid(const char *text, struct efalnet_nid *nid)
 {
     if (efalnet_nid_parse(text, nid) < 0)
@@ -57,13 +62,18 @@ int parse_nid(const char *text, struct efalnet_nid *nid)
     return EXIT_SUCCESS;
 }
 
-int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final)
+int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
 {
     *final = (struct efalnet_event){0};
     int64_t result = id;
     while ((result >= 0 || result == -EINTR) && !(final->flags & EFALNET_FINAL))
-        result = efalnet_wait(session->net, final, 1, -1);
-    return checked(result);
+        result = efalnet_wait(net, final, 1, -1);
+    return result < 0 ? (int)result : 0;
+}
+
+int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final)
+{
+    return checked(await_final_event(session->net, id, final));
 }
 
 const char *unlink_cause(const struct efalnet_event *event)

@@ -3,7 +3,6 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <sys/param.h>
 
 struct cell {
     char text[128];

@@ -35,4 +35,4 @@ static const struct command commands[] = {
 };
 
 const struct command_group traffic_commands = {"Send and receive", NULL, commands,
-                                               LENGTH_OF(commands)};
+                                               ARRAY_LENGTH(commands)};

@@ -80,7 +80,7 @@ static int discover(struct session *session)
     const json_t *failures = json_object_get(tree, "manage");
     size_t failed = json_array_size(failures);
     for (size_t i = 0; i < failed; i++)
-        complain("%s", json_string_value(json_object_get(json_array_get(failures, i), "descr")));
+        complain("%s", text_in(json_array_get(failures, i), "descr"));
     if (failed == 0)
         json_object_del(tree, "manage");
     if (json_array_size(json_object_get(tree, "discover")) == 0)
@@ -186,4 +186,4 @@ static const struct command commands[] = {
 };
 
 const struct command_group change_commands = {"Change the node", options, commands,
-                                              LENGTH_OF(commands)};
+                                              ARRAY_LENGTH(commands)};

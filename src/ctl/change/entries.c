@@ -14,17 +14,12 @@ static bool is_one_of(option_set options)
 static json_t *split(const char *text, size_t length, const char *separators)
 {
     json_t *list = json_array();
-    size_t start = 0;
-    bool inside = false; /* brackets */
 
-    for (size_t i = 0; i <= length; i++) {
-        if (i < length && (inside || !strchr(separators, text[i]))) {
-            inside = text[i] == '[' || (inside && text[i] != ']');
-            continue;
-        }
-        if (json_array_append_new(list, json_stringn(text + start, i - start)) != 0)
+    for (size_t start = 0, piece; start <= length; start += piece + 1) {
+        piece = range_item_length(text + start, separators);
+        piece = MIN(piece, length - start);
+        if (json_array_append_new(list, json_stringn(text + start, piece)) != 0)
             json_array_append_new(list, json_null()); /* not UTF-8; the daemon refuses it */
-        start = i + 1;
     }
     return list;
 }

@@ -62,7 +62,7 @@ static int command_doctor(struct session *session)
 static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_TIMEOUT] = {"timeout", "S", "for each step towards the peer (default 3)",
                         .kind = VALUE_SECONDS},
-    [OPTION_CONFIG] = {"config", "FILE", "the daemon's (default /etc/efalnetd/efalnetd.yaml)",
+    [OPTION_CONFIG] = {"config", "FILE", "the daemon's (default " CONFIG_DEFAULT_PATH ")",
                        .kind = VALUE_TEXT},
 };
 
@@ -73,4 +73,4 @@ static const struct command commands[] = {
 };
 
 const struct command_group doctor_commands = {"Find a fault", options, commands,
-                                              LENGTH_OF(commands)};
+                                              ARRAY_LENGTH(commands)};

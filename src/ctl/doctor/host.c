@@ -9,8 +9,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define DEFAULT_CONFIG "/etc/efalnetd/efalnetd.yaml"
-
 json_t *ask_daemon(const struct examination *examination, const char *command,
                    const struct nid *nid)
 {
@@ -28,18 +26,11 @@ json_t *ask_daemon(const struct examination *examination, const char *command,
     return answer;
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}
-
-static struct nid nid_at(const json_t *object, const char *key)
+static struct nid nid_in(const json_t *object, const char *key)
 {
     struct nid nid;
 
-    return nid_parse(text_at(object, key), &nid) ? (struct nid){0} : nid;
+    return nid_parse(text_in(object, key), &nid) ? (struct nid){0} : nid;
 }
 
 /* Beyond the limit, which no daemon reaches, it takes the place of the last. */
@@ -88,16 +79,16 @@ static struct known_peer *add_known(struct examination *examination, size_t coun
 
 static void read_interface(struct host_facts *host, const json_t *shown)
 {
-    struct nid nid = nid_at(shown, "nid");
+    struct nid nid = nid_in(shown, "nid");
     struct interface_facts *interface =
-        add_interface(host, text_at(shown, "interface"), nid_net(&nid));
+        add_interface(host, text_in(shown, "interface"), nid_net(&nid));
     const json_t *worker;
     size_t index;
 
     interface->nid = nid;
     interface->up = json_is_true(json_object_get(shown, "up"));
     interface->can_read = true; /* or the daemon would not have it */
-    interface->numa_node = (int)json_integer_value(json_object_get(shown, "numa node"));
+    interface->numa_node = (int)integer_in(shown, "numa node");
     host->small_nids |= nid_is_small_efa(&nid);
     json_array_foreach(json_object_get(shown, "cpus"), index, worker) {
         cpu_set_t cpus = {0};
@@ -117,12 +108,12 @@ static void ask_for_missing(struct examination *examination)
     json_array_foreach(json_object_get(answer, "missing"), index, shown) {
         net_id net = 0;
 
-        net_parse(text_at(shown, "net"), &net);
+        net_parse(text_in(shown, "net"), &net);
         struct interface_facts *interface =
-            add_interface(&examination->host, text_at(shown, "interface"), net);
+            add_interface(&examination->host, text_in(shown, "interface"), net);
 
         interface->found.status =
-            FAIL(&interface->found.error, -ENODEV, "%s", text_at(shown, "cause"));
+            FAIL(&interface->found.error, -ENODEV, "%s", text_in(shown, "cause"));
         system_device_node(interface);
     }
     json_decref(answer);
@@ -139,7 +130,7 @@ static void ask_for_peers(struct examination *examination)
         struct known_peer *node = add_known(examination, json_array_size(interfaces));
 
         for (size_t j = 0; j < node->count; j++)
-            node->nids[j] = nid_at(json_array_get(interfaces, j), "nid");
+            node->nids[j] = nid_in(json_array_get(interfaces, j), "nid");
     }
     json_decref(answer);
 }
@@ -165,9 +156,9 @@ static int ask_for_process(struct examination *examination)
 
     if (!answer)
         return -EPROTO;
-    host->pid = (int)json_integer_value(json_object_get(process, "pid"));
-    host->memlock = json_integer_value(json_object_get(process, "memlock"));
-    host->pinned = json_integer_value(json_object_get(process, "pinned"));
+    host->pid = (int)integer_in(process, "pid");
+    host->memlock = integer_in(process, "memlock");
+    host->pinned = integer_in(process, "pinned");
     json_array_foreach(json_object_get(process, "interfaces"), index, shown)
         read_interface(host, shown);
     json_decref(answer);
@@ -308,7 +299,7 @@ static void load_config(struct examination *examination, const char *path)
 {
     struct host_facts *host = &examination->host;
 
-    host->config_path = path ? path : DEFAULT_CONFIG;
+    host->config_path = path ? path : CONFIG_DEFAULT_PATH;
     host->config.status = config_load(host->config_path, &examination->config, &host->config.error);
     if (host->config.status)
         examination->config = config_default();

@@ -18,13 +18,11 @@ static struct efalnet_nid public_nid(const struct nid *nid)
 
 static int await_reply(struct efalnet *net, const struct efalnet_transfer *get, struct ping *ping)
 {
-    struct efalnet_event reply = {0};
-    int64_t result = efalnet_queue_get(net, get);
+    struct efalnet_event reply;
+    int result = await_final_event(net, efalnet_queue_get(net, get), &reply);
 
-    while ((result >= 0 || result == -EINTR) && !(reply.flags & EFALNET_FINAL))
-        result = efalnet_wait(net, &reply, 1, -1);
     if (result < 0 || reply.status < 0)
-        return result < 0 ? (int)result : reply.status;
+        return result < 0 ? result : reply.status;
     return ping_decode(reply.data, reply.length, ping) ? -EPROTO : 0;
 }
 
@@ -107,9 +105,7 @@ static void try_tcp(struct examination *examination)
 
 static bool has_text(const json_t *object, const char *key, const char *text)
 {
-    const char *value = json_string_value(json_object_get(object, key));
-
-    return value && strcmp(value, text) == 0;
+    return strcmp(text_in(object, key), text) == 0;
 }
 
 static enum stage stage_of(const struct examination *examination, const struct rail_facts *rail)

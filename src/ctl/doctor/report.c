@@ -1,4 +1,5 @@
 #include "ctl/doctor/judge.h"
+#include "ctl/tree.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -74,24 +75,19 @@ void report_error(struct report *report, const char *check, const struct error *
     ADD_FORMATTED(RESULT_FAILED, advice);
 }
 
-static const char *text_at(const json_t *verdict, const char *key)
-{
-    return json_string_value(json_object_get(verdict, key));
-}
-
 void report_print(const struct report *report, FILE *stream)
 {
     const json_t *verdict;
     size_t index;
 
     json_array_foreach(report->checks, index, verdict) {
-        const char *result = text_at(verdict, "result");
+        const char *result = text_in(verdict, "result");
 
         fprintf(stream, "%-8s %-14s %s\n", strcmp(result, "failed") == 0 ? "FAILED" : result,
-                text_at(verdict, "check"), text_at(verdict, "finding"));
-        if (text_at(verdict, "cause"))
-            fprintf(stream, "%23s %s\n%23s %s\n", "cause:", text_at(verdict, "cause"),
-                    "remedy:", text_at(verdict, "remedy"));
+                text_in(verdict, "check"), text_in(verdict, "finding"));
+        if (json_object_get(verdict, "cause"))
+            fprintf(stream, "%23s %s\n%23s %s\n", "cause:", text_in(verdict, "cause"),
+                    "remedy:", text_in(verdict, "remedy"));
     }
     fprintf(stream, "\n%u ok, %u skipped, %u with a warning, %u failed\n",
             report->counts[RESULT_OK], report->counts[RESULT_SKIPPED],

@@ -132,7 +132,7 @@ void call_start(struct call *call, struct selftest_destination callee,
 {
     struct endpoint *endpoint = call->endpoint;
     call->active = true;
-    call->deadline = endpoint->now + endpoint->timeout_ms * NANOS_PER_MS;
+    call->deadline = endpoint->now + endpoint->timeout_ms * MILLISECOND;
     call->service = request->service;
     call->bulk_length = bulk ? bulk->length : 0;
     call->reply.status = 0;

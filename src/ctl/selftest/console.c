@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 /* For a node that is probably not there, when we only want to leave. */
-#define SHORT_WAIT NANOS_PER_SECOND
+#define SHORT_WAIT SECOND
 
 static volatile sig_atomic_t interrupted;
 

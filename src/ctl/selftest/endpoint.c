@@ -15,7 +15,7 @@ static uint64_t read_clock(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * NANOS_PER_SECOND + time.tv_nsec;
+    return time.tv_sec * SECOND + time.tv_nsec;
 }
 
 void endpoint_fail(struct endpoint *endpoint, const char *cause)
@@ -76,7 +76,7 @@ int endpoint_poll(struct endpoint *endpoint)
     for (int i = 0; i < count && !endpoint->status; i++)
         dispatch(endpoint, &events[i]);
     if (endpoint->now >= endpoint->next_sweep) {
-        endpoint->next_sweep = endpoint->now + SWEEP_MS * NANOS_PER_MS;
+        endpoint->next_sweep = endpoint->now + SWEEP_MS * MILLISECOND;
         calls_expire(endpoint);
     }
     return endpoint->status;

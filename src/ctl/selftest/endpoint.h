@@ -6,9 +6,6 @@
 
 #include <sys/queue.h>
 
-#define NANOS_PER_MS UINT64_C(1000000)
-#define NANOS_PER_SECOND (1000 * NANOS_PER_MS)
-
 /* Memory in a region. */
 struct span {
     struct efalnet_region *region;

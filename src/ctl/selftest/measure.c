@@ -5,10 +5,9 @@
 #include "ctl/selftest/selftest.h"
 
 #include <inttypes.h>
-#include <sys/param.h>
 
-#define PROGRESS_INTERVAL NANOS_PER_SECOND
-#define QUERY_INTERVAL (10 * NANOS_PER_MS)
+#define PROGRESS_INTERVAL SECOND
+#define QUERY_INTERVAL (10 * MILLISECOND)
 
 /* Of all clients together, in one step. */
 struct totals {
@@ -177,7 +176,7 @@ static void restart_counting(struct console *console)
 static int start_remote_clients(struct run *run)
 {
     struct console *console = &run->console;
-    uint64_t deadline = console->endpoint.now + run->plan.timeout_ms * NANOS_PER_MS;
+    uint64_t deadline = console->endpoint.now + run->plan.timeout_ms * MILLISECOND;
     for (uint32_t i = 0; i < console->member_count; i++)
         console->members[i].earlier_errors += errors_of(&console->members[i]);
     restart_counting(console);
@@ -196,7 +195,7 @@ static int start_remote_clients(struct run *run)
 static int watch_clients(struct run *run)
 {
     struct endpoint *endpoint = &run->console.endpoint;
-    uint64_t end = endpoint->now + run->plan.run_ms * NANOS_PER_MS;
+    uint64_t end = endpoint->now + run->plan.run_ms * MILLISECOND;
     for (;;) {
         uint64_t next = MIN(end, endpoint->now + PROGRESS_INTERVAL);
         while (endpoint->now < next && !endpoint->status && !console_interrupted())
@@ -224,7 +223,7 @@ static int stop_remote_clients(struct run *run, bool force)
 {
     struct endpoint *endpoint = &run->console.endpoint;
     int status = ask_batch(run, SELFTEST_STOP, force);
-    uint64_t deadline = endpoint->now + run->plan.timeout_ms * NANOS_PER_MS;
+    uint64_t deadline = endpoint->now + run->plan.timeout_ms * MILLISECOND;
     while (!endpoint->status) {
         status |= ask_batch(run, SELFTEST_QUERY, false);
         const struct member *busy = find_busy_client(&run->console);
@@ -351,7 +350,7 @@ static int print_rows(const struct session *session, json_t *rows)
     };
     if (session->arguments.given & WITH(JSON))
         return output_tree(session, json_pack("{s:O}", "selftest", rows), INDENT_NARROW);
-    return table_print(columns, LENGTH_OF(columns), rows);
+    return table_print(columns, ARRAY_LENGTH(columns), rows);
 }
 
 static int run_plan(struct run *run, struct session *session)

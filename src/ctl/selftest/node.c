@@ -24,12 +24,12 @@ struct node {
 
 static uint64_t milliseconds(const struct node *node)
 {
-    return node->endpoint.now / NANOS_PER_MS;
+    return node->endpoint.now / MILLISECOND;
 }
 
 static uint64_t count_of(const json_t *tree, const char *key)
 {
-    return json_integer_value(json_object_get(json_object_get(tree, "statistics"), key));
+    return integer_in(json_object_get(tree, "statistics"), key);
 }
 
 static void add_counters(struct node *node, struct selftest_counters *counters)

@@ -111,7 +111,7 @@ static int take_sizes(void *sizes, char *text)
 static int take_test(void *result, char *name)
 {
     struct choice *choice = result;
-    for (size_t i = 0; i < LENGTH_OF(test_names); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(test_names); i++) {
         if (strcmp(name, test_names[i]) == 0) {
             choice->chosen[i] = true;
             return EXIT_SUCCESS;
@@ -127,7 +127,7 @@ static int parse_check(const char *name, uint32_t *check)
         [SELFTEST_CHECK_SIMPLE] = "simple",
         [SELFTEST_CHECK_FULL] = "full",
     };
-    for (*check = SELFTEST_CHECK_NONE; *check < LENGTH_OF(names); ++*check)
+    for (*check = SELFTEST_CHECK_NONE; *check < ARRAY_LENGTH(names); ++*check)
         if (strcmp(name, names[*check]) == 0)
             return EXIT_SUCCESS;
     return MISUSE("--check takes none, simple or full, not '%s'", name);

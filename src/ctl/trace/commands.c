@@ -82,8 +82,7 @@ static int read_batch(struct tracer *tracer, int *more)
 {
     json_t *batch;
     json_int_t size = -1;
-    int status =
-        session_control(tracer->session, json_pack("{s:s}", "command", "trace read"), &batch);
+    int status = session_ask(tracer->session, "trace read", &batch);
 
     if (status)
         return status;
@@ -196,4 +195,4 @@ static const struct command commands[] = {
 };
 
 const struct command_group trace_commands = {"Find a fault", options, commands,
-                                             LENGTH_OF(commands)};
+                                             ARRAY_LENGTH(commands)};

@@ -5,9 +5,6 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <inttypes.h>
-#include <sys/param.h>
-
-#define BILLION UINT64_C(1000000000)
 
 static void set_text(json_t *fields, const char *key, const char *text)
 {
@@ -145,7 +142,7 @@ json_t *record_decode(const struct record *record)
     const struct tap_pseudo_header *pseudo = &record->packet.pseudo;
     json_t *fields = json_pack(
         "{s:o, s:s, s:s, s:s}", "time",
-        json_sprintf("%" PRIu64 ".%09" PRIu64, record->time / BILLION, record->time % BILLION),
+        json_sprintf("%" PRIu64 ".%09" PRIu64, record->time / SECOND, record->time % SECOND),
         "local", nid_text(&pseudo->local).text, "direction",
         pseudo->direction == LNET_INCOMING ? "in" : "out", "peer", nid_text(&pseudo->peer).text);
     const char *fault =

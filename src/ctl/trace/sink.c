@@ -6,24 +6,18 @@
 #include <time.h>
 #include <unistd.h>
 
-#define BILLION UINT64_C(1000000000)
 #define PSEUDO_SIZE ((uint32_t)sizeof(struct tap_pseudo_header))
-
-static const char *text_at(const json_t *fields, const char *key)
-{
-    return json_string_value(json_object_get(fields, key));
-}
 
 static void print_start(const struct record *record, json_t *fields)
 {
-    time_t seconds = (time_t)(record->time / BILLION);
+    time_t seconds = (time_t)(record->time / SECOND);
     struct tm parts;
     char clock[16];
 
     strftime(clock, sizeof clock, "%T", localtime_r(&seconds, &parts));
-    printf("%s.%06u %s %c %s", clock, (unsigned)(record->time % BILLION / 1000),
-           text_at(fields, "local"), record->packet.pseudo.direction == LNET_INCOMING ? '<' : '>',
-           text_at(fields, "peer"));
+    printf("%s.%06u %s %c %s", clock, (unsigned)(record->time % SECOND / 1000),
+           text_in(fields, "local"), record->packet.pseudo.direction == LNET_INCOMING ? '<' : '>',
+           text_in(fields, "peer"));
     json_object_del(fields, "time");
     json_object_del(fields, "local");
     json_object_del(fields, "direction");
@@ -80,7 +74,7 @@ int sink_open_pcap(struct sink *sink, const char *path)
 static int dump(const struct sink *sink, const struct record *record)
 {
     const struct pcap_pkthdr header = {
-        .ts = {(time_t)(record->time / BILLION), (suseconds_t)(record->time % BILLION)},
+        .ts = {(time_t)(record->time / SECOND), (suseconds_t)(record->time % SECOND)},
         .caplen = PSEUDO_SIZE + record->captured,
         .len = PSEUDO_SIZE + record->length,
     };

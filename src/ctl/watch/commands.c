@@ -54,7 +54,7 @@ static const struct command commands[] = {
      .run = command_stats_reset},
 };
 
-const struct command_group watch_commands = {TITLE, options, commands, LENGTH_OF(commands)};
+const struct command_group watch_commands = {TITLE, options, commands, ARRAY_LENGTH(commands)};
 
 /* A group of their own, because here lnetctl's -n is --nid. */
 static const struct option_spec peer_options[OPTION_LIMIT] = {
@@ -71,4 +71,4 @@ static const struct command peer_commands[] = {
 };
 
 const struct command_group watch_peer_commands = {TITLE, peer_options, peer_commands,
-                                                  LENGTH_OF(peer_commands)};
+                                                  ARRAY_LENGTH(peer_commands)};

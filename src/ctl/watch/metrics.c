@@ -218,9 +218,9 @@ int metrics_write(struct session *session, FILE *stream)
     json_t *transfers = NULL;
     int result = status_fetch(session, &status);
     if (!result)
-        result = watch_ask(session, "traffic show", &traffic);
+        result = session_ask(session, "traffic show", &traffic);
     if (!result)
-        result = watch_ask(session, "stats transfers", &transfers);
+        result = session_ask(session, "stats transfers", &transfers);
     if (!result) {
         write_presence(stream, true);
         write_status(stream, json_object_get(status, "status"));

@@ -52,7 +52,7 @@ static int print_paths(const json_t *path, bool all)
             hidden++;
     }
     putchar('\n');
-    int status = table_print(columns, LENGTH_OF(columns), rows);
+    int status = table_print(columns, ARRAY_LENGTH(columns), rows);
     if (json_object_size(legend))
         putchar('\n');
     const char *verdict;

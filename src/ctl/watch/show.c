@@ -1,4 +1,5 @@
 /* The show commands: the daemon builds the tree, and we print it. */
+#include "config/nid_range.h"
 #include "ctl/watch/watch.h"
 #include "wire/nid_pattern.h"
 
@@ -9,15 +10,6 @@ static int add_net(json_t *request, const char *net)
         return MISUSE("'%s' is not a network: %s", net, fault);
     json_object_set_new(request, "net", json_string(net));
     return EXIT_SUCCESS;
-}
-
-/* Up to a comma or a space that is not in brackets. */
-static size_t length_of_range(const char *text)
-{
-    size_t length = 0;
-    for (bool inside = false; text[length] && (inside || !strchr(", ", text[length])); length++)
-        inside = text[length] == '[' || (inside && text[length] != ']');
-    return length;
 }
 
 static int check_range(const char *text)
@@ -33,7 +25,7 @@ static int add_nids(json_t *request, const char *text)
     json_t *ranges = json_array();
     int status;
     do {
-        size_t length = length_of_range(text);
+        size_t length = range_item_length(text, ", ");
         char *range = strndup(text, length);
         status = range ? check_range(range) : FAILURE("out of memory");
         json_array_append_new(ranges, json_string(range));
@@ -143,7 +135,7 @@ int command_conn_show(struct session *session)
     };
     json_t *tree;
     int status = fetch_tree(session, &tree);
-    return status ? status : output_list(session, tree, columns, LENGTH_OF(columns));
+    return status ? status : output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
 int command_client_show(struct session *session)
@@ -156,8 +148,8 @@ int command_client_show(struct session *session)
         {"REGIONS", "regions"}, {"MEMORY", "memory"},
     };
     json_t *tree;
-    int status = watch_ask(session, session->command, &tree);
-    return status ? status : output_list(session, tree, columns, LENGTH_OF(columns));
+    int status = session_ask(session, session->command, &tree);
+    return status ? status : output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
 static json_t *transfer_row(const json_t *time)
@@ -180,7 +172,7 @@ int command_stats_transfers(struct session *session)
         {"AVG-US", "avg"}, {"MAX-US", "max"},  {"TOTAL-MS", "total"},
     };
     json_t *tree;
-    int status = watch_ask(session, session->command, &tree);
+    int status = session_ask(session, session->command, &tree);
     if (status)
         return status;
     if (!(session->arguments.given & WITH(JSON))) {
@@ -193,12 +185,12 @@ int command_stats_transfers(struct session *session)
         }
         json_object_set_new(tree, "transfers", rows);
     }
-    return output_list(session, tree, columns, LENGTH_OF(columns));
+    return output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
 int command_stats_reset(struct session *session)
 {
-    return watch_ask(session, session->command, NULL);
+    return session_ask(session, session->command, NULL);
 }
 
 int command_conn_close(struct session *session)

@@ -21,11 +21,11 @@ int status_fetch(struct session *session, json_t **tree)
 {
     json_t *missing = NULL;
     json_t *faults = NULL;
-    int result = watch_ask(session, "net missing", &missing);
+    int result = session_ask(session, "net missing", &missing);
     if (!result)
-        result = watch_ask(session, "fault show", &faults);
+        result = session_ask(session, "fault show", &faults);
     if (!result)
-        result = watch_ask(session, "status", tree);
+        result = session_ask(session, "status", tree);
     if (!result) {
         json_t *status = json_object_get(*tree, "status");
         const json_t *interfaces = json_object_get(missing, "missing");
@@ -63,7 +63,7 @@ static void print_trouble(const json_t *trouble)
     };
     const char *const unknown[] = {NULL, text_in(trouble, "kind"), "status --json"};
     const char *const *kind = unknown;
-    for (size_t i = 0; i < LENGTH_OF(kinds); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
         if (strcmp(kinds[i][0], text_in(trouble, "kind")) == 0)
             kind = kinds[i];
     printf("  %s: %lld", kind[1], integer_in(trouble, "count"));
@@ -94,7 +94,7 @@ static void print_interfaces(const json_t *interfaces)
 {
     static const char *const kinds[][2] = {{"efa", "EFA"}, {"tcp", "TCP"}};
     fputs("Interfaces   ", stdout);
-    for (size_t i = 0; i < LENGTH_OF(kinds); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
         const json_t *kind = json_object_get(interfaces, kinds[i][0]);
         printf("%s %lld of %lld up, ", kinds[i][1], integer_in(kind, "up"),
                integer_in(kind, "up") + integer_in(kind, "down"));

@@ -3,7 +3,6 @@
 
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -49,7 +48,7 @@ struct activity {
 static int take_reading(struct session *session, struct reading *reading)
 {
     json_t *tree;
-    int status = watch_ask(session, "traffic show", &tree);
+    int status = session_ask(session, "traffic show", &tree);
     if (status)
         return status;
     const json_t *traffic = json_object_get(tree, "traffic");
@@ -168,7 +167,7 @@ static int print_table(const json_t *top, size_t most_peers)
     json_object_set_new(json_array_get(rows, 0), "primary nid", json_string("total"));
     for (size_t i = 0; i < MIN(json_array_size(peers), most_peers); i++)
         json_array_append(rows, json_array_get(peers, i));
-    int status = table_print(columns, LENGTH_OF(columns), rows);
+    int status = table_print(columns, ARRAY_LENGTH(columns), rows);
     json_decref(rows);
     return status;
 }

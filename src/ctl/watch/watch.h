@@ -28,23 +28,6 @@ int command_status(struct session *session);
 int command_top(struct session *session);
 int command_metrics(struct session *session);
 
-/* Sends a command that has no arguments. */
-static inline int watch_ask(struct session *session, const char *command, json_t **answer)
-{
-    return session_control(session, json_pack("{s:s}", "command", command), answer);
-}
-
-static inline json_int_t integer_in(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static inline const char *text_in(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 /* status.c: the tree that `status --json` prints. */
 int status_fetch(struct session *session, json_t **tree);
 
