@@ -45,6 +45,13 @@ void document_describe_notes(const struct document *document, char *line, size_t
 /* Returns 0, or the first fault's negative errno. */
 int document_close(struct document *document);
 
+/* Records the first fault. A line of 0 stands for the whole file. */
+void document_fail(struct document *document, int code, size_t line, const char *format, ...)
+    PRINTF_LIKE(4);
+bool document_node_is_null(const yaml_node_t *node);
+
+/* value.c */
+
 static inline bool value_is_present(struct value value)
 {
     return value.node && value.document->status == 0;

@@ -104,7 +104,7 @@ int bench_serve(struct session *session)
     if (!status)
         status = take_events(&server, events, efalnet_wait(server.net, events, BENCH_BATCH, 0));
     if (!status)
-        announce("serving");
+        catch_stop_and_say("serving");
     while (!status && !stop_requested()) {
         int count = session_wait(session, events, BENCH_BATCH);
         /* Stopped together with the daemon, we get its UNLINKs in the same wait as the signal. */

@@ -55,15 +55,17 @@ int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *
 /* Why an entry ended that we did not unlink. */
 const char *unlink_cause(const struct efalnet_event *event);
 
+/* efalnet_wait() for those who run until stopped: a signal gives 0 events. */
+int session_wait(struct session *session, struct efalnet_event *events, unsigned count);
+
+/* stop.c */
+
 /* Says `word` on standard error. From then on, SIGINT and SIGTERM set stop_requested(). */
-void announce(const char *word);
+void catch_stop_and_say(const char *word);
 bool stop_requested(void);
 
 /* The longest wait between looks at stop_requested(), should a signal come just before it. */
 #define STOP_CHECK_MS 500
-
-/* efalnet_wait() for those who run until stopped: a signal gives 0 events. */
-int session_wait(struct session *session, struct efalnet_event *events, unsigned count);
 
 /* input.c */
 

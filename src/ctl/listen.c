@@ -106,7 +106,7 @@ int command_listen(struct session *session)
     if (!status)
         status = start(&listener);
     if (!status)
-        announce("listening");
+        catch_stop_and_say("listening");
 
     struct efalnet_event events[BUFFERS];
     while (!status && listener.attached)

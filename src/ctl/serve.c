@@ -25,7 +25,7 @@ int command_serve(struct session *session)
     int status = offer_file(session, &offer);
     if (status)
         return status;
-    announce("serving");
+    catch_stop_and_say("serving");
     while (!stop_requested()) {
         ssize_t result = efalnet_offer_wait(offer, STOP_CHECK_MS);
         if (result < 0 && result != -ETIMEDOUT && result != -EINTR && !stop_requested())

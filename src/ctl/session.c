@@ -2,15 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
-#include <unistd.h>
-
-/* A stuck reader or daemon must not keep us from stopping. */
-#define STOP_SECONDS 3
-
-static volatile sig_atomic_t stopping;
 
 void complain(const char *format, ...)
 {
@@ -80,27 +73,6 @@ const char *unlink_cause(const struct efalnet_event *event)
 {
     /* A daemon that is stopping unlinks entries as a client would, with status 0. */
     return efalnet_status_text(event->status ? event->status : -ESHUTDOWN);
-}
-
-static void on_signal(int number)
-{
-    (void)number;
-    stopping = 1;
-    alarm(STOP_SECONDS);
-}
-
-void announce(const char *word)
-{
-    /* A second signal ends the program at once. */
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    fprintf(stderr, "%s\n", word);
-}
-
-bool stop_requested(void)
-{
-    return stopping;
 }
 
 int session_wait(struct session *session, struct efalnet_event *events, unsigned count)

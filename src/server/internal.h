@@ -35,4 +35,5 @@ struct server {
     struct settlement settlements[LNET_WORKERS_MAX];
 };
 
+void server_init_calls(struct server *server);
 void settlement_init(struct settlement *settlement);

@@ -1,5 +1,4 @@
 /* Mapping the memory that a client shares. */
-#include "server/closer.h"
 
 #include "base/cache.h"
 #include "server/internal.h"
@@ -15,7 +14,6 @@
 #include <unistd.h>
 
 #define REGION_SIZE_MAX (UINT64_C(1) << 40)
-#define CLOSING_MAX 64U
 
 static int map_memfd(int descriptor, size_t size, void **memory, struct error *error)
 {
@@ -121,14 +119,4 @@ int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct 
 void session_unmap_rings(struct efalnet_wire_rings *rings)
 {
     munmap(rings, sizeof *rings);
-}
-
-bool session_close_descriptor(struct session *session, int descriptor)
-{
-    if (fcntl(descriptor, F_GET_SEALS) >= 0) {
-        close(descriptor); /* a file in memory waits for nobody */
-        return true;
-    }
-    closer_take(session->user->closer, descriptor);
-    return closer_backlog(session->user->closer) <= CLOSING_MAX;
 }

@@ -2,8 +2,9 @@ subdir('fault')
 subdir('show')
 subdir('trace')
 server_library = static_library('server',
-  'claim.c', 'closer.c', 'command.c', 'control.c', 'event.c', 'loan.c', 'memory.c', 'packet.c',
-  'request.c', 'roster.c', 'server.c', 'session.c', 'transfer.c', 'user.c',
+  'calls.c', 'claim.c', 'client_show.c', 'closer.c', 'command.c', 'control.c', 'event.c',
+  'listener.c', 'loan.c', 'memory.c', 'packet.c', 'request.c', 'server.c', 'session.c',
+  'transfer.c', 'user.c',
   server_fault_sources, show_sources, server_trace_sources,
   c_args: whole_program_args,
   dependencies: [lnet, jansson])

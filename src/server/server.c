@@ -2,13 +2,12 @@
 
 #include "server/closer.h"
 #include "server/internal.h"
+#include "server/listener.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define CLIENTS_MAX 4096U
@@ -118,38 +117,6 @@ void server_forget(struct server *server, struct session *session)
     session->user->connections--;
 }
 
-static void next_call(struct task *task)
-{
-    struct server *server = CONTAINER_OF(task, struct server, next_call);
-
-    server->next_call_is_posted = false;
-    worker_flush_soon(&server->node->control->loop, &server->run_call);
-}
-
-/* One in a turn, so that a flood of them does not hold up handshakes. */
-static void run_call(struct flush *flush)
-{
-    struct server *server = CONTAINER_OF(flush, struct server, run_call);
-    struct cds_list_head *node = list_pop(&server->calls);
-
-    if (node) {
-        struct request *request = CONTAINER_OF(node, struct request, queue_node);
-
-        request->call.by_administrator = session_is_administrator(request->call.session);
-        control_run(&request->call, &server->extra_commands, request->text, request->length);
-    }
-    if (!cds_list_empty(&server->calls) && !server->next_call_is_posted) {
-        server->next_call_is_posted = true;
-        worker_post(&server->node->control->loop, &server->next_call, next_call);
-    }
-}
-
-void server_queue_call(struct server *server, struct request *request)
-{
-    cds_list_add_tail(&request->queue_node, &server->calls);
-    worker_flush_soon(&server->node->control->loop, &server->run_call);
-}
-
 void server_extend(struct server *server, struct control_table commands)
 {
     server->extra_commands = commands;
@@ -180,49 +147,6 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
     }
 }
 
-/* Removes the socket of a daemon that was killed, and nothing else. */
-static int clear_path(const struct sockaddr_un *address, struct error *error)
-{
-    const char *path = address->sun_path;
-    struct stat status;
-
-    if (lstat(path, &status) != 0)
-        return 0;
-    if (!S_ISSOCK(status.st_mode))
-        return FAIL(error, -EEXIST, "%s is not a socket; remove it or give another --socket", path);
-    int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool abandoned = connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 &&
-                     errno == ECONNREFUSED;
-
-    close(probe);
-    if (!abandoned)
-        return FAIL(error, -EADDRINUSE,
-                    "another daemon is using %s; stop it or give another --socket", path);
-    unlink(path);
-    return 0;
-}
-
-static int listen_at(const struct sockaddr_un *address, struct error *error)
-{
-    struct sockaddr_un folder = *address;
-    int status = clear_path(address, error);
-
-    if (status)
-        return status;
-    mkdir(dirname(folder.sun_path), 0755); /* if it matters that this fails, so does the bind */
-
-    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    /* Nobody can connect before listen(), so the mode is right from the first client on. */
-    if (listener >= 0 && bind(listener, (const struct sockaddr *)address, sizeof *address) == 0 &&
-        chmod(address->sun_path, 0660) == 0 && listen(listener, SOMAXCONN) == 0)
-        return listener;
-    status =
-        FAIL(error, -errno, "cannot listen at %s: %m; give another --socket", address->sun_path);
-    if (listener >= 0)
-        close(listener);
-    return status;
-}
-
 static struct server *create(struct lnet_node *node)
 {
     struct server *server = aligned_alloc(_Alignof(struct server), sizeof *server);
@@ -234,7 +158,6 @@ static struct server *create(struct lnet_node *node)
         .policy = server_policy_default(),
         .resume.run = resume_accepting,
         .closer = closer_create(),
-        .run_call.run = run_call,
     };
     if (!server->closer) {
         free(server);
@@ -242,7 +165,7 @@ static struct server *create(struct lnet_node *node)
     }
     CDS_INIT_LIST_HEAD(&server->users);
     CDS_INIT_LIST_HEAD(&server->sessions);
-    CDS_INIT_LIST_HEAD(&server->calls);
+    server_init_calls(server);
     for (size_t i = 0; i < ARRAY_LENGTH(server->settlements); i++)
         settlement_init(&server->settlements[i]);
     return server;
@@ -261,7 +184,7 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
     struct server *server = create(node);
     if (!server)
         return FAIL(error, -ENOMEM, "out of memory for the server");
-    int listener = listen_at(&address, error);
+    int listener = listener_open(&address, error);
     if (listener < 0) {
         server_close(server);
         return listener;

@@ -5,6 +5,7 @@
 #include "server/closer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,8 +14,19 @@
 #include <unistd.h>
 
 #define SLOTS_SIZE (EFALNET_SLOTS * sizeof(struct slot))
+#define CLOSING_MAX 64U /* descriptors of one user */
 #define PACKETS_PER_TURN 16
 #define HANGUP_CHECK_INTERVAL SECOND
+
+bool session_close_descriptor(struct session *session, int descriptor)
+{
+    if (fcntl(descriptor, F_GET_SEALS) >= 0) {
+        close(descriptor); /* a file in memory waits for nobody */
+        return true;
+    }
+    closer_take(session->user->closer, descriptor);
+    return closer_backlog(session->user->closer) <= CLOSING_MAX;
+}
 
 static void free_session(struct rcu_callback *callback)
 {

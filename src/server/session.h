@@ -156,7 +156,7 @@ static inline bool session_may_use_portal(const struct session *session, uint32_
     return !(atomic_load_explicit(&session->closed_portals, memory_order_relaxed) >> portal & 1);
 }
 
-/* server.c, on the control thread */
+/* server.c and calls.c, on the control thread */
 
 void server_forget(struct server *server, struct session *session);
 
@@ -170,6 +170,9 @@ struct session *session_create(struct server *server, struct lnet_worker *home, 
                                const struct identity *identity, struct user *user);
 void session_start(struct session *session);
 void session_dismiss(struct session *session);
+
+/* On the control thread. Returns false if the client's user has too many that are slow to close. */
+bool session_close_descriptor(struct session *session, int descriptor);
 
 /* Unlinks all that the client has, and says goodbye once that has ended. */
 void session_end(struct session *session, int status, const char *format, ...) PRINTF_LIKE(3);
@@ -265,6 +268,3 @@ int session_map_region(struct session *session, struct error *error);
 void session_unmap_region(struct session *session, struct session_region *region);
 int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error);
 void session_unmap_rings(struct efalnet_wire_rings *rings);
-
-/* Returns false if the client's user has too many that are slow to close. */
-bool session_close_descriptor(struct session *session, int descriptor);

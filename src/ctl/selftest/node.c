@@ -175,7 +175,7 @@ static int run(struct node *node, struct session *session)
         open_gate(node, &node->console_gate, SELFTEST_SESSION_PORTAL, CONSOLE_EXCHANGES) ||
         checked(efalnet_sync(session->net)))
         return EXIT_FAILURE;
-    announce("serving");
+    catch_stop_and_say("serving");
     while (!stop_requested() && !endpoint_poll(endpoint))
         rules_expire(&node->rules, milliseconds(node));
     return endpoint->status;

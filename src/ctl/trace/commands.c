@@ -112,7 +112,7 @@ static int follow(struct tracer *tracer)
     uint64_t end = duration ? now_ms() + duration : UINT64_MAX;
     int status = EXIT_SUCCESS;
 
-    announce("tracing");
+    catch_stop_and_say("tracing");
     for (bool last = false; !last && !status && tracer->count < tracer->wanted;) {
         last = stop_requested() || now_ms() >= end;
         status = catch_up(tracer, !last);

@@ -121,7 +121,7 @@ static void announce_address(int listener)
     bool brackets = address.ss_family == AF_INET6;
     snprintf(line, sizeof line, "serving http://%s%s%s:%s/metrics", brackets ? "[" : "", host,
              brackets ? "]" : "", port);
-    announce(line);
+    catch_stop_and_say(line);
 }
 
 int metrics_serve(struct session *session)

@@ -221,7 +221,7 @@ int command_top(struct session *session)
     struct reading before = {0};
     int status = take_reading(session, &before);
     if (!status)
-        announce("measuring");
+        catch_stop_and_say("measuring");
     while (!status && frames-- && rest(interval)) {
         struct reading now = {0};
         status = take_reading(session, &now);
