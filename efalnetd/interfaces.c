@@ -14,8 +14,7 @@
 /* Netlink says nothing of RDMA devices, or of a port that has become free. */
 #define RETRY_INTERVAL SECOND
 
-/* A device that has failed is left alone for this long, so that one that keeps failing is no load.
- */
+/* A failed device is left alone for this long, so that one that keeps failing is no load. */
 #define FAILURE_PAUSE (5 * SECOND)
 
 struct interface {

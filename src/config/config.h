@@ -11,10 +11,6 @@
 #define CONFIG_EFA_NIS_MAX 32U
 #define CONFIG_WORKERS_MAX 64U
 
-/* What an EFA interface's name starts with when it is a software device; an IPv4 address follows.
- */
-#define CONFIG_SOFT_PREFIX "soft:"
-
 struct config_ni {
     net_id net;
     char interface[64];    /* as written: a name, an address or a software device */
@@ -118,6 +114,5 @@ const char *config_restart_key(const struct config *running, const struct config
 const char *config_section_of(const char *key);
 
 bool config_has_net(const struct config *config, net_id net);
-bool config_udsp_has_same_patterns(const struct config_udsp *a, const struct config_udsp *b);
 
 void config_free(struct config *config);

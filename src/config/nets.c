@@ -7,6 +7,7 @@
 
 #define NETS_MAX 64U
 #define CPTS_MAX 4096U
+#define SOFT_PREFIX "soft:" /* of a software device; an IPv4 address follows */
 
 #define NI_KEYS "interfaces", "nid", "tunables", "lnd tunables", "CPT"
 #define NI_REPORTS "status", "dev cpt", "tcp bonding", "seq_no", STATISTICS_KEYS
@@ -133,10 +134,10 @@ static const char *name_fault(const struct config_ni *ni)
     for (const char *at = name; *at; at++)
         if (!isgraph((unsigned char)*at) || strchr(",/@", *at))
             return "expected one interface's name or address, such as eth0 or 10.0.0.1";
-    if (strncmp(name, CONFIG_SOFT_PREFIX, strlen(CONFIG_SOFT_PREFIX)) == 0) {
+    if (strncmp(name, SOFT_PREFIX, strlen(SOFT_PREFIX)) == 0) {
         if (!efa)
             return "a software device belongs on an efa network; leave out 'soft:'";
-        if (!is_address(name + strlen(CONFIG_SOFT_PREFIX), AF_INET))
+        if (!is_address(name + strlen(SOFT_PREFIX), AF_INET))
             return "'soft:' must be followed by an IPv4 address, as in soft:127.0.0.2";
     } else if (efa && (is_address(name, AF_INET) || is_address(name, AF_INET6))) {
         return "expected an EFA device such as rdmap79s0, or a software one such as soft:127.0.0.2";

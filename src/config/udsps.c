@@ -29,7 +29,7 @@ static bool is_same_pattern(const struct nid_pattern *a, const struct nid_patter
            memcmp(a->address_sets, b->address_sets, sizeof a->address_sets) == 0;
 }
 
-bool config_udsp_has_same_patterns(const struct config_udsp *a, const struct config_udsp *b)
+static bool has_same_patterns(const struct config_udsp *a, const struct config_udsp *b)
 {
     return is_same_pattern(&a->source, &b->source) &&
            is_same_pattern(&a->destination, &b->destination);
@@ -40,7 +40,7 @@ static size_t find_udsp(const struct config *config, const struct config_udsp *u
 {
     size_t i = 0;
 
-    while (i < config->udsp_count && !config_udsp_has_same_patterns(&config->udsps[i], udsp))
+    while (i < config->udsp_count && !has_same_patterns(&config->udsps[i], udsp))
         i++;
     return i;
 }

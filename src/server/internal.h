@@ -29,8 +29,7 @@ struct server {
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 
-    /* A user's number in the high half, and in the low how many of its sessions claim the portal.
-     */
+    /* A user's number in the high half; in the low, how many of its sessions claim the portal. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];
     struct settlement settlements[LNET_WORKERS_MAX];
 };

@@ -40,8 +40,7 @@ static void release(struct task *task)
     rcu_after_grace(&session->grace, free_session);
 }
 
-/* On the control thread. A dismissal may be in the worker's mail, so the session follows it there.
- */
+/* On the control thread. The session follows any dismissal into the worker's mail. */
 static void take_farewell(struct task *task)
 {
     struct session *session = CONTAINER_OF(task, struct session, farewell);

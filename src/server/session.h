@@ -45,8 +45,7 @@ struct backlog {
     size_t capacity;
 };
 
-/* A session has one request at a time. Those that may block are carried out by the control thread.
- */
+/* A session has one request at a time. The control thread carries out those that may block. */
 struct request {
     bool pending; /* until all of its result has been sent */
     bool away;

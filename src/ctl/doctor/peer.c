@@ -1,5 +1,4 @@
-/* Facts about a peer, from pings and from the state in which they leave the daemon's connections.
- */
+/* Facts about a peer, from pings and the state in which they leave the daemon's connections. */
 #include "ctl/doctor/gather.h"
 
 #include <errno.h>

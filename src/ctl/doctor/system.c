@@ -126,8 +126,7 @@ static struct nid_text proc_endpoint(const uint8_t *address, size_t length, uint
     return endpoint;
 }
 
-/* Writes the link by which /proc shows the listener on that address. Returns whether there is one.
- */
+/* Writes the link by which /proc shows the listener on that address, if there is one. */
 static bool find_listener(const uint8_t *address, size_t length, uint16_t port, struct path *link)
 {
     FILE *table = fopen(length == 4 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");

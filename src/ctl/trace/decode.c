@@ -1,5 +1,4 @@
-/* A record's fields, by name. What has 64 bits is text, since many readers of JSON would round it.
- */
+/* A record's fields, by name. What has 64 bits is text, which readers of JSON cannot round. */
 #include "ctl/trace/trace.h"
 
 #include <arpa/inet.h>

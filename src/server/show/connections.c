@@ -4,8 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-/* In seconds, to the millisecond. A worker's clock may be a little ahead of the control thread's.
- */
+/* In seconds, to the millisecond. A worker's clock may be ahead of the control thread's. */
 static json_t *time_since(const struct view *view, nanos then)
 {
     nanos now = view->node->control->loop.now;
