@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "server/policy.h"
+#include "config/policy.h"
 #include "wire/nid_pattern.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/efalnetd/efalnetd.yaml"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lnet/node.h"
-#include "lnet/tap_record.h"
+#include "wire/tap_record.h"
 
 #define LNET_TRACES_MAX 4
 

@@ -11,11 +11,10 @@ static const struct control_command *find(const struct control_command *command,
 
 static int dispatch(struct control_call *call, const struct control_table *extra)
 {
-    const struct control_table tables[] = {{client_commands, NULL},
-                                           {fault_rule_commands, NULL},
-                                           {show_commands, NULL},
-                                           {trace_commands, NULL},
-                                           *extra};
+    const struct control_table tables[] = {
+        {client_commands, NULL}, {fault_rule_commands, NULL}, {process_commands, NULL},
+        {show_commands, NULL},   {trace_commands, NULL},      *extra,
+    };
     const char *name = json_string_value(json_object_get(call->request, "command"));
 
     if (!name)

@@ -42,6 +42,7 @@ struct control_table {
 
 extern const struct control_command client_commands[];
 extern const struct control_command fault_rule_commands[];
+extern const struct control_command process_commands[];
 extern const struct control_command show_commands[];
 extern const struct control_command trace_commands[];
 

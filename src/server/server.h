@@ -1,14 +1,17 @@
 /* The Unix socket through which local programs use the node. For the control thread. */
 #pragma once
 
+#include "config/policy.h"
 #include "server/control.h"
-#include "server/policy.h"
 
 int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error);
 
 /* Sets the control commands that live outside the server. */
 void server_extend(struct server *server, struct control_table commands);
+
+/* At any time. It binds present clients too, but takes nothing back. */
+void server_set_policy(struct server *server, const struct server_policy *policy);
 
 /* Takes no more clients, and ends each one once its operations have. */
 void server_stop(struct server *server);

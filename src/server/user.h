@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "server/policy.h"
+#include "config/policy.h"
 
 #include <stdatomic.h>
 

@@ -3,7 +3,6 @@
 #include "node.h"
 
 #include "server/closer.h"
-#include "server/policy.h"
 #include "server/server.h"
 #include "wire/ring.h"
 

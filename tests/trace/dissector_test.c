@@ -1,9 +1,9 @@
 /* The Lua dissector against src/wire: both must read the same from a frame, or find the same fault.
  */
-#include "lnet/tap_record.h"
 #include "support/harness.h"
 #include "tshark.h"
 #include "wire/bytes.h"
+#include "wire/tap_record.h"
 
 #include "../wire/support.h"
 

@@ -1,8 +1,8 @@
 /* `efalnetctl trace` on real daemons. */
-#include "lnet/tap_record.h"
 #include "support/harness.h"
 #include "tshark.h"
 #include "wire/bytes.h"
+#include "wire/tap_record.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

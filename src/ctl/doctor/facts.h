@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "server/trace/memlock.h"
+#include "base/memlock.h"
 #include "wire/ping.h"
 
 #include <sys/types.h>

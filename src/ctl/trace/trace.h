@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ctl/ctl.h"
-#include "lnet/tap_record.h"
+#include "wire/tap_record.h"
 
 #include <pcap/pcap.h>
 

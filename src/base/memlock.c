@@ -1,4 +1,4 @@
-#include "server/trace/memlock.h"
+#include "base/memlock.h"
 
 #include <linux/capability.h>
 #include <stdbool.h>

@@ -1,11 +1,9 @@
-/* What clients may do. docs/guarantees.md explains it. */
+/* What clients may do: plain data, which the server enforces. See docs/guarantees.md. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
-
-struct server;
 
 /* For all the connections of one user together. They do not bind administrators. */
 struct user_limits {
@@ -30,6 +28,3 @@ static inline struct server_policy server_policy_default(void)
         .limits = {.connections = 256, .memory = 1U << 30, .entries = 262144, .operations = 65536},
     };
 }
-
-/* On the control thread, at any time. It binds present clients too, but takes nothing back. */
-void server_set_policy(struct server *server, const struct server_policy *policy);
