@@ -89,11 +89,6 @@ static bool is_as_given(const struct lnet_node *node, const struct config_peer *
     return count == given->nid_count;
 }
 
-static int compare_nids(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct nid));
-}
-
 static int remove_unlisted_peers(struct lnet_node *node, const struct config *config,
                                  struct error *error)
 {
@@ -107,10 +102,10 @@ static int remove_unlisted_peers(struct lnet_node *node, const struct config *co
     for (size_t i = 0; i < config->peer_count; i++)
         if (!is_this_node(node, &config->peers[i]))
             primaries[count++] = config->peers[i].nids[0];
-    qsort(primaries, count, sizeof *primaries, compare_nids);
+    qsort(primaries, count, sizeof *primaries, nid_compare);
     cds_list_for_each_entry_safe(peer, next, &node->peers->all, node) {
         if (peer->configured &&
-            !bsearch(&peer->primary, primaries, count, sizeof *primaries, compare_nids))
+            !bsearch(&peer->primary, primaries, count, sizeof *primaries, nid_compare))
             lnet_peer_remove(node, peer);
     }
     free(primaries);

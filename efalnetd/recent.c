@@ -4,7 +4,6 @@
 #include "lnet/pinger.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <sys/stat.h>
-#include <time.h>
 
 int config_file_load(struct config_file *file, struct config *config, struct error *error)
 {
@@ -27,9 +26,6 @@ int config_file_load(struct config_file *file, struct config *config, struct err
 
 struct lnet_settings running_settings(const struct config *config)
 {
-    struct timespec wall_clock;
-
-    clock_gettime(CLOCK_REALTIME, &wall_clock);
     return (struct lnet_settings){
         .workers = config->workers,
         .transaction_timeout = config->transaction_timeout * SECOND,
@@ -39,7 +35,7 @@ struct lnet_settings running_settings(const struct config *config)
         .discovery = config->discovery,
         .tcp_fallback = config->tcp_fallback,
         .now = monotonic_now(),
-        .wall_clock = (uint64_t)wall_clock.tv_sec * SECOND + (uint64_t)wall_clock.tv_nsec,
+        .wall_clock = wall_clock_now(),
         .seed = random_seed(),
     };
 }

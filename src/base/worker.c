@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
-#include <time.h>
 
 /* How long a busy and a spinning worker leave their descriptors unwatched. A look is a system call.
  */
@@ -19,14 +18,6 @@ enum mail_state {
     MAIL_WAITING,
     MAIL_OWNER_ASLEEP,
 };
-
-nanos monotonic_now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (nanos)time.tv_sec * SECOND + (nanos)time.tv_nsec;
-}
 
 static void announce_mail(struct worker *worker)
 {

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/crowding.h"
 #include "base/error.h"
 #include "base/list.h"
@@ -68,8 +69,6 @@ struct worker {
     sem_t paused;
     sem_t resumed;
 };
-
-nanos monotonic_now(void);
 
 /* A poller is parked once it has had no work for `spin`. */
 int worker_init(struct worker *worker, nanos now, nanos spin, struct error *error);

@@ -22,14 +22,9 @@ struct reader {
     struct nid_range range;
 };
 
-static int compare_nids(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct nid));
-}
-
 static struct claim *find_claim(const struct reader *reader, const struct nid *nid)
 {
-    struct claim **found = tfind(nid, &reader->claims, compare_nids);
+    struct claim **found = tfind(nid, &reader->claims, nid_compare);
 
     return found && (*found)->peer ? *found : NULL;
 }
@@ -42,7 +37,7 @@ static void add_claim(struct reader *reader, struct value value, struct claim cl
         return;
     *copy = claim;
     reader->claim_count++;
-    if (!tsearch(copy, &reader->claims, compare_nids)) {
+    if (!tsearch(copy, &reader->claims, nid_compare)) {
         value_fail(value, "out of memory");
         free(copy);
     }

@@ -1,11 +1,11 @@
 /* bench NID: the measuring end of a benchmark. */
 #include "ctl/bench.h"
+#include "base/clock.h"
 #include "ctl/histogram.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/random.h>
-#include <time.h>
 
 #define TIMEOUT_MS 10000
 #define ANSWER_TIMEOUT_MS 5000
@@ -37,13 +37,6 @@ struct operation {
     const char *name;
     int (*measure)(struct bench *bench);
 };
-
-static uint64_t now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
-}
 
 static int take_event(struct bench *bench, const struct efalnet_event *event)
 {
@@ -121,10 +114,10 @@ static int stream(struct bench *bench, const struct efalnet_transfer *transfer,
             status = checked(queue(bench->net, transfer));
         if (!status)
             status = take_events(bench, -1);
-    } while (!status && now() < bench->deadline);
+    } while (!status && monotonic_now() < bench->deadline);
     if (!status)
         status = drain(bench);
-    bench->last_arrival = now();
+    bench->last_arrival = monotonic_now();
     return status;
 }
 
@@ -133,11 +126,12 @@ static int measure_put(struct bench *bench)
     struct efalnet_transfer put = request_of(bench, BENCH_DATA, bench->size);
     int status = stream(bench, &put, efalnet_queue_put);
     /* Messages may overtake each other, so the first count need not be the last. */
-    while (!status && bench->arrived < bench->sent && now() - bench->last_arrival < SETTLE_TIME) {
+    while (!status && bench->arrived < bench->sent &&
+           monotonic_now() - bench->last_arrival < SETTLE_TIME) {
         status = ask(bench, BENCH_COUNT, 0);
         if (!status && bench->answer > bench->arrived) {
             bench->arrived = bench->answer < bench->sent ? bench->answer : bench->sent;
-            bench->last_arrival = now();
+            bench->last_arrival = monotonic_now();
         }
     }
     return status;
@@ -159,7 +153,7 @@ static int measure_latency(struct bench *bench)
     do {
         uint64_t before = bench->last_arrival;
         status = ask(bench, BENCH_ECHO, bench->size);
-        bench->last_arrival = now();
+        bench->last_arrival = monotonic_now();
         histogram_add(&bench->round_trips, bench->last_arrival - before);
     } while (!status && bench->last_arrival < bench->deadline);
     bench->sent = bench->arrived = bench->round_trips.total;
@@ -241,7 +235,7 @@ static int measure(struct session *session, const struct operation *operation)
     if (status)
         return status;
 
-    bench.start = now();
+    bench.start = monotonic_now();
     bench.deadline = bench.start + arguments_number(arguments, OPTION_SECONDS, 3000) * MILLISECOND;
     status = operation->measure(&bench);
     return status ? status : output_tree(session, report(&bench, operation->name), INDENT_NARROW);

@@ -12,7 +12,6 @@
 #include <stdlib.h>
 
 #define EXIT_USAGE 2
-#define LENGTH_OF(array) ARRAY_LENGTH(array)
 
 /* One run of one command. */
 struct session {

@@ -5,8 +5,6 @@
 #include "efa/internal.h"
 #include "lnet/pinger.h"
 
-#include <errno.h>
-
 static void report(struct efa_letter *letter)
 {
     efa_letter_deliver(letter, efa_handshake_located);

@@ -2,7 +2,6 @@
 #include "efa/internal.h"
 #include "lnet/tap.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 /* The kernel's with small NIDs. With large ones it keeps our NID the same across restarts. */

@@ -6,7 +6,6 @@
 #include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
 
 /* All of such a frame but its payload. */
 #define IMMEDIATE_HEAD (EFA_FRAME_MAX - EFA_IMMEDIATE_MAX)
@@ -311,21 +310,14 @@ static void destroy(struct lnet_trace *trace)
     free(trace);
 }
 
-static uint64_t clock_offset(void)
-{
-    struct timespec wall_clock;
-
-    clock_gettime(CLOCK_REALTIME, &wall_clock);
-    return (uint64_t)wall_clock.tv_sec * SECOND + (uint64_t)wall_clock.tv_nsec - monotonic_now();
-}
-
 static struct lnet_trace *create(struct lnet_node *node, const struct lnet_trace_options *options)
 {
     struct lnet_trace *trace = aligned_alloc(CACHE_LINE, sizeof *trace);
 
     if (!trace)
         return NULL;
-    *trace = (struct lnet_trace){.options = *options, .clock_offset = clock_offset()};
+    *trace = (struct lnet_trace){.options = *options,
+                                 .clock_offset = wall_clock_now() - monotonic_now()};
     trace->options.buffer = UINT64_C(1) << (63 - __builtin_clzll(options->buffer));
     for (; trace->tap_count <= node->settings.workers; trace->tap_count++) {
         struct lnet_tap *tap = &trace->taps[trace->tap_count];

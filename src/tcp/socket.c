@@ -1,7 +1,6 @@
 #include "tcp/socket.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -15,15 +14,9 @@
 #define TCP_RTO_MAX_MS 44 /* from Linux 6.15 */
 #endif
 
-union endpoint {
-    struct sockaddr any;
-    struct sockaddr_in ipv4;
-    struct sockaddr_in6 ipv6;
-};
-
-static union endpoint endpoint_of(const struct nid *nid, uint16_t port)
+union tcp_endpoint tcp_endpoint_of(const struct nid *nid, uint16_t port)
 {
-    union endpoint endpoint = {.ipv6 = {0}};
+    union tcp_endpoint endpoint = {.ipv6 = {0}};
 
     if (nid_is_large(nid)) {
         endpoint.ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
@@ -67,7 +60,7 @@ static int set_options(int descriptor)
 
 static int open_bound(const struct nid *local, uint16_t port)
 {
-    union endpoint endpoint = endpoint_of(local, port);
+    union tcp_endpoint endpoint = tcp_endpoint_of(local, port);
     int descriptor = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (descriptor < 0)
@@ -86,7 +79,8 @@ int tcp_socket_listen(const struct nid *local, uint16_t port)
     return descriptor;
 }
 
-static int connect_from(const struct nid *local, uint16_t source_port, const union endpoint *peer)
+static int connect_from(const struct nid *local, uint16_t source_port,
+                        const union tcp_endpoint *peer)
 {
     int descriptor = open_bound(local, source_port);
 
@@ -100,7 +94,7 @@ static int connect_from(const struct nid *local, uint16_t source_port, const uni
 
 int tcp_socket_connect(const struct nid *local, const struct nid *peer, uint16_t port)
 {
-    union endpoint endpoint = endpoint_of(peer, port);
+    union tcp_endpoint endpoint = tcp_endpoint_of(peer, port);
     int result = -EADDRINUSE;
 
     if (port > TCP_PRIVILEGED_PORT_MAX)
@@ -113,7 +107,7 @@ int tcp_socket_connect(const struct nid *local, const struct nid *peer, uint16_t
 
 int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *source_port)
 {
-    union endpoint endpoint = {.ipv6 = {0}};
+    union tcp_endpoint endpoint = {.ipv6 = {0}};
     socklen_t size = sizeof endpoint;
     int descriptor = accept4(listener, &endpoint.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 

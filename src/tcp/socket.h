@@ -4,6 +4,8 @@
 #include "base/common.h"
 #include "wire/socklnd.h"
 
+#include <netinet/in.h>
+
 #define TCP_PRIVILEGED_PORT_MAX 1023U
 
 /* A request or a hello on its way in. */
@@ -17,6 +19,14 @@ struct tcp_progress {
     bool outstanding;      /* the socket holds bytes that are not */
     bool hindered;         /* and they await more than a delayed acknowledgement */
 };
+
+union tcp_endpoint {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+};
+
+union tcp_endpoint tcp_endpoint_of(const struct nid *nid, uint16_t port);
 
 /* These three return a descriptor. A NID stands for its IP address. */
 int tcp_socket_listen(const struct nid *local, uint16_t port);

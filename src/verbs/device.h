@@ -7,6 +7,7 @@
 #include "base/error.h"
 
 #define VERBS_SOFT_PREFIX "soft:"
+#define PCI_VENDOR_AMAZON 0x1d0f
 #define VERBS_NAME_MAX 64
 
 struct verbs_device;

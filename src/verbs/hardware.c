@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #define DEVICES_MAX 64 /* the largest instance has 32 */
-#define PCI_VENDOR_AMAZON 0x1d0f
 
 /* Names are udev's to choose, so they tell nothing. */
 static bool is_efa(struct ibv_context *context)

@@ -32,6 +32,12 @@ static inline bool nid_equal(const struct nid *a, const struct nid *b)
     return memcmp(a, b, sizeof *a) == 0;
 }
 
+/* An order of NIDs for qsort() and the like. */
+static inline int nid_compare(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct nid));
+}
+
 /* One of NID_SLOTS, for a cache in front of a table. It is cheap, and peers can make it collide. */
 #define NID_SLOTS 256U
 

@@ -4,7 +4,6 @@
 #include "ctl/command.h"
 
 #include <limits.h>
-#include <string.h>
 
 int change_request(struct session *session, json_t *keys, json_t **answer)
 {

@@ -1,13 +1,11 @@
 /* A TCP connection to a peer, and a ping over it, made without the daemon. */
-#include "base/worker.h"
+#include "base/clock.h"
 #include "ctl/doctor/gather.h"
 #include "tcp/socket.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 struct line {
@@ -41,30 +39,11 @@ static int await_connection(const struct line *line)
     return status ? status : -cause;
 }
 
-union endpoint {
-    struct sockaddr any;
-    struct sockaddr_in ipv4;
-    struct sockaddr_in6 ipv6;
-};
-
-static union endpoint endpoint_of(const struct nid *nid, uint16_t port)
-{
-    union endpoint endpoint = {.ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
-
-    if (nid_is_large(nid)) {
-        memcpy(&endpoint.ipv6.sin6_addr, nid->address, sizeof endpoint.ipv6.sin6_addr);
-    } else {
-        endpoint.ipv4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
-        memcpy(&endpoint.ipv4.sin_addr, nid->address, sizeof endpoint.ipv4.sin_addr);
-    }
-    return endpoint;
-}
-
 /* From any port, unlike the daemon, so that it takes no privilege. */
 int call_connect(const struct call *call)
 {
-    const union endpoint local = endpoint_of(&call->local, 0);
-    const union endpoint peer = endpoint_of(&call->peer, call->port);
+    const union tcp_endpoint local = tcp_endpoint_of(&call->local, 0);
+    const union tcp_endpoint peer = tcp_endpoint_of(&call->peer, call->port);
     struct line line =
         line_on(socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), call);
 
@@ -96,18 +75,10 @@ static int receive(const struct line *line, uint8_t *bytes, size_t length)
     return 0;
 }
 
-static uint64_t new_incarnation(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
 static int greet(struct line *line, const struct call *call)
 {
     const struct socklnd_hello hello = {
-        .incarnation = new_incarnation(),
+        .incarnation = wall_clock_now(),
         .sender = call->local,
         .receiver = call->peer,
         .version = nid_is_large(&call->local) ? SOCKLND_V4 : SOCKLND_V3,

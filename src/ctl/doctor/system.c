@@ -1,5 +1,6 @@
 /* What /sys, /proc and /dev say. */
 #include "ctl/doctor/gather.h"
+#include "verbs/device.h"
 
 #include <glob.h>
 #include <ifaddrs.h>
@@ -11,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PCI_VENDOR_AMAZON 0x1d0f
 #define PCI_DEVICE_EFA 0xefa0 /* and the next 15, for its generations */
 
 struct path {

@@ -223,4 +223,4 @@ static const struct command commands[] = {
 };
 
 const struct command_group fault_commands = {"Inject faults", options, commands,
-                                             LENGTH_OF(commands)};
+                                             ARRAY_LENGTH(commands)};

@@ -4,7 +4,6 @@
 #include "ctl/selftest/pattern.h"
 
 #include <errno.h>
-#include <string.h>
 
 struct unit {
     struct client *client;

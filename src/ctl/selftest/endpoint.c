@@ -1,22 +1,15 @@
 #include "ctl/selftest/endpoint.h"
 
+#include "base/clock.h"
 #include "ctl/selftest/call.h"
 #include "ctl/selftest/pattern.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/random.h>
-#include <time.h>
 
 #define EVENT_BATCH 64
 #define SWEEP_MS 100
-
-static uint64_t read_clock(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
-}
 
 void endpoint_fail(struct endpoint *endpoint, const char *cause)
 {
@@ -48,7 +41,7 @@ int endpoint_open(struct endpoint *endpoint, struct session *session, uint32_t t
         endpoint_allocate(endpoint, EFALNET_MTU, EFALNET_REGION_SINK, &endpoint->discard))
         return EXIT_FAILURE;
     pattern_fill(span_data(endpoint->pattern), EFALNET_MTU);
-    endpoint->now = read_clock();
+    endpoint->now = monotonic_now();
     return EXIT_SUCCESS;
 }
 
@@ -72,7 +65,7 @@ int endpoint_poll(struct endpoint *endpoint)
     int count = efalnet_wait(endpoint->session->net, events, EVENT_BATCH, SWEEP_MS);
     if (count != -EINTR)
         note(endpoint, count);
-    endpoint->now = read_clock();
+    endpoint->now = monotonic_now();
     for (int i = 0; i < count && !endpoint->status; i++)
         dispatch(endpoint, &events[i]);
     if (endpoint->now >= endpoint->next_sweep) {

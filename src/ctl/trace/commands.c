@@ -1,11 +1,11 @@
 /* trace: asks the daemon for its records, over and over, and passes them to a sink. */
+#include "base/clock.h"
 #include "ctl/command.h"
 #include "ctl/trace/trace.h"
 
 #include <endian.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <time.h>
 #include <unistd.h>
 
 #define IDLE_PAUSE_MS 20
@@ -27,14 +27,6 @@ struct tracer {
     json_int_t lost;
     struct record record;
 };
-
-static uint64_t now_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 static int fail_to_understand(void)
 {
@@ -109,12 +101,12 @@ static int catch_up(struct tracer *tracer, bool may_pause)
 static int follow(struct tracer *tracer)
 {
     uint64_t duration = tracer->session->arguments.number[OPTION_SECONDS];
-    uint64_t end = duration ? now_ms() + duration : UINT64_MAX;
+    nanos end = duration ? monotonic_now() + duration * MILLISECOND : NEVER;
     int status = EXIT_SUCCESS;
 
     catch_stop_and_say("tracing");
     for (bool last = false; !last && !status && tracer->count < tracer->wanted;) {
-        last = stop_requested() || now_ms() >= end;
+        last = stop_requested() || monotonic_now() >= end;
         status = catch_up(tracer, !last);
     }
     fprintf(stderr, "%" PRIu64 " captured, %" JSON_INTEGER_FORMAT " lost%s\n", tracer->count,

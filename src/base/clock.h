@@ -1,0 +1,25 @@
+/* The clocks, for those who hand time to the protocol. */
+#pragma once
+
+#include "base/common.h"
+
+#include <time.h>
+
+static inline uint64_t clock_read(clockid_t source)
+{
+    struct timespec now;
+
+    clock_gettime(source, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline nanos monotonic_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+/* Nanoseconds since 1970. */
+static inline uint64_t wall_clock_now(void)
+{
+    return clock_read(CLOCK_REALTIME);
+}
