@@ -68,7 +68,7 @@ const char *efalnet_status_text(int status)
     case ESHUTDOWN:
         return "efalnetd has stopped; start it and connect again";
     case ENOBUFS:
-        return "a limit of the local EFA device is reached; the daemon's log names it";
+        return "the local EFA device is at its limit of address handles; use fewer peers at once";
     case ENOMEM:
         return "efalnetd or the peer is out of memory; try again with less in flight";
     case EMSGSIZE:

@@ -99,6 +99,7 @@ Test(limit, a_new_peer_finds_no_address_handle)
     MUST(efalnet_submit(unlucky->net));
     assert_all_go_on();
     EXPECT_EVENT(unlucky, SEND, -ENOBUFS);
+    ASSERT_CONTAINS(efalnet_status_text(-ENOBUFS), "limit of address handles");
     ASSERT_CONTAINS(daemon_log(daemon), "limit of 1 address handles");
     assert_all_go_on();
 }
