@@ -45,6 +45,7 @@ struct poller {
     bool (*park)(struct poller *poller);
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps the mail on its own line */
 struct worker {
     nanos now; /* read once a turn; all that the worker runs takes its time from here */
     nanos spin;

@@ -61,7 +61,8 @@ WRAP(verbs_queue_is_broken);
 WRAP(verbs_key_register);
 WRAP(verbs_address_acquire);
 WRAP(verbs_address_release);
-WRAP(log_from);
+void __wrap_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
+    PRINTF_LIKE(3);
 
 void __wrap_lnet_link_suffer(struct lnet_link *link)
 {
