@@ -1,6 +1,8 @@
 /* The control calls that wait for the control thread. */
 #include "server/internal.h"
 
+#include <errno.h>
+
 static void next_call(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, next_call);
@@ -9,18 +11,26 @@ static void next_call(struct task *task)
     worker_flush_soon(&server->node->control->loop, &server->run_call);
 }
 
+static void run_request(struct server *server, struct request *request)
+{
+    struct control_call *call = &request->call;
+
+    call->by_administrator = session_is_administrator(call->session);
+    if (!call->by_administrator &&
+        user_check_replies(call->session->user, &server->policy.limits, &call->error))
+        control_finish(call, -EDQUOT);
+    else
+        control_run(call, &server->extra_commands, request->text, request->length);
+}
+
 /* One in a turn, so that a flood of them does not hold up handshakes. */
 static void run_call(struct flush *flush)
 {
     struct server *server = CONTAINER_OF(flush, struct server, run_call);
     struct cds_list_head *node = list_pop(&server->calls);
 
-    if (node) {
-        struct request *request = CONTAINER_OF(node, struct request, queue_node);
-
-        request->call.by_administrator = session_is_administrator(request->call.session);
-        control_run(&request->call, &server->extra_commands, request->text, request->length);
-    }
+    if (node)
+        run_request(server, CONTAINER_OF(node, struct request, queue_node));
     if (!cds_list_empty(&server->calls) && !server->next_call_is_posted) {
         server->next_call_is_posted = true;
         worker_post(&server->node->control->loop, &server->next_call, next_call);

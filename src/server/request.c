@@ -44,6 +44,9 @@ static void answer(struct control_call *call, int status, char *text)
     struct request *request = CONTAINER_OF(call, struct request, call);
 
     set_result(request, status, text);
+    /* Short ones are bounded by the limit of connections. */
+    request->charged = request->length > RESULT_TEXT_MAX ? request->length : 0;
+    atomic_fetch_add_explicit(&call->session->user->unread, request->charged, memory_order_relaxed);
     worker_post(session_worker(call->session), &request->task, came_back);
 }
 
@@ -215,6 +218,15 @@ void session_take_request(struct session *session, const uint8_t *packet, size_t
         worker_post(&session_node(session)->control->loop, &request->task, carry_out);
 }
 
+void session_drop_result(struct session *session)
+{
+    struct request *request = &session->request;
+
+    atomic_fetch_sub_explicit(&session->user->unread, request->charged, memory_order_relaxed);
+    request->charged = 0;
+    set_result(request, 0, NULL);
+}
+
 void session_flush_result(struct session *session)
 {
     struct request *request = &session->request;
@@ -237,5 +249,5 @@ void session_flush_result(struct session *session)
         request->pending = more;
     }
     if (!request->pending)
-        set_result(request, 0, NULL);
+        session_drop_result(session);
 }

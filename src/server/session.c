@@ -58,7 +58,7 @@ static void take_farewell(struct task *task)
         session_unmap_rings(session->rings);
     munmap(session->slots, SLOTS_SIZE);
     free(session->backlog.events);
-    free(session->request.text);
+    session_drop_result(session);
     identity_free(&session->identity);
     server_forget(session->server, session);
     worker_post(session_worker(session), &session->release, release);

@@ -57,6 +57,7 @@ struct request {
     size_t length;
     size_t capacity;
     size_t sent;
+    size_t charged; /* to its user, for the result */
     int status;
     struct session_region *region;
     struct efalnet_wire_rings *rings;
@@ -259,6 +260,9 @@ static inline void session_count_command(struct session *session)
 void session_take_request(struct session *session, const uint8_t *packet, size_t length,
                           int descriptor);
 void session_flush_result(struct session *session);
+
+/* Frees the request's text, and gives back what its user was charged for it. */
+void session_drop_result(struct session *session);
 
 /* memory.c, on the control thread */
 

@@ -137,13 +137,31 @@ int user_check_connection(struct user *user, const struct user_limits *limits, s
                 user->uid, limits->connections);
 }
 
+static uint64_t unread_bytes(const struct user *user)
+{
+    return atomic_load_explicit(&user->unread, memory_order_relaxed);
+}
+
+int user_check_replies(const struct user *user, const struct user_limits *limits,
+                       struct error *error)
+{
+    uint64_t unread = unread_bytes(user);
+
+    if (unread == 0 || user->memory + unread <= limits->memory)
+        return 0;
+    return FAIL(error, -EDQUOT,
+                "unread replies have taken user %u over its limit of %" PRIu64
+                " MiB of memory; read them, or raise 'memory_mib' under 'user_limits'",
+                user->uid, limits->memory >> 20);
+}
+
 int user_check_region(const struct user *user, const struct user_limits *limits, uint64_t size,
                       struct error *error)
 {
     if (user->regions >= USER_REGIONS_MAX)
         return FAIL(error, -EDQUOT, "user %u is at its limit of %u regions; use fewer and larger",
                     user->uid, USER_REGIONS_MAX);
-    if (user->memory + size > limits->memory)
+    if (user->memory + unread_bytes(user) + size > limits->memory)
         return FAIL(error, -EDQUOT,
                     "%" PRIu64 " more bytes would take user %u over its limit of %" PRIu64
                     " MiB of memory; remove a region, or raise 'memory_mib' under 'user_limits'",

@@ -34,6 +34,8 @@ struct user {
     uint32_t connections;
     uint32_t regions;
     uint64_t memory;
+    _Atomic uint64_t
+        unread; /* bytes of long replies. Workers take off those that they have sent. */
     struct quota entries;
     struct quota operations;
 };
@@ -50,3 +52,7 @@ const char *user_name(struct user *user);
 int user_check_connection(struct user *user, const struct user_limits *limits, struct error *error);
 int user_check_region(const struct user *user, const struct user_limits *limits, uint64_t size,
                       struct error *error);
+
+/* Whether replies that the user has yet to read leave room to make another. */
+int user_check_replies(const struct user *user, const struct user_limits *limits,
+                       struct error *error);

@@ -3,6 +3,7 @@
 
 #include <grp.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define ADMIN_GID 1 /* every system has a name for it */
@@ -350,4 +351,46 @@ Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
         roundup(efalnet_region_size(alice->region), (size_t)getpagesize()));
 
     cr_assert_str_eq(keep(json_dumps(shown, 0), free), expected);
+}
+
+static int try_control(struct efalnet *net)
+{
+    char *reply;
+    int status = efalnet_control(net, "{\"command\": \"net show\"}", &reply);
+
+    free(reply);
+    return status;
+}
+
+Test(policy, unread_replies_count_as_memory)
+{
+    static const struct {
+        struct efalnet_wire_request record;
+        char text[64];
+    } show = {{.type = EFALNET_REQUEST_CONTROL}, "{\"command\": \"peer show\", \"verbose\": 4}"};
+    const char *settings = "  user_limits: {memory_mib: 1}\npeer:\n";
+
+    for (int i = 0; i < 16; i++)
+        settings =
+            text_of("%s- {primary nid: 127.9.%d.1@tcp, peer ni: [{nid: '127.9.%d.[2-120]@tcp'}]}\n",
+                    settings, i, i);
+    struct daemon *daemon = start(settings);
+    struct efalnet *alice = open_as(ALICE, daemon);
+    struct efalnet_region *region;
+
+    for (int hangs_up = 0; hangs_up < 2; hangs_up++) {
+        struct raw *idle = raw_as(ALICE, daemon, BY_SOCKET);
+
+        raw_send(idle, &show, sizeof show.record + strlen(show.text), NULL, 0);
+        AWAIT(try_control(alice) == -EDQUOT);
+        ASSERT_CONTAINS(efalnet_error(), "read them, or raise 'memory_mib'");
+        cr_assert_eq(efalnet_region_create(alice, 1, EFALNET_REGION_SINK, &region), -EDQUOT);
+        MUST(try_control(open_as(BOB, daemon)));
+
+        if (hangs_up)
+            shutdown(idle->socket, SHUT_RDWR);
+        while (!hangs_up && raw_result(idle) == 0 && idle->packet.notice.flags & EFALNET_MORE)
+            continue;
+        AWAIT(try_control(alice) == 0);
+    }
 }
