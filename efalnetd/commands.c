@@ -124,6 +124,18 @@ static int delete_discovered(struct control_call *call, struct lnet_peer *peer)
     return 0;
 }
 
+/* A file may list this node among the peers, since it is often the whole cluster's. */
+static int peer_add(struct control_call *call)
+{
+    const char *text = json_string_value(json_object_get(call->request, "primary nid"));
+    struct nid nid;
+
+    if (text && !nid_parse(text, &nid) && nid.type != NET_TYPE_LO &&
+        lnet_node_find_ni(call->node, &nid))
+        return FAIL(&call->error, -EINVAL, "%s is this node; name a peer", nid_text(&nid).text);
+    return add_entry(call);
+}
+
 static int peer_del(struct control_call *call)
 {
     const char *text = json_string_value(json_object_get(call->request, "primary nid"));
@@ -259,7 +271,7 @@ const struct control_command change_commands[] = {
     {"net del", .run = delete_entry},
     {"net set", .run = tune_entry},
     {"net missing", net_missing, .for_anyone = true},
-    {"peer add", .run = add_entry},
+    {"peer add", .run = peer_add},
     {"peer del", .run = peer_del},
     {"peer list", peer_list, .for_anyone = true},
     {"route add", .run = add_entry},

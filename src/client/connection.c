@@ -196,7 +196,7 @@ static const char *connect_advice(int code)
 {
     switch (code) {
     case EACCES:
-        return "run as a user who may write to that socket";
+        return "join the group that owns that socket, or run as root";
     case EAGAIN:
         return "check whether it is stopped or stuck";
     default:

@@ -3,6 +3,8 @@
 
 #include "ctl/ctl.h"
 
+#define LETTERS(...) ((const char[OPTION_LIMIT]){__VA_ARGS__})
+
 struct command {
     const char *name;
     const char *synopsis;
@@ -14,6 +16,7 @@ struct command {
     option_set lists; /* of numbers, which the command reads itself */
     int least_operands;
     int most_operands;
+    const char *letters; /* LETTERS(), where lnetctl's differ from those of the group */
 };
 
 struct command_group {

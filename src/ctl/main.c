@@ -25,17 +25,19 @@ static int match_name(const char *name, const struct arguments *arguments)
     return 0;
 }
 
-/* Which words are an option's values depends on the group, so each group reads the line. */
+/* Which words are an option's values depends on the command, so each one reads the line. */
 static const struct command *find_command(int argc, char **argv, char **words,
                                           const struct option_spec **options)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
-        struct arguments arguments;
         *options = groups[i]->options;
-        arguments_parse(argc, argv, *options, words, true, &arguments);
-        for (size_t j = 0; j < groups[i]->count; j++)
-            if (match_name(groups[i]->commands[j].name, &arguments))
-                return &groups[i]->commands[j];
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const struct command *command = &groups[i]->commands[j];
+            struct arguments arguments;
+            arguments_parse(argc, argv, *options, command->letters, words, true, &arguments);
+            if (match_name(command->name, &arguments))
+                return command;
+        }
     }
     *options = NULL;
     return NULL;
@@ -82,6 +84,16 @@ static int print_help(const struct arguments *arguments)
     return EXIT_SUCCESS;
 }
 
+static int refuse_second_word(const struct arguments *arguments, const char *example)
+{
+    const char *word = arguments->words[0];
+    if (arguments->word_count == 2)
+        return MISUSE("'%s %s' is not a command; see 'efalnetctl %s --help'", word,
+                      arguments->words[1], word);
+    return MISUSE("'%s' needs one of its own commands, as in '%s'; see 'efalnetctl %s --help'",
+                  word, example, word);
+}
+
 static int refuse_command(const struct arguments *arguments)
 {
     if (arguments->word_count == 0)
@@ -90,9 +102,7 @@ static int refuse_command(const struct arguments *arguments)
     for (size_t i = 0; i < ARRAY_LENGTH(groups); i++)
         for (size_t j = 0; j < groups[i]->count; j++)
             if (starts_with_word(groups[i]->commands[j].name, word))
-                return MISUSE(
-                    "'%s' needs one of its own commands, as in '%s'; see 'efalnetctl %s --help'",
-                    word, groups[i]->commands[j].name, word);
+                return refuse_second_word(arguments, groups[i]->commands[j].name);
     return MISUSE("'%s' is not a command; see 'efalnetctl --help'", word);
 }
 
@@ -104,6 +114,9 @@ static int check_arguments(const struct command *command, const struct arguments
         return MISUSE("%s --%s; usage: efalnetctl %s %s", extra ? "unexpected" : "missing",
                       options_first_name(arguments, extra ? extra : missing), command->name,
                       command->synopsis);
+    if (arguments->repeated & ~GLOBAL_OPTIONS)
+        return MISUSE("give --%s once; where it takes a list, join the values with commas",
+                      options_first_name(arguments, arguments->repeated & ~GLOBAL_OPTIONS));
     if (arguments->word_count < command->least_operands)
         return MISUSE("too few arguments; usage: efalnetctl %s %s", command->name,
                       command->synopsis);
@@ -118,7 +131,8 @@ static int run(struct session *session, int argc, char **argv, char **words)
     struct arguments *arguments = &session->arguments;
     const struct option_spec *options;
     const struct command *command = find_command(argc, argv, words, &options);
-    int status = arguments_parse(argc, argv, options, words, false, arguments);
+    int status = arguments_parse(argc, argv, options, command ? command->letters : NULL, words,
+                                 false, arguments);
     if (status)
         return status;
     if (arguments->given & WITH(HELP))

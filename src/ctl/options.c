@@ -58,6 +58,13 @@ static const struct option_spec *spec_of(const struct arguments *arguments, int 
     return arguments->own && arguments->own[id].name ? &arguments->own[id] : &common[id];
 }
 
+static int letter_of(const struct arguments *arguments, int id)
+{
+    if (arguments->letters && id != OPTION_HELP)
+        return arguments->letters[id];
+    return spec_of(arguments, id)->letter;
+}
+
 static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
 {
     char *end;
@@ -90,7 +97,7 @@ int arguments_convert(struct arguments *arguments, option_set lists)
     for (int id = 0; id < OPTION_LIMIT && !status; id++) {
         const struct option_spec *spec = spec_of(arguments, id);
         const char *text = arguments->text[id];
-        if (!text || spec->kind == VALUE_TEXT || lists >> id & 1)
+        if (!text || spec->kind == VALUE_TEXT || spec->kind == VALUE_TEXTS || lists >> id & 1)
             continue;
         status = spec->kind == VALUE_SECONDS ? parse_seconds(spec, text, &arguments->number[id])
                                              : parse_number(spec, text, &arguments->number[id]);
@@ -109,10 +116,13 @@ static const char *take_level(char **argv)
 static void take_option(struct arguments *arguments, int code, char **argv)
 {
     int id = 0;
-    while (code != FIRST_ID + id && code != spec_of(arguments, id)->letter)
+    while (code != FIRST_ID + id && code != letter_of(arguments, id))
         id++;
+    enum value_kind kind = spec_of(arguments, id)->kind;
+    if (kind != VALUE_NONE && kind != VALUE_LEVEL && kind != VALUE_TEXTS)
+        arguments->repeated |= arguments->given & (option_set)1 << id;
     arguments->given |= (option_set)1 << id;
-    arguments->text[id] = spec_of(arguments, id)->kind == VALUE_LEVEL ? take_level(argv) : optarg;
+    arguments->text[id] = kind == VALUE_LEVEL ? take_level(argv) : optarg;
     arguments->number[id] = 1;
     arguments->uses[arguments->use_count++] = (struct option_use){id, arguments->text[id]};
 }
@@ -143,17 +153,17 @@ static void describe_syntax(const struct arguments *arguments, struct syntax *sy
                                                    : required_argument;
         if (spec->name)
             *name++ = (struct option){spec->name, has_value, NULL, FIRST_ID + id};
-        if (spec->letter)
-            letter += sprintf(letter, "%c%.*s", spec->letter, has_value, "::");
+        if (letter_of(arguments, id))
+            letter += sprintf(letter, "%c%.*s", letter_of(arguments, id), has_value, "::");
     }
     *name = (struct option){0};
 }
 
-int arguments_parse(int argc, char **argv, const struct option_spec *own, char **words, bool quiet,
-                    struct arguments *arguments)
+int arguments_parse(int argc, char **argv, const struct option_spec *own, const char *letters,
+                    char **words, bool quiet, struct arguments *arguments)
 {
     struct syntax syntax;
-    *arguments = (struct arguments){.own = own, .words = words};
+    *arguments = (struct arguments){.own = own, .letters = letters, .words = words};
     describe_syntax(arguments, &syntax);
     optind = 0;
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
@@ -183,8 +193,8 @@ void options_print_help(const struct arguments *arguments, option_set options)
         if (!(options >> id & 1))
             continue;
         printf("  --%s %-*s ", spec->name, 20 - (int)strlen(spec->name), spec->value);
-        if (spec->letter)
-            printf("or -%c: ", spec->letter);
+        if (letter_of(arguments, id))
+            printf("or -%c: ", letter_of(arguments, id));
         puts(spec->help);
     }
 }

@@ -37,6 +37,7 @@ enum option_id {
 enum value_kind {
     VALUE_NONE,
     VALUE_TEXT,
+    VALUE_TEXTS, /* may be repeated */
     VALUE_NUMBER,
     VALUE_MESSAGE_SIZE,
     VALUE_SECONDS,
@@ -67,7 +68,9 @@ struct option_use {
 
 struct arguments {
     const struct option_spec *own; /* by id; they replace the common ones. May be NULL. */
+    const char *letters;           /* by id; they replace all but -h. May be NULL. */
     option_set given;
+    option_set repeated;            /* of those that take only one value */
     const char *text[OPTION_LIMIT]; /* NULL unless it was given a value */
     uint64_t number[OPTION_LIMIT];  /* 0 unless it was given; times are in milliseconds */
     char **words;                   /* what is not an option */
@@ -77,8 +80,8 @@ struct arguments {
 };
 
 /* Returns an exit status, and complains unless `quiet`. `words` has room for all of argv. */
-int arguments_parse(int argc, char **argv, const struct option_spec *own, char **words, bool quiet,
-                    struct arguments *arguments);
+int arguments_parse(int argc, char **argv, const struct option_spec *own, const char *letters,
+                    char **words, bool quiet, struct arguments *arguments);
 
 /* Reads the numbers of all options but those in `lists`. Returns an exit status. */
 int arguments_convert(struct arguments *arguments, option_set lists);

@@ -4,7 +4,10 @@
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 #include <yaml.h>
+
+static const char *destination = "standard output";
 
 static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_style_t style)
 {
@@ -93,7 +96,13 @@ static bool print_json(const json_t *tree)
 
 static int fail_to_write(void)
 {
-    return FAILURE("cannot write to standard output: %s", strerror(errno));
+    return FAILURE("cannot write to %s: %s", destination, strerror(errno));
+}
+
+int output_redirect(int descriptor, const char *name)
+{
+    destination = name;
+    return descriptor >= 0 && dup2(descriptor, STDOUT_FILENO) >= 0 ? EXIT_SUCCESS : fail_to_write();
 }
 
 int output_tree(const struct session *session, json_t *tree, enum yaml_indent indent)

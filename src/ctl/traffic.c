@@ -6,7 +6,7 @@
 static const struct command commands[] = {
     {"ping", "NID... [--source NID] [--timeout S]", "Ask a node for its NIDs", "ping 10.0.1.7@tcp",
      command_ping, .optional = WITH(SOURCE) | WITH(TIMEOUT), .least_operands = 1,
-     .most_operands = INT_MAX},
+     .most_operands = INT_MAX, .letters = LETTERS([OPTION_SOURCE] = 's', [OPTION_TIMEOUT] = 't')},
     {"put", "NID --portal P --match BITS [--offset N] [--ack] [--timeout S] FILE",
      "Send FILE, or standard input for -, as one message",
      "put 10.0.1.7@tcp --portal 40 --match 1 --ack notes.txt", command_put,

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define PORTAL 40
@@ -430,4 +431,61 @@ Test(change, thousands_of_peers_come_and_go_at_once)
     cr_assert_eq(count_of("peer list", "peer list"), 5000);
     RUN("import", "--del", path);
     cr_assert_eq(count_of("peer list", "peer list"), 0);
+}
+
+Test(change, each_command_has_the_short_options_of_lnetctl)
+{
+    node = start(both_nets(1));
+    RUN("net", "add", "-n", "tcp1", "-i", loopback_address(2), "-c", "8", "-m", "2", "-r", "64");
+    cr_assert_eq(number_at(control("export"), "net/2/local NI(s)/0/tunables/peer_credits"), 8);
+    cr_assert_eq(number_at(control("export"), "net/2/local NI(s)/0/lnd tunables/conns_per_peer"),
+                 2);
+    RUN("peer", "add", "-k", tcp_nid(3), "-n", tcp_nid(4));
+    cr_assert_eq(count_of("export", "peer/0/peer ni"), 2);
+    RUN("peer", "del", "-k", tcp_nid(3), "-n", tcp_nid(4));
+    cr_assert_eq(count_of("export", "peer/0/peer ni"), 1);
+    RUN("udsp", "add", "-s", "tcp", "-d", "tcp", "-p", "1", "-i", "0");
+    RUN("udsp", "del", "-a");
+    cr_assert_eq(count_of("udsp show", "udsp"), 0);
+    RUN("ping", "-s", tcp_nid(1), "-t", "30", tcp_nid(1));
+}
+
+Test(change, slips_are_named)
+{
+    node = start(both_nets(1));
+    REFUSE(2, "give --if once", "net", "add", "--net", "tcp1", "--if", loopback_address(2), "--if",
+           loopback_address(3));
+    REFUSE(2, "'net shwo' is not a command", "net", "shwo");
+    REFUSE(1, "is this node", "peer", "add", "--prim_nid", tcp_nid(1));
+    REFUSE(0, "nothing to do", "lnet", "configure");
+
+    const char *gone = tcp_nid(2);
+    process_expect(ctl_start(node, WORDS("ping", "--timeout", "0.1", gone)), 1);
+    ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("peer", "path", gone)), NULL),
+                    "may find more paths");
+
+    RUN("net", "del", "--net", "efa");
+    RUN("net", "del", "--net", "tcp");
+    cr_assert_str_eq(json_string_value(SHOW("status/attention/0/kind", "status")), "no-interface");
+}
+
+Test(change, an_export_replaces_its_file_whole_or_not_at_all)
+{
+    const char *path = file_of("old\n");
+    const char *link = scratch_path("link");
+    struct stat status;
+
+    node = start(both_nets(1));
+    process_expect(
+        process_start((struct command){
+            .prefix = WORDS("sh", "-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh"),
+            .words = WORDS(efalnetctl_path, "--socket", node->socket_path, "export", path)}),
+        1);
+    cr_assert_str_eq(file_read(path, NULL), "old\n");
+    REFUSE(1, "cannot write to /dev/full", "export", "/dev/full");
+
+    cr_assert(chmod(path, 0640) == 0 && symlink(path, link) == 0);
+    RUN("export", link);
+    cr_assert_str_eq(file_read(path, NULL), RUN("export"));
+    cr_assert(stat(path, &status) == 0 && (status.st_mode & ACCESSPERMS) == 0640);
 }

@@ -78,7 +78,8 @@ static void check(const char *failures, const char *start, const char *part, int
 Test(judge, the_configuration_and_the_daemon)
 {
     CASE("", "ok configuration", "loads; ignored", host.config_note = "ignored");
-    CASE("", "ok configuration", "no a.yaml", host.config_is_absent = true);
+    CASE("", "skipped configuration", "no a.yaml", host.config_is_absent = true);
+    CASE("daemon", "ok configuration", "defaults hold", DOWN, host.config_is_absent = true);
     CASE("configuration", "failed configuration", "load / line 3 / say 1",
          FAULT(host.config, -EINVAL, "line 3; say 1"));
     CASE("configuration", "failed configuration", "a??[2J / correct the file",

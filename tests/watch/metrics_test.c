@@ -156,5 +156,8 @@ Test(metrics, the_server_takes_the_address_given)
     cr_assert_eq(value_of(fetch(host, port, "GET /metrics"), "up"), 0);
     assert_fails(ctl_start(a, WORDS("metrics", "--listen", text_of("%s:%u", host, port))), 1,
                  "Address already in use");
+    if (!strchr(host, ':')) /* with no address it wants all of IPv4's, and so this one too */
+        assert_fails(ctl_start(a, WORDS("metrics", "--listen", text_of(":%u", port))), 1,
+                     "Address already in use");
     process_stop(exporter);
 }

@@ -245,7 +245,6 @@ Test(show, each_command_names_its_failure)
         {WORDS("metrics", "--json"), "Prometheus text"},
         {WORDS("metrics", "--listen", "65536"), "--listen takes a port"},
         {WORDS("metrics", "--listen", "::1:80"), "--listen takes a port"},
-        {WORDS("metrics", "--listen", ":80"), "--listen takes a port"},
     };
     const char *const *const commands[] = {
         WORDS("status"),         WORDS("top"),

@@ -49,6 +49,15 @@ static int reload(struct session *session)
     return change_request(session, json_object(), NULL);
 }
 
+static int configure(struct session *session)
+{
+    int status = session_connect(session);
+
+    if (!status)
+        complain("there is nothing to do: LNet is configured while efalnetd runs");
+    return status;
+}
+
 static int pack_targets(const struct arguments *arguments, json_t **request)
 {
     struct nid_range range = {0};
@@ -101,7 +110,7 @@ static int discover(struct session *session)
 static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_NET] = TEXT("net", "NET", "the network, such as efa or tcp1", .letter = 'n'),
     [OPTION_NID] =
-        TEXT("nid", "NID", "a NID; for a peer also a list, or a range: 10.0.0.[2-5]@tcp"),
+        TEXT("nid", "NID", "one of ours, or a peer's, as a list or a range: 10.0.0.[2-5]@tcp"),
     [OPTION_FORCE] = FLAG("force", "", "as without it", .letter = 'f'),
     [OPTION_IF] =
         TEXT("if", "IF,...", "names or addresses of interfaces, or EFA devices", .letter = 'i'),
@@ -145,7 +154,11 @@ static const struct command commands[] = {
      "Add local interfaces", "net add --net efa --if rdmap79s0 --peer-credits 64",
      command_net_change,
      .optional = NI_OPTIONS | WITH(IP2NET) | TUNABLE_OPTIONS | WITH(PEER_BUFFER_CREDITS) |
-                 WITH(CPT) | WITH(TOS) | WITH(SKIP_MR_ROUTE_SETUP)},
+                 WITH(CPT) | WITH(TOS) | WITH(SKIP_MR_ROUTE_SETUP),
+     .letters = LETTERS(
+         [OPTION_NET] = 'n', [OPTION_IF] = 'i', [OPTION_IP2NET] = 'p', [OPTION_PEER_TIMEOUT] = 't',
+         [OPTION_PEER_CREDITS] = 'c', [OPTION_PEER_BUFFER_CREDITS] = 'b', [OPTION_CREDITS] = 'r',
+         [OPTION_CPT] = 's', [OPTION_CONNS_PER_PEER] = 'm', [OPTION_SKIP_MR_ROUTE_SETUP] = 'k')},
     {"net del", "--net NET [--if IF,...] | --nid NID",
      "Remove a network, or some of its interfaces", "net del --net tcp --if ens6",
      command_net_change, .optional = NI_OPTIONS},
@@ -154,10 +167,13 @@ static const struct command commands[] = {
      .optional = NI_OPTIONS | WITH(ALL) | TUNABLE_OPTIONS | WITH(HEALTH) | WITH(LND_TIMEOUT)},
     {"peer add", "--prim_nid NID [--nid NIDS] [--non_mr]", "Describe a peer, or add NIDs to one",
      "peer add --prim_nid 10.0.1.7@tcp --nid '1.7.[79-80].0@efa'", command_peer_change,
-     .optional = WITH(PRIM_NID) | WITH(NID) | WITH(NON_MR) | WITH(LOCK_PRIM)},
+     .optional = WITH(PRIM_NID) | WITH(NID) | WITH(NON_MR) | WITH(LOCK_PRIM),
+     .letters = LETTERS([OPTION_PRIM_NID] = 'k', [OPTION_NID] = 'n', [OPTION_NON_MR] = 'm',
+                        [OPTION_LOCK_PRIM] = 'l')},
     {"peer del", "--prim_nid NID [--nid NIDS]", "Forget a peer, or some of its NIDs",
      "peer del --prim_nid 10.0.1.7@tcp", command_peer_change, .required = WITH(PRIM_NID),
-     .optional = WITH(NID) | WITH(FORCE)},
+     .optional = WITH(NID) | WITH(FORCE),
+     .letters = LETTERS([OPTION_PRIM_NID] = 'k', [OPTION_NID] = 'n', [OPTION_FORCE] = 'f')},
     {"peer list", "", "List the peers' primary NIDs", "peer list", .run = peer_list},
     {"discover", "NID...", "Learn the NIDs of peers now", "discover '10.0.1.[2-9]@tcp'", discover,
      .optional = WITH(FORCE), .least_operands = 1, .most_operands = INT_MAX},
@@ -170,9 +186,11 @@ static const struct command commands[] = {
      .optional = WITH(GATEWAY)},
     {"udsp add", "[--src PATTERN] [--dst PATTERN] --priority N [--idx N]", "Add a selection rule",
      "udsp add --src tcp1 --priority 0", command_udsp_add,
-     .optional = WITH(SRC) | WITH(DST) | WITH(RTE) | WITH(PRIORITY) | WITH(IDX)},
+     .optional = WITH(SRC) | WITH(DST) | WITH(RTE) | WITH(PRIORITY) | WITH(IDX),
+     .letters = LETTERS([OPTION_SRC] = 's', [OPTION_DST] = 'd', [OPTION_RTE] = 'r',
+                        [OPTION_PRIORITY] = 'p', [OPTION_IDX] = 'i')},
     {"udsp del", "--idx N | --all", "Remove selection rules", "udsp del --idx 0", command_udsp_del,
-     .optional = WITH(IDX) | WITH(ALL)},
+     .optional = WITH(IDX) | WITH(ALL), .letters = LETTERS([OPTION_IDX] = 'i', [OPTION_ALL] = 'a')},
     {"set", "KEY VALUE", "Change a key of the section global or efalnetd", "set retry_count 0",
      command_set, .least_operands = 2, .most_operands = 2},
     {"global show", "", "Print the global settings", "global show", .run = global_show},
@@ -182,6 +200,8 @@ static const struct command commands[] = {
     {"export", "[--backup] [FILE]", "Print the configuration in force, or write it to FILE",
      "export --backup saved.yaml", command_export, .optional = WITH(BACKUP), .most_operands = 1},
     {"reload", "", "Make the node match the daemon's file again", "reload", .run = reload},
+    {"lnet configure", "", "Check that the daemon runs, for scripts that were written for lnetctl",
+     "lnet configure", .run = configure},
 };
 
 const struct command_group change_commands = {"Change the node", options, commands,

@@ -41,6 +41,10 @@ static void judge_config(struct report *report, const struct host_facts *host)
         report_error(report, "configuration", &host->config.error,
                      "correct the file, or name the daemon's with --config", "%s does not load",
                      host->config_path);
+    else if (host->config_is_absent && host->daemon.status == 0)
+        report_skip(report, "configuration",
+                    "there is no %s; if the daemon was given another file, name it with --config",
+                    host->config_path);
     else if (host->config_is_absent)
         report_ok(report, "configuration", "there is no %s, so the defaults hold",
                   host->config_path);

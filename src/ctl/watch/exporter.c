@@ -80,7 +80,9 @@ static int parse_address(const char *text, struct addrinfo **address)
     const char *port = colon ? colon + 1 : text;
     char host[NI_MAXHOST] = "127.0.0.1";
     int brackets = colon && text[0] == '[' && colon[-1] == ']';
-    if (colon)
+    if (colon == text)
+        snprintf(host, sizeof host, "0.0.0.0");
+    else if (colon)
         snprintf(host, sizeof host, "%.*s", (int)(colon - text) - 2 * brackets, text + brackets);
     if (!is_port(port) || (!brackets && strchr(host, ':')) ||
         getaddrinfo(host, port, &hints, address) != 0)

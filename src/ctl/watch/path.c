@@ -15,6 +15,8 @@ static void print_peer(const json_t *path)
         printf("%s belongs to the %s peer %s, which is %smulti-rail.\n", nid, peer,
                text_in(path, "primary nid"),
                json_is_true(json_object_get(path, "Multi-Rail")) ? "" : "not known to be ");
+    if (strcmp(peer, "undiscovered") == 0)
+        printf("Discovery may find more paths; 'efalnetctl discover %s' runs it now.\n", nid);
 }
 
 static void print_choice(const json_t *taken)

@@ -34,6 +34,9 @@ int status_fetch(struct session *session, json_t **tree)
                             json_integer((json_int_t)json_array_size(interfaces)));
         json_object_set_new(status, "faults", json_integer((json_int_t)json_array_size(rules)));
         add_trouble(status, "interface-missing", interfaces, "interface");
+        if (!json_array_size(interfaces) && strcmp(text_in(status, "primary nid"), "0@lo") == 0)
+            json_array_append_new(json_object_get(status, "attention"),
+                                  json_pack("{s:s, s:i}", "kind", "no-interface", "count", 1));
         add_trouble(status, "fault", rules, NULL);
     }
     json_decref(missing);
@@ -59,6 +62,7 @@ static void print_trouble(const json_t *trouble)
         {"handshake", "Handshakes that hang", "doctor NID"},
         {"route-down", "Routes down", "route show -v"},
         {"interface-missing", "Interfaces missing", "doctor"},
+        {"no-interface", "Nodes with no interface (this one)", "net add --help"},
         {"fault", "Rules that inject faults on purpose", "fault show"},
     };
     const char *const unknown[] = {NULL, text_in(trouble, "kind"), "status --json"};
