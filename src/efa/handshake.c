@@ -130,6 +130,7 @@ static void begin(struct efa_peer *peer)
     handshake->version = EFA_VERSION;
     handshake->interval = PROBE_INTERVAL_MIN;
     handshake->begun_at = efa_now(peer);
+    handshake->requested_at = 0;
     handshake->stale_rounds = 0;
     handshake->address_fresh_until = 0;
     if (peer->has_address && !peer->is_self)
@@ -268,6 +269,8 @@ static void take_probe_response(struct efa_peer *peer, const struct efa_frame *f
         handshake->version = common;
         handshake->met_stale_responder =
             frame->destination_epoch != efa_ni_of(efa_port_of(peer))->epoch;
+        if (!handshake->requested_at)
+            handshake->requested_at = efa_now(peer);
         send_step(peer, EFA_ESTABLISH, EFA_CONN_REQ);
     }
 }
@@ -297,7 +300,8 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
     peer->handshake.settled_attempt = peer->handshake.attempt;
     if (status)
         fail(peer, status, "it refused the connection");
-    else if (efa_connection_activate(&peer->initiator, frame->qps, frame->qp_count, efa_now(peer)))
+    else if (efa_connection_activate(&peer->initiator, frame->qps, frame->qp_count,
+                                     efa_peer_idle_since(peer)))
         fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
     else
         become_active(peer);

@@ -81,6 +81,7 @@ struct efa_handshake {
     bool peer_restarted;
     nanos address_fresh_until;
     nanos begun_at;
+    nanos requested_at; /* its first CONN_REQ; 0 before that */
     nanos interval;
     nanos retry_at;
     nanos calls_since;
@@ -330,6 +331,9 @@ static inline bool efa_peer_is_in_use(const struct efa_peer *peer)
 {
     return peer->initiator.state == EFA_ACTIVE && efa_now(peer) - peer->initiator.used_at < SECOND;
 }
+
+/* From when a new initiator counts as idle. The peer's responder began with our CONN_REQ. */
+nanos efa_peer_idle_since(const struct efa_peer *peer);
 
 /* Notes the peer's epoch, and ends what belonged to an earlier one. False if this one is old. */
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);

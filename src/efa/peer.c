@@ -23,9 +23,20 @@ static nanos peer_timeout(const struct efa_peer *peer)
     return seconds ? seconds * SECOND : KERNEL_PEER_TIMEOUT;
 }
 
+static nanos initiator_life(const struct efa_peer *peer)
+{
+    return MIN(peer_timeout(peer), INITIATOR_IDLE_MAX);
+}
+
 static bool initiator_has_expired(const struct efa_peer *peer)
 {
-    return efa_now(peer) - peer->initiator.used_at >= MIN(peer_timeout(peer), INITIATOR_IDLE_MAX);
+    return efa_now(peer) - peer->initiator.used_at >= initiator_life(peer);
+}
+
+nanos efa_peer_idle_since(const struct efa_peer *peer)
+{
+    return MIN(efa_now(peer),
+               peer->handshake.requested_at + INITIATOR_IDLE_MAX - initiator_life(peer));
 }
 
 static bool responder_has_expired(const struct efa_peer *peer)

@@ -44,6 +44,7 @@ struct pair {
     uint64_t listed_qps; /* a digest */
     bool probed;
     unsigned silent_probes;
+    unsigned bounced_probes; /* which are posted again, and are no new ones */
     nanos first_silent_probe_at;
     unsigned setbacks;
     enum {
@@ -214,6 +215,10 @@ static void check_qp_list(const struct work *work, const struct efa_frame *frame
 
 static void check_back_off(const struct work *work, struct pair *pair)
 {
+    if (pair->bounced_probes) {
+        pair->bounced_probes--;
+        return;
+    }
     if (pair->silent_probes == 0 || pair->setbacks != work->from->setbacks ||
         is_hindered(work->from)) {
         pair->silent_probes = 0;
@@ -279,9 +284,17 @@ static void play_half_open_kernel(struct work *work, struct efa_frame *frame)
     memcpy(work->frame, stale, efa_frame_encode(frame, stale));
 }
 
+/* An answer may expire if it cannot be posted for long. */
+static bool is_excused(const struct request *request)
+{
+    return request->asked->setbacks - request->setbacks >= LONG_SETBACK;
+}
+
+/* Handshake frames have no cookie, so an answer is credited to a question that needs one. */
 static struct request *find_question(const struct work *work, const struct efa_frame *frame)
 {
     uint64_t cookie = is_handshake(frame->type) ? 0 : frame->cookie;
+    struct request *excused = NULL;
     struct request *straggler = NULL;
 
     for (struct request *request = requests + request_count; request-- > requests;) {
@@ -291,12 +304,14 @@ static struct request *find_question(const struct work *work, const struct efa_f
             request->type != question_of(frame->type) ||
             !nid_equal(&asker->nid, &frame->destination))
             continue;
-        if (asker->epoch == frame->destination_epoch)
+        if (asker->epoch == frame->destination_epoch && !is_excused(request))
             return request;
-        if (request->straggled)
+        if (asker->epoch == frame->destination_epoch)
+            excused = excused ? excused : request;
+        else if (request->straggled)
             straggler = request;
     }
-    return straggler;
+    return excused ? excused : straggler;
 }
 
 static void take_answer(struct work *work, struct efa_frame *frame)
@@ -386,20 +401,21 @@ void rules_completed(const struct work *work, enum verbs_result result)
         work->asks && work->asks->state == ANSWERED && !work->from_manager;
     if (work->from_manager && result != VERBS_OK) {
         struct efa_frame frame = decode(work);
+        struct pair *pair = pair_of(work->from, &frame.destination);
 
-        pair_of(work->from, &frame.destination)->silent_probes = 0;
+        pair->silent_probes = 0;
+        pair->bounced_probes += frame.type == EFA_CONN_PROBE && result == VERBS_RECEIVER_BUSY;
     }
     if (work->answers && result == VERBS_RECEIVER_BUSY)
         work->answers->state = OWED;
 }
 
-/* An answer may expire if it cannot be posted for long. */
 static bool is_neglected(const struct request *request)
 {
     const struct verbs_device *asked = request->asked;
 
     return request->state == OWED && !has_ended(request->asker) && !has_ended(asked) &&
-           !asked->outstanding && asked->setbacks - request->setbacks < LONG_SETBACK;
+           !asked->outstanding && !is_excused(request);
 }
 
 static void check_answered(const struct request *request)
