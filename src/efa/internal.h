@@ -127,6 +127,7 @@ enum efa_step {
     EFA_READ,
     /* Waiting for somebody else. */
     EFA_AWAIT_MATCH,
+    EFA_AWAIT_QPS,
     EFA_AWAIT_GET_ACK,
     EFA_AWAIT_DONE,
     EFA_AWAIT_REVOKE,

@@ -178,7 +178,11 @@ static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *fra
     struct efa_transfer *transfer =
         owe_answer(peer, &peer->initiator, frame->source_cookie, EFA_GETR_DONE);
 
-    if (transfer)
+    if (!transfer)
+        return;
+    /* One for a GET of our last life can overtake the CONN_REQ_ACK. The sweep then answers it. */
+    transfer->step = EFA_AWAIT_QPS;
+    if (peer->initiator.qp_count)
         efa_transfer_answer(transfer, -ECOMM, 0);
 }
 
@@ -210,7 +214,8 @@ static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
     if (efa_cookie_label(frame->cookie) != efa_epoch_label(peer) ||
         (transfer && transfer->peer != peer))
         count_stale(port, frame, "it answers what was not asked of that peer");
-    else if (!transfer && frame->type == EFA_GETR_ACK && peer->initiator.qp_count)
+    else if (!transfer && frame->type == EFA_GETR_ACK &&
+             (peer->initiator.qp_count || peer->initiator.state != EFA_INACTIVE))
         take_late_get_ack(peer, frame);
     else if (transfer && frame->type == EFA_GETR_ACK && awaited_step(transfer) == EFA_AWAIT_GET_ACK)
         take_get_ack(transfer, frame);

@@ -229,6 +229,8 @@ static void prod(struct efa_transfer *transfer)
     if (transfer->posted) {
         if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
             lnet_link_suffer(&peer->lnet);
+    } else if (transfer->step == EFA_AWAIT_QPS && transfer->connection->qp_count) {
+        efa_transfer_answer(transfer, -ECOMM, 0);
     } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
         efa_handshake_want(peer);
     } else if (list_is_member(&transfer->queue_node) && !peer->handle) {

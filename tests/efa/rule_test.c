@@ -361,3 +361,21 @@ SCENARIO(rule_10, probes_fall_silent_for_480_s_however_a_client_keeps_trying)
     pass(1300 * SECOND);
     assert_equal(node.ni->ports[0]->link_count, 0);
 }
+
+SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_answered_once_the_handshake_ends)
+{
+    struct peer *peer = pair_start();
+
+    peer->scripts_handshakes = true;
+    struct outcome *put = put_to(peer, 8);
+    peer_expect(peer, EFA_CONN_PROBE);
+    peer_send(peer, peer_frame(peer, EFA_CONN_PROBE_RESP));
+    peer_expect(peer, EFA_CONN_REQ);
+    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
+    cr_assert(peer_is_quiet(peer));
+
+    peer_send(peer, peer_frame(peer, EFA_CONN_REQ_ACK));
+    peer_expect(peer, EFA_IMMEDIATE);
+    assert_ends(put, 0);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+}
