@@ -180,7 +180,8 @@ static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *fra
 
     if (!transfer)
         return;
-    /* One for a GET of our last life can overtake the CONN_REQ_ACK. The sweep then answers it. */
+    /* One for a GET of our last life can come before our handshake has ended. The sweep sees to it.
+     */
     transfer->step = EFA_AWAIT_QPS;
     if (peer->initiator.qp_count)
         efa_transfer_answer(transfer, -ECOMM, 0);
@@ -214,8 +215,7 @@ static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
     if (efa_cookie_label(frame->cookie) != efa_epoch_label(peer) ||
         (transfer && transfer->peer != peer))
         count_stale(port, frame, "it answers what was not asked of that peer");
-    else if (!transfer && frame->type == EFA_GETR_ACK &&
-             (peer->initiator.qp_count || peer->initiator.state != EFA_INACTIVE))
+    else if (!transfer && frame->type == EFA_GETR_ACK)
         take_late_get_ack(peer, frame);
     else if (transfer && frame->type == EFA_GETR_ACK && awaited_step(transfer) == EFA_AWAIT_GET_ACK)
         take_get_ack(transfer, frame);

@@ -220,6 +220,16 @@ static int overdue(struct efa_transfer *transfer)
     return worker->loop.now >= deadline ? -ETIMEDOUT : 0;
 }
 
+static void seek_qps(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    if (peer->initiator.qp_count)
+        efa_transfer_answer(transfer, -ECOMM, 0);
+    else if (efa_now(peer) - peer->handshake.begun_at >= LNET_STALL_TIME)
+        efa_handshake_want(peer);
+}
+
 /* Looks for what holds the transfer up. */
 static void prod(struct efa_transfer *transfer)
 {
@@ -229,8 +239,8 @@ static void prod(struct efa_transfer *transfer)
     if (transfer->posted) {
         if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
             lnet_link_suffer(&peer->lnet);
-    } else if (transfer->step == EFA_AWAIT_QPS && transfer->connection->qp_count) {
-        efa_transfer_answer(transfer, -ECOMM, 0);
+    } else if (transfer->step == EFA_AWAIT_QPS) {
+        seek_qps(transfer);
     } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
         efa_handshake_want(peer);
     } else if (list_is_member(&transfer->queue_node) && !peer->handle) {

@@ -379,3 +379,12 @@ SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_answered_once_the_handshake_end
     assert_ends(put, 0);
     assert_answer(peer, EFA_GETR_DONE, 7, 20);
 }
+
+SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_worth_a_handshake)
+{
+    struct peer *peer = pair_start();
+
+    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+    assert_equal(peer->probes, 1);
+}

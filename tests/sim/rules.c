@@ -47,6 +47,7 @@ struct pair {
     unsigned bounced_probes; /* which are posted again, and are no new ones */
     nanos first_silent_probe_at;
     unsigned setbacks;
+    nanos backlog_until; /* after a setback, probes that had queued leave in a burst */
     enum {
         PEER_IS_FRESH,
         PEER_IS_HALF_OPEN,
@@ -219,8 +220,9 @@ static void check_back_off(const struct work *work, struct pair *pair)
         pair->bounced_probes--;
         return;
     }
-    if (pair->silent_probes == 0 || pair->setbacks != work->from->setbacks ||
-        is_hindered(work->from)) {
+    if (pair->setbacks != work->from->setbacks)
+        pair->backlog_until = sim.now + PROBE_INTERVAL;
+    if (pair->silent_probes == 0 || sim.now < pair->backlog_until || is_hindered(work->from)) {
         pair->silent_probes = 0;
         pair->first_silent_probe_at = sim.now;
         pair->setbacks = work->from->setbacks;
