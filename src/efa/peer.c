@@ -16,6 +16,9 @@
 /* How long after we have met a peer the frames of its earlier lives may still arrive. */
 #define STRAGGLING_TIME (10 * SECOND)
 
+/* How long a GETR_ACK is expected after our last request, however short peer_timeout is. */
+#define LATE_OFFER_TIME (60 * SECOND)
+
 static nanos peer_timeout(const struct efa_peer *peer)
 {
     uint32_t seconds = peer->lnet.port->ni->tunables.peer_timeout;
@@ -145,7 +148,8 @@ static bool is_needed(const struct efa_peer *peer)
     if (peer->posted && efa_port_of(peer)->channel.queue)
         return true;
     /* A GETR_REQ whose SEND failed may yet bring a GETR_ACK, which must be answered. */
-    return initiator->qp_count && !initiator_has_expired(peer);
+    return initiator->qp_count &&
+           efa_now(peer) - initiator->used_at < MAX(initiator_life(peer), LATE_OFFER_TIME);
 }
 
 bool efa_peer_tend(struct lnet_link *link)

@@ -388,3 +388,14 @@ SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_worth_a_handshake)
     assert_answer(peer, EFA_GETR_DONE, 7, 20);
     assert_equal(peer->probes, 1);
 }
+
+SCENARIO(rule_3, a_getr_ack_is_answered_long_after_a_short_peer_timeout)
+{
+    node_start((struct node_options){.peer_timeout = 1});
+    struct peer *peer = peer_start(2);
+
+    assert_reachable(peer);
+    pass(30 * SECOND);
+    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+}
