@@ -28,10 +28,12 @@ libpcap = dependency('libpcap')
 # A message passes through five folders, so the daemon is optimised as a whole. The objects hold
 # plain code too, which the tests link: they replace functions, which inlining would defeat.
 whole_program_args = []
+whole_program_link_args = []
 if (cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3'] and not get_option('b_lto')
     and get_option('b_sanitize') == 'none' and not get_option('b_coverage'))
-  whole_program_args = ['-flto', '-flto-partition=one', '-ffat-lto-objects', '-O3',
+  whole_program_args = ['-flto', '-ffat-lto-objects', '-O3',
     '--param=max-inline-insns-auto=200', '--param=inline-unit-growth=150']
+  whole_program_link_args = whole_program_args + '-flto-partition=one'
   add_project_link_arguments('-fno-lto', language: 'c')
 endif
 

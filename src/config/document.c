@@ -219,8 +219,10 @@ struct value document_open(struct document *document, const char *path, const vo
     if (length > DOCUMENT_SIZE_MAX)
         document_fail(document, -EFBIG, 0, "a configuration may be at most %u MiB",
                       DOCUMENT_SIZE_MAX >> 20);
-    run_parser(document, contents, check_limits);
-    run_parser(document, contents, load);
+    if (contents.bytes) {
+        run_parser(document, contents, check_limits);
+        run_parser(document, contents, load);
+    }
     free(from_file);
 
     yaml_node_t *root = yaml_document_get_root_node(&document->yaml);

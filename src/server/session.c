@@ -64,6 +64,20 @@ static void take_farewell(struct task *task)
     worker_post(session_worker(session), &session->release, release);
 }
 
+/* libev drops a stopped descriptor only when it next looks. No other thread may close it before. */
+static void depart(struct timer *timer)
+{
+    struct session *session = CONTAINER_OF(timer, struct session, departure);
+    struct worker *worker = session_worker(session);
+    struct lnet_node *node = session_node(session);
+
+    if (session->socket >= 0 && !node->halted &&
+        worker->descriptors_checked_at <= session->goodbye_at)
+        worker_timer_ensure(worker, timer, MILLISECOND);
+    else
+        worker_post(&node->control->loop, &session->farewell, take_farewell);
+}
+
 /* The client may take the goodbye to mean that its buffers are its own again, so it comes last. */
 static void say_goodbye(struct session *session)
 {
@@ -84,7 +98,9 @@ static void say_goodbye(struct session *session)
     worker_poll_stop(&session->poller);
     worker_poll_stop(&session->starter);
     worker_flush_cancel(&session->flush);
-    worker_post(&session_node(session)->control->loop, &session->farewell, take_farewell);
+    session->goodbye_at = worker->now;
+    session->departure.run = depart;
+    depart(&session->departure);
 }
 
 void session_end(struct session *session, int status, const char *format, ...)

@@ -108,6 +108,8 @@ struct session {
     bool ending;
     bool lingering; /* the daemon stops, so the client is given time to read its events */
     bool unlinked;
+    nanos goodbye_at;
+    struct timer departure;
     int goodbye_status;
     char goodbye[160];
     struct session_region *regions[EFALNET_REGIONS];

@@ -364,14 +364,15 @@ Test(change, traffic_goes_on_through_reloads)
 {
     struct daemon *far = start(both_nets(2));
     struct efalnet_nid nid = daemon_nid(far, "efa");
-    static uint8_t data[100000] = {1, [99999] = 2};
-    uint8_t *got = zeroed(sizeof data);
+    const size_t size = 100000;
+    uint8_t *data = memset(zeroed(size), 7, size);
+    uint8_t *got = zeroed(size);
     struct efalnet_offer *offer;
 
     node = start(both_nets(1));
     struct efalnet *client = daemon_open(node);
-    MUST(efalnet_offer_open(daemon_open(far), PORTAL, 1, data, sizeof data, &offer));
-    MUST(efalnet_get(client, &nid, PORTAL, 1, 0, got, sizeof data));
+    MUST(efalnet_offer_open(daemon_open(far), PORTAL, 1, data, size, &offer));
+    MUST(efalnet_get(client, &nid, PORTAL, 1, 0, got, size));
     const char *epoch = epoch_of_efa();
 
     for (int round = 0; round < 6; round++) {
@@ -380,9 +381,9 @@ Test(change, traffic_goes_on_through_reloads)
                                            net("tcp1", 3), net("efa1", 3)));
         struct process *reload = ctl_start(node, WORDS("reload"));
         do {
-            memset(got, 0, sizeof data);
-            MUST(efalnet_get(client, &nid, PORTAL, 1, 0, got, sizeof data));
-            cr_assert_arr_eq(got, data, sizeof data);
+            memset(got, 0, size);
+            MUST(efalnet_get(client, &nid, PORTAL, 1, 0, got, size));
+            cr_assert_arr_eq(got, data, size);
         } while (!process_has_ended(reload));
         process_expect(reload, 0);
         cr_assert_eq(count_of("net show", "net"), round % 2 ? 3 : 5);

@@ -521,14 +521,16 @@ SCENARIO(removal, ends_every_transfer_and_frees_the_address)
     struct outcome *operations[4];
     struct nid nid = node.ni->nid;
     uint64_t epoch = node.efa->epoch;
+    struct lnet_operation_spec unbound = operation_to(&peer->nid, LNET_PUT, 8);
 
+    unbound.source = NULL;
     leave_all_unfinished(peer, operations);
     lnet_ni_remove(node.ni);
     for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
         assert_ends(operations[i], -ENETDOWN);
     assert_equal(node.gets->status, -ENETDOWN);
     cr_assert_null(lnet_node_find_ni(node.lnet, &nid));
-    assert_ends(put_to(peer, 8), -EADDRNOTAVAIL);
+    assert_ends(node_run(unbound), -ENETUNREACH);
 
     node_open_efa();
     cr_assert(nid_equal(&node.ni->nid, &nid));
