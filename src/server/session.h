@@ -78,6 +78,8 @@ struct session {
 
     ev_io readable;
     ev_io writable;
+    nanos goodbye_at;
+    struct timer departure;
     struct timer hangup_check; /* while the socket is not being read, or the session lingers */
     struct flush flush;
     bool greeted;
@@ -108,8 +110,6 @@ struct session {
     bool ending;
     bool lingering; /* the daemon stops, so the client is given time to read its events */
     bool unlinked;
-    nanos goodbye_at;
-    struct timer departure;
     int goodbye_status;
     char goodbye[160];
     struct session_region *regions[EFALNET_REGIONS];
