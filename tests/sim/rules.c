@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#define REQUESTS_MAX 8192U
+#define REQUESTS_MAX 262144U
 #define PAIRS_MAX 32U
 
 /* What a kernel adds to its peer_timeout before it lets an idle responder go. */
