@@ -1,5 +1,5 @@
 verbs_library = static_library('verbs',
-  'device.c', 'hardware.c', 'queue.c', 'status.c',
+  'address.c', 'device.c', 'hardware.c', 'key.c', 'queue.c', 'status.c',
   'soft/device.c', 'soft/frame.c', 'soft/provider.c', 'soft/qp.c', 'soft/requester.c',
   'soft/responder.c', 'soft/stream.c',
   c_args: whole_program_args,

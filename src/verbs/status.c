@@ -8,38 +8,38 @@ struct meaning {
 };
 
 static const struct meaning meanings[] = {
-    [EFA_STATUS_OK] = {VERBS_OK, "success"},
-    [EFA_STATUS_FLUSHED] = {VERBS_LOCAL_FAULT,
+    [VERBS_CODE_OK] = {VERBS_OK, "success"},
+    [VERBS_CODE_FLUSHED] = {VERBS_LOCAL_FAULT,
                             "cancelled: the queue pair failed or the address handle was destroyed"},
-    [EFA_STATUS_INTERNAL] = {VERBS_LOCAL_FAULT,
+    [VERBS_CODE_INTERNAL] = {VERBS_LOCAL_FAULT,
                              "the local device failed or ran short; check dmesg and ulimit -n"},
-    [EFA_STATUS_BAD_OPERATION] = {VERBS_LOCAL_FAULT,
+    [VERBS_CODE_BAD_OPERATION] = {VERBS_LOCAL_FAULT,
                                   "the local device lacks the operation; use an instance type "
                                   "with RDMA READ"},
-    [EFA_STATUS_BAD_ADDRESS_HANDLE] = {VERBS_LOCAL_FAULT, "the address handle is not valid"},
-    [EFA_STATUS_BAD_LOCAL_KEY] = {VERBS_LOCAL_FAULT,
+    [VERBS_CODE_BAD_ADDRESS_HANDLE] = {VERBS_LOCAL_FAULT, "the address handle is not valid"},
+    [VERBS_CODE_BAD_LOCAL_KEY] = {VERBS_LOCAL_FAULT,
                                   "the local key is gone or does not cover the buffer"},
-    [EFA_STATUS_BAD_LENGTH] = {VERBS_LOCAL_FAULT, "the local device does not take that length"},
-    [EFA_STATUS_BAD_REMOTE_KEY] = {VERBS_REFUSED,
+    [VERBS_CODE_BAD_LENGTH] = {VERBS_LOCAL_FAULT, "the local device does not take that length"},
+    [VERBS_CODE_BAD_REMOTE_KEY] = {VERBS_REFUSED,
                                    "the peer refused the key or the range; it may have given up "
                                    "on the transfer"},
-    [EFA_STATUS_ABORTED] = {VERBS_SILENT, "the peer was reset during the operation"},
-    [EFA_STATUS_NO_SUCH_QP] = {VERBS_NO_SUCH_QP,
+    [VERBS_CODE_ABORTED] = {VERBS_SILENT, "the peer was reset during the operation"},
+    [VERBS_CODE_NO_SUCH_QP] = {VERBS_NO_SUCH_QP,
                                "the peer has no such queue pair; it has stopped or restarted"},
-    [EFA_STATUS_NO_RECEIVE] = {VERBS_RECEIVER_BUSY,
+    [VERBS_CODE_NO_RECEIVE] = {VERBS_RECEIVER_BUSY,
                                "the peer has no receive posted; it is stalled or overloaded"},
-    [EFA_STATUS_RECEIVE_TOO_SHORT] = {VERBS_REFUSED,
+    [VERBS_CODE_RECEIVE_TOO_SHORT] = {VERBS_REFUSED,
                                       "the message is longer than the receive buffer"},
-    [EFA_STATUS_BAD_ANSWER] = {VERBS_SILENT, "the peer's device gave an unexpected answer"},
-    [EFA_STATUS_SILENT] =
+    [VERBS_CODE_BAD_ANSWER] = {VERBS_SILENT, "the peer's device gave an unexpected answer"},
+    [VERBS_CODE_SILENT] =
         {VERBS_SILENT, "the peer stopped answering; check that it runs, and the security group"},
-    [EFA_STATUS_UNKNOWN_PEER] = {VERBS_REFUSED,
+    [VERBS_CODE_UNKNOWN_PEER] = {VERBS_REFUSED,
                                  "the peer holds no address handle for us; it may have dropped "
                                  "the connection"},
-    [EFA_STATUS_UNREACHABLE] = {VERBS_UNREACHABLE,
+    [VERBS_CODE_UNREACHABLE] = {VERBS_UNREACHABLE,
                                 "the peer never answered; check that it runs and, on EC2, that the "
                                 "security group allows all traffic to and from itself"},
-    [EFA_STATUS_FEATURE_MISMATCH] =
+    [VERBS_CODE_FEATURE_MISMATCH] =
         {VERBS_REFUSED, "the two devices differ in features; check the instance types"},
 };
 

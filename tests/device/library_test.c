@@ -26,7 +26,7 @@ struct end {
     uint32_t last_error;
 };
 
-static struct verbs_queue_options options = {64, 64, 8900, QKEY, EFA_RETRY_FOR_EVER};
+static struct verbs_queue_options options = {64, 64, 8900, QKEY, VERBS_RETRY_FOR_EVER};
 static struct end near;
 static struct end far;
 static struct error error;
@@ -223,11 +223,11 @@ static void check_reads(void)
         source[i] = (uint8_t)(i % 251);
     cr_assert_eq(register_key(&near, sink, VERBS_LOCAL_WRITE), 0);
     cr_assert_eq(register_key(&far, source, VERBS_REMOTE_READ), 0);
-    cr_assert_eq(read_outcome(near.key.value, 0), EFA_STATUS_UNKNOWN_PEER);
+    cr_assert_eq(read_outcome(near.key.value, 0), VERBS_CODE_UNKNOWN_PEER);
     introduce(&far, &near);
-    cr_assert_eq(read_outcome(near.key.value, 1), EFA_STATUS_BAD_REMOTE_KEY);
-    cr_assert_eq(read_outcome(near.key.value + 1, 0), EFA_STATUS_BAD_LOCAL_KEY);
-    cr_assert_eq(read_outcome(near.key.value, 0), EFA_STATUS_OK);
+    cr_assert_eq(read_outcome(near.key.value, 1), VERBS_CODE_BAD_REMOTE_KEY);
+    cr_assert_eq(read_outcome(near.key.value + 1, 0), VERBS_CODE_BAD_LOCAL_KEY);
+    cr_assert_eq(read_outcome(near.key.value, 0), VERBS_CODE_OK);
     cr_assert_eq(memcmp(sink, source, MIB), 0);
 }
 
@@ -250,12 +250,12 @@ Test(library, the_qkey_and_the_retry_limit_reach_the_device)
     open_both("efa_1");
     near.peer.qkey++;
     send_word(1);
-    cr_assert_eq(outcome(), EFA_STATUS_NO_SUCH_QP);
+    cr_assert_eq(outcome(), VERBS_CODE_NO_SUCH_QP);
     near.peer.qkey--;
     for (uint64_t count = 2; count <= 3; count++) {
         send_word(count);
         AWAIT((take_completions(&near), near.sent == count));
-        cr_assert_eq(near.last_error, count == 2 ? EFA_STATUS_OK : EFA_STATUS_NO_RECEIVE);
+        cr_assert_eq(near.last_error, count == 2 ? VERBS_CODE_OK : VERBS_CODE_NO_RECEIVE);
     }
 }
 
@@ -299,7 +299,7 @@ Test(library, a_plain_device_is_asked_for_no_read_no_retry_limit_and_no_channel)
     cr_assert_eq(register_key(&near, source, VERBS_REMOTE_READ), -EOPNOTSUPP);
     verbs_queue_read(near.queue, NULL, &(struct verbs_read){.length = 1}, (struct verbs_note){0});
     cr_assert_eq(verbs_queue_poll(near.queue, &completion, 1), 1);
-    cr_assert_eq(completion.vendor_error, EFA_STATUS_BAD_OPERATION);
+    cr_assert_eq(completion.vendor_error, VERBS_CODE_BAD_OPERATION);
 }
 
 /* The model aborts if a device is closed with objects left. */

@@ -91,7 +91,7 @@ static void take_completion(struct soft_qp *qp, const struct soft_completion *co
 
     REQUIRE(work->kind != WORK_FREE && work->qp == qp);
     REQUIRE(completion->is_receive == (work->kind == WORK_RECEIVE) && length <= buffer->length);
-    if (completion->status == EFA_STATUS_OK && buffer->memory) {
+    if (completion->status == VERBS_CODE_OK && buffer->memory) {
         REQUIRE(trial.tainted || memcmp(buffer->memory, pattern(), length) == 0);
         REQUIRE(is_blank(buffer->memory + length, buffer->length - length));
         if (length >= BULK_MIN && !trial.tainted)
@@ -116,7 +116,7 @@ static size_t hear_header(struct socket *socket, const uint8_t *bytes)
         state.requests[state.request_count++ % REQUESTS_KEPT] = (struct request){header, socket};
     else if (header.length >= BULK_MIN)
         trial.reached |= BULK_SERVED;
-    REQUIRE(header.length == 0 || header.status == EFA_STATUS_OK);
+    REQUIRE(header.length == 0 || header.status == VERBS_CODE_OK);
     return header.kind == SOFT_READ ? 0 : header.length;
 }
 
@@ -199,7 +199,7 @@ static void toggle_address(unsigned host)
 
 static bool create_qp(unsigned index, struct soft_qp **qp)
 {
-    const struct soft_qp_options options = {DEPTH, DEPTH, QKEY, index ? EFA_RETRY_FOR_EVER : 1};
+    const struct soft_qp_options options = {DEPTH, DEPTH, QKEY, index ? VERBS_RETRY_FOR_EVER : 1};
 
     return soft_qp_create(state.device, &options, qp) == 0;
 }
@@ -291,7 +291,7 @@ static void send_answer(struct input *input)
     struct soft_header header = request->header;
 
     header.status = take8(input) % 32;
-    if (header.kind != SOFT_READ || header.status != EFA_STATUS_OK)
+    if (header.kind != SOFT_READ || header.status != VERBS_CODE_OK)
         header.length = 0;
     header.kind = SOFT_ANSWER;
     if (request->socket)

@@ -11,7 +11,9 @@ enum soft_kind {
     SOFT_ANSWER = 3,
 };
 
+/* As on the wire, but in the host's byte order. */
 struct soft_header {
+    uint32_t magic; /* the encoder sets it */
     uint8_t kind;
     uint8_t status;
     uint16_t tag;

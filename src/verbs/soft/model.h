@@ -99,7 +99,7 @@ struct soft_completion {
     uint64_t id;
     uint32_t length;
     uint16_t source_qp;
-    uint8_t status; /* an enum efa_status */
+    uint8_t status; /* an enum verbs_code */
     bool is_receive;
 };
 

@@ -1,6 +1,7 @@
 /* The model, dressed in the structures through which libibverbs' inline calls reach a device. */
 #include "verbs/provider.h"
 
+#include "base/clock.h"
 #include "base/random.h"
 #include "verbs/soft/model.h"
 
@@ -8,8 +9,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
 struct soft_context {
     struct ibv_context context;
@@ -36,14 +35,6 @@ struct soft_pair {
     uint32_t batch_limit;
     struct soft_work batch[];
 };
-
-static nanos read_clock(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
 
 static struct soft_device *model_of(struct ibv_context *context)
 {
@@ -156,7 +147,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
     if (pair->batch_error)
         return pair->batch_error;
-    status = soft_qp_post(pair->model, pair->batch, pair->batch_count, read_clock());
+    status = soft_qp_post(pair->model, pair->batch, pair->batch_count, monotonic_now());
     notify(pair);
     return -status;
 }
@@ -187,7 +178,7 @@ static int next_poll(struct ibv_cq_ex *cq)
         return ENOENT;
     cq->wr_id = pair->current.id;
     /* No finer than that: libefa's statuses change with its version, so none may be relied on. */
-    cq->status = pair->current.status == EFA_STATUS_OK ? IBV_WC_SUCCESS : IBV_WC_GENERAL_ERR;
+    cq->status = pair->current.status == VERBS_CODE_OK ? IBV_WC_SUCCESS : IBV_WC_GENERAL_ERR;
     return 0;
 }
 
@@ -202,7 +193,7 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attributes)
     (void)attributes;
     if (next_poll(cq) == 0)
         return 0;
-    soft_qp_drive(pair_of_cq(cq)->model, read_clock());
+    soft_qp_drive(pair_of_cq(cq)->model, monotonic_now());
     if (next_poll(cq) == 0)
         return 0;
     end_poll(cq);
@@ -225,11 +216,6 @@ static uint32_t read_byte_len(struct ibv_cq_ex *cq)
     return pair_of_cq(cq)->current.length;
 }
 
-static uint32_t read_src_qp(struct ibv_cq_ex *cq)
-{
-    return pair_of_cq(cq)->current.source_qp;
-}
-
 static struct ibv_qp_ex *qp_to_qp_ex(struct ibv_qp *qp)
 {
     return &pair_of_qp(qp)->qp;
@@ -247,7 +233,6 @@ static void dress_pair(struct soft_pair *pair, struct ibv_context *context)
         .read_opcode = read_opcode,
         .read_vendor_err = read_vendor_err,
         .read_byte_len = read_byte_len,
-        .read_src_qp = read_src_qp,
     };
     pair->qp = (struct ibv_qp_ex){
         .qp_base = {.context = context, .qp_num = soft_qp_number(pair->model)},
@@ -378,7 +363,7 @@ static int open_device(struct verbs_device *device, const char *name, struct err
     struct in_addr address;
     int status;
 
-    if (inet_pton(AF_INET, name + strlen(VERBS_SOFT_PREFIX), &address) != 1)
+    if (inet_pton(AF_INET, verbs_software_address(name), &address) != 1)
         return FAIL(error, -EINVAL,
                     "%.64s is no software device: it needs an IPv4 address of this host, "
                     "as in " VERBS_SOFT_PREFIX "127.0.0.2",

@@ -210,8 +210,9 @@ void model_hardware_stop(struct model_device *device)
 
 int model_hardware_add(struct model_device *device, struct model_qp *qp)
 {
-    const struct soft_qp_options options = {
-        qp->queues[MODEL_SEND].depth, qp->queues[MODEL_RECEIVE].depth, NO_QKEY, EFA_RETRY_FOR_EVER};
+    const struct soft_qp_options options = {qp->queues[MODEL_SEND].depth,
+                                            qp->queues[MODEL_RECEIVE].depth, NO_QKEY,
+                                            VERBS_RETRY_FOR_EVER};
     int status = soft_qp_create(device->soft, &options, &qp->soft);
 
     if (status < 0)
