@@ -1,3 +1,4 @@
+/* Takes or refuses a call whose hello has been read, and settles calls that cross. */
 #include "tcp/connection.h"
 #include "tcp/handshake.h"
 

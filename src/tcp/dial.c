@@ -1,3 +1,4 @@
+/* Makes a link's calls, one at a time, with pauses after refusals and failures. */
 #include "tcp/connection.h"
 #include "tcp/handshake.h"
 

@@ -25,8 +25,7 @@ void tcp_host_close(struct tcp_host *host);
 int tcp_host_resolve(struct tcp_host *host, const char *interface_or_address, bool prefer_ipv6,
                      struct tcp_address *address, struct error *error);
 
-/* The name of the interface of the best default route, IPv4 before IPv6. -ENODEV if there is none.
- */
+/* Names the interface of the best default route, IPv4 before IPv6. -ENODEV if there is none. */
 int tcp_host_default_interface(struct tcp_host *host, char *name, size_t size, struct error *error);
 
 /* Whether the host still has the address, on a link that is up and has a carrier. */

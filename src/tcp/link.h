@@ -57,6 +57,8 @@ static inline void tcp_link_flush_soon(struct tcp_link *link)
     worker_flush_soon(link->base.port->worker, &link->flush);
 }
 
+/* link.c */
+
 /* The transport's functions. */
 void tcp_link_open(struct lnet_link *base);
 void tcp_link_send(struct lnet_link *base, struct lnet_message *message);
@@ -70,6 +72,14 @@ void tcp_link_reset_counters(struct lnet_link *base);
 /* Has it swept until it has no deadline left. */
 void tcp_link_watch(struct tcp_link *link);
 void tcp_link_sweep(struct tcp_link *link);
+
+/* Logs within the port's limit. */
+void tcp_link_complain(struct tcp_link *link, const char *format, ...) PRINTF_LIKE(2);
+
+/* Ends a list of messages of which nothing was written. */
+void tcp_messages_fail(struct cds_list_head *messages, int status);
+
+/* set.c */
 
 /* The connection of the set that is best for what `type` carries. NULL if the set is empty. */
 struct tcp_connection *tcp_link_pick(struct tcp_link *link, uint32_t type);
@@ -89,9 +99,3 @@ void tcp_link_fail(struct tcp_connection *connection, int status);
 
 /* Closes everything, with a reset or without, and ends every message. */
 void tcp_link_shut(struct tcp_link *link, int status, bool reset);
-
-/* Logs within the port's limit. */
-void tcp_link_complain(struct tcp_link *link, const char *format, ...) PRINTF_LIKE(2);
-
-/* Ends a list of messages of which nothing was written. */
-void tcp_messages_fail(struct cds_list_head *messages, int status);

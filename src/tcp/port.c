@@ -1,3 +1,4 @@
+/* A worker's epoll set, and the sweep of its links' deadlines. */
 #include "tcp/connection.h"
 
 #include "base/cache.h"

@@ -1,3 +1,4 @@
+/* Reads a connection, straight into a message's buffer where it can. */
 #include "tcp/connection.h"
 
 #include "lnet/tap.h"

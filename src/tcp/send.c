@@ -1,3 +1,4 @@
+/* Writes a connection's queue in batches, and keeps the stream whole when a message ends early. */
 #include "tcp/connection.h"
 
 #include "lnet/tap.h"

@@ -132,7 +132,7 @@ int tcp_socket_greet(int descriptor, const uint8_t *bytes, size_t length)
     return (size_t)written == length ? 0 : -ENOBUFS;
 }
 
-/* Takes a decoder's result. Returns 0 if that is final, and 1 if there is now more to decode. */
+/* `size` is a decoder's result. Returns 1 if there is now more to decode, else 0 or an error. */
 static int read_greeting(int descriptor, struct tcp_greeting *greeting, int size)
 {
     if (size <= (int)greeting->length)
