@@ -101,7 +101,7 @@ static void probe(struct efa_peer *peer)
     send_step(peer, EFA_PROBE_EFA, EFA_CONN_PROBE);
 }
 
-static void become_active(struct efa_peer *peer)
+static void report_established(struct efa_peer *peer)
 {
     lnet_link_established(&peer->lnet, peer->handshake.peer_restarted);
     peer->handshake.peer_restarted = false;
@@ -118,7 +118,7 @@ static void connect_to_self(struct efa_peer *peer)
     if (efa_connection_activate(&peer->initiator, qp, 1, efa_now(peer)))
         fail(peer, -ENOMEM, "out of memory");
     else
-        become_active(peer);
+        report_established(peer);
 }
 
 static void begin(struct efa_peer *peer)
@@ -232,12 +232,11 @@ void efa_handshake_send_failed(struct task *task)
 {
     struct efa_letter *letter = efa_task_letter(task);
     struct efa_peer *peer = efa_letter_peer(letter);
-    struct efa_handshake *handshake = peer ? &peer->handshake : NULL;
 
     /* Any probe of this handshake counts, since a device can take longer to fail than we wait. */
-    if (peer && letter->attempt > handshake->settled_attempt &&
+    if (peer && letter->attempt > peer->handshake.settled_attempt &&
         (peer->initiator.state == EFA_PROBE_EFA || peer->initiator.state == EFA_ESTABLISH)) {
-        handshake->settled_attempt = handshake->attempt;
+        peer->handshake.settled_attempt = peer->handshake.attempt;
         if (letter->no_room)
             fail(peer, -ENOBUFS, letter->fault);
         else if (may_have_moved(peer))
@@ -304,7 +303,7 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
                                      efa_peer_idle_since(peer)))
         fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
     else
-        become_active(peer);
+        report_established(peer);
 }
 
 /* These return whether the letter has become the answer. */
@@ -340,7 +339,7 @@ static bool take_request(struct efa_letter *letter)
             peer->handshake.interval = PROBE_INTERVAL_MIN;
             peer->handshake.retry_at = efa_now(peer);
         }
-        become_active(peer);
+        report_established(peer);
     }
     compose(letter, EFA_CONN_REQ_ACK, EFA_VERSION, frame->epoch, status);
     return true;

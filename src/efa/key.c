@@ -14,18 +14,18 @@
 
 #define RENEWAL_INTERVAL SECOND
 
-struct efa_region {
+/* A region's keys on one device. */
+struct registration {
     struct efa_ni *ni;
     struct lnet_region *region;
-    struct verbs_key
-        local; /* apart from the remote key, so that revoking that fails no READ of ours */
+    struct verbs_key local; /* apart, so that revoking the remote one fails no READ of ours */
     struct efa_key *_Atomic remote;
     struct cds_list_head keyless_node;
 };
 
 struct efa_key {
     struct verbs_key verbs;
-    struct efa_region *owner;
+    struct registration *registration;
     _Atomic uint32_t references; /* one for each transfer, and one while workers can find it */
 
     /* The control thread's. */
@@ -34,81 +34,82 @@ struct efa_key {
     struct task drained;
 };
 
-static struct efa_region *registration(const struct lnet_ni *ni, const struct lnet_region *region)
+static struct registration *registration_of(const struct lnet_ni *ni,
+                                            const struct lnet_region *region)
 {
     return region->registrations[ni->index];
 }
 
 /* Publishes a new remote key, or NULL if none can be had. */
-static int renew(struct efa_region *owner, struct error *error)
+static int renew(struct registration *registration, struct error *error)
 {
-    const struct lnet_region *region = owner->region;
+    const struct lnet_region *region = registration->region;
     struct efa_key *key = cache_lines_alloc(sizeof *key);
-    int status = key ? verbs_key_register(owner->ni->device, region->memory, region->size,
+    int status = key ? verbs_key_register(registration->ni->device, region->memory, region->size,
                                           VERBS_REMOTE_READ, &key->verbs, error)
                      : FAIL(error, -ENOMEM, "out of memory for a memory key");
 
     if (status == 0) {
-        list_leave(&owner->keyless_node);
-        key->owner = owner;
+        list_leave(&registration->keyless_node);
+        key->registration = registration;
         atomic_init(&key->references, 1);
         CDS_INIT_LIST_HEAD(&key->revokers);
     } else {
         free(key);
         key = NULL;
     }
-    atomic_store_explicit(&owner->remote, key, memory_order_release);
+    atomic_store_explicit(&registration->remote, key, memory_order_release);
     return status;
 }
 
 static void destroy_key(struct efa_key *key)
 {
-    verbs_key_deregister(key->owner->ni->device, &key->verbs);
+    verbs_key_deregister(key->registration->ni->device, &key->verbs);
     free(key);
 }
 
-static void destroy_region(struct efa_region *owner)
+static void destroy_registration(struct registration *registration)
 {
-    struct efa_key *key = atomic_load_explicit(&owner->remote, memory_order_relaxed);
+    struct efa_key *key = atomic_load_explicit(&registration->remote, memory_order_relaxed);
 
-    list_leave(&owner->keyless_node);
+    list_leave(&registration->keyless_node);
     if (key)
         destroy_key(key);
-    if (owner->local.mr)
-        verbs_key_deregister(owner->ni->device, &owner->local);
-    free(owner);
+    if (registration->local.mr)
+        verbs_key_deregister(registration->ni->device, &registration->local);
+    free(registration);
 }
 
 int efa_region_add(struct lnet_ni *ni, struct lnet_region *region, struct error *error)
 {
-    struct efa_region *owner = calloc(1, sizeof *owner);
+    struct registration *registration = calloc(1, sizeof *registration);
     int status = 0;
 
-    if (!owner)
+    if (!registration)
         return FAIL(error, -ENOMEM, "out of memory for a region");
-    owner->ni = CONTAINER_OF(ni, struct efa_ni, lnet);
-    owner->region = region;
+    registration->ni = CONTAINER_OF(ni, struct efa_ni, lnet);
+    registration->region = region;
     if (region->is_sink)
-        status = verbs_key_register(owner->ni->device, region->memory, region->size,
-                                    VERBS_LOCAL_WRITE, &owner->local, error);
+        status = verbs_key_register(registration->ni->device, region->memory, region->size,
+                                    VERBS_LOCAL_WRITE, &registration->local, error);
     if (status == 0 && region->is_source)
-        status = renew(owner, error);
+        status = renew(registration, error);
     if (status)
-        destroy_region(owner);
+        destroy_registration(registration);
     else
-        region->registrations[ni->index] = owner;
+        region->registrations[ni->index] = registration;
     return status;
 }
 
 void efa_region_remove(struct lnet_ni *ni, struct lnet_region *region)
 {
-    destroy_region(registration(ni, region));
+    destroy_registration(registration_of(ni, region));
 }
 
 void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffer,
                         struct verbs_read *read)
 {
-    const struct verbs_key *key = &registration(&ni->lnet, buffer->region)->local;
+    const struct verbs_key *key = &registration_of(&ni->lnet, buffer->region)->local;
 
     read->local_key = key->value;
     read->local_address = key->base + (uint64_t)(buffer->data - buffer->region->memory);
@@ -118,7 +119,7 @@ void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffe
 struct efa_key *efa_key_acquire(const struct efa_ni *ni, const struct lnet_buffer *buffer,
                                 struct efa_descriptor *descriptor)
 {
-    struct efa_key *key = atomic_load_explicit(&registration(&ni->lnet, buffer->region)->remote,
+    struct efa_key *key = atomic_load_explicit(&registration_of(&ni->lnet, buffer->region)->remote,
                                                memory_order_acquire);
 
     if (!key)
@@ -152,7 +153,7 @@ static void renew_keyless(struct timer *timer)
     struct error error;
 
     while (!cds_list_empty(&ni->keyless)) {
-        if (renew(cds_list_first_entry(&ni->keyless, struct efa_region, keyless_node), &error)) {
+        if (renew(cds_list_first_entry(&ni->keyless, struct registration, keyless_node), &error)) {
             cds_list_add_tail(list_pop(&ni->keyless), &ni->keyless);
             worker_timer_ensure(efa_control(ni), timer, RENEWAL_INTERVAL);
             return;
@@ -160,12 +161,12 @@ static void renew_keyless(struct timer *timer)
     }
 }
 
-static void renew_later(struct efa_region *owner, const struct error *error)
+static void renew_later(struct registration *registration, const struct error *error)
 {
-    struct efa_ni *ni = owner->ni;
+    struct efa_ni *ni = registration->ni;
 
     log_error("a region cannot send large messages for now: %s", error->text);
-    list_join(&owner->keyless_node, &ni->keyless);
+    list_join(&registration->keyless_node, &ni->keyless);
     ni->renewal.run = renew_keyless;
     worker_timer_ensure(efa_control(ni), &ni->renewal, RENEWAL_INTERVAL);
 }
@@ -174,17 +175,18 @@ static void renew_later(struct efa_region *owner, const struct error *error)
 static void key_drained(struct task *task)
 {
     struct efa_key *key = CONTAINER_OF(task, struct efa_key, drained);
-    struct efa_region *owner = key->owner;
+    struct registration *registration = key->registration;
     struct cds_list_head revokers;
     struct cds_list_head *node;
     struct error error;
 
     list_take_all(&key->revokers, &revokers);
     destroy_key(key);
-    owner->ni->lnet.node->control->incidents[LNET_KEY_REVOKED]++;
+    registration->ni->lnet.node->control->incidents[LNET_KEY_REVOKED]++;
     /* If two keys did not fit under a limit, one does now. */
-    if (!atomic_load_explicit(&owner->remote, memory_order_relaxed) && renew(owner, &error))
-        renew_later(owner, &error);
+    if (!atomic_load_explicit(&registration->remote, memory_order_relaxed) &&
+        renew(registration, &error))
+        renew_later(registration, &error);
     while ((node = list_pop(&revokers))) {
         struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, revoker_node);
 
@@ -195,7 +197,7 @@ static void key_drained(struct task *task)
 void efa_key_release(struct efa_key *key)
 {
     if (atomic_fetch_sub_explicit(&key->references, 1, memory_order_acq_rel) == 1)
-        worker_post(efa_control(key->owner->ni), &key->drained, key_drained);
+        worker_post(efa_control(key->registration->ni), &key->drained, key_drained);
 }
 
 static void grace_ended(struct rcu_callback *callback)
@@ -210,7 +212,8 @@ static void revoke_on_control(struct task *task)
     struct error error;
 
     if (cds_list_empty(&key->revokers)) {
-        (void)renew(key->owner, &error); /* tried again, and reported, when this key has gone */
+        (void)renew(key->registration,
+                    &error); /* tried again, and reported, when this key has gone */
         rcu_after_grace(&key->grace, grace_ended);
     }
     cds_list_add_tail(&transfer->revoker_node, &key->revokers);
@@ -219,5 +222,5 @@ static void revoke_on_control(struct task *task)
 
 void efa_key_revoke(struct efa_transfer *transfer)
 {
-    worker_post(efa_control(transfer->key->owner->ni), &transfer->task, revoke_on_control);
+    worker_post(efa_control(transfer->key->registration->ni), &transfer->task, revoke_on_control);
 }

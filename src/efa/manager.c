@@ -202,7 +202,7 @@ static bool names_its_sender(const struct efa_frame *frame)
     return frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ;
 }
 
-static const char *find_fault(const struct efa_ni *ni, const struct efa_frame *frame)
+static const char *find_flaw(const struct efa_ni *ni, const struct efa_frame *frame)
 {
     if (nid_equal(&frame->source, &ni->lnet.nid))
         return "it claims our own NID";
@@ -216,8 +216,6 @@ static const char *find_fault(const struct efa_ni *ni, const struct efa_frame *f
         if (!nid_equal(&implied, &frame->source))
             return "its address is not the one in its NID";
     }
-    if (ni->manager.provoked_letters == PROVOKED_LETTERS_MAX)
-        return "too many handshakes are under way";
     return NULL;
 }
 
@@ -237,8 +235,7 @@ static void forward(struct efa_ni *ni, const struct efa_frame *frame)
     letter->frame.qps = letter->qps;
     if (qp_count)
         memcpy(letter->qps, frame->qps, qp_count * EFA_QP_SIZE);
-    /* Its data will follow, so the handle for the answer had better stay. If not, it is made again.
-     */
+    /* Data will follow, so the peer gets a handle now if there is room for one. */
     if (frame->type == EFA_CONN_REQ && ni->manager.strangers_waiting < STRANGERS_SERVED_MAX)
         (void)efa_letter_take_handle(letter, &error);
     efa_letter_deliver(letter, efa_handshake_take_frame);
@@ -251,12 +248,16 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
 
     if (!efa_read_frame(&ni->manager.channel, completion->frame, completion->length, &frame))
         return;
-    const char *fault = find_fault(ni, &frame);
+    const char *flaw = find_flaw(ni, &frame);
 
-    if (fault)
-        lnet_count_malformed(control, &ni->lnet, &frame.source, fault);
+    if (flaw)
+        lnet_count_malformed(control, &ni->lnet, &frame.source, flaw);
     else if (frame.type == EFA_CONN_REQ && frame.destination_epoch != ni->epoch)
         control->incidents[LNET_STALE_FRAME]++;
+    else if (ni->manager.provoked_letters == PROVOKED_LETTERS_MAX)
+        log_limited(&control->log_limit, control->loop.now,
+                    "%s: dropped a handshake frame, since %u are being handled",
+                    nid_text(&ni->lnet.nid).text, PROVOKED_LETTERS_MAX);
     else
         forward(ni, &frame);
 }

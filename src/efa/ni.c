@@ -114,7 +114,7 @@ static int register_blank_page(struct efa_ni *ni, struct error *error)
                               error);
 }
 
-static void name(struct efa_ni *ni, net_id net, const struct efa_options *options)
+static void make_nid(struct efa_ni *ni, net_id net, const struct efa_options *options)
 {
     const struct verbs_device_info *info = verbs_device_info(ni->device);
 
@@ -144,7 +144,7 @@ static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
     if ((status = efa_manager_open(ni, error)) || (status = register_blank_page(ni, error)) ||
         (status = lnet_ni_create_ports(&ni->lnet, options->workers, efa_port_create, error)))
         return status;
-    name(ni, options->net, efa_options);
+    make_nid(ni, options->net, efa_options);
     ni->lnet.numa_node = verbs_device_info(ni->device)->numa_node;
     return lnet_ni_add(&ni->lnet, error);
 }

@@ -1,4 +1,4 @@
-/* More peers than the device has address handles, and floods of strangers. */
+/* More peers than the device has address handles or the node has records, and floods of probes. */
 #include "support.h"
 
 #include "lnet/pinger.h"
@@ -104,6 +104,19 @@ SCENARIO(strangers, a_known_nid_that_floods_is_one)
     cr_assert(flooder->held > 64 && flooder->held <= 64 + 8, "%u", flooder->held);
     assert_reachable(peer_start(3));
     forget_answers(flooder);
+}
+
+SCENARIO(strangers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malformed)
+{
+    struct peer *peer = pair_start();
+
+    node.efa->manager.provoked_letters += 32768;
+    peer_send(peer, peer_frame(peer, EFA_CONN_PROBE));
+    cr_assert(peer_is_quiet(peer));
+    assert_equal(node_incidents(LNET_MALFORMED), 0);
+    cr_assert(strstr(reports.log, "32768 are being handled"));
+    node.efa->manager.provoked_letters -= 32768;
+    peer_connect(peer);
 }
 
 SCENARIO(handles, an_answer_that_is_owed_outwaits_a_long_shortage)

@@ -72,11 +72,8 @@ SCENARIO(deadline, for_each_answer_of_a_peer_that_is_there)
 SCENARIO(deadline, for_an_answer_of_ours_and_for_a_match)
 {
     struct peer *peer = pair_start();
-    struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
 
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    request.header.match_bits = OTHER_BITS;
-    peer_send(peer, request);
+    peer_send_lazy_put(peer, 1);
     pass(TRANSFER_TIMEOUT);
     cr_assert(peer_is_quiet(peer));
     peer->on_send = HOLD;
@@ -231,15 +228,12 @@ SCENARIO(busy, stalled_peers_leave_most_of_the_send_queue)
 SCENARIO(restart, ends_what_awaited_the_old_peer_and_tells_the_new_one_nothing)
 {
     struct peer *peer = pair_start();
-    struct efa_frame lazy = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
     struct outcome *put = put_to(peer, LARGE);
     struct outcome *get = get_from(peer, LARGE);
     struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
     uint64_t get_cookie = peer_expect(peer, EFA_GETR_REQ).cookie;
 
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    lazy.header.match_bits = OTHER_BITS;
-    peer_send(peer, lazy);
+    peer_send_lazy_put(peer, 1);
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 2));
     peer_expect(peer, EFA_GETR_ACK);
 
@@ -432,13 +426,10 @@ SCENARIO(malformed, requests_without_a_handshake_are_dropped)
 SCENARIO(stopping, every_request_is_answered_before_the_node_has_drained)
 {
     struct peer *peer = pair_start();
-    struct efa_frame lazy = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
     struct outcome *get = get_from(peer, LARGE);
     uint64_t cookie = peer_expect(peer, EFA_GETR_REQ).cookie;
 
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    lazy.header.match_bits = OTHER_BITS;
-    peer_send(peer, lazy);
+    peer_send_lazy_put(peer, 1);
     unsigned held = fill_share(peer);
     peer_send(peer, peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 2));
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 3));
@@ -466,8 +457,6 @@ SCENARIO(stopping, every_request_is_answered_before_the_node_has_drained)
 /* Leaves a transfer in each step that can last, and returns the operations among them. */
 static void leave_all_unfinished(struct peer *peer, struct outcome *operations[4])
 {
-    struct efa_frame lazy = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
-
     operations[0] = put_to(peer, LARGE);
     peer_expect(peer, EFA_PUTR_REQ);
     operations[1] = get_from(peer, LARGE);
@@ -475,9 +464,7 @@ static void leave_all_unfinished(struct peer *peer, struct outcome *operations[4
     peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 1, LARGE);
     operations[2] = get_from(peer, LARGE);
     peer_expect(peer, EFA_GETR_REQ);
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    lazy.header.match_bits = OTHER_BITS;
-    peer_send(peer, lazy);
+    peer_send_lazy_put(peer, 1);
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 2));
     peer_expect(peer, EFA_GETR_ACK);
     peer->on_send = HOLD;
@@ -547,12 +534,9 @@ SCENARIO(removal, ends_a_wait_for_an_answer_and_drops_a_lazy_put)
 {
     struct peer *peer = pair_start();
     struct outcome *get = get_from(peer, 8);
-    struct efa_frame put = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
 
     peer_expect(peer, EFA_IMMEDIATE);
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    put.header.match_bits = OTHER_BITS;
-    peer_send(peer, put);
+    peer_send_lazy_put(peer, 1);
     assert_equal(node_transfers(), 1);
     lnet_ni_remove(node.ni);
     assert_ends(get, -ENETDOWN);

@@ -1,5 +1,4 @@
-/* The scripted peer: a software device on plain sockets, and as much of a kernel as a test needs.
- */
+/* The scripted peer: a software device on plain sockets, and as much of a kernel as tests need. */
 #include "support.h"
 
 #include <netinet/in.h>
@@ -550,6 +549,15 @@ void peer_offer(struct peer *peer, uint64_t cookie, uint64_t source_cookie, uint
     frame.source_cookie = source_cookie;
     frame.descriptor = (struct efa_descriptor){PEER_BASE, PEER_KEY, length};
     peer_send(peer, frame);
+}
+
+void peer_send_lazy_put(struct peer *peer, uint64_t cookie)
+{
+    struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, cookie);
+
+    lnet_portal_set_lazy(node.lnet, PORTAL, true);
+    request.header.match_bits = OTHER_BITS;
+    peer_send(peer, request);
 }
 
 void peer_connect(struct peer *peer)

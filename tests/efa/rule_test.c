@@ -128,6 +128,50 @@ SCENARIO(rule_3, handshakes_are_answered_while_the_node_stops)
     peer_connect(peer_start(3));
 }
 
+/* A GETR_ACK whose cookie is labelled for this peer, but names no transfer. */
+static void offer_unasked(struct peer *peer, uint64_t source_cookie)
+{
+    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, source_cookie, LARGE);
+}
+
+SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_answered_once_the_handshake_ends)
+{
+    struct peer *peer = pair_start();
+
+    peer->scripts_handshakes = true;
+    struct outcome *put = put_to(peer, 8);
+    peer_expect(peer, EFA_CONN_PROBE);
+    peer_send(peer, peer_frame(peer, EFA_CONN_PROBE_RESP));
+    peer_expect(peer, EFA_CONN_REQ);
+    offer_unasked(peer, 7);
+    cr_assert(peer_is_quiet(peer));
+
+    peer_send(peer, peer_frame(peer, EFA_CONN_REQ_ACK));
+    peer_expect(peer, EFA_IMMEDIATE);
+    assert_ends(put, 0);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+}
+
+SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_worth_a_handshake)
+{
+    struct peer *peer = pair_start();
+
+    offer_unasked(peer, 7);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+    assert_equal(peer->probes, 1);
+}
+
+SCENARIO(rule_3, a_getr_ack_is_answered_long_after_a_short_peer_timeout)
+{
+    node_start((struct node_options){.peer_timeout = 1});
+    struct peer *peer = peer_start(2);
+
+    assert_reachable(peer);
+    pass(30 * SECOND);
+    offer_unasked(peer, 7);
+    assert_answer(peer, EFA_GETR_DONE, 7, 20);
+}
+
 SCENARIO(rule_4, we_shake_hands_again_before_its_responder_can_have_expired)
 {
     node_start((struct node_options){.peer_timeout = 1000});
@@ -360,42 +404,4 @@ SCENARIO(rule_10, probes_fall_silent_for_480_s_however_a_client_keeps_trying)
     cr_assert_gt(silence, 480 * SECOND);
     pass(1300 * SECOND);
     assert_equal(node.ni->ports[0]->link_count, 0);
-}
-
-SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_answered_once_the_handshake_ends)
-{
-    struct peer *peer = pair_start();
-
-    peer->scripts_handshakes = true;
-    struct outcome *put = put_to(peer, 8);
-    peer_expect(peer, EFA_CONN_PROBE);
-    peer_send(peer, peer_frame(peer, EFA_CONN_PROBE_RESP));
-    peer_expect(peer, EFA_CONN_REQ);
-    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
-    cr_assert(peer_is_quiet(peer));
-
-    peer_send(peer, peer_frame(peer, EFA_CONN_REQ_ACK));
-    peer_expect(peer, EFA_IMMEDIATE);
-    assert_ends(put, 0);
-    assert_answer(peer, EFA_GETR_DONE, 7, 20);
-}
-
-SCENARIO(rule_3, a_getr_ack_for_our_last_life_is_worth_a_handshake)
-{
-    struct peer *peer = pair_start();
-
-    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
-    assert_answer(peer, EFA_GETR_DONE, 7, 20);
-    assert_equal(peer->probes, 1);
-}
-
-SCENARIO(rule_3, a_getr_ack_is_answered_long_after_a_short_peer_timeout)
-{
-    node_start((struct node_options){.peer_timeout = 1});
-    struct peer *peer = peer_start(2);
-
-    assert_reachable(peer);
-    pass(30 * SECOND);
-    peer_offer(peer, (uint64_t)(uint16_t)random_mix(peer->epoch) << 48 | 999, 7, LARGE);
-    assert_answer(peer, EFA_GETR_DONE, 7, 20);
 }

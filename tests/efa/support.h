@@ -220,6 +220,9 @@ void peer_send(struct peer *peer, struct efa_frame frame);
 void peer_answer(struct peer *peer, enum efa_type type, uint64_t cookie, uint16_t status);
 void peer_offer(struct peer *peer, uint64_t cookie, uint64_t source_cookie, uint32_t length);
 
+/* Makes the portal lazy, and sends a PUTR_REQ that waits there for an entry of OTHER_BITS. */
+void peer_send_lazy_put(struct peer *peer, uint64_t cookie);
+
 /* Waits only now and then, so that a flood takes few steps. */
 void peer_post(struct peer *peer, struct efa_frame frame);
 

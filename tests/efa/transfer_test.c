@@ -152,11 +152,8 @@ SCENARIO(receiving, a_get_in_either_flow)
 SCENARIO(receiving, a_put_on_a_lazy_portal_is_read_once_it_has_an_entry)
 {
     struct peer *peer = pair_start();
-    struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
 
-    lnet_portal_set_lazy(node.lnet, PORTAL, true);
-    request.header.match_bits = OTHER_BITS;
-    peer_send(peer, request);
+    peer_send_lazy_put(peer, 1);
     pass(10 * SECOND);
     cr_assert(peer_is_quiet(peer));
     assert_equal(peer->reads, 0);

@@ -475,7 +475,7 @@ static void end(void)
     state.server = NULL;
     server_stop(server);
     node_finish(NULL);
-    REQUIRE(!server_has_clients(server));
+    REQUIRE(server_client_count(server) == 0);
     hear(bystander);
     REQUIRE(bystander->heard_goodbye && bystander->commands[0] == 0);
     server_close(server);

@@ -1,5 +1,4 @@
-/* What a transfer costs in copies, socket calls and allocations, seen through the linker's --wrap.
- */
+/* What a transfer costs in copies, socket calls and allocations, seen by the linker's --wrap. */
 #include "support.h"
 
 #include <string.h>
