@@ -40,7 +40,7 @@ static inline uint32_t pool_in_use(const struct pool *pool)
 /* The most recently freed object, whose cache lines are warm. NULL if all are in use. */
 static inline void *pool_take(struct pool *pool)
 {
-    if (pool->free_count)
+    if (LIKELY(pool->free_count))
         return pool->free_stack[--pool->free_count];
     return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
 }

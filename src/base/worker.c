@@ -4,8 +4,7 @@
 #include <sched.h>
 #include <string.h>
 
-/* How long a busy and a spinning worker leave their descriptors unwatched. A look is a system call.
- */
+/* How long a busy and a spinning worker leave descriptors unwatched. A look is a system call. */
 #define BUSY_DESCRIPTOR_INTERVAL (100 * MICROSECOND)
 #define IDLE_DESCRIPTOR_INTERVAL (20 * MICROSECOND)
 
@@ -123,8 +122,8 @@ static bool finish_turn(struct worker *worker)
 {
     bool busy = run_pollers(worker);
 
-    run_timers(
-        worker); /* after the pollers, so that an answer that is waiting beats its deadline */
+    /* After the pollers, so that an answer that is waiting beats its deadline. */
+    run_timers(worker);
     run_flushes(worker);
     rcu_quiesce();
     return busy;

@@ -4,8 +4,7 @@
 #include "efa/channel.h"
 #include "lnet/node.h"
 
-#define EFA_TRANSFER_INDEX_BITS 18
-#define EFA_TRANSFERS_MAX (1U << EFA_TRANSFER_INDEX_BITS) /* of a port */
+#define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
 
 /* The control thread's end of the handshakes. */
 struct efa_manager {
@@ -140,7 +139,7 @@ struct efa_transfer {
     uint8_t done_type; /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
     int status; /* that its answer or its message will get */
-    uint32_t generation;
+    uint64_t name; /* its part of a cookie */
     struct efa_peer *peer;
     struct efa_connection *connection;
     struct lnet_message *message; /* NULL once it has been given back */
@@ -349,17 +348,18 @@ int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error 
 void efa_port_stop(struct efa_port *port);
 void efa_port_destroy(struct efa_port *port);
 
-/* A peer may hold this fraction of the slots that are free, so each that stalls leaves most. */
-#define EFA_SHARE_DIVISOR 4
+/* A peer may hold a quarter of the send slots that are free, so each that stalls leaves most. */
+static inline bool efa_peer_may_post(const struct efa_peer *peer)
+{
+    return peer->posted * 4 < verbs_queue_room(efa_port_of(peer)->channel.queue);
+}
 
 /* Whether a step may be posted at once: it has room, and passes nothing that waits. */
 static inline bool efa_port_is_clear(struct efa_peer *peer)
 {
-    struct efa_port *port = efa_port_of(peer);
-
-    return peer->handle && !peer->paused_until && cds_list_empty(&port->ready) &&
+    return peer->handle && !peer->paused_until && cds_list_empty(&efa_port_of(peer)->ready) &&
            cds_list_empty(&peer->answers) && cds_list_empty(&peer->requests) &&
-           peer->posted * EFA_SHARE_DIVISOR < verbs_queue_room(port->channel.queue);
+           efa_peer_may_post(peer);
 }
 
 /* The peer may have something to post. */
@@ -463,6 +463,14 @@ void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffe
 struct efa_key *efa_key_acquire(const struct efa_ni *ni, const struct lnet_buffer *buffer,
                                 struct efa_descriptor *descriptor);
 void efa_key_release(struct efa_key *key);
+
+static inline void efa_transfer_drop_key(struct efa_transfer *transfer)
+{
+    if (transfer->key) {
+        efa_key_release(transfer->key);
+        transfer->key = NULL;
+    }
+}
 
 /* Takes the transfer's reference. Once nobody can read by that key, finishes the transfer. */
 void efa_key_revoke(struct efa_transfer *transfer);

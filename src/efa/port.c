@@ -24,7 +24,7 @@ static bool has_work(struct efa_peer *peer)
     return peer->handle != NULL;
 }
 
-void efa_port_schedule(struct efa_peer *peer)
+APART void efa_port_schedule(struct efa_peer *peer)
 {
     struct efa_port *port = efa_port_of(peer);
 
@@ -38,13 +38,12 @@ void efa_port_schedule(struct efa_peer *peer)
 static void post_ready(struct flush *flush)
 {
     struct efa_port *port = CONTAINER_OF(flush, struct efa_port, flush);
-    uint32_t room;
 
-    while (!cds_list_empty(&port->ready) && (room = verbs_queue_room(port->channel.queue))) {
+    while (!cds_list_empty(&port->ready) && verbs_queue_room(port->channel.queue)) {
         struct efa_peer *peer = CONTAINER_OF(list_pop(&port->ready), struct efa_peer, port_node);
 
         /* One that has its share comes back with its next completion. */
-        if (peer->posted > room / EFA_SHARE_DIVISOR || !has_work(peer))
+        if (!efa_peer_may_post(peer) || !has_work(peer))
             continue;
         struct cds_list_head *queue =
             cds_list_empty(&peer->answers) ? &peer->requests : &peer->answers;

@@ -180,8 +180,7 @@ static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *fra
 
     if (!transfer)
         return;
-    /* One for a GET of our last life can come before our handshake has ended. The sweep sees to it.
-     */
+    /* One for a GET of our last life can come before our handshake ends. The sweep sees to it. */
     transfer->step = EFA_AWAIT_QPS;
     if (peer->initiator.qp_count)
         efa_transfer_answer(transfer, -ECOMM, 0);
@@ -246,7 +245,7 @@ bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t le
     return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
-void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length)
+APART void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length)
 {
     struct efa_ni *ni = efa_ni_of(port);
     struct efa_frame frame;

@@ -20,7 +20,7 @@ static enum efa_step first_step(const struct lnet_link *link, const struct lnet_
                : EFA_SEND_IMMEDIATE;
 }
 
-void efa_send(struct lnet_link *link, struct lnet_message *message)
+FLAT void efa_send(struct lnet_link *link, struct lnet_message *message)
 {
     struct efa_peer *peer = efa_peer_of(link);
     struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
@@ -194,9 +194,7 @@ static void step_succeeded(struct efa_transfer *transfer)
 /* The frame has not arrived, so the peer does not know the key that it named. */
 static void unsend(struct efa_transfer *transfer)
 {
-    if (transfer->key)
-        efa_key_release(transfer->key);
-    transfer->key = NULL;
+    efa_transfer_drop_key(transfer);
     if (efa_step_is_request(transfer->step))
         transfer->epoch = 0;
 }

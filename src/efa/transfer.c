@@ -3,8 +3,9 @@
 
 #include <errno.h>
 
-/* A cookie: a label (16 bits), the generation (30), the index (18). */
-#define GENERATION_MASK ((1U << 30) - 1)
+/* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
+#define NAME_MASK ((UINT64_C(1) << 48) - 1)
+#define ONE_GENERATION EFA_TRANSFERS_MAX
 
 /* How long a peer that owes an answer may be silent before we ask whether it is there. */
 #define DOUBT_TIME (2 * SECOND)
@@ -15,6 +16,14 @@
 /* How much longer an answer waits for an address handle. A kernel waits for it for ever. */
 #define HANDLE_WAIT_TIME (500 * SECOND)
 
+/* An answer to a request of our last life may come to this one, and must find no transfer. */
+static uint64_t first_name(struct efa_port *port, const struct efa_transfer *transfer)
+{
+    uint64_t generation = random_next(&port->lnet.owner->random);
+
+    return (generation * ONE_GENERATION + pool_index(&port->transfer_pool, transfer)) & NAME_MASK;
+}
+
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message)
 {
@@ -23,9 +32,8 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
 
     if (!transfer)
         return NULL;
-    /* An answer to a request of our last life may come to this one, and must find no transfer. */
     if (!transfer->peer)
-        transfer->generation = (uint32_t)random_next(&port->lnet.owner->random) & GENERATION_MASK;
+        transfer->name = first_name(port, transfer);
     transfer->posted = false;
     transfer->incoming = false;
     transfer->resends = 0;
@@ -34,7 +42,8 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     transfer->connection = connection;
     transfer->message = message;
     transfer->epoch = 0;
-    transfer->deadline = lnet_transfer_deadline(port->lnet.owner);
+    if (!message)
+        transfer->deadline = lnet_transfer_deadline(port->lnet.owner);
     connection->transfers++;
     cds_list_add_tail(&transfer->port_node, &port->transfers);
     worker_timer_ensure(port->lnet.worker, &port->sweep, LNET_SWEEP_INTERVAL);
@@ -43,11 +52,9 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
 
 static void destroy(struct efa_transfer *transfer)
 {
-    if (transfer->key)
-        efa_key_release(transfer->key);
-    transfer->key = NULL;
+    efa_transfer_drop_key(transfer);
     transfer->step = EFA_STEP_FREE;
-    transfer->generation = (transfer->generation + 1) & GENERATION_MASK;
+    transfer->name = (transfer->name + ONE_GENERATION) & NAME_MASK;
     transfer->connection->transfers--;
     list_leave(&transfer->queue_node);
     cds_list_del(&transfer->port_node);
@@ -56,18 +63,15 @@ static void destroy(struct efa_transfer *transfer)
 
 uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
 {
-    return (uint64_t)label << 48 | (uint64_t)transfer->generation << EFA_TRANSFER_INDEX_BITS |
-           pool_index(&efa_port_of(transfer->peer)->transfer_pool, transfer);
+    return (uint64_t)label << 48 | transfer->name;
 }
 
 struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie)
 {
     struct efa_transfer *transfer = pool_at(&port->transfer_pool, cookie % EFA_TRANSFERS_MAX);
 
-    return transfer->step != EFA_STEP_FREE &&
-                   transfer->generation == (cookie >> EFA_TRANSFER_INDEX_BITS & GENERATION_MASK)
-               ? transfer
-               : NULL;
+    return transfer->step != EFA_STEP_FREE && transfer->name == (cookie & NAME_MASK) ? transfer
+                                                                                     : NULL;
 }
 
 static void give_back(struct lnet_message *message, bool incoming, int status)
@@ -144,7 +148,7 @@ void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
     }
 }
 
-void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status)
+APART void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status)
 {
     struct lnet_message *message = transfer->message;
     bool incoming = transfer->incoming;
@@ -171,8 +175,7 @@ static bool awaits_peer(const struct efa_transfer *transfer)
     return transfer->step == EFA_AWAIT_DONE || transfer->step == EFA_AWAIT_GET_ACK;
 }
 
-/* A posted GETR_ACK may still bounce, and then owes a NACK. So another transfer ends its message.
- */
+/* A posted GETR_ACK may still bounce and then owe a NACK, so another transfer ends its message. */
 static void retract_offer(struct efa_transfer *transfer, int status)
 {
     struct efa_transfer *heir =
@@ -184,7 +187,7 @@ static void retract_offer(struct efa_transfer *transfer, int status)
         transfer->key = NULL;
         transfer->message = NULL;
         transfer->status = status;
-        transfer->deadline = heir->deadline;
+        transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.port->owner);
     }
     efa_transfer_abandon(heir ? heir : transfer, status);
 }

@@ -30,7 +30,7 @@ struct lnet_event {
     uint32_t length;
     uint32_t requested_length;
     uint32_t source_pid;
-    /* NULL where there is none. Valid during the call. */
+    /* Valid during the call. The first three are NULL if nothing arrived, and all for an UNLINK. */
     const struct nid *initiator;
     const struct nid *source;
     const struct nid *sender;

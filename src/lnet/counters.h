@@ -71,7 +71,8 @@ static inline void lnet_trip_times_add(struct lnet_trip_times *sum, struct lnet_
 {
     if (part.count && (!sum->count || part.shortest < sum->shortest))
         sum->shortest = part.shortest;
-    sum->longest = MAX(sum->longest, part.longest);
+    if (part.longest > sum->longest)
+        sum->longest = part.longest;
     sum->total += part.total;
     sum->count += part.count;
 }

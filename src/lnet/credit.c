@@ -27,7 +27,8 @@ static void send_on_credit(struct lnet_link *link, struct lnet_message *message)
     message->holds_credit = true;
     link->port->in_flight++;
     link->in_flight++;
-    link->most_in_flight = MAX(link->most_in_flight, link->in_flight);
+    if (link->in_flight > link->most_in_flight)
+        link->most_in_flight = link->in_flight;
     link->port->ni->transport->send(link, message);
 }
 

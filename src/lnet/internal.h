@@ -16,8 +16,7 @@ static inline struct lnet_message *lnet_list_message(struct cds_list_head *node)
     return CONTAINER_OF(node, struct lnet_message, node);
 }
 
-/* Clears the fields that say what a message is for. The others are set where they come to matter.
- */
+/* Clears the fields that say what a message is for. The others are set where they matter. */
 static inline void lnet_message_reset(struct lnet_message *message)
 {
     message->waiting = false;
@@ -64,14 +63,16 @@ struct lnet_operation {
     struct lnet_client *client;
     struct nid target;
     struct nid source; /* if its type is not that of the any-NID */
-    struct lnet_buffer buffer;
     nanos started_at;
-    nanos deadline;
     uint32_t tag;
+    bool exact_nid;
     bool wants_response;
+
+    /* Constant too, but set only if it wants a response, like all else that concerns one. */
     bool send_event;
     bool truncate;
-    bool exact_nid;
+    struct lnet_buffer buffer;
+    nanos deadline;
 
     /* A response claims the operation by swapping its cookie here for 0. So does giving up. */
     _Atomic uint64_t awaited;

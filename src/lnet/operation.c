@@ -42,6 +42,20 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
     }
 }
 
+static void prepare_for_response(struct lnet_operation *operation,
+                                 const struct lnet_operation_spec *spec)
+{
+    operation->fetched = false;
+    operation->buffer = spec->buffer;
+    operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
+    operation->send_event = spec->send_event;
+    operation->truncate = spec->truncate;
+    operation->request_is_back = false;
+    operation->response_is_due = true;
+    operation->response = NULL;
+    atomic_store_explicit(&operation->asked, 0, memory_order_relaxed); /* nobody, so far */
+}
+
 struct lnet_operation *lnet_operation_create(struct lnet_client *client,
                                              const struct lnet_operation_spec *spec)
 {
@@ -63,27 +77,20 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     request->port = NULL;
 
     operation->resends = 0;
-    operation->fetched = false;
     operation->client = client;
     operation->target = *spec->target;
     operation->source.type = NET_TYPE_ANY;
     if (spec->source)
         operation->source = *spec->source;
-    operation->buffer = spec->buffer;
     operation->started_at = home->loop.now;
-    operation->deadline = endless ? NEVER : request->deadline;
     operation->tag = spec->tag;
     operation->wants_response = spec->type == LNET_GET || spec->ack;
-    operation->send_event = spec->send_event;
-    operation->truncate = spec->truncate;
     /* Portal 0 is how nodes are discovered, so it cannot wait for that. */
     operation->exact_nid = spec->exact_nid || spec->source || spec->portal == PING_PORTAL;
-    operation->request_is_back = false;
-    operation->response_is_due = operation->wants_response;
-    operation->response = NULL;
     operation->gauge = NULL;
-    atomic_store_explicit(&operation->asked, 0, memory_order_relaxed); /* nobody, so far */
     atomic_store_explicit(&operation->abandoned, false, memory_order_relaxed);
+    if (operation->wants_response)
+        prepare_for_response(operation, spec);
     return operation;
 }
 
@@ -102,13 +109,13 @@ void lnet_operation_start(struct lnet_operation *operation)
     lnet_send_request(home, operation);
 }
 
-static struct lnet_event describe_request(const struct lnet_operation *operation)
+static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
 {
     const struct lnet_header *header = &operation->request.header;
-    bool is_put = header->type == LNET_PUT;
 
     return (struct lnet_event){
         .kind = LNET_EVENT_SEND,
+        .final = false,
         .status = operation->request.status,
         .tag = operation->tag,
         .portal = is_put ? header->put.portal : header->get.portal,
@@ -116,7 +123,11 @@ static struct lnet_event describe_request(const struct lnet_operation *operation
         .header_data = is_put ? header->put.header_data : 0,
         .offset = is_put ? header->put.offset : header->get.offset,
         .length = operation->request.status ? 0 : header->payload_length,
-        .requested_length = operation->buffer.length,
+        .requested_length = is_put ? header->payload_length : header->get.sink_length,
+        .source_pid = 0,
+        .initiator = NULL,
+        .source = NULL,
+        .sender = NULL,
         .target = &operation->target,
     };
 }
@@ -146,34 +157,41 @@ static void describe_fetch(struct lnet_event *event, const struct lnet_message *
     event->target = &request->header.source;
 }
 
+static void finish(struct lnet_operation *operation, struct lnet_event *event, bool is_put)
+{
+    struct lnet_client *client = operation->client;
+    struct lnet_worker *home = client->home;
+
+    if (operation->gauge)
+        --*operation->gauge;
+    if (event->status == 0)
+        lnet_latency_note(is_put ? &home->timings.put : &home->timings.get,
+                          home->loop.now - operation->started_at);
+    event->final = true;
+    client->deliver(client, event);
+    pool_give(&home->operations, operation);
+}
+
+/* For an operation that wants a response. */
 static void finish_if_complete(struct lnet_operation *operation)
 {
     if (!operation->request_is_back || operation->response_is_due)
         return;
-    struct lnet_client *client = operation->client;
-    struct lnet_worker *home = client->home;
-    struct lnet_event event = describe_request(operation);
+    struct lnet_worker *home = operation->client->home;
+    struct lnet_message *response = operation->response;
+    bool is_put = operation->request.header.type == LNET_PUT;
+    struct lnet_event event = describe_request(operation, is_put);
 
-    event.final = true;
-    if (operation->wants_response)
-        event.kind = operation->request.header.type == LNET_GET ? LNET_EVENT_REPLY : LNET_EVENT_ACK;
+    event.kind = is_put ? LNET_EVENT_ACK : LNET_EVENT_REPLY;
     if (operation->fetched)
         describe_fetch(&event, &operation->request);
-    else if (operation->response) /* which proves delivery, whatever became of the send */
-        describe_response(&event, operation->response);
-    if (operation->gauge)
-        --*operation->gauge;
+    else if (response) /* which proves delivery, whatever became of the send */
+        describe_response(&event, response);
     list_leave(&operation->awaiting_node);
     lnet_message_enter(home, &operation->request, LNET_NO_PHASE);
-    if (event.status == 0)
-        lnet_latency_note(operation->request.header.type == LNET_PUT ? &home->timings.put
-                                                                     : &home->timings.get,
-                          home->loop.now - operation->started_at);
-
-    client->deliver(client, &event);
-    if (operation->response)
-        lnet_message_free(home, operation->response);
-    pool_give(&home->operations, operation);
+    finish(operation, &event, is_put);
+    if (response)
+        lnet_message_free(home, response);
 }
 
 /* If a response has claimed the operation first, it is on its way here and stays due. */
@@ -184,14 +202,13 @@ static void stop_awaiting(struct lnet_operation *operation)
         operation->response_is_due = false;
 }
 
-static void request_came_back(struct task *task)
+APART static void await_response(struct lnet_operation *operation)
 {
-    struct lnet_operation *operation = lnet_task_message(task)->operation;
     struct lnet_message *request = &operation->request;
     struct lnet_worker *home = operation->client->home;
 
-    if (operation->send_event && operation->wants_response && request->status == 0) {
-        struct lnet_event event = describe_request(operation);
+    if (operation->send_event && request->status == 0) {
+        struct lnet_event event = describe_request(operation, request->header.type == LNET_PUT);
 
         operation->client->deliver(operation->client, &event);
     }
@@ -205,6 +222,19 @@ static void request_came_back(struct task *task)
         worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
     }
     finish_if_complete(operation);
+}
+
+static void request_came_back(struct task *task)
+{
+    struct lnet_operation *operation = CONTAINER_OF(task, struct lnet_operation, request.task);
+
+    if (operation->wants_response) {
+        await_response(operation);
+        return;
+    }
+    struct lnet_event event = describe_request(operation, true);
+
+    finish(operation, &event, true);
 }
 
 void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,

@@ -37,8 +37,8 @@ void lnet_trace_stop(struct lnet_trace *trace);
 
 /* For the transports, on the worker that sends or receives. */
 
-void lnet_tap_record_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
-                           enum lnet_direction direction, const uint8_t *bytes, size_t length);
+COLD void lnet_tap_record_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
+                                enum lnet_direction direction, const uint8_t *bytes, size_t length);
 void lnet_tap_record_header(const struct lnet_link *link, enum lnet_direction direction,
                             const struct lnet_header *header);
 

@@ -28,8 +28,7 @@ static inline uint32_t lnet_size_class_limit(unsigned size_class)
     return 256U << 4 * size_class;
 }
 
-/* Bucket i has what took less than 2^(10 + i) ns and is in no earlier one. The last has no limit.
- */
+/* Bucket i has what took under 2^(10 + i) ns and is in no earlier one. The last has no limit. */
 #define LNET_LATENCY_BUCKETS 26U
 
 struct lnet_phase_time {
@@ -58,7 +57,8 @@ static inline void lnet_timings_note_phase(struct lnet_timings *timings, enum ln
 
     sum->count++;
     sum->total += time;
-    sum->longest = MAX(sum->longest, time);
+    if (time > sum->longest)
+        sum->longest = time;
 }
 
 static inline void lnet_latency_note(struct lnet_latency *latency, nanos time)

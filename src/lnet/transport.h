@@ -154,8 +154,7 @@ struct lnet_transport {
     /* Optional: the interface has gone down, so end what is under way on this link. */
     void (*interrupt)(struct lnet_link *link);
 
-    /* Optional: at the operator's word, ends connections so that new ones are made. Says how many.
-     */
+    /* Optional: at the operator's word, ends connections for new ones. Says how many. */
     unsigned (*disconnect)(struct lnet_link *link);
 
     /* Optional: zeroes the counters of the link's connections. */

@@ -11,22 +11,15 @@ _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes
 /* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */
 _Static_assert(EFALNET_MTU == LNET_MTU && EFALNET_PORTALS == LNET_PORTALS, "the same limits");
 
-static struct nid read_nid(const struct efalnet_nid *given)
-{
-    struct nid nid;
-
-    memcpy(&nid, given, sizeof nid);
-    return is_zero(&nid, sizeof nid) ? nid_any : nid;
-}
-
 static int attach(struct session *session, const struct efalnet_wire_command *command)
 {
+    struct nid sender;
     struct lnet_entry_spec spec = {
         .match_bits = command->match_bits,
         .ignore_bits = command->ignore_bits,
         .portal = command->portal,
         .pid = command->pid ? command->pid : LNET_PID_ANY,
-        .nid = read_nid(&command->nid),
+        .nid = read_optional_nid(&command->nid, &sender) ? sender : nid_any,
         .tag = command->slot,
         .threshold = command->threshold,
         .max_size = command->max_size,
@@ -52,11 +45,11 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
     struct lnet_entry *entry = lnet_entry_attach(&session->client, &spec);
     if (!entry)
         return -ENOMEM;
-    occupy_slot(session, command, &spec.buffer, entry, SLOT_ENTRY);
+    occupy_slot(session, command, spec.buffer.region, entry, SLOT_ENTRY);
     return 0;
 }
 
-static void unlink_slot(struct session *session, uint32_t index)
+APART static void unlink_slot(struct session *session, uint32_t index)
 {
     const struct slot *slot = &session->slots[index];
 
@@ -82,7 +75,7 @@ void session_unlink_all(struct session *session)
         unlink_slot(session, i);
 }
 
-static int run_other(struct session *session, const struct efalnet_wire_command *command)
+APART static int run_other(struct session *session, const struct efalnet_wire_command *command)
 {
     if (!is_zero(command->reserved, sizeof command->reserved))
         return -EINVAL;
@@ -109,7 +102,7 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
         session_conclude(session, command, status);
 }
 
-static bool poll_ring(struct poller *poller)
+FLAT static bool poll_ring(struct poller *poller)
 {
     struct session *session = CONTAINER_OF(poller, struct session, poller);
     uint32_t available = ring_available(&session->commands);
@@ -119,7 +112,8 @@ static bool poll_ring(struct poller *poller)
         return false;
     if (available > EFALNET_RING_RECORDS)
         session_end(session, -EPROTO, "the command ring's count is corrupt");
-    for (; taken < MIN(available, COMMANDS_PER_TURN) && session_takes_commands(session); taken++) {
+    available = MIN(available, COMMANDS_PER_TURN);
+    for (; taken < available && session_takes_commands(session); taken++) {
         session_count_command(session);
         struct efalnet_wire_command command =
             session->rings->commands[ring_advance(&session->commands)];

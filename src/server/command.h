@@ -14,6 +14,15 @@ static inline bool is_zero(const void *bytes, size_t length)
     return memcmp(bytes, zeros, length) == 0;
 }
 
+/* Reads a NID that is optional into `nid`. NULL if it stands for any. */
+static inline const struct nid *read_optional_nid(const struct efalnet_nid *given, struct nid *nid)
+{
+    if (is_zero(given, sizeof *given))
+        return NULL;
+    memcpy(nid, given, sizeof *nid);
+    return nid_is_any(nid) ? NULL : nid;
+}
+
 /* Stray bytes after a short address would make a NID that prints as another and reaches nobody. */
 static inline bool is_addressable(const struct nid *nid)
 {
@@ -49,17 +58,17 @@ static inline bool has_allowance(struct session *session, struct allowance *allo
     return allowance->used < allowance->granted || session_extend_allowance(session, allowance);
 }
 
-/* `buffer` is what find_buffer() gave. */
+/* `region` is that of the buffer that find_buffer() gave. */
 static inline void occupy_slot(struct session *session, const struct efalnet_wire_command *command,
-                               const struct lnet_buffer *buffer, void *object, enum slot_kind kind)
+                               struct lnet_region *region, void *object, enum slot_kind kind)
 {
     struct slot *slot = &session->slots[command->slot];
 
     slot->object = object;
-    slot->region = buffer->region;
+    slot->region = region;
     slot->kind = (uint8_t)kind;
-    if (buffer->region)
-        CONTAINER_OF(buffer->region, struct session_region, lnet)->users++;
+    if (region)
+        CONTAINER_OF(region, struct session_region, lnet)->users++;
     if (kind == SLOT_ENTRY) {
         slot->portal = (uint8_t)command->portal;
         session->entries.used++;

@@ -45,7 +45,7 @@ static uint32_t ring_room(struct session *session)
     return 0;
 }
 
-static struct efalnet_wire_event *find_room(struct session *session)
+APART static struct efalnet_wire_event *find_room(struct session *session)
 {
     if (session->rings && !session_has_backlog(session) && ring_room(session))
         return &session->rings->events[ring_advance(&session->events)];
@@ -68,12 +68,19 @@ static inline struct efalnet_wire_event *next_event(struct session *session)
     return find_room(session);
 }
 
-static void write_nid(struct efalnet_nid *to, const struct nid *nid)
+static void write_nids(struct efalnet_wire_event *record, const struct lnet_event *event)
 {
-    if (nid)
-        memcpy(to, nid, sizeof *to);
+    if (event->source) {
+        memcpy(&record->initiator, event->initiator, sizeof record->initiator);
+        memcpy(&record->source, event->source, sizeof record->source);
+        memcpy(&record->sender, event->sender, sizeof record->sender);
+    } else {
+        record->initiator = record->source = record->sender = (struct efalnet_nid){0};
+    }
+    if (event->target)
+        memcpy(&record->target, event->target, sizeof record->target);
     else
-        memset(to, 0, sizeof *to);
+        record->target = (struct efalnet_nid){0};
 }
 
 /* What the session's end has cancelled was not unlinked by the client, so it must not say so. */
@@ -103,10 +110,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     record->length = event->length;
     record->requested_length = event->requested_length;
     record->pid = event->source_pid;
-    write_nid(&record->initiator, event->initiator);
-    write_nid(&record->source, event->source);
-    write_nid(&record->sender, event->sender);
-    write_nid(&record->target, event->target);
+    write_nids(record, event);
 }
 
 static uint16_t final_event_type(const struct efalnet_wire_command *command)
@@ -123,8 +127,8 @@ static uint16_t final_event_type(const struct efalnet_wire_command *command)
     }
 }
 
-void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                      int status)
+APART void session_conclude(struct session *session, const struct efalnet_wire_command *command,
+                            int status)
 {
     struct efalnet_wire_event *record = next_event(session);
 

@@ -103,7 +103,7 @@ static void say_goodbye(struct session *session)
     depart(&session->departure);
 }
 
-void session_end(struct session *session, int status, const char *format, ...)
+COLD void session_end(struct session *session, int status, const char *format, ...)
 {
     struct lnet_worker *home = session->client.home;
     va_list arguments;

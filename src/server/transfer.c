@@ -37,38 +37,38 @@ static nanos timeout_of(const struct session *session, uint32_t milliseconds)
                         : session_node(session)->settings.transaction_timeout;
 }
 
-/* `spec` has its target and its buffer already. */
 static int start(struct session *session, const struct efalnet_wire_command *command,
-                 struct lnet_operation_spec *spec, struct nid *source)
+                 const struct nid *target, struct lnet_buffer buffer)
 {
-    spec->source = NULL;
-    if (!is_zero(&command->source, sizeof command->source)) {
-        memcpy(source, &command->source, sizeof *source);
-        spec->source = nid_is_any(source) ? NULL : source;
-    }
-    spec->type = command->type == EFALNET_COMMAND_PUT ? LNET_PUT : LNET_GET;
-    spec->tag = command->slot;
-    spec->pid = command->pid ? command->pid : LNET_PID;
-    spec->portal = command->portal;
-    spec->match_bits = command->match_bits;
-    spec->header_data = command->header_data;
-    spec->offset = command->remote_offset;
-    spec->timeout = timeout_of(session, command->timeout_ms);
-    spec->ack = command->flags & EFALNET_ACK;
-    spec->send_event = command->flags & EFALNET_SEND_EVENT;
-    spec->truncate = command->flags & EFALNET_TRUNCATE;
-    spec->exact_nid = command->flags & EFALNET_EXACT_NID;
-    struct lnet_operation *operation = lnet_operation_create(&session->client, spec);
+    struct nid source;
+    const struct lnet_operation_spec spec = {
+        .type = command->type == EFALNET_COMMAND_PUT ? LNET_PUT : LNET_GET,
+        .tag = command->slot,
+        .buffer = buffer,
+        .target = target,
+        .source = read_optional_nid(&command->source, &source),
+        .pid = command->pid ? command->pid : LNET_PID,
+        .portal = command->portal,
+        .match_bits = command->match_bits,
+        .header_data = command->header_data,
+        .offset = command->remote_offset,
+        .timeout = timeout_of(session, command->timeout_ms),
+        .ack = command->flags & EFALNET_ACK,
+        .send_event = command->flags & EFALNET_SEND_EVENT,
+        .truncate = command->flags & EFALNET_TRUNCATE,
+        .exact_nid = command->flags & EFALNET_EXACT_NID,
+    };
+    struct lnet_operation *operation = lnet_operation_create(&session->client, &spec);
 
     if (!operation)
         return -ENOMEM;
-    occupy_slot(session, command, &spec->buffer, operation, SLOT_OPERATION);
+    occupy_slot(session, command, buffer.region, operation, SLOT_OPERATION);
     lnet_operation_start(operation);
     return 0;
 }
 
 COLD static int defer(struct session *session, const struct efalnet_wire_command *command,
-                      const struct lnet_buffer *buffer)
+                      struct lnet_region *region)
 {
     struct waiting_transfer *transfer = malloc(sizeof *transfer);
 
@@ -77,7 +77,7 @@ COLD static int defer(struct session *session, const struct efalnet_wire_command
     transfer->command = *command;
     cds_list_add_tail(&transfer->node, &session->waiting);
     session->waiting_count++;
-    occupy_slot(session, command, buffer, transfer, SLOT_WAITING);
+    occupy_slot(session, command, region, transfer, SLOT_WAITING);
     return 0;
 }
 
@@ -85,18 +85,16 @@ static void take(struct session *session, const struct efalnet_wire_command *com
                  bool must_wait)
 {
     struct nid target;
-    struct nid source;
-    struct lnet_operation_spec spec;
+    struct lnet_buffer buffer;
 
     memcpy(&target, &command->nid, sizeof target);
-    spec.target = &target;
-    int status = check(session, command, &target, &spec.buffer);
+    int status = check(session, command, &target, &buffer);
 
     if (status == 0 && !has_allowance(session, &session->operations))
         status = -EDQUOT;
     else if (status == 0)
-        status = must_wait ? defer(session, command, &spec.buffer)
-                           : start(session, command, &spec, &source);
+        status = must_wait ? defer(session, command, buffer.region)
+                           : start(session, command, &target, buffer);
     if (status)
         session_conclude(session, command, status);
 }

@@ -50,11 +50,13 @@ static inline void encode_tail(const struct lnet_header *header, uint8_t *tail)
     memcpy(tail, (const uint8_t *)as_on_wire + TAIL, TAIL_SIZE);
 
     /* A header is often reused for the answer; what its new type leaves unused must not leak. */
+    if (header->type == LNET_PUT)
+        return;
     if (header->type == LNET_GET)
         clear_from(tail, END_OF(get.sink_length));
     else if (header->type == LNET_ACK)
         clear_from(tail, END_OF(ack.length));
-    else if (header->type == LNET_REPLY)
+    else
         clear_from(tail, END_OF(handle));
 }
 

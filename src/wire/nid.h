@@ -48,7 +48,7 @@ static inline unsigned nid_slot(const struct nid *nid)
 
     memcpy(&head, nid, sizeof head);
     memcpy(&tail, (const uint8_t *)nid + sizeof *nid - sizeof tail, sizeof tail);
-    return (unsigned)(((head >> 16) + (tail ^ tail >> 32)) * UINT64_C(0x9e3779b97f4a7c15) >> 56);
+    return (unsigned)((head + tail) * UINT64_C(0x9e3779b97f4a7c15) >> 56);
 }
 
 static inline bool nid_is_any(const struct nid *nid)
