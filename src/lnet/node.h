@@ -143,9 +143,13 @@ void lnet_node_reset_counters(struct lnet_node *node);
 void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables);
 
 /*
- * Ends what the interface carries, and destroys it; its address is then free. Later interfaces move
- * up in `nis`. It runs the control thread's mail while it waits, so no task may call it.
+ * These two remove an interface. They run the control thread's mail, so no task may call them.
+ * The first, which is optional, takes it out of use and is repeated while it returns true: peers
+ * are still owed answers. No other interface may come or go until the second has returned.
  */
+bool lnet_ni_drain(struct lnet_ni *ni);
+
+/* Ends what it carries, and destroys it. Its address is free, and later ones move up in `nis`. */
 void lnet_ni_remove(struct lnet_ni *ni);
 
 /* Closes the connections to a NID, or with NULL to all. Returns how many there were. */

@@ -208,6 +208,9 @@ void lnet_ni_set_up(struct lnet_ni *ni, bool up);
 /* Takes it down for good. Only removing it and opening it again mends that. */
 void lnet_ni_fail(struct lnet_ni *ni, const char *cause);
 
+/* Runs the function for each port, on that port's worker, and waits for it. */
+void lnet_ni_call_ports(struct lnet_ni *ni, void (*function)(struct lnet_port *));
+
 /* The port that owns the link to a peer. Any thread may ask. */
 struct lnet_port *lnet_ni_port(const struct lnet_ni *ni, const struct nid *peer);
 
