@@ -74,6 +74,7 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
         cds_list_add_tail(&ailment->peer_ni_node, &peer_ni->ailments);
         schedule(ailment, node->settings.recovery_interval);
     }
+    ailment->failed_since_ping = true;
     ailment->health -= MIN(ailment->health, sensitivity);
     lnet_peer_publish(node, peer_ni->peer);
 }
@@ -93,14 +94,30 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
     }
 }
 
-static void back_off(struct lnet_ailment *ailment)
+static void back_off(struct lnet_ailment *ailment, unsigned doublings)
 {
     nanos interval = ailment->ni->node->settings.recovery_interval;
 
-    ailment->ping_count++;
-    for (unsigned i = 0; i < ailment->ping_count && interval < RECOVERY_INTERVAL_MAX; i++)
+    for (unsigned i = 0; i < doublings && interval < RECOVERY_INTERVAL_MAX; i++)
         interval *= 2;
     schedule(ailment, MIN(interval, RECOVERY_INTERVAL_MAX));
+}
+
+/*
+ * A path can fail under a ping and still carry it. Once, that is the end of an outage. If it goes
+ * on, each ping costs the health that its answer brings, and they would never stop.
+ */
+static void take_answer(struct lnet_ailment *ailment)
+{
+    ailment->health += ailment->ni->node->settings.health_sensitivity;
+    ailment->ping_count = 0;
+    ailment->relapses = ailment->failed_since_ping ? ailment->relapses + 1 : 0;
+    if (ailment->health >= LNET_HEALTH_MAX)
+        cure(ailment);
+    else if (ailment->relapses >= 2)
+        back_off(ailment, ailment->relapses - 2);
+    else
+        schedule(ailment, 0);
 }
 
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
@@ -113,16 +130,11 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
     if (!ailment)
         return;
     if (status) {
-        back_off(ailment);
+        back_off(ailment, ++ailment->ping_count);
         return;
     }
     peer_ni->reported_down = false;
-    ailment->health += node->settings.health_sensitivity;
-    ailment->ping_count = 0;
-    if (ailment->health >= LNET_HEALTH_MAX)
-        cure(ailment);
-    else
-        schedule(ailment, 0);
+    take_answer(ailment);
     lnet_peer_publish(node, peer_ni->peer);
     lnet_discovery_update(node, peer_ni->peer);
 }
@@ -146,21 +158,26 @@ static void send_due_pings(struct timer *timer)
             worker_timer_before(control, timer, ailment->next_ping);
         } else if (lnet_pinger_ask(peers->node, &query) == 0) {
             ailment->pinged_at = control->now;
+            ailment->failed_since_ping = false;
             ailment->next_ping = NEVER;
         } else {
-            back_off(ailment);
+            back_off(ailment, ++ailment->ping_count);
         }
     }
 }
 
-/* A ping that is still out may have been lost in the outage, so it gets only a little longer. */
+/*
+ * To a second after the last ping, even if that is still out: it may have been lost in the outage.
+ * No sooner, since the sign of life may be a handshake that our pings or the peer's have caused.
+ */
 static void hasten(struct lnet_ailment *ailment)
 {
-    nanos age = ailment->ni->node->control->loop.now - ailment->pinged_at;
-    bool is_out = ailment->next_ping == NEVER;
+    nanos now = ailment->ni->node->control->loop.now;
+    nanos due = MAX(ailment->pinged_at + LNET_STALL_TIME, now);
 
     ailment->ping_count = 0;
-    schedule(ailment, is_out ? LNET_STALL_TIME - MIN(age, LNET_STALL_TIME) : 0);
+    if (due < ailment->next_ping)
+        schedule(ailment, due - now);
 }
 
 void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)

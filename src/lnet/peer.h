@@ -47,7 +47,9 @@ struct lnet_ailment {
     struct lnet_ni *ni;
     struct lnet_peer_ni *peer_ni;
     unsigned health;
-    unsigned ping_count;
+    unsigned ping_count; /* unanswered, since the last sign of life */
+    unsigned relapses;   /* pings in a row that were answered although the path failed again */
+    bool failed_since_ping;
     nanos pinged_at;
     nanos next_ping; /* NEVER while it waits for one's end */
 };
@@ -178,7 +180,7 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
 /* The peer says that this interface is up or down. One that is down is pinged until it answers. */
 void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up);
 
-/* There is a sign of life, so try its ailing paths now. With NULL, those of every peer. */
+/* There is a sign of life, so try its ailing paths soon. With NULL, those of every peer. */
 void lnet_health_hasten(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 

@@ -1,4 +1,5 @@
 test('node', executable('node_test',
-  'credit_test.c', 'lazy_test.c', 'match_test.c', 'operation_test.c', 'support.c',
+  'credit_test.c', 'lazy_test.c', 'match_test.c', 'operation_test.c', 'peer_test.c',
+  'support.c',
   dependencies: [lnet, criterion]),
   timeout: 120)

@@ -60,14 +60,14 @@ Test(simulation, a_seed_gives_the_same_trace_twice)
     }
 }
 
-static void start_two_hosts(uint64_t seed, struct weather weather)
-{
-    struct host_plan plan = {
-        .settings = {.transaction_timeout = 10 * SECOND, .recovery_interval = SECOND},
-        .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 256},
-        .rails = 1,
-    };
+static const struct host_plan one_rail = {
+    .settings = {.transaction_timeout = 10 * SECOND, .recovery_interval = SECOND},
+    .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 256},
+    .rails = 1,
+};
 
+static void start_two_hosts(uint64_t seed, struct host_plan plan, struct weather weather)
+{
     sim_begin(seed);
     plan.settings.workers = 1 + draw(WORKERS_MAX);
     plan.small_nids = one_in(2);
@@ -94,7 +94,7 @@ Test(simulation, a_peer_is_deleted_while_the_completion_of_a_read_is_held_back)
     for (uint64_t seed = 1; seed <= 20; seed++) {
         enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
 
-        start_two_hosts(seed, (struct weather){.read_completion_hold = 3 * SECOND});
+        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = 3 * SECOND});
         sim.tallies[TALLY_FORGOTTEN] = 0;
         for (unsigned round = 0; round < 2; round++) { /* the second finds the peer anew */
             struct job *entry = traffic_offer(to, type, LARGE);
@@ -132,7 +132,7 @@ Test(simulation, the_last_frame_of_a_life_does_not_disturb_the_next)
     for (uint64_t seed = 1; seed <= 60; seed++) {
         enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
 
-        start_two_hosts(seed, (struct weather){.read_completion_hold = 30 * MILLISECOND});
+        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = 30 * MILLISECOND});
         awaited_frame = sim.tallies[TALLY_FRAMES] + 1 + seed % 5; /* a handshake and a request */
         traffic_move(from, to->nids, traffic_offer(to, type, 0), type, 0, LARGE, SECOND);
         cr_assert(world_run_until(frame_is_posted, SECOND));
@@ -156,7 +156,7 @@ Test(simulation, puts_to_a_cold_peer_wait_for_no_timer_when_done_overtakes_the_c
     struct job *puts[64];
 
     for (uint64_t seed = 1; seed <= 10; seed++) {
-        start_two_hosts(seed, (struct weather){.send_completion_hold = 5 * MILLISECOND});
+        start_two_hosts(seed, one_rail, (struct weather){.send_completion_hold = 5 * MILLISECOND});
         struct job *entry = traffic_offer(&world.hosts[1], LNET_PUT, ARRAY_LENGTH(puts) * LARGE);
 
         sim.tallies[TALLY_OVERTAKEN] = 0;
@@ -170,5 +170,29 @@ Test(simulation, puts_to_a_cold_peer_wait_for_no_timer_when_done_overtakes_the_c
         for (unsigned i = 0; i < ARRAY_LENGTH(puts); i++)
             cr_assert_eq(job_status(puts[i]), 0);
         world_end(); /* which checks that each has arrived once */
+    }
+}
+
+/* Every ping is answered, and also breaks the connection that it took. */
+Test(simulation, recovery_does_not_spin_while_sends_arrive_and_fail)
+{
+    const struct lnet_fault_spec fault = {.action = LNET_FAULT_FAIL_COMPLETION,
+                                          .types = 1U << EFA_IMMEDIATE};
+    struct host *hosts = world.hosts;
+    struct host_plan plan = one_rail;
+
+    plan.rails = 2;
+    plan.settings.discovery = true;
+    plan.settings.health_sensitivity = 100;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        start_two_hosts(seed, plan, (struct weather){.send_completion_hold = 200 * MICROSECOND});
+        for (unsigned i = 0; i <= seed % 2; i++) { /* at one end, or at both */
+            host_add_fault(&hosts[i], &fault);
+            traffic_move(&hosts[i], hosts[!i].nids, traffic_offer(&hosts[!i], LNET_PUT, 1),
+                         LNET_PUT, 0, 1, SECOND);
+        }
+        awaited_frame = sim.tallies[TALLY_FRAMES] + 1000;
+        cr_assert_not(world_run_until(frame_is_posted, 20 * SECOND), "seed %ju", seed);
+        world_end();
     }
 }
