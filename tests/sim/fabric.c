@@ -91,40 +91,40 @@ static void complete(void *argument)
 {
     struct work *work = argument;
 
-    fabric.reads_held -= work->is_read && work->status == EFA_STATUS_OK;
+    fabric.reads_held -= work->is_read && work->status == VERBS_CODE_OK;
     if (work->queue && !work->from->gone)
         queue_complete(work->queue, &work->sent);
     work_release(work);
 }
 
-static void conclude(struct work *work, enum efa_status status)
+static void conclude(struct work *work, enum verbs_code status)
 {
     const struct weather *weather = &fabric.weather;
     nanos delay = fabric_draw_latency();
 
-    if (status == EFA_STATUS_SILENT || status == EFA_STATUS_UNREACHABLE)
+    if (status == VERBS_CODE_SILENT || status == VERBS_CODE_UNREACHABLE)
         delay += MAX(work->posted_at + weather->patience, sim.now) - sim.now;
     if (!work->from_manager)
         delay += work->is_read ? weather->read_completion_hold : weather->send_completion_hold;
     work->status = status;
-    fabric.reads_held += work->is_read && status == EFA_STATUS_OK;
+    fabric.reads_held += work->is_read && status == VERBS_CODE_OK;
     continue_after(delay, work, complete);
 }
 
-static void lose(struct work *work, enum efa_status status)
+static void lose(struct work *work, enum verbs_code status)
 {
     rules_lost(work);
     conclude(work, status);
 }
 
 /* The far device has done its part, but word of that may not come back. */
-static enum efa_status draw_outcome(const struct work *work)
+static enum verbs_code draw_outcome(const struct work *work)
 {
     if (fabric_is_cut(work->to, work->from->adapter))
-        return EFA_STATUS_SILENT;
+        return VERBS_CODE_SILENT;
     if (!one_in(2 * fabric.weather.work_failure_rate))
-        return EFA_STATUS_OK;
-    return DRAW_FROM(EFA_STATUS_SILENT, EFA_STATUS_ABORTED, EFA_STATUS_BAD_ANSWER);
+        return VERBS_CODE_OK;
+    return DRAW_FROM(VERBS_CODE_SILENT, VERBS_CODE_ABORTED, VERBS_CODE_BAD_ANSWER);
 }
 
 static void serve_read(struct work *work, const struct verbs_device *owner)
@@ -139,15 +139,15 @@ static void serve_read(struct work *work, const struct verbs_device *owner)
     if (owner->addresses[adapter_index(work->from->adapter)].references == 0) {
         CHECK(!source, "progress: %s has given up the address handle that a READ needs",
               work->to->name);
-        conclude(work, EFA_STATUS_UNKNOWN_PEER);
+        conclude(work, VERBS_CODE_UNKNOWN_PEER);
     } else if (!source) {
-        conclude(work, EFA_STATUS_BAD_REMOTE_KEY);
+        conclude(work, VERBS_CODE_BAD_REMOTE_KEY);
     } else {
-        enum efa_status status = draw_outcome(work);
+        enum verbs_code status = draw_outcome(work);
 
         clients_check_access(source, read->length, "reads");
         clients_check_access(sink, read->length, "writes");
-        memmove(sink, source, status == EFA_STATUS_OK ? read->length : draw(read->length + 1));
+        memmove(sink, source, status == VERBS_CODE_OK ? read->length : draw(read->length + 1));
         conclude(work, status);
     }
 }
@@ -166,19 +166,19 @@ static void serve_send(struct work *work, struct verbs_queue *queue)
     } else if (work->queue && work->bounces++ < work->queue->options.rnr_retry && one_in(2)) {
         continue_after(RNR_INTERVAL, work, arrive);
     } else {
-        lose(work, EFA_STATUS_NO_RECEIVE);
+        lose(work, VERBS_CODE_NO_RECEIVE);
     }
 }
 
 static void reach_device(struct work *work, const struct verbs_device *device)
 {
-    static const enum efa_status wrong_qkey[] = {EFA_STATUS_NO_SUCH_QP, EFA_STATUS_SILENT,
-                                                 EFA_STATUS_OK};
+    static const enum verbs_code wrong_qkey[] = {VERBS_CODE_NO_SUCH_QP, VERBS_CODE_SILENT,
+                                                 VERBS_CODE_OK};
     unsigned index = (uint16_t)(work->destination.qp_number - work->to->first_qp_number);
     struct verbs_queue *queue = device && index < DEVICE_QUEUES_MAX ? device->queues[index] : NULL;
 
     if (!queue || queue->broken || device->gone)
-        lose(work, EFA_STATUS_NO_SUCH_QP);
+        lose(work, VERBS_CODE_NO_SUCH_QP);
     else if (queue->options.qkey != work->destination.qkey)
         lose(work, wrong_qkey[work->is_read ? 0 : fabric.weather.wrong_qkey_outcome]);
     else if (work->is_read)
@@ -201,13 +201,13 @@ static void arrive(void *argument)
     bool is_cut = fabric_is_cut(work->from->adapter, work->to);
 
     if (is_cancelled(work))
-        lose(work, EFA_STATUS_FLUSHED);
+        lose(work, VERBS_CODE_FLUSHED);
     else if (work->cancelled_at && one_in(2)) /* to meet its sender's next life */
         continue_after(draw_time(MILLISECOND, STRAGGLING_TIME / 4), work, arrive);
     else if (is_cut && sim.now < work->posted_at + patience)
         continue_after(patience / 4, work, arrive);
     else if (is_cut || one_in(2 * fabric.weather.work_failure_rate))
-        lose(work, DRAW_FROM(EFA_STATUS_SILENT, EFA_STATUS_UNREACHABLE));
+        lose(work, DRAW_FROM(VERBS_CODE_SILENT, VERBS_CODE_UNREACHABLE));
     else
         reach_device(work, work->to->device);
     work_release(work);
@@ -216,7 +216,7 @@ static void arrive(void *argument)
 void work_launch(struct work *work, bool post_failed)
 {
     if (post_failed || work->from->gone)
-        lose(work, EFA_STATUS_INTERNAL);
+        lose(work, VERBS_CODE_INTERNAL);
     else
         continue_after(fabric_draw_latency(), work, arrive);
 }

@@ -212,9 +212,9 @@ static struct verbs_completion take_send(struct verbs_queue *queue, struct work 
         .vendor_error = work->status,
         .context = work->note,
     };
-    bool bounced = work->status == EFA_STATUS_NO_RECEIVE;
+    bool bounced = work->status == VERBS_CODE_NO_RECEIVE;
 
-    if (work->status != EFA_STATUS_OK)
+    if (work->status != VERBS_CODE_OK)
         sim.tallies[bounced ? TALLY_BOUNCES : TALLY_DEVICE_ERRORS]++;
     queue->device->setbacks += sim.now - work->posted_at > SLOW_WORK ? LONG_SETBACK : bounced;
     rules_completed(work, completion.result);
