@@ -266,7 +266,7 @@ static inline struct efa_peer *efa_letter_peer(const struct efa_letter *letter)
     return efa_peer_of(lnet_link_find(&efa_letter_port(letter)->lnet, &letter->peer));
 }
 
-/* address.c */
+/* handle.c */
 
 /* For the control thread: gets the handle for `address` if the device has room for it now. */
 int efa_letter_take_handle(struct efa_letter *letter, struct error *error);
@@ -317,6 +317,7 @@ void efa_handshake_send_failed(struct task *task);
 /* peer.c */
 
 void efa_peer_open(struct lnet_link *link);
+void efa_peer_leave(struct lnet_link *link);
 void efa_peer_close(struct lnet_link *link);
 bool efa_peer_tend(struct lnet_link *link);
 unsigned efa_peer_disconnect(struct lnet_link *link);

@@ -86,6 +86,8 @@ static void close_link(struct lnet_link *link)
 {
     struct lnet_port *port = link->port;
 
+    if (port->ni->transport->leave_link)
+        port->ni->transport->leave_link(link);
     rcu_table_remove(port->links, &link->table_node);
     port->link_count--;
     port->recent_links[nid_slot(&link->peer)] = NULL;

@@ -148,6 +148,9 @@ struct lnet_transport {
     /* Once a second. Returns false if the transport has no more use for the link. */
     bool (*tend)(struct lnet_link *link);
 
+    /* Optional: the link is about to be freed, so take it off the worker's lists. */
+    void (*leave_link)(struct lnet_link *link);
+
     /* Optional. */
     void (*describe)(struct lnet_link *link, lnet_connection_visitor *visit, void *context);
 

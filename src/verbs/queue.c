@@ -159,7 +159,7 @@ static int check_options(const struct verbs_device *device,
         return FAIL(error, -EMSGSIZE, "%s takes frames of 1 to %" PRIu32 " bytes, not %" PRIu32,
                     device->info.name, device->info.send_size, options->frame_size);
     if (options->send_depth == 0 || options->receive_depth == 0 ||
-        options->qkey >= FIRST_PRIVILEGED_QKEY || options->rnr_retry > EFA_RETRY_FOR_EVER)
+        options->qkey >= FIRST_PRIVILEGED_QKEY || options->rnr_retry > VERBS_RETRY_FOR_EVER)
         return FAIL(error, -EINVAL,
                     "a queue on %s needs depths above 0, a qkey below 2^31 and an rnr_retry of "
                     "0 to 7",
@@ -237,7 +237,7 @@ static struct slot *take_slot(struct verbs_queue *queue, struct slot **list,
     return slot;
 }
 
-static void fail_slot(struct verbs_queue *queue, struct slot *slot, enum efa_status status)
+static void fail_slot(struct verbs_queue *queue, struct slot *slot, enum verbs_code status)
 {
     slot->failure = status;
     push(&queue->failed, slot);
@@ -264,7 +264,7 @@ void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination 
     struct slot *slot = take_slot(queue, &queue->free, context);
 
     if (length > queue->options.frame_size) {
-        fail_slot(queue, slot, EFA_STATUS_BAD_LENGTH);
+        fail_slot(queue, slot, VERBS_CODE_BAD_LENGTH);
         return;
     }
     begin_request(queue, slot);
@@ -282,7 +282,7 @@ void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination 
     /* Spare the first slot, whose frame the caller may be filling. */
     slot = take_slot(queue, queue->room > 1 ? &queue->free->next : &queue->free, context);
     if (!queue->device->info.can_read || read->length == 0) {
-        fail_slot(queue, slot, read->length ? EFA_STATUS_BAD_OPERATION : EFA_STATUS_BAD_LENGTH);
+        fail_slot(queue, slot, read->length ? VERBS_CODE_BAD_OPERATION : VERBS_CODE_BAD_LENGTH);
         return;
     }
     begin_request(queue, slot);
@@ -298,12 +298,12 @@ void verbs_queue_flush(struct verbs_queue *queue)
     if (ibv_wr_complete(queue->qp) == 0)
         queue->batch = NULL;
     while (queue->batch) /* all or nothing */
-        fail_slot(queue, pop(&queue->batch), EFA_STATUS_INTERNAL);
+        fail_slot(queue, pop(&queue->batch), VERBS_CODE_INTERNAL);
 }
 
 static enum verbs_result result_of(uint32_t status)
 {
-    return status == EFA_STATUS_OK ? VERBS_OK : verbs_result_of(status);
+    return status == VERBS_CODE_OK ? VERBS_OK : verbs_result_of(status);
 }
 
 static void finish_send(struct verbs_queue *queue, struct slot *slot, uint32_t status,
@@ -323,25 +323,25 @@ static void finish_receive(struct verbs_queue *queue, size_t number, uint32_t st
                            struct verbs_completion *completion)
 {
     /* A QP in error flushes whatever it is given, so reposting would never end. */
-    queue->broken |= status == EFA_STATUS_FLUSHED;
+    queue->broken |= status == VERBS_CODE_FLUSHED;
     recycle(queue, &queue->receives[number - queue->options.send_depth]);
     completion->is_receive = true;
     completion->result = result_of(status);
     completion->vendor_error = status;
     completion->context = (struct verbs_note){0};
     completion->frame = frame_at(queue, number);
-    completion->length = status == EFA_STATUS_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0;
+    completion->length = status == VERBS_CODE_OK ? ibv_wc_read_byte_len(queue->pair.cq) : 0;
 }
 
 static void read_completion(struct verbs_queue *queue, struct verbs_completion *completion)
 {
     struct ibv_cq_ex *cq = queue->pair.cq;
-    uint32_t status = EFA_STATUS_OK;
+    uint32_t status = VERBS_CODE_OK;
 
     if (cq->status != IBV_WC_SUCCESS) {
         status = ibv_wc_read_vendor_err(cq);
-        if (status == EFA_STATUS_OK)
-            status = EFA_STATUS_INTERNAL;
+        if (status == VERBS_CODE_OK)
+            status = VERBS_CODE_INTERNAL;
     }
     if (cq->wr_id < queue->options.send_depth)
         finish_send(queue, &queue->slots[cq->wr_id], status, completion);

@@ -58,7 +58,7 @@ static void stop_awaiting(struct soft_request *request)
     request->sent_on = NULL;
 }
 
-static void finish(struct soft_qp *qp, struct soft_request *request, enum efa_status status)
+static void finish(struct soft_qp *qp, struct soft_request *request, enum verbs_code status)
 {
     struct soft_completion completion = {.id = request->work.id, .status = (uint8_t)status};
 
@@ -67,7 +67,7 @@ static void finish(struct soft_qp *qp, struct soft_request *request, enum efa_st
     soft_qp_complete(qp, &completion);
 }
 
-static void finish_all(struct soft_qp *qp, struct cds_list_head *list, enum efa_status status)
+static void finish_all(struct soft_qp *qp, struct cds_list_head *list, enum verbs_code status)
 {
     while (!cds_list_empty(list))
         finish(qp, first_request(list), status);
@@ -91,9 +91,9 @@ static void disconnect(struct soft_link *link)
     soft_stream_close(&link->stream);
     link->state = LINK_CLOSED;
     link->filling = NULL;
-    finish_all(link->qp, &link->sent, EFA_STATUS_SILENT);
+    finish_all(link->qp, &link->sent, VERBS_CODE_SILENT);
     if (!link->has_answered)
-        finish_all(link->qp, &link->waiting, EFA_STATUS_UNREACHABLE);
+        finish_all(link->qp, &link->waiting, VERBS_CODE_UNREACHABLE);
 }
 
 static void dial(struct soft_link *link)
@@ -106,7 +106,7 @@ static void dial(struct soft_link *link)
     const int on = 1;
 
     if (fd < 0) {
-        finish_all(qp, &link->waiting, EFA_STATUS_INTERNAL);
+        finish_all(qp, &link->waiting, VERBS_CODE_INTERNAL);
         return;
     }
     soft_stream_open(&link->stream, fd);
@@ -147,7 +147,7 @@ static struct soft_request *request_answered(struct soft_link *link,
 /* A peer may not tell us that our own device has failed. */
 static bool is_responder_status(uint8_t status)
 {
-    return status == EFA_STATUS_OK || status >= EFA_STATUS_BAD_REMOTE_KEY;
+    return status == VERBS_CODE_OK || status >= VERBS_CODE_BAD_REMOTE_KEY;
 }
 
 /* False if the peer has broken the protocol. */
@@ -161,18 +161,18 @@ static bool take_answer(struct soft_link *link, const uint8_t *bytes)
     request = soft_header_decode(bytes, &answer) ? request_answered(link, &answer) : NULL;
     if (!request)
         return false;
-    has_data = request->work.is_read && answer.status == EFA_STATUS_OK;
+    has_data = request->work.is_read && answer.status == VERBS_CODE_OK;
     if (answer.length != (has_data ? request->work.local.length : 0) ||
         !is_responder_status(answer.status)) {
-        finish(link->qp, request, EFA_STATUS_BAD_ANSWER);
+        finish(link->qp, request, VERBS_CODE_BAD_ANSWER);
         return false;
     }
     link->has_answered = true;
     if (answer.length > 0) {
         link->filling = request;
         link->filled = 0;
-    } else if (answer.status == EFA_STATUS_NO_RECEIVE &&
-               (retry_limit == EFA_RETRY_FOR_EVER || request->retries < retry_limit)) {
+    } else if (answer.status == VERBS_CODE_NO_RECEIVE &&
+               (retry_limit == VERBS_RETRY_FOR_EVER || request->retries < retry_limit)) {
         retry_later(link, request);
     } else {
         finish(link->qp, request, answer.status);
@@ -227,7 +227,7 @@ static ssize_t read_data(struct soft_link *link)
     }
     input->length = moved - missing;
     link->filling = NULL;
-    finish(link->qp, request, sink ? EFA_STATUS_OK : EFA_STATUS_BAD_LOCAL_KEY);
+    finish(link->qp, request, sink ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY);
     return moved;
 }
 
@@ -289,7 +289,7 @@ static void stage(struct soft_link *link, struct soft_request *request)
     uint8_t *frame;
 
     if (!memory) {
-        finish(qp, request, EFA_STATUS_BAD_LOCAL_KEY);
+        finish(qp, request, VERBS_CODE_BAD_LOCAL_KEY);
         return;
     }
     frame = soft_buffer_extend(&link->stream.output, frame_size(work));
@@ -376,24 +376,24 @@ static struct soft_link *link_to(struct soft_qp *qp, uint16_t address_number)
     return link;
 }
 
-static enum efa_status check(const struct soft_qp *qp, const struct soft_work *work)
+static enum verbs_code check(const struct soft_qp *qp, const struct soft_work *work)
 {
     if (work->address_number >= SOFT_ADDRESSES_MAX ||
         qp->device->addresses[work->address_number].references == 0)
-        return EFA_STATUS_BAD_ADDRESS_HANDLE;
+        return VERBS_CODE_BAD_ADDRESS_HANDLE;
     if (work->local.length > (work->is_read ? SOFT_READ_MAX : SOFT_SEND_MAX))
-        return EFA_STATUS_BAD_LENGTH;
-    return local_memory(qp, work) ? EFA_STATUS_OK : EFA_STATUS_BAD_LOCAL_KEY;
+        return VERBS_CODE_BAD_LENGTH;
+    return local_memory(qp, work) ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY;
 }
 
 /* Adds the request's link to `links`, if it is not there yet. */
 static void route(struct soft_qp *qp, struct soft_request *request, struct cds_list_head *links)
 {
-    enum efa_status status = check(qp, &request->work);
+    enum verbs_code status = check(qp, &request->work);
     struct soft_link *link = status ? NULL : link_to(qp, request->work.address_number);
 
     if (!link) {
-        finish(qp, request, status ? status : EFA_STATUS_INTERNAL);
+        finish(qp, request, status ? status : VERBS_CODE_INTERNAL);
         return;
     }
     move_to_end(request, &link->waiting);
@@ -444,7 +444,7 @@ static void judge_silence(struct soft_link *link, bool overslept)
         inspect(link);
     if (is_expecting(link) && qp->now >= link->deadline) {
         disconnect(link);
-        finish_all(qp, &link->waiting, EFA_STATUS_SILENT);
+        finish_all(qp, &link->waiting, VERBS_CODE_SILENT);
     }
     if (is_expecting(link))
         soft_qp_schedule(qp, link->deadline);
@@ -498,7 +498,7 @@ void soft_requester_forget(struct soft_qp *qp, uint16_t address_number)
 
 void soft_requester_woken(struct soft_qp *qp)
 {
-    finish_all(qp, &qp->requester.flushed, EFA_STATUS_FLUSHED);
+    finish_all(qp, &qp->requester.flushed, VERBS_CODE_FLUSHED);
 }
 
 void soft_requester_init(struct soft_qp *qp)

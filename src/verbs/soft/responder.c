@@ -159,7 +159,7 @@ static bool write_answers(struct caller *caller)
     return written >= 0;
 }
 
-static void encode_answer(const struct soft_header *request, enum efa_status status,
+static void encode_answer(const struct soft_header *request, enum verbs_code status,
                           uint32_t length, uint8_t *bytes)
 {
     struct soft_header answer = {
@@ -176,7 +176,7 @@ static void encode_answer(const struct soft_header *request, enum efa_status sta
 }
 
 static void answer_briefly(struct caller *caller, const struct soft_header *request,
-                           enum efa_status status)
+                           enum verbs_code status)
 {
     encode_answer(request, status, 0, soft_buffer_extend(&caller->stream.output, SOFT_HEADER_SIZE));
 }
@@ -190,21 +190,21 @@ static void answer_read(struct caller *caller, const struct soft_header *request
 
     caller->address_number = soft_address_find(device, caller->host, caller->address_number);
     if (caller->address_number < 0) {
-        answer_briefly(caller, request, EFA_STATUS_UNKNOWN_PEER);
+        answer_briefly(caller, request, VERBS_CODE_UNKNOWN_PEER);
         return;
     }
     if (!data || request->length > SOFT_READ_MAX) {
-        answer_briefly(caller, request, EFA_STATUS_BAD_REMOTE_KEY);
+        answer_briefly(caller, request, VERBS_CODE_BAD_REMOTE_KEY);
         return;
     }
     answer = &caller->reads[soft_ring_push(&caller->read_ring)];
     *answer = (struct read_answer){
         .header_left = SOFT_HEADER_SIZE, .key = range.key, .data = data, .data_left = range.length};
-    encode_answer(request, EFA_STATUS_OK, range.length, answer->header);
+    encode_answer(request, VERBS_CODE_OK, range.length, answer->header);
 }
 
 /* Returns the status for the requester. A message that does not fit still uses up a receive. */
-static enum efa_status deliver(struct soft_qp *qp, const struct soft_header *request,
+static enum verbs_code deliver(struct soft_qp *qp, const struct soft_header *request,
                                const uint8_t *payload)
 {
     struct soft_completion completion = {.is_receive = true, .source_qp = request->requester_qp};
@@ -212,20 +212,20 @@ static enum efa_status deliver(struct soft_qp *qp, const struct soft_header *req
     uint8_t *memory;
 
     if (qp->receive_ring.count == 0)
-        return EFA_STATUS_NO_RECEIVE;
+        return VERBS_CODE_NO_RECEIVE;
     receive = &qp->receives[soft_ring_pop(&qp->receive_ring)];
     memory = soft_key_resolve(qp->device, &receive->range, SOFT_LOCAL_WRITE);
     completion.id = receive->id;
     if (!memory) {
-        completion.status = EFA_STATUS_BAD_LOCAL_KEY;
+        completion.status = VERBS_CODE_BAD_LOCAL_KEY;
     } else if (request->length > MIN(receive->range.length, SOFT_SEND_MAX)) {
-        completion.status = EFA_STATUS_RECEIVE_TOO_SHORT;
+        completion.status = VERBS_CODE_RECEIVE_TOO_SHORT;
     } else {
         memcpy(memory, payload, request->length);
         completion.length = request->length;
     }
     soft_qp_complete(qp, &completion);
-    return completion.status == EFA_STATUS_OK ? EFA_STATUS_OK : EFA_STATUS_RECEIVE_TOO_SHORT;
+    return completion.status == VERBS_CODE_OK ? VERBS_CODE_OK : VERBS_CODE_RECEIVE_TOO_SHORT;
 }
 
 /* The size of the frame that `bytes` start, 0 if it is not all there, or -1 if it is no request. */
@@ -270,7 +270,7 @@ static struct soft_qp *take_requests(struct caller *caller)
             break;
         }
         if (!named)
-            answer_briefly(caller, &request, EFA_STATUS_NO_SUCH_QP);
+            answer_briefly(caller, &request, VERBS_CODE_NO_SUCH_QP);
         else if (request.kind == SOFT_READ)
             answer_read(caller, &request);
         else
@@ -500,7 +500,7 @@ static void refuse(struct read_answer *answer)
     struct soft_header header;
 
     soft_header_decode(answer->header, &header);
-    encode_answer(&header, EFA_STATUS_BAD_REMOTE_KEY, 0, answer->header);
+    encode_answer(&header, VERBS_CODE_BAD_REMOTE_KEY, 0, answer->header);
     answer->data_left = 0;
 }
 
