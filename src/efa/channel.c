@@ -1,4 +1,5 @@
 #include "efa/internal.h"
+#include "lnet/tap.h"
 
 #define COMPLETIONS_PER_POLL 64
 #define NAP MILLISECOND
@@ -6,6 +7,37 @@
 static void report_broken(struct task *task)
 {
     efa_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
+}
+
+bool efa_channel_has_frame(const struct efa_channel *channel,
+                           const struct verbs_completion *receive)
+{
+    /* A broken queue flushes all its receives, which says nothing about any peer. */
+    if (receive->result != VERBS_OK && !channel->broken)
+        lnet_count_malformed(efa_channel_owner(channel), channel->ni, NULL,
+                             verbs_explain(receive->vendor_error));
+    return receive->result == VERBS_OK;
+}
+
+bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
+                    struct efa_frame *frame)
+{
+    struct lnet_worker *worker = efa_channel_owner(channel);
+    const struct lnet_ni *ni = channel->ni;
+    const char *fault = efa_frame_decode(bytes, length, frame);
+
+    lnet_tap_frame(worker, ni, LNET_INCOMING, bytes, length);
+    if (fault) {
+        lnet_count_malformed(worker, ni, NULL, fault);
+        return false;
+    }
+    if (nid_net(&frame->source) != nid_net(&ni->nid))
+        fault = "its source is on another network";
+    else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
+        fault = "it came to the wrong kind of queue pair";
+    if (fault)
+        lnet_count_malformed(worker, ni, &frame->source, fault);
+    return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
 static bool poll_queue(struct poller *poller)
@@ -19,10 +51,8 @@ static bool poll_queue(struct poller *poller)
         channel->broken = true;
         worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
     }
-    for (size_t i = 0; i < count; i++) {
-        if (!(channel->broken && completions[i].is_receive && completions[i].result != VERBS_OK))
-            channel->complete(channel, &completions[i]);
-    }
+    if (count > 0)
+        channel->complete(channel, completions, count);
     return count > 0;
 }
 

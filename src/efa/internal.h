@@ -138,7 +138,7 @@ struct efa_transfer {
     bool incoming;     /* the peer began it */
     uint8_t done_type; /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
-    int status; /* that its answer or its message will get */
+    int status;    /* that its answer or its message will get */
     uint64_t name; /* its part of a cookie */
     struct efa_peer *peer;
     struct efa_connection *connection;
@@ -393,17 +393,24 @@ void efa_transfer_withdraw(struct efa_transfer *transfer, int status);
 
 /* The transfer that a cookie or a work request's tag names, if it is still the same one. */
 struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie);
-uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label);
+
+/* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
+#define EFA_NAME_BITS 48
+
+static inline uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
+{
+    return (uint64_t)label << EFA_NAME_BITS | transfer->name;
+}
+
+static inline uint16_t efa_cookie_label(uint64_t cookie)
+{
+    return (uint16_t)(cookie >> EFA_NAME_BITS);
+}
 
 /* The label of the cookies that this incarnation of the peer is given. */
 static inline uint16_t efa_epoch_label(const struct efa_peer *peer)
 {
     return (uint16_t)random_mix(peer->epoch);
-}
-
-static inline uint16_t efa_cookie_label(uint64_t cookie)
-{
-    return (uint16_t)(cookie >> 48);
 }
 
 static inline void efa_transfer_enter(struct efa_transfer *transfer, enum lnet_phase phase)
@@ -446,10 +453,6 @@ void efa_take_completion(struct efa_port *port, struct verbs_completion *complet
 
 void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length);
 void efa_resume(struct lnet_message *message, int status);
-
-/* Decodes a frame from either kind of QP. False if it is malformed, or a fault rule takes it. */
-bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
-                    struct efa_frame *frame);
 
 /* key.c */
 

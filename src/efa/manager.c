@@ -272,17 +272,17 @@ static void take_completion(struct efa_manager *manager, struct verbs_completion
     send_ended(manager, completion);
 }
 
-static void complete(struct efa_channel *channel, struct verbs_completion *completion)
+static void complete(struct efa_channel *channel, struct verbs_completion *completions,
+                     size_t count)
 {
     struct efa_ni *ni = CONTAINER_OF(channel, struct efa_ni, manager.channel);
 
-    if (!completion->is_receive)
-        take_completion(&ni->manager, completion);
-    else if (completion->result == VERBS_OK)
-        take_frame(ni, completion);
-    else
-        lnet_count_malformed(ni->lnet.node->control, &ni->lnet, NULL,
-                             verbs_explain(completion->vendor_error));
+    for (struct verbs_completion *next = completions; next != completions + count; next++) {
+        if (!next->is_receive)
+            take_completion(&ni->manager, next);
+        else if (efa_channel_has_frame(channel, next))
+            take_frame(ni, next);
+    }
 }
 
 int efa_manager_open(struct efa_ni *ni, struct error *error)

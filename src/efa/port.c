@@ -88,17 +88,17 @@ static void unpause(struct timer *timer)
     }
 }
 
-static void complete(struct efa_channel *channel, struct verbs_completion *completion)
+FLAT static void complete(struct efa_channel *channel, struct verbs_completion *completions,
+                          size_t count)
 {
     struct efa_port *port = CONTAINER_OF(channel, struct efa_port, channel);
 
-    if (!completion->is_receive)
-        efa_take_completion(port, completion);
-    else if (completion->result == VERBS_OK)
-        efa_take_frame(port, completion->frame, completion->length);
-    else
-        lnet_count_malformed(port->lnet.owner, port->lnet.ni, NULL,
-                             verbs_explain(completion->vendor_error));
+    for (struct verbs_completion *next = completions; next != completions + count; next++) {
+        if (!next->is_receive)
+            efa_take_completion(port, next);
+        else if (efa_channel_has_frame(channel, next))
+            efa_take_frame(port, next->frame, next->length);
+    }
 }
 
 int efa_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error)

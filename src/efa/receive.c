@@ -1,6 +1,5 @@
 /* The frames that arrive on a data QP. */
 #include "efa/internal.h"
-#include "lnet/tap.h"
 
 #include <errno.h>
 
@@ -222,27 +221,6 @@ static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
         take_done(transfer, frame);
     else
         count_stale(port, frame, "no transfer waits for it");
-}
-
-bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
-                    struct efa_frame *frame)
-{
-    struct lnet_worker *worker = efa_channel_owner(channel);
-    const struct lnet_ni *ni = channel->ni;
-    const char *fault = efa_frame_decode(bytes, length, frame);
-
-    lnet_tap_frame(worker, ni, LNET_INCOMING, bytes, length);
-    if (fault) {
-        lnet_count_malformed(worker, ni, NULL, fault);
-        return false;
-    }
-    if (nid_net(&frame->source) != nid_net(&ni->nid))
-        fault = "its source is on another network";
-    else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
-        fault = "it came to the wrong kind of queue pair";
-    if (fault)
-        lnet_count_malformed(worker, ni, &frame->source, fault);
-    return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
 APART void efa_take_frame(struct efa_port *port, const uint8_t *bytes, size_t length)

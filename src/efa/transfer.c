@@ -3,8 +3,7 @@
 
 #include <errno.h>
 
-/* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
-#define NAME_MASK ((UINT64_C(1) << 48) - 1)
+#define NAME_MASK ((UINT64_C(1) << EFA_NAME_BITS) - 1)
 #define ONE_GENERATION EFA_TRANSFERS_MAX
 
 /* How long a peer that owes an answer may be silent before we ask whether it is there. */
@@ -59,11 +58,6 @@ static void destroy(struct efa_transfer *transfer)
     list_leave(&transfer->queue_node);
     cds_list_del(&transfer->port_node);
     pool_give(&efa_port_of(transfer->peer)->transfer_pool, transfer);
-}
-
-uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
-{
-    return (uint64_t)label << 48 | transfer->name;
 }
 
 struct efa_transfer *efa_transfer_find(struct efa_port *port, uint64_t cookie)

@@ -143,8 +143,9 @@ APART void session_conclude(struct session *session, const struct efalnet_wire_c
             .header_data = command->header_data,
             .offset = command->remote_offset,
             .requested_length = command->length,
-            .target = command->nid,
         };
+        if (command->type != EFALNET_COMMAND_ATTACH)
+            record->target = command->nid;
     }
 }
 

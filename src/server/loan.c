@@ -4,11 +4,6 @@
 
 #include <errno.h>
 
-void session_loan_begin(struct session_loan *loan, struct control_call *call)
-{
-    list_join(&loan->node, &call->session->loans);
-}
-
 /* The session's worker changes its regions only for a request, and this call is the one it has. */
 int session_loan_region(struct session_loan *loan, struct control_call *call, json_int_t number)
 {
@@ -21,7 +16,7 @@ int session_loan_region(struct session_loan *loan, struct control_call *call, js
     loan->region = region;
     loan->memory = region->lnet.memory;
     loan->size = region->lnet.size;
-    session_loan_begin(loan, call);
+    list_join(&loan->node, &call->session->loans);
     return 0;
 }
 

@@ -19,10 +19,7 @@ struct session_loan {
     struct cds_list_head node;
 };
 
-/* Only asks for `ended`. */
-void session_loan_begin(struct session_loan *loan, struct control_call *call);
-
-/* Also borrows a region of the caller, which cannot remove it meanwhile. Fails as commands do. */
+/* Borrows a region of the caller, which cannot remove it meanwhile. Fails as commands do. */
 int session_loan_region(struct session_loan *loan, struct control_call *call, json_int_t number);
 
 /* `ended` will not be called. Also safe on a loan that has not begun, or has ended. */

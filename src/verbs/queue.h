@@ -57,7 +57,7 @@ void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination 
 void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
                       const struct verbs_read *read, struct verbs_note context);
 
-/* Posts the open batch, if any, with one doorbell. It must be called before the next poll. */
+/* Posts the open batch, if any, with one doorbell. A poll does so too. */
 void verbs_queue_flush(struct verbs_queue *queue);
 
 /* What a completion's vendor_err means for the caller. */

@@ -2,6 +2,7 @@
  * Answers the requests that arrive on incoming connections, or callers. A caller belongs to one QP
  * at a time, and moves to whichever QP its next request names.
  */
+#include "base/list.h"
 #include "verbs/soft/internal.h"
 
 #include <errno.h>
@@ -363,26 +364,20 @@ static void serve_all(struct cds_list_head *list)
         serve(caller, false);
 }
 
-static void take_list(struct cds_list_head *from, struct cds_list_head *to)
-{
-    cds_list_splice(from, to);
-    CDS_INIT_LIST_HEAD(from);
-}
-
 void soft_responder_serve_deferred(struct soft_qp *qp)
 {
-    CDS_LIST_HEAD(due);
+    struct cds_list_head due;
 
-    take_list(&qp->responder.deferred, &due);
+    list_take_all(&qp->responder.deferred, &due);
     serve_all(&due);
 }
 
 void soft_responder_woken(struct soft_qp *qp)
 {
-    CDS_LIST_HEAD(arrived);
+    struct cds_list_head arrived;
 
     pthread_mutex_lock(&qp->device->callers_lock);
-    take_list(&qp->responder.arrivals, &arrived);
+    list_take_all(&qp->responder.arrivals, &arrived);
     pthread_mutex_unlock(&qp->device->callers_lock);
     serve_all(&arrived);
 }
