@@ -37,7 +37,7 @@ struct efalnet_transfer {
     uint64_t match_bits;
     uint64_t header_data; /* PUT: handed to the target with the data */
     uint32_t remote_offset;
-    uint32_t flags;            /* EFALNET_ACK, _SEND_EVENT, _EXACT_NID, _TRUNCATE */
+    uint32_t flags;            /* EFALNET_SEND_EVENT, _EXACT_NID; PUT: _ACK; GET: _TRUNCATE */
     uint32_t timeout_ms;       /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
     uint32_t pid;              /* of the target; 0 is 12345, which every kernel and daemon has */
     struct efalnet_nid source; /* the local interface to use; zeros for any */
@@ -93,10 +93,13 @@ int efalnet_open(const char *socket_path, struct efalnet **net);
 /* Abandons what is in flight, and frees every region, inbox and offer. NULL is allowed. */
 void efalnet_close(struct efalnet *net);
 
-/* Why this thread's last failed call failed, and what to do. Valid until the next one fails. */
+/*
+ * Why the call that has just failed on this thread did, and what to do. Like errno, the text may be
+ * replaced by any later call, except the three that close something.
+ */
 const char *efalnet_error(void);
 
-/* What an event's status means, with the likely cause. The text is constant. */
+/* What an event's status means, with the likely cause; or else what strerror() says. */
 const char *efalnet_status_text(int status);
 
 /* The library's release, such as "0.1.0". */
@@ -111,12 +114,13 @@ const char *efalnet_version(void);
 /* Reads a NID as lnetctl prints it. "*" gives zeros, which mean any. */
 int efalnet_nid_parse(const char *text, struct efalnet_nid *nid);
 
-/* Returns `text`, which has room for EFALNET_NID_TEXT_SIZE bytes. */
+/* Returns `text`, which has room for EFALNET_NID_TEXT_SIZE bytes. Zeros give LNet's "<?>". */
 char *efalnet_nid_format(const struct efalnet_nid *nid, char *text);
 
 /*
  * Simple calls. They block, and copy to and from ordinary memory. Events of queued operations that
  * arrive meanwhile are kept for efalnet_wait(). A negative timeout_ms waits for ever.
+ * Over EFALNET_MTU, the `length` of a PUT or the `size` of a GET fails with -EMSGSIZE.
  */
 
 /* Sends one message, and waits for the acknowledgement. Returns how much the target took. */
@@ -159,7 +163,10 @@ void efalnet_offer_close(struct efalnet_offer *offer);
  * Regions
  */
 
-/* Zeroed memory. Flags: EFALNET_REGION_SOURCE (peers may read all of it), EFALNET_REGION_SINK. */
+/*
+ * Zeroed memory, of 1 to EFALNET_REGION_MAX bytes. The flags are EFALNET_REGION_SOURCE (peers may
+ * read all of it), EFALNET_REGION_SINK, or both.
+ */
 int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
                           struct efalnet_region **region);
 void *efalnet_region_data(const struct efalnet_region *region);
@@ -208,7 +215,7 @@ int efalnet_sync(struct efalnet *net);
 /* On a lazy portal, a PUT that matches nothing waits for an entry, and is not dropped at once. */
 int efalnet_set_lazy(struct efalnet *net, uint32_t portal, int lazy);
 
-/* Sends a JSON object, such as {"command": "net show"}. Release the JSON in *reply with free(). */
+/* Sends a JSON object, such as {"command": "net show"}. *reply is JSON to free(), or NULL. */
 int efalnet_control(struct efalnet *net, const char *request, char **reply);
 
 #ifdef __cplusplus

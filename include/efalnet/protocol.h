@@ -2,7 +2,8 @@
  * The records that a client and efalnetd exchange, on the socket and in the shared rings.
  * docs/protocol.md is the reference. C programs need only <efalnet.h>.
  *
- * Integers are in the host's order. Reserved fields and unknown flags must be zero.
+ * Integers are in the host's order. Reserved fields, unknown flags and the fields that a record's
+ * type does not use must be zero.
  */
 #ifndef EFALNET_PROTOCOL_H
 #define EFALNET_PROTOCOL_H
@@ -18,6 +19,8 @@
 #define EFALNET_SLOTS (1U << 18)       /* a client's operations and entries together */
 #define EFALNET_REGIONS 1024U          /* a client's regions */
 #define EFALNET_CONTROL_MAX (1U << 24) /* an administrator's control request */
+
+#define EFALNET_REGION_MAX (UINT64_C(1) << 40) /* the bytes of a region */
 
 /* A NID in LNet's general form. Where one is optional, all zeros means any. */
 struct efalnet_nid {
@@ -81,7 +84,6 @@ enum efalnet_record_type {
 #define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
 
 #define EFALNET_NO_TIMEOUT UINT32_MAX /* wait for the ACK or REPLY until it is unlinked */
-#define EFALNET_PID_ANY UINT32_MAX
 
 struct efalnet_wire_command {
     uint16_t type;

@@ -1,6 +1,7 @@
 /* What the files of libefalnet share. Nothing here is exported. */
 #pragma once
 
+#include "base/common.h"
 #include "base/crowding.h"
 #include "client/fifo.h"
 #include "wire/ring.h"
@@ -90,7 +91,14 @@ struct efalnet {
 
 /* error.c */
 
-void client_explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+struct explanation {
+    char text[512];
+};
+
+/* What efalnet_error() gives. A call that cannot fail puts back what it found here. */
+extern _Thread_local struct explanation client_explanation;
+
+void client_explain(const char *format, ...) PRINTF_LIKE(1);
 
 /* Sets efalnet_error(), and has the value of `code`, a negative errno. */
 #define CLIENT_FAIL(code, ...) (client_explain(__VA_ARGS__), (code))
@@ -119,7 +127,7 @@ int connection_open(struct efalnet *net, const char *path);
 
 /* Gives up on the daemon. The first cause is the one that is reported. */
 void connection_end(struct efalnet *net, enum connection_state state, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+    PRINTF_LIKE(3);
 
 /* Returns 0, or fails with -ESHUTDOWN and the cause of the end. */
 static inline int connection_check(const struct efalnet *net)

@@ -80,8 +80,9 @@ void connection_wake_daemon(struct efalnet *net)
 
 void connection_pause(struct efalnet *net, bool paused)
 {
-    struct efalnet_wire_notice notice = {.type =
-                                             paused ? EFALNET_NOTICE_PAUSE : EFALNET_NOTICE_RESUME};
+    struct efalnet_wire_notice notice = {
+        .type = paused ? EFALNET_NOTICE_PAUSE : EFALNET_NOTICE_RESUME,
+    };
     while (send(net->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
         continue;
     net->paused = paused;

@@ -6,22 +6,22 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char last_error[512];
+_Thread_local struct explanation client_explanation;
 
 void client_explain(const char *format, ...)
 {
     /* Not in place, since an argument may be the last error. */
-    char text[sizeof last_error] = "";
+    struct explanation line = {""};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(line.text, sizeof line.text, format, arguments);
     va_end(arguments);
 
     /* It quotes others' text, and must stay one line. */
-    for (char *c = text; *c; c++)
+    for (char *c = line.text; *c; c++)
         if (iscntrl((unsigned char)*c))
             *c = '?';
-    memcpy(last_error, text, sizeof text);
+    client_explanation = line;
 }
 
 void client_explain_errno(const char *action)
@@ -31,7 +31,7 @@ void client_explain_errno(const char *action)
 
 const char *efalnet_error(void)
 {
-    return last_error;
+    return client_explanation.text;
 }
 
 const char *efalnet_status_text(int status)

@@ -190,6 +190,7 @@ void efalnet_inbox_close(struct efalnet_inbox *inbox)
 {
     if (!inbox)
         return;
+    const struct explanation before = client_explanation;
     struct efalnet *net = inbox->net;
     if (inbox->holds_lazy)
         lazy_release(net, inbox->entry.portal);
@@ -199,6 +200,7 @@ void efalnet_inbox_close(struct efalnet_inbox *inbox)
     efalnet_region_destroy(inbox->entry.region); /* or else efalnet_close() does */
     LIST_REMOVE(inbox, link);
     inbox_free(inbox);
+    client_explanation = before;
 }
 
 void inboxes_free(struct efalnet *net)

@@ -102,11 +102,13 @@ void efalnet_offer_close(struct efalnet_offer *offer)
 {
     if (!offer)
         return;
+    const struct explanation before = client_explanation;
     commands_withdraw(offer->net, offer->id);
     events_await_end(offer->net, is_detached, offer);
     efalnet_region_destroy(offer->region); /* or else efalnet_close() does */
     LIST_REMOVE(offer, link);
     free(offer);
+    client_explanation = before;
 }
 
 void offers_free(struct efalnet *net)

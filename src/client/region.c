@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define REGION_SIZE_MAX (UINT64_C(1) << 40)
 #define REGION_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 
 int shared_memory_create(const char *name, size_t size, void **data)
@@ -56,7 +55,7 @@ int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
                           struct efalnet_region **region)
 {
     *region = NULL;
-    if (size == 0 || size > REGION_SIZE_MAX)
+    if (size == 0 || size > EFALNET_REGION_MAX)
         return CLIENT_FAIL(-EINVAL, "a region has from 1 byte to 1 TiB, not %zu bytes", size);
     if (flags == 0 || flags & ~REGION_FLAGS)
         return CLIENT_FAIL(-EINVAL, "a region's flags are EFALNET_REGION_SOURCE, _SINK or both");

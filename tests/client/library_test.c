@@ -301,6 +301,33 @@ Test(death, an_inbox_gives_what_had_arrived)
     cr_expect_eq(efalnet_wait(net, &(struct efalnet_event){0}, 1, -1), -ESHUTDOWN);
 }
 
+Test(death, closing_keeps_the_cause_of_the_last_failure)
+{
+    fake.end_after = 8; /* four buffers, an offer, their two SYNCs and the PUT */
+    fake.hold_transfers = true;
+    open_handle();
+    struct efalnet_inbox *inbox;
+    struct efalnet_offer *offer;
+    cr_assert_eq(efalnet_inbox_open(net, 40, 0, 0, &inbox), 0);
+    cr_assert_eq(efalnet_offer_open(net, 41, 0, "x", 1, &offer), 0);
+    cr_assert_eq(efalnet_put(net, &peer, 40, 0, "", 0), -ESHUTDOWN);
+
+    int result = efalnet_nid_parse("nobody", &peer);
+    efalnet_inbox_close(inbox);
+    expect_error(result, -EINVAL, "'nobody' is not a NID");
+    result = efalnet_nid_parse("none", &peer);
+    efalnet_offer_close(offer);
+    expect_error(result, -EINVAL, "'none' is not a NID");
+}
+
+Test(death, an_inbox_that_it_keeps_from_opening_says_so)
+{
+    fake.end_after = 1;
+    open_handle();
+    struct efalnet_inbox *inbox;
+    expect_error(efalnet_inbox_open(net, 40, 0, 0, &inbox), -ESHUTDOWN, "has stopped");
+}
+
 Test(polling, the_descriptor_is_quiet_when_idle_and_shows_kept_events)
 {
     open_handle();
