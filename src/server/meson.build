@@ -2,8 +2,8 @@ subdir('fault')
 subdir('show')
 server_library = static_library('server',
   'calls.c', 'claim.c', 'client_show.c', 'closer.c', 'command.c', 'control.c', 'event.c',
-  'listener.c', 'loan.c', 'memory.c', 'packet.c', 'process_show.c', 'request.c', 'server.c',
-  'session.c', 'trace.c', 'transfer.c', 'user.c',
+  'identity.c', 'listener.c', 'loan.c', 'memory.c', 'packet.c', 'process_show.c', 'request.c',
+  'server.c', 'session.c', 'trace.c', 'transfer.c', 'user.c',
   server_fault_sources, show_sources,
   c_args: whole_program_args,
   dependencies: [lnet, jansson])

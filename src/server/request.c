@@ -153,11 +153,13 @@ static bool has_unknown_fields(const struct efalnet_wire_request *record, size_t
 {
     switch (record->type) {
     case EFALNET_REQUEST_CONTROL:
-        return record->size || record->flags & ~EFALNET_MORE;
+        return record->number || record->size || record->flags & ~EFALNET_MORE;
     case EFALNET_REQUEST_REGION_ADD:
         return text_length;
     case EFALNET_REQUEST_LAZY:
         return text_length || record->size || record->flags & ~EFALNET_LAZY_ON;
+    case EFALNET_REQUEST_RINGS:
+        return text_length || record->number || record->size || record->flags;
     default:
         return text_length || record->size || record->flags;
     }
@@ -172,7 +174,7 @@ static int check(struct session *session, const uint8_t *text, size_t length, st
                     EFALNET_PROTOCOL_VERSION, record->number);
     if (has_unknown_fields(record, length))
         return FAIL(error, -EINVAL,
-                    "the request has flags, a size or bytes that its type does not take");
+                    "the request has a field, a flag or bytes that its type does not take");
     switch (record->type) {
     case EFALNET_REQUEST_HELLO:
         session->greeted = true;

@@ -12,7 +12,7 @@
 
 #define CLIENTS_MAX 4096U
 #define ACCEPT_PAUSE (100 * MILLISECOND)
-#define CLOSING_MAX 256U /* connections that were turned away, and are not closed yet */
+#define TURNED_AWAY_MAX 256U /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
 
@@ -141,7 +141,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
     if (socket >= 0)
         admit(server, socket);
-    if (failed || closer_backlog(server->closer) >= CLOSING_MAX) {
+    if (failed || closer_backlog(server->closer) >= TURNED_AWAY_MAX) {
         ev_io_stop(loop, watcher);
         worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
     }

@@ -3,77 +3,14 @@
 #include "server/closer.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 /* However small, a region takes one of the daemon's mappings and some of the device's keys. */
 #define USER_REGIONS_MAX 4096U
-
-/* The program chooses its name, so it is only ever shown. It stays empty if /proc hides it. */
-static void read_program(struct identity *identity)
-{
-    char path[32];
-
-    snprintf(path, sizeof path, "/proc/%d/comm", (int)identity->pid);
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-
-    if (file < 0)
-        return;
-    ssize_t length = read(file, identity->program, sizeof identity->program);
-
-    close(file);
-    for (ssize_t i = 0; i < length; i++) {
-        if (i == length - 1)
-            identity->program[i] = '\0';
-        else if (identity->program[i] < ' ' || identity->program[i] > '~')
-            identity->program[i] = '?';
-    }
-}
-
-int identity_read(int socket, struct identity *identity)
-{
-    struct ucred credentials;
-    socklen_t size = 0;
-
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &(socklen_t){sizeof credentials}))
-        return -errno;
-    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size); /* fails, and gives the size */
-    gid_t *groups = malloc(sizeof *groups + size);
-
-    if (!groups)
-        return -ENOMEM;
-    groups[0] = credentials.gid;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups + 1, &size))
-        size = 0;
-    *identity = (struct identity){
-        .pid = credentials.pid,
-        .uid = credentials.uid,
-        .groups = groups,
-        .group_count = 1 + size / sizeof *groups,
-    };
-    read_program(identity);
-    return 0;
-}
-
-void identity_free(struct identity *identity)
-{
-    free(identity->groups);
-}
-
-bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy)
-{
-    for (size_t i = 0; policy->has_admin_group && i < identity->group_count; i++) {
-        if (identity->groups[i] == policy->admin_group)
-            return true;
-    }
-    return identity->uid == 0 || identity->uid == geteuid();
-}
 
 void user_set_limits(struct user *user, const struct user_limits *limits)
 {

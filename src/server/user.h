@@ -1,24 +1,12 @@
-/* Who a client is, and what all the clients of one user have. For the control thread. */
+/* What all the clients of one user have, and its limits. For the control thread. */
 #pragma once
 
 #include "base/error.h"
 #include "base/list.h"
 #include "config/policy.h"
+#include "server/identity.h"
 
 #include <stdatomic.h>
-
-/* What the kernel noted of the process that connected. */
-struct identity {
-    pid_t pid;
-    uid_t uid;
-    gid_t *groups; /* with the effective one */
-    size_t group_count;
-    char program[16];
-};
-
-int identity_read(int socket, struct identity *identity);
-void identity_free(struct identity *identity);
-bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy);
 
 /* Workers take from it in batches. */
 struct quota {
@@ -34,8 +22,7 @@ struct user {
     uint32_t connections;
     uint32_t regions;
     uint64_t memory;
-    _Atomic uint64_t
-        unread; /* bytes of long replies. Workers take off those that they have sent. */
+    _Atomic uint64_t unread; /* bytes of long replies, until a worker has sent them */
     struct quota entries;
     struct quota operations;
 };

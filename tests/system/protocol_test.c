@@ -266,6 +266,12 @@ Test(protocol, hello_comes_first_and_names_the_version)
     ASSERT_CONTAINS(raw_text(raw), "version 1 of the protocol, not 2");
     raw_command(raw, COMMAND(SYNC, .slot = 0));
     raw_expect_goodbye(raw, -EPROTO, "must be HELLO");
+
+    /* A later client can step down to this version, whatever else its HELLO has. */
+    raw = raw_connect(node);
+    cr_assert_eq(raw_request(raw, REQUEST(HELLO, .number = 2, .flags = 1), -1), -EPROTONOSUPPORT);
+    cr_assert_eq(raw_request(raw, REQUEST(HELLO, .number = 1), -1), 0);
+    raw_sync(raw);
     assert_healthy(bystander, remote);
 }
 
@@ -345,6 +351,7 @@ Test(protocol, a_bad_field_fails_only_its_request)
         {REQUEST(REGION_REMOVE, .number = 1), -EBADF},
         {REQUEST(REGION_REMOVE, .number = UINT32_MAX), -EBADF},
         {REQUEST(RINGS, .flags = 0), -EBUSY},
+        {REQUEST(RINGS, .number = 1), -EINVAL},
         {REQUEST(LAZY, .number = 0), -EINVAL},
         {REQUEST(LAZY, .number = EFALNET_PORTALS), -EINVAL},
         {REQUEST(LAZY, .number = PORTAL, .flags = 2), -EINVAL},
@@ -361,6 +368,8 @@ Test(protocol, a_bad_field_fails_only_its_request)
         cr_assert_eq(raw_request(raw, cases[i].request, takes_memfd ? good_memfd(EFALNET_MTU) : -1),
                      cases[i].status, "case %zu: %s", i, raw_text(raw));
     }
+    cr_assert_eq(raw_request(raw, REQUEST(CONTROL, .number = 1), -1), -EINVAL);
+    ASSERT_CONTAINS(raw_text(raw), "its type does not take");
     raw_sync(raw);
     close(raw->socket);
     assert_nothing_is_left(descriptors);

@@ -1,0 +1,17 @@
+/* Who a client is. */
+#pragma once
+
+#include "config/policy.h"
+
+/* What the kernel noted of the process that connected. */
+struct identity {
+    pid_t pid;
+    uid_t uid;
+    gid_t *groups; /* with the effective one */
+    size_t group_count;
+    char program[16];
+};
+
+int identity_read(int socket, struct identity *identity);
+void identity_free(struct identity *identity);
+bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy);
