@@ -197,7 +197,10 @@ static int export(struct control_call *call)
     if (status || (status = running_check(running, &call->error)))
         return status;
     interfaces_note_nids(running->interfaces, &running->config);
-    return control_reply(call, config_export(&running->config, !backup));
+
+    /* The first interface of a file gives the primary NID, so a restart from this one keeps it. */
+    const struct lnet_ni *primary = call->node->nis[lnet_node_ni_count(call->node) > 1 ? 1 : 0];
+    return control_reply(call, config_export(&running->config, nid_net(&primary->nid), !backup));
 }
 
 /* In lnetctl's order. The settings that we lack have the value that describes what we do. */

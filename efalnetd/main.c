@@ -84,6 +84,10 @@ int main(int argc, char **argv)
     if (status == 0) {
         if (!options.check)
             status = daemon_run(&config, &file, options.socket, &error);
+        else if (config.finds_nis)
+            log_info("%s names no interface, so the daemon would take every EFA device and the "
+                     "default route's interface",
+                     file.path);
         config_free(&config);
     }
     if (status)

@@ -5,6 +5,10 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the configuration cannot include the node's header */
+_Static_assert(CONFIG_WORKERS_MAX <= LNET_WORKERS_MAX && CONFIG_NIS_MAX < LNET_NIS_MAX,
+               "the node has room for what a configuration may ask for");
+
 int config_file_load(struct config_file *file, struct config *config, struct error *error)
 {
     int status = config_load(file->path, config, error);

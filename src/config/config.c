@@ -50,10 +50,8 @@ static void copy_config(struct value root, const struct config *base, struct con
     }
 }
 
-static void refuse_forwarding(struct value map)
+static void refuse_forwarding(struct value enable)
 {
-    struct value enable = value_member(map, "enable");
-
     if (value_flag(enable, false))
         value_refuse(enable, "efalnetd cannot be a router; remove the 'routing' section");
 }
@@ -63,9 +61,11 @@ static void read_routing(struct value routing)
 {
     size_t count = value_is(routing, YAML_SEQUENCE_NODE) ? value_length(routing, 1024) : 0;
 
-    refuse_forwarding(routing);
+    if (value_is(routing, YAML_SCALAR_NODE) && !value_is_empty(routing))
+        refuse_forwarding(routing);
+    refuse_forwarding(value_member(routing, "enable"));
     for (size_t i = 0; i < count; i++)
-        refuse_forwarding(value_item(routing, i));
+        refuse_forwarding(value_member(value_item(routing, i), "enable"));
     value_note(routing);
 }
 

@@ -32,18 +32,27 @@ static json_t *export_ni(const struct config_ni *ni, bool with_nid)
                 json_pack("{s:i}", "conns_per_peer", (int)MAX(ni->conns_per_peer, 1)));
 }
 
-static json_t *export_nets(const struct config *config, bool with_nids)
+static json_t *export_net(const struct config *config, net_id net, bool with_nids)
+{
+    json_t *nis = json_array();
+
+    for (size_t i = 0; i < config->ni_count; i++)
+        if (config->nis[i].net == net)
+            nis = with_item(nis, export_ni(&config->nis[i], with_nids));
+    return json_pack("{s:s, s:o}", "net type", net_text(net).text, "local NI(s)", nis);
+}
+
+static json_t *export_nets(const struct config *config, net_id first, bool with_nids)
 {
     json_t *nets = json_array();
 
-    for (size_t i = 0; i < config->ni_count;) {
+    if (config_has_net(config, first))
+        nets = with_item(nets, export_net(config, first, with_nids));
+    for (size_t i = 0; i < config->ni_count; i++) {
         net_id net = config->nis[i].net;
-        json_t *nis = json_array();
 
-        for (; i < config->ni_count && config->nis[i].net == net; i++)
-            nis = with_item(nis, export_ni(&config->nis[i], with_nids));
-        nets = with_item(
-            nets, json_pack("{s:s, s:o}", "net type", net_text(net).text, "local NI(s)", nis));
+        if (net != first && (i == 0 || net != config->nis[i - 1].net))
+            nets = with_item(nets, export_net(config, net, with_nids));
     }
     return nets;
 }
@@ -145,9 +154,9 @@ static json_t *export_daemon(const struct config *config)
                           (json_int_t)limits->operations));
 }
 
-json_t *config_export(const struct config *config, bool with_nids)
+json_t *config_export(const struct config *config, net_id first, bool with_nids)
 {
-    json_t *root = json_pack("{s:o}", "net", export_nets(config, with_nids));
+    json_t *root = json_pack("{s:o}", "net", export_nets(config, first, with_nids));
 
     root = with_section(root, "route", config, config->route_count, export_route);
     root = with_section(root, "peer", config, config->peer_count, export_peer);

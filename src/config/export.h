@@ -5,5 +5,8 @@
 
 #include <jansson.h>
 
-/* It loads, and imports, to the same configuration. NULL for want of memory. */
-json_t *config_export(const struct config *config, bool with_nids);
+/*
+ * It loads, and imports, to the same configuration, with the network `first` ahead of the others if
+ * it is there. NULL for want of memory.
+ */
+json_t *config_export(const struct config *config, net_id first, bool with_nids);

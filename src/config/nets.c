@@ -124,25 +124,52 @@ static void read_tunables(struct value entry, struct config_ni *ni)
 
 /* One interface */
 
+static const char *software_address(const char *name)
+{
+    return strncmp(name, SOFT_PREFIX, strlen(SOFT_PREFIX)) == 0 ? name + strlen(SOFT_PREFIX) : NULL;
+}
+
+/* Whether it is meant for one, rightly written or not. */
+static bool is_like_ipv4(const char *name)
+{
+    return strchr(name, '.') && name[strspn(name, "0123456789.:")] == '\0';
+}
+
+/* A mistyped address would pass for the name of an interface that the daemon is to wait for. */
+static const char *tcp_name_fault(const char *name)
+{
+    if (software_address(name))
+        return "a software device belongs on an efa network; leave out 'soft:'";
+    if (is_address(name, AF_INET) || is_address(name, AF_INET6))
+        return NULL;
+    if (is_like_ipv4(name))
+        return "an IPv4 address is four numbers from 0 to 255, with no leading zeros and no port";
+    if (strchr(name, ':') != strrchr(name, ':'))
+        return "expected an IPv6 address, such as 2001:db8::1";
+    return NULL;
+}
+
+static const char *efa_name_fault(const char *name)
+{
+    const char *address = software_address(name);
+
+    if (address && !is_address(address, AF_INET))
+        return "'soft:' must be followed by an IPv4 address, as in soft:127.0.0.2";
+    if (!address && (is_like_ipv4(name) || strchr(name, ':')))
+        return "expected an EFA device such as rdmap79s0, or a software one such as soft:127.0.0.2";
+    return NULL;
+}
+
 static const char *name_fault(const struct config_ni *ni)
 {
     const char *name = ni->interface;
-    bool efa = net_type(ni->net) == NET_TYPE_EFA;
 
-    if (strncmp(name + strspn(name, "0123456789"), ":", 1) == 0 && !is_address(name, AF_INET6))
+    if (name[strspn(name, "0123456789")] == ':' && !is_address(name, AF_INET6))
         return "expected an IPv6 address, or a plain space after the colon, as in '0: eth0'";
     for (const char *at = name; *at; at++)
         if (!isgraph((unsigned char)*at) || strchr(",/@", *at))
             return "expected one interface's name or address, such as eth0 or 10.0.0.1";
-    if (strncmp(name, SOFT_PREFIX, strlen(SOFT_PREFIX)) == 0) {
-        if (!efa)
-            return "a software device belongs on an efa network; leave out 'soft:'";
-        if (!is_address(name + strlen(SOFT_PREFIX), AF_INET))
-            return "'soft:' must be followed by an IPv4 address, as in soft:127.0.0.2";
-    } else if (efa && (is_address(name, AF_INET) || is_address(name, AF_INET6))) {
-        return "expected an EFA device such as rdmap79s0, or a software one such as soft:127.0.0.2";
-    }
-    return NULL;
+    return net_type(ni->net) == NET_TYPE_EFA ? efa_name_fault(name) : tcp_name_fault(name);
 }
 
 /* lnetctl lets a list of CPU partitions follow the name: eth0[0,1]. */

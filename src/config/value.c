@@ -73,7 +73,10 @@ void value_refuse(struct value value, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause.text, sizeof cause.text, format, arguments);
     va_end(arguments);
-    value_fail(value, "cannot use %s: %s", describe(value.node).text, cause.text);
+    if (document_node_is_null(value.node))
+        value_fail(value, "the value is missing: %s", cause.text);
+    else
+        value_fail(value, "cannot use %s: %s", describe(value.node).text, cause.text);
 }
 
 void value_note(struct value value)

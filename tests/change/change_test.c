@@ -305,6 +305,20 @@ Test(change, the_form_of_nids_outlasts_a_new_network)
     cr_assert_str_eq(state(), before);
 }
 
+Test(change, an_export_keeps_the_primary_nid)
+{
+    node = start(text_of(SETTINGS "net:\n%s%s", net("tcp", 1), net("tcp1", 2)));
+    RUN("net", "add", "--net", "tcp", "--if", loopback_address(3));
+    RUN("net", "del", "--net", "tcp", "--if", loopback_address(1));
+    const char *primary = text_at(control("status"), "status/primary nid");
+
+    cr_assert_str_eq(primary, daemon_nid_text(node, "tcp1"));
+    rewrite_config(RUN("export", "--backup"));
+    daemon_restart(node);
+    cr_assert_str_eq(text_at(control("status"), "status/primary nid"), primary);
+    cr_assert_str_eq(daemon_nid_text(node, "tcp"), tcp_nid(3));
+}
+
 Test(change, an_import_is_all_or_nothing)
 {
     const char *good = text_of("global: {retry_count: 9}\nudsp: [{src: tcp, priority: 1}]\n"

@@ -177,6 +177,12 @@ Test(config, only_a_file_without_networks_leaves_the_choice_to_the_daemon)
     cr_assert_str_eq(config.nis[0].interface, "lo");
 }
 
+Test(config, odd_but_real_names_of_interfaces_are_taken)
+{
+    accept_text("net: [{net type: tcp, interfaces: [eth0.100, 'eth0:1', '::ffff:1.2.3.4', 7]}]");
+    cr_assert_eq(config.ni_count, 4);
+}
+
 Test(config, a_range_stands_for_its_nids_in_order)
 {
     static const char *const expected[] = {"2.1.0.2@tcp", "2.1.0.6@tcp",     "2.3.0.2@tcp",
@@ -194,7 +200,7 @@ Test(config, a_range_stands_for_its_nids_in_order)
 /* The caller frees it. */
 static char *exported(void)
 {
-    json_t *tree = config_export(&config, false);
+    json_t *tree = config_export(&config, 0, false);
     char *text = json_dumps(tree, 0);
 
     json_decref(tree);
@@ -378,7 +384,8 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
         {"ip2nets: [{net-spec: tcp, ip-range: {0: '0.0.0.[1-9]'}}]", "no rule matches"},
         {"ip2nets: [{net-spec: tcp, ip-range: {0: '0.0.0.[9-1]'}}]",
          "ip-range: cannot use '0.0.0.[9-1]': a range is reversed"},
-        {"routing: [{enable: 1}]", "cannot be a router"});
+        {"efalnetd: {nids: }", "nids: the value is missing: expected auto, small or large"},
+        {"routing: [{enable: 1}]", "cannot be a router"}, {"routing: 1", "cannot be a router"});
 }
 
 Test(config, bad_interfaces_are_refused)
@@ -404,6 +411,12 @@ Test(config, bad_interfaces_are_refused)
         {"net:\n" NET("tcp", "soft:127.0.0.1"), "belongs on an efa network"},
         {"net:\n" NET("efa", "soft:eth0"), "followed by an IPv4 address"},
         {"net:\n" NET("efa", "127.0.0.2"), "soft:127.0.0.2"},
+        {"net:\n" NET("efa", "Soft:127.0.0.2"), "such as soft:127.0.0.2"},
+        {"net:\n" NET("efa", "127.0.0.256"), "such as soft:127.0.0.2"},
+        {"net:\n" NET("tcp", "10.0.0.256"), "four numbers from 0 to 255"},
+        {"net:\n" NET("tcp", "10.0.0.01"), "no leading zeros"},
+        {"net:\n" NET("tcp", "10.0.0.1:988"), "no port"},
+        {"net:\n" NET("tcp", "fd00:::1"), "expected an IPv6 address"},
         {"net:\n" NET("efa", "0123456789012345678901234567890123456789012345678901234567890123"),
          "1 to 63 characters"},
         {"efalnetd: {nids: small}\nnet:\n" NET("efa", "a") NET("tcp1", "b"),

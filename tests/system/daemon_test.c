@@ -49,6 +49,11 @@ Test(daemon, check_only_reads_the_configuration)
     cr_assert_eq(statistic(running, "errors"), 0);
     process_expect(run_with(absent, WORDS("--check")), 0);
     cr_assert_neq(access(absent->socket_path, F_OK), 0);
+
+    /* As a failed export leaves it. */
+    const char *const *empty = WORDS("--check", "--config", scratch_write("empty", "", 0));
+    ASSERT_CONTAINS(process_errors(process_expect(run_with(absent, empty), 0)),
+                    "empty names no interface, so the daemon would take");
 }
 
 Test(daemon, a_bad_configuration_gets_one_line)
