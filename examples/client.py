@@ -25,7 +25,7 @@ TIMEOUT_MS = 10000
 
 PUT, GET, ATTACH, SYNC = 0x100, 0x101, 0x102, 0x104
 HELLO, REGION_ADD = 0x200, 0x201
-GOODBYE = 0x302
+RESULT, GOODBYE = 0x300, 0x302
 EVENT_PUT, EVENT_SYNC = 2, 7
 
 ACK, ALLOW_PUT, AUTO_UNLINK, TRUNCATE = 0x1, 0x1, 0x8, 0x10
@@ -91,12 +91,14 @@ class Client:
         self.incoming = self.add_region(1, SINK)
 
     def read_packet(self) -> bytes:
-        packet = self.socket.recv(PACKET_MAX)
-        if not packet:
-            raise OSError("efalnetd has stopped; start it and connect again")
-        if NOTICE.unpack_from(packet)[0] == GOODBYE:
-            raise OSError(f"efalnetd closed the connection: {packet[NOTICE.size:].decode()}")
-        return packet
+        """The next RESULT or packet of events. Other notices are passed over."""
+        while packet := self.socket.recv(PACKET_MAX):
+            kind = NOTICE.unpack_from(packet)[0]
+            if kind == GOODBYE:
+                raise OSError(f"efalnetd closed the connection: {packet[NOTICE.size:].decode()}")
+            if kind <= RESULT:
+                return packet
+        raise OSError("efalnetd has stopped; start it and connect again")
 
     def request(self, kind: int, flags: int = 0, number: int = 0, size: int = 0,
                 fds: Sequence[int] = ()) -> None:
