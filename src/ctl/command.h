@@ -13,7 +13,7 @@ struct command {
     int (*run)(struct session *session);
     option_set required;
     option_set optional;
-    option_set lists; /* of numbers, which the command reads itself */
+    option_set unread; /* numbers that the command reads itself: lists, or -1 for any */
     int least_operands;
     int most_operands;
     const char *letters; /* LETTERS(), where lnetctl's differ from those of the group */

@@ -4,6 +4,7 @@
 #include "base/common.h"
 #include "ctl/options.h"
 #include "ctl/tree.h"
+#include "wire/nid.h"
 
 #include <efalnet.h>
 
@@ -22,17 +23,6 @@ struct session {
 
 /* session.c */
 
-/* Writes one line to standard error. */
-void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
-#define FAILURE(...) (complain(__VA_ARGS__), EXIT_FAILURE)
-#define MISUSE(...) (complain(__VA_ARGS__), EXIT_USAGE)
-
-/* The status for what a call of the library returned. */
-static inline int checked(int64_t result)
-{
-    return result < 0 ? FAILURE("%s", efalnet_error()) : EXIT_SUCCESS;
-}
-
 /* Commands check their arguments first, so that wrong usage is reported without a daemon. */
 int session_connect(struct session *session);
 
@@ -41,9 +31,6 @@ int session_control(struct session *session, json_t *request, json_t **answer);
 
 /* The same for a command that has no arguments. */
 int session_ask(struct session *session, const char *command, json_t **answer);
-
-/* Reads a NID that names one interface. */
-int parse_nid(const char *text, struct efalnet_nid *nid);
 
 /* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
 int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
@@ -57,10 +44,32 @@ const char *unlink_cause(const struct efalnet_event *event);
 /* efalnet_wait() for those who run until stopped: a signal gives 0 events. */
 int session_wait(struct session *session, struct efalnet_event *events, unsigned count);
 
+/* nid.c */
+
+struct nid_range;
+
+/* Reads a NID that names one interface. */
+int parse_nid(const char *text, struct efalnet_nid *nid);
+
+/* Reads the operands, each a NID or a range of them. */
+int parse_nid_ranges(const struct arguments *arguments, struct nid_range *range);
+
+/* A NID that names one interface has the same bytes in the API as on the wire. */
+static inline struct efalnet_nid public_nid(struct nid nid)
+{
+    struct efalnet_nid same;
+    memcpy(&same, &nid, sizeof same);
+    return same;
+}
+
 /* stop.c */
 
 /* Says `word` on standard error. From then on, SIGINT and SIGTERM set stop_requested(). */
 void catch_stop_and_say(const char *word);
+
+/* For one that must first undo its work on other nodes: also SIGHUP, and with no limit of time. */
+void catch_stop_to_clean_up(void);
+
 bool stop_requested(void);
 
 /* The longest wait between looks at stop_requested(), should a signal come just before it. */
@@ -77,6 +86,17 @@ struct input {
 int input_read(const char *path, size_t limit, const char *too_long, struct input *input);
 
 /* output.c */
+
+/* Writes one line to standard error. */
+void complain(const char *format, ...) PRINTF_LIKE(1);
+#define FAILURE(...) (complain(__VA_ARGS__), EXIT_FAILURE)
+#define MISUSE(...) (complain(__VA_ARGS__), EXIT_USAGE)
+
+/* The status for what a call of the library returned. */
+static inline int checked(int64_t result)
+{
+    return result < 0 ? FAILURE("%s", efalnet_error()) : EXIT_SUCCESS;
+}
 
 /* lnetctl indents some answers by 6, and others by 4 or 2. */
 enum yaml_indent {

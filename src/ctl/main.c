@@ -8,21 +8,49 @@ static const struct command_group *const groups[] = {
     &trace_commands, &fault_commands,      &traffic_commands,
 };
 
-static bool starts_with_word(const char *name, const char *word)
+/* How many of the first words begin the name. `rest` gets what they leave of it. */
+static int words_in_name(const char *name, const struct arguments *arguments, const char **rest)
 {
-    size_t length = strcspn(name, " ");
-    return strlen(word) == length && memcmp(name, word, length) == 0;
+    int count = 0;
+    for (; *name && count < arguments->word_count; count++) {
+        size_t length = strcspn(name, " ");
+        if (strlen(arguments->words[count]) != length ||
+            memcmp(name, arguments->words[count], length) != 0)
+            break;
+        name += length + (name[length] == ' ');
+    }
+    *rest = name;
+    return count;
 }
 
 /* How many words spell the name, or 0 if they do not. */
 static int match_name(const char *name, const struct arguments *arguments)
 {
-    for (int i = 0; i < arguments->word_count && starts_with_word(name, arguments->words[i]); i++) {
-        name += strlen(arguments->words[i]);
-        if (*name++ == '\0')
-            return i + 1;
+    const char *rest;
+    int count = words_in_name(name, arguments, &rest);
+    return *rest ? 0 : count;
+}
+
+/* The start of a name, such as "fault drop": as much of one as the words spell. */
+struct stem {
+    int word_count;
+    int length;          /* with the space after it */
+    const char *example; /* the first name that has it */
+};
+
+static struct stem find_stem(const struct arguments *arguments)
+{
+    struct stem stem = {.example = ""};
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const char *name = groups[i]->commands[j].name;
+            const char *rest;
+            int count = words_in_name(name, arguments, &rest);
+            if (count > stem.word_count)
+                stem = (struct stem){count, (int)(rest - name), name};
+        }
     }
-    return 0;
+    return stem;
 }
 
 /* Which words are an option's values depends on the command, so each one reads the line. */
@@ -53,30 +81,25 @@ static int explain(const struct command *command, const struct arguments *argume
     return EXIT_SUCCESS;
 }
 
-/* Lists the commands that begin with the word, or all if it is NULL. Returns how many. */
-static unsigned list_commands(FILE *stream, const char *word)
+static void list_commands(struct stem stem)
 {
     const char *title = "";
-    unsigned count = 0;
     for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
         for (size_t j = 0; j < groups[i]->count; j++) {
             const struct command *command = &groups[i]->commands[j];
-            if (word && !starts_with_word(command->name, word))
+            if (strncmp(command->name, stem.example, stem.length) != 0)
                 continue;
             if (strcmp(title, groups[i]->title) != 0)
-                fprintf(stream, "\n%s:\n", title = groups[i]->title);
-            fprintf(stream, "  %-18s %s\n", command->name, command->summary);
-            count++;
+                printf("\n%s:\n", title = groups[i]->title);
+            printf("  %-18s %s\n", command->name, command->summary);
         }
     }
-    return count;
 }
 
 static int print_help(const struct arguments *arguments)
 {
     puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND");
-    if (arguments->word_count == 0 || list_commands(stdout, arguments->words[0]) == 0)
-        list_commands(stdout, NULL);
+    list_commands(find_stem(arguments));
     puts("\nOptions:");
     options_print_help(arguments, GLOBAL_OPTIONS);
     puts("\nExample: efalnetctl net show --help\n"
@@ -84,26 +107,17 @@ static int print_help(const struct arguments *arguments)
     return EXIT_SUCCESS;
 }
 
-static int refuse_second_word(const struct arguments *arguments, const char *example)
-{
-    const char *word = arguments->words[0];
-    if (arguments->word_count == 2)
-        return MISUSE("'%s %s' is not a command; see 'efalnetctl %s --help'", word,
-                      arguments->words[1], word);
-    return MISUSE("'%s' needs one of its own commands, as in '%s'; see 'efalnetctl %s --help'",
-                  word, example, word);
-}
-
 static int refuse_command(const struct arguments *arguments)
 {
     if (arguments->word_count == 0)
         return MISUSE("name a command; see 'efalnetctl --help'");
-    const char *word = arguments->words[0];
-    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++)
-        for (size_t j = 0; j < groups[i]->count; j++)
-            if (starts_with_word(groups[i]->commands[j].name, word))
-                return refuse_second_word(arguments, groups[i]->commands[j].name);
-    return MISUSE("'%s' is not a command; see 'efalnetctl --help'", word);
+    struct stem stem = find_stem(arguments);
+    if (stem.word_count == arguments->word_count)
+        return MISUSE(
+            "'%.*s' needs one of its own commands, as in '%s'; see 'efalnetctl %.*s--help'",
+            stem.length - 1, stem.example, stem.example, stem.length, stem.example);
+    return MISUSE("'%.*s%s' is not a command; see 'efalnetctl %.*s--help'", stem.length,
+                  stem.example, arguments->words[stem.word_count], stem.length, stem.example);
 }
 
 static int check_arguments(const struct command *command, const struct arguments *arguments)
@@ -147,7 +161,7 @@ static int run(struct session *session, int argc, char **argv, char **words)
     arguments->words += name_length;
     arguments->word_count -= name_length;
     session->command = command->name;
-    status = arguments_convert(arguments, command->lists);
+    status = arguments_convert(arguments, command->unread);
     if (!status)
         status = check_arguments(command, arguments);
     return status ? status : command->run(session);

@@ -6,8 +6,9 @@ subdir('selftest')
 subdir('trace')
 subdir('watch')
 efalnetctl = executable('efalnetctl',
-  'bench.c', 'bench_server.c', 'input.c', 'listen.c', 'main.c', 'options.c', 'output.c', 'ping.c',
-  'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c', histogram_source,
+  'bench.c', 'bench_server.c', 'input.c', 'listen.c', 'main.c', 'nid.c', 'options.c', 'output.c',
+  'ping.c', 'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c',
+  histogram_source,
   change_sources, doctor_sources, fault_sources, selftest_sources, trace_sources, watch_sources,
   dependencies: [libefalnet, wire, jansson, libyaml, change_dependencies, doctor_dependencies,
     trace_dependencies, watch_dependencies],

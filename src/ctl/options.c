@@ -42,7 +42,7 @@ static const struct option_spec common[OPTION_LIMIT] = {
                       .kind = VALUE_TEXT},
     [OPTION_FORCE] = {"force", "", "take nodes from another session", .kind = VALUE_NONE},
     [OPTION_SOCKET] = {"socket", "PATH", "default: $EFALNET_SOCKET, or " EFALNET_DEFAULT_SOCKET,
-                       .kind = VALUE_TEXT},
+                       .kind = VALUE_PATH},
     [OPTION_JSON] = {"json", "", "print JSON in place of YAML or a table", .kind = VALUE_NONE},
     [OPTION_HELP] = {"help", "", "list the commands, or explain one", .kind = VALUE_NONE,
                      .letter = 'h'},
@@ -65,12 +65,18 @@ static int letter_of(const struct arguments *arguments, int id)
     return spec_of(arguments, id)->letter;
 }
 
-static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
+const char *number_scan(const char *text, uint64_t *number)
 {
     char *end;
     errno = 0;
     *number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-    bool valid = isdigit((unsigned char)*text) && !*end && !errno;
+    return isdigit((unsigned char)*text) && !errno ? end : NULL;
+}
+
+static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
+{
+    const char *end = number_scan(text, number);
+    bool valid = end && !*end;
     if (spec->kind == VALUE_MESSAGE_SIZE && (!valid || *number > EFALNET_MTU))
         return MISUSE("--%s takes a number of bytes up to LNet's limit of 1 MiB (%u), not '%s'",
                       spec->name, EFALNET_MTU, text);
@@ -87,20 +93,40 @@ static int parse_seconds(const struct option_spec *spec, const char *text, uint6
     if (*end || !(seconds >= 0.001 && seconds <= DAY_SECONDS))
         return MISUSE("--%s takes seconds, from 0.001 to %d, not '%s'", spec->name, DAY_SECONDS,
                       text);
-    *milliseconds = (uint64_t)(seconds * 1000);
+    *milliseconds = ((uint64_t)(seconds * 2000) + 1) / 2; /* to the nearest */
     return EXIT_SUCCESS;
 }
 
-int arguments_convert(struct arguments *arguments, option_set lists)
+static int check_text(const struct option_spec *spec, const char *text)
+{
+    json_t *string = json_string(text);
+    int status = string ? EXIT_SUCCESS : MISUSE("--%s takes text in UTF-8", spec->name);
+    json_decref(string);
+    return status;
+}
+
+static int convert(const struct option_spec *spec, const char *text, uint64_t *number)
+{
+    switch (spec->kind) {
+    case VALUE_TEXT:
+    case VALUE_TEXTS:
+        return check_text(spec, text);
+    case VALUE_PATH:
+        return EXIT_SUCCESS;
+    case VALUE_SECONDS:
+        return parse_seconds(spec, text, number);
+    default:
+        return parse_number(spec, text, number);
+    }
+}
+
+int arguments_convert(struct arguments *arguments, option_set unread)
 {
     int status = EXIT_SUCCESS;
-    for (int id = 0; id < OPTION_LIMIT && !status; id++) {
-        const struct option_spec *spec = spec_of(arguments, id);
-        const char *text = arguments->text[id];
-        if (!text || spec->kind == VALUE_TEXT || spec->kind == VALUE_TEXTS || lists >> id & 1)
-            continue;
-        status = spec->kind == VALUE_SECONDS ? parse_seconds(spec, text, &arguments->number[id])
-                                             : parse_number(spec, text, &arguments->number[id]);
+    for (int i = 0; i < arguments->use_count && !status; i++) {
+        const struct option_use *use = &arguments->uses[i];
+        if (use->text && !(unread >> use->id & 1))
+            status = convert(spec_of(arguments, use->id), use->text, &arguments->number[use->id]);
     }
     return status;
 }

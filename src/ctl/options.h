@@ -36,8 +36,9 @@ enum option_id {
 
 enum value_kind {
     VALUE_NONE,
-    VALUE_TEXT,
+    VALUE_TEXT,  /* in UTF-8, so that it can go into a request */
     VALUE_TEXTS, /* may be repeated */
+    VALUE_PATH,  /* any bytes */
     VALUE_NUMBER,
     VALUE_MESSAGE_SIZE,
     VALUE_SECONDS,
@@ -83,14 +84,17 @@ struct arguments {
 int arguments_parse(int argc, char **argv, const struct option_spec *own, const char *letters,
                     char **words, bool quiet, struct arguments *arguments);
 
-/* Reads the numbers of all options but those in `lists`. Returns an exit status. */
-int arguments_convert(struct arguments *arguments, option_set lists);
+/* Checks the texts, and reads the numbers of all but `unread`. Returns an exit status. */
+int arguments_convert(struct arguments *arguments, option_set unread);
 
 static inline uint64_t arguments_number(const struct arguments *arguments, enum option_id option,
                                         uint64_t otherwise)
 {
     return arguments->given >> option & 1 ? arguments->number[option] : otherwise;
 }
+
+/* Reads a number, decimal or after 0x. Returns what follows it, or NULL if there is none. */
+const char *number_scan(const char *text, uint64_t *number);
 
 /* The name of the first option in a set that is not empty. */
 const char *options_first_name(const struct arguments *arguments, option_set options);

@@ -1,13 +1,27 @@
-/* Standard output: trees as YAML or JSON, and raw bytes. */
+/* What we write: complaints, trees as YAML or JSON, and raw bytes. */
 #include "ctl/ctl.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 #include <yaml.h>
 
 static const char *destination = "standard output";
+
+void complain(const char *format, ...)
+{
+    char text[1024] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    for (char *c = text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    fprintf(stderr, "efalnetctl: %s\n", text);
+}
 
 static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_style_t style)
 {

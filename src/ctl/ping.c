@@ -47,9 +47,8 @@ static int ping_target(struct pinger *pinger, const struct nid *target)
 {
     struct session *session = pinger->session;
     struct efalnet_event reply;
-    int status = parse_nid(nid_text(target).text, &pinger->get.target);
-    if (!status)
-        status = session_finish(session, efalnet_queue_get(session->net, &pinger->get), &reply);
+    pinger->get.target = public_nid(*target);
+    int status = session_finish(session, efalnet_queue_get(session->net, &pinger->get), &reply);
     if (status)
         return status;
     /* Every node matches a ping, so silence means that the node is not there. */
@@ -62,21 +61,11 @@ static int ping_target(struct pinger *pinger, const struct nid *target)
     return fault ? note_failure(pinger, -EPROTO, fault) : note_answer(pinger, &ping);
 }
 
-static int list_targets(const struct arguments *arguments, struct nid_range *targets)
-{
-    for (int i = 0; i < arguments->word_count; i++) {
-        const char *fault = nid_range_expand(arguments->words[i], targets);
-        if (fault)
-            return MISUSE("'%s' is not a NID: %s", arguments->words[i], fault);
-    }
-    return EXIT_SUCCESS;
-}
-
 static int prepare(struct pinger *pinger)
 {
     struct session *session = pinger->session;
     const char *source = session->arguments.text[OPTION_SOURCE];
-    int status = list_targets(&session->arguments, &pinger->targets);
+    int status = parse_nid_ranges(&session->arguments, &pinger->targets);
     if (!status && source)
         status = parse_nid(source, &pinger->get.source);
     if (!status)

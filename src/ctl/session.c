@@ -1,22 +1,7 @@
+/* A command's connection to the daemon: its control requests, and waiting for its events. */
 #include "ctl/ctl.h"
 
-#include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
-#include <string.h>
-
-void complain(const char *format, ...)
-{
-    char text[1024] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    for (char *c = text; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = '?';
-    fprintf(stderr, "efalnetctl: %s\n", text);
-}
 
 int session_connect(struct session *session)
 {
@@ -44,15 +29,6 @@ int session_control(struct session *session, json_t *request, json_t **answer)
 int session_ask(struct session *session, const char *command, json_t **answer)
 {
     return session_control(session, json_pack("{s:s}", "command", command), answer);
-}
-
-int parse_nid(const char *text, struct efalnet_nid *nid)
-{
-    if (efalnet_nid_parse(text, nid) < 0)
-        return MISUSE("%s", efalnet_error());
-    if (memcmp(nid, &(struct efalnet_nid){0}, sizeof *nid) == 0)
-        return MISUSE("'%s' stands for any NID; name one", text);
-    return EXIT_SUCCESS;
 }
 
 int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final)

@@ -1,4 +1,4 @@
-/* The signals that end a command which runs until stopped. */
+/* The signals that end a command before its time, or one that runs until stopped. */
 #include "ctl/ctl.h"
 
 #include <signal.h>
@@ -13,16 +13,34 @@ static void on_signal(int number)
 {
     (void)number;
     stopping = 1;
+}
+
+static void on_signal_hurry(int number)
+{
+    on_signal(number);
     alarm(STOP_SECONDS);
+}
+
+/* The same signal a second time ends the program at once. */
+static void catch_once(int number, void (*handler)(int))
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(number, &action, NULL);
 }
 
 void catch_stop_and_say(const char *word)
 {
-    /* A second signal ends the program at once. */
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    catch_once(SIGINT, on_signal_hurry);
+    catch_once(SIGTERM, on_signal_hurry);
     fprintf(stderr, "%s\n", word);
+}
+
+void catch_stop_to_clean_up(void)
+{
+    catch_once(SIGINT, on_signal);
+    catch_once(SIGTERM, on_signal);
+    catch_once(SIGHUP, on_signal);
+    signal(SIGPIPE, SIG_IGN);
 }
 
 bool stop_requested(void)

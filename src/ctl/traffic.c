@@ -31,7 +31,7 @@ static const struct command commands[] = {
      "selftest 1.7.79.0@efa --test read,write --size 1M", command_selftest,
      .optional = WITH(SERVE) | WITH(FROM) | WITH(TEST) | WITH(SIZE) | WITH(CONCURRENCY) |
                  WITH(SECONDS) | WITH(CHECK) | WITH(TIMEOUT) | WITH(FORCE),
-     .lists = WITH(SIZE), .most_operands = INT_MAX},
+     .unread = WITH(SIZE), .most_operands = INT_MAX},
 };
 
 const struct command_group traffic_commands = {"Send and receive", NULL, commands,

@@ -63,13 +63,10 @@ static int pack_targets(const struct arguments *arguments, json_t **request)
     struct nid_range range = {0};
     char list[NID_RANGE_MAX * sizeof(struct nid_text)];
     char *end = list;
+    int status = parse_nid_ranges(arguments, &range);
 
-    for (int i = 0; i < arguments->word_count; i++) {
-        const char *fault = nid_range_expand(arguments->words[i], &range);
-
-        if (fault)
-            return MISUSE("cannot use '%s': %s", arguments->words[i], fault);
-    }
+    if (status)
+        return status;
     for (size_t i = 0; i < range.count; i++)
         end += sprintf(end, "%s%s", i ? "," : "", nid_text(&range.nids[i]).text);
     *request = json_pack("{s:s%}", "nids", list, (size_t)(end - list));

@@ -18,8 +18,7 @@ static json_t *split(const char *text, size_t length, const char *separators)
     for (size_t start = 0, piece; start <= length; start += piece + 1) {
         piece = range_item_length(text + start, separators);
         piece = MIN(piece, length - start);
-        if (json_array_append_new(list, json_stringn(text + start, piece)) != 0)
-            json_array_append_new(list, json_null()); /* not UTF-8; the daemon refuses it */
+        json_array_append_new(list, json_stringn(text + start, piece));
     }
     return list;
 }

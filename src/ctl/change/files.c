@@ -25,6 +25,14 @@ static json_t *pack_bytes(const struct input *input)
     return packed;
 }
 
+/* For the daemon's messages. A path need not be UTF-8. */
+static json_t *pack_name(const char *path)
+{
+    json_t *name = json_string(strcmp(path, "-") == 0 ? "standard input" : path);
+
+    return name ? name : json_string("the file");
+}
+
 int command_import(struct session *session)
 {
     const struct arguments *arguments = &session->arguments;
@@ -41,9 +49,8 @@ int command_import(struct session *session)
                             &input);
     if (!status)
         status = change_request(session,
-                                json_pack("{s:s, s:o, s:b}", "name",
-                                          strcmp(path, "-") == 0 ? "standard input" : path,
-                                          "base64", pack_bytes(&input), "delete", deletes),
+                                json_pack("{s:o, s:o, s:b}", "name", pack_name(path), "base64",
+                                          pack_bytes(&input), "delete", deletes),
                                 NULL);
     free(input.data);
     return status;

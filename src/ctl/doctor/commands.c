@@ -63,7 +63,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_TIMEOUT] = {"timeout", "S", "for each step towards the peer (default 3)",
                         .kind = VALUE_SECONDS},
     [OPTION_CONFIG] = {"config", "FILE", "the daemon's (default " CONFIG_DEFAULT_PATH ")",
-                       .kind = VALUE_TEXT},
+                       .kind = VALUE_PATH},
 };
 
 static const struct command commands[] = {

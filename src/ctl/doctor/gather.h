@@ -5,6 +5,8 @@
 #include "ctl/ctl.h"
 #include "ctl/doctor/facts.h"
 
+#include <sched.h>
+
 struct examination {
     struct efalnet *net; /* NULL if the daemon does not answer */
     struct efalnet_region *sink;
@@ -18,9 +20,24 @@ struct examination {
 void gather_host(struct examination *examination, const char *config_path, const char *socket_path);
 void examination_end(struct examination *examination);
 
+/* consult.c. It leaves `net` NULL unless the daemon answers. */
+void consult_daemon(struct examination *examination, const char *socket_path);
+
 /* The daemon's answer to a command, about one NID unless that is NULL. NULL if it gives none. */
 json_t *ask_daemon(const struct examination *examination, const char *command,
                    const struct nid *nid);
+
+/* rehearse.c */
+void rehearse_daemon(struct examination *examination);
+
+/* note.c. Beyond the limit, which no daemon reaches, an interface takes the place of the last. */
+struct interface_facts *host_add_interface(struct host_facts *host, const char *name, net_id net);
+
+/* `peers` has room for it. It gets room for `count` NIDs, or for none without memory. */
+struct known_peer *host_add_peer(struct host_facts *host, size_t count);
+
+/* Notes a worker that may run on these cores, if none of them is near the device. */
+void interface_place_worker(struct interface_facts *device, const cpu_set_t *cpus);
 
 /* peer.c, after gather_host(). */
 void gather_peer(struct examination *examination, const struct nid *nid);

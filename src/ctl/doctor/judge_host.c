@@ -11,10 +11,6 @@
 #define WORKER_PINS (18 * MIB)
 #define DEVICE_PINS (7 * MIB)
 
-#define FOR_EACH_INTERFACE(interface, host)                              \
-    for (const struct interface_facts *(interface) = (host)->interfaces; \
-         (interface) < (host)->interfaces + (host)->interface_count; (interface)++)
-
 static bool is_hardware(const struct interface_facts *interface)
 {
     return interface_is_efa(interface) && !interface->software;
@@ -25,8 +21,8 @@ static unsigned count_if(const struct host_facts *host,
 {
     unsigned count = 0;
 
-    FOR_EACH_INTERFACE(interface, host)
-    count += holds(interface);
+    for (unsigned i = 0; i < host->interface_count; i++)
+        count += holds(&host->interfaces[i]);
     return count;
 }
 
@@ -201,10 +197,9 @@ static void judge_devices(struct report *report, const struct host_facts *host)
                 "add a net of type efa; if ibv_devices lists nothing though the "
                 "driver is ok, install ibverbs-providers, and see that /dev/infiniband is there"},
             "this node has no EFA interface");
-    FOR_EACH_INTERFACE(interface, host)
-    {
-        if (interface_is_efa(interface))
-            judge_device(report, host, interface);
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (interface_is_efa(&host->interfaces[i]))
+            judge_device(report, host, &host->interfaces[i]);
     }
 }
 
@@ -348,7 +343,7 @@ static bool judge_known_peer(struct report *report, const struct nid *own,
     return at && judge_small_nid(report, own, small, at);
 }
 
-static void judge_sixteen(struct report *report, const struct host_facts *host)
+static void judge_slash_16(struct report *report, const struct host_facts *host)
 {
     const struct interface_facts *tcp0 = host_tcp0(host);
     bool broken = false;
@@ -383,11 +378,10 @@ void judge_host(struct report *report, const struct host_facts *host)
     judge_driver(report, host);
     judge_devices(report, host);
     judge_memlock(report, host);
-    FOR_EACH_INTERFACE(interface, host)
-    {
-        if (!interface_is_efa(interface))
-            judge_tcp(report, host, interface);
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (!interface_is_efa(&host->interfaces[i]))
+            judge_tcp(report, host, &host->interfaces[i]);
     }
     judge_kernel_lnet(report, host);
-    judge_sixteen(report, host);
+    judge_slash_16(report, host);
 }

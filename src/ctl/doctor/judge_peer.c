@@ -86,9 +86,13 @@ static const struct ping_interface *listing_of(const struct peer_facts *peer, co
     return NULL;
 }
 
-static struct error efa_nids_of(const struct peer_facts *peer)
+struct nid_list {
+    char text[512];
+};
+
+static struct nid_list efa_nids_of(const struct peer_facts *peer)
 {
-    struct error list = {"none"};
+    struct nid_list list = {"none"};
     size_t used = 0;
 
     for (uint32_t i = 0; i < peer->ping.count && used < sizeof list.text; i++) {
@@ -132,8 +136,8 @@ static bool judge_listing(struct report *report, const struct peer_facts *peer,
 }
 
 /* Returns whether the daemon can find the small NID's host. */
-static bool judge_sixteen(struct report *report, const struct host_facts *host,
-                          const struct peer_facts *peer, const struct nid *nid)
+static bool judge_slash_16(struct report *report, const struct host_facts *host,
+                           const struct peer_facts *peer, const struct nid *nid)
 {
     const struct interface_facts *tcp0 = host_tcp0(host);
 
@@ -252,7 +256,7 @@ static void judge_rail(struct report *report, const struct host_facts *host,
     struct nid_text name = nid_text(&rail->remote);
     bool is_small = !nid_is_large(&rail->remote);
     bool listed = peer->ping_status == 0 ? judge_listing(report, peer, &rail->remote) : !is_small;
-    bool found = !is_small || judge_sixteen(report, host, peer, &rail->remote);
+    bool found = !is_small || judge_slash_16(report, host, peer, &rail->remote);
 
     if (!daemon_is_up(host))
         report_skip(report, "probe", "the handshake with %s needs the daemon", name.text);

@@ -4,6 +4,7 @@ doctor_judge = declare_dependency(
     dependencies: [base, wire, jansson]),
   dependencies: [base, wire, jansson])
 
-doctor_sources = files('call.c', 'commands.c', 'host.c', 'peer.c', 'system.c')
+doctor_sources = files('call.c', 'commands.c', 'consult.c', 'host.c', 'note.c', 'peer.c',
+  'rehearse.c', 'system.c')
 # It finds addresses, opens devices and dials with the daemon's own code, so the two cannot differ.
 doctor_dependencies = [doctor_judge, config, tcp, verbs]

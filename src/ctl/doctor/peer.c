@@ -7,14 +7,6 @@
 #define READ_SIZE (EFA_IMMEDIATE_MAX + 1)
 _Static_assert(PING_SIZE_MAX <= EFA_IMMEDIATE_MAX, "an ordinary ping is not");
 
-static struct efalnet_nid public_nid(const struct nid *nid)
-{
-    struct efalnet_nid converted = {0};
-
-    efalnet_nid_parse(nid_text(nid).text, &converted);
-    return converted;
-}
-
 static int await_reply(struct efalnet *net, const struct efalnet_transfer *get, struct ping *ping)
 {
     struct efalnet_event reply;
@@ -31,8 +23,8 @@ static int daemon_ping(const struct examination *examination, const struct nid *
     const struct efalnet_transfer get = {
         .region = examination->sink,
         .length = sink_size,
-        .target = public_nid(remote),
-        .source = public_nid(local),
+        .target = public_nid(*remote),
+        .source = public_nid(*local),
         .portal = PING_PORTAL,
         .match_bits = PING_MATCH_BITS,
         .flags = EFALNET_EXACT_NID | EFALNET_TRUNCATE,

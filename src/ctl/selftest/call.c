@@ -1,7 +1,5 @@
 #include "ctl/selftest/call.h"
 
-#include "wire/nid.h"
-
 #include <errno.h>
 
 void call_abort(struct call *call, int status)
@@ -110,12 +108,11 @@ static void send_request(struct call *call, struct selftest_destination callee,
         .region = call->memory.region,
         .offset = call->memory.offset,
         .length = SELFTEST_MESSAGE_SIZE,
+        .target = public_nid(nid_from_small(callee.nid)),
         .pid = callee.pid,
         .portal = selftest_portal_of(request->service),
         .match_bits = request->service,
     };
-    struct nid target = nid_from_small(callee.nid);
-    memcpy(&put.target, &target, sizeof target);
     struct call_bulk reply = {span_at(call->memory, SELFTEST_MESSAGE_SIZE), SELFTEST_MESSAGE_SIZE,
                               EFALNET_ALLOW_PUT};
 

@@ -1,34 +1,10 @@
 #include "ctl/selftest/console.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 /* For a node that is probably not there, when we only want to leave. */
 #define SHORT_WAIT SECOND
-
-static volatile sig_atomic_t interrupted;
-
-static void on_signal(int number)
-{
-    (void)number;
-    interrupted = 1;
-}
-
-/* Nothing may end us before the sessions are removed, but a second signal of the same kind. */
-static void catch_signals(void)
-{
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-    signal(SIGPIPE, SIG_IGN);
-}
-
-bool console_interrupted(void)
-{
-    return interrupted;
-}
 
 static const char *purpose_of(enum selftest_service service)
 {
@@ -101,7 +77,7 @@ static void await_answers(struct console *console, enum selftest_service service
 {
     struct endpoint *endpoint = &console->endpoint;
     while (console->awaited && !endpoint_poll(endpoint)) {
-        bool hurried = interrupted && service == SELFTEST_MAKE_SESSION;
+        bool hurried = stop_requested() && service == SELFTEST_MAKE_SESSION;
         for (uint32_t i = 0; i < console->member_count; i++) {
             struct member *member = &console->members[i];
             if (hurried || member->failed)
@@ -206,7 +182,7 @@ int console_open(struct console *console, struct session *session, const struct 
         return EXIT_FAILURE;
     struct selftest_message request = {.service = SELFTEST_MAKE_SESSION, .force = plan->force};
     snprintf(request.name, sizeof request.name, "efalnetctl-%d", getpid());
-    catch_signals();
+    catch_stop_to_clean_up();
     return console_ask(console, ROLE_ANY, request);
 }
 

@@ -3,7 +3,6 @@
 
 #include "ctl/selftest/call.h"
 #include "ctl/selftest/plan.h"
-#include "wire/nid.h"
 
 enum role {
     ROLE_CLIENT = 1,
@@ -35,7 +34,7 @@ struct console {
     struct member members[2 * SELFTEST_DESTINATIONS_MAX];
 };
 
-/* Makes the session on every node. From here on, signals only set console_interrupted(). */
+/* Makes the session on every node. From here on, signals only set stop_requested(). */
 int console_open(struct console *console, struct session *session, const struct plan *plan);
 
 /* Removes it, also after console_open() has failed. */
@@ -43,8 +42,6 @@ int console_close(struct console *console);
 
 /* Sends a request to the members with one of the roles, and reports each that fails. */
 int console_ask(struct console *console, unsigned roles, struct selftest_message request);
-
-bool console_interrupted(void);
 
 static inline struct nid_text small_nid_text(uint64_t small)
 {

@@ -57,12 +57,9 @@ static void dispatch(struct endpoint *endpoint, const struct efalnet_event *even
         operation->handle(operation->owner, event);
 }
 
-int endpoint_poll(struct endpoint *endpoint)
+/* `count` is what efalnet_wait() returned. */
+static int take_events(struct endpoint *endpoint, const struct efalnet_event *events, int count)
 {
-    if (endpoint->status)
-        return endpoint->status;
-    struct efalnet_event events[EVENT_BATCH];
-    int count = efalnet_wait(endpoint->session->net, events, EVENT_BATCH, SWEEP_MS);
     if (count != -EINTR)
         note(endpoint, count);
     endpoint->now = monotonic_now();
@@ -75,18 +72,29 @@ int endpoint_poll(struct endpoint *endpoint)
     return endpoint->status;
 }
 
+int endpoint_poll(struct endpoint *endpoint)
+{
+    struct efalnet_event events[EVENT_BATCH];
+    if (endpoint->status)
+        return endpoint->status;
+    return take_events(endpoint, events,
+                       efalnet_wait(endpoint->session->net, events, EVENT_BATCH, SWEEP_MS));
+}
+
+bool endpoint_serve(struct endpoint *endpoint)
+{
+    struct efalnet_event events[EVENT_BATCH];
+    int count = efalnet_wait(endpoint->session->net, events, EVENT_BATCH,
+                             LIST_EMPTY(&endpoint->calls) ? STOP_CHECK_MS : SWEEP_MS);
+    /* Stopped together with the daemon, we get its UNLINKs in the same wait as the signal. */
+    return !stop_requested() && take_events(endpoint, events, count) == EXIT_SUCCESS;
+}
+
 json_t *endpoint_show(struct endpoint *endpoint, const char *command)
 {
-    char request[64];
-    char *reply = NULL;
-    snprintf(request, sizeof request, "{\"command\": \"%s\"}", command);
-    if (endpoint->status ||
-        note(endpoint, efalnet_control(endpoint->session->net, request, &reply)))
-        return NULL;
-    json_t *tree = json_loads(reply, 0, NULL);
-    free(reply);
-    if (!tree)
-        endpoint_fail(endpoint, "efalnetd's answer is not JSON");
+    json_t *tree = NULL;
+    if (!endpoint->status)
+        endpoint->status = session_ask(endpoint->session, command, &tree);
     return tree;
 }
 

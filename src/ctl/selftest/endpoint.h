@@ -49,6 +49,9 @@ int endpoint_allocate(struct endpoint *endpoint, size_t size, uint32_t flags, st
 /* Handles one batch of events, or returns after a tenth of a second or a signal. */
 int endpoint_poll(struct endpoint *endpoint);
 
+/* The same for a node, which sleeps longer while no call can time out. False once it is to end. */
+bool endpoint_serve(struct endpoint *endpoint);
+
 /* Runs a show command. Returns NULL if the endpoint has failed. */
 json_t *endpoint_show(struct endpoint *endpoint, const char *command);
 

@@ -1,41 +1,10 @@
-/* selftest NID...: runs each step of the plan as a batch, and reports. */
-#include "ctl/selftest/client.h"
-#include "ctl/selftest/console.h"
+/* selftest NID...: runs each step of the plan as a batch. */
 #include "ctl/selftest/pattern.h"
+#include "ctl/selftest/run.h"
 #include "ctl/selftest/selftest.h"
-
-#include <inttypes.h>
 
 #define PROGRESS_INTERVAL SECOND
 #define QUERY_INTERVAL (10 * MILLISECOND)
-
-/* Of all clients together, in one step. */
-struct totals {
-    uint64_t requests;
-    uint64_t errors;
-    double seconds;
-    double rate;
-    bool running;
-};
-
-struct run {
-    struct plan plan;
-    struct console console;
-    const struct step *step;
-    json_t *rows;
-    bool had_errors;
-
-    /* Only the order is used unless this process is the client. */
-    struct test test;
-    struct buffers buffers;
-    struct client client;
-    struct record record;
-};
-
-static bool is_local(const struct run *run)
-{
-    return run->plan.clients.count == 0;
-}
 
 static int ask_batch(struct run *run, enum selftest_action action, bool force)
 {
@@ -46,11 +15,6 @@ static int ask_batch(struct run *run, enum selftest_action action, bool force)
         .force = force,
     };
     return console_ask(&run->console, ROLE_CLIENT, request);
-}
-
-static uint32_t errors_of(const struct member *member)
-{
-    return member->last.brw_errors + member->last.ping_errors - member->earlier_errors;
 }
 
 /* Reads every node's counters, which also keeps its session alive. They wrap, so we add them up. */
@@ -69,49 +33,6 @@ static int sample(struct run *run, bool measured)
         member->last = *counters;
     }
     return status;
-}
-
-static struct totals add_up(const struct run *run)
-{
-    struct totals totals = {0};
-    if (is_local(run)) {
-        totals.requests = run->record.times.total;
-        totals.errors = run->test.errors;
-        totals.seconds = (double)(run->record.last_end - run->record.first_start) / 1e9;
-        totals.rate = totals.seconds > 0 ? (double)totals.requests / totals.seconds : 0;
-        totals.running = run->test.running;
-    }
-    for (uint32_t i = 0; i < run->console.member_count; i++) {
-        const struct member *member = &run->console.members[i];
-        if (!(member->roles & ROLE_CLIENT))
-            continue;
-        uint64_t requests = member->requests - MIN(member->requests, errors_of(member));
-        double seconds = (double)member->milliseconds / 1e3;
-        totals.requests += requests;
-        totals.errors += errors_of(member);
-        totals.seconds += seconds / run->plan.clients.count;
-        totals.rate += seconds > 0 ? (double)requests / seconds : 0;
-        totals.running |= member->last.running_batches != 0;
-    }
-    return totals;
-}
-
-static double mib_per_second(const struct run *run, const struct totals *totals)
-{
-    return totals->rate * run->step->bulk.length / (1 << 20);
-}
-
-static void show_progress(const struct run *run, const struct totals *totals)
-{
-    char size[16] = "";
-    char bandwidth[48] = "";
-    if (run->step->service == SELFTEST_BRW) {
-        snprintf(size, sizeof size, " %u", run->step->bulk.length);
-        snprintf(bandwidth, sizeof bandwidth, ", %.1f MiB/s", mib_per_second(run, totals));
-    }
-    fprintf(stderr, "[%" PRIu64 "/%u] %s%s: %.1f s, %.0f requests/s%s, %" PRIu64 " errors\n",
-            run->test.order.batch, run->plan.step_count, run->step->name, size, totals->seconds,
-            totals->rate, bandwidth, totals->errors);
 }
 
 /* No client hears of a test before every server has it. */
@@ -178,7 +99,7 @@ static int start_remote_clients(struct run *run)
     struct console *console = &run->console;
     uint64_t deadline = console->endpoint.now + run->plan.timeout_ms * MILLISECOND;
     for (uint32_t i = 0; i < console->member_count; i++)
-        console->members[i].earlier_errors += errors_of(&console->members[i]);
+        console->members[i].earlier_errors += member_errors(&console->members[i]);
     restart_counting(console);
     if (sample(run, false) || ask_batch(run, SELFTEST_RUN, false))
         return EXIT_FAILURE;
@@ -187,9 +108,19 @@ static int start_remote_clients(struct run *run)
         if (sample(run, true))
             return EXIT_FAILURE;
     } while (!clients_are_under_way(console) && console->endpoint.now < deadline &&
-             !console_interrupted());
+             !stop_requested());
     restart_counting(console);
     return EXIT_SUCCESS;
+}
+
+static bool any_client_runs(const struct run *run)
+{
+    for (uint32_t i = 0; i < run->console.member_count; i++) {
+        const struct member *member = &run->console.members[i];
+        if (member->roles & ROLE_CLIENT && member->last.running_batches)
+            return true;
+    }
+    return run->test.running != 0;
 }
 
 static int watch_clients(struct run *run)
@@ -198,13 +129,12 @@ static int watch_clients(struct run *run)
     uint64_t end = endpoint->now + run->plan.run_ms * MILLISECOND;
     for (;;) {
         uint64_t next = MIN(end, endpoint->now + PROGRESS_INTERVAL);
-        while (endpoint->now < next && !endpoint->status && !console_interrupted())
+        while (endpoint->now < next && !endpoint->status && !stop_requested())
             endpoint_poll(endpoint);
         if (sample(run, true))
             return EXIT_FAILURE;
-        struct totals totals = add_up(run);
-        show_progress(run, &totals);
-        if (endpoint->now >= end || !totals.running || console_interrupted())
+        results_show_progress(run);
+        if (endpoint->now >= end || !any_client_runs(run) || stop_requested())
             return EXIT_SUCCESS;
     }
 }
@@ -242,7 +172,7 @@ static int stop_remote_clients(struct run *run, bool force)
 static int stop_clients(struct run *run, bool force)
 {
     struct endpoint *endpoint = &run->console.endpoint;
-    if (!is_local(run))
+    if (!run_is_local(run))
         return stop_remote_clients(run, force);
     client_stop(&run->client, &run->test, force ? STOP_AT_ONCE : STOP_GENTLY);
     while (run->test.running && !endpoint->status)
@@ -250,73 +180,16 @@ static int stop_clients(struct run *run, bool force)
     return endpoint->status;
 }
 
-static void explain_errors(const struct run *run)
-{
-    if (run->test.errors)
-        complain("a %s test with %s failed: %s", run->step->name,
-                 small_nid_text(run->record.failed_nid).text, run->record.cause);
-    for (uint32_t i = 0; i < run->console.member_count; i++) {
-        const struct member *member = &run->console.members[i];
-        if (member->roles & ROLE_CLIENT && errors_of(member))
-            complain("%s counted %u errors in a %s test; for the cause, see its kernel's log or "
-                     "run 'efalnetctl selftest' there",
-                     small_nid_text(member->nid).text, errors_of(member), run->step->name);
-    }
-}
-
-static void add_latency(const struct run *run, const struct totals *totals, json_t *row)
-{
-    const struct record *record = &run->record;
-    if (totals->rate <= 0)
-        return;
-    if (is_local(run)) {
-        json_object_set_new(row, "mean_us",
-                            json_real((double)record->total_time / (double)totals->requests / 1e3));
-        json_object_set_new(row, "p50_us",
-                            json_real((double)histogram_percentile(&record->times, 50) / 1e3));
-        json_object_set_new(row, "p99_us",
-                            json_real((double)histogram_percentile(&record->times, 99) / 1e3));
-    } else if (totals->errors == 0) {
-        /* Little's law. It needs the number in flight, which falls with each error. */
-        double in_flight = test_units(&run->test.order) * run->plan.clients.count;
-        json_object_set_new(row, "mean_us", json_real(in_flight / totals->rate * 1e6));
-    }
-}
-
-static int add_row(struct run *run)
-{
-    struct totals totals = add_up(run);
-    bool bulk = run->step->service == SELFTEST_BRW;
-    /* clang-format off */
-    json_t *row = json_pack("{s:s, s:o*, s:s*, s:i, s:f, s:I, s:I, s:f, s:o*}",
-                            "test", run->step->name,
-                            "size", bulk ? json_integer(run->step->bulk.length) : NULL,
-                            "check", bulk ? run->plan.check : NULL,
-                            "concurrency", (int)run->plan.concurrency,
-                            "seconds", totals.seconds,
-                            "requests", (json_int_t)totals.requests,
-                            "errors", (json_int_t)totals.errors,
-                            "requests_per_second", totals.rate,
-                            "mib_per_second", bulk ? json_real(mib_per_second(run, &totals)) : NULL);
-    /* clang-format on */
-    add_latency(run, &totals, row);
-    explain_errors(run);
-    if (!totals.requests && !totals.errors && !console_interrupted())
-        complain("no request of a %s test was made in the time; raise --seconds", run->step->name);
-    run->had_errors |= totals.errors || !totals.requests;
-    return json_array_append_new(run->rows, row) ? FAILURE("out of memory") : EXIT_SUCCESS;
-}
-
 static int run_step(struct run *run)
 {
     if (add_tests(run))
         return EXIT_FAILURE;
-    bool failed =
-        (is_local(run) ? start_local_client(run) : start_remote_clients(run)) || watch_clients(run);
+    bool failed = (run_is_local(run) ? start_local_client(run) : start_remote_clients(run)) ||
+                  watch_clients(run);
     /* The last sample is for the errors of the requests that were still in flight. */
     if (stop_clients(run, failed) || failed || sample(run, false))
         return EXIT_FAILURE;
-    return add_row(run);
+    return results_add_row(run);
 }
 
 static int open_local_client(struct run *run)
@@ -336,37 +209,20 @@ static int open_local_client(struct run *run)
                        plan->servers.count * plan->concurrency);
 }
 
-static int print_rows(const struct session *session, json_t *rows)
-{
-    static const struct column columns[] = {
-        {"TEST", "test"},
-        {"SIZE", "size"},
-        {"REQUESTS/S", "requests_per_second"},
-        {"MIB/S", "mib_per_second"},
-        {"MEAN-US", "mean_us"},
-        {"P50-US", "p50_us"},
-        {"P99-US", "p99_us"},
-        {"ERRORS", "errors"},
-    };
-    if (session->arguments.given & WITH(JSON))
-        return output_tree(session, json_pack("{s:O}", "selftest", rows), INDENT_NARROW);
-    return table_print(columns, ARRAY_LENGTH(columns), rows);
-}
-
 static int run_plan(struct run *run, struct session *session)
 {
     const struct plan *plan = &run->plan;
     int status = console_open(&run->console, session, plan);
-    if (!status && is_local(run))
+    if (!status && run_is_local(run))
         status = open_local_client(run);
-    for (uint32_t i = 0; i < plan->step_count && !status && !console_interrupted(); i++) {
+    for (uint32_t i = 0; i < plan->step_count && !status && !stop_requested(); i++) {
         run->step = &plan->steps[i];
         status = run_step(run);
     }
     status |= console_close(&run->console);
     if (json_array_size(run->rows))
-        status |= print_rows(session, run->rows);
-    if (console_interrupted())
+        status |= results_print(session, run->rows);
+    if (stop_requested())
         return FAILURE("interrupted");
     return run->had_errors ? EXIT_FAILURE : status;
 }

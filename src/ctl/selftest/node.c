@@ -4,7 +4,6 @@
 #include "ctl/selftest/pattern.h"
 #include "ctl/selftest/rules.h"
 #include "ctl/selftest/selftest.h"
-#include "wire/nid.h"
 
 #include <errno.h>
 
@@ -127,12 +126,11 @@ static int take_seat(struct node *node)
     struct endpoint *endpoint = &node->endpoint;
     uint64_t token = endpoint->next_id++;
     uint64_t oldest = 0;
-    struct efalnet_nid self;
+    const struct efalnet_nid self = public_nid(nid_loopback);
     struct span memory;
     if (endpoint_allocate(endpoint, sizeof token, EFALNET_REGION_SOURCE, &memory))
         return EXIT_FAILURE;
     memcpy(span_data(memory), &token, sizeof token);
-    memcpy(&self, &nid_loopback, sizeof self);
     struct efalnet_entry entry = {
         .region = memory.region,
         .length = sizeof token,
@@ -176,7 +174,7 @@ static int run(struct node *node, struct session *session)
         checked(efalnet_sync(session->net)))
         return EXIT_FAILURE;
     catch_stop_and_say("serving");
-    while (!stop_requested() && !endpoint_poll(endpoint))
+    while (endpoint_serve(endpoint))
         rules_expire(&node->rules, milliseconds(node));
     return endpoint->status;
 }

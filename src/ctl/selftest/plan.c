@@ -67,12 +67,11 @@ static int take_nid(void *result, char *text)
 
 static int parse_size(const char *text, uint32_t *length)
 {
-    char *end;
-    uint64_t number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-    int shift = toupper((unsigned char)*end) == 'K'   ? 10
-                : toupper((unsigned char)*end) == 'M' ? 20
-                                                      : 0;
-    if (!isdigit((unsigned char)*text) || end[shift != 0] || number > EFALNET_MTU >> shift)
+    uint64_t number;
+    const char *end = number_scan(text, &number);
+    int unit = end ? toupper((unsigned char)*end) : 0;
+    int shift = unit == 'K' ? 10 : unit == 'M' ? 20 : 0;
+    if (!end || end[shift != 0] || number > EFALNET_MTU >> shift)
         return MISUSE("--size takes sizes up to 1M, as in 4096, 4K,64K or 4K..1M, not '%s'", text);
     *length = (uint32_t)number << shift;
     if (!selftest_length_is_safe(*length))

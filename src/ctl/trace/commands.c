@@ -171,7 +171,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_NID] = {"nid", "NID", "only the peer with this NID, on all its interfaces",
                     .kind = VALUE_TEXT},
     [OPTION_SECONDS] = {"seconds", "S", "end after S seconds", .kind = VALUE_SECONDS},
-    [OPTION_WRITE] = {"write", "FILE", "write a pcap; - is standard output", .kind = VALUE_TEXT,
+    [OPTION_WRITE] = {"write", "FILE", "write a pcap; - is standard output", .kind = VALUE_PATH,
                       .letter = 'w'},
     [OPTION_SNAP] = {"snap", "BYTES", "keep this much of each EFA frame's payload (default 0)",
                      VALUE_NUMBER, 0, EFA_IMMEDIATE_MAX, 's'},

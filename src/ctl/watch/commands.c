@@ -37,9 +37,9 @@ static const struct command commands[] = {
      "route show -v", command_show,
      .optional =
          WITH(NET) | WITH(GATEWAY) | WITH(HOP) | WITH(HOP_COUNT) | WITH(PRIORITY) | WITH(VERBOSE),
-     .lists = NUMBER_FILTERS},
+     .unread = NUMBER_FILTERS},
     {"udsp show", "[--idx N]", "List the selection rules", "udsp show", command_show,
-     .optional = WITH(IDX) | WITH(VERBOSE), .lists = NUMBER_FILTERS},
+     .optional = WITH(IDX) | WITH(VERBOSE), .unread = NUMBER_FILTERS},
     {"client show", "[-v]", "List the clients, with their portals and memory", "client show",
      command_client_show, .optional = WITH(VERBOSE)},
     {"conn show", "[--net NET] [--nid NIDS] [-v]", "List the connections", "conn show",

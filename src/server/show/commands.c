@@ -56,7 +56,7 @@ static int stats_transfers(struct control_call *call)
 
 static int traffic_show(struct control_call *call)
 {
-    return show(call, NEED_RECORDS, "traffic", show_all_traffic);
+    return show(call, NEED_RECORDS, "traffic", show_traffic);
 }
 
 static int route_show(struct control_call *call)

@@ -33,7 +33,7 @@ static void show_trip(json_t *statistics, const char *trip, const struct lnet_tr
     }
 }
 
-json_t *show_traffic(const struct lnet_traffic *traffic)
+json_t *show_interface_statistics(const struct lnet_traffic *traffic)
 {
     json_t *statistics = json_object();
 
@@ -46,7 +46,7 @@ json_t *show_traffic(const struct lnet_traffic *traffic)
     return statistics;
 }
 
-void show_traffic_by_type(json_t *interface, const struct lnet_traffic *traffic)
+void add_stats_by_type(json_t *interface, const struct lnet_traffic *traffic)
 {
     json_object_set_new(interface, "sent_stats", show_by_type(traffic->sent));
     json_object_set_new(interface, "received_stats", show_by_type(traffic->received));
@@ -98,11 +98,11 @@ static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, js
         ni->nid.type == NET_TYPE_LO ? (struct lnet_tunables){0} : ni->tunables;
     const struct lnet_traffic *traffic = &view->census.traffic[ni->index];
 
-    json_object_set_new(shown, "statistics", show_traffic(traffic));
+    json_object_set_new(shown, "statistics", show_interface_statistics(traffic));
     if (view->verbose >= 4)
         json_object_set_new(shown, "udsp info", show_priorities(view->node, &ni->nid, true));
     if (view->verbose >= 2) {
-        show_traffic_by_type(shown, traffic);
+        add_stats_by_type(shown, traffic);
         json_object_set_new(shown, "health stats", show_health(ni, traffic));
     }
     json_object_set_new(shown, "tunables",

@@ -118,9 +118,9 @@ static json_t *show_peer_ni(const struct view *view, const struct lnet_peer_ni *
     const struct usage usage = usage_of(view, nid);
 
     json_object_update_new(shown, show_credits(&usage));
-    json_object_set_new(shown, "statistics", show_traffic(&usage.traffic));
+    json_object_set_new(shown, "statistics", show_interface_statistics(&usage.traffic));
     if (view->verbose >= 2) {
-        show_traffic_by_type(shown, &usage.traffic);
+        add_stats_by_type(shown, &usage.traffic);
         json_object_set_new(shown, "health stats",
                             show_health(view, peer_ni, usage.traffic.incidents));
     }

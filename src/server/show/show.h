@@ -53,12 +53,12 @@ json_t *show_connections(const struct view *view);
 json_t *show_paths(const struct view *view);
 json_t *show_status(const struct view *view);
 json_t *show_transfers(const struct view *view);
-json_t *show_all_traffic(const struct view *view);
+json_t *show_traffic(const struct view *view);
 
 /* Closes those that show_connections() lists. Returns what a command is to. */
 int close_connections(struct control_call *call, const struct view *view);
 
 /* lnetctl's `statistics`, `*_stats` and `udsp info` of an interface, local or remote. */
-json_t *show_traffic(const struct lnet_traffic *traffic);
-void show_traffic_by_type(json_t *interface, const struct lnet_traffic *traffic);
+json_t *show_interface_statistics(const struct lnet_traffic *traffic);
+void add_stats_by_type(json_t *interface, const struct lnet_traffic *traffic);
 json_t *show_priorities(const struct lnet_node *node, const struct nid *nid, bool local);

@@ -91,7 +91,7 @@ static json_t *show_latency(const char *operation, const struct lnet_latency *la
                      "buckets", buckets);
 }
 
-json_t *show_all_traffic(const struct view *view)
+json_t *show_traffic(const struct view *view)
 {
     const struct lnet_timings *timings = &view->census.timings;
 
