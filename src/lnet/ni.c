@@ -1,4 +1,4 @@
-/* Local interfaces: putting them into use, and their going up and down. */
+/* Local interfaces, from their set-up until removal.c takes them away. */
 #include "lnet/internal.h"
 #include "lnet/peer.h"
 #include "lnet/region.h"
@@ -68,9 +68,23 @@ int lnet_ni_add(struct lnet_ni *ni, struct error *error)
     return 0;
 }
 
-static void interrupt_port(void *port)
+struct port_call {
+    struct lnet_port *port;
+    void (*function)(struct lnet_port *);
+};
+
+static void run_port_call(void *argument)
 {
-    lnet_port_interrupt(port);
+    const struct port_call *call = argument;
+
+    call->function(call->port);
+}
+
+void lnet_ni_call_ports(struct lnet_ni *ni, void (*function)(struct lnet_port *))
+{
+    for (unsigned i = 0; i < ni->port_count; i++)
+        worker_call(ni->ports[i]->worker, run_port_call,
+                    &(struct port_call){ni->ports[i], function});
 }
 
 void lnet_ni_set_up(struct lnet_ni *ni, bool up)
@@ -79,8 +93,8 @@ void lnet_ni_set_up(struct lnet_ni *ni, bool up)
         return;
     atomic_store_explicit(&ni->up, up, memory_order_relaxed);
     lnet_peers_interfaces_changed(ni->node, false);
-    for (unsigned i = 0; i < ni->port_count && !up; i++)
-        worker_call(ni->ports[i]->worker, interrupt_port, ni->ports[i]);
+    if (!up)
+        lnet_ni_call_ports(ni, lnet_port_interrupt);
 }
 
 void lnet_ni_fail(struct lnet_ni *ni, const char *cause)
@@ -103,18 +117,18 @@ static void disconnect_link(struct lnet_link *link, void *argument)
 {
     struct disconnection *disconnection = argument;
 
-    if (link)
-        disconnection->count += link->port->ni->transport->disconnect(link);
+    disconnection->count += link->port->ni->transport->disconnect(link);
 }
 
 static void disconnect_port(void *argument)
 {
     struct disconnection *disconnection = argument;
+    struct lnet_link *link;
 
-    if (disconnection->peer)
-        disconnect_link(lnet_link_find(disconnection->port, disconnection->peer), disconnection);
-    else
+    if (!disconnection->peer)
         lnet_port_for_each_link(disconnection->port, disconnect_link, disconnection);
+    else if ((link = lnet_link_find(disconnection->port, disconnection->peer)))
+        disconnect_link(link, disconnection);
 }
 
 unsigned lnet_ni_disconnect(struct lnet_ni *ni, const struct nid *peer)

@@ -1,6 +1,6 @@
 /*
- * Removing an interface from a node that runs. It is unlisted, so that nothing new finds it, and
- * stopped. It is destroyed once no message, operation or task points to it.
+ * Removing an interface from a node that runs. It is unlisted, so that nothing new finds it,
+ * drained and stopped. It is destroyed once no message, operation or task points to it.
  */
 #include "lnet/internal.h"
 #include "lnet/peer.h"
@@ -32,6 +32,15 @@ static void unlist(struct lnet_ni *ni)
     lnet_peers_interfaces_changed(node, true);
 }
 
+static void take_out_of_use(struct lnet_ni *ni)
+{
+    if (ni->index == lnet_node_ni_count(ni->node))
+        return;
+    unlist(ni);
+    lnet_ni_call_ports(ni, lnet_port_interrupt);
+    ni->failed = true;
+}
+
 /* A request goes from its home to its port, and from there to the control thread or home again. */
 static void let_mail_arrive(struct lnet_node *node)
 {
@@ -41,26 +50,10 @@ static void let_mail_arrive(struct lnet_node *node)
     }
 }
 
-static void call_ports(struct lnet_ni *ni, void (*function)(void *))
-{
-    for (unsigned i = 0; i < ni->port_count; i++)
-        worker_call(ni->ports[i]->worker, function, ni->ports[i]);
-}
-
-static void interrupt_port(void *port)
-{
-    lnet_port_interrupt(port);
-}
-
-static void drop_waiting(void *port)
+static void drop_waiting(struct lnet_port *port)
 {
     lnet_delays_forsake(port);
     lnet_lazy_forsake(port);
-}
-
-static void close_links(void *port)
-{
-    lnet_port_close_links(port);
 }
 
 struct visit {
@@ -111,41 +104,35 @@ static void note_debts(void *argument)
     visit->busy |= visit->ni->transport->owes_answers(port);
 }
 
-/* A kernel waits for ever for an answer that it is owed, so transfers under way get a second. */
-static void drain(struct lnet_ni *ni)
+bool lnet_ni_drain(struct lnet_ni *ni)
 {
-    if (!ni->transport->owes_answers || !ni->ports[0]->worker->has_thread)
-        return;
-    for (unsigned step = 0; step < DRAIN_STEPS; step++) {
-        struct visit visit = {.ni = ni};
+    struct visit visit = {.ni = ni};
 
-        for (unsigned i = 0; i < ni->port_count; i++) {
-            visit.worker = ni->ports[i]->owner;
-            worker_call(&visit.worker->loop, note_debts, &visit);
-        }
-        if (!visit.busy)
-            return;
-        nanosleep(&(struct timespec){.tv_nsec = DRAIN_STEP}, NULL);
-        worker_catch_up(&ni->node->control->loop);
+    take_out_of_use(ni);
+    worker_catch_up(&ni->node->control->loop);
+    for (unsigned i = 0; i < ni->port_count && ni->transport->owes_answers; i++) {
+        visit.worker = ni->ports[i]->owner;
+        worker_call(&visit.worker->loop, note_debts, &visit);
     }
+    return visit.busy;
 }
 
 void lnet_ni_remove(struct lnet_ni *ni)
 {
     struct lnet_node *node = ni->node;
 
-    unlist(ni);
-    call_ports(ni, interrupt_port);
-    ni->failed = true;
-    drain(ni);
+    take_out_of_use(ni);
+    for (unsigned step = 0;
+         step < DRAIN_STEPS && ni->ports[0]->worker->has_thread && lnet_ni_drain(ni); step++)
+        nanosleep(&(struct timespec){.tv_nsec = DRAIN_STEP}, NULL);
     ni->transport->stop(ni);
-    call_ports(ni, drop_waiting);
+    lnet_ni_call_ports(ni, drop_waiting);
     lnet_pinger_forsake(node, ni);
     let_mail_arrive(node);
     while (wind_down(ni))
         rcu_wait_for_callbacks(); /* a key is revoked only after a grace period */
 
-    call_ports(ni, close_links);
+    lnet_ni_call_ports(ni, lnet_port_close_links);
     worker_catch_up(&node->control->loop);
     for (unsigned i = 0; i < ni->port_count; i++)
         lnet_traffic_add(&node->departed_traffic, &ni->ports[i]->closed_traffic);

@@ -80,6 +80,21 @@ void host_close_rail(struct host *host, unsigned rail)
     sim.tallies[TALLY_DELETIONS]++;
 }
 
+void host_drain_rail(struct host *host, unsigned rail)
+{
+    struct lnet_ni *ni = host->nis[rail];
+
+    TRACE("%s is drained and deleted", ni->interface);
+    world_enter(host->node->control);
+    for (nanos end = sim.now + SECOND; lnet_ni_drain(ni); world_enter(host->node->control)) {
+        CHECK(sim.now < end, "progress: %s does not drain", ni->interface);
+        host->threads[host->plan.settings.workers].stalled_until = sim.now + MILLISECOND + 1;
+        world_run_for(MILLISECOND);
+    }
+    lnet_ni_remove(ni);
+    host->nis[rail] = NULL;
+}
+
 void host_forget(struct host *host, const struct nid *peer)
 {
     struct lnet_peer_ni *known = lnet_peer_ni_find(host->node, peer);

@@ -71,7 +71,13 @@ struct host *host_create(const struct host_plan *plan);
 /* With those of its interfaces that open. */
 void host_start(struct host *host);
 void host_open_rail(struct host *host, unsigned rail);
+
+/* At once, as when the time to drain has run out. */
 void host_close_rail(struct host *host, unsigned rail);
+
+/* As the daemon does it, whose control thread runs only its mail meanwhile. It must drain in time.
+ */
+void host_drain_rail(struct host *host, unsigned rail);
 
 /* Deletes the peer that has this NID, if the host knows one. */
 void host_forget(struct host *host, const struct nid *peer);

@@ -116,6 +116,31 @@ Test(simulation, a_peer_is_deleted_while_the_completion_of_a_read_is_held_back)
     }
 }
 
+/* The reader owes a DONE, which a kernel would await for ever. The other end has a key out. */
+Test(simulation, an_interface_that_is_deleted_in_mid_transfer_lets_it_finish)
+{
+    struct host *from = &world.hosts[0];
+    struct host *to = &world.hosts[1];
+
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
+        struct host *deleter = seed & 2 ? from : to;
+
+        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = SECOND / 10});
+        struct job *entry = traffic_offer_once(to, type, LARGE);
+        struct job *job = traffic_move(from, to->nids, entry, type, 0, LARGE, SECOND);
+
+        cr_assert(world_run_until(a_read_is_held, SECOND));
+        host_drain_rail(deleter, 0);
+        cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
+        world_run_for(MILLISECOND);
+        cr_assert_eq(job_status(entry), 0, "seed %ju: %s", seed, strerror(-job_status(entry)));
+        if (type == LNET_GET) /* an ACK is a new message, which the interface no longer takes */
+            cr_assert_eq(job_status(job), 0, "seed %ju: %s", seed, strerror(-job_status(job)));
+        world_end(); /* which checks that nothing is left; rule 3 was checked at the deletion */
+    }
+}
+
 static uint64_t awaited_frame;
 
 static bool frame_is_posted(void)

@@ -119,7 +119,8 @@ void traffic_exchange(bool sure)
         start(&exchange, one_in(8) ? draw_host() : from, i);
 }
 
-struct job *traffic_offer(struct host *host, enum lnet_type type, uint32_t length)
+static struct job *offer_plain(struct host *host, enum lnet_type type, uint32_t length,
+                               uint32_t threshold)
 {
     const struct lnet_entry_spec spec = {
         .portal = PLAIN_PORTAL,
@@ -129,6 +130,8 @@ struct job *traffic_offer(struct host *host, enum lnet_type type, uint32_t lengt
         .allow_put = type == LNET_PUT,
         .allow_get = type == LNET_GET,
         .manage_remote = true,
+        .threshold = threshold,
+        .auto_unlink = true,
     };
     struct client *client = client_at(host, 0);
     struct job *entry = client ? entry_prepare(client, &spec) : NULL;
@@ -136,6 +139,16 @@ struct job *traffic_offer(struct host *host, enum lnet_type type, uint32_t lengt
     if (entry)
         entry_attach(entry);
     return entry;
+}
+
+struct job *traffic_offer(struct host *host, enum lnet_type type, uint32_t length)
+{
+    return offer_plain(host, type, length, 0);
+}
+
+struct job *traffic_offer_once(struct host *host, enum lnet_type type, uint32_t length)
+{
+    return offer_plain(host, type, length, 1);
 }
 
 struct job *traffic_move(struct host *from, const struct nid *to, struct job *entry,

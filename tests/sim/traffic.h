@@ -11,5 +11,6 @@ void traffic_exchange(bool sure);
 
 /* An entry on the plain portal, and operations that fill or fetch it whole. */
 struct job *traffic_offer(struct host *host, enum lnet_type type, uint32_t length);
+struct job *traffic_offer_once(struct host *host, enum lnet_type type, uint32_t length);
 struct job *traffic_move(struct host *from, const struct nid *to, struct job *entry,
                          enum lnet_type type, uint32_t offset, uint32_t length, nanos timeout);
