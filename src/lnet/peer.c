@@ -395,19 +395,15 @@ void lnet_peers_destroy(struct lnet_node *node)
     struct lnet_peers *peers = node->peers;
     struct lnet_peer *peer;
     struct lnet_peer *next;
-    struct cds_list_head *item;
 
     if (!peers)
         return;
     cds_list_for_each_entry_safe(peer, next, &peers->all, node)
         forget(node, peer);
-    while ((item = list_pop(&peers->routes)))
-        free(CONTAINER_OF(item, struct lnet_route, node));
-    while ((item = list_pop(&peers->rules)))
-        free(CONTAINER_OF(item, struct lnet_rule, node));
+    lnet_routes_destroy(peers);
+    lnet_rules_destroy(peers);
     worker_timer_cancel(&peers->expiry);
     worker_timer_cancel(&peers->hold_sweep);
     worker_timer_cancel(&peers->recovery);
-    worker_timer_cancel(&peers->gateway_check);
     free(peers);
 }

@@ -8,6 +8,7 @@
 #include "wire/nid_pattern.h"
 
 #define LNET_HEALTH_MAX 1000U
+#define LNET_NO_PRIORITY (UINT64_C(1) << 32) /* it ranks below every rule's */
 
 struct lnet_peer {
     struct cds_list_head node;
@@ -142,8 +143,13 @@ void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
 int lnet_rules_set(struct lnet_node *node, const struct lnet_rule *rules, size_t count,
                    struct error *error);
 
-/* The configured EFA networks: TCP in the place of one is a fall-back even while it has no device.
- */
+/* Of the path between those two. The lowest is the best. */
+uint64_t lnet_rules_priority(const struct lnet_node *node, const struct nid *local,
+                             const struct nid *remote);
+
+void lnet_rules_destroy(struct lnet_peers *peers);
+
+/* The configured EFA networks. TCP in the place of one is a fall-back, also if it has no device. */
 void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count);
 
 /* discovery.c */
@@ -190,10 +196,14 @@ void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
 /* route.c */
 
 void lnet_routes_init(struct lnet_peers *peers);
+void lnet_routes_destroy(struct lnet_peers *peers);
 
 /* Replaces the routes; those that stay keep their state. A failure changes nothing. */
 int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
                     struct error *error);
+
+/* Whether there is a route to that network, alive or not. */
+bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
 
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_doubt_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);

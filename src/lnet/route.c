@@ -86,9 +86,11 @@ static void check_gateway(struct lnet_node *node, const struct nid *gateway)
     struct lnet_route *route;
 
     cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (nid_equal(&route->gateway, gateway) && asked)
+        if (!nid_equal(&route->gateway, gateway))
+            continue;
+        if (asked)
             route->next_check = NEVER;
-        else if (nid_equal(&route->gateway, gateway))
+        else
             schedule(node, route, DEAD_CHECK_INTERVAL);
     }
 }
@@ -130,6 +132,17 @@ void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer
         if (lnet_peer_ni_find(node, &route->gateway)->peer == peer && route->next_check != NEVER)
             schedule(node, route, 0);
     }
+}
+
+bool lnet_routes_lead_to(const struct lnet_node *node, net_id net)
+{
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (route->net == net)
+            return true;
+    }
+    return false;
 }
 
 static void free_routes(struct cds_list_head *routes)
@@ -202,4 +215,10 @@ void lnet_routes_init(struct lnet_peers *peers)
 {
     CDS_INIT_LIST_HEAD(&peers->routes);
     peers->gateway_check.run = check_due_gateways;
+}
+
+void lnet_routes_destroy(struct lnet_peers *peers)
+{
+    worker_timer_cancel(&peers->gateway_check);
+    free_routes(&peers->routes);
 }

@@ -33,6 +33,32 @@ int lnet_rules_set(struct lnet_node *node, const struct lnet_rule *rules, size_t
     return 0;
 }
 
+/* As in the kernel, the first rule that matches an end counts. The better end then decides. */
+uint64_t lnet_rules_priority(const struct lnet_node *node, const struct nid *local,
+                             const struct nid *remote)
+{
+    const struct lnet_rule *rule;
+    uint64_t priority = LNET_NO_PRIORITY;
+    bool matched[2][2] = {0};
+
+    cds_list_for_each_entry(rule, &node->peers->rules, node) {
+        bool *kind_matched =
+            &matched[nid_pattern_is_set(&rule->source)][nid_pattern_is_set(&rule->destination)];
+
+        if (!*kind_matched && nid_pattern_allows(&rule->source, local) &&
+            nid_pattern_allows(&rule->destination, remote)) {
+            *kind_matched = true;
+            priority = MIN(priority, rule->priority);
+        }
+    }
+    return priority;
+}
+
+void lnet_rules_destroy(struct lnet_peers *peers)
+{
+    free_rules(&peers->rules);
+}
+
 void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count)
 {
     struct lnet_peers *peers = node->peers;

@@ -7,13 +7,11 @@
 
 #include <errno.h>
 
-/* Below every rule's. */
-#define NO_PRIORITY (UINT64_C(1) << 32)
-
 /* Lower is better, field by field. */
 struct rank {
     unsigned damage;
     uint64_t priority;
+    bool not_efa;
     uint64_t distance;
 };
 
@@ -39,6 +37,8 @@ static int compare(const struct rank *a, const struct rank *b)
         return a->damage < b->damage ? -1 : 1;
     if (a->priority != b->priority)
         return a->priority < b->priority ? -1 : 1;
+    if (a->not_efa != b->not_efa)
+        return a->not_efa ? 1 : -1;
     return (a->distance > b->distance) - (a->distance < b->distance);
 }
 
@@ -76,8 +76,9 @@ static enum lnet_verdict judge(const struct search *outcome, struct rank rank,
         return routed || rank.damage > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
                                                        : LNET_PATH_LESS_HEALTHY;
     if (rank.priority != best->priority)
-        return routed || rank.priority / 2 != best->priority / 2 ? LNET_PATH_LOWER_PRIORITY
-                                                                 : LNET_PATH_NOT_EFA;
+        return LNET_PATH_LOWER_PRIORITY;
+    if (rank.not_efa != best->not_efa)
+        return LNET_PATH_NOT_EFA;
     if (rank.distance != best->distance)
         return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
     if (is_selected(outcome->selection, path))
@@ -124,31 +125,6 @@ static void consider(struct search *search, struct lnet_candidate candidate, str
     }
     if (order <= 0 && selection->count < LNET_PATHS_MAX)
         selection->path[selection->count++] = path;
-}
-
-static bool allows(const struct nid_pattern *pattern, const struct nid *nid)
-{
-    return !nid_pattern_is_set(pattern) || nid_pattern_matches(pattern, nid);
-}
-
-/* As in the kernel, the first rule that matches an end counts. The better end then decides. */
-static uint64_t priority_of(const struct lnet_node *node, const struct nid *local,
-                            const struct nid *remote)
-{
-    const struct lnet_rule *rule;
-    uint64_t priority = NO_PRIORITY;
-    bool matched[2][2] = {0};
-
-    cds_list_for_each_entry(rule, &node->peers->rules, node) {
-        bool *kind_matched =
-            &matched[nid_pattern_is_set(&rule->source)][nid_pattern_is_set(&rule->destination)];
-
-        if (!*kind_matched && allows(&rule->source, local) && allows(&rule->destination, remote)) {
-            *kind_matched = true;
-            priority = MIN(priority, rule->priority);
-        }
-    }
-    return 2 * priority + (remote->type != NET_TYPE_EFA);
 }
 
 /* One of several interfaces on a network. */
@@ -201,14 +177,17 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
                           const struct lnet_peer_ni *peer_ni, bool on_one_rail)
 {
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
-    struct rank rank = {.priority = priority_of(search->node, &ni->nid, nid)};
+    struct rank rank = {
+        .priority = lnet_rules_priority(search->node, &ni->nid, nid),
+        .not_efa = nid->type != NET_TYPE_EFA,
+    };
     struct lnet_path path = lnet_path_make(ni, nid, nid);
     struct lnet_candidate candidate = candidate_for(ni, nid);
 
-    path.is_fallback = nid->type == NET_TYPE_TCP && search->efa_priority < rank.priority;
+    path.is_fallback = nid->type == NET_TYPE_TCP && search->efa_priority <= rank.priority;
     candidate.is_fallback = path.is_fallback;
-    if (rank.priority / 2 != NO_PRIORITY)
-        candidate.priority = (int64_t)(rank.priority / 2);
+    if (rank.priority != LNET_NO_PRIORITY)
+        candidate.priority = (int64_t)rank.priority;
     if (!lnet_ni_is_up(ni)) {
         refuse(search, candidate, LNET_PATH_INTERFACE_DOWN);
         return;
@@ -228,15 +207,13 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
     consider(search, candidate, rank, path);
 }
 
-static bool has_route(const struct lnet_node *node, const struct nid *nid)
+bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid)
 {
-    const struct lnet_route *route;
-
-    cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (route->net == nid_net(nid))
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], nid))
             return true;
     }
-    return false;
+    return nid_equal(nid, &nid_loopback) || lnet_routes_lead_to(node, nid_net(nid));
 }
 
 static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
@@ -250,7 +227,7 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
         if (lnet_ni_reaches(node->nis[i], lnet_peer_ni_nid(peer_ni)))
             neighbours[local.count++] = node->nis[i];
     }
-    if (search->outcome && local.count == 0 && !has_route(node, &peer_ni->entry.nid))
+    if (search->outcome && !lnet_select_has_network(node, &peer_ni->entry.nid))
         tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
     for (; local.index < local.count; local.index++) {
         struct lnet_ni *ni = neighbours[local.index];
@@ -369,11 +346,11 @@ static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid
 
     for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
         if (node->peers->expected_nets[i] == nid_net(remote))
-            best = priority_of(node, &missing, remote);
+            best = lnet_rules_priority(node, &missing, remote);
     }
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         if (lnet_ni_reaches(node->nis[i], remote))
-            best = MIN(best, priority_of(node, &node->nis[i]->nid, remote));
+            best = MIN(best, lnet_rules_priority(node, &node->nis[i]->nid, remote));
     }
     return best;
 }

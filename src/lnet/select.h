@@ -24,6 +24,9 @@ void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni 
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
                          struct lnet_demands demands, struct lnet_selection *selection);
 
+/* Whether an interface or a route leads to the NID, up or not. */
+bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid);
+
 /* Whether a message may go to any of the peer's NIDs, and not only to the one that it names. */
 bool lnet_select_knows_nids(const struct lnet_peer *peer);
 
