@@ -97,8 +97,7 @@ static struct rcu_table_node *published(struct cds_lfht_node *node)
 
 struct rcu_table *rcu_table_create(void)
 {
-    /* A fixed size: resizing would take a thread of its own, and chains stay short at our limits.
-     */
+    /* Fixed: resizing would take a thread of its own, and chains stay short at our limits. */
     const unsigned long buckets = 8192;
 
     return (struct rcu_table *)cds_lfht_new_flavor(buckets, buckets, buckets, 0, &urcu_qsbr_flavor,

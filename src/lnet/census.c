@@ -109,11 +109,9 @@ void lnet_census_take_totals(struct lnet_node *node, struct lnet_census *census)
     record_workers(node, &(struct tally){.census = census});
 }
 
-/* Both kinds of record begin with the peer's NID. */
-static int compare_peers(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct nid));
-}
+_Static_assert(offsetof(struct lnet_link_record, peer) == 0 &&
+                   offsetof(struct lnet_connection_record, peer) == 0,
+               "nid_compare() orders both kinds of record");
 
 static bool close_stream(FILE *stream)
 {
@@ -146,9 +144,8 @@ int lnet_census_take(struct lnet_node *node, struct lnet_census *census)
         return -ENOMEM;
     census->link_count = links_size / sizeof *census->links;
     census->connection_count = connections_size / sizeof *census->connections;
-    qsort(census->links, census->link_count, sizeof *census->links, compare_peers);
-    qsort(census->connections, census->connection_count, sizeof *census->connections,
-          compare_peers);
+    qsort(census->links, census->link_count, sizeof *census->links, nid_compare);
+    qsort(census->connections, census->connection_count, sizeof *census->connections, nid_compare);
     return 0;
 }
 
@@ -162,7 +159,7 @@ const struct lnet_link_record *lnet_census_links_to(const struct lnet_census *ce
                                                     const struct nid *peer, size_t *count)
 {
     const struct lnet_link_record *first =
-        bsearch(peer, census->links, census->link_count, sizeof *first, compare_peers);
+        bsearch(peer, census->links, census->link_count, sizeof *first, nid_compare);
 
     *count = 0;
     if (!first)

@@ -72,7 +72,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     if (status == 0)
         status = lnet_peers_create(node, error);
     if (status == 0)
-        status = lnet_pinger_create(node, error);
+        status = lnet_pinger_create(node, lnet_discovery_take_push, error);
     return status ? status : lnet_loopback_open(node, error);
 }
 

@@ -1,4 +1,4 @@
-/* The peer table's writer: which NIDs make up which node, and publishing their paths. */
+/* The peer table's writer: which NIDs make up which node, and for how long they are kept. */
 #include "lnet/peer.h"
 
 #include "lnet/pinger.h"
@@ -9,84 +9,6 @@
 #define PEER_NIS_MAX 131072U
 #define EVICTION_TRIES 64U
 #define EXPIRY_INTERVAL (60 * SECOND)
-
-static void free_paths(struct rcu_callback *callback)
-{
-    free(CONTAINER_OF(callback, struct lnet_paths, grace));
-}
-
-static void retire_paths(struct lnet_paths *paths)
-{
-    if (paths)
-        rcu_after_grace(&paths->grace, free_paths);
-}
-
-/* NULL, for want of memory, only sends workers to the control thread. */
-static struct lnet_paths *make_paths(const struct lnet_peer *peer,
-                                     const struct lnet_selection *selection)
-{
-    size_t size = selection->count * sizeof selection->path[0];
-    struct lnet_paths *paths = malloc(sizeof *paths + size);
-
-    if (paths) {
-        paths->primary = peer->primary;
-        paths->count = selection->count;
-        memcpy(paths->path, selection->path, size);
-    }
-    return paths;
-}
-
-static void log_fallback(struct lnet_node *node, struct lnet_peer *peer, bool fell_back)
-{
-    struct lnet_worker *control = node->control;
-
-    if (peer->fell_back == fell_back)
-        return;
-    peer->fell_back = fell_back;
-    if (fell_back)
-        log_limited(&node->peers->fallback_log_limit, control->loop.now,
-                    "traffic to %s falls back from EFA to TCP; 'tcp_fallback: false' forbids that",
-                    nid_text(&peer->primary).text);
-    else if (log_allowed(&node->peers->fallback_log_limit, control->loop.now))
-        log_info("traffic to %s no longer falls back to TCP", nid_text(&peer->primary).text);
-}
-
-void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
-{
-    struct lnet_paths *old = peer->paths;
-    struct lnet_selection selection;
-    struct lnet_peer_ni *peer_ni;
-    bool primary_changed = false;
-
-    peer->paths = NULL;
-    if (peer->settled) {
-        lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
-        peer->paths = make_paths(peer, &selection);
-        log_fallback(node, peer, selection.count && selection.path[0].is_fallback);
-    }
-    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
-        struct lnet_table_entry *entry = &peer_ni->entry;
-
-        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
-        struct lnet_paths *old_to_nid = atomic_exchange_explicit(
-            &entry->to_nid, make_paths(peer, &selection), memory_order_release);
-        atomic_store_explicit(&entry->to_node, peer->paths, memory_order_release);
-        primary_changed |=
-            !nid_equal(old_to_nid ? &old_to_nid->primary : &entry->nid, &peer->primary);
-        retire_paths(old_to_nid);
-    }
-    retire_paths(old);
-    if (primary_changed)
-        atomic_fetch_add_explicit(&node->primary_generation, 1, memory_order_release);
-}
-
-void lnet_peers_publish(struct lnet_node *node)
-{
-    struct lnet_peer *peer;
-
-    cds_list_for_each_entry(peer, &node->peers->all, node)
-        lnet_peer_publish(node, peer);
-}
 
 static struct lnet_peer *create_peer(struct lnet_node *node, const struct nid *primary)
 {
@@ -104,7 +26,7 @@ static struct lnet_peer *create_peer(struct lnet_node *node, const struct nid *p
 
 static void destroy_peer(struct lnet_peer *peer)
 {
-    retire_paths(peer->paths);
+    lnet_peer_unpublish(peer);
     cds_list_del(&peer->node);
     free(peer);
 }
@@ -120,7 +42,7 @@ static struct lnet_peer_ni *create_peer_ni(struct lnet_node *node, const struct 
                                            struct lnet_peer *peer)
 {
     struct lnet_peer_ni *peer_ni =
-        node->peers->ni_count < PEER_NIS_MAX ? calloc(1, sizeof *peer_ni) : NULL;
+        node->peers->peer_ni_count < PEER_NIS_MAX ? calloc(1, sizeof *peer_ni) : NULL;
 
     if (!peer_ni)
         return NULL;
@@ -130,7 +52,7 @@ static struct lnet_peer_ni *create_peer_ni(struct lnet_node *node, const struct 
     CDS_INIT_LIST_HEAD(&peer_ni->ailments);
     cds_list_add_tail(&peer_ni->peer_node, &peer->nis);
     rcu_table_add(node->peer_nis, lnet_hash_nid(node, nid), &peer_ni->entry.node);
-    node->peers->ni_count++;
+    node->peers->peer_ni_count++;
     return peer_ni;
 }
 
@@ -148,7 +70,7 @@ static void destroy_peer_ni(struct lnet_node *node, struct lnet_peer_ni *peer_ni
     cds_list_del(&peer_ni->peer_node);
     rcu_table_remove(node->peer_nis, &peer_ni->entry.node);
     atomic_fetch_add_explicit(&node->table_generation, 1, memory_order_release);
-    node->peers->ni_count--;
+    node->peers->peer_ni_count--;
     rcu_after_grace(&peer_ni->grace, free_peer_ni);
 }
 
@@ -346,7 +268,7 @@ void lnet_peers_make_room(struct lnet_node *node)
 {
     struct lnet_peers *peers = node->peers;
 
-    for (unsigned i = 0; i < EVICTION_TRIES && peers->ni_count >= PEER_NIS_MAX; i++) {
+    for (unsigned i = 0; i < EVICTION_TRIES && peers->peer_ni_count >= PEER_NIS_MAX; i++) {
         struct lnet_peer *peer = cds_list_first_entry(&peers->all, struct lnet_peer, node);
 
         if (is_unused(peer))

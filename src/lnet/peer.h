@@ -77,7 +77,7 @@ struct lnet_rule {
 struct lnet_peers {
     struct lnet_node *node;
     struct cds_list_head all;
-    unsigned ni_count;
+    unsigned peer_ni_count;
     struct cds_list_head holding;
     struct cds_list_head ailments;
     struct cds_list_head routes;
@@ -123,19 +123,23 @@ void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const st
 int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
                         bool multi_rail, struct error *error);
 
-/* Forgets the peer, configured or not. A gateway, or a NID that is being asked, stays on its own.
- */
+/* Forgets it, configured or not. A gateway, or a NID that is being asked, stays on its own. */
 void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
-
-/* Lets workers see the peer as it is now. */
-void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
-void lnet_peers_publish(struct lnet_node *node);
 
 void lnet_peer_link_changed(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
 
 /* The interface with that index has left the list, and those behind it have moved up. */
 void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
+
+/* publish.c */
+
+/* Lets workers see the peer as it is now. */
+void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
+void lnet_peers_publish(struct lnet_node *node);
+
+/* For a peer whose NIDs have all left it. */
+void lnet_peer_unpublish(struct lnet_peer *peer);
 
 /* rule.c */
 

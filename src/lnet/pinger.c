@@ -1,7 +1,6 @@
 #include "lnet/pinger.h"
 
 #include "lnet/client.h"
-#include "lnet/peer.h"
 #include "lnet/region.h"
 
 #include <errno.h>
@@ -20,14 +19,16 @@ struct queued_query {
     nanos deadline;
 };
 
+enum slot_use {
+    SLOT_FREE,
+    SLOT_ADVERTISEMENT,
+    SLOT_PUSH_SINK,
+    SLOT_QUERY,
+};
+
 /* A buffer, and what it is in use for. Its index is the tag of the events. */
 struct slot {
-    enum {
-        SLOT_FREE,
-        SLOT_ADVERTISEMENT,
-        SLOT_PUSH_SINK,
-        SLOT_QUERY,
-    } use;
+    enum slot_use use;
     struct lnet_entry *entry;
     struct lnet_query query;
 };
@@ -35,6 +36,7 @@ struct slot {
 struct lnet_pinger {
     struct lnet_client client;
     struct lnet_node *node;
+    lnet_push_taker *take_push;
     struct lnet_region region;
     struct slot slots[SLOTS];
     unsigned free_slots;
@@ -56,7 +58,7 @@ static struct lnet_buffer slot_buffer(struct lnet_pinger *pinger, const struct s
     };
 }
 
-static struct slot *take_slot(struct lnet_pinger *pinger, int use)
+static struct slot *take_slot(struct lnet_pinger *pinger, enum slot_use use)
 {
     struct slot *slot = pinger->slots;
 
@@ -188,25 +190,25 @@ static void work(struct flush *flush)
 {
     struct lnet_pinger *pinger = CONTAINER_OF(flush, struct lnet_pinger, work);
     bool stopping = lnet_node_is_stopping(pinger->node);
-    struct queued_query *first;
+    struct queued_query *queued;
     struct queued_query *next;
 
     if (pinger->advertisement_is_stale && pinger->free_slots && !stopping)
         advertise(pinger);
-    cds_list_for_each_entry_safe(first, next, &pinger->queue, node) {
-        bool has_slot = pinger->free_slots > (first->query.urgent ? 1 : URGENT_SLOTS);
-        bool is_late = pinger->node->control->loop.now >= first->deadline;
+    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
+        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : URGENT_SLOTS);
+        bool is_late = pinger->node->control->loop.now >= queued->deadline;
 
         if (!stopping && !is_late && !has_slot)
             return;
-        cds_list_del(&first->node);
+        cds_list_del(&queued->node);
         pinger->queued--;
         if (stopping || is_late)
-            first->query.done(pinger->node, &first->query, stopping ? -ESHUTDOWN : -ETIMEDOUT,
-                              NULL);
+            queued->query.done(pinger->node, &queued->query, stopping ? -ESHUTDOWN : -ETIMEDOUT,
+                               NULL);
         else
-            start_query(pinger, &first->query);
-        free(first);
+            start_query(pinger, &queued->query);
+        free(queued);
     }
 }
 
@@ -262,7 +264,8 @@ void lnet_pinger_forsake(struct lnet_node *node, const struct lnet_ni *ni)
     }
 }
 
-static void take_push(struct lnet_pinger *pinger, struct slot *slot, const struct lnet_event *event)
+static void push_arrived(struct lnet_pinger *pinger, struct slot *slot,
+                         const struct lnet_event *event)
 {
     struct ping ping;
 
@@ -273,7 +276,7 @@ static void take_push(struct lnet_pinger *pinger, struct slot *slot, const struc
     if (event->status == 0) {
         bool readable = !ping_decode(slot_buffer(pinger, slot).data, event->length, &ping);
 
-        lnet_discovery_take_push(pinger->node, event->source, readable ? &ping : NULL);
+        pinger->take_push(pinger->node, event->source, readable ? &ping : NULL);
     }
     await_push(pinger, slot);
 }
@@ -288,7 +291,7 @@ static void deliver(struct lnet_client *client, const struct lnet_event *event)
     if (slot->use == SLOT_QUERY)
         end_query(pinger, slot, event->status, event->length);
     else if (slot->use == SLOT_PUSH_SINK)
-        take_push(pinger, slot, event);
+        push_arrived(pinger, slot, event);
     else
         free_slot(pinger, slot);
 }
@@ -309,7 +312,7 @@ uint32_t lnet_pinger_announcement(const struct lnet_node *node)
     return node->pinger->announcement;
 }
 
-int lnet_pinger_create(struct lnet_node *node, struct error *error)
+int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struct error *error)
 {
     const size_t size = (size_t)SLOTS * PING_SIZE_MAX;
     struct lnet_pinger *pinger = calloc(1, sizeof *pinger);
@@ -324,6 +327,7 @@ int lnet_pinger_create(struct lnet_node *node, struct error *error)
     node->pinger = pinger;
     pinger->client = (struct lnet_client){.home = node->control, .deliver = deliver};
     pinger->node = node;
+    pinger->take_push = take_push;
     pinger->region =
         (struct lnet_region){.memory = memory, .size = size, .is_source = true, .is_sink = true};
     pinger->free_slots = SLOTS;

@@ -32,6 +32,10 @@ void lnet_pinger_announce(struct lnet_node *node, bool new_interface);
 /* Counts the changes that peers should hear of. Never 0. */
 uint32_t lnet_pinger_announcement(const struct lnet_node *node);
 
-int lnet_pinger_create(struct lnet_node *node, struct error *error);
+/* `ping` is NULL if the push could not be read. */
+typedef void lnet_push_taker(struct lnet_node *node, const struct nid *source,
+                             const struct ping *ping);
+
+int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struct error *error);
 void lnet_pinger_stop(struct lnet_node *node);
 void lnet_pinger_destroy(struct lnet_node *node);

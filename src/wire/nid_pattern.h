@@ -1,5 +1,4 @@
-/* A set of NIDs, as selection rules name it: `efa`, `tcp*`, `10.0.[1-4].*@tcp`, `10.0.0.0/8@tcp`.
- */
+/* A set of NIDs, as rules name it: `efa`, `tcp*`, `10.0.[1-4].*@tcp`, `10.0.0.0/8@tcp`. */
 #pragma once
 
 #include "wire/nid.h"
