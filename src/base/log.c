@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,17 +40,19 @@ static void escape(char *out, const char *text)
     *out = '\0';
 }
 
+static bool stderr_is_journal;
+
 /* The variable alone proves nothing: a process with another standard error inherits it too. */
-static bool stderr_is_journal(void)
+static void look_for_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
     char own[48];
 
     if (!stream || fstat(STDERR_FILENO, &status) != 0)
-        return false;
+        return;
     snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
-    return strcmp(stream, own) == 0;
+    stderr_is_journal = strcmp(stream, own) == 0;
 }
 
 struct entry {
@@ -119,6 +122,7 @@ static bool write_to_journal(struct log_origin origin, enum log_level level, con
 
 void log_from(struct log_origin origin, enum log_level level, const char *format, ...)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     char text[TEXT_MAX];
     char escaped[ESCAPED_MAX];
     va_list arguments;
@@ -127,7 +131,8 @@ void log_from(struct log_origin origin, enum log_level level, const char *format
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     escape(escaped, text);
-    if (!stderr_is_journal() || !write_to_journal(origin, level, escaped))
+    pthread_once(&once, look_for_journal);
+    if (!stderr_is_journal || !write_to_journal(origin, level, escaped))
         fprintf(stderr, "efalnetd: %s%s\n", levels[level].prefix, escaped);
 }
 

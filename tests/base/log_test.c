@@ -89,7 +89,7 @@ Test(log, the_longest_line_with_the_most_nids_reaches_the_journal)
     cr_assert(strstr(entry, "\nPRIORITY=6\n"));
 }
 
-Test(log, standard_error_is_used_unless_it_is_a_journal_that_works)
+Test(log, standard_error_is_used_if_the_journal_is_another_descriptor)
 {
     int other[2];
 
@@ -97,9 +97,15 @@ Test(log, standard_error_is_used_unless_it_is_a_journal_that_works)
     name_journal_stream(other[0]);
     log_info("inherited");
     cr_assert_str_empty(entry);
+    fflush(stderr);
+    cr_assert_stderr_eq_str("efalnetd: inherited\n");
+}
+
+Test(log, standard_error_is_used_if_the_journal_refuses_a_line)
+{
     name_journal_stream(STDERR_FILENO);
     journal_status = -ENOBUFS;
     log_info("refused");
     fflush(stderr);
-    cr_assert_stderr_eq_str("efalnetd: inherited\nefalnetd: refused\n");
+    cr_assert_stderr_eq_str("efalnetd: refused\n");
 }

@@ -1,9 +1,8 @@
+#include "base/common.h"
 #include "support.h"
 #include "wire/nid_pattern.h"
 
 #include <criterion/criterion.h>
-
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 Test(nid, text_reads_and_prints_in_the_usual_form)
 {
@@ -23,7 +22,7 @@ Test(nid, text_reads_and_prints_in_the_usual_form)
         {"<?>", "<?>"},
     };
 
-    for (size_t i = 0; i < LENGTH(cases); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct nid nid = nid_of(cases[i][0]);
 
         cr_expect_str_eq(nid_text(&nid).text, cases[i][1]);
@@ -54,7 +53,7 @@ Test(nid, bad_text_is_refused_with_its_cause)
     };
     struct nid nid;
 
-    for (size_t i = 0; i < LENGTH(cases); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         expect_fault(nid_parse(cases[i][0], &nid), cases[i][1]);
 }
 
@@ -71,7 +70,7 @@ Test(nid, the_small_form_is_the_kernels)
         {UINT64_MAX, "<?>"},
     };
 
-    for (size_t i = 0; i < LENGTH(cases); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct nid nid = nid_from_small(cases[i].small);
 
         cr_expect_str_eq(nid_text(&nid).text, cases[i].text);
@@ -99,7 +98,7 @@ Test(pattern, matches_what_it_names_and_no_more)
         {"12@gni", "12@gni", "13@gni"},
     };
 
-    for (size_t i = 0; i < LENGTH(cases); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct nid inside = nid_of(cases[i][1]);
         struct nid outside = nid_of(cases[i][2]);
         struct nid_pattern pattern;
@@ -132,7 +131,7 @@ Test(pattern, bad_text_is_refused_and_sets_nothing)
     struct nid_pattern pattern = {0};
     char long_text[129] = "";
 
-    for (size_t i = 0; i < LENGTH(cases); i++)
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         expect_fault(nid_pattern_parse(cases[i][0], &pattern), cases[i][1]);
     expect_fault(nid_pattern_parse(memset(long_text, '1', 128), &pattern), "127");
     cr_expect_not(nid_pattern_is_set(&pattern));
