@@ -72,12 +72,16 @@ static void push_ended(struct lnet_node *node, const struct lnet_query *query, i
         lnet_discovery_update(node, peer);
 }
 
+static bool is_own(const struct lnet_node *node, const struct nid *nid)
+{
+    return nid->type == NET_TYPE_LO || lnet_node_find_ni(node, nid);
+}
+
 static bool may_claim(const struct lnet_node *node, const struct nid *nid)
 {
     const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
 
-    return !nid_is_any(nid) && nid->type != NET_TYPE_LO && !lnet_node_find_ni(node, nid) &&
-           !(known && known->peer->configured);
+    return !nid_is_any(nid) && !is_own(node, nid) && !(known && known->peer->configured);
 }
 
 /* The NIDs that make one peer with `source`: those listed, if both of us discover and it is one. */
@@ -141,8 +145,7 @@ static void learn(struct lnet_node *node, struct lnet_peer_ni *source, const str
 
 static struct lnet_peer_ni *other_node(struct lnet_node *node, const struct nid *nid)
 {
-    return nid->type == NET_TYPE_LO || lnet_node_find_ni(node, nid) ? NULL
-                                                                    : lnet_peer_ni_get(node, nid);
+    return is_own(node, nid) ? NULL : lnet_peer_ni_get(node, nid);
 }
 
 void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source,
@@ -199,7 +202,8 @@ static struct lnet_peer_ni *best_to_ask(struct lnet_node *node, struct lnet_peer
 bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
                          struct lnet_message *request)
 {
-    struct lnet_peer_ni *peer_ni = other_node(node, target);
+    struct lnet_peer_ni *peer_ni =
+        is_own(node, target) ? NULL : lnet_peer_ni_get_target(node, target);
     struct worker *control = &node->control->loop;
 
     if (!peer_ni || peer_ni->peer->settled || request->port)

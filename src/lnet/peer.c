@@ -91,6 +91,12 @@ struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *
     return peer_ni;
 }
 
+struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struct nid *nid)
+{
+    return lnet_select_has_network(node, nid) ? lnet_peer_ni_get(node, nid)
+                                              : lnet_peer_ni_find(node, nid);
+}
+
 static bool is_in_use(struct lnet_peer_ni *peer_ni)
 {
     return peer_ni->linked || peer_ni->is_gateway || peer_ni->asking || peer_ni->pushing ||

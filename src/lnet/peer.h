@@ -112,6 +112,9 @@ struct lnet_peer_ni *lnet_peer_ni_find(const struct lnet_node *node, const struc
 /* Finds it, or makes it as a peer of its own. NULL at the limit, or without memory. */
 struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *nid);
 
+/* The same for a message's target, but makes none on a network that we cannot reach. */
+struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struct nid *nid);
+
 /* If the table is full, forgets an unused peer. The caller holds no pointer to any. */
 void lnet_peers_make_room(struct lnet_node *node);
 
