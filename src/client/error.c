@@ -1,7 +1,7 @@
 /* Failures in words. */
+#include "base/text.h"
 #include "client/client.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,10 +17,7 @@ void client_explain(const char *format, ...)
     vsnprintf(line.text, sizeof line.text, format, arguments);
     va_end(arguments);
 
-    /* It quotes others' text, and must stay one line. */
-    for (char *c = line.text; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = '?';
+    text_hide_controls(line.text);
     client_explanation = line;
 }
 

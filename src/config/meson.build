@@ -1,6 +1,6 @@
 config_library = static_library('config',
-  'config.c', 'document.c', 'export.c', 'ip2nets.c', 'nearest.c', 'nets.c', 'nid_range.c',
-  'peers.c', 'routes.c', 'settings.c', 'udsps.c', 'value.c',
+  'config.c', 'document.c', 'export.c', 'fault_rule.c', 'ip2nets.c', 'nearest.c', 'nets.c',
+  'nid_range.c', 'peers.c', 'routes.c', 'settings.c', 'udsps.c', 'value.c',
   dependencies: [base, wire, jansson, libyaml])
 config = declare_dependency(link_with: config_library, dependencies: [base, wire, jansson, libyaml])
 

@@ -6,5 +6,5 @@ server_library = static_library('server',
   'server.c', 'session.c', 'trace.c', 'transfer.c', 'user.c',
   server_fault_sources, show_sources,
   c_args: whole_program_args,
-  dependencies: [lnet, jansson])
-server = declare_dependency(link_with: server_library, dependencies: [lnet, jansson])
+  dependencies: [config, lnet, jansson])
+server = declare_dependency(link_with: server_library, dependencies: [config, lnet, jansson])

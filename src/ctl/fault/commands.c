@@ -1,6 +1,6 @@
 /* `fault`: each option becomes the key of that name in a control request. */
+#include "config/fault_rule.h"
 #include "ctl/command.h"
-#include "server/fault/rule.h"
 
 #include <ctype.h>
 
@@ -104,16 +104,6 @@ static json_t *value_of(const struct arguments *arguments, int id)
     }
 }
 
-/* By the command's second word. FAULT_KINDS if that names none. */
-static enum fault_kind kind_in_name(const struct session *session)
-{
-    unsigned kind = fault_kinds.first;
-
-    while (kind < FAULT_KINDS && !strstr(session->command, fault_kinds.name(kind)))
-        kind++;
-    return kind;
-}
-
 typedef int request_check(enum fault_kind kind, json_t *request, struct error *error);
 
 static int change(struct session *session, request_check *check, json_t **answer)
@@ -128,7 +118,7 @@ static int change(struct session *session, request_check *check, json_t **answer
             json_object_set_new(request, options[id].name, value_of(arguments, id)) != 0)
             status = MISUSE("--%s takes text in UTF-8", options[id].name);
     }
-    if (!status && check && check(kind_in_name(session), request, &error))
+    if (!status && check && check(fault_kind_of_command(session->command), request, &error))
         status = MISUSE("%s", error.text);
     if (status) {
         json_decref(request);
@@ -174,7 +164,7 @@ static int command_reset(struct session *session)
 
 static int command_show(struct session *session)
 {
-    enum fault_kind kind = kind_in_name(session);
+    enum fault_kind kind = fault_kind_of_command(session->command);
     json_t *answer;
     int status = session_control(session,
                                  json_pack("{s:s, s:s*}", "command", "fault show", fault_kinds.key,

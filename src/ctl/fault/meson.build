@@ -1,1 +1,1 @@
-fault_sources = files('commands.c') + fault_request_source
+fault_sources = files('commands.c')

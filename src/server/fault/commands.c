@@ -1,22 +1,11 @@
 /* The control commands that add, delete, reset and show fault rules. */
 #include "base/log.h"
 #include "server/control.h"
-#include "server/fault/rule.h"
+#include "server/fault/describe.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* By the command's second word. */
-static enum fault_kind kind_in_name(const struct control_call *call)
-{
-    const char *word = strchr(call->command, ' ') + 1;
-    unsigned kind = fault_kinds.first;
-
-    while (strncmp(word, fault_kinds.name(kind), strlen(fault_kinds.name(kind))) != 0)
-        kind++;
-    return kind;
-}
 
 /* `*@tcp` and `*@tcp0` are the same. */
 static bool pattern_is_chosen(const struct nid_pattern *pattern, const struct nid_pattern *wanted)
@@ -60,7 +49,7 @@ static void log_change(const struct lnet_fault *fault, const char *change)
 static int add_rule(struct control_call *call)
 {
     struct lnet_node *node = call->node;
-    enum fault_kind kind = kind_in_name(call);
+    enum fault_kind kind = fault_kind_of_command(call->command);
     struct lnet_fault_spec spec;
     int status;
 
@@ -78,7 +67,8 @@ static int remove_rules(struct control_call *call)
     struct fault_choice choice;
     struct lnet_fault *fault;
     struct lnet_fault *next;
-    int status = fault_read_deletion(kind_in_name(call), call->request, &choice, &call->error);
+    int status = fault_read_deletion(fault_kind_of_command(call->command), call->request, &choice,
+                                     &call->error);
 
     if (status)
         return status;
@@ -96,7 +86,7 @@ static int remove_rules(struct control_call *call)
 
 static int reset_rules(struct control_call *call)
 {
-    enum fault_kind kind = kind_in_name(call);
+    enum fault_kind kind = fault_kind_of_command(call->command);
     struct lnet_fault *fault;
     int status = control_unpack(call, "{}");
 

@@ -1,6 +1,6 @@
-/* A fault rule and its counters. Drop and delay rules have lnetctl's keys, and then ours. */
+#include "server/fault/describe.h"
+
 #include "server/control.h"
-#include "server/fault/rule.h"
 
 enum fault_kind fault_kind_of(const struct lnet_fault *fault)
 {

@@ -1,7 +1,8 @@
-/* Fault rules as JSON. efalnetctl reads its own request too, to find wrong usage early. */
+/* Reads requests about fault rules. efalnetctl reads its own too, to find wrong usage early. */
 #pragma once
 
-#include "lnet/fault.h"
+#include "base/error.h"
+#include "wire/fault_spec.h"
 
 #include <jansson.h>
 
@@ -34,16 +35,14 @@ struct fault_choice {
     bool all;
 };
 
-/* request.c. The requests are without their "command". */
+/* Of a command such as "fault drop add", by its second word. FAULT_KINDS if that names none. */
+enum fault_kind fault_kind_of_command(const char *command);
 
 int fault_read_word(const struct vocabulary *vocabulary, const char *word, unsigned *number,
                     struct error *error);
+
+/* The requests are without their "command". */
 int fault_read_addition(enum fault_kind kind, json_t *request, struct lnet_fault_spec *spec,
                         struct error *error);
 int fault_read_deletion(enum fault_kind kind, json_t *request, struct fault_choice *choice,
                         struct error *error);
-
-/* describe.c. They return NULL without memory. */
-
-enum fault_kind fault_kind_of(const struct lnet_fault *fault);
-json_t *fault_describe(const struct lnet_fault *fault);

@@ -1,5 +1,4 @@
-/* Reads the requests that add and delete fault rules, and refuses what makes no sense. */
-#include "server/fault/rule.h"
+#include "config/fault_rule.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -83,6 +82,15 @@ const struct vocabulary fault_actions = {"action", LNET_FAULT_FAIL_POST, LNET_FA
 const struct vocabulary fault_health_errors = {"health_error", LOCAL_INTERRUPT, RANDOM_ERROR,
                                                health_error_name};
 
+enum fault_kind fault_kind_of_command(const char *command)
+{
+    unsigned kind = FAULT_DROP;
+
+    while (kind < FAULT_KINDS && !strstr(command, kind_name(kind)))
+        kind++;
+    return kind;
+}
+
 /* Values. One that is NULL was not given. */
 
 int fault_read_word(const struct vocabulary *vocabulary, const char *word, unsigned *number,
@@ -146,7 +154,7 @@ static int read_seconds(const char *key, const json_t *value, nanos *time, struc
 
     if (value && (seconds < SECONDS_MIN || seconds > SECONDS_MAX))
         return REFUSE(error, "%s: expected seconds, from %g to %d", key, SECONDS_MIN, SECONDS_MAX);
-    *time = (nanos)(seconds * (double)SECOND);
+    *time = ((nanos)(seconds * 2 * (double)SECOND) + 1) / 2; /* to the nearest */
     return 0;
 }
 
