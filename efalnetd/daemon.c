@@ -44,7 +44,7 @@ static void check_drain(struct timer *timer)
     struct worker *control = &daemon->node->control->loop;
 
     if (control->now >= daemon->drain_deadline ||
-        (!server_has_clients(daemon->server) && lnet_node_has_drained(daemon->node)))
+        (server_client_count(daemon->server) == 0 && lnet_node_has_drained(daemon->node)))
         worker_stop(control);
     else
         worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);

@@ -7,7 +7,6 @@
 
 #define NETS_MAX 64U
 #define CPTS_MAX 4096U
-#define SOFT_PREFIX "soft:" /* of a software device; an IPv4 address follows */
 
 #define NI_KEYS "interfaces", "nid", "tunables", "lnd tunables", "CPT"
 #define NI_REPORTS "status", "dev cpt", "tcp bonding", "seq_no", STATISTICS_KEYS
@@ -126,7 +125,9 @@ static void read_tunables(struct value entry, struct config_ni *ni)
 
 static const char *software_address(const char *name)
 {
-    return strncmp(name, SOFT_PREFIX, strlen(SOFT_PREFIX)) == 0 ? name + strlen(SOFT_PREFIX) : NULL;
+    const size_t length = strlen(SOFT_DEVICE_PREFIX);
+
+    return strncmp(name, SOFT_DEVICE_PREFIX, length) == 0 ? name + length : NULL;
 }
 
 /* Whether it is meant for one, rightly written or not. */

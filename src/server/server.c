@@ -211,11 +211,6 @@ void server_stop(struct server *server)
         session_dismiss(session);
 }
 
-bool server_has_clients(const struct server *server)
-{
-    return server->session_count > 0;
-}
-
 size_t server_client_count(const struct server *server)
 {
     return server->session_count;

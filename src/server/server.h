@@ -15,7 +15,7 @@ void server_set_policy(struct server *server, const struct server_policy *policy
 
 /* Takes no more clients, and ends each one once its operations have. */
 void server_stop(struct server *server);
-bool server_has_clients(const struct server *server);
+
 size_t server_client_count(const struct server *server);
 
 /* After server_stop() and lnet_node_halt(). Also safe on NULL. */
