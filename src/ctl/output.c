@@ -1,4 +1,5 @@
 /* What we write: complaints, trees as YAML or JSON, and raw bytes. */
+#include "base/text.h"
 #include "ctl/ctl.h"
 
 #include <ctype.h>
@@ -17,9 +18,7 @@ void complain(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    for (char *c = text; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = '?';
+    text_hide_controls(text);
     fprintf(stderr, "efalnetctl: %s\n", text);
 }
 

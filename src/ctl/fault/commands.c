@@ -2,8 +2,6 @@
 #include "config/fault_rule.h"
 #include "ctl/command.h"
 
-#include <ctype.h>
-
 enum {
     OPTION_DEST = OPTION_OWN,
     OPTION_STEP,
@@ -21,8 +19,6 @@ enum {
     OPTION_ALL,
     OPTION_ID,
 };
-
-#define LISTS (WITH(PORTAL) | WITH(MESSAGE) | WITH(HEALTH_ERROR) | WITH(STEP))
 
 static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_SOURCE] = {"source", "NID", "messages from this NID, range, *@NET or *",
@@ -66,12 +62,10 @@ static const struct option_spec options[OPTION_LIMIT] = {
 /* What is no number stays text, for the reader of the request to refuse. */
 static json_t *list_item(const struct option_use *use)
 {
-    char *end;
-    long long number = strtoll(use->text, &end, 0);
+    uint64_t number;
+    const char *end = use->id == OPTION_PORTAL ? number_scan(use->text, &number) : NULL;
 
-    return use->id == OPTION_PORTAL && isdigit((unsigned char)*use->text) && !*end
-               ? json_integer(number)
-               : json_string(use->text);
+    return end && !*end ? json_integer((json_int_t)number) : json_string(use->text);
 }
 
 static json_t *list_of(const struct arguments *arguments, int id)
@@ -90,13 +84,13 @@ static json_t *list_of(const struct arguments *arguments, int id)
 
 static json_t *value_of(const struct arguments *arguments, int id)
 {
-    if (LISTS >> id & 1)
-        return list_of(arguments, id);
     switch (options[id].kind) {
     case VALUE_NONE:
         return json_true();
     case VALUE_TEXT:
         return json_string(arguments->text[id]);
+    case VALUE_TEXTS:
+        return list_of(arguments, id);
     case VALUE_SECONDS:
         return json_real((double)arguments->number[id] / 1000);
     default:
@@ -116,7 +110,7 @@ static int change(struct session *session, request_check *check, json_t **answer
     for (int id = 0; id < OPTION_LIMIT && !status; id++) {
         if (options[id].name && arguments->given >> id & 1 &&
             json_object_set_new(request, options[id].name, value_of(arguments, id)) != 0)
-            status = MISUSE("--%s takes text in UTF-8", options[id].name);
+            status = FAILURE("out of memory");
     }
     if (!status && check && check(fault_kind_of_command(session->command), request, &error))
         status = MISUSE("%s", error.text);
