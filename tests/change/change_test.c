@@ -11,7 +11,7 @@
 #define PORTAL 40
 #define SETTINGS "efalnetd: {accept_port: 9988, accept: all}\n"
 
-#define RUN(...) succeed(WORDS(__VA_ARGS__))
+#define RUN(...) output_of(node, WORDS(__VA_ARGS__))
 #define REFUSE(status, cause, ...) refuse(status, cause, WORDS(__VA_ARGS__))
 #define SHOW(path, ...) json_at(ctl_json(node, WORDS(__VA_ARGS__)), path)
 
@@ -51,23 +51,9 @@ static void rewrite_config(const char *text)
     cr_assert_eq(rename(file_of(text), node->config_path), 0);
 }
 
-/* Returns its output. */
-static char *succeed(const char *const *words)
-{
-    struct process *process = process_expect(ctl_start(node, words), 0);
-
-    cr_assert_str_empty(process_errors(process));
-    return process_output(process, NULL);
-}
-
 static json_t *control(const char *command)
 {
-    struct efalnet *handle = daemon_open(node);
-    char *reply;
-
-    MUST(efalnet_control(handle, text_of("{\"command\": \"%s\"}", command), &reply));
-    handle_close(handle);
-    return json_parse(keep(reply, free));
+    return daemon_ask(node, command, "");
 }
 
 /* The configuration, and what the node has made of it. */
@@ -85,10 +71,8 @@ static char *state(void)
 static void refuse(int status, const char *cause, const char *const *words)
 {
     const char *before = state();
-    const char *errors = process_errors(process_expect(ctl_start(node, words), status));
 
-    ASSERT_CONTAINS(errors, cause);
-    cr_assert_eq(strchr(errors, '\n'), errors + strlen(errors) - 1, "%s", errors);
+    assert_ends(ctl_start(node, words), status, cause);
     cr_assert_str_eq(state(), before);
 }
 
@@ -427,8 +411,7 @@ Test(change, a_kernels_setting_is_noted_once)
     node = start(text_of("%sglobal: {numa_range: 1}\n", both_nets(1)));
     RUN("reload");
 
-    const char *noted = strstr(daemon_log(node), "numa_range");
-    cr_assert(noted && !strstr(noted + 1, "numa_range"));
+    cr_assert_eq(occurrences(daemon_log(node), "numa_range"), 1);
 }
 
 Test(change, thousands_of_peers_come_and_go_at_once)

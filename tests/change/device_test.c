@@ -20,8 +20,7 @@ Test(device, with_no_net_section_it_takes_the_default_route_too)
                                  "ip route add default dev uplink\n"
                                  "exec \"$@\"";
 
-    if (process_run((struct command){.words = WORDS("unshare", "-rn", "true")})->status != 0)
-        cr_skip_test("this host does not allow network namespaces");
+    skip_without_namespaces();
 
     struct daemon *daemon = daemon_start((struct daemon_options){
         .yaml = "", .prefix = WORDS("unshare", "-rn", "sh", "-ec", set_up, "sh")});

@@ -1,69 +1,38 @@
 /* efalnetctl's usage errors and output, against a fake daemon. */
 #include "ctl/histogram.h"
 #include "fake.h"
+#include "support/harness.h"
 #include "wire/ping.h"
 
-#include <criterion/criterion.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <stdio.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <string.h>
 
 #define NID "10.0.0.1@tcp"
 
 static struct fake fake;
-static char out[16 * EFALNET_MTU];
+static const char *out;
 static size_t out_length;
-static char err[4096];
-static const char *input = "";
+static const char *err;
 static const char *input_path;
-
-static size_t read_back(int fd, char *text, size_t size)
-{
-    ssize_t length = pread(fd, text, size - 1, 0);
-    cr_assert_geq(length, 0);
-    text[length] = '\0';
-    close(fd);
-    return (size_t)length;
-}
-
-static int open_input(void)
-{
-    if (input_path)
-        return open(input_path, O_RDONLY);
-    int fd = memfd_create("input", 0);
-    cr_assert_geq(pwrite(fd, input, strlen(input), 0), 0);
-    return fd;
-}
 
 /* Runs efalnetctl with the words of `line`, and returns its exit status. */
 static int run_alone(const char *line)
 {
-    char words[512];
-    snprintf(words, sizeof words, "efalnetctl %s", line);
-    char *argv[32] = {0};
-    for (char **word = argv, *rest = words; rest && *rest; word++)
+    const char *words[32] = {efalnetctl_path};
+    char *rest = text_of("%s", line);
+
+    for (const char **word = words + 1; rest && *rest; word++)
         *word = strsep(&rest, " ");
+    struct process *process = process_run((struct command){
+        .words = words,
+        .environment =
+            WORDS(text_of("EFALNET_SOCKET=%s", *fake.path ? fake.path : "/nonexistent/socket")),
+        .input = input_path,
+    });
 
-    int fds[] = {open_input(), memfd_create("out", 0), memfd_create("err", 0)};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    for (int i = 0; i < 3; i++)
-        posix_spawn_file_actions_adddup2(&actions, fds[i], i);
-    setenv("EFALNET_SOCKET", *fake.path ? fake.path : "/nonexistent/socket", 1);
-    pid_t pid;
-    cr_assert_eq(posix_spawn(&pid, EFALNETCTL, &actions, NULL, argv, environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-
-    int status;
-    cr_assert_eq(waitpid(pid, &status, 0), pid);
-    close(fds[0]);
-    out_length = read_back(fds[1], out, sizeof out);
-    read_back(fds[2], err, sizeof err);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    out = process_output(process, &out_length);
+    err = process_errors(process);
+    return process->status;
 }
 
 static int run(const char *line)
@@ -205,7 +174,7 @@ Test(ctl, ping_prints_as_lnetctl_does)
 
 Test(ctl, put_and_get_move_their_bytes)
 {
-    input = "hello";
+    input_path = scratch_write("input", "hello", 5);
     cr_expect_eq(run("put " NID " --portal 40 --match 0xffffffffffffffff --ack -"), 0);
     cr_expect_str_eq(fake.last_put, "hello");
     cr_expect(fake.last_transfer.flags == EFALNET_ACK && fake.last_transfer.length == 5);

@@ -29,7 +29,7 @@ test('device', executable('device_test', 'daemon_test.c', 'library_test.c',
 
 # The system tests of transfers, errors and restart once more, from the same objects.
 test('device_system', executable('device_system_test',
-  objects: system_test.extract_objects('client.c', 'failure_test.c', 'transfer_test.c'),
+  objects: system_test.extract_objects('failure_test.c', 'transfer_test.c'),
   dependencies: modelled_harness),
   depends: [test_programs, model_preload],
   timeout: 600)

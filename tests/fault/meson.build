@@ -18,12 +18,9 @@ stingy_efalnetd = executable('stingy_efalnetd', 'stingy.c',
   link_args: stingy_args,
   dependencies: [config, efa, tcp, server, libresolv, libsystemd])
 
-fault_objects = system_test.extract_objects('client.c', 'raw.c')
 fault_test = executable('fault_test',
   'churn_test.c', 'point_test.c', 'rule_test.c', 'shortage_test.c', 'support.c',
-  '../clients/users.c',
   c_args: ['-DROUNDS=10', '-DSTINGY_EFALNETD="@0@"'.format(stingy_efalnetd.full_path())],
-  objects: fault_objects,
   include_directories: source_include,
   dependencies: test_support)
 # These tests mostly wait, so more of them run at once than there are cores.
@@ -34,7 +31,7 @@ test('fault-start', fault_test, args: ['--filter', 'shortage/at_the_start'],
 
 test('fault-full', executable('fault_full_test', 'churn_test.c',
     c_args: '-DROUNDS=200',
-    objects: [fault_objects, fault_test.extract_objects('support.c')],
+    objects: fault_test.extract_objects('support.c'),
     include_directories: source_include,
     dependencies: test_support),
   depends: test_programs, suite: 'full', timeout: 600)
@@ -43,7 +40,7 @@ test('fault-full', executable('fault_full_test', 'churn_test.c',
 # those of the real libibverbs and libefa.
 if is_variable('modelled_harness')
   fault_device_test = executable('fault_device_test', 'limit_test.c',
-    objects: [fault_objects, fault_test.extract_objects('shortage_test.c', 'support.c')],
+    objects: fault_test.extract_objects('shortage_test.c', 'support.c'),
     include_directories: source_include,
     dependencies: modelled_harness)
   fault_device_programs = [test_programs, stingy_efalnetd, model_preload]

@@ -1,6 +1,6 @@
 /* `fault drop` and `fault delay`, and what all the commands share. */
-#include "clients/users.h"
 #include "fault/support.h"
+#include "support/users.h"
 
 #include <stdlib.h>
 
@@ -271,15 +271,6 @@ Test(rule, what_makes_no_sense_is_refused_with_the_reason)
     }
 }
 
-static int control(struct efalnet *net, const char *command, const char *keys)
-{
-    char *reply = NULL;
-    int status = efalnet_control(net, text_of("{\"command\": \"%s\"%s}", command, keys), &reply);
-
-    free(reply);
-    return status;
-}
-
 #define A_POINT ", \"step\": [\"READ\"], \"action\": \"fail_post\""
 
 Test(rule, the_daemon_checks_requests_itself)
@@ -291,12 +282,12 @@ Test(rule, the_daemon_checks_requests_itself)
                    ", \"step\": [5], \"action\": \"ignore\"", A_POINT ", \"rate\": -1",
                    A_POINT ", \"count\": 1.5", A_POINT ", \"interval\": 1e30");
          *keys; keys++)
-        cr_expect_eq(control(net, "fault point add", *keys), -EINVAL, "%s", *keys);
+        cr_expect_eq(control_status(net, "fault point add", *keys), -EINVAL, "%s", *keys);
     for (unsigned i = 0; i < 256; i++)
-        MUST(control(net, "fault point add", A_POINT));
-    cr_assert_eq(control(net, "fault point add", A_POINT), -ENOSPC);
+        MUST(control_status(net, "fault point add", A_POINT));
+    cr_assert_eq(control_status(net, "fault point add", A_POINT), -ENOSPC);
     ASSERT_CONTAINS(efalnet_error(), "at most 256 fault rules");
-    MUST(control(net, "fault show", ""));
+    MUST(control_status(net, "fault show", ""));
 }
 
 Test(rule, only_an_administrator_changes_them)
@@ -305,8 +296,8 @@ Test(rule, only_an_administrator_changes_them)
 
     for (const char *const *kind = WORDS("drop", "delay", "point"); *kind; kind++) {
         for (const char *const *verb = WORDS("add", "del", "reset"); *verb; verb++)
-            cr_expect_eq(control(net, text_of("fault %s %s", *kind, *verb), ""), -EPERM);
+            cr_expect_eq(control_status(net, text_of("fault %s %s", *kind, *verb), ""), -EPERM);
     }
     ASSERT_CONTAINS(efalnet_error(), "is for administrators");
-    MUST(control(net, "fault show", ""));
+    MUST(control_status(net, "fault show", ""));
 }

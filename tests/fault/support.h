@@ -1,7 +1,7 @@
 /* Daemons with EFA and TCP, and what the tests of faults do with them. */
 #pragma once
 
-#include "system/client.h"
+#include "support/client.h"
 
 #define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
 

@@ -5,7 +5,7 @@
 #include "board.h"
 #include "buffer.h"
 
-#include "base/common.h"
+#include "base/clock.h"
 #include "base/random.h"
 
 #include <err.h>
@@ -13,7 +13,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #define FIRST_PORTAL 40U
@@ -32,11 +31,13 @@ enum role {
     ROLE_OFFER,
     ROLES
 };
+
+/* Also the match bits. */
 enum bulk {
     BULK_SMALL,
     BULK_LARGE,
     BULKS
-}; /* also the match bits */
+};
 
 static const struct {
     const char *name;
@@ -401,10 +402,7 @@ static bool join(struct client *client)
 
 static int64_t monotonic_ms(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)(monotonic_now() / MILLISECOND);
 }
 
 /* Takes events until the next beat at the latest. False once the daemon has gone. */

@@ -2,8 +2,6 @@
 
 #include "base/common.h"
 
-#include <stdlib.h>
-
 #define BEATS_BETWEEN_RULES 10
 #define LONGEST_RULE_MS 1200
 
@@ -25,17 +23,6 @@ const char *fault_name(enum fault_kind kind)
 static void ctl(struct faults *faults, unsigned node, const char *const *words)
 {
     process_expect(ctl_run(faults->cluster->daemons[node], words), 0);
-}
-
-/* Where efalnetctl's start, which is slow under a sanitizer, would hold up the other mishaps. */
-static json_t *control(struct faults *faults, unsigned node, const char *request)
-{
-    struct efalnet *net = daemon_open(faults->cluster->daemons[node]);
-    char *reply;
-
-    MUST(efalnet_control(net, request, &reply));
-    handle_close(net);
-    return json_parse(keep(reply, free));
 }
 
 static void add_drop(struct faults *faults, unsigned node)
@@ -105,7 +92,7 @@ void faults_abandon(struct faults *faults, unsigned node)
 
     if (!faults->rules[node].until)
         return;
-    json_t *rules = control(faults, node, "{\"command\": \"fault show\"}");
+    json_t *rules = daemon_ask(faults->cluster->daemons[node], "fault show", "");
 
     faults->struck[kind] += number_at(rules, text_of("fault/0/%s", kinds[kind].counter));
     faults->rules[node].until = 0;
@@ -117,8 +104,9 @@ void faults_end_due(struct faults *faults, int64_t now)
         if (!faults->rules[node].until || faults->rules[node].until > now)
             continue;
         faults_abandon(faults, node);
-        control(faults, node,
-                text_of("{\"command\": \"fault %s del\", \"all\": true}",
-                        kinds[faults->rules[node].kind].command));
+        /* Not by efalnetctl, whose start is slow under a sanitizer and would hold up the rest. */
+        daemon_ask(faults->cluster->daemons[node],
+                   text_of("fault %s del", kinds[faults->rules[node].kind].command),
+                   ", \"all\": true");
     }
 }

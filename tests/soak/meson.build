@@ -8,7 +8,7 @@ soak_test = executable('soak_test', 'cluster.c', 'fault.c', 'mishap.c', 'soak_te
     '-DSOAK_CLIENT="@0@"'.format(soak_client.full_path()),
     '-DSOAK_GAUGE="@0@"'.format(soak_gauge.full_path()),
   ],
-  include_directories: source_include, dependencies: test_support)
+  dependencies: test_support)
 
 test('soak', soak_test, depends: [test_programs, soak_client, soak_gauge], timeout: 600)
 alias_target('soak', soak_test, soak_client, soak_gauge, efalnetd, efalnetctl)

@@ -1,28 +1,7 @@
 #include "usage.h"
 
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-
-static int64_t count_descriptors(pid_t pid)
-{
-    glob_t found;
-
-    cr_assert_eq(glob(text_of("/proc/%d/fd/*", pid), GLOB_NOSORT, NULL, &found), 0);
-    int64_t count = (int64_t)found.gl_pathc;
-
-    globfree(&found);
-    return count;
-}
-
-static int64_t count_of(const char *text, const char *part)
-{
-    int64_t count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
 
 static int64_t number_after(const char *text, const char *key)
 {
@@ -44,8 +23,8 @@ struct usage usage_of(struct cluster *cluster)
     pid_t pid = daemon->process->pid;
     const char *status = file_read(text_of("/proc/%d/status", pid), NULL);
     struct usage usage = {
-        .descriptors = count_descriptors(pid),
-        .shared_mappings = count_of(file_read(text_of("/proc/%d/maps", pid), NULL), "/memfd:"),
+        .descriptors = (int64_t)open_descriptors(daemon),
+        .shared_mappings = occurrences(file_read(text_of("/proc/%d/maps", pid), NULL), "/memfd:"),
         .heap_kib = MEMORY_IS_MEASURABLE ? heap_kib(cluster->board) : 0,
         .mapped_kib = number_after(status, "VmData:"),
         .resident_kib = number_after(status, "RssAnon:"),
@@ -53,6 +32,6 @@ struct usage usage_of(struct cluster *cluster)
 
     cr_assert(usage.mapped_kib > 0 && usage.resident_kib > 0, "no sizes in:\n%s", status);
     /* Last, since asking takes a connection. */
-    usage.messages = number_at(daemon_show(daemon, "stats show"), "statistics/msgs_alloc");
+    usage.messages = statistic(daemon, "msgs_alloc");
     return usage;
 }

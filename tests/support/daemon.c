@@ -183,34 +183,6 @@ void handle_close(struct efalnet *net)
     efalnet_close(net);
 }
 
-json_t *daemon_show(const struct daemon *daemon, const char *command)
-{
-    struct efalnet *net = daemon_open(daemon);
-    char *reply;
-
-    MUST(efalnet_control(net, text_of("{\"command\": \"%s\", \"verbose\": 4}", command), &reply));
-    handle_close(net);
-    return json_parse(keep(reply, free));
-}
-
-const char *daemon_nid_text(const struct daemon *daemon, const char *net)
-{
-    json_t *nets = json_at(daemon_show(daemon, "net show"), "net");
-    size_t index = 0;
-
-    while (strcmp(text_at(nets, text_of("%zu/net type", index)), net) != 0)
-        index++;
-    return text_at(nets, text_of("%zu/local NI(s)/0/nid", index));
-}
-
-struct efalnet_nid daemon_nid(const struct daemon *daemon, const char *net)
-{
-    struct efalnet_nid nid;
-
-    MUST(efalnet_nid_parse(daemon_nid_text(daemon, net), &nid));
-    return nid;
-}
-
 struct process *ctl_start(const struct daemon *daemon, const char *const *words)
 {
     return process_start((struct command){
@@ -229,4 +201,12 @@ struct process *ctl_run(const struct daemon *daemon, const char *const *words)
 json_t *ctl_json(const struct daemon *daemon, const char *const *words)
 {
     return process_json(ctl_start(daemon, join(WORDS("--json"), words)));
+}
+
+char *output_of(const struct daemon *daemon, const char *const *words)
+{
+    struct process *process = process_expect(ctl_start(daemon, words), 0);
+
+    cr_assert_str_empty(process_errors(process));
+    return process_output(process, NULL);
 }

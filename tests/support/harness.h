@@ -32,6 +32,7 @@ int64_t clock_ms(void);
 void pause_before(int64_t until, const char *condition, const char *file, int line);
 void assert_contains(const char *text, const char *part, const char *file, int line);
 int64_t must(int64_t result, const char *call, const char *file, int line);
+unsigned occurrences(const char *text, const char *part);
 
 /*
  * Memory, files and addresses
@@ -102,6 +103,13 @@ struct process *process_await(struct process *process, const char *text);
 /* Waits for its end with status 0, and parses its output. */
 json_t *process_json(struct process *process);
 
+/* It ends with that status and one line that has `cause`; the second also with no output. */
+void assert_ends(struct process *process, int status, const char *cause);
+void assert_fails(struct process *process, int status, const char *cause);
+
+/* For a test that has `unshare -rn` in a prefix. */
+void skip_without_namespaces(void);
+
 /*
  * The EFA device of the daemon that has a given loopback address
  */
@@ -120,7 +128,7 @@ struct daemon_options {
     const char *yaml; /* the configuration; if NULL, daemon_yaml() makes it */
     unsigned host;    /* for loopback_address(), and so for the EFA device; 0 takes a new one */
     unsigned workers; /* if yaml is NULL; 0 is 1 */
-    const char *more; /* if yaml is NULL: further top-level sections */
+    const char *more; /* if yaml is NULL: more keys of `efalnetd`, indented, or more sections */
     const char *const *prefix;
     const char *const *environment;
 };
@@ -160,17 +168,40 @@ char *daemon_log(const struct daemon *daemon);
 struct efalnet *daemon_open(const struct daemon *daemon);
 void handle_close(struct efalnet *net);
 
-/* The answer to a control request such as "conn show", in full detail. It starts no process. */
+/* efalnetctl on a daemon's socket: in the background, to its end, and with --json. */
+struct process *ctl_start(const struct daemon *daemon, const char *const *words);
+struct process *ctl_run(const struct daemon *daemon, const char *const *words);
+json_t *ctl_json(const struct daemon *daemon, const char *const *words);
+
+/* Of an efalnetctl that succeeds, and has nothing to remark. */
+char *output_of(const struct daemon *daemon, const char *const *words);
+
+/*
+ * Asking a daemon, which starts no process
+ */
+
+/* `keys` is "", or more members of the request, each after a comma. The last two must succeed. */
+int control_status(struct efalnet *net, const char *command, const char *keys);
+json_t *control_ask(struct efalnet *net, const char *command, const char *keys);
+json_t *daemon_ask(const struct daemon *daemon, const char *command, const char *keys);
+
+/* The answer to a control request such as "conn show", in full detail. */
 json_t *daemon_show(const struct daemon *daemon, const char *command);
 
 /* The first NID on a network, such as "efa". */
 const char *daemon_nid_text(const struct daemon *daemon, const char *net);
 struct efalnet_nid daemon_nid(const struct daemon *daemon, const char *net);
 
-/* efalnetctl on a daemon's socket: in the background, to its end, and with --json. */
-struct process *ctl_start(const struct daemon *daemon, const char *const *words);
-struct process *ctl_run(const struct daemon *daemon, const char *const *words);
-json_t *ctl_json(const struct daemon *daemon, const char *const *words);
+/* A counter of `stats show`. */
+int64_t statistic(const struct daemon *daemon, const char *key);
+
+/* How many of its clients' memfds it has mapped. */
+unsigned shared_mappings(const struct daemon *daemon);
+size_t open_descriptors(const struct daemon *daemon);
+
+/*
+ * JSON
+ */
 
 json_t *json_parse(const char *text);
 

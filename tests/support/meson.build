@@ -2,11 +2,14 @@
 test_programs = [efalnetd, efalnetctl]
 test_support_uses = [criterion, jansson, libefalnet]
 test_support = declare_dependency(
-  link_with: static_library('test_support', 'daemon.c', 'device.c', 'process.c', 'scratch.c',
+  link_with: static_library('test_support',
+    'ask.c', 'check.c', 'client.c', 'daemon.c', 'device.c', 'json.c', 'process.c', 'raw.c',
+    'scratch.c', 'users.c',
+    include_directories: [test_include, source_include],
     c_args: [
       '-DEFALNETD="@0@"'.format(efalnetd.full_path()),
       '-DEFALNETCTL="@0@"'.format(efalnetctl.full_path()),
     ],
     dependencies: test_support_uses),
-  include_directories: test_include,
+  include_directories: [test_include, source_include],
   dependencies: test_support_uses)

@@ -191,22 +191,27 @@ struct process *process_await(struct process *process, const char *text)
     }
 }
 
-static void release_json(void *json)
-{
-    json_decref(json);
-}
-
-json_t *json_parse(const char *text)
-{
-    json_error_t error;
-    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-
-    if (!json)
-        cr_assert_fail("%s, in:\n%s", error.text, text);
-    return keep(json, release_json);
-}
-
 json_t *process_json(struct process *process)
 {
     return json_parse(process_output(process_expect(process, 0), NULL));
+}
+
+void assert_ends(struct process *process, int status, const char *cause)
+{
+    const char *errors = process_errors(process_expect(process, status));
+
+    ASSERT_CONTAINS(errors, cause);
+    cr_assert_eq(strcspn(errors, "\n") + 1, strlen(errors), "not one line:\n%s", errors);
+}
+
+void assert_fails(struct process *process, int status, const char *cause)
+{
+    assert_ends(process, status, cause);
+    cr_assert_str_empty(process_output(process, NULL));
+}
+
+void skip_without_namespaces(void)
+{
+    if (process_run((struct command){.words = WORDS("unshare", "-rn", "true")})->status != 0)
+        cr_skip_test("this host does not allow network namespaces");
 }

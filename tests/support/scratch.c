@@ -1,4 +1,4 @@
-/* What a test owns until it ends: memory, a folder and addresses. Also the small assertions. */
+/* What a test owns until it ends: memory, a folder and addresses. */
 #include "harness.h"
 
 #include <fcntl.h>
@@ -6,12 +6,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#define PAUSE_US 3000
 #define OPEN_FOLDERS 16
 
 struct kept {
@@ -58,33 +55,6 @@ char *text_of(const char *format, ...)
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
     return keep(length < 0 ? NULL : text, free);
-}
-
-int64_t clock_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-void pause_before(int64_t until, const char *condition, const char *file, int line)
-{
-    if (clock_ms() > until)
-        cr_assert_fail("%s:%d: waited in vain for %s", file, line, condition);
-    usleep(PAUSE_US);
-}
-
-void assert_contains(const char *text, const char *part, const char *file, int line)
-{
-    cr_assert_not_null(strstr(text, part), "%s:%d: no '%s' in:\n%s", file, line, part, text);
-}
-
-int64_t must(int64_t result, const char *call, const char *file, int line)
-{
-    if (result < 0)
-        cr_assert_fail("%s:%d: %s: %s", file, line, call, efalnet_error());
-    return result;
 }
 
 static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
@@ -147,34 +117,4 @@ const char *loopback_address(unsigned host)
     unsigned own = 0x8000 + (unsigned)getpid() % 0x7fff;
 
     return text_of("127.%u.%u.%u", own >> 8, own & 0xff, host);
-}
-
-json_t *json_at(json_t *root, const char *path)
-{
-    json_t *value = root;
-
-    for (char *rest = text_of("%s", path), *step; (step = strsep(&rest, "/"));)
-        value = json_is_array(value) ? json_array_get(value, strtoul(step, NULL, 10))
-                                     : json_object_get(value, step);
-    if (!value)
-        cr_assert_fail("no '%s' in %s", path, (char *)keep(json_dumps(root, 0), free));
-    return value;
-}
-
-const char *text_at(json_t *root, const char *path)
-{
-    const char *text = json_string_value(json_at(root, path));
-
-    if (!text)
-        cr_assert_fail("'%s' is not a string", path);
-    return text;
-}
-
-int64_t number_at(json_t *root, const char *path)
-{
-    json_t *value = json_at(root, path);
-
-    if (!json_is_integer(value))
-        cr_assert_fail("'%s' is not an integer", path);
-    return json_integer_value(value);
 }

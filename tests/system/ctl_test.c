@@ -1,5 +1,5 @@
 /* Each efalnetctl command against real daemons. */
-#include "system/client.h"
+#include "support/client.h"
 
 #define ON_PORTAL(bits) "--portal", "40", "--match", bits
 
@@ -18,14 +18,6 @@ static void start(void)
 
 TestSuite(ctl, .init = start, .fini = daemons_stop);
 
-static char *output_of(const char *const *words)
-{
-    struct process *process = process_expect(ctl_start(a, words), 0);
-
-    cr_assert_str_empty(process_errors(process));
-    return process_output(process, NULL);
-}
-
 static struct process *start_on_b(const char *word, const char *const *words)
 {
     return process_await(ctl_start(b, words), word);
@@ -41,7 +33,7 @@ Test(ctl, net_show)
     cr_assert_str_eq(text_at(nets, "0/local NI(s)/0/interfaces/0"), efa_device_name(a->address));
     cr_assert_eq(number_at(nets, "0/local NI(s)/0/tunables/peer_credits"), 128);
 
-    const char *yaml = output_of(WORDS("net", "show"));
+    const char *yaml = output_of(a, WORDS("net", "show"));
     ASSERT_CONTAINS(yaml, "net type: lo\n");
     ASSERT_CONTAINS(yaml, text_of("nid: %s\n", a_nid));
     assert_fails(ctl_start(a, WORDS("net", "show", "--net", "warp")), 2, "warp");
@@ -55,12 +47,12 @@ Test(ctl, ping_and_peer_show)
     cr_assert_str_eq(text_at(answers, "0/primary nid"), b_nid);
     cr_assert_str_eq(text_at(answers, "0/peer_ni/0/nid"), b_nid);
     cr_assert_str_eq(text_at(answers, "1/primary nid"), a_nid);
-    ASSERT_CONTAINS(output_of(WORDS("ping", "0@lo")), text_of("primary nid: %s\n", a_nid));
+    ASSERT_CONTAINS(output_of(a, WORDS("ping", "0@lo")), text_of("primary nid: %s\n", a_nid));
 
     json_t *peer = json_at(ctl_json(a, WORDS("peer", "show", "--nid", b_nid, "-v")), "peer/0");
     cr_assert_str_eq(text_at(peer, "primary nid"), b_nid);
     cr_assert_geq(number_at(peer, "peer ni/0/statistics/recv_count"), 1);
-    ASSERT_CONTAINS(output_of(WORDS("peer", "show")), text_of("primary nid: %s\n", b_nid));
+    ASSERT_CONTAINS(output_of(a, WORDS("peer", "show")), text_of("primary nid: %s\n", b_nid));
 }
 
 Test(ctl, ping_names_who_does_not_answer)
@@ -88,7 +80,7 @@ Test(ctl, stats_show)
     cr_assert_geq(number_at(counters, "send_count"), 4);
     cr_assert_geq(number_at(counters, "send_length"), BULK + 100);
     cr_assert_geq(number_at(counters, "recv_length"), BULK + 100);
-    ASSERT_CONTAINS(output_of(WORDS("stats", "show")), " drop_count: 0\n");
+    ASSERT_CONTAINS(output_of(a, WORDS("stats", "show")), " drop_count: 0\n");
 
     daemon_stop(a);
     assert_fails(ctl_start(a, WORDS("stats", "show")), 1, a->socket_path);
@@ -117,7 +109,7 @@ Test(ctl, conn_show)
     for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++)
         cr_assert_geq(number_at(ours, numbers[i]), 0);
 
-    const char *table = output_of(WORDS("conn", "show"));
+    const char *table = output_of(a, WORDS("conn", "show"));
     cr_assert_eq(strncmp(table, "LOCAL-NID", 9), 0, "%s", table);
     cr_assert(occurrences(table, "\n") == 3 && occurrences(table, " ACTIVE ") == 2, "%s", table);
     assert_fails(ctl_start(a, WORDS("conn", "show", "--nid", "nobody")), 2,
@@ -133,7 +125,7 @@ Test(ctl, put_and_listen)
     assert_fails(
         ctl_start(a, WORDS("put", b_nid, ON_PORTAL("7"), pattern_file("over", EFALNET_MTU + 1))), 1,
         "1 MiB");
-    cr_assert_str_empty(output_of(WORDS("put", b_nid, ON_PORTAL("7"), "--ack", large)));
+    cr_assert_str_empty(output_of(a, WORDS("put", b_nid, ON_PORTAL("7"), "--ack", large)));
     assert_same_files(process_expect(listener, 0)->output_path, large);
 
     /* From standard input and without an ACK, to a listener that takes any bits. */
@@ -151,7 +143,7 @@ Test(ctl, put_and_get_say_that_nothing_matches)
 {
     const char *cause = "matches the portal and bits";
 
-    output_of(WORDS("ping", b_nid));
+    output_of(a, WORDS("ping", b_nid));
     assert_fails(ctl_start(a, WORDS("put", b_nid, ON_PORTAL("7"), pattern_file("large", BULK))), 1,
                  cause);
     assert_fails(ctl_start(a, WORDS("put", b_nid, ON_PORTAL("7"), "--ack", "--timeout", "0.2",

@@ -1,5 +1,5 @@
 /* efalnetd's options, its start and its end. */
-#include "system/client.h"
+#include "support/client.h"
 
 #include <arpa/inet.h>
 #include <glob.h>
@@ -100,8 +100,7 @@ Test(daemon, the_software_device_is_named_but_not_picked)
     globfree(&devices);
     if (has_efa)
         cr_skip_test("this host has an EFA device");
-    if (process_run((struct command){.words = WORDS("unshare", "-rn", "true")})->status != 0)
-        cr_skip_test("this needs a network namespace, or the daemon would take the host's address");
+    skip_without_namespaces();
     assert_does_not_start(prepare_offline("efalnetd:\n  workers: 1\n"),
                           "this host has no EFA device");
     assert_does_not_start(prepare_offline(""), "soft:127.0.0.2");

@@ -25,9 +25,8 @@ foreach name, example : examples
 endforeach
 
 system_test = executable('system_test',
-  'client.c', 'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'examples_test.c', 'failure_test.c',
-  'protocol_test.c', 'raw.c', 'transfer_test.c',
+  'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'examples_test.c', 'failure_test.c',
+  'protocol_test.c', 'transfer_test.c',
   c_args: system_paths,
-  include_directories: source_include,
   dependencies: test_support)
 test('system', system_test, depends: system_programs, timeout: 600)

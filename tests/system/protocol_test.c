@@ -1,11 +1,10 @@
 /* The socket protocol on both carriers. A bad record fails its request or its client, no more. */
-#include "system/raw.h"
+#include "support/raw.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define BOTH_KINDS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 #define REGION_SIZE 4096
 #define CONGESTED_AT 65536
 #define OPERATIONS_MAX 16384

@@ -1,5 +1,5 @@
 /* Data moves between the clients of real daemons, and arrives as it left. */
-#include "system/client.h"
+#include "support/client.h"
 
 #define NODES 3
 #define CLIENTS_PER_NODE 4

@@ -251,15 +251,6 @@ Test(trace, marks_a_malformed_frame_and_ends_by_count_or_time)
     cr_assert_str_eq(process_errors(tracer), "tracing\n0 captured, 0 lost\n");
 }
 
-static int control(struct efalnet *net, const char *command, const char *more)
-{
-    char *reply = NULL;
-    int status = efalnet_control(net, text_of("{\"command\":\"%s\"%s}", command, more), &reply);
-
-    free(reply);
-    return status;
-}
-
 static struct efalnet *with_region(struct efalnet *net)
 {
     struct efalnet_region *region;
@@ -279,7 +270,7 @@ Test(trace, ends_with_its_client_and_with_the_daemon)
     ASSERT_CONTAINS(process_errors(process_expect(ctl_run(daemon, WORDS("trace")), 1)),
                     "4 traces are running");
     process_kill(tracers[1]);
-    AWAIT(control(net, "trace start", ",\"region\":0") == 0);
+    AWAIT(control_status(net, "trace start", ",\"region\":0") == 0);
     daemon_stop(daemon);
     process_expect(tracers[0], 1);
     process_expect(tracers[2], 1);
@@ -315,8 +306,8 @@ Test(trace, the_daemon_refuses_bad_requests)
 
     MUST(efalnet_region_create(net, TAP_RECORD_MAX - 1, EFALNET_REGION_SINK, &small));
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        cr_expect_eq(control(net, cases[i].command, cases[i].more), cases[i].status, "case %zu: %s",
-                     i, efalnet_error());
+        cr_expect_eq(control_status(net, cases[i].command, cases[i].more), cases[i].status,
+                     "case %zu: %s", i, efalnet_error());
     MUST(efalnet_region_destroy(small));
 }
 
@@ -331,8 +322,8 @@ Test(trace, is_for_administrators)
     struct efalnet *net = daemon_open(daemon);
 
     cr_assert_eq(seteuid(0), 0);
-    cr_assert_eq(control(with_region(net), "trace start", ",\"region\":0"), -EPERM);
-    cr_assert_eq(control(net, "process show", ""), 0);
+    cr_assert_eq(control_status(with_region(net), "trace start", ",\"region\":0"), -EPERM);
+    cr_assert_eq(control_status(net, "process show", ""), 0);
 }
 
 Test(trace, says_what_is_wrong_with_its_arguments)

@@ -170,8 +170,8 @@ Test(show, peer_path_names_the_winner_and_makes_no_peer)
 {
     pair_start();
     ASSERT_CONTAINS(output_of(a, WORDS("peer", "path", tcp_nid(2))), "is not a peer yet");
-    assert_fails(ctl_start(a, WORDS("peer", "path", "127.0.0.1@tcp7")), 1,
-                 "no path leads to 127.0.0.1@tcp7: no local interface reaches that NID");
+    assert_ends(ctl_start(a, WORDS("peer", "path", "127.0.0.1@tcp7")), 1,
+                "no path leads to 127.0.0.1@tcp7: no local interface reaches that NID");
     cr_assert_eq(json_array_size(node_peers(a)), 0);
 
     pair_put();

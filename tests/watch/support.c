@@ -38,19 +38,6 @@ void pair_put(void)
     process_expect(listener, 0);
 }
 
-char *output_of(const struct daemon *daemon, const char *const *words)
-{
-    return process_output(process_expect(ctl_start(daemon, words), 0), NULL);
-}
-
-void assert_fails(struct process *process, int status, const char *cause)
-{
-    const char *errors = process_errors(process_expect(process, status));
-
-    ASSERT_CONTAINS(errors, cause);
-    cr_assert_eq(occurrences(errors, "\n"), 1, "%s", errors);
-}
-
 char *output_given(const char *answer, const char *command)
 {
     struct fake *fake = zeroed(sizeof *fake);
@@ -61,13 +48,4 @@ char *output_given(const char *answer, const char *command)
         (struct command){.words = WORDS(efalnetctl_path, "--socket", fake->path, command)});
     fake_stop(fake);
     return process_output(process_expect(process, 0), NULL);
-}
-
-size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
 }

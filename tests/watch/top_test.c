@@ -46,7 +46,8 @@ Test(top, rates_add_up_to_what_was_sent_across_a_reset)
 Test(top, a_pipe_gets_plain_tables_until_the_daemon_goes)
 {
     pair_put();
-    const char *text = output_of(a, WORDS("top", "--count", "2", "--interval", "0.01"));
+    struct process *counted = ctl_start(a, WORDS("top", "--count", "2", "--interval", "0.01"));
+    const char *text = process_output(process_expect(counted, 0), NULL);
 
     cr_assert_eq(occurrences(text, " TX/S RX/S TX-MIB/S RX-MIB/S "), 2, "%s", text);
     cr_assert_eq(occurrences(text, text_of("\n%s ", tcp_nid(2))), 2, "%s", text);

@@ -1,5 +1,5 @@
 /* Who may do what, and how much. */
-#include "clients/users.h"
+#include "support/users.h"
 
 #include <grp.h>
 #include <stdlib.h>
@@ -95,10 +95,8 @@ Test(policy, lustres_portals_need_an_administrator_until_they_are_opened)
 
 static bool administers(struct efalnet *net)
 {
-    char *reply;
-    int status = efalnet_control(net, "{\"command\": \"reload\"}", &reply);
+    int status = control_status(net, "reload", "");
 
-    free(reply);
     cr_assert(status == 0 || status == -EPERM, "%s", efalnet_error());
     if (status)
         ASSERT_CONTAINS(efalnet_error(), "'admin_group'");
@@ -328,6 +326,11 @@ Test(policy, a_user_has_only_so_many_operations)
     check_quota(false);
 }
 
+static json_t *clients_seen_by(struct efalnet *net)
+{
+    return json_at(control_ask(net, "client show", ""), "client");
+}
+
 Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
 {
     struct daemon *daemon = start("");
@@ -353,15 +356,6 @@ Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
     cr_assert_str_eq(keep(json_dumps(shown, 0), free), expected);
 }
 
-static int try_control(struct efalnet *net)
-{
-    char *reply;
-    int status = efalnet_control(net, "{\"command\": \"net show\"}", &reply);
-
-    free(reply);
-    return status;
-}
-
 Test(policy, unread_replies_count_as_memory)
 {
     static const struct {
@@ -382,15 +376,15 @@ Test(policy, unread_replies_count_as_memory)
         struct raw *idle = raw_as(ALICE, daemon, BY_SOCKET);
 
         raw_send(idle, &show, sizeof show.record + strlen(show.text), NULL, 0);
-        AWAIT(try_control(alice) == -EDQUOT);
+        AWAIT(control_status(alice, "net show", "") == -EDQUOT);
         ASSERT_CONTAINS(efalnet_error(), "read them, or raise 'memory_mib'");
         cr_assert_eq(efalnet_region_create(alice, 1, EFALNET_REGION_SINK, &region), -EDQUOT);
-        MUST(try_control(open_as(BOB, daemon)));
+        MUST(control_status(open_as(BOB, daemon), "net show", ""));
 
         if (hangs_up)
             shutdown(idle->socket, SHUT_RDWR);
         while (!hangs_up && raw_result(idle) == 0 && idle->packet.notice.flags & EFALNET_MORE)
             continue;
-        AWAIT(try_control(alice) == 0);
+        AWAIT(control_status(alice, "net show", "") == 0);
     }
 }

@@ -1,9 +1,10 @@
 /* A client that writes its own records, on either carrier, so that it can break the rules. */
 #pragma once
 
-#include "system/client.h"
+#include "support/client.h"
 #include "wire/ring.h"
 
+#define BOTH_KINDS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 #define EVENTS_PER_PACKET (EFALNET_PACKET_MAX / sizeof(struct efalnet_wire_event))
 
 #define COMMAND(kind, ...) \

@@ -1,8 +1,7 @@
-#include "clients/users.h"
+#include "support/users.h"
 
 #include <grp.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -52,12 +51,4 @@ struct raw *raw_as(uid_t uid, const struct daemon *daemon, enum carrier carrier)
 
     become_root();
     return raw;
-}
-
-json_t *clients_seen_by(struct efalnet *net)
-{
-    char *reply;
-
-    MUST(efalnet_control(net, "{\"command\": \"client show\"}", &reply));
-    return json_at(json_parse(keep(reply, free)), "client");
 }

@@ -1,6 +1,4 @@
-#include "system/client.h"
-
-#include <glob.h>
+#include "support/client.h"
 
 /* What assert_healthy() uses: a portal, and the end of the sink. */
 #define HEALTH_PORTAL 49
@@ -166,11 +164,6 @@ bool same_nid(const struct efalnet_nid *nid, const struct efalnet_nid *other)
     return memcmp(nid, other, sizeof *nid) == 0;
 }
 
-int64_t statistic(const struct daemon *daemon, const char *key)
-{
-    return number_at(json_at(daemon_show(daemon, "stats show"), "statistics"), key);
-}
-
 json_t *connection_of(const struct daemon *daemon, const char *role)
 {
     json_t *connections = json_at(daemon_show(daemon, "conn show"), "conn");
@@ -184,38 +177,4 @@ json_t *connection_of(const struct daemon *daemon, const char *role)
 void await_drained(const struct daemon *daemon)
 {
     AWAIT(statistic(daemon, "msgs_alloc") == 0 && statistic(daemon, "rst_alloc") == 0);
-}
-
-unsigned occurrences(const char *text, const char *part)
-{
-    unsigned count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
-unsigned shared_mappings(const struct daemon *daemon)
-{
-    return occurrences(file_read(text_of("/proc/%d/maps", daemon->process->pid), NULL),
-                       "/memfd:efalnet");
-}
-
-size_t open_descriptors(const struct daemon *daemon)
-{
-    glob_t found;
-
-    cr_assert_eq(glob(text_of("/proc/%d/fd/*", daemon->process->pid), 0, NULL, &found), 0);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
-}
-
-void assert_fails(struct process *process, int status, const char *cause)
-{
-    const char *errors = process_errors(process_expect(process, status));
-
-    ASSERT_CONTAINS(errors, cause);
-    cr_assert_eq(occurrences(errors, "\n"), 1, "not one line:\n%s", errors);
-    cr_assert_str_empty(process_output(process, NULL));
 }

@@ -1,5 +1,5 @@
 /* One user's clients misbehave, and another's checked traffic goes on through the same worker. */
-#include "clients/users.h"
+#include "support/users.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -9,7 +9,6 @@
 
 #define CONNECTIONS 80 /* a user's limit */
 #define REGION_SIZE (1U << 20)
-#define BOTH_KINDS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 #define ADD_REGION REQUEST(REGION_ADD, .flags = BOTH_KINDS, .size = REGION_SIZE)
 
 static struct daemon *node;
@@ -266,21 +265,20 @@ Test(hostile, floods_regions)
 
 Test(hostile, is_stopped_while_a_peer_sends_to_it)
 {
-    enum {
-        MESSAGES = 600
-    }; /* the long ones wait on its lazy portal, and would hold all the peer's credits */
+    /* The long ones wait on its lazy portal, and would hold all the peer's credits. */
+    const unsigned messages = 600;
 
     start();
     struct process *listener = ctl_start(node, WORDS("listen", "--portal", text_of("%d", PORTAL)));
     struct client *sender = client_open(remote->daemon);
 
     process_pause(process_await(listener, "listening"));
-    for (unsigned i = 0; i < MESSAGES; i++)
+    for (unsigned i = 0; i < messages; i++)
         client_put(sender, bystander, (struct efalnet_transfer){.length = i % 2 ? BULK : 100});
     MUST(efalnet_sync(sender->net));
     assert_unharmed();
     process_kill(listener);
-    for (unsigned i = 0; i < MESSAGES; i++)
+    for (unsigned i = 0; i < messages; i++)
         cr_assert(client_next(sender).flags & EFALNET_FINAL);
     assert_nothing_is_left();
 }

@@ -1,4 +1,4 @@
-#include "system/raw.h"
+#include "support/raw.h"
 
 #include <fcntl.h>
 #include <poll.h>

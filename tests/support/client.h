@@ -1,4 +1,4 @@
-/* A libefalnet client with one region, and the steps that most system tests share. */
+/* A libefalnet client with one region, and the steps that most tests of real daemons share. */
 #pragma once
 
 #include "base/common.h"
@@ -58,17 +58,7 @@ void assert_same_files(const char *path, const char *other_path);
 
 bool is_zero(const uint8_t *data, size_t length);
 bool same_nid(const struct efalnet_nid *nid, const struct efalnet_nid *other);
-int64_t statistic(const struct daemon *daemon, const char *key);
 json_t *connection_of(const struct daemon *daemon, const char *role);
 
 /* Waits until it holds no message and no operation. */
 void await_drained(const struct daemon *daemon);
-
-/* How many of its clients' memfds it has mapped. */
-unsigned shared_mappings(const struct daemon *daemon);
-size_t open_descriptors(const struct daemon *daemon);
-
-/* It ends with that status, no output and one line that has `cause`. */
-void assert_fails(struct process *process, int status, const char *cause);
-
-unsigned occurrences(const char *text, const char *part);

@@ -1,7 +1,7 @@
 /* Clients of other users than the daemon's. A test that is not run by root is skipped. */
 #pragma once
 
-#include "system/raw.h"
+#include "support/raw.h"
 
 #define ALICE 61001
 #define BOB 61002
@@ -13,5 +13,3 @@ void become_root(void);
 struct efalnet *open_as(uid_t uid, const struct daemon *daemon);
 struct client *client_as(uid_t uid, struct daemon *daemon);
 struct raw *raw_as(uid_t uid, const struct daemon *daemon, enum carrier carrier);
-
-json_t *clients_seen_by(struct efalnet *net);
