@@ -14,6 +14,9 @@
 /* A failed device is left alone for this long, so that one that keeps failing is no load. */
 #define FAILURE_PAUSE (5 * SECOND)
 
+/* Of an interface that is closed. The control thread runs only its mail meanwhile. */
+#define DRAIN_TIME SECOND
+
 int roster_resolve(const struct interfaces *interfaces, const struct roster *roster,
                    const char *name, struct tcp_address *address, struct error *error)
 {
@@ -109,11 +112,19 @@ int interface_open(struct interfaces *interfaces, const struct roster *roster,
     return 0;
 }
 
+/* A kernel waits for ever for an answer that it is owed, so transfers under way get some time. */
+static void drain(struct lnet_ni *ni)
+{
+    for (nanos end = monotonic_now() + DRAIN_TIME; lnet_ni_drain(ni) && monotonic_now() < end;)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+}
+
 void interface_close(struct interface *interface)
 {
     if (!interface->ni)
         return;
     log_info("%s on %s is closed", nid_text(&interface->ni->nid).text, interface->config.interface);
+    drain(interface->ni);
     lnet_ni_remove(interface->ni);
     interface->ni = NULL;
     interface->reopen_at = 0;
