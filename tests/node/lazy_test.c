@@ -124,6 +124,23 @@ Test(lazy, a_flooded_portal_leaves_the_others_their_share)
     cr_assert_eq(arrive(put, 0), -ENODATA);
 }
 
+Test(lazy, a_stalled_portal_holds_only_half_of_a_senders_credits)
+{
+    struct lnet_header put = request_from(&far, LNET_PUT, 50);
+    struct lnet_message *message;
+
+    for (int i = 0; i < PEER_CREDITS; i++)
+        park_remote_put();
+    pass(SECOND - LNET_SWEEP_INTERVAL);
+    cr_assert_eq(calls.resumed, 0);
+    pass(LNET_SWEEP_INTERVAL);
+    cr_assert(calls.resumed == PEER_CREDITS / 2 && calls.resume_status == -ENODATA);
+    cr_assert_eq(lnet_accept(link_to(&far), &put, LNET_PAYLOAD_REMOTE, &message), -ENODATA);
+    cr_assert_eq(arrive(put, 0), 0, "one that is copied holds none");
+    attach(entry_of(1000));
+    cr_assert_eq(events_waiting(), PEER_CREDITS / 2 + 1);
+}
+
 Test(lazy, only_pushes_wait_on_portal_0)
 {
     struct lnet_header put = request_from(&near, LNET_PUT, 1);

@@ -1,9 +1,11 @@
-/* What the control thread does about peers as time passes: recovery, gateways and forgetting. */
+/* What the control thread does about peers as time passes: discovery, recovery, gateways, expiry.
+ */
 #include "support.h"
 
 #include "lnet/peer.h"
 
 #define SENSITIVITY 100
+#define DISCOVERS (PING_NI_STATUS | PING_MULTI_RAIL | PING_DISCOVERY)
 #define STEP (100 * MILLISECOND)
 
 static struct error error;
@@ -48,7 +50,7 @@ static struct lnet_message *ping_after(nanos expected)
 /* The node that was asked lists that NID, and `other` unless it is NULL. */
 static void answer(struct lnet_message *request, int send_status, const struct nid *other)
 {
-    struct ping ping = {.features = PING_NI_STATUS, .count = other ? 2 : 1};
+    struct ping ping = {.features = DISCOVERS, .count = other ? 2 : 1};
     uint8_t bytes[PING_SIZE_MAX];
 
     ping.interfaces[0] = (struct ping_interface){.nid = request->hop, .up = true};
@@ -58,6 +60,16 @@ static void answer(struct lnet_message *request, int send_status, const struct n
 
     cr_assert_eq(lnet_receive(request->link, &reply, bytes), 0);
     lnet_message_sent(request, send_status);
+    settle();
+}
+
+static void acknowledge_push(void)
+{
+    struct lnet_message *push = next_sent();
+
+    cr_assert(push && push->header.type == LNET_PUT && push->header.put.portal == PING_PORTAL);
+    cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
+    lnet_message_sent(push, 0);
     settle();
 }
 
@@ -148,6 +160,7 @@ Test(peer, a_gateway_is_pinged_each_minute_and_every_5_s_while_its_route_is_down
     cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0);
     answer(ping_after(0), 0, &remote);
     answer(ping_after(60 * SECOND), 0, NULL); /* one hop, yet it is not on that network */
+    cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0); /* which does not revive it */
     start(operation_to(&remote, LNET_PUT, 0));
     expect_final(LNET_EVENT_SEND, -EHOSTUNREACH);
     lose(ping_after(5 * SECOND));
@@ -185,4 +198,41 @@ Test(peer, a_request_waits_a_second_for_discovery_and_then_goes_to_the_nid_named
     pass(2 * LNET_SWEEP_INTERVAL);
     lnet_message_sent(next_sent(), 0);
     expect_final(LNET_EVENT_SEND, 0);
+}
+
+/* A push from `near` with that list, and ours in return. */
+static void exchange_pushes(const struct nid *nids, uint32_t count)
+{
+    struct ping ping = {.features = DISCOVERS, .count = count};
+
+    for (uint32_t i = 0; i < count; i++)
+        ping.interfaces[i] = (struct ping_interface){.nid = nids[i], .up = true};
+    lnet_discovery_take_push(node, &near, &ping);
+    acknowledge_push();
+}
+
+Test(peer, one_cannot_claim_our_nid_or_one_that_is_configured)
+{
+    turn_discovery_on();
+    cr_assert_eq(lnet_peer_configure(node, &far, 1, false, &error), 0);
+    exchange_pushes((struct nid[]){near, far, self}, 3);
+    cr_assert_not(lnet_peer_has_several_nis(lnet_peer_ni_find(node, &near)->peer));
+    cr_assert(lnet_peer_ni_find(node, &far)->peer->configured);
+}
+
+Test(peer, a_list_without_its_sender_joins_no_nids)
+{
+    turn_discovery_on();
+    exchange_pushes(&far, 1);
+    cr_assert(lnet_peer_ni_find(node, &near) && !lnet_peer_ni_find(node, &far));
+}
+
+Test(peer, one_that_has_restarted_is_asked_and_told_again)
+{
+    turn_discovery_on();
+    exchange_pushes(&near, 1);
+    lnet_link_established(link_to(&near), true);
+    answer(ping_after(0), 0, &far);
+    acknowledge_push();
+    cr_assert_eq(lnet_peer_ni_find(node, &far)->peer, lnet_peer_ni_find(node, &near)->peer);
 }

@@ -239,8 +239,28 @@ static void check_link(struct lnet_link *link, void *unused)
           link->port->ni->interface, nid_text(&link->peer).text, link->in_flight, link->held);
 }
 
+/* A peer that is taken to have a link is never forgotten. */
+static void check_linked(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+{
+    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
+
+    for (uint64_t left = peer_ni->linked; left; left &= left - 1) {
+        const struct lnet_ni *ni = node->nis[__builtin_ctzll(left)];
+
+        CHECK(ni && lnet_link_find(lnet_ni_port(ni, nid), nid),
+              "leak: peer %s is kept for a link that is gone", nid_text(nid).text);
+    }
+}
+
 void host_check_idle(const struct host *host)
 {
+    const struct lnet_peer *peer;
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer, &host->node->peers->all, node) {
+        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+            check_linked(host->node, peer_ni);
+    }
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
         const struct lnet_ni *ni = host->nis[rail];
 

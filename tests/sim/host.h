@@ -94,7 +94,7 @@ void host_stop(struct host *host);
 /* As on SIGKILL, for its peers. It is still taken apart, to see that it can be. */
 void host_crash(struct host *host);
 
-/* Checks that every credit is back. */
+/* Checks that every credit is back, and that no peer is kept for a link that is gone. */
 void host_check_idle(const struct host *host);
 
 /* schedule.c */
