@@ -7,11 +7,6 @@
 #include "lnet/pinger.h"
 #include "lnet/region.h"
 
-#include <time.h>
-
-#define DRAIN_STEP MILLISECOND
-#define DRAIN_STEPS 1000U
-
 /* It waits just past the end of the list, where regions still find their keys for it. */
 static void unlist(struct lnet_ni *ni)
 {
@@ -122,9 +117,6 @@ void lnet_ni_remove(struct lnet_ni *ni)
     struct lnet_node *node = ni->node;
 
     take_out_of_use(ni);
-    for (unsigned step = 0;
-         step < DRAIN_STEPS && ni->ports[0]->worker->has_thread && lnet_ni_drain(ni); step++)
-        nanosleep(&(struct timespec){.tv_nsec = DRAIN_STEP}, NULL);
     ni->transport->stop(ni);
     lnet_ni_call_ports(ni, drop_waiting);
     lnet_pinger_forsake(node, ni);
