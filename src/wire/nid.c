@@ -130,7 +130,7 @@ const char *net_type_parse(const char **text, uint8_t *type)
             return NULL;
         }
     }
-    return "the network is of no known type, such as tcp or efa";
+    return "the network is of no known type, such as tcp or efa in lower case";
 }
 
 const char *net_parse(const char *text, net_id *net)

@@ -41,7 +41,7 @@ Test(nid, bad_text_is_refused_with_its_cause)
         {"[::1]@tcp", "IPv4"},
         {"10.0.0.1@", "known type"},
         {"10.0.0.1@tcpx", "known type"},
-        {"10.0.0.1@TCP", "known type"},
+        {"10.0.0.1@TCP", "known type, such as tcp or efa in lower case"},
         {"10.0.0.1@tcp65536", "65535"},
         {"10.0.0.1@tcp18446744073709551617", "65535"},
         {"10.0.0.1@tcp-0", "65535"},
