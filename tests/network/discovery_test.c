@@ -123,7 +123,7 @@ Test(discovery, static_peers_use_both_rails_without_it)
 
     cr_assert_eq(json_object_size(flow->targets), 2);
     cr_assert_eq(tally_of(flow->initiators, tcp_nid(2)), 200);
-    cr_assert_eq(node_statistic(b, "recv_count"), 200);
+    cr_assert_eq(statistic(b, "recv_count"), 200);
 }
 
 Test(discovery, a_static_peer_keeps_its_list_and_is_told_ours)

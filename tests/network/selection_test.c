@@ -27,7 +27,7 @@ Test(selection, efa_is_preferred_although_the_tcp_nid_is_named)
     struct daemon *a = start_on_both(1, NULL);
 
     assert_all_go_to(a, start_on_both(2, NULL), 1);
-    cr_assert_eq(node_statistic(a, "tcp_fallback_count"), 0);
+    cr_assert_eq(statistic(a, "tcp_fallback_count"), 0);
 }
 
 Test(selection, a_rule_for_the_source_puts_tcp_first_and_that_is_no_fall_back)
@@ -35,7 +35,7 @@ Test(selection, a_rule_for_the_source_puts_tcp_first_and_that_is_no_fall_back)
     struct daemon *a = start_on_both(1, "udsp: [{src: tcp, action: {priority: 0}}]");
 
     assert_all_go_to(a, start_on_both(2, NULL), 0);
-    cr_assert_eq(node_statistic(a, "tcp_fallback_count"), 0);
+    cr_assert_eq(statistic(a, "tcp_fallback_count"), 0);
     cr_assert_null(strstr(daemon_log(a), "falls back"));
 }
 
@@ -108,7 +108,7 @@ Test(selection, falling_back_is_logged_and_counted_and_ends)
     space_run(space, "nft delete table inet cut");
     UNTIL(tally_of(flow->targets, efa_nid) >= 100 && strstr(daemon_log(a), "no longer falls back"));
     cr_assert_eq(flow_finish(flow)->failed, 0);
-    cr_assert_eq(node_statistic(a, "tcp_fallback_count"), tally_of(flow->targets, tcp_nid(2)));
+    cr_assert_eq(statistic(a, "tcp_fallback_count"), tally_of(flow->targets, tcp_nid(2)));
 }
 
 Test(selection, falling_back_can_be_forbidden)
@@ -124,7 +124,7 @@ Test(selection, falling_back_can_be_forbidden)
     space_run(space, "nft delete table inet cut");
     UNTIL(tally_of(flow->targets, efa_nid) >= 100);
     cr_assert_eq(tally_of(flow_finish(flow)->targets, tcp_nid(2)), 0);
-    cr_assert_eq(node_statistic(a, "tcp_fallback_count"), 0);
+    cr_assert_eq(statistic(a, "tcp_fallback_count"), 0);
 }
 
 Test(selection, tcp_in_place_of_a_missing_device_is_a_fall_back_under_rules_too)
@@ -138,7 +138,7 @@ Test(selection, tcp_in_place_of_a_missing_device_is_a_fall_back_under_rules_too)
 
     assert_all_go_to(a, b, 0);
     ASSERT_CONTAINS(daemon_log(a), "waiting for nosuchdevice");
-    cr_assert_eq(node_statistic(a, "tcp_fallback_count"), 40);
+    cr_assert_eq(statistic(a, "tcp_fallback_count"), 40);
 
     daemon_stop(a);
     node.settings = "tcp_fallback: false";
@@ -156,7 +156,7 @@ Test(health, a_failed_path_is_pinged_ever_more_rarely_until_it_is_whole)
     struct daemon *b = node_start((struct node){.interfaces = WORDS(tcp_at(11))});
 
     flow_run((struct flow_options){a, b, .count = 100});
-    cr_assert_gt(node_statistic(a, "successful_resends"), 0);
+    cr_assert_gt(statistic(a, "successful_resends"), 0);
     cr_assert_eq(node_health_of(a, tcp_nid(11)), 1000);
     UNTIL(number_at(node_peer_ni(a, tcp_nid(12)), "health stats/ping_count") >= 1);
 
@@ -178,7 +178,7 @@ Test(health, a_resend_leaves_the_failed_path_even_if_that_still_ranks_first)
 
     flow_run((struct flow_options){a, node_start((struct node){.interfaces = WORDS(tcp_at(11))}),
                                    .count = 4});
-    cr_assert_eq(node_statistic(a, "successful_resends"), 4);
+    cr_assert_eq(statistic(a, "successful_resends"), 4);
 }
 
 Test(health, an_interface_reported_down_is_used_again_once_it_answers_a_ping)
