@@ -124,16 +124,29 @@ static int delete_discovered(struct control_call *call, struct lnet_peer *peer)
     return 0;
 }
 
+/* Text that is no NID or range is left for the reader of entries to refuse. */
+static int refuse_own_nids(struct control_call *call, json_t *entry, const char *key)
+{
+    const char *text = json_string_value(json_object_get(entry, key));
+    struct nid_range range = {0};
+
+    if (!text || nid_range_expand(text, &range))
+        return 0;
+    for (const struct nid *nid = range.nids; nid < range.nids + range.count; nid++)
+        if (nid->type != NET_TYPE_LO && lnet_node_find_ni(call->node, nid))
+            return FAIL(&call->error, -EINVAL, "%s is this node; name a peer", nid_text(nid).text);
+    return 0;
+}
+
 /* A file may list this node among the peers, since it is often the whole cluster's. */
 static int peer_add(struct control_call *call)
 {
-    const char *text = json_string_value(json_object_get(call->request, "primary nid"));
-    struct nid nid;
+    json_t *list = json_object_get(call->request, "peer ni");
+    int status = refuse_own_nids(call, call->request, "primary nid");
 
-    if (text && !nid_parse(text, &nid) && nid.type != NET_TYPE_LO &&
-        lnet_node_find_ni(call->node, &nid))
-        return FAIL(&call->error, -EINVAL, "%s is this node; name a peer", nid_text(&nid).text);
-    return add_entry(call);
+    for (size_t i = 0; i < MIN(json_array_size(list), PING_INTERFACES_MAX) && status == 0; i++)
+        status = refuse_own_nids(call, json_array_get(list, i), "nid");
+    return status ? status : add_entry(call);
 }
 
 static int peer_del(struct control_call *call)

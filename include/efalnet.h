@@ -55,8 +55,8 @@ struct efalnet_entry {
     uint64_t match_bits;
     uint64_t ignore_bits;
     uint32_t threshold; /* how many messages it takes, below 2^31; 0 is no limit */
-    uint32_t flags;     /* EFALNET_ALLOW_PUT, _ALLOW_GET and the other flags of ATTACH */
-    uint32_t max_size;  /* the room for each message; 0 is all that is left */
+    uint32_t flags;     /* EFALNET_ALLOW_PUT, _ALLOW_GET or both, and any others of ATTACH */
+    uint32_t max_size;  /* the room for each message, at most `length`; 0 is all that is left */
     uint32_t pid;       /* the only PID that may match; 0 for any */
     uint32_t reserved[12];
 };

@@ -71,7 +71,8 @@ const char *efalnet_status_text(int status)
     case EMSGSIZE:
         return "the message is over 1 MiB, or the reply is longer than the buffer; use pieces";
     case EINVAL:
-        return "a field is not valid; check the NID, the portal and the flags";
+        return "a field is not valid; check the NID, the flags, and an entry's threshold and "
+               "max_size";
     case EBADF:
         return "the region does not exist; create it first";
     case EFAULT:

@@ -376,19 +376,20 @@ static void read_local_nis(struct value entry, net_id net, struct edit *edit)
 /* Before Multi-Rail, lnetctl wrote `net` for `net type`, and the one interface's keys beside it. */
 static void read_net(struct value entry, struct edit *edit)
 {
-    struct value type = value_member(entry, "net type");
+    bool is_old = value_member(entry, "net").node && !value_member(entry, "net type").node;
+    const char *type_key = is_old ? "net" : "net type";
+    struct value type = value_member(entry, type_key);
     bool has_list = value_member(entry, "local NI(s)").node;
     bool is_flat = value_member(entry, "interfaces").node || value_member(entry, "nid").node;
     net_id net = 0;
 
     CHECK_KEYS(entry, WORDS("net type", "local NI(s)", NI_KEYS),
                .reports = WORDS("net", NI_REPORTS));
-    if (!type.node && edit->action == CONFIG_TUNE && !is_flat) {
+    if (!type.node && edit->action == CONFIG_TUNE && !is_flat && !has_list) {
         read_whole_net(entry, type, NULL, edit);
         return;
     }
-    type =
-        value_required(entry, !type.node && value_member(entry, "net").node ? "net" : "net type");
+    value_required(entry, type_key);
     if ((value_net(type, &net) && net_type(net) == NET_TYPE_LO && !edit->is_command) ||
         !value_local_net(type, &net))
         return;

@@ -455,6 +455,8 @@ Test(change, slips_are_named)
            loopback_address(3));
     REFUSE(2, "'net shwo' is not a command", "net", "shwo");
     REFUSE(1, "is this node", "peer", "add", "--prim_nid", tcp_nid(1));
+    REFUSE(1, "is this node", "peer", "add", "--prim_nid", tcp_nid(3), "--nid",
+           text_of("%s,%s", tcp_nid(4), tcp_nid(1)));
     REFUSE(0, "nothing to do", "lnet", "configure");
 
     const char *gone = tcp_nid(2);

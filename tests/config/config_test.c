@@ -274,6 +274,16 @@ Test(config, an_edit_is_checked_against_what_is_there)
     cr_assert(config.udsp_count == 2 && config.udsps[1].priority == 0);
 }
 
+Test(config, a_tuning_reaches_only_what_it_names)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    cr_assert_eq(edit(CONFIG_TUNE, "net: [{net: efa1, tunables: {credits: 5}}]"), 0);
+    cr_assert(config.nis[0].credits == 4096 && config.nis[2].credits == 5);
+    cr_assert_lt(
+        edit(CONFIG_TUNE, "net: [{local NI(s): [{interfaces: eth0}], tunables: {credits: 6}}]"), 0);
+    cr_assert(strstr(error.text, "needs the key 'net type'"), "%s", error.text);
+}
+
 Test(config, the_shipped_file_is_valid_and_so_are_its_examples)
 {
     FILE *in = fopen(SOURCE_ROOT "/conf/efalnetd.yaml", "r");
