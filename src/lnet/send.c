@@ -122,7 +122,7 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *reques
 {
     const struct lnet_operation *operation = request->operation;
     struct lnet_demands demands = {.failed = request->status ? request : NULL};
-    struct lnet_peer_ni *target = lnet_peer_ni_get(node, &operation->target);
+    struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &operation->target);
 
     if (!nid_is_any(&operation->source))
         demands.source = lnet_node_find_ni(node, &operation->source);
@@ -130,7 +130,8 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *reques
     if (!demands.source && !nid_is_any(&operation->source))
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
-        selection->why_none = -ENOMEM;
+        selection->why_none =
+            lnet_select_has_network(node, &operation->target) ? -ENOMEM : -ENETUNREACH;
     else if (operation->exact_nid || !lnet_select_knows_nids(target->peer))
         lnet_select_to_nid(node, target, demands, selection);
     else
