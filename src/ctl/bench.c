@@ -1,4 +1,4 @@
-/* bench NID: the measuring end of a benchmark. */
+/* bench: its options, what both ends set up, and the end that measures. */
 #include "ctl/bench.h"
 #include "base/clock.h"
 #include "ctl/histogram.h"
@@ -8,7 +8,6 @@
 #include <sys/random.h>
 
 #define TIMEOUT_MS 10000
-#define ANSWER_TIMEOUT_MS 5000
 #define SETTLE_TIME SECOND /* What has not arrived after this silence is lost. */
 
 struct bench {
@@ -37,6 +36,20 @@ struct operation {
     const char *name;
     int (*measure)(struct bench *bench);
 };
+
+int bench_connect(struct session *session, struct bench_regions *regions)
+{
+    int status = session_connect(session);
+    if (!status)
+        status = checked(
+            efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SINK, &regions->sink));
+    if (!status)
+        status = checked(efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SOURCE,
+                                               &regions->source));
+    if (!status)
+        memset(efalnet_region_data(regions->source), 0xa5, EFALNET_MTU);
+    return status;
+}
 
 static int take_event(struct bench *bench, const struct efalnet_event *event)
 {
@@ -92,7 +105,7 @@ static int ask(struct bench *bench, enum bench_kind kind, uint64_t length)
     bench->in_flight++;
     bench->answered = false;
     while (!status && !bench->answered)
-        status = take_events(bench, ANSWER_TIMEOUT_MS);
+        status = take_events(bench, BENCH_ANSWER_TIMEOUT_MS);
     return status;
 }
 
@@ -130,7 +143,7 @@ static int measure_put(struct bench *bench)
            monotonic_now() - bench->last_arrival < SETTLE_TIME) {
         status = ask(bench, BENCH_COUNT, 0);
         if (!status && bench->answer > bench->arrived) {
-            bench->arrived = bench->answer < bench->sent ? bench->answer : bench->sent;
+            bench->arrived = MIN(bench->answer, bench->sent);
             bench->last_arrival = monotonic_now();
         }
     }

@@ -14,6 +14,7 @@
 #define BENCH_GET_PORTAL 55U
 
 #define BENCH_BATCH 256 /* events taken at once */
+#define BENCH_ANSWER_TIMEOUT_MS 5000
 
 enum bench_kind {
     BENCH_START, /* answered with a new run */

@@ -1,10 +1,7 @@
 /* bench --serve: the far end of any number of benchmarks. */
 #include "ctl/bench.h"
 
-#include <string.h>
-
 #define RUNS 4096U /* A run's counter is used again after this many later runs. */
-#define ANSWER_TIMEOUT_MS 5000
 
 struct server {
     struct efalnet *net;
@@ -12,20 +9,6 @@ struct server {
     uint32_t next_run;
     uint64_t arrived[RUNS];
 };
-
-int bench_connect(struct session *session, struct bench_regions *regions)
-{
-    int status = session_connect(session);
-    if (!status)
-        status = checked(
-            efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SINK, &regions->sink));
-    if (!status)
-        status = checked(efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SOURCE,
-                                               &regions->source));
-    if (!status)
-        memset(efalnet_region_data(regions->source), 0xa5, EFALNET_MTU);
-    return status;
-}
 
 static int answer(struct server *server, const struct efalnet_event *request, uint64_t number)
 {
@@ -38,7 +21,7 @@ static int answer(struct server *server, const struct efalnet_event *request, ui
         .match_bits = request->header_data,
         .header_data = number,
         .flags = EFALNET_EXACT_NID,
-        .timeout_ms = ANSWER_TIMEOUT_MS,
+        .timeout_ms = BENCH_ANSWER_TIMEOUT_MS,
     };
     return checked(efalnet_queue_put(server->net, &put));
 }

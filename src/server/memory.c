@@ -13,8 +13,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define REGION_SIZE_MAX (UINT64_C(1) << 40)
-
 static int map_memfd(int descriptor, size_t size, void **memory, struct error *error)
 {
     struct stat status;
@@ -52,8 +50,8 @@ static int check_region(const struct session *session, struct error *error)
         return FAIL(error, -EINVAL, "regions are numbered below %u", EFALNET_REGIONS);
     if (session->regions[record->number])
         return FAIL(error, -EEXIST, "region %u exists already", record->number);
-    if (record->size == 0 || record->size > REGION_SIZE_MAX)
-        return FAIL(error, -EINVAL, "a region has 1 to %" PRIu64 " bytes", REGION_SIZE_MAX);
+    if (record->size == 0 || record->size > EFALNET_REGION_MAX)
+        return FAIL(error, -EINVAL, "a region has 1 to %" PRIu64 " bytes", EFALNET_REGION_MAX);
     if (record->flags == 0 || record->flags & ~(EFALNET_REGION_SOURCE | EFALNET_REGION_SINK))
         return FAIL(error, -EINVAL, "a region's flags are SOURCE, SINK or both");
     if (session_is_administrator(session))

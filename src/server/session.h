@@ -5,6 +5,7 @@
 #include "lnet/node.h"
 #include "lnet/region.h"
 #include "server/control.h"
+#include "server/identity.h"
 #include "server/user.h"
 #include "wire/ring.h"
 
