@@ -2,10 +2,7 @@
 #include "lnet/fault.h"
 
 #include "efa/internal.h"
-
-/* The device's codes for a failure of its own, and for a peer that stopped answering. */
-#define POST_FAILED 2
-#define COMPLETION_FAILED 13
+#include "verbs/status.h"
 
 static const struct lnet_fault *strike(struct efa_channel *channel, const struct nid *peer,
                                        unsigned step, enum lnet_fault_action action)
@@ -20,7 +17,7 @@ bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, u
     if (!strike(channel, peer, step, LNET_FAULT_FAIL_POST))
         return strike(channel, peer, step, LNET_FAULT_WITHHOLD) != NULL;
     completion->result = VERBS_LOCAL_FAULT;
-    completion->vendor_error = POST_FAILED;
+    completion->vendor_error = VERBS_CODE_INTERNAL;
     return true;
 }
 
@@ -40,7 +37,7 @@ void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *p
 {
     if (completion->result == VERBS_OK && strike(channel, peer, step, LNET_FAULT_FAIL_COMPLETION)) {
         completion->result = VERBS_SILENT;
-        completion->vendor_error = COMPLETION_FAILED;
+        completion->vendor_error = VERBS_CODE_SILENT;
     }
 }
 

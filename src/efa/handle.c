@@ -20,7 +20,7 @@ void efa_peer_swap_handle(struct efa_peer *peer, struct verbs_address **handle)
     peer->handle = *handle;
     *handle = old;
     list_leave(&peer->holder_node);
-    if (peer->handle && efa_port_of(peer)->channel.queue)
+    if (peer->handle)
         list_join(&peer->holder_node, &efa_port_of(peer)->holders);
 }
 

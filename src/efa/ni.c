@@ -26,9 +26,9 @@ static void interrupt(struct lnet_link *link)
     efa_transfers_withdraw_queued(efa_peer_of(link), -ENETDOWN);
 }
 
-static void stop_port(void *port)
+static void stop_port(struct lnet_port *port)
 {
-    efa_port_stop(port);
+    efa_port_stop(CONTAINER_OF(port, struct efa_port, lnet));
 }
 
 /* The control thread waits meanwhile, so a worker may use the device's set-up calls this once. */
@@ -36,8 +36,7 @@ static void stop(struct lnet_ni *ni)
 {
     ev_io_stop(ni->node->control->loop.loop, &from_lnet(ni)->device_events);
     efa_manager_close(from_lnet(ni));
-    for (unsigned i = 0; i < ni->port_count; i++)
-        worker_call(ni->ports[i]->worker, stop_port, port_at(ni, i));
+    lnet_ni_call_ports(ni, stop_port);
 }
 
 void efa_ni_fail(struct lnet_ni *ni, const char *cause)
@@ -89,6 +88,7 @@ static const struct lnet_transport efa_transport = {
     .resume = efa_resume,
     .doubt = doubt,
     .tend = efa_peer_tend,
+    .leave_link = efa_peer_leave,
     .describe = efa_peer_describe,
     .interrupt = interrupt,
     .disconnect = efa_peer_disconnect,

@@ -128,6 +128,12 @@ void efa_peer_open(struct lnet_link *link)
     CDS_INIT_LIST_HEAD(&peer->answers);
 }
 
+/* Its handle goes with it to the control thread. */
+void efa_peer_leave(struct lnet_link *link)
+{
+    list_leave(&efa_peer_of(link)->holder_node);
+}
+
 void efa_peer_close(struct lnet_link *link)
 {
     struct efa_peer *peer = efa_peer_of(link);
@@ -163,10 +169,7 @@ bool efa_peer_tend(struct lnet_link *link)
         initiator->state = EFA_INACTIVE;
     if (peer->responder.transfers == 0 && responder_has_expired(peer))
         close_responder(peer);
-    if (is_needed(peer) || link->held)
-        return true;
-    list_leave(&peer->holder_node); /* its handle goes with it to the control thread */
-    return false;
+    return is_needed(peer);
 }
 
 /* The protocol cannot tell a peer, whose requests would then vanish, so the responder stays. */

@@ -223,12 +223,14 @@ bool tcp_link_tend(struct lnet_link *base)
 
     if (tcp_link_now(link) - link->used_at >= IDLE_MAX && base->held == 0)
         tcp_link_disconnect(base);
-    if (link->connection_count != 0 || link->dial || !cds_list_empty(&link->waiting) ||
-        tcp_link_now(link) - link->used_at < REMEMBER_TIME)
-        return true;
-    worker_flush_cancel(&link->flush);
-    list_leave(&link->watched_node);
-    return false;
+    return link->connection_count != 0 || link->dial || !cds_list_empty(&link->waiting) ||
+           tcp_link_now(link) - link->used_at < REMEMBER_TIME;
+}
+
+void tcp_link_leave(struct lnet_link *base)
+{
+    worker_flush_cancel(&tcp_link_of(base)->flush);
+    list_leave(&tcp_link_of(base)->watched_node);
 }
 
 void tcp_link_describe(struct lnet_link *base, lnet_connection_visitor *visit, void *context)

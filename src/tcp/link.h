@@ -64,6 +64,7 @@ void tcp_link_open(struct lnet_link *base);
 void tcp_link_send(struct lnet_link *base, struct lnet_message *message);
 void tcp_link_doubt(struct lnet_link *base);
 bool tcp_link_tend(struct lnet_link *base);
+void tcp_link_leave(struct lnet_link *base);
 void tcp_link_describe(struct lnet_link *base, lnet_connection_visitor *visit, void *context);
 void tcp_link_interrupt(struct lnet_link *base);
 unsigned tcp_link_disconnect(struct lnet_link *base);

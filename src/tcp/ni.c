@@ -38,16 +38,10 @@ static bool owes_answers(struct lnet_port *port)
     return owes;
 }
 
-static void stop_port(void *port)
-{
-    tcp_port_stop(tcp_port_of(port));
-}
-
 static void stop(struct lnet_ni *ni)
 {
     tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
-    for (unsigned i = 0; i < ni->port_count; i++)
-        worker_call(ni->ports[i]->worker, stop_port, ni->ports[i]);
+    lnet_ni_call_ports(ni, tcp_port_stop);
 }
 
 static void destroy(struct lnet_ni *ni)
@@ -64,6 +58,7 @@ static const struct lnet_transport transport = {
     .send = tcp_link_send,
     .doubt = tcp_link_doubt,
     .tend = tcp_link_tend,
+    .leave_link = tcp_link_leave,
     .describe = tcp_link_describe,
     .interrupt = tcp_link_interrupt,
     .disconnect = tcp_link_disconnect,

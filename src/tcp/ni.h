@@ -70,7 +70,7 @@ size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t ve
                     uint32_t type, uint8_t *bytes);
 
 int tcp_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
-void tcp_port_stop(struct tcp_port *port);
+void tcp_port_stop(struct lnet_port *base);
 void tcp_port_destroy(struct tcp_port *port);
 
 /* epoll_ctl() on the port's set. */

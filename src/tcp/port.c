@@ -94,23 +94,22 @@ int tcp_port_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error 
 
 static void stop_link(struct lnet_link *base, void *context)
 {
-    struct tcp_link *link = tcp_link_of(base);
-
     (void)context;
-    tcp_link_shut(link, -ESHUTDOWN, false);
-    worker_flush_cancel(&link->flush);
-    list_leave(&link->watched_node);
+    tcp_link_shut(tcp_link_of(base), -ESHUTDOWN, false);
+    tcp_link_leave(base);
 }
 
-void tcp_port_stop(struct tcp_port *port)
+void tcp_port_stop(struct lnet_port *base)
 {
+    struct tcp_port *port = tcp_port_of(base);
+
     port->stopped = true;
-    lnet_port_for_each_link(&port->base, stop_link, NULL);
+    lnet_port_for_each_link(base, stop_link, NULL);
     reap(&port->reap);
     worker_flush_cancel(&port->reap);
     worker_timer_cancel(&port->sweep);
     worker_poll_stop(&port->poller);
-    ev_io_stop(port->base.worker->loop, &port->watcher);
+    ev_io_stop(base->worker->loop, &port->watcher);
 }
 
 void tcp_port_destroy(struct tcp_port *port)

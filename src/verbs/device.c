@@ -10,9 +10,9 @@
 
 const char *verbs_software_address(const char *name)
 {
-    const size_t length = strlen(VERBS_SOFT_PREFIX);
+    const size_t length = strlen(SOFT_DEVICE_PREFIX);
 
-    return strncmp(name, VERBS_SOFT_PREFIX, length) == 0 ? name + length : NULL;
+    return strncmp(name, SOFT_DEVICE_PREFIX, length) == 0 ? name + length : NULL;
 }
 
 static int start(struct verbs_device *device, const char *name, struct error *error)

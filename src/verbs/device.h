@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 
-#define VERBS_SOFT_PREFIX "soft:"
 #define PCI_VENDOR_AMAZON 0x1d0f
 #define VERBS_NAME_MAX 64
 

@@ -111,7 +111,7 @@ static int no_such_device(const char *name, struct error *error)
         used += snprintf(present + used, sizeof present - used, "%s%s", i ? ", " : "", names[i]);
     return FAIL(error, -ENODEV,
                 "there is no EFA device named %.64s (this host has %s); without EFA, name the "
-                "software device, " VERBS_SOFT_PREFIX "ADDRESS, such as " VERBS_SOFT_PREFIX
+                "software device, " SOFT_DEVICE_PREFIX "ADDRESS, such as " SOFT_DEVICE_PREFIX
                 "127.0.0.2",
                 name, present);
 }

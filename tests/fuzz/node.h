@@ -9,10 +9,12 @@
 #include "lnet/node.h"
 
 #define PEERS 2
+
+/* As in the recordings. Ours is 2. */
 #define HOST(number)       \
     {                      \
         198, 18, 0, number \
-    } /* as in the recordings; ours is 2 */
+    }
 #define HOST6(number)                     \
     {                                     \
         0x20, 0x01, 0, 2, [15] = (number) \

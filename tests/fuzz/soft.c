@@ -16,7 +16,7 @@
 #define EXPOSED_SIZE 140000U
 #define REQUESTS_KEPT 8U
 #define CONNECTIONS_MAX 64
-#define OUTPUT_MAX (1U << 20)
+#define INPUT_MAX (1U << 20)
 
 /* Memory under a key of its own. It is freed with the key, so that a late access shows. */
 struct buffer {
@@ -247,7 +247,7 @@ static void write_frame(struct socket *socket, const struct soft_header *header,
 {
     uint8_t bytes[SOFT_HEADER_SIZE];
 
-    if (socket->ended || socket->closed || socket->input.length > OUTPUT_MAX)
+    if (socket->ended || socket->closed || socket->input.length > INPUT_MAX)
         return;
     soft_header_encode(header, bytes);
     bytes_append(&socket->input, bytes, apply_damage(bytes, sizeof bytes));

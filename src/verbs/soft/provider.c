@@ -366,7 +366,7 @@ static int open_device(struct verbs_device *device, const char *name, struct err
     if (inet_pton(AF_INET, verbs_software_address(name), &address) != 1)
         return FAIL(error, -EINVAL,
                     "%.64s is no software device: it needs an IPv4 address of this host, "
-                    "as in " VERBS_SOFT_PREFIX "127.0.0.2",
+                    "as in " SOFT_DEVICE_PREFIX "127.0.0.2",
                     name);
     soft = calloc(1, sizeof *soft);
     if (!soft)

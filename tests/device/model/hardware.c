@@ -2,25 +2,17 @@
 #include "layout.h"
 #include "model.h"
 
+#include "base/clock.h"
 #include "verbs/soft/internal.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 #define SENDS_PER_POST 64
 #define NO_QKEY UINT32_MAX
-
-static nanos read_clock(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
 
 /* A doorbell arms the CQ only if the library has read every event before. */
 static void look_for_arming(struct model_cq *cq)
@@ -128,7 +120,7 @@ static void fetch_sends(struct model_qp *qp)
 
     while (count < SENDS_PER_POST && has_posted(qp, MODEL_SEND))
         batch[count++] = fetch_send(&qp->queues[MODEL_SEND]);
-    if (count > 0 && soft_qp_post(qp->soft, batch, count, read_clock()) < 0)
+    if (count > 0 && soft_qp_post(qp->soft, batch, count, monotonic_now()) < 0)
         model_abort("the send queue has overflowed");
 }
 
@@ -139,7 +131,7 @@ static bool serve(struct model_qp *qp)
 
     fetch_receives(qp);
     fetch_sends(qp);
-    soft_qp_drive(qp->soft, read_clock());
+    soft_qp_drive(qp->soft, monotonic_now());
     while (soft_qp_take(qp->soft, &completion))
         complete(qp, &completion);
     for (int side = 0; side < MODEL_SIDES; side++)
