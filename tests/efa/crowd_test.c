@@ -59,6 +59,67 @@ SCENARIO(handles, a_peer_that_may_still_read_keeps_its_own_and_others_wait)
     assert_ends(small, 0);
 }
 
+SCENARIO(handles, a_peer_that_has_an_offer_of_ours_keeps_its_own)
+{
+    struct peer *reader = pair_start();
+    struct peer *waiter = peer_start(3);
+
+    faults.handle_limit = 1;
+    peer_send(reader, peer_request(reader, EFA_GETR_REQ, LNET_GET, LARGE, 7));
+    struct efa_frame offer = peer_expect(reader, EFA_GETR_ACK);
+    struct outcome *put = put_to(waiter, 8);
+
+    pass(SECOND);
+    assert_equal(waiter->probes, 0);
+    cr_assert(peer_reads_pattern(reader, offer.descriptor, 0));
+    peer_answer(reader, EFA_GETR_DONE, offer.source_cookie, 0);
+    peer_expect(waiter, EFA_IMMEDIATE);
+    assert_ends(put, 0);
+}
+
+static bool has_handle(const struct peer *peer)
+{
+    return efa_peer_of(lnet_link_find(node.ni->ports[0], &peer->nid))->handle != NULL;
+}
+
+SCENARIO(handles, a_peer_that_has_posted_nothing_loses_its_own_first)
+{
+    struct peer *quiet = pair_start();
+    struct peer *recent = connected_peer(3);
+
+    faults.handle_limit = 2;
+    connected_peer(4);
+    cr_assert(has_handle(recent) && !has_handle(quiet));
+}
+
+SCENARIO(handles, a_request_waits_five_seconds_for_one_that_was_taken_away)
+{
+    node_start((struct node_options){0});
+    faults.handle_limit = 1;
+    struct peer *evicted = connected_peer(2);
+
+    connected_peer(3);
+    faults.out_of_handles = true;
+    struct outcome *put = put_to(evicted, 8);
+    pass(4 * SECOND);
+    cr_assert_not(put->ended);
+    pass(SECOND);
+    assert_ends(put, -ENOBUFS);
+}
+
+SCENARIO(handles, an_answer_that_is_owed_outwaits_a_long_shortage)
+{
+    struct peer *asker = pair_start();
+
+    faults.handle_limit = 1;
+    connected_peer(3);
+    faults.out_of_handles = true;
+    peer_send(asker, peer_request(asker, EFA_PUTR_REQ, LNET_PUT, LARGE, 7));
+    pass(3 * TRANSFER_TIMEOUT);
+    faults.out_of_handles = false;
+    assert_answer(asker, EFA_PUTR_DONE, 7, 20);
+}
+
 /* Removes the interface, with all that wait in it. */
 static void forget_answers(struct peer *flooder)
 {
@@ -92,6 +153,42 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
     forget_answers(flooder);
 }
 
+SCENARIO(strangers, those_that_wait_are_answered_as_turns_end)
+{
+    node_start((struct node_options){0});
+    struct peer *prober = peer_start(2);
+
+    prober->on_handshake = HOLD;
+    for (int i = 0; i < 100; i++)
+        peer_post(prober, peer_frame(prober, EFA_CONN_PROBE));
+    UNTIL(prober->held == 64 && node.efa->manager.strangers_waiting == 100 - 64);
+    prober->on_handshake = DELIVER;
+    peer_release(prober, DELIVER);
+    for (int i = 0; i < 100; i++)
+        peer_expect(prober, EFA_CONN_PROBE_RESP);
+}
+
+SCENARIO(strangers, a_known_nid_that_names_another_device_is_one)
+{
+    node_start((struct node_options){.small_nid = true});
+    struct peer *callers[] = {peer_start(2), peer_start(3)};
+
+    peer_publish(callers[0]);
+    peer_connect(callers[0]);
+    assert_reachable(callers[0]);
+    callers[1]->nid = callers[0]->nid;
+    callers[1]->epoch = callers[0]->epoch;
+    for (unsigned is_other = 0; is_other < 2; is_other++) {
+        struct peer *caller = callers[is_other];
+
+        caller->on_handshake = HOLD;
+        peer_send(caller, peer_frame(caller, EFA_CONN_PROBE));
+        peer_expect(caller, EFA_CONN_PROBE_RESP);
+        assert_equal(node.efa->manager.strangers_served, is_other);
+        peer_release(caller, DELIVER);
+    }
+}
+
 SCENARIO(strangers, a_known_nid_that_floods_is_one)
 {
     struct peer *flooder = pair_start();
@@ -117,19 +214,6 @@ SCENARIO(strangers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malfo
     cr_assert(strstr(reports.log, "32768 are being handled"));
     node.efa->manager.provoked_letters -= 32768;
     peer_connect(peer);
-}
-
-SCENARIO(handles, an_answer_that_is_owed_outwaits_a_long_shortage)
-{
-    struct peer *asker = pair_start();
-
-    faults.handle_limit = 1;
-    connected_peer(3);
-    faults.out_of_handles = true;
-    peer_send(asker, peer_request(asker, EFA_PUTR_REQ, LNET_PUT, LARGE, 7));
-    pass(3 * TRANSFER_TIMEOUT);
-    faults.out_of_handles = false;
-    assert_answer(asker, EFA_PUTR_DONE, 7, 20);
 }
 
 static unsigned queries_ended;

@@ -222,6 +222,31 @@ SCENARIO(handshake, a_busy_manager_is_tried_again)
     assert_arrives(peer, put);
 }
 
+SCENARIO(handshake, a_manager_that_stays_busy_is_given_up)
+{
+    node_start((struct node_options){0});
+    struct peer *peer = peer_start(2);
+    struct cds_list_head *bounced = &node.efa->manager.bounced;
+
+    peer->on_handshake = BUSY;
+    struct outcome *put = put_to(peer, 8);
+    UNTIL(!cds_list_empty(bounced));
+    efa_list_letter(bounced->next)->bounces = 500; /* the device's own tries take real time */
+    pass(10 * MILLISECOND);
+    assert_ends(put, -EHOSTUNREACH);
+    cr_assert(strstr(reports.log, "no receive posted"));
+}
+
+SCENARIO(handshake, what_waits_for_one_fails_when_the_interface_goes_down)
+{
+    struct peer *peer = scripted_start((struct node_options){0});
+    struct outcome *put = put_to(peer, 8);
+
+    peer_expect(peer, EFA_CONN_PROBE);
+    lnet_ni_set_up(node.ni, false);
+    assert_ends(put, -ENETDOWN);
+}
+
 SCENARIO(handshake, an_unanswered_probe_is_repeated_ever_more_slowly)
 {
     struct peer *peer = scripted_start((struct node_options){0});
@@ -466,6 +491,23 @@ SCENARIO(expiry, an_idle_initiator_goes_after_the_peer_timeout)
     assert_equal(peer->probes, 2);
 }
 
+/* The peer's responder has been idle since our CONN_REQ, however late its answer comes. */
+SCENARIO(expiry, an_initiator_goes_290_s_after_its_request_at_most)
+{
+    struct peer *peer = scripted_start((struct node_options){.peer_timeout = 1000});
+    struct outcome *put = put_to(peer, 8);
+
+    respond(peer, EFA_CONN_PROBE_RESP, 0);
+    lnet_operation_cancel(put->operation);
+    assert_ends(put, -ECANCELED);
+    pass(100 * SECOND);
+    respond(peer, EFA_CONN_REQ_ACK, 0);
+    pass(187 * SECOND);
+    assert_state(peer, "initiator", "ACTIVE");
+    pass(5 * SECOND);
+    assert_state(peer, "initiator", "none");
+}
+
 SCENARIO(expiry, an_idle_responder_goes_after_500_s)
 {
     struct peer *peer = pair_start();
@@ -503,6 +545,25 @@ SCENARIO(epoch, frames_for_an_earlier_one_of_ours_are_dropped)
     assert_equal(node.puts->events + node.gets->events + put->events, 0);
     peer_answer(peer, EFA_PUTR_DONE, cookie, 0);
     assert_ends(put, 0);
+}
+
+SCENARIO(epoch, an_ack_from_or_for_another_one_makes_no_connection)
+{
+    struct peer *peer = scripted_start((struct node_options){0});
+    struct outcome *put = put_to(peer, 8);
+    struct efa_frame ack = peer_frame(peer, EFA_CONN_REQ_ACK);
+    struct efa_frame stale[] = {ack, ack};
+
+    stale[0].epoch--;
+    stale[1].destination_epoch--;
+    respond(peer, EFA_CONN_PROBE_RESP, 0);
+    peer_expect(peer, EFA_CONN_REQ);
+    for (size_t i = 0; i < ARRAY_LENGTH(stale); i++) {
+        peer_send(peer, stale[i]);
+        assert_state(peer, "initiator", "ESTABLISH");
+    }
+    peer_send(peer, ack);
+    assert_arrives(peer, put);
 }
 
 SCENARIO(epoch, a_handshake_in_the_same_one_disturbs_nothing)
@@ -546,11 +607,14 @@ SCENARIO(epoch, a_late_probe_of_a_life_that_we_never_met_does_not_shut_the_peer_
 SCENARIO(epoch, a_peer_may_restart_with_its_clock_set_back)
 {
     struct peer *peer = pair_start();
+    struct efa_frame straggler = peer_frame(peer, EFA_CONN_PROBE);
 
     assert_reachable(peer);
     pass(10 * SECOND); /* until then a lower epoch is taken for a straggler */
     peer->epoch -= 5000;
     peer_connect(peer);
+    peer_send(peer, straggler);
+    assert_equal(node_incidents(LNET_STALE_FRAME), 1);
     assert_equal(reports.restarted, 1);
     assert_reachable(peer);
     assert_equal(peer->refused, 0);

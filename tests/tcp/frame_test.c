@@ -49,6 +49,30 @@ static unsigned fill_socket(void)
     return node->started - node->ended;
 }
 
+/* So that acknowledgements queue behind messages. */
+static void keep_one_connection(void)
+{
+    struct socklnd_hello hello = hello_from(peer, SOCKLND_CONTROL);
+
+    hello.incarnation++;
+    control = in = out = peer_join(node, hello);
+}
+
+/* Starts more PUTs than the socket holds, from the sink, and cancels them with one in mid-frame. */
+#define CANCELLED 40U
+static void cancel_in_mid_frame(void)
+{
+    struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, LNET_MTU);
+    struct lnet_operation *operations[CANCELLED];
+
+    spec.buffer.data = memcpy(node->sink, node->source, LNET_MTU);
+    for (size_t i = 0; i < CANCELLED; i++)
+        operations[i] = node_run(node, &spec);
+    settle();
+    for (size_t i = 0; i < CANCELLED; i++)
+        lnet_operation_cancel(operations[i]);
+}
+
 Test(frames, a_cookie_is_acknowledged_once_and_only_after_the_payload)
 {
     struct lnet_header header = put_header(peer, node, 100000);
@@ -84,16 +108,53 @@ Test(frames, a_dropped_or_truncated_payload_is_read_and_acknowledged)
 
 Test(frames, an_acknowledgement_waits_for_the_end_of_a_frame_that_was_begun)
 {
-    struct socklnd_hello hello = hello_from(peer, SOCKLND_CONTROL);
     unsigned noops = 0;
 
-    hello.incarnation++;
-    out = peer_join(node, hello); /* the only connection now */
+    keep_one_connection();
     fill_socket();
     peer_write_put(out, peer, node, 10, 2);
     for (int i = 0; i < 41; i++)
         noops += peer_read_frame(out).frame.acknowledge == 2;
     cr_assert_eq(noops, 1);
+}
+
+Test(frames, a_peer_that_leaves_2_mib_of_acknowledgements_unread_is_given_up)
+{
+    const size_t limit = 2 * LNET_MTU / SOCKLND_FRAME_SIZE;
+    struct lnet_header header = put_header(peer, node, 0);
+    uint8_t frames[200][96];
+    size_t asked = 0;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(frames); i++) {
+        socklnd_head_encode(&header, SOCKLND_V3, frames[i]);
+        store_le64(frames[i] + 8, 2);
+    }
+    keep_one_connection();
+    fill_socket();
+    while (node_connections(node, "ACTIVE", NULL, NULL) == 1) {
+        cr_assert_lt(asked, 4 * limit);
+        peer_write(in, frames, sizeof frames);
+        asked += ARRAY_LENGTH(frames);
+        UNTIL(node->puts == asked || node->failed);
+    }
+    cr_assert_gt(asked, limit);
+    cr_assert_eq(node->status, -ENOBUFS);
+}
+
+Test(frames, a_stopping_node_waits_for_a_noop_unless_the_peer_does_not_read)
+{
+    const struct lnet_transport *transport = node->ni->transport;
+    struct lnet_port *port = node->ni->ports[0];
+
+    keep_one_connection();
+    transport->doubt(lnet_link_find(port, &peer));
+    cr_assert(transport->owes_answers && transport->owes_answers(port));
+    cr_assert_eq(peer_read_frame(in).frame.type, SOCKLND_NOOP);
+    fill_socket();
+    peer_write_put(in, peer, node, 0, 2);
+    UNTIL(node->puts == 1);
+    settle();
+    cr_assert_not(transport->owes_answers(port));
 }
 
 Test(frames, a_cookie_of_a_set_that_has_ended_is_forgotten)
@@ -159,6 +220,31 @@ Test(frames, a_close_ends_the_set_but_what_was_written_before_it_arrives)
     cr_assert_eq(reports.suffered, 0);
 }
 
+Test(frames, a_set_that_has_ended_is_read_for_five_seconds_more)
+{
+    struct lnet_header header = put_header(peer, node, 10);
+
+    peer_write_head(in, &header, 0);
+    close(control.descriptor);
+    pass(4900 * MILLISECOND);
+    cr_assert_eq(node->puts, 0);
+    pass(200 * MILLISECOND);
+    cr_assert(node->puts == 1 && node->put.status == -ECONNRESET);
+}
+
+Test(frames, a_connection_is_not_idle_while_a_slow_peer_reads)
+{
+    struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, LNET_MTU);
+
+    spec.timeout = 2000 * SECOND;
+    setsockopt(out.descriptor, SOL_SOCKET, SO_RCVBUF, &(int){65536}, sizeof(int));
+    for (int i = 0; i < 60; i++)
+        node_run(node, &spec);
+    for (nanos end = now + 950 * SECOND; now < end; now += 20 * SECOND)
+        peer_read_frame(out);
+    cr_assert_eq(node_connections(node, "ACTIVE", NULL, NULL), 3);
+}
+
 Test(frames, a_message_is_not_written_behind_a_close_that_no_poll_has_seen)
 {
     int listener = peer_listen(peer);
@@ -177,10 +263,13 @@ Test(frames, at_a_reset_the_begun_message_fails_and_the_others_go_on_a_new_set)
     int listener = peer_listen(peer);
     unsigned left = fill_socket();
 
+    node_post(node, &peer, 5000);
+    settle();
     tcp_socket_abort(out.descriptor);
     struct wire fresh = peer_admit(listener, SOCKLND_CONTROL);
     for (unsigned i = 1; i < left; i++)
-        peer_read_frame(fresh);
+        cr_assert_eq(peer_read_frame(fresh).header.payload_length, LNET_MTU);
+    cr_assert_eq(peer_read_frame(fresh).header.payload_length, 5000, "they keep their order");
     cr_assert(peer_is_quiet(fresh));
     cr_assert(node->ended == node->started && node->failed == 1);
     cr_assert_eq(node->status, -ECONNRESET);
@@ -216,23 +305,31 @@ Test(frames, a_peer_that_stops_in_mid_frame_is_given_up)
 
 Test(frames, a_send_that_is_cancelled_in_mid_frame_frees_its_buffer_and_spares_the_stream)
 {
-    struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, LNET_MTU);
-    struct lnet_operation *operations[40];
     unsigned whole = 0;
 
-    spec.buffer.data = memcpy(node->sink, node->source, LNET_MTU);
-    for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
-        operations[i] = node_run(node, &spec);
-    settle();
-    for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
-        lnet_operation_cancel(operations[i]);
+    cancel_in_mid_frame();
     node_post(node, &peer, 5000);
     pass(1200 * MILLISECOND);
-    cr_assert_eq(node->ended, ARRAY_LENGTH(operations));
+    cr_assert_eq(node->ended, CANCELLED);
     memset(node->sink, 0, LNET_MTU);
     while (peer_read_frame(out).header.payload_length == LNET_MTU)
         whole++;
-    cr_assert(whole > 0 && whole < ARRAY_LENGTH(operations));
+    cr_assert(whole > 0 && whole < CANCELLED);
+}
+
+Test(frames, an_acknowledgement_follows_the_rest_of_a_frame_that_was_cancelled)
+{
+    struct frame got;
+
+    keep_one_connection();
+    cancel_in_mid_frame();
+    peer_write_put(in, peer, node, 0, 2);
+    pass(1200 * MILLISECOND);
+    cr_assert_eq(node->ended, CANCELLED);
+    do
+        got = peer_read_frame(out);
+    while (got.frame.type == SOCKLND_LNET);
+    cr_assert_eq(got.frame.acknowledge, 2);
 }
 
 Test(frames, a_receive_that_is_unlinked_in_mid_frame_frees_its_buffer_and_spares_the_stream)

@@ -146,6 +146,34 @@ Test(answer, closes_on_a_bad_hello)
     }
 }
 
+Test(answer, closes_on_a_hello_from_an_ipv6_nid_over_ipv4)
+{
+    struct wire wire = peer_connect(LOWER, 0, node);
+
+    peer_write_request(wire, &node->nid);
+    peer_write_hello(wire, hello_from(nid_named("::1@tcp"), SOCKLND_CONTROL));
+    peer_await_close(wire);
+    cr_assert_eq(node_malformed(node), 1);
+}
+
+Test(answer, bulk_frames_avoid_bulk_in_and_take_turns_on_bulk_out)
+{
+    struct nid peer = LOWER;
+    struct wire in = peer_join(node, hello_from(peer, SOCKLND_BULK_OUT));
+    struct wire control = peer_join(node, hello_from(peer, SOCKLND_CONTROL));
+
+    node_post(node, &peer, 5000);
+    cr_assert_eq(peer_read_frame(control).header.payload_length, 5000);
+
+    struct wire outs[] = {peer_join(node, hello_from(peer, SOCKLND_BULK_IN)),
+                          peer_join(node, hello_from(peer, SOCKLND_BULK_IN))};
+    for (int i = 0; i < 4; i++) {
+        node_post(node, &peer, 5000);
+        cr_assert_eq(peer_read_frame(outs[i % 2]).header.payload_length, 5000);
+    }
+    cr_assert(peer_is_quiet(in));
+}
+
 Test(answer, gives_a_caller_five_seconds_and_serves_others_meanwhile)
 {
     struct wire silent = peer_connect(LOWER, 0, node);
@@ -321,6 +349,49 @@ Test(dial, gives_up_on_a_peer_that_always_refuses)
     }
     cr_assert_eq(node->status, -EHOSTUNREACH);
     cr_assert_eq(attempts, 13);
+}
+
+Test(dial, pauses_after_a_peer_that_accepts_and_hangs_up)
+{
+    nanos began = now;
+    int listener = call_peer(HIGHER);
+
+    close(peer_admit(listener, SOCKLND_CONTROL).descriptor);
+    struct wire second = peer_admit(listener, SOCKLND_CONTROL);
+    cr_assert_geq(now - began, 10 * MILLISECOND);
+    cr_assert_eq(peer_read_frame(second).header.payload_length, 8);
+}
+
+Test(dial, a_bulk_call_that_fails_after_its_set_has_ended_fails_no_message)
+{
+    struct nid peer = HIGHER;
+    int listener = call_peer(peer);
+    struct wire control = peer_admit(listener, SOCKLND_CONTROL);
+    struct socklnd_hello hello;
+    struct wire bulk = peer_take(listener, &hello);
+
+    peer_read_frame(control);
+    close(control.descriptor);
+    node_post(node, &peer, 9);
+    settle();
+    close(bulk.descriptor);
+    cr_assert_eq(peer_read_frame(peer_admit(listener, SOCKLND_CONTROL)).header.payload_length, 9);
+    cr_assert_eq(reports.suffered, 0);
+}
+
+Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
+{
+    int listener = call_peer(HIGHER);
+    struct wire control = peer_admit(listener, SOCKLND_CONTROL);
+    struct socklnd_hello hello;
+    struct wire bulk = peer_take(listener, &hello);
+
+    peer_read_frame(control);
+    settle();
+    peer_write_hello(bulk, hello_from(HIGHER, SOCKLND_BULK_OUT));
+    close(control.descriptor); /* the next poll gives the hello first */
+    cr_assert(peer_is_quiet(bulk));
+    cr_assert_eq(node_connections(node, "ACTIVE", "BULK_IN", NULL), 1);
 }
 
 Test(dial, stops_at_a_refusal_once_it_has_one_of_each_type)
