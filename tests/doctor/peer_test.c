@@ -73,6 +73,30 @@ Test(peer, a_sound_pair_passes_every_step)
     cr_expect_str_eq(checks_with(checks, "failed"), "peer nid");
 }
 
+Test(peer, each_rail_is_tried_from_its_own_interface)
+{
+    struct daemon *nodes[2];
+
+    for (int i = 0; i < 2; i++) {
+        nodes[i] = prepare(text_of("127.1.0.%d", i + 1), text_of("127.1.0.%d", i + 1),
+                           "efalnetd: {nids: large}\n");
+        daemon_restart(nodes[i]);
+        process_expect(ctl_run(nodes[i], WORDS("net", "add", "--net", "efa", "--if",
+                                               text_of("soft:127.1.1.%d", i + 1))),
+                       0);
+    }
+    json_t *checks = doctor(nodes[0], WORDS(PATIENT, "127.1.0.2@tcp"));
+
+    for (int rail = 0; rail < 2; rail++) {
+        const char *nid = text_of("net/2/local NI(s)/%d/nid", rail);
+
+        EXPECT_VERDICT(checks, "ok probe",
+                       text_of("%s answers CONN_PROBE from %s",
+                               text_at(daemon_show(nodes[1], "net show"), nid),
+                               text_at(daemon_show(nodes[0], "net show"), nid)));
+    }
+}
+
 Test(peer, one_that_is_silent_only_on_efa_points_at_the_security_group)
 {
     struct daemon *a = start("127.1.0.1", "");

@@ -175,8 +175,8 @@ static void change_under_load(const struct daemon *daemon, const char *const *wo
 static void churn(const char *net)
 {
     const char *settings = "transaction_timeout: 4";
-    struct daemon *near = node_start(WORKERS, settings);
-    struct daemon *far[] = {node_start(WORKERS, settings), node_start(1, settings)};
+    struct daemon *near = dual_start(WORKERS, settings);
+    struct daemon *far[] = {dual_start(WORKERS, settings), dual_start(1, settings)};
     const char *name = *net == 'e' ? efa_device_name(near->address) : near->address;
 
     for (unsigned i = 0; i < LANES; i++) {
@@ -212,8 +212,8 @@ Test(churn, tcp)
 /* Without an answer, the peer would find the interface gone, and fail with ECOMM. */
 Test(churn, net_del_answers_what_it_owes)
 {
-    struct client *from = client_open(node_start(1, ""));
-    struct client *to = client_open(node_start(WORKERS, ""));
+    struct client *from = client_open(dual_start(1, ""));
+    struct client *to = client_open(dual_start(WORKERS, ""));
 
     client_attach(to, (struct efalnet_entry){.length = BULK, .flags = EFALNET_ALLOW_GET});
     client_attach(to, (struct efalnet_entry){

@@ -83,13 +83,14 @@ struct trial {
 
 static void add_rule(const struct daemon *daemon, const char *step, const char *action)
 {
-    ask(daemon, "{'command': 'fault point add', 'step': ['%s'], 'action': '%s'%s}", step, action,
-        strcmp(action, "status") == 0 ? ", 'status': 22" : "");
+    daemon_ask(daemon, "fault point add",
+               text_of(", \"step\": [\"%s\"], \"action\": \"%s\"%s", step, action,
+                       strcmp(action, "status") == 0 ? ", \"status\": 22" : ""));
 }
 
 static void delete_rules(const struct daemon *daemon)
 {
-    ask(daemon, "{'command': 'fault point del', 'all': true}");
+    daemon_ask(daemon, "fault point del", ", \"all\": true");
 }
 
 static struct trial begin(const struct effect *effect, struct daemon *const daemons[2])
@@ -187,7 +188,7 @@ static void judge(struct trial *trial)
 /* Those that hang are judged at the end, so that they share one time-out. */
 Test(point, steps_of_transfers)
 {
-    struct daemon *const daemons[] = {node_start(2, SETTINGS), node_start(2, SETTINGS)};
+    struct daemon *const daemons[] = {dual_start(2, SETTINGS), dual_start(2, SETTINGS)};
     struct client *from = client_open(daemons[INITIATOR]);
     struct client *to = client_open(daemons[TARGET]);
     struct trial trials[ARRAY_LENGTH(effects)];
@@ -216,11 +217,11 @@ struct handshake {
 
 static void try_handshakes(const struct handshake *cases, size_t count)
 {
-    struct client *to = client_open(node_start(1, SETTINGS));
+    struct client *to = client_open(dual_start(1, SETTINGS));
 
     client_attach(to, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
     for (const struct handshake *it = cases; it < cases + count; it++) {
-        struct client *from = client_open(node_start(1, SETTINGS));
+        struct client *from = client_open(dual_start(1, SETTINGS));
         const struct daemon *ruled = (it->ruled == TARGET ? to : from)->daemon;
 
         add_rule(ruled, it->step, it->action);
@@ -287,8 +288,8 @@ Test(point, a_sender_waits_once_the_receive_buffers_are_gone)
         BUFFERS = 1024,
         PUTS = BUFFERS + 50
     };
-    struct client *from = client_open(node_start(1, ""));
-    struct client *to = client_open(node_start(1, ""));
+    struct client *from = client_open(dual_start(1, ""));
+    struct client *to = client_open(dual_start(1, ""));
 
     assert_healthy(from, to);
     client_attach(to, (struct efalnet_entry){.offset = SINK_OFFSET,
@@ -329,9 +330,9 @@ static unsigned count_failures(struct client *from, struct client *to, unsigned 
 
 Test(point, a_rule_strikes_by_peer_rate_and_count)
 {
-    struct client *victim = client_open(node_start(1, ""));
-    struct client *other = client_open(node_start(1, ""));
-    struct client *to = client_open(node_start(3, ""));
+    struct client *victim = client_open(dual_start(1, ""));
+    struct client *other = client_open(dual_start(1, ""));
+    struct client *to = client_open(dual_start(3, ""));
 
     client_attach(to, (struct efalnet_entry){.offset = SINK_OFFSET,
                                              .length = BULK,

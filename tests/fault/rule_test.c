@@ -14,8 +14,8 @@ TestSuite(rule, .fini = daemons_stop, .timeout = 240);
 
 static void start_pair(const char *net, const char *global)
 {
-    from = client_on(node_start(2, global), net);
-    to = client_on(node_start(2, global), net);
+    from = client_on(dual_start(2, global), net);
+    to = client_on(dual_start(2, global), net);
     assert_healthy(from, to);
     client_attach(to, (struct efalnet_entry){.offset = SINK_OFFSET,
                                              .length = BULK,
@@ -55,29 +55,29 @@ static int64_t put_many(int64_t count)
 
 static void replace_drop_rule(const char *keys)
 {
-    ask(to->daemon, "{'command': 'fault drop del', 'all': true}");
-    ask(to->daemon, "{'command': 'fault drop add', 'source': '*', 'dest': '*', 'portal': [%d], %s}",
-        PORTAL, keys);
+    daemon_ask(to->daemon, "fault drop del", ", \"all\": true");
+    daemon_ask(to->daemon, "fault drop add",
+               text_of(", \"source\": \"*\", \"dest\": \"*\", \"portal\": [%d], %s", PORTAL, keys));
 }
 
 Test(rule, drop_strikes_by_rate_interval_count_and_chance)
 {
     for (const char *const *net = NETS; *net; net++) {
         start_pair(*net, "");
-        replace_drop_rule("'rate': 4");
+        replace_drop_rule("\"rate\": 4");
         cr_assert_eq(put_many(100), 25);
         cr_assert_eq(rule_counter(to->daemon, "fs_put"), 25);
-        replace_drop_rule("'count': 3");
+        replace_drop_rule("\"count\": 3");
         cr_assert_eq(put_many(10), 3);
         RUN(to->daemon, "fault", "drop", "reset");
         cr_assert_eq(rule_counter(to->daemon, "fs_put"), 0);
         cr_assert_eq(put_many(10), 3);
-        replace_drop_rule("'interval': 100, 'random': true");
+        replace_drop_rule("\"interval\": 100, \"random\": true");
         cr_assert_lt(labs(put_many(400) - 200), 80);
 
         int64_t began = clock_ms();
         int64_t dropped = 0;
-        replace_drop_rule("'interval': 0.1");
+        replace_drop_rule("\"interval\": 0.1");
         AWAIT((dropped += put_many(20)) >= 3);
         cr_assert_leq(dropped, (clock_ms() - began) / 100 + 1);
     }
@@ -136,9 +136,9 @@ Test(rule, a_health_error_fails_what_we_send)
             RUN(from->daemon, "fault", "drop", "del", "-a");
         }
         assert_no_event(to);
-        replace_drop_rule("'drop_all': true, 'rate': 7");
+        replace_drop_rule("\"drop_all\": true, \"rate\": 7");
         cr_assert_eq(put_many(10), 10);
-        replace_drop_rule("'health_error': ['random'], 'rate': 1");
+        replace_drop_rule("\"health_error\": [\"random\"], \"rate\": 1");
         put(8, 0);
         EXPECT_EVENT(to, PUT, 0);
     }
@@ -202,7 +202,7 @@ Test(rule, delay_holds_a_message_until_its_time_or_the_end_of_the_rule)
 
 Test(rule, rules_are_shown_counted_and_logged)
 {
-    struct daemon *node = node_start(1, "");
+    struct daemon *node = dual_start(1, "");
 
     RUN(node, "fault", "drop", "add", "--source", "10.0.[1-4].*@tcp", "--dest", "*", "--interval",
         "30", "--portal", "0x1", "--portal", "4", "-e", "LOCAL_ERROR", "-e", "remote_error");
@@ -275,7 +275,7 @@ Test(rule, what_makes_no_sense_is_refused_with_the_reason)
 
 Test(rule, the_daemon_checks_requests_itself)
 {
-    struct efalnet *net = daemon_open(node_start(1, ""));
+    struct efalnet *net = daemon_open(dual_start(1, ""));
 
     for (const char *const *keys =
              WORDS("", ", \"step\": 5, \"action\": \"ignore\"", A_POINT ", \"latency\": 1",
@@ -292,7 +292,7 @@ Test(rule, the_daemon_checks_requests_itself)
 
 Test(rule, only_an_administrator_changes_them)
 {
-    struct efalnet *net = open_as(ALICE, node_start(1, ""));
+    struct efalnet *net = open_as(ALICE, dual_start(1, ""));
 
     for (const char *const *kind = WORDS("drop", "delay", "point"); *kind; kind++) {
         for (const char *const *verb = WORDS("add", "del", "reset"); *verb; verb++)

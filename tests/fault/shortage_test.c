@@ -23,7 +23,7 @@ static struct daemon *prepare_stingy(void)
     cr_assert_neq(ledger, MAP_FAILED);
     close(file);
 
-    struct daemon_options options = node_options(2, "");
+    struct daemon_options options = dual_options(2, "");
     options.environment = WORDS(text_of(LEDGER_VARIABLE "=%s", path),
                                 text_of("STATE_DIRECTORY=%s", scratch_path(".")));
     struct daemon *daemon = daemon_prepare(options);
@@ -58,7 +58,7 @@ static void assert_works(struct daemon *daemon, const struct daemon *peer, const
 
 static struct daemon *start_peer(void)
 {
-    struct daemon *peer = node_start(1, "");
+    struct daemon *peer = dual_start(1, "");
     struct efalnet_offer *offer;
 
     MUST(efalnet_offer_open(daemon_open(peer), PORTAL, 0, memset(zeroed(BULK), 0xa5, BULK), BULK,

@@ -1,9 +1,6 @@
 #include "fault/support.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-struct daemon_options node_options(unsigned workers, const char *global)
+struct daemon_options dual_options(unsigned workers, const char *global)
 {
     static unsigned host;
     const char *address = loopback_address(++host);
@@ -19,9 +16,9 @@ struct daemon_options node_options(unsigned workers, const char *global)
     };
 }
 
-struct daemon *node_start(unsigned workers, const char *global)
+struct daemon *dual_start(unsigned workers, const char *global)
 {
-    return daemon_start(node_options(workers, global));
+    return daemon_start(dual_options(workers, global));
 }
 
 struct client *client_on(struct daemon *daemon, const char *net)
@@ -32,25 +29,7 @@ struct client *client_on(struct daemon *daemon, const char *net)
     return client;
 }
 
-json_t *ask(const struct daemon *daemon, const char *format, ...)
-{
-    char request[512];
-    char *reply;
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(request, sizeof request, format, arguments);
-    va_end(arguments);
-    for (char *quote = request; (quote = strchr(quote, '\''));)
-        *quote = '"';
-
-    struct efalnet *net = daemon_open(daemon);
-    MUST(efalnet_control(net, request, &reply));
-    handle_close(net);
-    return json_parse(keep(reply, free));
-}
-
 int64_t rule_counter(const struct daemon *daemon, const char *key)
 {
-    return number_at(json_at(ask(daemon, "{'command': 'fault show'}"), "fault/0"), key);
+    return number_at(json_at(daemon_ask(daemon, "fault show", ""), "fault/0"), key);
 }

@@ -5,15 +5,15 @@
 
 #define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
 
-/* `global` has keys of that section. Peers are not discovered, so a NID names one interface. */
-struct daemon_options node_options(unsigned workers, const char *global);
-struct daemon *node_start(unsigned workers, const char *global);
+/*
+ * A daemon on both networks. `global` has keys of that section. Peers are not discovered, so a NID
+ * names one interface.
+ */
+struct daemon_options dual_options(unsigned workers, const char *global);
+struct daemon *dual_start(unsigned workers, const char *global);
 
 /* Others reach it on that network. */
 struct client *client_on(struct daemon *daemon, const char *net);
-
-/* A control request that must succeed, written with single quotes. */
-PRINTF_LIKE(2) json_t *ask(const struct daemon *daemon, const char *format, ...);
 
 /* Of the daemon's first rule. */
 int64_t rule_counter(const struct daemon *daemon, const char *key);

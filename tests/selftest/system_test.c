@@ -201,12 +201,13 @@ static void impersonate_once(struct impostor *impostor, struct efalnet *net,
         MUST(efalnet_put(net, &event.source, SELFTEST_REPLY_PORTAL, request.bulk_id, bytes,
                          sizeof bytes));
     }
+    reply.sequence++;
     selftest_encode(&reply, bytes);
     MUST(efalnet_put(net, &event.source, SELFTEST_REPLY_PORTAL, request.reply_id, bytes,
                      SELFTEST_MESSAGE_SIZE));
 }
 
-/* Serves 8 KiB reads on host c, for as long as a console on a runs. */
+/* Serves 8 KiB reads on host c, and answers pings amiss, for as long as a console on a runs. */
 static struct process *impersonate(struct impostor *impostor, const char *const *words)
 {
     struct efalnet *net = daemon_open(c.daemon);
@@ -314,6 +315,16 @@ Test(console, counts_corrupt_data)
     console = impersonate(&impostor, WORDS(READS, "--check", "simple", "--from", b.nid));
     cr_assert_eq(number_at(first_row(console, 1), "errors"), 3);
     ASSERT_CONTAINS(process_errors(console), text_of("%s counted 3 errors", b.nid));
+}
+
+Test(console, counts_the_reply_to_another_ping_as_an_error)
+{
+    start_host(&a, 1, "tcp");
+    start_host(&c, 3, "tcp");
+    struct process *console = impersonate(
+        &(struct impostor){0}, WORDS("--json", "selftest", c.nid, "--test", "ping", PATIENT));
+    cr_assert_eq(number_at(first_row(console, 1), "errors"), 8);
+    ASSERT_CONTAINS(process_errors(console), "its reply is not for the ping that was sent");
 }
 
 Test(console, sends_no_request_to_a_node_without_a_server_test)

@@ -81,7 +81,8 @@ Test(metrics, fallbacks_are_counted)
 
 Test(metrics, a_label_stays_text)
 {
-    ASSERT_CONTAINS(output_given(ODD_INTERFACE, "metrics"), "{interface=\"a\\\"b\\\\c\\nd\",net=");
+    ASSERT_CONTAINS(output_given(ODD_INTERFACE, WORDS("metrics")),
+                    "{interface=\"a\\\"b\\\\c\\nd\",net=");
 }
 
 static void promtool_check(const char *text)
@@ -100,7 +101,7 @@ Test(metrics, promtool_finds_no_fault)
     pair_start();
     pair_put();
     promtool_check(output_of(a, WORDS("metrics")));
-    promtool_check(output_given(ODD_INTERFACE, "metrics"));
+    promtool_check(output_given(ODD_INTERFACE, WORDS("metrics")));
 }
 
 /* Returns the port that it has taken on that address. */

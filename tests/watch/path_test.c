@@ -211,6 +211,8 @@ Test(path, every_loser_has_its_reason)
          .no_fallback = true},
         {"1@efa 2@efa", "8@efa 9@efa",
          .verdicts = "1@efa>8@efa:taken 2@efa>9@efa:taken 2@efa>8@efa:rail 1@efa>9@efa:rail "},
+        {"1@efa 2@efa", "8@efa? 9@efa",
+         .verdicts = "2@efa>9@efa:taken 1@efa>8@efa:health 2@efa>8@efa:health 1@efa>9@efa:health "},
         {"1@tcp 2@tcp", "8@tcp 9@tcp",
          "1@tcp>8@tcp:taken 2@tcp>8@tcp:one-source ->9@tcp:not-multi-rail ", .single_rail = true},
         {"1@tcp", "8@tcp1 8@tcp", "1@tcp>8@tcp:taken 1@tcp>20@tcp:direct-first ", .routes = one},

@@ -122,7 +122,7 @@ Test(show, transfers_are_timed_until_a_reset)
 
     cr_assert_str_empty(output_of(a, WORDS("stats", "reset")));
     cr_assert_eq(passes("peer", 1048576), 0);
-    cr_assert_lt(node_statistic(a, "send_length"), 100000);
+    cr_assert_lt(statistic(a, "send_length"), 100000);
     cr_assert_eq(number_at(node_interface(a, 1), "statistics/put_egress_samples"), 0);
 }
 

@@ -106,7 +106,7 @@ Test(status, so_does_every_trouble_at_once)
                 "\"fault\": [{}, {}], \"missing\": [{\"interface\": \"rdmap79s0\","
                 "\"cause\": \"\\u001b[2J\\n%0500d\"}, {}]}",
                 troubles, 0),
-        "status");
+        WORDS("status"));
 
     ASSERT_CONTAINS(text, "up 1d 1:01:01");
     ASSERT_CONTAINS(text, "Interfaces missing: 2 (rdmap79s0, ...); see 'doctor'\n    ?[2J?000");

@@ -38,14 +38,13 @@ void pair_put(void)
     process_expect(listener, 0);
 }
 
-char *output_given(const char *answer, const char *command)
+char *output_given(const char *answer, const char *const *words)
 {
     struct fake *fake = zeroed(sizeof *fake);
 
     fake->control_reply = answer;
     fake_start(fake);
-    struct process *process = process_run(
-        (struct command){.words = WORDS(efalnetctl_path, "--socket", fake->path, command)});
+    struct process *process = ctl_run(&(struct daemon){.socket_path = fake->path}, words);
     fake_stop(fake);
     return process_output(process_expect(process, 0), NULL);
 }

@@ -13,4 +13,4 @@ void pair_start(void);
 void pair_put(void);
 
 /* A command's output, if the daemon gives this answer to every request. */
-char *output_given(const char *answer, const char *command);
+char *output_given(const char *answer, const char *const *words);

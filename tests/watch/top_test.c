@@ -43,6 +43,35 @@ Test(top, rates_add_up_to_what_was_sent_across_a_reset)
     cr_assert_lt(bytes_sent(process_stop(top)), 101000);
 }
 
+/* The first frame in which bytes were sent, or NULL. */
+static json_t *first_busy_frame(const struct process *top)
+{
+    char *rest = process_output(top, NULL);
+
+    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+        json_t *frame = json_at(json_parse(line), "top");
+
+        if (real_at(frame, "total/mib_sent_per_second") > 0)
+            return frame;
+    }
+    return NULL;
+}
+
+Test(top, the_busiest_peer_comes_first)
+{
+    pair_put();
+    output_of(a, WORDS("ping", "0@lo"));
+    struct process *top =
+        process_await(ctl_start(a, WORDS("top", "--json", "--interval", "0.05")), "measuring");
+
+    pair_put();
+    AWAIT(first_busy_frame(top));
+    json_t *frame = first_busy_frame(process_stop(top));
+
+    cr_assert_str_eq(text_at(frame, "peers/0/primary nid"), tcp_nid(2));
+    cr_assert_eq(json_array_size(json_at(frame, "peers")), 2);
+}
+
 Test(top, a_pipe_gets_plain_tables_until_the_daemon_goes)
 {
     pair_put();

@@ -46,7 +46,7 @@ Test(usage, a_value_that_is_not_utf8_is_refused_and_not_left_out)
     cr_assert_eq(json_array_size(node_peers(a)), 1);
 
     /* A file's name may be any bytes. */
-    output_of(a, WORDS("trace", "--count", "0", "-w", scratch_path("\xff")));
+    process_expect(ctl_run(a, WORDS("trace", "--count", "0", "-w", scratch_path("\xff"))), 0);
     output_of(a, WORDS("import", scratch_write("\xfe", "global: {retry_count: 1}", 24)));
     cr_assert_eq(number_at(ctl_json(a, WORDS("global", "show")), "global/retry_count"), 1);
 }
