@@ -236,3 +236,17 @@ Test(peer, one_that_has_restarted_is_asked_and_told_again)
     acknowledge_push();
     cr_assert_eq(lnet_peer_ni_find(node, &far)->peer, lnet_peer_ni_find(node, &near)->peer);
 }
+
+Test(peer, a_nid_on_a_network_that_we_lack_does_not_become_one)
+{
+    struct nid elsewhere = nid_named("10.0.0.2@tcp9");
+    struct lnet_operation_spec spec = operation_to(&elsewhere, LNET_GET, 0);
+
+    turn_discovery_on();
+    for (int exact = 0; exact < 2; exact++) {
+        spec.exact_nid = exact;
+        start(spec);
+        expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
+        cr_assert_null(lnet_peer_ni_find(node, &elsewhere));
+    }
+}
