@@ -7,8 +7,7 @@
 /* Responses and pings take none, so that requests stuck at a peer never hold them up. */
 static bool needs_credit(const struct lnet_header *header)
 {
-    return (header->type == LNET_PUT && header->put.portal != PING_PORTAL) ||
-           (header->type == LNET_GET && header->get.portal != PING_PORTAL);
+    return lnet_header_is_request(header) && lnet_request_portal(header) != PING_PORTAL;
 }
 
 static bool has_own_credit(const struct lnet_link *link)

@@ -44,9 +44,7 @@ static uint32_t requested_length(const struct lnet_header *header)
 static bool place(const struct lnet_entry_spec *spec, const struct lnet_header *header,
                   uint64_t state, uint32_t *offset, uint32_t *length)
 {
-    uint32_t remote_offset = header->type == LNET_PUT ? header->put.offset : header->get.offset;
-
-    *offset = spec->manage_remote ? remote_offset : (uint32_t)state;
+    *offset = spec->manage_remote ? lnet_request_offset(header) : (uint32_t)state;
     if (*offset > spec->buffer.length)
         return false;
     uint32_t room = MIN(spec->buffer.length - *offset, LNET_MTU);

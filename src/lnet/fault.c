@@ -118,9 +118,7 @@ const struct lnet_fault *lnet_fault_at_step(struct lnet_worker *worker, const st
 
 static bool covers_portal(const struct lnet_fault_spec *spec, const struct lnet_header *header)
 {
-    uint32_t portal = header->type == LNET_PUT   ? header->put.portal
-                      : header->type == LNET_GET ? header->get.portal
-                                                 : LNET_PORTALS;
+    uint32_t portal = lnet_header_is_request(header) ? lnet_request_portal(header) : LNET_PORTALS;
 
     return !spec->portals || (portal < LNET_PORTALS && spec->portals >> portal & 1);
 }

@@ -116,7 +116,7 @@ enum lnet_match lnet_portal_match(struct lnet_message *message)
 {
     const struct lnet_node *node = message->pool_owner->node;
     const struct lnet_header *header = &message->header;
-    uint32_t portal = header->type == LNET_PUT ? header->put.portal : header->get.portal;
+    uint32_t portal = lnet_request_portal(header);
     enum lnet_match match = search(&node->portals->portals[portal].wildcards, portal, message);
 
     if (match != LNET_MATCH_NONE)

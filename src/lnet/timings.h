@@ -52,7 +52,10 @@ struct lnet_timings {
 static inline void lnet_timings_note_phase(struct lnet_timings *timings, enum lnet_phase phase,
                                            uint32_t length, nanos time)
 {
-    unsigned size_class = length <= 256 ? 0 : 1U + (length > 4096) + (length > 65536);
+    unsigned size_class =
+        length <= lnet_size_class_limit(0)
+            ? 0
+            : 1U + (length > lnet_size_class_limit(1)) + (length > lnet_size_class_limit(2));
     struct lnet_phase_time *sum = &timings->phases[phase][size_class];
 
     sum->count++;

@@ -60,6 +60,22 @@ struct lnet_header {
 };
 _Static_assert(sizeof(struct lnet_header) == LNET_HEADER_SIZE, "the wire's layout");
 
+/* Only a request, which is a PUT or a GET, has a portal and an offset. */
+static inline bool lnet_header_is_request(const struct lnet_header *header)
+{
+    return header->type == LNET_PUT || header->type == LNET_GET;
+}
+
+static inline uint32_t lnet_request_portal(const struct lnet_header *request)
+{
+    return request->type == LNET_PUT ? request->put.portal : request->get.portal;
+}
+
+static inline uint32_t lnet_request_offset(const struct lnet_header *request)
+{
+    return request->type == LNET_PUT ? request->put.offset : request->get.offset;
+}
+
 void lnet_header_encode(const struct lnet_header *header, uint8_t *bytes);
 void lnet_header_encode_small(const struct lnet_header *header, uint8_t *bytes);
 
