@@ -1,4 +1,4 @@
-/* A copy of what the workers know, for the control thread to show. */
+/* The control thread's access to the workers' counters: a copy to show, and a reset. */
 #pragma once
 
 #include "lnet/node.h"
@@ -43,3 +43,6 @@ void lnet_census_take_totals(struct lnet_node *node, struct lnet_census *census)
 /* The first of the links to a NID, which follow each other. NULL if there is none. */
 const struct lnet_link_record *lnet_census_links_to(const struct lnet_census *census,
                                                     const struct nid *peer, size_t *count);
+
+/* Zeroes the counters and timings of every worker, link and connection. */
+void lnet_node_reset_counters(struct lnet_node *node);

@@ -119,10 +119,15 @@ void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *reque
 /* A request that never arrived gets another path. With status 0 it was not even tried. */
 void lnet_send_request_again(struct lnet_worker *holder, struct lnet_message *request, int status);
 
-/* link.c and credit.c */
+/* link.c */
 
 /* The end of an interface: closes every link of the port, and leaves nothing on its worker. */
 void lnet_port_close_links(struct lnet_port *port);
+
+/* The NI has gone down. */
+void lnet_port_interrupt(struct lnet_port *port);
+
+/* report.c */
 
 void lnet_link_refresh(struct lnet_link *link, uint32_t generation);
 
@@ -137,11 +142,19 @@ static inline const struct nid *lnet_link_primary(struct lnet_link *link)
     return &link->primary;
 }
 
-/* The NI has gone down. */
-void lnet_port_interrupt(struct lnet_port *port);
+/* outgoing.c */
+
+void lnet_link_send(struct lnet_link *link, struct lnet_message *message);
+
+/* credit.c */
 
 void lnet_credits_init(struct lnet_port *port);
-void lnet_link_send(struct lnet_link *link, struct lnet_message *message);
+
+/* Gives the message to the transport: at once, or when it has a credit. */
+void lnet_credit_send(struct lnet_link *link, struct lnet_message *message);
+
+/* Does nothing if the message holds none. */
+void lnet_credit_return(struct lnet_link *link, struct lnet_message *message);
 
 /* Lets the requests that wait for a credit choose their path again. */
 void lnet_link_reroute_backlog(struct lnet_link *link);

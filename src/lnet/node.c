@@ -162,38 +162,6 @@ void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settin
         lnet_peers_publish(node);
 }
 
-static void reset_link(struct lnet_link *link, void *unused)
-{
-    (void)unused;
-    link->traffic = (struct lnet_traffic){0};
-    link->most_in_flight = link->in_flight;
-    if (link->port->ni->transport->reset_counters)
-        link->port->ni->transport->reset_counters(link);
-}
-
-static void reset_worker(void *argument)
-{
-    struct lnet_worker *worker = argument;
-
-    memset(worker->incidents, 0, sizeof worker->incidents);
-    worker->timings = (struct lnet_timings){0};
-    for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
-        struct lnet_port *port = lnet_ni_port_on(worker->node->nis[i], worker);
-
-        if (port) {
-            port->closed_traffic = (struct lnet_traffic){0};
-            lnet_port_for_each_link(port, reset_link, NULL);
-        }
-    }
-}
-
-void lnet_node_reset_counters(struct lnet_node *node)
-{
-    node->departed_traffic = (struct lnet_traffic){0};
-    for (unsigned i = 0; i <= node->settings.workers; i++)
-        worker_call(&node->workers[i].loop, reset_worker, &node->workers[i]);
-}
-
 uint64_t lnet_node_new_epoch(struct lnet_node *node)
 {
     uint64_t now = node->settings.wall_clock + (node->control->loop.now - node->settings.now);

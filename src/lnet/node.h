@@ -136,10 +136,7 @@ void lnet_node_resume(struct lnet_node *node);
 /* Takes over all but the number of workers, the clocks and the seed. */
 void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settings);
 
-/* Zeroes the counters and timings of every worker, link and connection. */
-void lnet_node_reset_counters(struct lnet_node *node);
-
-/* A new conns_per_peer holds for connections that are yet to be made. */
+/* Replaces its tunables. A new conns_per_peer holds for connections that are yet to be made. */
 void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables);
 
 /*
