@@ -58,8 +58,6 @@ json_t *node_peers(const struct daemon *node);
 json_t *node_peer_ni(const struct daemon *node, const char *nid);
 int64_t node_health_of(const struct daemon *node, const char *nid);
 
-int64_t node_statistic(const struct daemon *node, const char *key);
-
 /* With a state, only those that are in it. */
 size_t node_connections(const struct daemon *node, const char *state);
 

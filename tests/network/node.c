@@ -92,11 +92,6 @@ int64_t node_health_of(const struct daemon *node, const char *nid)
     return number_at(node_peer_ni(node, nid), "health stats/health value");
 }
 
-int64_t node_statistic(const struct daemon *node, const char *key)
-{
-    return number_at(json_at(daemon_show(node, "stats show"), "statistics"), key);
-}
-
 size_t node_connections(const struct daemon *node, const char *state)
 {
     json_t *connections = json_at(daemon_show(node, "conn show"), "conn");
