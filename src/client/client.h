@@ -62,7 +62,8 @@ struct efalnet {
     struct slots slots;
     struct crowding crowding;
     uint64_t events_since_wait;
-    bool waited_long; /* the last time */
+    bool waited_long;         /* the last time */
+    bool socket_was_readable; /* at the end of the last sleep */
 
     int socket;
     enum connection_state state;
@@ -140,6 +141,9 @@ void connection_pause(struct efalnet *net, bool paused);
 
 /* Reads the WAKEs that have come, and notices a GOODBYE or the daemon's death. */
 void connection_drain(struct efalnet *net);
+
+/* The same for one. Returns false if there was none. */
+bool connection_skip_notice(struct efalnet *net);
 
 struct request {
     struct efalnet_wire_request record;

@@ -64,10 +64,15 @@ static bool receive_notice(struct efalnet *net, struct notice *notice)
     return false;
 }
 
-void connection_drain(struct efalnet *net)
+bool connection_skip_notice(struct efalnet *net)
 {
     struct notice notice;
-    while (receive_notice(net, &notice))
+    return receive_notice(net, &notice);
+}
+
+void connection_drain(struct efalnet *net)
+{
+    while (connection_skip_notice(net))
         continue;
 }
 

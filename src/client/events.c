@@ -148,25 +148,31 @@ static bool spin(struct efalnet *net, int64_t now, int64_t deadline)
     return false;
 }
 
-/* Empties the socket and asks for a WAKE. Returns false if there is work after all. */
-static bool prepare_sleep(struct efalnet *net)
+/* Asks for a WAKE. Returns false if there is work after all. */
+static bool prepare_sleep(struct efalnet *net, int timeout_ms)
 {
-    connection_drain(net);
+    /* With no time to wait there is no poll(), and the caller's own must find the socket empty. */
+    if (timeout_ms == 0)
+        connection_drain(net);
+    else if (net->socket_was_readable)
+        connection_skip_notice(net);
+    net->socket_was_readable = false;
     return net->state == CONNECTION_OPEN && ring_prepare_sleep(&net->events) &&
            (net->backlog.length == 0 || ring_prepare_sleep(&net->commands));
 }
 
 static int sleep_until_work(struct efalnet *net, int64_t deadline)
 {
+    int timeout_ms = deadline_remaining_ms(deadline);
     int result = 0;
-    if (prepare_sleep(net)) {
-        int timeout_ms = deadline_remaining_ms(deadline);
+    if (prepare_sleep(net, timeout_ms)) {
         struct pollfd readable = {.fd = net->socket, .events = POLLIN};
         int count = timeout_ms ? poll(&readable, 1, timeout_ms) : 0;
         if (count == 0)
             return -ETIMEDOUT;
         if (count < 0)
             result = client_fail_errno("wait for efalnetd");
+        net->socket_was_readable = count > 0;
     }
     ring_cancel_sleep(&net->events);
     ring_cancel_sleep(&net->commands);
