@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "config/policy.h"
-#include "server/identity.h"
 
 #include <stdatomic.h>
 

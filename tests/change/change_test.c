@@ -145,6 +145,33 @@ Test(change, peers_are_added_listed_and_deleted)
     cr_assert_str_eq(RUN("peer", "list"), "peer list:\n-     nid: 127.0.0.9@tcp5\n");
 }
 
+Test(change, an_import_changes_a_peer_that_is_there)
+{
+    node = start(text_of("%speer: [{primary nid: 127.0.0.1@tcp5}]", both_nets(1)));
+    RUN("import", file_of("peer: [{primary nid: 127.0.0.1@tcp5, Multi-Rail: false}]"));
+    cr_assert(json_is_false(json_at(control("peer show"), "peer/0/Multi-Rail")));
+}
+
+Test(change, a_listed_peer_is_ignored_only_while_it_is_this_node)
+{
+    node = start(text_of("%s%speer: [{primary nid: %s}]", both_nets(1), net("tcp", 2), tcp_nid(2)));
+    cr_assert_eq(count_of("peer list", "peer list"), 0);
+    RUN("net", "del", "--nid", tcp_nid(2));
+    cr_assert_str_eq(text_at(control("peer list"), "peer list/0/nid"), tcp_nid(2));
+}
+
+Test(change, a_new_software_device_takes_the_lowest_free_place)
+{
+    node = start(text_of("%s%s", both_nets(1), net("efa", 2)));
+    RUN("net", "del", "--nid", daemon_nid_text(node, "efa"));
+    RUN("import", file_of(text_of("net:\n%s%s", net("efa", 3), net("efa", 4))));
+
+    json_t *nis = json_at(control("net show"), "net/2/local NI(s)");
+    ASSERT_CONTAINS(text_at(nis, "0/nid"), ".1@efa");
+    ASSERT_CONTAINS(text_at(nis, "1/nid"), ".0@efa");
+    ASSERT_CONTAINS(text_at(nis, "2/nid"), ".2@efa");
+}
+
 Test(change, a_peer_is_discovered_and_forgotten)
 {
     const char *efa = daemon_nid_text(start(both_nets(2)), "efa");
@@ -346,6 +373,8 @@ Test(change, a_reload_moves_an_interface_or_puts_it_back)
     REFUSE(1, "'accept_port' takes a restart", "reload");
     cr_assert_eq(unlink(node->config_path), 0);
     REFUSE(1, "No such file", "reload");
+    cr_assert_eq(symlink("/dev/null", node->config_path), 0);
+    REFUSE(1, "is not a regular file", "reload");
 
     rewrite_config(moved);
     kill(node->process->pid, SIGHUP);

@@ -135,9 +135,8 @@ Test(config, peers_routes_and_rules_are_read)
     cr_assert(!nid_pattern_is_set(&config.udsps[1].destination) && config.udsps[1].priority == 3);
 }
 
-Test(config, settings_are_read)
+static void expect_full_settings(void)
 {
-    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
     cr_assert(config.transaction_timeout == 20 && config.retry_count == 0);
     cr_assert(config.health_sensitivity == 500 && config.recovery_interval == 5);
     cr_assert(!config.discovery && !config.tcp_fallback && config.accept_unprivileged);
@@ -150,6 +149,12 @@ Test(config, settings_are_read)
     cr_assert(policy->has_admin_group && policy->admin_group == 0 && policy->open_lustre_portals);
     cr_assert(policy->limits.connections == 0 && policy->limits.memory == UINT64_C(5) << 30);
     cr_assert(policy->limits.entries == 7 && policy->limits.operations == 9);
+}
+
+Test(config, settings_are_read)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    expect_full_settings();
 }
 
 Test(config, a_kernels_export_is_taken_as_it_is)
@@ -238,6 +243,7 @@ Test(config, an_export_loads_imports_and_deletes_any_number_of_times)
     cr_assert_arr_eq(config.nis, before.nis, sizeof before.nis);
     cr_assert(config.workers == 4 && config.cpu_count == 2 && config.accept_unprivileged);
     cr_assert(config.policy.limits.memory == before.policy.limits.memory && !*config.note);
+    expect_full_settings();
     expect_export(text);
     for (int i = 0; i < 2; i++) {
         cr_assert_eq(edit(CONFIG_DELETE, text), 0, "%s", error.text);
@@ -272,6 +278,78 @@ Test(config, an_edit_is_checked_against_what_is_there)
     cr_assert_lt(edit(CONFIG_DELETE, "udsp: [{idx: 0}]"), 0);
     cr_assert_eq(edit(CONFIG_ADD, "udsp: [{src: 'efa[0-65535]', priority: 0}]"), 0);
     cr_assert(config.udsp_count == 2 && config.udsps[1].priority == 0);
+}
+
+static void accept_edit(enum config_action action, const char *text)
+{
+    cr_assert_eq(edit(action, text), 0, "%s", error.text);
+}
+
+Test(config, an_edit_of_interfaces_changes_only_what_it_lists)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    accept_edit(CONFIG_ADD, "net: [{net type: tcp, tunables: {credits: 5, peer_credits: 6}, "
+                            "local NI(s): [{interfaces: eth1, tunables: {credits: 7}}]}]");
+    cr_assert_str_eq(config.nis[2].interface, "eth1"); /* with its network */
+    cr_assert(config.nis[2].credits == 7 && config.nis[2].peer_credits == 6);
+    cr_assert_eq(config.nis[0].credits, 4096);
+
+    accept_edit(CONFIG_ADD, "net: [{net type: tcp, interfaces: eth1, tunables: {credits: -1}}]");
+    cr_assert(config.nis[2].credits == 4096 && config.nis[2].peer_credits == 6);
+}
+
+Test(config, an_edit_of_peers_routes_or_rules_changes_only_what_it_lists)
+{
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    accept_edit(CONFIG_DELETE, "peer: [{primary nid: 10.0.0.9, peer ni: [{nid: 10.0.23.4}]}]");
+    cr_assert(config.peer_count == 2 && config.peers[0].nid_count == 2);
+
+    accept_edit(CONFIG_ADD, "route: [{net: o2ib2, gateway: 10.0.0.254, hop: 9}, "
+                            "{net: gni, gateway: 10.0.0.254}]");
+    cr_assert(config.route_count == 3 && config.routes[0].hops == 9);
+    accept_edit(CONFIG_DELETE, "route: [{net: o2ib2}]");
+    cr_assert_eq(config.route_count, 1);
+    cr_assert_str_eq(net_text(config.routes[0].net).text, "gni");
+
+    accept_edit(CONFIG_ADD, "udsp: [{src: 'efa*', dst: efa}]");
+    cr_assert(config.udsp_count == 3 && config.udsps[1].priority == 3);
+    cr_assert_eq(config.udsps[2].priority, 0);
+}
+
+Test(config, the_keys_that_take_a_restart_are_named)
+{
+    static const char *const cases[][2] = {
+        {"efalnetd: {workers: 3}", "workers"},
+        {"efalnetd: {cpus: [2]}", "cpus"},
+        {"efalnetd: {cpus: [2, 4]}", "cpus"},
+        {"efalnetd: {accept_port: 988}", "accept_port"},
+        {"efalnetd: {accept: secure}", "accept"},
+        {"efalnetd: {state_directory: /srv}", "state_directory"},
+        {"efalnetd: {cpus: [2, 3], state_directory: /srv/lnet, tcp_fallback: true}", "none"},
+    };
+
+    accept_file(SOURCE_ROOT "/tests/config/full.yaml");
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        const struct config_change change = {CONFIG_ADD, "text", cases[i][0], strlen(cases[i][0])};
+        struct config wanted;
+
+        cr_assert_eq(config_edit(&config, &change, &wanted, &error), 0, "%s", error.text);
+        const char *key = config_restart_key(&config, &wanted);
+        cr_expect_str_eq(key ? key : "none", cases[i][1]);
+        config_free(&wanted);
+    }
+}
+
+Test(config, what_the_daemon_has_found_is_checked_against_the_rest)
+{
+    accept_text("efalnetd: {nids: small}\nroute: [{net: gni, gateway: 1.1.1.1@tcp}]");
+    config.finds_nis = false;
+    config.nis[config.ni_count++].net = net_make(NET_TYPE_EFA, 0);
+    cr_assert(config_check(&config, &error) < 0 && strstr(error.text, "'nids: large'"));
+    config.nids = CONFIG_NIDS_AUTO;
+    cr_assert(config_check(&config, &error) < 0 && strstr(error.text, "the route to gni"));
+    config.nis[config.ni_count++].net = net_make(NET_TYPE_TCP, 0);
+    cr_assert_eq(config_check(&config, &error), 0);
 }
 
 Test(config, a_tuning_reaches_only_what_it_names)
@@ -392,6 +470,7 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
         {"global: {discovery: 2}", "expected true or false"},
         {"net:\n  net type: tcp\n", ":1: net: cannot use a mapping: expected a list"},
         {"ip2nets: [{net-spec: tcp, ip-range: {0: '0.0.0.[1-9]'}}]", "no rule matches"},
+        {"ip2nets: [{net-spec: tcp, ip-range: 127.0.0.1}]", "no rule matches"},
         {"ip2nets: [{net-spec: tcp, ip-range: {0: '0.0.0.[9-1]'}}]",
          "ip-range: cannot use '0.0.0.[9-1]': a range is reversed"},
         {"efalnetd: {nids: }", "nids: the value is missing: expected auto, small or large"},
@@ -473,6 +552,22 @@ Test(config, each_limit_is_exact)
                    "route: [{net: gni, gateway: '1.1.[1-4].*@tcp'}, {net: kfi, gateway: 1.1.1.1}]",
                    "at most 1024 routes");
     expect_refusal("numa: [[[[[[[[[[[[[[[[[[[[", "nested more than 16 deep");
+}
+
+Test(config, the_nids_of_all_peers_have_a_limit)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+
+    fputs("peer:\n", out);
+    for (int i = 0; i < 1024; i++)
+        fprintf(out, "- {primary nid: %d@gni, peer ni: [{nid: '1.1.1.[1-127]@tcp%d'}]}\n", i, i);
+    fputs("- primary nid: 2.2.2.2\n", out);
+    fclose(out);
+    expect_refusal(text, ":1026: primary nid: cannot use '2.2.2.2': the peers may have at most "
+                         "131072 NIDs");
+    free(text);
 }
 
 Test(config, a_file_of_too_many_values_is_refused)

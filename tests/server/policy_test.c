@@ -3,6 +3,7 @@
 
 #include <grp.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -125,6 +126,30 @@ Test(policy, administrators_are_root_and_the_admin_group)
     reload(daemon, "");
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         cr_assert_eq(administers(nets[i]), cases[i].uid == 0, "case %zu", i);
+}
+
+Test(policy, anyone_may_look_and_only_administrators_may_touch)
+{
+    const char *const *looking =
+        WORDS("client show", "conn show", "export", "fault show", "global show", "net missing",
+              "net show", "peer list", "peer path", "peer show", "process show", "route show",
+              "stats show", "stats transfers", "status", "traffic show", "udsp show");
+    const char *const *touching =
+        WORDS("conn close", "discover", "import", "net add", "net del", "net set", "peer add",
+              "peer del", "reload", "route add", "route del", "set", "stats reset", "trace read",
+              "trace start", "trace stop", "udsp add", "udsp del");
+    struct efalnet *alice = open_as(ALICE, start(""));
+
+    for (; *looking; looking++) {
+        int status = control_status(alice, *looking, "");
+
+        cr_expect_eq(status, strcmp(*looking, "peer path") ? 0 : -EINVAL, "%s", *looking);
+    }
+    for (; *touching; touching++)
+        cr_expect_eq(control_status(alice, *touching, ""), -EPERM, "%s", *touching);
+    for (const char *const *kind = WORDS("drop", "delay", "point"); *kind; kind++)
+        for (const char *const *verb = WORDS("add", "del", "reset"); *verb; verb++)
+            cr_expect_eq(control_status(alice, text_of("fault %s %s", *kind, *verb), ""), -EPERM);
 }
 
 Test(policy, the_daemons_own_user_administers)
@@ -354,6 +379,14 @@ Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
         roundup(efalnet_region_size(alice->region), (size_t)getpagesize()));
 
     cr_assert_str_eq(keep(json_dumps(shown, 0), free), expected);
+}
+
+Test(policy, a_programs_name_stays_plain_text)
+{
+    struct daemon *daemon = start("");
+
+    cr_assert_eq(prctl(PR_SET_NAME, "a\033\n\xff"), 0);
+    cr_assert_str_eq(text_at(clients_seen_by(daemon_open(daemon)), "0/program"), "a???");
 }
 
 Test(policy, unread_replies_count_as_memory)

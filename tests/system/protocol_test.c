@@ -163,6 +163,10 @@ Test(protocol, a_refused_command_is_described_like_any_other)
     cr_assert(event.type == EFALNET_EVENT_ACK && event.status == -EBADF && event.length == 0);
     cr_assert(event.requested_length == 1 && event.portal == 2 && event.match_bits == 3);
     cr_assert(event.header_data == 4 && event.offset == 5 && same_nid(&event.target, &remote->nid));
+
+    raw_command(raw, COMMAND(ATTACH, .portal = PORTAL, .nid = remote->nid));
+    event = raw_event(raw);
+    cr_assert(event.status == -EINVAL && same_nid(&event.target, &(struct efalnet_nid){0}));
 }
 
 Test(protocol, every_documented_status_has_its_own_words)
