@@ -137,6 +137,8 @@ Test(change, peers_are_added_listed_and_deleted)
     REFUSE(1, "no peer has this NID", "peer", "del", "--prim_nid", "127.0.0.2@tcp5");
     REFUSE(1, "does not have the NID 127.0.1.3@tcp5", "peer", "del", "--prim_nid", "127.0.0.1@tcp5",
            "--nid", "127.0.1.[2-4]@tcp5");
+    REFUSE(1, "does not have the NID 127.0.0.9@tcp5", "peer", "del", "--prim_nid", "127.0.0.1@tcp5",
+           "--nid", "127.0.0.9@tcp5");
     REFUSE(2, "unexpected 'all'", "peer", "list", "all");
 
     RUN("peer", "del", "--prim_nid", "127.0.0.1@tcp5", "--nid", "127.0.1.[2,6]@tcp5");
