@@ -39,6 +39,7 @@ struct flush {
 struct poller {
     struct cds_list_head node;
     nanos busy_at;
+    bool goes_first; /* it brings things to send, which need not wait for a look at a device */
     /* Returns whether there was work. It may stop its own poller, but no other, and not free it. */
     bool (*poll)(struct poller *poller);
     /* Arranges a worker_poll_start() for when there is work. Returns false if there is some now. */
@@ -145,7 +146,7 @@ static inline void worker_note_stream(struct worker *worker)
 static inline void worker_poll_start(struct worker *worker, struct poller *poller)
 {
     poller->busy_at = worker->now;
-    list_join(&poller->node, &worker->pollers);
+    list_join(&poller->node, poller->goes_first ? worker->pollers.next : &worker->pollers);
 }
 
 static inline void worker_poll_stop(struct poller *poller)

@@ -150,6 +150,6 @@ void session_use_rings(struct session *session, struct efalnet_wire_rings *rings
     session->rings = rings;
     session->commands = ring_consumer(&rings->command_ring);
     session->events = ring_producer(&rings->event_ring);
-    session->poller = (struct poller){.poll = poll_ring, .park = park_ring};
+    session->poller = (struct poller){.poll = poll_ring, .park = park_ring, .goes_first = true};
     worker_poll_start(session_worker(session), &session->poller);
 }

@@ -84,6 +84,25 @@ Test(worker, a_turn_flushes_once_after_all_its_mail)
     cr_assert_not(worker_step(&worker, SECOND));
 }
 
+static bool note_order(struct poller *poller)
+{
+    note(poller->goes_first ? 'f' : 'o');
+    return true;
+}
+
+Test(worker, a_poller_that_goes_first_does_so_whenever_it_was_started)
+{
+    struct poller first = {.poll = note_order, .goes_first = true};
+    struct poller others[] = {{.poll = note_order}, {.poll = note_order}};
+
+    worker_poll_start(&worker, &others[0]);
+    worker_poll_start(&worker, &first);
+    worker_poll_start(&worker, &others[1]);
+    worker_poll_start(&worker, &first);
+    worker_step(&worker, SECOND);
+    cr_assert_str_eq(trace, "foo");
+}
+
 static bool find_nothing(struct poller *poller)
 {
     (void)poller;
