@@ -16,7 +16,7 @@
 #define LONE_ANSWER_DELAY (30 * MICROSECOND)
 #define READS_QUEUED_MAX 256 /* beyond it, TCP holds the caller back */
 #define READS_PER_WRITE 32
-#define BYTES_PER_WRITE (1024 * 1024)
+#define BYTES_PER_WRITE (4 * 1024 * 1024) /* so that bulk transfers share their small frames */
 #define RESCUED_BYTES_MAX (64 * 1024 * 1024)
 
 /* The answer to a READ, whose data stays in the registered memory until the socket takes it. */
