@@ -38,6 +38,20 @@ class Setup:
         efa = "EFA" if self.device else "software EFA"
         return f"efalnetd, {efa if transport == 'efa' else 'TCP'}"
 
+    def cores(self, host: Host) -> list[int]:
+        """On one machine each node has half of them, as if it had a machine of its own."""
+        if not self.pinned or "workers" in self.settings:
+            return []
+        cores = sorted(os.sched_getaffinity(0))
+        half = max(1, len(cores) // 2)
+        return cores[:half] if host is self.near else cores[-half:]
+
+    def client_command(self, host: Host, folder: str) -> list[object]:
+        """It shares the worker's core only if its node has no other."""
+        cores = self.cores(host)
+        pin = ["taskset", "--cpu-list", ",".join(map(str, cores[1:] or cores))] if cores else []
+        return [*pin, self.build / "src/ctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
+
     def config(self, host: Host, transport: str) -> str:
         """One interface, and the defaults but for a port that needs no privilege."""
 
@@ -45,9 +59,8 @@ class Setup:
             return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
 
         usual = {"accept_port": "9988", "accept": "all"}
-        if self.pinned and "workers" not in self.settings:
-            # On one host the two workers would otherwise share a core now and then.
-            usual["cpus"] = f"[{(min if host is self.near else max)(os.sched_getaffinity(0))}]"
+        if cores := self.cores(host):
+            usual["cpus"] = f"[{cores[0]}]"
         device = self.device or f"soft:{host.address}"
         return CONFIG.format(
             transport=transport,
@@ -70,7 +83,7 @@ class Node:
         folder = cleanup.enter_context(host.folder())
         command = setup.daemon_command(host, transport, folder)
         self.host = host
-        self.ctl = [setup.build / "src/ctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
+        self.ctl = setup.client_command(host, folder)
         self.daemon = cleanup.enter_context(host.start(*command, environment=environment))
         self.daemon.wait_until(lambda: "ready at" in self.daemon.output())
         cleanup.callback(self._check_daemon)
