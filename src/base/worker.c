@@ -110,7 +110,7 @@ static void run_flushes(struct worker *worker)
 {
     struct cds_list_head *node;
 
-    while ((node = list_pop(&worker->flushes))) {
+    while ((node = list_pop(&worker->flushes)) || (node = list_pop(&worker->late_flushes))) {
         struct flush *flush = CONTAINER_OF(node, struct flush, node);
 
         flush->run(flush);
@@ -356,6 +356,7 @@ int worker_init(struct worker *worker, nanos now, nanos spin, struct error *erro
     *worker = (struct worker){.now = now, .spin = spin};
     CDS_INIT_LIST_HEAD(&worker->timers);
     CDS_INIT_LIST_HEAD(&worker->flushes);
+    CDS_INIT_LIST_HEAD(&worker->late_flushes);
     CDS_INIT_LIST_HEAD(&worker->pollers);
     rcu_queue_init(&worker->mail);
     sem_init(&worker->paused, 0, 0);

@@ -56,6 +56,7 @@ struct worker {
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */
     struct cds_list_head flushes;
+    struct cds_list_head late_flushes;
     struct cds_list_head pollers;
     ev_async doorbell;
     ev_timer alarm;
@@ -130,6 +131,12 @@ static inline void worker_timer_ensure(struct worker *worker, struct timer *time
 static inline void worker_flush_soon(struct worker *worker, struct flush *flush)
 {
     list_join(&flush->node, &worker->flushes);
+}
+
+/* After the others: for one that wakes a client, which may then take this core from us. */
+static inline void worker_flush_last(struct worker *worker, struct flush *flush)
+{
+    list_join(&flush->node, &worker->late_flushes);
 }
 
 static inline void worker_flush_cancel(struct flush *flush)

@@ -102,14 +102,10 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
         session_conclude(session, command, status);
 }
 
-FLAT static bool poll_ring(struct poller *poller)
+APART FLAT static bool take_from_ring(struct session *session, uint32_t available)
 {
-    struct session *session = CONTAINER_OF(poller, struct session, poller);
-    uint32_t available = ring_available(&session->commands);
     uint32_t taken = 0;
 
-    if (available == 0)
-        return false;
     if (available > EFALNET_RING_RECORDS)
         session_end(session, -EPROTO, "the command ring's count is corrupt");
     available = MIN(available, COMMANDS_PER_TURN);
@@ -127,12 +123,30 @@ FLAT static bool poll_ring(struct poller *poller)
     return taken > 0;
 }
 
+/* With many clients most looks find nothing, so they must be cheap. */
+static bool poll_ring(struct poller *poller)
+{
+    struct session *session = CONTAINER_OF(poller, struct session, poller);
+    uint32_t available = ring_available(&session->commands);
+
+    return available > 0 && take_from_ring(session, available);
+}
+
 static bool park_ring(struct poller *poller)
 {
     struct session *session = CONTAINER_OF(poller, struct session, poller);
 
     session->held_back = !session_takes_commands(session);
     return ring_prepare_sleep(&session->commands) || session->held_back;
+}
+
+void session_take_wake(struct session *session)
+{
+    if (!session->rings)
+        return;
+    ring_cancel_sleep(&session->commands);
+    worker_poll_start(session_worker(session), &session->poller);
+    poll_ring(&session->poller); /* so that its messages leave with the next flushes */
 }
 
 void session_resume_commands(struct session *session)

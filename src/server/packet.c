@@ -42,14 +42,6 @@ static void take_commands(struct session *session, const uint8_t *packet, size_t
     }
 }
 
-static void take_wake(struct session *session)
-{
-    if (session->rings) {
-        ring_cancel_sleep(&session->commands);
-        worker_poll_start(session_worker(session), &session->poller);
-    }
-}
-
 /* Returns whether it has taken over the descriptor. */
 static bool take_packet(struct session *session, const uint8_t *packet, size_t length,
                         int descriptor)
@@ -65,7 +57,7 @@ static bool take_packet(struct session *session, const uint8_t *packet, size_t l
     } else if (type >= EFALNET_COMMAND_PUT && type <= EFALNET_COMMAND_SYNC) {
         take_commands(session, packet, length);
     } else if (type == EFALNET_NOTICE_WAKE) {
-        take_wake(session);
+        session_take_wake(session);
     } else if (type == EFALNET_NOTICE_PAUSE || type == EFALNET_NOTICE_RESUME) {
         session_pause(session, type == EFALNET_NOTICE_PAUSE);
     } else if (type < EFALNET_REQUEST_HELLO || type > EFALNET_REQUEST_CONTROL) {

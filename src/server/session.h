@@ -141,7 +141,7 @@ static inline struct lnet_node *session_node(const struct session *session)
 /* Everything that the session writes or waits for is brought up to date at the end of the turn. */
 static inline void session_touch(struct session *session)
 {
-    worker_flush_soon(session_worker(session), &session->flush);
+    worker_flush_last(session_worker(session), &session->flush);
 }
 
 static inline bool session_has_slots(const struct session *session)
@@ -212,6 +212,7 @@ void session_end_loans(struct session *session);
 
 void session_run_command(struct session *session, const struct efalnet_wire_command *command);
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings);
+void session_take_wake(struct session *session);
 void session_resume_commands(struct session *session);
 void session_unlink_all(struct session *session);
 

@@ -84,6 +84,23 @@ Test(worker, a_turn_flushes_once_after_all_its_mail)
     cr_assert_not(worker_step(&worker, SECOND));
 }
 
+static void flushed_last(struct flush *last)
+{
+    (void)last;
+    note('l');
+    worker_flush_soon(&worker, &flush);
+}
+
+Test(worker, a_last_flush_follows_the_others_and_may_ask_for_more)
+{
+    struct flush last = {.run = flushed_last};
+
+    worker_flush_last(&worker, &last);
+    worker_flush_soon(&worker, &flush);
+    worker_step(&worker, SECOND);
+    cr_assert_str_eq(trace, "flf");
+}
+
 static bool note_order(struct poller *poller)
 {
     note(poller->goes_first ? 'f' : 'o');
