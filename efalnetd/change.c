@@ -43,7 +43,7 @@ static void list_next(struct interfaces *interfaces, const struct config *config
 
 static bool is_software(const struct interface *interface)
 {
-    return verbs_software_address(interface->config.interface) != NULL;
+    return soft_device_address(interface->config.interface) != NULL;
 }
 
 /* Those that stay keep their workers and their places, and so their NIDs. */

@@ -67,7 +67,7 @@ static int open_efa(struct interfaces *interfaces, const struct roster *roster,
                     struct error *error)
 {
     struct efa_options efa = {.software_index = interface->software_index};
-    const char *software = verbs_software_address(options->interface);
+    const char *software = soft_device_address(options->interface);
     struct tcp_address host;
     struct error cause;
 

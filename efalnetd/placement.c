@@ -21,7 +21,7 @@ static const struct lnet_ni *real_device_of(const struct lnet_worker *worker)
         const struct lnet_ni *ni = worker->node->nis[i];
 
         if (ni->nid.type == NET_TYPE_EFA && lnet_ni_port_on(ni, worker) &&
-            !verbs_software_address(ni->interface))
+            !soft_device_address(ni->interface))
             return ni;
     }
     return NULL;

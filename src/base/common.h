@@ -20,9 +20,6 @@
 
 #define CACHE_LINE 64
 
-/* Of a software device's name. An IPv4 address follows. */
-#define SOFT_DEVICE_PREFIX "soft:"
-
 /* Times and durations are nanoseconds on the monotonic clock. */
 typedef uint64_t nanos;
 #define MICROSECOND UINT64_C(1000)

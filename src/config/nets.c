@@ -1,4 +1,5 @@
 /* The `net` section: the local interfaces. */
+#include "base/device_name.h"
 #include "config/sections.h"
 
 #include <arpa/inet.h>
@@ -123,13 +124,6 @@ static void read_tunables(struct value entry, struct config_ni *ni)
 
 /* One interface */
 
-static const char *software_address(const char *name)
-{
-    const size_t length = strlen(SOFT_DEVICE_PREFIX);
-
-    return strncmp(name, SOFT_DEVICE_PREFIX, length) == 0 ? name + length : NULL;
-}
-
 /* Whether it is meant for one, rightly written or not. */
 static bool is_like_ipv4(const char *name)
 {
@@ -139,7 +133,7 @@ static bool is_like_ipv4(const char *name)
 /* A mistyped address would pass for the name of an interface that the daemon is to wait for. */
 static const char *tcp_name_fault(const char *name)
 {
-    if (software_address(name))
+    if (soft_device_address(name))
         return "a software device belongs on an efa network; leave out 'soft:'";
     if (is_address(name, AF_INET) || is_address(name, AF_INET6))
         return NULL;
@@ -152,7 +146,7 @@ static const char *tcp_name_fault(const char *name)
 
 static const char *efa_name_fault(const char *name)
 {
-    const char *address = software_address(name);
+    const char *address = soft_device_address(name);
 
     if (address && !is_address(address, AF_INET))
         return "'soft:' must be followed by an IPv4 address, as in soft:127.0.0.2";

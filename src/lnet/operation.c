@@ -109,6 +109,7 @@ void lnet_operation_start(struct lnet_operation *operation)
     lnet_send_request(home, operation);
 }
 
+/* The caller says which it is, since for a PUT without a response that is known at compile time. */
 static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
 {
     const struct lnet_header *header = &operation->request.header;

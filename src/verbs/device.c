@@ -8,16 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *verbs_software_address(const char *name)
-{
-    const size_t length = strlen(SOFT_DEVICE_PREFIX);
-
-    return strncmp(name, SOFT_DEVICE_PREFIX, length) == 0 ? name + length : NULL;
-}
-
 static int start(struct verbs_device *device, const char *name, struct error *error)
 {
-    bool software = verbs_software_address(name) != NULL;
+    bool software = soft_device_address(name) != NULL;
     int status;
 
     device->provider = software ? &verbs_soft_provider : &verbs_hardware_provider;

@@ -4,15 +4,13 @@
  */
 #pragma once
 
+#include "base/device_name.h"
 #include "base/error.h"
 
 #define PCI_VENDOR_AMAZON 0x1d0f
 #define VERBS_NAME_MAX 64
 
 struct verbs_device;
-
-/* The ADDRESS of a name soft:ADDRESS. NULL for the name of a real device. */
-const char *verbs_software_address(const char *name);
 
 struct verbs_device_info {
     char name[VERBS_NAME_MAX];

@@ -9,7 +9,7 @@ struct interface_facts *host_add_interface(struct host_facts *host, const char *
 
     *interface = (struct interface_facts){
         .net = net,
-        .software = verbs_software_address(name) != NULL,
+        .software = soft_device_address(name) != NULL,
         .numa_node = -1,
         .far_cpu = -1,
         .listen_status = NOT_TRIED,

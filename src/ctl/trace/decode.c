@@ -40,13 +40,11 @@ static void add_ends(json_t *fields, const struct tap_pseudo_header *pseudo,
 static void add_header(json_t *fields, const struct tap_pseudo_header *pseudo,
                        const struct lnet_header *header)
 {
-    bool is_put = header->type == LNET_PUT;
-
     set_text(fields, "message", lnet_type_name(header->type));
     add_ends(fields, pseudo, header);
-    if (is_put || header->type == LNET_GET) {
-        set_number(fields, "portal", is_put ? header->put.portal : header->get.portal);
-        set_number(fields, "offset", is_put ? header->put.offset : header->get.offset);
+    if (lnet_header_is_request(header)) {
+        set_number(fields, "portal", lnet_request_portal(header));
+        set_number(fields, "offset", lnet_request_offset(header));
     }
     if (header->type != LNET_REPLY)
         set_hex(fields, "match", header->match_bits);
@@ -54,7 +52,7 @@ static void add_header(json_t *fields, const struct tap_pseudo_header *pseudo,
                header->type == LNET_GET   ? header->get.sink_length
                : header->type == LNET_ACK ? header->ack.length
                                           : header->payload_length);
-    if (is_put)
+    if (header->type == LNET_PUT)
         set_hex(fields, "header_data", header->put.header_data);
     if (!lnet_handle_is_none(&header->handle))
         set_hex(fields, "handle", le64toh(header->handle.object));

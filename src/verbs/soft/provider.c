@@ -363,7 +363,7 @@ static int open_device(struct verbs_device *device, const char *name, struct err
     struct in_addr address;
     int status;
 
-    if (inet_pton(AF_INET, verbs_software_address(name), &address) != 1)
+    if (inet_pton(AF_INET, soft_device_address(name), &address) != 1)
         return FAIL(error, -EINVAL,
                     "%.64s is no software device: it needs an IPv4 address of this host, "
                     "as in " SOFT_DEVICE_PREFIX "127.0.0.2",
