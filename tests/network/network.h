@@ -126,6 +126,7 @@ int64_t tally_of(const json_t *tally, const char *nid);
 
 struct puppet {
     struct ping ping; /* what it says of itself; the test may change it */
+    bool leaves_pushes_unanswered;
     unsigned pings;
     unsigned pushes;
     unsigned puts;

@@ -142,6 +142,8 @@ static void answer(struct puppet *puppet, const struct call *call,
         response.header.payload_length = (uint32_t)ping_encode(&puppet->ping, response.payload);
     } else {
         ++*(request->put.portal == PING_PORTAL ? &puppet->pushes : &puppet->puts);
+        if (request->put.portal == PING_PORTAL && puppet->leaves_pushes_unanswered)
+            return;
         response.header.match_bits = request->match_bits;
         response.header.ack.length = request->payload_length;
     }
