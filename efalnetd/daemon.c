@@ -1,8 +1,8 @@
 #include "daemon.h"
 
-#include "commands.h"
-#include "placement.h"
-#include "recent.h"
+#include "control/commands.h"
+#include "control/placement.h"
+#include "control/recent.h"
 
 #include <limits.h>
 #include <signal.h>

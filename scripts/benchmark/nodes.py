@@ -50,7 +50,7 @@ class Setup:
         """It shares the worker's core only if its node has no other."""
         cores = self.cores(host)
         pin = ["taskset", "--cpu-list", ",".join(map(str, cores[1:] or cores))] if cores else []
-        return [*pin, self.build / "src/ctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
+        return [*pin, self.build / "tools/efalnetctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
 
     def config(self, host: Host, transport: str) -> str:
         """One interface, and the defaults but for a port that needs no privilege."""

@@ -10,10 +10,10 @@
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 /* Kept out of its callers, so that their usual way stays short; and seldom called at all. */
-#define APART __attribute__((noinline))
+#define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((noinline, cold))
 /* A loop over messages. All that it calls is compiled into it, unless that is APART or COLD. */
-#define FLAT __attribute__((flatten))
+#define FLATTEN __attribute__((flatten))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))

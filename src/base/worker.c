@@ -31,7 +31,7 @@ static bool change_mail_state(struct worker *worker, int from, int to)
                                                    memory_order_acq_rel, memory_order_acquire);
 }
 
-APART void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
+NOINLINE void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
 {
     task->run = run;
     rcu_queue_push(&worker->mail, &task->node);
@@ -55,7 +55,7 @@ static bool run_mail(struct worker *worker)
     return true;
 }
 
-APART void worker_timer_before(struct worker *worker, struct timer *timer, nanos due)
+NOINLINE void worker_timer_before(struct worker *worker, struct timer *timer, nanos due)
 {
     struct timer *later;
 
@@ -92,7 +92,7 @@ static bool run_pollers(struct worker *worker)
 {
     struct poller *poller;
     struct poller *next;
-    nanos spin = crowding_forbids_spinning(&worker->crowding, worker->now) ? 0 : worker->spin;
+    nanos spin = contention_forbids_spinning(&worker->contention, worker->now) ? 0 : worker->spin;
     bool busy = false;
 
     cds_list_for_each_entry_safe(poller, next, &worker->pollers, node) {
@@ -189,7 +189,7 @@ static void yield(struct worker *worker)
 
     sched_yield();
     worker->now = monotonic_now();
-    crowding_note_yield(&worker->crowding, before, worker->now);
+    contention_note_yield(&worker->contention, before, worker->now);
 }
 
 void worker_run(struct worker *worker)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/crowding.h"
+#include "base/contention.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "base/rcu.h"
@@ -50,7 +50,7 @@ struct poller {
 struct worker {
     nanos now; /* read once a turn; all that the worker runs takes its time from here */
     nanos spin;
-    struct crowding crowding;
+    struct contention contention;
     nanos streams_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/common.h"
-#include "base/crowding.h"
+#include "base/contention.h"
 #include "client/fifo.h"
 #include "wire/ring.h"
 
@@ -60,7 +60,7 @@ struct efalnet {
     uint32_t kept_arrivals; /* those of them that are not final */
     bool paused;            /* they are too many, so the daemon has been told to match nothing */
     struct slots slots;
-    struct crowding crowding;
+    struct contention contention;
     uint64_t events_since_wait;
     bool waited_long;         /* the last time */
     bool socket_was_readable; /* at the end of the last sleep */

@@ -137,11 +137,11 @@ static bool has_work(struct efalnet *net)
 static bool spin(struct efalnet *net, int64_t now, int64_t deadline)
 {
     int64_t end = deadline - now < SPIN_NANOS ? deadline : now + SPIN_NANOS;
-    while (now < end && !crowding_forbids_spinning(&net->crowding, now)) {
+    while (now < end && !contention_forbids_spinning(&net->contention, now)) {
         int64_t before = now;
         sched_yield();
         now = clock_now();
-        crowding_note_yield(&net->crowding, before, now);
+        contention_note_yield(&net->contention, before, now);
         if (has_work(net))
             return true;
     }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "lnet/message.h"
+#include "lnet/msg/message.h"
 
 struct lnet_node;
 
@@ -73,7 +73,7 @@ void lnet_operation_cancel(struct lnet_operation *operation);
 
 #define LNET_THRESHOLD_MAX 0x7fffffffU
 
-struct lnet_entry_spec {
+struct lnet_me_spec {
     uint64_t match_bits;
     uint64_t ignore_bits;
     uint32_t portal;
@@ -93,9 +93,8 @@ struct lnet_entry_spec {
 };
 
 /* NULL if the worker has too many. No event comes before this returns. */
-struct lnet_entry *lnet_entry_attach(struct lnet_client *client,
-                                     const struct lnet_entry_spec *spec);
-void lnet_entry_unlink(struct lnet_entry *entry);
+struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec);
+void lnet_me_unlink(struct lnet_me *entry);
 
 /* A portal is lazy while more have asked for it than have let go. Any thread may call this. */
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy);

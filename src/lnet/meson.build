@@ -1,8 +1,10 @@
 lnet_library = static_library('lnet',
-  'census.c', 'credit.c', 'delay.c', 'discovery.c', 'entry.c', 'fault.c', 'health.c', 'lazy.c',
-  'link.c', 'loopback.c', 'message.c', 'ni.c', 'node.c', 'operation.c', 'outgoing.c', 'path.c',
-  'peer.c', 'pinger.c', 'portal.c', 'publish.c', 'receive.c', 'region.c', 'removal.c', 'report.c',
-  'route.c', 'rule.c', 'select.c', 'send.c', 'tap.c',
+  'core/lnd_peer.c', 'core/ni.c', 'core/ni_remove.c', 'core/node.c', 'diag/delay.c', 'diag/fault.c',
+  'diag/stats.c', 'diag/trace.c', 'match/lazy.c', 'match/me.c', 'match/portal.c', 'mem/region.c',
+  'msg/credit.c', 'msg/message.c', 'msg/operation.c', 'msg/outgoing.c', 'msg/receive.c',
+  'msg/send.c', 'peer/discovery.c', 'peer/health.c', 'peer/path.c', 'peer/peer.c', 'peer/pinger.c',
+  'peer/publish.c', 'peer/report.c', 'peer/select.c', 'peer/udsp.c', 'router/route.c',
+  '../lnd/lo/lo.c',
   c_args: whole_program_args,
   dependencies: [base, wire])
 lnet = declare_dependency(link_with: lnet_library, dependencies: [base, wire])

@@ -10,7 +10,7 @@
 #define BATCH_MAX 256U
 #define BATCH_SHARE 64U /* of what is left, so that the last of a quota goes one by one */
 
-APART bool session_extend_allowance(struct session *session, struct allowance *allowance)
+NOINLINE bool session_extend_allowance(struct session *session, struct allowance *allowance)
 {
     struct quota *quota = allowance->quota;
     uint32_t limit = session_is_administrator(session)

@@ -14,7 +14,7 @@ _Static_assert(EFALNET_MTU == LNET_MTU && EFALNET_PORTALS == LNET_PORTALS, "the 
 static int attach(struct session *session, const struct efalnet_wire_command *command)
 {
     struct nid sender;
-    struct lnet_entry_spec spec = {
+    struct lnet_me_spec spec = {
         .match_bits = command->match_bits,
         .ignore_bits = command->ignore_bits,
         .portal = command->portal,
@@ -42,21 +42,21 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
         return status;
     if (!has_allowance(session, &session->entries))
         return -ENOSPC;
-    struct lnet_entry *entry = lnet_entry_attach(&session->client, &spec);
+    struct lnet_me *entry = lnet_me_attach(&session->client, &spec);
     if (!entry)
         return -ENOMEM;
     occupy_slot(session, command, spec.buffer.region, entry, SLOT_ENTRY);
     return 0;
 }
 
-APART static void unlink_slot(struct session *session, uint32_t index)
+NOINLINE static void unlink_slot(struct session *session, uint32_t index)
 {
     const struct slot *slot = &session->slots[index];
 
     if (!slot->object)
         return;
     if (slot->kind == SLOT_ENTRY)
-        lnet_entry_unlink(slot->object);
+        lnet_me_unlink(slot->object);
     else if (slot->kind == SLOT_OPERATION)
         lnet_operation_cancel(slot->object);
     else
@@ -75,7 +75,7 @@ void session_unlink_all(struct session *session)
         unlink_slot(session, i);
 }
 
-APART static int run_other(struct session *session, const struct efalnet_wire_command *command)
+NOINLINE static int run_other(struct session *session, const struct efalnet_wire_command *command)
 {
     if (!is_zero(command->reserved, sizeof command->reserved))
         return -EINVAL;
@@ -102,7 +102,7 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
         session_conclude(session, command, status);
 }
 
-APART FLAT static bool take_from_ring(struct session *session, uint32_t available)
+NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t available)
 {
     uint32_t taken = 0;
 

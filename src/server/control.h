@@ -1,7 +1,7 @@
 /* Control requests: a JSON object in, a JSON tree out. They run on the control thread. */
 #pragma once
 
-#include "lnet/node.h"
+#include "lnet/core/node.h"
 
 #include <jansson.h>
 

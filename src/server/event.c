@@ -45,7 +45,7 @@ static uint32_t ring_room(struct session *session)
     return 0;
 }
 
-APART static struct efalnet_wire_event *find_room(struct session *session)
+NOINLINE static struct efalnet_wire_event *find_room(struct session *session)
 {
     if (session->rings && !session_has_backlog(session) && ring_room(session))
         return &session->rings->events[ring_advance(&session->events)];
@@ -127,8 +127,8 @@ static uint16_t final_event_type(const struct efalnet_wire_command *command)
     }
 }
 
-APART void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                            int status)
+NOINLINE void session_conclude(struct session *session, const struct efalnet_wire_command *command,
+                               int status)
 {
     struct efalnet_wire_event *record = next_event(session);
 

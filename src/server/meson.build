@@ -1,10 +1,7 @@
-subdir('fault')
-subdir('show')
 server_library = static_library('server',
   'calls.c', 'claim.c', 'client_show.c', 'closer.c', 'command.c', 'control.c', 'event.c',
-  'identity.c', 'listener.c', 'loan.c', 'memory.c', 'packet.c', 'process_show.c', 'request.c',
-  'server.c', 'session.c', 'trace.c', 'transfer.c', 'user.c',
-  server_fault_sources, show_sources,
+  'identity.c', 'listener.c', 'loan.c', 'memory.c', 'packet.c', 'request.c', 'server.c',
+  'session.c', 'transfer.c', 'user.c',
   c_args: whole_program_args,
   dependencies: [config, lnet, jansson])
 server = declare_dependency(link_with: server_library, dependencies: [config, lnet, jansson])

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "lnet/client.h"
-#include "lnet/node.h"
-#include "lnet/region.h"
+#include "lnet/core/node.h"
+#include "lnet/mem/region.h"
 #include "server/control.h"
 #include "server/identity.h"
 #include "server/user.h"

@@ -1,7 +1,7 @@
 /* What a fault rule asks for. The daemon and efalnetctl both read it from a request. */
 #pragma once
 
-#include "wire/efa_frame.h"
+#include "lnd/efa/frame.h"
 #include "wire/nid_pattern.h"
 
 enum lnet_fault_action {

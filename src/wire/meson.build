@@ -1,5 +1,6 @@
 wire_library = static_library('wire',
-  'efa_frame.c', 'header.c', 'nid.c', 'nid_pattern.c', 'ping.c', 'selftest.c', 'socklnd.c',
+  'header.c', 'nid.c', 'nid_pattern.c', 'ping.c',
+  '../lnd/efa/frame.c', '../lnd/tcp/frame.c',
   c_args: whole_program_args,
   include_directories: [source_include, public_include],
   pic: true) # the shared client library links it

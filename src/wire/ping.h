@@ -1,7 +1,7 @@
 /* The ping buffer: what a node says of itself, in a ping's REPLY and in a push. */
 #pragma once
 
-#include "wire/efa_frame.h"
+#include "lnd/efa/frame.h"
 
 #define PING_PORTAL 0U
 #define PING_MATCH_BITS (UINT64_C(1) << 63)

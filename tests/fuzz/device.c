@@ -13,25 +13,25 @@ FAKE(verbs_device_close);
 FAKE(verbs_device_info);
 FAKE(verbs_device_fd);
 FAKE(verbs_device_is_lost);
-FAKE(verbs_key_register);
-FAKE(verbs_key_deregister);
-FAKE(verbs_address_acquire);
-FAKE(verbs_address_release);
-FAKE(verbs_queue_create);
-FAKE(verbs_queue_destroy);
-FAKE(verbs_queue_number);
-FAKE(verbs_queue_room);
-FAKE(verbs_queue_next_frame);
-FAKE(verbs_queue_send);
-FAKE(verbs_queue_read);
-FAKE(verbs_queue_flush);
-FAKE(verbs_queue_poll);
-FAKE(verbs_queue_fd);
-FAKE(verbs_queue_arm);
-FAKE(verbs_queue_acknowledge);
-FAKE(verbs_queue_is_broken);
-FAKE(verbs_queue_withhold);
-FAKE(verbs_queue_restore);
+FAKE(verbs_mr_register);
+FAKE(verbs_mr_deregister);
+FAKE(verbs_ah_acquire);
+FAKE(verbs_ah_release);
+FAKE(verbs_qp_create);
+FAKE(verbs_qp_destroy);
+FAKE(verbs_qp_number);
+FAKE(verbs_qp_room);
+FAKE(verbs_qp_next_frame);
+FAKE(verbs_qp_send);
+FAKE(verbs_qp_read);
+FAKE(verbs_qp_flush);
+FAKE(verbs_qp_poll);
+FAKE(verbs_qp_fd);
+FAKE(verbs_qp_arm);
+FAKE(verbs_qp_acknowledge);
+FAKE(verbs_qp_is_broken);
+FAKE(verbs_qp_withhold);
+FAKE(verbs_qp_restore);
 
 /* Keys, handles and frames are each on the heap, so that AddressSanitizer sees their misuse. */
 
@@ -43,18 +43,18 @@ struct key {
     size_t length;
 };
 
-struct verbs_address {
+struct verbs_ah {
     bool live;
 };
 
 struct work {
     struct cds_list_head node;
-    struct verbs_queue *queue;
+    struct verbs_qp *queue;
     struct verbs_read read; /* of length 0 for a SEND */
     struct verbs_completion completion;
 };
 
-struct verbs_queue {
+struct verbs_qp {
     enum queue_index index;
     int descriptor;
     uint32_t room;
@@ -69,7 +69,7 @@ static struct verbs_device {
     void (*hear)(enum queue_index, const uint8_t *, size_t);
     uint32_t send_depth;
     int descriptor;
-    struct verbs_queue *queues[QUEUES];
+    struct verbs_qp *queues[QUEUES];
     struct cds_list_head posted;
     struct cds_list_head keys;
     uint32_t last_key;
@@ -97,7 +97,7 @@ static uint8_t *resolve(uint32_t value, enum verbs_access access, uint64_t addre
     return NULL;
 }
 
-static void free_works(struct cds_list_head *list, const struct verbs_queue *queue)
+static void free_works(struct cds_list_head *list, const struct verbs_qp *queue)
 {
     struct work *work;
     struct work *next;
@@ -111,7 +111,7 @@ static void free_works(struct cds_list_head *list, const struct verbs_queue *que
     }
 }
 
-static struct work *add_work(struct verbs_queue *queue, struct cds_list_head *list)
+static struct work *add_work(struct verbs_qp *queue, struct cds_list_head *list)
 {
     struct work *work = allocate(sizeof *work);
 
@@ -141,7 +141,7 @@ void device_prepare(uint32_t send_depth,
 
 static void receive(enum queue_index index, struct verbs_completion completion)
 {
-    struct verbs_queue *queue = the_device.queues[index];
+    struct verbs_qp *queue = the_device.queues[index];
 
     if (!queue)
         return;
@@ -254,8 +254,8 @@ bool fake_verbs_device_is_lost(struct verbs_device *device)
     return device->lost;
 }
 
-int fake_verbs_key_register(struct verbs_device *device, void *memory, size_t length,
-                            enum verbs_access access, struct verbs_key *key, struct error *error)
+int fake_verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
+                           enum verbs_access access, struct verbs_mr *key, struct error *error)
 {
     if (device->refuses_keys)
         return FAIL(error, -ENOMEM, "no key");
@@ -264,11 +264,11 @@ int fake_verbs_key_register(struct verbs_device *device, void *memory, size_t le
     *made = (struct key){
         .value = ++device->last_key, .access = access, .memory = memory, .length = length};
     cds_list_add(&made->node, &device->keys);
-    *key = (struct verbs_key){(struct ibv_mr *)made, made->value, base_of(made->value)};
+    *key = (struct verbs_mr){(struct ibv_mr *)made, made->value, base_of(made->value)};
     return 0;
 }
 
-void fake_verbs_key_deregister(struct verbs_device *device, struct verbs_key *key)
+void fake_verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
 {
     (void)device;
     cds_list_del(&((struct key *)key->mr)->node);
@@ -276,8 +276,8 @@ void fake_verbs_key_deregister(struct verbs_device *device, struct verbs_key *ke
     key->mr = NULL;
 }
 
-int fake_verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
-                               struct verbs_address **address, struct error *error)
+int fake_verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16],
+                          struct verbs_ah **address, struct error *error)
 {
     if (device->addresses == device->addresses_max || gid[0] != 0xfe)
         return FAIL(error, gid[0] == 0xfe ? -ENOMEM : -EINVAL, "no address handle");
@@ -287,7 +287,7 @@ int fake_verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16
     return 0;
 }
 
-void fake_verbs_address_release(struct verbs_device *device, struct verbs_address *address)
+void fake_verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
 {
     device->addresses--;
     free(address);
@@ -295,10 +295,10 @@ void fake_verbs_address_release(struct verbs_device *device, struct verbs_addres
 
 /* Its queues */
 
-int fake_verbs_queue_create(struct verbs_device *device, const struct verbs_queue_options *options,
-                            struct verbs_queue **queue, struct error *error)
+int fake_verbs_qp_create(struct verbs_device *device, const struct verbs_qp_options *options,
+                         struct verbs_qp **queue, struct error *error)
 {
-    struct verbs_queue *made = allocate(sizeof *made);
+    struct verbs_qp *made = allocate(sizeof *made);
 
     (void)error;
     REQUIRE(options->frame_size == DEVICE_FRAME_MAX && !device->queues[DATA_QUEUE]);
@@ -311,7 +311,7 @@ int fake_verbs_queue_create(struct verbs_device *device, const struct verbs_queu
     return 0;
 }
 
-void fake_verbs_queue_destroy(struct verbs_queue *queue)
+void fake_verbs_qp_destroy(struct verbs_qp *queue)
 {
     free_works(&the_device.posted, queue);
     free_works(&queue->completed, queue);
@@ -321,24 +321,24 @@ void fake_verbs_queue_destroy(struct verbs_queue *queue)
     free(queue);
 }
 
-uint16_t fake_verbs_queue_number(const struct verbs_queue *queue)
+uint16_t fake_verbs_qp_number(const struct verbs_qp *queue)
 {
     return (uint16_t)queue->index;
 }
 
-uint32_t fake_verbs_queue_room(const struct verbs_queue *queue)
+uint32_t fake_verbs_qp_room(const struct verbs_qp *queue)
 {
     return queue->room;
 }
 
-uint8_t *fake_verbs_queue_next_frame(struct verbs_queue *queue)
+uint8_t *fake_verbs_qp_next_frame(struct verbs_qp *queue)
 {
     REQUIRE(queue->room > 0);
     return queue->frame;
 }
 
-static struct work *post(struct verbs_queue *queue, const struct verbs_destination *destination,
-                         struct verbs_note context)
+static struct work *post(struct verbs_qp *queue, const struct verbs_destination *destination,
+                         struct verbs_wr_context context)
 {
     struct work *work = add_work(queue, &the_device.posted);
 
@@ -348,27 +348,26 @@ static struct work *post(struct verbs_queue *queue, const struct verbs_destinati
     return work;
 }
 
-void fake_verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
-                           uint32_t length, struct verbs_note context)
+void fake_verbs_qp_send(struct verbs_qp *queue, const struct verbs_destination *destination,
+                        uint32_t length, struct verbs_wr_context context)
 {
     post(queue, destination, context);
     the_device.hear(queue->index, queue->frame, length);
 }
 
-void fake_verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
-                           const struct verbs_read *read, struct verbs_note context)
+void fake_verbs_qp_read(struct verbs_qp *queue, const struct verbs_destination *destination,
+                        const struct verbs_read *read, struct verbs_wr_context context)
 {
     REQUIRE(read->length > 0 && read->length <= PATTERN_SIZE);
     post(queue, destination, context)->read = *read;
 }
 
-void fake_verbs_queue_flush(struct verbs_queue *queue)
+void fake_verbs_qp_flush(struct verbs_qp *queue)
 {
     REQUIRE(the_device.queues[queue->index] == queue);
 }
 
-size_t fake_verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *completions,
-                             size_t most)
+size_t fake_verbs_qp_poll(struct verbs_qp *queue, struct verbs_completion *completions, size_t most)
 {
     size_t count = 0;
 
@@ -383,35 +382,35 @@ size_t fake_verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion 
     return count;
 }
 
-int fake_verbs_queue_fd(const struct verbs_queue *queue)
+int fake_verbs_qp_fd(const struct verbs_qp *queue)
 {
     return queue->descriptor;
 }
 
-void fake_verbs_queue_arm(struct verbs_queue *queue)
+void fake_verbs_qp_arm(struct verbs_qp *queue)
 {
     free_works(&queue->polled, queue);
 }
 
-void fake_verbs_queue_acknowledge(struct verbs_queue *queue)
+void fake_verbs_qp_acknowledge(struct verbs_qp *queue)
 {
     eventfd_t count;
 
     eventfd_read(queue->descriptor, &count);
 }
 
-bool fake_verbs_queue_is_broken(const struct verbs_queue *queue)
+bool fake_verbs_qp_is_broken(const struct verbs_qp *queue)
 {
     return queue->broken;
 }
 
 /* Receives never run out here. */
-void fake_verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
+void fake_verbs_qp_withhold(struct verbs_qp *queue, const uint8_t *frame)
 {
     REQUIRE(frame && !cds_list_empty(&queue->polled));
 }
 
-void fake_verbs_queue_restore(struct verbs_queue *queue)
+void fake_verbs_qp_restore(struct verbs_qp *queue)
 {
     REQUIRE(the_device.queues[queue->index] == queue);
 }

@@ -3,7 +3,7 @@
 
 #include "fuzz.h"
 
-#include "verbs/queue.h"
+#include "rdma/qp.h"
 
 #define DEVICE_GID(host)                    \
     {                                       \

@@ -2,7 +2,7 @@
 #include "device.h"
 #include "node.h"
 
-#include "efa/efa.h"
+#include "lnd/efa/efa.h"
 
 #include <stdlib.h>
 

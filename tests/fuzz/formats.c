@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "config/nid_range.h"
-#include "ctl/selftest/rules.h"
+#include "selftest/rules.h"
 #include "wire/nid_pattern.h"
 #include "wire/ping.h"
 

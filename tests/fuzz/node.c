@@ -3,7 +3,7 @@
 #include "kernel.h"
 
 #include "lnet/client.h"
-#include "lnet/region.h"
+#include "lnet/mem/region.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ struct slot {
     bool overlaps; /* its PUTs may overwrite each other */
     bool waits_for_ever;
     struct lnet_operation *operation;
-    struct lnet_entry *entry;
+    struct lnet_me *entry;
     struct lnet_region region;
     size_t written; /* nothing from here on may have changed */
 };
@@ -220,7 +220,7 @@ void node_attach(struct input *input)
 {
     uint8_t flags = take8(input);
     uint8_t match = take8(input);
-    struct lnet_entry_spec spec = {
+    struct lnet_me_spec spec = {
         .allow_put = !(flags & 1),
         .allow_get = flags & 1,
         .manage_remote = flags & 2,
@@ -243,14 +243,14 @@ void node_attach(struct input *input)
     spec.max_size = match & 32 ? spec.buffer.length / 2 : 0;
     slot->overlaps = spec.manage_remote;
     slot->waits_for_ever = true;
-    slot->entry = lnet_entry_attach(&client, &spec);
+    slot->entry = lnet_me_attach(&client, &spec);
     REQUIRE(slot->entry);
 }
 
 static void unlink_slot(struct slot *slot)
 {
     if (slot->state == SLOT_BUSY && slot->entry)
-        lnet_entry_unlink(slot->entry);
+        lnet_me_unlink(slot->entry);
     else if (slot->state == SLOT_BUSY)
         lnet_operation_cancel(slot->operation);
 }

@@ -6,7 +6,7 @@
 
 #include "fuzz.h"
 
-#include "lnet/node.h"
+#include "lnet/core/node.h"
 
 #define PEERS 2
 

@@ -1,8 +1,8 @@
 /* The software device's wire: answers to its requester, and requests to its responder. */
 #include "kernel.h"
 
-#include "verbs/soft/frame.h"
-#include "verbs/soft/model.h"
+#include "rdma/soft/frame.h"
+#include "rdma/soft/model.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "kernel.h"
 #include "node.h"
 
-#include "tcp/stream.h"
-#include "tcp/tcp.h"
+#include "lnd/tcp/stream.h"
+#include "lnd/tcp/tcp.h"
 
 #include <arpa/inet.h>
 

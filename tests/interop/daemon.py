@@ -14,7 +14,7 @@ class Daemon:
         self.folder = folder
         socket = "--socket", folder / "socket"
         self._server = [*prefix, build / "efalnetd/efalnetd", "--config", config, *socket]
-        self._client = [build / "src/ctl/efalnetctl", *socket]
+        self._client = [build / "tools/efalnetctl/efalnetctl", *socket]
         self._process = None
 
     @property

@@ -3,7 +3,7 @@
 #include "core.h"
 #include "host.h"
 #include "lnet/client.h"
-#include "lnet/region.h"
+#include "lnet/mem/region.h"
 #include "rules.h"
 
 #include <errno.h>
@@ -50,8 +50,8 @@ struct job {
     int status;
     uint32_t length; /* in the final event */
 
-    struct lnet_entry *attached;
-    struct lnet_entry_spec entry_spec;
+    struct lnet_me *attached;
+    struct lnet_me_spec entry_spec;
     unsigned aimed_at; /* by so many operations */
     unsigned shares;
 
@@ -368,7 +368,7 @@ static void begin_job(struct job *job)
     world_enter(job->client->lnet.home);
 }
 
-struct job *entry_prepare(struct client *client, const struct lnet_entry_spec *spec)
+struct job *entry_prepare(struct client *client, const struct lnet_me_spec *spec)
 {
     struct job *job = create_job(client, spec->allow_get, spec->buffer.length);
 
@@ -389,7 +389,7 @@ void entry_attach(struct job *entry)
           entry->client->host->name, id_of(entry), entry->buffer.length, entry->entry_spec.portal,
           entry->client - clients);
     begin_job(entry);
-    entry->attached = lnet_entry_attach(&entry->client->lnet, &entry->entry_spec);
+    entry->attached = lnet_me_attach(&entry->client->lnet, &entry->entry_spec);
 }
 
 struct job *operation_start(struct client *client, const struct lnet_operation_spec *spec,
@@ -428,7 +428,7 @@ void job_unlink(struct job *job)
     job->state = UNLINKED;
     world_enter(job->client->lnet.home);
     if (job->attached)
-        lnet_entry_unlink(job->attached);
+        lnet_me_unlink(job->attached);
     else
         lnet_operation_cancel(job->started);
 }

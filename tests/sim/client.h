@@ -11,7 +11,7 @@
 struct client;
 struct host;
 struct job;
-struct lnet_entry_spec;
+struct lnet_me_spec;
 struct lnet_operation_spec;
 
 void clients_begin(void);
@@ -34,7 +34,7 @@ void clients_remove(struct host *host);
  * These fill in the tag, the match bits and, but for its length, the buffer. They return NULL when
  * the run's memory is used up. An operation without an entry matches nothing.
  */
-struct job *entry_prepare(struct client *client, const struct lnet_entry_spec *spec);
+struct job *entry_prepare(struct client *client, const struct lnet_me_spec *spec);
 struct job *operation_start(struct client *client, const struct lnet_operation_spec *spec,
                             struct job *entry, bool must_succeed);
 

@@ -88,8 +88,8 @@ bool verbs_device_is_lost(struct verbs_device *device)
 }
 
 /* A key's number is used again at once, and its base never. */
-int verbs_key_register(struct verbs_device *device, void *memory, size_t length,
-                       enum verbs_access access, struct verbs_key *key, struct error *error)
+int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
+                      enum verbs_access access, struct verbs_mr *key, struct error *error)
 {
     uint32_t number = 0;
 
@@ -106,12 +106,12 @@ int verbs_key_register(struct verbs_device *device, void *memory, size_t length,
     struct registration *registration = &device->keys[number];
 
     *registration = (struct registration){memory, length, random_next(&sim.random) >> 8, access};
-    *key = (struct verbs_key){
+    *key = (struct verbs_mr){
         .mr = (struct ibv_mr *)registration, .value = number, .base = registration->base};
     return 0;
 }
 
-void verbs_key_deregister(struct verbs_device *device, struct verbs_key *key)
+void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
 {
     struct registration *registration = &device->keys[key->value];
 
@@ -134,12 +134,12 @@ uint8_t *device_resolve(const struct verbs_device *device, uint32_t key, uint64_
     return registration->memory + offset;
 }
 
-int verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
-                          struct verbs_address **address, struct error *error)
+int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **address,
+                     struct error *error)
 {
     CHECK(gid[0] == 0xfe && gid[GID_ADAPTER] < ADAPTERS_MAX, "%s addresses a GID that nobody has",
           name_of(device));
-    struct verbs_address *handle = &device->addresses[gid[GID_ADAPTER]];
+    struct verbs_ah *handle = &device->addresses[gid[GID_ADAPTER]];
 
     if (handle->references == 0 && (device->address_count >= fabric.weather.address_limit ||
                                     sim.now < device->adapter->handleless_until)) {
@@ -152,7 +152,7 @@ int verbs_address_acquire(struct verbs_device *device, const uint8_t gid[16],
     return 0;
 }
 
-void verbs_address_release(struct verbs_device *device, struct verbs_address *address)
+void verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
 {
     CHECK(address->references, "%s gives up an address handle twice", name_of(device));
     if (--address->references)

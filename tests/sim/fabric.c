@@ -3,8 +3,8 @@
 
 #include "client.h"
 #include "core.h"
+#include "rdma/status.h"
 #include "rules.h"
-#include "verbs/status.h"
 
 #include <string.h>
 
@@ -154,7 +154,7 @@ static void serve_read(struct work *work, const struct verbs_device *owner)
 
 static void arrive(void *argument);
 
-static void serve_send(struct work *work, struct verbs_queue *queue)
+static void serve_send(struct work *work, struct verbs_qp *queue)
 {
     if (queue->receives > queue->withheld && sim.now >= work->to->busy_until &&
         !one_in(fabric.weather.bounce_rate)) {
@@ -175,7 +175,7 @@ static void reach_device(struct work *work, const struct verbs_device *device)
     static const enum verbs_code wrong_qkey[] = {VERBS_CODE_NO_SUCH_QP, VERBS_CODE_SILENT,
                                                  VERBS_CODE_OK};
     unsigned index = (uint16_t)(work->destination.qp_number - work->to->first_qp_number);
-    struct verbs_queue *queue = device && index < DEVICE_QUEUES_MAX ? device->queues[index] : NULL;
+    struct verbs_qp *queue = device && index < DEVICE_QUEUES_MAX ? device->queues[index] : NULL;
 
     if (!queue || queue->broken || device->gone)
         lose(work, VERBS_CODE_NO_SUCH_QP);

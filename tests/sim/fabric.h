@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "verbs/queue.h"
+#include "rdma/qp.h"
 
 #define HOSTS_MAX 4U
 #define RAILS_MAX 2U
@@ -47,7 +47,7 @@ struct adapter {
     bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
 
-struct verbs_address {
+struct verbs_ah {
     struct adapter *adapter;
     unsigned references;
     unsigned generation;
@@ -71,17 +71,17 @@ struct verbs_device {
     unsigned setbacks;    /* grows with whatever can keep it from posting */
     unsigned outstanding;
     unsigned address_count;
-    struct verbs_queue *queues[DEVICE_QUEUES_MAX];
-    struct verbs_address addresses[ADAPTERS_MAX];
+    struct verbs_qp *queues[DEVICE_QUEUES_MAX];
+    struct verbs_ah addresses[ADAPTERS_MAX];
     struct registration keys[DEVICE_KEYS_MAX];
 };
 
 /* One bounce is one setback. This many can last as long as a transfer's time-out. */
 #define LONG_SETBACK 10U
 
-struct verbs_queue {
+struct verbs_qp {
     struct verbs_device *device;
-    struct verbs_queue_options options;
+    struct verbs_qp_options options;
     uint16_t number;
     int descriptor;
     bool armed;
@@ -106,10 +106,10 @@ struct work {
     unsigned references;
     unsigned address_generation;
     struct verbs_device *from;
-    struct verbs_queue *queue; /* NULL once the sender has no more to do with it */
+    struct verbs_qp *queue; /* NULL once the sender has no more to do with it */
     struct adapter *to;
     struct verbs_destination destination;
-    struct verbs_note note;
+    struct verbs_wr_context note;
     struct verbs_read read;
     nanos posted_at;
     nanos cancelled_at;
@@ -170,8 +170,8 @@ uint8_t *device_resolve(const struct verbs_device *device, uint32_t key, uint64_
 
 /* queue.c */
 
-void queue_complete(struct verbs_queue *queue, struct completion *completion);
-void queue_break(struct verbs_queue *queue);
+void queue_complete(struct verbs_qp *queue, struct completion *completion);
+void queue_break(struct verbs_qp *queue);
 
 /* Whether a READ that the device has could still write there. */
 bool device_may_write(const struct verbs_device *device, const uint8_t *memory, size_t length);

@@ -2,8 +2,8 @@
 
 #include "client.h"
 #include "core.h"
-#include "efa/efa.h"
-#include "lnet/peer.h"
+#include "lnd/efa/efa.h"
+#include "lnet/peer/peer.h"
 #include "plumbing.h"
 #include "rules.h"
 
@@ -232,11 +232,11 @@ void host_crash(struct host *host)
     take_apart(host);
 }
 
-static void check_link(struct lnet_link *link, void *unused)
+static void check_link(struct lnd_peer *link, void *unused)
 {
     (void)unused;
     CHECK(!link->in_flight && !link->held, "leak: %s's link to %s has %u credits, %u messages out",
-          link->port->ni->interface, nid_text(&link->peer).text, link->in_flight, link->held);
+          link->queue->ni->interface, nid_text(&link->nid).text, link->in_flight, link->held);
 }
 
 /* A peer that is taken to have a link is never forgotten. */
@@ -247,7 +247,7 @@ static void check_linked(const struct lnet_node *node, const struct lnet_peer_ni
     for (uint64_t left = peer_ni->linked; left; left &= left - 1) {
         const struct lnet_ni *ni = node->nis[__builtin_ctzll(left)];
 
-        CHECK(ni && lnet_link_find(lnet_ni_port(ni, nid), nid),
+        CHECK(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),
               "leak: peer %s is kept for a link that is gone", nid_text(nid).text);
     }
 }
@@ -264,9 +264,9 @@ void host_check_idle(const struct host *host)
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
         const struct lnet_ni *ni = host->nis[rail];
 
-        for (unsigned i = 0; ni && i < ni->port_count; i++) {
-            CHECK(!ni->ports[i]->in_flight, "leak: %s has credits out", ni->interface);
-            lnet_port_for_each_link(ni->ports[i], check_link, NULL);
+        for (unsigned i = 0; ni && i < ni->queue_count; i++) {
+            CHECK(!ni->queues[i]->in_flight, "leak: %s has credits out", ni->interface);
+            lnet_ni_queue_for_each_peer(ni->queues[i], check_link, NULL);
         }
     }
 }

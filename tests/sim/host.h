@@ -3,7 +3,7 @@
 
 #include "core.h"
 #include "fabric.h"
-#include "lnet/fault.h"
+#include "lnet/diag/fault.h"
 
 #define WORKERS_MAX 3U
 

@@ -221,7 +221,7 @@ static void toggle_laziness(struct host *host)
 static void break_device(struct host *host)
 {
     struct verbs_device *device = host_adapter(host, draw(host->plan.rails))->device;
-    struct verbs_queue *queue = device ? device->queues[draw(WORKERS_MAX + 1)] : NULL;
+    struct verbs_qp *queue = device ? device->queues[draw(WORKERS_MAX + 1)] : NULL;
 
     if (!device || !one_in(2))
         return;

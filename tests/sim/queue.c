@@ -2,8 +2,8 @@
 #include "core.h"
 #include "fabric.h"
 #include "plumbing.h"
+#include "rdma/status.h"
 #include "rules.h"
-#include "verbs/status.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 /* The product's own. Its header, verbs/provider.h, has another struct verbs_device. */
 enum verbs_result verbs_result_of(uint32_t vendor_error);
 
-static const char *name_of(const struct verbs_queue *queue)
+static const char *name_of(const struct verbs_qp *queue)
 {
     return queue->device->adapter->name;
 }
@@ -29,8 +29,8 @@ static struct completion *list_completion(struct cds_list_head *node)
     return CONTAINER_OF(node, struct completion, node);
 }
 
-int verbs_queue_create(struct verbs_device *device, const struct verbs_queue_options *options,
-                       struct verbs_queue **queue, struct error *error)
+int verbs_qp_create(struct verbs_device *device, const struct verbs_qp_options *options,
+                    struct verbs_qp **queue, struct error *error)
 {
     const struct weather *weather = &fabric.weather;
     unsigned index = 0;
@@ -39,10 +39,10 @@ int verbs_queue_create(struct verbs_device *device, const struct verbs_queue_opt
         index++;
     if (index == weather->queue_limit)
         return FAIL(error, -ENOMEM, "%s is out of queue pairs", device->adapter->name);
-    struct verbs_queue *created = malloc(sizeof *created);
+    struct verbs_qp *created = malloc(sizeof *created);
 
     CHECK(created, "out of memory");
-    *created = (struct verbs_queue){
+    *created = (struct verbs_qp){
         .device = device,
         .options = *options,
         .number = (uint16_t)(device->adapter->first_qp_number + index),
@@ -58,7 +58,7 @@ int verbs_queue_create(struct verbs_device *device, const struct verbs_queue_opt
     return 0;
 }
 
-static void repost_receives(struct verbs_queue *queue)
+static void repost_receives(struct verbs_qp *queue)
 {
     struct cds_list_head *node;
 
@@ -68,7 +68,7 @@ static void repost_receives(struct verbs_queue *queue)
     }
 }
 
-static void free_slot(struct verbs_queue *queue, struct work *work)
+static void free_slot(struct verbs_qp *queue, struct work *work)
 {
     queue->room++;
     queue->device->outstanding--;
@@ -77,7 +77,7 @@ static void free_slot(struct verbs_queue *queue, struct work *work)
     work_release(work);
 }
 
-void verbs_queue_destroy(struct verbs_queue *queue)
+void verbs_qp_destroy(struct verbs_qp *queue)
 {
     struct verbs_device *device = queue->device;
     struct cds_list_head *node;
@@ -105,25 +105,25 @@ void verbs_queue_destroy(struct verbs_queue *queue)
     free(queue);
 }
 
-uint16_t verbs_queue_number(const struct verbs_queue *queue)
+uint16_t verbs_qp_number(const struct verbs_qp *queue)
 {
     return queue->number;
 }
 
-uint32_t verbs_queue_room(const struct verbs_queue *queue)
+uint32_t verbs_qp_room(const struct verbs_qp *queue)
 {
     return queue->room;
 }
 
-uint8_t *verbs_queue_next_frame(struct verbs_queue *queue)
+uint8_t *verbs_qp_next_frame(struct verbs_qp *queue)
 {
     if (!queue->next_send)
         queue->next_send = work_create();
     return queue->next_send->frame;
 }
 
-static void add_to_batch(struct verbs_queue *queue, struct work *work,
-                         const struct verbs_destination *destination, struct verbs_note note)
+static void add_to_batch(struct verbs_qp *queue, struct work *work,
+                         const struct verbs_destination *destination, struct verbs_wr_context note)
 {
     CHECK(queue->room, "%s posts to a full send queue", name_of(queue));
     CHECK(destination->address && destination->address->references,
@@ -142,8 +142,8 @@ static void add_to_batch(struct verbs_queue *queue, struct work *work,
     rules_posted(work);
 }
 
-void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      uint32_t length, struct verbs_note context)
+void verbs_qp_send(struct verbs_qp *queue, const struct verbs_destination *destination,
+                   uint32_t length, struct verbs_wr_context context)
 {
     struct work *work = queue->next_send;
 
@@ -154,8 +154,8 @@ void verbs_queue_send(struct verbs_queue *queue, const struct verbs_destination 
     add_to_batch(queue, work, destination, context);
 }
 
-void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination *destination,
-                      const struct verbs_read *read, struct verbs_note context)
+void verbs_qp_read(struct verbs_qp *queue, const struct verbs_destination *destination,
+                   const struct verbs_read *read, struct verbs_wr_context context)
 {
     struct work *work = work_create();
 
@@ -165,7 +165,7 @@ void verbs_queue_read(struct verbs_queue *queue, const struct verbs_destination 
     add_to_batch(queue, work, destination, context);
 }
 
-void verbs_queue_flush(struct verbs_queue *queue)
+void verbs_qp_flush(struct verbs_qp *queue)
 {
     if (cds_list_empty(&queue->batch))
         return;
@@ -178,26 +178,26 @@ void verbs_queue_flush(struct verbs_queue *queue)
     }
 }
 
-static void notify(struct verbs_queue *queue)
+static void notify(struct verbs_qp *queue)
 {
     if (queue->armed)
         descriptor_set_readable(queue->descriptor, true);
     queue->armed = false;
 }
 
-void queue_complete(struct verbs_queue *queue, struct completion *completion)
+void queue_complete(struct verbs_qp *queue, struct completion *completion)
 {
     list_join(&completion->node, &queue->completions);
     notify(queue);
 }
 
-void queue_break(struct verbs_queue *queue)
+void queue_break(struct verbs_qp *queue)
 {
     queue->broken = queue->device->closes_abruptly = true;
     notify(queue);
 }
 
-static struct verbs_completion take_receive(struct verbs_queue *queue, struct work *work)
+static struct verbs_completion take_receive(struct verbs_qp *queue, struct work *work)
 {
     list_join(&work->received.node, &queue->lent);
     rules_received(work, queue->device);
@@ -205,7 +205,7 @@ static struct verbs_completion take_receive(struct verbs_queue *queue, struct wo
         .is_receive = true, .frame = work->frame, .length = work->length};
 }
 
-static struct verbs_completion take_send(struct verbs_queue *queue, struct work *work)
+static struct verbs_completion take_send(struct verbs_qp *queue, struct work *work)
 {
     const struct verbs_completion completion = {
         .result = verbs_result_of(work->status),
@@ -222,13 +222,12 @@ static struct verbs_completion take_send(struct verbs_queue *queue, struct work 
     return completion;
 }
 
-size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *completions,
-                        size_t most)
+size_t verbs_qp_poll(struct verbs_qp *queue, struct verbs_completion *completions, size_t most)
 {
     struct cds_list_head *node;
     size_t count = 0;
 
-    verbs_queue_flush(queue);
+    verbs_qp_flush(queue);
     repost_receives(queue);
     while (count < most && (node = list_pop(&queue->completions))) {
         struct work *work = list_completion(node)->work;
@@ -239,34 +238,34 @@ size_t verbs_queue_poll(struct verbs_queue *queue, struct verbs_completion *comp
     return count;
 }
 
-void verbs_queue_withhold(struct verbs_queue *queue, const uint8_t *frame)
+void verbs_qp_withhold(struct verbs_qp *queue, const uint8_t *frame)
 {
     (void)frame;
     queue->withheld++;
 }
 
-void verbs_queue_restore(struct verbs_queue *queue)
+void verbs_qp_restore(struct verbs_qp *queue)
 {
     queue->withheld = 0;
 }
 
-int verbs_queue_fd(const struct verbs_queue *queue)
+int verbs_qp_fd(const struct verbs_qp *queue)
 {
     return fabric.weather.lacks_channels ? -1 : queue->descriptor;
 }
 
-void verbs_queue_arm(struct verbs_queue *queue)
+void verbs_qp_arm(struct verbs_qp *queue)
 {
     repost_receives(queue);
     queue->armed = true;
 }
 
-void verbs_queue_acknowledge(struct verbs_queue *queue)
+void verbs_qp_acknowledge(struct verbs_qp *queue)
 {
     descriptor_set_readable(queue->descriptor, false);
 }
 
-bool verbs_queue_is_broken(const struct verbs_queue *queue)
+bool verbs_qp_is_broken(const struct verbs_qp *queue)
 {
     return queue->broken;
 }

@@ -1,8 +1,8 @@
 #include "rules.h"
 
 #include "core.h"
+#include "lnd/efa/frame.h"
 #include "wire/bytes.h"
-#include "wire/efa_frame.h"
 
 #include <inttypes.h>
 

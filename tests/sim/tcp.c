@@ -7,7 +7,7 @@
 
 struct stand_in {
     struct lnet_ni ni;
-    struct lnet_port port;
+    struct lnet_ni_queue port;
 };
 
 struct parcel {
@@ -24,38 +24,38 @@ static void arrive(void *argument)
 
     if (ni) {
         TRACE("%c receives a %s over tcp", parcel->to->name, lnet_type_name(parcel->header.type));
-        world_enter(ni->ports[0]->owner);
-        lnet_receive(lnet_link_get(ni->ports[0], &parcel->from), &parcel->header, parcel->payload);
+        world_enter(ni->queues[0]->owner);
+        lnet_receive(lnd_peer_get(ni->queues[0], &parcel->from), &parcel->header, parcel->payload);
     }
     free(parcel);
 }
 
-static void send_message(struct lnet_link *link, struct lnet_message *message)
+static void send_message(struct lnd_peer *link, struct lnet_message *message)
 {
-    struct host *to = &world.hosts[link->peer.address[3] - 1];
+    struct host *to = &world.hosts[link->nid.address[3] - 1];
     uint32_t length = message->header.payload_length;
 
     if (!to->tcp) {
-        lnet_link_suffer(link);
+        lnd_peer_report_failure(link);
         lnet_message_undelivered(message, -EHOSTUNREACH);
         return;
     }
     struct parcel *parcel = malloc(sizeof *parcel + length);
 
     CHECK(parcel, "out of memory");
-    *parcel = (struct parcel){to, link->port->ni->nid, message->header};
+    *parcel = (struct parcel){to, link->queue->ni->nid, message->header};
     if (length)
         memcpy(parcel->payload, message->buffer.data, length);
     sim_after(fabric_draw_latency(), arrive, parcel);
     lnet_message_sent(message, 0);
 }
 
-static void open_link(struct lnet_link *link)
+static void open_peer(struct lnd_peer *link)
 {
     (void)link;
 }
 
-static bool tend(struct lnet_link *link)
+static bool housekeep(struct lnd_peer *link)
 {
     (void)link;
     return false;
@@ -68,15 +68,15 @@ static void stop(struct lnet_ni *ni)
 
 static void destroy(struct lnet_ni *ni)
 {
-    lnet_port_destroy(ni->ports[0]);
+    lnet_ni_queue_destroy(ni->queues[0]);
     free(CONTAINER_OF(ni, struct stand_in, ni));
 }
 
-static const struct lnet_transport transport = {
-    .link_size = sizeof(struct lnet_link),
-    .open_link = open_link,
+static const struct lnet_lnd lnd = {
+    .peer_size = sizeof(struct lnd_peer),
+    .open_peer = open_peer,
     .send = send_message,
-    .tend = tend,
+    .housekeep = housekeep,
     .stop = stop,
     .destroy = destroy,
 };
@@ -88,9 +88,9 @@ struct lnet_ni *tcp_stand_in_open(struct host *host, const uint8_t address[4])
     struct error error;
 
     CHECK(tcp, "out of memory");
-    lnet_ni_init(&tcp->ni, host->node, &transport, &options);
+    lnet_ni_init(&tcp->ni, host->node, &lnd, &options);
     tcp->ni.nid = nid_make(net_make(NET_TYPE_TCP, 0), address, 4);
-    CHECK(lnet_port_init(&tcp->port, &tcp->ni, host->node->workers, &error) == 0 &&
+    CHECK(lnet_ni_queue_init(&tcp->port, &tcp->ni, host->node->workers, &error) == 0 &&
               lnet_ni_add(&tcp->ni, &error) == 0,
           "%s", error.text);
     return &tcp->ni;

@@ -12,7 +12,7 @@ struct exchange {
     enum lnet_type type;
     unsigned count;
     uint32_t length;
-    struct lnet_entry_spec spec;
+    struct lnet_me_spec spec;
     struct job *entry;
 };
 
@@ -32,10 +32,10 @@ static void attach_late(void *entry)
 /* Without `manage_remote` a GET does not learn where it has read, so only one may. */
 static void draw_entry(struct exchange *exchange)
 {
-    struct lnet_entry_spec *spec = &exchange->spec;
+    struct lnet_me_spec *spec = &exchange->spec;
     uint32_t whole = exchange->count * exchange->length;
 
-    *spec = (struct lnet_entry_spec){.pid = LNET_PID_ANY, .nid = nid_any, .truncate = true};
+    *spec = (struct lnet_me_spec){.pid = LNET_PID_ANY, .nid = nid_any, .truncate = true};
     spec->portal = one_in(3) ? LAZY_PORTAL : PLAIN_PORTAL;
     spec->allow_put = exchange->type == LNET_PUT;
     spec->allow_get = exchange->type == LNET_GET;
@@ -122,7 +122,7 @@ void traffic_exchange(bool sure)
 static struct job *offer_plain(struct host *host, enum lnet_type type, uint32_t length,
                                uint32_t threshold)
 {
-    const struct lnet_entry_spec spec = {
+    const struct lnet_me_spec spec = {
         .portal = PLAIN_PORTAL,
         .pid = LNET_PID_ANY,
         .nid = nid_any,

@@ -1,5 +1,5 @@
 /* What a real daemon spends on a message and on nothing, counted from inside it by observer.c. */
-#include "support/client.h"
+#include "lib/client.h"
 #include "system/observer.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Each efalnetctl command against real daemons. */
-#include "support/client.h"
+#include "lib/client.h"
 
 #define ON_PORTAL(bits) "--portal", "40", "--match", bits
 

@@ -1,5 +1,5 @@
 /* efalnetd's options, its start and its end. */
-#include "support/client.h"
+#include "lib/client.h"
 
 #include <arpa/inet.h>
 #include <glob.h>

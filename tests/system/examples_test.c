@@ -1,5 +1,5 @@
 /* The programs in examples/, from the build folder and against an installed tree. */
-#include "support/client.h"
+#include "lib/client.h"
 
 static struct daemon *a;
 static struct daemon *b;

@@ -1,5 +1,5 @@
 /* Peers, clients and daemons that restart, stall or die hurt only what depended on them. */
-#include "support/client.h"
+#include "lib/client.h"
 
 #include <signal.h>
 

@@ -30,3 +30,15 @@ system_test = executable('system_test',
   c_args: system_paths,
   dependencies: test_support)
 test('system', system_test, depends: system_programs, timeout: 600)
+
+subdir('device')
+subdir('network')
+subdir('selftest')
+subdir('change')
+subdir('server')
+subdir('watch')
+subdir('trace')
+subdir('doctor')
+subdir('fault')
+subdir('package')
+subdir('soak')

@@ -1,5 +1,5 @@
 /* The socket protocol on both carriers. A bad record fails its request or its client, no more. */
-#include "support/raw.h"
+#include "lib/raw.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* Data moves between the clients of real daemons, and arrives as it left. */
-#include "support/client.h"
+#include "lib/client.h"
 
 #define NODES 3
 #define CLIENTS_PER_NODE 4

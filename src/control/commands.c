@@ -1,0 +1,304 @@
+#include "control/commands.h"
+
+#include "control/running.h"
+
+#include "config/export.h"
+#include "config/nid_range.h"
+#include "lnet/peer/peer.h"
+
+#include <errno.h>
+#include <resolv.h>
+#include <stdlib.h>
+
+static int out_of_memory(struct control_call *call)
+{
+    return control_reply(call, NULL);
+}
+
+static int reply_with_note(struct control_call *call)
+{
+    const struct running *running = call->context;
+    const char *note = running->config.note;
+
+    /* The change is made, so a path in it that is not UTF-8 costs only the note. */
+    call->reply = *note ? json_pack("{s:s}", "note", note) : NULL;
+    return 0;
+}
+
+/* JSON is YAML, so a command goes through the reader of files. Takes over `tree`. */
+static int edit(struct control_call *call, enum config_action action, json_t *tree)
+{
+    char *text = json_dumps(tree, 0);
+
+    json_decref(tree);
+    if (!text)
+        return out_of_memory(call);
+
+    const struct config_change change = {.action = action, .bytes = text, .length = strlen(text)};
+    int status = running_edit(call->context, &change, &call->error);
+    if (status == 0)
+        log_info("%s: %s", call->command, text);
+    free(text);
+    return status ? status : reply_with_note(call);
+}
+
+/* The request is an entry of the section that the command's first word names. */
+static int edit_entry(struct control_call *call, enum config_action action)
+{
+    return edit(call, action,
+                json_pack("{s%:[O]}", call->command, strcspn(call->command, " "), call->request));
+}
+
+static int add_entry(struct control_call *call)
+{
+    return edit_entry(call, CONFIG_ADD);
+}
+
+static int delete_entry(struct control_call *call)
+{
+    return edit_entry(call, CONFIG_DELETE);
+}
+
+static int tune_entry(struct control_call *call)
+{
+    return edit_entry(call, CONFIG_TUNE);
+}
+
+static int set(struct control_call *call)
+{
+    return edit(call, CONFIG_ADD, json_incref(call->request));
+}
+
+static bool range_has(const struct nid_range *range, const struct nid *nid)
+{
+    for (size_t i = 0; i < range->count; i++)
+        if (nid_equal(&range->nids[i], nid))
+            return true;
+    return false;
+}
+
+static int read_peer_nids(struct control_call *call, const struct lnet_peer *peer,
+                          struct nid_range *range)
+{
+    const char *primary;
+    json_t *list = NULL;
+    int status = control_unpack(call, "{s:s, s?o}", "primary nid", &primary, "peer ni", &list);
+
+    for (size_t i = 0; i < json_array_size(list) && status == 0; i++) {
+        const char *text = json_string_value(json_object_get(json_array_get(list, i), "nid"));
+        const char *fault = text ? nid_range_expand(text, range) : "the value is missing";
+
+        if (fault)
+            status = FAIL(&call->error, -EINVAL, "nid: %s", fault);
+    }
+    for (size_t i = 0; i < range->count && status == 0; i++) {
+        const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(call->node, &range->nids[i]);
+
+        if (!peer_ni || peer_ni->peer != peer)
+            status = FAIL(&call->error, -EINVAL, "the peer does not have the NID %s",
+                          nid_text(&range->nids[i]).text);
+    }
+    return status;
+}
+
+static int delete_discovered(struct control_call *call, struct lnet_peer *peer)
+{
+    struct nid_range unwanted = {0};
+    struct nid kept[PING_INTERFACES_MAX];
+    size_t count = 0;
+    const struct lnet_peer_ni *peer_ni;
+    int status = read_peer_nids(call, peer, &unwanted);
+
+    if (status)
+        return status;
+    if (unwanted.count == 0 || range_has(&unwanted, &peer->primary)) {
+        lnet_peer_remove(call->node, peer);
+        return 0;
+    }
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        if (count < ARRAY_LENGTH(kept) && !range_has(&unwanted, lnet_peer_ni_nid(peer_ni)))
+            kept[count++] = *lnet_peer_ni_nid(peer_ni);
+    }
+    lnet_peer_set_nids(call->node, peer, kept, count);
+    lnet_peer_publish(call->node, peer);
+    return 0;
+}
+
+/* Text that is no NID or range is left for the reader of entries to refuse. */
+static int refuse_own_nids(struct control_call *call, json_t *entry, const char *key)
+{
+    const char *text = json_string_value(json_object_get(entry, key));
+    struct nid_range range = {0};
+
+    if (!text || nid_range_expand(text, &range))
+        return 0;
+    for (const struct nid *nid = range.nids; nid < range.nids + range.count; nid++)
+        if (nid->type != NET_TYPE_LO && lnet_node_find_ni(call->node, nid))
+            return FAIL(&call->error, -EINVAL, "%s is this node; name a peer", nid_text(nid).text);
+    return 0;
+}
+
+/* A file may list this node among the peers, since it is often the whole cluster's. */
+static int peer_add(struct control_call *call)
+{
+    json_t *list = json_object_get(call->request, "peer ni");
+    int status = refuse_own_nids(call, call->request, "primary nid");
+
+    for (size_t i = 0; i < MIN(json_array_size(list), PING_INTERFACES_MAX) && status == 0; i++)
+        status = refuse_own_nids(call, json_array_get(list, i), "nid");
+    return status ? status : add_entry(call);
+}
+
+static int peer_del(struct control_call *call)
+{
+    const char *text = json_string_value(json_object_get(call->request, "primary nid"));
+    struct nid nid;
+    const struct lnet_peer_ni *known =
+        text && !nid_parse(text, &nid) ? lnet_peer_ni_find(call->node, &nid) : NULL;
+
+    if (!known || known->peer->configured)
+        return delete_entry(call);
+    if (!nid_equal(&known->peer->primary, &nid))
+        return FAIL(&call->error, -EINVAL, "%s belongs to the peer whose primary NID is %s",
+                    nid_text(&nid).text, nid_text(&known->peer->primary).text);
+    return delete_discovered(call, known->peer);
+}
+
+static int import(struct control_call *call)
+{
+    struct config_change change = {0};
+    const char *base64;
+    int deletes = false;
+    int status = control_unpack(call, "{s:s, s:s, s?b}", "name", &change.name, "base64", &base64,
+                                "delete", &deletes);
+
+    if (status)
+        return status;
+    size_t room = strlen(base64) + 1;
+    unsigned char *bytes = malloc(room);
+    if (!bytes)
+        return out_of_memory(call);
+
+    int length = b64_pton(base64, bytes, room);
+    change.action = deletes ? CONFIG_DELETE : CONFIG_ADD;
+    change.bytes = bytes;
+    change.length = (size_t)length;
+    status = length < 0 ? FAIL(&call->error, -EINVAL, "bad control request: it is not base64")
+                        : running_edit(call->context, &change, &call->error);
+    free(bytes);
+    if (status)
+        return status;
+    log_info("imported %s%s", change.name, deletes ? ", to delete what it lists" : "");
+    return reply_with_note(call);
+}
+
+static int reload(struct control_call *call)
+{
+    int status = control_unpack(call, "{}");
+
+    if (status == 0)
+        status = running_reload(call->context, &call->error);
+    return status ? status : reply_with_note(call);
+}
+
+static int export(struct control_call *call)
+{
+    struct running *running = call->context;
+    int backup = false;
+    int status = control_unpack(call, "{s?b}", "backup", &backup);
+
+    if (status || (status = running_check(running, &call->error)))
+        return status;
+    interfaces_note_nids(running->interfaces, &running->config);
+
+    /* The first interface of a file gives the primary NID, so a restart from this one keeps it. */
+    const struct lnet_ni *primary = call->node->nis[lnet_node_ni_count(call->node) > 1 ? 1 : 0];
+    return control_reply(call, config_export(&running->config, nid_net(&primary->nid), !backup));
+}
+
+/* In lnetctl's order. The settings that we lack have the value that describes what we do. */
+static int global_show(struct control_call *call)
+{
+    const struct config *config = &((const struct running *)call->context)->config;
+    const struct {
+        const char *key;
+        uint64_t value;
+    } settings[] = {
+        {"numa_range", 0},
+        {"max_interfaces", PING_INTERFACES_MAX},
+        {"discovery", config->discovery},
+        {"drop_asym_route", 0},
+        {"retry_count", config->retry_count},
+        {"transaction_timeout", config->transaction_timeout},
+        {"health_sensitivity", config->health_sensitivity},
+        {"recovery_interval", config->recovery_interval},
+        {"router_sensitivity", 100},
+        {"lnd_timeout", call->node->transfer_timeout / SECOND},
+        {"response_tracking", 3},
+        {"recovery_limit", 0},
+        {"max_recovery_ping_interval", 900},
+    };
+    int status = control_unpack(call, "{}");
+
+    if (status)
+        return status;
+    json_t *global = json_object();
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
+        json_set_count(global, settings[i].key, settings[i].value);
+    return control_reply(call, json_pack("{s:o}", "global", global));
+}
+
+static int peer_list(struct control_call *call)
+{
+    const struct lnet_peer *peer;
+    int status = control_unpack(call, "{}");
+
+    if (status)
+        return status;
+    json_t *list = json_array();
+    cds_list_for_each_entry(peer, &call->node->peers->all, node) {
+        if (peer->primary.type != NET_TYPE_LO)
+            json_array_append_new(list, json_pack("{s:o}", "nid", json_nid(&peer->primary)));
+    }
+    return control_reply(call, json_pack("{s:o}", "peer list", list));
+}
+
+static int net_missing(struct control_call *call)
+{
+    const struct running *running = call->context;
+    int status = control_unpack(call, "{}");
+
+    if (status)
+        return status;
+    json_t *list = json_array();
+    for (size_t i = 0; running->interfaces && i < running->config.ni_count; i++) {
+        const struct config_ni *ni = &running->config.nis[i];
+        const char *cause = interfaces_cause(running->interfaces, i);
+
+        if (cause)
+            json_array_append_new(list, json_pack("{s:s, s:s, s:s}", "net", net_text(ni->net).text,
+                                                  "interface", ni->interface, "cause", cause));
+    }
+    return control_reply(call, json_pack("{s:o}", "missing", list));
+}
+
+const struct control_command change_commands[] = {
+    {"net add", .run = add_entry},
+    {"net del", .run = delete_entry},
+    {"net set", .run = tune_entry},
+    {"net missing", net_missing, .for_anyone = true},
+    {"peer add", .run = peer_add},
+    {"peer del", .run = peer_del},
+    {"peer list", peer_list, .for_anyone = true},
+    {"route add", .run = add_entry},
+    {"route del", .run = delete_entry},
+    {"udsp add", .run = add_entry},
+    {"udsp del", .run = delete_entry},
+    {"set", .run = set},
+    {"global show", global_show, .for_anyone = true},
+    {"discover", .run = command_discover},
+    {"import", .run = import},
+    {"export", export, .for_anyone = true},
+    {"reload", .run = reload},
+    {0},
+};

@@ -1,0 +1,9 @@
+control_uses = [server, config, efa, tcp, libresolv, libsystemd]
+control_library = static_library('control',
+  'change.c', 'cluster.c', 'commands.c', 'discover.c', 'interfaces.c', 'placement.c', 'recent.c',
+  'running.c', 'service.c', 'trace.c', 'fault/commands.c', 'fault/describe.c', 'show/commands.c',
+  'show/connections.c', 'show/node.c', 'show/paths.c', 'show/peers.c', 'show/process.c',
+  'show/rules.c', 'show/status.c', 'show/traffic.c', 'show/view.c',
+  c_args: whole_program_args,
+  dependencies: control_uses)
+control = declare_dependency(link_with: control_library, dependencies: control_uses)

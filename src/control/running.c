@@ -1,0 +1,152 @@
+#include "control/running.h"
+
+#include "control/cluster.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+/* NOLINTNEXTLINE(misc-redundant-expression): the configuration cannot include the node's header */
+_Static_assert(CONFIG_WORKERS_MAX <= LNET_WORKERS_MAX && CONFIG_NIS_MAX < LNET_NIS_MAX,
+               "the node has room for what a configuration may ask for");
+
+int config_file_load(struct config_file *file, struct config *config, struct error *error)
+{
+    int status = config_load(file->path, config, error);
+
+    if (status == -ENOENT && file->is_optional) {
+        *config = config_default();
+        return 0;
+    }
+    if (status)
+        return status;
+    if (strcmp(file->noted, config->note) == 0)
+        *config->note = '\0';
+    else
+        memcpy(file->noted, config->note, sizeof file->noted);
+    if (*config->note)
+        log_info("%s", config->note);
+    return 0;
+}
+
+struct lnet_settings running_settings(const struct config *config)
+{
+    return (struct lnet_settings){
+        .workers = config->workers,
+        .transaction_timeout = config->transaction_timeout * SECOND,
+        .retry_count = config->retry_count,
+        .health_sensitivity = config->health_sensitivity,
+        .recovery_interval = config->recovery_interval * SECOND,
+        .discovery = config->discovery,
+        .tcp_fallback = config->tcp_fallback,
+        .now = monotonic_now(),
+        .wall_clock = wall_clock_now(),
+        .seed = random_seed(),
+    };
+}
+
+int running_check(const struct running *running, struct error *error)
+{
+    return running->interfaces ? 0 : FAIL(error, -ESHUTDOWN, "efalnetd is stopping");
+}
+
+static bool has_same_settings(const struct config *a, const struct config *b)
+{
+    return a->transaction_timeout == b->transaction_timeout && a->retry_count == b->retry_count &&
+           a->health_sensitivity == b->health_sensitivity &&
+           a->recovery_interval == b->recovery_interval && a->discovery == b->discovery &&
+           a->tcp_fallback == b->tcp_fallback;
+}
+
+/* The steps that can fail. */
+static int prepare(struct running *running, struct config *wanted, struct error *error)
+{
+    struct error ignored;
+    int status = interfaces_prepare(running->interfaces, wanted, !running->has_started, error);
+
+    if (status) {
+        interfaces_roll_back(running->interfaces);
+    } else if ((status = cluster_change(running->node, &running->config, wanted, error))) {
+        interfaces_roll_back(running->interfaces);
+        cluster_change(running->node, wanted, &running->config, &ignored);
+    }
+    return status;
+}
+
+/* Takes over `wanted`. */
+static void commit(struct running *running, struct config *wanted)
+{
+    struct error ignored;
+
+    interfaces_commit(running->interfaces);
+    /* A peer that had the NID of an interface that has now gone was taken for this node. */
+    cluster_change(running->node, wanted, wanted, &ignored);
+    if (!has_same_settings(&running->config, wanted)) {
+        const struct lnet_settings settings = running_settings(wanted);
+
+        lnet_node_adjust(running->node, &settings);
+    }
+    server_set_policy(running->server, &wanted->policy);
+    config_free(&running->config);
+    running->config = *wanted;
+    running->has_started = true;
+    *wanted = config_default();
+}
+
+int running_apply(struct running *running, struct config *wanted, struct error *error)
+{
+    const char *key = running->has_started ? config_restart_key(&running->config, wanted) : NULL;
+    int status = running_check(running, error);
+
+    if (status == 0 && key)
+        status = FAIL(error, -EBUSY, "a change of '%s' takes a restart of efalnetd", key);
+    if (status == 0 && wanted->finds_nis)
+        status = interfaces_find(running->interfaces, wanted, error);
+    if (status == 0)
+        status = prepare(running, wanted, error);
+    if (status == 0)
+        commit(running, wanted);
+    config_free(wanted);
+    return status;
+}
+
+int running_edit(struct running *running, const struct config_change *change, struct error *error)
+{
+    struct config wanted;
+    int status = running_check(running, error);
+
+    if (status)
+        return status;
+    interfaces_note_nids(running->interfaces, &running->config);
+    status = config_edit(&running->config, change, &wanted, error);
+    return status ? status : running_apply(running, &wanted, error);
+}
+
+static int reload(struct running *running, struct error *error)
+{
+    struct config wanted;
+    struct stat file;
+
+    /* A pipe would now be empty, or make us wait. */
+    if (stat(running->file.path, &file) == 0 && !S_ISREG(file.st_mode))
+        return FAIL(error, -EINVAL, "%s is not a regular file, so it cannot be read again",
+                    running->file.path);
+
+    int status = config_file_load(&running->file, &wanted, error);
+    return status ? status : running_apply(running, &wanted, error);
+}
+
+int running_reload(struct running *running, struct error *error)
+{
+    int status = running_check(running, error);
+
+    if (status)
+        return status;
+    service_reloading();
+    status = reload(running, error);
+    if (status)
+        log_error("the reload has changed nothing: %s", error->text);
+    else
+        log_info("reloaded %s", running->file.path);
+    service_reloaded(running->service, status == 0);
+    return status;
+}

@@ -1,0 +1,139 @@
+/* The control commands that show the node, and the two that clear what they show. */
+#include "control/show/show.h"
+#include "lnet/peer/peer.h"
+
+#include <errno.h>
+
+/* How much a command must learn from the workers. */
+enum need {
+    NEED_NOTHING,
+    NEED_TOTALS,
+    NEED_RECORDS,
+};
+
+typedef json_t *builder(const struct view *view);
+
+static int reply(struct control_call *call, struct view *view, enum need need, const char *key,
+                 builder *build)
+{
+    json_t *tree = NULL;
+
+    if (need == NEED_TOTALS)
+        lnet_stats_take_totals(call->node, &view->stats);
+    if (need != NEED_RECORDS || lnet_stats_take(call->node, &view->stats) == 0)
+        tree = json_pack("{s:o}", key, build(view));
+    lnet_stats_free(&view->stats);
+    return control_reply(call, tree);
+}
+
+static int show(struct control_call *call, enum need need, const char *key, builder *build)
+{
+    struct view view;
+    int status = view_read(&view, call);
+
+    return status ? status : reply(call, &view, need, key, build);
+}
+
+static int status_show(struct control_call *call)
+{
+    return show(call, NEED_RECORDS, "status", show_status);
+}
+
+static int net_show(struct control_call *call)
+{
+    return show(call, NEED_TOTALS, "net", show_nets);
+}
+
+static int stats_show(struct control_call *call)
+{
+    return show(call, NEED_TOTALS, "statistics", show_statistics);
+}
+
+static int stats_transfers(struct control_call *call)
+{
+    return show(call, NEED_TOTALS, "transfers", show_transfers);
+}
+
+static int traffic_show(struct control_call *call)
+{
+    return show(call, NEED_RECORDS, "traffic", show_traffic);
+}
+
+static int route_show(struct control_call *call)
+{
+    return show(call, NEED_NOTHING, "route", show_routes);
+}
+
+static int udsp_show(struct control_call *call)
+{
+    return show(call, NEED_NOTHING, "udsp", show_rules);
+}
+
+static int conn_show(struct control_call *call)
+{
+    return show(call, NEED_RECORDS, "conn", show_connections);
+}
+
+static int peer_show(struct control_call *call)
+{
+    struct view view;
+    int status = view_read(&view, call);
+
+    if (status)
+        return status;
+    if (view.has_nid && !lnet_peer_ni_find(call->node, &view.nid))
+        return FAIL(&call->error, -ENOENT, "no peer has the NID %s", nid_text(&view.nid).text);
+    return reply(call, &view, view.verbose ? NEED_RECORDS : NEED_NOTHING, "peer", show_peers);
+}
+
+static int peer_path(struct control_call *call)
+{
+    struct view view;
+    int status = view_read(&view, call);
+
+    if (status)
+        return status;
+    if (!view.has_nid)
+        return FAIL(&call->error, -EINVAL, "'peer path' needs one NID");
+    return reply(call, &view, NEED_NOTHING, "path", show_paths);
+}
+
+static int stats_reset(struct control_call *call)
+{
+    int status = control_unpack(call, "{}");
+
+    if (status == 0)
+        lnet_node_reset_counters(call->node);
+    return status;
+}
+
+static int conn_close(struct control_call *call)
+{
+    struct view view;
+    int status = view_read(&view, call);
+
+    if (status)
+        return status;
+    if (!view.has_net && !view.has_nid && view.range_count == 0)
+        return FAIL(&call->error, -EINVAL, "'conn close' needs a NID or a network");
+    status = lnet_stats_take(call->node, &view.stats) ? control_reply(call, NULL)
+                                                      : close_connections(call, &view);
+    lnet_stats_free(&view.stats);
+    return status;
+}
+
+const struct control_command show_commands[] = {
+    {"status", status_show, .for_anyone = true},
+    {"net show", net_show, .for_anyone = true},
+    {"stats show", stats_show, .for_anyone = true},
+    {"stats transfers", stats_transfers, .for_anyone = true},
+    {"stats reset", stats_reset, .for_anyone = false},
+    {"traffic show", traffic_show, .for_anyone = true},
+    {"peer show", peer_show, .for_anyone = true},
+    {"peer path", peer_path, .for_anyone = true},
+    {"route show", route_show, .for_anyone = true},
+    {"udsp show", udsp_show, .for_anyone = true},
+    {"conn show", conn_show, .for_anyone = true},
+    {"conn close", conn_close, .for_anyone = false},
+    {0},
+};

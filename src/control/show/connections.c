@@ -1,0 +1,86 @@
+/* `conn show` and `conn close`. */
+#include "control/show/show.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+/* In seconds, to the millisecond. A worker's clock may be ahead of the control thread's. */
+static json_t *time_since(const struct view *view, nanos then)
+{
+    nanos now = view->node->control->loop.now;
+    uint64_t milliseconds = (now - MIN(then, now)) / MILLISECOND;
+
+    return json_real((double)milliseconds / 1000);
+}
+
+static void show_qps(const struct lnet_connection_info *info, json_t *shown)
+{
+    json_t *numbers = json_array();
+
+    for (uint32_t i = 0; i < MIN(info->peer_qp_count, LNET_CONNECTION_QPS_SHOWN); i++)
+        json_array_append_new(numbers, json_integer(info->peer_qps[i]));
+    json_set_count(shown, "local qp", info->local_qp);
+    json_object_set_new(shown, "peer qps", numbers);
+    json_set_count(shown, "peer qp count", info->peer_qp_count);
+}
+
+static json_t *show_connection(const struct view *view, const struct lnet_connection_record *record)
+{
+    const struct lnet_connection_info *info = &record->info;
+    json_t *shown = json_pack("{s:o, s:o, s:s, s:s, s:s*}", "local nid", json_nid(&record->ni->nid),
+                              "peer nid", json_nid(&record->peer), "role", info->role, "state",
+                              info->state, "type", info->type);
+
+    json_object_set_new(shown, "version",
+                        json_sprintf(info->has_qps ? "0x%x" : "%u", info->version));
+    /* As text, since many readers of JSON would round them. */
+    json_object_set_new(shown, "local epoch", json_sprintf("%" PRIu64, info->local_epoch));
+    json_object_set_new(shown, "peer epoch", json_sprintf("%" PRIu64, info->peer_epoch));
+    if (info->has_qps)
+        show_qps(info, shown);
+    json_set_count(shown, "worker", record->worker);
+    json_object_set_new(shown, "age", time_since(view, info->created_at));
+    json_object_set_new(shown, "idle", time_since(view, info->used_at));
+    json_set_count(shown, "in flight", info->in_flight);
+    json_set_count(shown, "queued", info->queued);
+    json_set_count(shown, "sent", info->counters.sent);
+    json_set_count(shown, "received", info->counters.received);
+    json_set_count(shown, "bytes sent", info->counters.sent_bytes);
+    json_set_count(shown, "bytes received", info->counters.received_bytes);
+    json_set_count(shown, "retries", info->counters.retries);
+    json_set_count(shown, "errors", info->counters.errors);
+    return shown;
+}
+
+static bool includes(const struct view *view, const struct nid *peer)
+{
+    return view_includes_net(view, nid_net(peer)) && view_includes_nid(view, peer);
+}
+
+json_t *show_connections(const struct view *view)
+{
+    json_t *connections = json_array();
+
+    for (size_t i = 0; i < view->stats.connection_count; i++) {
+        const struct lnet_connection_record *record = &view->stats.connections[i];
+
+        if (includes(view, &record->peer))
+            json_array_append_new(connections, show_connection(view, record));
+    }
+    return connections;
+}
+
+int close_connections(struct control_call *call, const struct view *view)
+{
+    json_int_t closed = 0;
+
+    for (size_t i = 0; i < view->stats.lnd_peer_count; i++) {
+        const struct lnd_peer_stats *link = &view->stats.lnd_peers[i];
+
+        if (includes(view, &link->peer))
+            closed += lnet_ni_disconnect(call->node->nis[link->ni->index], &link->peer);
+    }
+    if (closed == 0)
+        return FAIL(&call->error, -ENOENT, "no connection matches; 'conn show' lists them");
+    return control_reply(call, json_pack("{s:I}", "closed", closed));
+}

@@ -1,0 +1,64 @@
+/* What the commands that show the node share. */
+#pragma once
+
+#include "lnet/diag/stats.h"
+#include "server/control.h"
+#include "wire/nid_pattern.h"
+
+#define VIEW_RANGES_MAX 64U
+
+/* What a command is to show. */
+struct view {
+    const struct lnet_node *node;
+    const struct server *server;
+    struct lnet_stats stats;
+    int verbose;
+    bool has_net;
+    net_id net;
+    bool has_nid; /* the ranges are one NID */
+    struct nid nid;
+    size_t range_count;
+    struct nid_pattern ranges[VIEW_RANGES_MAX];
+    json_int_t hop; /* these three are -1 for any */
+    json_int_t priority;
+    json_int_t index;
+};
+
+struct count {
+    const char *key;
+    uint64_t value;
+};
+
+/* view.c */
+
+/* Fills in all but the census. */
+int view_read(struct view *view, struct control_call *call);
+bool view_includes_net(const struct view *view, net_id net);
+bool view_includes_nid(const struct view *view, const struct nid *nid);
+struct lnet_traffic view_total_traffic(const struct view *view);
+nanos view_uptime(const struct view *view);
+
+uint64_t sum_of_types(const uint64_t by_type[LNET_TYPES]);
+
+/* Returns the object. */
+json_t *add_counts(json_t *object, const struct count *counts, size_t length);
+
+/* Each returns what stands under its command's key. NULL without memory. */
+json_t *show_nets(const struct view *view);
+json_t *show_statistics(const struct view *view);
+json_t *show_peers(const struct view *view);
+json_t *show_routes(const struct view *view);
+json_t *show_rules(const struct view *view);
+json_t *show_connections(const struct view *view);
+json_t *show_paths(const struct view *view);
+json_t *show_status(const struct view *view);
+json_t *show_transfers(const struct view *view);
+json_t *show_traffic(const struct view *view);
+
+/* Closes those that show_connections() lists. Returns what a command is to. */
+int close_connections(struct control_call *call, const struct view *view);
+
+/* lnetctl's `statistics`, `*_stats` and `udsp info` of an interface, local or remote. */
+json_t *show_interface_statistics(const struct lnet_traffic *traffic);
+void add_stats_by_type(json_t *interface, const struct lnet_traffic *traffic);
+json_t *show_priorities(const struct lnet_node *node, const struct nid *nid, bool local);

@@ -1,0 +1,132 @@
+/* `status`: totals, and one example of each kind of trouble, so its size is fixed. */
+#include "control/show/show.h"
+#include "lnet/peer/peer.h"
+#include "server/server.h"
+
+/* A handshake that is going well is over long before. */
+#define SLOW_HANDSHAKE (2 * SECOND)
+
+enum trouble_kind {
+    INTERFACE_DOWN,
+    FALLBACK,
+    UNHEALTHY,
+    HANDSHAKE,
+    ROUTE_DOWN,
+    TROUBLE_KINDS,
+};
+
+struct trouble {
+    json_int_t count;
+    struct nid_text example;
+};
+
+static void note(struct trouble *trouble, const struct nid *example)
+{
+    if (trouble->count++ == 0)
+        trouble->example = nid_text(example);
+}
+
+static json_t *count_interfaces(const struct lnet_node *node, uint8_t type, struct trouble *down)
+{
+    int count[2] = {0};
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        const struct lnet_ni *ni = node->nis[i];
+        bool up = lnet_ni_is_up(ni);
+
+        if (ni->nid.type != type)
+            continue;
+        count[up]++;
+        if (!up)
+            note(down, &ni->nid);
+    }
+    return json_pack("{s:i, s:i}", "up", count[true], "down", count[false]);
+}
+
+static json_t *count_peers(const struct lnet_node *node, struct trouble *troubles)
+{
+    const struct lnet_peer *peer;
+    const struct lnet_peer_ni *peer_ni;
+    int peers = 0;
+    int nids = 0;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node) {
+        bool ails = false;
+
+        if (peer->primary.type == NET_TYPE_LO)
+            continue;
+        peers++;
+        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+            nids++;
+            ails |= peer_ni->reported_down ||
+                    peer_ni->unhealthy_paths.next != &peer_ni->unhealthy_paths;
+        }
+        if (ails)
+            note(&troubles[UNHEALTHY], &peer->primary);
+        if (peer->fell_back)
+            note(&troubles[FALLBACK], &peer->primary);
+    }
+    return json_pack("{s:i, s:i}", "count", peers, "nids", nids);
+}
+
+static json_t *count_connections(const struct view *view, struct trouble *slow)
+{
+    int count[2] = {0};
+
+    for (size_t i = 0; i < view->stats.connection_count; i++) {
+        const struct lnet_connection_record *record = &view->stats.connections[i];
+        bool active = strcmp(record->info.state, "ACTIVE") == 0;
+
+        count[active]++;
+        if (!active && record->info.created_at + SLOW_HANDSHAKE < view->node->control->loop.now)
+            note(slow, &record->peer);
+    }
+    return json_pack("{s:i, s:i}", "active", count[true], "connecting", count[false]);
+}
+
+static void check_routes(const struct lnet_node *node, struct trouble *down)
+{
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (!route->alive)
+            note(down, &route->gateway);
+    }
+}
+
+static json_t *show_troubles(const struct trouble *troubles)
+{
+    static const char *const names[TROUBLE_KINDS] = {
+        [INTERFACE_DOWN] = "interface-down", [FALLBACK] = "fallback",     [UNHEALTHY] = "unhealthy",
+        [HANDSHAKE] = "handshake",           [ROUTE_DOWN] = "route-down",
+    };
+    json_t *shown = json_array();
+
+    for (size_t i = 0; i < TROUBLE_KINDS; i++) {
+        if (troubles[i].count)
+            json_array_append_new(shown, json_pack("{s:s, s:I, s:s}", "kind", names[i], "count",
+                                                   troubles[i].count, "example",
+                                                   troubles[i].example.text));
+    }
+    return shown;
+}
+
+json_t *show_status(const struct view *view)
+{
+    const struct lnet_node *node = view->node;
+    const struct lnet_ni *primary = node->nis[lnet_node_ni_count(node) > 1];
+    struct trouble troubles[TROUBLE_KINDS] = {0};
+    json_t *efa = count_interfaces(node, NET_TYPE_EFA, &troubles[INTERFACE_DOWN]);
+    json_t *tcp = count_interfaces(node, NET_TYPE_TCP, &troubles[INTERFACE_DOWN]);
+    json_t *peers = count_peers(node, troubles);
+    json_t *connections = count_connections(view, &troubles[HANDSHAKE]);
+    json_int_t other_clients = (json_int_t)server_client_count(view->server) - 1;
+
+    check_routes(node, &troubles[ROUTE_DOWN]);
+    return json_pack("{s:s, s:I, s:I, s:o, s:{s:o, s:o}, s:o, s:o, s:I, s:o, s:o}", "version",
+                     EFALNETD_VERSION, "uptime", (json_int_t)(view_uptime(view) / SECOND),
+                     "workers", (json_int_t)node->settings.workers, "primary nid",
+                     json_nid(&primary->nid), "interfaces", "efa", efa, "tcp", tcp, "peers", peers,
+                     "connections", connections, "clients", other_clients, "statistics",
+                     show_statistics(view), "attention", show_troubles(troubles));
+}

@@ -1,0 +1,101 @@
+/* `stats transfers`, and `traffic show`, from which efalnetctl makes rates and metrics. */
+#include "control/show/show.h"
+#include "lnet/peer/path.h"
+
+json_t *show_transfers(const struct view *view)
+{
+    static const char *const states[LNET_PHASES] = {
+        [LNET_PHASE_CREDIT] = "credit",     [LNET_PHASE_QUEUED] = "queued",
+        [LNET_PHASE_SENDING] = "sending",   [LNET_PHASE_PEER] = "peer",
+        [LNET_PHASE_MATCH] = "match",       [LNET_PHASE_READING] = "reading",
+        [LNET_PHASE_REVOKING] = "revoking", [LNET_PHASE_RESPONSE] = "response",
+    };
+    json_t *rows = json_array();
+
+    for (unsigned size = 0; size < LNET_SIZE_CLASSES; size++) {
+        for (size_t phase = 0; phase < LNET_PHASES; phase++) {
+            const struct lnet_phase_time *time = &view->stats.timings.phases[phase][size];
+            const struct count counts[] = {
+                {"max size", lnet_size_class_limit(size)},
+                {"count", time->count},
+                {"total nsec", time->total},
+                {"avg nsec", time->total / MAX(time->count, 1)},
+                {"max nsec", time->longest},
+            };
+
+            json_array_append_new(rows, add_counts(json_pack("{s:s}", "state", states[phase]),
+                                                   counts, ARRAY_LENGTH(counts)));
+        }
+    }
+    return rows;
+}
+
+static json_t *add_traffic(json_t *shown, const struct lnet_traffic *traffic)
+{
+    const struct count counts[] = {
+        {"sent", sum_of_types(traffic->sent)},
+        {"received", sum_of_types(traffic->received)},
+        {"dropped", sum_of_types(traffic->dropped)},
+        {"bytes sent", traffic->sent_bytes},
+        {"bytes received", traffic->received_bytes},
+        {"errors", traffic->counters[LNET_SEND_FAILED]},
+        {"credit waits", traffic->counters[LNET_CREDIT_AWAITED]},
+    };
+
+    return add_counts(shown, counts, ARRAY_LENGTH(counts));
+}
+
+static json_t *show_interfaces(const struct view *view)
+{
+    json_t *interfaces = json_array();
+
+    for (unsigned i = 0; i < lnet_node_ni_count(view->node); i++) {
+        const struct lnet_ni *ni = view->node->nis[i];
+        json_t *shown = json_pack("{s:o, s:s, s:s, s:b}", "nid", json_nid(&ni->nid), "net",
+                                  net_text(nid_net(&ni->nid)).text, "interface",
+                                  i ? ni->interface : "lo", "up", lnet_ni_is_up(ni));
+
+        json_array_append_new(interfaces, add_traffic(shown, &view->stats.traffic[i]));
+    }
+    return interfaces;
+}
+
+static json_t *show_links(const struct view *view)
+{
+    json_t *links = json_array();
+
+    for (size_t i = 0; i < view->stats.lnd_peer_count; i++) {
+        const struct lnd_peer_stats *link = &view->stats.lnd_peers[i];
+        const struct nid primary = lnet_primary_nid(view->node, &link->peer);
+        json_t *shown =
+            json_pack("{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
+                      json_nid(&link->peer), "local nid", json_nid(&link->ni->nid), "in flight",
+                      (json_int_t)link->in_flight, "waiting", (json_int_t)link->backlog);
+
+        json_array_append_new(links, add_traffic(shown, &link->traffic));
+    }
+    return links;
+}
+
+static json_t *show_latency(const char *operation, const struct lnet_latency *latency)
+{
+    json_t *buckets = json_array();
+
+    for (unsigned i = 0; i < LNET_LATENCY_BUCKETS; i++) {
+        json_t *limit = i + 1 < LNET_LATENCY_BUCKETS ? json_integer(1024LL << i) : NULL;
+
+        json_array_append_new(buckets, json_pack("{s:o*, s:I}", "below nsec", limit, "count",
+                                                 (json_int_t)latency->buckets[i]));
+    }
+    return json_pack("{s:s, s:I, s:o}", "op", operation, "total nsec", (json_int_t)latency->total,
+                     "buckets", buckets);
+}
+
+json_t *show_traffic(const struct view *view)
+{
+    const struct lnet_timings *timings = &view->stats.timings;
+
+    return json_pack("{s:I, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
+                     "interfaces", show_interfaces(view), "links", show_links(view), "latency",
+                     show_latency("put", &timings->put), show_latency("get", &timings->get));
+}

@@ -1,7 +1,0 @@
-/* The two parts that `efalnetctl selftest` can play. Each returns an exit status. */
-#pragma once
-
-#include "ctl/ctl.h"
-
-int selftest_serve(struct session *session);
-int selftest_measure(struct session *session);

@@ -1,0 +1,128 @@
+#include "lnd/efa/internal.h"
+#include "lnet/diag/trace.h"
+
+#define COMPLETIONS_PER_POLL 64
+#define NAP MILLISECOND
+
+static void report_broken(struct task *task)
+{
+    efa_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
+}
+
+bool efa_channel_has_frame(const struct efa_channel *channel,
+                           const struct verbs_completion *receive)
+{
+    /* A broken queue flushes all its receives, which says nothing about any peer. */
+    if (receive->result != VERBS_OK && !channel->broken)
+        lnet_count_malformed(efa_channel_owner(channel), channel->ni, NULL,
+                             verbs_explain(receive->vendor_error));
+    return receive->result == VERBS_OK;
+}
+
+bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
+                    struct efa_frame *frame)
+{
+    struct lnet_worker *worker = efa_channel_owner(channel);
+    const struct lnet_ni *ni = channel->ni;
+    const char *fault = efa_frame_decode(bytes, length, frame);
+
+    lnet_trace_frame(worker, ni, LNET_INCOMING, bytes, length);
+    if (fault) {
+        lnet_count_malformed(worker, ni, NULL, fault);
+        return false;
+    }
+    if (nid_net(&frame->source) != nid_net(&ni->nid))
+        fault = "its source is on another network";
+    else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
+        fault = "it came to the wrong kind of queue pair";
+    if (fault)
+        lnet_count_malformed(worker, ni, &frame->source, fault);
+    return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
+}
+
+static bool poll_queue(struct poller *poller)
+{
+    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
+    struct verbs_completion completions[COMPLETIONS_PER_POLL];
+    size_t count = verbs_qp_poll(channel->qp, completions, COMPLETIONS_PER_POLL);
+
+    /* Also with no completion: a QP that refuses its receives gives none. */
+    if (!channel->broken && verbs_qp_is_broken(channel->qp)) {
+        channel->broken = true;
+        worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
+    }
+    if (count > 0)
+        channel->complete(channel, completions, count);
+    return count > 0;
+}
+
+static bool park(struct poller *poller)
+{
+    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
+
+    if (verbs_qp_fd(channel->qp) < 0) {
+        worker_timer_ensure(channel->worker, &channel->nap, NAP);
+        return true;
+    }
+    verbs_qp_arm(channel->qp);
+    return !poll_queue(poller);
+}
+
+/* A look that finds nothing earns no spinning. */
+static void nap_ended(struct timer *timer)
+{
+    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, nap);
+    nanos busy_at = channel->poller.busy_at;
+
+    worker_poll_start(channel->worker, &channel->poller);
+    channel->poller.busy_at = busy_at;
+}
+
+static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct efa_channel *channel = CONTAINER_OF(watcher, struct efa_channel, readable);
+
+    (void)loop, (void)events;
+    verbs_qp_acknowledge(channel->qp);
+    worker_poll_start(channel->worker, &channel->poller);
+}
+
+int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
+                     const struct verbs_qp_options *options, struct error *error)
+{
+    channel->poller = (struct poller){.poll = poll_queue, .park = park};
+    channel->nap.run = nap_ended;
+    ev_init(&channel->readable, became_readable);
+    return verbs_qp_create(device, options, &channel->qp, error);
+}
+
+static void start(struct task *task)
+{
+    struct efa_channel *channel = CONTAINER_OF(task, struct efa_channel, start);
+
+    if (!channel->qp)
+        return;
+    if (verbs_qp_fd(channel->qp) >= 0) {
+        ev_io_set(&channel->readable, verbs_qp_fd(channel->qp), EV_READ);
+        ev_io_start(channel->worker->loop, &channel->readable);
+    }
+    worker_poll_start(channel->worker, &channel->poller);
+}
+
+void efa_channel_start(struct efa_channel *channel)
+{
+    worker_post(channel->worker, &channel->start, start);
+}
+
+void efa_channel_close(struct efa_channel *channel)
+{
+    if (!channel->qp)
+        return;
+    if (ev_is_active(&channel->readable))
+        ev_io_stop(channel->worker->loop, &channel->readable);
+    worker_poll_stop(&channel->poller);
+    worker_timer_cancel(&channel->nap);
+    worker_timer_cancel(&channel->famine);
+    verbs_qp_destroy(channel->qp);
+    channel->qp = NULL;
+}

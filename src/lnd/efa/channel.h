@@ -1,0 +1,45 @@
+/* A verbs queue on a worker: polled while it is busy, and waited for when it is not. */
+#pragma once
+
+#include "lnd/efa/frame.h"
+#include "lnet/core/node.h"
+#include "rdma/qp.h"
+
+struct efa_channel {
+    struct verbs_qp *qp; /* NULL once closed */
+    struct lnet_ni *ni;
+    struct worker *worker;
+    void (*complete)(struct efa_channel *channel, struct verbs_completion *completions,
+                     size_t count);
+    struct poller poller;
+    ev_io readable;
+    struct timer nap;    /* in its place, on a device with no completion channel */
+    struct timer famine; /* while a fault rule keeps receives unposted */
+    uint64_t famine_fault_id;
+    struct task start;
+    bool broken;
+    struct task report;
+};
+
+/* `ni`, `worker` and `complete` must be set. These two are called on the control thread. */
+int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
+                     const struct verbs_qp_options *options, struct error *error);
+void efa_channel_start(struct efa_channel *channel);
+
+/* On the worker, or on the control thread while that is not running. It may be repeated. */
+void efa_channel_close(struct efa_channel *channel);
+
+/* Whether a receive has brought one. A failure is counted. */
+bool efa_channel_has_frame(const struct efa_channel *channel,
+                           const struct verbs_completion *receive);
+
+/* Decodes a frame from either kind of QP. False if it is malformed, or a fault rule takes it. */
+bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t length,
+                    struct efa_frame *frame);
+
+/* Posts the open batch, and watches for its completions. */
+static inline void efa_channel_flush(struct efa_channel *channel)
+{
+    verbs_qp_flush(channel->qp);
+    worker_poll_start(channel->worker, &channel->poller);
+}

@@ -1,0 +1,69 @@
+/* What the operator's fault rules do to the steps of handshakes and transfers. */
+#include "lnet/diag/fault.h"
+
+#include "lnd/efa/internal.h"
+#include "rdma/status.h"
+
+static const struct lnet_fault *strike(struct efa_channel *channel, const struct nid *peer,
+                                       unsigned step, enum lnet_fault_action action)
+{
+    return lnet_fault_at_step(efa_channel_owner(channel), channel->ni, peer, step, action);
+}
+
+bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                          struct verbs_completion *completion)
+{
+    *completion = (struct verbs_completion){.result = VERBS_OK};
+    if (!strike(channel, peer, step, LNET_FAULT_FAIL_POST))
+        return strike(channel, peer, step, LNET_FAULT_WITHHOLD) != NULL;
+    completion->result = VERBS_LOCAL_FAULT;
+    completion->vendor_error = VERBS_CODE_INTERNAL;
+    return true;
+}
+
+void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame)
+{
+    const struct lnet_fault *fault =
+        strike(channel, &frame->destination, frame->type, LNET_FAULT_STATUS);
+
+    if (fault) {
+        frame->status = (uint16_t)fault->spec.status;
+        frame->qp_count = 0;
+    }
+}
+
+void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                                struct verbs_completion *completion)
+{
+    if (completion->result == VERBS_OK && strike(channel, peer, step, LNET_FAULT_FAIL_COMPLETION)) {
+        completion->result = VERBS_SILENT;
+        completion->vendor_error = VERBS_CODE_SILENT;
+    }
+}
+
+static void restore_receives(struct timer *timer)
+{
+    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, famine);
+
+    if (lnet_fault_exists(channel->ni->node, channel->famine_fault_id)) {
+        worker_timer_ensure(channel->worker, timer, LNET_SWEEP_INTERVAL);
+        return;
+    }
+    verbs_qp_restore(channel->qp);
+    worker_poll_start(channel->worker, &channel->poller);
+}
+
+bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame *frame,
+                             const uint8_t *bytes)
+{
+    const struct lnet_fault *fault =
+        strike(channel, &frame->source, frame->type, LNET_FAULT_NO_BUFFER);
+
+    if (fault) {
+        verbs_qp_withhold(channel->qp, bytes);
+        channel->famine_fault_id = fault->id;
+        channel->famine.run = restore_receives;
+        worker_timer_ensure(channel->worker, &channel->famine, LNET_SWEEP_INTERVAL);
+    }
+    return strike(channel, &frame->source, frame->type, LNET_FAULT_IGNORE) != NULL;
+}

@@ -1,0 +1,390 @@
+/*
+ * The handshake, on the peer's worker. The manager only carries its frames.
+ *
+ *     initiator                              responder
+ *     PROBE_TCP   (finds the address)
+ *     PROBE_EFA   -- CONN_PROBE ---------->  (keeps nothing)
+ *                 <----- CONN_PROBE_RESP --
+ *     ESTABLISH   -- CONN_REQ ------------>  ACTIVE
+ *     ACTIVE      <-------- CONN_REQ_ACK --
+ */
+#include "lnd/efa/internal.h"
+
+#include <errno.h>
+
+/* A kernel with a half-open responder of ours answers only after 480 s without a probe. */
+#define PROBE_INTERVAL_MIN (500 * MILLISECOND)
+#define PROBE_INTERVAL_MAX (600 * SECOND)
+
+/* Longer than a device takes to fail a probe, so that the failure ends the handshake first. */
+#define ADDRESS_FRESH_TIME (30 * SECOND)
+
+#define STALE_ROUNDS_MAX 3
+#define TRUSTED_CALLS_PER_SECOND 8U
+
+/* Makes the letter a handshake frame of ours. Each type takes the fields that it needs. */
+static void compose(struct efa_letter *letter, enum efa_type type, uint8_t version,
+                    uint64_t peer_epoch, int status)
+{
+    const struct efa_ni *ni = letter->ni;
+
+    efa_qp_encode(efa_letter_queue(letter)->qp, letter->qps);
+    letter->frame = (struct efa_frame){
+        .version = version,
+        .type = (uint8_t)type,
+        .source = ni->lnet.nid,
+        .destination = letter->peer,
+        .destination_epoch = peer_epoch,
+        .status = efa_status_from_errno(status),
+        .epoch = ni->epoch,
+        .address = ni->lnet.address,
+        .lowest_version = EFA_VERSION_SMALL,
+        .highest_version = EFA_VERSION,
+        .qp_count = status ? 0 : 1,
+        .qps = letter->qps,
+    };
+}
+
+static void fail(struct efa_peer *peer, int status, const char *cause)
+{
+    struct lnet_worker *worker = peer->lnet.queue->owner;
+
+    log_limited(&worker->log_limit, efa_now(peer), "cannot connect to %s: %s",
+                nid_text(&peer->lnet.nid).text, cause);
+    peer->initiator.state = EFA_INACTIVE;
+    peer->initiator.counters.errors++;
+    lnd_peer_report_failure(&peer->lnet);
+    efa_transfers_fail_queued(peer, status);
+}
+
+static void fail_unreachable(struct efa_peer *peer, const char *cause)
+{
+    fail(peer, -EHOSTUNREACH, cause);
+    efa_transfers_orphan(peer);
+}
+
+/* Enters the state, and returns the letter that begins it. NULL if the handshake has failed. */
+static struct efa_letter *enter(struct efa_peer *peer, enum efa_state state)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+
+    peer->initiator.state = state;
+    handshake->attempt++;
+    handshake->retry_at = efa_now(peer) + handshake->interval;
+
+    struct efa_letter *letter = efa_letter_create(peer);
+    if (!letter)
+        fail(peer, -ENOMEM, "out of memory");
+    return letter;
+}
+
+static void locate(struct efa_peer *peer)
+{
+    struct efa_letter *letter = enter(peer, EFA_PROBE_TCP);
+
+    if (letter)
+        efa_letter_locate(letter);
+}
+
+static void send_step(struct efa_peer *peer, enum efa_state state, enum efa_type type)
+{
+    struct efa_letter *letter = enter(peer, state);
+
+    if (letter) {
+        compose(letter, type, peer->handshake.version, type == EFA_CONN_REQ ? peer->epoch : 0, 0);
+        efa_letter_send(letter);
+    }
+}
+
+static void probe(struct efa_peer *peer)
+{
+    send_step(peer, EFA_PROBE_EFA, EFA_CONN_PROBE);
+}
+
+static void report_established(struct efa_peer *peer)
+{
+    lnd_peer_established(&peer->lnet, peer->handshake.peer_restarted);
+    peer->handshake.peer_restarted = false;
+    efa_queue_schedule(peer);
+}
+
+static void connect_to_self(struct efa_peer *peer)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+    uint8_t qp[EFA_QP_SIZE];
+
+    efa_qp_encode(queue->qp, qp);
+    peer->epoch = efa_ni_of(queue)->epoch;
+    if (efa_connection_activate(&peer->initiator, qp, 1, efa_now(peer)))
+        fail(peer, -ENOMEM, "out of memory");
+    else
+        report_established(peer);
+}
+
+static void begin(struct efa_peer *peer)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+
+    if (peer->initiator.state == EFA_INACTIVE)
+        peer->initiator.created_at = peer->initiator.used_at = efa_now(peer);
+    handshake->version = EFA_VERSION;
+    handshake->interval = PROBE_INTERVAL_MIN;
+    handshake->begun_at = efa_now(peer);
+    handshake->requested_at = 0;
+    handshake->stale_rounds = 0;
+    handshake->address_fresh_until = 0;
+    if (peer->has_address && !peer->is_self)
+        probe(peer);
+    else
+        locate(peer);
+}
+
+/* A small NID may have moved to another address; a large one is its address. */
+static bool may_have_moved(const struct efa_peer *peer)
+{
+    return !nid_is_large(&peer->lnet.nid) && efa_now(peer) >= peer->handshake.address_fresh_until;
+}
+
+void efa_handshake_want(struct efa_peer *peer)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+    enum efa_state state = peer->initiator.state;
+
+    if (state == EFA_INACTIVE)
+        begin(peer);
+    if (state == EFA_INACTIVE || state == EFA_ACTIVE)
+        return;
+    if (efa_now(peer) - handshake->begun_at >= LNET_STALL_TIME)
+        lnd_peer_report_failure(&peer->lnet);
+    if (state == EFA_PROBE_TCP || efa_now(peer) < handshake->retry_at)
+        return;
+    /* From the probe also after a CONN_REQ, which a kernel with no responder leaves unanswered. */
+    peer->initiator.counters.retries++;
+    handshake->interval = MIN(2 * handshake->interval, PROBE_INTERVAL_MAX);
+    if (may_have_moved(peer))
+        locate(peer);
+    else
+        probe(peer);
+}
+
+void efa_handshake_probe(struct efa_peer *peer)
+{
+    if (peer->is_self || efa_now(peer) - peer->heard_at < LNET_STALL_TIME)
+        return;
+    if (peer->initiator.state == EFA_ACTIVE)
+        begin(peer);
+    else
+        efa_handshake_want(peer);
+}
+
+bool efa_handshake_is_forgotten(const struct efa_peer *peer)
+{
+    return peer->initiator.state != EFA_PROBE_TCP &&
+           efa_now(peer) + peer->handshake.interval >=
+               peer->handshake.retry_at + PROBE_INTERVAL_MAX;
+}
+
+/* The letter takes the old handle away with it. */
+static void adopt_address(struct efa_peer *peer, struct efa_letter *letter)
+{
+    struct efa_channel *channel = &efa_queue_of(peer)->channel;
+
+    if (channel->qp)
+        efa_channel_flush(channel); /* the open batch may name the old handle */
+    if (letter->handle || !efa_peer_is_at(peer, &letter->address))
+        efa_peer_swap_handle(peer, &letter->handle);
+    peer->address = letter->address;
+    peer->has_address = true;
+}
+
+static struct efa_peer *peer_awaiting(const struct efa_letter *letter)
+{
+    struct efa_peer *peer = efa_letter_peer(letter);
+
+    return peer && peer->handshake.attempt == letter->attempt &&
+                   peer->initiator.state != EFA_INACTIVE && peer->initiator.state != EFA_ACTIVE
+               ? peer
+               : NULL;
+}
+
+void efa_handshake_located(struct task *task)
+{
+    struct efa_letter *letter = efa_task_letter(task);
+    struct efa_peer *peer = peer_awaiting(letter);
+
+    if (peer && letter->no_room) {
+        fail(peer, -ENOBUFS, letter->fault);
+    } else if (peer && letter->fault) {
+        fail_unreachable(peer, letter->fault);
+    } else if (peer) {
+        adopt_address(peer, letter);
+        peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
+        peer->handshake.settled_attempt = peer->handshake.attempt; /* those went to the old one */
+        if (peer->is_self)
+            connect_to_self(peer);
+        else
+            probe(peer);
+    }
+    efa_letter_discard(letter);
+}
+
+void efa_handshake_send_failed(struct task *task)
+{
+    struct efa_letter *letter = efa_task_letter(task);
+    struct efa_peer *peer = efa_letter_peer(letter);
+
+    /* Any probe of this handshake counts, since a device can take longer to fail than we wait. */
+    if (peer && letter->attempt > peer->handshake.settled_attempt &&
+        (peer->initiator.state == EFA_PROBE_EFA || peer->initiator.state == EFA_ESTABLISH)) {
+        peer->handshake.settled_attempt = peer->handshake.attempt;
+        if (letter->no_room)
+            fail(peer, -ENOBUFS, letter->fault);
+        else if (may_have_moved(peer))
+            locate(peer);
+        else
+            fail_unreachable(peer, letter->fault);
+    }
+    efa_letter_discard(letter);
+}
+
+static void take_probe_response(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+    int status = efa_status_to_errno(frame->status);
+    uint8_t common = MIN(frame->highest_version, EFA_VERSION);
+
+    handshake->settled_attempt = handshake->attempt;
+    handshake->interval = PROBE_INTERVAL_MIN;
+    if (status == -EPROTONOSUPPORT && common < handshake->version &&
+        common >= MAX(frame->lowest_version, EFA_VERSION_SMALL) && !nid_is_large(&frame->source) &&
+        !nid_is_large(&peer->lnet.queue->ni->nid)) {
+        handshake->version = common;
+        probe(peer);
+    } else if (status == -EPROTONOSUPPORT || (status == 0 && common != EFA_VERSION)) {
+        fail(peer, -EPROTONOSUPPORT, "it does not speak version 0x82 of the EFA protocol");
+    } else if (status) {
+        fail(peer, status, "it refused the probe");
+    } else {
+        handshake->version = common;
+        handshake->met_stale_responder =
+            frame->destination_epoch != efa_ni_of(efa_queue_of(peer))->epoch;
+        if (!handshake->requested_at)
+            handshake->requested_at = efa_now(peer);
+        send_step(peer, EFA_ESTABLISH, EFA_CONN_REQ);
+    }
+}
+
+/*
+ * A kernel that we left half-open in an earlier life answers to our old epoch. The CONN_REQ has
+ * made that responder active, and only an active one is replaced by a probe with a new epoch.
+ */
+static void replace_stale_responder(struct efa_peer *peer)
+{
+    if (peer->handshake.stale_rounds++ < STALE_ROUNDS_MAX)
+        probe(peer);
+    else
+        fail(peer, -EPROTO, "it keeps answering to an earlier epoch of ours");
+}
+
+static void take_request_ack(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    int status = efa_status_to_errno(frame->status);
+
+    if (peer->handshake.met_stale_responder) {
+        replace_stale_responder(peer);
+        return;
+    }
+    if (frame->destination_epoch != efa_ni_of(efa_queue_of(peer))->epoch)
+        return;
+    peer->handshake.settled_attempt = peer->handshake.attempt;
+    if (status)
+        fail(peer, status, "it refused the connection");
+    else if (efa_connection_activate(&peer->initiator, frame->qps, frame->qp_count,
+                                     efa_peer_idle_since(peer)))
+        fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
+    else
+        report_established(peer);
+}
+
+/* These return whether the letter has become the answer. */
+
+static bool take_probe(struct efa_peer *peer, struct efa_letter *letter)
+{
+    const struct efa_frame *frame = &letter->frame;
+
+    /* A lower epoch may be a straggler from a life that we never met. Its CONN_REQ will tell. */
+    if (peer && (frame->epoch >= peer->epoch || frame->epoch == peer->previous_epoch) &&
+        !efa_peer_learn_epoch(peer, frame->epoch))
+        return false;
+    compose(letter, EFA_CONN_PROBE_RESP, frame->version, frame->epoch, 0);
+    return true;
+}
+
+static bool take_request(struct efa_letter *letter)
+{
+    const struct efa_frame *frame = &letter->frame;
+    struct efa_peer *peer =
+        efa_peer_of(lnd_peer_admit(&efa_letter_queue(letter)->lnet, &letter->peer));
+    int status = -ENOMEM;
+
+    if (peer && !efa_peer_learn_epoch(peer, frame->epoch))
+        return false;
+    if (peer)
+        status =
+            efa_connection_activate(&peer->responder, frame->qps, frame->qp_count, efa_now(peer));
+    if (status == 0) {
+        adopt_address(peer, letter);
+        /* It is there, so a handshake of ours that is backing off may go on at once. */
+        if (peer->handshake.interval > PROBE_INTERVAL_MIN) {
+            peer->handshake.interval = PROBE_INTERVAL_MIN;
+            peer->handshake.retry_at = efa_now(peer);
+        }
+        report_established(peer);
+    }
+    compose(letter, EFA_CONN_REQ_ACK, EFA_VERSION, frame->epoch, status);
+    return true;
+}
+
+/* Anybody can claim a known NID, so it must name the known device too, and not call too often. */
+static bool calls_as_established(struct efa_peer *peer, const struct efa_letter *letter)
+{
+    struct efa_handshake *handshake = &peer->handshake;
+
+    if (efa_now(peer) - handshake->calls_since >= SECOND) {
+        handshake->calls_since = efa_now(peer);
+        handshake->calls = 0;
+    }
+    return (peer->initiator.state != EFA_INACTIVE || peer->has_requested || peer->completed_at) &&
+           efa_peer_is_at(peer, &letter->address) && handshake->calls++ < TRUSTED_CALLS_PER_SECOND;
+}
+
+static bool take_frame(struct efa_letter *letter)
+{
+    const struct efa_frame *frame = &letter->frame;
+    struct efa_peer *peer = efa_letter_peer(letter);
+    enum efa_state state = peer ? peer->initiator.state : EFA_INACTIVE;
+
+    if (frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ)
+        letter->for_stranger = !peer || !calls_as_established(peer, letter);
+    if (frame->type == EFA_CONN_PROBE)
+        return take_probe(peer, letter);
+    if (frame->type == EFA_CONN_REQ)
+        return take_request(letter);
+    if (frame->type == EFA_CONN_PROBE_RESP && state == EFA_PROBE_EFA &&
+        efa_peer_learn_epoch(peer, frame->epoch))
+        take_probe_response(peer, frame);
+    else if (frame->type == EFA_CONN_REQ_ACK && state == EFA_ESTABLISH &&
+             frame->epoch == peer->epoch)
+        take_request_ack(peer, frame);
+    return false; /* anything else answers a step that we have repeated */
+}
+
+void efa_handshake_take_frame(struct task *task)
+{
+    struct efa_letter *letter = efa_task_letter(task);
+
+    if (take_frame(letter))
+        efa_letter_send(letter);
+    else
+        efa_letter_discard(letter);
+}

@@ -1,0 +1,481 @@
+/* The objects of the EFA transport, and what its files offer each other. */
+#pragma once
+
+#include "lnd/efa/channel.h"
+#include "lnet/core/node.h"
+
+#define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
+
+/* The control thread's end of the handshakes. */
+struct efa_manager {
+    struct efa_channel channel;
+    struct cds_list_head outbox;
+    struct cds_list_head posted;
+    struct cds_list_head bounced;     /* by a busy receiver */
+    struct cds_list_head unaddressed; /* waiting for the device to have room for a handle */
+    struct cds_list_head strangers;   /* answers to them, waiting their turn */
+    struct flush flush;
+    struct timer retry;
+    struct timer handle_retry;
+    unsigned strangers_waiting;
+    unsigned strangers_served;
+    unsigned provoked_letters;
+    _Atomic unsigned letters;
+};
+
+struct efa_ni {
+    struct lnet_ni lnet;
+    struct verbs_device *device;
+    uint64_t epoch;
+    struct efa_manager manager;
+    ev_io device_events;
+    struct cds_list_head keyless; /* regions whose revoked key could not be replaced */
+    struct timer renewal;
+    /* What the descriptor of an empty reply names, since a kernel READs even that. */
+    void *blank_page;
+    struct verbs_mr blank_key;
+};
+
+struct efa_queue {
+    struct lnet_ni_queue lnet;
+    struct efa_channel channel;
+    struct efa_qp qp;
+    struct pool transfer_pool;
+    struct cds_list_head transfers;
+    struct cds_list_head ready;   /* peers with something to post */
+    struct cds_list_head paused;  /* peers whose receiver was busy */
+    struct cds_list_head holders; /* peers with an address handle */
+    struct flush flush;
+    struct timer sweep;
+    struct timer unpause;
+};
+
+/* Named as in the kernel. A responder is only ever inactive or active. */
+enum efa_state {
+    EFA_INACTIVE,
+    EFA_PROBE_TCP, /* finding the peer's address, and making a handle for it */
+    EFA_PROBE_EFA,
+    EFA_ESTABLISH,
+    EFA_ACTIVE,
+};
+
+/* Serves one direction of requests. */
+struct efa_connection {
+    enum efa_state state;
+    uint32_t qp_count; /* the list outlives the active state, for answers that are still owed */
+    uint32_t next_qp;
+    uint32_t transfers;
+    struct efa_qp *qps;
+    nanos created_at;
+    nanos used_at;
+    struct lnet_connection_counters counters;
+};
+
+struct efa_handshake {
+    uint32_t attempt;         /* counts its steps, to tell whose report a letter is */
+    uint32_t settled_attempt; /* the failure of this one or an earlier one is old news */
+    uint8_t version;
+    uint8_t stale_rounds;
+    bool met_stale_responder;
+    bool peer_restarted;
+    nanos address_fresh_until;
+    nanos begun_at;
+    nanos requested_at; /* its first CONN_REQ; 0 before that */
+    nanos interval;
+    nanos retry_at;
+    nanos calls_since;
+    uint32_t calls; /* its own probes and CONN_REQs */
+};
+
+struct efa_peer {
+    struct lnd_peer lnet;
+    bool is_self;
+    bool has_address;
+    bool awaits_handle;
+    bool has_posted;         /* since the last look for idle handles */
+    bool has_requested;      /* ever, of us */
+    struct verbs_ah *handle; /* or NULL */
+    struct cds_list_head holder_node;
+    struct efa_address address;
+    uint64_t epoch; /* 0 until known */
+    uint64_t previous_epoch;
+    nanos epoch_learned_at;
+    struct efa_connection initiator;
+    struct efa_connection responder;
+    struct efa_handshake handshake;
+    nanos heard_at;
+    nanos completed_at;
+
+    struct cds_list_head requests; /* transfers that need an active initiator to go on */
+    struct cds_list_head answers;  /* those that do not */
+    struct cds_list_head ni_queue_node;
+    uint32_t posted;
+    nanos pause; /* 0 unless its receiver has been busy since `busy_since` */
+    nanos busy_since;
+    nanos paused_until; /* 0 unless it is on the port's list of paused peers */
+};
+
+enum efa_step {
+    EFA_STEP_FREE,
+    /* Waiting for a send slot, or, with `posted`, for the completion. */
+    EFA_SEND_IMMEDIATE,
+    EFA_SEND_PUT_REQUEST,
+    EFA_SEND_GET_REQUEST,
+    EFA_SEND_GET_ACK,
+    EFA_SEND_ANSWER,
+    EFA_READ,
+    /* Waiting for somebody else. */
+    EFA_AWAIT_MATCH,
+    EFA_AWAIT_QPS,
+    EFA_AWAIT_GET_ACK,
+    EFA_AWAIT_DONE,
+    EFA_AWAIT_REVOKE,
+};
+
+struct efa_transfer {
+    enum efa_step step;
+    bool posted;
+    bool incoming;     /* the peer began it */
+    uint8_t done_type; /* of the frame that ends it, whichever side sends that */
+    uint8_t resends;
+    int status;    /* that its answer or its message will get */
+    uint64_t name; /* its part of a cookie */
+    struct efa_peer *peer;
+    struct efa_connection *connection;
+    struct lnet_message *message; /* NULL once it has been given back */
+    uint64_t epoch;               /* of the peer that knows of it; 0 while none does */
+    uint64_t peer_cookie;
+    struct efa_descriptor source;
+    struct efa_key *key;
+    nanos deadline; /* when it has no message */
+    nanos posted_at;
+    struct cds_list_head queue_node;
+    struct cds_list_head ni_queue_node;
+    struct cds_list_head revoker_node; /* the control thread's */
+    struct task task;
+};
+
+static inline struct lnet_worker *efa_channel_owner(const struct efa_channel *channel)
+{
+    return CONTAINER_OF(channel->worker, struct lnet_worker, loop);
+}
+
+static inline struct efa_ni *efa_ni_of(const struct efa_queue *queue)
+{
+    return CONTAINER_OF(queue->lnet.ni, struct efa_ni, lnet);
+}
+
+static inline struct efa_queue *efa_queue_of(const struct efa_peer *peer)
+{
+    return CONTAINER_OF(peer->lnet.queue, struct efa_queue, lnet);
+}
+
+static inline struct efa_peer *efa_peer_of(struct lnd_peer *lnd_peer)
+{
+    return lnd_peer ? CONTAINER_OF(lnd_peer, struct efa_peer, lnet) : NULL;
+}
+
+static inline nanos efa_now(const struct efa_peer *peer)
+{
+    return peer->lnet.queue->worker->now;
+}
+
+/* Room for all that the device can carry, since a QP may not survive a receive that overflows. */
+static inline uint32_t efa_frame_size(const struct efa_ni *ni)
+{
+    return MAX(verbs_device_info(ni->device)->send_size, EFA_FRAME_MAX);
+}
+
+static inline struct worker *efa_control(const struct efa_ni *ni)
+{
+    return &ni->lnet.node->control->loop;
+}
+
+static inline bool efa_peer_is_at(const struct efa_peer *peer, const struct efa_address *address)
+{
+    return memcmp(peer->address.gid, address->gid, sizeof address->gid) == 0;
+}
+
+/* An interface's connection to itself serves both directions. */
+static inline struct efa_connection *efa_responder(struct efa_peer *peer)
+{
+    return peer->is_self ? &peer->initiator : &peer->responder;
+}
+
+/* ni.c */
+
+/* For the control thread. Closes every QP, since nothing else ends a READ that is posted. */
+void efa_ni_fail(struct lnet_ni *ni, const char *cause);
+
+/* manager.c */
+
+/* What passes between the manager and the worker of a peer. The control thread frees it. */
+struct efa_letter {
+    struct task task;
+    struct cds_list_head node;
+    struct efa_ni *ni;
+    struct nid peer;
+    struct efa_address address;
+    struct verbs_ah *handle; /* a reference, or NULL */
+    uint32_t attempt;
+    unsigned bounces;
+    bool provoked;     /* by a peer's frame */
+    bool for_stranger; /* an answer to a NID that has never exchanged data with us */
+    bool has_turn;     /* it counts among the strangers that are being served */
+    bool no_room;      /* the fault is that our device is out of address handles */
+    const char *fault; /* why it could not be sent, or the address not found */
+    nanos deadline;    /* of its wait for a handle */
+    void (*addressed)(struct efa_letter *letter);
+    struct efa_frame frame;
+    uint8_t qps[]; /* room for the frame's, and for one at least */
+};
+
+#define EFA_STOPPED "our interface has stopped"
+
+int efa_manager_open(struct efa_ni *ni, struct error *error);
+void efa_manager_close(struct efa_ni *ni);
+
+/* These three are for workers. */
+struct efa_letter *efa_letter_create(struct efa_peer *peer);
+void efa_letter_discard(struct efa_letter *letter);
+
+/* Sends the frame to `address`. A failure comes back to efa_handshake_send_failed(). */
+void efa_letter_send(struct efa_letter *letter);
+
+/* For the control thread: passes the letter to the peer's worker. */
+void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *));
+
+static inline struct efa_letter *efa_task_letter(struct task *task)
+{
+    return CONTAINER_OF(task, struct efa_letter, task);
+}
+
+static inline struct efa_letter *efa_list_letter(struct cds_list_head *node)
+{
+    return CONTAINER_OF(node, struct efa_letter, node);
+}
+
+static inline struct efa_queue *efa_letter_queue(const struct efa_letter *letter)
+{
+    return CONTAINER_OF(lnet_ni_queue_for(&letter->ni->lnet, &letter->peer), struct efa_queue,
+                        lnet);
+}
+
+/* For the port's worker. NULL if there is no link. */
+static inline struct efa_peer *efa_letter_peer(const struct efa_letter *letter)
+{
+    return efa_peer_of(lnd_peer_find(&efa_letter_queue(letter)->lnet, &letter->peer));
+}
+
+/* handle.c */
+
+/* For the control thread: gets the handle for `address` if the device has room for it now. */
+int efa_letter_take_handle(struct efa_letter *letter, struct error *error);
+void efa_letter_drop_handle(struct efa_letter *letter);
+
+/* Makes room or waits for it. Calls `addressed`, now or later, with `handle` or `fault` set. */
+void efa_letter_await_handle(struct efa_letter *letter, void (*addressed)(struct efa_letter *));
+void efa_letters_stop_waiting(struct efa_manager *manager);
+
+/* For the peer's worker. Either handle may be NULL. */
+void efa_peer_swap_handle(struct efa_peer *peer, struct verbs_ah **handle);
+
+/* Asks the control thread for one, and schedules the peer when it has come. */
+void efa_peer_want_handle(struct efa_peer *peer);
+
+/* fault.c, for a channel whose owner has faults */
+
+/* Returns whether the step is not to be posted, and then how it completes. */
+bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                          struct verbs_completion *completion);
+void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame);
+void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                                struct verbs_completion *completion);
+bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame *frame,
+                             const uint8_t *bytes);
+
+/* locate.c */
+
+/* For a worker: fills in `address` and `handle`, or `fault`, for efa_handshake_located(). */
+void efa_letter_locate(struct efa_letter *letter);
+
+/* handshake.c */
+
+/* Something waits for the initiator: begins a handshake, or repeats a step that is overdue. */
+void efa_handshake_want(struct efa_peer *peer);
+
+/* Shakes hands again if the peer has been silent, which shows whether it is there and the same. */
+void efa_handshake_probe(struct efa_peer *peer);
+
+/* Whether the peer has been left in silence for so long that the back-off has done its job. */
+bool efa_handshake_is_forgotten(const struct efa_peer *peer);
+
+/* Tasks from the manager, on a letter. */
+void efa_handshake_take_frame(struct task *task);
+void efa_handshake_located(struct task *task);
+void efa_handshake_send_failed(struct task *task);
+
+/* peer.c */
+
+void efa_peer_open(struct lnd_peer *lnd_peer);
+void efa_peer_leave(struct lnd_peer *lnd_peer);
+void efa_peer_close(struct lnd_peer *lnd_peer);
+bool efa_peer_housekeep(struct lnd_peer *lnd_peer);
+unsigned efa_peer_disconnect(struct lnd_peer *lnd_peer);
+void efa_peer_reset_counters(struct lnd_peer *lnd_peer);
+void efa_peer_describe(struct lnd_peer *lnd_peer, lnet_connection_visitor *visit, void *context);
+
+/* Whether the initiator may carry a request. One that has been idle too long is retired. */
+bool efa_peer_can_request(struct efa_peer *peer);
+
+/* The same at a glance, for one that was used within the shortest peer_timeout. */
+static inline bool efa_peer_is_in_use(const struct efa_peer *peer)
+{
+    return peer->initiator.state == EFA_ACTIVE && efa_now(peer) - peer->initiator.used_at < SECOND;
+}
+
+/* From when a new initiator counts as idle. The peer's responder began with our CONN_REQ. */
+nanos efa_peer_idle_since(const struct efa_peer *peer);
+
+/* Notes the peer's epoch, and ends what belonged to an earlier one. False if this one is old. */
+bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);
+
+/* `qps` is as on the wire. */
+int efa_connection_activate(struct efa_connection *connection, const uint8_t *qps, uint32_t count,
+                            nanos now);
+
+/* port.c */
+
+int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
+void efa_queue_stop(struct efa_queue *queue);
+void efa_queue_destroy(struct efa_queue *queue);
+
+/* A peer may hold a quarter of the send slots that are free, so each that stalls leaves most. */
+static inline bool efa_peer_may_post(const struct efa_peer *peer)
+{
+    return peer->posted * 4 < verbs_qp_room(efa_queue_of(peer)->channel.qp);
+}
+
+/* Whether a step may be posted at once: it has room, and passes nothing that waits. */
+static inline bool efa_queue_is_clear(struct efa_peer *peer)
+{
+    return peer->handle && !peer->paused_until && cds_list_empty(&efa_queue_of(peer)->ready) &&
+           cds_list_empty(&peer->answers) && cds_list_empty(&peer->requests) &&
+           efa_peer_may_post(peer);
+}
+
+/* The peer may have something to post. */
+void efa_queue_schedule(struct efa_peer *peer);
+
+/* Its receiver is busy, so post nothing for a while. */
+void efa_queue_pause(struct efa_peer *peer);
+
+/* transfer.c */
+
+/* NULL if the port has too many. */
+struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
+                                         struct lnet_message *message);
+void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step);
+
+/* Gives the message back, and goes on to send the frame of `done_type` with this status. */
+void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status);
+
+/* Answers a GETR_REQ with a NACK. */
+void efa_transfer_refuse_get(struct efa_transfer *transfer, int status);
+
+/* The peer reads no more. Gives back the message and the key, and frees the transfer. */
+void efa_transfer_finish(struct efa_transfer *transfer, int status);
+
+/* Ends it with no word from the peer, so first revokes a key that the peer may know. */
+void efa_transfer_abort(struct efa_transfer *transfer, int status);
+
+/* Ends a request that the peer has certainly not received. */
+void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status);
+
+/* The transfer that a cookie or a work request's tag names, if it is still the same one. */
+struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie);
+
+/* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
+#define EFA_NAME_BITS 48
+
+static inline uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
+{
+    return (uint64_t)label << EFA_NAME_BITS | transfer->name;
+}
+
+static inline uint16_t efa_cookie_label(uint64_t cookie)
+{
+    return (uint16_t)(cookie >> EFA_NAME_BITS);
+}
+
+/* The label of the cookies that this incarnation of the peer is given. */
+static inline uint16_t efa_epoch_label(const struct efa_peer *peer)
+{
+    return (uint16_t)random_mix(peer->epoch);
+}
+
+static inline void efa_transfer_enter(struct efa_transfer *transfer, enum lnet_phase phase)
+{
+    if (transfer->message)
+        lnet_message_enter(transfer->peer->lnet.queue->owner, transfer->message, phase);
+}
+
+static inline bool efa_step_is_request(enum efa_step step)
+{
+    return step >= EFA_SEND_IMMEDIATE && step <= EFA_SEND_GET_REQUEST;
+}
+
+/* What a step leads to once its frame has arrived. */
+static inline enum efa_step efa_step_after(enum efa_step step)
+{
+    if (step == EFA_SEND_PUT_REQUEST || step == EFA_SEND_GET_ACK)
+        return EFA_AWAIT_DONE;
+    return step == EFA_SEND_GET_REQUEST ? EFA_AWAIT_GET_ACK : EFA_STEP_FREE;
+}
+
+void efa_transfers_sweep(struct timer *timer);
+void efa_transfers_fail_queued(struct efa_peer *peer, int status);
+
+/* The peer is gone, or is another one now: ends what only it could bring to an end. */
+void efa_transfers_orphan(struct efa_peer *peer);
+
+/* The port's queue has been closed. */
+void efa_transfers_abort(struct efa_queue *queue);
+
+/* send.c */
+
+void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
+
+/* Adds the transfer's step to the port's open batch. */
+void efa_post(struct efa_transfer *transfer);
+void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion);
+
+/* receive.c */
+
+void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length);
+void efa_resume(struct lnet_message *message, int status);
+
+/* key.c */
+
+int efa_region_add(struct lnet_ni *ni, struct lnet_region *region, struct error *error);
+void efa_region_remove(struct lnet_ni *ni, struct lnet_region *region);
+
+/* Fills in the local half of a READ into the buffer. */
+void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffer,
+                        struct verbs_read *read);
+
+/* Takes a reference to the key under which a peer may read the buffer. NULL if there is none. */
+struct efa_key *efa_key_acquire(const struct efa_ni *ni, const struct lnet_buffer *buffer,
+                                struct efa_descriptor *descriptor);
+void efa_key_release(struct efa_key *key);
+
+static inline void efa_transfer_drop_key(struct efa_transfer *transfer)
+{
+    if (transfer->key) {
+        efa_key_release(transfer->key);
+        transfer->key = NULL;
+    }
+}
+
+/* Takes the transfer's reference. Once nobody can read by that key, finishes the transfer. */
+void efa_key_revoke(struct efa_transfer *transfer);

@@ -1,0 +1,177 @@
+/* An EFA interface: opening and closing it, and the transport that LNet sees. */
+#include "lnd/efa/efa.h"
+#include "lnd/efa/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static struct efa_ni *from_lnet(struct lnet_ni *ni)
+{
+    return CONTAINER_OF(ni, struct efa_ni, lnet);
+}
+
+static struct efa_queue *ni_queue_at(const struct lnet_ni *ni, unsigned index)
+{
+    return CONTAINER_OF(ni->queues[index], struct efa_queue, lnet);
+}
+
+static void probe(struct lnd_peer *lnd_peer)
+{
+    efa_handshake_probe(efa_peer_of(lnd_peer));
+}
+
+static void interrupt(struct lnd_peer *lnd_peer)
+{
+    efa_transfers_fail_queued(efa_peer_of(lnd_peer), -ENETDOWN);
+}
+
+static void stop_queue(struct lnet_ni_queue *queue)
+{
+    efa_queue_stop(CONTAINER_OF(queue, struct efa_queue, lnet));
+}
+
+/* The control thread waits meanwhile, so a worker may use the device's set-up calls this once. */
+static void stop(struct lnet_ni *ni)
+{
+    ev_io_stop(ni->node->control->loop.loop, &from_lnet(ni)->device_events);
+    efa_manager_close(from_lnet(ni));
+    lnet_ni_call_queues(ni, stop_queue);
+}
+
+void efa_ni_fail(struct lnet_ni *ni, const char *cause)
+{
+    lnet_ni_fail(ni, cause);
+    stop(ni);
+}
+
+static void take_device_events(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct efa_ni *ni = CONTAINER_OF(watcher, struct efa_ni, device_events);
+
+    (void)loop, (void)events;
+    if (verbs_device_is_lost(ni->device))
+        efa_ni_fail(&ni->lnet, "the device has failed or has been removed");
+}
+
+static bool owes_answers(struct lnet_ni_queue *queue)
+{
+    return !cds_list_empty(&CONTAINER_OF(queue, struct efa_queue, lnet)->transfers);
+}
+
+static bool has_mail(struct lnet_ni *ni)
+{
+    return atomic_load_explicit(&from_lnet(ni)->manager.letters, memory_order_relaxed) != 0;
+}
+
+static void destroy(struct lnet_ni *lnet)
+{
+    struct efa_ni *ni = from_lnet(lnet);
+
+    efa_manager_close(ni);
+    worker_timer_cancel(&ni->renewal);
+    for (unsigned i = 0; i < lnet->queue_count; i++)
+        efa_queue_destroy(ni_queue_at(lnet, i));
+    if (ni->blank_key.mr)
+        verbs_mr_deregister(ni->device, &ni->blank_key);
+    if (ni->device)
+        verbs_device_close(ni->device);
+    free(ni->blank_page);
+    free(ni);
+}
+
+static const struct lnet_lnd efa_lnd = {
+    .peer_size = sizeof(struct efa_peer),
+    .joins_address_sizes = true,
+    .open_peer = efa_peer_open,
+    .send = efa_send,
+    .resume = efa_resume,
+    .probe = probe,
+    .housekeep = efa_peer_housekeep,
+    .leave_peer = efa_peer_leave,
+    .describe = efa_peer_describe,
+    .interrupt = interrupt,
+    .disconnect = efa_peer_disconnect,
+    .reset_counters = efa_peer_reset_counters,
+    .owes_answers = owes_answers,
+    .add_region = efa_region_add,
+    .remove_region = efa_region_remove,
+    .close_peer = efa_peer_close,
+    .stop = stop,
+    .has_mail = has_mail,
+    .destroy = destroy,
+};
+
+static int register_blank_page(struct efa_ni *ni, struct error *error)
+{
+    size_t size = (size_t)sysconf(_SC_PAGESIZE);
+
+    ni->blank_page = aligned_alloc(size, size);
+    if (!ni->blank_page)
+        return FAIL(error, -ENOMEM, "out of memory for a page");
+    memset(ni->blank_page, 0, size);
+    return verbs_mr_register(ni->device, ni->blank_page, size, VERBS_REMOTE_READ, &ni->blank_key,
+                             error);
+}
+
+static void make_nid(struct efa_ni *ni, net_id net, const struct efa_options *options)
+{
+    const struct verbs_device_info *info = verbs_device_info(ni->device);
+
+    if (!options->host_address) {
+        ni->lnet.nid = efa_large_nid(net, &ni->lnet.address);
+        return;
+    }
+    const uint8_t address[4] = {options->host_address[2], options->host_address[3], info->pci_bus,
+                                info->software ? options->software_index : info->pci_devfn};
+
+    ni->lnet.nid = nid_make(net, address, sizeof address);
+    ni->lnet.has_address = true;
+}
+
+/* The manager QP comes first, so that a restart finds the same number free. */
+static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
+                  const struct efa_options *efa_options, struct error *error)
+{
+    int status = verbs_device_open(options->interface, &ni->device, error);
+
+    if (status)
+        return status;
+    if (!verbs_device_info(ni->device)->can_read)
+        return FAIL(error, -EOPNOTSUPP,
+                    "%s has no RDMA READ, which LNet needs; use an instance type that has it",
+                    options->interface);
+    if ((status = efa_manager_open(ni, error)) || (status = register_blank_page(ni, error)) ||
+        (status = lnet_ni_create_queues(&ni->lnet, options->workers, efa_queue_create, error)))
+        return status;
+    make_nid(ni, options->net, efa_options);
+    ni->lnet.numa_node = verbs_device_info(ni->device)->numa_node;
+    return lnet_ni_add(&ni->lnet, error);
+}
+
+int efa_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
+                const struct efa_options *efa_options, struct lnet_ni **opened, struct error *error)
+{
+    struct efa_ni *ni = calloc(1, sizeof *ni);
+
+    if (!ni)
+        return FAIL(error, -ENOMEM, "out of memory for an interface");
+    lnet_ni_init(&ni->lnet, node, &efa_lnd, options);
+    CDS_INIT_LIST_HEAD(&ni->keyless);
+    ni->epoch = lnet_node_new_epoch(node);
+
+    int status = set_up(ni, options, efa_options, error);
+    if (status) {
+        destroy(&ni->lnet);
+        return status;
+    }
+    if (verbs_device_fd(ni->device) >= 0) {
+        ev_io_init(&ni->device_events, take_device_events, verbs_device_fd(ni->device), EV_READ);
+        ev_io_start(efa_control(ni)->loop, &ni->device_events);
+    }
+    efa_channel_start(&ni->manager.channel);
+    for (unsigned i = 0; i < ni->lnet.queue_count; i++)
+        efa_channel_start(&ni_queue_at(&ni->lnet, i)->channel);
+    *opened = &ni->lnet;
+    return 0;
+}

@@ -1,0 +1,163 @@
+/* A worker's data QP, and the sharing of its send queue among peers. */
+#include "lnd/efa/internal.h"
+
+#include "base/cache.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define SEND_DEPTH 1024U
+#define RECEIVE_DEPTH 1024U
+
+/* A few quick retries by the device, then ours, which hold no send slot while they wait. */
+#define RNR_RETRY 3
+#define PAUSE_MIN (100 * MICROSECOND)
+#define PAUSE_MAX (100 * MILLISECOND)
+
+static bool has_work(struct efa_peer *peer)
+{
+    if (cds_list_empty(&peer->answers) &&
+        (cds_list_empty(&peer->requests) || !efa_peer_can_request(peer)))
+        return false;
+    if (!peer->handle)
+        efa_peer_want_handle(peer);
+    return peer->handle != NULL;
+}
+
+NOINLINE void efa_queue_schedule(struct efa_peer *peer)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+
+    if (!list_is_member(&peer->ni_queue_node) && has_work(peer))
+        list_join(&peer->ni_queue_node, &queue->ready);
+    if (!cds_list_empty(&queue->ready))
+        worker_flush_soon(queue->lnet.worker, &queue->flush);
+}
+
+/* One step of each ready peer in turn, and one doorbell for them all. */
+static void post_ready(struct flush *flush)
+{
+    struct efa_queue *queue = CONTAINER_OF(flush, struct efa_queue, flush);
+
+    while (!cds_list_empty(&queue->ready) && verbs_qp_room(queue->channel.qp)) {
+        struct efa_peer *peer =
+            CONTAINER_OF(list_pop(&queue->ready), struct efa_peer, ni_queue_node);
+
+        /* One that has its share comes back with its next completion. */
+        if (!efa_peer_may_post(peer) || !has_work(peer))
+            continue;
+        struct cds_list_head *list =
+            cds_list_empty(&peer->answers) ? &peer->requests : &peer->answers;
+
+        efa_post(CONTAINER_OF(list_pop(list), struct efa_transfer, queue_node));
+        list_join(&peer->ni_queue_node, &queue->ready);
+    }
+    efa_channel_flush(&queue->channel);
+}
+
+void efa_queue_pause(struct efa_peer *peer)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+
+    if (peer->paused_until)
+        return;
+    if (peer->pause == 0)
+        peer->busy_since = efa_now(peer);
+    else if (efa_now(peer) - peer->busy_since >= LNET_STALL_TIME)
+        lnd_peer_report_failure(&peer->lnet);
+    peer->pause = MIN(MAX(2 * peer->pause, PAUSE_MIN), PAUSE_MAX);
+    peer->paused_until = efa_now(peer) + peer->pause;
+    list_leave(&peer->ni_queue_node);
+    list_join(&peer->ni_queue_node, &queue->paused);
+    worker_timer_before(queue->lnet.worker, &queue->unpause, peer->paused_until);
+}
+
+static void unpause(struct timer *timer)
+{
+    struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, unpause);
+    struct efa_peer *peer;
+    struct efa_peer *next;
+
+    cds_list_for_each_entry_safe(peer, next, &queue->paused, ni_queue_node) {
+        if (peer->paused_until > efa_now(peer)) {
+            worker_timer_before(queue->lnet.worker, timer, peer->paused_until);
+            continue;
+        }
+        peer->paused_until = 0;
+        list_leave(&peer->ni_queue_node);
+        efa_queue_schedule(peer);
+    }
+}
+
+FLATTEN static void complete(struct efa_channel *channel, struct verbs_completion *completions,
+                             size_t count)
+{
+    struct efa_queue *queue = CONTAINER_OF(channel, struct efa_queue, channel);
+
+    for (struct verbs_completion *next = completions; next != completions + count; next++) {
+        if (!next->is_receive)
+            efa_take_completion(queue, next);
+        else if (efa_channel_has_frame(channel, next))
+            efa_take_frame(queue, next->frame, next->length);
+    }
+}
+
+int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error)
+{
+    struct efa_queue *queue = cache_lines_alloc(sizeof *queue);
+
+    if (!queue)
+        return FAIL(error, -ENOMEM, "out of memory for a queue pair");
+    CDS_INIT_LIST_HEAD(&queue->transfers);
+    CDS_INIT_LIST_HEAD(&queue->ready);
+    CDS_INIT_LIST_HEAD(&queue->paused);
+    CDS_INIT_LIST_HEAD(&queue->holders);
+    queue->flush.run = post_ready;
+    queue->sweep.run = efa_transfers_sweep;
+    queue->unpause.run = unpause;
+    queue->channel.ni = ni;
+    queue->channel.worker = &owner->loop;
+    queue->channel.complete = complete;
+    /* Random, so that a successor with this QP's number refuses what is meant for it. The highest
+     * bit would take a privilege. */
+    queue->qp.qkey = (uint32_t)random_next(&ni->node->control->random) >> 1;
+
+    int status = lnet_ni_queue_init(&queue->lnet, ni, owner, error);
+    const struct verbs_qp_options options = {
+        .send_depth = SEND_DEPTH,
+        .receive_depth = RECEIVE_DEPTH,
+        .frame_size = efa_frame_size(efa_ni_of(queue)),
+        .qkey = queue->qp.qkey,
+        .rnr_retry = RNR_RETRY,
+    };
+
+    if (status == 0 &&
+        pool_init(&queue->transfer_pool, sizeof(struct efa_transfer), EFA_TRANSFERS_MAX))
+        status =
+            FAIL(error, -ENOMEM, "cannot reserve address space for transfers; raise 'ulimit -v'");
+    if (status == 0)
+        status = efa_channel_open(&queue->channel, efa_ni_of(queue)->device, &options, error);
+    if (status == 0)
+        queue->qp.number = verbs_qp_number(queue->channel.qp);
+    return status;
+}
+
+void efa_queue_stop(struct efa_queue *queue)
+{
+    efa_channel_close(&queue->channel);
+    efa_transfers_abort(queue);
+    worker_flush_cancel(&queue->flush);
+    worker_timer_cancel(&queue->unpause);
+    worker_timer_cancel(&queue->sweep);
+    while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->holders))
+        continue;
+}
+
+void efa_queue_destroy(struct efa_queue *queue)
+{
+    efa_channel_close(&queue->channel);
+    worker_timer_cancel(&queue->sweep);
+    pool_destroy(&queue->transfer_pool);
+    lnet_ni_queue_destroy(&queue->lnet);
+    free(queue);
+}

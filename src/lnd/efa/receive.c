@@ -1,0 +1,246 @@
+/* The frames that arrive on a data QP. */
+#include "lnd/efa/internal.h"
+
+#include <errno.h>
+
+/* A peer's requests beyond the first limit are refused, and beyond the second not even that. */
+#define REQUESTS_SERVED_MAX 8192U
+#define REQUESTS_ANSWERED_MAX 16384U
+
+static void count_malformed(const struct efa_peer *peer, const char *cause)
+{
+    lnet_count_malformed(peer->lnet.queue->owner, peer->lnet.queue->ni, &peer->lnet.nid, cause);
+}
+
+COLD static void count_stale(struct efa_queue *queue, const struct efa_frame *frame,
+                             const char *cause)
+{
+    struct lnet_worker *worker = queue->lnet.owner;
+
+    worker->counters[LNET_STALE_FRAME]++;
+    log_limited(&worker->log_limit, worker->loop.now, "%s: dropped a %s from %s: %s",
+                nid_text(&queue->lnet.ni->nid).text, efa_type_name(frame->type),
+                nid_text(&frame->source).text, cause);
+}
+
+static void fetch(struct efa_transfer *transfer)
+{
+    if (transfer->message->buffer.length)
+        efa_transfer_queue(transfer, EFA_READ);
+    else
+        efa_transfer_answer(transfer, 0, 0); /* the descriptor may be a leftover */
+}
+
+static void offer(struct efa_transfer *transfer)
+{
+    /* The DONE of an empty reply may never come, and there is no buffer to wait with. */
+    if (transfer->message->buffer.length == 0) {
+        lnet_message_received(transfer->message, 0);
+        transfer->message = NULL;
+    }
+    efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
+}
+
+/* Takes a request on, once LNet has accepted (0) or refused it. */
+static void proceed(struct efa_transfer *transfer, int status)
+{
+    bool is_get = transfer->done_type == EFA_GETR_DONE;
+
+    if (status && is_get) {
+        efa_transfer_refuse_get(transfer, status);
+    } else if (status) {
+        efa_transfer_answer(transfer, status, transfer->message ? status : 0);
+    } else if (transfer->message->waiting) {
+        transfer->step = EFA_AWAIT_MATCH;
+        transfer->message->lnd_private = transfer;
+    } else if (is_get) {
+        offer(transfer);
+    } else {
+        fetch(transfer);
+    }
+}
+
+void efa_resume(struct lnet_message *message, int status)
+{
+    proceed(message->lnd_private, status);
+}
+
+/* A transfer that owes the peer one answer to this cookie. */
+static struct efa_transfer *owe_answer(struct efa_peer *peer, struct efa_connection *connection,
+                                       uint64_t cookie, enum efa_type done_type)
+{
+    struct efa_transfer *transfer = connection->transfers < REQUESTS_ANSWERED_MAX
+                                        ? efa_transfer_create(peer, connection, NULL)
+                                        : NULL;
+
+    if (!transfer) {
+        count_malformed(peer, "it has too many requests whose answers it has not taken");
+        return NULL;
+    }
+    transfer->incoming = true;
+    transfer->epoch = peer->epoch;
+    transfer->peer_cookie = cookie;
+    transfer->done_type = (uint8_t)done_type;
+    return transfer;
+}
+
+static int admit(struct efa_transfer *transfer, const struct efa_frame *frame,
+                 enum lnet_arrival arrival)
+{
+    if (!lnet_ni_is_up(transfer->peer->lnet.queue->ni))
+        return -ENETDOWN;
+    if (transfer->connection->transfers > REQUESTS_SERVED_MAX)
+        return -ENOMEM;
+    return lnet_accept(&transfer->peer->lnet, &frame->header, arrival, &transfer->message);
+}
+
+static void take_put_request(struct efa_transfer *transfer, const struct efa_frame *frame)
+{
+    const struct lnet_header *header = &frame->header;
+    int status;
+
+    if (header->type != LNET_PUT && header->type != LNET_REPLY) {
+        count_malformed(transfer->peer, "a PUTR_REQ holds neither a PUT nor a REPLY");
+        status = -EPROTO;
+    } else if (frame->descriptor.length < header->payload_length) {
+        count_malformed(transfer->peer, "a PUTR_REQ's descriptor is shorter than its payload");
+        status = -EFAULT;
+    } else {
+        status = admit(transfer, frame, LNET_PAYLOAD_REMOTE);
+    }
+    transfer->source = frame->descriptor;
+    proceed(transfer, status);
+}
+
+static void take_get_request(struct efa_transfer *transfer, const struct efa_frame *frame)
+{
+    int status = -EPROTO;
+
+    if (frame->header.type == LNET_GET)
+        status = admit(transfer, frame, LNET_DIRECT_GET);
+    else
+        count_malformed(transfer->peer, "a GETR_REQ holds no GET");
+    proceed(transfer, status);
+}
+
+static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    struct efa_connection *responder = efa_responder(peer);
+
+    if (responder->qp_count == 0) {
+        count_stale(efa_queue_of(peer), frame, "it has not shaken hands");
+        return;
+    }
+    peer->has_requested = true;
+    responder->used_at = efa_now(peer);
+    responder->counters.received++;
+    if (frame->type == EFA_IMMEDIATE) {
+        responder->counters.received_bytes += frame->header.payload_length;
+        lnet_receive(&peer->lnet, &frame->header, frame->payload);
+        return;
+    }
+    bool is_put = frame->type == EFA_PUTR_REQ;
+    struct efa_transfer *transfer =
+        owe_answer(peer, responder, frame->cookie, is_put ? EFA_PUTR_DONE : EFA_GETR_DONE);
+
+    if (transfer && is_put)
+        take_put_request(transfer, frame);
+    else if (transfer)
+        take_get_request(transfer, frame);
+}
+
+/* The step that the transfer is at for the peer, whose answer may overtake our completion. */
+static enum efa_step awaited_step(const struct efa_transfer *transfer)
+{
+    return transfer->posted ? efa_step_after(transfer->step) : transfer->step;
+}
+
+static void take_get_ack(struct efa_transfer *transfer, const struct efa_frame *frame)
+{
+    struct lnet_buffer *sink = &transfer->message->buffer;
+
+    transfer->connection->counters.sent++;
+    transfer->peer_cookie = frame->source_cookie;
+    transfer->source = frame->descriptor;
+    if (frame->descriptor.length > sink->length) {
+        count_malformed(transfer->peer, "a GETR_ACK is longer than the GET asked for");
+        efa_transfer_answer(transfer, -EFAULT, -EMSGSIZE);
+        return;
+    }
+    sink->length = frame->descriptor.length;
+    fetch(transfer);
+}
+
+/* The GET has ended here, but the peer holds its buffer until it hears from us. */
+static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    struct efa_transfer *transfer =
+        owe_answer(peer, &peer->initiator, frame->source_cookie, EFA_GETR_DONE);
+
+    if (!transfer)
+        return;
+    /* One for a GET of our last life can come before our handshake ends. The sweep sees to it. */
+    transfer->step = EFA_AWAIT_QPS;
+    if (peer->initiator.qp_count)
+        efa_transfer_answer(transfer, -ECOMM, 0);
+}
+
+static void take_done(struct efa_transfer *transfer, const struct efa_frame *frame)
+{
+    struct lnet_connection_counters *counters = &transfer->connection->counters;
+    int status = efa_status_to_errno(frame->status);
+
+    if (frame->type == EFA_NACK && status == 0)
+        status = -EREMOTEIO;
+    counters->sent += !transfer->incoming;
+    if (status == 0 && transfer->message)
+        counters->sent_bytes += transfer->message->buffer.length;
+    efa_transfer_finish(transfer, status);
+}
+
+static bool ends(const struct efa_frame *frame, const struct efa_transfer *transfer)
+{
+    if (awaited_step(transfer) == EFA_AWAIT_GET_ACK)
+        return frame->type == EFA_NACK;
+    return awaited_step(transfer) == EFA_AWAIT_DONE && frame->type == transfer->done_type;
+}
+
+static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+    struct efa_transfer *transfer = efa_transfer_find(queue, frame->cookie);
+
+    if (efa_cookie_label(frame->cookie) != efa_epoch_label(peer) ||
+        (transfer && transfer->peer != peer))
+        count_stale(queue, frame, "it answers what was not asked of that peer");
+    else if (!transfer && frame->type == EFA_GETR_ACK)
+        take_late_get_ack(peer, frame);
+    else if (transfer && frame->type == EFA_GETR_ACK && awaited_step(transfer) == EFA_AWAIT_GET_ACK)
+        take_get_ack(transfer, frame);
+    else if (transfer && ends(frame, transfer))
+        take_done(transfer, frame);
+    else
+        count_stale(queue, frame, "no transfer waits for it");
+}
+
+NOINLINE void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length)
+{
+    struct efa_ni *ni = efa_ni_of(queue);
+    struct efa_frame frame;
+
+    if (!efa_read_frame(&queue->channel, bytes, length, &frame))
+        return;
+    struct efa_peer *peer = efa_peer_of(lnd_peer_find(&queue->lnet, &frame.source));
+
+    if (frame.destination_epoch != ni->epoch) {
+        count_stale(queue, &frame, "it is for an earlier epoch of ours");
+    } else if (!peer) {
+        count_stale(queue, &frame, "it has not shaken hands");
+    } else {
+        peer->heard_at = efa_now(peer);
+        if (frame.type == EFA_IMMEDIATE || frame.type == EFA_PUTR_REQ || frame.type == EFA_GETR_REQ)
+            take_request(peer, &frame);
+        else
+            take_answer(peer, &frame);
+    }
+}

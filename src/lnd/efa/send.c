@@ -1,0 +1,318 @@
+/* Posting the steps of transfers, and what their completions lead to. */
+#include "lnd/efa/internal.h"
+#include "lnet/diag/fault.h"
+#include "lnet/diag/trace.h"
+
+#include <errno.h>
+
+/* How often a request is sent again after a new handshake, when its QP turns out to be gone. */
+#define RESENDS_MAX 2
+
+static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct lnet_header *header)
+{
+    if (header->type != LNET_GET)
+        return header->payload_length > EFA_IMMEDIATE_MAX ? EFA_SEND_PUT_REQUEST
+                                                          : EFA_SEND_IMMEDIATE;
+    /* A router refuses a GETR, and its REPLY comes as a PUTR if it is large. */
+    return header->get.sink_length > EFA_IMMEDIATE_MAX &&
+                   nid_equal(&header->destination, &lnd_peer->nid)
+               ? EFA_SEND_GET_REQUEST
+               : EFA_SEND_IMMEDIATE;
+}
+
+FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+{
+    struct efa_peer *peer = efa_peer_of(lnd_peer);
+    struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
+
+    if (!transfer) {
+        lnet_message_sent(message, -ENOMEM);
+        return;
+    }
+    enum efa_step step = first_step(lnd_peer, &message->header);
+    transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
+    efa_transfer_queue(transfer, step);
+}
+
+static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
+{
+    struct efa_connection *connection = transfer->connection;
+
+    if (++connection->next_qp >= connection->qp_count)
+        connection->next_qp = 0;
+    struct efa_qp qp = connection->qps[connection->next_qp];
+    return (struct verbs_destination){transfer->peer->handle, qp.number, qp.qkey};
+}
+
+/* Lets the peer read the message's buffer. An empty one is named by the blank page. */
+static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
+{
+    const struct efa_ni *ni = efa_ni_of(efa_queue_of(transfer->peer));
+
+    if (!transfer->message) {
+        *descriptor =
+            (struct efa_descriptor){.key = ni->blank_key.value, .address = ni->blank_key.base};
+        return true;
+    }
+    transfer->key = efa_key_acquire(ni, &transfer->message->buffer, descriptor);
+    return transfer->key != NULL;
+}
+
+/* The type of the frame that the step sends, or LNET_FAULT_READ. */
+static uint8_t step_type(const struct efa_transfer *transfer)
+{
+    static const uint8_t types[] = {
+        [EFA_SEND_IMMEDIATE] = EFA_IMMEDIATE,  [EFA_SEND_PUT_REQUEST] = EFA_PUTR_REQ,
+        [EFA_SEND_GET_REQUEST] = EFA_GETR_REQ, [EFA_SEND_GET_ACK] = EFA_GETR_ACK,
+        [EFA_READ] = LNET_FAULT_READ,
+    };
+
+    return transfer->step == EFA_SEND_ANSWER ? transfer->done_type : types[transfer->step];
+}
+
+/* Returns false if the buffer cannot be exposed. */
+static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
+{
+    const struct efa_peer *peer = transfer->peer;
+
+    switch (transfer->step) {
+    case EFA_SEND_PUT_REQUEST:
+        frame->header = transfer->message->header;
+        frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return expose(transfer, &frame->descriptor);
+    case EFA_SEND_GET_REQUEST:
+        frame->header = transfer->message->header;
+        frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return true;
+    case EFA_SEND_GET_ACK:
+        frame->cookie = transfer->peer_cookie;
+        frame->source_cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
+        return expose(transfer, &frame->descriptor);
+    default:
+        frame->cookie = transfer->peer_cookie;
+        frame->status = efa_status_from_errno(transfer->status);
+        return true;
+    }
+}
+
+/* The step is in the tag, since an answer can move a transfer on before the completion comes. */
+static inline struct verbs_wr_context begin_work(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    efa_transfer_enter(transfer,
+                       transfer->step == EFA_READ ? LNET_PHASE_READING : LNET_PHASE_SENDING);
+    transfer->posted = true;
+    transfer->epoch = peer->epoch;
+    transfer->posted_at = efa_now(peer);
+    if (efa_step_is_request(transfer->step)) /* nothing else keeps a kernel's responder alive */
+        transfer->connection->used_at = efa_now(peer);
+    peer->has_posted = true;
+    peer->posted++;
+    return (struct verbs_wr_context){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
+}
+
+NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *transfer)
+{
+    struct verbs_destination destination = next_destination(transfer);
+    struct verbs_read read = {
+        .remote_address = transfer->source.address,
+        .remote_key = transfer->source.key,
+    };
+
+    efa_buffer_as_sink(efa_ni_of(queue), &transfer->message->buffer, &read);
+    verbs_qp_read(queue->channel.qp, &destination, &read, begin_work(transfer));
+}
+
+static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfer)
+{
+    struct verbs_qp *qp = queue->channel.qp;
+    const struct efa_peer *peer = transfer->peer;
+    const struct lnet_message *message = transfer->message;
+    struct verbs_destination destination = next_destination(transfer);
+    struct verbs_wr_context note = begin_work(transfer);
+    uint8_t *bytes = verbs_qp_next_frame(qp);
+    size_t length = efa_immediate_encode(&queue->lnet.ni->nid, &peer->lnet.nid, peer->epoch,
+                                         &message->header, message->buffer.data, bytes);
+
+    lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
+    verbs_qp_send(qp, &destination, (uint32_t)length, note);
+}
+
+NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *transfer)
+{
+    struct verbs_qp *qp = queue->channel.qp;
+    struct efa_frame frame;
+
+    frame.version = EFA_VERSION;
+    frame.type = step_type(transfer);
+    frame.source = queue->lnet.ni->nid;
+    frame.destination = transfer->peer->lnet.nid;
+    frame.destination_epoch = transfer->peer->epoch;
+    if (fill_frame(transfer, &frame)) {
+        struct verbs_destination destination = next_destination(transfer);
+        uint8_t *bytes = verbs_qp_next_frame(qp);
+
+        if (queue->lnet.owner->has_faults)
+            efa_fault_alter_frame(&queue->channel, &frame);
+        size_t length = efa_frame_encode(&frame, bytes);
+
+        lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
+        verbs_qp_send(qp, &destination, (uint32_t)length, begin_work(transfer));
+    } else if (transfer->incoming) {
+        efa_transfer_refuse_get(transfer, -ENOMEM);
+    } else {
+        efa_transfer_finish(transfer, -ENOMEM);
+    }
+}
+
+static void step_succeeded(struct efa_transfer *transfer)
+{
+    struct lnet_connection_counters *counters = &transfer->connection->counters;
+
+    switch (transfer->step) {
+    case EFA_SEND_IMMEDIATE:
+        counters->sent++;
+        counters->sent_bytes += transfer->message->header.payload_length;
+        efa_transfer_finish(transfer, 0);
+        return;
+    case EFA_SEND_ANSWER:
+        efa_transfer_finish(transfer, 0);
+        return;
+    case EFA_READ:
+        counters->received_bytes += transfer->message->buffer.length;
+        efa_transfer_answer(transfer, 0, 0);
+        return;
+    default:
+        transfer->step = efa_step_after(transfer->step);
+        efa_transfer_enter(transfer, LNET_PHASE_PEER);
+        if (transfer->epoch != transfer->peer->epoch)
+            efa_transfer_abort(transfer, -ECOMM);
+    }
+}
+
+/* The frame has not arrived, so the peer does not know the key that it named. */
+static void unsend(struct efa_transfer *transfer)
+{
+    efa_transfer_drop_key(transfer);
+    if (efa_step_is_request(transfer->step))
+        transfer->epoch = 0;
+}
+
+static void send_again(struct efa_transfer *transfer)
+{
+    unsend(transfer);
+    transfer->connection->counters.retries++;
+    if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
+        efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */
+    else
+        efa_transfer_queue(transfer, transfer->step);
+}
+
+static void request_failed(struct efa_transfer *transfer, enum verbs_result result)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    if (transfer->epoch == peer->epoch && peer->initiator.state == EFA_ACTIVE)
+        peer->initiator.state = EFA_INACTIVE;
+    if (result == VERBS_NO_SUCH_QP && transfer->resends++ < RESENDS_MAX) {
+        send_again(transfer); /* the peer has probably restarted */
+        return;
+    }
+    lnd_peer_report_failure(&peer->lnet);
+    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+        efa_transfer_fail_unsent(transfer, -EHOSTUNREACH);
+    else
+        efa_transfer_abort(transfer, -ECOMM);
+}
+
+COLD static void step_failed(struct efa_transfer *transfer,
+                             const struct verbs_completion *completion)
+{
+    struct efa_peer *peer = transfer->peer;
+    struct lnet_worker *worker = peer->lnet.queue->owner;
+    enum verbs_result result = completion->result;
+
+    if (result == VERBS_RECEIVER_BUSY) {
+        efa_queue_pause(peer);
+        send_again(transfer);
+        return;
+    }
+    log_limited(&worker->log_limit, efa_now(peer), "a %s %s failed with device error %u: %s",
+                transfer->step == EFA_READ ? "READ from" : "SEND to",
+                nid_text(&peer->lnet.nid).text, completion->vendor_error,
+                verbs_explain(completion->vendor_error));
+    if (efa_step_is_request(transfer->step)) {
+        request_failed(transfer, result);
+        return;
+    }
+    if (result == VERBS_SILENT || result == VERBS_UNREACHABLE || result == VERBS_LOCAL_FAULT)
+        lnd_peer_report_failure(&peer->lnet);
+    if (transfer->step == EFA_READ) {
+        efa_transfer_answer(transfer, -ECOMM, -ECOMM);
+        return;
+    }
+    /* An answer is never sent twice: a second one would end another transfer of a kernel's. */
+    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+        unsend(transfer);
+    efa_transfer_abort(transfer, -ECOMM);
+}
+
+static void end_step(struct efa_transfer *transfer, const struct verbs_completion *completion)
+{
+    transfer->posted = false;
+    if (completion->result == VERBS_OK)
+        step_succeeded(transfer);
+    else
+        step_failed(transfer, completion);
+}
+
+/* Returns whether a fault rule has ended the step. */
+COLD static bool meets_fault(struct efa_queue *queue, struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+    struct verbs_completion completion;
+
+    if (!efa_fault_stops_post(&queue->channel, &peer->lnet.nid, step_type(transfer), &completion))
+        return false;
+    begin_work(transfer);
+    peer->posted--;
+    end_step(transfer, &completion);
+    return true;
+}
+
+void efa_post(struct efa_transfer *transfer)
+{
+    struct efa_queue *queue = efa_queue_of(transfer->peer);
+
+    if (queue->lnet.owner->has_faults && meets_fault(queue, transfer))
+        return;
+    if (transfer->step == EFA_SEND_IMMEDIATE)
+        post_immediate(queue, transfer);
+    else if (transfer->step == EFA_READ)
+        post_read(queue, transfer);
+    else
+        post_frame(queue, transfer);
+}
+
+void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion)
+{
+    struct efa_peer *peer = completion->context.object;
+    struct efa_transfer *transfer = efa_transfer_find(queue, completion->context.tag);
+
+    peer->posted--;
+    if (completion->result == VERBS_OK) {
+        peer->completed_at = efa_now(peer);
+        peer->pause = 0;
+    }
+    if (transfer && transfer->posted &&
+        transfer->step == efa_cookie_label(completion->context.tag)) {
+        if (queue->lnet.owner->has_faults)
+            efa_fault_alter_completion(&queue->channel, &peer->lnet.nid, step_type(transfer),
+                                       completion);
+        end_step(transfer, completion);
+    }
+    if (!cds_list_empty(&peer->requests) || !cds_list_empty(&peer->answers) ||
+        !cds_list_empty(&queue->ready))
+        efa_queue_schedule(peer);
+}

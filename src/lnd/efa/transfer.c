@@ -1,0 +1,320 @@
+/* The beginning and the ends of a transfer. send.c and receive.c take it through its steps. */
+#include "lnd/efa/internal.h"
+
+#include <errno.h>
+
+#define NAME_MASK ((UINT64_C(1) << EFA_NAME_BITS) - 1)
+#define ONE_GENERATION EFA_TRANSFERS_MAX
+
+/* How long a peer that owes an answer may be silent before we ask whether it is there. */
+#define DOUBT_TIME (2 * SECOND)
+
+/* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
+#define IDLE_DONE_TIME SECOND
+
+/* How much longer an answer waits for an address handle. A kernel waits for it for ever. */
+#define HANDLE_WAIT_TIME (500 * SECOND)
+
+/* An answer to a request of our last life may come to this one, and must find no transfer. */
+static uint64_t first_name(struct efa_queue *queue, const struct efa_transfer *transfer)
+{
+    uint64_t generation = random_next(&queue->lnet.owner->random);
+
+    return (generation * ONE_GENERATION + pool_index(&queue->transfer_pool, transfer)) & NAME_MASK;
+}
+
+struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
+                                         struct lnet_message *message)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+    struct efa_transfer *transfer = pool_take(&queue->transfer_pool);
+
+    if (!transfer)
+        return NULL;
+    if (!transfer->peer)
+        transfer->name = first_name(queue, transfer);
+    transfer->posted = false;
+    transfer->incoming = false;
+    transfer->resends = 0;
+    transfer->status = 0;
+    transfer->peer = peer;
+    transfer->connection = connection;
+    transfer->message = message;
+    transfer->epoch = 0;
+    if (!message)
+        transfer->deadline = lnet_transfer_deadline(queue->lnet.owner);
+    connection->transfers++;
+    cds_list_add_tail(&transfer->ni_queue_node, &queue->transfers);
+    worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    return transfer;
+}
+
+static void destroy(struct efa_transfer *transfer)
+{
+    efa_transfer_drop_key(transfer);
+    transfer->step = EFA_STEP_FREE;
+    transfer->name = (transfer->name + ONE_GENERATION) & NAME_MASK;
+    transfer->connection->transfers--;
+    list_leave(&transfer->queue_node);
+    cds_list_del(&transfer->ni_queue_node);
+    pool_give(&efa_queue_of(transfer->peer)->transfer_pool, transfer);
+}
+
+struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie)
+{
+    struct efa_transfer *transfer = pool_at(&queue->transfer_pool, cookie % EFA_TRANSFERS_MAX);
+
+    return transfer->step != EFA_STEP_FREE && transfer->name == (cookie & NAME_MASK) ? transfer
+                                                                                     : NULL;
+}
+
+static void give_back(struct lnet_message *message, bool incoming, int status)
+{
+    if (incoming)
+        lnet_message_received(message, status);
+    else
+        lnet_message_sent(message, status);
+}
+
+void efa_transfer_finish(struct efa_transfer *transfer, int status)
+{
+    struct lnet_message *message = transfer->message;
+    bool incoming = transfer->incoming;
+
+    transfer->connection->counters.errors += status != 0;
+    destroy(transfer);
+    if (message)
+        give_back(message, incoming, status);
+}
+
+void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
+{
+    struct lnet_message *message = transfer->message;
+
+    transfer->connection->counters.errors++;
+    destroy(transfer);
+    lnet_message_undelivered(message, status);
+}
+
+COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
+{
+    if (!transfer->key) {
+        efa_transfer_finish(transfer, status);
+        return;
+    }
+    efa_transfer_enter(transfer, LNET_PHASE_REVOKING);
+    transfer->step = EFA_AWAIT_REVOKE;
+    transfer->posted = false;
+    transfer->status = status;
+    efa_key_revoke(transfer);
+}
+
+/* Why a port has no queue any more. */
+COLD static int closed_status(const struct efa_peer *peer)
+{
+    return lnet_node_is_stopping(peer->lnet.queue->ni->node) ? -ESHUTDOWN : -ENETDOWN;
+}
+
+NOINLINE static void wait_for_turn(struct efa_transfer *transfer, struct cds_list_head *list)
+{
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
+    list_join(&transfer->queue_node, list);
+    efa_queue_schedule(transfer->peer);
+}
+
+void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
+{
+    struct efa_peer *peer = transfer->peer;
+    struct efa_queue *queue = efa_queue_of(peer);
+    bool is_request = efa_step_is_request(step);
+
+    transfer->step = step;
+    transfer->posted = false;
+    if (!queue->channel.qp) {
+        efa_transfer_finish(transfer, closed_status(peer));
+    } else if (!is_request && transfer->epoch != peer->epoch) {
+        efa_transfer_finish(transfer, -ECOMM); /* its cookie would name another's transfer now */
+    } else if (efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer))) {
+        worker_flush_soon(queue->lnet.worker, &queue->flush); /* which rings the doorbell */
+        efa_post(transfer);
+    } else {
+        wait_for_turn(transfer, is_request ? &peer->requests : &peer->answers);
+    }
+}
+
+NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status)
+{
+    struct lnet_message *message = transfer->message;
+    bool incoming = transfer->incoming;
+
+    transfer->connection->counters.errors += message_status != 0;
+    transfer->message = NULL;
+    transfer->status = status;
+    transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
+    efa_transfer_queue(transfer, EFA_SEND_ANSWER);
+    if (message && !incoming && message_status == 0)
+        lnet_message_fetched(message, message->buffer.length);
+    else if (message)
+        give_back(message, incoming, message_status);
+}
+
+void efa_transfer_refuse_get(struct efa_transfer *transfer, int status)
+{
+    transfer->done_type = EFA_NACK;
+    efa_transfer_answer(transfer, status, status);
+}
+
+static bool awaits_peer(const struct efa_transfer *transfer)
+{
+    return transfer->step == EFA_AWAIT_DONE || transfer->step == EFA_AWAIT_GET_ACK;
+}
+
+/* A posted GETR_ACK may still bounce and then owe a NACK, so another transfer ends its message. */
+static void retract_offer(struct efa_transfer *transfer, int status)
+{
+    struct efa_transfer *heir =
+        efa_transfer_create(transfer->peer, transfer->connection, transfer->message);
+
+    if (heir) {
+        heir->incoming = true;
+        heir->key = transfer->key;
+        transfer->key = NULL;
+        transfer->message = NULL;
+        transfer->status = status;
+        transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
+    }
+    efa_transfer_abort(heir ? heir : transfer, status);
+}
+
+static void expire(struct efa_transfer *transfer, int status)
+{
+    if (transfer->posted && transfer->step == EFA_SEND_GET_ACK && transfer->message)
+        retract_offer(transfer, status);
+    else if (transfer->posted || awaits_peer(transfer))
+        efa_transfer_abort(transfer, status);
+    else if (transfer->step == EFA_SEND_GET_ACK && transfer->message)
+        efa_transfer_refuse_get(transfer, status);
+    else if (transfer->step == EFA_READ)
+        efa_transfer_answer(transfer, -ECOMM, status);
+    else
+        efa_transfer_finish(transfer, status);
+}
+
+static int overdue(struct efa_transfer *transfer)
+{
+    const struct lnet_worker *worker = transfer->peer->lnet.queue->owner;
+
+    /* The device may still write the sink of a posted READ, so only its completion ends that. */
+    if (transfer->step == EFA_READ && transfer->posted)
+        return 0;
+    if (transfer->message)
+        return lnet_message_overdue(transfer->message, worker, transfer->epoch != 0);
+    nanos deadline = transfer->step == EFA_AWAIT_DONE ? transfer->posted_at + IDLE_DONE_TIME
+                                                      : transfer->deadline;
+
+    if (!transfer->peer->handle)
+        deadline += HANDLE_WAIT_TIME;
+    return worker->loop.now >= deadline ? -ETIMEDOUT : 0;
+}
+
+static void seek_qps(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    if (peer->initiator.qp_count)
+        efa_transfer_answer(transfer, -ECOMM, 0);
+    else if (efa_now(peer) - peer->handshake.begun_at >= LNET_STALL_TIME)
+        efa_handshake_want(peer);
+}
+
+/* Looks for what holds the transfer up. */
+static void prod(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+    nanos now = efa_now(peer);
+
+    if (transfer->posted) {
+        if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
+            lnd_peer_report_failure(&peer->lnet);
+    } else if (transfer->step == EFA_AWAIT_QPS) {
+        seek_qps(transfer);
+    } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
+        efa_handshake_want(peer);
+    } else if (list_is_member(&transfer->queue_node) && !peer->handle) {
+        efa_peer_want_handle(peer);
+    } else if (awaits_peer(transfer) &&
+               now - MAX(transfer->posted_at, peer->heard_at) >= DOUBT_TIME) {
+        efa_handshake_probe(peer);
+    }
+}
+
+/* A visit may end any transfers, and begin others, which are not visited. */
+static void visit_each(struct efa_queue *queue, void (*visit)(struct efa_transfer *, void *),
+                       void *context)
+{
+    struct cds_list_head unvisited;
+    struct cds_list_head *node;
+
+    list_take_all(&queue->transfers, &unvisited);
+    while ((node = list_pop(&unvisited))) {
+        struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, ni_queue_node);
+
+        cds_list_add_tail(node, &queue->transfers);
+        /* LNet holds the one and the control thread the other, and each gives it back. */
+        if (transfer->step != EFA_AWAIT_MATCH && transfer->step != EFA_AWAIT_REVOKE)
+            visit(transfer, context);
+    }
+}
+
+static void check(struct efa_transfer *transfer, void *unused)
+{
+    int status = overdue(transfer);
+
+    (void)unused;
+    if (status)
+        expire(transfer, status);
+    else
+        prod(transfer);
+}
+
+void efa_transfers_sweep(struct timer *timer)
+{
+    struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, sweep);
+
+    visit_each(queue, check, NULL);
+    if (!cds_list_empty(&queue->transfers))
+        worker_timer_ensure(queue->lnet.worker, timer, LNET_SWEEP_INTERVAL);
+}
+
+void efa_transfers_fail_queued(struct efa_peer *peer, int status)
+{
+    while (!cds_list_empty(&peer->requests))
+        efa_transfer_fail_unsent(
+            cds_list_first_entry(&peer->requests, struct efa_transfer, queue_node), status);
+}
+
+/* One that is posted ends with its completion, which may show that it can be sent again. */
+static void orphan(struct efa_transfer *transfer, void *peer)
+{
+    if (transfer->peer != peer || transfer->posted || efa_step_is_request(transfer->step))
+        return;
+    if (awaits_peer(transfer) || transfer->epoch != transfer->peer->epoch)
+        efa_transfer_abort(transfer, -ECOMM);
+}
+
+void efa_transfers_orphan(struct efa_peer *peer)
+{
+    if (peer->initiator.transfers || peer->responder.transfers)
+        visit_each(efa_queue_of(peer), orphan, peer);
+}
+
+static void abort_transfer(struct efa_transfer *transfer, void *unused)
+{
+    (void)unused;
+    efa_transfer_abort(transfer, closed_status(transfer->peer));
+}
+
+void efa_transfers_abort(struct efa_queue *queue)
+{
+    visit_each(queue, abort_transfer, NULL);
+}

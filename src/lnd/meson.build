@@ -1,0 +1,2 @@
+subdir('tcp')
+subdir('efa')

@@ -1,0 +1,241 @@
+/* Makes a link's calls, one at a time, with pauses after refusals and failures. */
+#include "lnd/tcp/connection.h"
+#include "lnd/tcp/handshake.h"
+
+#include <errno.h>
+
+/* A refusal means "try again", and its cause has usually passed at once. About 4 s in all. */
+#define REFUSAL_PAUSE_MIN (2 * MILLISECOND)
+#define REFUSAL_PAUSE_MAX SECOND
+#define REFUSALS_MAX 12U
+
+/* Short, since a message waits out the pause: it may be the first for a peer that is back. */
+#define FAILURE_PAUSE_MIN (10 * MILLISECOND)
+#define FAILURE_PAUSE_MAX (200 * MILLISECOND)
+
+#define BULK_CONNECTIONS_MAX ((TCP_CONNECTIONS_PER_PEER_MAX - 1) / 2)
+
+static nanos doubled(nanos first, nanos most, uint32_t times)
+{
+    return MIN(first << MIN(times, 16U), most);
+}
+
+static void hang_up(struct tcp_peer *peer, bool reset)
+{
+    if (peer->dial)
+        tcp_connection_close(peer->dial, -ECONNABORTED, reset);
+}
+
+void tcp_dial_withdraw(struct tcp_peer *peer)
+{
+    if (peer->dial && peer->dial->state == TCP_CONNECTING)
+        hang_up(peer, true);
+}
+
+static void give_up(struct tcp_peer *peer, const char *cause)
+{
+    peer->refusals = 0;
+    if (peer->set_size != 0) {
+        if (peer->completes_set)
+            tcp_peer_complain(peer, "making do with fewer connections: %s", cause);
+        peer->completes_set = false;
+        return;
+    }
+    peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
+    peer->next_dial_at =
+        tcp_peer_now(peer) + doubled(FAILURE_PAUSE_MIN, FAILURE_PAUSE_MAX, peer->failures++);
+    tcp_peer_complain(peer, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port,
+                      cause);
+    lnd_peer_report_failure(&peer->base);
+    tcp_messages_fail(&peer->waiting, -EHOSTUNREACH);
+}
+
+static void fail(struct tcp_peer *peer, const char *cause)
+{
+    /* A bulk dial that outlived its set says nothing of the peer as it is now. */
+    bool is_stale = peer->set_size == 0 && peer->dial->type != SOCKLND_CONTROL;
+
+    hang_up(peer, true);
+    if (!is_stale)
+        give_up(peer, cause);
+    tcp_peer_flush_soon(peer);
+}
+
+static const char *explain(int code)
+{
+    switch (code) {
+    case -ECONNREFUSED:
+        return "connection refused; check that LNet runs there, with the same 'accept_port'";
+    case -ECONNRESET:
+        return "the peer hung up without a hello; check that it has this NID, and see its log";
+    case -ETIMEDOUT:
+        return "no answer; check the route and any firewall";
+    case -EACCES:
+        return "permission denied; dialling from ports 512 to 1023 takes CAP_NET_BIND_SERVICE";
+    case -EADDRINUSE:
+        return "no source port is free";
+    case -EMFILE:
+        return "too many open files; raise the limit";
+    case -EPROTO:
+        return "what answers there is not socklnd";
+    case -EPROTONOSUPPORT:
+        return "the peer has no version of socklnd in common with us";
+    default:
+        return strerror(-code);
+    }
+}
+
+static bool has_every_type(const struct tcp_peer *peer)
+{
+    return peer->set_by_type[SOCKLND_CONTROL] && peer->set_by_type[SOCKLND_BULK_IN] &&
+           peer->set_by_type[SOCKLND_BULK_OUT];
+}
+
+static void take_refusal(struct tcp_peer *peer, uint32_t version)
+{
+    hang_up(peer, false);
+    peer->version = version;
+    if (has_every_type(peer)) {
+        peer->completes_set = false; /* the peer's conns_per_peer is lower than ours */
+    } else if (peer->refusals == REFUSALS_MAX) {
+        give_up(peer, "the peer keeps refusing; see its log");
+    } else {
+        peer->next_dial_at =
+            tcp_peer_now(peer) + doubled(REFUSAL_PAUSE_MIN, REFUSAL_PAUSE_MAX, peer->refusals++);
+    }
+    tcp_peer_flush_soon(peer);
+}
+
+static const char *hello_fault(const struct tcp_peer *peer, const struct socklnd_hello *hello)
+{
+    if (!tcp_ni_speaks(tcp_peer_ni(peer), hello->version))
+        return "the peer's socklnd is too old for IPv6";
+    if (!nid_equal(&hello->sender, &peer->base.nid) || hello->pid != LNET_PID)
+        return "another NID or PID answered";
+    if (hello->type == SOCKLND_NONE)
+        return NULL;
+    if (hello->type != socklnd_type_mirror(peer->dial->type))
+        return "the peer answered with the wrong connection type";
+    if (hello->version != peer->dial->version)
+        return "the peer accepted in another version than we offered";
+    return NULL;
+}
+
+static void read_hello(struct tcp_peer *peer)
+{
+    struct tcp_connection *dial = peer->dial;
+    struct socklnd_hello hello;
+    int code = tcp_socket_read_hello(dial->descriptor, &dial->greeting, &hello);
+
+    if (code == -EAGAIN)
+        return;
+
+    const char *fault = code ? explain(code) : hello_fault(peer, &hello);
+    if (fault) {
+        fail(peer, fault);
+        return;
+    }
+    tcp_peer_reconcile(peer, &hello);
+    if (hello.type == SOCKLND_NONE) {
+        take_refusal(peer, hello.version);
+    } else {
+        peer->dial = NULL;
+        tcp_peer_join(peer, dial, &hello);
+    }
+}
+
+static void send_hello(struct tcp_peer *peer)
+{
+    struct tcp_connection *dial = peer->dial;
+    const struct nid *nid = &peer->base.nid;
+    uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
+    size_t size = socklnd_request_encode(nid, bytes);
+
+    size += tcp_ni_hello(tcp_peer_ni(peer), nid, dial->version, dial->type, bytes + size);
+
+    int code = tcp_socket_greet(dial->descriptor, bytes, size);
+    if (code == 0) {
+        dial->state = TCP_GREETING;
+        tcp_connection_await_room(dial, false);
+    } else if (code != -EAGAIN) {
+        fail(peer, explain(code));
+    }
+}
+
+void tcp_dial_advance(struct tcp_peer *peer)
+{
+    if (peer->dial->state == TCP_CONNECTING)
+        send_hello(peer);
+    else
+        read_hello(peer);
+}
+
+static void start(struct tcp_peer *peer, uint32_t type)
+{
+    struct tcp_ni *ni = tcp_peer_ni(peer);
+    struct tcp_connection *dial;
+    int descriptor = tcp_socket_connect(&ni->base.nid, &peer->base.nid, ni->options.port);
+    int code = descriptor < 0 ? descriptor
+                              : tcp_connection_create(peer, descriptor, type, peer->version, &dial);
+
+    if (code) {
+        give_up(peer, explain(code));
+        return;
+    }
+    peer->dial = dial;
+    dial->dialled = true;
+    tcp_connection_await_room(dial, true);
+}
+
+/* In a kernel's order. Only one end dials the bulk connections, so that none of those can cross. */
+static uint32_t wanted_type(struct tcp_peer *peer)
+{
+    const uint32_t *have = peer->set_by_type;
+
+    if (peer->set_size == 0)
+        return cds_list_empty(&peer->waiting) ? SOCKLND_NONE : SOCKLND_CONTROL;
+    if (!peer->completes_set)
+        return SOCKLND_NONE;
+    if (have[SOCKLND_CONTROL] == 0)
+        return SOCKLND_CONTROL;
+
+    uint32_t each =
+        MIN(MAX(peer->base.queue->ni->tunables.conns_per_peer, 1), BULK_CONNECTIONS_MAX);
+    uint32_t type =
+        have[SOCKLND_BULK_IN] <= have[SOCKLND_BULK_OUT] ? SOCKLND_BULK_IN : SOCKLND_BULK_OUT;
+    peer->completes_set = have[type] < each;
+    return peer->completes_set ? type : SOCKLND_NONE;
+}
+
+bool tcp_dial_consider(struct tcp_peer *peer)
+{
+    struct tcp_queue *queue = tcp_peer_queue(peer);
+
+    if (peer->dial)
+        return true;
+
+    uint32_t type = wanted_type(peer);
+    if (type == SOCKLND_NONE)
+        return false;
+    if (peer->next_dial_at <= tcp_peer_now(peer))
+        start(peer, type);
+    else
+        worker_timer_before(queue->base.worker, &queue->sweep, peer->next_dial_at);
+    return true;
+}
+
+void tcp_dial_sweep(struct tcp_peer *peer)
+{
+    if (!peer->dial)
+        return;
+
+    nanos age = tcp_peer_now(peer) - peer->dial->created_at;
+    if (age >= TCP_SOCKET_TIMEOUT) {
+        fail(peer, explain(-ETIMEDOUT));
+    } else if (age >= LNET_STALL_TIME && peer->set_size == 0) {
+        lnd_peer_report_failure(&peer->base);
+        /* TCP tries ever more rarely, and a message that came since deserves a fresh attempt. */
+        if (peer->used_at > peer->dial->created_at && !cds_list_empty(&peer->waiting))
+            tcp_dial_withdraw(peer);
+    }
+}

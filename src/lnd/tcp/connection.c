@@ -1,0 +1,217 @@
+#include "lnd/tcp/connection.h"
+
+#include "base/cache.h"
+#include "lnd/tcp/handshake.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#define INPUT_EVENTS (EPOLLIN | EPOLLRDHUP)
+#define CLOSE_EVENTS (EPOLLRDHUP | EPOLLHUP | EPOLLERR)
+
+#define DRAIN_TIMEOUT (5 * SECOND)
+
+/* Output that progressed this recently is not worth a system call. */
+#define PROGRESS_INTERVAL (LNET_STALL_TIME / 10)
+
+int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, uint32_t version,
+                          struct tcp_connection **connection)
+{
+    struct tcp_connection *made = cache_lines_alloc(sizeof *made);
+    int code = -ENOMEM;
+
+    if (made) {
+        made->peer = peer;
+        made->descriptor = descriptor;
+        made->type = type;
+        made->version = version;
+        made->created_at = made->used_at = tcp_peer_now(peer);
+        CDS_INIT_LIST_HEAD(&made->queue);
+        code = tcp_queue_control(tcp_peer_queue(peer), EPOLL_CTL_ADD, made, INPUT_EVENTS);
+    }
+    if (code) {
+        tcp_socket_abort(descriptor);
+        free(made);
+        return code;
+    }
+    *connection = made;
+    return 0;
+}
+
+static void change_state(struct tcp_connection *connection, enum tcp_state state)
+{
+    struct tcp_peer *peer = connection->peer;
+    int change = (state == TCP_ACTIVE) - (connection->state == TCP_ACTIVE);
+
+    peer->set_size += change;
+    peer->set_by_type[connection->type] += change;
+    connection->state = state;
+}
+
+void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state state,
+                              const struct socklnd_hello *hello)
+{
+    struct tcp_peer *peer = connection->peer;
+
+    connection->incarnation = hello->incarnation;
+    tcp_socket_cap_back_off(connection->descriptor);
+    tcp_stream_init(&connection->stream, hello);
+    change_state(connection, state);
+    list_join(&connection->node, &peer->connections);
+    peer->connection_count++;
+    tcp_peer_watch(peer);
+}
+
+void tcp_connection_set_apart(struct tcp_connection *connection)
+{
+    change_state(connection, TCP_APART);
+    tcp_send_give_back(connection);
+}
+
+void tcp_connection_drain(struct tcp_connection *connection)
+{
+    change_state(connection, TCP_DRAINING);
+    connection->progress_at = tcp_peer_now(connection->peer);
+    shutdown(connection->descriptor, SHUT_WR);
+    tcp_connection_await_room(connection, false);
+    tcp_send_end(connection, -ECONNRESET);
+    tcp_peer_watch(connection->peer);
+}
+
+void tcp_connection_close(struct tcp_connection *connection, int status, bool reset)
+{
+    struct tcp_peer *peer = connection->peer;
+    struct tcp_queue *queue = tcp_peer_queue(peer);
+
+    change_state(connection, TCP_CLOSED);
+    if (peer->dial == connection)
+        peer->dial = NULL;
+    if (list_is_member(&connection->node))
+        peer->connection_count--;
+    list_leave(&connection->node);
+    list_join(&connection->node, &queue->closed);
+    worker_flush_soon(queue->base.worker, &queue->reap);
+
+    tcp_queue_control(queue, EPOLL_CTL_DEL, connection, 0);
+    if (reset)
+        tcp_socket_abort(connection->descriptor);
+    else
+        tcp_socket_close(connection->descriptor);
+    tcp_send_end(connection, status);
+    tcp_receive_end(connection, status);
+}
+
+void tcp_connection_free(struct tcp_connection *connection)
+{
+    free(connection->spill.bytes);
+    free(connection);
+}
+
+void tcp_connection_await_room(struct tcp_connection *connection, bool blocked)
+{
+    if (connection->blocked == blocked)
+        return;
+    connection->blocked = blocked;
+    tcp_queue_control(tcp_peer_queue(connection->peer), EPOLL_CTL_MOD, connection,
+                      blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
+}
+
+void tcp_connection_handle(struct tcp_connection *connection, uint32_t events)
+{
+    struct tcp_peer *peer = connection->peer;
+
+    if (connection->state == TCP_CLOSED)
+        return;
+    if (connection == peer->dial) {
+        tcp_dial_advance(peer);
+        return;
+    }
+    connection->open_at = tcp_peer_now(peer);
+    if (events & CLOSE_EVENTS) {
+        tcp_peer_lose(connection);
+    } else if (events & EPOLLOUT) {
+        tcp_connection_await_room(connection, false);
+        tcp_peer_flush_soon(peer);
+    }
+    if (events & (EPOLLIN | CLOSE_EVENTS))
+        tcp_receive(connection);
+}
+
+/* For how long the peer has taken none of our output. */
+static nanos output_stall(struct tcp_connection *connection, nanos now)
+{
+    if (!connection->outstanding || now - connection->progress_at < PROGRESS_INTERVAL)
+        return 0;
+
+    struct tcp_progress progress = tcp_socket_progress(connection->descriptor);
+    connection->outstanding = progress.outstanding;
+    if (progress.acknowledged != connection->acknowledged) {
+        connection->acknowledged = progress.acknowledged;
+        connection->progress_at = now;
+    }
+    return progress.hindered ? now - connection->progress_at : 0;
+}
+
+static bool time_out(struct tcp_connection *connection, const char *cause)
+{
+    tcp_peer_complain(connection->peer, "giving up the connection: %s for %u s", cause,
+                      (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
+    tcp_peer_fail(connection, -ETIMEDOUT);
+    return false;
+}
+
+static bool sweep_open(struct tcp_connection *connection, nanos now)
+{
+    bool in_frame = tcp_stream_is_in_frame(&connection->stream);
+    nanos stall = output_stall(connection, now);
+
+    if (stall >= TCP_SOCKET_TIMEOUT)
+        return time_out(connection, "the peer has taken no data");
+    if (in_frame && now - connection->heard_at >= TCP_SOCKET_TIMEOUT)
+        return time_out(connection, "the peer has been silent in mid-frame");
+    if (stall >= LNET_STALL_TIME && connection->state == TCP_ACTIVE)
+        lnd_peer_report_failure(&connection->peer->base);
+
+    int code = tcp_send_expire(connection);
+    if (code)
+        tcp_peer_fail(connection, code);
+    return in_frame || connection->outstanding || tcp_connection_has_output(connection);
+}
+
+bool tcp_connection_sweep(struct tcp_connection *connection)
+{
+    struct lnet_ni_queue *queue = connection->peer->base.queue;
+    nanos now = queue->worker->now;
+
+    if (connection->incoming) {
+        int status = lnet_message_overdue(connection->incoming, queue->owner, true);
+
+        if (status)
+            tcp_receive_end(connection, status);
+    }
+    if (tcp_connection_is_open(connection))
+        return sweep_open(connection, now);
+    if (now - connection->progress_at >= DRAIN_TIMEOUT)
+        tcp_connection_close(connection, -ECONNRESET, true);
+    return true;
+}
+
+void tcp_connection_describe(const struct tcp_connection *connection,
+                             struct lnet_connection_info *info)
+{
+    *info = (struct lnet_connection_info){
+        .role = connection->dialled ? "initiator" : "responder",
+        .state = tcp_connection_is_open(connection) ? "ACTIVE" : "CONNECTING",
+        .type = socklnd_type_name(connection->type),
+        .version = connection->version,
+        .local_epoch = tcp_peer_ni(connection->peer)->incarnation,
+        .peer_epoch = connection->incarnation,
+        .created_at = connection->created_at,
+        .used_at = connection->used_at,
+        .in_flight = connection->written != 0,
+        .queued = connection->queued - (connection->written != 0),
+        .counters = connection->counters,
+    };
+}

@@ -1,0 +1,113 @@
+/* One socket: connection.c has its life, send.c its output and receive.c its input. */
+#pragma once
+
+#include "lnd/tcp/peer.h"
+#include "lnd/tcp/stream.h"
+
+enum tcp_state {
+    TCP_CONNECTING, /* a dial that has sent nothing */
+    TCP_GREETING,   /* a dial that awaits the peer's hello */
+    TCP_ACTIVE,     /* in its link's set */
+    TCP_APART,      /* open, but a guest's, or left over from a set that the peer has replaced */
+    TCP_DRAINING,   /* its set has ended; what the peer wrote before that is still read */
+    TCP_CLOSED,
+};
+
+/* Output that belongs to no message: NOOPs, and the rest of a frame whose message has ended. */
+struct tcp_spill {
+    uint8_t *bytes;
+    uint32_t length;
+    uint32_t capacity;
+};
+
+struct tcp_connection {
+    struct tcp_peer *peer;
+    struct cds_list_head node;
+    int descriptor;
+    enum tcp_state state;
+    uint32_t type;
+    uint32_t version;
+    uint32_t guest_pid; /* or 0 */
+    bool dialled;
+    uint64_t incarnation;
+    nanos created_at;
+    nanos used_at;
+    nanos open_at; /* when it was last seen not to be closed */
+    struct lnet_connection_counters counters;
+
+    struct cds_list_head queue;
+    uint32_t queued;
+    uint32_t written; /* of the first message's frame */
+    uint64_t queued_bytes;
+    struct tcp_spill spill;
+    bool blocked;     /* the socket is full */
+    bool outstanding; /* the socket may hold unacknowledged bytes */
+    uint64_t acknowledged;
+    nanos progress_at; /* of the output; in TCP_DRAINING, when that began */
+
+    union {
+        struct tcp_greeting greeting;
+        struct tcp_stream stream;
+    };
+    struct lnet_message *incoming; /* NULL while a payload is discarded */
+    uint32_t filled;               /* of its buffer */
+    uint64_t cookie;               /* owed for the frame that is arriving, or 0 */
+    bool expects_bulk;
+    nanos heard_at;
+};
+
+/* It is in TCP_CONNECTING. Takes the descriptor, also if it fails. */
+int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, uint32_t version,
+                          struct tcp_connection **connection);
+
+/* After the hellos. */
+void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state state,
+                              const struct socklnd_hello *hello);
+
+void tcp_connection_set_apart(struct tcp_connection *connection);
+void tcp_connection_drain(struct tcp_connection *connection);
+
+/* Messages that it has not begun go back to the link, and the others end with `status`. */
+void tcp_connection_close(struct tcp_connection *connection, int status, bool reset);
+void tcp_connection_free(struct tcp_connection *connection);
+
+void tcp_connection_handle(struct tcp_connection *connection, uint32_t events);
+void tcp_connection_await_room(struct tcp_connection *connection, bool blocked);
+
+/* Checks its deadlines. Returns whether it has any left. */
+bool tcp_connection_sweep(struct tcp_connection *connection);
+
+void tcp_connection_describe(const struct tcp_connection *connection,
+                             struct lnet_connection_info *info);
+
+static inline bool tcp_connection_is_open(const struct tcp_connection *connection)
+{
+    return connection->state == TCP_ACTIVE || connection->state == TCP_APART;
+}
+
+static inline bool tcp_connection_has_output(const struct tcp_connection *connection)
+{
+    return connection->queued != 0 || connection->spill.length != 0;
+}
+
+void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message);
+
+/* Queues a NOOP that acknowledges the cookie, or says nothing if that is 0. */
+int tcp_send_noop(struct tcp_connection *connection, uint64_t cookie);
+
+/* Writes until all is written or the socket is full. It closes no connection. */
+void tcp_send_write(struct tcp_connection *connection);
+
+/* Fails only for want of memory, and then the connection cannot go on. */
+int tcp_send_expire(struct tcp_connection *connection);
+
+/* Gives the link back the messages that were not begun. */
+void tcp_send_give_back(struct tcp_connection *connection);
+
+/* The same, and forgets all other output. */
+void tcp_send_end(struct tcp_connection *connection, int status);
+
+void tcp_receive(struct tcp_connection *connection);
+
+/* Ends the message that is arriving, if there is one. The rest of its payload is discarded. */
+void tcp_receive_end(struct tcp_connection *connection, int status);

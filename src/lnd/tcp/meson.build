@@ -1,0 +1,6 @@
+tcp_library = static_library('tcp_lnd',
+  'acceptor.c', 'answer.c', 'connect.c', 'connection.c', 'host.c', 'ni.c', 'peer.c', 'queue.c',
+  'receive.c', 'send.c', 'set.c', 'socket.c', 'stream.c',
+  c_args: whole_program_args,
+  dependencies: [lnet, libnl])
+tcp = declare_dependency(link_with: tcp_library, dependencies: [lnet, libnl])

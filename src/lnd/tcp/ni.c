@@ -1,0 +1,95 @@
+#include "lnd/tcp/ni.h"
+
+#include "lnd/tcp/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t version,
+                    uint32_t type, uint8_t *bytes)
+{
+    struct socklnd_hello hello = {
+        .version = version,
+        .sender = ni->base.nid,
+        .receiver = *peer,
+        .pid = LNET_PID,
+        .incarnation = ni->incarnation,
+        .type = type,
+    };
+
+    return socklnd_hello_encode(&hello, bytes);
+}
+
+/* Acknowledgements that only await the end of the turn, not a peer that has stopped reading. */
+static void note_debt(struct lnd_peer *peer, void *owes)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &tcp_peer_of(peer)->connections, node)
+        *(bool *)owes |= connection->spill.length != 0 && !connection->blocked;
+}
+
+static bool owes_answers(struct lnet_ni_queue *queue)
+{
+    bool owes = false;
+
+    lnet_ni_queue_for_each_peer(queue, note_debt, &owes);
+    return owes;
+}
+
+static void stop(struct lnet_ni *ni)
+{
+    tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
+    lnet_ni_call_queues(ni, tcp_queue_stop);
+}
+
+static void destroy(struct lnet_ni *ni)
+{
+    tcp_acceptor_close(&tcp_ni_of(ni)->acceptor);
+    for (unsigned i = 0; i < ni->queue_count; i++)
+        tcp_queue_destroy(tcp_queue_of(ni->queues[i]));
+    free(tcp_ni_of(ni));
+}
+
+static const struct lnet_lnd lnd = {
+    .peer_size = sizeof(struct tcp_peer),
+    .open_peer = tcp_peer_open,
+    .send = tcp_peer_send,
+    .probe = tcp_peer_probe,
+    .housekeep = tcp_peer_housekeep,
+    .leave_peer = tcp_peer_leave,
+    .describe = tcp_peer_describe,
+    .interrupt = tcp_peer_interrupt,
+    .disconnect = tcp_peer_disconnect,
+    .reset_counters = tcp_peer_reset_counters,
+    .owes_answers = owes_answers,
+    .stop = stop,
+    .destroy = destroy,
+};
+
+int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
+                const struct tcp_options *tcp_options, struct lnet_ni **ni, struct error *error)
+{
+    const struct tcp_address *address = &tcp_options->address;
+    struct tcp_ni *made = calloc(1, sizeof *made);
+
+    if (!made)
+        return FAIL(error, -ENOMEM, "out of memory");
+    lnet_ni_init(&made->base, node, &lnd, options);
+    made->base.nid = nid_make(options->net, address->bytes, address->family == AF_INET6 ? 16 : 4);
+    made->options = *tcp_options;
+    made->incarnation = lnet_node_new_epoch(node);
+
+    int code = tcp_acceptor_open(made, error);
+    if (code == 0)
+        code = lnet_ni_create_queues(&made->base, options->workers, tcp_queue_create, error);
+    if (code == 0)
+        code = lnet_ni_add(&made->base, error);
+    if (code) {
+        destroy(&made->base);
+        return code;
+    }
+    *ni = &made->base;
+    return 0;
+}

@@ -1,0 +1,254 @@
+#include "lnd/tcp/peer.h"
+
+#include "lnd/tcp/connection.h"
+#include "lnd/tcp/handshake.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A frame of this size goes on a bulk connection. The kernel's min_bulk. */
+#define BULK_FRAME_MIN 1024U
+
+/* How long a link without connections remembers its peer's incarnation. */
+#define REMEMBER_TIME (180 * SECOND)
+
+/* How long connections stay open with no message on any of them. A kernel dials again. */
+#define IDLE_MAX (900 * SECOND)
+
+void tcp_peer_complain(struct tcp_peer *peer, const char *format, ...)
+{
+    char text[256];
+    va_list arguments;
+
+    if (!log_allowed(&tcp_peer_queue(peer)->log_limit, tcp_peer_now(peer)))
+        return;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    log_warning("%s to %s: %s", nid_text(&peer->base.queue->ni->nid).text,
+                nid_text(&peer->base.nid).text, text);
+}
+
+/* Ending a message can queue another, so these two first take theirs off the list. */
+
+void tcp_messages_fail(struct cds_list_head *messages, int status)
+{
+    struct cds_list_head failed;
+    struct cds_list_head *node;
+
+    list_take_all(messages, &failed);
+    while ((node = list_pop(&failed)))
+        lnet_message_undelivered(CONTAINER_OF(node, struct lnet_message, node), status);
+}
+
+static void expire_waiting(struct tcp_peer *peer)
+{
+    struct cds_list_head unchecked;
+    struct cds_list_head *node;
+
+    list_take_all(&peer->waiting, &unchecked);
+    while ((node = list_pop(&unchecked))) {
+        struct lnet_message *message = CONTAINER_OF(node, struct lnet_message, node);
+        int status = lnet_message_overdue(message, peer->base.queue->owner, false);
+
+        if (status)
+            lnet_message_undelivered(message, status);
+        else
+            cds_list_add_tail(node, &peer->waiting);
+    }
+}
+
+void tcp_peer_watch(struct tcp_peer *peer)
+{
+    struct tcp_queue *queue = tcp_peer_queue(peer);
+
+    list_join(&peer->watched_node, &queue->watched);
+    worker_timer_ensure(queue->base.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+}
+
+static bool is_for_guest(const struct tcp_peer *peer, const struct lnet_header *header)
+{
+    return (header->destination_pid & SOCKLND_USER_PID) &&
+           header->destination_pid != LNET_PID_ANY && tcp_ni_is_privileged(tcp_peer_ni(peer)) &&
+           nid_equal(&header->destination, &peer->base.nid);
+}
+
+static struct tcp_connection *find_guest(struct tcp_peer *peer, uint32_t pid)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (connection->state == TCP_APART && connection->guest_pid == pid)
+            return connection;
+    }
+    return NULL;
+}
+
+static void assign(struct tcp_peer *peer, struct lnet_message *message)
+{
+    const struct lnet_header *header = &message->header;
+    bool for_guest = is_for_guest(peer, header);
+    bool is_bulk = socklnd_head_size(peer->version) + header->payload_length >= BULK_FRAME_MIN;
+    struct tcp_connection *connection =
+        for_guest ? find_guest(peer, header->destination_pid)
+                  : tcp_peer_pick(peer, is_bulk ? SOCKLND_BULK_OUT : SOCKLND_CONTROL);
+
+    if (!connection && for_guest) {
+        lnet_message_undelivered(message, -EHOSTUNREACH); /* a guest cannot be dialled */
+    } else if (!connection) {
+        if (message->phase != LNET_PHASE_QUEUED)
+            lnet_message_enter(peer->base.queue->owner, message, LNET_PHASE_QUEUED);
+        cds_list_add_tail(&message->node, &peer->waiting);
+    } else if (connection->version != SOCKLND_V4 &&
+               (nid_is_large(&header->destination) || nid_is_large(&header->source))) {
+        tcp_peer_complain(peer,
+                          "a message from %s to %s cannot cross: socklnd V%u has no room for "
+                          "a large NID; reach that network over IPv6",
+                          nid_text(&header->source).text, nid_text(&header->destination).text,
+                          connection->version);
+        lnet_message_undelivered(message, -EAFNOSUPPORT);
+    } else {
+        tcp_send_enqueue(connection, message);
+    }
+}
+
+static void flush_peer(struct flush *flush)
+{
+    struct tcp_peer *peer = CONTAINER_OF(flush, struct tcp_peer, flush);
+    struct tcp_connection *connection;
+    struct cds_list_head messages;
+    struct cds_list_head *node;
+
+    list_take_all(&peer->waiting, &messages);
+    while ((node = list_pop(&messages)))
+        assign(peer, CONTAINER_OF(node, struct lnet_message, node));
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (tcp_connection_has_output(connection) && !connection->blocked)
+            tcp_send_write(connection);
+    }
+    tcp_dial_consider(peer);
+    tcp_peer_watch(peer);
+}
+
+void tcp_peer_open(struct lnd_peer *base)
+{
+    struct tcp_peer *peer = tcp_peer_of(base);
+
+    CDS_INIT_LIST_HEAD(&peer->connections);
+    CDS_INIT_LIST_HEAD(&peer->waiting);
+    peer->flush.run = flush_peer;
+    peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
+    peer->used_at = tcp_peer_now(peer);
+}
+
+/* It only queues, so LNet may call it from within any of our calls to LNet. */
+void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message)
+{
+    struct tcp_peer *peer = tcp_peer_of(base);
+
+    if (tcp_peer_queue(peer)->stopped) {
+        lnet_message_undelivered(message, -ESHUTDOWN);
+        return;
+    }
+    peer->used_at = tcp_peer_now(peer);
+    cds_list_add_tail(&message->node, &peer->waiting);
+    tcp_peer_flush_soon(peer);
+}
+
+/* A host that has forgotten the connection answers any frame with a reset. */
+void tcp_peer_probe(struct lnd_peer *base)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node) {
+        if (connection->state == TCP_ACTIVE && !tcp_connection_has_output(connection)) {
+            tcp_send_noop(connection, 0);
+            return;
+        }
+    }
+}
+
+void tcp_peer_interrupt(struct lnd_peer *base)
+{
+    if (!tcp_queue_of(base->queue)->stopped)
+        tcp_peer_shut(tcp_peer_of(base), -ENETDOWN, true);
+}
+
+/* As if the peer had closed them, so what it has sent is still read and ours goes on new ones. */
+unsigned tcp_peer_disconnect(struct lnd_peer *base)
+{
+    struct tcp_connection *connection;
+    unsigned count = 0;
+
+    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+        count += tcp_connection_is_open(connection);
+    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+        tcp_peer_lose(connection);
+    return count;
+}
+
+void tcp_peer_reset_counters(struct lnd_peer *base)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+        connection->counters = (struct lnet_connection_counters){0};
+}
+
+void tcp_peer_sweep(struct tcp_peer *peer)
+{
+    struct tcp_connection *connection;
+    struct tcp_connection *next;
+    bool has_deadline = false;
+
+    cds_list_for_each_entry_safe(connection, next, &peer->connections, node) {
+        uint32_t count = peer->connection_count;
+
+        has_deadline |= tcp_connection_sweep(connection);
+        if (peer->connection_count != count) {
+            has_deadline = true; /* `next` may have closed too; the rest can wait one sweep */
+            break;
+        }
+    }
+    expire_waiting(peer);
+    tcp_dial_sweep(peer);
+    if (tcp_dial_consider(peer) || has_deadline)
+        tcp_peer_watch(peer);
+}
+
+bool tcp_peer_housekeep(struct lnd_peer *base)
+{
+    struct tcp_peer *peer = tcp_peer_of(base);
+
+    if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && base->held == 0)
+        tcp_peer_disconnect(base);
+    return peer->connection_count != 0 || peer->dial || !cds_list_empty(&peer->waiting) ||
+           tcp_peer_now(peer) - peer->used_at < REMEMBER_TIME;
+}
+
+void tcp_peer_leave(struct lnd_peer *base)
+{
+    worker_flush_cancel(&tcp_peer_of(base)->flush);
+    list_leave(&tcp_peer_of(base)->watched_node);
+}
+
+void tcp_peer_describe(struct lnd_peer *base, lnet_connection_visitor *visit, void *context)
+{
+    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_connection *connection;
+    struct lnet_connection_info info;
+    struct cds_list_head *node;
+
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (tcp_connection_is_open(connection)) {
+            tcp_connection_describe(connection, &info);
+            visit(&info, context);
+        }
+    }
+    if (peer->dial) {
+        tcp_connection_describe(peer->dial, &info);
+        cds_list_for_each(node, &peer->waiting) info.queued++;
+        visit(&info, context);
+    }
+}

@@ -1,0 +1,102 @@
+/*
+ * All that we have with one interface of a peer. Its ACTIVE connections are its set: they share a
+ * version and an incarnation, and end together, as a kernel's do.
+ */
+#pragma once
+
+#include "lnd/tcp/ni.h"
+
+/* A kernel's most is 127 of each bulk type, and one more. */
+#define TCP_CONNECTIONS_PER_PEER_MAX 256U
+
+struct tcp_peer {
+    struct lnd_peer base;
+    struct cds_list_head connections; /* all but the dial */
+    struct cds_list_head waiting;     /* messages that have no connection yet */
+    uint32_t connection_count;
+    uint32_t set_size;
+    uint32_t set_by_type[SOCKLND_TYPES];
+    uint32_t version; /* of the set, or of the next dial */
+    bool has_met;
+    uint64_t incarnation; /* the peer's latest, once we have met */
+    nanos used_at;        /* by a message, or a change of its set */
+
+    struct tcp_connection *dial; /* one at a time */
+    bool completes_set;          /* we began the set, so the rest of it is ours to dial */
+    uint32_t refusals;           /* in a row */
+    uint32_t failures;           /* in a row */
+    nanos next_dial_at;
+
+    struct flush flush;
+    struct cds_list_head watched_node;
+};
+
+static inline struct tcp_peer *tcp_peer_of(struct lnd_peer *peer)
+{
+    return CONTAINER_OF(peer, struct tcp_peer, base);
+}
+
+static inline struct tcp_queue *tcp_peer_queue(const struct tcp_peer *peer)
+{
+    return tcp_queue_of(peer->base.queue);
+}
+
+static inline struct tcp_ni *tcp_peer_ni(const struct tcp_peer *peer)
+{
+    return tcp_ni_of(peer->base.queue->ni);
+}
+
+static inline nanos tcp_peer_now(const struct tcp_peer *peer)
+{
+    return peer->base.queue->worker->now;
+}
+
+/* At the end of the turn it gives its messages to connections, writes them, and dials. */
+static inline void tcp_peer_flush_soon(struct tcp_peer *peer)
+{
+    worker_flush_soon(peer->base.queue->worker, &peer->flush);
+}
+
+/* link.c */
+
+/* The transport's functions. */
+void tcp_peer_open(struct lnd_peer *base);
+void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message);
+void tcp_peer_probe(struct lnd_peer *base);
+bool tcp_peer_housekeep(struct lnd_peer *base);
+void tcp_peer_leave(struct lnd_peer *base);
+void tcp_peer_describe(struct lnd_peer *base, lnet_connection_visitor *visit, void *context);
+void tcp_peer_interrupt(struct lnd_peer *base);
+unsigned tcp_peer_disconnect(struct lnd_peer *base);
+void tcp_peer_reset_counters(struct lnd_peer *base);
+
+/* Has it swept until it has no deadline left. */
+void tcp_peer_watch(struct tcp_peer *peer);
+void tcp_peer_sweep(struct tcp_peer *peer);
+
+/* Logs within the queue's limit. */
+void tcp_peer_complain(struct tcp_peer *peer, const char *format, ...) PRINTF_LIKE(2);
+
+/* Ends a list of messages of which nothing was written. */
+void tcp_messages_fail(struct cds_list_head *messages, int status);
+
+/* set.c */
+
+/* The connection of the set that is best for what `type` carries. NULL if the set is empty. */
+struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type);
+
+/* Before a hello is acted on: lets go of a set that the peer no longer has. */
+void tcp_peer_reconcile(struct tcp_peer *peer, const struct socklnd_hello *hello);
+
+/* Adds a connection to the set, after its hellos. */
+void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
+                   const struct socklnd_hello *hello);
+
+/* The peer has closed this connection. What was not begun is sent on another. */
+void tcp_peer_lose(struct tcp_connection *connection);
+
+/* The connection has timed out or broken the protocol: resets it and its set. */
+void tcp_peer_fail(struct tcp_connection *connection, int status);
+
+/* Closes everything, with a reset or without, and ends every message. */
+void tcp_peer_shut(struct tcp_peer *peer, int status, bool reset);

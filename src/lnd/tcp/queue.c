@@ -1,0 +1,120 @@
+/* A worker's epoll set, and the sweep of its links' deadlines. */
+#include "lnd/tcp/connection.h"
+
+#include "base/cache.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#define EVENTS_PER_TURN 64
+
+static bool poll_sockets(struct poller *poller)
+{
+    struct tcp_queue *queue = CONTAINER_OF(poller, struct tcp_queue, poller);
+    struct epoll_event events[EVENTS_PER_TURN];
+    int count = epoll_wait(queue->epoll, events, EVENTS_PER_TURN, 0);
+
+    for (int i = 0; i < count; i++)
+        tcp_connection_handle(events[i].data.ptr, events[i].events);
+    return count > 0;
+}
+
+/* libev watches the set all the time, and is level-triggered. */
+static bool park(struct poller *poller)
+{
+    (void)poller;
+    return true;
+}
+
+static void sockets_ready(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct tcp_queue *queue = CONTAINER_OF(watcher, struct tcp_queue, watcher);
+
+    (void)loop, (void)events;
+    poll_sockets(&queue->poller);
+    worker_poll_start(queue->base.worker, &queue->poller);
+}
+
+int tcp_queue_control(struct tcp_queue *queue, int operation, struct tcp_connection *connection,
+                      uint32_t events)
+{
+    struct epoll_event event = {.events = events, .data.ptr = connection};
+
+    /* Not when the queue is made: that is on the control thread, and the loop is the worker's. */
+    if (operation == EPOLL_CTL_ADD)
+        ev_io_start(queue->base.worker->loop, &queue->watcher);
+    return epoll_ctl(queue->epoll, operation, connection->descriptor, &event) == 0 ? 0 : -errno;
+}
+
+static void sweep(struct timer *timer)
+{
+    struct tcp_queue *queue = CONTAINER_OF(timer, struct tcp_queue, sweep);
+    struct cds_list_head peers;
+    struct cds_list_head *node;
+
+    list_take_all(&queue->watched, &peers);
+    while ((node = list_pop(&peers)))
+        tcp_peer_sweep(CONTAINER_OF(node, struct tcp_peer, watched_node));
+}
+
+static void reap(struct flush *flush)
+{
+    struct tcp_queue *queue = CONTAINER_OF(flush, struct tcp_queue, reap);
+    struct cds_list_head *node;
+
+    while ((node = list_pop(&queue->closed)))
+        tcp_connection_free(CONTAINER_OF(node, struct tcp_connection, node));
+}
+
+int tcp_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error)
+{
+    int epoll = epoll_create1(EPOLL_CLOEXEC);
+
+    if (epoll < 0)
+        return FAIL(error, -EMFILE, "cannot create an epoll set; raise the limit on open files");
+
+    struct tcp_queue *queue = cache_lines_alloc(sizeof *queue);
+    if (!queue) {
+        close(epoll);
+        return FAIL(error, -ENOMEM, "out of memory");
+    }
+
+    int code = lnet_ni_queue_init(&queue->base, ni, owner, error);
+    queue->epoll = epoll;
+    queue->poller = (struct poller){.poll = poll_sockets, .park = park};
+    queue->sweep.run = sweep;
+    queue->reap.run = reap;
+    CDS_INIT_LIST_HEAD(&queue->watched);
+    CDS_INIT_LIST_HEAD(&queue->closed);
+    ev_io_init(&queue->watcher, sockets_ready, epoll, EV_READ);
+    return code;
+}
+
+static void stop_peer(struct lnd_peer *base, void *context)
+{
+    (void)context;
+    tcp_peer_shut(tcp_peer_of(base), -ESHUTDOWN, false);
+    tcp_peer_leave(base);
+}
+
+void tcp_queue_stop(struct lnet_ni_queue *base)
+{
+    struct tcp_queue *queue = tcp_queue_of(base);
+
+    queue->stopped = true;
+    lnet_ni_queue_for_each_peer(base, stop_peer, NULL);
+    reap(&queue->reap);
+    worker_flush_cancel(&queue->reap);
+    worker_timer_cancel(&queue->sweep);
+    worker_poll_stop(&queue->poller);
+    ev_io_stop(base->worker->loop, &queue->watcher);
+}
+
+void tcp_queue_destroy(struct tcp_queue *queue)
+{
+    lnet_ni_queue_destroy(&queue->base);
+    close(queue->epoll);
+    free(queue);
+}

@@ -1,0 +1,189 @@
+/* Reads a connection, straight into a message's buffer where it can. */
+#include "lnd/tcp/connection.h"
+
+#include "lnet/diag/trace.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+/* So that one busy connection does not starve the others. */
+#define READS_PER_TURN 4
+
+/* After a payload of this size the next head is read alone, so that its payload is not copied. */
+#define BULK_PAYLOAD_MIN (16U * 1024)
+
+void tcp_receive_end(struct tcp_connection *connection, int status)
+{
+    struct lnet_message *message = connection->incoming;
+
+    if (!message)
+        return;
+    connection->incoming = NULL;
+    connection->counters.errors += status != 0;
+    lnet_message_received(message, status);
+}
+
+/* A cookie means something only to the set that it came on, so one from an ended set is dropped. */
+static int acknowledge(struct tcp_connection *connection, uint64_t cookie)
+{
+    if (!tcp_connection_is_open(connection))
+        return 0;
+
+    struct tcp_peer *peer = connection->peer;
+    int code = tcp_send_noop(connection->state == TCP_ACTIVE ? tcp_peer_pick(peer, SOCKLND_BULK_IN)
+                                                             : connection,
+                             cookie);
+    if (code)
+        tcp_peer_complain(peer, "giving up the connection: the peer does not read the zero-copy "
+                                "acknowledgements that it asks for");
+    return code;
+}
+
+static int end_frame_if_whole(struct tcp_connection *connection)
+{
+    if (connection->stream.payload_left != 0)
+        return 0;
+    tcp_receive_end(connection, 0);
+    return connection->cookie ? acknowledge(connection, connection->cookie) : 0;
+}
+
+static uint32_t bytes_wanted(const struct tcp_connection *connection)
+{
+    return connection->incoming ? connection->incoming->buffer.length - connection->filled : 0;
+}
+
+static int take_payload(struct tcp_connection *connection, struct tcp_bytes payload)
+{
+    uint32_t length = (uint32_t)MIN(payload.length, bytes_wanted(connection));
+
+    if (length != 0) {
+        memcpy(connection->incoming->buffer.data + connection->filled, payload.data, length);
+        connection->filled += length;
+    }
+    return end_frame_if_whole(connection);
+}
+
+static int take_message(struct tcp_connection *connection, struct tcp_item *item)
+{
+    struct lnd_peer *peer = &connection->peer->base;
+    struct lnet_header *header = &item->header;
+    struct lnet_message *message = NULL;
+
+    if (connection->guest_pid) {
+        header->source = peer->nid;
+        header->source_pid = connection->guest_pid;
+    }
+    lnet_trace_header(peer, LNET_INCOMING, header);
+    connection->peer->used_at = connection->heard_at;
+    connection->counters.received++;
+    connection->counters.received_bytes += header->payload_length;
+    connection->expects_bulk = header->payload_length >= BULK_PAYLOAD_MIN;
+    connection->cookie = item->frame.request;
+    connection->filled = 0;
+
+    int code = connection->stream.payload_left == 0
+                   ? lnet_receive(peer, header, item->payload.data)
+                   : lnet_accept(peer, header, LNET_PAYLOAD_FOLLOWS, &message);
+    if (code == -EPROTO)
+        return code;
+    connection->incoming = code == 0 ? message : NULL;
+    if (connection->incoming)
+        lnet_message_enter(peer->queue->owner, message, LNET_PHASE_READING);
+    return take_payload(connection, item->payload);
+}
+
+static int parse(struct tcp_connection *connection, struct tcp_bytes input)
+{
+    struct lnd_peer *peer = &connection->peer->base;
+    struct tcp_item item;
+    int code = 0;
+
+    while (code == 0) {
+        switch (tcp_stream_next(&connection->stream, &input, &item)) {
+        case TCP_ITEM_NONE:
+            return 0;
+        case TCP_ITEM_NOOP:
+            break; /* a keepalive; we never ask for an acknowledgement */
+        case TCP_ITEM_MESSAGE:
+            code = take_message(connection, &item);
+            break;
+        case TCP_ITEM_PAYLOAD:
+            code = take_payload(connection, item.payload);
+            break;
+        case TCP_ITEM_ERROR:
+            lnet_count_malformed(peer->queue->owner, peer->queue->ni, &peer->nid, item.cause);
+            return -EPROTO;
+        }
+    }
+    return code;
+}
+
+/* `direct` bytes went straight into the message's buffer, and `input` came after them. */
+static int take_bytes(struct tcp_connection *connection, uint32_t direct, struct tcp_bytes input)
+{
+    int code = 0;
+
+    connection->heard_at = connection->used_at = tcp_peer_now(connection->peer);
+    if (direct != 0) {
+        connection->filled += direct;
+        tcp_stream_skip(&connection->stream, direct);
+        code = end_frame_if_whole(connection);
+    }
+    return code ? code : parse(connection, input);
+}
+
+static void take_end(struct tcp_connection *connection, int code)
+{
+    /* Kernels close with a reset, so that is no more of a fault than the end of the stream. */
+    if (code != ECONNRESET && code != EPIPE) {
+        tcp_peer_complain(connection->peer, "lost a connection: %s", strerror(code));
+        if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE)
+            lnd_peer_report_failure(&connection->peer->base);
+    }
+    tcp_peer_lose(connection);
+    tcp_connection_close(connection, -ECONNRESET, false);
+}
+
+static size_t scratch_wanted(const struct tcp_connection *connection)
+{
+    const struct tcp_stream *stream = &connection->stream;
+    size_t unwanted = stream->payload_left - bytes_wanted(connection);
+
+    if (!connection->expects_bulk)
+        return TCP_SCRATCH_SIZE;
+    return MIN(unwanted + socklnd_head_size(stream->version) - stream->held, TCP_SCRATCH_SIZE);
+}
+
+/* Returns whether the socket may have more. */
+static bool read_once(struct tcp_connection *connection)
+{
+    uint8_t *scratch = tcp_peer_queue(connection->peer)->input;
+    uint32_t wanted = bytes_wanted(connection);
+    struct iovec pieces[] = {
+        {wanted ? connection->incoming->buffer.data + connection->filled : NULL, wanted},
+        {scratch, scratch_wanted(connection)},
+    };
+    struct msghdr both = {.msg_iov = pieces, .msg_iovlen = ARRAY_LENGTH(pieces)};
+    ssize_t got = wanted ? recvmsg(connection->descriptor, &both, 0)
+                         : recv(connection->descriptor, scratch, pieces[1].iov_len, 0);
+
+    if (got <= 0) {
+        if (got == 0 || errno != EAGAIN)
+            take_end(connection, got == 0 ? EPIPE : errno);
+        return false;
+    }
+
+    uint32_t direct = MIN((uint32_t)got, wanted);
+    int code = take_bytes(connection, direct, (struct tcp_bytes){scratch, (size_t)got - direct});
+    if (code)
+        tcp_peer_fail(connection, code);
+    return code == 0 && (size_t)got == wanted + pieces[1].iov_len;
+}
+
+void tcp_receive(struct tcp_connection *connection)
+{
+    for (int i = 0; i < READS_PER_TURN && read_once(connection); i++)
+        continue;
+    if (tcp_stream_is_in_frame(&connection->stream))
+        tcp_peer_watch(connection->peer);
+}

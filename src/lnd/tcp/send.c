@@ -1,0 +1,307 @@
+/* Writes a connection's queue in batches, and keeps the stream whole when a message ends early. */
+#include "lnd/tcp/connection.h"
+
+#include "lnet/diag/trace.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+/* Up to here a copy costs less than a piece of its own in the write. */
+#define COPY_MAX 1024U
+#define PIECES_MAX 64U
+
+/* The rest of one frame, and far more acknowledgements than a peer has credits. */
+#define SPILL_MAX (2 * LNET_MTU)
+#define SPILL_KEPT (16 * SOCKLND_FRAME_SIZE)
+
+/* A connection that was open this recently is written to without another look. */
+#define OPEN_INTERVAL (100 * MICROSECOND)
+
+/* One write. Heads and small payloads lie together in the queue's scratch buffer. */
+struct batch {
+    struct iovec pieces[PIECES_MAX];
+    size_t count;
+    size_t size;
+    uint8_t *scratch; /* the free part */
+    uint8_t *scratch_end;
+};
+
+static uint32_t frame_size(const struct tcp_connection *connection,
+                           const struct lnet_message *message)
+{
+    return socklnd_head_size(connection->version) + message->header.payload_length;
+}
+
+static struct lnet_message *first_message(struct tcp_connection *connection)
+{
+    return cds_list_first_entry(&connection->queue, struct lnet_message, node);
+}
+
+void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message)
+{
+    lnet_message_enter(connection->peer->base.queue->owner, message, LNET_PHASE_SENDING);
+    cds_list_add_tail(&message->node, &connection->queue);
+    connection->queued++;
+    connection->queued_bytes += frame_size(connection, message);
+}
+
+static void dequeue(struct tcp_connection *connection, struct lnet_message *message)
+{
+    if (message == first_message(connection))
+        connection->written = 0;
+    list_leave(&message->node);
+    connection->queued--;
+    connection->queued_bytes -= frame_size(connection, message);
+}
+
+static int spill_reserve(struct tcp_spill *spill, uint32_t more)
+{
+    uint32_t needed = spill->length + more;
+
+    if (needed <= spill->capacity)
+        return 0;
+    if (needed > SPILL_MAX)
+        return -ENOBUFS;
+
+    uint32_t capacity = MAX(MAX(needed, 2 * spill->capacity), SPILL_KEPT);
+    uint8_t *bytes = realloc(spill->bytes, capacity);
+    if (!bytes)
+        return -ENOMEM;
+    spill->bytes = bytes;
+    spill->capacity = capacity;
+    return 0;
+}
+
+static void spill_drop(struct tcp_spill *spill, uint32_t length)
+{
+    spill->length -= length;
+    if (spill->length != 0) {
+        memmove(spill->bytes, spill->bytes + length, spill->length);
+    } else if (spill->capacity > SPILL_KEPT) {
+        free(spill->bytes);
+        *spill = (struct tcp_spill){0};
+    }
+}
+
+int tcp_send_noop(struct tcp_connection *connection, uint64_t cookie)
+{
+    struct tcp_spill *spill = &connection->spill;
+    int code = spill_reserve(spill, SOCKLND_FRAME_SIZE);
+
+    if (code)
+        return code;
+    spill->length += (uint32_t)socklnd_noop_encode(cookie, spill->bytes + spill->length);
+    tcp_peer_flush_soon(connection->peer);
+    return 0;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): an iovec's pointer is not const */
+static void batch_add(struct batch *batch, uint8_t *bytes, size_t length)
+{
+    struct iovec *last = batch->count ? &batch->pieces[batch->count - 1] : NULL;
+
+    if (last && (uint8_t *)last->iov_base + last->iov_len == bytes)
+        last->iov_len += length;
+    else
+        batch->pieces[batch->count++] = (struct iovec){bytes, length};
+    batch->size += length;
+}
+
+static bool batch_has_room(const struct batch *batch)
+{
+    return batch->count + 2 <= PIECES_MAX &&
+           batch->scratch_end - batch->scratch >= SOCKLND_HEAD_MAX + COPY_MAX;
+}
+
+/* Adds the message's frame, but for its first `skip` bytes. */
+static void batch_add_frame(struct batch *batch, const struct lnet_message *message,
+                            uint32_t version, size_t skip)
+{
+    uint8_t *frame = batch->scratch;
+    size_t copied = socklnd_head_encode(&message->header, version, frame);
+    size_t apart = message->header.payload_length;
+
+    if (apart != 0 && apart <= COPY_MAX) {
+        memcpy(frame + copied, message->buffer.data, apart);
+        copied += apart;
+        apart = 0;
+    }
+    batch->scratch += copied;
+    if (skip < copied)
+        batch_add(batch, frame + skip, copied - skip);
+    skip -= MIN(skip, copied);
+    if (apart != 0)
+        batch_add(batch, message->buffer.data + skip, apart - skip);
+}
+
+static void batch_init(struct batch *batch, struct tcp_connection *connection)
+{
+    batch->count = 0;
+    batch->size = 0;
+    batch->scratch = tcp_peer_queue(connection->peer)->output;
+    batch->scratch_end = batch->scratch + TCP_SCRATCH_SIZE;
+}
+
+/* The order is: the rest of a frame that was begun, the spill, and then new frames. */
+static void gather(struct tcp_connection *connection, struct batch *batch)
+{
+    struct tcp_spill *spill = &connection->spill;
+    size_t skip = connection->written;
+    struct lnet_message *message;
+
+    batch_init(batch, connection);
+    if (skip == 0 && spill->length != 0)
+        batch_add(batch, spill->bytes, spill->length);
+    cds_list_for_each_entry(message, &connection->queue, node) {
+        batch_add_frame(batch, message, connection->version, skip);
+        if (!batch_has_room(batch) || (skip != 0 && spill->length != 0))
+            return;
+        skip = 0;
+    }
+}
+
+static void account(struct tcp_connection *connection, size_t length)
+{
+    if (connection->written == 0 && connection->spill.length != 0) {
+        uint32_t spilled = (uint32_t)MIN(length, connection->spill.length);
+
+        spill_drop(&connection->spill, spilled);
+        length -= spilled;
+    }
+    while (length != 0) {
+        struct lnet_message *message = first_message(connection);
+        uint32_t rest = frame_size(connection, message) - connection->written;
+
+        if (length < rest) {
+            connection->written += (uint32_t)length;
+            return;
+        }
+        length -= rest;
+        connection->counters.sent++;
+        connection->counters.sent_bytes += message->header.payload_length;
+        lnet_trace_header(message->lnd_peer, LNET_OUTGOING, &message->header);
+        dequeue(connection, message);
+        lnet_message_sent(message, 0);
+    }
+}
+
+static int write_batch(struct tcp_connection *connection)
+{
+    struct batch batch;
+
+    gather(connection, &batch);
+
+    struct msghdr pieces = {.msg_iov = batch.pieces, .msg_iovlen = batch.count};
+    ssize_t written = sendmsg(connection->descriptor, &pieces, MSG_NOSIGNAL);
+    if (written < 0)
+        return -errno;
+    account(connection, (size_t)written);
+    return (size_t)written == batch.size ? 0 : -EAGAIN;
+}
+
+/* A write to a socket that the peer has closed succeeds, and its message is lost. */
+static bool has_closed(struct tcp_connection *connection, nanos now)
+{
+    if (now - connection->open_at < OPEN_INTERVAL)
+        return false;
+    connection->open_at = now;
+    return tcp_socket_has_hung_up(connection->descriptor);
+}
+
+void tcp_send_write(struct tcp_connection *connection)
+{
+    struct tcp_queue *queue = tcp_peer_queue(connection->peer);
+    nanos now = queue->base.worker->now;
+    int code = has_closed(connection, now) ? -EPIPE : 0;
+
+    if (!connection->outstanding)
+        connection->progress_at = now;
+    connection->outstanding = true;
+    connection->used_at = now;
+    while (code == 0 && tcp_connection_has_output(connection))
+        code = write_batch(connection);
+    if (code == -EAGAIN)
+        tcp_connection_await_room(connection, true);
+    else if (code)
+        tcp_peer_lose(connection);
+    worker_poll_start(queue->base.worker, &queue->poller); /* an answer is likely */
+}
+
+/* The stream must go on, so the rest of the first frame is copied to the front of the spill. */
+static int spill_first_frame(struct tcp_connection *connection)
+{
+    struct tcp_spill *spill = &connection->spill;
+    struct batch rest;
+
+    batch_init(&rest, connection);
+    batch_add_frame(&rest, first_message(connection), connection->version, connection->written);
+
+    int code = spill_reserve(spill, (uint32_t)rest.size);
+    if (code)
+        return code;
+
+    uint8_t *place = spill->bytes;
+    memmove(place + rest.size, place, spill->length);
+    for (size_t i = 0; i < rest.count; i++)
+        place = mempcpy(place, rest.pieces[i].iov_base, rest.pieces[i].iov_len);
+    spill->length += (uint32_t)rest.size;
+    return 0;
+}
+
+static bool has_begun(struct tcp_connection *connection, const struct lnet_message *message)
+{
+    return connection->written != 0 && message == first_message(connection);
+}
+
+int tcp_send_expire(struct tcp_connection *connection)
+{
+    struct lnet_message *message;
+    struct lnet_message *next;
+
+    cds_list_for_each_entry_safe(message, next, &connection->queue, node) {
+        bool begun = has_begun(connection, message);
+        int status = lnet_message_overdue(message, connection->peer->base.queue->owner, begun);
+
+        if (status == 0)
+            continue;
+
+        int code = begun ? spill_first_frame(connection) : 0;
+        if (code)
+            return code;
+        connection->counters.errors++;
+        dequeue(connection, message);
+        if (begun)
+            lnet_message_sent(message, status);
+        else
+            lnet_message_undelivered(message, status);
+    }
+    return 0;
+}
+
+void tcp_send_give_back(struct tcp_connection *connection)
+{
+    struct tcp_peer *peer = connection->peer;
+
+    /* From the last to the first, so that they keep their order. */
+    while (connection->queued > (connection->written != 0)) {
+        struct lnet_message *message =
+            CONTAINER_OF(connection->queue.prev, struct lnet_message, node);
+
+        dequeue(connection, message);
+        cds_list_add(&message->node, &peer->waiting);
+        tcp_peer_flush_soon(peer);
+    }
+}
+
+void tcp_send_end(struct tcp_connection *connection, int status)
+{
+    tcp_send_give_back(connection);
+    spill_drop(&connection->spill, connection->spill.length);
+    if (connection->queued != 0) {
+        struct lnet_message *message = first_message(connection);
+
+        dequeue(connection, message);
+        lnet_message_undelivered(message, status);
+    }
+}

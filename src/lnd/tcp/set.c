@@ -1,0 +1,149 @@
+/* A link's set of connections: how one joins it, which carries a frame, and how they all end. */
+#include "lnd/tcp/connection.h"
+#include "lnd/tcp/handshake.h"
+
+#include <errno.h>
+
+/* So that a peer which accepts and hangs up is not dialled in a tight loop. */
+#define REDIAL_INTERVAL (10 * MILLISECOND)
+
+/* A peer reads anything on any connection, but BULK_IN is best kept clear for acknowledgements. */
+static unsigned misfit(const struct tcp_connection *connection, uint32_t type)
+{
+    if (connection->type == type)
+        return 0;
+    return connection->type == SOCKLND_BULK_IN ? 2 : 1;
+}
+
+struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type)
+{
+    struct tcp_connection *best = NULL;
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (connection->state != TCP_ACTIVE)
+            continue;
+        if (!best || misfit(connection, type) < misfit(best, type) ||
+            (misfit(connection, type) == misfit(best, type) &&
+             connection->queued_bytes < best->queued_bytes))
+            best = connection;
+    }
+    if (best && peer->set_by_type[type] > 1) { /* equals take turns */
+        cds_list_del(&best->node);
+        cds_list_add_tail(&best->node, &peer->connections);
+    }
+    return best;
+}
+
+static void forget_set(struct tcp_peer *peer)
+{
+    peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
+    peer->completes_set = false;
+    peer->used_at = tcp_peer_now(peer);
+    tcp_dial_withdraw(peer);
+    tcp_peer_flush_soon(peer);
+}
+
+static void reset_set(struct tcp_peer *peer, int status)
+{
+    struct tcp_connection *connection;
+    struct tcp_connection *next;
+
+    cds_list_for_each_entry_safe(connection, next, &peer->connections, node) {
+        if (connection->state == TCP_ACTIVE)
+            tcp_connection_close(connection, status, true);
+    }
+    forget_set(peer);
+}
+
+void tcp_peer_lose(struct tcp_connection *connection)
+{
+    struct tcp_peer *peer = connection->peer;
+    struct tcp_connection *member;
+
+    if (connection->state == TCP_APART)
+        tcp_connection_drain(connection);
+    if (connection->state != TCP_ACTIVE)
+        return;
+    if (connection->dialled)
+        peer->next_dial_at = connection->created_at + REDIAL_INTERVAL;
+    cds_list_for_each_entry(member, &peer->connections, node) {
+        if (member->state == TCP_ACTIVE)
+            tcp_connection_drain(member);
+    }
+    forget_set(peer);
+}
+
+void tcp_peer_fail(struct tcp_connection *connection, int status)
+{
+    struct tcp_peer *peer = connection->peer;
+
+    if (connection->state != TCP_ACTIVE) {
+        tcp_connection_close(connection, status, true);
+        return;
+    }
+    lnd_peer_report_failure(&peer->base);
+    reset_set(peer, status);
+    tcp_messages_fail(&peer->waiting, status);
+}
+
+void tcp_peer_reconcile(struct tcp_peer *peer, const struct socklnd_hello *hello)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (connection->state == TCP_ACTIVE && tcp_socket_has_hung_up(connection->descriptor))
+            tcp_peer_lose(connection);
+    }
+    if (peer->set_size != 0 &&
+        (hello->incarnation != peer->incarnation || hello->version != peer->version))
+        reset_set(peer, -ECONNRESET);
+}
+
+/*
+ * A set has one CONTROL, so a second means that the peer has begun anew. We may not close the old
+ * connections, but they must not take the new ones with them when they end.
+ */
+static void replace_set(struct tcp_peer *peer)
+{
+    struct tcp_connection *connection;
+
+    cds_list_for_each_entry(connection, &peer->connections, node) {
+        if (connection->state == TCP_ACTIVE)
+            tcp_connection_set_apart(connection);
+    }
+}
+
+void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
+                   const struct socklnd_hello *hello)
+{
+    bool restarted = peer->has_met && hello->incarnation != peer->incarnation;
+
+    if (connection->type == SOCKLND_CONTROL && peer->set_by_type[SOCKLND_CONTROL] != 0)
+        replace_set(peer);
+    if (connection->type == SOCKLND_CONTROL || peer->set_size == 0)
+        peer->completes_set = connection->dialled;
+    peer->has_met = true;
+    peer->used_at = tcp_peer_now(peer);
+    peer->incarnation = hello->incarnation;
+    peer->version = hello->version;
+    peer->refusals = 0;
+    peer->failures = 0;
+    peer->next_dial_at = 0;
+    tcp_connection_establish(connection, TCP_ACTIVE, hello);
+    tcp_peer_flush_soon(peer);
+    lnd_peer_established(&peer->base, restarted);
+}
+
+void tcp_peer_shut(struct tcp_peer *peer, int status, bool reset)
+{
+    struct tcp_connection *connection;
+    struct tcp_connection *next;
+
+    if (peer->dial)
+        tcp_connection_close(peer->dial, status, reset);
+    cds_list_for_each_entry_safe(connection, next, &peer->connections, node)
+        tcp_connection_close(connection, status, reset);
+    forget_set(peer);
+    tcp_messages_fail(&peer->waiting, status);
+}

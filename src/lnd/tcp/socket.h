@@ -1,0 +1,57 @@
+/* The system calls on TCP sockets. All are non-blocking, and fail with a negative errno. */
+#pragma once
+
+#include "base/common.h"
+#include "lnd/tcp/frame.h"
+
+#include <netinet/in.h>
+
+#define TCP_PRIVILEGED_PORT_MAX 1023U
+
+/* A request or a hello on its way in. */
+struct tcp_greeting {
+    uint32_t length;
+    uint8_t bytes[SOCKLND_HELLO_MAX];
+};
+
+struct tcp_progress {
+    uint64_t acknowledged; /* bytes so far */
+    bool outstanding;      /* the socket holds bytes that are not */
+    bool hindered;         /* and they await more than a delayed acknowledgement */
+};
+
+union tcp_endpoint {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+};
+
+union tcp_endpoint tcp_endpoint_of(const struct nid *nid, uint16_t port);
+
+/* These three return a descriptor. A NID stands for its IP address. */
+int tcp_socket_listen(const struct nid *local, uint16_t port);
+int tcp_socket_connect(const struct nid *local, const struct nid *peer, uint16_t port);
+int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *source_port);
+
+/* For a new socket, whose buffer has room. -EAGAIN while it is still connecting. */
+int tcp_socket_greet(int descriptor, const uint8_t *bytes, size_t length);
+
+/*
+ * These two read no further than the end of what they decode. They fail as the decoders do, with
+ * -EAGAIN while more is to come, and with -ECONNRESET at the end of the stream.
+ */
+int tcp_socket_read_request(int descriptor, struct tcp_greeting *greeting, struct nid *called);
+int tcp_socket_read_hello(int descriptor, struct tcp_greeting *greeting,
+                          struct socklnd_hello *hello);
+
+bool tcp_socket_has_hung_up(int descriptor);
+
+/* Where Linux allows: a connection must not sleep on for long after its rail is back in use. */
+void tcp_socket_cap_back_off(int descriptor);
+struct tcp_progress tcp_socket_progress(int descriptor);
+
+/* Closes so that what was written still arrives. */
+void tcp_socket_close(int descriptor);
+
+/* Closes with a reset, and discards what was written. */
+void tcp_socket_abort(int descriptor);

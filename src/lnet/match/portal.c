@@ -1,0 +1,157 @@
+/*
+ * The match tables. Every worker walks the chains under RCU with no lock; those who change a chain
+ * take one of a set of locks. Entries that ignore no bits are hashed by portal and match bits.
+ */
+#include "lnet/msg/internal.h"
+
+#include <sys/mman.h>
+
+#define BUCKETS (1U << 18)
+#define LOCKS 256U
+
+struct chain {
+    struct lnet_me *_Atomic first;
+};
+
+struct portal {
+    _Alignas(CACHE_LINE) struct chain wildcards;
+    _Atomic int lazy_requests;
+    _Alignas(CACHE_LINE) _Atomic uint64_t waiters;
+};
+
+struct lock {
+    _Alignas(CACHE_LINE) pthread_mutex_t mutex;
+};
+
+struct lnet_portals {
+    struct portal portals[LNET_PORTALS];
+    struct lock locks[LOCKS];
+    struct chain buckets[BUCKETS];
+};
+
+struct lnet_portals *lnet_portals_create(void)
+{
+    struct lnet_portals *portals =
+        mmap(NULL, sizeof *portals, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (portals == MAP_FAILED)
+        return NULL;
+    for (unsigned i = 0; i < LOCKS; i++)
+        pthread_mutex_init(&portals->locks[i].mutex, NULL);
+    return portals;
+}
+
+void lnet_portals_destroy(struct lnet_portals *portals)
+{
+    if (portals)
+        munmap(portals, sizeof *portals);
+}
+
+static uint32_t bucket_of(const struct lnet_node *node, uint32_t portal, uint64_t match_bits)
+{
+    return (uint32_t)(random_mix(match_bits ^ node->hash_key) + portal) % BUCKETS;
+}
+
+static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spec *spec,
+                                pthread_mutex_t **mutex)
+{
+    struct lnet_portals *portals = node->portals;
+    uint32_t bucket = bucket_of(node, spec->portal, spec->match_bits);
+
+    *mutex = &portals->locks[(spec->ignore_bits ? spec->portal : bucket) % LOCKS].mutex;
+    pthread_mutex_lock(*mutex);
+    return spec->ignore_bits ? &portals->portals[spec->portal].wildcards
+                             : &portals->buckets[bucket];
+}
+
+void lnet_portal_insert(struct lnet_node *node, struct lnet_me *entry)
+{
+    pthread_mutex_t *mutex;
+    struct chain *chain = lock_chain(node, &entry->spec, &mutex);
+    struct lnet_me *first = atomic_load_explicit(&chain->first, memory_order_relaxed);
+    bool at_head = !first || entry->spec.insert_first;
+
+    entry->previous = first ? first->previous : entry;
+    atomic_store_explicit(&entry->next, at_head ? first : NULL, memory_order_relaxed);
+    if (first)
+        first->previous = entry;
+    /* Release: a reader that finds the entry sees all of it. */
+    atomic_store_explicit(at_head ? &chain->first : &entry->previous->next, entry,
+                          memory_order_release);
+    pthread_mutex_unlock(mutex);
+}
+
+/* The entry keeps its `next`, for readers that are standing on it. */
+void lnet_portal_remove(struct lnet_node *node, struct lnet_me *entry)
+{
+    pthread_mutex_t *mutex;
+    struct chain *chain = lock_chain(node, &entry->spec, &mutex);
+    struct lnet_me *first = atomic_load_explicit(&chain->first, memory_order_relaxed);
+    struct lnet_me *next = atomic_load_explicit(&entry->next, memory_order_relaxed);
+
+    (next ? next : first)->previous = entry->previous;
+    atomic_store_explicit(entry == first ? &chain->first : &entry->previous->next, next,
+                          memory_order_release);
+    pthread_mutex_unlock(mutex);
+}
+
+static enum lnet_match search(const struct chain *chain, uint32_t portal,
+                              struct lnet_message *message)
+{
+    for (struct lnet_me *entry = atomic_load_explicit(&chain->first, memory_order_acquire); entry;
+         entry = atomic_load_explicit(&entry->next, memory_order_acquire)) {
+        const struct lnet_me_spec *spec = &entry->spec;
+
+        if ((spec->match_bits ^ message->header.match_bits) & ~spec->ignore_bits ||
+            spec->portal != portal)
+            continue;
+        enum lnet_match match = lnet_me_take(entry, message);
+        if (match != LNET_MATCH_NONE)
+            return match;
+    }
+    return LNET_MATCH_NONE;
+}
+
+enum lnet_match lnet_portal_match(struct lnet_message *message)
+{
+    const struct lnet_node *node = message->pool_owner->node;
+    const struct lnet_header *header = &message->header;
+    uint32_t portal = lnet_request_portal(header);
+    enum lnet_match match = search(&node->portals->portals[portal].wildcards, portal, message);
+
+    if (match != LNET_MATCH_NONE)
+        return match;
+    return search(&node->portals->buckets[bucket_of(node, portal, header->match_bits)], portal,
+                  message);
+}
+
+void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)
+{
+    atomic_fetch_add_explicit(&node->portals->portals[portal].lazy_requests, lazy ? 1 : -1,
+                              memory_order_relaxed);
+}
+
+bool lnet_portal_is_lazy(const struct lnet_node *node, uint32_t portal)
+{
+    return atomic_load_explicit(&node->portals->portals[portal].lazy_requests,
+                                memory_order_relaxed) > 0;
+}
+
+void lnet_portal_add_waiter(struct lnet_node *node, uint32_t portal, unsigned worker)
+{
+    atomic_fetch_or_explicit(&node->portals->portals[portal].waiters, UINT64_C(1) << worker,
+                             memory_order_acq_rel);
+}
+
+void lnet_portal_remove_waiter(struct lnet_node *node, uint32_t portal, unsigned worker)
+{
+    atomic_fetch_and_explicit(&node->portals->portals[portal].waiters, ~(UINT64_C(1) << worker),
+                              memory_order_acq_rel);
+}
+
+uint64_t lnet_portal_waiters(struct lnet_node *node, uint32_t portal)
+{
+    /* Not a plain load: either we see a new waiter, or it sees the entry that we have inserted. */
+    return atomic_fetch_or_explicit(&node->portals->portals[portal].waiters, 0,
+                                    memory_order_acq_rel);
+}

@@ -1,0 +1,71 @@
+#include "lnet/msg/internal.h"
+
+#include <errno.h>
+
+/* What a transfer that has begun is given to end by itself, which spares revoking its key. */
+#define WIND_DOWN_TIME SECOND
+
+static void return_to_pool(struct task *task)
+{
+    struct lnet_message *message = lnet_task_message(task);
+
+    pool_give(&message->pool_owner->messages, message);
+}
+
+void lnet_message_free(struct lnet_worker *holder, struct lnet_message *message)
+{
+    worker_hand_over(&holder->loop, &message->pool_owner->loop, &message->task, return_to_pool);
+}
+
+int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker *holder, bool begun)
+{
+    int cause = 0;
+
+    if (lnet_node_is_stopping(holder->node))
+        cause = -ESHUTDOWN;
+    else if (message->abandoned && atomic_load_explicit(message->abandoned, memory_order_relaxed))
+        cause = -ECANCELED;
+
+    if (cause) {
+        /* What answers a peer has begun at the peer, wherever it is here. */
+        bool is_request = message->operation && message == &message->operation->request;
+
+        if (is_request && !begun)
+            return cause;
+        message->deadline = MIN(message->deadline, holder->loop.now + WIND_DOWN_TIME);
+    }
+    if (holder->loop.now < message->deadline)
+        return 0;
+    return cause ? cause : -ETIMEDOUT;
+}
+
+static enum lnet_counter classify(int status)
+{
+    switch (-status) {
+    case ETIMEDOUT:
+        return LNET_SEND_TIMED_OUT;
+    case ECANCELED:
+    case ESHUTDOWN:
+        return LNET_SEND_ABORTED;
+    case ENETDOWN:
+        return LNET_SEND_INTERRUPTED;
+    case ENOMEM:
+    case ENOBUFS:
+        return LNET_SEND_NO_MEMORY;
+    case ECOMM:
+        return LNET_SEND_BROKE_OFF;
+    case ENETUNREACH:
+    case EADDRNOTAVAIL:
+        return LNET_NO_ROUTE;
+    case EHOSTUNREACH:
+        return LNET_PEER_UNREACHABLE;
+    default:
+        return LNET_PEER_REFUSED;
+    }
+}
+
+COLD void lnet_count_failure(uint64_t counters[LNET_COUNTERS], int status)
+{
+    counters[LNET_SEND_FAILED]++;
+    counters[classify(status)]++;
+}

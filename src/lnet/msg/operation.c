@@ -1,0 +1,395 @@
+/* The life of a PUT or a GET at its home worker, from its start to its one final event. */
+#include "lnet/msg/internal.h"
+
+#include <errno.h>
+
+/* A cookie: generation (32 bits, never 0), whether a REPLY is due (1), worker (7), index (24). */
+#define COOKIE_INDEX_MASK 0xffffffU
+#define COOKIE_WORKER_SHIFT 24
+#define COOKIE_WORKER_MASK 0x7fU
+#define COOKIE_REPLY (UINT64_C(1) << 31)
+#define COOKIE_GENERATION_SHIFT 32
+
+static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_operation *operation)
+{
+    if (++operation->generation == 0)
+        operation->generation = 1;
+    return (struct lnet_handle){
+        .instance = home->node->instance,
+        .object = (uint64_t)operation->generation << COOKIE_GENERATION_SHIFT |
+                  (operation->request.header.type == LNET_GET ? COOKIE_REPLY : 0) |
+                  home->index << COOKIE_WORKER_SHIFT | pool_index(&home->operations, operation),
+    };
+}
+
+/* The NIDs come with the path, and the handle with the start. */
+static void fill_header(struct lnet_header *header, const struct lnet_operation_spec *spec)
+{
+    header->destination_pid = spec->pid;
+    header->source_pid = LNET_PID;
+    header->type = spec->type;
+    header->match_bits = spec->match_bits;
+    if (spec->type == LNET_PUT) {
+        header->payload_length = spec->buffer.length;
+        header->put.header_data = spec->header_data;
+        header->put.portal = spec->portal;
+        header->put.offset = spec->offset;
+    } else {
+        header->payload_length = 0;
+        header->get.portal = spec->portal;
+        header->get.offset = spec->offset;
+        header->get.sink_length = spec->buffer.length;
+    }
+}
+
+static void prepare_for_response(struct lnet_operation *operation,
+                                 const struct lnet_operation_spec *spec)
+{
+    operation->fetched = false;
+    operation->buffer = spec->buffer;
+    operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
+    operation->send_event = spec->send_event;
+    operation->truncate = spec->truncate;
+    operation->request_is_back = false;
+    operation->response_is_due = true;
+    operation->response = NULL;
+    atomic_store_explicit(&operation->asked, 0, memory_order_relaxed); /* nobody, so far */
+}
+
+struct lnet_operation *lnet_operation_create(struct lnet_client *client,
+                                             const struct lnet_operation_spec *spec)
+{
+    struct lnet_worker *home = client->home;
+    struct lnet_operation *operation = pool_take(&home->operations);
+
+    if (!operation)
+        return NULL;
+    bool endless = spec->timeout == NEVER;
+    struct lnet_message *request = &operation->request;
+
+    lnet_message_reset(request);
+    fill_header(&request->header, spec);
+    request->buffer = spec->buffer;
+    request->deadline =
+        home->loop.now + (endless ? home->node->settings.transaction_timeout : spec->timeout);
+    request->abandoned = &operation->abandoned;
+    request->operation = operation;
+    request->queue = NULL;
+
+    operation->resends = 0;
+    operation->client = client;
+    operation->target = *spec->target;
+    operation->source.type = NET_TYPE_ANY;
+    if (spec->source)
+        operation->source = *spec->source;
+    operation->started_at = home->loop.now;
+    operation->tag = spec->tag;
+    operation->wants_response = spec->type == LNET_GET || spec->ack;
+    /* Portal 0 is how nodes are discovered, so it cannot wait for that. */
+    operation->exact_nid = spec->exact_nid || spec->source || spec->portal == PING_PORTAL;
+    operation->gauge = NULL;
+    atomic_store_explicit(&operation->abandoned, false, memory_order_relaxed);
+    if (operation->wants_response)
+        prepare_for_response(operation, spec);
+    return operation;
+}
+
+void lnet_operation_start(struct lnet_operation *operation)
+{
+    struct lnet_worker *home = operation->client->home;
+    struct lnet_handle *handle = &operation->request.header.handle;
+
+    if (operation->wants_response) {
+        *handle = make_handle(home, operation);
+        /* Release: the worker that claims the operation reads its constant part. */
+        atomic_store_explicit(&operation->awaited, handle->object, memory_order_release);
+    } else {
+        *handle = LNET_NO_HANDLE;
+    }
+    lnet_send_request(home, operation);
+}
+
+/* The caller says which it is, since for a PUT without a response that is known at compile time. */
+static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
+{
+    const struct lnet_header *header = &operation->request.header;
+
+    return (struct lnet_event){
+        .kind = LNET_EVENT_SEND,
+        .final = false,
+        .status = operation->request.status,
+        .tag = operation->tag,
+        .portal = is_put ? header->put.portal : header->get.portal,
+        .match_bits = header->match_bits,
+        .header_data = is_put ? header->put.header_data : 0,
+        .offset = is_put ? header->put.offset : header->get.offset,
+        .length = operation->request.status ? 0 : header->payload_length,
+        .requested_length = is_put ? header->payload_length : header->get.sink_length,
+        .source_pid = 0,
+        .initiator = NULL,
+        .source = NULL,
+        .sender = NULL,
+        .target = &operation->target,
+    };
+}
+
+static void describe_response(struct lnet_event *event, const struct lnet_message *response)
+{
+    const struct lnet_header *header = &response->header;
+
+    event->status = response->status;
+    if (response->status)
+        event->length = 0;
+    else
+        event->length = header->type == LNET_ACK ? header->ack.length : response->buffer.length;
+    event->source_pid = header->source_pid;
+    event->initiator = &response->initiator;
+    event->source = &header->source;
+    event->sender = &response->hop;
+    event->target = &header->destination;
+}
+
+static void describe_fetch(struct lnet_event *event, const struct lnet_message *request)
+{
+    event->length = request->buffer.length;
+    event->source_pid = request->header.destination_pid;
+    event->initiator = &request->initiator;
+    event->source = event->sender = &request->hop;
+    event->target = &request->header.source;
+}
+
+static void finish(struct lnet_operation *operation, struct lnet_event *event, bool is_put)
+{
+    struct lnet_client *client = operation->client;
+    struct lnet_worker *home = client->home;
+
+    if (operation->gauge)
+        --*operation->gauge;
+    if (event->status == 0)
+        lnet_latency_note(is_put ? &home->timings.put : &home->timings.get,
+                          home->loop.now - operation->started_at);
+    event->final = true;
+    client->deliver(client, event);
+    pool_give(&home->operations, operation);
+}
+
+/* For an operation that wants a response. */
+static void finish_if_complete(struct lnet_operation *operation)
+{
+    if (!operation->request_is_back || operation->response_is_due)
+        return;
+    struct lnet_worker *home = operation->client->home;
+    struct lnet_message *response = operation->response;
+    bool is_put = operation->request.header.type == LNET_PUT;
+    struct lnet_event event = describe_request(operation, is_put);
+
+    event.kind = is_put ? LNET_EVENT_ACK : LNET_EVENT_REPLY;
+    if (operation->fetched)
+        describe_fetch(&event, &operation->request);
+    else if (response) /* which proves delivery, whatever became of the send */
+        describe_response(&event, response);
+    list_leave(&operation->awaiting_node);
+    lnet_message_enter(home, &operation->request, LNET_NO_PHASE);
+    finish(operation, &event, is_put);
+    if (response)
+        lnet_message_free(home, response);
+}
+
+/* If a response has claimed the operation first, it is on its way here and stays due. */
+static void stop_awaiting(struct lnet_operation *operation)
+{
+    list_leave(&operation->awaiting_node);
+    if (atomic_exchange_explicit(&operation->awaited, 0, memory_order_relaxed))
+        operation->response_is_due = false;
+}
+
+NOINLINE static void await_response(struct lnet_operation *operation)
+{
+    struct lnet_message *request = &operation->request;
+    struct lnet_worker *home = operation->client->home;
+
+    if (operation->send_event && request->status == 0) {
+        struct lnet_event event = describe_request(operation, request->header.type == LNET_PUT);
+
+        operation->client->deliver(operation->client, &event);
+    }
+    operation->request_is_back = true;
+    if (operation->response_is_due && (request->status || operation->fetched)) {
+        stop_awaiting(operation);
+    } else if (operation->response_is_due) {
+        request->deadline = operation->deadline;
+        lnet_message_enter(home, request, LNET_PHASE_RESPONSE);
+        list_join(&operation->awaiting_node, &home->awaiting);
+        worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
+    }
+    finish_if_complete(operation);
+}
+
+static void request_came_back(struct task *task)
+{
+    struct lnet_operation *operation = CONTAINER_OF(task, struct lnet_operation, request.task);
+
+    if (operation->wants_response) {
+        await_response(operation);
+        return;
+    }
+    struct lnet_event event = describe_request(operation, true);
+
+    finish(operation, &event, true);
+}
+
+void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,
+                                  int status)
+{
+    if (status)
+        lnet_count_failure(holder->counters, status);
+    if (request->operation->resends)
+        holder->counters[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
+    request->status = status;
+    worker_hand_over(&holder->loop, &request->operation->client->home->loop, &request->task,
+                     request_came_back);
+}
+
+static void doubt_peer(struct task *task)
+{
+    struct lnet_message *request = lnet_task_message(task);
+    struct lnet_ni_queue *queue = request->queue;
+    struct lnd_peer *lnd_peer = lnd_peer_find(queue, &request->hop);
+
+    if (lnd_peer)
+        lnd_peer->traffic.counters[LNET_RESPONSE_TIMED_OUT]++;
+    if (lnd_peer && queue->ni->lnd->probe)
+        queue->ni->lnd->probe(lnd_peer);
+    worker_post(&request->operation->client->home->loop, task, request_came_back);
+}
+
+static void give_up(struct lnet_operation *operation, int status)
+{
+    struct lnet_message *request = &operation->request;
+
+    request->status = status;
+    stop_awaiting(operation);
+    if (status != -ETIMEDOUT) {
+        finish_if_complete(operation);
+        return;
+    }
+    /* A restarted peer can swallow requests in silence, so the idle request goes to say so. */
+    operation->client->home->counters[LNET_RESPONSE_TIMED_OUT]++;
+    operation->request_is_back = false;
+    worker_post(request->queue->worker, &request->task, doubt_peer);
+}
+
+void lnet_operation_cancel(struct lnet_operation *operation)
+{
+    atomic_store_explicit(&operation->abandoned, true, memory_order_relaxed);
+    if (list_is_member(&operation->awaiting_node))
+        give_up(operation, -ECANCELED);
+}
+
+/* Gives up those that are overdue, and those whose response was to come by `forsaken`. */
+static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *forsaken)
+{
+    struct cds_list_head unchecked;
+    struct cds_list_head *node;
+
+    list_take_all(&home->awaiting, &unchecked);
+    while ((node = list_pop(&unchecked))) {
+        struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
+        int status = operation->request.queue->ni == forsaken
+                         ? -ENETDOWN
+                         : lnet_message_overdue(&operation->request, home, false);
+
+        if (status)
+            give_up(operation, status);
+        else
+            list_join(node, &home->awaiting);
+    }
+}
+
+void lnet_operations_abort(struct lnet_worker *home, const struct lnet_ni *ni)
+{
+    review_awaiting(home, ni);
+}
+
+static void sweep_responses(struct timer *timer)
+{
+    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, response_sweep);
+
+    review_awaiting(home, NULL);
+    if (!cds_list_empty(&home->awaiting))
+        worker_timer_ensure(&home->loop, timer, LNET_SWEEP_INTERVAL);
+}
+
+void lnet_operations_init(struct lnet_worker *worker)
+{
+    CDS_INIT_LIST_HEAD(&worker->awaiting);
+    worker->response_sweep.run = sweep_responses;
+}
+
+static struct lnet_operation *operation_named_by(const struct lnet_node *node,
+                                                 const struct lnet_header *header)
+{
+    uint64_t cookie = header->handle.object;
+    unsigned worker = cookie >> COOKIE_WORKER_SHIFT & COOKIE_WORKER_MASK;
+
+    if (header->handle.instance != node->instance || worker > node->settings.workers ||
+        cookie >> COOKIE_GENERATION_SHIFT == 0 ||
+        (header->type == LNET_REPLY) != ((cookie & COOKIE_REPLY) != 0))
+        return NULL;
+    return pool_at(&node->workers[worker].operations, cookie & COOKIE_INDEX_MASK);
+}
+
+static bool was_asked(const struct lnet_node *node, const struct lnet_message *response,
+                      uint64_t asked)
+{
+    const struct nid *source = &response->header.source;
+    bool routed = !nid_equal(source, &response->hop);
+
+    /* The last router may hand a request to another interface of the same node. */
+    return asked == lnet_responder_mark(node, routed ? &response->initiator : source, routed) ||
+           asked == lnet_responder_mark(node, source, routed);
+}
+
+bool lnet_operation_claim(struct lnet_message *response)
+{
+    const struct lnet_node *node = response->pool_owner->node;
+    const struct lnet_header *header = &response->header;
+    struct lnet_operation *operation = operation_named_by(node, header);
+    uint64_t cookie = header->handle.object;
+
+    /* `asked` is read between two sights of the cookie, so it is this very operation's. */
+    if (!operation || atomic_load_explicit(&operation->awaited, memory_order_acquire) != cookie ||
+        !was_asked(node, response, atomic_load_explicit(&operation->asked, memory_order_relaxed)) ||
+        !atomic_compare_exchange_strong_explicit(&operation->awaited, &cookie, 0,
+                                                 memory_order_acq_rel, memory_order_relaxed))
+        return false;
+
+    response->operation = operation;
+    response->abandoned = &operation->abandoned;
+    response->deadline = MIN(response->deadline, operation->deadline);
+    if (header->type == LNET_ACK)
+        return true;
+    if (header->payload_length > operation->buffer.length && !operation->truncate) {
+        response->status = -EMSGSIZE;
+        return true;
+    }
+    response->buffer = operation->buffer;
+    response->buffer.length = MIN(header->payload_length, operation->buffer.length);
+    return true;
+}
+
+static void response_came_home(struct task *task)
+{
+    struct lnet_message *response = lnet_task_message(task);
+    struct lnet_operation *operation = response->operation;
+
+    operation->response = response;
+    operation->response_is_due = false;
+    finish_if_complete(operation);
+}
+
+void lnet_operation_responded(struct lnet_message *response)
+{
+    worker_hand_over(&response->pool_owner->loop, &response->operation->client->home->loop,
+                     &response->task, response_came_home);
+}

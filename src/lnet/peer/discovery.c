@@ -1,0 +1,299 @@
+/*
+ * Discovery: ping a new NID, merge what its node lists into one peer, push our own list back, and
+ * then let the requests go that have waited for that.
+ */
+#include "lnet/msg/internal.h"
+#include "lnet/peer/peer.h"
+#include "lnet/peer/pinger.h"
+
+/* A peer that is slow to describe itself is meanwhile sent to at the NID that was named. */
+#define HOLD_TIME SECOND
+
+static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    struct cds_list_head *item;
+
+    list_leave(&peer_ni->holding_node);
+    while ((item = list_pop(&peer_ni->held)))
+        lnet_send_request_slowly(node, lnet_list_message(item));
+}
+
+static void settle(struct lnet_node *node, struct lnet_peer *peer)
+{
+    struct lnet_peer_ni *peer_ni;
+
+    peer->settled = true;
+    lnet_peer_publish(node, peer);
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        release_held(node, peer_ni);
+}
+
+static void push_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                       const struct ping *none);
+
+/* Returns whether a push is out. */
+static bool push(struct lnet_node *node, struct lnet_peer *peer, const struct nid *target)
+{
+    const struct lnet_query query = {.target = *target, .is_push = true, .done = push_ended};
+
+    if (!peer->takes_pushes || peer->pushed == lnet_pinger_announcement(node))
+        return false;
+    struct lnet_peer_ni *peer_ni;
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        if (peer_ni->pushing)
+            return true;
+    }
+    peer_ni = lnet_peer_ni_find(node, target);
+    peer_ni->pushing = lnet_pinger_ask(node, &query) == 0;
+    return peer_ni->pushing;
+}
+
+void lnet_discovery_update(struct lnet_node *node, struct lnet_peer *peer)
+{
+    if (peer->paths && peer->paths->count)
+        push(node, peer, &peer->paths->path[0].destination);
+}
+
+static void push_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                       const struct ping *none)
+{
+    struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &query->target);
+    struct lnet_peer *peer = peer_ni->peer;
+
+    (void)none;
+    peer_ni->pushing = false;
+    if (status == 0)
+        peer->pushed = query->announcement;
+    settle(node, peer);
+    /* A failed push is repeated only if there is news, or another path to send it by. */
+    if (status == 0 || query->announcement != lnet_pinger_announcement(node) ||
+        (peer->paths && peer->paths->count &&
+         !nid_equal(&peer->paths->path[0].destination, &query->target)))
+        lnet_discovery_update(node, peer);
+}
+
+static bool is_own(const struct lnet_node *node, const struct nid *nid)
+{
+    return nid->type == NET_TYPE_LO || lnet_node_find_ni(node, nid);
+}
+
+static bool may_claim(const struct lnet_node *node, const struct nid *nid)
+{
+    const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
+
+    return !nid_is_any(nid) && !is_own(node, nid) && !(known && known->peer->configured);
+}
+
+/* The NIDs that make one peer with `source`: those listed, if both of us discover and it is one. */
+static size_t nids_of(const struct lnet_node *node, const struct nid *source,
+                      const struct ping *ping, bool merges, struct nid *nids)
+{
+    size_t count = 0;
+    bool lists_source = false;
+
+    for (uint32_t i = 0; i < ping->count && merges; i++) {
+        const struct nid *nid = &ping->interfaces[i].nid;
+
+        if (may_claim(node, nid))
+            nids[count++] = *nid;
+        lists_source |= nid_equal(nid, source);
+    }
+    if (lists_source)
+        return count;
+    nids[0] = *source;
+    return 1;
+}
+
+/* A node that we know keeps its record, and so its primary NID, when it calls from a new NID. */
+static struct lnet_peer *merge(struct lnet_node *node, struct lnet_peer_ni *source,
+                               const struct ping *ping, bool merges)
+{
+    struct nid nids[PING_INTERFACES_MAX];
+    size_t count = nids_of(node, lnet_peer_ni_nid(source), ping, merges, nids);
+    struct lnet_peer *peer = source->peer;
+
+    for (size_t i = 0; i < count && !peer->discovered; i++) {
+        const struct lnet_peer_ni *known = lnet_peer_ni_find(node, &nids[i]);
+
+        if (known && known->peer->discovered && nid_equal(&known->peer->primary, &nids[i]))
+            peer = known->peer;
+    }
+    lnet_peer_set_nids(node, peer, nids, count);
+    return peer;
+}
+
+static void learn(struct lnet_node *node, struct lnet_peer_ni *source, const struct ping *ping)
+{
+    struct lnet_peer *peer = source->peer;
+    bool multi_rail = ping->features & PING_MULTI_RAIL;
+    bool takes_pushes = multi_rail && ping->features & PING_DISCOVERY && node->settings.discovery;
+
+    if (!peer->configured) {
+        peer = merge(node, source, ping, takes_pushes);
+        peer->multi_rail = multi_rail;
+    }
+    peer->takes_pushes = takes_pushes;
+    peer->discovered = true;
+    for (uint32_t i = 0; i < ping->count; i++) {
+        struct lnet_peer_ni *listed = lnet_peer_ni_find(node, &ping->interfaces[i].nid);
+
+        if (listed && listed->peer == peer)
+            lnet_health_take_status(node, listed, ping->interfaces[i].up);
+    }
+    lnet_peer_publish(node, peer);
+}
+
+static struct lnet_peer_ni *other_node(struct lnet_node *node, const struct nid *nid)
+{
+    return is_own(node, nid) ? NULL : lnet_peer_ni_get(node, nid);
+}
+
+void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source,
+                                const struct ping *ping)
+{
+    struct lnet_peer_ni *peer_ni = other_node(node, source);
+
+    if (!peer_ni)
+        return;
+    learn(node, peer_ni, ping);
+    /* Requests wait for the push too: until then the peer takes our other NIDs for strangers. */
+    if (!push(node, peer_ni->peer, source) || peer_ni->peer->settled)
+        settle(node, peer_ni->peer);
+}
+
+static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                       const struct ping *ping)
+{
+    struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &query->target);
+    struct lnet_peer *peer = peer_ni->peer;
+
+    peer_ni->asking = false;
+    if (status == 0) {
+        lnet_discovery_take_answer(node, &query->target, ping);
+        return;
+    }
+    if (!peer->discovered) {
+        peer->settled = false; /* the next request asks again */
+        lnet_peer_publish(node, peer);
+    }
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        release_held(node, peer_ni); /* to fail, or not, for a cause of their own */
+}
+
+static void ask(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ping_ended};
+
+    if (!peer_ni->asking && node->settings.discovery)
+        peer_ni->asking = lnet_pinger_ask(node, &query) == 0;
+}
+
+/* A configured peer can be asked at any of its NIDs, and the one that was named may be dead. */
+static struct lnet_peer_ni *best_to_ask(struct lnet_node *node, struct lnet_peer_ni *named)
+{
+    struct lnet_selection selection;
+
+    if (!named->peer->configured)
+        return named;
+    lnet_select_to_node(node, named->peer, (struct lnet_demands){0}, &selection);
+    return selection.count ? lnet_peer_ni_find(node, &selection.path[0].destination) : named;
+}
+
+bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
+                         struct lnet_message *request)
+{
+    struct lnet_peer_ni *peer_ni =
+        is_own(node, target) ? NULL : lnet_peer_ni_get_target(node, target);
+    struct worker *control = &node->control->loop;
+
+    if (!peer_ni || peer_ni->peer->settled || request->queue)
+        return false;
+    if (!peer_ni->peer->discovered)
+        ask(node, best_to_ask(node, peer_ni));
+    if (cds_list_empty(&peer_ni->held))
+        peer_ni->hold_until = control->now + HOLD_TIME;
+    cds_list_add_tail(&request->node, &peer_ni->held);
+    list_join(&peer_ni->holding_node, &node->peers->holding);
+    worker_timer_ensure(control, &node->peers->hold_sweep, LNET_SWEEP_INTERVAL);
+    return true;
+}
+
+void lnet_discovery_switched(struct lnet_node *node)
+{
+    struct lnet_peer *peer;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node) {
+        if (!node->settings.discovery)
+            peer->settled = true;
+        else if (!peer->takes_pushes && !peer->configured &&
+                 !lnet_node_find_ni(node, &peer->primary))
+            peer->settled = peer->discovered = false;
+    }
+    lnet_peers_interfaces_changed(node, true);
+}
+
+void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    peer_ni->peer->pushed = 0;
+    if (peer_ni->peer->discovered)
+        ask(node, peer_ni);
+}
+
+void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
+                              const struct ping *ping)
+{
+    struct lnet_peer_ni *peer_ni = other_node(node, source);
+
+    if (!peer_ni || !node->settings.discovery)
+        return;
+    if (!ping) {
+        ask(node, peer_ni);
+        return;
+    }
+    learn(node, peer_ni, ping);
+    push(node, peer_ni->peer, source);
+    settle(node, peer_ni->peer);
+    lnet_routes_check_peer(node, peer_ni->peer);
+}
+
+static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_message *request;
+    struct lnet_message *next;
+
+    cds_list_for_each_entry_safe(request, next, &peer_ni->held, node) {
+        int status = lnet_message_overdue(request, node->control, false);
+
+        if (status) {
+            list_leave(&request->node);
+            lnet_operation_request_ended(node->control, request, status);
+        }
+    }
+}
+
+static void sweep(struct timer *timer)
+{
+    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, hold_sweep);
+    struct worker *control = &peers->node->control->loop;
+    struct cds_list_head unchecked;
+    struct cds_list_head *item;
+
+    list_take_all(&peers->holding, &unchecked);
+    while ((item = list_pop(&unchecked))) {
+        struct lnet_peer_ni *peer_ni = CONTAINER_OF(item, struct lnet_peer_ni, holding_node);
+
+        expire_held(peers->node, peer_ni);
+        if (control->now >= peer_ni->hold_until)
+            settle(peers->node, peer_ni->peer);
+        else if (!cds_list_empty(&peer_ni->held))
+            list_join(item, &peers->holding);
+    }
+    if (!cds_list_empty(&peers->holding))
+        worker_timer_ensure(control, timer, LNET_SWEEP_INTERVAL);
+}
+
+void lnet_discovery_init(struct lnet_peers *peers)
+{
+    CDS_INIT_LIST_HEAD(&peers->holding);
+    peers->hold_sweep.run = sweep;
+}

@@ -1,0 +1,221 @@
+/*
+ * Health, with the kernel's figures, but of a path: one local and one remote interface. The kernel
+ * blames each end alone, so that one dead peer can turn a sound EFA device away from all the
+ * others.
+ */
+#include "lnet/peer/peer.h"
+#include "lnet/peer/pinger.h"
+
+#include <stdlib.h>
+
+#define RECOVERY_INTERVAL_MAX (900 * SECOND)
+
+static struct lnet_path_health *find(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_path_health *path;
+
+    cds_list_for_each_entry(path, &peer_ni->unhealthy_paths, peer_ni_node) {
+        if (path->ni == ni)
+            return path;
+    }
+    return NULL;
+}
+
+unsigned lnet_health_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_path_health *path = find(ni, peer_ni);
+
+    return path ? path->health : LNET_HEALTH_MAX;
+}
+
+static void schedule(struct lnet_path_health *path, nanos delay)
+{
+    struct lnet_node *node = path->ni->node;
+
+    path->next_ping = node->control->loop.now + delay;
+    worker_timer_before(&node->control->loop, &node->peers->recovery, path->next_ping);
+}
+
+static void cure(struct lnet_path_health *path)
+{
+    cds_list_del(&path->node);
+    cds_list_del(&path->peer_ni_node);
+    free(path);
+}
+
+/* Health only chooses among paths, so a peer with one is never marked and never pinged. */
+static bool has_other_paths(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_peer *peer = peer_ni->peer;
+
+    if (lnet_peer_has_several_nis(peer))
+        return true;
+    if (peer->settled && !peer->multi_rail)
+        return false;
+    for (unsigned i = 1; i < lnet_node_ni_count(ni->node); i++) {
+        if (ni->node->nis[i] != ni && lnet_ni_reaches(ni->node->nis[i], &peer_ni->entry.nid))
+            return true;
+    }
+    return false;
+}
+
+void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_node *node = ni->node;
+    unsigned sensitivity = node->settings.health_sensitivity;
+    struct lnet_path_health *path = find(ni, peer_ni);
+
+    if (!path) {
+        if (sensitivity == 0 || !has_other_paths(ni, peer_ni) || !(path = malloc(sizeof *path)))
+            return;
+        *path = (struct lnet_path_health){.ni = ni, .peer_ni = peer_ni, .health = LNET_HEALTH_MAX};
+        cds_list_add_tail(&path->node, &node->peers->unhealthy_paths);
+        cds_list_add_tail(&path->peer_ni_node, &peer_ni->unhealthy_paths);
+        schedule(path, node->settings.recovery_interval);
+    }
+    path->failed_since_ping = true;
+    path->health -= MIN(path->health, sensitivity);
+    lnet_peer_publish(node, peer_ni->peer);
+}
+
+void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up)
+{
+    struct lnet_selection selection;
+
+    peer_ni->reported_down = !up;
+    if (up) {
+        lnet_health_schedule_recovery(node, peer_ni);
+    } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
+        /* The push that says that it is up again may be lost, or be overtaken by older news. */
+        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
+        if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
+            lnet_health_lower(selection.path[0].queue->ni, peer_ni);
+    }
+}
+
+static void back_off(struct lnet_path_health *path, unsigned doublings)
+{
+    nanos interval = path->ni->node->settings.recovery_interval;
+
+    for (unsigned i = 0; i < doublings && interval < RECOVERY_INTERVAL_MAX; i++)
+        interval *= 2;
+    schedule(path, MIN(interval, RECOVERY_INTERVAL_MAX));
+}
+
+/*
+ * A path can fail under a ping and still carry it. Once, that is the end of an outage. If it goes
+ * on, each ping costs the health that its answer brings, and they would never stop.
+ */
+static void take_answer(struct lnet_path_health *path)
+{
+    path->health += path->ni->node->settings.health_sensitivity;
+    path->ping_count = 0;
+    path->relapses = path->failed_since_ping ? path->relapses + 1 : 0;
+    if (path->health >= LNET_HEALTH_MAX)
+        cure(path);
+    else if (path->relapses >= 2)
+        back_off(path, path->relapses - 2);
+    else
+        schedule(path, 0);
+}
+
+static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                       const struct ping *ping)
+{
+    struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &query->target);
+    struct lnet_path_health *path = peer_ni ? find(query->source, peer_ni) : NULL;
+
+    (void)ping;
+    if (!path)
+        return;
+    if (status) {
+        back_off(path, ++path->ping_count);
+        return;
+    }
+    peer_ni->reported_down = false;
+    take_answer(path);
+    lnet_peer_publish(node, peer_ni->peer);
+    lnet_discovery_update(node, peer_ni->peer);
+}
+
+static void send_due_pings(struct timer *timer)
+{
+    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, recovery);
+    struct worker *control = &peers->node->control->loop;
+    struct lnet_path_health *path;
+
+    cds_list_for_each_entry(path, &peers->unhealthy_paths, node) {
+        const struct lnet_query query = {
+            .target = path->peer_ni->entry.nid,
+            .source = path->ni,
+            .done = ping_ended,
+        };
+
+        if (path->next_ping == NEVER)
+            continue;
+        if (path->next_ping > control->now) {
+            worker_timer_before(control, timer, path->next_ping);
+        } else if (lnet_pinger_ask(peers->node, &query) == 0) {
+            path->pinged_at = control->now;
+            path->failed_since_ping = false;
+            path->next_ping = NEVER;
+        } else {
+            back_off(path, ++path->ping_count);
+        }
+    }
+}
+
+/*
+ * To a second after the last ping, even if that is still out: it may have been lost in the outage.
+ * No sooner, since the sign of life may be a handshake that our pings or the peer's have caused.
+ */
+static void hasten(struct lnet_path_health *path)
+{
+    nanos now = path->ni->node->control->loop.now;
+    nanos due = MAX(path->pinged_at + LNET_STALL_TIME, now);
+
+    path->ping_count = 0;
+    if (due < path->next_ping)
+        schedule(path, due - now);
+}
+
+void lnet_health_schedule_recovery(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_path_health *path;
+
+    if (peer_ni) {
+        cds_list_for_each_entry(path, &peer_ni->unhealthy_paths, peer_ni_node)
+            hasten(path);
+    } else {
+        cds_list_for_each_entry(path, &node->peers->unhealthy_paths, node)
+            hasten(path);
+    }
+}
+
+void lnet_health_forget(struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_path_health *path;
+    struct lnet_path_health *next;
+
+    cds_list_for_each_entry_safe(path, next, &peer_ni->unhealthy_paths, peer_ni_node)
+        cure(path);
+}
+
+void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
+{
+    struct lnet_path_health *path;
+    struct lnet_path_health *next;
+
+    cds_list_for_each_entry_safe(path, next, &node->peers->unhealthy_paths, node) {
+        if (ni && path->ni != ni)
+            continue;
+        path->peer_ni->reported_down = false; /* no ping is left to find it up again */
+        cure(path);
+    }
+}
+
+void lnet_health_init(struct lnet_peers *peers)
+{
+    CDS_INIT_LIST_HEAD(&peers->unhealthy_paths);
+    peers->recovery.run = send_due_pings;
+}

@@ -1,0 +1,47 @@
+#include "lnet/peer/path.h"
+
+#include "lnet/msg/internal.h"
+
+static bool has_nid(const struct rcu_table_node *node, const void *nid)
+{
+    return nid_equal(&CONTAINER_OF(node, const struct lnet_table_entry, node)->nid, nid);
+}
+
+NOINLINE struct lnet_table_entry *lnet_table_find(const struct lnet_node *node,
+                                                  const struct nid *nid)
+{
+    struct rcu_table_node *found =
+        rcu_table_find(node->peer_nis, lnet_hash_nid(node, nid), has_nid, nid);
+
+    return found ? CONTAINER_OF(found, struct lnet_table_entry, node) : NULL;
+}
+
+struct nid lnet_primary_nid(const struct lnet_node *node, const struct nid *nid)
+{
+    const struct lnet_table_entry *entry = lnet_table_find(node, nid);
+    const struct lnet_paths *paths =
+        entry ? atomic_load_explicit(&entry->to_nid, memory_order_acquire) : NULL;
+
+    return paths ? paths->primary : *nid;
+}
+
+struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destination,
+                                const struct nid *hop)
+{
+    const struct lnet_node *node = ni->node;
+
+    return (struct lnet_path){
+        .queue = lnet_ni_queue_for(ni, hop),
+        .destination = *destination,
+        .source = ni->nid.type == NET_TYPE_LO ? *destination : ni->nid,
+        .hop = *hop,
+        .responder_mark = lnet_responder_mark(node, destination, !nid_equal(destination, hop)),
+        .gauge = (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_GAUGES),
+    };
+}
+
+bool lnet_ni_reaches(const struct lnet_ni *ni, const struct nid *nid)
+{
+    return nid_net(&ni->nid) == nid_net(nid) &&
+           (ni->lnd->joins_address_sizes || nid_is_large(&ni->nid) == nid_is_large(nid));
+}

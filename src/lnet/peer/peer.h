@@ -1,0 +1,220 @@
+/*
+ * What the control thread knows of other nodes: their interfaces, the health of the paths to them,
+ * and the routes and rules that choose among those. Workers see only the result, in path.h.
+ */
+#pragma once
+
+#include "lnet/peer/select.h"
+#include "wire/nid_pattern.h"
+
+#define LNET_HEALTH_MAX 1000U
+#define LNET_NO_PRIORITY (UINT64_C(1) << 32) /* it ranks below every rule's */
+
+struct lnet_peer {
+    struct cds_list_head node;
+    struct cds_list_head nis; /* in the peer's own order */
+    struct nid primary;
+    bool configured; /* its list of NIDs is the operator's */
+    bool discovered;
+    bool multi_rail;
+    bool takes_pushes;
+    bool settled; /* messages to it no longer wait for discovery */
+    bool fell_back;
+    bool idle;       /* the last look for unused peers found it so */
+    uint32_t pushed; /* the last of our announcements that it has acknowledged */
+    struct lnet_paths *paths;
+};
+
+struct lnet_peer_ni {
+    struct lnet_table_entry entry;
+    struct lnet_peer *peer;
+    struct cds_list_head peer_node;
+    uint64_t linked; /* a bit for each local NI with a link to it */
+    bool reported_down;
+    bool is_gateway;
+    bool asking;  /* a discovery ping is out to it */
+    bool pushing; /* a push is */
+    nanos hold_until;
+    struct cds_list_head held; /* requests that wait for that ping */
+    struct cds_list_head holding_node;
+    struct cds_list_head unhealthy_paths;
+    struct rcu_callback grace;
+};
+
+/* A path that is not in full health. Sound ones have no record. */
+struct lnet_path_health {
+    struct cds_list_head peer_ni_node;
+    struct cds_list_head node;
+    struct lnet_ni *ni;
+    struct lnet_peer_ni *peer_ni;
+    unsigned health;
+    unsigned ping_count; /* unanswered, since the last sign of life */
+    unsigned relapses;   /* pings in a row that were answered although the path failed again */
+    bool failed_since_ping;
+    nanos pinged_at;
+    nanos next_ping; /* NEVER while it waits for one's end */
+};
+
+struct lnet_route {
+    struct cds_list_head node;
+    net_id net;
+    struct nid gateway;
+    int hops; /* -1 if not given */
+    uint32_t priority;
+    bool alive;
+    bool single_hop;  /* its gateway is itself on that network */
+    nanos next_check; /* NEVER while one is out */
+};
+
+/* A selection rule. It covers the paths that match each of its patterns that is set. */
+struct lnet_udsp {
+    struct cds_list_head node;
+    struct nid_pattern source;
+    struct nid_pattern destination;
+    uint32_t priority;
+};
+
+struct lnet_peers {
+    struct lnet_node *node;
+    struct cds_list_head all;
+    unsigned peer_ni_count;
+    struct cds_list_head holding;
+    struct cds_list_head unhealthy_paths;
+    struct cds_list_head routes;
+    struct cds_list_head rules;
+    net_id expected_nets[LNET_NIS_MAX];
+    unsigned expected_net_count;
+    struct log_limit fallback_log_limit;
+    struct timer
+        *connection_watcher; /* optional: fires within a second of a link opening or closing */
+    struct timer expiry;
+    struct timer hold_sweep;
+    struct timer recovery;
+    struct timer gateway_check;
+};
+
+static inline const struct nid *lnet_peer_ni_nid(const struct lnet_peer_ni *peer_ni)
+{
+    return &peer_ni->entry.nid;
+}
+
+static inline bool lnet_peer_has_several_nis(const struct lnet_peer *peer)
+{
+    return peer->nis.next != peer->nis.prev;
+}
+
+/* peer.c */
+
+int lnet_peers_create(struct lnet_node *node, struct error *error);
+void lnet_peers_destroy(struct lnet_node *node);
+
+struct lnet_peer_ni *lnet_peer_ni_find(const struct lnet_node *node, const struct nid *nid);
+
+/* Finds it, or makes it as a peer of its own. NULL at the limit, or without memory. */
+struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *nid);
+
+/* The same for a message's target, but makes none on a network that we cannot reach. */
+struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struct nid *nid);
+
+/* If the table is full, forgets an unused peer. The caller holds no pointer to any. */
+void lnet_peers_make_room(struct lnet_node *node);
+
+/* Makes these the peer's NIDs, taking them from other peers. Publish the peer afterwards. */
+void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const struct nid *nids,
+                        size_t count);
+
+/* A peer that the operator has described. The first NID is the primary. */
+int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
+                        bool multi_rail, struct error *error);
+
+/* Forgets it, configured or not. A gateway, or a NID that is being asked, stays on its own. */
+void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
+
+void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool open);
+void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
+
+/* The interface with that index has left the list, and those behind it have moved up. */
+void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
+
+/* publish.c */
+
+/* Lets workers see the peer as it is now. */
+void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
+void lnet_peers_publish(struct lnet_node *node);
+
+/* For a peer whose NIDs have all left it. */
+void lnet_peer_unpublish(struct lnet_peer *peer);
+
+/* rule.c */
+
+/* Replaces the rules. A failure changes nothing. */
+int lnet_udsps_set(struct lnet_node *node, const struct lnet_udsp *rules, size_t count,
+                   struct error *error);
+
+/* Of the path between those two. The lowest is the best. */
+uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *local,
+                             const struct nid *remote);
+
+void lnet_udsps_destroy(struct lnet_peers *peers);
+
+/* The configured EFA networks. TCP in the place of one is a fall-back, also if it has no device. */
+void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count);
+
+/* discovery.c */
+
+void lnet_discovery_init(struct lnet_peers *peers);
+
+/* Starts to discover the target if need be. Returns whether the request was kept until then. */
+bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
+                         struct lnet_message *request);
+
+/* The setting has been turned on or off. */
+void lnet_discovery_switched(struct lnet_node *node);
+
+/* The peer has restarted: ask it again, and tell it about us again. */
+void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni);
+
+/* Takes in a ping's answer that somebody else has asked for. */
+void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source,
+                                const struct ping *ping);
+
+/* `ping` is NULL if the push could not be read. */
+void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
+                              const struct ping *ping);
+
+/* Pushes to the peer, if it takes pushes and has not had our latest. */
+void lnet_discovery_update(struct lnet_node *node, struct lnet_peer *peer);
+
+/* health.c */
+
+void lnet_health_init(struct lnet_peers *peers);
+unsigned lnet_health_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni);
+void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
+
+/* The peer says that this interface is up or down. One that is down is pinged until it answers. */
+void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up);
+
+/* There is a sign of life, so try its ailing paths soon. With NULL, those of every peer. */
+void lnet_health_schedule_recovery(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
+void lnet_health_forget(struct lnet_peer_ni *peer_ni);
+
+/* Forgets the ailments of an interface's paths, or with NULL of all. */
+void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
+
+/* route.c */
+
+void lnet_routes_init(struct lnet_peers *peers);
+void lnet_routes_destroy(struct lnet_peers *peers);
+
+/* Replaces the routes; those that stay keep their state. A failure changes nothing. */
+int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
+                    struct error *error);
+
+/* Whether there is a route to that network, alive or not. */
+bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
+
+/* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
+void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
+
+/* The peer has news, so checks every route through it now. */
+void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer);

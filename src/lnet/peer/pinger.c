@@ -1,0 +1,364 @@
+#include "lnet/peer/pinger.h"
+
+#include "lnet/client.h"
+#include "lnet/mem/region.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define SLOTS 160U
+#define PUSH_SINKS 8U
+#define URGENT_SLOTS 24U            /* kept for the advertisement and for urgent queries */
+#define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
+#define QUEUED_MAX 16384U           /* but for urgent ones */
+
+struct queued_query {
+    struct cds_list_head node;
+    struct lnet_query query;
+    nanos deadline;
+};
+
+enum slot_use {
+    SLOT_FREE,
+    SLOT_ADVERTISEMENT,
+    SLOT_PUSH_SINK,
+    SLOT_QUERY,
+};
+
+/* A buffer, and what it is in use for. Its index is the tag of the events. */
+struct slot {
+    enum slot_use use;
+    struct lnet_me *entry;
+    struct lnet_query query;
+};
+
+struct lnet_pinger {
+    struct lnet_client client;
+    struct lnet_node *node;
+    lnet_push_taker *take_push;
+    struct lnet_region region;
+    struct slot slots[SLOTS];
+    unsigned free_slots;
+    struct slot *advertisement;
+    bool advertisement_is_stale;
+    uint32_t sequence;
+    uint32_t announcement;
+    struct cds_list_head queue;
+    unsigned queued;
+    struct flush work;
+};
+
+static struct lnet_buffer slot_buffer(struct lnet_pinger *pinger, const struct slot *slot)
+{
+    return (struct lnet_buffer){
+        .region = &pinger->region,
+        .data = pinger->region.memory + (slot - pinger->slots) * PING_SIZE_MAX,
+        .length = PING_SIZE_MAX,
+    };
+}
+
+static struct slot *take_slot(struct lnet_pinger *pinger, enum slot_use use)
+{
+    struct slot *slot = pinger->slots;
+
+    while (slot->use != SLOT_FREE)
+        slot++;
+    slot->use = use;
+    pinger->free_slots--;
+    return slot;
+}
+
+static void free_slot(struct lnet_pinger *pinger, struct slot *slot)
+{
+    *slot = (struct slot){.use = SLOT_FREE};
+    pinger->free_slots++;
+    worker_flush_soon(&pinger->node->control->loop, &pinger->work);
+}
+
+static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const struct slot *slot)
+{
+    const struct lnet_node *node = pinger->node;
+    struct lnet_buffer buffer = slot_buffer(pinger, slot);
+    struct ping ping = {
+        .features = PING_NI_STATUS | PING_ROUTING_DISABLED | PING_MULTI_RAIL |
+                    (node->settings.discovery ? PING_DISCOVERY : 0),
+        .pid = LNET_PID,
+        .sequence = pinger->sequence,
+    };
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        const struct lnet_ni *ni = node->nis[i];
+
+        ping.interfaces[ping.count++] = (struct ping_interface){
+            .nid = ni->nid,
+            .up = lnet_ni_is_up(ni),
+            .has_address = ni->has_address,
+            .address = ni->address,
+        };
+    }
+    buffer.length = (uint32_t)ping_encode(&ping, buffer.data);
+    return buffer;
+}
+
+static void attach(struct lnet_pinger *pinger, struct slot *slot, struct lnet_me_spec spec)
+{
+    spec.portal = PING_PORTAL;
+    spec.match_bits = PING_MATCH_BITS;
+    spec.nid = nid_any;
+    spec.pid = LNET_PID_ANY;
+    spec.tag = (uint32_t)(slot - pinger->slots);
+    spec.truncate = true;
+    slot->entry = lnet_me_attach(&pinger->client, &spec);
+}
+
+static void await_push(struct lnet_pinger *pinger, struct slot *slot)
+{
+    attach(pinger, slot,
+           (struct lnet_me_spec){
+               .buffer = slot_buffer(pinger, slot),
+               .allow_put = true,
+               .threshold = 1,
+               .auto_unlink = true,
+           });
+}
+
+/* Workers answer from the entry. One that finds the old one closed walks on to the new one. */
+static void advertise(struct lnet_pinger *pinger)
+{
+    struct slot *old = pinger->advertisement;
+    struct slot *slot = take_slot(pinger, SLOT_ADVERTISEMENT);
+
+    attach(pinger, slot,
+           (struct lnet_me_spec){
+               .buffer = describe_ourselves(pinger, slot),
+               .allow_get = true,
+               .manage_remote = true,
+           });
+    pinger->advertisement = slot;
+    pinger->advertisement_is_stale = false;
+    if (old && old->entry)
+        lnet_me_unlink(old->entry);
+}
+
+static void end_query(struct lnet_pinger *pinger, struct slot *slot, int status, uint32_t length)
+{
+    struct lnet_worker *control = pinger->node->control;
+    struct lnet_query query = slot->query;
+    bool answered = status == 0 && !query.is_push;
+    struct ping ping;
+    const char *fault =
+        answered ? ping_decode(slot_buffer(pinger, slot).data, length, &ping) : NULL;
+
+    if (fault) {
+        log_limited(&control->log_limit, control->loop.now, "%s answered a ping badly: %s",
+                    nid_text(&query.target).text, fault);
+        status = -EPROTO;
+    }
+    free_slot(pinger, slot);
+    if (query.done)
+        query.done(pinger->node, &query, status, answered && !fault ? &ping : NULL);
+}
+
+static void start_query(struct lnet_pinger *pinger, const struct lnet_query *query)
+{
+    struct slot *slot = take_slot(pinger, SLOT_QUERY);
+    const struct lnet_operation_spec spec = {
+        .type = query->is_push ? LNET_PUT : LNET_GET,
+        .tag = (uint32_t)(slot - pinger->slots),
+        .buffer = query->is_push ? describe_ourselves(pinger, slot) : slot_buffer(pinger, slot),
+        .target = &query->target,
+        .source = query->source ? &query->source->nid : NULL,
+        .pid = LNET_PID,
+        .portal = PING_PORTAL,
+        .match_bits = PING_MATCH_BITS,
+        .timeout = MIN(QUERY_TIMEOUT, pinger->node->settings.transaction_timeout),
+        .ack = query->is_push,
+        .truncate = true,
+    };
+    struct lnet_operation *operation = lnet_operation_create(&pinger->client, &spec);
+
+    slot->query = *query;
+    slot->query.announcement = pinger->announcement;
+    if (operation)
+        lnet_operation_start(operation);
+    else
+        end_query(pinger, slot, -ENOMEM, 0);
+}
+
+static void work(struct flush *flush)
+{
+    struct lnet_pinger *pinger = CONTAINER_OF(flush, struct lnet_pinger, work);
+    bool stopping = lnet_node_is_stopping(pinger->node);
+    struct queued_query *queued;
+    struct queued_query *next;
+
+    if (pinger->advertisement_is_stale && pinger->free_slots && !stopping)
+        advertise(pinger);
+    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
+        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : URGENT_SLOTS);
+        bool is_late = pinger->node->control->loop.now >= queued->deadline;
+
+        if (!stopping && !is_late && !has_slot)
+            return;
+        cds_list_del(&queued->node);
+        pinger->queued--;
+        if (stopping || is_late)
+            queued->query.done(pinger->node, &queued->query, stopping ? -ESHUTDOWN : -ETIMEDOUT,
+                               NULL);
+        else
+            start_query(pinger, &queued->query);
+        free(queued);
+    }
+}
+
+int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
+{
+    struct lnet_pinger *pinger = node->pinger;
+
+    if (lnet_node_is_stopping(node))
+        return -ESHUTDOWN;
+    if (pinger->queued >= QUEUED_MAX && !query->urgent)
+        return -ENOBUFS;
+    struct queued_query *queued = malloc(sizeof *queued);
+    if (!queued)
+        return -ENOMEM;
+    queued->query = *query;
+    queued->deadline = query->urgent ? NEVER : node->control->loop.now + QUERY_TIMEOUT;
+    pinger->queued++;
+    if (query->urgent)
+        cds_list_add(&queued->node, &pinger->queue);
+    else
+        cds_list_add_tail(&queued->node, &pinger->queue);
+    worker_flush_soon(&node->control->loop, &pinger->work);
+    return 0;
+}
+
+static bool concerns(const struct lnet_query *query, const struct lnet_ni *ni)
+{
+    return query->source == ni || query->asker == ni;
+}
+
+void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
+{
+    struct lnet_pinger *pinger = node->pinger;
+    struct queued_query *queued;
+    struct queued_query *next;
+
+    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
+        if (concerns(&queued->query, ni)) {
+            cds_list_del(&queued->node);
+            pinger->queued--;
+            queued->query.done(node, &queued->query, -ENETDOWN, NULL);
+            free(queued);
+        }
+    }
+    for (struct slot *slot = pinger->slots; slot < pinger->slots + SLOTS; slot++) {
+        struct lnet_query query = slot->query;
+
+        if (slot->use == SLOT_QUERY && concerns(&query, ni)) {
+            /* The operation keeps its buffer until it ends, and then tells nobody. */
+            slot->query = (struct lnet_query){.target = query.target, .is_push = query.is_push};
+            query.done(node, &query, -ENETDOWN, NULL);
+        }
+    }
+}
+
+static void push_arrived(struct lnet_pinger *pinger, struct slot *slot,
+                         const struct lnet_event *event)
+{
+    struct ping ping;
+
+    if (lnet_node_is_stopping(pinger->node)) {
+        free_slot(pinger, slot);
+        return;
+    }
+    if (event->status == 0) {
+        bool readable = !ping_decode(slot_buffer(pinger, slot).data, event->length, &ping);
+
+        pinger->take_push(pinger->node, event->source, readable ? &ping : NULL);
+    }
+    await_push(pinger, slot);
+}
+
+static void deliver(struct lnet_client *client, const struct lnet_event *event)
+{
+    struct lnet_pinger *pinger = CONTAINER_OF(client, struct lnet_pinger, client);
+    struct slot *slot = &pinger->slots[event->tag];
+
+    if (!event->final)
+        return;
+    if (slot->use == SLOT_QUERY)
+        end_query(pinger, slot, event->status, event->length);
+    else if (slot->use == SLOT_PUSH_SINK)
+        push_arrived(pinger, slot, event);
+    else
+        free_slot(pinger, slot);
+}
+
+void lnet_pinger_announce(struct lnet_node *node, bool new_interface)
+{
+    struct lnet_pinger *pinger = node->pinger;
+
+    pinger->sequence += new_interface;
+    pinger->announcement++;
+    pinger->advertisement_is_stale = true;
+    if (pinger->free_slots && !lnet_node_is_stopping(node))
+        advertise(pinger);
+}
+
+uint32_t lnet_pinger_announcement(const struct lnet_node *node)
+{
+    return node->pinger->announcement;
+}
+
+int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struct error *error)
+{
+    const size_t size = (size_t)SLOTS * PING_SIZE_MAX;
+    struct lnet_pinger *pinger = calloc(1, sizeof *pinger);
+    void *memory =
+        pinger ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+               : MAP_FAILED;
+
+    if (memory == MAP_FAILED) {
+        free(pinger);
+        return FAIL(error, -ENOMEM, "out of memory for ping buffers");
+    }
+    node->pinger = pinger;
+    pinger->client = (struct lnet_client){.home = node->control, .deliver = deliver};
+    pinger->node = node;
+    pinger->take_push = take_push;
+    pinger->region =
+        (struct lnet_region){.memory = memory, .size = size, .is_source = true, .is_sink = true};
+    pinger->free_slots = SLOTS;
+    pinger->work.run = work;
+    CDS_INIT_LIST_HEAD(&pinger->queue);
+    lnet_portal_set_lazy(node, PING_PORTAL, true);
+    for (unsigned i = 0; i < PUSH_SINKS; i++)
+        await_push(pinger, take_slot(pinger, SLOT_PUSH_SINK));
+    return lnet_region_add(node, &pinger->region, error); /* there is no interface yet to refuse */
+}
+
+/* Queries that are under way end by themselves, as every operation does in a stopping node. */
+void lnet_pinger_stop(struct lnet_node *node)
+{
+    struct lnet_pinger *pinger = node->pinger;
+
+    for (unsigned i = 0; i < SLOTS; i++) {
+        if (pinger->slots[i].entry)
+            lnet_me_unlink(pinger->slots[i].entry);
+    }
+    worker_flush_soon(&node->control->loop, &pinger->work);
+}
+
+void lnet_pinger_destroy(struct lnet_node *node)
+{
+    struct lnet_pinger *pinger = node->pinger;
+
+    if (!pinger)
+        return;
+    worker_flush_cancel(&pinger->work);
+    lnet_region_remove(node, &pinger->region);
+    munmap(pinger->region.memory, pinger->region.size);
+    free(pinger);
+}

@@ -1,0 +1,41 @@
+/* Portal 0: answers pings, takes pushes, and sends both. It lives on the control thread. */
+#pragma once
+
+#include "lnet/core/node.h"
+
+struct lnet_query;
+
+/* `ping` is the peer's answer to a ping that has succeeded, and otherwise NULL. */
+typedef void lnet_query_done(struct lnet_node *node, const struct lnet_query *query, int status,
+                             const struct ping *ping);
+
+struct lnet_query {
+    struct nid target;
+    const struct lnet_ni *source; /* NULL: any */
+    const struct lnet_ni *asker;  /* or NULL; it may be removed only after its `done` */
+    bool is_push;
+    bool urgent; /* other queries may be waiting for this one */
+    lnet_query_done *done;
+    void *context;
+    uint32_t announcement; /* set to the one that a push carried */
+};
+
+/* Copies the query. Unless this fails, `done` is called once, and never before this returns. */
+int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query);
+
+/* Ends, with -ENETDOWN, the queries whose source or asker the interface is. */
+void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni);
+
+/* Our interfaces have changed. The sequence number rises if they are not the same ones. */
+void lnet_pinger_announce(struct lnet_node *node, bool new_interface);
+
+/* Counts the changes that peers should hear of. Never 0. */
+uint32_t lnet_pinger_announcement(const struct lnet_node *node);
+
+/* `ping` is NULL if the push could not be read. */
+typedef void lnet_push_taker(struct lnet_node *node, const struct nid *source,
+                             const struct ping *ping);
+
+int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struct error *error);
+void lnet_pinger_stop(struct lnet_node *node);
+void lnet_pinger_destroy(struct lnet_node *node);

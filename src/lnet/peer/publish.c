@@ -1,0 +1,88 @@
+/* Turns a selection into the paths that workers read, and frees those that it replaces. */
+#include "lnet/peer/peer.h"
+
+#include <stdlib.h>
+
+static void free_paths(struct rcu_callback *callback)
+{
+    free(CONTAINER_OF(callback, struct lnet_paths, grace));
+}
+
+static void retire_paths(struct lnet_paths *paths)
+{
+    if (paths)
+        rcu_after_grace(&paths->grace, free_paths);
+}
+
+/* NULL, for want of memory, only sends workers to the control thread. */
+static struct lnet_paths *make_paths(const struct lnet_peer *peer,
+                                     const struct lnet_selection *selection)
+{
+    size_t size = selection->count * sizeof selection->path[0];
+    struct lnet_paths *paths = malloc(sizeof *paths + size);
+
+    if (paths) {
+        paths->primary = peer->primary;
+        paths->count = selection->count;
+        memcpy(paths->path, selection->path, size);
+    }
+    return paths;
+}
+
+static void log_fallback(struct lnet_node *node, struct lnet_peer *peer, bool fell_back)
+{
+    struct lnet_worker *control = node->control;
+
+    if (peer->fell_back == fell_back)
+        return;
+    peer->fell_back = fell_back;
+    if (fell_back)
+        log_limited(&node->peers->fallback_log_limit, control->loop.now,
+                    "traffic to %s falls back from EFA to TCP; 'tcp_fallback: false' forbids that",
+                    nid_text(&peer->primary).text);
+    else if (log_allowed(&node->peers->fallback_log_limit, control->loop.now))
+        log_info("traffic to %s no longer falls back to TCP", nid_text(&peer->primary).text);
+}
+
+void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
+{
+    struct lnet_paths *old = peer->paths;
+    struct lnet_selection selection;
+    struct lnet_peer_ni *peer_ni;
+    bool primary_changed = false;
+
+    peer->paths = NULL;
+    if (peer->settled) {
+        lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
+        peer->paths = make_paths(peer, &selection);
+        log_fallback(node, peer, selection.count && selection.path[0].is_fallback);
+    }
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        struct lnet_table_entry *entry = &peer_ni->entry;
+
+        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
+        struct lnet_paths *old_to_nid = atomic_exchange_explicit(
+            &entry->to_nid, make_paths(peer, &selection), memory_order_release);
+        atomic_store_explicit(&entry->to_node, peer->paths, memory_order_release);
+        primary_changed |=
+            !nid_equal(old_to_nid ? &old_to_nid->primary : &entry->nid, &peer->primary);
+        retire_paths(old_to_nid);
+    }
+    retire_paths(old);
+    if (primary_changed)
+        atomic_fetch_add_explicit(&node->primary_generation, 1, memory_order_release);
+}
+
+void lnet_peers_publish(struct lnet_node *node)
+{
+    struct lnet_peer *peer;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node)
+        lnet_peer_publish(node, peer);
+}
+
+void lnet_peer_unpublish(struct lnet_peer *peer)
+{
+    retire_paths(peer->paths);
+    peer->paths = NULL;
+}

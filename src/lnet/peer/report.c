@@ -1,0 +1,81 @@
+/* What a link's worker tells the control thread about the path and the peer. */
+#include "lnet/msg/internal.h"
+#include "lnet/peer/peer.h"
+
+#include <stdlib.h>
+
+/* The failures of one batch are one complaint. */
+#define COMPLAINT_INTERVAL (250 * MILLISECOND)
+
+enum news {
+    NEWS_IN_USE,
+    NEWS_FAILED,
+    NEWS_ESTABLISHED,
+    NEWS_RESTARTED,
+};
+
+struct report {
+    struct task task;
+    struct lnd_peer *lnd_peer; /* it outlives the report, since its `closed` task comes later */
+    enum news news;
+};
+
+static void take_report(struct task *task)
+{
+    struct report *report = CONTAINER_OF(task, struct report, task);
+    struct lnet_ni *ni = report->lnd_peer->queue->ni;
+    struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(ni->node, &report->lnd_peer->nid);
+
+    if (report->news == NEWS_IN_USE) {
+        lnet_peer_ni_set_connected(ni, &report->lnd_peer->nid, true);
+    } else if (peer_ni && report->news == NEWS_FAILED) {
+        lnet_health_lower(ni, peer_ni);
+        lnet_routes_probe_gateway(ni->node, peer_ni);
+    } else if (peer_ni) {
+        lnet_health_schedule_recovery(ni->node, peer_ni);
+        if (report->news == NEWS_RESTARTED)
+            lnet_discovery_renew(ni->node, peer_ni);
+    }
+    free(report);
+}
+
+/* News only speeds things up, so it may be lost for want of memory. */
+static void send_report(struct lnd_peer *lnd_peer, enum news news)
+{
+    struct report *report = malloc(sizeof *report);
+
+    if (report) {
+        *report = (struct report){.lnd_peer = lnd_peer, .news = news};
+        worker_post(&lnd_peer->queue->ni->node->control->loop, &report->task, take_report);
+    }
+}
+
+COLD void lnd_peer_refresh(struct lnd_peer *lnd_peer, uint32_t generation)
+{
+    const struct lnet_node *node = lnd_peer->queue->ni->node;
+    uint32_t peers_removed = atomic_load_explicit(&node->peers_removed, memory_order_relaxed);
+
+    lnd_peer->primary = lnet_primary_nid(node, &lnd_peer->nid);
+    lnd_peer->primary_generation = generation;
+    /* A peer that was removed and goes on talking is a peer again. */
+    if (lnd_peer->peers_removed != peers_removed)
+        send_report(lnd_peer, NEWS_IN_USE);
+    lnd_peer->peers_removed = peers_removed;
+}
+
+COLD void lnd_peer_report_failure(struct lnd_peer *lnd_peer)
+{
+    nanos now = lnd_peer->queue->worker->now;
+
+    if (now < lnd_peer->next_complaint)
+        return;
+    lnd_peer->next_complaint = now + COMPLAINT_INTERVAL;
+    send_report(lnd_peer, NEWS_FAILED);
+    lnd_peer_reroute_backlog(lnd_peer);
+}
+
+void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted)
+{
+    lnd_peer->next_complaint = 0;
+    send_report(lnd_peer, restarted ? NEWS_RESTARTED : NEWS_ESTABLISHED);
+}

@@ -1,0 +1,438 @@
+/*
+ * Which paths to a peer are the best. A shared network beats a route. Among direct paths health
+ * comes first, then priority, in which EFA beats TCP unless a rule says otherwise, and then whether
+ * the two ends lie on one rail.
+ */
+#include "lnet/peer/peer.h"
+
+#include <errno.h>
+
+/* Lower is better, field by field. */
+struct rank {
+    unsigned damage;
+    uint64_t priority;
+    bool not_efa;
+    uint64_t distance;
+};
+
+struct search {
+    const struct lnet_node *node;
+    struct lnet_demands demands;
+    bool ignores_health;
+    uint64_t efa_priority; /* of the best EFA path, working or not; UINT64_MAX if there is none */
+    struct rank best;
+    bool routed; /* there was no direct path */
+    bool has_one_source;
+    struct lnet_selection *selection;
+
+    /* To explain a search, it is run again, and each candidate is held against its outcome. */
+    const struct search *outcome;
+    lnet_candidate_visitor *visit;
+    void *context;
+};
+
+static int compare(const struct rank *a, const struct rank *b)
+{
+    if (a->damage != b->damage)
+        return a->damage < b->damage ? -1 : 1;
+    if (a->priority != b->priority)
+        return a->priority < b->priority ? -1 : 1;
+    if (a->not_efa != b->not_efa)
+        return a->not_efa ? 1 : -1;
+    return (a->distance > b->distance) - (a->distance < b->distance);
+}
+
+static bool has_failed_on(const struct lnet_message *failed, const struct lnet_path *path)
+{
+    return failed && path->queue == failed->queue && nid_equal(&path->hop, &failed->hop);
+}
+
+static bool may_leave_by(const struct search *search, const struct lnet_ni *ni)
+{
+    return !search->demands.source || search->demands.source == ni;
+}
+
+static bool is_selected(const struct lnet_selection *selection, const struct lnet_path *path)
+{
+    for (uint32_t i = 0; i < selection->count; i++) {
+        const struct lnet_path *other = &selection->path[i];
+
+        if (other->queue == path->queue && nid_equal(&other->hop, &path->hop) &&
+            nid_equal(&other->destination, &path->destination))
+            return true;
+    }
+    return false;
+}
+
+/* Names the field of the rank by which the path has lost. */
+static enum lnet_path_result judge(const struct search *outcome, struct rank rank,
+                                   const struct lnet_path *path, bool routed)
+{
+    const struct rank *best = &outcome->best;
+
+    if (routed && !outcome->routed)
+        return LNET_PATH_NOT_DIRECT;
+    if (rank.damage != best->damage)
+        return routed || rank.damage > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
+                                                       : LNET_PATH_LESS_HEALTHY;
+    if (rank.priority != best->priority)
+        return LNET_PATH_LOWER_PRIORITY;
+    if (rank.not_efa != best->not_efa)
+        return LNET_PATH_NOT_EFA;
+    if (rank.distance != best->distance)
+        return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
+    if (is_selected(outcome->selection, path))
+        return LNET_PATH_TAKEN;
+    return outcome->has_one_source && path->queue->ni != outcome->selection->path[0].queue->ni
+               ? LNET_PATH_OTHER_SOURCE
+               : LNET_PATH_SURPLUS;
+}
+
+static struct lnet_candidate candidate_for(const struct lnet_ni *ni, const struct nid *destination)
+{
+    return (struct lnet_candidate){
+        .ni = ni, .destination = destination, .health = -1, .priority = -1};
+}
+
+static void tell(const struct search *search, struct lnet_candidate candidate,
+                 enum lnet_path_result verdict)
+{
+    candidate.verdict = verdict;
+    if (search->visit)
+        search->visit(&candidate, search->context);
+}
+
+static void refuse(struct search *search, struct lnet_candidate candidate,
+                   enum lnet_path_result verdict)
+{
+    search->selection->why_none = candidate.route ? -EHOSTUNREACH : -ENETDOWN;
+    tell(search, candidate, verdict);
+}
+
+static void consider(struct search *search, struct lnet_candidate candidate, struct rank rank,
+                     struct lnet_path path)
+{
+    struct lnet_selection *selection = search->selection;
+    int order = selection->count ? compare(&rank, &search->best) : -1;
+
+    if (has_failed_on(search->demands.failed, &path))
+        return;
+    if (search->outcome)
+        tell(search, candidate, judge(search->outcome, rank, &path, candidate.route));
+    if (order < 0) {
+        selection->count = 0;
+        search->best = rank;
+    }
+    if (order <= 0 && selection->count < LNET_PATHS_MAX)
+        selection->path[selection->count++] = path;
+}
+
+/* One of several interfaces on a network. */
+struct place {
+    unsigned index;
+    unsigned count;
+};
+
+static struct place place_in_peer(const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_peer_ni *other;
+    struct place place = {0};
+
+    cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
+        if (other == peer_ni)
+            place.index = place.count;
+        place.count += nid_net(&other->entry.nid) == nid_net(&peer_ni->entry.nid);
+    }
+    return place;
+}
+
+/* The nth interface pairs with the nth, so 32 at each end make 32 connections and not 1,024. */
+static bool share_a_rail(struct place local, struct place remote)
+{
+    unsigned fewer = MAX(MIN(local.count, remote.count), 1);
+
+    return local.index % fewer == remote.index % fewer;
+}
+
+/*
+ * A path across rails is seldom tried, so it is taken to be only just better than the worst path
+ * with which it shares an end. It is then used when the rails are cut at different ends.
+ */
+static unsigned health_across_rails(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_peer_ni *other;
+    const struct lnet_path_health *path;
+    unsigned health = lnet_health_of(ni, peer_ni);
+
+    cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
+        cds_list_for_each_entry(path, &other->unhealthy_paths, peer_ni_node) {
+            if (other == peer_ni || path->ni == ni)
+                health = MIN(health, path->health + 1);
+        }
+    }
+    return health;
+}
+
+static void consider_pair(struct search *search, struct lnet_ni *ni,
+                          const struct lnet_peer_ni *peer_ni, bool on_one_rail)
+{
+    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
+    struct rank rank = {
+        .priority = lnet_udsps_priority(search->node, &ni->nid, nid),
+        .not_efa = nid->type != NET_TYPE_EFA,
+    };
+    struct lnet_path path = lnet_path_make(ni, nid, nid);
+    struct lnet_candidate candidate = candidate_for(ni, nid);
+
+    path.is_fallback = nid->type == NET_TYPE_TCP && search->efa_priority <= rank.priority;
+    candidate.is_fallback = path.is_fallback;
+    if (rank.priority != LNET_NO_PRIORITY)
+        candidate.priority = (int64_t)rank.priority;
+    if (!lnet_ni_is_up(ni)) {
+        refuse(search, candidate, LNET_PATH_INTERFACE_DOWN);
+        return;
+    }
+    if (path.is_fallback && !search->node->settings.tcp_fallback) {
+        refuse(search, candidate, LNET_PATH_FALLBACK_FORBIDDEN);
+        return;
+    }
+    if (!search->ignores_health) {
+        unsigned health =
+            on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni);
+
+        rank.damage = peer_ni->reported_down ? LNET_HEALTH_MAX + 1 : LNET_HEALTH_MAX - health;
+        rank.distance = !on_one_rail;
+        candidate.health = peer_ni->reported_down ? 0 : (int)health;
+    }
+    consider(search, candidate, rank, path);
+}
+
+bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid)
+{
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], nid))
+            return true;
+    }
+    return nid_equal(nid, &nid_loopback) || lnet_routes_lead_to(node, nid_net(nid));
+}
+
+static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_node *node = search->node;
+    struct lnet_ni *neighbours[LNET_NIS_MAX];
+    struct place remote = place_in_peer(peer_ni);
+    struct place local = {0};
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], lnet_peer_ni_nid(peer_ni)))
+            neighbours[local.count++] = node->nis[i];
+    }
+    if (search->outcome && !lnet_select_has_network(node, &peer_ni->entry.nid))
+        tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
+    for (; local.index < local.count; local.index++) {
+        struct lnet_ni *ni = neighbours[local.index];
+
+        if (may_leave_by(search, ni))
+            consider_pair(search, ni, peer_ni, share_a_rail(local, remote));
+    }
+}
+
+static struct lnet_ni *ni_towards(const struct search *search, const struct nid *gateway)
+{
+    for (unsigned i = 1; i < lnet_node_ni_count(search->node); i++) {
+        struct lnet_ni *ni = search->node->nis[i];
+
+        if (lnet_ni_reaches(ni, gateway) && lnet_ni_is_up(ni) && may_leave_by(search, ni))
+            return ni;
+    }
+    return NULL;
+}
+
+static void search_routes(struct search *search, const struct lnet_peer_ni *peer_ni)
+{
+    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &search->node->peers->routes, node) {
+        if (route->net != nid_net(nid))
+            continue;
+        struct lnet_ni *ni = ni_towards(search, &route->gateway);
+        struct rank rank = {
+            .damage = peer_ni->reported_down,
+            .priority = route->priority,
+            .distance = (uint64_t)MAX(route->hops, 1),
+        };
+        struct lnet_candidate candidate = candidate_for(ni, nid);
+
+        candidate.route = route;
+        candidate.priority = route->priority;
+        if (ni && route->alive)
+            consider(search, candidate, rank, lnet_path_make(ni, nid, &route->gateway));
+        else
+            refuse(search, candidate, ni ? LNET_PATH_ROUTE_DOWN : LNET_PATH_NO_GATEWAY);
+    }
+}
+
+static struct search begin_search(const struct lnet_node *node, struct lnet_demands demands,
+                                  struct lnet_selection *selection)
+{
+    selection->count = 0;
+    selection->why_none = -ENETUNREACH;
+    return (struct search){
+        .node = node, .demands = demands, .efa_priority = UINT64_MAX, .selection = selection};
+}
+
+/* A peer that does not know our interfaces for one node must always see the same one. */
+static void keep_one_source(struct search *search)
+{
+    struct lnet_selection *selection = search->selection;
+    uint32_t kept = MIN(selection->count, 1);
+
+    search->has_one_source = true;
+    for (uint32_t i = 1; i < selection->count; i++) {
+        if (selection->path[i].queue->ni == selection->path[0].queue->ni)
+            selection->path[kept++] = selection->path[i];
+    }
+    selection->count = kept;
+}
+
+/* After the direct paths. An explanation has the routes even if they are of no use. */
+static bool turns_to_routes(struct search *search)
+{
+    search->routed = search->selection->count == 0;
+    return search->routed || search->outcome;
+}
+
+static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_peer *peer = peer_ni->peer;
+    const struct lnet_message *failed = search->demands.failed;
+    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
+    struct lnet_ni *own = lnet_node_find_ni(search->node, nid);
+
+    if (own) {
+        /* EFA reaches itself through the device; the others have no need to. */
+        struct lnet_ni *ni = nid->type == NET_TYPE_EFA ? own : search->node->nis[0];
+
+        consider(search, candidate_for(ni, nid), (struct rank){0}, lnet_path_make(ni, nid, nid));
+        return;
+    }
+    search->ignores_health = peer->settled && !peer->multi_rail;
+    /* Such a peer would take another of our interfaces for another node. */
+    if (search->ignores_health && failed && lnet_ni_is_up(failed->queue->ni))
+        search->demands.source = failed->queue->ni;
+    search_direct(search, peer_ni);
+    if (turns_to_routes(search))
+        search_routes(search, peer_ni);
+    keep_one_source(search);
+}
+
+void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
+                        struct lnet_demands demands, struct lnet_selection *selection)
+{
+    struct search search = begin_search(node, demands, selection);
+
+    search_to_nid(&search, peer_ni);
+}
+
+static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid *remote)
+{
+    uint64_t best = UINT64_MAX;
+
+    if (remote->type != NET_TYPE_EFA)
+        return best;
+    /* A device that is missing has no address yet, but the rules for its network hold. */
+    const struct nid missing = nid_make(nid_net(remote), (uint8_t[4]){0}, 4);
+
+    for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
+        if (node->peers->expected_nets[i] == nid_net(remote))
+            best = lnet_udsps_priority(node, &missing, remote);
+    }
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], remote))
+            best = MIN(best, lnet_udsps_priority(node, &node->nis[i]->nid, remote));
+    }
+    return best;
+}
+
+static void search_to_first_nid(struct search *search, const struct lnet_peer *peer)
+{
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        if (&peer_ni->peer_node == peer->nis.next)
+            search_to_nid(search, peer_ni);
+        else
+            tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NOT_MULTI_RAIL);
+    }
+}
+
+static void search_to_node(struct search *search, const struct lnet_peer *peer)
+{
+    const struct lnet_peer_ni *peer_ni;
+
+    if (!peer->multi_rail) {
+        search_to_first_nid(search, peer);
+        return;
+    }
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        search->efa_priority =
+            MIN(search->efa_priority, best_efa_priority(search->node, &peer_ni->entry.nid));
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        search_direct(search, peer_ni);
+    if (turns_to_routes(search)) {
+        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+            search_routes(search, peer_ni);
+    }
+    if (!peer->takes_pushes && !peer->configured)
+        keep_one_source(search);
+}
+
+void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
+                         struct lnet_demands demands, struct lnet_selection *selection)
+{
+    struct search search = begin_search(node, demands, selection);
+
+    search_to_node(&search, peer);
+}
+
+bool lnet_select_knows_nids(const struct lnet_peer *peer)
+{
+    return peer->settled || peer->discovered || peer->configured;
+}
+
+static void search_for_message(struct search *search, const struct lnet_peer_ni *named)
+{
+    if (lnet_select_knows_nids(named->peer))
+        search_to_node(search, named->peer);
+    else
+        search_to_nid(search, named);
+}
+
+static void explain(const struct lnet_node *node, const struct lnet_peer_ni *named,
+                    lnet_candidate_visitor *visit, void *context)
+{
+    struct lnet_selection selections[2];
+    struct search outcome = begin_search(node, (struct lnet_demands){0}, &selections[0]);
+    struct search again = begin_search(node, (struct lnet_demands){0}, &selections[1]);
+
+    search_for_message(&outcome, named);
+    again.outcome = &outcome;
+    again.visit = visit;
+    again.context = context;
+    search_for_message(&again, named);
+}
+
+void lnet_select_explain(const struct lnet_node *node, const struct nid *nid,
+                         lnet_candidate_visitor *visit, void *context)
+{
+    const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
+    /* What a first message would make, but in no table. */
+    struct lnet_peer peer = {.primary = *nid, .settled = !node->settings.discovery};
+    struct lnet_peer_ni stranger = {.entry.nid = *nid, .peer = &peer};
+
+    CDS_INIT_LIST_HEAD(&peer.nis);
+    CDS_INIT_LIST_HEAD(&stranger.unhealthy_paths);
+    cds_list_add(&stranger.peer_node, &peer.nis);
+    explain(node, known ? known : &stranger, visit, context);
+}

@@ -1,0 +1,224 @@
+/* Routes to remote networks, and the pings that say whether their gateways can be used. */
+#include "lnet/peer/peer.h"
+#include "lnet/peer/pinger.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A router that is not pinged for 110 s takes our network to be down. */
+#define CHECK_INTERVAL (60 * SECOND)
+#define DEAD_CHECK_INTERVAL (5 * SECOND)
+
+static void schedule(struct lnet_node *node, struct lnet_route *route, nanos delay)
+{
+    route->next_check = node->control->loop.now + delay;
+    worker_timer_before(&node->control->loop, &node->peers->gateway_check, route->next_check);
+}
+
+static bool lists_net(const struct ping *ping, net_id net)
+{
+    for (uint32_t i = 0; i < ping->count; i++) {
+        if (nid_net(&ping->interfaces[i].nid) == net)
+            return true;
+    }
+    return false;
+}
+
+/* NULL if the route is alive. */
+static const char *find_fault(const struct lnet_route *route, const struct ping *ping)
+{
+    if (!ping)
+        return "its gateway does not answer a ping";
+    if (ping->features & PING_ROUTING_DISABLED)
+        return "routing is off on its gateway";
+
+    for (uint32_t i = 0; i < ping->count; i++) {
+        if (nid_net(&ping->interfaces[i].nid) == route->net && ping->interfaces[i].up)
+            return NULL;
+    }
+    /* With no hop count, a gateway that is not on the network is taken to have a route there. */
+    return route->hops == 1 || (route->hops < 0 && lists_net(ping, route->net))
+               ? "its gateway has no interface up on that network"
+               : NULL;
+}
+
+static bool judge(struct lnet_node *node, struct lnet_route *route, const struct ping *ping)
+{
+    const char *fault = find_fault(route, ping);
+    bool changed = route->alive != !fault;
+
+    route->alive = !fault;
+    if (ping)
+        route->single_hop = lists_net(ping, route->net);
+    schedule(node, route, route->alive ? CHECK_INTERVAL : DEAD_CHECK_INTERVAL);
+    if (changed && fault)
+        log_warning("the route to %s through %s is down: %s", net_text(route->net).text,
+                    nid_text(&route->gateway).text, fault);
+    else if (changed)
+        log_info("the route to %s through %s is up", net_text(route->net).text,
+                 nid_text(&route->gateway).text);
+    return changed;
+}
+
+static void check_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                        const struct ping *ping)
+{
+    struct lnet_route *route;
+    bool changed = false;
+
+    if (status == -ESHUTDOWN)
+        return;
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (nid_equal(&route->gateway, &query->target))
+            changed |= judge(node, route, ping);
+    }
+    if (ping)
+        lnet_discovery_take_answer(node, &query->target, ping);
+    if (changed)
+        lnet_peers_publish(node);
+}
+
+/* One ping serves all the routes through a gateway. */
+static void check_gateway(struct lnet_node *node, const struct nid *gateway)
+{
+    const struct lnet_query query = {.target = *gateway, .urgent = true, .done = check_ended};
+    bool asked = lnet_pinger_ask(node, &query) == 0;
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (!nid_equal(&route->gateway, gateway))
+            continue;
+        if (asked)
+            route->next_check = NEVER;
+        else
+            schedule(node, route, DEAD_CHECK_INTERVAL);
+    }
+}
+
+static void check_due_gateways(struct timer *timer)
+{
+    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, gateway_check);
+    struct worker *control = &peers->node->control->loop;
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &peers->routes, node) {
+        if (route->next_check <= control->now)
+            check_gateway(peers->node, &route->gateway);
+        else if (route->next_check != NEVER)
+            worker_timer_before(control, timer, route->next_check);
+    }
+}
+
+void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_route *route;
+
+    if (peer_ni && !peer_ni->is_gateway)
+        return;
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        bool concerned =
+            !peer_ni || (route->alive && nid_equal(&route->gateway, &peer_ni->entry.nid));
+
+        if (concerned && route->next_check != NEVER)
+            schedule(node, route, 0);
+    }
+}
+
+void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer)
+{
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (lnet_peer_ni_find(node, &route->gateway)->peer == peer && route->next_check != NEVER)
+            schedule(node, route, 0);
+    }
+}
+
+bool lnet_routes_lead_to(const struct lnet_node *node, net_id net)
+{
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (route->net == net)
+            return true;
+    }
+    return false;
+}
+
+static void free_routes(struct cds_list_head *routes)
+{
+    struct cds_list_head *item;
+
+    while ((item = list_pop(routes)))
+        free(CONTAINER_OF(item, struct lnet_route, node));
+}
+
+/* A new route is alive until its first check says otherwise, as in the kernel. */
+static int copy_route(struct lnet_node *node, const struct lnet_route *route,
+                      struct cds_list_head *copies, struct error *error)
+{
+    if (lnet_node_find_ni(node, &route->gateway))
+        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node, which does not route",
+                    net_text(route->net).text, nid_text(&route->gateway).text);
+    struct lnet_route *copy = lnet_peer_ni_get(node, &route->gateway) ? malloc(sizeof *copy) : NULL;
+    const struct lnet_route *old;
+
+    if (!copy)
+        return FAIL(error, -ENOMEM, "out of memory for a route");
+    *copy = *route;
+    copy->alive = true;
+    copy->next_check = 0;
+    cds_list_for_each_entry(old, &node->peers->routes, node) {
+        if (old->net == route->net && nid_equal(&old->gateway, &route->gateway)) {
+            copy->alive = old->alive;
+            copy->single_hop = old->single_hop;
+            copy->next_check = old->hops == route->hops ? old->next_check : 0;
+            break;
+        }
+    }
+    cds_list_add_tail(&copy->node, copies);
+    return 0;
+}
+
+static void mark_gateways(struct lnet_node *node, bool is_gateway)
+{
+    struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node)
+        lnet_peer_ni_find(node, &route->gateway)->is_gateway = is_gateway;
+}
+
+int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
+                    struct error *error)
+{
+    CDS_LIST_HEAD(copies);
+
+    for (size_t i = 0; i < count; i++) {
+        int status = copy_route(node, &routes[i], &copies, error);
+
+        if (status) {
+            free_routes(&copies);
+            return status;
+        }
+    }
+    mark_gateways(node, false);
+    free_routes(&node->peers->routes);
+    list_take_all(&copies, &node->peers->routes);
+    mark_gateways(node, true);
+    if (count)
+        worker_timer_before(&node->control->loop, &node->peers->gateway_check, 0);
+    lnet_peers_publish(node);
+    return 0;
+}
+
+void lnet_routes_init(struct lnet_peers *peers)
+{
+    CDS_INIT_LIST_HEAD(&peers->routes);
+    peers->gateway_check.run = check_due_gateways;
+}
+
+void lnet_routes_destroy(struct lnet_peers *peers)
+{
+    worker_timer_cancel(&peers->gateway_check);
+    free_routes(&peers->routes);
+}

@@ -1,0 +1,71 @@
+/* Opening a device through its provider, and watching it for failure. */
+#include "rdma/device.h"
+
+#include "base/rcu.h"
+#include "rdma/provider.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int start(struct verbs_device *device, const char *name, struct error *error)
+{
+    bool software = soft_device_address(name) != NULL;
+    int status;
+
+    device->provider = software ? &verbs_soft_provider : &verbs_hardware_provider;
+    device->addresses = rcu_table_create();
+    if (!device->addresses)
+        return FAIL(error, -ENOMEM, "cannot open %s: out of memory", name);
+    status = device->provider->open(device, name, error);
+    if (status < 0)
+        rcu_table_destroy(device->addresses);
+    return status;
+}
+
+int verbs_device_open(const char *name, struct verbs_device **device, struct error *error)
+{
+    struct verbs_device *opened = calloc(1, sizeof *opened);
+    int status;
+
+    if (!opened)
+        return FAIL(error, -ENOMEM, "cannot open %s: out of memory", name);
+    status = start(opened, name, error);
+    if (status < 0) {
+        free(opened);
+        return status;
+    }
+    *device = opened;
+    return 0;
+}
+
+void verbs_device_close(struct verbs_device *device)
+{
+    device->provider->close(device);
+    rcu_table_destroy(device->addresses);
+    free(device);
+}
+
+const struct verbs_device_info *verbs_device_info(const struct verbs_device *device)
+{
+    return &device->info;
+}
+
+int verbs_device_fd(const struct verbs_device *device)
+{
+    return device->context->async_fd;
+}
+
+bool verbs_device_is_lost(struct verbs_device *device)
+{
+    struct ibv_async_event event;
+
+    if (verbs_device_fd(device) < 0)
+        return false;
+    while (ibv_get_async_event(device->context, &event) == 0) {
+        device->lost |= event.event_type == IBV_EVENT_DEVICE_FATAL;
+        ibv_ack_async_event(&event);
+    }
+    device->lost |= errno == EIO;
+    return device->lost;
+}

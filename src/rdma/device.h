@@ -1,0 +1,72 @@
+/*
+ * An EFA device, real or software, with its memory keys and address handles. These calls can block
+ * on firmware, so they belong to the control thread.
+ */
+#pragma once
+
+#include "base/device_name.h"
+#include "base/error.h"
+
+#define PCI_VENDOR_AMAZON 0x1d0f
+#define VERBS_NAME_MAX 64
+
+struct verbs_device;
+
+struct verbs_device_info {
+    char name[VERBS_NAME_MAX];
+    uint8_t gid[16];
+    bool software;
+    bool can_read;
+    uint32_t send_size; /* the longest SEND */
+    int numa_node;      /* -1 if unknown */
+    uint8_t pci_bus;
+    uint8_t pci_devfn; /* of a software device: 0, since only the node knows its place */
+};
+
+/*
+ * Writes the names of up to `most` real EFA devices, sorted, and returns how many. One that cannot
+ * be opened is among them, so that opening it tells why.
+ */
+size_t verbs_device_list(char (*names)[VERBS_NAME_MAX], size_t most);
+
+/* `name` is a real device's, or soft:ADDRESS. -ENODEV means that it is not there, for now. */
+int verbs_device_open(const char *name, struct verbs_device **device, struct error *error);
+
+/* Its queues, keys and address handles must be gone. */
+void verbs_device_close(struct verbs_device *device);
+
+const struct verbs_device_info *verbs_device_info(const struct verbs_device *device);
+
+enum verbs_access {
+    VERBS_LOCAL_WRITE, /* the sink of our READs */
+    VERBS_REMOTE_READ, /* the source of a peer's */
+};
+
+struct verbs_mr {
+    struct ibv_mr *mr;
+    uint32_t value; /* the local or the remote key, by its access */
+    uint64_t base;  /* the address by which the device knows the first byte */
+};
+
+/*
+ * Each remote key gets a `base` of its own, so that a stale descriptor misses even if the device
+ * uses the key's number again.
+ */
+int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
+                      enum verbs_access access, struct verbs_mr *key, struct error *error);
+
+/* When this returns, the device touches the memory no more, also for a READ that it had begun. */
+void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key);
+
+/* The one address handle for a GID, counted. A worker may use it while it holds a reference. */
+struct verbs_ah;
+
+int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **address,
+                     struct error *error);
+void verbs_ah_release(struct verbs_device *device, struct verbs_ah *address);
+
+/* Readable when the device has an event for verbs_device_is_lost(); -1 if it never has one. */
+int verbs_device_fd(const struct verbs_device *device);
+
+/* Takes the device's events, and says whether it has failed for good. Never blocks. */
+bool verbs_device_is_lost(struct verbs_device *device);

@@ -1,0 +1,97 @@
+/* Registering memory, and telling why a device would not. */
+#include "base/log.h"
+#include "base/random.h"
+#include "rdma/provider.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* The driver maps huge pages as such only if a key's base keeps the offset within them. */
+#define HUGE_PAGE (UINT64_C(1) << 30)
+/* Bases stay in the range of ordinary addresses, which is what other programs give the device. */
+#define BASE_END (UINT64_C(1) << 47)
+
+/* What the kernel counts against the memlock limit: every key of every real device, in full. */
+static _Atomic uint64_t pinned_bytes;
+
+static uint64_t fresh_base(struct verbs_device *device, const void *memory, size_t length)
+{
+    uint64_t offset = (uintptr_t)memory % HUGE_PAGE;
+    uint64_t span = roundup(offset + length, HUGE_PAGE);
+
+    if (device->next_base == 0)
+        device->next_base = roundup(1 + random_seed() % BASE_END, HUGE_PAGE);
+    if (device->next_base + span > BASE_END)
+        device->next_base = HUGE_PAGE;
+    device->next_base += span;
+    return device->next_base - span + offset;
+}
+
+static uint64_t bytes_to_pin(const struct verbs_device *device, const void *memory, size_t length)
+{
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+
+    return device->info.software ? 0 : roundup((uintptr_t)memory % page + length, page);
+}
+
+/* ENOMEM may be the memlock limit's or the device's, and only our own count tells which. */
+static int registration_failed(const struct verbs_device *device, const void *memory, size_t length,
+                               int cause, struct error *error)
+{
+    uint64_t pinned = atomic_load_explicit(&pinned_bytes, memory_order_relaxed);
+    const char *name = device->info.name;
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+    if (cause != ENOMEM && cause != EPERM)
+        return FAIL(error, -cause, "cannot register %zu bytes with %s: %s", length, name,
+                    strerror(cause));
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    /* A process that is past the limit already has CAP_IPC_LOCK. EPERM means a limit of 0. */
+    if (cause == EPERM || (pinned <= limit.rlim_cur &&
+                           bytes_to_pin(device, memory, length) > limit.rlim_cur - pinned))
+        return FAIL(error, -ENOMEM,
+                    "cannot register %zu bytes with %s: the memlock limit is %ju KiB, and %" PRIu64
+                    " KiB are in use; raise it with ulimit -l or LimitMEMLOCK=infinity",
+                    length, name, (uintmax_t)limit.rlim_cur / 1024, pinned / 1024);
+    return FAIL(error, -ENOMEM,
+                "cannot register %zu bytes with %s: the device is out of keys or pages; register "
+                "less memory, or use huge pages",
+                length, name);
+}
+
+int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
+                      enum verbs_access access, struct verbs_mr *key, struct error *error)
+{
+    bool remote = access == VERBS_REMOTE_READ;
+    uint64_t base = remote ? fresh_base(device, memory, length) : (uintptr_t)memory;
+    struct ibv_mr *mr;
+
+    if (remote && !device->info.can_read)
+        return FAIL(error, -EOPNOTSUPP, "%s has no RDMA READ; use an instance type that has",
+                    device->info.name);
+    mr = device->provider->reg_mr_iova(device->pd, memory, length, base,
+                                       remote ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
+    if (!mr)
+        return registration_failed(device, memory, length, errno, error);
+    atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),
+                              memory_order_relaxed);
+    *key = (struct verbs_mr){.mr = mr, .value = remote ? mr->rkey : mr->lkey, .base = base};
+    return 0;
+}
+
+void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
+{
+    uint64_t pinned = bytes_to_pin(device, key->mr->addr, key->mr->length);
+    int cause = device->provider->dereg_mr(key->mr);
+
+    if (cause)
+        log_error("%s did not give up key %#" PRIx32 ": %s; check dmesg", device->info.name,
+                  key->value, strerror(cause));
+    else
+        atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
+    key->mr = NULL;
+}

@@ -1,0 +1,513 @@
+/* Sends a QP's requests and takes their answers, over one link for each address handle. */
+#include "rdma/soft/internal.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/* For this long after a drive, a link that was not reported closed is taken to be open. */
+#define FRESH (50 * MICROSECOND)
+/* What a peer is given to answer after we were stopped, as it may have been stopped with us. */
+#define GRACE SECOND
+/* A link's share of one drive. */
+#define READS_PER_DRIVE 64
+#define BYTES_PER_DRIVE (512 * 1024)
+
+enum link_state {
+    LINK_CLOSED,
+    LINK_DIALLING,
+    LINK_OPEN,
+};
+
+struct soft_link {
+    struct cds_list_head node;
+    struct cds_list_head batch_node;
+    struct soft_qp *qp;
+    struct in_addr host;
+    enum link_state state;
+    bool has_answered; /* on this connection */
+    nanos deadline;
+
+    struct cds_list_head waiting; /* to be sent */
+    struct cds_list_head sent;
+    struct cds_list_head resting; /* before a retry, the earliest first */
+    unsigned reads_sent;
+    struct soft_request *filling; /* the READ whose data comes next */
+    uint32_t filled;
+
+    struct soft_stream stream;
+};
+
+static struct soft_request *first_request(struct cds_list_head *list)
+{
+    return CONTAINER_OF(list->next, struct soft_request, node);
+}
+
+static void move_to_end(struct soft_request *request, struct cds_list_head *list)
+{
+    cds_list_del(&request->node);
+    cds_list_add_tail(&request->node, list);
+}
+
+static void stop_awaiting(struct soft_request *request)
+{
+    if (request->sent_on && request->work.is_read)
+        request->sent_on->reads_sent--;
+    request->sent_on = NULL;
+}
+
+static void finish(struct soft_qp *qp, struct soft_request *request, enum verbs_code status)
+{
+    struct soft_completion completion = {.id = request->work.id, .status = (uint8_t)status};
+
+    stop_awaiting(request);
+    cds_list_move(&request->node, &qp->requester.free);
+    soft_qp_complete(qp, &completion);
+}
+
+static void finish_all(struct soft_qp *qp, struct cds_list_head *list, enum verbs_code status)
+{
+    while (!cds_list_empty(list))
+        finish(qp, first_request(list), status);
+}
+
+static uint8_t *local_memory(const struct soft_qp *qp, const struct soft_work *work)
+{
+    return soft_key_resolve(qp->device, &work->local,
+                            work->is_read ? SOFT_LOCAL_WRITE : SOFT_LOCAL_READ);
+}
+
+static void expect_answer(struct soft_link *link)
+{
+    link->deadline = link->qp->now + SOFT_SILENCE;
+    soft_qp_schedule(link->qp, link->deadline);
+}
+
+/* What was not sent yet waits for a new connection, unless this one was never of use. */
+static void disconnect(struct soft_link *link)
+{
+    soft_stream_close(&link->stream);
+    link->state = LINK_CLOSED;
+    link->filling = NULL;
+    finish_all(link->qp, &link->sent, VERBS_CODE_SILENT);
+    if (!link->has_answered)
+        finish_all(link->qp, &link->waiting, VERBS_CODE_UNREACHABLE);
+}
+
+static void dial(struct soft_link *link)
+{
+    struct soft_qp *qp = link->qp;
+    struct sockaddr_in local = {.sin_family = AF_INET, .sin_addr = qp->device->host};
+    struct sockaddr_in remote = {
+        .sin_family = AF_INET, .sin_port = htons(SOFT_PORT), .sin_addr = link->host};
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int on = 1;
+
+    if (fd < 0) {
+        finish_all(qp, &link->waiting, VERBS_CODE_INTERNAL);
+        return;
+    }
+    soft_stream_open(&link->stream, fd);
+    link->state = LINK_DIALLING;
+    link->has_answered = false;
+    expect_answer(link);
+    setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+    if (bind(fd, (struct sockaddr *)&local, sizeof local) < 0 ||
+        (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS) ||
+        !soft_stream_watch(&link->stream, qp->epoll_fd, EPOLLOUT))
+        disconnect(link);
+}
+
+static void retry_later(struct soft_link *link, struct soft_request *request)
+{
+    stop_awaiting(request);
+    request->retries++;
+    request->retry_time = link->qp->now + SOFT_RETRY_INTERVAL;
+    move_to_end(request, &link->resting);
+    soft_qp_schedule(link->qp, request->retry_time);
+}
+
+static struct soft_request *request_answered(struct soft_link *link,
+                                             const struct soft_header *answer)
+{
+    struct soft_qp *qp = link->qp;
+    struct soft_request *request;
+
+    if (answer->kind != SOFT_ANSWER || answer->tag >= qp->options.send_depth)
+        return NULL;
+    request = &qp->requester.requests[answer->tag];
+    if (request->sent_on != link || answer->requester_qp != qp->number ||
+        answer->responder_qp != request->work.qp_number || answer->qkey != request->work.qkey)
+        return NULL;
+    return request;
+}
+
+/* A peer may not tell us that our own device has failed. */
+static bool is_responder_status(uint8_t status)
+{
+    return status == VERBS_CODE_OK || status >= VERBS_CODE_BAD_REMOTE_KEY;
+}
+
+/* False if the peer has broken the protocol. */
+static bool take_answer(struct soft_link *link, const uint8_t *bytes)
+{
+    uint8_t retry_limit = link->qp->options.rnr_retry;
+    struct soft_request *request;
+    struct soft_header answer;
+    bool has_data;
+
+    request = soft_header_decode(bytes, &answer) ? request_answered(link, &answer) : NULL;
+    if (!request)
+        return false;
+    has_data = request->work.is_read && answer.status == VERBS_CODE_OK;
+    if (answer.length != (has_data ? request->work.local.length : 0) ||
+        !is_responder_status(answer.status)) {
+        finish(link->qp, request, VERBS_CODE_BAD_ANSWER);
+        return false;
+    }
+    link->has_answered = true;
+    if (answer.length > 0) {
+        link->filling = request;
+        link->filled = 0;
+    } else if (answer.status == VERBS_CODE_NO_RECEIVE &&
+               (retry_limit == VERBS_RETRY_FOR_EVER || request->retries < retry_limit)) {
+        retry_later(link, request);
+    } else {
+        finish(link->qp, request, answer.status);
+    }
+    return true;
+}
+
+static bool take_answers(struct soft_link *link)
+{
+    struct soft_buffer *input = &link->stream.input;
+    size_t taken = 0;
+
+    for (; input->length - taken >= SOFT_HEADER_SIZE; taken += SOFT_HEADER_SIZE)
+        if (!take_answer(link, input->bytes + taken))
+            return false;
+    soft_buffer_consume(input, taken);
+    return true;
+}
+
+/* While a READ is due, data may follow any header, so nothing past one header is read. */
+static ssize_t read_headers(struct soft_link *link)
+{
+    struct soft_buffer *input = &link->stream.input;
+    size_t limit = link->reads_sent > 0 ? SOFT_HEADER_SIZE : SOFT_BUFFER_SIZE;
+    struct iovec part = {input->bytes + input->length, limit - input->length};
+    ssize_t moved = soft_stream_read(&link->stream, &part, 1);
+
+    if (moved > 0)
+        input->length += moved;
+    return moved;
+}
+
+/* Straight into the sink, along with the next header. If the key has gone, the rest is dropped. */
+static ssize_t read_data(struct soft_link *link)
+{
+    struct soft_buffer *input = &link->stream.input;
+    struct soft_request *request = link->filling;
+    uint8_t *sink = local_memory(link->qp, &request->work);
+    size_t missing = request->work.local.length - link->filled;
+    struct iovec parts[] = {{input->bytes, MIN(missing, SOFT_BUFFER_SIZE)},
+                            {input->bytes, SOFT_HEADER_SIZE}};
+    ssize_t moved;
+
+    if (sink)
+        parts[0] = (struct iovec){sink + link->filled, missing};
+    moved = soft_stream_read(&link->stream, parts, sink ? 2 : 1);
+    if (moved <= 0)
+        return moved;
+    if ((size_t)moved < missing) {
+        link->filled += (uint32_t)moved;
+        return moved;
+    }
+    input->length = moved - missing;
+    link->filling = NULL;
+    finish(link->qp, request, sink ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY);
+    return moved;
+}
+
+/* One read from the socket. Returns as soft_stream_read(). */
+static ssize_t receive_once(struct soft_link *link)
+{
+    ssize_t moved = link->filling ? read_data(link) : read_headers(link);
+
+    if (moved <= 0)
+        return moved;
+    link->deadline = link->qp->now + SOFT_SILENCE;
+    return take_answers(link) ? moved : -1;
+}
+
+static bool receive(struct soft_link *link)
+{
+    size_t total = 0;
+
+    for (int i = 0; i < READS_PER_DRIVE && total < BYTES_PER_DRIVE; i++) {
+        ssize_t moved = receive_once(link);
+
+        if (moved < 0)
+            return false;
+        if (moved == 0 || link->reads_sent == 0)
+            break;
+        total += moved;
+    }
+    return true;
+}
+
+/* The peer has gone, but the answers that it gave still count. */
+static void hang_up(struct soft_link *link)
+{
+    while (receive_once(link) > 0)
+        continue;
+    disconnect(link);
+}
+
+static size_t frame_size(const struct soft_work *work)
+{
+    return SOFT_HEADER_SIZE + (work->is_read ? 0 : work->local.length);
+}
+
+static void stage(struct soft_link *link, struct soft_request *request)
+{
+    struct soft_qp *qp = link->qp;
+    const struct soft_work *work = &request->work;
+    const uint8_t *memory = local_memory(qp, work);
+    struct soft_header header = {
+        .kind = work->is_read ? SOFT_READ : SOFT_SEND,
+        .tag = (uint16_t)(request - qp->requester.requests),
+        .requester_qp = qp->number,
+        .responder_qp = work->qp_number,
+        .qkey = work->qkey,
+        .length = work->local.length,
+        .remote_key = work->remote_key,
+        .remote_address = work->remote_address,
+    };
+    uint8_t *frame;
+
+    if (!memory) {
+        finish(qp, request, VERBS_CODE_BAD_LOCAL_KEY);
+        return;
+    }
+    frame = soft_buffer_extend(&link->stream.output, frame_size(work));
+    soft_header_encode(&header, frame);
+    memcpy(frame + SOFT_HEADER_SIZE, memory, frame_size(work) - SOFT_HEADER_SIZE);
+    if (cds_list_empty(&link->sent))
+        expect_answer(link);
+    link->reads_sent += work->is_read;
+    request->sent_on = link;
+    move_to_end(request, &link->sent);
+}
+
+/* Writes until nothing waits or the socket is full. False if the connection is over. */
+static bool transmit(struct soft_link *link)
+{
+    struct soft_buffer *output = &link->stream.output;
+
+    do {
+        ssize_t moved;
+
+        while (!cds_list_empty(&link->waiting) &&
+               frame_size(&first_request(&link->waiting)->work) <= soft_buffer_room(output))
+            stage(link, first_request(&link->waiting));
+        if (output->length == 0)
+            break;
+        moved = soft_stream_write(&link->stream, &(struct iovec){output->bytes, output->length}, 1);
+        if (moved < 0)
+            return false;
+        soft_buffer_consume(output, moved);
+    } while (output->length == 0);
+    return soft_stream_watch(&link->stream, link->qp->epoll_fd,
+                             EPOLLIN | EPOLLRDHUP | (output->length > 0 ? EPOLLOUT : 0));
+}
+
+static void advance(struct soft_link *link)
+{
+    if (link->state == LINK_OPEN && !transmit(link))
+        hang_up(link);
+    if (link->state == LINK_CLOSED && !cds_list_empty(&link->waiting))
+        dial(link);
+}
+
+static void on_ready(struct soft_watch *watch, uint32_t events)
+{
+    struct soft_link *link = CONTAINER_OF(watch, struct soft_link, stream.watch);
+
+    if (events & (EPOLLERR | EPOLLHUP | EPOLLRDHUP))
+        hang_up(link);
+    else if (link->state == LINK_DIALLING && (events & EPOLLOUT))
+        link->state = LINK_OPEN;
+    else if ((events & EPOLLIN) && !receive(link))
+        disconnect(link);
+    advance(link);
+}
+
+/* Looks at the socket now, without waiting for a drive. poll() and epoll number events alike. */
+static void inspect(struct soft_link *link)
+{
+    struct pollfd entry = {.fd = link->stream.fd, .events = POLLIN | POLLOUT | POLLRDHUP};
+
+    if (link->state != LINK_CLOSED)
+        poll(&entry, 1, 0);
+    on_ready(&link->stream.watch, (uint32_t)entry.revents);
+}
+
+static struct soft_link *link_to(struct soft_qp *qp, uint16_t address_number)
+{
+    struct soft_link *link = qp->requester.link_by_address[address_number];
+
+    if (link)
+        return link;
+    link = calloc(1, sizeof *link);
+    if (!link)
+        return NULL;
+    link->qp = qp;
+    link->host = qp->device->addresses[address_number].host;
+    link->stream.watch.ready = on_ready;
+    CDS_INIT_LIST_HEAD(&link->batch_node);
+    CDS_INIT_LIST_HEAD(&link->waiting);
+    CDS_INIT_LIST_HEAD(&link->sent);
+    CDS_INIT_LIST_HEAD(&link->resting);
+    cds_list_add(&link->node, &qp->requester.links);
+    qp->requester.link_by_address[address_number] = link;
+    return link;
+}
+
+static enum verbs_code check(const struct soft_qp *qp, const struct soft_work *work)
+{
+    if (work->address_number >= SOFT_ADDRESSES_MAX ||
+        qp->device->addresses[work->address_number].references == 0)
+        return VERBS_CODE_BAD_ADDRESS_HANDLE;
+    if (work->local.length > (work->is_read ? SOFT_READ_MAX : SOFT_SEND_MAX))
+        return VERBS_CODE_BAD_LENGTH;
+    return local_memory(qp, work) ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY;
+}
+
+/* Adds the request's link to `links`, if it is not there yet. */
+static void route(struct soft_qp *qp, struct soft_request *request, struct cds_list_head *links)
+{
+    enum verbs_code status = check(qp, &request->work);
+    struct soft_link *link = status ? NULL : link_to(qp, request->work.address_number);
+
+    if (!link) {
+        finish(qp, request, status ? status : VERBS_CODE_INTERNAL);
+        return;
+    }
+    move_to_end(request, &link->waiting);
+    if (cds_list_empty(&link->batch_node))
+        cds_list_add_tail(&link->batch_node, links);
+}
+
+void soft_requester_post(struct soft_qp *qp, const struct soft_work *batch, size_t count)
+{
+    size_t low = 0;
+    size_t high = count;
+    CDS_LIST_HEAD(links);
+
+    /* From either end at random, so that even a peer that keeps order sees none. */
+    while (low < high) {
+        struct soft_request *request = first_request(&qp->requester.free);
+
+        request->work = batch[random_next(&qp->random) & 1 ? low++ : --high];
+        request->retries = 0;
+        route(qp, request, &links);
+    }
+    while (!cds_list_empty(&links)) {
+        struct soft_link *link = CONTAINER_OF(links.next, struct soft_link, batch_node);
+
+        cds_list_del_init(&link->batch_node);
+        /* Written to a connection that is already closed, a request would count as maybe sent. */
+        if (qp->now - qp->last_drive > FRESH)
+            inspect(link);
+        else
+            advance(link);
+    }
+}
+
+/* Unsent bytes count too: a peer may answer what it never reads, and so block all that follows. */
+static bool is_expecting(struct soft_link *link)
+{
+    return !cds_list_empty(&link->sent) || !cds_list_empty(&link->waiting) ||
+           (link->state == LINK_OPEN && link->stream.output.length > 0);
+}
+
+static void judge_silence(struct soft_link *link, bool overslept)
+{
+    struct soft_qp *qp = link->qp;
+
+    if (overslept)
+        link->deadline = MAX(link->deadline, qp->now + GRACE);
+    if (is_expecting(link) && qp->now >= link->deadline)
+        inspect(link);
+    if (is_expecting(link) && qp->now >= link->deadline) {
+        disconnect(link);
+        finish_all(qp, &link->waiting, VERBS_CODE_SILENT);
+    }
+    if (is_expecting(link))
+        soft_qp_schedule(qp, link->deadline);
+}
+
+static void retry_rested(struct soft_link *link)
+{
+    while (!cds_list_empty(&link->resting)) {
+        struct soft_request *request = first_request(&link->resting);
+
+        if (request->retry_time > link->qp->now) {
+            soft_qp_schedule(link->qp, request->retry_time);
+            break;
+        }
+        move_to_end(request, &link->waiting);
+    }
+    advance(link);
+}
+
+void soft_requester_expire(struct soft_qp *qp, bool overslept)
+{
+    struct soft_link *link;
+
+    cds_list_for_each_entry(link, &qp->requester.links, node) {
+        judge_silence(link, overslept);
+        retry_rested(link);
+    }
+}
+
+void soft_requester_forget(struct soft_qp *qp, uint16_t address_number)
+{
+    struct soft_requester *requester = &qp->requester;
+    struct soft_link *link = requester->link_by_address[address_number];
+    struct soft_request *request;
+
+    if (!link)
+        return;
+    cds_list_for_each_entry(request, &link->sent, node)
+        stop_awaiting(request);
+    cds_list_splice(&link->waiting, &requester->flushed);
+    cds_list_splice(&link->sent, &requester->flushed);
+    cds_list_splice(&link->resting, &requester->flushed);
+    if (!cds_list_empty(&requester->flushed))
+        soft_qp_wake(qp); /* only its own thread may complete them */
+    if (link->state != LINK_CLOSED)
+        soft_stream_close(&link->stream);
+    requester->link_by_address[address_number] = NULL;
+    cds_list_del(&link->node);
+    free(link);
+}
+
+void soft_requester_woken(struct soft_qp *qp)
+{
+    finish_all(qp, &qp->requester.flushed, VERBS_CODE_FLUSHED);
+}
+
+void soft_requester_init(struct soft_qp *qp)
+{
+    struct soft_requester *requester = &qp->requester;
+
+    CDS_INIT_LIST_HEAD(&requester->free);
+    CDS_INIT_LIST_HEAD(&requester->flushed);
+    CDS_INIT_LIST_HEAD(&requester->links);
+    for (uint32_t i = 0; i < qp->options.send_depth; i++)
+        cds_list_add_tail(&requester->requests[i].node, &requester->free);
+}

@@ -1,1 +1,0 @@
-server_fault_sources = files('commands.c', 'describe.c')

@@ -1,5 +1,0 @@
-test('node', executable('node_test',
-  'credit_test.c', 'lazy_test.c', 'match_test.c', 'operation_test.c', 'peer_test.c',
-  'support.c',
-  dependencies: [lnet, criterion]),
-  timeout: 120)

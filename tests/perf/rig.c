@@ -1,0 +1,164 @@
+#include "rig.h"
+
+#include "check.h"
+#include "fabric.h"
+
+#include "config/config.h"
+#include "lnd/efa/efa.h"
+#include "lnd/efa/frame.h"
+#include "server/server.h"
+
+#include <stdio.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#define TURN_TIME MICROSECOND
+#define NET net_make(NET_TYPE_EFA, 0)
+
+struct rig_node rig_nodes[ENDS];
+volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 1];
+
+static struct timespec now = {.tv_sec = 1000};
+static enum end counted = ENDS;
+
+/* In the place of libc's. NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+__attribute__((noinline)) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    *time = now;
+    return 0;
+}
+
+static void pass_time(nanos time)
+{
+    time += monotonic_now();
+    now = (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}
+
+/* The daemon's own loop, which a standing request to stop ends after one turn. */
+static void turn(struct worker *worker, bool is_woken)
+{
+    if (is_woken)
+        worker_step(worker, monotonic_now());
+    else
+        worker_run(worker);
+}
+
+static void counted_turn(struct worker *worker, bool is_woken)
+{
+    turn(worker, is_woken);
+    __asm__ volatile(""); /* so that it is not made an alias of turn() */
+}
+
+static void give_turn(enum end end, unsigned index, bool is_woken)
+{
+    /* Through a pointer, so that no optimiser dissolves the function that callgrind looks for. */
+    void (*volatile run)(struct worker *, bool) = end == counted ? counted_turn : turn;
+    struct worker *worker = &rig_nodes[end].node->workers[index].loop;
+
+    rig_nodes[end].knocks[index] = (struct knock){0};
+    fabric_set_worker(worker);
+    pass_time(TURN_TIME);
+    atomic_signal_fence(memory_order_seq_cst); /* keeps our own stores before the mark */
+    rig_marks[end][index] = 1;
+    run(worker, is_woken);
+    rig_marks[end][index] = 0;
+}
+
+static bool offer_turn(enum end end, unsigned index)
+{
+    struct worker *worker = &rig_nodes[end].node->workers[index].loop;
+    struct knock knock = rig_nodes[end].knocks[index];
+    bool has_work = knock.commands || knock.socket || fabric_has_work_for(worker) ||
+                    atomic_load_explicit(&worker->mail_state, memory_order_relaxed);
+
+    if (has_work)
+        give_turn(end, index, knock.socket || fabric_has_woken(worker));
+    return has_work;
+}
+
+bool rig_step(void)
+{
+    bool busy = false;
+
+    for (enum end end = 0; end < ENDS; end++) {
+        for (unsigned i = 0; i <= rig_nodes[end].node->settings.workers; i++)
+            busy |= offer_turn(end, i);
+        busy |= fabric_move();
+    }
+    return busy;
+}
+
+void rig_rest(nanos time)
+{
+    pass_time(time);
+    for (enum end end = 0; end < ENDS; end++) {
+        for (unsigned i = 0; i <= rig_nodes[end].node->settings.workers; i++)
+            give_turn(end, i, true);
+    }
+    while (rig_step())
+        continue;
+}
+
+void rig_count(enum end end)
+{
+    counted = end;
+}
+
+struct nid rig_peer(uint32_t number)
+{
+    struct efa_address address = rig_nodes[INITIATOR].ni->address;
+
+    fabric_gid(number, address.gid);
+    return efa_large_nid(NET, &address);
+}
+
+static struct lnet_settings default_settings(unsigned workers)
+{
+    const struct config config = config_default();
+
+    return (struct lnet_settings){
+        .workers = workers,
+        .transaction_timeout = config.transaction_timeout * SECOND,
+        .retry_count = config.retry_count,
+        .health_sensitivity = config.health_sensitivity,
+        .recovery_interval = config.recovery_interval * SECOND,
+        .discovery = config.discovery,
+        .tcp_fallback = config.tcp_fallback,
+        .now = monotonic_now(),
+        .wall_clock = monotonic_now(),
+        .seed = 1,
+    };
+}
+
+static void open_node(enum end end, unsigned workers)
+{
+    struct rig_node *rig = &rig_nodes[end];
+    const struct lnet_settings settings = default_settings(workers);
+    const struct config_ni ni = config_ni_default();
+    const struct lnet_ni_options options = {
+        .net = NET,
+        .interface = "fabric",
+        .tunables = {ni.peer_timeout, ni.peer_credits, ni.credits, ni.conns_per_peer},
+        .workers = (1U << workers) - 1,
+    };
+    struct server *server;
+    struct error error;
+
+    rig->address.sun_family = AF_UNIX;
+    snprintf(rig->address.sun_path, sizeof rig->address.sun_path, "node-%d.sock", end);
+    CHECK(lnet_node_create(&settings, &rig->node, &error) == 0 &&
+              server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
+              efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
+          "%s", error.text);
+    for (unsigned i = 0; i <= workers; i++)
+        worker_stop(&rig->node->workers[i].loop);
+}
+
+void rig_open(unsigned workers)
+{
+    rcu_thread_begin();
+    open_node(INITIATOR, workers);
+    open_node(TARGET, workers);
+    rig_rest(0);
+}

@@ -1,0 +1,48 @@
+/* Two whole nodes on the fabric, stepped by one thread on a clock of its own. */
+#pragma once
+
+#include "lnet/core/node.h"
+
+#include <sys/un.h>
+
+#define RIG_WORKERS_MAX 2U
+
+enum end {
+    INITIATOR,
+    TARGET,
+    ENDS
+};
+
+/* What a worker's clients have done since its last turn. */
+struct knock {
+    bool commands;
+    bool socket;
+};
+
+struct rig_node {
+    struct lnet_node *node;
+    struct lnet_ni *ni;
+    struct sockaddr_un address;
+    unsigned client_count;
+    struct knock knocks[RIG_WORKERS_MAX + 1];
+};
+
+extern struct rig_node rig_nodes[ENDS];
+
+/* The sockets are made in the working directory. */
+void rig_open(unsigned workers);
+
+/* The NID of either node's peer with that number, from 1. */
+struct nid rig_peer(uint32_t number);
+
+/* Moves the fabric, and gives a turn to each worker that has work. Returns whether any had. */
+bool rig_step(void);
+
+/* Lets time pass, and gives every worker turns until none has work. */
+void rig_rest(nanos time);
+
+/* The turns of this end, or of neither for ENDS, run inside the function counted_turn(). */
+void rig_count(enum end end);
+
+/* A worker's turns lie between two stores to its byte here, which a trace of memory shows. */
+extern volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 1];

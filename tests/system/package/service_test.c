@@ -1,0 +1,115 @@
+/* The test is the service manager, and steps the threads of a node on a virtual clock. */
+#include "control/service.h"
+#include "unit/lnet/support.h"
+
+#include <criterion/redirect.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define CONTROL (1U << 2)
+#define EVERY_THREAD (1U << 0 | 1U << 1 | CONTROL)
+
+static struct service service;
+static int manager;
+
+NODE_SUITE(service);
+
+/* A socket that is bound to no name gets an abstract one that is free. */
+static void manage(const char *watchdog_microseconds)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    socklen_t length = sizeof address;
+
+    manager = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+    cr_assert_eq(bind(manager, (struct sockaddr *)&address, sizeof address.sun_family), 0);
+    cr_assert_eq(getsockname(manager, (struct sockaddr *)&address, &length), 0);
+    address.sun_path[0] = '@';
+    setenv("NOTIFY_SOCKET", address.sun_path, 1);
+    setenv("WATCHDOG_USEC", watchdog_microseconds, 1);
+    unsetenv("WATCHDOG_PID");
+    service_ready(&service, node);
+}
+
+/* The next notification, or "". */
+static const char *heard(void)
+{
+    static char text[256];
+    ssize_t length = recv(manager, text, sizeof text - 1, 0);
+
+    text[MAX(length, 0)] = '\0';
+    return text;
+}
+
+static void expect_status(const char *state, const char *status)
+{
+    char expected[256];
+    const char *text = heard();
+
+    snprintf(expected, sizeof expected, "%sSTATUS=%s, %s", state, nid_text(&self).text, status);
+    cr_assert_str_eq(text, expected);
+}
+
+/* Runs the threads in the mask for 8 s. Returns how often the watchdog was fed. */
+static unsigned feedings(unsigned threads)
+{
+    nanos start = node->control->loop.now;
+    unsigned count = 0;
+
+    for (nanos now = start + SECOND; now <= start + 8 * SECOND; now += SECOND) {
+        for (unsigned i = 0; i < 3; i++) {
+            if (threads >> i & 1)
+                worker_step(&node->workers[i].loop, now);
+        }
+        count += strcmp(heard(), "WATCHDOG=1") == 0;
+    }
+    return count;
+}
+
+Test(service, states_and_status_follow_the_node)
+{
+    manage("");
+    expect_status("READY=1\n", "interfaces up: 1 of 1");
+    pass(10 * SECOND);
+    cr_assert_str_empty(heard());
+
+    lnet_ni_set_up(node->nis[1], false);
+    pass(10 * SECOND);
+    expect_status("", "interfaces up: 0 of 1");
+
+    for (int accepted = 0; accepted < 2; accepted++) {
+        service_reloading();
+        cr_assert(strstr(heard(), "RELOADING=1\nMONOTONIC_USEC="));
+        service_reloaded(&service, accepted);
+        expect_status("READY=1\n", accepted ? "interfaces up: 0 of 1"
+                                            : "interfaces up: 0 of 1; the last reload was refused");
+    }
+
+    service_stopping(&service);
+    cr_assert(strstr(heard(), "STOPPING=1\nSTATUS="));
+    lnet_ni_set_up(node->nis[1], true);
+    pass(10 * SECOND);
+    cr_assert_str_empty(heard());
+}
+
+Test(service, the_watchdog_is_fed_only_while_every_thread_answers)
+{
+    cr_redirect_stderr();
+    manage("4000000");
+    heard();
+    for (unsigned stuck = 0; stuck < 2; stuck++) {
+        cr_assert_eq(feedings(EVERY_THREAD), 8);
+        cr_assert_eq(feedings(EVERY_THREAD & ~(1U << stuck)), 0);
+    }
+    cr_assert_eq(feedings(EVERY_THREAD), 8);
+    cr_assert_eq(feedings(EVERY_THREAD & ~CONTROL), 0);
+    service_stopping(&service);
+    pass(60 * SECOND);
+    fflush(stderr);
+    cr_assert_stderr_eq_str("efalnetd: error: worker 0 has not answered for 2 s; unless it does, "
+                            "systemd's watchdog ends the daemon\n"
+                            "efalnetd: error: worker 1 has not answered for 2 s; unless it does, "
+                            "systemd's watchdog ends the daemon\n");
+}

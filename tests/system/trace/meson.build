@@ -1,0 +1,8 @@
+test('trace', executable('trace_test', 'dissector_test.c', 'trace_test.c', '../../unit/wire/support.c',
+  c_args: [
+    '-DDISSECTOR="@0@"'.format(dissector),
+    '-DFRAMES_PATH="@0@"'.format(meson.project_source_root() / 'tests/unit/wire/efa-frames.txt'),
+  ],
+  dependencies: [test_support, wire, libpcap]),
+  depends: test_programs,
+  timeout: 300)

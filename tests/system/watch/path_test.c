@@ -1,0 +1,259 @@
+/* Each verdict of `peer path`, on a node whose interfaces carry nothing. */
+#include "lnet/peer/peer.h"
+#include "server/control.h"
+
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define NIDS_MAX 130
+
+/* NIDs are written as "1@efa" for 10.0.0.1@efa. One that ends in "!" is down, and in "?" ailing. */
+struct scene {
+    const char *local;
+    const char *remote;
+    const char *verdicts; /* the paths that are taken, and then the others */
+    const char *preferred;
+    const struct lnet_route *routes;
+    bool no_fallback;
+    bool single_rail;
+};
+
+static struct lnet_node *node;
+static struct error error;
+
+static void ignore_ni(struct lnet_ni *ni)
+{
+    (void)ni;
+}
+
+static void destroy_ni(struct lnet_ni *ni)
+{
+    lnet_ni_queue_destroy(ni->queues[0]);
+    free(ni->queues[0]);
+    free(ni);
+}
+
+static const struct lnet_lnd lnd = {
+    .peer_size = sizeof(struct lnd_peer), .stop = ignore_ni, .destroy = destroy_ni};
+
+static size_t read_nids(const char *text, struct nid *nids, char *marks)
+{
+    size_t count = 0;
+
+    for (; *text; text += strspn(text, "!? ")) {
+        char whole[32];
+        int length = (int)strcspn(text, "!? ");
+
+        snprintf(whole, sizeof whole, "10.0.0.%.*s", length, text);
+        cr_assert_null(nid_parse(whole, &nids[count]));
+        text += length;
+        marks[count++] = *text;
+    }
+    return count;
+}
+
+static void add_interfaces(const char *text)
+{
+    struct nid nids[NIDS_MAX];
+    char marks[NIDS_MAX];
+
+    for (size_t i = 0, count = read_nids(text, nids, marks); i < count; i++) {
+        struct lnet_ni *ni = calloc(1, sizeof *ni);
+        struct lnet_ni_queue *port = calloc(1, sizeof *port);
+
+        if (!ni || !port)
+            abort();
+        lnet_ni_init(ni, node, &lnd, &(struct lnet_ni_options){.interface = "test"});
+        ni->nid = nids[i];
+        cr_assert_eq(lnet_ni_queue_init(port, ni, &node->workers[0], &error), 0);
+        cr_assert_eq(lnet_ni_add(ni, &error), 0);
+        atomic_store(&ni->up, marks[i] != '!');
+    }
+}
+
+static struct lnet_peer *add_peer(const struct scene *scene)
+{
+    struct nid nids[NIDS_MAX];
+    char marks[NIDS_MAX];
+    size_t count = read_nids(scene->remote, nids, marks);
+
+    cr_assert_eq(lnet_peer_configure(node, nids, count, !scene->single_rail, &error), 0);
+    for (size_t i = 0; i < count; i++) {
+        lnet_peer_ni_find(node, &nids[i])->reported_down = marks[i] == '!';
+        if (marks[i] == '?')
+            lnet_health_lower(node->nis[1 + i], lnet_peer_ni_find(node, &nids[i]));
+    }
+    return lnet_peer_ni_find(node, nids)->peer;
+}
+
+static void add_rules(const struct scene *scene)
+{
+    struct lnet_udsp rule = {0};
+    struct lnet_route routes[8] = {0};
+    struct lnet_route *route;
+    size_t count = 0;
+
+    if (scene->preferred)
+        cr_assert_null(nid_pattern_parse(scene->preferred, &rule.source));
+    cr_assert_eq(lnet_udsps_set(node, &rule, scene->preferred != NULL, &error), 0);
+    for (; scene->routes && scene->routes[count].net; count++)
+        routes[count] = scene->routes[count];
+    cr_assert_eq(lnet_routes_set(node, routes, count, &error), 0);
+    count = 0;
+    cds_list_for_each_entry(route, &node->peers->routes, node)
+        route->alive = routes[count++].alive;
+}
+
+static json_t *answer;
+
+static void keep_answer(struct control_call *call, int status, char *text)
+{
+    (void)call;
+    answer = status ? json_string(text) : json_loads(text, 0, NULL);
+    free(text);
+}
+
+/* As a client that is no administrator. */
+static void ask(const char *request)
+{
+    struct control_call call = {.node = node, .answer = keep_answer};
+
+    control_run(&call, &(struct control_table){0}, request, strlen(request));
+}
+
+static const char *short_nid(const json_t *path, const char *key)
+{
+    const char *text = json_string_value(json_object_get(path, key));
+
+    return text ? text + strlen("10.0.0.") : "-";
+}
+
+static void describe(FILE *stream, const json_t *paths)
+{
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        const json_t *path = json_array_get(paths, i);
+
+        fprintf(stream, "%s>%s:%s%s ", short_nid(path, "local nid"),
+                short_nid(path, json_object_get(path, "gateway") ? "gateway" : "peer nid"),
+                json_string_value(json_object_get(path, "verdict")),
+                json_is_true(json_object_get(path, "fallback")) ? "*" : "");
+    }
+}
+
+static void begin(bool tcp_fallback)
+{
+    const struct lnet_settings settings = {.workers = 1,
+                                           .transaction_timeout = 10 * SECOND,
+                                           .health_sensitivity = 100,
+                                           .tcp_fallback = tcp_fallback};
+
+    cr_assert_eq(lnet_node_create(&settings, &node, &error), 0);
+}
+
+static void check(const struct scene *scene)
+{
+    char text[8192];
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    char request[128];
+
+    begin(!scene->no_fallback);
+    add_interfaces(scene->local);
+    struct lnet_peer *peer = add_peer(scene);
+    add_rules(scene);
+    lnet_peer_publish(node, peer);
+    snprintf(request, sizeof request, "{\"command\": \"peer path\", \"nid\": \"%s\"}",
+             nid_text(&peer->primary).text);
+    ask(request);
+
+    const json_t *taken = json_object_get(json_object_get(answer, "path"), "taken");
+    describe(stream, taken);
+    describe(stream, json_object_get(json_object_get(answer, "path"), "rejected"));
+    fclose(stream);
+    if (json_array_size(taken) < LNET_PATHS_MAX)
+        cr_expect_str_eq(text, scene->verdicts);
+    else
+        cr_expect_str_eq(text + strlen(text) - strlen(scene->verdicts), scene->verdicts);
+    cr_expect_eq(json_array_size(taken), peer->paths->count, "the workers use other paths");
+    json_decref(answer);
+    lnet_node_destroy(node);
+}
+
+TestSuite(path, .init = rcu_thread_begin, .fini = rcu_thread_end, .timeout = 60);
+
+/* To tcp1, through 10.0.0.HOST on tcpNUMBER. */
+static struct lnet_route route(uint8_t host, uint16_t number, int hops, uint32_t priority,
+                               bool alive)
+{
+    return (struct lnet_route){
+        .net = net_make(NET_TYPE_TCP, 1),
+        .gateway = nid_make(net_make(NET_TYPE_TCP, number), (uint8_t[]){10, 0, 0, host}, 4),
+        .hops = hops,
+        .priority = priority,
+        .alive = alive,
+    };
+}
+
+Test(path, every_loser_has_its_reason)
+{
+    const struct lnet_route one[] = {route(20, 0, 1, 0, true), {.net = 0}};
+    const struct lnet_route several[] = {route(20, 0, 2, 0, true), route(21, 0, 1, 0, true),
+                                         route(22, 0, 1, 1, true), route(23, 0, 1, 0, false),
+                                         route(24, 5, 1, 0, true), {.net = 0}};
+    const struct scene scenes[] = {
+        {"1@efa 1@tcp", "8@efa 8@tcp 8@tcp3",
+         .verdicts = "1@efa>8@efa:taken 1@tcp>8@tcp:efa-first* ->8@tcp3:no-network "},
+        {"1@efa 1@tcp", "8@efa 8@tcp", "1@tcp>8@tcp:taken 1@efa>8@efa:priority ",
+         .preferred = "tcp"},
+        {"1@efa 1@tcp", "8@efa? 8@tcp", .verdicts = "1@tcp>8@tcp:taken* 1@efa>8@efa:health "},
+        {"1@efa 1@tcp", "8@efa! 8@tcp", .verdicts = "1@tcp>8@tcp:taken* 1@efa>8@efa:peer-down "},
+        {"1@efa! 1@tcp", "8@efa 8@tcp", "1@efa>8@efa:interface-down 1@tcp>8@tcp:no-fallback* ",
+         .no_fallback = true},
+        {"1@efa 2@efa", "8@efa 9@efa",
+         .verdicts = "1@efa>8@efa:taken 2@efa>9@efa:taken 2@efa>8@efa:rail 1@efa>9@efa:rail "},
+        {"1@efa 2@efa", "8@efa? 9@efa",
+         .verdicts = "2@efa>9@efa:taken 1@efa>8@efa:health 2@efa>8@efa:health 1@efa>9@efa:health "},
+        {"1@tcp 2@tcp", "8@tcp 9@tcp",
+         "1@tcp>8@tcp:taken 2@tcp>8@tcp:one-source ->9@tcp:not-multi-rail ", .single_rail = true},
+        {"1@tcp", "8@tcp1 8@tcp", "1@tcp>8@tcp:taken 1@tcp>20@tcp:direct-first ", .routes = one},
+        {"1@tcp", "8@tcp1",
+         "1@tcp>21@tcp:taken 1@tcp>20@tcp:hops 1@tcp>22@tcp:priority 1@tcp>23@tcp:route-down "
+         "->24@tcp5:no-gateway ",
+         .routes = several},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(scenes); i++)
+        check(&scenes[i]);
+}
+
+Test(path, those_beyond_the_limit_are_surplus)
+{
+    char remote[NIDS_MAX * 8];
+    int length = 0;
+
+    for (unsigned i = 0; i <= LNET_PATHS_MAX; i++)
+        length += sprintf(remote + length, "%u@tcp ", 10 + i);
+    check(
+        &(struct scene){"1@tcp", remote, .verdicts = "1@tcp>137@tcp:taken 1@tcp>138@tcp:surplus "});
+}
+
+Test(path, bad_and_forbidden_requests_are_refused)
+{
+    static const char *const cases[][2] = {
+        {"{\"command\": \"stats reset\"}", "for administrators"},
+        {"{\"command\": \"conn close\", \"net\": \"tcp\"}", "for administrators"},
+        {"{\"command\": \"peer path\"}", "needs one NID"},
+        {"{\"command\": \"peer path\", \"nid\": \"10.0.0.*@tcp\"}", "needs one NID"},
+        {"{\"command\": \"peer show\", \"nid\": []}", "name one NID"},
+        {"{\"command\": \"peer show\", \"nid\": [\"tcp\"]}", "is not a NID"},
+    };
+
+    begin(true);
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        ask(cases[i][0]);
+        cr_expect(json_is_string(answer) && strstr(json_string_value(answer), cases[i][1]), "%s",
+                  cases[i][0]);
+        json_decref(answer);
+    }
+    lnet_node_destroy(node);
+}

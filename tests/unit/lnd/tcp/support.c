@@ -1,0 +1,534 @@
+#include "support.h"
+
+#include "lnd/tcp/socket.h"
+#include "wire/bytes.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TICK (50 * MICROSECOND)
+#define NODES_MAX 4
+
+struct reports reports;
+nanos now = 1000 * SECOND;
+
+static struct node *nodes[NODES_MAX];
+static uint16_t port = 9880;
+static uint8_t pattern[LNET_MTU];
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+void __real_lnd_peer_report_failure(struct lnd_peer *link);
+void __wrap_lnd_peer_report_failure(struct lnd_peer *link);
+void __real_lnd_peer_established(struct lnd_peer *link, bool restarted);
+void __wrap_lnd_peer_established(struct lnd_peer *link, bool restarted);
+
+void __wrap_lnd_peer_report_failure(struct lnd_peer *link)
+{
+    reports.suffered++;
+    __real_lnd_peer_report_failure(link);
+}
+
+void __wrap_lnd_peer_established(struct lnd_peer *link, bool restarted)
+{
+    reports.established++;
+    reports.restarted += restarted;
+    __real_lnd_peer_established(link, restarted);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+void world_begin(void)
+{
+    struct random random = {1};
+
+    rcu_thread_begin();
+    for (size_t i = 0; i < sizeof pattern; i += sizeof(uint64_t))
+        store_le64(pattern + i, random_next(&random));
+}
+
+void world_end(void)
+{
+    for (size_t i = 0; i < NODES_MAX; i++)
+        if (nodes[i])
+            node_stop(nodes[i]);
+    rcu_thread_end();
+}
+
+void run_command(const char *command)
+{
+    cr_assert_eq(system(command), 0, "failed: %s", command);
+}
+
+void enter_namespace(void)
+{
+    if (unshare(CLONE_NEWNET) != 0)
+        cr_skip_test("a network namespace takes root");
+    run_command("ip link set lo up");
+}
+
+void node_step(struct node *node)
+{
+    worker_step(&node->lnet->control->loop, now);
+    for (unsigned i = 0; i < node->lnet->settings.workers; i++)
+        worker_step(&node->lnet->workers[i].loop, now);
+}
+
+void step(void)
+{
+    now += TICK;
+    for (size_t i = 0; i < NODES_MAX; i++)
+        if (nodes[i])
+            node_step(nodes[i]);
+}
+
+void settle(void)
+{
+    for (int i = 0; i < 30; i++)
+        step();
+}
+
+void pass(nanos duration)
+{
+    for (nanos end = now + duration; now < end;) {
+        now += MIN(end - now, LNET_SWEEP_INTERVAL);
+        step();
+    }
+}
+
+void step_again(unsigned *steps, const char *condition)
+{
+    if (++*steps == SECOND / TICK)
+        cr_assert_fail("never came true: %s", condition);
+    if (*steps > 1000)
+        usleep(20); /* in case it is the kernel that is late */
+    step();
+}
+
+struct nid nid_of(unsigned host)
+{
+    uint32_t own = 1 + (uint32_t)getpid() % 0xfffe;
+    uint32_t address = htonl(127U << 24 | own << 8 | host);
+
+    return nid_make(net_make(NET_TYPE_TCP, 0), &address, sizeof address);
+}
+
+struct nid nid_named(const char *text)
+{
+    struct nid nid;
+
+    cr_assert_null(nid_parse(text, &nid));
+    return nid;
+}
+
+uint16_t world_port(void)
+{
+    return port;
+}
+
+static void take_event(struct lnet_client *client, const struct lnet_event *event)
+{
+    struct node *node = CONTAINER_OF(client, struct node, client);
+
+    if (event->kind == LNET_EVENT_PUT) {
+        node->puts++;
+        node->put = *event;
+        node->put_source = *event->source;
+    } else if (event->final && event->tag == 0) {
+        node->ended++;
+        node->failed += event->status != 0;
+        node->status = event->status ? event->status : node->status;
+    }
+}
+
+int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error)
+{
+    struct lnet_ni_options ni = {
+        .net = nid_net(&nid),
+        .interface = "lo",
+        .tunables = {.peer_credits = 64, .credits = 256, .conns_per_peer = options.conns_per_peer},
+        .workers = UINT64_MAX,
+    };
+    struct tcp_options tcp = {
+        .port = port = options.port ? options.port : port,
+        .accept_unprivileged = options.accept_unprivileged,
+        .address.family = nid_is_large(&nid) ? AF_INET6 : AF_INET,
+    };
+
+    memcpy(tcp.address.bytes, nid.address, sizeof nid.address);
+    return tcp_ni_open(node->lnet, &ni, &tcp, &node->ni, error);
+}
+
+static struct lnet_me *attach(struct node *node, uint64_t bits)
+{
+    struct lnet_me_spec spec = {
+        .match_bits = bits,
+        .portal = PORTAL,
+        .pid = LNET_PID_ANY,
+        .nid = nid_any,
+        .tag = 1,
+        .buffer = {&node->region, bits == SINK_BITS ? node->sink : node->source, LNET_MTU},
+        .allow_put = bits == SINK_BITS,
+        .allow_get = bits == SOURCE_BITS,
+        .manage_remote = true,
+        .truncate = true,
+    };
+
+    return lnet_me_attach(&node->client, &spec);
+}
+
+struct node *node_start(struct nid nid, struct node_options options)
+{
+    struct lnet_settings settings = {
+        .workers = MAX(options.workers, 1),
+        .transaction_timeout = 101 * SECOND,
+        .recovery_interval = SECOND,
+        .now = now,
+        .wall_clock = now,
+        .seed = now,
+    };
+    struct node *node = calloc(1, sizeof *node);
+    struct error error;
+    size_t slot = 0;
+
+    cr_assert_eq(lnet_node_create(&settings, &node->lnet, &error), 0, "%s", error.text);
+    cr_assert_eq(node_open(node, nid, options, &error), 0, "%s", error.text);
+    node->nid = nid;
+    node->client = (struct lnet_client){.home = node->lnet->workers, .deliver = take_event};
+    node->source = memcpy(calloc(2, LNET_MTU), pattern, LNET_MTU);
+    node->sink = node->source + LNET_MTU;
+    node->region = (struct lnet_region){
+        .memory = node->source, .size = 2 * LNET_MTU, .is_source = true, .is_sink = true};
+    node->entries[0] = attach(node, SINK_BITS);
+    node->entries[1] = attach(node, SOURCE_BITS);
+    while (nodes[slot])
+        slot++;
+    return nodes[slot] = node;
+}
+
+void node_stop(struct node *node)
+{
+    for (size_t i = 0; i < NODES_MAX; i++)
+        if (nodes[i] == node)
+            nodes[i] = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(node->entries); i++)
+        if (node->entries[i])
+            lnet_me_unlink(node->entries[i]);
+    lnet_node_destroy(node->lnet);
+    if (node->ended != node->started)
+        abort(); /* Criterion overlooks an assertion in a suite's .fini */
+    free(node->source);
+    free(node);
+}
+
+struct lnet_operation_spec operation_to(struct node *node, const struct nid *target,
+                                        enum lnet_type type, uint32_t length)
+{
+    return (struct lnet_operation_spec){
+        .type = type,
+        .buffer = {&node->region, type == LNET_PUT ? node->source : node->sink, length},
+        .target = target,
+        .source = &node->nid,
+        .pid = LNET_PID,
+        .portal = PORTAL,
+        .match_bits = type == LNET_PUT ? SINK_BITS : SOURCE_BITS,
+        .timeout = 100 * SECOND,
+        .ack = type == LNET_PUT,
+        .truncate = true,
+    };
+}
+
+struct lnet_operation *node_run(struct node *node, const struct lnet_operation_spec *spec)
+{
+    struct lnet_operation *operation = lnet_operation_create(&node->client, spec);
+
+    node->started++;
+    lnet_operation_start(operation);
+    return operation;
+}
+
+void node_put(struct node *node, const struct nid *target, uint32_t length)
+{
+    struct lnet_operation_spec spec = operation_to(node, target, LNET_PUT, length);
+
+    node_run(node, &spec);
+}
+
+void node_post(struct node *node, const struct nid *target, uint32_t length)
+{
+    struct lnet_operation_spec spec = operation_to(node, target, LNET_PUT, length);
+
+    spec.ack = false;
+    spec.send_event = true;
+    node_run(node, &spec);
+}
+
+void node_finish(struct node *node)
+{
+    UNTIL(node->ended == node->started);
+    cr_assert_eq(node->failed, 0, "%u failed: %s", node->failed, strerror(-node->status));
+}
+
+struct stats {
+    const char *state, *type, *role;
+    unsigned count;
+};
+
+static bool fits(const char *wanted, const char *found)
+{
+    return !wanted || strcmp(wanted, found) == 0;
+}
+
+static void count_connection(const struct lnet_connection_info *info, void *context)
+{
+    struct stats *stats = context;
+
+    stats->count += fits(stats->state, info->state) && fits(stats->type, info->type) &&
+                    fits(stats->role, info->role);
+}
+
+static void count_link(struct lnd_peer *link, void *stats)
+{
+    link->queue->ni->lnd->describe(link, count_connection, stats);
+}
+
+unsigned node_connections(struct node *node, const char *state, const char *type, const char *role)
+{
+    struct stats stats = {state, type, role, 0};
+
+    for (unsigned i = 0; i < node->ni->queue_count; i++)
+        lnet_ni_queue_for_each_peer(node->ni->queues[i], count_link, &stats);
+    return stats.count;
+}
+
+uint64_t node_malformed(const struct node *node)
+{
+    uint64_t count = 0;
+
+    for (unsigned i = 0; i <= node->lnet->settings.workers; i++)
+        count += node->lnet->workers[i].counters[LNET_MALFORMED];
+    return count;
+}
+
+static bool is_ready(int descriptor, short events)
+{
+    return poll(&(struct pollfd){.fd = descriptor, .events = events}, 1, 0) == 1;
+}
+
+int peer_listen(struct nid nid)
+{
+    int listener = tcp_socket_listen(&nid, port);
+
+    cr_assert_geq(listener, 0);
+    return listener;
+}
+
+bool peer_is_called(int listener)
+{
+    settle();
+    return is_ready(listener, POLLIN);
+}
+
+struct wire peer_connect(struct nid from, uint16_t from_port, const struct node *to)
+{
+    struct wire wire = {.version = SOCKLND_V3};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(from_port)};
+
+    if (from_port == 0) {
+        wire.descriptor = tcp_socket_connect(&from, &to->nid, port);
+    } else {
+        wire.descriptor = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        memcpy(&address.sin_addr, from.address, sizeof address.sin_addr);
+        cr_assert_eq(bind(wire.descriptor, (struct sockaddr *)&address, sizeof address), 0);
+        memcpy(&address.sin_addr, to->nid.address, sizeof address.sin_addr);
+        address.sin_port = htons(port);
+        cr_assert(connect(wire.descriptor, (struct sockaddr *)&address, sizeof address) == 0 ||
+                  errno == EINPROGRESS);
+    }
+    cr_assert_geq(wire.descriptor, 0);
+    UNTIL(is_ready(wire.descriptor, POLLOUT));
+    return wire;
+}
+
+void peer_write(struct wire wire, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        UNTIL(is_ready(wire.descriptor, POLLOUT));
+
+        ssize_t written =
+            send(wire.descriptor, (const char *)bytes + done, length - done, MSG_NOSIGNAL);
+        cr_assert_gt(written, 0);
+        done += written;
+    }
+}
+
+void peer_read(struct wire wire, void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        UNTIL(is_ready(wire.descriptor, POLLIN));
+
+        ssize_t got = recv(wire.descriptor, (char *)bytes + done, length - done, 0);
+        cr_assert_gt(got, 0, "the node hung up");
+        done += got;
+    }
+}
+
+bool peer_is_quiet(struct wire wire)
+{
+    settle();
+    return !is_ready(wire.descriptor, POLLIN);
+}
+
+int peer_await_close(struct wire wire)
+{
+    char byte;
+
+    UNTIL(is_ready(wire.descriptor, POLLIN));
+
+    ssize_t got = recv(wire.descriptor, &byte, 1, 0);
+    int code = got < 0 ? errno : 0;
+    cr_assert_leq(got, 0, "the node wrote more");
+    close(wire.descriptor);
+    return code;
+}
+
+struct socklnd_hello hello_from(struct nid sender, uint32_t type)
+{
+    return (struct socklnd_hello){
+        .version = nid_is_large(&sender) ? SOCKLND_V4 : SOCKLND_V3,
+        .sender = sender,
+        .pid = LNET_PID,
+        .incarnation = INCARNATION,
+        .type = type,
+    };
+}
+
+void peer_write_hello(struct wire wire, struct socklnd_hello hello)
+{
+    uint8_t bytes[SOCKLND_HELLO_MAX];
+
+    peer_write(wire, bytes, socklnd_hello_encode(&hello, bytes));
+}
+
+struct socklnd_hello peer_read_hello(struct wire wire)
+{
+    struct tcp_greeting greeting = {0};
+    struct socklnd_hello hello;
+    int code;
+
+    UNTIL((code = tcp_socket_read_hello(wire.descriptor, &greeting, &hello)) != -EAGAIN);
+    cr_assert_eq(code, 0, "no hello: %s", strerror(-code));
+    return hello;
+}
+
+void peer_write_request(struct wire wire, const struct nid *called)
+{
+    uint8_t bytes[SOCKLND_REQUEST_MAX];
+
+    peer_write(wire, bytes, socklnd_request_encode(called, bytes));
+}
+
+struct wire peer_call(const struct node *to, struct socklnd_hello hello)
+{
+    struct wire wire = peer_connect(hello.sender, 0, to);
+
+    wire.version = hello.version;
+    peer_write_request(wire, &to->nid);
+    peer_write_hello(wire, hello);
+    return wire;
+}
+
+struct wire peer_join(const struct node *to, struct socklnd_hello hello)
+{
+    struct wire wire = peer_call(to, hello);
+    struct socklnd_hello answer = peer_read_hello(wire);
+
+    cr_assert_eq(answer.type, socklnd_type_mirror(hello.type));
+    cr_assert_eq(answer.version, hello.version);
+    return wire;
+}
+
+struct wire peer_take(int listener, struct socklnd_hello *hello)
+{
+    struct tcp_greeting greeting = {0};
+    struct wire wire;
+    struct nid source;
+    struct nid called;
+    uint16_t source_port;
+
+    UNTIL(is_ready(listener, POLLIN));
+    wire.descriptor = tcp_socket_accept(listener, net_make(NET_TYPE_TCP, 0), &source, &source_port);
+    UNTIL(tcp_socket_read_request(wire.descriptor, &greeting, &called) == 0);
+    *hello = peer_read_hello(wire);
+    wire.version = hello->version;
+    cr_assert(nid_equal(&called, &hello->receiver));
+    cr_assert(nid_equal(&source, &hello->sender), "it dials from its NID's address");
+    cr_assert_eq(hello->pid, LNET_PID);
+    return wire;
+}
+
+struct wire peer_admit(int listener, uint32_t type)
+{
+    struct socklnd_hello hello;
+    struct wire wire = peer_take(listener, &hello);
+
+    cr_assert_eq(hello.type, type);
+    hello = hello_from(hello.receiver, socklnd_type_mirror(type));
+    hello.version = wire.version;
+    peer_write_hello(wire, hello);
+    return wire;
+}
+
+struct lnet_header put_header(struct nid from, const struct node *to, uint32_t length)
+{
+    return (struct lnet_header){
+        .destination = to->nid,
+        .source = from,
+        .destination_pid = LNET_PID,
+        .source_pid = LNET_PID,
+        .type = LNET_PUT,
+        .payload_length = length,
+        .handle = LNET_NO_HANDLE,
+        .match_bits = SINK_BITS,
+        .put.portal = PORTAL,
+    };
+}
+
+void peer_write_head(struct wire wire, const struct lnet_header *header, uint64_t cookie)
+{
+    uint8_t bytes[SOCKLND_HEAD_MAX];
+    size_t size = socklnd_head_encode(header, wire.version, bytes);
+
+    store_le64(bytes + 8, cookie);
+    peer_write(wire, bytes, size);
+}
+
+void peer_write_put(struct wire wire, struct nid from, const struct node *to, uint32_t length,
+                    uint64_t cookie)
+{
+    struct lnet_header header = put_header(from, to, length);
+
+    peer_write_head(wire, &header, cookie);
+    peer_write(wire, pattern, length);
+}
+
+struct frame peer_read_frame(struct wire wire)
+{
+    static uint8_t bytes[LNET_MTU];
+    struct frame got = {0};
+
+    peer_read(wire, bytes, SOCKLND_FRAME_SIZE);
+    got.frame = socklnd_frame_decode(bytes, false);
+    if (got.frame.type == SOCKLND_NOOP)
+        return got;
+    cr_assert_eq(got.frame.type, SOCKLND_LNET);
+    peer_read(wire, bytes, socklnd_head_size(wire.version) - SOCKLND_FRAME_SIZE);
+    cr_assert_null(wire.version == SOCKLND_V4 ? lnet_header_decode(bytes, &got.header)
+                                              : lnet_header_decode_small(bytes, &got.header));
+    peer_read(wire, bytes, got.header.payload_length);
+    cr_assert_eq(memcmp(bytes, pattern, got.header.payload_length), 0);
+    return got;
+}

@@ -1,0 +1,129 @@
+/* Nodes in this process on a virtual clock, and a peer on plain sockets that follows a script. */
+#pragma once
+
+#include "lnd/tcp/frame.h"
+#include "lnd/tcp/tcp.h"
+#include "lnet/client.h"
+#include "lnet/mem/region.h"
+
+#include <criterion/criterion.h>
+
+#define PORTAL 9
+#define SINK_BITS 1   /* takes PUTs */
+#define SOURCE_BITS 2 /* answers GETs */
+#define INCARNATION 1000
+
+struct node_options {
+    uint16_t port; /* 0: one above 1023 */
+    bool accept_unprivileged;
+    uint32_t conns_per_peer;
+    unsigned workers;
+};
+
+struct node {
+    struct lnet_node *lnet;
+    struct lnet_ni *ni;
+    struct nid nid;
+    struct lnet_client client;
+    struct lnet_region region;
+    uint8_t *source; /* LNET_MTU bytes of a pattern */
+    uint8_t *sink;
+    struct lnet_me *entries[2];
+    unsigned started;
+    unsigned ended; /* operations */
+    unsigned failed;
+    int status; /* of the last that failed */
+    unsigned puts;
+    struct lnet_event put; /* the last; its pointers are stale */
+    struct nid put_source;
+};
+
+/* What the transport has told LNet, over all nodes. */
+extern struct reports {
+    unsigned suffered;
+    unsigned established;
+    unsigned restarted;
+} reports;
+
+extern nanos now;
+
+void world_begin(void);
+void world_end(void);
+#define WORLD_SUITE(name) TestSuite(name, .init = world_begin, .fini = world_end, .timeout = 120)
+
+/* Moves the test into a network namespace of its own, or skips it. */
+void enter_namespace(void);
+void run_command(const char *command);
+
+void node_step(struct node *node);
+void step(void);
+void settle(void);
+void pass(nanos duration);
+
+/* Steps every node until the condition holds, for at most a second of their time. */
+void step_again(unsigned *steps, const char *condition);
+#define UNTIL(condition)                    \
+    for (unsigned steps = 0; !(condition);) \
+    step_again(&steps, #condition)
+
+/* A loopback address of this process's own. A higher `host` makes a higher NID. */
+struct nid nid_of(unsigned host);
+struct nid nid_named(const char *text);
+uint16_t world_port(void);
+
+int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error);
+struct node *node_start(struct nid nid, struct node_options options);
+void node_stop(struct node *node);
+
+/* A PUT asks for an ACK. */
+struct lnet_operation_spec operation_to(struct node *node, const struct nid *target,
+                                        enum lnet_type type, uint32_t length);
+struct lnet_operation *node_run(struct node *node, const struct lnet_operation_spec *spec);
+void node_put(struct node *node, const struct nid *target, uint32_t length);
+void node_post(struct node *node, const struct nid *target, uint32_t length); /* with no ACK */
+void node_finish(struct node *node); /* waits for every operation, and none may fail */
+
+/* Counts the connections in a state, or in any if that is NULL; likewise for the type and role. */
+unsigned node_connections(struct node *node, const char *state, const char *type, const char *role);
+uint64_t node_malformed(const struct node *node);
+
+/* The scripted peer. Each of these steps the nodes while it waits. */
+
+struct wire {
+    int descriptor;
+    uint32_t version;
+};
+
+struct frame {
+    struct socklnd_frame frame;
+    struct lnet_header header;
+};
+
+int peer_listen(struct nid nid);
+bool peer_is_called(int listener);
+struct wire peer_connect(struct nid from, uint16_t from_port, const struct node *to);
+void peer_write(struct wire wire, const void *bytes, size_t length);
+void peer_read(struct wire wire, void *bytes, size_t length);
+bool peer_is_quiet(struct wire wire);   /* open, with nothing to read */
+int peer_await_close(struct wire wire); /* 0 or ECONNRESET; no byte may come first */
+
+struct socklnd_hello hello_from(struct nid sender, uint32_t type);
+void peer_write_hello(struct wire wire, struct socklnd_hello hello);
+struct socklnd_hello peer_read_hello(struct wire wire);
+void peer_write_request(struct wire wire, const struct nid *called);
+
+/* Connects and greets; and with peer_join(), expects to be accepted. */
+struct wire peer_call(const struct node *to, struct socklnd_hello hello);
+struct wire peer_join(const struct node *to, struct socklnd_hello hello);
+
+/* Takes a call and reads its greeting; and with peer_admit(), accepts it. */
+struct wire peer_take(int listener, struct socklnd_hello *hello);
+struct wire peer_admit(int listener, uint32_t type);
+
+struct lnet_header put_header(struct nid from, const struct node *to, uint32_t length);
+void peer_write_head(struct wire wire, const struct lnet_header *header, uint64_t cookie);
+void peer_write_put(struct wire wire, struct nid from, const struct node *to, uint32_t length,
+                    uint64_t cookie);
+
+/* The payload must be the nodes' pattern. */
+struct frame peer_read_frame(struct wire wire);

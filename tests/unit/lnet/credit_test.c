@@ -1,0 +1,97 @@
+/* How many requests a transport is given at once. */
+#include "support.h"
+
+NODE_SUITE(credit);
+
+#define HELD_MAX 32
+
+static struct lnet_message *held[HELD_MAX];
+static unsigned held_count;
+
+static void start_puts(const struct nid *target, unsigned count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        start(operation_to(target, LNET_PUT, i));
+}
+
+/* Keeps what the transport has been given. Returns how many that was. */
+static unsigned hold_sent(void)
+{
+    unsigned before = held_count;
+
+    while ((held[held_count] = next_sent()))
+        cr_assert_lt(++held_count, HELD_MAX);
+    return held_count - before;
+}
+
+static void release_held(unsigned from)
+{
+    for (unsigned i = from; i < held_count; i++)
+        lnet_message_sent(held[i], 0);
+}
+
+Test(credit, a_peer_gets_its_credits_and_the_rest_follow_in_order)
+{
+    start_puts(&far, PEER_CREDITS + 2);
+    cr_assert_eq(hold_sent(), PEER_CREDITS);
+    cr_assert_eq(counters(LNET_CREDIT_AWAITED), 2);
+    for (unsigned i = 0; i < 2; i++) {
+        lnet_message_sent(held[i], 0);
+        cr_assert_eq(hold_sent(), 1);
+        cr_assert_eq(held[held_count - 1]->header.payload_length, PEER_CREDITS + i);
+    }
+    release_held(2);
+}
+
+Test(credit, stalled_peers_that_hold_all_of_a_port_leave_one_for_another)
+{
+    struct nid second = nid_named("10.0.0.4@tcp");
+    struct nid third = nid_named("10.0.0.6@tcp");
+
+    start_puts(&near, PEER_CREDITS);
+    start_puts(&second, PEER_CREDITS);
+    cr_assert_eq(hold_sent(), PORT_CREDITS);
+    start_puts(&third, 3);
+    for (int i = 0; i < 3; i++) {
+        struct lnet_message *message = next_sent();
+
+        cr_assert(nid_equal(&message->header.destination, &third));
+        cr_assert_null(next_sent());
+        lnet_message_sent(message, 0);
+    }
+    release_held(0);
+}
+
+Test(credit, a_response_needs_none)
+{
+    start_puts(&near, PEER_CREDITS + 1);
+    hold_sent();
+    attach(entry_of(10));
+    arrive(request_from(&near, LNET_GET, 1), 0);
+    cr_assert_eq(hold_sent(), 1);
+    cr_assert_eq(held[held_count - 1]->header.type, LNET_REPLY);
+    release_held(0);
+}
+
+Test(credit, a_request_that_waits_for_one_can_be_cancelled_or_time_out)
+{
+    start_puts(&far, PEER_CREDITS + 1);
+    struct lnet_operation *last = start(operation_to(&far, LNET_PUT, 0));
+    hold_sent();
+    lnet_operation_cancel(last);
+    pass(LNET_SWEEP_INTERVAL);
+    expect_final(LNET_EVENT_SEND, -ECANCELED);
+    pass(10 * SECOND);
+    expect_final(LNET_EVENT_SEND, -ETIMEDOUT);
+    release_held(0);
+    cr_assert_null(next_sent());
+}
+
+Test(credit, our_own_backlog_does_not_shut_the_peer_out)
+{
+    for (int i = 0; i < 70000; i++)
+        start(operation_to(&near, LNET_PUT, 0));
+    settle();
+    attach(entry_of(10));
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), 0);
+}

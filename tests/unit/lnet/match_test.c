@@ -1,0 +1,265 @@
+/* Incoming PUTs and GETs against match entries. */
+#include "support.h"
+
+NODE_SUITE(match);
+
+static struct lnet_me *attach_tagged(uint32_t tag, uint64_t ignore_bits, bool first)
+{
+    struct lnet_me_spec spec = entry_of(100);
+
+    spec.tag = tag;
+    spec.ignore_bits = ignore_bits;
+    spec.insert_first = first;
+    spec.threshold = 1;
+    spec.auto_unlink = true;
+    return attach(spec);
+}
+
+Test(match, a_put_lands_and_its_event_says_all)
+{
+    struct lnet_me_spec spec = entry_of(100);
+    struct lnet_header put = request_from(&far, LNET_PUT, 10);
+
+    spec.tag = 7;
+    spec.ignore_bits = 0xff;
+    attach(spec);
+    put.match_bits = BITS ^ 0x0f;
+    put.put.header_data = 0x1122334455667788;
+    put.source_pid = 99;
+    cr_assert_eq(arrive(put, 0xab), 0);
+
+    struct event event = next_event();
+    cr_assert(event.lnet.kind == LNET_EVENT_PUT && !event.lnet.final && event.lnet.status == 0);
+    cr_assert(event.lnet.tag == 7 && event.lnet.portal == PORTAL && event.lnet.source_pid == 99);
+    cr_assert(event.lnet.match_bits == put.match_bits &&
+              event.lnet.header_data == put.put.header_data);
+    cr_assert(event.lnet.length == 10 && event.lnet.requested_length == 10 &&
+              event.lnet.offset == 0);
+    cr_assert(nid_equal(&event.initiator, &far) && nid_equal(&event.source, &far));
+    cr_assert(nid_equal(&event.sender, &far) && nid_equal(&event.target, &self));
+    cr_assert(memory[9] == 0xab && memory[10] == 0);
+    cr_assert_null(next_sent(), "no ACK was asked for");
+}
+
+Test(match, wildcards_go_first_and_each_list_keeps_its_order)
+{
+    attach_tagged(5, 0, false);
+    struct lnet_me *middle = attach_tagged(99, 0, false);
+    attach_tagged(6, 0, false);
+    struct lnet_me *last = attach_tagged(98, 0, false);
+    attach_tagged(4, 0, true);
+    attach_tagged(2, 1, false);
+    attach_tagged(3, 1, false);
+    attach_tagged(1, 1, true);
+    lnet_me_unlink(middle);
+    lnet_me_unlink(last);
+    expect_final(LNET_EVENT_UNLINK, 0);
+    expect_final(LNET_EVENT_UNLINK, 0);
+    attach_tagged(7, 0, false);
+
+    for (uint32_t tag = 1; tag <= 7; tag++)
+        cr_assert_eq(put_from_near(1, 0).lnet.tag, tag);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
+}
+
+Test(match, an_entry_is_passed_over_for_any_difference)
+{
+    struct lnet_me_spec specs[6];
+
+    for (size_t i = 0; i < ARRAY_LENGTH(specs); i++)
+        specs[i] = entry_of(100);
+    specs[0].portal++;
+    specs[1].match_bits++;
+    specs[2].nid = far;
+    specs[3].pid = 1;
+    specs[4].allow_put = false;
+    specs[5].nid = near;
+    specs[5].pid = LNET_PID;
+    specs[5].tag = 5;
+    for (size_t i = 0; i < ARRAY_LENGTH(specs); i++)
+        attach(specs[i]);
+    cr_assert_eq(put_from_near(1, 0).lnet.tag, 5);
+}
+
+Test(match, what_is_too_long_is_cut_or_ends_the_search)
+{
+    struct lnet_me_spec cutting = entry_of(10);
+    struct lnet_me *strict = attach(entry_of(10));
+
+    cutting.truncate = true;
+    attach(cutting);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 11), 0xcd), -ENODATA);
+    cr_assert_eq(memory[0], 0);
+    lnet_me_unlink(strict);
+    expect_final(LNET_EVENT_UNLINK, 0);
+
+    struct lnet_event event = put_from_near(11, 0).lnet;
+    cr_assert(event.length == 10 && event.requested_length == 11);
+    cr_assert(memory[9] == 0xab && memory[10] == 0);
+}
+
+Test(match, the_running_offset_advances_until_max_size_no_longer_fits)
+{
+    struct lnet_me_spec spec = entry_of(100);
+
+    spec.max_size = 40;
+    spec.auto_unlink = true;
+    attach(spec);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 41), 0), -ENODATA);
+    cr_assert_eq(put_from_near(40, 77).lnet.offset, 0);
+
+    struct lnet_event second = put_from_near(20, 0).lnet;
+    cr_assert(second.offset == 40 && !second.final);
+    struct lnet_event third = put_from_near(1, 0).lnet;
+    cr_assert(third.offset == 60 && third.final);
+}
+
+Test(match, a_remote_offset_is_checked_against_the_length)
+{
+    struct lnet_me_spec spec = entry_of(100);
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    spec.manage_remote = spec.truncate = true;
+    attach(spec);
+    struct lnet_event event = put_from_near(20, 90).lnet;
+    cr_assert(event.offset == 90 && event.length == 10);
+    cr_assert(memory[89] == 0 && memory[99] == 0xab && memory[100] == 0);
+    cr_assert_eq(put_from_near(1, 100).lnet.length, 0);
+    put.put.offset = 101;
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+    put.put.offset = UINT32_MAX;
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+}
+
+Test(match, an_exhausted_entry_that_is_retained_ends_by_unlink)
+{
+    struct lnet_me_spec spec = entry_of(100);
+
+    spec.threshold = 2;
+    struct lnet_me *entry = attach(spec);
+    cr_assert_not(put_from_near(1, 0).lnet.final);
+    cr_assert_not(put_from_near(1, 0).lnet.final);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
+    lnet_me_unlink(entry);
+    expect_final(LNET_EVENT_UNLINK, 0);
+}
+
+Test(match, a_busy_entry_ends_with_the_last_of_its_transfers)
+{
+    struct lnet_header puts[] = {request_from(&near, LNET_PUT, 1), request_from(&far, LNET_PUT, 1)};
+    struct lnet_me *entry = attach(entry_of(100));
+    struct lnet_message *messages[2];
+
+    for (size_t i = 0; i < 2; i++)
+        cr_assert_eq(
+            lnet_accept(link_to(&puts[i].source), &puts[i], LNET_PAYLOAD_REMOTE, &messages[i]), 0);
+    lnet_me_unlink(entry);
+    lnet_me_unlink(entry);
+    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(arrive(puts[0], 0), -ENODATA);
+
+    cr_assert_eq(lnet_message_overdue(messages[1], &node->workers[1], true), 0);
+    pass(SECOND);
+    cr_assert_eq(lnet_message_overdue(messages[1], &node->workers[1], true), -ECANCELED);
+    lnet_message_received(messages[1], -ECANCELED);
+    struct lnet_event event = next_event().lnet;
+    cr_assert(event.status == -ECANCELED && event.length == 0 && !event.final);
+    lnet_message_received(messages[0], 0);
+    expect_final(LNET_EVENT_PUT, 0);
+    cr_assert_eq(events_waiting(), 0);
+}
+
+Test(match, an_ack_gives_the_accepted_length_unless_it_is_disabled)
+{
+    struct lnet_me_spec spec = entry_of(10);
+    struct lnet_header put = request_from(&far, LNET_PUT, 25);
+
+    spec.truncate = true;
+    attach(spec);
+    put.handle = (struct lnet_handle){0, 0};
+    put.source_pid = 99;
+    arrive(put, 1);
+
+    struct lnet_message *ack = next_sent();
+    cr_assert(ack->header.type == LNET_ACK && ack->header.ack.length == 10);
+    cr_assert(ack->header.match_bits == BITS && ack->header.handle.object == 0);
+    cr_assert(nid_equal(&ack->header.destination, &far) && ack->header.destination_pid == 99);
+    cr_assert(nid_equal(&ack->header.source, &self) && ack->header.source_pid == LNET_PID);
+    lnet_message_sent(ack, 0);
+
+    spec.ack_disable = spec.insert_first = true;
+    attach(spec);
+    cr_assert_eq(arrive(put, 1), 0);
+    cr_assert_null(next_sent());
+}
+
+Test(match, the_event_of_a_get_waits_for_its_reply_to_leave)
+{
+    struct lnet_me_spec spec = entry_of(100);
+    struct lnet_header get = request_from(&far, LNET_GET, 80);
+
+    spec.manage_remote = spec.truncate = true;
+    attach(spec);
+    get.get.offset = 30;
+    cr_assert_eq(arrive(get, 0), 0);
+
+    struct lnet_message *reply = next_sent();
+    cr_assert(reply->header.type == LNET_REPLY && reply->header.handle.object == 2);
+    cr_assert(reply->header.payload_length == 70 && reply->buffer.data == memory + 30);
+    cr_assert_eq(events_waiting(), 0);
+    lnet_message_sent(reply, 0);
+    struct lnet_event event = next_event().lnet;
+    cr_assert(event.kind == LNET_EVENT_GET && event.offset == 30);
+    cr_assert(event.length == 70 && event.requested_length == 80);
+}
+
+Test(match, no_reply_is_longer_than_the_mtu)
+{
+    struct lnet_me_spec spec = entry_of(2 * LNET_MTU);
+
+    spec.truncate = true;
+    attach(spec);
+    arrive(request_from(&near, LNET_GET, UINT32_MAX), 0);
+    struct lnet_message *reply = next_sent();
+    cr_assert_eq(reply->header.payload_length, LNET_MTU);
+    lnet_message_sent(reply, 0);
+}
+
+Test(match, a_message_for_another_interface_is_an_error_and_one_for_afar_a_drop)
+{
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    attach(entry_of(100));
+    put.destination = far;
+    cr_assert_eq(arrive(put, 0), -EPROTO);
+    put.destination = nid_named("10.0.0.1@tcp5");
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+    put = request_from(&near, LNET_PUT, 1);
+    put.put.portal = LNET_PORTALS + PORTAL;
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+    cr_assert_eq(counters(LNET_MALFORMED), 1);
+    cr_assert_eq(link_to(&near)->traffic.dropped[LNET_PUT], 3);
+    cr_assert_eq(events_waiting(), 0);
+}
+
+Test(match, a_congested_client_is_passed_over)
+{
+    attach(entry_of(100));
+    attach(entry_of(100));
+    lnet_client_set_congested(&client, true);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
+    cr_assert_eq(counters(LNET_CLIENT_CONGESTED), 1);
+}
+
+Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
+{
+    for (int i = 0; i < 100; i++) {
+        attach_tagged(0, 0, false);
+        put_from_near(1, 0);
+    }
+    for (int i = 0; i < 2; i++) {
+        rcu_wait_for_callbacks();
+        settle();
+    }
+    cr_assert_eq(pool_in_use(&client.home->entries), 0);
+}

@@ -1,0 +1,252 @@
+/* What the control thread does about peers as time passes: discovery, recovery, gateways, expiry.
+ */
+#include "support.h"
+
+#include "lnet/peer/peer.h"
+
+#define SENSITIVITY 100
+#define DISCOVERS (PING_NI_STATUS | PING_MULTI_RAIL | PING_DISCOVERY)
+#define STEP (100 * MILLISECOND)
+
+static struct error error;
+
+static void begin_with_health(void)
+{
+    node_begin();
+
+    struct lnet_settings settings = node->settings;
+
+    settings.health_sensitivity = SENSITIVITY;
+    settings.recovery_interval = SECOND;
+    lnet_node_adjust(node, &settings);
+}
+
+TestSuite(peer, .init = begin_with_health, .fini = node_end, .timeout = 60);
+
+static void turn_discovery_on(void)
+{
+    struct lnet_settings settings = node->settings;
+
+    settings.discovery = true;
+    lnet_node_adjust(node, &settings);
+}
+
+/* The next ping, which must leave after that long, to within two steps. */
+static struct lnet_message *ping_after(nanos expected)
+{
+    struct lnet_message *request;
+    nanos waited = 0;
+
+    for (pass(1); !(request = next_sent()); pass(STEP)) {
+        cr_assert_leq(waited, expected, "no ping after %ju ms", expected / MILLISECOND);
+        waited += STEP;
+    }
+    cr_assert_geq(waited + STEP, expected, "a ping after %ju ms, not %ju", waited / MILLISECOND,
+                  expected / MILLISECOND);
+    cr_assert(request->header.type == LNET_GET && request->header.get.portal == PING_PORTAL);
+    return request;
+}
+
+/* The node that was asked lists that NID, and `other` unless it is NULL. */
+static void answer(struct lnet_message *request, int send_status, const struct nid *other)
+{
+    struct ping ping = {.features = DISCOVERS, .count = other ? 2 : 1};
+    uint8_t bytes[PING_SIZE_MAX];
+
+    ping.interfaces[0] = (struct ping_interface){.nid = request->hop, .up = true};
+    ping.interfaces[1] = (struct ping_interface){.nid = other ? *other : nid_any, .up = true};
+
+    struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));
+
+    cr_assert_eq(lnet_receive(request->lnd_peer, &reply, bytes), 0);
+    lnet_message_sent(request, send_status);
+    settle();
+}
+
+static void acknowledge_push(void)
+{
+    struct lnet_message *push = next_sent();
+
+    cr_assert(push && push->header.type == LNET_PUT && push->header.put.portal == PING_PORTAL);
+    cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
+    lnet_message_sent(push, 0);
+    settle();
+}
+
+static void lose(struct lnet_message *request)
+{
+    lnet_message_undelivered(request, -EHOSTUNREACH);
+    settle();
+}
+
+static unsigned health_of_near(void)
+{
+    settle();
+    return lnet_health_of(link_to(&near)->queue->ni, lnet_peer_ni_find(node, &near));
+}
+
+/* Makes `near` and `far` one node, and fails the path to `near` that often. */
+static void fail_near(unsigned times)
+{
+    cr_assert_eq(lnet_peer_configure(node, (struct nid[]){near, far}, 2, true, &error), 0);
+    for (unsigned i = 0; i < times; i++) {
+        pass(i ? 250 * MILLISECOND : 0);
+        lnd_peer_report_failure(link_to(&near));
+    }
+    cr_assert_eq(health_of_near(), LNET_HEALTH_MAX - times * SENSITIVITY);
+}
+
+Test(peer, a_silent_path_is_pinged_at_doubling_intervals_and_a_sound_one_at_once)
+{
+    fail_near(3);
+    lose(ping_after(500 * MILLISECOND));
+    for (nanos interval = 2 * SECOND; interval < 4000 * SECOND; interval *= 2)
+        lose(ping_after(MIN(interval, 900 * SECOND)));
+    pass(SECOND);
+    lnd_peer_established(link_to(&near), false);
+    for (unsigned left = 3; left-- > 0;) {
+        answer(ping_after(0), 0, NULL);
+        cr_assert_eq(health_of_near(), LNET_HEALTH_MAX - left * SENSITIVITY);
+    }
+    pass(1000 * SECOND);
+    cr_assert_null(next_sent());
+}
+
+/* As over EFA, when each SEND arrives and its completion fails. The next needs a handshake. */
+static void connect_fail_and_answer(struct lnet_message *request)
+{
+    lnd_peer_established(request->lnd_peer, false);
+    lnd_peer_report_failure(request->lnd_peer);
+    answer(request, -ECOMM, NULL);
+}
+
+Test(peer, a_path_that_fails_under_every_ping_backs_off_although_they_are_answered)
+{
+    fail_near(1);
+    connect_fail_and_answer(ping_after(SECOND));
+    connect_fail_and_answer(ping_after(0)); /* the first may have been out when an outage ended */
+    for (nanos interval = SECOND; interval <= 8 * SECOND; interval *= 2)
+        connect_fail_and_answer(ping_after(interval));
+    answer(ping_after(16 * SECOND), 0, NULL);
+    cr_assert_eq(health_of_near(), LNET_HEALTH_MAX);
+}
+
+Test(peer, new_connections_bring_on_one_ping_a_second_and_delay_none)
+{
+    fail_near(2);
+    lose(ping_after(750 * MILLISECOND));
+    for (int i = 0; i < 3; i++) {
+        lnd_peer_established(link_to(&near), false);
+        lose(ping_after(SECOND));
+    }
+    answer(ping_after(2 * SECOND), 0, NULL);
+    lnd_peer_established(link_to(&near), false);
+    answer(ping_after(0), 0, NULL);
+}
+
+Test(peer, one_with_a_single_path_keeps_its_health_and_is_not_pinged)
+{
+    lnd_peer_report_failure(link_to(&near));
+    cr_assert_eq(health_of_near(), LNET_HEALTH_MAX);
+    pass(1000 * SECOND);
+    cr_assert_null(next_sent());
+}
+
+Test(peer, a_gateway_is_pinged_each_minute_and_every_5_s_while_its_route_is_down)
+{
+    struct nid remote = nid_named("10.1.0.2@tcp1");
+    const struct lnet_route route = {.net = nid_net(&remote), .gateway = near, .hops = 1};
+
+    cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0);
+    answer(ping_after(0), 0, &remote);
+    answer(ping_after(60 * SECOND), 0, NULL); /* one hop, yet it is not on that network */
+    cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0); /* which does not revive it */
+    start(operation_to(&remote, LNET_PUT, 0));
+    expect_final(LNET_EVENT_SEND, -EHOSTUNREACH);
+    lose(ping_after(5 * SECOND));
+    answer(ping_after(5 * SECOND), 0, &remote);
+    start(operation_to(&remote, LNET_PUT, 0));
+
+    struct lnet_message *put = next_sent();
+    cr_assert(nid_equal(&put->hop, &near) && nid_equal(&put->header.destination, &remote));
+    lnd_peer_report_failure(put->lnd_peer);
+    lose(put);
+    lose(ping_after(0));
+}
+
+Test(peer, one_that_is_unused_is_forgotten_in_the_second_minute)
+{
+    struct nid configured = nid_named("10.0.0.4@tcp");
+
+    link_to(&near);
+    lnet_peer_ni_get(node, &far);
+    cr_assert_eq(lnet_peer_configure(node, &configured, 1, false, &error), 0);
+    pass(60 * SECOND);
+    cr_assert_not_null(lnet_peer_ni_find(node, &far));
+    pass(60 * SECOND);
+    cr_assert_null(lnet_peer_ni_find(node, &far));
+    cr_assert(lnet_peer_ni_find(node, &near) && lnet_peer_ni_find(node, &configured));
+}
+
+Test(peer, a_request_waits_a_second_for_discovery_and_then_goes_to_the_nid_named)
+{
+    turn_discovery_on();
+    start(operation_to(&near, LNET_PUT, 0));
+    lnet_message_sent(ping_after(0), 0);
+    pass(SECOND - 2 * LNET_SWEEP_INTERVAL);
+    cr_assert_null(next_sent());
+    pass(2 * LNET_SWEEP_INTERVAL);
+    lnet_message_sent(next_sent(), 0);
+    expect_final(LNET_EVENT_SEND, 0);
+}
+
+/* A push from `near` with that list, and ours in return. */
+static void exchange_pushes(const struct nid *nids, uint32_t count)
+{
+    struct ping ping = {.features = DISCOVERS, .count = count};
+
+    for (uint32_t i = 0; i < count; i++)
+        ping.interfaces[i] = (struct ping_interface){.nid = nids[i], .up = true};
+    lnet_discovery_take_push(node, &near, &ping);
+    acknowledge_push();
+}
+
+Test(peer, one_cannot_claim_our_nid_or_one_that_is_configured)
+{
+    turn_discovery_on();
+    cr_assert_eq(lnet_peer_configure(node, &far, 1, false, &error), 0);
+    exchange_pushes((struct nid[]){near, far, self}, 3);
+    cr_assert_not(lnet_peer_has_several_nis(lnet_peer_ni_find(node, &near)->peer));
+    cr_assert(lnet_peer_ni_find(node, &far)->peer->configured);
+}
+
+Test(peer, a_list_without_its_sender_joins_no_nids)
+{
+    turn_discovery_on();
+    exchange_pushes(&far, 1);
+    cr_assert(lnet_peer_ni_find(node, &near) && !lnet_peer_ni_find(node, &far));
+}
+
+Test(peer, one_that_has_restarted_is_asked_and_told_again)
+{
+    turn_discovery_on();
+    exchange_pushes(&near, 1);
+    lnd_peer_established(link_to(&near), true);
+    answer(ping_after(0), 0, &far);
+    acknowledge_push();
+    cr_assert_eq(lnet_peer_ni_find(node, &far)->peer, lnet_peer_ni_find(node, &near)->peer);
+}
+
+Test(peer, a_nid_on_a_network_that_we_lack_does_not_become_one)
+{
+    struct nid elsewhere = nid_named("10.0.0.2@tcp9");
+    struct lnet_operation_spec spec = operation_to(&elsewhere, LNET_GET, 0);
+
+    turn_discovery_on();
+    for (int exact = 0; exact < 2; exact++) {
+        spec.exact_nid = exact;
+        start(spec);
+        expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
+        cr_assert_null(lnet_peer_ni_find(node, &elsewhere));
+    }
+}

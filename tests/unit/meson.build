@@ -1,0 +1,8 @@
+subdir('base')
+subdir('wire')
+subdir('rdma')
+subdir('lnet')
+subdir('lnd/efa')
+subdir('lnd/tcp')
+subdir('config')
+subdir('client')

@@ -1,0 +1,6 @@
+test('rdma', executable('rdma_test',
+  'cost_test.c', 'device_test.c', 'queue_test.c', 'requester_test.c', 'responder_test.c',
+  'silence_test.c', 'support.c', 'threads_test.c',
+  link_args: '-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=malloc,--wrap=calloc',
+  dependencies: [rdma, criterion]),
+  timeout: 180)

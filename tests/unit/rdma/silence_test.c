@@ -1,0 +1,157 @@
+/* The model's time-outs, on a clock of the test's own. */
+#include "support.h"
+
+#include "rdma/soft/model.h"
+
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#define START SECOND
+#define NONE (-1)
+
+static struct soft_device *device;
+static struct soft_qp *qp;
+static struct soft_work work;
+static int listener;
+static int peer;
+static struct raw_header request;
+
+/* Leaves one SEND with the peer, at START. */
+static void begin(void)
+{
+    static uint8_t memory[SOFT_SEND_MAX];
+    struct error error;
+    uint8_t gid[16];
+
+    host_gid(2, gid);
+    listener = raw_listen(2);
+    cr_assert_eq(soft_device_open(host_address(1), 1, &device, &error), 0);
+    cr_assert_eq(soft_qp_create(device, &(struct soft_qp_options){4, 4, QKEY, 7}, &qp), 0);
+    work.address_number = (uint16_t)soft_address_create(device, gid);
+    work.local.key = soft_key_create(device, &(struct soft_region){memory, sizeof memory, 0, 0});
+    soft_qp_post(qp, &work, 1, START);
+    peer = accept(listener, NULL, NULL);
+    while (!is_readable(peer, 0))
+        soft_qp_drive(qp, START);
+    request = raw_read_header(peer);
+    setsockopt(peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
+
+static void end(void)
+{
+    soft_qp_destroy(qp);
+    soft_key_destroy(device, work.local.key);
+    soft_device_close(device);
+}
+
+TestSuite(silence, .init = begin, .fini = end, .timeout = 60);
+
+static int status_at(nanos now)
+{
+    struct soft_completion completion;
+
+    soft_qp_drive(qp, now);
+    return soft_qp_take(qp, &completion) ? completion.status : NONE;
+}
+
+static int next_status(nanos now)
+{
+    int status;
+
+    while ((status = status_at(now)) == NONE)
+        continue;
+    return status;
+}
+
+Test(silence, ten_seconds_of_it_fail_the_request_and_close_the_connection)
+{
+    cr_assert_eq(status_at(START + 10 * SECOND - 1), NONE);
+    cr_assert_eq(status_at(START + 10 * SECOND), 13);
+    cr_assert(raw_is_closed(peer));
+}
+
+Test(silence, more_requests_do_not_put_it_off_but_an_answer_does)
+{
+    soft_qp_post(qp, &work, 1, START + 5 * SECOND);
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    cr_assert_eq(next_status(START + 9 * SECOND), 0);
+    cr_assert_eq(status_at(START + 10 * SECOND), NONE);
+    soft_qp_post(qp, &work, 1, START + 18 * SECOND);
+    cr_assert_eq(status_at(START + 19 * SECOND - 1), NONE);
+    cr_assert_eq(status_at(START + 19 * SECOND), 13);
+}
+
+Test(silence, an_idle_connection_is_kept)
+{
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    cr_assert_eq(next_status(START), 0);
+    cr_assert_eq(status_at(START + 10 * SECOND), NONE);
+    soft_qp_post(qp, &work, 1, START + 100 * SECOND);
+    cr_assert_eq(status_at(START + 101 * SECOND), NONE);
+    cr_assert_eq(raw_read_header(peer).kind, RAW_SEND);
+}
+
+Test(silence, an_answer_that_came_while_we_were_stopped_counts)
+{
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    cr_assert_eq(next_status(START + 100 * SECOND), 0);
+}
+
+Test(silence, a_peer_that_was_stopped_with_us_gets_one_more_second)
+{
+    cr_assert_eq(status_at(START + 100 * SECOND), NONE);
+    cr_assert_eq(status_at(START + 101 * SECOND), 13);
+}
+
+Test(silence, a_busy_receiver_is_tried_for_ever_with_rnr_retry_7)
+{
+    nanos now = START;
+
+    for (int attempt = 0; attempt < 300; attempt++) {
+        raw_write_header(peer, raw_answer(request, 10, 0));
+        while (!is_readable(peer, 0))
+            cr_assert_eq(status_at(now += 100 * MICROSECOND), NONE);
+        request = raw_read_header(peer);
+    }
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    cr_assert_eq(next_status(now), 0);
+}
+
+Test(silence, a_connection_that_never_comes_up_is_unreachable)
+{
+    close(peer);
+    cr_assert_eq(next_status(START), 13);
+    /* With its backlog full, the listener ignores the next attempt. */
+    listen(listener, 0);
+    raw_connect(3, 2);
+    cr_assert(is_readable(listener, 5000));
+    soft_qp_post(qp, &work, 1, START);
+    cr_assert_eq(status_at(START + 9 * SECOND), NONE);
+    cr_assert_eq(status_at(START + 10 * SECOND), 15);
+}
+
+static int lowest_free_fd(void)
+{
+    int fd = dup(listener);
+
+    close(fd);
+    return fd;
+}
+
+Test(silence, a_peer_that_answers_what_it_never_reads_is_dropped)
+{
+    int while_connected = lowest_free_fd();
+    nanos now = START;
+
+    work.local.length = SOFT_SEND_MAX;
+    /* One request at a time, so each has the tag of the first. */
+    for (int i = 0; i < 10000; i++) {
+        raw_write_header(peer, raw_answer(request, 0, 0));
+        cr_assert_eq(next_status(now), 0);
+        soft_qp_drive(qp, now += 10 * SECOND);
+        if (lowest_free_fd() < while_connected)
+            return;
+        soft_qp_post(qp, &work, 1, now);
+    }
+    cr_assert_fail("the connection stayed open");
+}

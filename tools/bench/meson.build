@@ -1,0 +1,1 @@
+bench_sources = files('bench.c', 'server.c')

@@ -1,0 +1,76 @@
+/* doctor: gathers the facts, has them judged, and prints the report. */
+#include "doctor/gather.h"
+#include "doctor/judge.h"
+#include "efalnetctl/command.h"
+
+#define DEFAULT_TIMEOUT_MS 3000
+
+enum {
+    OPTION_CONFIG = OPTION_OWN
+};
+
+static int read_nid(const char *text, struct nid *nid)
+{
+    const char *fault = nid_parse(text, nid);
+
+    if (fault)
+        return MISUSE("'%s' is not a NID: %s", text, fault);
+    if (nid->type != NET_TYPE_TCP && nid->type != NET_TYPE_EFA)
+        return MISUSE("the doctor checks NIDs on tcp and efa; try 'efalnetctl ping %s'", text);
+    return EXIT_SUCCESS;
+}
+
+/* `nid` may be NULL. */
+static int examine(const struct arguments *arguments, const struct nid *nid, struct report *report)
+{
+    struct examination *examination = calloc(1, sizeof *examination);
+
+    if (!examination)
+        return FAILURE("out of memory");
+    examination->timeout_ms =
+        (uint32_t)arguments_number(arguments, OPTION_TIMEOUT, DEFAULT_TIMEOUT_MS);
+    gather_host(examination, arguments->text[OPTION_CONFIG], arguments->text[OPTION_SOCKET]);
+    judge_host(report, &examination->host);
+    if (nid) {
+        gather_peer(examination, nid);
+        judge_peer(report, &examination->host, &examination->peer);
+    }
+    examination_end(examination);
+    free(examination);
+    return EXIT_SUCCESS;
+}
+
+static int command_doctor(struct session *session)
+{
+    const struct arguments *arguments = &session->arguments;
+    struct nid nid;
+    int status = arguments->word_count ? read_nid(arguments->words[0], &nid) : EXIT_SUCCESS;
+
+    if (status)
+        return status;
+    struct report report = {.checks = json_array()};
+
+    status = examine(arguments, arguments->word_count ? &nid : NULL, &report);
+    if (!status && arguments->given & WITH(JSON))
+        status = output_tree(session, json_pack("{s:O}", "doctor", report.checks), INDENT_NARROW);
+    else if (!status)
+        report_print(&report, stdout);
+    json_decref(report.checks);
+    return status || report.counts[RESULT_FAILED] ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static const struct option_spec options[OPTION_LIMIT] = {
+    [OPTION_TIMEOUT] = {"timeout", "S", "for each step towards the peer (default 3)",
+                        .kind = VALUE_SECONDS},
+    [OPTION_CONFIG] = {"config", "FILE", "the daemon's (default " CONFIG_DEFAULT_PATH ")",
+                       .kind = VALUE_PATH},
+};
+
+static const struct command commands[] = {
+    {"doctor", "[NID] [--config FILE] [--timeout S]",
+     "Find out why EFA does not work, here or to a peer", "doctor 10.0.0.2@tcp", command_doctor,
+     .optional = WITH(CONFIG) | WITH(TIMEOUT), .most_operands = 1},
+};
+
+const struct command_group doctor_commands = {"Find a fault", options, commands,
+                                              ARRAY_LENGTH(commands)};

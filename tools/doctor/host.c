@@ -1,0 +1,42 @@
+/* Facts about this host: from the daemon if it answers, and else by doing what it would do. */
+#include "doctor/gather.h"
+
+#include <errno.h>
+
+static void load_config(struct examination *examination, const char *path)
+{
+    struct host_facts *host = &examination->host;
+
+    host->config_path = path ? path : CONFIG_DEFAULT_PATH;
+    host->config.status = config_load(host->config_path, &examination->config, &host->config.error);
+    if (host->config.status)
+        examination->config = config_default();
+    host->config_is_absent = host->config.status == -ENOENT && !path;
+    if (host->config_is_absent)
+        host->config.status = 0;
+    host->config_note = examination->config.note;
+    host->port = examination->config.accept_port;
+    host->workers = examination->config.workers;
+}
+
+void gather_host(struct examination *examination, const char *config_path, const char *socket_path)
+{
+    struct host_facts *host = &examination->host;
+
+    load_config(examination, config_path);
+    consult_daemon(examination, socket_path);
+    if (!examination->net)
+        rehearse_daemon(examination);
+    host->kernel = system_kernel();
+    if (host_tcp0(host))
+        host->prefix_length = system_prefix_length(&host_tcp0(host)->nid);
+}
+
+void examination_end(struct examination *examination)
+{
+    for (size_t i = 0; i < examination->host.peer_count; i++)
+        free(examination->host.peers[i].nids);
+    free(examination->host.peers);
+    config_free(&examination->config);
+    efalnet_close(examination->net);
+}

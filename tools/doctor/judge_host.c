@@ -1,0 +1,387 @@
+/* The verdicts on this host. */
+#include "doctor/judge.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define MIB (INT64_C(1) << 20)
+
+/* Rounded up: a worker's 2,048 frames, and for a device its manager's 384 and the ping buffers. */
+#define WORKER_PINS (18 * MIB)
+#define DEVICE_PINS (7 * MIB)
+
+static bool is_hardware(const struct interface_facts *interface)
+{
+    return interface_is_efa(interface) && !interface->software;
+}
+
+static unsigned count_if(const struct host_facts *host,
+                         bool (*holds)(const struct interface_facts *))
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < host->interface_count; i++)
+        count += holds(&host->interfaces[i]);
+    return count;
+}
+
+static bool only_software(const struct host_facts *host)
+{
+    return count_if(host, interface_is_efa) > 0 && count_if(host, is_hardware) == 0;
+}
+
+static void judge_config(struct report *report, const struct host_facts *host)
+{
+    if (host->config.status)
+        report_error(report, "configuration", &host->config.error,
+                     "correct the file, or name the daemon's with --config", "%s does not load",
+                     host->config_path);
+    else if (host->config_is_absent && host->daemon.status == 0)
+        report_skip(report, "configuration",
+                    "there is no %s; if the daemon was given another file, name it with --config",
+                    host->config_path);
+    else if (host->config_is_absent)
+        report_ok(report, "configuration", "there is no %s, so the defaults hold",
+                  host->config_path);
+    else
+        report_ok(report, "configuration", "%s loads%s%s", host->config_path,
+                  *host->config_note ? "; " : "", host->config_note);
+}
+
+/* One that keeps us out, or is stuck, is neither up nor down. */
+static bool daemon_is_down(const struct host_facts *host)
+{
+    return host->daemon.status == -ENOENT || host->daemon.status == -ECONNREFUSED;
+}
+
+static void judge_daemon(struct report *report, const struct host_facts *host)
+{
+    if (daemon_is_up(host))
+        report_ok(report, "daemon", "efalnetd answers, as process %d", host->pid);
+    else if (daemon_is_down(host))
+        report_fail(report, "daemon",
+                    (struct advice){"it was not started, a failure below stopped it, or it has "
+                                    "another socket",
+                                    "systemctl start efalnetd, and see journalctl -u efalnetd; or "
+                                    "give --socket"},
+                    "efalnetd is not running");
+    else
+        report_error(report, "daemon", &host->daemon.error, "see journalctl -u efalnetd",
+                     "efalnetd cannot be asked");
+}
+
+static void judge_driver(struct report *report, const struct host_facts *host)
+{
+    const struct kernel_facts *kernel = &host->kernel;
+
+    if (only_software(host))
+        report_skip(report, "driver", "the software device needs none");
+    else if (kernel->efa_functions == 0)
+        report_fail(report, "driver",
+                    (struct advice){"the instance has no EFA interface",
+                                    "stop it and attach a network interface of type efa; its "
+                                    "instance type must support that"},
+                    "there is no EFA device on the PCI bus");
+    else if (kernel->efa_bound < kernel->efa_functions && !kernel->has_efa_module)
+        report_fail(report, "driver",
+                    (struct advice){"this kernel lacks it, or it is blacklisted",
+                                    "modprobe efa; if that fails, install the EFA driver"},
+                    "the kernel module efa is not loaded");
+    else if (kernel->efa_bound < kernel->efa_functions)
+        report_fail(report, "driver",
+                    (struct advice){"the module is too old for the device, or failed to start it",
+                                    "see dmesg, and update the EFA driver"},
+                    "the module efa drives only %u of %u devices", kernel->efa_bound,
+                    kernel->efa_functions);
+    else if (!kernel->has_uverbs)
+        report_fail(
+            report, "driver",
+            (struct advice){"nothing loaded it, and programs reach a device only through it",
+                            "modprobe ib_uverbs, and install rdma-core, which does so at "
+                            "boot"},
+            "the kernel module ib_uverbs is not loaded");
+    else
+        report_ok(report, "driver", "EFA devices with a driver: %u", kernel->efa_bound);
+}
+
+static void judge_permissions(struct report *report, const struct host_facts *host,
+                              const struct interface_facts *device)
+{
+    const char *remedy = "install rdma-core's udev rules, or chmod 0666 the node";
+    bool shared = (device->node_mode & 0060) == 0060 || (device->node_mode & 0006) == 0006;
+
+    if (daemon_is_up(host) && device->found.status == 0)
+        report_ok(report, "permissions", "efalnetd has opened %s", device->name);
+    else if (device->found.status == -EACCES)
+        report_fail(report, "permissions",
+                    (struct advice){"the node's owner and mode keep this user out", remedy},
+                    "this user may not read and write %s of %s", device->node, device->name);
+    else if (device->found.status && *device->node && device->node_mode == 0)
+        report_fail(
+            report, "permissions",
+            (struct advice){"udev has not made it, or this container was not given it",
+                            "run udevadm trigger, or pass /dev/infiniband to the container"},
+            "%s of %s does not exist", device->node, device->name);
+    else if (device->node_mode && !shared)
+        report_warn(report, "permissions",
+                    (struct advice){"the service runs as a user of its own", remedy},
+                    "only its owner may read and write %s of %s", device->node, device->name);
+    else if (device->found.status == 0)
+        report_ok(report, "permissions", "this user may read and write %s of %s", device->node,
+                  device->name);
+}
+
+static void judge_numa(struct report *report, const struct interface_facts *device)
+{
+    if (device->numa_node < 0)
+        report_skip(report, "numa", "%s belongs to no NUMA node", device->name);
+    else if (device->far_cpu >= 0)
+        report_warn(report, "numa",
+                    (struct advice){"'cpus' or the process's affinity keeps it there, so its "
+                                    "traffic crosses between sockets",
+                                    "leave 'cpus' out, or name cores of that node; lscpu lists "
+                                    "them"},
+                    "%s is on node %d, but core %d of its worker is not", device->name,
+                    device->numa_node, device->far_cpu);
+    else
+        report_ok(report, "numa", "%s is on node %d, where its workers can run", device->name,
+                  device->numa_node);
+}
+
+static void report_missing(struct report *report, const char *check,
+                           const struct interface_facts *interface)
+{
+    report_error(report, check, &interface->found.error,
+                 "bring it up, or correct the configuration", "%s is missing from %s",
+                 interface->name, net_text(interface->net).text);
+}
+
+static void judge_device(struct report *report, const struct host_facts *host,
+                         const struct interface_facts *device)
+{
+    if (device->found.status == -EACCES && !device->software)
+        report_skip(report, "device", "%s cannot be opened", device->name);
+    else if (device->found.status == -EADDRINUSE && !daemon_is_down(host))
+        report_skip(report, "device", "efalnetd may hold %s", device->name);
+    else if (device->found.status)
+        report_missing(report, "device", device);
+    else if (!device->can_read)
+        report_fail(report, "device",
+                    (struct advice){"this generation of EFA lacks it, or its driver is too old",
+                                    "use an instance type with RDMA READ, and a current driver"},
+                    "%s has no RDMA READ, which LNet needs", device->name);
+    else if (!device->up)
+        report_fail(report, "device",
+                    (struct advice){"it has failed or was removed, or has lost its address",
+                                    "see the daemon's log and dmesg, then restart efalnetd"},
+                    "%s is down", device->name);
+    else if (daemon_is_up(host))
+        report_ok(report, "device", "%s is up as %s, with RDMA READ", device->name,
+                  nid_text(&device->nid).text);
+    else
+        report_ok(report, "device", "%s opens, and has RDMA READ", device->name);
+    if (!device->software)
+        judge_permissions(report, host, device);
+    if (!device->software && device->found.status == 0)
+        judge_numa(report, device);
+}
+
+static void judge_devices(struct report *report, const struct host_facts *host)
+{
+    if (count_if(host, interface_is_efa) == 0)
+        report_fail(
+            report, "device",
+            (struct advice){
+                "the configuration names none, or libibverbs finds none",
+                "add a net of type efa; if ibv_devices lists nothing though the "
+                "driver is ok, install ibverbs-providers, and see that /dev/infiniband is there"},
+            "this node has no EFA interface");
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (interface_is_efa(&host->interfaces[i]))
+            judge_device(report, host, &host->interfaces[i]);
+    }
+}
+
+static void judge_memlock(struct report *report, const struct host_facts *host)
+{
+    const char *remedy = "set LimitMEMLOCK=infinity, as the packaged unit does, or ulimit -l "
+                         "unlimited";
+    const char *whose = daemon_is_up(host) ? "efalnetd" : "a daemon started from here";
+    unsigned devices = count_if(host, is_hardware);
+    /* One that runs has its buffers, and needs room for a client's largest message. */
+    int64_t needed = daemon_is_up(host)
+                         ? host->pinned + MIB * devices
+                         : MAX(host->workers, devices) * WORKER_PINS + devices * DEVICE_PINS;
+
+    if (devices == 0)
+        report_skip(report, "memlock", "only a real device pins memory");
+    else if (host->memlock == MEMLOCK_UNLIMITED)
+        report_ok(report, "memlock", "%s may pin any amount of memory", whose);
+    else if (host->memlock < needed)
+        report_fail(report, "memlock",
+                    (struct advice){"the hard limit on locked memory is too low", remedy},
+                    "%s may pin %" PRId64 " KiB, and needs %" PRId64, whose, host->memlock / 1024,
+                    needed / 1024);
+    else
+        report_warn(report, "memlock",
+                    (struct advice){"clients' regions count against it, once for each key", remedy},
+                    "%s may pin only %" PRId64 " KiB", whose, host->memlock / 1024);
+}
+
+static void judge_taken_port(struct report *report, const struct host_facts *host,
+                             const struct interface_facts *interface)
+{
+    const char *holder = interface->port_holder;
+    struct advice advice = {"another program listens there",
+                            "stop it, or give every node another 'accept_port'"};
+
+    if (!*holder && host->kernel.has_lnet) {
+        holder = "the kernel";
+        advice = (struct advice){"the kernel's own LNet is running",
+                                 "unmount Lustre and run lustre_rmmod, or give efalnetd a network "
+                                 "namespace of its own"};
+    } else if (!*holder) {
+        holder = "a process that this user cannot see";
+    }
+    report_fail(report, "port", advice, "port %u of %s is held by %s", host->port, interface->name,
+                holder);
+}
+
+static void judge_port(struct report *report, const struct host_facts *host,
+                       const struct interface_facts *interface)
+{
+    int status = interface->listen_status;
+
+    if (daemon_is_up(host))
+        report_ok(report, "port", "efalnetd listens on port %u of %s", host->port, interface->name);
+    else if (status == 0)
+        report_ok(report, "port", "port %u of %s is free", host->port, interface->name);
+    else if (!daemon_is_down(host))
+        report_skip(report, "port", "efalnetd may hold port %u of %s", host->port, interface->name);
+    else if (status == -EADDRINUSE || *interface->port_holder)
+        judge_taken_port(report, host, interface);
+    else if (status == -EACCES)
+        report_fail(report, "port",
+                    (struct advice){"a port below 1024 takes CAP_NET_BIND_SERVICE",
+                                    "start the daemon by its unit, which grants that, or as root"},
+                    "this user may not listen on port %u of %s", host->port, interface->name);
+    else
+        report_fail(report, "port",
+                    (struct advice){strerror(-status), "see that ip address lists the address"},
+                    "nothing can listen on port %u of %s", host->port, interface->name);
+}
+
+static void judge_tcp(struct report *report, const struct host_facts *host,
+                      const struct interface_facts *interface)
+{
+    if (interface->found.status) {
+        report_missing(report, "interface", interface);
+        return;
+    }
+    if (interface->up)
+        report_ok(report, "interface", "%s is up as %s", interface->name,
+                  nid_text(&interface->nid).text);
+    else
+        report_fail(report, "interface",
+                    (struct advice){"it has lost its link or its address",
+                                    "see ip address, and bring it up"},
+                    "%s is down", interface->name);
+    judge_port(report, host, interface);
+}
+
+static void judge_kernel_lnet(struct report *report, const struct host_facts *host)
+{
+    if (host->kernel.has_lnet)
+        report_warn(report, "kernel lnet",
+                    (struct advice){"once configured, it takes port 988 and the same NIDs",
+                                    "run lustre_rmmod, unless the two are kept apart on purpose"},
+                    "the kernel module lnet is loaded");
+    else
+        report_ok(report, "kernel lnet", "the kernel module lnet is not loaded");
+}
+
+bool judge_small_nid(struct report *report, const struct nid *own, const struct nid *small,
+                     const struct nid *at)
+{
+    struct nid sought = small_nid_host(own, small);
+
+    if (nid_equal(&sought, at))
+        return false;
+    report_fail(
+        report, "/16 rule",
+        memcmp(own->address, at->address, 2) != 0
+            ? (struct advice){"the two hosts lie in different /16s, and a small NID holds "
+                              "only the lower half of its host's address",
+                              "put both in one /16, or use large NIDs on both ('nids: "
+                              "large')"}
+            : (struct advice){"the peer made its NID from another address than that of tcp0",
+                              "on a kernel peer, set kefalnd's ipif_name to tcp0's "
+                              "interface"},
+        "%s is looked for at %s, but its host is %s", nid_text(small).text, nid_text(&sought).text,
+        nid_text(at).text);
+    return true;
+}
+
+/* Returns whether it breaks the rule. A host may have several addresses on tcp0. */
+static bool judge_known_peer(struct report *report, const struct nid *own,
+                             const struct known_peer *peer)
+{
+    const struct nid *small = NULL;
+    const struct nid *at = NULL;
+
+    for (size_t i = 0; i < peer->count && !small; i++)
+        small = nid_is_small_efa(&peer->nids[i]) ? &peer->nids[i] : NULL;
+    if (!small)
+        return false;
+    struct nid sought = small_nid_host(own, small);
+
+    for (size_t i = 0; i < peer->count; i++) {
+        if (nid_is_ipv4_on_tcp0(&peer->nids[i]) && (!at || nid_equal(&peer->nids[i], &sought)))
+            at = &peer->nids[i];
+    }
+    return at && judge_small_nid(report, own, small, at);
+}
+
+static void judge_slash_16(struct report *report, const struct host_facts *host)
+{
+    const struct interface_facts *tcp0 = host_tcp0(host);
+    bool broken = false;
+
+    if (!host->small_nids || !tcp0) {
+        report_skip(report, "/16 rule", "this node has no small EFA NID");
+        return;
+    }
+    /* One is enough to tell of: the others have the same remedy. */
+    for (size_t i = 0; i < host->peer_count && !broken; i++)
+        broken = judge_known_peer(report, &tcp0->nid, &host->peers[i]);
+    if (broken)
+        return;
+    const uint8_t *own = tcp0->nid.address;
+
+    if (host->prefix_length > 0 && host->prefix_length < 16)
+        report_warn(report, "/16 rule",
+                    (struct advice){"a small NID holds only the lower half of its host's address",
+                                    "keep the nodes in one /16, or use large NIDs on all ('nids: "
+                                    "large')"},
+                    "the subnet is a /%u, but small NIDs reach only %u.%u.0.0/16",
+                    host->prefix_length, own[0], own[1]);
+    else
+        report_ok(report, "/16 rule", "small NIDs reach %u.%u.0.0/16, and no known peer is outside",
+                  own[0], own[1]);
+}
+
+void judge_host(struct report *report, const struct host_facts *host)
+{
+    judge_config(report, host);
+    judge_daemon(report, host);
+    judge_driver(report, host);
+    judge_devices(report, host);
+    judge_memlock(report, host);
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (!interface_is_efa(&host->interfaces[i]))
+            judge_tcp(report, host, &host->interfaces[i]);
+    }
+    judge_kernel_lnet(report, host);
+    judge_slash_16(report, host);
+}

@@ -1,0 +1,286 @@
+/* The verdicts on the way to a peer, step by step. A step that fails ends those that need it. */
+#include "doctor/judge.h"
+
+#include <errno.h>
+
+static const struct advice security_group = {
+    "it is alive on TCP but silent on EFA, which points at the security group",
+    "give both hosts a security group that allows all traffic in from itself and out to itself "
+    "(0.0.0.0/0 does not cover EFA), and keep them in one Availability Zone",
+};
+
+static const struct advice no_interface = {
+    "the network is not configured here, or its interfaces have failed; routes are not followed",
+    "mend the failures above, or add the network with 'efalnetctl net add'",
+};
+
+static bool is_silence(int status)
+{
+    return status == -ETIMEDOUT || status == -EHOSTUNREACH || status == -ECOMM;
+}
+
+static struct advice advise_on_connection(const struct peer_facts *peer)
+{
+    if (peer->host_is_guessed)
+        return (struct advice){
+            "the peer is down or filtered, or lies in another /16 and so is not at this address",
+            "run 'efalnetctl doctor' with the peer's tcp NID, which tells these apart"};
+    if (peer->connect_status == -ECONNREFUSED)
+        return (struct advice){"the host is up, but LNet does not listen on that port",
+                               "start LNet or efalnetd there, with the same 'accept_port'"};
+    if (peer->connect_status == -ENETUNREACH)
+        return (struct advice){"this host has no route to that address", "see ip route"};
+    return (struct advice){"the host is down, or a firewall or the security group drops the port",
+                           "see that it runs, and allow that TCP port in both directions"};
+}
+
+static void judge_tcp_ping(struct report *report, const struct peer_facts *peer)
+{
+    struct nid_text name = nid_text(&peer->host);
+
+    if (peer->ping_status == 0)
+        report_ok(report, "tcp ping", "%s answers", name.text);
+    else if (peer->ping_status == NOT_TRIED)
+        report_skip(report, "tcp ping", "without the daemon, a ping needs the port check to pass");
+    else
+        report_fail(
+            report, "tcp ping",
+            peer->ping_status == -EPROTO
+                ? (struct advice){"what answers there does not speak LNet as we do",
+                                  "see what holds the port on that host"}
+                : (struct advice){"LNet there has another NID or network number, turns "
+                                  "our port away, or is stuck",
+                                  "compare 'net show' on both nodes, and see the peer's log"},
+            "%s takes the connection, but the ping fails: %s", name.text,
+            strerror(-peer->ping_status));
+}
+
+static void judge_tcp(struct report *report, const struct host_facts *host,
+                      const struct peer_facts *peer)
+{
+    struct nid_text name = nid_text(&peer->host);
+
+    if (!peer->host.type) {
+        report_skip(report, "tcp connection", "no tcp NID of %s is known",
+                    nid_text(&peer->asked).text);
+    } else if (!peer->local) {
+        report_fail(report, "tcp connection", no_interface, "no interface here reaches %s",
+                    name.text);
+    } else if (peer->connect_status) {
+        report_fail(report, "tcp connection", advise_on_connection(peer),
+                    "port %u of %s cannot be reached: %s", host->port, name.text,
+                    strerror(-peer->connect_status));
+    } else {
+        report_ok(report, "tcp connection", "%s takes connections on port %u", name.text,
+                  host->port);
+        judge_tcp_ping(report, peer);
+    }
+}
+
+static const struct ping_interface *listing_of(const struct peer_facts *peer, const struct nid *nid)
+{
+    for (uint32_t i = 0; i < peer->ping.count; i++) {
+        if (nid_equal(&peer->ping.interfaces[i].nid, nid))
+            return &peer->ping.interfaces[i];
+    }
+    return NULL;
+}
+
+struct nid_list {
+    char text[512];
+};
+
+static struct nid_list efa_nids_of(const struct peer_facts *peer)
+{
+    struct nid_list list = {"none"};
+    size_t used = 0;
+
+    for (uint32_t i = 0; i < peer->ping.count && used < sizeof list.text; i++) {
+        const struct nid *nid = &peer->ping.interfaces[i].nid;
+
+        if (nid->type == NET_TYPE_EFA)
+            used += snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? ", " : "",
+                             nid_text(nid).text);
+    }
+    return list;
+}
+
+/* Returns whether the host vouches for the NID. */
+static bool judge_listing(struct report *report, const struct peer_facts *peer,
+                          const struct nid *nid)
+{
+    const struct ping_interface *listing = listing_of(peer, nid);
+    struct nid_text host = nid_text(&peer->host);
+    struct nid_text name = nid_text(nid);
+
+    if (!listing) {
+        report_fail(report, "peer nid",
+                    (struct advice){"the NID is mistyped or out of date, or its device is missing",
+                                    "use a NID that it lists, or run the doctor on that host"},
+                    "%s does not list %s; on EFA it has %s", host.text, name.text,
+                    efa_nids_of(peer).text);
+    } else if (!listing->up) {
+        report_fail(report, "peer nid",
+                    (struct advice){"its device has failed", "see that host's log and dmesg"},
+                    "%s lists %s as down", host.text, name.text);
+    } else if (!nid_is_large(nid) && !listing->has_address) {
+        report_fail(report, "peer nid",
+                    (struct advice){"its LNet is too old to publish the address of a small NID",
+                                    "update Lustre there, or use large NIDs"},
+                    "%s lists %s without its GID", host.text, name.text);
+    } else {
+        report_ok(report, "peer nid", "%s lists %s", host.text, name.text);
+        return true;
+    }
+    return false;
+}
+
+/* Returns whether the daemon can find the small NID's host. */
+static bool judge_slash_16(struct report *report, const struct host_facts *host,
+                           const struct peer_facts *peer, const struct nid *nid)
+{
+    const struct interface_facts *tcp0 = host_tcp0(host);
+
+    if (!tcp0) {
+        report_fail(
+            report, "/16 rule",
+            (struct advice){"a small NID is found by a ping of its host on tcp0",
+                            "add a net of type tcp with an IPv4 address, or use large NIDs"},
+            "%s cannot be found, since this node lacks tcp0", nid_text(nid).text);
+        return false;
+    }
+    if (peer->host_is_guessed || !nid_is_ipv4_on_tcp0(&peer->host))
+        return true;
+    struct nid sought = small_nid_host(&tcp0->nid, nid);
+
+    /* A host may have several addresses on tcp0. */
+    if (judge_small_nid(report, &tcp0->nid, nid, listing_of(peer, &sought) ? &sought : &peer->host))
+        return false;
+    report_ok(report, "/16 rule", "%s is found at %s", nid_text(nid).text, nid_text(&sought).text);
+    return true;
+}
+
+static struct advice advise_on_silence(const struct peer_facts *peer)
+{
+    if (peer->ping_status == 0)
+        return security_group;
+    if (peer->host.type)
+        return (struct advice){"it does not answer on TCP either, so its LNet is likely down",
+                               "mend TCP first"};
+    return (struct advice){"it is down, it has restarted under another NID, or the security group "
+                           "drops EFA",
+                           "run 'efalnetctl doctor' with the peer's tcp NID, which tells these "
+                           "apart"};
+}
+
+static struct advice advise_on_probe(const struct peer_facts *peer, int status)
+{
+    if (is_silence(status))
+        return advise_on_silence(peer);
+    if (status == -EPROTONOSUPPORT)
+        return (struct advice){"it does not speak version 0x82 of the protocol",
+                               "update kefalnd there"};
+    if (status == -ENOBUFS)
+        return (struct advice){"the local device has no address handle left",
+                               "use fewer peers on this device"};
+    return (struct advice){"the local interface could not send it", "see the daemon's log"};
+}
+
+/* Only a peer that has heard us gives these. */
+static bool is_refusal(int status)
+{
+    return status == -EOPNOTSUPP || status == -ENOMEM || status == -EREMOTEIO || status == -EPROTO;
+}
+
+/* Returns whether the connection stands. */
+static bool judge_handshake(struct report *report, const struct peer_facts *peer,
+                            const struct rail_facts *rail)
+{
+    struct nid_text name = nid_text(&rail->remote);
+    bool active = rail->stage == STAGE_ACTIVE || rail->ping_status == 0;
+
+    if (!active && rail->stage != STAGE_REQUEST && !is_refusal(rail->ping_status)) {
+        report_fail(report, "probe", advise_on_probe(peer, rail->ping_status),
+                    "CONN_PROBE from %s to %s fails: %s", nid_text(&rail->local->nid).text,
+                    name.text, strerror(-rail->ping_status));
+        return false;
+    }
+    report_ok(report, "probe", "%s answers CONN_PROBE from %s", name.text,
+              nid_text(&rail->local->nid).text);
+    if (active)
+        report_ok(report, "conn request", "%s accepts CONN_REQ", name.text);
+    else if (is_refusal(rail->ping_status))
+        report_fail(report, "conn request",
+                    (struct advice){"it is short of memory or queue pairs, or holds an old "
+                                    "connection of ours",
+                                    "see the log of both nodes"},
+                    "%s refuses the connection: %s", name.text, strerror(-rail->ping_status));
+    else
+        report_fail(report, "conn request",
+                    (struct advice){"it is overloaded, or could not set the connection up",
+                                    "see the peer's log; try again with a longer --timeout"},
+                    "%s does not answer CONN_REQ", name.text);
+    return active;
+}
+
+/* A REPLY needs a connection that the peer makes. A READ needs only ours. */
+static void judge_traffic(struct report *report, const struct peer_facts *peer,
+                          const struct rail_facts *rail)
+{
+    struct nid_text name = nid_text(&rail->remote);
+
+    if (rail->ping_status == 0)
+        report_ok(report, "efa ping", "%s answers", name.text);
+    else
+        report_fail(report, "efa ping",
+                    rail->read_status == 0
+                        ? (struct advice){"it hears us, but cannot make its own connection to us",
+                                          "check the way back: the peer must find our NID, by the "
+                                          "/16 rule and our TCP port"}
+                        : advise_on_silence(peer),
+                    "the ping of %s fails: %s", name.text, strerror(-rail->ping_status));
+    if (rail->read_status == 0)
+        report_ok(report, "bulk read", "an RDMA READ from %s works", name.text);
+    else if (rail->ping_status == 0 && rail->read_status != NOT_TRIED)
+        report_fail(
+            report, "bulk read",
+            (struct advice){"SENDs pass but READs do not: the devices differ in generation, "
+                            "or one side cannot register memory",
+                            "use like instance types, and see the log of both nodes"},
+            "an RDMA READ from %s fails: %s", name.text, strerror(-rail->read_status));
+}
+
+static void judge_rail(struct report *report, const struct host_facts *host,
+                       const struct peer_facts *peer, const struct rail_facts *rail)
+{
+    struct nid_text name = nid_text(&rail->remote);
+    bool is_small = !nid_is_large(&rail->remote);
+    bool listed = peer->ping_status == 0 ? judge_listing(report, peer, &rail->remote) : !is_small;
+    bool found = !is_small || judge_slash_16(report, host, peer, &rail->remote);
+
+    if (!daemon_is_up(host))
+        report_skip(report, "probe", "the handshake with %s needs the daemon", name.text);
+    else if (!rail->local)
+        report_fail(report, "probe", no_interface, "no interface here reaches %s", name.text);
+    else if (rail->ping_status && !(listed && found))
+        report_skip(report, "probe", "the handshake with %s needs the steps above", name.text);
+    else if (judge_handshake(report, peer, rail))
+        judge_traffic(report, peer, rail);
+}
+
+void judge_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
+{
+    if (peer->sink.status) {
+        report_error(report, "daemon", &peer->sink.error, "see the daemon's log",
+                     "efalnetd takes no memory from us, so nothing can be sent");
+        return;
+    }
+    judge_tcp(report, host, peer);
+    if (peer->ping_status == 0 && peer->rail_count == 0)
+        report_fail(report, "peer nid",
+                    (struct advice){"it has no efa network, or its device is missing",
+                                    "run the doctor, or lnetctl net show, on that host"},
+                    "%s lists no EFA NID", nid_text(&peer->host).text);
+    for (unsigned i = 0; i < peer->rail_count; i++)
+        judge_rail(report, host, peer, &peer->rails[i]);
+}

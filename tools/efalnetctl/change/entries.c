@@ -1,0 +1,174 @@
+/* Turns options into an entry of the configuration. */
+#include "config/config.h"
+#include "config/nid_range.h"
+#include "efalnetctl/change/change.h"
+
+#include <string.h>
+
+static bool is_one_of(option_set options)
+{
+    return __builtin_popcountll(options) == 1;
+}
+
+/* The pieces between separators, as a list. */
+static json_t *split(const char *text, size_t length, const char *separators)
+{
+    json_t *list = json_array();
+
+    for (size_t start = 0, piece; start <= length; start += piece + 1) {
+        piece = range_item_length(text + start, separators);
+        piece = MIN(piece, length - start);
+        json_array_append_new(list, json_stringn(text + start, piece));
+    }
+    return list;
+}
+
+static json_t *pack_tunables(const char *const *text)
+{
+    return json_pack(
+        "{s:{s:s*, s:s*, s:s*, s:s*, s:s*}, s:{s:s*, s:s*, s:s*}}", "tunables", "peer_timeout",
+        text[OPTION_PEER_TIMEOUT], "peer_credits", text[OPTION_PEER_CREDITS], "credits",
+        text[OPTION_CREDITS], "peer_buffer_credits", text[OPTION_PEER_BUFFER_CREDITS], "CPT",
+        text[OPTION_CPT], "lnd tunables", "conns_per_peer", text[OPTION_CONNS_PER_PEER], "tos",
+        text[OPTION_TOS], "timeout", text[OPTION_LND_TIMEOUT]);
+}
+
+/* NET[(IF,...)] [RANGE...], which is an entry of the section ip2nets. */
+static int add_by_pattern(struct session *session, json_t *entry)
+{
+    const char *text = session->arguments.text[OPTION_IP2NET];
+    size_t length = strcspn(text, "( ");
+
+    json_object_set_new(entry, "net-spec", json_stringn(text, length));
+    text += length;
+    if (*text == '(') {
+        length = strcspn(++text, ")");
+        json_object_set_new(entry, "interfaces", split(text, length, ","));
+        text += length + (text[length] == ')');
+    }
+    text += strspn(text, " ");
+    if (*text)
+        json_object_set_new(entry, "ip-range", split(text, strlen(text), " "));
+    session->command = "set";
+    return change_request(session, json_pack("{s:[o]}", "ip2nets", entry), NULL);
+}
+
+static int check_net_options(const struct session *session)
+{
+    option_set given = session->arguments.given;
+    option_set whole = given & (WITH(IP2NET) | WITH(ALL));
+    option_set named = given & (WITH(NET) | WITH(NID) | WITH(IF));
+    bool adds = strcmp(session->command, "net add") == 0;
+
+    if (whole ? named
+              : !(given & (WITH(NET) | WITH(NID))) || (given & WITH(NID) && given & WITH(IF)) ||
+                    (adds && named == WITH(NET)))
+        return MISUSE("name the interfaces in one way, such as --net tcp --if eth0; see "
+                      "'efalnetctl %s --help'",
+                      session->command);
+    if (strcmp(session->command, "net set") == 0 &&
+        !(given & (TUNABLE_OPTIONS | WITH(HEALTH) | WITH(LND_TIMEOUT))))
+        return MISUSE("name a value to set, such as --peer-credits 64");
+    return EXIT_SUCCESS;
+}
+
+int command_net_change(struct session *session)
+{
+    const char *const *text = session->arguments.text;
+    const char *names = text[OPTION_IF];
+    const char *net = text[OPTION_NET];
+    int status = check_net_options(session);
+
+    if (status)
+        return status;
+    if (text[OPTION_HEALTH])
+        complain("ignoring --health: health belongs to paths here, and pings restore it");
+    if (text[OPTION_IP2NET])
+        return add_by_pattern(session, pack_tunables(text));
+    if (!net && text[OPTION_NID])
+        net = strchr(text[OPTION_NID], '@') ? strchr(text[OPTION_NID], '@') + 1 : "tcp";
+
+    json_t *entry = json_pack("{s:s*, s:s*, s:o*}", "net type", net, "nid", text[OPTION_NID],
+                              "interfaces", names ? split(names, strlen(names), ",") : NULL);
+    json_object_update_new(entry, pack_tunables(text));
+    return change_request(session, entry, NULL);
+}
+
+int command_peer_change(struct session *session)
+{
+    const struct arguments *arguments = &session->arguments;
+    const char *nids = arguments->text[OPTION_NID];
+    const char *primary = arguments->text[OPTION_PRIM_NID];
+    struct nid_range range = {0};
+
+    if (!primary && !nids)
+        return MISUSE("name the peer with --prim_nid; see 'efalnetctl peer add --help'");
+
+    const char *fault = primary ? NULL : nid_range_expand(nids, &range);
+    if (fault)
+        return FAILURE("nid: cannot use '%s': %s", nids, fault);
+
+    json_t *entry =
+        json_pack("{s:s, s:o*}", "primary nid", primary ? primary : nid_text(&range.nids[0]).text,
+                  "Multi-Rail", arguments->given & WITH(NON_MR) ? json_false() : NULL);
+    if (nids)
+        json_object_set_new(entry, "peer ni", json_pack("[{s:s}]", "nid", nids));
+    return change_request(session, entry, NULL);
+}
+
+int command_route_change(struct session *session)
+{
+    const char *const *text = session->arguments.text;
+
+    return change_request(session,
+                          json_pack("{s:s, s:s*, s:s*, s:s*, s:s*}", "net", text[OPTION_NET],
+                                    "gateway", text[OPTION_GATEWAY], "hop",
+                                    text[OPTION_HOP] ? text[OPTION_HOP] : text[OPTION_HOP_COUNT],
+                                    "priority", text[OPTION_PRIORITY], "health_sensitivity",
+                                    text[OPTION_HEALTH_SENSITIVITY]),
+                          NULL);
+}
+
+int command_udsp_add(struct session *session)
+{
+    const char *const *text = session->arguments.text;
+
+    if (!text[OPTION_SRC] && !text[OPTION_DST] && !text[OPTION_RTE])
+        return MISUSE("give --src, --dst or both; see 'efalnetctl udsp add --help'");
+    return change_request(session,
+                          json_pack("{s:s*, s:s*, s:s*, s:s*, s:s*}", "src", text[OPTION_SRC],
+                                    "dst", text[OPTION_DST], "rte", text[OPTION_RTE], "priority",
+                                    text[OPTION_PRIORITY], "idx", text[OPTION_IDX]),
+                          NULL);
+}
+
+int command_udsp_del(struct session *session)
+{
+    const char *index = session->arguments.text[OPTION_IDX];
+
+    if (!is_one_of(session->arguments.given & (WITH(IDX) | WITH(ALL))))
+        return MISUSE("give --idx N or --all");
+    return change_request(session, json_pack("{s:s}", "idx", index ? index : "-1"), NULL);
+}
+
+/* lnetctl's settings for routers have sections of their own. */
+static json_t *pack_setting(const char *key, const char *value)
+{
+    const char *dot = strchr(key, '.');
+    const char *buffers = strstr(key, "_buffers");
+
+    if (strcmp(key, "routing") == 0)
+        return json_pack("{s:{s:s}}", "routing", "enable", value);
+    if (buffers)
+        return json_pack("{s:{s%:s}}", "buffers", key, (size_t)(buffers - key), value);
+    if (dot)
+        return json_pack("{s:{s%:{s:s}}}", "efalnetd", key, (size_t)(dot - key), dot + 1, value);
+    return json_pack("{s:{s:s}}", config_section_of(key), key, value);
+}
+
+int command_set(struct session *session)
+{
+    char *const *words = session->arguments.words;
+
+    return change_request(session, pack_setting(words[0], words[1]), NULL);
+}

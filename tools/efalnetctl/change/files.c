@@ -1,0 +1,116 @@
+/* import and export. */
+#include "efalnetctl/change/change.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <resolv.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* In base64, it fits a control request. */
+#define IMPORT_SIZE_MAX (11U << 20)
+
+/* A file may have any encoding, and JSON has one. */
+static json_t *pack_bytes(const struct input *input)
+{
+    size_t room = input->length / 3 * 4 + 5;
+    char *text = malloc(room);
+    json_t *packed = NULL;
+
+    if (text && b64_ntop((const unsigned char *)input->data, input->length, text, room) >= 0)
+        packed = json_string(text);
+    free(text);
+    return packed;
+}
+
+/* For the daemon's messages. A path need not be UTF-8. */
+static json_t *pack_name(const char *path)
+{
+    json_t *name = json_string(strcmp(path, "-") == 0 ? "standard input" : path);
+
+    return name ? name : json_string("the file");
+}
+
+int command_import(struct session *session)
+{
+    const struct arguments *arguments = &session->arguments;
+    const char *path = arguments->word_count ? arguments->words[0] : "-";
+    bool deletes = arguments->given & WITH(DEL);
+    struct input input;
+
+    if (deletes && arguments->given & WITH(ADD))
+        return MISUSE("give --add or --del, not both");
+
+    int status = input_read(path, IMPORT_SIZE_MAX,
+                            "larger than the 11 MiB that import takes; use it as the daemon's "
+                            "file and reload, or import it in parts",
+                            &input);
+    if (!status)
+        status = change_request(session,
+                                json_pack("{s:o, s:o, s:b}", "name", pack_name(path), "base64",
+                                          pack_bytes(&input), "delete", deletes),
+                                NULL);
+    free(input.data);
+    return status;
+}
+
+static int write_tree(const struct session *session, json_t *tree, int file, const char *path)
+{
+    int status = output_redirect(file, path);
+
+    if (!status)
+        status = output_tree(session, json_incref(tree), INDENT_WIDE);
+    return status ? status : output_flush();
+}
+
+/* It stands beside the target, with the owner and the mode of `old` unless that is NULL. */
+static int open_draft(const char *draft, const struct stat *old)
+{
+    int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666);
+
+    /* Only root can give a file away, so another user's draft stays that user's. */
+    if (file >= 0 && old && (fchown(file, old->st_uid, old->st_gid) == 0 || errno == EPERM))
+        fchmod(file, old->st_mode & ACCESSPERMS);
+    return file;
+}
+
+/* A regular file is replaced whole, so that a failure leaves it as it was. */
+static int write_file(const struct session *session, json_t *tree, const char *path)
+{
+    struct stat old;
+    char resolved[PATH_MAX];
+    char draft[PATH_MAX + 16];
+    bool exists = stat(path, &old) == 0;
+
+    if (exists && (!S_ISREG(old.st_mode) || access(path, W_OK) != 0))
+        return write_tree(session, tree, open(path, O_WRONLY | O_CLOEXEC), path);
+    const char *target = realpath(path, resolved) ? resolved : path;
+
+    snprintf(draft, sizeof draft, "%s.%d", target, getpid());
+    int file = open_draft(draft, exists ? &old : NULL);
+    int status = write_tree(session, tree, file, path);
+
+    if (!status && (fsync(file) != 0 || rename(draft, target) != 0))
+        status = FAILURE("cannot write to %s: %s", path, strerror(errno));
+    if (status && file >= 0)
+        unlink(draft);
+    return status;
+}
+
+int command_export(struct session *session)
+{
+    const struct arguments *arguments = &session->arguments;
+    const char *path = arguments->word_count ? arguments->words[0] : "-";
+    json_t *tree;
+    int status = change_request(
+        session, json_pack("{s:b}", "backup", (arguments->given & WITH(BACKUP)) != 0), &tree);
+
+    if (status)
+        return status;
+    status = strcmp(path, "-") == 0 ? output_tree(session, json_incref(tree), INDENT_WIDE)
+                                    : write_file(session, tree, path);
+    json_decref(tree);
+    return status;
+}

@@ -1,0 +1,178 @@
+/* efalnetctl: finds the command, checks its arguments against its row in the table, and runs it. */
+#include "efalnetctl/command.h"
+
+#include <string.h>
+
+static const struct command_group *const groups[] = {
+    &watch_commands, &watch_peer_commands, &change_commands,  &doctor_commands,
+    &trace_commands, &fault_commands,      &traffic_commands,
+};
+
+/* How many of the first words begin the name. `rest` gets what they leave of it. */
+static int words_in_name(const char *name, const struct arguments *arguments, const char **rest)
+{
+    int count = 0;
+    for (; *name && count < arguments->word_count; count++) {
+        size_t length = strcspn(name, " ");
+        if (strlen(arguments->words[count]) != length ||
+            memcmp(name, arguments->words[count], length) != 0)
+            break;
+        name += length + (name[length] == ' ');
+    }
+    *rest = name;
+    return count;
+}
+
+/* How many words spell the name, or 0 if they do not. */
+static int match_name(const char *name, const struct arguments *arguments)
+{
+    const char *rest;
+    int count = words_in_name(name, arguments, &rest);
+    return *rest ? 0 : count;
+}
+
+/* The start of a name, such as "fault drop": as much of one as the words spell. */
+struct stem {
+    int word_count;
+    int length;          /* with the space after it */
+    const char *example; /* the first name that has it */
+};
+
+static struct stem find_stem(const struct arguments *arguments)
+{
+    struct stem stem = {.example = ""};
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const char *name = groups[i]->commands[j].name;
+            const char *rest;
+            int count = words_in_name(name, arguments, &rest);
+            if (count > stem.word_count)
+                stem = (struct stem){count, (int)(rest - name), name};
+        }
+    }
+    return stem;
+}
+
+/* Which words are an option's values depends on the command, so each one reads the line. */
+static const struct command *find_command(int argc, char **argv, char **words,
+                                          const struct option_spec **options)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
+        *options = groups[i]->options;
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const struct command *command = &groups[i]->commands[j];
+            struct arguments arguments;
+            arguments_parse(argc, argv, *options, command->letters, words, true, &arguments);
+            if (match_name(command->name, &arguments))
+                return command;
+        }
+    }
+    *options = NULL;
+    return NULL;
+}
+
+static int explain(const struct command *command, const struct arguments *arguments)
+{
+    printf("Usage: efalnetctl %s%s%s\n%s.\n\n", command->name, *command->synopsis ? " " : "",
+           command->synopsis, command->summary);
+    options_print_help(arguments,
+                       command->required | command->optional | WITH(SOCKET) | WITH(JSON));
+    printf("\nExample: efalnetctl %s\n", command->example);
+    return EXIT_SUCCESS;
+}
+
+static void list_commands(struct stem stem)
+{
+    const char *title = "";
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const struct command *command = &groups[i]->commands[j];
+            if (strncmp(command->name, stem.example, stem.length) != 0)
+                continue;
+            if (strcmp(title, groups[i]->title) != 0)
+                printf("\n%s:\n", title = groups[i]->title);
+            printf("  %-18s %s\n", command->name, command->summary);
+        }
+    }
+}
+
+static int print_help(const struct arguments *arguments)
+{
+    puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND");
+    list_commands(find_stem(arguments));
+    puts("\nOptions:");
+    options_print_help(arguments, GLOBAL_OPTIONS);
+    puts("\nExample: efalnetctl net show --help\n"
+         "The exit status is 0 on success, 1 on failure and 2 on wrong usage.");
+    return EXIT_SUCCESS;
+}
+
+static int refuse_command(const struct arguments *arguments)
+{
+    if (arguments->word_count == 0)
+        return MISUSE("name a command; see 'efalnetctl --help'");
+    struct stem stem = find_stem(arguments);
+    if (stem.word_count == arguments->word_count)
+        return MISUSE(
+            "'%.*s' needs one of its own commands, as in '%s'; see 'efalnetctl %.*s--help'",
+            stem.length - 1, stem.example, stem.example, stem.length, stem.example);
+    return MISUSE("'%.*s%s' is not a command; see 'efalnetctl %.*s--help'", stem.length,
+                  stem.example, arguments->words[stem.word_count], stem.length, stem.example);
+}
+
+static int check_arguments(const struct command *command, const struct arguments *arguments)
+{
+    option_set extra = arguments->given & ~(command->required | command->optional | GLOBAL_OPTIONS);
+    option_set missing = command->required & ~arguments->given;
+    if (extra || missing)
+        return MISUSE("%s --%s; usage: efalnetctl %s %s", extra ? "unexpected" : "missing",
+                      options_first_name(arguments, extra ? extra : missing), command->name,
+                      command->synopsis);
+    if (arguments->repeated & ~GLOBAL_OPTIONS)
+        return MISUSE("give --%s once; where it takes a list, join the values with commas",
+                      options_first_name(arguments, arguments->repeated & ~GLOBAL_OPTIONS));
+    if (arguments->word_count < command->least_operands)
+        return MISUSE("too few arguments; usage: efalnetctl %s %s", command->name,
+                      command->synopsis);
+    if (arguments->word_count > command->most_operands)
+        return MISUSE("unexpected '%s'; usage: efalnetctl %s %s",
+                      arguments->words[command->most_operands], command->name, command->synopsis);
+    return EXIT_SUCCESS;
+}
+
+static int run(struct session *session, int argc, char **argv, char **words)
+{
+    struct arguments *arguments = &session->arguments;
+    const struct option_spec *options;
+    const struct command *command = find_command(argc, argv, words, &options);
+    int status = arguments_parse(argc, argv, options, command ? command->letters : NULL, words,
+                                 false, arguments);
+    if (status)
+        return status;
+    if (arguments->given & WITH(HELP))
+        return command ? explain(command, arguments) : print_help(arguments);
+    if (arguments->given & WITH(VERSION)) {
+        puts("efalnetctl " EFALNETD_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (!command)
+        return refuse_command(arguments);
+    int name_length = match_name(command->name, arguments);
+    arguments->words += name_length;
+    arguments->word_count -= name_length;
+    session->command = command->name;
+    status = arguments_convert(arguments, command->unread);
+    if (!status)
+        status = check_arguments(command, arguments);
+    return status ? status : command->run(session);
+}
+
+int main(int argc, char **argv)
+{
+    struct session session = {0};
+    char **words = calloc(argc, sizeof *words);
+    int status = words ? run(&session, argc, argv, words) : FAILURE("out of memory");
+    efalnet_close(session.net);
+    free(words);
+    return status ? status : output_flush();
+}

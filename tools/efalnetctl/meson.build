@@ -1,0 +1,15 @@
+histogram_source = files('histogram.c')
+subdir('change')
+subdir('fault')
+subdir('trace')
+subdir('watch')
+efalnetctl = executable('efalnetctl',
+  'input.c', 'listen.c', 'main.c', 'nid.c', 'options.c', 'output.c',
+  'ping.c', 'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c',
+  histogram_source, bench_sources,
+  change_sources, doctor_sources, fault_sources, selftest_sources, trace_sources, watch_sources,
+  dependencies: [tools, libefalnet, wire, jansson, libyaml, change_dependencies, doctor_dependencies,
+    trace_dependencies, watch_dependencies],
+  # So that it finds its library under any prefix, with or without ldconfig.
+  install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
+  install: true)

@@ -1,0 +1,58 @@
+/* A command's connection to the daemon: its control requests, and waiting for its events. */
+#include "efalnetctl/ctl.h"
+
+#include <errno.h>
+
+int session_connect(struct session *session)
+{
+    return checked(efalnet_open(session->arguments.text[OPTION_SOCKET], &session->net));
+}
+
+int session_control(struct session *session, json_t *request, json_t **answer)
+{
+    char *text = json_dumps(request, JSON_COMPACT);
+    json_decref(request);
+    if (!text)
+        return FAILURE("the request cannot be put into JSON; its arguments must be UTF-8");
+    char *reply = NULL;
+    int status = session->net ? EXIT_SUCCESS : session_connect(session);
+    if (!status)
+        status = checked(efalnet_control(session->net, text, &reply));
+    free(text);
+    json_error_t error;
+    if (!status && answer && !(*answer = json_loads(reply, 0, &error)))
+        status = FAILURE("efalnetd's answer is not JSON: %s", error.text);
+    free(reply);
+    return status;
+}
+
+int session_ask(struct session *session, const char *command, json_t **answer)
+{
+    return session_control(session, json_pack("{s:s}", "command", command), answer);
+}
+
+int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
+{
+    *final = (struct efalnet_event){0};
+    int64_t result = id;
+    while ((result >= 0 || result == -EINTR) && !(final->flags & EFALNET_FINAL))
+        result = efalnet_wait(net, final, 1, -1);
+    return result < 0 ? (int)result : 0;
+}
+
+int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final)
+{
+    return checked(await_final_event(session->net, id, final));
+}
+
+const char *unlink_cause(const struct efalnet_event *event)
+{
+    /* A daemon that is stopping unlinks entries as a client would, with status 0. */
+    return efalnet_status_text(event->status ? event->status : -ESHUTDOWN);
+}
+
+int session_wait(struct session *session, struct efalnet_event *events, unsigned count)
+{
+    int result = efalnet_wait(session->net, events, count, STOP_CHECK_MS);
+    return result == -EINTR ? 0 : result;
+}

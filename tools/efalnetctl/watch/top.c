@@ -1,0 +1,235 @@
+/* top: rates by peer, from two readings of each link's counters. */
+#include "efalnetctl/watch/watch.h"
+
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MIB 1048576.0
+
+enum figure {
+    SENT,
+    RECEIVED,
+    BYTES_SENT,
+    BYTES_RECEIVED,
+    DROPPED,
+    ERRORS,
+    WAITS,
+    COUNTERS
+};
+
+static const struct {
+    const char *counter;
+    const char *rate;
+    double unit;
+} figures[COUNTERS] = {
+    [SENT] = {"sent", "sent_per_second", 1},
+    [RECEIVED] = {"received", "received_per_second", 1},
+    [BYTES_SENT] = {"bytes sent", "mib_sent_per_second", MIB},
+    [BYTES_RECEIVED] = {"bytes received", "mib_received_per_second", MIB},
+    [DROPPED] = {"dropped", "dropped_per_second", 1},
+    [ERRORS] = {"errors", "errors_per_second", 1},
+    [WAITS] = {"credit waits", "credit_waits_per_second", 1},
+};
+
+struct reading {
+    json_int_t time;
+    json_t *links; /* by their two ends */
+};
+
+/* What a peer's links have done between two readings. */
+struct activity {
+    const char *peer;
+    json_int_t change[COUNTERS];
+    json_int_t in_flight;
+};
+
+static int take_reading(struct session *session, struct reading *reading)
+{
+    json_t *tree;
+    int status = session_ask(session, "traffic show", &tree);
+    if (status)
+        return status;
+    const json_t *traffic = json_object_get(tree, "traffic");
+    json_t *link;
+    size_t i;
+    *reading = (struct reading){integer_in(traffic, "uptime nsec"), json_object()};
+    json_array_foreach(json_object_get(traffic, "links"), i, link) {
+        char ends[160];
+        snprintf(ends, sizeof ends, "%s %s", text_in(link, "local nid"), text_in(link, "peer nid"));
+        json_object_set(reading->links, ends, link);
+    }
+    json_decref(tree);
+    return EXIT_SUCCESS;
+}
+
+/* A counter that has fallen was reset, or belongs to a new link. */
+static struct activity activity_of(const json_t *link, const json_t *before)
+{
+    struct activity activity = {text_in(link, "primary nid"),
+                                .in_flight = integer_in(link, "in flight")};
+    for (size_t i = 0; i < COUNTERS; i++) {
+        json_int_t now = integer_in(link, figures[i].counter);
+        json_int_t then = integer_in(before, figures[i].counter);
+        activity.change[i] = now < then ? now : now - then;
+    }
+    return activity;
+}
+
+static void add_activity(struct activity *sum, const struct activity *part)
+{
+    for (size_t i = 0; i < COUNTERS; i++)
+        sum->change[i] += part->change[i];
+    sum->in_flight += part->in_flight;
+}
+
+static int by_peer(const void *a, const void *b)
+{
+    return strcmp(((const struct activity *)a)->peer, ((const struct activity *)b)->peer);
+}
+
+static int busiest_first(const void *a, const void *b)
+{
+    const json_int_t *x = ((const struct activity *)a)->change;
+    const json_int_t *y = ((const struct activity *)b)->change;
+    json_int_t lead = y[BYTES_SENT] + y[BYTES_RECEIVED] - x[BYTES_SENT] - x[BYTES_RECEIVED];
+    if (lead == 0)
+        lead = y[SENT] + y[RECEIVED] - x[SENT] - x[RECEIVED];
+    return lead ? (lead > 0) - (lead < 0) : by_peer(a, b);
+}
+
+/* `peers` has room for one activity a link. Returns how many peers there are. */
+static size_t rank_peers(const struct reading *before, const struct reading *now,
+                         struct activity *peers)
+{
+    size_t links = 0;
+    size_t count = 0;
+    const char *ends;
+    json_t *link;
+    json_object_foreach(now->links, ends, link)
+        peers[links++] = activity_of(link, json_object_get(before->links, ends));
+    qsort(peers, links, sizeof *peers, by_peer);
+    for (size_t i = 0; i < links; i++) {
+        if (count && by_peer(&peers[count - 1], &peers[i]) == 0)
+            add_activity(&peers[count - 1], &peers[i]);
+        else
+            peers[count++] = peers[i];
+    }
+    qsort(peers, count, sizeof *peers, busiest_first);
+    return count;
+}
+
+static json_t *rates_of(const struct activity *activity, double seconds)
+{
+    json_t *rates = json_pack("{s:s*}", "primary nid", activity->peer);
+    for (size_t i = 0; i < COUNTERS; i++)
+        json_object_set_new(rates, figures[i].rate,
+                            json_real((double)activity->change[i] / figures[i].unit / seconds));
+    json_object_set_new(rates, "in flight", json_integer(activity->in_flight));
+    return rates;
+}
+
+/* NULL without memory. */
+static json_t *compare_readings(const struct reading *before, const struct reading *now)
+{
+    struct activity *peers = calloc(json_object_size(now->links) + 1, sizeof *peers);
+    if (!peers)
+        return NULL;
+    double seconds = (double)MAX(now->time - before->time, 1) / 1e9;
+    size_t count = rank_peers(before, now, peers);
+    struct activity total = {0};
+    json_t *rows = json_array();
+    for (size_t i = 0; i < count; i++) {
+        add_activity(&total, &peers[i]);
+        json_array_append_new(rows, rates_of(&peers[i], seconds));
+    }
+    free(peers);
+    return json_pack("{s:{s:f, s:o, s:o}}", "top", "seconds", seconds, "total",
+                     rates_of(&total, seconds), "peers", rows);
+}
+
+static int print_table(const json_t *top, size_t most_peers)
+{
+    const struct column columns[] = {
+        {"PEER", "primary nid"},
+        {"TX/S", figures[SENT].rate},
+        {"RX/S", figures[RECEIVED].rate},
+        {"TX-MIB/S", figures[BYTES_SENT].rate},
+        {"RX-MIB/S", figures[BYTES_RECEIVED].rate},
+        {"DROP/S", figures[DROPPED].rate},
+        {"ERR/S", figures[ERRORS].rate},
+        {"WAIT/S", figures[WAITS].rate},
+        {"IN-FLIGHT", "in flight"},
+    };
+    const json_t *peers = json_object_get(top, "peers");
+    json_t *rows = json_pack("[O]", json_object_get(top, "total"));
+    json_object_set_new(json_array_get(rows, 0), "primary nid", json_string("total"));
+    for (size_t i = 0; i < MIN(json_array_size(peers), most_peers); i++)
+        json_array_append(rows, json_array_get(peers, i));
+    int status = table_print(columns, ARRAY_LENGTH(columns), rows);
+    json_decref(rows);
+    return status;
+}
+
+/* Lines do not wrap meanwhile, so that the rows that are counted are the rows that are used. */
+static int redraw(const json_t *top)
+{
+    const size_t other_rows = 3; /* the headings, the total and the cursor */
+    struct winsize window = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    fputs("\033[H\033[J\033[?7l", stdout);
+    int status = print_table(top, MAX(window.ws_row ? window.ws_row : 24, other_rows) - other_rows);
+    fputs("\033[?7h", stdout);
+    return status;
+}
+
+static int print_frame(const struct session *session, json_t *tree)
+{
+    int status = EXIT_SUCCESS;
+    if (!tree)
+        return FAILURE("out of memory");
+    if (session->arguments.given & WITH(JSON)) {
+        json_dumpf(tree, stdout, JSON_REAL_PRECISION(9));
+        putchar('\n');
+    } else if (isatty(STDOUT_FILENO)) {
+        status = redraw(json_object_get(tree, "top"));
+    } else {
+        status = print_table(json_object_get(tree, "top"), SIZE_MAX);
+        putchar('\n');
+    }
+    json_decref(tree);
+    return status ? status : output_flush();
+}
+
+/* Returns false if we are to stop. */
+static bool rest(uint64_t milliseconds)
+{
+    while (milliseconds && !stop_requested()) {
+        uint64_t slice = MIN(milliseconds, STOP_CHECK_MS);
+        nanosleep(&(struct timespec){.tv_nsec = (long)slice * 1000000}, NULL);
+        milliseconds -= slice;
+    }
+    return !stop_requested();
+}
+
+int command_top(struct session *session)
+{
+    uint64_t interval =
+        arguments_number(&session->arguments, (enum option_id)OPTION_INTERVAL, 1000);
+    uint64_t frames = arguments_number(&session->arguments, OPTION_COUNT, UINT64_MAX);
+    struct reading before = {0};
+    int status = take_reading(session, &before);
+    if (!status)
+        catch_stop_and_say("measuring");
+    while (!status && frames-- && rest(interval)) {
+        struct reading now = {0};
+        status = take_reading(session, &now);
+        if (!status)
+            status = print_frame(session, compare_readings(&before, &now));
+        json_decref(before.links);
+        before = now;
+    }
+    json_decref(before.links);
+    return status;
+}

@@ -1,0 +1,6 @@
+tools = declare_dependency(include_directories: include_directories('.'))
+
+subdir('bench')
+subdir('doctor')
+subdir('selftest')
+subdir('efalnetctl')
