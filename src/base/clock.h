@@ -1,4 +1,4 @@
-/* The clocks, for those who hand time to the protocol. */
+/* The clocks. Protocol code does not read them; it is given the time. */
 #pragma once
 
 #include "base/common.h"

@@ -1,4 +1,4 @@
-/* Small things that every part of the daemon needs. */
+/* Macros and types that all parts use. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,10 +9,10 @@
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
-/* Kept out of its callers, so that their usual way stays short; and seldom called at all. */
+/* NOINLINE keeps a function out of its hot callers. COLD also marks it as rarely called. */
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((noinline, cold))
-/* A loop over messages. All that it calls is compiled into it, unless that is APART or COLD. */
+/* For per-message loops: inlines every callee that is not NOINLINE or COLD. */
 #define FLATTEN __attribute__((flatten))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 

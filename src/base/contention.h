@@ -1,6 +1,6 @@
 /*
- * Whether a thread that waits should spin and yield, or sleep. Beside another busy program a yield
- * gives away a whole time slice, while a sleeper is woken at once. libefalnet uses this too.
+ * Decides whether a waiting thread spins or sleeps. On a core shared with a busy program, a yield
+ * loses a whole time slice, whereas a sleeping thread is woken at once. libefalnet uses this too.
  */
 #pragma once
 
@@ -20,14 +20,14 @@ static inline bool contention_forbids_spinning(const struct contention *contenti
     return now < contention->until;
 }
 
-/* One slow yield is an accident. Each that comes as soon as the pause is over doubles the pause. */
+/* A slow yield pauses spinning. Another one right after the pause doubles the pause. */
 static inline void contention_note_yield(struct contention *contention, nanos before, nanos after)
 {
     if (after - before < CONTENTION_SLOW_YIELD)
         return;
-    bool goes_on = before < contention->until + (after - before);
+    bool repeated = before < contention->until + (after - before);
 
     contention->pause =
-        goes_on ? MIN(2 * contention->pause, CONTENTION_PAUSE_MAX) : CONTENTION_SLOW_YIELD;
+        repeated ? MIN(2 * contention->pause, CONTENTION_PAUSE_MAX) : CONTENTION_SLOW_YIELD;
     contention->until = after + contention->pause;
 }

@@ -10,5 +10,5 @@ struct error {
 /* Says what went wrong and what to do about it. */
 void error_format(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* The same, with the value of `code`, a negative errno: `return FAIL(error, -EINVAL, "...")`. */
+/* Formats the error and evaluates to `code`: `return FAIL(error, -EINVAL, "...")`. */
 #define FAIL(error, code, ...) (error_format(error, __VA_ARGS__), (code))

@@ -1,4 +1,4 @@
-/* liburcu's list for one thread, and a node that knows whether it is on one. */
+/* Additions to liburcu's single-threaded list: a node that is on no list has a NULL `next`. */
 #pragma once
 
 #include <stdbool.h>

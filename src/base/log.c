@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-/* Or the header would name this file as the origin of every entry. */
+/* Without this, sd-journal.h would name this file as the origin of every entry. */
 #define SD_JOURNAL_SUPPRESS_LOCATION
 
 #include <ctype.h>
@@ -42,7 +42,7 @@ static void escape(char *out, const char *text)
 
 static bool stderr_is_journal;
 
-/* The variable alone proves nothing: a process with another standard error inherits it too. */
+/* JOURNAL_STREAM is inherited, so check that it names our own standard error. */
 static void look_for_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
@@ -78,10 +78,14 @@ PRINTF_LIKE(2) static void entry_add(struct entry *entry, const char *format, ..
     }
 }
 
-/* The folder of the file that wrote the line: efa, tcp, lnet and so on. */
+/* The source file's folder. Subfolders of src/lnet and of an LND count as their parent. */
 static void entry_add_component(struct entry *entry, const char *file)
 {
-    const char *end = strrchr(file, '/');
+    const char *lnet = strstr(file, "src/lnet/");
+    const char *lnd = strstr(file, "src/lnd/");
+    const char *end = lnet  ? lnet + strlen("src/lnet")
+                      : lnd ? strchr(lnd + strlen("src/lnd/"), '/')
+                            : strrchr(file, '/');
     const char *start = end;
 
     if (!end)

@@ -27,7 +27,7 @@ void log_from(struct log_origin origin, enum log_level level, const char *format
 #define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
 
-/* Limits lines that others can provoke. It starts zeroed and belongs to one thread. */
+/* Rate-limits lines that peers or clients can cause. It starts zeroed; one thread owns it. */
 struct log_limit {
     nanos window_end;
     unsigned lines;

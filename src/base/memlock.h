@@ -1,11 +1,11 @@
-/* How much memory this process may pin. `efalnetctl doctor` asks it of the daemon, or of itself. */
+/* How much memory this process may pin. The daemon and `efalnetctl doctor` both use it. */
 #pragma once
 
 #include <stdint.h>
 
 #define MEMLOCK_UNLIMITED INT64_C(-1)
 
-/* The hard limit in bytes, to which the daemon raises itself. CAP_IPC_LOCK lifts it. */
+/* The hard RLIMIT_MEMLOCK in bytes, or MEMLOCK_UNLIMITED with CAP_IPC_LOCK. */
 int64_t memlock_limit(void);
 
 /* What counts against the limit now. */

@@ -1,6 +1,5 @@
 #include "base/pool.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -25,6 +24,7 @@ int pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
 
 void pool_destroy(struct pool *pool)
 {
+    assert(pool->free_count <= pool->touched && pool->touched <= pool->capacity);
     if (pool->objects)
         munmap(pool->objects, mapped_size(pool));
     pool->objects = NULL;

@@ -7,6 +7,8 @@
 
 #include "base/common.h"
 
+#include <assert.h>
+
 struct pool {
     uint8_t *objects;
     void **free_stack;
@@ -47,5 +49,6 @@ static inline void *pool_take(struct pool *pool)
 
 static inline void pool_give(struct pool *pool, void *object)
 {
+    assert(pool->free_count < pool->touched);
     pool->free_stack[pool->free_count++] = object;
 }

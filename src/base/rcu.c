@@ -11,7 +11,7 @@
 #define HAPPENS_AFTER(object) ((void)(object))
 #endif
 
-/* Readers only release it and callbacks only acquire it, so no race among readers is hidden. */
+/* ThreadSanitizer's token for grace periods. Readers only release it, so their races still show. */
 static const char quiescent_states;
 
 void rcu_thread_begin(void)

@@ -18,10 +18,10 @@
 void rcu_thread_begin(void);
 void rcu_thread_end(void);
 
-/* The caller holds nothing that it has read. */
+/* Reports a quiescent state: the caller holds no RCU-protected pointer. */
 void rcu_quiesce(void);
 
-/* Round a wait, so that a sleeping thread delays no grace period. */
+/* Call these before and after blocking, so that a sleeping thread delays no grace period. */
 void rcu_sleep_begin(void);
 void rcu_sleep_end(void);
 

@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-/* Keeps it on one line, and from steering a terminal. */
+/* Replaces control characters, so that the text cannot add a line or control a terminal. */
 static inline void text_hide_controls(char *text)
 {
     for (; *text; text++)

@@ -1,57 +1,61 @@
 #include "base/worker.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
 
-/* How long a busy and a spinning worker leave descriptors unwatched. A look is a system call. */
+/* How often a busy and a spinning worker poll their descriptors, which costs a system call. */
 #define BUSY_DESCRIPTOR_INTERVAL (100 * MICROSECOND)
 #define IDLE_DESCRIPTOR_INTERVAL (20 * MICROSECOND)
 
-/* So that a flood of mail does not starve the pollers. */
-#define TASKS_PER_TURN 256
+/* Keeps a flood of tasks from starving the pollers. */
+#define TASKS_PER_ITERATION 256
 
-/* Both sides change this by read-modify-write, so one of them always sees the other's step. */
-enum mail_state {
-    MAIL_NONE,
-    MAIL_WAITING,
-    MAIL_OWNER_ASLEEP,
+/* Poster and worker both use read-modify-write on this, so no wake-up is lost. */
+enum task_state {
+    TASKS_NONE,
+    TASKS_PENDING,
+    TASKS_WORKER_ASLEEP,
 };
 
-static void announce_mail(struct worker *worker)
+/* The worker whose loop this thread runs, if any. */
+static _Thread_local const struct worker *current;
+
+static void signal_tasks(struct worker *worker)
 {
-    if (atomic_exchange_explicit(&worker->mail_state, MAIL_WAITING, memory_order_acq_rel) ==
-        MAIL_OWNER_ASLEEP)
-        ev_async_send(worker->loop, &worker->doorbell);
+    if (atomic_exchange_explicit(&worker->task_state, TASKS_PENDING, memory_order_acq_rel) ==
+        TASKS_WORKER_ASLEEP)
+        ev_async_send(worker->loop, &worker->wakeup);
 }
 
-static bool change_mail_state(struct worker *worker, int from, int to)
+static bool change_task_state(struct worker *worker, int from, int to)
 {
-    return atomic_compare_exchange_strong_explicit(&worker->mail_state, &from, to,
+    return atomic_compare_exchange_strong_explicit(&worker->task_state, &from, to,
                                                    memory_order_acq_rel, memory_order_acquire);
 }
 
 NOINLINE void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
 {
     task->run = run;
-    rcu_queue_push(&worker->mail, &task->node);
-    announce_mail(worker);
+    rcu_queue_push(&worker->task_queue, &task->node);
+    signal_tasks(worker);
 }
 
-static bool run_mail(struct worker *worker)
+static bool run_tasks(struct worker *worker)
 {
-    if (atomic_load_explicit(&worker->mail_state, memory_order_relaxed) != MAIL_WAITING)
+    if (atomic_load_explicit(&worker->task_state, memory_order_relaxed) != TASKS_PENDING)
         return false;
-    change_mail_state(worker, MAIL_WAITING, MAIL_NONE);
-    for (int i = 0; i < TASKS_PER_TURN; i++) {
-        struct rcu_queue_node *node = rcu_queue_pop(&worker->mail);
+    change_task_state(worker, TASKS_PENDING, TASKS_NONE);
+    for (int i = 0; i < TASKS_PER_ITERATION; i++) {
+        struct rcu_queue_node *node = rcu_queue_pop(&worker->task_queue);
 
         if (!node)
-            return true; /* a push that is half done announces itself when it ends */
+            return true; /* a push still in progress signals when it completes */
         struct task *task = CONTAINER_OF(node, struct task, node);
         task->run(task);
     }
-    announce_mail(worker);
+    signal_tasks(worker);
     return true;
 }
 
@@ -61,8 +65,10 @@ NOINLINE void worker_timer_before(struct worker *worker, struct timer *timer, na
 
     if (list_is_member(&timer->node) && timer->due <= due)
         return;
+    assert(current == worker || !worker->has_thread || worker->is_paused);
+    assert(timer->run);
     list_leave(&timer->node);
-    timer->due = MAX(due, worker->now + 1); /* a timer that sets itself waits for the next turn */
+    timer->due = MAX(due, worker->now + 1); /* a timer that rearms itself must not loop */
     cds_list_for_each_entry(later, &worker->timers, node) {
         if (later->due > timer->due) {
             cds_list_add_tail(&timer->node, &later->node);
@@ -117,12 +123,12 @@ static void run_flushes(struct worker *worker)
     }
 }
 
-/* What follows the mail in a turn. */
-static bool finish_turn(struct worker *worker)
+/* The part of a loop iteration that follows the tasks. */
+static bool finish_iteration(struct worker *worker)
 {
     bool busy = run_pollers(worker);
 
-    /* After the pollers, so that an answer that is waiting beats its deadline. */
+    /* Timers run after pollers, so that a response that has already arrived does not time out. */
     run_timers(worker);
     run_flushes(worker);
     rcu_quiesce();
@@ -138,11 +144,12 @@ static void check_descriptors(struct worker *worker)
 
 bool worker_step(struct worker *worker, nanos now)
 {
+    assert(!worker->has_thread);
     worker->now = now;
     check_descriptors(worker);
-    bool had_mail = run_mail(worker);
-    finish_turn(worker);
-    return had_mail;
+    bool ran_tasks = run_tasks(worker);
+    finish_iteration(worker);
+    return ran_tasks;
 }
 
 static void before_wait(struct ev_loop *loop)
@@ -160,7 +167,7 @@ static void after_wait(struct ev_loop *loop)
     if (worker->sleeping) {
         rcu_sleep_end();
         worker->now = monotonic_now();
-        change_mail_state(worker, MAIL_OWNER_ASLEEP, MAIL_NONE);
+        change_task_state(worker, TASKS_WORKER_ASLEEP, TASKS_NONE);
     }
 }
 
@@ -168,21 +175,22 @@ static void sleep_until_work(struct worker *worker)
 {
     nanos due = next_due(worker);
 
-    if (!change_mail_state(worker, MAIL_NONE, MAIL_OWNER_ASLEEP))
+    assert(cds_list_empty(&worker->flushes) && cds_list_empty(&worker->late_flushes));
+    if (!change_task_state(worker, TASKS_NONE, TASKS_WORKER_ASLEEP))
         return;
     if (due != NEVER) {
         ev_now_update(worker->loop);
-        ev_timer_set(&worker->alarm, (double)(due - worker->now) / (double)SECOND, 0);
-        ev_timer_start(worker->loop, &worker->alarm);
+        ev_timer_set(&worker->sleep_timer, (double)(due - worker->now) / (double)SECOND, 0);
+        ev_timer_start(worker->loop, &worker->sleep_timer);
     }
     worker->sleeping = true;
     ev_run(worker->loop, EVRUN_ONCE);
     worker->sleeping = false;
     worker->descriptors_checked_at = worker->now;
-    ev_timer_stop(worker->loop, &worker->alarm);
+    ev_timer_stop(worker->loop, &worker->sleep_timer);
 }
 
-/* A client that we wait for, or that has just been given an event, may need this very core. */
+/* Lets a client run that shares this core: we wait for its command, or it has a new event. */
 static void yield(struct worker *worker)
 {
     nanos before = monotonic_now();
@@ -196,23 +204,24 @@ void worker_run(struct worker *worker)
 {
     bool was_spinning = false;
 
+    current = worker;
     for (worker->now = monotonic_now();;) {
-        bool busy = run_mail(worker);
-        busy |= finish_turn(worker);
+        bool busy = run_tasks(worker);
+        busy |= finish_iteration(worker);
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
             return;
         bool sleeps = !busy && cds_list_empty(&worker->pollers);
-        bool streams = worker->now < worker->streams_until;
-        bool spins = !busy && !sleeps && !streams;
-        bool had_lone_work = busy && was_spinning && !streams;
+        bool streaming = worker->now < worker->streaming_until;
+        bool spins = !busy && !sleeps && !streaming;
+        bool had_isolated_work = busy && was_spinning && !streaming;
         nanos interval = spins ? IDLE_DESCRIPTOR_INTERVAL : BUSY_DESCRIPTOR_INTERVAL;
 
         if (sleeps)
             sleep_until_work(worker);
-        else if (!had_lone_work && worker->now - worker->descriptors_checked_at >= interval)
+        else if (!had_isolated_work && worker->now - worker->descriptors_checked_at >= interval)
             check_descriptors(worker);
-        if (spins || had_lone_work)
+        if (spins || had_isolated_work)
             yield(worker);
         else
             worker->now = monotonic_now();
@@ -223,7 +232,7 @@ void worker_run(struct worker *worker)
 void worker_stop(struct worker *worker)
 {
     atomic_store_explicit(&worker->stop_requested, true, memory_order_relaxed);
-    announce_mail(worker);
+    signal_tasks(worker);
 }
 
 static void await(sem_t *semaphore)
@@ -251,12 +260,13 @@ static void post_and_wait(struct worker *worker, void (*function)(void *), void 
 {
     struct call call = {.function = function, .argument = argument};
 
+    assert(!worker->has_thread || (current != worker && !worker->is_paused)); /* or deadlock */
     sem_init(&call.finished, 0, 0);
     worker_post(worker, &call.task, run_call);
     if (worker->has_thread)
         await(&call.finished);
     while (!worker->has_thread && sem_trywait(&call.finished) != 0)
-        run_mail(worker);
+        run_tasks(worker);
     sem_destroy(&call.finished);
 }
 
@@ -278,7 +288,7 @@ void worker_catch_up(struct worker *worker)
     post_and_wait(worker, do_nothing, NULL);
 }
 
-static void stand_still(struct task *task)
+static void wait_for_resume(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, pause);
 
@@ -290,12 +300,16 @@ void worker_pause(struct worker *worker)
 {
     if (!worker->has_thread)
         return;
-    worker_post(worker, &worker->pause, stand_still);
+    assert(current != worker && !worker->is_paused);
+    worker->is_paused = true;
+    worker_post(worker, &worker->pause, wait_for_resume);
     await(&worker->paused);
 }
 
 void worker_resume(struct worker *worker)
 {
+    assert(worker->is_paused == worker->has_thread);
+    worker->is_paused = false;
     if (worker->has_thread)
         sem_post(&worker->resumed);
 }
@@ -313,6 +327,7 @@ int worker_start_thread(struct worker *worker, const char *name, int cpu, struct
     pthread_attr_t attributes;
     cpu_set_t cpus;
 
+    assert(!worker->has_thread);
     pthread_attr_init(&attributes);
     if (cpu >= 0) {
         CPU_ZERO(&cpus);
@@ -335,18 +350,19 @@ void worker_join_thread(struct worker *worker)
 {
     if (!worker->has_thread)
         return;
+    assert(current != worker && !worker->is_paused);
     worker_stop(worker);
     pthread_join(worker->thread, NULL);
     worker->has_thread = false;
 }
 
-/* The doorbell and the alarm have done their job by ending the wait. */
-static void doorbell_rang(struct ev_loop *loop, ev_async *watcher, int events)
+/* These two watchers only have to end libev's wait. */
+static void on_wakeup(struct ev_loop *loop, ev_async *watcher, int events)
 {
     (void)loop, (void)watcher, (void)events;
 }
 
-static void alarm_rang(struct ev_loop *loop, ev_timer *watcher, int events)
+static void on_sleep_timer(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     (void)loop, (void)watcher, (void)events;
 }
@@ -358,7 +374,7 @@ int worker_init(struct worker *worker, nanos now, nanos spin, struct error *erro
     CDS_INIT_LIST_HEAD(&worker->flushes);
     CDS_INIT_LIST_HEAD(&worker->late_flushes);
     CDS_INIT_LIST_HEAD(&worker->pollers);
-    rcu_queue_init(&worker->mail);
+    rcu_queue_init(&worker->task_queue);
     sem_init(&worker->paused, 0, 0);
     sem_init(&worker->resumed, 0, 0);
 
@@ -367,14 +383,15 @@ int worker_init(struct worker *worker, nanos now, nanos spin, struct error *erro
         return FAIL(error, -EMFILE, "cannot create an event loop; raise the limit on open files");
     ev_set_userdata(worker->loop, worker);
     ev_set_loop_release_cb(worker->loop, before_wait, after_wait);
-    ev_async_init(&worker->doorbell, doorbell_rang);
-    ev_async_start(worker->loop, &worker->doorbell);
-    ev_init(&worker->alarm, alarm_rang);
+    ev_async_init(&worker->wakeup, on_wakeup);
+    ev_async_start(worker->loop, &worker->wakeup);
+    ev_init(&worker->sleep_timer, on_sleep_timer);
     return 0;
 }
 
 void worker_destroy(struct worker *worker)
 {
+    assert(!worker->has_thread);
     if (worker->loop)
         ev_loop_destroy(worker->loop);
     worker->loop = NULL;

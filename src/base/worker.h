@@ -1,7 +1,7 @@
 /*
- * An event loop that owns things. Each turn it runs its mail, its pollers, its timers and then its
- * flushes. It polls while there is work and sleeps in libev when there is none. The control thread
- * is one too. Another thread may only post to it, wait for it, pause it or stop it.
+ * An event loop. Each iteration runs its tasks, pollers, timers and flushes, in that order. It
+ * polls while there is work and otherwise sleeps in libev. The control thread is a worker too.
+ * Other threads may only post to it, wait for it, pause it or stop it.
  */
 #pragma once
 
@@ -29,45 +29,46 @@ struct timer {
     void (*run)(struct timer *timer);
 };
 
-/* Work put off to the end of the turn, so that many messages share one doorbell. */
+/* Work deferred to the end of the loop iteration, so that many messages share one doorbell. */
 struct flush {
     struct cds_list_head node;
     void (*run)(struct flush *flush);
 };
 
-/* A source of work that is polled every turn while it is busy, and parked when it is not. */
+/* A source of work. It is polled in every iteration while it is busy, and parked when idle. */
 struct poller {
     struct cds_list_head node;
     nanos busy_at;
-    bool goes_first; /* it brings things to send, which need not wait for a look at a device */
+    bool goes_first; /* polled before the devices, because it produces messages to send */
     /* Returns whether there was work. It may stop its own poller, but no other, and not free it. */
     bool (*poll)(struct poller *poller);
     /* Arranges a worker_poll_start() for when there is work. Returns false if there is some now. */
     bool (*park)(struct poller *poller);
 };
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps the mail on its own line */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the task queue has its own line */
 struct worker {
-    nanos now; /* read once a turn; all that the worker runs takes its time from here */
+    nanos now; /* read once per iteration; the clock for all that the worker runs */
     nanos spin;
     struct contention contention;
-    nanos streams_until;
+    nanos streaming_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */
     struct cds_list_head flushes;
     struct cds_list_head late_flushes;
     struct cds_list_head pollers;
-    ev_async doorbell;
-    ev_timer alarm;
+    ev_async wakeup;
+    ev_timer sleep_timer;
     bool sleeping;
     bool has_thread;
+    bool is_paused; /* only the control thread writes this */
     pthread_t thread;
 
     /* Written by other threads. */
-    _Alignas(CACHE_LINE) _Atomic int mail_state;
+    _Alignas(CACHE_LINE) _Atomic int task_state;
     _Atomic bool stop_requested;
-    struct rcu_queue mail;
+    struct rcu_queue task_queue;
     struct task pause;
     sem_t paused;
     sem_t resumed;
@@ -87,7 +88,7 @@ void worker_stop(struct worker *worker);
 int worker_start_thread(struct worker *worker, const char *name, int cpu, struct error *error);
 void worker_join_thread(struct worker *worker);
 
-/* One turn at the given time, for a worker with no thread. Returns whether it ran any mail. */
+/* Runs one iteration at `now`, for a worker with no thread. Returns whether it ran a task. */
 bool worker_step(struct worker *worker, nanos now);
 
 /* Tasks from one thread run in the order of posting. */
@@ -106,10 +107,10 @@ static inline void worker_hand_over(struct worker *from, struct worker *to, stru
 /* Runs a function on the worker and waits for it. Only the control thread may wait like this. */
 void worker_call(struct worker *worker, void (*function)(void *), void *argument);
 
-/* Waits until the mail so far has run. That of a worker with no thread runs on the caller's. */
+/* Waits until all tasks posted so far have run. If the worker has no thread, runs them here. */
 void worker_catch_up(struct worker *worker);
 
-/* Between these the worker stands still, so the control thread may change what it reads. */
+/* While the worker is paused, the control thread may change data that the worker reads. */
 void worker_pause(struct worker *worker);
 void worker_resume(struct worker *worker);
 
@@ -133,7 +134,7 @@ static inline void worker_flush_soon(struct worker *worker, struct flush *flush)
     list_join(&flush->node, &worker->flushes);
 }
 
-/* After the others: for one that wakes a client, which may then take this core from us. */
+/* Runs after the other flushes. Use it to wake a client, which may then preempt the worker. */
 static inline void worker_flush_last(struct worker *worker, struct flush *flush)
 {
     list_join(&flush->node, &worker->late_flushes);
@@ -144,10 +145,10 @@ static inline void worker_flush_cancel(struct flush *flush)
     list_leave(&flush->node);
 }
 
-/* A client with a stream of events sleeps between them, so for a while it needs no yield. */
+/* Notes a client with a steady flow of events. It sleeps between batches, so yields can stop. */
 static inline void worker_note_stream(struct worker *worker)
 {
-    worker->streams_until = worker->now + worker->spin / 2;
+    worker->streaming_until = worker->now + worker->spin / 2;
 }
 
 static inline void worker_poll_start(struct worker *worker, struct poller *poller)

@@ -70,7 +70,7 @@ static bool offer_turn(enum end end, unsigned index)
     struct worker *worker = &rig_nodes[end].node->workers[index].loop;
     struct knock knock = rig_nodes[end].knocks[index];
     bool has_work = knock.commands || knock.socket || fabric_has_work_for(worker) ||
-                    atomic_load_explicit(&worker->mail_state, memory_order_relaxed);
+                    atomic_load_explicit(&worker->task_state, memory_order_relaxed);
 
     if (has_work)
         give_turn(end, index, knock.socket || fabric_has_woken(worker));

@@ -45,7 +45,7 @@ void descriptor_set_readable(int descriptor, bool readable)
 
 bool worker_is_wanted(const struct worker *worker)
 {
-    return atomic_load_explicit(&worker->mail_state, memory_order_relaxed) ||
+    return atomic_load_explicit(&worker->task_state, memory_order_relaxed) ||
            worker->pollers.next != &worker->pollers || worker->flushes.next != &worker->flushes ||
            worker->loop->watched & readable_descriptors;
 }

@@ -60,13 +60,13 @@ Test(log, a_flood_is_cut_to_five_lines_and_a_count)
 
 Test(log, the_journal_gets_fields_and_standard_error_nothing)
 {
-    const struct log_origin origin = {"../src/tcp/link.c", "complain", 29};
+    const struct log_origin origin = {"../src/lnd/tcp/peer.c", "complain", 29};
 
     name_journal_stream(STDERR_FILENO);
     log_from(origin, LOG_LEVEL_WARNING, "10.0.0.1@tcp to %s: %s", "fe80::1@efa2", "no\nPRIORITY=0");
     cr_assert_str_eq(entry, "MESSAGE=10.0.0.1@tcp to fe80::1@efa2: no\\x0aPRIORITY=0\n"
                             "PRIORITY=4\nSYSLOG_IDENTIFIER=efalnetd\n"
-                            "CODE_FILE=../src/tcp/link.c\nCODE_LINE=29\nCODE_FUNC=complain\n"
+                            "CODE_FILE=../src/lnd/tcp/peer.c\nCODE_LINE=29\nCODE_FUNC=complain\n"
                             "EFALNET_COMPONENT=tcp\n"
                             "EFALNET_NID=10.0.0.1@tcp\nEFALNET_NID=fe80::1@efa2\n");
     log_error("@ a@ @b alice@host (0@lo)");
@@ -74,6 +74,21 @@ Test(log, the_journal_gets_fields_and_standard_error_nothing)
     cr_assert(strstr(entry, "\nEFALNET_COMPONENT=base\nEFALNET_NID=0@lo\n"), "%s", entry);
     fflush(stderr);
     cr_assert_stderr_eq_str("");
+}
+
+Test(log, the_component_is_the_layer_or_the_lnd)
+{
+    static const char *const cases[][2] = {
+        {"../src/lnet/core/node.c", "COMPONENT=lnet\n"},
+        {"../src/lnd/efa/frames/put.c", "COMPONENT=efa\n"},
+        {"/usr/src/x/efalnetd/main.c", "COMPONENT=efalnetd\n"},
+    };
+
+    name_journal_stream(STDERR_FILENO);
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        log_from((struct log_origin){cases[i][0], "f", 1}, LOG_LEVEL_INFO, "text");
+        cr_assert(strstr(entry, cases[i][1]), "%s", entry);
+    }
 }
 
 Test(log, the_longest_line_with_the_most_nids_reaches_the_journal)

@@ -1,4 +1,4 @@
-/* Uses the RCU wrapper rightly, or with the fault that is named, for ThreadSanitizer to judge. */
+/* Uses the RCU wrapper rightly, or with the named mistake, for ThreadSanitizer to check. */
 #include "base/rcu.h"
 
 #include <pthread.h>

@@ -73,7 +73,7 @@ static void ask_for_flush(struct task *task)
     worker_flush_soon(&worker, &flush);
 }
 
-Test(worker, a_turn_flushes_once_after_all_its_mail)
+Test(worker, an_iteration_flushes_once_after_all_its_tasks)
 {
     struct task tasks[3];
 
@@ -146,56 +146,56 @@ Test(worker, an_idle_poller_is_parked_after_the_spin)
 }
 
 #define SENDERS 3
-#define LETTERS 20000
+#define TASKS 20000
 
-static struct letter {
+static struct posted_task {
     struct task task;
     int sender;
     int number;
-} letters[SENDERS][LETTERS];
+} posted_tasks[SENDERS][TASKS];
 
 static int next_number[SENDERS];
 static int out_of_order;
 
-static void read_letter(struct task *task)
+static void run_posted_task(struct task *task)
 {
-    const struct letter *letter = CONTAINER_OF(task, struct letter, task);
+    const struct posted_task *posted_task = CONTAINER_OF(task, struct posted_task, task);
 
-    out_of_order += letter->number != next_number[letter->sender]++;
+    out_of_order += posted_task->number != next_number[posted_task->sender]++;
 }
 
-static void *write_letters(void *argument)
+static void *post_tasks(void *argument)
 {
-    struct letter *own = argument;
+    struct posted_task *own = argument;
 
-    for (int i = 0; i < LETTERS; i++) {
+    for (int i = 0; i < TASKS; i++) {
         own[i].sender = own->sender;
         own[i].number = i;
-        worker_post(&worker, &own[i].task, read_letter);
+        worker_post(&worker, &own[i].task, run_posted_task);
     }
     return NULL;
 }
 
-static void count_letters(void *count)
+static void count_posted_tasks(void *count)
 {
     for (int i = 0; i < SENDERS; i++)
         *(int *)count += next_number[i];
 }
 
-Test(worker, mail_from_several_threads_arrives_whole_and_in_order)
+Test(worker, tasks_from_several_threads_arrive_whole_and_in_order)
 {
     pthread_t senders[SENDERS];
     int count = 0;
 
     cr_assert_eq(worker_start_thread(&worker, "test", -1, &error), 0);
     for (int i = 0; i < SENDERS; i++) {
-        letters[i][0].sender = i;
-        pthread_create(&senders[i], NULL, write_letters, letters[i]);
+        posted_tasks[i][0].sender = i;
+        pthread_create(&senders[i], NULL, post_tasks, posted_tasks[i]);
     }
     for (int i = 0; i < SENDERS; i++)
         pthread_join(senders[i], NULL);
-    worker_call(&worker, count_letters, &count);
-    cr_assert_eq(count, SENDERS * LETTERS);
+    worker_call(&worker, count_posted_tasks, &count);
+    cr_assert_eq(count, SENDERS * TASKS);
     cr_assert_eq(out_of_order, 0);
 }
 
