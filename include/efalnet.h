@@ -2,8 +2,8 @@
  * libefalnet: send and receive LNet messages through efalnetd. docs/api.md is the manual.
  *
  * A call that fails returns a negative errno, and efalnet_error() then gives the cause in a line.
- * A handle, with all that was made from it, is for one thread at a time, and no forked child.
- * Structs grow into their reserved fields, so start from zeros: `struct efalnet_entry e = {0};`.
+ * Only one thread at a time may use a handle and its objects. A forked child may not use them.
+ * Reserved fields must be zero, so initialise each struct: `struct efalnet_entry e = {0};`.
  */
 #ifndef EFALNET_H
 #define EFALNET_H
@@ -23,7 +23,7 @@ struct efalnet_region; /* memory that the device reads and writes directly */
 struct efalnet_inbox;  /* PUTs, kept until efalnet_receive() takes them */
 struct efalnet_offer;  /* data that peers may GET */
 
-/* Names an operation or entry until its final event. Always positive, and never used twice. */
+/* Identifies an operation or entry until its final event. It is positive and never reused. */
 typedef int64_t efalnet_id;
 
 /* A PUT or a GET. */
@@ -39,12 +39,12 @@ struct efalnet_transfer {
     uint32_t remote_offset;
     uint32_t flags;            /* EFALNET_SEND_EVENT, _EXACT_NID; PUT: _ACK; GET: _TRUNCATE */
     uint32_t timeout_ms;       /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
-    uint32_t pid;              /* of the target; 0 is 12345, which every kernel and daemon has */
+    uint32_t pid;              /* of the target; 0 means LNet's usual PID, 12345 */
     struct efalnet_nid source; /* the local interface to use; zeros for any */
     uint32_t reserved[7];
 };
 
-/* A match entry with its buffer: a place for peers' PUTs, a source for their GETs, or both. */
+/* A match entry (ME) and its buffer (MD). Peers may PUT to it, GET from it, or both. */
 struct efalnet_entry {
     uint64_t user_data;
     struct efalnet_region *region;
@@ -56,7 +56,7 @@ struct efalnet_entry {
     uint64_t ignore_bits;
     uint32_t threshold; /* how many messages it takes, below 2^31; 0 is no limit */
     uint32_t flags;     /* EFALNET_ALLOW_PUT, _ALLOW_GET or both, and any others of ATTACH */
-    uint32_t max_size;  /* the room for each message, at most `length`; 0 is all that is left */
+    uint32_t max_size;  /* bytes per message, at most `length`; 0 is all that is left */
     uint32_t pid;       /* the only PID that may match; 0 for any */
     uint32_t reserved[12];
 };
@@ -66,7 +66,7 @@ struct efalnet_event {
     efalnet_id id;
     void *data;     /* where the message's bytes are, in the region */
     uint16_t type;  /* EFALNET_EVENT_... */
-    uint16_t flags; /* EFALNET_FINAL: the last of this operation or entry; its buffer is yours */
+    uint16_t flags; /* EFALNET_FINAL: the last event; the buffer may be reused */
     int32_t status; /* 0 or a negative errno; see efalnet_status_text() */
     uint64_t match_bits;
     uint64_t header_data;
@@ -74,7 +74,7 @@ struct efalnet_event {
     uint32_t offset;           /* in the entry; for a transfer, its remote offset */
     uint32_t length;           /* bytes moved; in an ACK, what the target took */
     uint32_t requested_length; /* before truncation */
-    /* Of the message that arrived, and zeros if none did. */
+    /* These describe the message that arrived. They are zeros if none did. */
     struct efalnet_nid initiator; /* the primary NID of the source's node: reply to this */
     struct efalnet_nid source;
     struct efalnet_nid sender; /* the last hop */
@@ -90,16 +90,16 @@ struct efalnet_event {
 /* A NULL path means $EFALNET_SOCKET, or else EFALNET_DEFAULT_SOCKET. Failure leaves *net NULL. */
 int efalnet_open(const char *socket_path, struct efalnet **net);
 
-/* Abandons what is in flight, and frees every region, inbox and offer. NULL is allowed. */
+/* Aborts all operations, and frees every region, inbox and offer. NULL is allowed. */
 void efalnet_close(struct efalnet *net);
 
 /*
- * Why the call that has just failed on this thread did, and what to do. Like errno, the text may be
- * replaced by any later call, except the three that close something.
+ * Returns one line on why this thread's last call failed, and what to do. Like errno, any later
+ * call may replace it, except efalnet_close(), efalnet_inbox_close() and efalnet_offer_close().
  */
 const char *efalnet_error(void);
 
-/* What an event's status means, with the likely cause; or else what strerror() says. */
+/* Describes an event's status and its likely cause. Other values get strerror()'s text. */
 const char *efalnet_status_text(int status);
 
 /* The library's release, such as "0.1.0". */
@@ -120,7 +120,7 @@ char *efalnet_nid_format(const struct efalnet_nid *nid, char *text);
 /*
  * Simple calls. They block, and copy to and from ordinary memory. Events of queued operations that
  * arrive meanwhile are kept for efalnet_wait(). A negative timeout_ms waits for ever.
- * Over EFALNET_MTU, the `length` of a PUT or the `size` of a GET fails with -EMSGSIZE.
+ * A PUT whose `length`, or a GET whose `size`, exceeds EFALNET_MTU fails with -EMSGSIZE.
  */
 
 /* Sends one message, and waits for the acknowledgement. Returns how much the target took. */
@@ -131,17 +131,17 @@ ssize_t efalnet_put(struct efalnet *net, const struct efalnet_nid *target, uint3
 ssize_t efalnet_get(struct efalnet *net, const struct efalnet_nid *target, uint32_t portal,
                     uint64_t match_bits, uint32_t offset, void *data, size_t size);
 
-/* How long those two wait for the target, as in struct efalnet_transfer. At first it is 0. */
+/* Sets the timeout of efalnet_put() and efalnet_get(). See efalnet_transfer; the default is 0. */
 void efalnet_set_timeout(struct efalnet *net, uint32_t timeout_ms);
 
-/* From its return on, PUTs whose bits equal match_bits outside ignore_bits are kept. */
+/* Opens an inbox, which queues the PUTs whose bits equal match_bits outside ignore_bits. */
 int efalnet_inbox_open(struct efalnet *net, uint32_t portal, uint64_t match_bits,
                        uint64_t ignore_bits, struct efalnet_inbox **inbox);
 
 /*
- * Takes the oldest PUT and returns its length. `event`, unless NULL, gets its sender and header.
- * Fails with -ETIMEDOUT, -EINTR, or -EMSGSIZE, which fills `event` and keeps the message; or with
- * -ENOBUFS while so many events are kept for efalnet_wait() that nothing can arrive.
+ * Copies the oldest PUT to `data` and returns its length. `event`, unless NULL, gets its sender and
+ * header. Fails with -ETIMEDOUT or -EINTR. -EMSGSIZE means that `size` is too small: `event` is
+ * filled and the message stays queued. -ENOBUFS means that too many events await efalnet_wait().
  */
 ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
                         struct efalnet_event *event, int timeout_ms);
@@ -149,7 +149,7 @@ ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
 /* Discards what has not been received. NULL is allowed. */
 void efalnet_inbox_close(struct efalnet_inbox *inbox);
 
-/* From its return on, GETs are answered from a copy of `data`, at the offset that they name. */
+/* Opens an offer, which answers GETs from a copy of `data`, at the offset that each GET names. */
 int efalnet_offer_open(struct efalnet *net, uint32_t portal, uint64_t match_bits, const void *data,
                        size_t length, struct efalnet_offer **offer);
 
@@ -172,7 +172,7 @@ int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
 void *efalnet_region_data(const struct efalnet_region *region);
 size_t efalnet_region_size(const struct efalnet_region *region);
 
-/* Fails with -EBUSY until all that uses it has had its final event. NULL is allowed. */
+/* Fails with -EBUSY while an operation or entry uses the region. NULL is allowed. */
 int efalnet_region_destroy(struct efalnet_region *region);
 
 /*
@@ -184,13 +184,16 @@ efalnet_id efalnet_queue_put(struct efalnet *net, const struct efalnet_transfer 
 efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer *transfer);
 efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry);
 
-/* Its event says that all queued before it has been taken, and so that entries are in place. */
+/* Its event means that the daemon has taken all earlier commands, and attached their entries. */
 efalnet_id efalnet_queue_sync(struct efalnet *net, uint64_t user_data);
 
-/* Hastens the final event: removes an entry, or cancels a transfer. -ENOENT if it has ended. */
+/*
+ * Cancels a transfer or removes an entry. Its final event still follows. Fails with -ENOENT if it
+ * has already ended.
+ */
 int efalnet_queue_unlink(struct efalnet *net, efalnet_id id);
 
-/* Hands what is queued to the daemon. What it has no room for yet follows in efalnet_wait(). */
+/* Passes queued commands to the daemon. If the ring is full, efalnet_wait() passes the rest. */
 int efalnet_submit(struct efalnet *net);
 
 /*

@@ -32,17 +32,17 @@ enum efalnet_record_type {
     /* struct efalnet_wire_event, from the daemon. The first six are LNet's event kinds. */
     EFALNET_EVENT_GET = 1,    /* a peer has read from an entry */
     EFALNET_EVENT_PUT = 2,    /* a peer has written to an entry */
-    EFALNET_EVENT_REPLY = 3,  /* the end of a GET */
-    EFALNET_EVENT_ACK = 4,    /* the end of a PUT with EFALNET_ACK */
-    EFALNET_EVENT_SEND = 5,   /* the end of any other PUT; and see EFALNET_SEND_EVENT */
-    EFALNET_EVENT_UNLINK = 6, /* the end of an entry that was idle, or was refused */
-    EFALNET_EVENT_SYNC = 7,   /* the end of a SYNC */
+    EFALNET_EVENT_REPLY = 3,  /* the final event of a GET */
+    EFALNET_EVENT_ACK = 4,    /* the final event of a PUT with EFALNET_ACK */
+    EFALNET_EVENT_SEND = 5,   /* final for any other PUT; see also EFALNET_SEND_EVENT */
+    EFALNET_EVENT_UNLINK = 6, /* final for an entry that was unlinked while idle, or refused */
+    EFALNET_EVENT_SYNC = 7,   /* the final event of a SYNC */
 
     /* struct efalnet_wire_command, from the client. */
     EFALNET_COMMAND_PUT = 0x100,
     EFALNET_COMMAND_GET = 0x101,
     EFALNET_COMMAND_ATTACH = 0x102,
-    EFALNET_COMMAND_UNLINK = 0x103, /* ends what is in the slot, if anything; has no event itself */
+    EFALNET_COMMAND_UNLINK = 0x103, /* cancels or removes the slot's user; has no event itself */
     EFALNET_COMMAND_SYNC = 0x104,   /* ends once all earlier commands have been taken */
 
     /* struct efalnet_wire_request, from the client, alone in a packet. Each gets a RESULT. */
@@ -57,30 +57,30 @@ enum efalnet_record_type {
     EFALNET_NOTICE_RESULT = 0x300,  /* text follows: the cause of a failure, or CONTROL's JSON */
     EFALNET_NOTICE_WAKE = 0x301,    /* either way: look at the rings */
     EFALNET_NOTICE_GOODBYE = 0x302, /* the daemon closes the connection; the cause follows */
-    EFALNET_NOTICE_PAUSE = 0x303,   /* from the client: its entries are to match nothing */
-    EFALNET_NOTICE_RESUME = 0x304,  /* from the client: they are to match again */
+    EFALNET_NOTICE_PAUSE = 0x303,   /* from the client: stop matching its entries */
+    EFALNET_NOTICE_RESUME = 0x304,  /* from the client: match them again */
 };
 
 /* Flags of PUT and GET. */
 #define EFALNET_ACK 0x0001U        /* PUT: end when the target has acknowledged it */
 #define EFALNET_SEND_EVENT 0x0002U /* before the ACK or REPLY, report that the request has left */
-#define EFALNET_EXACT_NID 0x0004U  /* use this very NID, also if its node has others */
+#define EFALNET_EXACT_NID 0x0004U  /* send to this NID, even if the peer has others */
 
 /* Flags of ATTACH. */
 #define EFALNET_ALLOW_PUT 0x0001U
 #define EFALNET_ALLOW_GET 0x0002U
-#define EFALNET_MANAGE_REMOTE 0x0004U /* use the sender's offset, not a running one */
-#define EFALNET_AUTO_UNLINK 0x0008U   /* end when exhausted */
-#define EFALNET_TRUNCATE 0x0010U      /* cut what is too long, and do not drop it; also for GET */
+#define EFALNET_MANAGE_REMOTE 0x0004U /* use the sender's offset, not the next free one */
+#define EFALNET_AUTO_UNLINK 0x0008U   /* unlink when the threshold or the space is used up */
+#define EFALNET_TRUNCATE 0x0010U      /* truncate a long message, not drop it; also for GET */
 #define EFALNET_ACK_DISABLE 0x0020U
-#define EFALNET_INSERT_FIRST 0x0040U /* be tried before the entries already there */
+#define EFALNET_INSERT_FIRST 0x0040U /* match before the existing entries */
 
 /* Flags of REGION_ADD; at least one. */
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves from it, so peers may read it */
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
 
 #define EFALNET_LAZY_ON 0x0001U /* flag of LAZY */
-#define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: the text goes on in another */
+#define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: more text follows */
 #define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
 
 #define EFALNET_NO_TIMEOUT UINT32_MAX /* wait for the ACK or REPLY until it is unlinked */
@@ -94,7 +94,7 @@ struct efalnet_wire_command {
     uint64_t region_offset;
     uint64_t match_bits;
     uint32_t portal;
-    uint32_t pid;              /* 0: for PUT and GET 12345, as every kernel has; for ATTACH any */
+    uint32_t pid;              /* 0 means 12345 for PUT and GET, and any for ATTACH */
     struct efalnet_nid nid;    /* the target; for ATTACH the sender to match, optional */
     struct efalnet_nid source; /* PUT, GET: the local interface to use, optional */
     uint64_t header_data;      /* PUT */
@@ -102,7 +102,7 @@ struct efalnet_wire_command {
     uint32_t timeout_ms;       /* PUT, GET; 0 is the daemon's transaction_timeout */
     uint64_t ignore_bits;      /* ATTACH */
     uint32_t threshold;        /* ATTACH: how many messages it takes, below 2^31; 0 is no limit */
-    uint32_t max_size;         /* ATTACH: the room for each message; 0 is all that is left */
+    uint32_t max_size;         /* ATTACH: bytes per message; 0 is all that is left */
     uint8_t reserved[16];
 };
 
@@ -116,10 +116,10 @@ struct efalnet_wire_event {
     uint64_t match_bits;
     uint64_t header_data;
     uint32_t offset;           /* in the entry; for an operation, its remote offset */
-    uint32_t length;           /* bytes moved; in an ACK, the target's figure */
+    uint32_t length;           /* bytes moved; in an ACK, what the target took */
     uint32_t requested_length; /* before truncation */
     uint32_t pid;              /* of the source */
-    /* Of the message that arrived, and zeros if none did. */
+    /* These describe the message that arrived. They are zeros if none did. */
     struct efalnet_nid initiator; /* the primary NID of the source's node */
     struct efalnet_nid source;
     struct efalnet_nid sender; /* the last hop */

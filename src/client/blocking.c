@@ -1,10 +1,12 @@
 /* Calls that queue one operation and wait for its end. */
-#include "client/client.h"
+#include "client/commands.h"
+#include "client/events.h"
+#include "client/region.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static void keep_event(void *owner, const struct efalnet_event *event)
+static void store_event(void *owner, const struct efalnet_event *event)
 {
     *(struct efalnet_event *)owner = *event;
 }
@@ -18,7 +20,7 @@ static bool is_final(const void *owner)
 static int finish(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
 {
     *final = (struct efalnet_event){0};
-    if (commands_adopt(net, id, keep_event, final) < 0)
+    if (commands_set_handler(net, id, store_event, final) < 0)
         return (int)id;
     return events_await_end(net, is_final, final);
 }

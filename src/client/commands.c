@@ -2,7 +2,9 @@
  * Queueing and submitting. What the ring has no room for waits in a private backlog, so that no
  * call here blocks: the daemon may itself be waiting for us to read events.
  */
-#include "client/client.h"
+#include "client/commands.h"
+
+#include "client/region.h"
 
 #include <inttypes.h>
 
@@ -41,7 +43,10 @@ static inline int check_buffer(const struct efalnet *net, const struct efalnet_r
     return 0;
 }
 
-/* Refuses what a later release may give a meaning. The daemon checks the flags that it can see. */
+/*
+ * Reserved fields must be zero, so that later releases can use them. The daemon checks the low 16
+ * flags.
+ */
 static int check_unused(uint32_t flags, const uint32_t *reserved, size_t size)
 {
     uint32_t set = flags >> 16;
@@ -70,7 +75,7 @@ static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command 
                                struct efalnet_region *region, uint16_t final_type,
                                uint64_t user_data)
 {
-    int result = connection_check(net);
+    int result = connection_check(&net->conn);
     if (result < 0)
         return result;
     int number = slots_acquire(&net->slots);
@@ -83,10 +88,10 @@ static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command 
     slot->match_bits = command->match_bits;
     slot->portal = command->portal;
     slot->target = command->type == EFALNET_COMMAND_ATTACH ? (struct efalnet_nid){0} : command->nid;
-    slot->region = region;
+    slot->region_references = region ? &region->references : NULL;
     slot->buffer = NULL;
     if (region) {
-        region->users++;
+        region->references++;
         slot->buffer = region->data + command->region_offset;
         command->region = region->number;
     }
@@ -186,9 +191,9 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
     struct slot *slot = slots_find(&net->slots, id);
     if (!slot)
         return CLIENT_FAIL(-ENOENT, "that operation has ended already");
-    if (slot->unlinking || net->state != CONNECTION_OPEN)
+    if (slot->unlinking || net->conn.state != CONNECTION_OPEN)
         return 0;
-    /* Commands are taken in order, so this cannot strike the slot's next user. */
+    /* The daemon takes commands in order, so this cannot unlink the slot's next operation. */
     struct efalnet_wire_command command = {
         .type = EFALNET_COMMAND_UNLINK,
         .slot = (uint32_t)(slot - net->slots.array),
@@ -198,20 +203,22 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
     return result;
 }
 
-efalnet_id commands_adopt(struct efalnet *net, efalnet_id id, event_handler *handler, void *owner)
+efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handler *handler,
+                                void *owner)
 {
     struct slot *slot = slots_find(&net->slots, id);
     if (slot) {
+        assert(!slot->handler);
         slot->handler = handler;
         slot->owner = owner;
     }
     return id;
 }
 
-void commands_withdraw(struct efalnet *net, efalnet_id id)
+void commands_force_unlink(struct efalnet *net, efalnet_id id)
 {
     if (id && efalnet_queue_unlink(net, id) == -ENOMEM)
-        connection_end(net, CONNECTION_DRAINING, "no memory to unlink an entry");
+        connection_end(&net->conn, CONNECTION_DRAINING, "no memory to unlink an entry");
 }
 
 void commands_flush(struct efalnet *net)
@@ -222,13 +229,13 @@ void commands_flush(struct efalnet *net)
         fifo_pop(&net->backlog);
     }
     if (ring_publish(&net->commands))
-        connection_wake_daemon(net);
+        connection_wake_daemon(&net->conn);
 }
 
 int efalnet_submit(struct efalnet *net)
 {
     commands_flush(net);
     if (net->backlog.length)
-        events_mark_ready(net); /* The rest needs an efalnet_wait(). */
-    return connection_check(net);
+        connection_mark_ready(&net->conn); /* The rest needs an efalnet_wait(). */
+    return connection_check(&net->conn);
 }

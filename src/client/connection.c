@@ -1,99 +1,102 @@
-/* The socket: connecting, requests and their results, the doorbell, and the daemon's end. */
-#include "client/client.h"
+#include "client/connection.h"
 
+#include "client/deadline.h"
+
+#include <assert.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
-/* A daemon that is stopped or stuck still has a socket, so the first steps have a time limit. */
-#define GREETING_SECONDS 5
+/* A stopped or stuck daemon still has a socket, so connect() and HELLO have a timeout. */
+#define HELLO_TIMEOUT_SECONDS 5
 
-/* A packet from the daemon. The text is in net->packet, and is not terminated. */
+/* A packet from the daemon. The text is in conn->packet, and is not terminated. */
 struct notice {
     struct efalnet_wire_notice record;
     const char *text;
     size_t length;
 };
 
-void connection_end(struct efalnet *net, enum connection_state state, const char *format, ...)
+void connection_end(struct connection *conn, enum connection_state state, const char *format, ...)
 {
-    if (net->state == CONNECTION_OPEN) {
+    assert(state != CONNECTION_OPEN);
+    if (conn->state == CONNECTION_OPEN) {
         va_list arguments;
         va_start(arguments, format);
-        vsnprintf(net->end_cause, sizeof net->end_cause, format, arguments);
+        vsnprintf(conn->end_cause, sizeof conn->end_cause, format, arguments);
         va_end(arguments);
-        /* Not closed: it stays readable, for those who poll. */
-        shutdown(net->socket, SHUT_RDWR);
+        /* The socket is not closed, so that poll() reports it as readable. */
+        shutdown(conn->socket, SHUT_RDWR);
     }
-    if (state > net->state)
-        net->state = state;
+    if (state > conn->state)
+        conn->state = state;
 }
 
-static ssize_t receive_packet(struct efalnet *net)
+static ssize_t receive_packet(struct connection *conn)
 {
-    /* A daemon that left packets unread shows as a reset, ahead of its GOODBYE. */
+    /* If the daemon closed with packets unread, recv() reports ECONNRESET before its GOODBYE. */
     ssize_t size;
     do
-        size = recv(net->socket, net->packet, sizeof net->packet, MSG_DONTWAIT);
+        size = recv(conn->socket, conn->packet, sizeof conn->packet, MSG_DONTWAIT);
     while (size < 0 && errno == ECONNRESET);
     return size;
 }
 
 /* Returns false if there is nothing to read, or the connection has ended. */
-static bool receive_notice(struct efalnet *net, struct notice *notice)
+static bool receive_notice(struct connection *conn, struct notice *notice)
 {
-    ssize_t size = receive_packet(net);
+    ssize_t size = receive_packet(conn);
     if (size < 0 && errno == EAGAIN)
         return false;
     if (size < (ssize_t)sizeof notice->record) {
-        connection_end(net, CONNECTION_DRAINING, "%s", efalnet_status_text(-ESHUTDOWN));
+        connection_end(conn, CONNECTION_DRAINING, "%s", efalnet_status_text(-ESHUTDOWN));
         return false;
     }
-    memcpy(&notice->record, net->packet, sizeof notice->record);
-    notice->text = net->packet + sizeof notice->record;
+    memcpy(&notice->record, conn->packet, sizeof notice->record);
+    notice->text = conn->packet + sizeof notice->record;
     notice->length = (size_t)size - sizeof notice->record;
     if (notice->record.type != EFALNET_NOTICE_GOODBYE)
         return true;
-    connection_end(net, CONNECTION_DRAINING, "efalnetd closed the connection: %.*s",
+    connection_end(conn, CONNECTION_DRAINING, "efalnetd closed the connection: %.*s",
                    (int)notice->length, notice->text);
-    net->goodbye_status = notice->record.status;
+    conn->goodbye_status = notice->record.status;
     return false;
 }
 
-bool connection_skip_notice(struct efalnet *net)
+bool connection_skip_notice(struct connection *conn)
 {
     struct notice notice;
-    return receive_notice(net, &notice);
+    return receive_notice(conn, &notice);
 }
 
-void connection_drain(struct efalnet *net)
+void connection_wake_daemon(struct connection *conn)
 {
-    while (connection_skip_notice(net))
-        continue;
-}
-
-void connection_wake_daemon(struct efalnet *net)
-{
-    /* A full socket holds WAKEs already, and a closed one is noticed by the next wait. */
+    /*
+     * Errors are ignored: a full socket already holds a WAKE, and the next wait sees a closed one.
+     */
     struct efalnet_wire_notice wake = {.type = EFALNET_NOTICE_WAKE};
-    send(net->socket, &wake, sizeof wake, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(conn->socket, &wake, sizeof wake, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void connection_pause(struct efalnet *net, bool paused)
+void connection_pause(struct connection *conn, bool paused)
 {
+    assert(paused != conn->paused);
     struct efalnet_wire_notice notice = {
         .type = paused ? EFALNET_NOTICE_PAUSE : EFALNET_NOTICE_RESUME,
     };
-    while (send(net->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
+    while (send(conn->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
         continue;
-    net->paused = paused;
+    conn->paused = paused;
 }
 
-static int send_part(struct efalnet *net, const struct request *request, size_t length)
+static int send_part(struct connection *conn, const struct request *request, size_t length)
 {
     struct iovec parts[] = {
         {(void *)&request->record, sizeof request->record},
@@ -110,16 +113,16 @@ static int send_part(struct efalnet *net, const struct request *request, size_t 
         header->cmsg_len = CMSG_LEN(sizeof(int));
         memcpy(CMSG_DATA(header), request->fd, sizeof(int));
     }
-    while (sendmsg(net->socket, &message, MSG_NOSIGNAL) < 0) {
+    while (sendmsg(conn->socket, &message, MSG_NOSIGNAL) < 0) {
         if (errno == EPIPE || errno == ECONNRESET)
-            return 0; /* The wait for the result finds out why. */
+            return 0; /* await_result() reports the cause. */
         if (errno != EINTR)
             return client_fail_errno("send a request to efalnetd");
     }
     return 0;
 }
 
-static int send_request(struct efalnet *net, const struct request *request)
+static int send_request(struct connection *conn, const struct request *request)
 {
     const size_t room = EFALNET_PACKET_MAX - sizeof request->record;
     size_t left = request->text ? strlen(request->text) : 0;
@@ -127,40 +130,40 @@ static int send_request(struct efalnet *net, const struct request *request)
 
     part.record.flags |= EFALNET_MORE;
     for (; left > room; left -= room, part.text += room) {
-        int result = send_part(net, &part, room);
+        int result = send_part(conn, &part, room);
         if (result < 0) {
-            connection_end(net, CONNECTION_DRAINING, "%s", efalnet_error()); /* it is half sent */
+            connection_end(conn, CONNECTION_DRAINING, "%s", efalnet_error()); /* half sent */
             return result;
         }
     }
     part.record = request->record;
-    return send_part(net, &part, left);
+    return send_part(conn, &part, left);
 }
 
-static int await_result(struct efalnet *net, int64_t deadline, struct notice *notice)
+static int await_result(struct connection *conn, nanos deadline, struct notice *notice)
 {
-    while (net->state == CONNECTION_OPEN) {
-        if (receive_notice(net, notice)) {
+    while (conn->state == CONNECTION_OPEN) {
+        if (receive_notice(conn, notice)) {
             if (notice->record.type == EFALNET_NOTICE_RESULT)
                 return 0;
             continue;
         }
-        struct pollfd readable = {.fd = net->socket, .events = POLLIN};
+        struct pollfd readable = {.fd = conn->socket, .events = POLLIN};
         if (poll(&readable, 1, deadline_remaining_ms(deadline)) == 0) {
-            connection_end(net, CONNECTION_DRAINING,
+            connection_end(conn, CONNECTION_DRAINING,
                            "efalnetd does not answer; check whether it is stopped or stuck");
-            return CLIENT_FAIL(-ETIMEDOUT, "%s", net->end_cause);
+            return CLIENT_FAIL(-ETIMEDOUT, "%s", conn->end_cause);
         }
     }
-    return CLIENT_FAIL(-ESHUTDOWN, "%s", net->end_cause);
+    return CLIENT_FAIL(-ESHUTDOWN, "%s", conn->end_cause);
 }
 
 /* Writes the text of all of a result's parts to `text`. */
-static int read_result(struct efalnet *net, int64_t deadline, FILE *text, int *status)
+static int read_result(struct connection *conn, nanos deadline, FILE *text, int *status)
 {
     struct notice notice;
     do {
-        int result = await_result(net, deadline, &notice);
+        int result = await_result(conn, deadline, &notice);
         if (result < 0)
             return result;
         fwrite(notice.text, 1, notice.length, text);
@@ -169,9 +172,9 @@ static int read_result(struct efalnet *net, int64_t deadline, FILE *text, int *s
     return ferror(text) ? CLIENT_FAIL(-ENOMEM, "no memory for efalnetd's answer") : 0;
 }
 
-int connection_request(struct efalnet *net, const struct request *request, char **reply)
+int connection_request(struct connection *conn, const struct request *request, char **reply)
 {
-    int result = connection_check(net);
+    int result = connection_check(conn);
     if (result < 0)
         return result;
     char *text = NULL;
@@ -180,11 +183,11 @@ int connection_request(struct efalnet *net, const struct request *request, char 
     if (!stream)
         return client_fail_errno("make a request");
 
-    events_mark_ready(net); /* We may swallow a WAKE. */
+    connection_mark_ready(conn); /* Reading the result may consume a WAKE. */
     int status = 0;
-    result = send_request(net, request);
+    result = send_request(conn, request);
     if (result == 0)
-        result = read_result(net, deadline_after(request->timeout_ms ? request->timeout_ms : -1),
+        result = read_result(conn, deadline_after(request->timeout_ms ? request->timeout_ms : -1),
                              stream, &status);
     if ((fclose(stream) != 0 || !text) && result == 0)
         result = CLIENT_FAIL(-ENOMEM, "no memory for efalnetd's answer");
@@ -220,8 +223,8 @@ static int connect_to(int socket, const char *path)
                            sizeof address.sun_path - 1, length);
     memcpy(address.sun_path, path, length);
 
-    /* The time limit for sending is that for connecting too. */
-    struct timeval limit = {.tv_sec = GREETING_SECONDS};
+    /* SO_SNDTIMEO also limits connect(). */
+    struct timeval limit = {.tv_sec = HELLO_TIMEOUT_SECONDS};
     setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     while (connect(socket, (struct sockaddr *)&address, sizeof address) < 0) {
         int code = errno;
@@ -234,18 +237,69 @@ static int connect_to(int socket, const char *path)
     return 0;
 }
 
-int connection_open(struct efalnet *net, const char *path)
+int connection_open(struct connection *conn, const char *path)
 {
-    net->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (net->socket < 0)
+    conn->poll_fd = conn->ready_fd = -1;
+    conn->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (conn->socket < 0)
         return client_fail_errno("make a socket");
-    int result = connect_to(net->socket, path);
+    int result = connect_to(conn->socket, path);
     if (result < 0)
         return result;
     struct request hello = {
         .record = {.type = EFALNET_REQUEST_HELLO, .number = EFALNET_PROTOCOL_VERSION},
-        .timeout_ms = GREETING_SECONDS * 1000,
+        .timeout_ms = HELLO_TIMEOUT_SECONDS * 1000,
     };
-    result = connection_request(net, &hello, NULL);
-    return result < 0 && net->goodbye_status < 0 ? net->goodbye_status : result;
+    result = connection_request(conn, &hello, NULL);
+    return result < 0 && conn->goodbye_status < 0 ? conn->goodbye_status : result;
+}
+
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
+void connection_close(struct connection *conn)
+{
+    close_if_open(conn->poll_fd);
+    close_if_open(conn->ready_fd);
+    close_if_open(conn->socket);
+}
+
+void connection_mark_ready(struct connection *conn)
+{
+    if (conn->ready_fd >= 0 && !conn->ready)
+        conn->ready = eventfd_write(conn->ready_fd, 1) == 0;
+}
+
+void connection_mark_idle(struct connection *conn)
+{
+    eventfd_t count;
+    if (conn->ready)
+        conn->ready = eventfd_read(conn->ready_fd, &count) != 0;
+}
+
+static int watch(int poll_fd, int fd)
+{
+    return epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+}
+
+int connection_poll_fd(struct connection *conn)
+{
+    if (conn->poll_fd >= 0)
+        return conn->poll_fd;
+    /* The eventfd signals events that the library holds, for which no WAKE will come. */
+    if (conn->ready_fd < 0)
+        conn->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int fd = conn->ready_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+    if (fd < 0)
+        return client_fail_errno("make a descriptor to poll");
+    if (watch(fd, conn->socket) < 0 || watch(fd, conn->ready_fd) < 0) {
+        int result = client_fail_errno("make a descriptor to poll");
+        close(fd);
+        return result;
+    }
+    connection_mark_ready(conn);
+    return conn->poll_fd = fd;
 }

@@ -1,34 +1,36 @@
-/* Failures in words. */
+#include "client/error.h"
+
 #include "base/text.h"
-#include "client/client.h"
+
+#include <efalnet.h>
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-_Thread_local struct explanation client_explanation;
+_Thread_local struct error_text client_error;
 
-void client_explain(const char *format, ...)
+void client_set_error(const char *format, ...)
 {
-    /* Not in place, since an argument may be the last error. */
-    struct explanation line = {""};
+    /* Format into a copy, because an argument may point to the previous error. */
+    struct error_text line = {""};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line.text, sizeof line.text, format, arguments);
     va_end(arguments);
 
     text_hide_controls(line.text);
-    client_explanation = line;
+    client_error = line;
 }
 
-void client_explain_errno(const char *action)
+void client_set_errno(const char *action)
 {
-    client_explain("cannot %s: %s", action, strerror(errno));
+    client_set_error("cannot %s: %s", action, strerror(errno));
 }
 
 const char *efalnet_error(void)
 {
-    return client_explanation.text;
+    return client_error.text;
 }
 
 const char *efalnet_status_text(int status)

@@ -1,6 +1,7 @@
-/* A queue of equal items. It grows to its largest backlog, and allocates nothing after that. */
+/* A queue of items of one size. It grows as needed and never shrinks. */
 #pragma once
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -24,6 +25,7 @@ static inline void *fifo_first(const struct fifo *fifo)
 
 static inline void fifo_pop(struct fifo *fifo)
 {
+    assert(fifo->length > 0);
     fifo->first = (fifo->first + 1) & (fifo->capacity - 1);
     fifo->length--;
 }

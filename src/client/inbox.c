@@ -3,7 +3,12 @@
  * until the longest might not fit, and it is attached again once they have all been received.
  * While every buffer is full, the lazy portal holds what comes.
  */
-#include "client/client.h"
+#include "client/inbox.h"
+
+#include "client/commands.h"
+#include "client/deadline.h"
+#include "client/events.h"
+#include "client/lazy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +36,7 @@ static void on_event(void *owner, const struct efalnet_event *event)
 {
     struct efalnet_inbox *inbox = owner;
     struct buffer *buffer = &inbox->buffers[event->user_data];
+    assert(buffer->id == event->id);
     if (event->flags & EFALNET_FINAL)
         buffer->id = 0;
     if (event->type == EFALNET_EVENT_UNLINK && event->status < 0)
@@ -47,20 +53,20 @@ static void on_event(void *owner, const struct efalnet_event *event)
     buffer->unread++;
 }
 
-static bool buffer_is_spent(const struct buffer *buffer)
+static bool buffer_is_free(const struct buffer *buffer)
 {
     return !buffer->id && !buffer->unread;
 }
 
-static int attach_spent_buffers(struct efalnet_inbox *inbox)
+static int attach_free_buffers(struct efalnet_inbox *inbox)
 {
     for (uint32_t i = 0; i < BUFFERS; i++) {
-        if (!buffer_is_spent(&inbox->buffers[i]))
+        if (!buffer_is_free(&inbox->buffers[i]))
             continue;
         inbox->entry.user_data = i;
         inbox->entry.offset = i * BUFFER_SIZE;
         efalnet_id id = efalnet_queue_attach(inbox->net, &inbox->entry);
-        if (commands_adopt(inbox->net, id, on_event, inbox) < 0)
+        if (commands_set_handler(inbox->net, id, on_event, inbox) < 0)
             return (int)id;
         inbox->buffers[i].id = id;
     }
@@ -84,7 +90,7 @@ static int inbox_start(struct efalnet_inbox *inbox)
     int result = efalnet_region_create(net, BUFFERS * BUFFER_SIZE, EFALNET_REGION_SINK,
                                        &inbox->entry.region);
     if (result == 0)
-        result = attach_spent_buffers(inbox);
+        result = attach_free_buffers(inbox);
     if (result == 0)
         result = efalnet_sync(net);
     if (result == 0)
@@ -127,23 +133,24 @@ static bool needs_attention(const void *owner)
 {
     const struct efalnet_inbox *inbox = owner;
     for (uint32_t i = 0; i < BUFFERS; i++)
-        if (buffer_is_spent(&inbox->buffers[i]))
+        if (buffer_is_free(&inbox->buffers[i]))
             return true;
     return inbox->messages.length || inbox->failure;
 }
 
 static int await_message(struct efalnet_inbox *inbox, int timeout_ms)
 {
-    int64_t deadline = deadline_after(timeout_ms);
+    nanos deadline = deadline_after(timeout_ms);
     int result = 0;
-    /* A buffer can be spent with no message to show for it, if transfers into it failed. */
+    /* A buffer can be unlinked with no message in it, if the transfers into it failed. */
     while (result == 0 && !inbox->messages.length) {
         result = events_await(inbox->net, needs_attention, inbox, deadline_remaining_ms(deadline));
         if (result == 0 && !inbox->messages.length)
-            result = inbox->failure ? take_failure(inbox) : attach_spent_buffers(inbox);
+            result = inbox->failure ? take_failure(inbox) : attach_free_buffers(inbox);
     }
     if (result == -ETIMEDOUT)
-        client_explain("no PUT arrived on portal %u within %d ms", inbox->entry.portal, timeout_ms);
+        client_set_error("no PUT arrived on portal %u within %d ms", inbox->entry.portal,
+                         timeout_ms);
     return result;
 }
 
@@ -156,7 +163,7 @@ ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
     struct efalnet_event message = *(struct efalnet_event *)fifo_first(&inbox->messages);
     if (event) {
         *event = message;
-        event->user_data = event->id = event->offset = 0; /* These are of our buffers. */
+        event->user_data = event->id = event->offset = 0; /* internal to the inbox */
         event->flags = 0;
         event->data = data;
     }
@@ -166,8 +173,9 @@ ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
     if (message.length)
         memcpy(data, message.data, message.length);
     fifo_pop(&inbox->messages);
+    assert(inbox->buffers[message.user_data].unread > 0);
     inbox->buffers[message.user_data].unread--;
-    attach_spent_buffers(inbox); /* If this fails, a later call tries again and reports it. */
+    attach_free_buffers(inbox); /* If this fails, a later call tries again and reports it. */
     return message.length;
 }
 
@@ -190,17 +198,17 @@ void efalnet_inbox_close(struct efalnet_inbox *inbox)
 {
     if (!inbox)
         return;
-    const struct explanation before = client_explanation;
+    const struct error_text before = client_error;
     struct efalnet *net = inbox->net;
     if (inbox->holds_lazy)
         lazy_release(net, inbox->entry.portal);
     for (uint32_t i = 0; i < BUFFERS; i++)
-        commands_withdraw(net, inbox->buffers[i].id);
+        commands_force_unlink(net, inbox->buffers[i].id);
     events_await_end(net, is_detached, inbox);
     efalnet_region_destroy(inbox->entry.region); /* or else efalnet_close() does */
     LIST_REMOVE(inbox, link);
     inbox_free(inbox);
-    client_explanation = before;
+    client_error = before;
 }
 
 void inboxes_free(struct efalnet *net)

@@ -1,7 +1,7 @@
 version_script = meson.current_source_dir() / 'libefalnet.map'
 efalnet_library = shared_library('efalnet',
-  'blocking.c', 'client.c', 'commands.c', 'connection.c', 'deadline.c', 'error.c', 'events.c',
-  'fifo.c', 'inbox.c', 'nid.c', 'offer.c', 'region.c', 'slots.c',
+  'blocking.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
+  'fifo.c', 'inbox.c', 'lazy.c', 'nid.c', 'offer.c', 'region.c', 'slots.c',
   include_directories: [public_include, source_include],
   dependencies: wire,
   link_args: '-Wl,--version-script=' + version_script,

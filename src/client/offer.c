@@ -1,5 +1,9 @@
 /* An offer is one entry that answers GETs from a copy of the caller's data. */
-#include "client/client.h"
+#include "client/offer.h"
+
+#include "client/commands.h"
+#include "client/events.h"
+#include "client/region.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +21,7 @@ struct efalnet_offer {
 static void on_event(void *owner, const struct efalnet_event *event)
 {
     struct efalnet_offer *offer = owner;
+    assert(offer->id == event->id);
     if (event->type == EFALNET_EVENT_GET && event->status == 0)
         offer->answered++;
     if (event->flags & EFALNET_FINAL) {
@@ -50,7 +55,7 @@ static int offer_start(struct efalnet_offer *offer, uint64_t match_bits, const v
         .match_bits = match_bits,
         .flags = EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE | EFALNET_TRUNCATE,
     };
-    efalnet_id id = commands_adopt(net, efalnet_queue_attach(net, &entry), on_event, offer);
+    efalnet_id id = commands_set_handler(net, efalnet_queue_attach(net, &entry), on_event, offer);
     if (id < 0)
         return (int)id;
     offer->id = id;
@@ -83,14 +88,14 @@ static bool is_detached(const void *owner)
     return !((const struct efalnet_offer *)owner)->id;
 }
 
-static bool has_news(const void *owner)
+static bool is_answered_or_detached(const void *owner)
 {
     return ((const struct efalnet_offer *)owner)->answered || is_detached(owner);
 }
 
 ssize_t efalnet_offer_wait(struct efalnet_offer *offer, int timeout_ms)
 {
-    int result = events_await(offer->net, has_news, offer, timeout_ms);
+    int result = events_await(offer->net, is_answered_or_detached, offer, timeout_ms);
     if (result < 0)
         return result;
     ssize_t answered = offer->answered;
@@ -102,13 +107,13 @@ void efalnet_offer_close(struct efalnet_offer *offer)
 {
     if (!offer)
         return;
-    const struct explanation before = client_explanation;
-    commands_withdraw(offer->net, offer->id);
+    const struct error_text before = client_error;
+    commands_force_unlink(offer->net, offer->id);
     events_await_end(offer->net, is_detached, offer);
     efalnet_region_destroy(offer->region); /* or else efalnet_close() does */
     LIST_REMOVE(offer, link);
     free(offer);
-    client_explanation = before;
+    client_error = before;
 }
 
 void offers_free(struct efalnet *net)

@@ -1,5 +1,4 @@
-/* Memory shared with the daemon. */
-#include "client/client.h"
+#include "client/region.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -13,7 +12,7 @@ int shared_memory_create(const char *name, size_t size, void **data)
     int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return client_fail_errno("make shared memory");
-    /* The seal promises the daemon that its mapping will not fault. */
+    /* The daemon requires this seal, without which its mapping could raise SIGBUS. */
     if (ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
         void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
         if (mapping != MAP_FAILED) {
@@ -46,7 +45,7 @@ static int region_share(struct efalnet_region *region, uint16_t flags)
         .record = {EFALNET_REQUEST_REGION_ADD, flags, region->number, region->size},
         .fd = &fd,
     };
-    int result = connection_request(region->net, &add, NULL);
+    int result = connection_request(&region->net->conn, &add, NULL);
     close(fd);
     return result;
 }
@@ -98,16 +97,17 @@ int efalnet_region_destroy(struct efalnet_region *region)
 {
     if (!region)
         return 0;
-    /* Counted here, since the daemon knows nothing of commands that it has yet to take. */
-    if (region->users)
+    /* The library counts references, because the daemon has not seen commands still in the ring. */
+    if (region->references)
         return CLIENT_FAIL(-EBUSY, "the region is in use; wait for %u more final events",
-                           region->users);
+                           region->references);
     struct efalnet *net = region->net;
+    assert(net->regions[region->number] == region);
     struct request remove = {
         .record = {.type = EFALNET_REQUEST_REGION_REMOVE, .number = region->number},
     };
-    int result = connection_request(net, &remove, NULL);
-    if (result < 0 && net->state == CONNECTION_OPEN)
+    int result = connection_request(&net->conn, &remove, NULL);
+    if (result < 0 && net->conn.state == CONNECTION_OPEN)
         return result;
     region_free(region);
     return 0;

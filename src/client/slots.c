@@ -1,5 +1,6 @@
-/* The table of operations in flight. Freed slots are used first, so that numbers stay low. */
-#include "client/client.h"
+#include "client/slots.h"
+
+#include "client/error.h"
 
 #include <stdlib.h>
 

@@ -224,7 +224,7 @@ Test(queued, a_long_control_reply_is_joined)
     free(reply);
 }
 
-Test(death, real_events_come_first_and_the_rest_are_made_up)
+Test(death, real_events_come_first_and_the_rest_are_synthesized)
 {
     fake.end_after = 10;
     open_handle();
@@ -235,7 +235,7 @@ Test(death, real_events_come_first_and_the_rest_are_made_up)
     expect_error(efalnet_queue_sync(net, 0), -ESHUTDOWN, "has stopped");
 }
 
-Test(death, made_up_events_have_the_usual_types)
+Test(death, synthesized_events_have_the_usual_types)
 {
     fake.end_after = 1;
     open_handle();

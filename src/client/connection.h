@@ -1,0 +1,60 @@
+/* The socket to the daemon: requests and their results, WAKEs, and the descriptor to poll. */
+#pragma once
+
+#include "client/error.h"
+
+#include <efalnet.h>
+
+/* The state only moves down this list. */
+enum connection_state {
+    CONNECTION_OPEN,
+    CONNECTION_DRAINING, /* the daemon is gone, but its last events may be in the ring */
+    CONNECTION_ENDED,    /* only synthesized events are left */
+};
+
+struct connection {
+    int socket;
+    enum connection_state state;
+    bool paused; /* the daemon has been told to match nothing to our entries */
+    /* efalnet_fd() is an epoll set of the socket and an eventfd. Both are -1 until it is called. */
+    int poll_fd;
+    int ready_fd;
+    bool ready;
+    int goodbye_status;
+    char end_cause[256];
+    char packet[EFALNET_PACKET_MAX]; /* the last one received */
+};
+
+struct request {
+    struct efalnet_wire_request record;
+    const char *text; /* optional */
+    const int *fd;    /* optional */
+    int timeout_ms;   /* 0 for none */
+};
+
+/* `conn` starts zeroed. Close it also if opening fails. */
+int connection_open(struct connection *conn, const char *path);
+void connection_close(struct connection *conn);
+
+/* Shuts the socket down. Only the first cause is reported. */
+void connection_end(struct connection *conn, enum connection_state state, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* Returns 0, or fails with -ESHUTDOWN and the reason why the connection ended. */
+static inline int connection_check(const struct connection *conn)
+{
+    return conn->state == CONNECTION_OPEN ? 0 : CLIENT_FAIL(-ESHUTDOWN, "%s", conn->end_cause);
+}
+
+/* Returns the RESULT's status. On success its text goes to *reply, unless that is NULL. */
+int connection_request(struct connection *conn, const struct request *request, char **reply);
+void connection_wake_daemon(struct connection *conn);
+void connection_pause(struct connection *conn, bool paused);
+
+/* Discards one WAKE, or detects a GOODBYE or the daemon's death. Returns false if none waited. */
+bool connection_skip_notice(struct connection *conn);
+
+/* The descriptor is readable while the socket is, and from mark_ready until mark_idle. */
+int connection_poll_fd(struct connection *conn);
+void connection_mark_ready(struct connection *conn);
+void connection_mark_idle(struct connection *conn);

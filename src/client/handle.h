@@ -1,0 +1,41 @@
+/*
+ * The state behind a handle. Each layer of the library uses only those listed before it:
+ * error, deadline, fifo; slots, connection; handle; region; commands; events; blocking, lazy;
+ * inbox, offer; client.
+ */
+#pragma once
+
+#include "base/contention.h"
+#include "client/connection.h"
+#include "client/fifo.h"
+#include "client/slots.h"
+#include "wire/ring.h"
+
+#include <sys/queue.h>
+
+struct efalnet {
+    struct efalnet_wire_rings *rings;
+    struct ring_end commands;
+    struct ring_end events;
+    struct fifo backlog;        /* commands that wait for room in the ring */
+    struct fifo deferred;       /* the caller's events that arrived during a blocking call */
+    uint32_t deferred_arrivals; /* how many of those are not final */
+    struct slots slots;
+    uint32_t next_to_abort; /* the slots below this have had their synthesized final event */
+    struct contention contention;
+    uint64_t events_since_wait;
+    bool last_wait_was_long;
+    bool socket_was_readable; /* at the end of the last sleep */
+    struct connection conn;
+
+    struct efalnet_region *regions[EFALNET_REGIONS];
+    bool lazy_requested[EFALNET_PORTALS];      /* by efalnet_set_lazy() */
+    uint32_t lazy_references[EFALNET_PORTALS]; /* one for lazy_requested, one for each inbox */
+
+    /* For the simple calls. */
+    uint32_t timeout_ms;
+    struct efalnet_region *put_region;
+    struct efalnet_region *get_region;
+    LIST_HEAD(, efalnet_inbox) inboxes;
+    LIST_HEAD(, efalnet_offer) offers;
+};

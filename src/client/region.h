@@ -1,0 +1,16 @@
+/* Memory shared with the daemon. */
+#pragma once
+
+#include "client/handle.h"
+
+struct efalnet_region {
+    struct efalnet *net;
+    char *data;
+    size_t size;
+    uint32_t number;
+    uint32_t references; /* one for each slot with a buffer in it */
+};
+
+/* Maps new memory that can be passed to the daemon, and returns its memfd. */
+int shared_memory_create(const char *name, size_t size, void **data);
+void region_free(struct efalnet_region *region);
