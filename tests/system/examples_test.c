@@ -14,9 +14,14 @@ static void start(void)
 
 TestSuite(examples, .init = start, .fini = daemons_stop);
 
+/* compat/run sets these variables to the folders of an earlier release. */
 static const char *example(const char *name)
 {
-    return text_of("%s/examples/%s", BUILD_ROOT, name);
+    bool is_script = strchr(name, '.');
+    const char *root = getenv(is_script ? "EXAMPLES_SOURCE" : "EXAMPLES_BUILD");
+    const char *own = is_script ? SOURCE_ROOT : BUILD_ROOT;
+
+    return text_of("%s/examples/%s", root ? root : own, name);
 }
 
 static const char *socket_setting(const struct daemon *daemon)
@@ -35,7 +40,7 @@ static struct process *start_python(const struct daemon *daemon, const char *inp
 {
     /* Isolated and without site packages, so that only the standard library is there. */
     return process_start((struct command){
-        .prefix = WORDS("python3", "-I", "-S", text_of("%s/examples/client.py", SOURCE_ROOT)),
+        .prefix = WORDS("python3", "-I", "-S", example("client.py")),
         .words = words,
         .environment = WORDS(socket_setting(daemon)),
         .input = input,

@@ -31,6 +31,7 @@ system_test = executable('system_test',
   dependencies: test_support)
 test('system', system_test, depends: system_programs, timeout: 600)
 
+subdir('compat')
 subdir('device')
 subdir('network')
 subdir('selftest')
