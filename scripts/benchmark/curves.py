@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from .rows import Plan, describe
-from .table import Runs, Samples, figure, take_turns
+from .table import Runs, Samples, figure, interleave
 
 SIZES = {"64 B": 64, "1 KiB": 1 << 10, "8 KiB": 8 << 10, "64 KiB": 64 << 10, "256 KiB": 256 << 10,
          "1 MiB": 1 << 20}
@@ -47,7 +47,7 @@ def plot(path: Path, curve: dict[int, Samples], **words: str) -> None:
 
 
 def trace(plan: Plan, name: str, unit: str, corner: str, runs: Callable[[int], Runs]) -> None:
-    curve = {size: take_turns(runs(size), plan.rounds) for size in SIZES.values()}
+    curve = {size: interleave(runs(size), plan.rounds) for size in SIZES.values()}
     path = plan.pictures / f"{name}.svg"
     plot(path, curve, title=name.title(), machine=describe(plan.setup), unit=unit, corner=corner)
     print(f"\n{unit:32}", *(f"{size:>9}" for size in SIZES))

@@ -14,10 +14,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
+from .baselines import MIB, Baselines, Result
 from .hosts import Failure, Host, Process
 from .nodes import Pair, Setup, note_losses
-from .rivals import MIB, Result, Rivals
-from .table import Runs, Target, compare, show, show_against, take_turns
+from .table import Runs, Target, compare, interleave, show, show_against
 
 SMALL = 64
 CLIENTS = 256
@@ -41,8 +41,8 @@ class Plan:
         return {setup.label(each): Pair(setup, each, self.cleanup) for each in setup.transports}
 
     @cached_property
-    def rivals(self) -> Rivals:
-        return Rivals(self.setup)
+    def baselines(self) -> Baselines:
+        return Baselines(self.setup)
 
     def ours(self, op: str, size: int, key: str, suffix: str = "") -> Runs:
         def run(pair: Pair) -> float:
@@ -56,12 +56,12 @@ class Plan:
     def their_bandwidth(self, size: int) -> Runs:
         """In MiB a second."""
         programs: dict[str, Callable[[int, float], Result]] = {
-            "UCX tag_bw": partial(self.rivals.ucx, "tag_bw"),
-            "fi_pingpong": self.rivals.libfabric,
-            "iperf3": self.rivals.iperf3,
+            "UCX tag_bw": partial(self.baselines.ucx, "tag_bw"),
+            "fi_pingpong": self.baselines.libfabric,
+            "iperf3": self.baselines.iperf3,
         }
         if self.setup.device:
-            programs["ib_read_bw"] = self.rivals.ib_read_bw
+            programs["ib_read_bw"] = self.baselines.ib_read_bw
 
         def run(name: str) -> float:
             return programs[name](size, self.seconds).bytes_per_second / MIB
@@ -70,7 +70,7 @@ class Plan:
 
     def their_latency(self, size: int) -> Runs:
         """In microseconds."""
-        ucx = partial(self.rivals.ucx, "tag_lat", size, self.seconds)
+        ucx = partial(self.baselines.ucx, "tag_lat", size, self.seconds)
         return self.theirs({"UCX tag_lat": lambda: ucx().one_way_seconds * 1e6})
 
 
@@ -82,7 +82,7 @@ def describe(setup: Setup) -> str:
 
 
 def rate(plan: Plan) -> None:
-    ucx = partial(plan.rivals.ucx, "tag_bw", SMALL, plan.seconds)
+    ucx = partial(plan.baselines.ucx, "tag_bw", SMALL, plan.seconds)
     theirs = plan.theirs({"UCX tag_bw": lambda: ucx().bytes_per_second / SMALL})
     ours = plan.ours("put", SMALL, "messages_per_second")
     compare("64 B messages a second", ours, theirs, plan.rounds, Target("at least", 5))
@@ -142,12 +142,12 @@ def syscalls(plan: Plan) -> None:
         for role, totals in samples.items():
             kinds = (median(each) for each in zip(*(run[role] for run in runs)))
             parts = ", ".join(f"{name} {count:.3f}" for name, count in zip(CALL_KINDS, kinds))
-            remarks[role] = f"{Target('under', 0.05).judge(median(totals))} ({parts} aside)"
+            remarks[role] = f"{Target('under', 0.05).check(median(totals))} ({parts} aside)"
         show(f"System calls a 64 B PUT: {plan.setup.label(transport)}", samples, remarks)
 
 
-def crowd(pair: Pair, seconds: float) -> list[float]:
-    """Each client's rate. To start together, they stand still once they have asked the server."""
+def client_rates(pair: Pair, seconds: float) -> list[float]:
+    """Each client's rate. To start together, they are stopped once they have asked the server."""
     pair.bench("put", SMALL, 0.01)
     requests, answers = pair.far.received(), pair.near.received()
     command = pair.command("put", SMALL, seconds, depth=16)
@@ -172,12 +172,12 @@ def crowd(pair: Pair, seconds: float) -> list[float]:
 def clients(plan: Plan) -> None:
     if not is_local(plan, "clients"):
         return
-    rates = {label: crowd(pair, 2 * plan.seconds) for label, pair in plan.pairs.items()}
+    rates = {label: client_rates(pair, 2 * plan.seconds) for label, pair in plan.pairs.items()}
     remarks = {}
     for label, each in rates.items():
         share = min(each) / median(each)
-        verdict = Target("at least", 0.5).judge(share)
-        remarks[label] = f"the slowest has {share:.2f} of the median, {verdict}"
+        result = Target("at least", 0.5).check(share)
+        remarks[label] = f"the slowest has {share:.2f} of the median, {result}"
     show(f"64 B PUTs a second, for each of {CLIENTS} clients", rates, remarks)
 
 
@@ -201,7 +201,7 @@ def idle(plan: Plan) -> None:
         return 100 * (processor_seconds(pid) - used) / (time.monotonic() - began)
 
     label = setup.label(setup.transports[0])
-    samples = take_turns({label: percent}, plan.rounds)
+    samples = interleave({label: percent}, plan.rounds)
     show_against("Idle, percent of a core", samples, Target("under", 0.5))
     (resident,) = re.findall(r"VmRSS:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     show_against("Idle, resident MiB", {label: [int(resident) / 1024]}, Target("under", 64))
@@ -227,7 +227,7 @@ def start(plan: Plan) -> None:
     runs: Runs = {
         setup.label(each): partial(milliseconds_to_ready, setup, each) for each in setup.transports
     }
-    samples = take_turns(runs, plan.rounds)
+    samples = interleave(runs, plan.rounds)
     show_against("Start to ready, milliseconds", samples, Target("under", 100))
 
 

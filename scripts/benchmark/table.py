@@ -1,4 +1,4 @@
-"""Taking turns, and printing medians, spread and verdicts."""
+"""Interleaving runs, and printing medians, spread and whether targets are met."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -15,12 +15,12 @@ class Target:
     relation: str
     bound: float
 
-    def judge(self, value: float) -> str:
+    def check(self, value: float) -> str:
         is_met = RELATIONS[self.relation](value, self.bound)
         return f"{self.relation} {self.bound:g}: {'met' if is_met else 'SHORT'}"
 
 
-def take_turns(runs: Runs, rounds: int) -> Samples:
+def interleave(runs: Runs, rounds: int) -> Samples:
     """Each runs once in a round, so that what else the machine does falls on all alike."""
     samples: Samples = {name: [] for name in runs}
     for _ in range(rounds):
@@ -42,16 +42,16 @@ def show(title: str, samples: Samples, remarks: Mapping[str, str]) -> None:
 
 
 def show_against(title: str, samples: Samples, target: Target) -> None:
-    show(title, samples, {name: target.judge(median(each)) for name, each in samples.items()})
+    show(title, samples, {name: target.check(median(each)) for name, each in samples.items()})
 
 
 def compare(title: str, ours: Runs, theirs: Runs, rounds: int, target: Target) -> None:
     """Our ratios are to the highest of the others' medians."""
-    samples = take_turns(theirs | ours, rounds)
+    samples = interleave(theirs | ours, rounds)
     remarks = {}
     if theirs:
         best = max(theirs, key=lambda name: median(samples[name]))
         for name in ours:
             ratio = median(samples[name]) / median(samples[best])
-            remarks[name] = f"{ratio:.2f} times {best}, {target.judge(ratio)}"
+            remarks[name] = f"{ratio:.2f} times {best}, {target.check(ratio)}"
     show(title, samples, remarks)

@@ -185,7 +185,7 @@ static uint32_t free_units(void *running)
 
 static void start_test(void *running, struct test *test)
 {
-    const struct selftest_message *order = &test->order;
+    const struct selftest_message *order = &test->spec;
 
     REQUIRE(!test->running && test_units(order) > 0 && test_units(order) <= free_units(running));
     REQUIRE(order->destination_count <= SELFTEST_DESTINATIONS_MAX);
@@ -198,7 +198,7 @@ static void start_test(void *running, struct test *test)
 static void stop_test(void *running, struct test *test, enum stop_mode mode)
 {
     REQUIRE(test->running);
-    if (mode == STOP_GENTLY)
+    if (mode == STOP_DRAIN)
         return;
     *(uint32_t *)running -= test->running;
     test->running = 0;
@@ -223,19 +223,19 @@ static void judge(struct rules *rules, const struct selftest_message *request, u
                   struct input *input)
 {
     struct selftest_message reply;
-    enum verdict verdict = rules_judge(rules, request, NULL, now, &reply);
+    enum rules_result verdict = rules_handle(rules, request, NULL, now, &reply);
 
-    if (verdict == VERDICT_FETCH_LIST) {
+    if (verdict == RULES_FETCH_LIST) {
         REQUIRE(request->destination_count <= SELFTEST_DESTINATIONS_MAX);
         size_t size = request->destination_count * SELFTEST_DESTINATION_SIZE;
         uint8_t *list = allocate(size);
 
         take_into(input, list, size);
-        verdict = rules_judge(rules, request, list, now, &reply);
-        REQUIRE(verdict != VERDICT_FETCH_LIST);
+        verdict = rules_handle(rules, request, list, now, &reply);
+        REQUIRE(verdict != RULES_FETCH_LIST);
         free(list);
     }
-    if (verdict == VERDICT_MOVE_BULK) {
+    if (verdict == RULES_MOVE_BULK) {
         REQUIRE(selftest_request_is_safe(request));
         trial.reached |= BULK_SERVED;
     }

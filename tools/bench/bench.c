@@ -8,7 +8,7 @@
 #include <sys/random.h>
 
 #define TIMEOUT_MS 10000
-#define SETTLE_TIME SECOND /* What has not arrived after this silence is lost. */
+#define DRAIN_TIMEOUT SECOND /* Messages count as lost after this long with no arrival. */
 
 struct bench {
     struct efalnet *net;
@@ -140,7 +140,7 @@ static int measure_put(struct bench *bench)
     int status = stream(bench, &put, efalnet_queue_put);
     /* Messages may overtake each other, so the first count need not be the last. */
     while (!status && bench->arrived < bench->sent &&
-           monotonic_now() - bench->last_arrival < SETTLE_TIME) {
+           monotonic_now() - bench->last_arrival < DRAIN_TIMEOUT) {
         status = ask(bench, BENCH_COUNT, 0);
         if (!status && bench->answer > bench->arrived) {
             bench->arrived = MIN(bench->answer, bench->sent);

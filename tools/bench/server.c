@@ -49,7 +49,7 @@ static int take_events(struct server *server, const struct efalnet_event *events
 {
     int status = checked(count);
     for (int i = 0; i < count && !status; i++) {
-        /* A failed message is for its client to report. */
+        /* The client reports failed messages. */
         if (events[i].type == EFALNET_EVENT_PUT && events[i].status == 0)
             status = take_request(server, &events[i]);
         else if (events[i].type == EFALNET_EVENT_UNLINK)
@@ -90,7 +90,7 @@ int bench_serve(struct session *session)
         catch_stop_and_say("serving");
     while (!status && !stop_requested()) {
         int count = session_wait(session, events, BENCH_BATCH);
-        /* Stopped together with the daemon, we get its UNLINKs in the same wait as the signal. */
+        /* If the daemon is stopped with us, its UNLINKs arrive in the same wait as the signal. */
         if (!stop_requested())
             status = take_events(&server, events, count);
     }

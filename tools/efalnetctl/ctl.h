@@ -35,13 +35,13 @@ int session_ask(struct session *session, const char *command, json_t **answer);
 /* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
 int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
 
-/* The same without a complaint. Returns 0 or a negative errno. */
+/* Like session_finish(), but prints nothing. Returns 0 or a negative errno. */
 int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final);
 
-/* Why an entry ended that we did not unlink. */
+/* Why the daemon unlinked an entry that we did not ask it to. */
 const char *unlink_cause(const struct efalnet_event *event);
 
-/* efalnet_wait() for those who run until stopped: a signal gives 0 events. */
+/* efalnet_wait() for commands that run until stopped: a signal gives 0 events. */
 int session_wait(struct session *session, struct efalnet_event *events, unsigned count);
 
 /* nid.c */
@@ -67,12 +67,12 @@ static inline struct efalnet_nid public_nid(struct nid nid)
 /* Says `word` on standard error. From then on, SIGINT and SIGTERM set stop_requested(). */
 void catch_stop_and_say(const char *word);
 
-/* For one that must first undo its work on other nodes: also SIGHUP, and with no limit of time. */
+/* For commands that must clean up on other nodes: also catches SIGHUP, and sets no deadline. */
 void catch_stop_to_clean_up(void);
 
 bool stop_requested(void);
 
-/* The longest wait between looks at stop_requested(), should a signal come just before it. */
+/* The longest wait between checks of stop_requested(), in case a signal just precedes a wait. */
 #define STOP_CHECK_MS 500
 
 /* input.c */

@@ -29,7 +29,7 @@ static int attach_buffers(struct listener *listener)
     return EXIT_SUCCESS;
 }
 
-/* What has been acknowledged still comes, and is written. */
+/* PUTs that were already acknowledged still arrive, and are written. */
 static int unlink_buffers(struct listener *listener)
 {
     for (unsigned i = 0; i < BUFFERS; i++)

@@ -31,29 +31,29 @@ static int match_name(const char *name, const struct arguments *arguments)
     return *rest ? 0 : count;
 }
 
-/* The start of a name, such as "fault drop": as much of one as the words spell. */
-struct stem {
+/* The longest prefix of a command name, such as "fault drop", that the words match. */
+struct prefix {
     int word_count;
     int length;          /* with the space after it */
     const char *example; /* the first name that has it */
 };
 
-static struct stem find_stem(const struct arguments *arguments)
+static struct prefix find_prefix(const struct arguments *arguments)
 {
-    struct stem stem = {.example = ""};
+    struct prefix prefix = {.example = ""};
     for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
         for (size_t j = 0; j < groups[i]->count; j++) {
             const char *name = groups[i]->commands[j].name;
             const char *rest;
             int count = words_in_name(name, arguments, &rest);
-            if (count > stem.word_count)
-                stem = (struct stem){count, (int)(rest - name), name};
+            if (count > prefix.word_count)
+                prefix = (struct prefix){count, (int)(rest - name), name};
         }
     }
-    return stem;
+    return prefix;
 }
 
-/* Which words are an option's values depends on the command, so each one reads the line. */
+/* Which words are option values depends on the command, so the line is parsed for each. */
 static const struct command *find_command(int argc, char **argv, char **words,
                                           const struct option_spec **options)
 {
@@ -81,13 +81,13 @@ static int explain(const struct command *command, const struct arguments *argume
     return EXIT_SUCCESS;
 }
 
-static void list_commands(struct stem stem)
+static void list_commands(struct prefix prefix)
 {
     const char *title = "";
     for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
         for (size_t j = 0; j < groups[i]->count; j++) {
             const struct command *command = &groups[i]->commands[j];
-            if (strncmp(command->name, stem.example, stem.length) != 0)
+            if (strncmp(command->name, prefix.example, prefix.length) != 0)
                 continue;
             if (strcmp(title, groups[i]->title) != 0)
                 printf("\n%s:\n", title = groups[i]->title);
@@ -99,7 +99,7 @@ static void list_commands(struct stem stem)
 static int print_help(const struct arguments *arguments)
 {
     puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND");
-    list_commands(find_stem(arguments));
+    list_commands(find_prefix(arguments));
     puts("\nOptions:");
     options_print_help(arguments, GLOBAL_OPTIONS);
     puts("\nExample: efalnetctl net show --help\n"
@@ -111,13 +111,14 @@ static int refuse_command(const struct arguments *arguments)
 {
     if (arguments->word_count == 0)
         return MISUSE("name a command; see 'efalnetctl --help'");
-    struct stem stem = find_stem(arguments);
-    if (stem.word_count == arguments->word_count)
+    struct prefix prefix = find_prefix(arguments);
+    if (prefix.word_count == arguments->word_count)
         return MISUSE(
             "'%.*s' needs one of its own commands, as in '%s'; see 'efalnetctl %.*s--help'",
-            stem.length - 1, stem.example, stem.example, stem.length, stem.example);
-    return MISUSE("'%.*s%s' is not a command; see 'efalnetctl %.*s--help'", stem.length,
-                  stem.example, arguments->words[stem.word_count], stem.length, stem.example);
+            prefix.length - 1, prefix.example, prefix.example, prefix.length, prefix.example);
+    return MISUSE("'%.*s%s' is not a command; see 'efalnetctl %.*s--help'", prefix.length,
+                  prefix.example, arguments->words[prefix.word_count], prefix.length,
+                  prefix.example);
 }
 
 static int check_arguments(const struct command *command, const struct arguments *arguments)

@@ -14,9 +14,9 @@ int parse_nid(const char *text, struct efalnet_nid *nid)
 int parse_nid_ranges(const struct arguments *arguments, struct nid_range *range)
 {
     for (int i = 0; i < arguments->word_count; i++) {
-        const char *fault = nid_range_expand(arguments->words[i], range);
-        if (fault)
-            return MISUSE("'%s' is not a NID: %s", arguments->words[i], fault);
+        const char *cause = nid_range_expand(arguments->words[i], range);
+        if (cause)
+            return MISUSE("'%s' is not a NID: %s", arguments->words[i], cause);
     }
     return EXIT_SUCCESS;
 }

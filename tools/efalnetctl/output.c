@@ -1,4 +1,4 @@
-/* What we write: complaints, trees as YAML or JSON, and raw bytes. */
+/* Output: error messages, trees as YAML or JSON, and raw bytes. */
 #include "base/text.h"
 #include "efalnetctl/ctl.h"
 
@@ -30,7 +30,9 @@ static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_s
            yaml_emitter_emit(emitter, &event);
 }
 
-/* libyaml quotes what would break the syntax, but not what would be read as a number or a truth. */
+/*
+ * libyaml quotes text that would break the syntax, but not text that reads as a number or boolean.
+ */
 static bool reads_as_text(const char *text)
 {
     static const char *const words[] = {"y",   "n",    "yes",   "no",  "on",

@@ -57,8 +57,8 @@ static int ping_target(struct pinger *pinger, const struct nid *target)
             pinger, reply.status,
             efalnet_status_text(reply.status == -ETIMEDOUT ? -EHOSTUNREACH : reply.status));
     struct ping ping;
-    const char *fault = ping_decode(reply.data, reply.length, &ping);
-    return fault ? note_failure(pinger, -EPROTO, fault) : note_answer(pinger, &ping);
+    const char *cause = ping_decode(reply.data, reply.length, &ping);
+    return cause ? note_failure(pinger, -EPROTO, cause) : note_answer(pinger, &ping);
 }
 
 static int prepare(struct pinger *pinger)

@@ -15,7 +15,7 @@ static void on_signal(int number)
     stopping = 1;
 }
 
-static void on_signal_hurry(int number)
+static void on_signal_with_deadline(int number)
 {
     on_signal(number);
     alarm(STOP_SECONDS);
@@ -30,8 +30,8 @@ static void catch_once(int number, void (*handler)(int))
 
 void catch_stop_and_say(const char *word)
 {
-    catch_once(SIGINT, on_signal_hurry);
-    catch_once(SIGTERM, on_signal_hurry);
+    catch_once(SIGINT, on_signal_with_deadline);
+    catch_once(SIGTERM, on_signal_with_deadline);
     fprintf(stderr, "%s\n", word);
 }
 

@@ -1,53 +1,54 @@
 #include "selftest/buffers.h"
 
-static int stock(struct shelf *shelf, struct endpoint *endpoint, uint32_t count, size_t size)
+static int pool_fill(struct buffer_pool *pool, struct endpoint *endpoint, uint32_t count,
+                     size_t size)
 {
     struct span memory;
     int status = endpoint_allocate(endpoint, count * size, EFALNET_REGION_SINK, &memory);
-    TAILQ_INIT(&shelf->queue);
-    for (shelf->count = 0; !status && shelf->count < count; shelf->count++)
-        shelf->free[shelf->count] = span_at(memory, shelf->count * size);
+    TAILQ_INIT(&pool->queue);
+    for (pool->count = 0; !status && pool->count < count; pool->count++)
+        pool->free[pool->count] = span_at(memory, pool->count * size);
     return status;
 }
 
 int buffers_open(struct buffers *buffers, struct endpoint *endpoint)
 {
-    int status = stock(&buffers->small, endpoint, BUFFERS_SMALL_COUNT, BUFFERS_SMALL_SIZE);
-    return status ? status : stock(&buffers->large, endpoint, BUFFERS_LARGE_COUNT, EFALNET_MTU);
+    int status = pool_fill(&buffers->small, endpoint, BUFFERS_SMALL_COUNT, BUFFERS_SMALL_SIZE);
+    return status ? status : pool_fill(&buffers->large, endpoint, BUFFERS_LARGE_COUNT, EFALNET_MTU);
 }
 
-static void grant(struct claim *claim, struct span span)
+static void grant(struct reservation *reservation, struct span span)
 {
-    claim->waiting = false;
-    claim->span = span;
-    claim->granted(claim->owner);
+    reservation->waiting = false;
+    reservation->span = span;
+    reservation->granted(reservation->owner);
 }
 
-void buffers_claim(struct buffers *buffers, struct claim *claim, uint32_t length)
+void buffers_reserve(struct buffers *buffers, struct reservation *reservation, uint32_t length)
 {
-    struct shelf *shelf = length <= BUFFERS_SMALL_SIZE ? &buffers->small : &buffers->large;
-    claim->shelf = shelf;
-    claim->waiting = true;
-    if (shelf->count)
-        grant(claim, shelf->free[--shelf->count]);
+    struct buffer_pool *pool = length <= BUFFERS_SMALL_SIZE ? &buffers->small : &buffers->large;
+    reservation->pool = pool;
+    reservation->waiting = true;
+    if (pool->count)
+        grant(reservation, pool->free[--pool->count]);
     else
-        TAILQ_INSERT_TAIL(&shelf->queue, claim, link);
+        TAILQ_INSERT_TAIL(&pool->queue, reservation, link);
 }
 
-void claim_release(struct claim *claim)
+void reservation_release(struct reservation *reservation)
 {
-    struct shelf *shelf = claim->shelf;
-    if (!shelf)
+    struct buffer_pool *pool = reservation->pool;
+    if (!pool)
         return;
-    claim->shelf = NULL;
-    struct claim *next = TAILQ_FIRST(&shelf->queue);
-    if (claim->waiting) {
-        claim->waiting = false;
-        TAILQ_REMOVE(&shelf->queue, claim, link);
+    reservation->pool = NULL;
+    struct reservation *next = TAILQ_FIRST(&pool->queue);
+    if (reservation->waiting) {
+        reservation->waiting = false;
+        TAILQ_REMOVE(&pool->queue, reservation, link);
     } else if (next) {
-        TAILQ_REMOVE(&shelf->queue, next, link);
-        grant(next, claim->span);
+        TAILQ_REMOVE(&pool->queue, next, link);
+        grant(next, reservation->span);
     } else {
-        shelf->free[shelf->count++] = claim->span;
+        pool->free[pool->count++] = reservation->span;
     }
 }

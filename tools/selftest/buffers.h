@@ -1,4 +1,4 @@
-/* Sinks for data that has to be looked at. Their number is fixed, so a claim may have to wait. */
+/* Receive buffers for data that is checked. Their number is fixed, so a reservation may wait. */
 #pragma once
 
 #include "selftest/endpoint.h"
@@ -7,31 +7,31 @@
 #define BUFFERS_SMALL_COUNT 1024U
 #define BUFFERS_LARGE_COUNT 64U
 
-struct claim {
+struct reservation {
     void (*granted)(void *owner);
     void *owner;
-    struct span span;    /* once granted */
-    struct shelf *shelf; /* NULL unless it waits or holds a buffer */
+    struct span span;         /* once granted */
+    struct buffer_pool *pool; /* NULL unless it waits or holds a buffer */
     bool waiting;
-    TAILQ_ENTRY(claim) link;
+    TAILQ_ENTRY(reservation) link;
 };
 
-/* Buffers of one size. The one that was returned last, and may still be cached, goes out first. */
-struct shelf {
+/* Buffers of one size. The most recently freed one is reused first, since it may be cached. */
+struct buffer_pool {
     uint32_t count;
     struct span free[BUFFERS_SMALL_COUNT];
-    TAILQ_HEAD(, claim) queue;
+    TAILQ_HEAD(, reservation) queue;
 };
 
 struct buffers {
-    struct shelf small, large;
+    struct buffer_pool small, large;
 };
 
 /* Returns an exit status. */
 int buffers_open(struct buffers *buffers, struct endpoint *endpoint);
 
 /* Calls `granted`, at once if it can. */
-void buffers_claim(struct buffers *buffers, struct claim *claim, uint32_t length);
+void buffers_reserve(struct buffers *buffers, struct reservation *reservation, uint32_t length);
 
-/* Gives back the buffer, or the place in the queue, if the claim has either. */
-void claim_release(struct claim *claim);
+/* Frees the reservation's buffer, or takes it out of the queue. It may have neither. */
+void reservation_release(struct reservation *reservation);

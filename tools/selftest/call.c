@@ -9,7 +9,7 @@ void call_abort(struct call *call, int status)
     call->status = status;
     endpoint_unlink(call->endpoint, &call->sending);
     endpoint_unlink(call->endpoint, &call->awaiting);
-    endpoint_unlink(call->endpoint, &call->moving);
+    endpoint_unlink(call->endpoint, &call->bulk_transfer);
 }
 
 void calls_expire(struct endpoint *endpoint)
@@ -22,50 +22,50 @@ void calls_expire(struct endpoint *endpoint)
     }
 }
 
-/* Takes the outcome of one of the three operations, which end in any order. */
-static void settle(struct call *call, int status)
+/* Records the status of one of the call's three operations, which end in any order. */
+static void complete_operation(struct call *call, int status)
 {
     if (status && !call->status) {
         call->endpoint->counters.rpc_errors++;
         call_abort(call, status);
     }
-    if (call->sending.id || call->awaiting.id || call->moving.id)
+    if (call->sending.id || call->awaiting.id || call->bulk_transfer.id)
         return;
     LIST_REMOVE(call, link);
     call->active = false;
     call->done(call->owner);
 }
 
-static int outcome(const struct efalnet_event *event)
+static int status_of(const struct efalnet_event *event)
 {
     return event->type == EFALNET_EVENT_UNLINK && !event->status ? -ECANCELED : event->status;
 }
 
 static void on_sent(void *owner, const struct efalnet_event *event)
 {
-    settle(owner, event->status);
+    complete_operation(owner, event->status);
 }
 
 static void on_reply(void *owner, const struct efalnet_event *event)
 {
     struct call *call = owner;
-    int status = outcome(event);
+    int status = status_of(event);
     if (!status && !(selftest_decode(event->data, event->requested_length, &call->reply) &&
                      call->reply.is_reply && call->reply.service == call->service))
         status = -EBADMSG;
     /* A callee that refuses need not have touched the bulk. */
     if (!status && call->reply.status)
-        endpoint_unlink(call->endpoint, &call->moving);
-    settle(call, status);
+        endpoint_unlink(call->endpoint, &call->bulk_transfer);
+    complete_operation(call, status);
 }
 
 static void on_bulk(void *owner, const struct efalnet_event *event)
 {
     struct call *call = owner;
-    int status = outcome(event);
+    int status = status_of(event);
     if (!status && event->length != call->bulk_length)
         status = -EBADMSG;
-    settle(call, call->reply.status ? 0 : status);
+    complete_operation(call, call->reply.status ? 0 : status);
 }
 
 void call_init(struct call *call, struct endpoint *endpoint, struct span memory,
@@ -78,13 +78,14 @@ void call_init(struct call *call, struct endpoint *endpoint, struct span memory,
         .owner = owner,
         .sending = {.handle = on_sent, .owner = call},
         .awaiting = {.handle = on_reply, .owner = call},
-        .moving = {.handle = on_bulk, .owner = call},
+        .bulk_transfer = {.handle = on_bulk, .owner = call},
     };
 }
 
 /* Attaches a buffer for one use by the callee, and returns its ID. */
-static uint64_t expose(struct call *call, struct operation *operation,
-                       const struct efalnet_transfer *request, const struct call_bulk *buffer)
+static uint64_t attach_buffer(struct call *call, struct operation *operation,
+                              const struct efalnet_transfer *request,
+                              const struct call_bulk *buffer)
 {
     struct efalnet_entry entry = {
         .region = buffer->span.region,
@@ -118,8 +119,8 @@ static void send_request(struct call *call, struct selftest_destination callee,
 
     /* The daemon takes commands in order, so the entries are there before the request leaves. */
     request->version = SELFTEST_VERSION;
-    request->reply_id = expose(call, &call->awaiting, &put, &reply);
-    request->bulk_id = bulk ? expose(call, &call->moving, &put, bulk) : 0;
+    request->reply_id = attach_buffer(call, &call->awaiting, &put, &reply);
+    request->bulk_id = bulk ? attach_buffer(call, &call->bulk_transfer, &put, bulk) : 0;
     selftest_encode(request, span_data(call->memory));
     endpoint_put(call->endpoint, &call->sending, &put);
 }

@@ -21,7 +21,7 @@ struct call {
     bool active;
     uint64_t deadline; /* its owner may bring this forward */
     LIST_ENTRY(call) link;
-    struct operation sending, awaiting, moving;
+    struct operation sending, awaiting, bulk_transfer;
     enum selftest_service service;
     uint32_t bulk_length;
 
@@ -40,7 +40,7 @@ void call_init(struct call *call, struct endpoint *endpoint, struct span memory,
 void call_start(struct call *call, struct selftest_destination callee,
                 struct selftest_message *request, const struct call_bulk *bulk);
 
-/* Hastens the end of an active call. */
+/* Aborts an active call. `done` is still called, from a later poll. */
 void call_abort(struct call *call, int status);
 
 void calls_expire(struct endpoint *endpoint);

@@ -7,13 +7,13 @@
 
 struct unit {
     struct client *client;
-    struct test *test; /* NULL if it is free or an orphan */
-    struct unit *next; /* that is free, or that waits for the same inquiry */
+    struct test *test; /* NULL if the unit is free or detached */
+    struct unit *next; /* in the free list, or among those that wait for one query */
     struct selftest_destination server;
     uint32_t remaining;
     uint32_t sequence;
     uint64_t started;
-    struct claim claim;
+    struct reservation reservation;
     struct call call;
 };
 
@@ -23,7 +23,7 @@ static void retire(struct unit *unit)
     if (unit->test)
         unit->test->running--;
     else
-        client->orphans--;
+        client->detached--;
     unit->test = NULL;
     unit->next = client->free;
     client->free = unit;
@@ -35,31 +35,31 @@ static bool is_wanted(const struct unit *unit)
     return unit->test && !unit->test->stopping;
 }
 
-static bool needs_buffer(const struct selftest_message *order)
+static bool needs_buffer(const struct selftest_message *spec)
 {
-    return order->test_service == SELFTEST_BRW && order->bulk.direction == SELFTEST_READ &&
-           pattern_is_checked(&order->bulk);
+    return spec->test_service == SELFTEST_BRW && spec->bulk.direction == SELFTEST_READ &&
+           pattern_is_checked(&spec->bulk);
 }
 
 static void send_request(void *owner)
 {
     struct unit *unit = owner;
     struct endpoint *endpoint = unit->client->endpoint;
-    const struct selftest_message *order = &unit->test->order;
+    const struct selftest_message *spec = &unit->test->spec;
     struct selftest_message request = {
-        .service = order->test_service,
-        .features = order->features,
-        .bulk = order->bulk,
+        .service = spec->test_service,
+        .features = spec->features,
+        .bulk = spec->bulk,
         .ping_magic = SELFTEST_PING_MAGIC,
         .sequence = unit->client->sequence++,
     };
-    struct call_bulk bulk = {endpoint->pattern, order->bulk.length, EFALNET_ALLOW_GET};
-    if (order->bulk.direction == SELFTEST_READ) {
+    struct call_bulk bulk = {endpoint->pattern, spec->bulk.length, EFALNET_ALLOW_GET};
+    if (spec->bulk.direction == SELFTEST_READ) {
         bulk.access = EFALNET_ALLOW_PUT;
-        bulk.span = needs_buffer(order) ? unit->claim.span : endpoint->discard;
+        bulk.span = needs_buffer(spec) ? unit->reservation.span : endpoint->discard;
     }
-    if (needs_buffer(order))
-        pattern_spoil(span_data(bulk.span), &order->bulk);
+    if (needs_buffer(spec))
+        pattern_poison(span_data(bulk.span), &spec->bulk);
     unit->sequence = request.sequence;
     endpoint->counters.requests_sent++;
     call_start(&unit->call, unit->server, &request, request.service == SELFTEST_BRW ? &bulk : NULL);
@@ -71,20 +71,20 @@ static void advance(struct unit *unit)
         retire(unit);
         return;
     }
-    const struct selftest_message *order = &unit->test->order;
+    const struct selftest_message *spec = &unit->test->spec;
     if (unit->remaining != SELFTEST_FOREVER)
         unit->remaining--;
     unit->started = unit->client->endpoint->now;
-    if (needs_buffer(order))
-        buffers_claim(unit->client->buffers, &unit->claim, order->bulk.length);
+    if (needs_buffer(spec))
+        buffers_reserve(unit->client->buffers, &unit->reservation, spec->bulk.length);
     else
         send_request(unit);
 }
 
 /* Why the unit's RPC failed, or NULL. */
-static const char *find_fault(const struct unit *unit)
+static const char *failure_cause(const struct unit *unit)
 {
-    const struct selftest_message *order = &unit->test->order;
+    const struct selftest_message *spec = &unit->test->spec;
     const struct selftest_message *reply = &unit->call.reply;
     if (unit->call.status)
         return efalnet_status_text(unit->call.status);
@@ -95,7 +95,7 @@ static const char *find_fault(const struct unit *unit)
     if (reply->service == SELFTEST_PING &&
         (reply->ping_magic != SELFTEST_PING_MAGIC || reply->sequence != unit->sequence))
         return "its reply is not for the ping that was sent";
-    if (needs_buffer(order) && !pattern_holds(span_data(unit->claim.span), &order->bulk))
+    if (needs_buffer(spec) && !pattern_holds(span_data(unit->reservation.span), &spec->bulk))
         return "its data arrived corrupt";
     return NULL;
 }
@@ -119,19 +119,19 @@ static void record_success(struct record *record, uint64_t start, uint64_t end)
 }
 
 /* Returns whether the RPC succeeded. One that we aborted is no error. */
-static bool judge(const struct unit *unit)
+static bool check_reply(const struct unit *unit)
 {
     if (!unit->test || unit->call.status == -EINTR)
         return false;
-    const char *fault = find_fault(unit);
-    if (fault)
-        count_error(unit, fault);
-    return !fault;
+    const char *cause = failure_cause(unit);
+    if (cause)
+        count_error(unit, cause);
+    return !cause;
 }
 
-static void on_inquiry_done(struct unit *first)
+static void on_query_done(struct unit *first)
 {
-    bool ready = judge(first);
+    bool ready = check_reply(first);
     for (struct unit *unit = first, *next; unit; unit = next) {
         next = unit->next;
         if (!ready)
@@ -144,21 +144,21 @@ static void on_call_done(void *owner)
 {
     struct unit *unit = owner;
     if (unit->call.service == SELFTEST_BATCH) {
-        on_inquiry_done(unit);
+        on_query_done(unit);
         return;
     }
-    bool succeeded = judge(unit);
+    bool succeeded = check_reply(unit);
     if (succeeded && unit->test->record)
         record_success(unit->test->record, unit->started, unit->client->endpoint->now);
-    if (!succeeded && unit->test && unit->test->order.stop_on_error)
+    if (!succeeded && unit->test && unit->test->spec.stop_on_error)
         unit->remaining = 0;
-    claim_release(&unit->claim);
+    reservation_release(&unit->reservation);
     advance(unit);
 }
 
 /*
- * A kernel that has no server test leaves a request waiting, and its connection stuck behind it.
- * So the units of a server wait until it has said that it has a test in their batch.
+ * A kernel without the server side of a test leaves a request waiting, which blocks its connection.
+ * A server's units therefore start only after a batch query shows that it has the test.
  */
 static void start_server(struct client *client, struct test *test,
                          struct selftest_destination server)
@@ -172,25 +172,25 @@ static void start_server(struct client *client, struct test *test,
         unit->next = first;
         unit->test = test;
         unit->server = server;
-        unit->remaining = test->order.loop;
+        unit->remaining = test->spec.loop;
         first = unit;
-    } while (++count < test->order.concurrency);
+    } while (++count < test->spec.concurrency);
     test->running += count;
-    struct selftest_message inquiry = {
+    struct selftest_message query = {
         .service = SELFTEST_BATCH,
-        .features = test->order.features,
-        .session = test->order.session,
-        .batch = test->order.batch,
+        .features = test->spec.features,
+        .session = test->spec.session,
+        .batch = test->spec.batch,
         .action = SELFTEST_QUERY,
         .test_index = 1,
     };
-    call_start(&first->call, server, &inquiry, NULL);
+    call_start(&first->call, server, &query, NULL);
 }
 
 void client_start(struct client *client, struct test *test)
 {
     test->stopping = false;
-    for (uint32_t i = 0; i < test->order.destination_count; i++)
+    for (uint32_t i = 0; i < test->spec.destination_count; i++)
         start_server(client, test, test->destinations[i]);
 }
 
@@ -200,16 +200,16 @@ void client_stop(struct client *client, struct test *test, enum stop_mode mode)
     for (struct unit *unit = client->units; unit < client->units + client->capacity; unit++) {
         if (unit->test != test)
             continue;
-        if (unit->claim.waiting) {
-            claim_release(&unit->claim);
+        if (unit->reservation.waiting) {
+            reservation_release(&unit->reservation);
             retire(unit);
             continue;
         }
-        if (mode != STOP_GENTLY)
+        if (mode != STOP_DRAIN)
             call_abort(&unit->call, -EINTR);
-        if (mode == STOP_FOR_GOOD) {
+        if (mode == STOP_DETACH) {
             unit->test = NULL;
-            client->orphans++;
+            client->detached++;
         }
     }
 }
@@ -229,7 +229,7 @@ int client_open(struct client *client, struct endpoint *endpoint, struct buffers
     for (uint32_t i = 0; i < capacity; i++) {
         struct unit *unit = &client->units[i];
         unit->client = client;
-        unit->claim = (struct claim){.granted = send_request, .owner = unit};
+        unit->reservation = (struct reservation){.granted = send_request, .owner = unit};
         call_init(&unit->call, endpoint, span_at(memory, i * CALL_MEMORY), on_call_done, unit);
         unit->next = client->free;
         client->free = unit;

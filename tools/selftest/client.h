@@ -5,7 +5,7 @@
 #include "selftest/buffers.h"
 #include "selftest/test.h"
 
-/* What only the client itself can know of a run. Times are in nanoseconds. */
+/* Measurements that only a local client can take. Times are in nanoseconds. */
 struct record {
     uint64_t first_start, last_end;
     uint64_t total_time;
@@ -20,7 +20,7 @@ struct client {
     struct unit *units;
     uint32_t capacity;
     uint32_t free_count;
-    uint32_t orphans; /* units whose test is gone, and whose RPC is not yet */
+    uint32_t detached; /* units whose test was freed while their RPC is in flight */
     struct unit *free;
     uint32_t sequence;
 };

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-/* For a node that is probably not there, when we only want to leave. */
+/* The timeout for removing the session from a node that has already failed. */
 #define SHORT_WAIT SECOND
 
 static const char *purpose_of(enum selftest_service service)
@@ -22,7 +22,7 @@ static const char *purpose_of(enum selftest_service service)
     }
 }
 
-static int explain_silence(const struct call *call, const char *name)
+static int report_no_answer(const struct call *call, const char *name)
 {
     if (call->status != -ETIMEDOUT)
         return FAILURE("cannot reach %s: %s", name, efalnet_status_text(call->status));
@@ -35,12 +35,12 @@ static int explain_silence(const struct call *call, const char *name)
                    name, purpose_of(call->service));
 }
 
-static int judge(const struct member *member)
+static int check_reply(const struct member *member)
 {
     const struct selftest_message *reply = &member->call.reply;
     struct nid_text name = small_nid_text(member->nid);
     if (member->call.status)
-        return explain_silence(&member->call, name.text);
+        return report_no_answer(&member->call, name.text);
     bool ours = selftest_same_session(reply->session, member->console->session);
     if (reply->service == SELFTEST_REMOVE_SESSION && (!ours || !reply->status))
         return EXIT_SUCCESS;
@@ -112,7 +112,7 @@ int console_ask(struct console *console, unsigned roles, struct selftest_message
                              (!member->call.status && !member->call.reply.status);
         else if (request.service == SELFTEST_REMOVE_SESSION)
             member->joined = false;
-        if (!member->failed && judge(member)) {
+        if (!member->failed && check_reply(member)) {
             member->failed = true;
             status = EXIT_FAILURE;
         }

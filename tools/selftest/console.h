@@ -15,7 +15,7 @@ struct member {
     uint64_t nid;
     unsigned roles;
     bool joined; /* it has our session, or may have */
-    bool failed; /* which has been reported; it is asked nothing more but to leave */
+    bool failed; /* already reported; it is only asked to remove the session */
     struct call call;
 
     /* Of a client, in the current step. */

@@ -17,7 +17,7 @@ void endpoint_fail(struct endpoint *endpoint, const char *cause)
         endpoint->status = FAILURE("%s", cause);
 }
 
-static int note(struct endpoint *endpoint, int64_t result)
+static int check_result(struct endpoint *endpoint, int64_t result)
 {
     if (result < 0)
         endpoint_fail(endpoint, efalnet_error());
@@ -27,8 +27,8 @@ static int note(struct endpoint *endpoint, int64_t result)
 int endpoint_allocate(struct endpoint *endpoint, size_t size, uint32_t flags, struct span *span)
 {
     span->offset = 0;
-    return note(endpoint,
-                efalnet_region_create(endpoint->session->net, size, flags, &span->region));
+    return check_result(endpoint,
+                        efalnet_region_create(endpoint->session->net, size, flags, &span->region));
 }
 
 int endpoint_open(struct endpoint *endpoint, struct session *session, uint32_t timeout_ms)
@@ -61,7 +61,7 @@ static void dispatch(struct endpoint *endpoint, const struct efalnet_event *even
 static int take_events(struct endpoint *endpoint, const struct efalnet_event *events, int count)
 {
     if (count != -EINTR)
-        note(endpoint, count);
+        check_result(endpoint, count);
     endpoint->now = monotonic_now();
     for (int i = 0; i < count && !endpoint->status; i++)
         dispatch(endpoint, &events[i]);
@@ -86,7 +86,7 @@ bool endpoint_serve(struct endpoint *endpoint)
     struct efalnet_event events[EVENT_BATCH];
     int count = efalnet_wait(endpoint->session->net, events, EVENT_BATCH,
                              LIST_EMPTY(&endpoint->calls) ? STOP_CHECK_MS : SWEEP_MS);
-    /* Stopped together with the daemon, we get its UNLINKs in the same wait as the signal. */
+    /* If the daemon is stopped with us, its UNLINKs arrive in the same wait as the signal. */
     return !stop_requested() && take_events(endpoint, events, count) == EXIT_SUCCESS;
 }
 
@@ -104,7 +104,7 @@ void endpoint_put(struct endpoint *endpoint, struct operation *operation,
     transfer->user_data = (uintptr_t)operation;
     transfer->timeout_ms = endpoint->timeout_ms;
     operation->id = efalnet_queue_put(endpoint->session->net, transfer);
-    note(endpoint, operation->id);
+    check_result(endpoint, operation->id);
 }
 
 void endpoint_get(struct endpoint *endpoint, struct operation *operation,
@@ -113,7 +113,7 @@ void endpoint_get(struct endpoint *endpoint, struct operation *operation,
     transfer->user_data = (uintptr_t)operation;
     transfer->timeout_ms = endpoint->timeout_ms;
     operation->id = efalnet_queue_get(endpoint->session->net, transfer);
-    note(endpoint, operation->id);
+    check_result(endpoint, operation->id);
 }
 
 void endpoint_attach(struct endpoint *endpoint, struct operation *operation,
@@ -121,20 +121,20 @@ void endpoint_attach(struct endpoint *endpoint, struct operation *operation,
 {
     entry->user_data = (uintptr_t)operation;
     operation->id = efalnet_queue_attach(endpoint->session->net, entry);
-    note(endpoint, operation->id);
+    check_result(endpoint, operation->id);
 }
 
 void endpoint_sync(struct endpoint *endpoint, struct operation *operation)
 {
     operation->id = efalnet_queue_sync(endpoint->session->net, (uintptr_t)operation);
-    note(endpoint, operation->id);
+    check_result(endpoint, operation->id);
 }
 
 void endpoint_unlink(struct endpoint *endpoint, const struct operation *operation)
 {
-    /* One whose final event is later in this very batch has ended already. */
+    /* -ENOENT is no error: the final event may be later in the current batch. */
     int result =
         operation->id > 0 ? efalnet_queue_unlink(endpoint->session->net, operation->id) : 0;
     if (result != -ENOENT)
-        note(endpoint, result);
+        check_result(endpoint, result);
 }

@@ -22,7 +22,7 @@ static inline struct span span_at(struct span span, uint64_t offset)
     return (struct span){span.region, span.offset + offset};
 }
 
-/* A transfer or an entry, and who hears of its events. */
+/* A transfer or an entry, and the handler of its events. */
 struct operation {
     efalnet_id id; /* 0 from its final event on */
     void (*handle)(void *owner, const struct efalnet_event *event);
@@ -49,13 +49,13 @@ int endpoint_allocate(struct endpoint *endpoint, size_t size, uint32_t flags, st
 /* Handles one batch of events, or returns after a tenth of a second or a signal. */
 int endpoint_poll(struct endpoint *endpoint);
 
-/* The same for a node, which sleeps longer while no call can time out. False once it is to end. */
+/* Polls for a node, and sleeps longer if no call is active. Returns false when it must stop. */
 bool endpoint_serve(struct endpoint *endpoint);
 
 /* Runs a show command. Returns NULL if the endpoint has failed. */
 json_t *endpoint_show(struct endpoint *endpoint, const char *command);
 
-/* To fail at queueing is to fail for good, so these leave it to the next poll to say so. */
+/* A failure to queue is fatal to the endpoint. The next poll reports it. */
 void endpoint_put(struct endpoint *endpoint, struct operation *operation,
                   struct efalnet_transfer *transfer);
 void endpoint_get(struct endpoint *endpoint, struct operation *operation,

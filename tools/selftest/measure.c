@@ -10,7 +10,7 @@ static int ask_batch(struct run *run, enum selftest_action action, bool force)
 {
     struct selftest_message request = {
         .service = SELFTEST_BATCH,
-        .batch = run->test.order.batch,
+        .batch = run->test.spec.batch,
         .action = action,
         .force = force,
     };
@@ -35,12 +35,12 @@ static int sample(struct run *run, bool measured)
     return status;
 }
 
-/* No client hears of a test before every server has it. */
+/* Adds the test to all servers before any client. */
 static int add_tests(struct run *run)
 {
     const struct plan *plan = &run->plan;
-    struct selftest_message *order = &run->test.order;
-    *order = (struct selftest_message){
+    struct selftest_message *spec = &run->test.spec;
+    *spec = (struct selftest_message){
         .service = SELFTEST_ADD_TEST,
         .features = SELFTEST_BYTE_LENGTHS,
         .session = run->console.session,
@@ -51,12 +51,12 @@ static int add_tests(struct run *run)
         .stop_on_error = true,
         .bulk = run->step->bulk,
     };
-    if (console_ask(&run->console, ROLE_SERVER, *order))
+    if (console_ask(&run->console, ROLE_SERVER, *spec))
         return EXIT_FAILURE;
-    order->is_client = true;
-    order->loop = SELFTEST_FOREVER;
-    order->destination_count = plan->servers.count;
-    return console_ask(&run->console, ROLE_CLIENT, *order);
+    spec->is_client = true;
+    spec->loop = SELFTEST_FOREVER;
+    spec->destination_count = plan->servers.count;
+    return console_ask(&run->console, ROLE_CLIENT, *spec);
 }
 
 static void poll_for(struct endpoint *endpoint, uint64_t duration)
@@ -168,13 +168,13 @@ static int stop_remote_clients(struct run *run, bool force)
     return EXIT_FAILURE;
 }
 
-/* Gently unless something has failed, since a kernel logs each RPC that is cut off. */
+/* Drains unless something has failed, because a kernel logs each aborted RPC. */
 static int stop_clients(struct run *run, bool force)
 {
     struct endpoint *endpoint = &run->console.endpoint;
     if (!run_is_local(run))
         return stop_remote_clients(run, force);
-    client_stop(&run->client, &run->test, force ? STOP_AT_ONCE : STOP_GENTLY);
+    client_stop(&run->client, &run->test, force ? STOP_ABORT : STOP_DRAIN);
     while (run->test.running && !endpoint->status)
         endpoint_poll(endpoint);
     return endpoint->status;

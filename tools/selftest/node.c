@@ -1,7 +1,7 @@
 /* selftest --serve: a test node. It carries out what the rules decide. */
 #include "selftest/client.h"
-#include "selftest/gate.h"
 #include "selftest/pattern.h"
+#include "selftest/rpc_server.h"
 #include "selftest/rules.h"
 #include "selftest/selftest.h"
 
@@ -10,15 +10,15 @@
 #define RPC_TIMEOUT_MS 64000 /* as a kernel's */
 #define CONSOLE_EXCHANGES 1024U
 #define TEST_EXCHANGES 2048U
-#define SEAT_MATCH_BITS UINT64_C(0x73656c6674657374) /* "selftest" */
+#define TOKEN_MATCH_BITS UINT64_C(0x73656c6674657374) /* "selftest" */
 
 struct node {
     struct endpoint endpoint;
     struct buffers buffers;
     struct client client;
     struct rules rules;
-    struct gate console_gate, test_gate;
-    struct operation seat;
+    struct rpc_server console_server, test_server;
+    struct operation token_entry;
 };
 
 static uint64_t milliseconds(const struct node *node)
@@ -34,7 +34,7 @@ static uint64_t count_of(const json_t *tree, const char *key)
 static void add_counters(struct node *node, struct selftest_counters *counters)
 {
     const struct selftest_counters *rpcs = &node->endpoint.counters;
-    counters->ending_sessions = node->client.orphans != 0;
+    counters->ending_sessions = node->client.detached != 0;
     counters->rpc_errors = rpcs->rpc_errors;
     counters->requests_sent = rpcs->requests_sent;
     counters->requests_received = rpcs->requests_received;
@@ -58,46 +58,46 @@ static void add_counters(struct node *node, struct selftest_counters *counters)
     json_decref(tree);
 }
 
-static void on_data(struct exchange *exchange, const uint8_t *data)
+static void on_data(struct server_rpc *rpc, const uint8_t *data)
 {
-    if (data && !pattern_holds(data, &exchange->request.bulk))
-        exchange->reply.status = EBADMSG;
-    exchange_reply(exchange);
+    if (data && !pattern_holds(data, &rpc->request.bulk))
+        rpc->reply.status = EBADMSG;
+    server_rpc_reply(rpc);
 }
 
 /* The session may have changed while the list was on its way, so the rules start afresh. */
-static void on_list(struct exchange *exchange, const uint8_t *list)
+static void on_list(struct server_rpc *rpc, const uint8_t *list)
 {
-    struct node *node = exchange->gate->owner;
-    rules_judge(&node->rules, &exchange->request, list, milliseconds(node), &exchange->reply);
-    exchange_reply(exchange);
+    struct node *node = rpc->server->owner;
+    rules_handle(&node->rules, &rpc->request, list, milliseconds(node), &rpc->reply);
+    server_rpc_reply(rpc);
 }
 
-static void serve(struct exchange *exchange)
+static void serve(struct server_rpc *rpc)
 {
-    struct node *node = exchange->gate->owner;
-    const struct selftest_message *request = &exchange->request;
+    struct node *node = rpc->server->owner;
+    const struct selftest_message *request = &rpc->request;
     const struct selftest_bulk *bulk = &request->bulk;
-    switch (rules_judge(&node->rules, request, NULL, milliseconds(node), &exchange->reply)) {
-    case VERDICT_DROP:
-        exchange_drop(exchange);
+    switch (rules_handle(&node->rules, request, NULL, milliseconds(node), &rpc->reply)) {
+    case RULES_DROP:
+        server_rpc_drop(rpc);
         break;
-    case VERDICT_REPLY:
-        exchange_reply(exchange);
+    case RULES_REPLY:
+        server_rpc_reply(rpc);
         break;
-    case VERDICT_COUNT:
-        add_counters(node, &exchange->reply.counters);
-        exchange_reply(exchange);
+    case RULES_COUNT:
+        add_counters(node, &rpc->reply.counters);
+        server_rpc_reply(rpc);
         break;
-    case VERDICT_FETCH_LIST:
-        exchange_fetch(exchange, request->destination_count * SELFTEST_DESTINATION_SIZE, true,
-                       on_list);
+    case RULES_FETCH_LIST:
+        server_rpc_get_bulk(rpc, request->destination_count * SELFTEST_DESTINATION_SIZE, true,
+                            on_list);
         break;
-    case VERDICT_MOVE_BULK:
+    case RULES_MOVE_BULK:
         if (bulk->direction == SELFTEST_READ)
-            exchange_deliver(exchange, bulk->length);
+            server_rpc_put_bulk(rpc, bulk->length);
         else
-            exchange_fetch(exchange, bulk->length, pattern_is_checked(bulk), on_data);
+            server_rpc_get_bulk(rpc, bulk->length, pattern_is_checked(bulk), on_data);
         break;
     }
 }
@@ -121,7 +121,7 @@ static void stop_test(void *client, struct test *test, enum stop_mode mode)
  * Two nodes on one daemon would each get some of the requests. So each offers a token under the
  * same match bits and reads it back, and the daemon answers from the oldest entry.
  */
-static int take_seat(struct node *node)
+static int check_only_node(struct node *node)
 {
     struct endpoint *endpoint = &node->endpoint;
     uint64_t token = endpoint->next_id++;
@@ -135,10 +135,10 @@ static int take_seat(struct node *node)
         .region = memory.region,
         .length = sizeof token,
         .portal = SELFTEST_REPLY_PORTAL,
-        .match_bits = SEAT_MATCH_BITS,
+        .match_bits = TOKEN_MATCH_BITS,
         .flags = EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE,
     };
-    endpoint_attach(endpoint, &node->seat, &entry);
+    endpoint_attach(endpoint, &node->token_entry, &entry);
     if (endpoint->status || checked(efalnet_get(endpoint->session->net, &self, entry.portal,
                                                 entry.match_bits, 0, &oldest, sizeof oldest)))
         return EXIT_FAILURE;
@@ -147,10 +147,10 @@ static int take_seat(struct node *node)
                                      "one is enough, so use that or stop it");
 }
 
-static int open_gate(struct node *node, struct gate *gate, enum selftest_portal portal,
-                     uint32_t capacity)
+static int open_server(struct node *node, struct rpc_server *server, enum selftest_portal portal,
+                       uint32_t capacity)
 {
-    *gate = (struct gate){
+    *server = (struct rpc_server){
         .endpoint = &node->endpoint,
         .buffers = &node->buffers,
         .portal = portal,
@@ -158,7 +158,7 @@ static int open_gate(struct node *node, struct gate *gate, enum selftest_portal 
         .serve = serve,
         .owner = node,
     };
-    return gate_open(gate);
+    return rpc_server_open(server);
 }
 
 static int run(struct node *node, struct session *session)
@@ -166,11 +166,11 @@ static int run(struct node *node, struct session *session)
     struct endpoint *endpoint = &node->endpoint;
     uint64_t timeout_ms = arguments_number(&session->arguments, OPTION_TIMEOUT, RPC_TIMEOUT_MS);
     node->rules.runner = (struct runner){&node->client, free_units, start_test, stop_test};
-    if (endpoint_open(endpoint, session, (uint32_t)timeout_ms) || take_seat(node) ||
+    if (endpoint_open(endpoint, session, (uint32_t)timeout_ms) || check_only_node(node) ||
         buffers_open(&node->buffers, endpoint) ||
         client_open(&node->client, endpoint, &node->buffers, UNITS_MAX) ||
-        open_gate(node, &node->test_gate, SELFTEST_TEST_PORTAL, TEST_EXCHANGES) ||
-        open_gate(node, &node->console_gate, SELFTEST_SESSION_PORTAL, CONSOLE_EXCHANGES) ||
+        open_server(node, &node->test_server, SELFTEST_TEST_PORTAL, TEST_EXCHANGES) ||
+        open_server(node, &node->console_server, SELFTEST_SESSION_PORTAL, CONSOLE_EXCHANGES) ||
         checked(efalnet_sync(session->net)))
         return EXIT_FAILURE;
     catch_stop_and_say("serving");
@@ -186,8 +186,8 @@ int selftest_serve(struct session *session)
         return FAILURE("out of memory");
     int status = run(node, session);
     rules_end_session(&node->rules);
-    gate_close(&node->console_gate);
-    gate_close(&node->test_gate);
+    rpc_server_close(&node->console_server);
+    rpc_server_close(&node->test_server);
     client_close(&node->client);
     free(node);
     return status;

@@ -19,7 +19,7 @@ void pattern_fill(uint8_t *data, size_t length)
         store_le64(data + offset, PATTERN);
 }
 
-void pattern_spoil(uint8_t *data, const struct selftest_bulk *bulk)
+void pattern_poison(uint8_t *data, const struct selftest_bulk *bulk)
 {
     if (bulk->check == SELFTEST_CHECK_FULL) {
         memset(data, 0, bulk->length);

@@ -11,7 +11,7 @@ static inline bool pattern_is_checked(const struct selftest_bulk *bulk)
 /* The full pattern, which also passes the simple check whatever the receiver's page size. */
 void pattern_fill(uint8_t *data, size_t length);
 
-/* Spoils what the check looks at, so that an earlier transfer's data cannot pass it. */
-void pattern_spoil(uint8_t *data, const struct selftest_bulk *bulk);
+/* Overwrites the bytes that are checked, so that an earlier transfer's data cannot pass. */
+void pattern_poison(uint8_t *data, const struct selftest_bulk *bulk);
 
 bool pattern_holds(const uint8_t *data, const struct selftest_bulk *bulk);

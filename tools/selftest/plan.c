@@ -52,7 +52,7 @@ static int take_nid(void *result, char *text)
         return MISUSE("%s is a large NID, and lnet_selftest has room only for small ones; name the "
                       "node by one with a 4-byte address",
                       text);
-    /* To a client elsewhere it would mean that client, which has not been made a server. */
+    /* On a remote client the loopback NID would name that client, which is not a server. */
     if (nid.type == NET_TYPE_LO)
         return MISUSE("%s is a different node to everyone; use a NID from 'efalnetctl net show'",
                       text);

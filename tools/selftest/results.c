@@ -49,7 +49,7 @@ void results_show_progress(const struct run *run)
         snprintf(bandwidth, sizeof bandwidth, ", %.1f MiB/s", mib_per_second(run, &totals));
     }
     fprintf(stderr, "[%" PRIu64 "/%u] %s%s: %.1f s, %.0f requests/s%s, %" PRIu64 " errors\n",
-            run->test.order.batch, run->plan.step_count, run->step->name, size, totals.seconds,
+            run->test.spec.batch, run->plan.step_count, run->step->name, size, totals.seconds,
             totals.rate, bandwidth, totals.errors);
 }
 
@@ -81,7 +81,7 @@ static void add_latency(const struct run *run, const struct totals *totals, json
                             json_real((double)histogram_percentile(&record->times, 99) / 1e3));
     } else if (totals->errors == 0) {
         /* Little's law. It needs the number in flight, which falls with each error. */
-        double in_flight = test_units(&run->test.order) * run->plan.clients.count;
+        double in_flight = test_units(&run->test.spec) * run->plan.clients.count;
         json_object_set_new(row, "mean_us", json_real(in_flight / totals->rate * 1e6));
     }
 }

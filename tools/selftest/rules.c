@@ -5,7 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Above this a kernel calls a list invalid. Between our limit and this, we only lack the room. */
+/*
+ * A kernel rejects a longer list as invalid. A list between our limit and this is only too large.
+ */
 #define VALID_DESTINATIONS_MAX (256 * SELFTEST_DESTINATIONS_MAX)
 
 static bool knows_features(const struct selftest_message *request)
@@ -29,10 +31,10 @@ static bool is_valid_bulk(const struct selftest_bulk *bulk)
            bulk->check >= SELFTEST_CHECK_NONE && bulk->check <= SELFTEST_CHECK_DISCARD;
 }
 
-static enum verdict answer(struct selftest_message *reply, uint32_t status)
+static enum rules_result answer(struct selftest_message *reply, uint32_t status)
 {
     reply->status = status;
-    return VERDICT_REPLY;
+    return RULES_REPLY;
 }
 
 /* Sessions */
@@ -41,7 +43,7 @@ void rules_end_session(struct rules *rules)
 {
     for (uint32_t i = 0; i < rules->test_count; i++) {
         if (rules->tests[i]->running)
-            rules->runner.stop(rules->runner.context, rules->tests[i], STOP_FOR_GOOD);
+            rules->runner.stop(rules->runner.context, rules->tests[i], STOP_DETACH);
         free(rules->tests[i]);
     }
     rules->references = 0;
@@ -55,8 +57,8 @@ void rules_expire(struct rules *rules, uint64_t now)
         rules_end_session(rules);
 }
 
-static enum verdict make_session(struct rules *rules, const struct selftest_message *request,
-                                 uint64_t now, struct selftest_message *reply)
+static enum rules_result make_session(struct rules *rules, const struct selftest_message *request,
+                                      uint64_t now, struct selftest_message *reply)
 {
     if (names_no_console(request))
         return answer(reply, EINVAL);
@@ -73,11 +75,11 @@ static enum verdict make_session(struct rules *rules, const struct selftest_mess
         memcpy(rules->name, request->name, sizeof rules->name);
     }
     rules->references++;
-    return VERDICT_REPLY;
+    return RULES_REPLY;
 }
 
-static enum verdict remove_session(struct rules *rules, const struct selftest_message *request,
-                                   struct selftest_message *reply)
+static enum rules_result remove_session(struct rules *rules, const struct selftest_message *request,
+                                        struct selftest_message *reply)
 {
     if (names_no_console(request))
         return answer(reply, EINVAL);
@@ -85,16 +87,16 @@ static enum verdict remove_session(struct rules *rules, const struct selftest_me
         return answer(reply, rules->references ? EBUSY : ESRCH);
     if (--rules->references == 0)
         rules_end_session(rules);
-    return VERDICT_REPLY;
+    return RULES_REPLY;
 }
 
-static enum verdict describe_session(const struct rules *rules, struct selftest_message *reply)
+static enum rules_result describe_session(const struct rules *rules, struct selftest_message *reply)
 {
     if (!rules->references)
         return answer(reply, ESRCH);
     reply->timeout_seconds = RULES_SESSION_SECONDS;
     memcpy(reply->name, rules->name, sizeof reply->name);
-    return VERDICT_REPLY;
+    return RULES_REPLY;
 }
 
 /* Batches */
@@ -119,11 +121,11 @@ static void gather_batch(const struct rules *rules, uint64_t id, struct batch *b
     batch->count = batch->running = batch->units = 0;
     for (uint32_t i = 0; i < rules->test_count; i++) {
         struct test *test = rules->tests[i];
-        if (test->order.batch != id)
+        if (test->spec.batch != id)
             continue;
         batch->tests[batch->count++] = test;
         batch->running += test->running != 0;
-        batch->units += test_units(&test->order);
+        batch->units += test_units(&test->spec);
     }
 }
 
@@ -134,13 +136,13 @@ static uint32_t run_batch(const struct runner *runner, const struct batch *batch
     if (batch->units > runner->free_units(runner->context))
         return ENOMEM;
     for (uint32_t i = 0; i < batch->count; i++)
-        if (batch->tests[i]->order.is_client)
+        if (batch->tests[i]->spec.is_client)
             runner->start(runner->context, batch->tests[i]);
     return 0;
 }
 
-static enum verdict control_batch(struct rules *rules, const struct selftest_message *request,
-                                  struct selftest_message *reply)
+static enum rules_result control_batch(struct rules *rules, const struct selftest_message *request,
+                                       struct selftest_message *reply)
 {
     if (!in_session(rules, request))
         return answer(reply, ESRCH);
@@ -156,20 +158,21 @@ static enum verdict control_batch(struct rules *rules, const struct selftest_mes
         for (uint32_t i = 0; i < batch.count; i++)
             if (batch.tests[i]->running)
                 rules->runner.stop(rules->runner.context, batch.tests[i],
-                                   request->force ? STOP_AT_ONCE : STOP_GENTLY);
-        return VERDICT_REPLY;
+                                   request->force ? STOP_ABORT : STOP_DRAIN);
+        return RULES_REPLY;
     case SELFTEST_QUERY:
         if (index > batch.count)
             return answer(reply, index > INT32_MAX ? EINVAL : ENOENT);
         reply->active = index ? batch.tests[index - 1]->running : batch.running;
-        return VERDICT_REPLY;
+        return RULES_REPLY;
     default:
-        return VERDICT_DROP;
+        return RULES_DROP;
     }
 }
 
-static enum verdict count_session(const struct rules *rules, const struct selftest_message *request,
-                                  uint64_t now, struct selftest_message *reply)
+static enum rules_result count_session(const struct rules *rules,
+                                       const struct selftest_message *request, uint64_t now,
+                                       struct selftest_message *reply)
 {
     if (names_no_console(request))
         return answer(reply, EINVAL);
@@ -184,66 +187,65 @@ static enum verdict count_session(const struct rules *rules, const struct selfte
     }
     for (uint32_t i = 0; i < rules->test_count; i++) {
         const struct test *test = rules->tests[i];
-        if (test->order.test_service == SELFTEST_BRW)
+        if (test->spec.test_service == SELFTEST_BRW)
             counters->brw_errors += (uint32_t)test->errors;
         else
             counters->ping_errors += (uint32_t)test->errors;
     }
-    return VERDICT_COUNT;
+    return RULES_COUNT;
 }
 
 /* Tests */
 
-static bool is_valid_order(const struct selftest_message *order)
+static bool is_valid_spec(const struct selftest_message *spec)
 {
-    return order->loop && order->concurrency && order->concurrency <= SELFTEST_CONCURRENCY_MAX &&
-           (order->test_service == SELFTEST_BRW || order->test_service == SELFTEST_PING) &&
-           !names_no_console(order) && order->destination_count <= VALID_DESTINATIONS_MAX &&
-           (order->destination_count || !order->is_client);
+    return spec->loop && spec->concurrency && spec->concurrency <= SELFTEST_CONCURRENCY_MAX &&
+           (spec->test_service == SELFTEST_BRW || spec->test_service == SELFTEST_PING) &&
+           !names_no_console(spec) && spec->destination_count <= VALID_DESTINATIONS_MAX &&
+           (spec->destination_count || !spec->is_client);
 }
 
-static uint64_t length_of(const struct selftest_message *order)
+static uint64_t length_of(const struct selftest_message *spec)
 {
-    return order->features & SELFTEST_BYTE_LENGTHS
-               ? order->bulk.length
-               : (uint64_t)order->bulk.pages * SELFTEST_PAGE_SIZE;
+    return spec->features & SELFTEST_BYTE_LENGTHS ? spec->bulk.length
+                                                  : (uint64_t)spec->bulk.pages * SELFTEST_PAGE_SIZE;
 }
 
 /* The offset only places a kernel's buffer, so we have no use for it. */
-static bool can_be_client(const struct selftest_message *order)
+static bool can_be_client(const struct selftest_message *spec)
 {
-    return order->test_service != SELFTEST_BRW ||
-           (is_valid_bulk(&order->bulk) && selftest_length_is_safe(length_of(order)) &&
-            order->bulk.offset % 8 == 0);
+    return spec->test_service != SELFTEST_BRW ||
+           (is_valid_bulk(&spec->bulk) && selftest_length_is_safe(length_of(spec)) &&
+            spec->bulk.offset % 8 == 0);
 }
 
 /* Makes the batch if it is new. */
-static uint32_t admit_test(struct rules *rules, const struct selftest_message *order)
+static uint32_t admit_test(struct rules *rules, const struct selftest_message *spec)
 {
-    if (!is_valid_order(order))
+    if (!is_valid_spec(spec))
         return EINVAL;
-    if (!in_session(rules, order))
+    if (!in_session(rules, spec))
         return ENOENT;
-    if (!has_batch(rules, order->batch)) {
+    if (!has_batch(rules, spec->batch)) {
         if (rules->batch_count == RULES_BATCHES_MAX)
             return ENOMEM;
-        rules->batches[rules->batch_count++] = order->batch;
+        rules->batches[rules->batch_count++] = spec->batch;
     }
     struct batch batch;
-    gather_batch(rules, order->batch, &batch);
+    gather_batch(rules, spec->batch, &batch);
     if (batch.running)
         return EBUSY;
-    if (order->is_client && !can_be_client(order))
+    if (spec->is_client && !can_be_client(spec))
         return EINVAL;
-    if (rules->test_count == RULES_TESTS_MAX || batch.units + test_units(order) > UNITS_MAX ||
-        (order->is_client && order->destination_count > SELFTEST_DESTINATIONS_MAX))
+    if (rules->test_count == RULES_TESTS_MAX || batch.units + test_units(spec) > UNITS_MAX ||
+        (spec->is_client && spec->destination_count > SELFTEST_DESTINATIONS_MAX))
         return ENOMEM;
     return 0;
 }
 
 static bool read_destinations(struct test *test, const uint8_t *list)
 {
-    for (uint32_t i = 0; i < test->order.destination_count; i++) {
+    for (uint32_t i = 0; i < test->spec.destination_count; i++) {
         test->destinations[i] = selftest_destination_decode(list + i * SELFTEST_DESTINATION_SIZE);
         struct nid nid = nid_from_small(test->destinations[i].nid);
         if (nid_is_any(&nid) || nid.type == 0)
@@ -252,31 +254,32 @@ static bool read_destinations(struct test *test, const uint8_t *list)
     return true;
 }
 
-static enum verdict add_test(struct rules *rules, const struct selftest_message *order,
-                             const uint8_t *list, struct selftest_message *reply)
+static enum rules_result add_test(struct rules *rules, const struct selftest_message *spec,
+                                  const uint8_t *list, struct selftest_message *reply)
 {
-    uint32_t status = admit_test(rules, order);
+    uint32_t status = admit_test(rules, spec);
     if (status)
         return answer(reply, status);
-    if (order->is_client && !list)
-        return VERDICT_FETCH_LIST;
+    if (spec->is_client && !list)
+        return RULES_FETCH_LIST;
     struct test *test = calloc(1, sizeof *test);
     if (!test)
         return answer(reply, ENOMEM);
-    test->order = *order;
-    test->order.bulk.length = (uint32_t)length_of(order);
-    if (order->is_client && !read_destinations(test, list)) {
+    test->spec = *spec;
+    test->spec.bulk.length = (uint32_t)length_of(spec);
+    if (spec->is_client && !read_destinations(test, list)) {
         free(test);
         return answer(reply, EINVAL);
     }
     rules->tests[rules->test_count++] = test;
-    return VERDICT_REPLY;
+    return RULES_REPLY;
 }
 
 /* Requests */
 
-static enum verdict judge_console(struct rules *rules, const struct selftest_message *request,
-                                  const uint8_t *list, uint64_t now, struct selftest_message *reply)
+static enum rules_result handle_console(struct rules *rules, const struct selftest_message *request,
+                                        const uint8_t *list, uint64_t now,
+                                        struct selftest_message *reply)
 {
     if (request->service == SELFTEST_MAKE_SESSION || request->service == SELFTEST_DEBUG
             ? !knows_features(request)
@@ -298,18 +301,18 @@ static enum verdict judge_console(struct rules *rules, const struct selftest_mes
     }
 }
 
-static enum verdict judge_ping(const struct selftest_message *request,
-                               struct selftest_message *reply)
+static enum rules_result handle_ping(const struct selftest_message *request,
+                                     struct selftest_message *reply)
 {
     if (request->ping_magic != SELFTEST_PING_MAGIC)
-        return VERDICT_DROP;
+        return RULES_DROP;
     reply->ping_magic = SELFTEST_PING_MAGIC;
     reply->sequence = request->sequence;
     return answer(reply, knows_features(request) ? 0 : EPROTO);
 }
 
-static enum verdict judge_brw(const struct selftest_message *request,
-                              struct selftest_message *reply)
+static enum rules_result handle_brw(const struct selftest_message *request,
+                                    struct selftest_message *reply)
 {
     uint32_t length = request->bulk.length;
     if (!is_valid_bulk(&request->bulk))
@@ -318,11 +321,11 @@ static enum verdict judge_brw(const struct selftest_message *request,
         return answer(reply, EPROTO);
     if (!selftest_length_is_safe(length) || (!request->features && length % SELFTEST_PAGE_SIZE))
         return answer(reply, EINVAL);
-    return VERDICT_MOVE_BULK;
+    return RULES_MOVE_BULK;
 }
 
-enum verdict rules_judge(struct rules *rules, const struct selftest_message *request,
-                         const uint8_t *list, uint64_t now, struct selftest_message *reply)
+enum rules_result rules_handle(struct rules *rules, const struct selftest_message *request,
+                               const uint8_t *list, uint64_t now, struct selftest_message *reply)
 {
     *reply = (struct selftest_message){
         .service = request->service,
@@ -334,14 +337,14 @@ enum verdict rules_judge(struct rules *rules, const struct selftest_message *req
     if (request->version != SELFTEST_VERSION)
         return answer(reply, EPROTO);
     if (request->service == SELFTEST_PING)
-        return judge_ping(request, reply);
+        return handle_ping(request, reply);
     if (request->service == SELFTEST_BRW)
-        return judge_brw(request, reply);
+        return handle_brw(request, reply);
 
     rules_expire(rules, now);
     rules->last_request = now;
-    enum verdict verdict = judge_console(rules, request, list, now, reply);
+    enum rules_result result = handle_console(rules, request, list, now, reply);
     reply->session = rules->references ? rules->session : SELFTEST_NO_SESSION;
     reply->features = rules->references ? rules->features : SELFTEST_BYTE_LENGTHS;
-    return verdict;
+    return result;
 }

@@ -7,7 +7,7 @@
 #define RULES_BATCHES_MAX 256U
 #define RULES_TESTS_MAX 256U
 
-/* Whoever runs the client tests. It keeps their `running` and `errors` up to date. */
+/* Callbacks that run the client tests and update their `running` and `errors`. */
 struct runner {
     void *context;
     uint32_t (*free_units)(void *context);
@@ -32,17 +32,17 @@ struct rules {
     struct test *tests[RULES_TESTS_MAX];
 };
 
-enum verdict {
-    VERDICT_DROP,
-    VERDICT_REPLY,
-    VERDICT_COUNT,      /* add the node's counters to the session's, and reply */
-    VERDICT_FETCH_LIST, /* GET the destinations, and ask again with them */
-    VERDICT_MOVE_BULK,  /* and reply */
+enum rules_result {
+    RULES_DROP,
+    RULES_REPLY,
+    RULES_COUNT,      /* add the node's counters to the session's, and reply */
+    RULES_FETCH_LIST, /* GET the destinations, and ask again with them */
+    RULES_MOVE_BULK,  /* and reply */
 };
 
-/* Judges any request, and prepares its reply. `list` is NULL until it has been asked for. */
-enum verdict rules_judge(struct rules *rules, const struct selftest_message *request,
-                         const uint8_t *list, uint64_t now, struct selftest_message *reply);
+/* Handles a request and prepares its reply. `list` is NULL until RULES_FETCH_LIST asks for it. */
+enum rules_result rules_handle(struct rules *rules, const struct selftest_message *request,
+                               const uint8_t *list, uint64_t now, struct selftest_message *reply);
 
 /* Ends a session whose console has been silent for too long. */
 void rules_expire(struct rules *rules, uint64_t now);

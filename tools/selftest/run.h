@@ -1,4 +1,4 @@
-/* One run of a console: measure.c takes its steps, and results.c says what came of them. */
+/* One run of a console. measure.c runs its steps, and results.c reports them. */
 #pragma once
 
 #include "selftest/client.h"
@@ -11,7 +11,7 @@ struct run {
     json_t *rows;
     bool had_errors;
 
-    /* Only the order is used unless this process is the client. */
+    /* Unless this process is the client, only test.spec is used. */
     struct test test;
     struct buffers buffers;
     struct client client;

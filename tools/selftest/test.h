@@ -7,7 +7,7 @@
 #define UNITS_MAX 8192U
 
 struct test {
-    struct selftest_message order; /* the request that added it, with its length in bytes */
+    struct selftest_message spec; /* the request that added it, with its length in bytes */
     struct selftest_destination destinations[SELFTEST_DESTINATIONS_MAX];
 
     uint32_t running; /* units */
@@ -16,13 +16,13 @@ struct test {
     struct record *record; /* NULL unless the console is this process */
 };
 
-static inline uint32_t test_units(const struct selftest_message *order)
+static inline uint32_t test_units(const struct selftest_message *spec)
 {
-    return order->is_client ? order->concurrency * order->destination_count : 0;
+    return spec->is_client ? spec->concurrency * spec->destination_count : 0;
 }
 
 enum stop_mode {
-    STOP_GENTLY,  /* RPCs in flight finish */
-    STOP_AT_ONCE, /* they are aborted */
-    STOP_FOR_GOOD /* and the test is not touched again, so that it can be freed */
+    STOP_DRAIN, /* RPCs in flight finish */
+    STOP_ABORT, /* they are aborted */
+    STOP_DETACH /* and the test is not touched again, so that it can be freed */
 };

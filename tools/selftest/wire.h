@@ -100,7 +100,7 @@ struct selftest_message {
     uint64_t bulk_id;
 
     struct selftest_session_id session;
-    char name[SELFTEST_NAME_SIZE]; /* terminated, but anybody's text */
+    char name[SELFTEST_NAME_SIZE]; /* terminated, but untrusted */
     uint32_t force;
     uint32_t timeout_seconds;
 
@@ -138,7 +138,7 @@ static inline enum selftest_portal selftest_portal_of(enum selftest_service serv
 /* Writes SELFTEST_MESSAGE_SIZE bytes. */
 void selftest_encode(const struct selftest_message *message, uint8_t *bytes);
 
-/* Fails for a wrong length, magic or type. The version is for the caller to judge. */
+/* Fails for a wrong length, magic or type. The caller checks the version. */
 bool selftest_decode(const uint8_t *bytes, size_t length, struct selftest_message *message);
 
 void selftest_destination_encode(struct selftest_destination destination, uint8_t *bytes);

@@ -21,7 +21,7 @@ static unsigned starts;
 static int last_stop = -1;
 static uint64_t now = 5000;
 static uint64_t listed_nid = NID;
-static enum verdict verdict;
+static enum rules_result result;
 static struct selftest_message reply, scratch;
 
 static uint32_t free_units(void *context)
@@ -34,7 +34,7 @@ static void start(void *context, struct test *test)
 {
     (void)context;
     starts++;
-    test->running = test_units(&test->order);
+    test->running = test_units(&test->spec);
 }
 
 static void stop(void *context, struct test *test, enum stop_mode mode)
@@ -50,14 +50,14 @@ static struct rules rules = {.runner = {NULL, free_units, start, stop}};
 static int ask(struct selftest_message request)
 {
     static uint8_t list[SELFTEST_DESTINATIONS_MAX * SELFTEST_DESTINATION_SIZE];
-    verdict = rules_judge(&rules, &request, NULL, now, &reply);
-    if (verdict == VERDICT_FETCH_LIST) {
+    result = rules_handle(&rules, &request, NULL, now, &reply);
+    if (result == RULES_FETCH_LIST) {
         cr_assert_leq(request.destination_count, SELFTEST_DESTINATIONS_MAX);
         for (size_t i = 0; i < sizeof list; i += SELFTEST_DESTINATION_SIZE)
             selftest_destination_encode((struct selftest_destination){listed_nid, 1}, list + i);
-        verdict = rules_judge(&rules, &request, list, now, &reply);
+        result = rules_handle(&rules, &request, list, now, &reply);
     }
-    return verdict == VERDICT_DROP ? DROPPED : (int)reply.status;
+    return result == RULES_DROP ? DROPPED : (int)reply.status;
 }
 
 static void join(void)
@@ -111,7 +111,7 @@ Test(rules, another_console_is_refused_unless_it_forces)
 
     cr_assert(ask(client_test()) == 0 && ask(BATCH(RUN, .batch = 1)) == 0);
     cr_assert_eq(ask(CHANGED(REQUEST(MAKE_SESSION, .force = 1), session.stamp, 2)), 0);
-    cr_assert(reply.session.stamp == 2 && last_stop == STOP_FOR_GOOD);
+    cr_assert(reply.session.stamp == 2 && last_stop == STOP_DETACH);
     cr_assert_eq(ask(CHANGED(BATCH(QUERY, .batch = 1), session.stamp, 2)), ENOENT);
 }
 
@@ -138,7 +138,7 @@ Test(rules, versions_and_features)
     struct selftest_message old = CHANGED(client_test(), features, 0);
     cr_assert_eq(ask(CHANGED(old, bulk.pages, (1U << 20) + 1)), EINVAL); /* 4096 in 32 bits */
     cr_assert_eq(ask(CHANGED(old, bulk.pages, 3)), 0);
-    cr_assert_eq(rules.tests[0]->order.bulk.length, 12288);
+    cr_assert_eq(rules.tests[0]->spec.bulk.length, 12288);
 }
 
 Test(rules, only_a_console_keeps_the_session_alive)
@@ -151,7 +151,7 @@ Test(rules, only_a_console_keeps_the_session_alive)
     rules_expire(&rules, now);
     cr_assert_eq(last_stop, -1);
     rules_expire(&rules, ++now);
-    cr_assert_eq(last_stop, STOP_FOR_GOOD);
+    cr_assert_eq(last_stop, STOP_DETACH);
     cr_assert_eq(ask(REQUEST(DEBUG)), ESRCH);
 }
 
@@ -194,9 +194,9 @@ Test(rules, a_batch_runs_stops_and_runs_again)
     cr_assert_eq(ask(BATCH(QUERY, .batch = 1, .test_index = 3)), ENOENT);
     cr_assert_eq(ask(BATCH(QUERY, .batch = 1, .test_index = UINT32_MAX)), EINVAL);
     cr_assert_eq(ask(REQUEST(BATCH, .batch = 1, .action = 4)), DROPPED);
-    cr_assert(ask(BATCH(STOP, .batch = 1)) == 0 && last_stop == STOP_GENTLY);
+    cr_assert(ask(BATCH(STOP, .batch = 1)) == 0 && last_stop == STOP_DRAIN);
     cr_assert(ask(BATCH(RUN, .batch = 1)) == 0 && starts == 2);
-    cr_assert(ask(BATCH(STOP, .batch = 1, .force = 1)) == 0 && last_stop == STOP_AT_ONCE);
+    cr_assert(ask(BATCH(STOP, .batch = 1, .force = 1)) == 0 && last_stop == STOP_ABORT);
 }
 
 Test(rules, stat_has_the_sessions_clock_and_errors)
@@ -207,7 +207,7 @@ Test(rules, stat_has_the_sessions_clock_and_errors)
     rules.tests[0]->errors = 3;
     rules.tests[1]->errors = 5;
     now += 1234;
-    cr_assert(ask(REQUEST(STAT)) == 0 && verdict == VERDICT_COUNT);
+    cr_assert(ask(REQUEST(STAT)) == 0 && result == RULES_COUNT);
     cr_assert(reply.counters.milliseconds == 1234 && reply.counters.running_batches == 1);
     cr_assert(reply.counters.brw_errors == 3 && reply.counters.ping_errors == 5);
 }
@@ -239,12 +239,12 @@ Test(rules, brw_server)
 {
     struct selftest_message brw =
         REQUEST(BRW, .bulk = {SELFTEST_WRITE, SELFTEST_CHECK_DISCARD, .length = 8});
-    cr_assert(ask(brw) == 0 && verdict == VERDICT_MOVE_BULK);
+    cr_assert(ask(brw) == 0 && result == RULES_MOVE_BULK);
     cr_assert_eq(ask(CHANGED(brw, bulk.direction, 0)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, bulk.check, 5)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, bulk.length, 0)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, bulk.length, 12)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, bulk.length, (1 << 20) + 8)), EINVAL);
     cr_assert_eq(ask(CHANGED(brw, features, 0)), EINVAL);
-    cr_assert(ask(CHANGED(brw, features, 2)) == EPROTO && verdict == VERDICT_REPLY);
+    cr_assert(ask(CHANGED(brw, features, 2)) == EPROTO && result == RULES_REPLY);
 }

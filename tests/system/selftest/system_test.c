@@ -171,14 +171,14 @@ static void start_server(struct host *host)
 
 /* The test as a server */
 
-struct impostor {
+struct fake_server {
     struct rules rules;
     bool refuses_tests;
     size_t corrupt_byte;
     unsigned requests; /* on the test portal */
 };
 
-static void impersonate_once(struct impostor *impostor, struct efalnet *net,
+static void impersonate_once(struct fake_server *fake_server, struct efalnet *net,
                              struct efalnet_inbox *inbox)
 {
     uint8_t bytes[8192];
@@ -190,14 +190,14 @@ static void impersonate_once(struct impostor *impostor, struct efalnet *net,
         return;
     cr_assert(selftest_decode(bytes, length, &request) && selftest_request_is_safe(&request));
     if (event.portal == SELFTEST_TEST_PORTAL) {
-        cr_assert_gt(impostor->rules.test_count, 0, "a request came before the server test");
-        impostor->requests++;
+        cr_assert_gt(fake_server->rules.test_count, 0, "a request came before the server test");
+        fake_server->requests++;
     }
-    if (request.service == SELFTEST_ADD_TEST && impostor->refuses_tests)
+    if (request.service == SELFTEST_ADD_TEST && fake_server->refuses_tests)
         request.loop = 0;
-    if (rules_judge(&impostor->rules, &request, NULL, 0, &reply) == VERDICT_MOVE_BULK) {
+    if (rules_handle(&fake_server->rules, &request, NULL, 0, &reply) == RULES_MOVE_BULK) {
         pattern_fill(bytes, sizeof bytes);
-        bytes[impostor->corrupt_byte] ^= 1;
+        bytes[fake_server->corrupt_byte] ^= 1;
         MUST(efalnet_put(net, &event.source, SELFTEST_REPLY_PORTAL, request.bulk_id, bytes,
                          sizeof bytes));
     }
@@ -208,7 +208,7 @@ static void impersonate_once(struct impostor *impostor, struct efalnet *net,
 }
 
 /* Serves 8 KiB reads on host c, and answers pings amiss, for as long as a console on a runs. */
-static struct process *impersonate(struct impostor *impostor, const char *const *words)
+static struct process *impersonate(struct fake_server *fake_server, const char *const *words)
 {
     struct efalnet *net = daemon_open(c.daemon);
     struct efalnet_inbox *inboxes[2];
@@ -216,9 +216,9 @@ static struct process *impersonate(struct impostor *impostor, const char *const 
     MUST(efalnet_inbox_open(net, SELFTEST_SESSION_PORTAL, 0, UINT64_MAX, &inboxes[1]));
     struct process *console = ctl_start(a.daemon, words);
     for (unsigned turn = 0; !process_has_ended(console); turn++)
-        impersonate_once(impostor, net, inboxes[turn % 2]);
+        impersonate_once(fake_server, net, inboxes[turn % 2]);
     handle_close(net);
-    cr_assert_eq(impostor->rules.references, 0, "the session was left behind");
+    cr_assert_eq(fake_server->rules.references, 0, "the session was left behind");
     return console;
 }
 
@@ -284,7 +284,7 @@ Test(console, measures_other_clients_and_shares_a_daemon_with_a_node)
     ASSERT_CONTAINS(process_errors(second), "another 'efalnetctl selftest --serve'");
 }
 
-Test(console, more_requests_than_buffers_or_exchanges_wait_their_turn)
+Test(console, more_requests_than_buffers_or_rpcs_are_queued)
 {
     start_pair("efa");
     /* Under two names, the node gets twice the greatest concurrency. */
@@ -300,19 +300,19 @@ Test(console, more_requests_than_buffers_or_exchanges_wait_their_turn)
 
 Test(console, counts_corrupt_data)
 {
-    struct impostor impostor = {.corrupt_byte = 100};
+    struct fake_server fake_server = {.corrupt_byte = 100};
     start_pair("tcp");
     start_host(&c, 3, "tcp");
 #define READS "--json", "selftest", c.nid, "--size", "8K", "--concurrency", "3", PATIENT
-    struct process *console = impersonate(&impostor, WORDS(READS, "--check", "full"));
+    struct process *console = impersonate(&fake_server, WORDS(READS, "--check", "full"));
     cr_assert_eq(number_at(first_row(console, 1), "errors"), 3);
     ASSERT_CONTAINS(process_errors(console), text_of("%s failed: its data arrived corrupt", c.nid));
 
-    console = impersonate(&impostor, WORDS(READS, "--check", "simple", "--seconds", "0.1"));
+    console = impersonate(&fake_server, WORDS(READS, "--check", "simple", "--seconds", "0.1"));
     cr_assert_eq(number_at(first_row(console, 0), "errors"), 0);
 
-    impostor.corrupt_byte = 4096;
-    console = impersonate(&impostor, WORDS(READS, "--check", "simple", "--from", b.nid));
+    fake_server.corrupt_byte = 4096;
+    console = impersonate(&fake_server, WORDS(READS, "--check", "simple", "--from", b.nid));
     cr_assert_eq(number_at(first_row(console, 1), "errors"), 3);
     ASSERT_CONTAINS(process_errors(console), text_of("%s counted 3 errors", b.nid));
 }
@@ -322,19 +322,19 @@ Test(console, counts_the_reply_to_another_ping_as_an_error)
     start_host(&a, 1, "tcp");
     start_host(&c, 3, "tcp");
     struct process *console = impersonate(
-        &(struct impostor){0}, WORDS("--json", "selftest", c.nid, "--test", "ping", PATIENT));
+        &(struct fake_server){0}, WORDS("--json", "selftest", c.nid, "--test", "ping", PATIENT));
     cr_assert_eq(number_at(first_row(console, 1), "errors"), 8);
     ASSERT_CONTAINS(process_errors(console), "its reply is not for the ping that was sent");
 }
 
 Test(console, sends_no_request_to_a_node_without_a_server_test)
 {
-    struct impostor impostor = {.refuses_tests = true};
+    struct fake_server fake_server = {.refuses_tests = true};
     start_pair("tcp");
     start_host(&c, 3, "tcp");
-    struct process *console = impersonate(&impostor, WORDS("selftest", b.nid, c.nid, PATIENT));
+    struct process *console = impersonate(&fake_server, WORDS("selftest", b.nid, c.nid, PATIENT));
     ASSERT_CONTAINS(process_errors(process_expect(console, 1)), "refused to add the test");
-    cr_assert_eq(impostor.requests, 0);
+    cr_assert_eq(fake_server.requests, 0);
     cr_assert_not(has_session(&b));
 }
 
@@ -395,7 +395,7 @@ Test(console, names_a_busy_node_and_takes_it_only_by_force)
     cr_assert_not(has_session(&b));
 }
 
-Test(console, leaves_no_session_when_interrupted_or_robbed_of_a_node)
+Test(console, leaves_no_session_when_interrupted_or_a_node_is_taken)
 {
     start_pair("tcp");
     serve(&a);

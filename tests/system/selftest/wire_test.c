@@ -161,10 +161,10 @@ Test(pattern, each_check_sees_exactly_its_bytes)
             cr_assert_fail("byte %zu", i);
         data[i] ^= 1;
     }
-    pattern_spoil(data, &simple);
+    pattern_poison(data, &simple);
     pattern_fill(data, sizeof data - 8);
     cr_assert_not(pattern_holds(data, &simple));
     pattern_fill(data, sizeof data);
-    pattern_spoil(data, &full);
+    pattern_poison(data, &full);
     cr_assert_not(pattern_holds(data, &full));
 }

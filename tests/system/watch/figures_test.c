@@ -45,7 +45,7 @@ Test(figures, of_status)
                      "Clients      3\n"
                      "Sent         12 messages, 1023 bytes\n"
                      "Received     13 messages, 1.5 MiB\n"
-                     "Mishaps      14 errors, 15 dropped, 16 unanswered, 17 fell back\n"
+                     "Failures     14 errors, 15 dropped, 16 timed out, 17 fell back\n"
                      "Needs attention:\n"
                      "  Nodes with no interface (this one): 1; see 'net add --help'\n");
 }
@@ -96,10 +96,10 @@ Test(figures, of_paths_across_rails_are_only_counted_without_v)
                               "'rejected': [{'verdict': 'rail', 'why': 'w', 'health': 7}]}}");
 
     ASSERT_CONTAINS(output_given(answer, WORDS("peer", "path", "1.2.3.4@efa")),
-                    "over 2 paths.\n\nVERDICT\ntaken\ntaken\n\nrail: w\n"
+                    "over 2 paths.\n\nRESULT\ntaken\ntaken\n\nrail: w\n"
                     "-v also lists the paths across rails: 1\n");
     ASSERT_CONTAINS(output_given(answer, WORDS("peer", "path", "1.2.3.4@efa", "-v")),
-                    "\nrail    7\n\nrail: w\n");
+                    "\nrail   7\n\nrail: w\n");
 }
 
 /* With no discovery, so that every message is the test's. */

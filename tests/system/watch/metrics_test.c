@@ -94,7 +94,7 @@ static void promtool_check(const char *text)
                    0);
 }
 
-Test(metrics, promtool_finds_no_fault)
+Test(metrics, promtool_accepts_them)
 {
     if (access(PROMTOOL, F_OK) != 0)
         cr_skip_test("promtool is not installed");

@@ -179,7 +179,7 @@ Test(show, peer_path_names_the_winner_and_makes_no_peer)
     cr_assert_str_eq(text_at(path, "taken/0/local nid"), node_nid(a, 1));
     cr_assert_str_eq(text_at(path, "taken/0/peer nid"), node_nid(b, 1));
     const char *text = output_of(a, WORDS("peer", "path", tcp_nid(2)));
-    ASSERT_CONTAINS(text, "which is multi-rail.\nTraffic takes one path.\n\nVERDICT ");
+    ASSERT_CONTAINS(text, "which is multi-rail.\nTraffic takes one path.\n\nRESULT ");
     ASSERT_CONTAINS(text, text_of("\nefa-first %s", tcp_nid(1)));
     ASSERT_CONTAINS(text, "\nefa-first: EFA comes before TCP\n");
 }

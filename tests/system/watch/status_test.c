@@ -20,7 +20,7 @@ static bool status_says(const char *words)
     return strstr(output_of(a, WORDS("status")), words);
 }
 
-Test(status, a_sound_node_needs_no_attention)
+Test(status, a_healthy_node_needs_no_attention)
 {
     pair_start();
     pair_put();
@@ -38,7 +38,7 @@ Test(status, a_sound_node_needs_no_attention)
     ASSERT_CONTAINS(text, "\nNothing needs attention.\n");
 }
 
-Test(status, trouble_is_named_with_an_example)
+Test(status, a_problem_is_named_with_an_example)
 {
     b = node_start((struct node){.interfaces = WORDS(tcp_at(2), efa_at(2))});
     a = node_start((struct node){
@@ -65,7 +65,7 @@ Test(status, a_silent_peer_shows_as_a_failing_path_and_a_handshake)
     daemon_pause(b);
     ctl_start(a,
               WORDS("put", tcp_nid(2), "--portal", "40", "--match", "1", "--timeout", "60", "-"));
-    AWAIT(status_says("Handshakes that hang: 1 ("));
+    AWAIT(status_says("Stalled handshakes: 1 ("));
     AWAIT(status_says("Peers with a failing path: 1 ("));
     daemon_resume(b);
 }
@@ -91,26 +91,26 @@ Test(status, a_large_node_fits_one_screen)
     assert_one_screen(text);
 }
 
-Test(status, so_does_every_trouble_at_once)
+Test(status, so_does_every_problem_at_once)
 {
     static const char *const kinds[] = {"interface-down", "fallback", "unhealthy", "handshake",
                                         "route-down"};
-    const char *troubles = "";
+    const char *problems = "";
 
     for (size_t i = 0; i < 5; i++)
-        troubles = text_of("%s%s{\"kind\": \"%s\", \"count\": 10000, \"example\": "
+        problems = text_of("%s%s{\"kind\": \"%s\", \"count\": 10000, \"example\": "
                            "\"fe80:1111:2222:3333:4444:5555:6666:7777@efa\"}",
-                           troubles, i ? "," : "", kinds[i]);
+                           problems, i ? "," : "", kinds[i]);
     const char *text = output_given(
         text_of("{\"status\": {\"uptime\": 90061, \"interfaces\": {}, \"attention\": [%s]},"
                 "\"fault\": [{}, {}], \"missing\": [{\"interface\": \"rdmap79s0\","
                 "\"cause\": \"\\u001b[2J\\n%0500d\"}, {}]}",
-                troubles, 0),
+                problems, 0),
         WORDS("status"));
 
     ASSERT_CONTAINS(text, "up 1d 1:01:01");
     ASSERT_CONTAINS(text, "Interfaces missing: 2 (rdmap79s0, ...); see 'doctor'\n    ?[2J?000");
-    ASSERT_CONTAINS(text, "Rules that inject faults on purpose: 2; see 'fault show'\n");
+    ASSERT_CONTAINS(text, "Fault injection rules: 2; see 'fault show'\n");
     cr_assert_eq(occurrences(text, "; see '"), 7);
     assert_one_screen(text);
 }

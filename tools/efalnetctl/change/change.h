@@ -1,4 +1,4 @@
-/* The commands that change the node. Values go to the daemon as text, for the file's checks. */
+/* The commands that change the node. Values are sent as text, and checked as in the file. */
 #pragma once
 
 #include "efalnetctl/ctl.h"

@@ -104,9 +104,9 @@ int command_peer_change(struct session *session)
     if (!primary && !nids)
         return MISUSE("name the peer with --prim_nid; see 'efalnetctl peer add --help'");
 
-    const char *fault = primary ? NULL : nid_range_expand(nids, &range);
-    if (fault)
-        return FAILURE("nid: cannot use '%s': %s", nids, fault);
+    const char *cause = primary ? NULL : nid_range_expand(nids, &range);
+    if (cause)
+        return FAILURE("nid: cannot use '%s': %s", nids, cause);
 
     json_t *entry =
         json_pack("{s:s, s:o*}", "primary nid", primary ? primary : nid_text(&range.nids[0]).text,

@@ -65,12 +65,12 @@ static int write_tree(const struct session *session, json_t *tree, int file, con
     return status ? status : output_flush();
 }
 
-/* It stands beside the target, with the owner and the mode of `old` unless that is NULL. */
-static int open_draft(const char *draft, const struct stat *old)
+/* Creates a temporary file beside the target, with the owner and mode of `old` unless NULL. */
+static int open_temporary(const char *temporary, const struct stat *old)
 {
-    int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666);
+    int file = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666);
 
-    /* Only root can give a file away, so another user's draft stays that user's. */
+    /* Only root can change a file's owner, so a failure here is ignored. */
     if (file >= 0 && old && (fchown(file, old->st_uid, old->st_gid) == 0 || errno == EPERM))
         fchmod(file, old->st_mode & ACCESSPERMS);
     return file;
@@ -81,21 +81,21 @@ static int write_file(const struct session *session, json_t *tree, const char *p
 {
     struct stat old;
     char resolved[PATH_MAX];
-    char draft[PATH_MAX + 16];
+    char temporary[PATH_MAX + 16];
     bool exists = stat(path, &old) == 0;
 
     if (exists && (!S_ISREG(old.st_mode) || access(path, W_OK) != 0))
         return write_tree(session, tree, open(path, O_WRONLY | O_CLOEXEC), path);
     const char *target = realpath(path, resolved) ? resolved : path;
 
-    snprintf(draft, sizeof draft, "%s.%d", target, getpid());
-    int file = open_draft(draft, exists ? &old : NULL);
+    snprintf(temporary, sizeof temporary, "%s.%d", target, getpid());
+    int file = open_temporary(temporary, exists ? &old : NULL);
     int status = write_tree(session, tree, file, path);
 
-    if (!status && (fsync(file) != 0 || rename(draft, target) != 0))
+    if (!status && (fsync(file) != 0 || rename(temporary, target) != 0))
         status = FAILURE("cannot write to %s: %s", path, strerror(errno));
     if (status && file >= 0)
-        unlink(draft);
+        unlink(temporary);
     return status;
 }
 

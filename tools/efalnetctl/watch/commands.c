@@ -25,7 +25,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
 };
 
 static const struct command commands[] = {
-    {"status", "", "Sum up the node on one screen, with what needs attention", "status",
+    {"status", "", "Summarise the node on one screen, with what needs attention", "status",
      .run = command_status},
     {"top", "[--interval S] [--count N]", "Show live rates by peer", "top --interval 2 --count 5",
      command_top, .optional = WITH(INTERVAL) | WITH(COUNT)},
@@ -38,7 +38,7 @@ static const struct command commands[] = {
      .optional =
          WITH(NET) | WITH(GATEWAY) | WITH(HOP) | WITH(HOP_COUNT) | WITH(PRIORITY) | WITH(VERBOSE),
      .unread = NUMBER_FILTERS},
-    {"udsp show", "[--idx N]", "List the selection rules", "udsp show", command_show,
+    {"udsp show", "[--idx N]", "List the UDSP selection rules", "udsp show", command_show,
      .optional = WITH(IDX) | WITH(VERBOSE), .unread = NUMBER_FILTERS},
     {"client show", "[-v]", "List the clients, with their portals and memory", "client show",
      command_client_show, .optional = WITH(VERBOSE)},

@@ -21,7 +21,7 @@ static const struct family node_families[] = {
     {"uptime_seconds", "uptime", "Time since the daemon started."},
     {"workers", "workers", "Worker threads."},
     {"clients", "clients", "Clients, apart from the one that asks."},
-    {"fault_rules", "faults", "Rules that inject faults on purpose."},
+    {"fault_rules", "faults", "Fault injection rules."},
     {0},
 };
 
@@ -34,9 +34,10 @@ static const struct family statistics_families[] = {
     {"credit_waits_total", "credit_wait_count", "Messages that waited for a credit."},
     {"malformed_frames_total", "malformed_count", "Frames that broke the wire protocol."},
     {"stale_frames_total", "stale_frame_count", "EFA frames that belonged to no connection."},
-    {"client_congestions_total", "client_congested_count", "Messages that met a full client."},
-    {"lazy_overflows_total", "lazy_overflow_count", "PUTs that met a full lazy portal."},
-    {"key_revocations_total", "key_revoke_count", "Memory keys that were revoked."},
+    {"client_congestions_total", "client_congested_count",
+     "Messages that arrived for a congested client."},
+    {"lazy_overflows_total", "lazy_overflow_count", "PUTs that found a lazy portal's queue full."},
+    {"key_revocations_total", "key_revoke_count", "Revoked rkeys."},
     {0},
 };
 
@@ -71,7 +72,7 @@ static const struct family transfer_families[] = {
 static const struct label interface_labels[] = {
     {"interface", "interface"}, {"net", "net"}, {"nid", "nid"}, {0}};
 
-/* A series for each link: a sum by peer would fall, and seem reset, when one of them closes. */
+/* One series per LND peer. A sum by peer would fall when one closes, and look like a reset. */
 static const struct label peer_labels[] = {
     {"peer", "primary nid"}, {"peer_nid", "peer nid"}, {"nid", "local nid"}, {0}};
 
@@ -199,12 +200,12 @@ static void write_status(FILE *stream, const json_t *status)
 static void write_traffic(FILE *stream, const json_t *traffic)
 {
     const json_t *interfaces = json_object_get(traffic, "interfaces");
-    const json_t *links = json_object_get(traffic, "links");
+    const json_t *lnd_peers = json_object_get(traffic, "links");
     const json_t *latencies = json_object_get(traffic, "latency");
     write_families(stream, "interface_", interface_families, interface_labels, interfaces);
     write_families(stream, "interface_", traffic_families, interface_labels, interfaces);
-    write_families(stream, "peer_", traffic_families, peer_labels, links);
-    write_families(stream, "peer_", peer_families, peer_labels, links);
+    write_families(stream, "peer_", traffic_families, peer_labels, lnd_peers);
+    write_families(stream, "peer_", peer_families, peer_labels, lnd_peers);
     write_head(stream, "", "operation_duration_seconds", "histogram",
                "From the command to the final event, of operations that succeeded.");
     for (size_t i = 0; i < json_array_size(latencies); i++)

@@ -1,4 +1,4 @@
-/* peer path: the daemon's verdict on each path, as a table with a legend. */
+/* peer path: the result of selection for each path, as a table with a legend. */
 #include "efalnetctl/watch/watch.h"
 
 #include <string.h>
@@ -36,7 +36,7 @@ static void print_choice(const json_t *taken)
 static int print_paths(const json_t *path, bool all)
 {
     static const struct column columns[] = {
-        {"VERDICT", "verdict"},   {"LOCAL-NID", "local nid"},
+        {"RESULT", "verdict"},    {"LOCAL-NID", "local nid"},
         {"PEER-NID", "peer nid"}, {"GATEWAY", "gateway"},
         {"HOP", "hop"},           {"HEALTH", "health"},
         {"PRIORITY", "priority"},
@@ -57,9 +57,9 @@ static int print_paths(const json_t *path, bool all)
     int status = table_print(columns, ARRAY_LENGTH(columns), rows);
     if (json_object_size(legend))
         putchar('\n');
-    const char *verdict;
-    json_object_foreach(legend, verdict, item)
-        printf("%s: %s\n", verdict, text_in(item, "why"));
+    const char *result;
+    json_object_foreach(legend, result, item)
+        printf("%s: %s\n", result, text_in(item, "why"));
     if (hidden)
         printf("-v also lists the paths across rails: %zu\n", hidden);
     json_decref(legend);

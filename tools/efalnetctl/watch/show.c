@@ -5,9 +5,9 @@
 
 static int add_net(json_t *request, const char *net)
 {
-    const char *fault = net_parse(net, &(net_id){0});
-    if (fault)
-        return MISUSE("'%s' is not a network: %s", net, fault);
+    const char *cause = net_parse(net, &(net_id){0});
+    if (cause)
+        return MISUSE("'%s' is not a network: %s", net, cause);
     json_object_set_new(request, "net", json_string(net));
     return EXIT_SUCCESS;
 }
@@ -16,8 +16,8 @@ static int check_range(const char *text)
 {
     if (!strchr(text, '@') || !strpbrk(text, "*[/"))
         return parse_nid(text, &(struct efalnet_nid){0});
-    const char *fault = nid_pattern_parse(text, &(struct nid_pattern){0});
-    return fault ? MISUSE("'%s' is not a range of NIDs: %s", text, fault) : EXIT_SUCCESS;
+    const char *cause = nid_pattern_parse(text, &(struct nid_pattern){0});
+    return cause ? MISUSE("'%s' is not a range of NIDs: %s", text, cause) : EXIT_SUCCESS;
 }
 
 static int add_nids(json_t *request, const char *text)

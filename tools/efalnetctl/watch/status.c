@@ -6,7 +6,7 @@
 
 #define CAUSE_SHOWN 73
 
-static void add_trouble(json_t *status, const char *kind, const json_t *list, const char *example)
+static void add_problem(json_t *status, const char *kind, const json_t *list, const char *example)
 {
     const json_t *first = json_array_get(list, 0);
     if (first)
@@ -33,11 +33,11 @@ int status_fetch(struct session *session, json_t **tree)
         json_object_set_new(json_object_get(status, "interfaces"), "missing",
                             json_integer((json_int_t)json_array_size(interfaces)));
         json_object_set_new(status, "faults", json_integer((json_int_t)json_array_size(rules)));
-        add_trouble(status, "interface-missing", interfaces, "interface");
+        add_problem(status, "interface-missing", interfaces, "interface");
         if (!json_array_size(interfaces) && strcmp(text_in(status, "primary nid"), "0@lo") == 0)
             json_array_append_new(json_object_get(status, "attention"),
                                   json_pack("{s:s, s:i}", "kind", "no-interface", "count", 1));
-        add_trouble(status, "fault", rules, NULL);
+        add_problem(status, "fault", rules, NULL);
     }
     json_decref(missing);
     json_decref(faults);
@@ -53,33 +53,33 @@ static void print_text(const char *text, size_t limit)
         fputs("...", stdout);
 }
 
-static void print_trouble(const json_t *trouble)
+static void print_problem(const json_t *problem)
 {
     static const char *const kinds[][3] = {
         {"interface-down", "Interfaces down", "net show"},
         {"fallback", "Peers falling back to TCP", "peer path NID"},
         {"unhealthy", "Peers with a failing path", "peer path NID"},
-        {"handshake", "Handshakes that hang", "doctor NID"},
+        {"handshake", "Stalled handshakes", "doctor NID"},
         {"route-down", "Routes down", "route show -v"},
         {"interface-missing", "Interfaces missing", "doctor"},
         {"no-interface", "Nodes with no interface (this one)", "net add --help"},
-        {"fault", "Rules that inject faults on purpose", "fault show"},
+        {"fault", "Fault injection rules", "fault show"},
     };
-    const char *const unknown[] = {NULL, text_in(trouble, "kind"), "status --json"};
+    const char *const unknown[] = {NULL, text_in(problem, "kind"), "status --json"};
     const char *const *kind = unknown;
     for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
-        if (strcmp(kinds[i][0], text_in(trouble, "kind")) == 0)
+        if (strcmp(kinds[i][0], text_in(problem, "kind")) == 0)
             kind = kinds[i];
-    printf("  %s: %lld", kind[1], integer_in(trouble, "count"));
-    if (*text_in(trouble, "example")) {
+    printf("  %s: %lld", kind[1], integer_in(problem, "count"));
+    if (*text_in(problem, "example")) {
         fputs(" (", stdout);
-        print_text(text_in(trouble, "example"), 64);
-        fputs(integer_in(trouble, "count") > 1 ? ", ...)" : ")", stdout);
+        print_text(text_in(problem, "example"), 64);
+        fputs(integer_in(problem, "count") > 1 ? ", ...)" : ")", stdout);
     }
     printf("; see '%s'\n", kind[2]);
-    if (*text_in(trouble, "cause")) {
+    if (*text_in(problem, "cause")) {
         fputs("    ", stdout);
-        print_text(text_in(trouble, "cause"), CAUSE_SHOWN);
+        print_text(text_in(problem, "cause"), CAUSE_SHOWN);
         putchar('\n');
     }
 }
@@ -123,7 +123,7 @@ static void print_traffic(const json_t *counts)
     print_size(integer_in(counts, "send_length"));
     printf("\nReceived     %lld messages, ", integer_in(counts, "recv_count"));
     print_size(integer_in(counts, "recv_length"));
-    printf("\nMishaps      %lld errors, %lld dropped, %lld unanswered, %lld fell back\n",
+    printf("\nFailures     %lld errors, %lld dropped, %lld timed out, %lld fell back\n",
            integer_in(counts, "errors"), integer_in(counts, "drop_count"),
            integer_in(counts, "response_timeout_count"), integer_in(counts, "tcp_fallback_count"));
 }
@@ -132,7 +132,7 @@ static void print_status(const json_t *status)
 {
     const json_t *peers = json_object_get(status, "peers");
     const json_t *connections = json_object_get(status, "connections");
-    const json_t *troubles = json_object_get(status, "attention");
+    const json_t *problems = json_object_get(status, "attention");
     print_release(status);
     printf("Primary NID  %s\n", text_in(status, "primary nid"));
     print_interfaces(json_object_get(status, "interfaces"));
@@ -142,9 +142,9 @@ static void print_status(const json_t *status)
            integer_in(connections, "connecting"));
     printf("Clients      %lld\n", integer_in(status, "clients"));
     print_traffic(json_object_get(status, "statistics"));
-    puts(json_array_size(troubles) ? "Needs attention:" : "Nothing needs attention.");
-    for (size_t i = 0; i < json_array_size(troubles); i++)
-        print_trouble(json_array_get(troubles, i));
+    puts(json_array_size(problems) ? "Needs attention:" : "Nothing needs attention.");
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        print_problem(json_array_get(problems, i));
 }
 
 int command_status(struct session *session)

@@ -1,4 +1,4 @@
-/* top: rates by peer, from two readings of each link's counters. */
+/* top: rates by peer, from two snapshots of each LND peer's counters. */
 #include "efalnetctl/watch/watch.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@
 
 #define MIB 1048576.0
 
-enum figure {
+enum counter {
     SENT,
     RECEIVED,
     BYTES_SENT,
@@ -23,7 +23,7 @@ static const struct {
     const char *counter;
     const char *rate;
     double unit;
-} figures[COUNTERS] = {
+} counters[COUNTERS] = {
     [SENT] = {"sent", "sent_per_second", 1},
     [RECEIVED] = {"received", "received_per_second", 1},
     [BYTES_SENT] = {"bytes sent", "mib_sent_per_second", MIB},
@@ -33,45 +33,46 @@ static const struct {
     [WAITS] = {"credit waits", "credit_waits_per_second", 1},
 };
 
-struct reading {
+struct snapshot {
     json_int_t time;
-    json_t *links; /* by their two ends */
+    json_t *lnd_peers; /* keyed by local and peer NID */
 };
 
-/* What a peer's links have done between two readings. */
+/* The change in a peer's counters between two snapshots. */
 struct activity {
     const char *peer;
     json_int_t change[COUNTERS];
     json_int_t in_flight;
 };
 
-static int take_reading(struct session *session, struct reading *reading)
+static int take_snapshot(struct session *session, struct snapshot *snapshot)
 {
     json_t *tree;
     int status = session_ask(session, "traffic show", &tree);
     if (status)
         return status;
     const json_t *traffic = json_object_get(tree, "traffic");
-    json_t *link;
+    json_t *lnd_peer;
     size_t i;
-    *reading = (struct reading){integer_in(traffic, "uptime nsec"), json_object()};
-    json_array_foreach(json_object_get(traffic, "links"), i, link) {
+    *snapshot = (struct snapshot){integer_in(traffic, "uptime nsec"), json_object()};
+    json_array_foreach(json_object_get(traffic, "links"), i, lnd_peer) {
         char ends[160];
-        snprintf(ends, sizeof ends, "%s %s", text_in(link, "local nid"), text_in(link, "peer nid"));
-        json_object_set(reading->links, ends, link);
+        snprintf(ends, sizeof ends, "%s %s", text_in(lnd_peer, "local nid"),
+                 text_in(lnd_peer, "peer nid"));
+        json_object_set(snapshot->lnd_peers, ends, lnd_peer);
     }
     json_decref(tree);
     return EXIT_SUCCESS;
 }
 
-/* A counter that has fallen was reset, or belongs to a new link. */
-static struct activity activity_of(const json_t *link, const json_t *before)
+/* A counter that has fallen was reset, or belongs to a new LND peer. */
+static struct activity activity_of(const json_t *lnd_peer, const json_t *before)
 {
-    struct activity activity = {text_in(link, "primary nid"),
-                                .in_flight = integer_in(link, "in flight")};
+    struct activity activity = {text_in(lnd_peer, "primary nid"),
+                                .in_flight = integer_in(lnd_peer, "in flight")};
     for (size_t i = 0; i < COUNTERS; i++) {
-        json_int_t now = integer_in(link, figures[i].counter);
-        json_int_t then = integer_in(before, figures[i].counter);
+        json_int_t now = integer_in(lnd_peer, counters[i].counter);
+        json_int_t then = integer_in(before, counters[i].counter);
         activity.change[i] = now < then ? now : now - then;
     }
     return activity;
@@ -99,18 +100,18 @@ static int busiest_first(const void *a, const void *b)
     return lead ? (lead > 0) - (lead < 0) : by_peer(a, b);
 }
 
-/* `peers` has room for one activity a link. Returns how many peers there are. */
-static size_t rank_peers(const struct reading *before, const struct reading *now,
+/* `peers` has room for one activity per LND peer. Returns how many peers there are. */
+static size_t rank_peers(const struct snapshot *before, const struct snapshot *now,
                          struct activity *peers)
 {
-    size_t links = 0;
+    size_t lnd_peers = 0;
     size_t count = 0;
     const char *ends;
-    json_t *link;
-    json_object_foreach(now->links, ends, link)
-        peers[links++] = activity_of(link, json_object_get(before->links, ends));
-    qsort(peers, links, sizeof *peers, by_peer);
-    for (size_t i = 0; i < links; i++) {
+    json_t *lnd_peer;
+    json_object_foreach(now->lnd_peers, ends, lnd_peer)
+        peers[lnd_peers++] = activity_of(lnd_peer, json_object_get(before->lnd_peers, ends));
+    qsort(peers, lnd_peers, sizeof *peers, by_peer);
+    for (size_t i = 0; i < lnd_peers; i++) {
         if (count && by_peer(&peers[count - 1], &peers[i]) == 0)
             add_activity(&peers[count - 1], &peers[i]);
         else
@@ -124,16 +125,16 @@ static json_t *rates_of(const struct activity *activity, double seconds)
 {
     json_t *rates = json_pack("{s:s*}", "primary nid", activity->peer);
     for (size_t i = 0; i < COUNTERS; i++)
-        json_object_set_new(rates, figures[i].rate,
-                            json_real((double)activity->change[i] / figures[i].unit / seconds));
+        json_object_set_new(rates, counters[i].rate,
+                            json_real((double)activity->change[i] / counters[i].unit / seconds));
     json_object_set_new(rates, "in flight", json_integer(activity->in_flight));
     return rates;
 }
 
 /* NULL without memory. */
-static json_t *compare_readings(const struct reading *before, const struct reading *now)
+static json_t *compare_snapshots(const struct snapshot *before, const struct snapshot *now)
 {
-    struct activity *peers = calloc(json_object_size(now->links) + 1, sizeof *peers);
+    struct activity *peers = calloc(json_object_size(now->lnd_peers) + 1, sizeof *peers);
     if (!peers)
         return NULL;
     double seconds = (double)MAX(now->time - before->time, 1) / 1e9;
@@ -153,13 +154,13 @@ static int print_table(const json_t *top, size_t most_peers)
 {
     const struct column columns[] = {
         {"PEER", "primary nid"},
-        {"TX/S", figures[SENT].rate},
-        {"RX/S", figures[RECEIVED].rate},
-        {"TX-MIB/S", figures[BYTES_SENT].rate},
-        {"RX-MIB/S", figures[BYTES_RECEIVED].rate},
-        {"DROP/S", figures[DROPPED].rate},
-        {"ERR/S", figures[ERRORS].rate},
-        {"WAIT/S", figures[WAITS].rate},
+        {"TX/S", counters[SENT].rate},
+        {"RX/S", counters[RECEIVED].rate},
+        {"TX-MIB/S", counters[BYTES_SENT].rate},
+        {"RX-MIB/S", counters[BYTES_RECEIVED].rate},
+        {"DROP/S", counters[DROPPED].rate},
+        {"ERR/S", counters[ERRORS].rate},
+        {"WAIT/S", counters[WAITS].rate},
         {"IN-FLIGHT", "in flight"},
     };
     const json_t *peers = json_object_get(top, "peers");
@@ -172,7 +173,7 @@ static int print_table(const json_t *top, size_t most_peers)
     return status;
 }
 
-/* Lines do not wrap meanwhile, so that the rows that are counted are the rows that are used. */
+/* Line wrapping is turned off, so that each table row takes one terminal row. */
 static int redraw(const json_t *top)
 {
     const size_t other_rows = 3; /* the headings, the total and the cursor */
@@ -203,7 +204,7 @@ static int print_frame(const struct session *session, json_t *tree)
 }
 
 /* Returns false if we are to stop. */
-static bool rest(uint64_t milliseconds)
+static bool sleep_unless_stopped(uint64_t milliseconds)
 {
     while (milliseconds && !stop_requested()) {
         uint64_t slice = MIN(milliseconds, STOP_CHECK_MS);
@@ -218,18 +219,18 @@ int command_top(struct session *session)
     uint64_t interval =
         arguments_number(&session->arguments, (enum option_id)OPTION_INTERVAL, 1000);
     uint64_t frames = arguments_number(&session->arguments, OPTION_COUNT, UINT64_MAX);
-    struct reading before = {0};
-    int status = take_reading(session, &before);
+    struct snapshot before = {0};
+    int status = take_snapshot(session, &before);
     if (!status)
         catch_stop_and_say("measuring");
-    while (!status && frames-- && rest(interval)) {
-        struct reading now = {0};
-        status = take_reading(session, &now);
+    while (!status && frames-- && sleep_unless_stopped(interval)) {
+        struct snapshot now = {0};
+        status = take_snapshot(session, &now);
         if (!status)
-            status = print_frame(session, compare_readings(&before, &now));
-        json_decref(before.links);
+            status = print_frame(session, compare_snapshots(&before, &now));
+        json_decref(before.lnd_peers);
         before = now;
     }
-    json_decref(before.links);
+    json_decref(before.lnd_peers);
     return status;
 }

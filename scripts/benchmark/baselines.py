@@ -21,7 +21,7 @@ class Result:
     one_way_seconds: float = math.nan
 
 
-class Rivals:
+class Baselines:
     def __init__(self, setup: Setup):
         self._setup = setup
         self._ports = itertools.cycle(range(19000, 20000))  # a used one may be in TIME_WAIT
