@@ -1,11 +1,11 @@
 /* bench: its options, what both ends set up, and the end that measures. */
 #include "bench/bench.h"
 #include "base/clock.h"
+#include "base/random.h"
 #include "efalnetctl/histogram.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/random.h>
 
 #define TIMEOUT_MS 10000
 #define DRAIN_TIMEOUT SECOND /* Messages count as lost after this long with no arrival. */
@@ -189,8 +189,7 @@ static const struct operation *find_operation(const char *name)
 /* This also makes the connection, before the clock starts. */
 static int start_run(struct bench *bench)
 {
-    if (getrandom(&bench->cookie, sizeof bench->cookie, 0) < 0)
-        return FAILURE("cannot get random bytes: %s", strerror(errno));
+    bench->cookie = random_seed();
     struct efalnet_entry answers = {
         .region = bench->regions.sink,
         .length = EFALNET_MTU,

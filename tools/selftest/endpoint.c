@@ -1,12 +1,11 @@
 #include "selftest/endpoint.h"
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "selftest/call.h"
 #include "selftest/pattern.h"
 
 #include <errno.h>
-#include <string.h>
-#include <sys/random.h>
 
 #define EVENT_BATCH 64
 #define SWEEP_MS 100
@@ -34,8 +33,7 @@ int endpoint_allocate(struct endpoint *endpoint, size_t size, uint32_t flags, st
 int endpoint_open(struct endpoint *endpoint, struct session *session, uint32_t timeout_ms)
 {
     *endpoint = (struct endpoint){.session = session, .timeout_ms = timeout_ms};
-    if (getrandom(&endpoint->next_id, sizeof endpoint->next_id, 0) < 0)
-        return FAILURE("cannot get random bytes: %s", strerror(errno));
+    endpoint->next_id = random_seed();
     if (session_connect(session) ||
         endpoint_allocate(endpoint, EFALNET_MTU, EFALNET_REGION_SOURCE, &endpoint->pattern) ||
         endpoint_allocate(endpoint, EFALNET_MTU, EFALNET_REGION_SINK, &endpoint->discard))

@@ -16,7 +16,7 @@ struct item {
 
 static struct rcu_table *table;
 static struct rcu_queue queue;
-static const char *fault;
+static const char *mistake;
 
 /* Relaxed, so that it orders the threads' steps without hiding anything from the sanitizer. */
 static _Atomic int stage;
@@ -58,7 +58,7 @@ static void reuse(struct rcu_callback *callback)
 
 static void plant(const char *name, struct item *item)
 {
-    if (strcmp(fault, name) == 0)
+    if (strcmp(mistake, name) == 0)
         item->value = 7;
 }
 
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
     pthread_t thread;
     int sum = 0;
 
-    fault = argc > 1 ? argv[1] : "";
+    mistake = argc > 1 ? argv[1] : "";
     rcu_thread_begin();
     table = rcu_table_create();
     rcu_queue_init(&queue);

@@ -4,21 +4,21 @@
 
 static char report[16384];
 
-static int run(const char *fault)
+static int run(const char *mistake)
 {
     char command[4096];
 
     snprintf(command, sizeof command, "TSAN_OPTIONS=halt_on_error=1 '%s' %s 2>&1", RACE_PATH,
-             fault);
+             mistake);
     FILE *output = popen(command, "r");
     cr_assert_not_null(output);
     report[fread(report, 1, sizeof report - 1, output)] = '\0';
     return pclose(output);
 }
 
-static void check_caught(const char *fault)
+static void check_caught(const char *mistake)
 {
-    cr_assert_neq(run(fault), 0);
+    cr_assert_neq(run(mistake), 0);
     cr_assert_not_null(strstr(report, "ThreadSanitizer: data race"), "%s", report);
 }
 

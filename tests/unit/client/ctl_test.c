@@ -15,8 +15,8 @@ static size_t out_length;
 static const char *err;
 static const char *input_path;
 
-/* Runs efalnetctl with the words of `line`, and returns its exit status. */
-static int run_alone(const char *line)
+/* Runs efalnetctl with the words of `line`, and waits for its end. */
+static struct process *run_alone(const char *line)
 {
     const char *words[32] = {efalnetctl_path};
     char *rest = text_of("%s", line);
@@ -32,23 +32,16 @@ static int run_alone(const char *line)
 
     out = process_output(process, &out_length);
     err = process_errors(process);
-    return process->status;
+    return process;
 }
 
-static int run(const char *line)
+static struct process *run(const char *line)
 {
     fake_start(&fake);
-    int status = run_alone(line);
+    struct process *process = run_alone(line);
     fake_stop(&fake);
     fake.rings = NULL;
-    return status;
-}
-
-static void expect_complaint(int status, int expected, const char *words)
-{
-    cr_expect_eq(status, expected, "status %d with: %s", status, err);
-    cr_expect_not_null(strstr(err, words), "no '%s' in: %s", words, err);
-    cr_expect_eq(strcspn(err, "\n") + 1, strlen(err), "not one line: %s", err);
+    return process;
 }
 
 TestSuite(ctl, .timeout = 60);
@@ -79,30 +72,30 @@ Test(ctl, wrong_usage_is_told_without_a_daemon)
         {"bench " NID " --op frob", "put, get or latency"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        expect_complaint(run_alone(cases[i][0]), 2, cases[i][1]);
+        assert_ends(run_alone(cases[i][0]), 2, cases[i][1]);
         cr_expect_eq(out_length, 0);
     }
 }
 
 Test(ctl, help_needs_no_daemon)
 {
-    cr_expect_eq(run_alone("--help"), 0);
+    process_expect(run_alone("--help"), 0);
     cr_expect_not_null(strstr(out, "conn show"));
-    cr_expect_eq(run_alone("put --help"), 0);
+    process_expect(run_alone("put --help"), 0);
     cr_expect_not_null(strstr(out, "wait until the target has the message"));
 }
 
 Test(ctl, a_missing_daemon_is_named)
 {
-    expect_complaint(run_alone("net show"), 1, "cannot reach efalnetd at /nonexistent/socket");
-    expect_complaint(run_alone("net show --socket /nonexistent/b"), 1, "/nonexistent/b");
+    assert_ends(run_alone("net show"), 1, "cannot reach efalnetd at /nonexistent/socket");
+    assert_ends(run_alone("net show --socket /nonexistent/b"), 1, "/nonexistent/b");
 }
 
 Test(ctl, show_prints_lnetctls_yaml)
 {
     fake.control_reply = "{\"net\": [{\"net type\": \"tcp\", \"local NI(s)\": [{\"nid\": \"" NID
                          "\", \"interfaces\": {\"0\": \"eth0\"}, \"CPT\": \"[0]\", \"n\": -1}]}]}";
-    cr_expect_eq(run("net show -v 4 --net tcp"), 0);
+    process_expect(run("net show -v 4 --net tcp"), 0);
     cr_expect_str_eq(fake.control_request,
                      "{\"command\":\"net show\",\"verbose\":4,\"net\":\"tcp\"}");
     cr_expect_str_eq(out, "net:\n"
@@ -119,7 +112,7 @@ Test(ctl, text_stays_text_in_yaml)
 {
     fake.control_reply =
         "{\"conn\": [\"0x82\", \"No\", \"\", \"a: b\", \"a\\n\\u001b\", true, 1.5]}";
-    cr_expect_eq(run("-v conn show"), 0);
+    process_expect(run("-v conn show"), 0);
     cr_expect_str_eq(out, "conn:\n- \"0x82\"\n- \"No\"\n- \"\"\n- 'a: b'\n- \"a\\n\\e\"\n- true\n"
                           "- 1.500\n");
 }
@@ -129,7 +122,7 @@ Test(ctl, json_may_be_asked_for_anywhere)
     fake.control_reply = "{\"conn\": []}";
     static const char *const lines[] = {"--json conn show", "conn --json show", "conn show --json"};
     for (size_t i = 0; i < 3; i++) {
-        cr_expect_eq(run(lines[i]), 0);
+        process_expect(run(lines[i]), 0);
         cr_expect_str_eq(out, "{\n  \"conn\": []\n}\n");
     }
 }
@@ -139,7 +132,7 @@ Test(ctl, conn_show_is_a_table)
     fake.control_reply =
         "{\"conn\": [{\"peer nid\": \"" NID "\", \"age\": 1.5, \"peer qps\": [1, 2]},"
         "{\"peer nid\": \"a b\\n\", \"type\": \"bulk\"}]}";
-    cr_expect_eq(run("conn show"), 0);
+    process_expect(run("conn show"), 0);
     cr_expect_str_eq(out, "PEER-NID     TYPE AGE PEER-QPS\n"
                           "10.0.0.1@tcp -    1.5 [1,2]\n"
                           "a_b_         bulk -   -\n");
@@ -149,7 +142,7 @@ Test(ctl, the_daemons_refusal_is_passed_on)
 {
     fake.control_status = -ENOENT;
     fake.control_reply = "no such peer";
-    expect_complaint(run("peer show --nid " NID), 1, "efalnetctl: no such peer");
+    assert_ends(run("peer show --nid " NID), 1, "efalnetctl: no such peer");
 }
 
 Test(ctl, ping_prints_as_lnetctl_does)
@@ -160,7 +153,7 @@ Test(ctl, ping_prints_as_lnetctl_does)
     static uint8_t bytes[PING_SIZE_MAX];
     fake.reply = bytes;
     fake.reply_length = ping_encode(&ping, bytes);
-    cr_expect_eq(run("ping " NID " --timeout 1.5"), 0);
+    process_expect(run("ping " NID " --timeout 1.5"), 0);
     cr_expect_str_eq(out, "ping:\n- primary nid: " NID "\n  Multi-Rail: true\n  peer_ni:\n"
                           "  - nid: " NID "\n  - nid: 10.0.0.2@tcp1\n");
     const struct efalnet_wire_command *get = &fake.last_transfer;
@@ -168,40 +161,40 @@ Test(ctl, ping_prints_as_lnetctl_does)
     cr_expect_eq(get->timeout_ms, 1500);
 
     fake.reply_length = 10;
-    expect_complaint(run("ping " NID), 1, "failed to ping " NID);
+    assert_ends(run("ping " NID), 1, "failed to ping " NID);
     cr_expect_not_null(strstr(out, "manage:\n- ping:\n  errno: -71\n"), "%s", out);
 }
 
 Test(ctl, put_and_get_move_their_bytes)
 {
     input_path = scratch_write("input", "hello", 5);
-    cr_expect_eq(run("put " NID " --portal 40 --match 0xffffffffffffffff --ack -"), 0);
+    process_expect(run("put " NID " --portal 40 --match 0xffffffffffffffff --ack -"), 0);
     cr_expect_str_eq(fake.last_put, "hello");
     cr_expect(fake.last_transfer.flags == EFALNET_ACK && fake.last_transfer.length == 5);
     cr_expect_eq(fake.last_transfer.match_bits, UINT64_MAX);
 
     fake.reply = "world";
     fake.reply_length = 5;
-    cr_expect_eq(run("get " NID " --portal 40 --match 010 --length 100 --offset 7"), 0);
+    process_expect(run("get " NID " --portal 40 --match 010 --length 100 --offset 7"), 0);
     cr_expect_str_eq(out, "world");
     cr_expect(fake.last_transfer.match_bits == 10 && fake.last_transfer.remote_offset == 7);
 
     fake.transfer_status = -ENODATA;
-    expect_complaint(run("get " NID " --portal 40 --match 1 --length 9"), 1, "nothing on the peer");
+    assert_ends(run("get " NID " --portal 40 --match 1 --length 9"), 1, "nothing on the peer");
 }
 
 Test(ctl, put_refuses_endless_or_missing_input)
 {
     input_path = "/dev/zero";
-    expect_complaint(run_alone("put " NID " --portal 40 --match 1 -"), 1, "1 MiB");
-    expect_complaint(run_alone("put " NID " --portal 40 --match 1 /nonexistent"), 1, "cannot open");
+    assert_ends(run_alone("put " NID " --portal 40 --match 1 -"), 1, "1 MiB");
+    assert_ends(run_alone("put " NID " --portal 40 --match 1 /nonexistent"), 1, "cannot open");
 }
 
 Test(ctl, listen_takes_exactly_its_count)
 {
     fake.incoming = 100;
     fake.incoming_stride = 1000;
-    cr_expect_eq(run("listen --portal 40 --count 50"), 0);
+    process_expect(run("listen --portal 40 --count 50"), 0);
     cr_expect_str_eq(err, "listening\n");
     cr_expect_eq(fake.delivered, 50);
     cr_expect_eq(fake.lazy_portals, UINT64_C(1) << 40);
@@ -215,24 +208,24 @@ Test(ctl, listen_takes_exactly_its_count)
 Test(ctl, servers_announce_nothing_if_refused)
 {
     fake.attach_status = -EPERM;
-    expect_complaint(run("listen --portal 0"), 1, "cannot listen on portal 0");
-    expect_complaint(run("serve --portal 0 --match 1 -"), 1, "cannot answer GETs on portal 0");
-    expect_complaint(run("bench --serve"), 1, "cannot serve benchmarks");
+    assert_ends(run("listen --portal 0"), 1, "cannot listen on portal 0");
+    assert_ends(run("serve --portal 0 --match 1 -"), 1, "cannot answer GETs on portal 0");
+    assert_ends(run("bench --serve"), 1, "cannot serve benchmarks");
 }
 
 Test(ctl, servers_say_that_the_daemon_has_stopped)
 {
     fake.unlink_entries = true;
-    expect_complaint(run("serve --portal 40 --match 1 -"), 1, "efalnetd has stopped");
-    expect_complaint(run("bench --serve"), 1, "efalnetd has stopped");
-    expect_complaint(run("bench " NID), 1, "efalnetd has stopped");
-    expect_complaint(run("listen --portal 40"), 1, "efalnetd has stopped");
+    assert_ends(run("serve --portal 40 --match 1 -"), 1, "efalnetd has stopped");
+    assert_ends(run("bench --serve"), 1, "efalnetd has stopped");
+    assert_ends(run("bench " NID), 1, "efalnetd has stopped");
+    assert_ends(run("listen --portal 40"), 1, "efalnetd has stopped");
 }
 
 Test(ctl, a_benchmark_that_fails_prints_no_figures)
 {
     fake.transfer_status = -EHOSTUNREACH;
-    expect_complaint(run("bench " NID), 1, "the peer does not answer");
+    assert_ends(run("bench " NID), 1, "the peer does not answer");
     cr_expect_eq(out_length, 0);
 }
 
