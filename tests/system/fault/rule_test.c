@@ -220,7 +220,7 @@ Test(rule, rules_are_shown_counted_and_logged)
                     "      la_latency: 2.500\n      ls_delayed: 0\n");
     cr_assert_eq(number_at(ctl_json(node, WORDS("fault", "point", "show")), "fault/0/status"), 21);
     cr_assert_eq(json_array_size(json_at(ctl_json(node, WORDS("fault", "show")), "fault")), 3);
-    ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("status")), NULL), "faults on purpose: 3");
+    ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("status")), NULL), "Fault injection rules: 3");
 
     assert_fails(ctl_start(node, WORDS("fault", "drop", "del", "--id", "2")), 1, "no such drop");
     assert_fails(ctl_start(node, WORDS("fault", "drop", "del", "-s", "*@tcp", "-d", "*")), 1,
