@@ -1,8 +1,8 @@
-# efalnetd's configuration: lnetctl's YAML, and a section of our own at the end.
+# efalnetd's configuration: lnetctl's YAML, followed by the section `efalnetd`.
 # Check it with `efalnetd --check`. Every key is described in docs/configuration.md.
 #
-# As shipped, all of it is commented out: the daemon uses every EFA device and the default
-# route's interface. Indent with spaces. `efalnetctl reload` puts a change into force.
+# As shipped, everything is commented out: the daemon uses every EFA device and the default
+# route's interface. Indent with spaces. `efalnetctl reload` applies a change.
 
 # The local interfaces. Kernel nodes have small EFA NIDs by default, and need both networks.
 #net:
@@ -19,7 +19,7 @@
 #        tunables:
 #          peer_timeout: 180     # seconds for which an idle connection is kept
 #          peer_credits: 128     # messages in flight to one peer
-#          credits: 4096         # and on the whole interface
+#          credits: 4096         # messages in flight on the whole interface
 
 # Peers whose NIDs are given here rather than discovered.
 #peer:
@@ -52,8 +52,8 @@
 #  workers: 1                    # threads that move messages
 #  cpus: [2]                     # their cores; by default, cores near the device
 #  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
-#  accept_port: 988              # the same on every node; below 1024 it takes privileges
-#  accept: secure                # all: also from unprivileged source ports
+#  accept_port: 988              # the same on every node; below 1024 it needs privileges
+#  accept: secure                # all: also accept unprivileged source ports
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
 #  state_directory: /var/lib/efalnetd
 #  admin_group: none             # a group whose members may change the node, as root may

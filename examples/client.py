@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""An efalnetd client on the bare socket protocol of docs/protocol.md.
+"""An efalnetd client on the bare socket protocol of docs/reference/protocol.md.
 
     client.py put NID PORTAL BITS          sends standard input, and waits for the ACK
     client.py get NID PORTAL BITS LENGTH   writes the reply to standard output

@@ -23,10 +23,10 @@ reference sections below.
 # SIGNALS
 
 *SIGTERM*, *SIGINT*
-	Take no new clients, give what is under way up to 3 s, and end with status 0.
+	Take no new clients, let transfers in flight finish, and exit with status 0.
 
 *SIGHUP*
-	Read the configuration again. A file with a fault is logged and changes nothing.
+	Read the configuration again. A file with an error is logged and changes nothing.
 
 # ENVIRONMENT
 

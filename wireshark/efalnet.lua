@@ -1,5 +1,5 @@
 -- A Wireshark dissector for the pcap files of `efalnetctl trace`: the pseudo-header (efatrace), the
--- frames of LNet's EFA driver (efalnd), and the LNet header (efalnet). See docs/trace.md.
+-- frames of LNet's EFA driver (efalnd), and the LNet header (efalnet). See docs/reference/trace.md.
 
 local trace = Proto("efatrace", "efalnetd Trace")
 local efalnd = Proto("efalnd", "LNet over EFA")

@@ -1,6 +1,6 @@
 /*
  * The records that a client and efalnetd exchange, on the socket and in the shared rings.
- * docs/protocol.md is the reference. C programs need only <efalnet.h>.
+ * docs/reference/protocol.md is the reference. C programs need only <efalnet.h>.
  *
  * Integers are in the host's order. Reserved fields, unknown flags and the fields that a record's
  * type does not use must be zero.

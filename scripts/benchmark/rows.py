@@ -78,7 +78,7 @@ def describe(setup: Setup) -> str:
     model = re.findall(r"Model name: *(.*)", Host().run("lscpu", environment=["LC_ALL=C"]))
     machine = f"{len(os.sched_getaffinity(0))} cores of {' '.join(model) or os.uname().machine}"
     path = f"to {setup.far.address}" if setup.far.shell else "over loopback"
-    return f"{machine}, Linux {os.uname().release}, {path}"
+    return f"{machine}, {path}"
 
 
 def rate(plan: Plan) -> None:

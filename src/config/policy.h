@@ -1,4 +1,4 @@
-/* What clients may do: plain data, which the server enforces. See docs/guarantees.md. */
+/* What clients may do: plain data, which the server enforces. See docs/security.md. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* The control commands that change the configuration, or show it. See docs/changing.md. */
+/* The control commands that change the configuration, or show it. See docs/reference/control.md. */
 #pragma once
 
 #include "server/control.h"

@@ -1,4 +1,4 @@
-/* A record of a trace, as the daemon makes it and efalnetctl reads it. See docs/trace.md. */
+/* A trace record, as the daemon writes it and efalnetctl reads it. See docs/reference/trace.md. */
 #pragma once
 
 #include "lnd/efa/frame.h"

@@ -1,6 +1,6 @@
 /*
  * Watches every frame as a kernel peer would, and fails the run on what one cannot take. The rules
- * have the numbers that docs/efa.md gives them.
+ * have the numbers that docs/reference/efa.md gives them.
  */
 #pragma once
 

@@ -171,7 +171,8 @@ Test(protocol, a_refused_command_is_described_like_any_other)
 
 Test(protocol, every_documented_status_has_its_own_words)
 {
-    char *table = strstr(file_read(SOURCE_ROOT "/docs/protocol.md", NULL), "### Statuses");
+    char *table =
+        strstr(file_read(SOURCE_ROOT "/docs/reference/protocol.md", NULL), "### Statuses");
     unsigned found = 0;
 
     *strstr(table, "Treat any other") = 0;

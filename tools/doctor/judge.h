@@ -1,4 +1,4 @@
-/* From facts to a report: a JSON list of verdicts, whose keys docs/doctor.md describes. */
+/* From facts to a report: a JSON list of verdicts, whose keys docs/troubleshooting.md describes. */
 #pragma once
 
 #include "doctor/facts.h"

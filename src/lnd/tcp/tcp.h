@@ -1,4 +1,4 @@
-/* socklnd: LNet over TCP. See docs/tcp.md. */
+/* socklnd: LNet over TCP. See docs/reference/tcp.md. */
 #pragma once
 
 #include "lnd/tcp/host.h"

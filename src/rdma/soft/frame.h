@@ -1,4 +1,4 @@
-/* The 32 bytes that start every frame between software devices; see docs/software-device.md. */
+/* The header of a frame between software devices. See docs/reference/software-device.md. */
 #pragma once
 
 #include "base/common.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * An EFA device for test guests, with the kernel verbs that kefalnd needs and the wire of
- * docs/software-device.md. It does one operation at a time, in order, and cannot be unloaded.
+ * docs/reference/software-device.md. It does one operation at a time, in order, and cannot be
+ * unloaded.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Each action at each step of the EFA protocol has the effect that docs/faults.md gives it. */
+/* Each action at each step of the EFA protocol has the effect given in docs/reference/faults.md. */
 #include "system/fault/support.h"
 
 #define SETTINGS "transaction_timeout: 6, retry_count: 0, health_sensitivity: 0"

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Usage: files_test.py SOURCE BUILD VERSION
 
-The man pages, the completion, the unit and the changelog agree with the programs. It is not
-written in Criterion, since all that it does is compare the texts that other programs print.
+The man pages, the completion, the unit and the changelog agree with the programs, and the
+manual's links resolve. It is not written in Criterion, since all that it does is compare texts.
 """
 
 import functools
@@ -103,6 +103,33 @@ class ManPages(unittest.TestCase):
         for name in "efalnetd.8", "efalnetd.yaml.5", "efalnet.3":
             prose = page(name).partition(" DECLARATIONS ")[0]
             self.assertEqual(re.findall(r".{20}(?:\]\(|`|\|---|## ).{20}", prose), [])
+
+
+def prose_of(path):
+    return re.sub(r"(?ms)^```.*?^```$", "", path.read_text(encoding="utf-8"))
+
+
+def anchors(path):
+    """As GitHub makes them from the headings."""
+    titles = re.findall(r"(?m)^#+ (.*)", prose_of(path))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+class Manual(unittest.TestCase):
+    def test_every_relative_link_resolves(self):
+        links = [
+            (path, link)
+            for path in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/**/*.md")]
+            for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose_of(path))
+        ]
+        self.assertIn((SOURCE / "README.md", "docs/api.md"), links)
+        for path, link in links:
+            with self.subTest(page=str(path.relative_to(SOURCE)), link=link):
+                name, _, anchor = link.partition("#")
+                target = path.parent / name if name else path
+                self.assertTrue(target.exists())
+                if anchor:
+                    self.assertIn(anchor, anchors(target))
 
 
 class Completion(unittest.TestCase):

@@ -1,7 +1,7 @@
 /*
  * A model of EFA's kernel driver and hardware, for the unmodified libibverbs and libefa to run on.
  * The software device does the work, so this only translates commands and rings. The settings are
- * in docs/software-device.md.
+ * in docs/dev/testing.md.
  */
 #pragma once
 

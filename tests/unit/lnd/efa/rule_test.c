@@ -1,4 +1,4 @@
-/* What a kernel peer cannot take: a suite for each rule, numbered as in docs/efa.md. */
+/* What a kernel peer cannot take: a suite for each rule, numbered as in docs/reference/efa.md. */
 #include "support.h"
 
 SCENARIO(rule_1, an_offer_is_never_longer_than_the_sink_and_a_list_never_empty)
