@@ -24,14 +24,15 @@ struct daemon {
     char state_directory[PATH_MAX]; /* a copy, since each change replaces the configuration */
     struct recent_peers recent;
     ev_signal signals[ARRAY_LENGTH(handled_signals)];
+    struct running_change reload; /* for SIGHUP */
+    bool reload_again;
     struct timer drain_check;
     nanos drain_deadline;
 };
 
 static void begin_stop(struct daemon *daemon)
 {
-    interfaces_close(daemon->running.interfaces);
-    daemon->running.interfaces = NULL;
+    running_stop(&daemon->running);
     recent_peers_close(&daemon->recent);
     lnet_node_begin_stop(daemon->node);
     if (daemon->server)
@@ -50,6 +51,23 @@ static void check_drain(struct timer *timer)
         worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);
 }
 
+static int reload(struct running_change *change)
+{
+    struct daemon *daemon = CONTAINER_OF(change, struct daemon, reload);
+
+    daemon->reload_again = false;
+    return running_reload(&daemon->running, &(struct error){0});
+}
+
+static void reload_finished(struct running_change *change, int status)
+{
+    struct daemon *daemon = CONTAINER_OF(change, struct daemon, reload);
+
+    (void)status;
+    if (daemon->reload_again)
+        running_submit(&daemon->running, change);
+}
+
 static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
     struct daemon *daemon = watcher->data;
@@ -59,7 +77,9 @@ static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
     if (lnet_node_is_stopping(daemon->node))
         return;
     if (watcher->signum == SIGHUP) {
-        running_reload(&daemon->running, &(struct error){0});
+        daemon->reload_again = true;
+        if (!list_is_member(&daemon->reload.node))
+            running_submit(&daemon->running, &daemon->reload);
         return;
     }
     log_info("stopping");
@@ -106,7 +126,6 @@ static int configure(struct daemon *daemon, struct config *config, struct error 
     struct running *running = &daemon->running;
     int status = interfaces_open(daemon->node, &running->interfaces, error);
 
-    running->node = daemon->node;
     running->server = daemon->server;
     running->service = &daemon->service;
     server_extend(daemon->server, (struct control_table){change_commands, running});
@@ -147,6 +166,7 @@ int daemon_run(struct config *config, const struct config_file *file, const char
     const struct lnet_settings settings = running_settings(config);
     struct daemon daemon = {
         .running = {.config = config_default(), .file = *file},
+        .reload = {.make = reload, .finish = reload_finished},
         .drain_check.run = check_drain,
     };
 
@@ -157,6 +177,8 @@ int daemon_run(struct config *config, const struct config_file *file, const char
 
     int status = lnet_node_create(&settings, &daemon.node, error);
     if (status == 0) {
+        daemon.running.node = daemon.node;
+        running_init(&daemon.running);
         status = start(&daemon, config, socket_path, error);
         if (status == 0)
             worker_run(&daemon.node->control->loop);

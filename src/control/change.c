@@ -132,9 +132,10 @@ static int open_new(struct interfaces *interfaces, struct interface *interface, 
     int status = interface_open(interfaces, &interfaces->next, interface, error);
     bool is_clash = status == -EADDRINUSE || status == -EEXIST || status == -ENOSPC;
 
-    if (is_clash && close_others(&interfaces->current))
-        status = interface_open(interfaces, &interfaces->next, interface, error);
-    return status;
+    if (!is_clash || !close_others(&interfaces->current))
+        return status;
+    interfaces->making_room = true;
+    return INTERFACES_RETRY;
 }
 
 int interfaces_prepare(struct interfaces *interfaces, struct config *config, bool may_wait,
@@ -181,5 +182,10 @@ void interfaces_commit(struct interfaces *interfaces)
 void interfaces_roll_back(struct interfaces *interfaces)
 {
     close_others(&interfaces->next);
+}
+
+void interfaces_end_change(struct interfaces *interfaces)
+{
+    interfaces->making_room = false;
     interfaces_refresh(interfaces);
 }

@@ -37,7 +37,7 @@ static int edit(struct control_call *call, enum config_action action, json_t *tr
     const struct config_change change = {.action = action, .bytes = text, .length = strlen(text)};
     int status = running_edit(call->context, &change, &call->error);
     if (status == 0)
-        log_info("%s: %s", call->command, text);
+        log_info("%s: %s", call->command->name, text);
     free(text);
     return status ? status : reply_with_note(call);
 }
@@ -46,7 +46,8 @@ static int edit(struct control_call *call, enum config_action action, json_t *tr
 static int edit_entry(struct control_call *call, enum config_action action)
 {
     return edit(call, action,
-                json_pack("{s%:[O]}", call->command, strcspn(call->command, " "), call->request));
+                json_pack("{s%:[O]}", call->command->name, strcspn(call->command->name, " "),
+                          call->request));
 }
 
 static int add_entry(struct control_call *call)
@@ -282,23 +283,54 @@ static int net_missing(struct control_call *call)
     return control_reply(call, json_pack("{s:o}", "missing", list));
 }
 
+struct queued_change {
+    struct running_change change;
+    struct control_call *call;
+};
+
+static int make_change(struct running_change *change)
+{
+    struct control_call *call = CONTAINER_OF(change, struct queued_change, change)->call;
+
+    return call->command->change(call);
+}
+
+static void finish_change(struct running_change *change, int status)
+{
+    struct queued_change *queued = CONTAINER_OF(change, struct queued_change, change);
+
+    control_finish(queued->call, status);
+    free(queued);
+}
+
+static int queue_change(struct control_call *call)
+{
+    struct queued_change *queued = malloc(sizeof *queued);
+
+    if (!queued)
+        return out_of_memory(call);
+    *queued = (struct queued_change){{.make = make_change, .finish = finish_change}, call};
+    running_submit(call->context, &queued->change);
+    return CONTROL_PENDING;
+}
+
 const struct control_command change_commands[] = {
-    {"net add", .run = add_entry},
-    {"net del", .run = delete_entry},
-    {"net set", .run = tune_entry},
+    {"net add", queue_change, .change = add_entry},
+    {"net del", queue_change, .change = delete_entry},
+    {"net set", queue_change, .change = tune_entry},
     {"net missing", net_missing, .for_anyone = true},
-    {"peer add", .run = peer_add},
-    {"peer del", .run = peer_del},
+    {"peer add", queue_change, .change = peer_add},
+    {"peer del", queue_change, .change = peer_del},
     {"peer list", peer_list, .for_anyone = true},
-    {"route add", .run = add_entry},
-    {"route del", .run = delete_entry},
-    {"udsp add", .run = add_entry},
-    {"udsp del", .run = delete_entry},
-    {"set", .run = set},
+    {"route add", queue_change, .change = add_entry},
+    {"route del", queue_change, .change = delete_entry},
+    {"udsp add", queue_change, .change = add_entry},
+    {"udsp del", queue_change, .change = delete_entry},
+    {"set", queue_change, .change = set},
     {"global show", global_show, .for_anyone = true},
     {"discover", .run = command_discover},
-    {"import", .run = import},
+    {"import", queue_change, .change = import},
     {"export", export, .for_anyone = true},
-    {"reload", .run = reload},
+    {"reload", queue_change, .change = reload},
     {0},
 };

@@ -11,10 +11,12 @@
 /* Netlink says nothing of RDMA devices, or of a port that has become free. */
 #define RETRY_INTERVAL SECOND
 
+#define REMOVAL_WAIT (10 * MILLISECOND)
+
 /* A failed device is left alone for this long, so that one that keeps failing is no load. */
 #define FAILURE_PAUSE (5 * SECOND)
 
-/* Of an interface that is closed. The control thread runs only its mail meanwhile. */
+/* A kernel waits for ever for an answer that it is owed, so transfers under way get this long. */
 #define DRAIN_TIME SECOND
 
 int roster_resolve(const struct interfaces *interfaces, const struct roster *roster,
@@ -112,20 +114,12 @@ int interface_open(struct interfaces *interfaces, const struct roster *roster,
     return 0;
 }
 
-/* A kernel waits for ever for an answer that it is owed, so transfers under way get some time. */
-static void drain(struct lnet_ni *ni)
-{
-    for (nanos end = monotonic_now() + DRAIN_TIME; lnet_ni_drain(ni) && monotonic_now() < end;)
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-}
-
 void interface_close(struct interface *interface)
 {
     if (!interface->ni)
         return;
     log_info("%s on %s is closed", nid_text(&interface->ni->nid).text, interface->config.interface);
-    drain(interface->ni);
-    lnet_ni_remove(interface->ni);
+    lnet_ni_remove(interface->ni, DRAIN_TIME);
     interface->ni = NULL;
     interface->reopen_at = 0;
 }
@@ -178,7 +172,10 @@ void interfaces_refresh(void *context)
         struct interface *interface = &roster->all[i];
 
         follow_failure(interfaces, interface);
-        if (interface->ni || interface_open(interfaces, roster, interface, &error) == 0)
+        /* An interface that is being removed may still have this one's address. */
+        if (!interface->ni && (lnet_node_is_removing(interfaces->node) || interfaces->making_room))
+            worker_timer_ensure(&interfaces->node->control->loop, &interfaces->retry, REMOVAL_WAIT);
+        else if (interface->ni || interface_open(interfaces, roster, interface, &error) == 0)
             follow_link(interfaces, interface);
         else
             report_missing(interfaces, interface, &error);
@@ -239,7 +236,7 @@ const char *interfaces_cause(const struct interfaces *interfaces, size_t index)
     const struct interface *interface = &interfaces->current.all[index];
 
     if (!interface->ni)
-        return interface->reported.text;
+        return *interface->reported.text ? interface->reported.text : "it is about to be opened";
     return interface->ni->failed ? "it has failed, and will be opened again" : NULL;
 }
 

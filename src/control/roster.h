@@ -32,6 +32,7 @@ struct interfaces {
     struct timer retry;
     struct roster current;
     struct roster next; /* during a change */
+    bool making_room;   /* a change has closed interfaces, and will be tried again */
 };
 
 static inline bool interface_is_efa(const struct interface *interface)

@@ -143,10 +143,54 @@ int running_reload(struct running *running, struct error *error)
         return status;
     service_reloading();
     status = reload(running, error);
+    if (status == INTERFACES_RETRY)
+        return status;
     if (status)
         log_error("the reload has changed nothing: %s", error->text);
     else
         log_info("reloaded %s", running->file.path);
     service_reloaded(running->service, status == 0);
     return status;
+}
+
+static void make_changes(struct timer *timer)
+{
+    struct running *running = CONTAINER_OF(timer, struct running, next_change);
+
+    while (!cds_list_empty(&running->changes) &&
+           (!running->interfaces || !lnet_node_is_removing(running->node))) {
+        struct running_change *change =
+            cds_list_first_entry(&running->changes, struct running_change, node);
+
+        if (!change->is_made) {
+            change->status = change->make(change);
+            change->is_made = change->status != INTERFACES_RETRY;
+            continue;
+        }
+        if (running->interfaces)
+            interfaces_end_change(running->interfaces);
+        list_pop(&running->changes);
+        change->finish(change, change->status);
+    }
+}
+
+void running_submit(struct running *running, struct running_change *change)
+{
+    change->is_made = false;
+    list_join(&change->node, &running->changes);
+    worker_timer_ensure(&running->node->control->loop, &running->next_change, 0);
+}
+
+void running_init(struct running *running)
+{
+    CDS_INIT_LIST_HEAD(&running->changes);
+    running->next_change.run = make_changes;
+    running->node->removal_watcher = &running->next_change;
+}
+
+void running_stop(struct running *running)
+{
+    interfaces_close(running->interfaces);
+    running->interfaces = NULL;
+    make_changes(&running->next_change);
 }

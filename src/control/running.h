@@ -15,6 +15,17 @@ struct config_file {
 /* Logs what it has ignored. A note that the last reading had too is dropped. */
 int config_file_load(struct config_file *file, struct config *config, struct error *error);
 
+/* A change that waits its turn. Changes are made one at a time, while no NI is being removed. */
+struct running_change {
+    struct cds_list_head node;
+    /* Calls running_edit() or running_reload(). It runs again if that returns INTERFACES_RETRY. */
+    int (*make)(struct running_change *change);
+    /* Runs once the NIs that the change has closed are gone. It may free the change. */
+    void (*finish)(struct running_change *change, int status);
+    bool is_made;
+    int status;
+};
+
 struct running {
     struct config config;
     struct config_file file;
@@ -23,7 +34,17 @@ struct running {
     struct server *server;
     struct service *service;
     struct interfaces *interfaces; /* NULL once the daemon is stopping */
+    struct cds_list_head changes;
+    struct timer next_change;
 };
+
+/* `node` must be set. */
+void running_init(struct running *running);
+
+void running_submit(struct running *running, struct running_change *change);
+
+/* Closes `interfaces`, and finishes the changes that are left. */
+void running_stop(struct running *running);
 
 /* What lnet_node_create() needs of a configuration. */
 struct lnet_settings running_settings(const struct config *config);

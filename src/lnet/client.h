@@ -1,5 +1,5 @@
 /*
- * What a user of LNet sees: operations, entries and their events. A client has a home worker. It
+ * What a user of LNet sees: operations, MEs and their events. A client has a home worker. It
  * makes every call there, and gets every event there.
  */
 #pragma once
@@ -20,7 +20,7 @@ enum lnet_event_kind {
 
 struct lnet_event {
     enum lnet_event_kind kind;
-    bool final; /* the operation or the entry is gone, and its buffer is free */
+    bool final; /* the operation or the ME is gone, and its buffer is free */
     int status;
     uint32_t tag;
     uint32_t portal;
@@ -37,14 +37,14 @@ struct lnet_event {
     const struct nid *target;
 };
 
-/* Other workers read it through its entries, so it is freed only after a grace period. */
+/* Other workers read it through its MEs, so it is freed only after a grace period. */
 struct lnet_client {
     struct lnet_worker *home;
     void (*deliver)(struct lnet_client *client, const struct lnet_event *event);
     _Atomic bool congested;
 };
 
-/* A congested client's entries match nothing. */
+/* A congested client's MEs match nothing. */
 void lnet_client_set_congested(struct lnet_client *client, bool congested);
 
 struct lnet_operation_spec {
@@ -65,7 +65,7 @@ struct lnet_operation_spec {
     bool exact_nid;
 };
 
-/* NULL if the worker has too many. It is started apart, since it can end before that call does. */
+/* NULL if the worker has too many. Starting is a call of its own, which may end it at once. */
 struct lnet_operation *lnet_operation_create(struct lnet_client *client,
                                              const struct lnet_operation_spec *spec);
 void lnet_operation_start(struct lnet_operation *operation);
@@ -94,7 +94,7 @@ struct lnet_me_spec {
 
 /* NULL if the worker has too many. No event comes before this returns. */
 struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec);
-void lnet_me_unlink(struct lnet_me *entry);
+void lnet_me_unlink(struct lnet_me *me);
 
-/* A portal is lazy while more have asked for it than have let go. Any thread may call this. */
+/* A portal is lazy while more calls have set it than have cleared it. Any thread may call this. */
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy);

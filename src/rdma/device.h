@@ -1,6 +1,6 @@
 /*
  * An EFA device, real or software, with its memory keys and address handles. These calls can block
- * on firmware, so they belong to the control thread.
+ * on firmware, so no worker makes them.
  */
 #pragma once
 

@@ -45,7 +45,7 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
     struct lnet_me *entry = lnet_me_attach(&session->client, &spec);
     if (!entry)
         return -ENOMEM;
-    occupy_slot(session, command, spec.buffer.region, entry, SLOT_ENTRY);
+    occupy_slot(session, command, region_of(&spec.buffer), entry, SLOT_ENTRY);
     return 0;
 }
 

@@ -41,15 +41,15 @@ static inline int find_buffer(const struct session *session,
     }
     if (command->region >= EFALNET_REGIONS || !session->regions[command->region])
         return -EBADF;
-    struct lnet_region *region = &session->regions[command->region]->lnet;
+    struct session_region *region = session->regions[command->region];
+    size_t size = region->lnet.whole.length;
 
-    if (command->region_offset > region->size ||
-        command->length > region->size - command->region_offset)
+    if (command->region_offset > size || command->length > size - command->region_offset)
         return -EFAULT;
-    if ((as_source && !region->is_source) || (as_sink && !region->is_sink))
+    if ((as_source && !(region->flags & EFALNET_REGION_SOURCE)) ||
+        (as_sink && !(region->flags & EFALNET_REGION_SINK)))
         return -EACCES;
-    *buffer =
-        (struct lnet_buffer){region, region->memory + command->region_offset, command->length};
+    *buffer = lnet_region_buffer(&region->lnet, command->region_offset, command->length);
     return 0;
 }
 
@@ -58,7 +58,13 @@ static inline bool has_allowance(struct session *session, struct allowance *allo
     return allowance->used < allowance->granted || session_extend_allowance(session, allowance);
 }
 
-/* `region` is that of the buffer that find_buffer() gave. */
+/* Of a buffer that find_buffer() gave. NULL if it is empty. */
+static inline struct lnet_region *region_of(const struct lnet_buffer *buffer)
+{
+    return buffer->slices ? buffer->slices->region : NULL;
+}
+
+/* `region` is that of its buffer. */
 static inline void occupy_slot(struct session *session, const struct efalnet_wire_command *command,
                                struct lnet_region *region, void *object, enum slot_kind kind)
 {

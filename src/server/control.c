@@ -28,7 +28,7 @@ static int dispatch(struct control_call *call, const struct control_table *extra
             return FAIL(&call->error, -EPERM,
                         "'%s' is for administrators: root, and the group that 'admin_group' names",
                         name);
-        call->command = command->name;
+        call->command = command;
         call->context = tables[i].context;
         json_object_del(call->request, "command");
         return command->run(call);

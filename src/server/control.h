@@ -20,7 +20,7 @@ struct control_call {
     void (*answer)(struct control_call *call, int status, char *text);
 
     /* For the command. */
-    const char *command;
+    const struct control_command *command;
     json_t *request; /* without its "command" */
     void *context;   /* of its table */
     json_t *reply;   /* for it to set; NULL stands for an empty object */
@@ -31,7 +31,8 @@ struct control_command {
     const char *name;
     /* Returns 0, CONTROL_PENDING, or a negative errno with the call's `error`. */
     int (*run)(struct control_call *call);
-    bool for_anyone; /* others are for administrators */
+    bool for_anyone;                          /* others are for administrators */
+    int (*change)(struct control_call *call); /* for a `run` that only queues it */
 };
 
 /* The commands end with one that has no name. */
@@ -46,10 +47,7 @@ extern const struct control_command process_commands[];
 extern const struct control_command show_commands[];
 extern const struct control_command trace_commands[];
 
-/*
- * `extra` has the commands that live outside the server, if any. A command may remove an interface,
- * so this is not called from the control thread's mail.
- */
+/* `extra` has the commands that live outside the server, if any. */
 void control_run(struct control_call *call, const struct control_table *extra, const char *text,
                  size_t length);
 void control_finish(struct control_call *call, int status);

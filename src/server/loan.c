@@ -14,8 +14,8 @@ int session_loan_region(struct session_loan *loan, struct control_call *call, js
         return FAIL(&call->error, -EBADF, "there is no region %" JSON_INTEGER_FORMAT, number);
     atomic_fetch_add_explicit(&region->loans, 1, memory_order_relaxed);
     loan->region = region;
-    loan->memory = region->lnet.memory;
-    loan->size = region->lnet.size;
+    loan->memory = region->lnet.whole.data;
+    loan->size = region->lnet.whole.length;
     list_join(&loan->node, &call->session->loans);
     return 0;
 }

@@ -72,19 +72,15 @@ int session_map_region(struct session *session, struct error *error)
         return status;
 
     struct session_region *region = cache_lines_alloc(sizeof *region);
-    if (region) {
-        region->lnet.memory = memory;
-        region->lnet.size = size;
-        region->lnet.is_source = request->record.flags & EFALNET_REGION_SOURCE;
-        region->lnet.is_sink = request->record.flags & EFALNET_REGION_SINK;
-    }
-    status = region ? lnet_region_add(session_node(session), &region->lnet, error)
-                    : FAIL(error, -ENOMEM, "the daemon is out of memory");
-    if (status) {
+    if (!region) {
         munmap(memory, size);
-        free(region);
-        return status;
+        return FAIL(error, -ENOMEM, "the daemon is out of memory");
     }
+    region->session = session;
+    region->flags = request->record.flags;
+    lnet_region_init(&region->lnet, LNET_MEMORY_MEMFD,
+                     region->flags & EFALNET_REGION_SOURCE ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
+                     memory, size);
     request->region = region;
     session->region_count++;
     session->user->regions++;
@@ -93,15 +89,27 @@ int session_map_region(struct session *session, struct error *error)
     return 0;
 }
 
-void session_unmap_region(struct session *session, struct session_region *region)
+static void region_removed(struct lnet_region *lnet)
 {
+    struct session_region *region = CONTAINER_OF(lnet, struct session_region, lnet);
+    struct session *session = region->session;
+    void (*unmapped)(struct session *) = region->unmapped;
+
     session->region_count--;
     session->user->regions--;
-    session->memory -= footprint(region->lnet.size);
-    session->user->memory -= footprint(region->lnet.size);
-    lnet_region_remove(session_node(session), &region->lnet);
-    munmap(region->lnet.memory, region->lnet.size);
+    session->memory -= footprint(lnet->whole.length);
+    session->user->memory -= footprint(lnet->whole.length);
+    munmap(lnet->whole.data, lnet->whole.length);
     free(region);
+    unmapped(session);
+}
+
+void session_unmap_region(struct session_region *region, void (*unmapped)(struct session *))
+{
+    struct lnet_node *node = session_node(region->session);
+
+    region->unmapped = unmapped;
+    lnet_region_remove(node, &node->control->loop, &region->lnet, region_removed);
 }
 
 int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error)

@@ -50,17 +50,18 @@ static void answer(struct control_call *call, int status, char *text)
     worker_post(session_worker(call->session), &request->task, came_back);
 }
 
-static int change_memory(struct session *session, struct error *error)
+static int map_memory(struct session *session, struct error *error)
 {
     struct request *request = &session->request;
 
     if (request->record.type == EFALNET_REQUEST_REGION_ADD)
         return session_map_region(session, error);
-    if (request->record.type == EFALNET_REQUEST_RINGS)
-        return session_map_rings(request->descriptor, &request->rings, error);
-    session_unmap_region(session, request->region);
-    request->region = NULL;
-    return 0;
+    return session_map_rings(request->descriptor, &request->rings, error);
+}
+
+static void send_back(struct session *session)
+{
+    worker_post(session_worker(session), &session->request.task, came_back);
 }
 
 /* One that has failed its check comes only for its descriptor to be closed. */
@@ -78,13 +79,20 @@ static void carry_out(struct task *task)
         server_queue_call(session->server, request);
         return;
     }
-    int status = request->status ? 0 : change_memory(session, &error);
+    if (request->region) { /* it is to be removed, and that request takes no descriptor */
+        struct session_region *region = request->region;
+
+        request->region = NULL;
+        session_unmap_region(region, send_back);
+        return;
+    }
+    int status = request->status ? 0 : map_memory(session, &error);
 
     if (status)
         set_result(request, status, strdup(error.text));
     if (request->descriptor >= 0)
         request->floods = !session_close_descriptor(session, request->descriptor);
-    worker_post(session_worker(session), task, came_back);
+    send_back(session);
 }
 
 static int set_lazy(struct session *session, const struct efalnet_wire_request *record,

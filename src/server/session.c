@@ -40,19 +40,17 @@ static void release(struct task *task)
     rcu_after_grace(&session->grace, free_session);
 }
 
-/* On the control thread. The session follows any dismissal into the worker's mail. */
-static void take_farewell(struct task *task)
+/* On the control thread. The session follows any dismissal into the worker's task queue. */
+static void release_memory(struct session *session)
 {
-    struct session *session = CONTAINER_OF(task, struct session, farewell);
-
-    session_end_loans(session);
-    if (session->socket >= 0)
-        closer_take_connection(session->user->closer, session->socket);
-    if (session->stray_descriptor >= 0)
-        session_close_descriptor(session, session->stray_descriptor);
     for (size_t i = 0; i < EFALNET_REGIONS; i++) {
-        if (session->regions[i])
-            session_unmap_region(session, session->regions[i]);
+        struct session_region *region = session->regions[i];
+
+        if (region) {
+            session->regions[i] = NULL;
+            session_unmap_region(region, release_memory);
+            return;
+        }
     }
     if (session->rings)
         session_unmap_rings(session->rings);
@@ -62,6 +60,18 @@ static void take_farewell(struct task *task)
     identity_free(&session->identity);
     server_forget(session->server, session);
     worker_post(session_worker(session), &session->release, release);
+}
+
+static void take_farewell(struct task *task)
+{
+    struct session *session = CONTAINER_OF(task, struct session, farewell);
+
+    session_end_loans(session);
+    if (session->socket >= 0)
+        closer_take_connection(session->user->closer, session->socket);
+    if (session->stray_descriptor >= 0)
+        session_close_descriptor(session, session->stray_descriptor);
+    release_memory(session);
 }
 
 /* libev drops a stopped descriptor only when it next looks. No other thread may close it before. */

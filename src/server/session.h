@@ -14,6 +14,9 @@ struct waiting_transfer;
 
 struct session_region {
     struct lnet_region lnet;
+    struct session *session;
+    void (*unmapped)(struct session *session);
+    uint32_t flags; /* EFALNET_REGION_* */
     uint32_t users;
     _Atomic uint32_t loans; /* counted by the control thread */
 };
@@ -272,6 +275,7 @@ void session_drop_result(struct session *session);
 
 /* Maps what the session's request asks for, and leaves its descriptor open. */
 int session_map_region(struct session *session, struct error *error);
-void session_unmap_region(struct session *session, struct session_region *region);
+/* Calls `unmapped` once no device can touch the memory, which may be before this returns. */
+void session_unmap_region(struct session_region *region, void (*unmapped)(struct session *));
 int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error);
 void session_unmap_rings(struct efalnet_wire_rings *rings);

@@ -62,7 +62,7 @@ static int start(struct session *session, const struct efalnet_wire_command *com
 
     if (!operation)
         return -ENOMEM;
-    occupy_slot(session, command, buffer.region, operation, SLOT_OPERATION);
+    occupy_slot(session, command, region_of(&buffer), operation, SLOT_OPERATION);
     lnet_operation_start(operation);
     return 0;
 }
@@ -93,7 +93,7 @@ static void take(struct session *session, const struct efalnet_wire_command *com
     if (status == 0 && !has_allowance(session, &session->operations))
         status = -EDQUOT;
     else if (status == 0)
-        status = must_wait ? defer(session, command, buffer.region)
+        status = must_wait ? defer(session, command, region_of(&buffer))
                            : start(session, command, &target, buffer);
     if (status)
         session_conclude(session, command, status);

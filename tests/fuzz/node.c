@@ -20,13 +20,15 @@ struct slot {
     enum {
         SLOT_FREE,
         SLOT_BUSY,
-        SLOT_ENDED
+        SLOT_ENDED,
+        SLOT_DEREGISTERING
     } state;
     bool overlaps; /* its PUTs may overwrite each other */
     bool waits_for_ever;
     struct lnet_operation *operation;
     struct lnet_me *entry;
     struct lnet_region region;
+    bool is_sink;
     size_t written; /* nothing from here on may have changed */
 };
 
@@ -109,7 +111,7 @@ static void check_data(struct slot *slot, const struct lnet_event *event)
         trial.reached |= depths[event->kind];
     if (event->length == 0 || event->kind > LNET_EVENT_REPLY)
         return;
-    REQUIRE(offset + event->length <= slot->region.size);
+    REQUIRE(offset + event->length <= slot->region.whole.length);
     if (event->kind == LNET_EVENT_GET)
         return;
     slot->written = MAX(slot->written, offset + event->length);
@@ -117,9 +119,9 @@ static void check_data(struct slot *slot, const struct lnet_event *event)
         return;
     /* Our own entries answer GETs from a running offset. */
     if (event->kind == LNET_EVENT_REPLY && !peer_with_nid(event->source))
-        REQUIRE(is_from_pattern(slot->region.memory, event->length));
+        REQUIRE(is_from_pattern(slot->region.whole.data, event->length));
     else
-        REQUIRE(memcmp(slot->region.memory + offset, pattern(), event->length) == 0);
+        REQUIRE(memcmp(slot->region.whole.data + offset, pattern(), event->length) == 0);
 }
 
 static void take_event(struct lnet_client *receiver, const struct lnet_event *event)
@@ -132,14 +134,20 @@ static void take_event(struct lnet_client *receiver, const struct lnet_event *ev
     if (event->status == 0)
         check_data(slot, event);
     else
-        slot->written = region->size;
+        slot->written = region->whole.length;
     if (!event->final)
         return;
     slot->state = SLOT_ENDED;
-    if (region->is_sink)
-        REQUIRE(is_blank(region->memory + slot->written, region->size - slot->written));
+    if (slot->is_sink)
+        REQUIRE(is_blank(region->whole.data + slot->written, region->whole.length - slot->written));
     else
-        REQUIRE(memcmp(region->memory, pattern(), region->size) == 0);
+        REQUIRE(memcmp(region->whole.data, pattern(), region->whole.length) == 0);
+}
+
+static void free_slot(struct lnet_region *region)
+{
+    free(region->whole.data);
+    CONTAINER_OF(region, struct slot, region)->state = SLOT_FREE;
 }
 
 static void free_ended_slots(void)
@@ -147,18 +155,15 @@ static void free_ended_slots(void)
     for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
         if (slot->state != SLOT_ENDED)
             continue;
-        if (slot->region.size)
-            lnet_region_remove(world.node, &slot->region);
-        free(slot->region.memory);
-        slot->state = SLOT_FREE;
+        slot->state = SLOT_DEREGISTERING;
+        lnet_region_remove(world.node, &world.node->control->loop, &slot->region, free_slot);
     }
 }
 
-/* NULL if there is none, or the device refuses its memory. */
+/* NULL if there is none. */
 static struct slot *take_slot(uint32_t size, bool is_sink, struct lnet_buffer *buffer)
 {
     struct slot *slot = slots;
-    struct error error;
 
     while (slot->state != SLOT_FREE) {
         if (++slot == slots + SLOTS)
@@ -166,13 +171,10 @@ static struct slot *take_slot(uint32_t size, bool is_sink, struct lnet_buffer *b
     }
     uint8_t *memory = is_sink ? memset(allocate(size), BLANK, size) : copy_of(pattern(), size);
 
-    *slot = (struct slot){
-        .region = {.memory = memory, .size = size, .is_source = !is_sink, .is_sink = is_sink}};
-    if (size && lnet_region_add(world.node, &slot->region, &error)) {
-        free(memory);
-        return NULL;
-    }
-    *buffer = size ? (struct lnet_buffer){&slot->region, memory, size} : (struct lnet_buffer){0};
+    *slot = (struct slot){.is_sink = is_sink};
+    lnet_region_init(&slot->region, LNET_MEMORY_MEMFD,
+                     is_sink ? LNET_EXPOSE_NEVER : LNET_EXPOSE_TO_ALL, memory, size);
+    *buffer = lnet_region_buffer(&slot->region, 0, size);
     slot->state = SLOT_BUSY;
     return slot;
 }
@@ -288,11 +290,8 @@ void node_switch(struct input *input)
 void node_settle(void)
 {
     for (int turn = 0, quiet = 0; turn < TURNS_MAX && quiet < 2; turn++) {
-        bool busy = false;
-
         world.now += MICROSECOND;
-        for (unsigned i = 0; i <= WORKERS; i++)
-            busy |= worker_step(&world.node->workers[i].loop, world.now);
+        bool busy = lnet_node_step(world.node, world.now);
         fake_rcu_wait_for_callbacks();
         quiet = kernel_was_busy() || busy ? 0 : quiet + 1;
     }

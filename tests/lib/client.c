@@ -178,3 +178,15 @@ void await_drained(const struct daemon *daemon)
 {
     AWAIT(statistic(daemon, "msgs_alloc") == 0 && statistic(daemon, "rst_alloc") == 0);
 }
+
+int put_from_region(struct efalnet *net, struct efalnet_region *region, struct efalnet_nid target)
+{
+    const struct efalnet_transfer put = {
+        .region = region, .length = EFALNET_MTU, .target = target, .portal = PORTAL + 9};
+
+    struct efalnet_event event;
+
+    MUST(efalnet_queue_put(net, &put));
+    cr_assert_eq(efalnet_wait(net, &event, 1, PATIENCE_MS), 1);
+    return event.status;
+}

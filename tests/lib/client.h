@@ -49,6 +49,11 @@ void assert_no_event(struct client *client);
 /* Moves a short and a long message by PUT and by GET. Neither may have other events due. */
 void assert_healthy(struct client *from, struct client *to);
 
+/* Sends the region's first MiB to where no entry wants it. Returns the status of that PUT. */
+int put_from_region(struct efalnet *net, struct efalnet_region *region, struct efalnet_nid target);
+
+#define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
+
 /* Bytes that do not repeat, and differ with the seed. */
 void fill_pattern(void *data, size_t length, uint64_t seed);
 

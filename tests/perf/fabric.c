@@ -435,7 +435,9 @@ static const struct queue *queue_of(const struct worker *worker)
                 return &adapters[side].queues[i];
         }
     }
-    errx(1, "a worker has never polled a queue");
+    static const struct queue none; /* the registrar's */
+
+    return &none;
 }
 
 bool fabric_has_work_for(const struct worker *worker)

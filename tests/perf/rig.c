@@ -16,7 +16,7 @@
 #define NET net_make(NET_TYPE_EFA, 0)
 
 struct rig_node rig_nodes[ENDS];
-volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 1];
+volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 2];
 
 static struct timespec now = {.tv_sec = 1000};
 static enum end counted = ENDS;
@@ -54,7 +54,7 @@ static void give_turn(enum end end, unsigned index, bool is_woken)
 {
     /* Through a pointer, so that no optimiser dissolves the function that callgrind looks for. */
     void (*volatile run)(struct worker *, bool) = end == counted ? counted_turn : turn;
-    struct worker *worker = &rig_nodes[end].node->workers[index].loop;
+    struct worker *worker = lnet_node_loop(rig_nodes[end].node, index);
 
     rig_nodes[end].knocks[index] = (struct knock){0};
     fabric_set_worker(worker);
@@ -67,7 +67,7 @@ static void give_turn(enum end end, unsigned index, bool is_woken)
 
 static bool offer_turn(enum end end, unsigned index)
 {
-    struct worker *worker = &rig_nodes[end].node->workers[index].loop;
+    struct worker *worker = lnet_node_loop(rig_nodes[end].node, index);
     struct knock knock = rig_nodes[end].knocks[index];
     bool has_work = knock.commands || knock.socket || fabric_has_work_for(worker) ||
                     atomic_load_explicit(&worker->task_state, memory_order_relaxed);
@@ -82,7 +82,7 @@ bool rig_step(void)
     bool busy = false;
 
     for (enum end end = 0; end < ENDS; end++) {
-        for (unsigned i = 0; i <= rig_nodes[end].node->settings.workers; i++)
+        for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
             busy |= offer_turn(end, i);
         busy |= fabric_move();
     }
@@ -93,7 +93,7 @@ void rig_rest(nanos time)
 {
     pass_time(time);
     for (enum end end = 0; end < ENDS; end++) {
-        for (unsigned i = 0; i <= rig_nodes[end].node->settings.workers; i++)
+        for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
             give_turn(end, i, true);
     }
     while (rig_step())
@@ -151,8 +151,8 @@ static void open_node(enum end end, unsigned workers)
               server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
               efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
           "%s", error.text);
-    for (unsigned i = 0; i <= workers; i++)
-        worker_stop(&rig->node->workers[i].loop);
+    for (unsigned i = 0; lnet_node_loop(rig->node, i); i++)
+        worker_stop(lnet_node_loop(rig->node, i));
 }
 
 void rig_open(unsigned workers)

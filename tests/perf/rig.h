@@ -24,7 +24,7 @@ struct rig_node {
     struct lnet_ni *ni;
     struct sockaddr_un address;
     unsigned client_count;
-    struct knock knocks[RIG_WORKERS_MAX + 1];
+    struct knock knocks[RIG_WORKERS_MAX + 2];
 };
 
 extern struct rig_node rig_nodes[ENDS];
@@ -45,4 +45,4 @@ void rig_rest(nanos time);
 void rig_count(enum end end);
 
 /* A worker's turns lie between two stores to its byte here, which a trace of memory shows. */
-extern volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 1];
+extern volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 2];

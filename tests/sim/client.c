@@ -25,6 +25,7 @@ struct client {
     struct place *place;
     struct lnet_region regions[2]; /* by whether it is the source */
     bool dying;
+    unsigned regions_left; /* to be removed */
     unsigned live_jobs;
 };
 
@@ -47,6 +48,7 @@ struct job {
     bool must_succeed;
     bool delivered;
     struct lnet_buffer buffer;
+    uint8_t *data;
     int status;
     uint32_t length; /* in the final event */
 
@@ -144,7 +146,7 @@ static void take_put(struct job *entry, const struct lnet_event *event)
           "wrong byte: job %u has arrived at offset %u", id_of(put), event->offset);
     CHECK(event->status || event->length == length, "wrong byte: job %u has moved %u, not %u",
           id_of(put), event->length, length);
-    take_bytes(put, entry->buffer.data + event->offset, bytes_of(put), length, event->status);
+    take_bytes(put, entry->data + event->offset, bytes_of(put), length, event->status);
     put->delivered = event->status == 0;
     put->delivered_length = event->length;
 }
@@ -172,8 +174,7 @@ static void take_reply(struct job *get, const struct lnet_event *event)
 
     CHECK(event->status || event->length == length, "wrong byte: job %u has fetched %u, not %u",
           id_of(get), event->length, length);
-    take_bytes(get, get->buffer.data, bytes_of(get->entry) + get->spec.offset, length,
-               event->status);
+    take_bytes(get, get->data, bytes_of(get->entry) + get->spec.offset, length, event->status);
 }
 
 static void end_operation(struct job *job, const struct lnet_event *event)
@@ -200,34 +201,46 @@ static void take_back_buffer(struct job *job)
     const struct lnet_buffer *buffer = &job->buffer;
 
     if (job->is_source) {
-        CHECK(!rules_may_read(buffer->data, buffer->length),
+        CHECK(!rules_may_read(job->data, buffer->length),
               "after the end: a peer can still read the buffer of job %u", id_of(job));
-        CHECK(memcmp(buffer->data, bytes_of(job), buffer->length) == 0,
+        CHECK(memcmp(job->data, bytes_of(job), buffer->length) == 0,
               "wrong byte: the source of job %u was written to", id_of(job));
-        memset(buffer->data, 0, buffer->length);
+        memset(job->data, 0, buffer->length);
         return;
     }
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
         const struct verbs_device *device = host_adapter(job->client->host, rail)->device;
 
-        CHECK(!device || !device_may_write(device, buffer->data, buffer->length),
+        CHECK(!device || !device_may_write(device, job->data, buffer->length),
               "after the end: a READ can still write the buffer of job %u", id_of(job));
     }
-    CHECK(is_zero(buffer->data, buffer->length), "wrong byte: job %u holds what no event names",
+    CHECK(is_zero(job->data, buffer->length), "wrong byte: job %u holds what no event names",
           id_of(job));
+}
+
+/* The place is free once both regions are. */
+static void region_removed(struct lnet_region *region)
+{
+    bool is_source = region->exposure == LNET_EXPOSE_TO_ALL;
+    struct client *client = CONTAINER_OF(region - is_source, struct client, regions);
+
+    if (--client->regions_left == 0)
+        client->place->client = NULL;
 }
 
 static void remove_regions(void *argument)
 {
     struct client *client = argument;
 
-    if (client->place->client != client)
+    if (client->place->client != client || client->regions_left)
         return;
-    client->place->client = NULL;
-    if (!client->host->node->halted)
-        world_enter(client->host->node->control);
-    lnet_region_remove(client->host->node, &client->regions[0]);
-    lnet_region_remove(client->host->node, &client->regions[1]);
+    struct lnet_node *node = client->host->node;
+
+    if (!node->halted)
+        world_enter(node->control);
+    client->regions_left = 2;
+    for (unsigned i = 0; i < 2; i++)
+        lnet_region_remove(node, &node->control->loop, &client->regions[i], region_removed);
 }
 
 static void leave_if_done(struct client *client)
@@ -264,23 +277,6 @@ static void deliver(struct lnet_client *lnet, const struct lnet_event *event)
     leave_if_done(client);
 }
 
-static bool add_regions(struct client *client, uint8_t (*memory)[ARENA_SIZE])
-{
-    struct lnet_node *node = client->host->node;
-    struct error error;
-
-    for (unsigned i = 0; i < 2; i++)
-        client->regions[i] = (struct lnet_region){
-            .memory = memory[i], .size = ARENA_SIZE, .is_source = i, .is_sink = !i};
-    world_enter(node->control);
-    if (lnet_region_add(node, &client->regions[0], &error))
-        return false;
-    if (lnet_region_add(node, &client->regions[1], &error) == 0)
-        return true;
-    lnet_region_remove(node, &client->regions[0]);
-    return false;
-}
-
 struct client *client_at(struct host *host, unsigned place)
 {
     struct place *where = &places[host - world.hosts][place];
@@ -294,8 +290,10 @@ struct client *client_at(struct host *host, unsigned place)
     *client = (struct client){.host = host, .place = where};
     client->lnet.home = &host->node->workers[draw(host->plan.settings.workers)];
     client->lnet.deliver = deliver;
-    if (!add_regions(client, arenas[host - world.hosts][place]))
-        return NULL;
+    for (unsigned i = 0; i < 2; i++)
+        lnet_region_init(&client->regions[i], LNET_MEMORY_MEMFD,
+                         i ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
+                         arenas[host - world.hosts][place][i], ARENA_SIZE);
     client_count++;
     return where->client = client;
 }
@@ -352,7 +350,8 @@ static struct job *create_job(struct client *client, bool is_source, uint32_t le
     jobs[job_count] = (struct job){
         .client = client,
         .is_source = is_source,
-        .buffer = {length ? region : NULL, region->memory + *used, length},
+        .buffer = lnet_region_buffer(region, *used, length),
+        .data = region->whole.data + *used,
         .status = -EINPROGRESS,
     };
     *used += length + GUARD;
@@ -362,7 +361,7 @@ static struct job *create_job(struct client *client, bool is_source, uint32_t le
 static void begin_job(struct job *job)
 {
     if (job->is_source)
-        memcpy(job->buffer.data, bytes_of(job), job->buffer.length);
+        memcpy(job->data, bytes_of(job), job->buffer.length);
     job->state = LIVE;
     job->client->live_jobs++;
     world_enter(job->client->lnet.home);
@@ -459,8 +458,7 @@ void clients_check_access(const uint8_t *memory, size_t length, const char *does
     if ((uintptr_t)memory - (uintptr_t)arenas >= sizeof arenas)
         return;
     for (const struct job *job = jobs + job_count; job-- > jobs;) {
-        if (memory >= job->buffer.data &&
-            memory + length <= job->buffer.data + job->buffer.length) {
+        if (memory >= job->data && memory + length <= job->data + job->buffer.length) {
             CHECK(is_live(job), "after the end: a device %s the buffer of job %u", does,
                   id_of(job));
             return;
@@ -493,7 +491,7 @@ void clients_end(void)
     for (const struct job *job = jobs; job < jobs + job_count; job++) {
         if (job->started && job->spec.type == LNET_PUT)
             check_put(job);
-        CHECK(is_zero(job->buffer.data, job->buffer.length + GUARD),
+        CHECK(is_zero(job->data, job->buffer.length + GUARD),
               "after the end: the buffer of job %u, or its neighbourhood, was written to",
               id_of(job));
     }

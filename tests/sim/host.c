@@ -75,23 +75,16 @@ void host_close_rail(struct host *host, unsigned rail)
     TRACE("%s is deleted", host->nis[rail]->interface);
     host_adapter(host, rail)->device->closes_abruptly = true;
     world_enter(host->node->control);
-    lnet_ni_remove(host->nis[rail]);
+    lnet_ni_remove(host->nis[rail], 0);
     host->nis[rail] = NULL;
     sim.tallies[TALLY_DELETIONS]++;
 }
 
 void host_drain_rail(struct host *host, unsigned rail)
 {
-    struct lnet_ni *ni = host->nis[rail];
-
-    TRACE("%s is drained and deleted", ni->interface);
+    TRACE("%s is drained and deleted", host->nis[rail]->interface);
     world_enter(host->node->control);
-    for (nanos end = sim.now + SECOND; lnet_ni_drain(ni); world_enter(host->node->control)) {
-        CHECK(sim.now < end, "progress: %s does not drain", ni->interface);
-        host->threads[host->plan.settings.workers].stalled_until = sim.now + MILLISECOND + 1;
-        world_run_for(MILLISECOND);
-    }
-    lnet_ni_remove(ni);
+    lnet_ni_remove(host->nis[rail], SECOND);
     host->nis[rail] = NULL;
 }
 
@@ -169,7 +162,7 @@ void host_start(struct host *host)
     settings.seed = random_next(&sim.random);
     CHECK(lnet_node_create(&settings, &host->node, &error) == 0, "%s", error.text);
     memory_note_idle_pools();
-    for (unsigned i = 0; i <= settings.workers; i++)
+    for (unsigned i = 0; lnet_node_loop(host->node, i); i++)
         host->threads[i] = (struct thread){.ready_at = NEVER};
     get_address(host, address);
     world_enter(host->node->control);
@@ -235,8 +228,11 @@ void host_crash(struct host *host)
 static void check_link(struct lnd_peer *link, void *unused)
 {
     (void)unused;
-    CHECK(!link->in_flight && !link->held, "leak: %s's link to %s has %u credits, %u messages out",
-          link->queue->ni->interface, nid_text(&link->nid).text, link->in_flight, link->held);
+    uint32_t credits = link->credits[LNET_CREDIT_REQUEST].in_flight +
+                       link->credits[LNET_CREDIT_RESPONSE].in_flight;
+
+    CHECK(!credits && !lnd_peer_held(link), "leak: %s's peer %s has %u credits, %u messages out",
+          link->queue->ni->interface, nid_text(&link->nid).text, credits, lnd_peer_held(link));
 }
 
 /* A peer that is taken to have a link is never forgotten. */
@@ -245,7 +241,7 @@ static void check_linked(const struct lnet_node *node, const struct lnet_peer_ni
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
 
     for (uint64_t left = peer_ni->linked; left; left &= left - 1) {
-        const struct lnet_ni *ni = node->nis[__builtin_ctzll(left)];
+        const struct lnet_ni *ni = node->nis_by_index[__builtin_ctzll(left)];
 
         CHECK(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),
               "leak: peer %s is kept for a link that is gone", nid_text(nid).text);
@@ -265,7 +261,9 @@ void host_check_idle(const struct host *host)
         const struct lnet_ni *ni = host->nis[rail];
 
         for (unsigned i = 0; ni && i < ni->queue_count; i++) {
-            CHECK(!ni->queues[i]->in_flight, "leak: %s has credits out", ni->interface);
+            for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++)
+                CHECK(!ni->queues[i]->credits[j].in_flight, "leak: %s has credits out",
+                      ni->interface);
             lnet_ni_queue_for_each_peer(ni->queues[i], check_link, NULL);
         }
     }

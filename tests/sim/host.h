@@ -31,7 +31,7 @@ struct host {
     struct lnet_ni *tcp;
     struct lnet_ni *nis[RAILS_MAX];
     struct nid nids[RAILS_MAX]; /* the last that each rail had */
-    struct thread threads[WORKERS_MAX + 1];
+    struct thread threads[WORKERS_MAX + 2];
 };
 
 struct world {

@@ -245,6 +245,10 @@ static void add_interfaces(void *argument)
 {
     struct host *host = argument;
 
+    if (host_is_up(host) && lnet_node_is_removing(host->node)) {
+        sim_after(10 * MILLISECOND, add_interfaces, host);
+        return;
+    }
     for (unsigned rail = 0; rail < host->plan.rails && host_is_up(host); rail++) {
         if (!host->nis[rail])
             host_open_rail(host, rail);
@@ -304,12 +308,22 @@ void mishap_strike(void)
         mishaps[run.kinds[draw(ARRAY_LENGTH(run.kinds))]](host);
 }
 
+static bool no_host_is_removing(void)
+{
+    for (unsigned i = 0; i < world.host_count; i++) {
+        if (world.hosts[i].node && lnet_node_is_removing(world.hosts[i].node))
+            return false;
+    }
+    return true;
+}
+
 static void repair(struct host *host, unsigned rail)
 {
     const struct verbs_device *device = host_adapter(host, rail)->device;
 
-    if (device && (device->gone || device->closes_abruptly))
+    if (host->nis[rail] && (device->gone || device->closes_abruptly))
         host_close_rail(host, rail);
+    CHECK(world_run_until(no_host_is_removing, 30 * SECOND), "progress: an NI is never destroyed");
     if (!host->nis[rail])
         host_open_rail(host, rail);
 }

@@ -76,8 +76,8 @@ static struct turn next_turn(nanos stride)
     struct turn next = {.due = sim_next_due()};
 
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
-        for (unsigned i = 0; host->node && i <= host->plan.settings.workers; i++) {
-            nanos due = thread_due(&host->threads[i], &host->node->workers[i].loop, stride);
+        for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
+            nanos due = thread_due(&host->threads[i], lnet_node_loop(host->node, i), stride);
 
             if (due < next.due)
                 next = (struct turn){due, host, i};
@@ -100,12 +100,12 @@ static bool advance(nanos end, nanos stride)
         sim_run_next();
         return true;
     }
-    struct lnet_worker *worker = &turn.host->node->workers[turn.thread];
+    struct worker *worker = lnet_node_loop(turn.host->node, turn.thread);
 
     sim.now = MAX(sim.now, turn.due);
     turn.host->threads[turn.thread].ready_at = NEVER;
-    world_enter(worker);
-    worker_step(&worker->loop, sim.now);
+    world.running = worker;
+    worker_step(worker, sim.now);
     return true;
 }
 
@@ -129,8 +129,8 @@ bool world_is_quiet(void)
     if (fabric.work_count || !grace_is_idle() || memory_pooled_objects())
         return false;
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
-        for (unsigned i = 0; host->node && i <= host->plan.settings.workers; i++) {
-            if (worker_is_wanted(&host->node->workers[i].loop))
+        for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
+            if (worker_is_wanted(lnet_node_loop(host->node, i)))
                 return false;
         }
     }

@@ -25,7 +25,14 @@ static void arrive(void *argument)
     if (ni) {
         TRACE("%c receives a %s over tcp", parcel->to->name, lnet_type_name(parcel->header.type));
         world_enter(ni->queues[0]->owner);
-        lnet_receive(lnd_peer_get(ni->queues[0], &parcel->from), &parcel->header, parcel->payload);
+        struct lnet_message *message;
+
+        if (lnet_accept(lnd_peer_get(ni->queues[0], &parcel->from), &parcel->header,
+                        LNET_PAYLOAD_FOLLOWS, &message) == 0) {
+            CHECK(!message->waiting, "a ping or a push has to wait");
+            lnet_buffer_write(&message->buffer, parcel->payload);
+            lnet_message_received(message, 0);
+        }
     }
     free(parcel);
 }
@@ -45,7 +52,7 @@ static void send_message(struct lnd_peer *link, struct lnet_message *message)
     CHECK(parcel, "out of memory");
     *parcel = (struct parcel){to, link->queue->ni->nid, message->header};
     if (length)
-        memcpy(parcel->payload, message->buffer.data, length);
+        lnet_buffer_read(&message->buffer, parcel->payload);
     sim_after(fabric_draw_latency(), arrive, parcel);
     lnet_message_sent(message, 0);
 }

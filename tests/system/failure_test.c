@@ -40,12 +40,19 @@ Test(failure, a_peer_that_was_killed_is_reached_again)
     check_restart(4, daemon_kill);
 }
 
-/* After this, the only message that the target holds is one that waits on its lazy portal. */
+/* After this, the target holds PUTs to LAZY_PORTAL unread, and no other message. */
 static void prepare_to_hold(struct client *from, struct client *to)
 {
-    MUST(efalnet_set_lazy(to->net, LAZY_PORTAL, 1));
     assert_healthy(from, to);
     await_drained(to->daemon);
+    client_attach(to, (struct efalnet_entry){.offset = SINK_OFFSET,
+                                             .length = EFALNET_MTU,
+                                             .portal = LAZY_PORTAL,
+                                             .ignore_bits = UINT64_MAX,
+                                             .threshold = 1,
+                                             .flags = EFALNET_ALLOW_PUT});
+    RUN(to->daemon, "fault", "delay", "add", "-s*", "-d*", text_of("-p%d", LAZY_PORTAL), "-r1",
+        "-l1000");
 }
 
 /* Leaves a long PUT at the point where the peer has its key, and has not read yet. */
@@ -63,11 +70,7 @@ static void expose_buffer(struct client *from, struct client *to, struct efalnet
 /* Lets the peer read now. Its key must be refused. */
 static void assert_late_read_fails(struct client *client)
 {
-    client_attach(client, (struct efalnet_entry){.offset = SINK_OFFSET,
-                                                 .length = EFALNET_MTU,
-                                                 .portal = LAZY_PORTAL,
-                                                 .ignore_bits = UINT64_MAX,
-                                                 .flags = EFALNET_ALLOW_PUT});
+    RUN(client->daemon, "fault", "delay", "del", "--all");
     EXPECT_EVENT(client, PUT, -ECOMM);
     cr_assert(is_zero(client->sink, EFALNET_MTU));
 }

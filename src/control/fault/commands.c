@@ -49,7 +49,7 @@ static void log_change(const struct lnet_fault *fault, const char *change)
 static int add_rule(struct control_call *call)
 {
     struct lnet_node *node = call->node;
-    enum fault_kind kind = fault_kind_of_command(call->command);
+    enum fault_kind kind = fault_kind_of_command(call->command->name);
     struct lnet_fault_spec spec;
     int status;
 
@@ -67,8 +67,8 @@ static int remove_rules(struct control_call *call)
     struct fault_choice choice;
     struct lnet_fault *fault;
     struct lnet_fault *next;
-    int status = fault_read_deletion(fault_kind_of_command(call->command), call->request, &choice,
-                                     &call->error);
+    int status = fault_read_deletion(fault_kind_of_command(call->command->name), call->request,
+                                     &choice, &call->error);
 
     if (status)
         return status;
@@ -86,7 +86,7 @@ static int remove_rules(struct control_call *call)
 
 static int reset_rules(struct control_call *call)
 {
-    enum fault_kind kind = fault_kind_of_command(call->command);
+    enum fault_kind kind = fault_kind_of_command(call->command->name);
     struct lnet_fault *fault;
     int status = control_unpack(call, "{}");
 

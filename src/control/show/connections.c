@@ -78,7 +78,7 @@ int close_connections(struct control_call *call, const struct view *view)
         const struct lnd_peer_stats *link = &view->stats.lnd_peers[i];
 
         if (includes(view, &link->peer))
-            closed += lnet_ni_disconnect(call->node->nis[link->ni->index], &link->peer);
+            closed += lnet_ni_disconnect(call->node->nis_by_index[link->ni->index], &link->peer);
     }
     if (closed == 0)
         return FAIL(&call->error, -ENOENT, "no connection matches; 'conn show' lists them");

@@ -6,7 +6,10 @@
 
 static void report_broken(struct task *task)
 {
-    efa_ni_fail(CONTAINER_OF(task, struct efa_channel, report)->ni, "a queue pair has failed");
+    struct lnet_ni *ni = CONTAINER_OF(task, struct efa_channel, report)->ni;
+
+    efa_ni_fail(ni, "a queue pair has failed");
+    lnet_ni_put(ni, ni->node->control);
 }
 
 bool efa_channel_has_frame(const struct efa_channel *channel,
@@ -49,6 +52,7 @@ static bool poll_queue(struct poller *poller)
     /* Also with no completion: a QP that refuses its receives gives none. */
     if (!channel->broken && verbs_qp_is_broken(channel->qp)) {
         channel->broken = true;
+        lnet_ni_get(channel->ni, efa_channel_owner(channel));
         worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
     }
     if (count > 0)
@@ -100,17 +104,18 @@ static void start(struct task *task)
 {
     struct efa_channel *channel = CONTAINER_OF(task, struct efa_channel, start);
 
-    if (!channel->qp)
-        return;
-    if (verbs_qp_fd(channel->qp) >= 0) {
+    if (channel->qp && verbs_qp_fd(channel->qp) >= 0) {
         ev_io_set(&channel->readable, verbs_qp_fd(channel->qp), EV_READ);
         ev_io_start(channel->worker->loop, &channel->readable);
     }
-    worker_poll_start(channel->worker, &channel->poller);
+    if (channel->qp)
+        worker_poll_start(channel->worker, &channel->poller);
+    lnet_ni_put(channel->ni, efa_channel_owner(channel));
 }
 
 void efa_channel_start(struct efa_channel *channel)
 {
+    lnet_ni_get(channel->ni, channel->ni->node->control);
     worker_post(channel->worker, &channel->start, start);
 }
 

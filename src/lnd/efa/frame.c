@@ -269,12 +269,12 @@ size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes)
 
 size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
                             uint64_t destination_epoch, const struct lnet_header *header,
-                            const uint8_t *payload, uint8_t *bytes)
+                            uint8_t *bytes)
 {
     uint8_t *at =
         put_head(bytes, EFA_VERSION, EFA_IMMEDIATE, source, destination, destination_epoch);
 
-    return put_length(bytes, put_bytes(put_header(at, header), payload, header->payload_length));
+    return put_length(bytes, put_header(at, header) + header->payload_length);
 }
 
 /* Decoding. The fixed part of the body is known to be there, and `rest` bytes follow it. */

@@ -5,6 +5,7 @@
 
 #define EFA_FRAME_MAX 8900U
 #define EFA_IMMEDIATE_MAX 8743U
+#define EFA_IMMEDIATE_HEAD (EFA_FRAME_MAX - EFA_IMMEDIATE_MAX)
 #define EFA_QPS_MAX 256U
 #define EFA_VERSION_SMALL 0x81 /* small NIDs, and only the probe and its response */
 #define EFA_VERSION 0x82
@@ -87,10 +88,10 @@ void efa_qp_encode(struct efa_qp qp, uint8_t *bytes);
 /* Writes at most EFA_FRAME_MAX bytes, and returns how many. */
 size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes);
 
-/* The same for the commonest frame, with no struct to fill first. */
+/* The same for the commonest frame. The caller copies its payload to EFA_IMMEDIATE_HEAD. */
 size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
                             uint64_t destination_epoch, const struct lnet_header *header,
-                            const uint8_t *payload, uint8_t *bytes);
+                            uint8_t *bytes);
 
 /*
  * Returns NULL, or a constant phrase that says how the frame is malformed. `payload` and `qps`

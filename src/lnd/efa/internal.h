@@ -3,6 +3,7 @@
 
 #include "lnd/efa/channel.h"
 #include "lnet/core/node.h"
+#include "rdma/region.h"
 
 #define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
 
@@ -20,7 +21,6 @@ struct efa_manager {
     unsigned strangers_waiting;
     unsigned strangers_served;
     unsigned provoked_letters;
-    _Atomic unsigned letters;
 };
 
 struct efa_ni {
@@ -29,8 +29,7 @@ struct efa_ni {
     uint64_t epoch;
     struct efa_manager manager;
     ev_io device_events;
-    struct cds_list_head keyless; /* regions whose revoked key could not be replaced */
-    struct timer renewal;
+
     /* What the descriptor of an empty reply names, since a kernel READs even that. */
     void *blank_page;
     struct verbs_mr blank_key;
@@ -42,9 +41,11 @@ struct efa_queue {
     struct efa_qp qp;
     struct pool transfer_pool;
     struct cds_list_head transfers;
-    struct cds_list_head ready;   /* peers with something to post */
-    struct cds_list_head paused;  /* peers whose receiver was busy */
-    struct cds_list_head holders; /* peers with an address handle */
+    struct cds_list_head ready;        /* peers with something to post */
+    struct cds_list_head paused;       /* peers whose receiver was busy */
+    struct cds_list_head holders;      /* peers with an address handle */
+    struct cds_list_head slab_waiters; /* transfers */
+    struct flush slab_retry;
     struct flush flush;
     struct timer sweep;
     struct timer unpause;
@@ -135,8 +136,9 @@ enum efa_step {
 struct efa_transfer {
     enum efa_step step;
     bool posted;
-    bool incoming;     /* the peer began it */
-    uint8_t done_type; /* of the frame that ends it, whichever side sends that */
+    bool awaits_registrar; /* which has a task of it, and posts that back */
+    bool incoming;         /* the peer began it */
+    uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
     int status;    /* that its answer or its message will get */
     uint64_t name; /* its part of a cookie */
@@ -146,13 +148,15 @@ struct efa_transfer {
     uint64_t epoch;               /* of the peer that knows of it; 0 while none does */
     uint64_t peer_cookie;
     struct efa_descriptor source;
-    struct efa_key *key;
-    nanos deadline; /* when it has no message */
+    uint32_t bytes_read;    /* of `source`; a sink of several slices takes a READ for each */
+    uint32_t read_length;   /* of the READ that is posted */
+    struct lnet_slab *slab; /* a copy of its source, or of an IMMEDIATE that waits; or NULL */
+    nanos deadline;         /* when it has no message */
     nanos posted_at;
     struct cds_list_head queue_node;
     struct cds_list_head ni_queue_node;
-    struct cds_list_head revoker_node; /* the control thread's */
-    struct task task;
+    struct verbs_grant grant;
+    struct lnet_registration_request registration;
 };
 
 static inline struct lnet_worker *efa_channel_owner(const struct efa_channel *channel)
@@ -389,6 +393,9 @@ void efa_transfer_finish(struct efa_transfer *transfer, int status);
 /* Ends it with no word from the peer, so first revokes a key that the peer may know. */
 void efa_transfer_abort(struct efa_transfer *transfer, int status);
 
+/* Ends it in the way that its step needs, which may be with an answer to the peer. */
+void efa_transfer_expire(struct efa_transfer *transfer, int status);
+
 /* Ends a request that the peer has certainly not received. */
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status);
 
@@ -455,27 +462,27 @@ void efa_take_completion(struct efa_queue *queue, struct verbs_completion *compl
 void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length);
 void efa_resume(struct lnet_message *message, int status);
 
-/* key.c */
+/* memory.c */
 
-int efa_region_add(struct lnet_ni *ni, struct lnet_region *region, struct error *error);
-void efa_region_remove(struct lnet_ni *ni, struct lnet_region *region);
+int efa_region_register(struct lnet_ni *ni, struct lnet_region *region, enum lnet_access access,
+                        struct lnet_registration **registration, struct error *error);
+void efa_region_deregister(struct lnet_registration *registration);
 
-/* Fills in the local half of a READ into the buffer. */
-void efa_buffer_as_sink(const struct efa_ni *ni, const struct lnet_buffer *buffer,
-                        struct verbs_read *read);
+/* These two return false if the transfer must wait. It is queued again, or ended, later. */
 
-/* Takes a reference to the key under which a peer may read the buffer. NULL if there is none. */
-struct efa_key *efa_key_acquire(const struct efa_ni *ni, const struct lnet_buffer *buffer,
-                                struct efa_descriptor *descriptor);
-void efa_key_release(struct efa_key *key);
+/* Fills in the local half of the next READ into the message's buffer. */
+bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *read);
 
-static inline void efa_transfer_drop_key(struct efa_transfer *transfer)
+/* Lets the peer read the message's buffer, or a copy of it. */
+bool efa_transfer_grant(struct efa_transfer *transfer, struct efa_descriptor *descriptor);
+
+static inline void efa_transfer_end_grant(struct efa_transfer *transfer)
 {
-    if (transfer->key) {
-        efa_key_release(transfer->key);
-        transfer->key = NULL;
-    }
+    if (transfer->grant.rkey)
+        verbs_grant_end(&transfer->grant);
 }
 
-/* Takes the transfer's reference. Once nobody can read by that key, finishes the transfer. */
-void efa_key_revoke(struct efa_transfer *transfer);
+/* Finishes the transfer once the peer can no longer read its source. */
+void efa_transfer_revoke(struct efa_transfer *transfer);
+
+void efa_queue_retry_slabs(struct flush *flush);

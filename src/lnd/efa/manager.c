@@ -31,24 +31,26 @@ static void free_letter(struct task *task)
     manager->strangers_served -= letter->has_turn;
     if (letter->has_turn && manager->strangers_waiting)
         worker_flush_soon(manager->channel.worker, &manager->flush);
-    atomic_fetch_sub_explicit(&manager->letters, 1, memory_order_relaxed);
+    lnet_ni_put(&letter->ni->lnet, letter->ni->lnet.node->control);
     free(letter);
 }
 
-static struct efa_letter *create_letter(struct efa_ni *ni, uint32_t qp_count)
+static struct efa_letter *create_letter(struct efa_ni *ni, const struct lnet_worker *worker,
+                                        uint32_t qp_count)
 {
     struct efa_letter *letter = calloc(1, sizeof *letter + MAX(qp_count, 1) * EFA_QP_SIZE);
 
     if (letter) {
         letter->ni = ni;
-        atomic_fetch_add_explicit(&ni->manager.letters, 1, memory_order_relaxed);
+        lnet_ni_get(&ni->lnet, worker);
     }
     return letter;
 }
 
 struct efa_letter *efa_letter_create(struct efa_peer *peer)
 {
-    struct efa_letter *letter = create_letter(efa_ni_of(efa_queue_of(peer)), 0);
+    struct efa_letter *letter =
+        create_letter(efa_ni_of(efa_queue_of(peer)), peer->lnet.queue->owner, 0);
 
     if (letter) {
         letter->peer = peer->lnet.nid;
@@ -223,7 +225,7 @@ static const char *find_flaw(const struct efa_ni *ni, const struct efa_frame *fr
 static void forward(struct efa_ni *ni, const struct efa_frame *frame)
 {
     uint32_t qp_count = frame->qp_count <= EFA_QPS_MAX ? frame->qp_count : 0;
-    struct efa_letter *letter = create_letter(ni, qp_count);
+    struct efa_letter *letter = create_letter(ni, ni->lnet.node->control, qp_count);
     struct error error;
 
     if (!letter)

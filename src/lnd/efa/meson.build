@@ -1,5 +1,5 @@
 efa_library = static_library('efa_lnd',
-  'ah.c', 'channel.c', 'fault.c', 'handshake.c', 'locate.c', 'manager.c', 'mr.c', 'ni.c', 'peer.c',
+  'ah.c', 'channel.c', 'fault.c', 'handshake.c', 'locate.c', 'manager.c', 'memory.c', 'ni.c', 'peer.c',
   'queue.c', 'receive.c', 'send.c', 'transfer.c',
   c_args: whole_program_args,
   dependencies: [lnet, rdma])

@@ -54,14 +54,11 @@ static void take_device_events(struct ev_loop *loop, ev_io *watcher, int events)
         efa_ni_fail(&ni->lnet, "the device has failed or has been removed");
 }
 
-static bool owes_answers(struct lnet_ni_queue *queue)
+static bool is_busy(struct lnet_ni_queue *lnet)
 {
-    return !cds_list_empty(&CONTAINER_OF(queue, struct efa_queue, lnet)->transfers);
-}
+    struct efa_queue *queue = CONTAINER_OF(lnet, struct efa_queue, lnet);
 
-static bool has_mail(struct lnet_ni *ni)
-{
-    return atomic_load_explicit(&from_lnet(ni)->manager.letters, memory_order_relaxed) != 0;
+    return !cds_list_empty(&queue->transfers);
 }
 
 static void destroy(struct lnet_ni *lnet)
@@ -69,7 +66,7 @@ static void destroy(struct lnet_ni *lnet)
     struct efa_ni *ni = from_lnet(lnet);
 
     efa_manager_close(ni);
-    worker_timer_cancel(&ni->renewal);
+
     for (unsigned i = 0; i < lnet->queue_count; i++)
         efa_queue_destroy(ni_queue_at(lnet, i));
     if (ni->blank_key.mr)
@@ -93,12 +90,12 @@ static const struct lnet_lnd efa_lnd = {
     .interrupt = interrupt,
     .disconnect = efa_peer_disconnect,
     .reset_counters = efa_peer_reset_counters,
-    .owes_answers = owes_answers,
-    .add_region = efa_region_add,
-    .remove_region = efa_region_remove,
+    .is_busy = is_busy,
+    .register_region = efa_region_register,
+    .deregister_region = efa_region_deregister,
     .close_peer = efa_peer_close,
     .stop = stop,
-    .has_mail = has_mail,
+
     .destroy = destroy,
 };
 
@@ -157,7 +154,7 @@ int efa_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
     if (!ni)
         return FAIL(error, -ENOMEM, "out of memory for an interface");
     lnet_ni_init(&ni->lnet, node, &efa_lnd, options);
-    CDS_INIT_LIST_HEAD(&ni->keyless);
+
     ni->epoch = lnet_node_new_epoch(node);
 
     int status = set_up(ni, options, efa_options, error);

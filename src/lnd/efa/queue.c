@@ -112,6 +112,8 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     CDS_INIT_LIST_HEAD(&queue->ready);
     CDS_INIT_LIST_HEAD(&queue->paused);
     CDS_INIT_LIST_HEAD(&queue->holders);
+    CDS_INIT_LIST_HEAD(&queue->slab_waiters);
+    queue->slab_retry.run = efa_queue_retry_slabs;
     queue->flush.run = post_ready;
     queue->sweep.run = efa_transfers_sweep;
     queue->unpause.run = unpause;
@@ -147,6 +149,7 @@ void efa_queue_stop(struct efa_queue *queue)
     efa_channel_close(&queue->channel);
     efa_transfers_abort(queue);
     worker_flush_cancel(&queue->flush);
+    worker_flush_cancel(&queue->slab_retry);
     worker_timer_cancel(&queue->unpause);
     worker_timer_cancel(&queue->sweep);
     while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->holders))
@@ -156,7 +159,6 @@ void efa_queue_stop(struct efa_queue *queue)
 void efa_queue_destroy(struct efa_queue *queue)
 {
     efa_channel_close(&queue->channel);
-    worker_timer_cancel(&queue->sweep);
     pool_destroy(&queue->transfer_pool);
     lnet_ni_queue_destroy(&queue->lnet);
     free(queue);

@@ -25,6 +25,7 @@ COLD static void count_stale(struct efa_queue *queue, const struct efa_frame *fr
 
 static void fetch(struct efa_transfer *transfer)
 {
+    transfer->bytes_read = 0;
     if (transfer->message->buffer.length)
         efa_transfer_queue(transfer, EFA_READ);
     else
@@ -62,7 +63,54 @@ static void proceed(struct efa_transfer *transfer, int status)
 
 void efa_resume(struct lnet_message *message, int status)
 {
-    proceed(message->lnd_private, status);
+    struct efa_transfer *transfer = message->lnd_private;
+
+    if (transfer->done_type != EFA_IMMEDIATE) {
+        proceed(transfer, status);
+        return;
+    }
+    if (status == 0)
+        lnet_buffer_write(&message->buffer, transfer->slab->data);
+    efa_transfer_finish(transfer, status);
+}
+
+/* An IMMEDIATE cannot be left at its sender, and its receive buffer is needed, so it is copied. */
+COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *message,
+                                const uint8_t *payload)
+{
+    struct efa_connection *responder = efa_responder(peer);
+    uint32_t length = message->header.payload_length;
+    struct efa_transfer *transfer = responder->transfers < REQUESTS_SERVED_MAX
+                                        ? efa_transfer_create(peer, responder, message)
+                                        : NULL;
+
+    if (!transfer) {
+        lnet_message_received(message, -ENOBUFS);
+        return;
+    }
+    transfer->incoming = true;
+    transfer->done_type = EFA_IMMEDIATE;
+    transfer->step = EFA_AWAIT_MATCH;
+    transfer->slab = lnet_slab_take(&peer->lnet.queue->owner->send_slabs, length, &nid_any);
+    message->lnd_private = transfer;
+    if (transfer->slab)
+        memcpy(transfer->slab->data, payload, length);
+    else
+        efa_transfer_finish(transfer, -ENOBUFS);
+}
+
+static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    struct lnet_message *message;
+
+    if (lnet_accept(&peer->lnet, &frame->header, LNET_PAYLOAD_FOLLOWS, &message))
+        return;
+    if (message->waiting) {
+        keep_immediate(peer, message, frame->payload);
+        return;
+    }
+    lnet_buffer_write(&message->buffer, frame->payload);
+    lnet_message_received(message, 0);
 }
 
 /* A transfer that owes the peer one answer to this cookie. */
@@ -136,7 +184,7 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
     responder->counters.received++;
     if (frame->type == EFA_IMMEDIATE) {
         responder->counters.received_bytes += frame->header.payload_length;
-        lnet_receive(&peer->lnet, &frame->header, frame->payload);
+        take_immediate(peer, frame);
         return;
     }
     bool is_put = frame->type == EFA_PUTR_REQ;
@@ -205,7 +253,7 @@ static bool ends(const struct efa_frame *frame, const struct efa_transfer *trans
     return awaited_step(transfer) == EFA_AWAIT_DONE && frame->type == transfer->done_type;
 }
 
-static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
+NOINLINE static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
 {
     struct efa_queue *queue = efa_queue_of(peer);
     struct efa_transfer *transfer = efa_transfer_find(queue, frame->cookie);
@@ -223,7 +271,7 @@ static void take_answer(struct efa_peer *peer, const struct efa_frame *frame)
         count_stale(queue, frame, "no transfer waits for it");
 }
 
-NOINLINE void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length)
+NOINLINE FLATTEN void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length)
 {
     struct efa_ni *ni = efa_ni_of(queue);
     struct efa_frame frame;

@@ -44,18 +44,16 @@ static inline struct verbs_destination next_destination(struct efa_transfer *tra
     return (struct verbs_destination){transfer->peer->handle, qp.number, qp.qkey};
 }
 
-/* Lets the peer read the message's buffer. An empty one is named by the blank page. */
+/* An empty source is named by the blank page. Returns false if the transfer must wait. */
 static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
 {
     const struct efa_ni *ni = efa_ni_of(efa_queue_of(transfer->peer));
 
-    if (!transfer->message) {
-        *descriptor =
-            (struct efa_descriptor){.key = ni->blank_key.value, .address = ni->blank_key.base};
-        return true;
-    }
-    transfer->key = efa_key_acquire(ni, &transfer->message->buffer, descriptor);
-    return transfer->key != NULL;
+    if (transfer->message)
+        return efa_transfer_grant(transfer, descriptor);
+    *descriptor =
+        (struct efa_descriptor){.key = ni->blank_key.value, .address = ni->blank_key.base};
+    return true;
 }
 
 /* The type of the frame that the step sends, or LNET_FAULT_READ. */
@@ -70,7 +68,7 @@ static uint8_t step_type(const struct efa_transfer *transfer)
     return transfer->step == EFA_SEND_ANSWER ? transfer->done_type : types[transfer->step];
 }
 
-/* Returns false if the buffer cannot be exposed. */
+/* Returns false if the transfer must wait for its memory. */
 static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 {
     const struct efa_peer *peer = transfer->peer;
@@ -114,13 +112,14 @@ static inline struct verbs_wr_context begin_work(struct efa_transfer *transfer)
 
 NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *transfer)
 {
-    struct verbs_destination destination = next_destination(transfer);
     struct verbs_read read = {
-        .remote_address = transfer->source.address,
+        .remote_address = transfer->source.address + transfer->bytes_read,
         .remote_key = transfer->source.key,
     };
 
-    efa_buffer_as_sink(efa_ni_of(queue), &transfer->message->buffer, &read);
+    if (!efa_transfer_find_sink(transfer, &read))
+        return;
+    struct verbs_destination destination = next_destination(transfer);
     verbs_qp_read(queue->channel.qp, &destination, &read, begin_work(transfer));
 }
 
@@ -133,7 +132,10 @@ static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfe
     struct verbs_wr_context note = begin_work(transfer);
     uint8_t *bytes = verbs_qp_next_frame(qp);
     size_t length = efa_immediate_encode(&queue->lnet.ni->nid, &peer->lnet.nid, peer->epoch,
-                                         &message->header, message->buffer.data, bytes);
+                                         &message->header, bytes);
+
+    if (message->header.type != LNET_GET)
+        lnet_buffer_read(&message->buffer, bytes + EFA_IMMEDIATE_HEAD);
 
     lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
     verbs_qp_send(qp, &destination, (uint32_t)length, note);
@@ -149,21 +151,17 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     frame.source = queue->lnet.ni->nid;
     frame.destination = transfer->peer->lnet.nid;
     frame.destination_epoch = transfer->peer->epoch;
-    if (fill_frame(transfer, &frame)) {
-        struct verbs_destination destination = next_destination(transfer);
-        uint8_t *bytes = verbs_qp_next_frame(qp);
+    if (!fill_frame(transfer, &frame))
+        return;
+    struct verbs_destination destination = next_destination(transfer);
+    uint8_t *bytes = verbs_qp_next_frame(qp);
 
-        if (queue->lnet.owner->has_faults)
-            efa_fault_alter_frame(&queue->channel, &frame);
-        size_t length = efa_frame_encode(&frame, bytes);
+    if (queue->lnet.owner->has_faults)
+        efa_fault_alter_frame(&queue->channel, &frame);
+    size_t length = efa_frame_encode(&frame, bytes);
 
-        lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
-        verbs_qp_send(qp, &destination, (uint32_t)length, begin_work(transfer));
-    } else if (transfer->incoming) {
-        efa_transfer_refuse_get(transfer, -ENOMEM);
-    } else {
-        efa_transfer_finish(transfer, -ENOMEM);
-    }
+    lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
+    verbs_qp_send(qp, &destination, (uint32_t)length, begin_work(transfer));
 }
 
 static void step_succeeded(struct efa_transfer *transfer)
@@ -180,8 +178,12 @@ static void step_succeeded(struct efa_transfer *transfer)
         efa_transfer_finish(transfer, 0);
         return;
     case EFA_READ:
-        counters->received_bytes += transfer->message->buffer.length;
-        efa_transfer_answer(transfer, 0, 0);
+        counters->received_bytes += transfer->read_length;
+        transfer->bytes_read += transfer->read_length;
+        if (transfer->bytes_read < transfer->message->buffer.length)
+            efa_transfer_queue(transfer, EFA_READ);
+        else
+            efa_transfer_answer(transfer, 0, 0);
         return;
     default:
         transfer->step = efa_step_after(transfer->step);
@@ -194,7 +196,7 @@ static void step_succeeded(struct efa_transfer *transfer)
 /* The frame has not arrived, so the peer does not know the key that it named. */
 static void unsend(struct efa_transfer *transfer)
 {
-    efa_transfer_drop_key(transfer);
+    efa_transfer_end_grant(transfer);
     if (efa_step_is_request(transfer->step))
         transfer->epoch = 0;
 }

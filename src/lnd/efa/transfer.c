@@ -45,13 +45,18 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
         transfer->deadline = lnet_transfer_deadline(queue->lnet.owner);
     connection->transfers++;
     cds_list_add_tail(&transfer->ni_queue_node, &queue->transfers);
-    worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    if (queue->channel.qp) /* a stopped queue keeps no timer, and its transfers end at once */
+        worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
     return transfer;
 }
 
 static void destroy(struct efa_transfer *transfer)
 {
-    efa_transfer_drop_key(transfer);
+    efa_transfer_end_grant(transfer);
+    if (transfer->slab) {
+        lnet_slab_give(transfer->slab);
+        transfer->slab = NULL;
+    }
     transfer->step = EFA_STEP_FREE;
     transfer->name = (transfer->name + ONE_GENERATION) & NAME_MASK;
     transfer->connection->transfers--;
@@ -98,7 +103,7 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
 
 COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
 {
-    if (!transfer->key) {
+    if (!transfer->grant.rkey) {
         efa_transfer_finish(transfer, status);
         return;
     }
@@ -106,7 +111,7 @@ COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
     transfer->step = EFA_AWAIT_REVOKE;
     transfer->posted = false;
     transfer->status = status;
-    efa_key_revoke(transfer);
+    efa_transfer_revoke(transfer);
 }
 
 /* Why a port has no queue any more. */
@@ -151,6 +156,7 @@ NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int
     transfer->message = NULL;
     transfer->status = status;
     transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
+    list_leave(&transfer->queue_node);
     efa_transfer_queue(transfer, EFA_SEND_ANSWER);
     if (message && !incoming && message_status == 0)
         lnet_message_fetched(message, message->buffer.length);
@@ -177,8 +183,10 @@ static void retract_offer(struct efa_transfer *transfer, int status)
 
     if (heir) {
         heir->incoming = true;
-        heir->key = transfer->key;
-        transfer->key = NULL;
+        heir->grant.rkey = transfer->grant.rkey;
+        heir->slab = transfer->slab;
+        transfer->grant.rkey = NULL;
+        transfer->slab = NULL;
         transfer->message = NULL;
         transfer->status = status;
         transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
@@ -186,7 +194,7 @@ static void retract_offer(struct efa_transfer *transfer, int status)
     efa_transfer_abort(heir ? heir : transfer, status);
 }
 
-static void expire(struct efa_transfer *transfer, int status)
+void efa_transfer_expire(struct efa_transfer *transfer, int status)
 {
     if (transfer->posted && transfer->step == EFA_SEND_GET_ACK && transfer->message)
         retract_offer(transfer, status);
@@ -260,8 +268,8 @@ static void visit_each(struct efa_queue *queue, void (*visit)(struct efa_transfe
         struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, ni_queue_node);
 
         cds_list_add_tail(node, &queue->transfers);
-        /* LNet holds the one and the control thread the other, and each gives it back. */
-        if (transfer->step != EFA_AWAIT_MATCH && transfer->step != EFA_AWAIT_REVOKE)
+        /* LNet holds the one and the registrar the other, and each gives it back. */
+        if (transfer->step != EFA_AWAIT_MATCH && !transfer->awaits_registrar)
             visit(transfer, context);
     }
 }
@@ -272,7 +280,7 @@ static void check(struct efa_transfer *transfer, void *unused)
 
     (void)unused;
     if (status)
-        expire(transfer, status);
+        efa_transfer_expire(transfer, status);
     else
         prod(transfer);
 }

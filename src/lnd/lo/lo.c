@@ -1,69 +1,105 @@
-/* 0@lo: a transport that copies. It also carries messages to our own TCP NIDs. */
+/* 0@lo: an LND that copies. It also carries messages to our own NIDs where no device is needed. */
 #include "lnet/diag/trace.h"
-#include "lnet/msg/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-struct loopback {
+struct lo_ni {
     struct lnet_ni ni;
     struct lnet_ni_queue queue;
     struct cds_list_head pending;
+    struct cds_list_head waiting; /* messages whose incoming twin has no buffer yet */
     struct flush delivery; /* puts off the receive, so that a response does not nest in its send */
+    struct timer sweep;
 };
+
+static struct lo_ni *lo_ni_of(const struct lnd_peer *lnd_peer)
+{
+    return CONTAINER_OF(lnd_peer->queue, struct lo_ni, queue);
+}
+
+/* As over a network, the sender does not learn that its message was refused. */
+static void lo_resume(struct lnet_message *incoming, int status)
+{
+    struct lnet_message *outgoing = incoming->lnd_private;
+
+    list_leave(&outgoing->node);
+    if (status == 0)
+        lnet_buffer_copy(&incoming->buffer, &outgoing->buffer);
+    lnet_message_received(incoming, status);
+    lnet_message_sent(outgoing, 0);
+}
 
 static void deliver(struct flush *flush)
 {
-    struct loopback *loopback = CONTAINER_OF(flush, struct loopback, delivery);
+    struct lo_ni *lo = CONTAINER_OF(flush, struct lo_ni, delivery);
     struct cds_list_head *node;
 
-    while ((node = list_pop(&loopback->pending))) {
-        struct lnet_message *message = lnet_list_message(node);
+    while ((node = list_pop(&lo->pending))) {
+        struct lnet_message *outgoing = lnet_list_message(node);
+        struct lnet_message *incoming;
 
-        lnet_trace_header(message->lnd_peer, LNET_OUTGOING, &message->header);
-        lnet_receive(message->lnd_peer, &message->header, message->buffer.data);
-        lnet_message_sent(message, 0);
+        lnet_trace_header(outgoing->lnd_peer, LNET_OUTGOING, &outgoing->header);
+        if (lnet_accept(outgoing->lnd_peer, &outgoing->header, LNET_PAYLOAD_FOLLOWS, &incoming)) {
+            lnet_message_sent(outgoing, 0);
+            continue;
+        }
+        incoming->lnd_private = outgoing;
+        outgoing->lnd_private = incoming;
+        if (incoming->waiting) {
+            list_join(node, &lo->waiting);
+            worker_timer_ensure(lo->queue.worker, &lo->sweep, LNET_SWEEP_INTERVAL);
+        } else {
+            lo_resume(incoming, 0);
+        }
     }
 }
 
-static void loopback_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+static void sweep(struct timer *timer)
 {
-    struct loopback *loopback = CONTAINER_OF(lnd_peer->queue, struct loopback, queue);
+    struct lo_ni *lo = CONTAINER_OF(timer, struct lo_ni, sweep);
+    struct lnet_message *outgoing;
+    struct lnet_message *next;
 
-    cds_list_add_tail(&message->node, &loopback->pending);
-    worker_flush_soon(lnd_peer->queue->worker, &loopback->delivery);
+    cds_list_for_each_entry_safe(outgoing, next, &lo->waiting, node) {
+        int status = lnet_message_overdue(outgoing, lo->queue.owner, false);
+
+        if (status) {
+            list_leave(&outgoing->node);
+            lnet_message_received(outgoing->lnd_private, status);
+            lnet_message_sent(outgoing, status);
+        }
+    }
+    if (!cds_list_empty(&lo->waiting))
+        worker_timer_ensure(lo->queue.worker, timer, LNET_SWEEP_INTERVAL);
 }
 
-static void loopback_open_peer(struct lnd_peer *lnd_peer)
+static void lo_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
-    (void)lnd_peer;
+    cds_list_add_tail(&message->node, &lo_ni_of(lnd_peer)->pending);
+    worker_flush_soon(lnd_peer->queue->worker, &lo_ni_of(lnd_peer)->delivery);
 }
 
-static bool loopback_tend(struct lnd_peer *lnd_peer)
+static bool lo_housekeep(struct lnd_peer *lnd_peer)
 {
     return lnet_node_find_ni(lnd_peer->queue->ni->node, &lnd_peer->nid) != NULL;
 }
 
-static void loopback_stop(struct lnet_ni *ni)
+static void lo_destroy(struct lnet_ni *ni)
 {
-    (void)ni; /* no message stays here beyond a turn */
-}
+    struct lo_ni *lo = CONTAINER_OF(ni, struct lo_ni, ni);
 
-static void loopback_destroy(struct lnet_ni *ni)
-{
-    struct loopback *loopback = CONTAINER_OF(ni, struct loopback, ni);
-
-    lnet_ni_queue_destroy(&loopback->queue);
-    free(loopback);
+    worker_timer_cancel(&lo->sweep);
+    lnet_ni_queue_destroy(&lo->queue);
+    free(lo);
 }
 
 static const struct lnet_lnd lo_lnd = {
     .peer_size = sizeof(struct lnd_peer),
-    .open_peer = loopback_open_peer,
-    .send = loopback_send,
-    .housekeep = loopback_tend,
-    .stop = loopback_stop,
-    .destroy = loopback_destroy,
+    .send = lo_send,
+    .resume = lo_resume,
+    .housekeep = lo_housekeep,
+    .destroy = lo_destroy,
 };
 
 int lnet_loopback_open(struct lnet_node *node, struct error *error)
@@ -72,19 +108,21 @@ int lnet_loopback_open(struct lnet_node *node, struct error *error)
         .interface = "",
         .tunables = {.peer_credits = UINT32_MAX, .credits = UINT32_MAX},
     };
-    struct loopback *loopback = calloc(1, sizeof *loopback);
+    struct lo_ni *lo = calloc(1, sizeof *lo);
 
-    if (!loopback)
+    if (!lo)
         return FAIL(error, -ENOMEM, "out of memory for 0@lo");
-    lnet_ni_init(&loopback->ni, node, &lo_lnd, &options);
-    loopback->ni.nid = nid_loopback;
-    CDS_INIT_LIST_HEAD(&loopback->pending);
-    loopback->delivery.run = deliver;
+    lnet_ni_init(&lo->ni, node, &lo_lnd, &options);
+    lo->ni.nid = nid_loopback;
+    CDS_INIT_LIST_HEAD(&lo->pending);
+    CDS_INIT_LIST_HEAD(&lo->waiting);
+    lo->delivery.run = deliver;
+    lo->sweep.run = sweep;
 
-    int status = lnet_ni_queue_init(&loopback->queue, &loopback->ni, &node->workers[0], error);
+    int status = lnet_ni_queue_init(&lo->queue, &lo->ni, &node->workers[0], error);
     if (status == 0)
-        status = lnet_ni_add(&loopback->ni, error);
+        status = lnet_ni_add(&lo->ni, error);
     if (status)
-        loopback_destroy(&loopback->ni);
+        lo_destroy(&lo->ni);
     return status;
 }

@@ -64,6 +64,7 @@ static void caller_arrive(struct task *task)
     struct caller *caller = CONTAINER_OF(task, struct caller, task);
 
     tcp_answer(caller->queue, &caller->call);
+    lnet_ni_put(caller->queue->base.ni, caller->queue->base.owner);
     free(caller);
 }
 
@@ -127,6 +128,7 @@ static void caller_hand_over(struct caller *caller)
 
     caller_leave(caller);
     caller->queue = tcp_queue_of(queue);
+    lnet_ni_get(queue->ni, queue->ni->node->control);
     worker_post(queue->worker, &caller->task, caller_arrive);
 }
 

@@ -94,6 +94,7 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
     list_join(&connection->node, &queue->closed);
     worker_flush_soon(queue->base.worker, &queue->reap);
 
+    worker_flush_cancel(&connection->resume);
     tcp_queue_control(queue, EPOLL_CTL_DEL, connection, 0);
     if (reset)
         tcp_socket_abort(connection->descriptor);
@@ -106,7 +107,17 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
 void tcp_connection_free(struct tcp_connection *connection)
 {
     free(connection->spill.bytes);
+    free(connection->unparsed);
     free(connection);
+}
+
+/* A paused connection is edge-triggered, since its close is reported until all has been read. */
+static void update_events(struct tcp_connection *connection)
+{
+    uint32_t input = connection->paused ? EPOLLRDHUP | EPOLLET : INPUT_EVENTS;
+
+    tcp_queue_control(tcp_peer_queue(connection->peer), EPOLL_CTL_MOD, connection,
+                      connection->blocked ? input | EPOLLOUT : input);
 }
 
 void tcp_connection_await_room(struct tcp_connection *connection, bool blocked)
@@ -114,8 +125,15 @@ void tcp_connection_await_room(struct tcp_connection *connection, bool blocked)
     if (connection->blocked == blocked)
         return;
     connection->blocked = blocked;
-    tcp_queue_control(tcp_peer_queue(connection->peer), EPOLL_CTL_MOD, connection,
-                      blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
+    update_events(connection);
+}
+
+void tcp_connection_pause(struct tcp_connection *connection, bool paused)
+{
+    if (connection->paused == paused)
+        return;
+    connection->paused = paused;
+    update_events(connection);
 }
 
 void tcp_connection_handle(struct tcp_connection *connection, uint32_t events)
@@ -185,7 +203,12 @@ bool tcp_connection_sweep(struct tcp_connection *connection)
     struct lnet_ni_queue *queue = connection->peer->base.queue;
     nanos now = queue->worker->now;
 
-    if (connection->incoming) {
+    /* The time of a pause is ours, not the peer's. LNet bounds it. */
+    if (connection->paused) {
+        connection->heard_at = now;
+        if (connection->state == TCP_DRAINING)
+            connection->progress_at = now;
+    } else if (connection->incoming) {
         int status = lnet_message_overdue(connection->incoming, queue->owner, true);
 
         if (status)

@@ -53,6 +53,10 @@ struct tcp_connection {
     uint32_t filled;               /* of its buffer */
     uint64_t cookie;               /* owed for the frame that is arriving, or 0 */
     bool expects_bulk;
+    bool paused;            /* a message has had to wait, so the socket is not being read */
+    uint8_t *unparsed;      /* what had been read behind that message's header, or NULL */
+    struct tcp_bytes saved; /* the part of `unparsed` that is still to be parsed */
+    struct flush resume;
     nanos heard_at;
 };
 
@@ -73,6 +77,9 @@ void tcp_connection_free(struct tcp_connection *connection);
 
 void tcp_connection_handle(struct tcp_connection *connection, uint32_t events);
 void tcp_connection_await_room(struct tcp_connection *connection, bool blocked);
+
+/* Stops or resumes reading, so that TCP's flow control holds the sender back. */
+void tcp_connection_pause(struct tcp_connection *connection, bool paused);
 
 /* Checks its deadlines. Returns whether it has any left. */
 bool tcp_connection_sweep(struct tcp_connection *connection);
@@ -108,6 +115,9 @@ void tcp_send_give_back(struct tcp_connection *connection);
 void tcp_send_end(struct tcp_connection *connection, int status);
 
 void tcp_receive(struct tcp_connection *connection);
+
+/* The LND's resume(). */
+void tcp_receive_resume(struct lnet_message *message, int status);
 
 /* Ends the message that is arriving, if there is one. The rest of its payload is discarded. */
 void tcp_receive_end(struct tcp_connection *connection, int status);

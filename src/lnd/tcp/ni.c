@@ -30,7 +30,7 @@ static void note_debt(struct lnd_peer *peer, void *owes)
         *(bool *)owes |= connection->spill.length != 0 && !connection->blocked;
 }
 
-static bool owes_answers(struct lnet_ni_queue *queue)
+static bool is_busy(struct lnet_ni_queue *queue)
 {
     bool owes = false;
 
@@ -56,6 +56,7 @@ static const struct lnet_lnd lnd = {
     .peer_size = sizeof(struct tcp_peer),
     .open_peer = tcp_peer_open,
     .send = tcp_peer_send,
+    .resume = tcp_receive_resume,
     .probe = tcp_peer_probe,
     .housekeep = tcp_peer_housekeep,
     .leave_peer = tcp_peer_leave,
@@ -63,7 +64,7 @@ static const struct lnet_lnd lnd = {
     .interrupt = tcp_peer_interrupt,
     .disconnect = tcp_peer_disconnect,
     .reset_counters = tcp_peer_reset_counters,
-    .owes_answers = owes_answers,
+    .is_busy = is_busy,
     .stop = stop,
     .destroy = destroy,
 };

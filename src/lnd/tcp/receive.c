@@ -4,6 +4,7 @@
 #include "lnet/diag/trace.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 
 /* So that one busy connection does not starve the others. */
@@ -11,6 +12,9 @@
 
 /* After a payload of this size the next head is read alone, so that its payload is not copied. */
 #define BULK_PAYLOAD_MIN (16U * 1024)
+
+/* What take_message() returns when LNet has no place for the payload yet. */
+#define MUST_WAIT 1
 
 void tcp_receive_end(struct tcp_connection *connection, int status)
 {
@@ -57,7 +61,10 @@ static int take_payload(struct tcp_connection *connection, struct tcp_bytes payl
     uint32_t length = (uint32_t)MIN(payload.length, bytes_wanted(connection));
 
     if (length != 0) {
-        memcpy(connection->incoming->buffer.data + connection->filled, payload.data, length);
+        struct lnet_buffer part =
+            lnet_buffer_part(&connection->incoming->buffer, connection->filled, length);
+
+        lnet_buffer_write(&part, payload.data);
         connection->filled += length;
     }
     return end_frame_if_whole(connection);
@@ -81,15 +88,35 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
     connection->cookie = item->frame.request;
     connection->filled = 0;
 
-    int code = connection->stream.payload_left == 0
-                   ? lnet_receive(peer, header, item->payload.data)
-                   : lnet_accept(peer, header, LNET_PAYLOAD_FOLLOWS, &message);
+    int code = lnet_accept(peer, header, LNET_PAYLOAD_FOLLOWS, &message);
     if (code == -EPROTO)
         return code;
     connection->incoming = code == 0 ? message : NULL;
-    if (connection->incoming)
+    if (connection->incoming && message->waiting) {
+        message->lnd_private = connection;
+        return MUST_WAIT;
+    }
+    if (connection->incoming && connection->stream.payload_left != 0)
         lnet_message_enter(peer->queue->owner, message, LNET_PHASE_READING);
     return take_payload(connection, item->payload);
+}
+
+/* Keeps the input from the waiting message's payload on. */
+COLD static int pause_input(struct tcp_connection *connection, struct tcp_bytes payload,
+                            struct tcp_bytes rest)
+{
+    struct tcp_bytes saved = {payload.data, payload.length + rest.length};
+
+    connection->stream.payload_left += (uint32_t)payload.length;
+    if (!connection->paused && saved.length != 0) {
+        connection->unparsed = malloc(saved.length);
+        if (!connection->unparsed)
+            return -ENOMEM;
+        saved.data = memcpy(connection->unparsed, saved.data, saved.length);
+    }
+    connection->saved = saved;
+    tcp_connection_pause(connection, true);
+    return 0;
 }
 
 static int parse(struct tcp_connection *connection, struct tcp_bytes input)
@@ -106,6 +133,8 @@ static int parse(struct tcp_connection *connection, struct tcp_bytes input)
             break; /* a keepalive; we never ask for an acknowledgement */
         case TCP_ITEM_MESSAGE:
             code = take_message(connection, &item);
+            if (code == MUST_WAIT)
+                return pause_input(connection, item.payload, input);
             break;
         case TCP_ITEM_PAYLOAD:
             code = take_payload(connection, item.payload);
@@ -158,11 +187,12 @@ static size_t scratch_wanted(const struct tcp_connection *connection)
 static bool read_once(struct tcp_connection *connection)
 {
     uint8_t *scratch = tcp_peer_queue(connection->peer)->input;
-    uint32_t wanted = bytes_wanted(connection);
-    struct iovec pieces[] = {
-        {wanted ? connection->incoming->buffer.data + connection->filled : NULL, wanted},
-        {scratch, scratch_wanted(connection)},
-    };
+    struct lnet_slice sink =
+        bytes_wanted(connection)
+            ? lnet_buffer_slice(&connection->incoming->buffer, connection->filled)
+            : (struct lnet_slice){0};
+    uint32_t wanted = (uint32_t)sink.length;
+    struct iovec pieces[] = {{sink.data, wanted}, {scratch, scratch_wanted(connection)}};
     struct msghdr both = {.msg_iov = pieces, .msg_iovlen = ARRAY_LENGTH(pieces)};
     ssize_t got = wanted ? recvmsg(connection->descriptor, &both, 0)
                          : recv(connection->descriptor, scratch, pieces[1].iov_len, 0);
@@ -182,8 +212,40 @@ static bool read_once(struct tcp_connection *connection)
 
 void tcp_receive(struct tcp_connection *connection)
 {
-    for (int i = 0; i < READS_PER_TURN && read_once(connection); i++)
+    for (int i = 0; i < READS_PER_TURN && !connection->paused && read_once(connection); i++)
         continue;
     if (tcp_stream_is_in_frame(&connection->stream))
         tcp_peer_watch(connection->peer);
+}
+
+static void parse_saved(struct flush *flush)
+{
+    struct tcp_connection *connection = CONTAINER_OF(flush, struct tcp_connection, resume);
+    int code = end_frame_if_whole(connection);
+
+    if (code == 0)
+        code = take_bytes(connection, 0, connection->saved);
+    if (code) {
+        tcp_peer_fail(connection, code);
+    } else if (!connection->incoming || !connection->incoming->waiting) {
+        free(connection->unparsed);
+        connection->unparsed = NULL;
+        tcp_connection_pause(connection, false);
+        tcp_peer_watch(connection->peer);
+    }
+}
+
+/* LNet is in the middle of a list of waiting messages, so parsing goes on in a flush. */
+void tcp_receive_resume(struct lnet_message *message, int status)
+{
+    struct tcp_connection *connection = message->lnd_private;
+    struct lnet_ni_queue *queue = connection->peer->base.queue;
+
+    assert(connection->paused && connection->incoming == message);
+    if (status)
+        tcp_receive_end(connection, status);
+    else
+        lnet_message_enter(queue->owner, message, LNET_PHASE_READING);
+    connection->resume.run = parse_saved;
+    worker_flush_soon(queue->worker, &connection->resume);
 }

@@ -114,25 +114,29 @@ static bool batch_has_room(const struct batch *batch)
            batch->scratch_end - batch->scratch >= SOCKLND_HEAD_MAX + COPY_MAX;
 }
 
-/* Adds the message's frame, but for its first `skip` bytes. */
-static void batch_add_frame(struct batch *batch, const struct lnet_message *message,
+/* Adds the message's frame, but for its first `skip` bytes. Returns whether all of it fitted. */
+static bool batch_add_frame(struct batch *batch, const struct lnet_message *message,
                             uint32_t version, size_t skip)
 {
     uint8_t *frame = batch->scratch;
     size_t copied = socklnd_head_encode(&message->header, version, frame);
-    size_t apart = message->header.payload_length;
+    uint32_t uncopied = message->header.payload_length;
 
-    if (apart != 0 && apart <= COPY_MAX) {
-        memcpy(frame + copied, message->buffer.data, apart);
-        copied += apart;
-        apart = 0;
+    if (uncopied != 0 && uncopied <= COPY_MAX) {
+        lnet_buffer_read(&message->buffer, frame + copied);
+        copied += uncopied;
+        uncopied = 0;
     }
     batch->scratch += copied;
     if (skip < copied)
         batch_add(batch, frame + skip, copied - skip);
-    skip -= MIN(skip, copied);
-    if (apart != 0)
-        batch_add(batch, message->buffer.data + skip, apart - skip);
+    for (skip -= MIN(skip, copied); skip < uncopied && batch->count < PIECES_MAX;) {
+        struct lnet_slice slice = lnet_buffer_slice(&message->buffer, (uint32_t)skip);
+
+        batch_add(batch, slice.data, slice.length);
+        skip += slice.length;
+    }
+    return skip >= uncopied;
 }
 
 static void batch_init(struct batch *batch, struct tcp_connection *connection)
@@ -154,8 +158,8 @@ static void gather(struct tcp_connection *connection, struct batch *batch)
     if (skip == 0 && spill->length != 0)
         batch_add(batch, spill->bytes, spill->length);
     cds_list_for_each_entry(message, &connection->queue, node) {
-        batch_add_frame(batch, message, connection->version, skip);
-        if (!batch_has_room(batch) || (skip != 0 && spill->length != 0))
+        if (!batch_add_frame(batch, message, connection->version, skip) || !batch_has_room(batch) ||
+            (skip != 0 && spill->length != 0))
             return;
         skip = 0;
     }
@@ -232,20 +236,21 @@ void tcp_send_write(struct tcp_connection *connection)
 static int spill_first_frame(struct tcp_connection *connection)
 {
     struct tcp_spill *spill = &connection->spill;
-    struct batch rest;
+    const struct lnet_message *message = first_message(connection);
+    uint32_t rest = frame_size(connection, message) - connection->written;
+    uint32_t payload_rest = MIN(rest, message->header.payload_length);
+    struct lnet_buffer payload = lnet_buffer_part(
+        &message->buffer, message->header.payload_length - payload_rest, payload_rest);
+    uint8_t head[SOCKLND_HEAD_MAX];
+    size_t head_size = socklnd_head_encode(&message->header, connection->version, head);
+    size_t head_rest = rest - payload_rest;
+    int code = spill_reserve(spill, rest);
 
-    batch_init(&rest, connection);
-    batch_add_frame(&rest, first_message(connection), connection->version, connection->written);
-
-    int code = spill_reserve(spill, (uint32_t)rest.size);
     if (code)
         return code;
-
-    uint8_t *place = spill->bytes;
-    memmove(place + rest.size, place, spill->length);
-    for (size_t i = 0; i < rest.count; i++)
-        place = mempcpy(place, rest.pieces[i].iov_base, rest.pieces[i].iov_len);
-    spill->length += (uint32_t)rest.size;
+    memmove(spill->bytes + rest, spill->bytes, spill->length);
+    lnet_buffer_read(&payload, mempcpy(spill->bytes, head + head_size - head_rest, head_rest));
+    spill->length += rest;
     return 0;
 }
 

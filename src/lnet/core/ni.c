@@ -1,8 +1,5 @@
-/* Local interfaces, from their set-up until removal.c takes them away. */
-#include "lnet/mem/region.h"
-#include "lnet/msg/internal.h"
+/* NIs and their queues, from their set-up until they are removed. */
 #include "lnet/peer/peer.h"
-
 #include <errno.h>
 #include <stdio.h>
 
@@ -33,8 +30,12 @@ int lnet_ni_create_queues(struct lnet_ni *ni, uint64_t workers,
 
 static void share_credits(struct lnet_ni *ni)
 {
-    for (unsigned i = 0; i < ni->queue_count; i++)
-        ni->queues[i]->credits = MAX(ni->tunables.credits / ni->queue_count, 1);
+    for (unsigned i = 0; i < ni->queue_count; i++) {
+        for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++) {
+            ni->queues[i]->credits[j].limit = MAX(ni->tunables.credits / ni->queue_count, 1);
+            ni->queues[i]->credits[j].peer_limit = ni->tunables.peer_credits;
+        }
+    }
 }
 
 void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables)
@@ -48,22 +49,26 @@ void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables)
 int lnet_ni_add(struct lnet_ni *ni, struct error *error)
 {
     struct lnet_node *node = ni->node;
-    const struct lnet_ni *twin = lnet_node_find_ni(node, &ni->nid);
+    unsigned count = lnet_node_ni_count(node);
 
-    if (twin)
-        return FAIL(error, -EEXIST, "%s and %s would both be %s; configure only one of them",
-                    twin->interface, ni->interface, nid_text(&ni->nid).text);
-    ni->index = lnet_node_ni_count(node);
+    assert(ni->queue_count != 0);
+    ni->index = LNET_NIS_MAX;
+    for (unsigned i = LNET_NIS_MAX; i-- > 0;) {
+        const struct lnet_ni *other = node->nis_by_index[i];
+
+        if (!other)
+            ni->index = i;
+        else if (nid_equal(&other->nid, &ni->nid))
+            return FAIL(error, -EEXIST, "%s and %s would both be %s; configure only one of them",
+                        other->interface, ni->interface, nid_text(&ni->nid).text);
+    }
     if (ni->index == LNET_NIS_MAX)
         return FAIL(error, -ENOSPC, "a node has at most %u interfaces", LNET_NIS_MAX - 1);
-    int status = lnet_regions_join(ni, error);
-    if (status)
-        return status;
 
     share_credits(ni);
     atomic_store_explicit(&ni->up, true, memory_order_relaxed);
-    node->nis[ni->index] = ni;
-    atomic_store_explicit(&node->ni_count, ni->index + 1, memory_order_release);
+    node->nis_by_index[ni->index] = node->nis[count] = ni;
+    atomic_store_explicit(&node->ni_count, count + 1, memory_order_release);
     lnet_peers_interfaces_changed(node, true);
     return 0;
 }
@@ -146,7 +151,7 @@ struct lnet_ni_queue *lnet_ni_queue_for(const struct lnet_ni *ni, const struct n
 {
     unsigned sum = 0;
 
-    /* A plain sum deals consecutive addresses out evenly, where a hash would make clumps. */
+    /* A plain sum spreads consecutive addresses evenly, which a hash would not. */
     for (size_t i = 0; i < sizeof peer->address; i++)
         sum += peer->address[i];
     return ni->queues[sum % ni->queue_count];

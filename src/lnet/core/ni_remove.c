@@ -1,54 +1,30 @@
 /*
- * Removing an interface from a node that runs. It is unlisted, so that nothing new finds it,
- * drained and stopped. It is destroyed once no message, operation or task points to it.
+ * Removing an NI from a node that runs. A timer on the control thread takes it through the states
+ * of enum lnet_ni_state, so that thread stays free for other work.
  */
-#include "lnet/mem/region.h"
-#include "lnet/msg/internal.h"
+#include "lnet/diag/delay.h"
+#include "lnet/msg/operation.h"
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
-/* It waits just past the end of the list, where regions still find their keys for it. */
+#define CHECK_INTERVAL (2 * MILLISECOND)
+
+/* After this no selection finds the NI, and no published path names it. */
 static void unlist(struct lnet_ni *ni)
 {
     struct lnet_node *node = ni->node;
-    unsigned from = ni->index;
-    unsigned last = lnet_node_ni_count(node) - 1;
+    unsigned kept = 0;
 
     lnet_node_pause(node);
-    lnet_regions_renumber(node, from, last);
-    for (unsigned i = from; i <= last; i++) {
-        node->nis[i] = i < last ? node->nis[i + 1] : ni;
-        node->nis[i]->index = i;
+    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
+        if (node->nis[i] != ni)
+            node->nis[kept++] = node->nis[i];
     }
-    atomic_store_explicit(&node->ni_count, last, memory_order_relaxed);
+    atomic_store_explicit(&node->ni_count, kept, memory_order_relaxed);
     atomic_store_explicit(&ni->up, false, memory_order_relaxed);
     lnet_node_resume(node);
-    lnet_peers_drop_interface(node, from);
+    lnet_health_clear(node, ni);
     lnet_peers_interfaces_changed(node, true);
-}
-
-static void take_out_of_use(struct lnet_ni *ni)
-{
-    if (ni->index == lnet_node_ni_count(ni->node))
-        return;
-    unlist(ni);
-    lnet_ni_call_queues(ni, lnet_ni_queue_interrupt);
-    ni->failed = true;
-}
-
-/* A request goes from its home to its port, and from there to the control thread or home again. */
-static void let_mail_arrive(struct lnet_node *node)
-{
-    for (unsigned hop = 0; hop < 3; hop++) {
-        for (unsigned i = 0; i <= node->settings.workers; i++)
-            worker_catch_up(&node->workers[i].loop);
-    }
-}
-
-static void drop_waiting(struct lnet_ni_queue *queue)
-{
-    lnet_delays_abort(queue);
-    lnet_lazy_abort(queue);
 }
 
 struct visit {
@@ -57,80 +33,107 @@ struct visit {
     bool busy;
 };
 
-static void note_held(struct lnd_peer *lnd_peer, void *argument)
+static void end_waits(void *argument)
 {
     struct visit *visit = argument;
+    struct lnet_ni *ni = visit->ni;
+    struct lnet_ni_queue *queue = lnet_ni_queue_on(ni, visit->worker);
 
-    visit->busy |= lnd_peer->held != 0;
-}
-
-static void wind_down_worker(void *argument)
-{
-    struct visit *visit = argument;
-    const struct lnet_lnd *lnd = visit->ni->lnd;
-    struct lnet_ni_queue *queue = lnet_ni_queue_on(visit->ni, visit->worker);
-
-    lnet_operations_abort(visit->worker, visit->ni);
+    if (ni->state == LNET_NI_STOPPED)
+        lnet_operations_abort(visit->worker, ni);
     if (!queue)
         return;
-    lnet_ni_queue_for_each_peer(queue, note_held, visit);
-    visit->busy |= lnd->owes_answers && lnd->owes_answers(queue);
+    lnet_delays_abort(queue);
+    lnet_lazy_abort(queue);
+    if (ni->lnd->is_busy && ni->lnd->is_busy(queue))
+        visit->busy = true;
+    else if (ni->state == LNET_NI_STOPPED)
+        lnet_ni_queue_close_peers(queue);
 }
 
-/* Returns whether the transport still has work. */
-static bool wind_down(struct lnet_ni *ni)
+/*
+ * Ends what waits for the NI on every worker, and returns whether its LND is still busy. A worker
+ * that has run this no longer reads a path that was published before unlist().
+ */
+static bool visit_workers(struct lnet_ni *ni)
 {
     struct visit visit = {.ni = ni};
 
     for (unsigned i = 0; i <= ni->node->settings.workers; i++) {
         visit.worker = &ni->node->workers[i];
-        worker_call(&visit.worker->loop, wind_down_worker, &visit);
-    }
-    let_mail_arrive(ni->node);
-    return visit.busy || (ni->lnd->has_mail && ni->lnd->has_mail(ni));
-}
-
-static void note_debts(void *argument)
-{
-    struct visit *visit = argument;
-    struct lnet_ni_queue *queue = lnet_ni_queue_on(visit->ni, visit->worker);
-
-    drop_waiting(queue);
-    visit->busy |= visit->ni->lnd->owes_answers(queue);
-}
-
-bool lnet_ni_drain(struct lnet_ni *ni)
-{
-    struct visit visit = {.ni = ni};
-
-    take_out_of_use(ni);
-    worker_catch_up(&ni->node->control->loop);
-    for (unsigned i = 0; i < ni->queue_count && ni->lnd->owes_answers; i++) {
-        visit.worker = ni->queues[i]->owner;
-        worker_call(&visit.worker->loop, note_debts, &visit);
+        worker_call(&visit.worker->loop, end_waits, &visit);
     }
     return visit.busy;
 }
 
-void lnet_ni_remove(struct lnet_ni *ni)
+/* Releases are read first. Each one that is seen then has its taking seen too. */
+static bool has_references(const struct lnet_ni *ni)
 {
+    uint64_t released = 0;
+    uint64_t taken = 0;
+
+    for (unsigned i = 0; i <= ni->node->settings.workers; i++)
+        released += atomic_load_explicit(&ni->references[i].released, memory_order_acquire);
+    for (unsigned i = 0; i <= ni->node->settings.workers; i++)
+        taken += atomic_load_explicit(&ni->references[i].taken, memory_order_acquire);
+    assert(taken >= released);
+    return taken != released;
+}
+
+static void destroy(struct task *task)
+{
+    struct lnet_ni *ni = CONTAINER_OF(task, struct lnet_ni, removal);
     struct lnet_node *node = ni->node;
 
-    take_out_of_use(ni);
-    ni->lnd->stop(ni);
-    lnet_ni_call_queues(ni, drop_waiting);
-    lnet_pinger_abort(node, ni);
-    let_mail_arrive(node);
-    while (wind_down(ni))
-        rcu_wait_for_callbacks(); /* a key is revoked only after a grace period */
-
-    lnet_ni_call_queues(ni, lnet_ni_queue_close_peers);
-    worker_catch_up(&node->control->loop);
+    assert(!has_references(ni));
     for (unsigned i = 0; i < ni->queue_count; i++)
         lnet_traffic_add(&node->departed_traffic, &ni->queues[i]->closed_traffic);
-    lnet_health_clear(node, ni);
-    lnet_peers_publish(node);
-    lnet_regions_leave(ni);
-    node->nis[ni->index] = NULL;
+    node->nis_by_index[ni->index] = NULL;
     ni->lnd->destroy(ni);
+    if (--node->removals == 0 && node->removal_watcher)
+        worker_timer_ensure(&node->control->loop, node->removal_watcher, 0);
+}
+
+static void deregister_regions(struct task *task)
+{
+    struct lnet_ni *ni = CONTAINER_OF(task, struct lnet_ni, removal);
+
+    lnet_regions_deregister(ni);
+    worker_post(&ni->node->control->loop, task, destroy);
+}
+
+static void check_removal(struct timer *timer)
+{
+    struct lnet_ni *ni = CONTAINER_OF(timer, struct lnet_ni, removal_check);
+    struct worker *control = &ni->node->control->loop;
+
+    if (ni->state == LNET_NI_DRAINING &&
+        (!visit_workers(ni) || control->now >= ni->drain_deadline)) {
+        ni->state = LNET_NI_STOPPED;
+        if (ni->lnd->stop)
+            ni->lnd->stop(ni);
+        lnet_pinger_abort(ni->node, ni);
+    }
+    if (ni->state == LNET_NI_DRAINING || visit_workers(ni) || has_references(ni)) {
+        worker_timer_ensure(control, timer, CHECK_INTERVAL);
+        return;
+    }
+    lnet_ni_call_queues(ni, lnet_ni_queue_leave_worker);
+    ni->state = LNET_NI_DEREGISTERING;
+    worker_post(&ni->node->registrar.loop, &ni->removal, deregister_regions);
+}
+
+void lnet_ni_remove(struct lnet_ni *ni, nanos drain_time)
+{
+    struct worker *control = &ni->node->control->loop;
+
+    assert(ni->state == LNET_NI_ACTIVE && ni != ni->node->nis[0]);
+    ni->node->removals++;
+    ni->state = LNET_NI_DRAINING;
+    ni->failed = true;
+    ni->drain_deadline = control->now + drain_time;
+    unlist(ni);
+    lnet_ni_call_queues(ni, lnet_ni_queue_interrupt);
+    ni->removal_check.run = check_removal;
+    worker_timer_ensure(control, &ni->removal_check, 0);
 }

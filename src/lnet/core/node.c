@@ -2,7 +2,9 @@
 
 #include "base/cache.h"
 #include "lnet/diag/fault.h"
-#include "lnet/msg/internal.h"
+#include "lnet/diag/delay.h"
+#include "lnet/match/match.h"
+#include "lnet/msg/operation.h"
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
@@ -13,10 +15,19 @@
 /* Long enough to catch the answer to a message, so that a ping-pong never sleeps. */
 #define WORKER_SPIN (200 * MICROSECOND)
 
-/* For each worker. These reserve address space, not memory. */
-#define MESSAGES_MAX (1U << 18)
-#define OPERATIONS_MAX (1U << 18)
-#define ENTRIES_MAX (1U << 20)
+const struct lnet_limits lnet_default_limits = {
+    .messages = 1U << 18,
+    .operations = 1U << 18,
+    .mes = 1U << 20,
+    .send_slab_bytes = 256U << 20,
+    .lazy_worker = {.count = 4096, .bytes = 64U << 20},
+    .lazy_portal = {.count = 256, .bytes = 4U << 20},
+    .lnd_peers = 65536,
+    .admitted_peers = 49152,
+    .held_per_peer = 65536,
+    .peer_nis = 131072,
+    .queued_pings = 16384,
+};
 
 static int init_worker(struct lnet_node *node, unsigned index, struct random *random,
                        struct error *error)
@@ -34,9 +45,10 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     lnet_mes_init(worker);
     lnet_lazy_init(worker);
     lnet_delays_init(worker);
-    if (pool_init(&worker->messages, sizeof(struct lnet_message), MESSAGES_MAX) ||
-        pool_init(&worker->operations, sizeof(struct lnet_operation), OPERATIONS_MAX) ||
-        pool_init(&worker->entries, sizeof(struct lnet_me), ENTRIES_MAX))
+lnet_slab_pool_init(&worker->send_slabs, node, &worker->loop, node->limits.send_slab_bytes);
+    if (pool_init(&worker->messages, sizeof(struct lnet_message), node->limits.messages) ||
+        pool_init(&worker->operations, sizeof(struct lnet_operation), node->limits.operations) ||
+        pool_init(&worker->mes, sizeof(struct lnet_me), node->limits.mes))
         return FAIL(error, -ENOMEM, "cannot reserve a worker's address space; raise 'ulimit -v'");
     return 0;
 }
@@ -58,7 +70,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     node->hash_key = random_next(&random);
     atomic_init(&node->table_generation, 1);
     atomic_init(&node->primary_generation, 1);
-    CDS_INIT_LIST_HEAD(&node->regions);
+    
     CDS_INIT_LIST_HEAD(&node->faults);
     node->workers = cache_lines_alloc(workers_size);
     node->portals = lnet_portals_create();
@@ -70,7 +82,9 @@ static int init_node(struct lnet_node *node, struct error *error)
     for (unsigned i = 0; i <= settings->workers && status == 0; i++)
         status = init_worker(node, i, &random, error);
     if (status == 0)
-        status = lnet_peers_create(node, error);
+status = lnet_registrar_init(&node->registrar, settings->now, error);
+if (status == 0)
+status = lnet_peers_create(node, error);
     if (status == 0)
         status = lnet_pinger_create(node, lnet_discovery_take_push, error);
     return status ? status : lnet_loopback_open(node, error);
@@ -80,15 +94,18 @@ static void free_node(struct lnet_node *node)
 {
     while (node->fault_count)
         lnet_fault_remove(node, cds_list_first_entry(&node->faults, struct lnet_fault, node));
-    lnet_pinger_destroy(node);
     lnet_peers_destroy(node);
-    for (unsigned i = 0; i < lnet_node_ni_count(node); i++)
+    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
+        lnet_regions_deregister(node->nis[i]);
         node->nis[i]->lnd->destroy(node->nis[i]);
+    }
+    lnet_registrar_destroy(&node->registrar);
+    lnet_pinger_destroy(node);
     rcu_wait_for_callbacks();
     for (unsigned i = 0; node->workers && i <= node->settings.workers; i++) {
         pool_destroy(&node->workers[i].messages);
         pool_destroy(&node->workers[i].operations);
-        pool_destroy(&node->workers[i].entries);
+        pool_destroy(&node->workers[i].mes);
         worker_destroy(&node->workers[i].loop);
     }
     if (node->peer_nis)
@@ -101,12 +118,13 @@ static void free_node(struct lnet_node *node)
 int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **created,
                      struct error *error)
 {
-    struct lnet_node *node = calloc(1, sizeof *node);
+    struct lnet_node *node = cache_lines_alloc(sizeof *node);
 
     if (!node)
         return FAIL(error, -ENOMEM, "out of memory for the node");
     node->settings = *settings;
-    int status = init_node(node, error);
+node->limits = settings->limits ? *settings->limits : lnet_default_limits;
+int status = init_node(node, error);
     if (status)
         free_node(node);
     else
@@ -124,7 +142,24 @@ int lnet_node_start_threads(struct lnet_node *node, const int *cpus, struct erro
         snprintf(name, sizeof name, "efalnetd/%u", i);
         status = worker_start_thread(&node->workers[i].loop, name, cpus[i], error);
     }
-    return status;
+    return status ? status : worker_start_thread(&node->registrar.loop, "efalnetd/mr", -1, error);
+}
+
+struct worker *lnet_node_loop(struct lnet_node *node, unsigned index)
+{
+    if (index <= node->settings.workers)
+        return &node->workers[index].loop;
+    return index == node->settings.workers + 1 ? &node->registrar.loop : NULL;
+}
+
+bool lnet_node_step(struct lnet_node *node, nanos now)
+{
+    struct worker *loop;
+    bool ran_tasks = false;
+
+    for (unsigned i = 0; (loop = lnet_node_loop(node, i)); i++)
+        ran_tasks |= worker_step(loop, now);
+    return ran_tasks;
 }
 
 void lnet_node_pause(struct lnet_node *node)
@@ -192,8 +227,8 @@ static void check_drained(void *argument)
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
         struct lnet_ni_queue *queue = lnet_ni_queue_on(node->nis[i], worker);
 
-        if (queue && queue->ni->lnd->owes_answers)
-            check->busy |= queue->ni->lnd->owes_answers(queue);
+        if (queue && queue->ni->lnd->is_busy)
+            check->busy |= queue->ni->lnd->is_busy(queue);
     }
 }
 
@@ -205,25 +240,22 @@ bool lnet_node_has_drained(struct lnet_node *node)
         worker_call(&check.worker->loop, check_drained, &check);
         if (check.busy)
             return false;
-    }
-    return true;
+}
+return !lnet_node_is_removing(node);
 }
 
-/* Runs every worker on this thread, until no mail and no grace period is left. */
-static void run_dry(struct lnet_node *node, nanos time_to_pass)
+/* Runs every loop on this thread, until no task and no grace period is left. */
+static void run_until_idle(struct lnet_node *node, nanos time_to_pass)
 {
+    const struct worker *loop;
     nanos now = 0;
-    bool had_mail;
 
-    for (unsigned i = 0; i <= node->settings.workers; i++)
-        now = MAX(now, node->workers[i].loop.now + time_to_pass);
-    for (unsigned quiet_rounds = 0; quiet_rounds < 2;
-         quiet_rounds = had_mail ? 0 : quiet_rounds + 1) {
+    for (unsigned i = 0; (loop = lnet_node_loop(node, i)); i++)
+        now = MAX(now, loop->now + time_to_pass);
+    for (unsigned quiet_rounds = 0; quiet_rounds < 2;) {
         if (quiet_rounds)
             rcu_wait_for_callbacks();
-        had_mail = false;
-        for (unsigned i = 0; i <= node->settings.workers; i++)
-            had_mail |= worker_step(&node->workers[i].loop, now);
+        quiet_rounds = lnet_node_step(node, now) ? 0 : quiet_rounds + 1;
     }
 }
 
@@ -234,23 +266,28 @@ void lnet_node_halt(struct lnet_node *node)
     lnet_node_begin_stop(node);
     for (unsigned i = 0; i < node->settings.workers; i++)
         worker_join_thread(&node->workers[i].loop);
+    worker_join_thread(&node->registrar.loop);
     node->halted = true;
-    for (unsigned i = 0; i < lnet_node_ni_count(node); i++)
-        node->nis[i]->lnd->stop(node->nis[i]);
+    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
+        if (node->nis[i]->lnd->stop)
+            node->nis[i]->lnd->stop(node->nis[i]);
+    }
     /* What LNet itself holds ends at its next sweep, so the clock is moved on. */
     do
-        run_dry(node, SECOND);
+        run_until_idle(node, SECOND);
     while (!lnet_node_has_drained(node));
 }
 
 void lnet_node_destroy(struct lnet_node *node)
 {
     lnet_node_halt(node);
-    run_dry(node, 0);
-    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
-        for (unsigned j = 0; j < node->nis[i]->queue_count; j++)
-            lnet_ni_queue_close_peers(node->nis[i]->queues[j]);
+    run_until_idle(node, 0);
+    for (unsigned i = 0; i < lnet_node_ni_count(node); i++)
+        lnet_ni_call_queues(node->nis[i], lnet_ni_queue_close_peers);
+    for (unsigned i = 0; i <= node->settings.workers; i++) {
+        lnet_slab_pool_trim(&node->workers[i].send_slabs);
+        lnet_slab_pool_trim(&node->workers[i].lazy.slabs);
     }
-    run_dry(node, 0);
+    run_until_idle(node, 0);
     free_node(node);
 }

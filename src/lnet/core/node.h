@@ -1,13 +1,13 @@
-/* The LNet node: its workers, its interfaces, and the tables that they share. */
+/* The LNet node: its workers, its NIs, and the tables that they share. */
 #pragma once
 
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/random.h"
-#include "lnet/diag/timings.h"
 #include "lnet/lnd.h"
+#include "lnet/match/lazy.h"
 
-#define LNET_PATH_GAUGES 1024U
+#define LNET_PATH_LOADS 1024U
 
 struct lnet_settings {
     unsigned workers;
@@ -17,6 +17,7 @@ struct lnet_settings {
     nanos recovery_interval;
     bool discovery;
     bool tcp_fallback;
+    const struct lnet_limits *limits; /* NULL for the defaults */
 
     /* The protocol reads no clock and draws no entropy. */
     nanos now;
@@ -24,38 +25,21 @@ struct lnet_settings {
     uint64_t seed;
 };
 
-struct lnet_lazy_load {
-    uint32_t count;
-    size_t bytes;
-};
-
-/* Unmatched PUTs that a worker holds for lazy portals. */
-struct lnet_lazy_queues {
-    struct cds_list_head waiting[LNET_PORTALS];
-    struct lnet_lazy_load load[LNET_PORTALS];
-    struct lnet_lazy_load total;
-    nanos served_at[LNET_PORTALS]; /* when a PUT last left the list for an entry, or began it */
-    uint64_t occupied;             /* a bit for each portal whose list may have messages */
-    struct timer sweep;
-    struct task offer;
-    _Atomic uint64_t to_offer; /* portals with new entries; not 0 while `offer` is in the mail */
-};
-
-/* Entries that have ended, and that other workers may still be looking at. */
-struct lnet_limbo {
+/* MEs that have ended. Other workers may be reading them until an RCU grace period has passed. */
+struct lnet_retired_mes {
     struct cds_list_head collecting;
     struct cds_list_head expiring; /* the batch whose grace period is running */
     struct rcu_callback grace;
     struct task reclaim;
 };
 
-/* An entry of the peer table, which is still there if none has been removed since. */
+/* A cached entry of the peer table. It is valid if none has been removed since. */
 struct lnet_recent_target {
     const struct lnet_table_entry *entry;
     uint64_t table_generation;
 };
 
-/* A worker with LNet's share of it. The control thread is one too, but has no ports. */
+/* An event loop with LNet's state for it. The control thread is one too, but has no NI queues. */
 struct lnet_worker {
     struct worker loop;
     struct lnet_node *node;
@@ -65,23 +49,25 @@ struct lnet_worker {
     struct random random;
     struct pool messages;
     struct pool operations;
-    struct pool entries;
+    struct pool mes;
     struct cds_list_head awaiting; /* operations whose request has left */
     struct timer response_sweep;
     struct lnet_recent_target recent_targets[NID_SLOTS];
-    uint32_t path_gauges[LNET_PATH_GAUGES]; /* its unfinished operations, by a hash of the path */
+    uint32_t path_loads[LNET_PATH_LOADS]; /* its unfinished messages, by a hash of the path */
     uint64_t counters[LNET_COUNTERS];
     struct lnet_timings timings;
     struct log_limit log_limit;
     struct cds_list_head delayed; /* by a fault rule */
     struct timer delay_sweep;
-    struct lnet_limbo limbo;
-    struct lnet_lazy_queues lazy;
+    struct lnet_retired_mes retired_mes;
+    struct lnet_lazy lazy;
+    struct lnet_slab_pool send_slabs; /* for copies of buffers that a peer may not read in place */
 };
 
 struct lnet_node {
     struct lnet_settings settings;
-    nanos transfer_timeout; /* what a transport gives one attempt, as the kernel derives it */
+    struct lnet_limits limits;
+    nanos transfer_timeout; /* what an LND gives one attempt, as the kernel derives it */
     uint64_t instance;      /* in our wire handles */
     uint64_t hash_key;
     struct lnet_worker *workers; /* settings.workers of them, then the control thread's */
@@ -90,21 +76,24 @@ struct lnet_node {
     struct rcu_table *peer_nis;
     _Atomic uint64_t table_generation;   /* rises when an entry has left, before its grace period */
     _Atomic uint32_t primary_generation; /* rises when a NID's primary NID changes */
-    _Atomic uint32_t peers_removed;      /* by the operator; rises before that does */
+    _Atomic uint32_t peers_removed;      /* by the operator; rises before `primary_generation` */
     _Atomic bool stopping;
     _Atomic unsigned ni_count;
-    struct lnet_ni *nis[LNET_NIS_MAX]; /* 0@lo, then the primary NID, then the others */
+    struct lnet_ni *nis[LNET_NIS_MAX]; /* those in use: 0@lo, the primary NID, then the others */
     struct cds_list_head faults;
+    struct lnet_registrar registrar;
 
     /* The control thread's. */
-    struct timer *failure_watcher; /* optional: fires when an interface has failed */
+    struct lnet_ni *nis_by_index[LNET_NIS_MAX]; /* with those that are being removed */
+    unsigned removals;
+    struct timer *failure_watcher; /* optional: fires when an NI has failed */
+    struct timer *removal_watcher; /* optional: fires when the last removal has ended */
     unsigned fault_count;
     uint64_t last_fault_id;
-    struct cds_list_head regions;
     struct lnet_peers *peers;
     struct lnet_pinger *pinger;
     uint64_t last_epoch;
-    struct lnet_traffic departed_traffic; /* of interfaces that have been removed */
+    struct lnet_traffic departed_traffic; /* of NIs that have been removed */
     bool halted; /* set once the workers' threads have ended, so they may read it too */
 };
 
@@ -112,17 +101,25 @@ struct lnet_node {
 int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **created,
                      struct error *error);
 
-/* `cpus` has one for each worker, or -1. A test can step the workers itself instead. */
+int lnet_loopback_open(struct lnet_node *node, struct error *error);
+
+/* `cpus` has one for each worker, or -1. A test can step the loops itself instead. */
 int lnet_node_start_threads(struct lnet_node *node, const int *cpus, struct error *error);
 
-/* Winds every message down. The control thread keeps running until the node has drained. */
+/* The loops are the workers', the control thread's and the registrar's. NULL beyond those. */
+struct worker *lnet_node_loop(struct lnet_node *node, unsigned index);
+
+/* Runs one iteration of every loop, in a node without threads. Returns whether any ran a task. */
+bool lnet_node_step(struct lnet_node *node, nanos now);
+
+/* Makes every message end soon. The control thread keeps running until the node has drained. */
 void lnet_node_begin_stop(struct lnet_node *node);
 bool lnet_node_has_drained(struct lnet_node *node);
 
 /* Ends the threads and whatever is still under way. Every client gets its final events. */
 void lnet_node_halt(struct lnet_node *node);
 
-/* Halts the node if need be. Its clients and their regions must be gone. */
+/* Halts the node if need be. Its clients must be gone. Regions that are left are deregistered. */
 void lnet_node_destroy(struct lnet_node *node);
 
 /*
@@ -133,27 +130,21 @@ void lnet_node_destroy(struct lnet_node *node);
 void lnet_node_pause(struct lnet_node *node);
 void lnet_node_resume(struct lnet_node *node);
 
-/* Takes over all but the number of workers, the clocks and the seed. */
+/* Takes over all but the number of workers, the limits, the clocks and the seed. */
 void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settings);
 
-/* Replaces its tunables. A new conns_per_peer holds for connections that are yet to be made. */
-void lnet_ni_tune(struct lnet_ni *ni, const struct lnet_tunables *tunables);
+/* A value that no earlier start of an NI has had: the wall-clock time in nanoseconds. */
+uint64_t lnet_node_new_epoch(struct lnet_node *node);
+
+/* Whether an NI that lnet_ni_remove() was given still holds its device and its address. */
+static inline bool lnet_node_is_removing(const struct lnet_node *node)
+{
+    return node->removals != 0;
+}
 
 /*
- * These two remove an interface. They run the control thread's mail, so no task may call them.
- * The first, which is optional, takes it out of use and is repeated while it returns true: peers
- * are still owed answers. No other interface may come or go until the second has returned.
+ * For any worker.
  */
-bool lnet_ni_drain(struct lnet_ni *ni);
-
-/* Ends what it carries, and destroys it. Its address is free, and later ones move up in `nis`. */
-void lnet_ni_remove(struct lnet_ni *ni);
-
-/* Closes the connections to a NID, or with NULL to all. Returns how many there were. */
-unsigned lnet_ni_disconnect(struct lnet_ni *ni, const struct nid *peer);
-
-/* A value that no earlier start of an interface has had: the wall-clock time in nanoseconds. */
-uint64_t lnet_node_new_epoch(struct lnet_node *node);
 
 static inline bool lnet_node_is_stopping(const struct lnet_node *node)
 {
@@ -165,15 +156,40 @@ static inline unsigned lnet_node_ni_count(const struct lnet_node *node)
     return atomic_load_explicit(&node->ni_count, memory_order_acquire);
 }
 
-/* The interface with that NID, or NULL. Any thread may ask. */
+/* The NI in use with that NID, or NULL. */
 struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid);
 
-/* NULL if the worker does not serve the interface. */
-struct lnet_ni_queue *lnet_ni_queue_on(const struct lnet_ni *ni, const struct lnet_worker *worker);
-
-static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
+/* Only its one writer raises a count, so this needs no locked instruction. */
+static inline void lnet_count_reference(_Atomic uint64_t *count)
 {
-    return atomic_load_explicit(&ni->up, memory_order_relaxed);
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                          memory_order_release);
+}
+
+/*
+ * A reference keeps an NI and its queues from being destroyed. Whatever points to an NI from a task
+ * holds one, or holds an LND peer, which does. `worker` is the caller's, and need not be the same
+ * in both calls.
+ */
+static inline void lnet_ni_get(struct lnet_ni *ni, const struct lnet_worker *worker)
+{
+    lnet_count_reference(&ni->references[worker->index].taken);
+}
+
+static inline void lnet_ni_put(struct lnet_ni *ni, const struct lnet_worker *worker)
+{
+    lnet_count_reference(&ni->references[worker->index].released);
+}
+
+/* The primary NID of the peer's node. */
+static inline const struct nid *lnd_peer_primary(struct lnd_peer *lnd_peer)
+{
+    uint32_t generation =
+        atomic_load_explicit(&lnd_peer->queue->ni->node->primary_generation, memory_order_acquire);
+
+    if (lnd_peer->primary_generation != generation)
+        lnd_peer_refresh(lnd_peer, generation);
+    return &lnd_peer->primary;
 }
 
 /* Of a transfer that the worker begins now, and that no operation of ours sets a time for. */
@@ -181,6 +197,22 @@ static inline nanos lnet_transfer_deadline(const struct lnet_worker *worker)
 {
     return worker->loop.now + worker->node->transfer_timeout;
 }
+
+/* A message with no buffer, and a transfer's deadline. NULL if the worker has too many. */
+static inline struct lnet_message *lnet_message_create(struct lnet_worker *worker)
+{
+    struct lnet_message *message = pool_take(&worker->messages);
+
+    if (message) {
+        message->pool_owner = worker;
+        message->buffer = (struct lnet_buffer){0};
+        message->deadline = lnet_transfer_deadline(worker);
+        message->unlinked = NULL;
+    }
+    return message;
+}
+
+void lnet_message_free(struct lnet_worker *holder, struct lnet_message *message);
 
 /* Ends the message's phase, and begins another. */
 static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_message *message,

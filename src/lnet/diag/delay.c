@@ -1,6 +1,6 @@
-/* Messages that a fault rule holds up. Each stays with its link's worker. */
+#include "lnet/diag/delay.h"
+
 #include "lnet/diag/fault.h"
-#include "lnet/msg/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -31,8 +31,8 @@ bool lnet_delay(struct lnet_message *message, void (*go_on)(struct lnet_message 
     return true;
 }
 
-/* Lets go of what is due, and of all that is on the port `forsaken`. */
-static void review(struct lnet_worker *worker, const struct lnet_ni_queue *forsaken)
+/* Ends the delays that are due, and all those on the queue `aborted`. */
+static void review(struct lnet_worker *worker, const struct lnet_ni_queue *aborted)
 {
     struct cds_list_head unchecked;
     struct cds_list_head *node;
@@ -40,7 +40,7 @@ static void review(struct lnet_worker *worker, const struct lnet_ni_queue *forsa
     list_take_all(&worker->delayed, &unchecked);
     while ((node = list_pop(&unchecked))) {
         struct delay *delay = CONTAINER_OF(node, struct delay, node);
-        int status = delay->message->lnd_peer->queue == forsaken
+        int status = delay->message->lnd_peer->queue == aborted
                          ? -ENETDOWN
                          : lnet_message_overdue(delay->message, worker, false);
 

@@ -30,19 +30,20 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
 {
     struct tally *tally = context;
     const struct lnet_ni *ni = lnd_peer->queue->ni;
+    const struct lnet_peer_credits *credits = &lnd_peer->credits[LNET_CREDIT_REQUEST];
     struct lnd_peer_stats record = {
         .peer = lnd_peer->nid,
         .ni = ni,
         .traffic = lnd_peer->traffic,
-        .in_flight = lnd_peer->in_flight,
-        .most_in_flight = lnd_peer->most_in_flight,
-        .held = lnd_peer->held,
+        .in_flight = credits->in_flight,
+        .most_in_flight = credits->most_in_flight,
+        .held = lnd_peer_held(lnd_peer),
     };
 
     lnet_traffic_add(&tally->stats->traffic[ni->index], &lnd_peer->traffic);
     if (!tally->lnd_peers)
         return;
-    for (const struct cds_list_head *node = lnd_peer->backlog.next; node != &lnd_peer->backlog;
+    for (const struct cds_list_head *node = credits->backlog.next; node != &credits->backlog;
          node = node->next)
         record.backlog++;
     fwrite(&record, sizeof record, 1, tally->lnd_peers);
@@ -176,7 +177,8 @@ static void reset_peer(struct lnd_peer *lnd_peer, void *unused)
 {
     (void)unused;
     lnd_peer->traffic = (struct lnet_traffic){0};
-    lnd_peer->most_in_flight = lnd_peer->in_flight;
+    for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++)
+        lnd_peer->credits[i].most_in_flight = lnd_peer->credits[i].in_flight;
     if (lnd_peer->queue->ni->lnd->reset_counters)
         lnd_peer->queue->ni->lnd->reset_counters(lnd_peer);
 }

@@ -1,215 +1,253 @@
 /*
- * PUTs that wait on lazy portals. Each stays with the worker that received it. A payload that came
- * with its header is copied, so that no receive buffer and no connection waits with it.
+ * A PUT's payload is stored in a slab, which frees the connection and the sender's credit for other
+ * portals. Beyond the limit of slabs, the LND holds the sender back. A PUT is dropped only when its
+ * portal has taken nothing for nearly as long as a sender waits.
  */
-#include "lnet/msg/internal.h"
+#include "lnet/match/lazy.h"
+
+#include "lnet/match/match.h"
+#include "lnet/msg/receive.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
-/* A portal may always have its share, and more while the worker is below its limit. */
-static const struct lnet_lazy_load portal_share = {.count = 256, .bytes = 4U << 20};
-static const struct lnet_lazy_load worker_limit = {.count = 4096, .bytes = 64U << 20};
-
-#define STALLED_AFTER SECOND
-
-static uint32_t portal_of(const struct lnet_message *message)
+static struct lnet_lazy_portal *portal_of(const struct lnet_message *message)
 {
-    return message->header.put.portal;
+    return &message->pool_owner->lazy.portals[message->header.put.portal];
 }
 
-static bool is_stalled(const struct lnet_worker *worker, uint32_t portal)
-{
-    return worker->lazy.load[portal].count &&
-           worker->loop.now - worker->lazy.served_at[portal] >= STALLED_AFTER;
-}
-
-/*
- * A PUT whose payload is unread holds one of its sender's credits, which all the portals here
- * share. We take the sender to have as many as we do, and a stalled portal may hold half.
+/* A sender that sees no progress for a transfer's time-out resets the connection, and loses more.
  */
-static uint32_t unread_limit(const struct lnd_peer *lnd_peer)
+static nanos wait_limit(const struct lnet_node *node)
 {
-    return lnd_peer->queue->ni->tunables.peer_credits / 2;
+    return node->transfer_timeout / 5 * 4;
 }
 
-static void give_back_room(const struct lnet_message *message)
+static bool fits(const struct lnet_lazy_load *load, size_t bytes,
+                 const struct lnet_lazy_load *limit)
 {
-    struct lnet_lazy_queues *lazy = &message->pool_owner->lazy;
-    struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
-    uint32_t length = message->owns_payload ? message->header.payload_length : 0;
-
-    message->lnd_peer->unread -= !message->owns_payload;
-    load->count--;
-    load->bytes -= length;
-    lazy->total.count--;
-    lazy->total.bytes -= length;
+    return load->count < limit->count && load->bytes + bytes <= limit->bytes;
 }
 
-/* The wait has ended, with a buffer (0) or without. `copy` is the payload, if we hold it. */
-static void end_wait(struct lnet_message *message, uint8_t *copy, int status)
+static void change_load(struct lnet_lazy_load *load, const struct lnet_message *message, int sign)
 {
-    give_back_room(message);
-    message->waiting = false;
-    message->deadline = lnet_transfer_deadline(message->pool_owner);
-    if (!message->owns_payload) {
-        message->lnd_peer->queue->ni->lnd->resume(message, status);
-        return;
-    }
-    if (status == 0 && message->buffer.length)
-        memcpy(message->buffer.data, copy, message->buffer.length);
-    free(copy);
-    message->owns_payload = false;
-    lnet_message_received(message, status);
+    load->count += sign;
+    load->bytes += sign * (ssize_t)message->header.payload_length;
 }
 
-/* Tries for an entry once more, now that those who attach one know of us. Queues it otherwise. */
-static enum lnet_match match_or_queue(struct lnet_message *message)
+static void give_back_slab(struct lnet_message *message)
+{
+    change_load(&portal_of(message)->load, message, -1);
+    change_load(&message->pool_owner->lazy.total, message, -1);
+    lnet_slab_give(message->slab);
+}
+
+/* Ends the wait of a stored PUT, which has an ME now or is to be dropped. */
+static void end_stored(struct lnet_message *message, enum lnet_match match)
 {
     struct lnet_worker *worker = message->pool_owner;
-    uint32_t portal = portal_of(message);
+
+    lnet_message_enter(worker, message, LNET_NO_PHASE);
+    if (match == LNET_MATCH_FOUND)
+        lnet_buffer_write(&message->buffer, message->slab->data);
+    give_back_slab(message);
+    if (match == LNET_MATCH_FOUND)
+        lnet_put_received(worker, message, 0);
+    else
+        lnet_message_drop(message);
+}
+
+/* The finalizer of a PUT that is dropped or that the LND gives up while it waits. */
+static void waiting_ended(struct lnet_worker *holder, struct lnet_message *message, int status)
+{
+    (void)holder;
+    assert(status != 0);
+    list_leave(&message->node);
+    lnet_message_drop(message);
+}
+
+static void end_waiting(struct lnet_message *message, enum lnet_match match)
+{
+    if (match == LNET_MATCH_FOUND)
+        message->finalize = lnet_put_received;
+    lnet_message_resume(message, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
+}
+
+/* Matches once more, now that those who attach an ME know of this worker. Else queues the PUT. */
+static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_list_head *list,
+                                      nanos time_limit)
+{
+    struct lnet_worker *worker = message->pool_owner;
+    uint32_t portal = message->header.put.portal;
 
     lnet_portal_add_waiter(worker->node, portal, worker->index);
+    if (!(worker->lazy.occupied >> portal & 1))
+        portal_of(message)->served_at = worker->loop.now;
     worker->lazy.occupied |= UINT64_C(1) << portal;
     worker_timer_ensure(&worker->loop, &worker->lazy.sweep, LNET_SWEEP_INTERVAL);
 
     enum lnet_match match =
-        lnet_lazy_goes_first(worker, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
+        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
     if (match == LNET_MATCH_NONE) {
-        message->waiting = true;
         lnet_message_enter(worker, message, LNET_PHASE_MATCH);
-        message->deadline = worker->loop.now + worker->node->settings.transaction_timeout;
-        cds_list_add_tail(&message->node, &worker->lazy.waiting[portal]);
+        message->deadline = worker->loop.now + time_limit;
+        cds_list_add_tail(&message->node, list);
     }
     return match;
 }
 
-static bool fits(const struct lnet_lazy_load *load, uint32_t length,
-                 const struct lnet_lazy_load *limit)
+static void slab_filled(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
-    return load->count < limit->count && load->bytes + length <= limit->bytes;
+    enum lnet_match match = status ? LNET_MATCH_REFUSED
+                                   : match_or_queue(message, &portal_of(message)->stored,
+                                                    holder->node->settings.transaction_timeout);
+
+    if (match != LNET_MATCH_NONE)
+        end_stored(message, match);
 }
 
-static bool make_room(struct lnet_message *message, bool copied)
+/* A payload that is still at its sender waits there briefly, since that saves a copy. */
+static bool wants_slab(const struct lnet_message *message)
 {
-    struct lnet_lazy_queues *lazy = &message->pool_owner->lazy;
-    struct lnet_lazy_load *load = &lazy->load[portal_of(message)];
-    uint32_t length = copied ? message->header.payload_length : 0;
+    const struct lnet_worker *worker = message->pool_owner;
 
-    if (!copied && message->lnd_peer->unread >= unread_limit(message->lnd_peer) &&
-        is_stalled(message->pool_owner, portal_of(message)))
+    return message->arrival == LNET_PAYLOAD_FOLLOWS ||
+           (worker->lazy.occupied >> message->header.put.portal & 1 &&
+            worker->loop.now - portal_of(message)->served_at >= LNET_SWEEP_INTERVAL);
+}
+
+static bool take_slab(struct lnet_message *message)
+{
+    struct lnet_lazy *lazy = &message->pool_owner->lazy;
+    const struct lnet_limits *limits = &message->pool_owner->node->limits;
+    struct lnet_lazy_load *load = &portal_of(message)->load;
+    uint32_t length = message->header.payload_length;
+
+    if (!wants_slab(message) ||
+        !(fits(load, length, &limits->lazy_portal) ||
+          fits(&lazy->total, length, &limits->lazy_worker)) ||
+        !(message->slab = lnet_slab_take(&lazy->slabs, length, &nid_any)))
         return false;
-    if (!(fits(load, length, &portal_share) || fits(&lazy->total, length, &worker_limit)) ||
-        (length && !(message->buffer.data = malloc(length))))
-        return false;
-    message->buffer.length = length;
-    message->owns_payload = copied;
-    message->lnd_peer->unread += !copied;
-    if (load->count++ == 0)
-        lazy->served_at[portal_of(message)] = message->pool_owner->loop.now;
-    load->bytes += length;
-    lazy->total.count++;
-    lazy->total.bytes += length;
+    change_load(load, message, 1);
+    change_load(&lazy->total, message, 1);
+    message->buffer = lnet_slab_buffer(message->slab, length);
+    message->finalize = slab_filled;
     return true;
 }
 
-enum lnet_match lnet_lazy_admit(struct lnet_message *message, enum lnet_arrival arrival)
+static void count_overflow(const struct lnet_message *message)
 {
     struct lnet_worker *worker = message->pool_owner;
 
-    if (!make_room(message, arrival == LNET_PAYLOAD_FOLLOWS)) {
-        worker->counters[LNET_LAZY_OVERFLOW]++;
-        log_limited(
-            &worker->log_limit, worker->loop.now,
-            "dropped a PUT from %s: too many wait on lazy portals; attach more to portal %u",
-            nid_text(&message->header.source).text, portal_of(message));
-        return LNET_MATCH_REFUSED;
-    }
-    if (message->owns_payload)
-        return LNET_MATCH_FOUND;
-    enum lnet_match match = match_or_queue(message);
-    if (match == LNET_MATCH_NONE)
-        return LNET_MATCH_FOUND;
-    give_back_room(message);
-    return match;
+    worker->counters[LNET_LAZY_OVERFLOW]++;
+    log_limited(&worker->log_limit, worker->loop.now,
+                "dropped a PUT from %s: the queue of lazy portal %u is full, and its program has "
+                "stopped receiving",
+                nid_text(&message->header.source).text, message->header.put.portal);
 }
 
-void lnet_lazy_copied(struct lnet_message *message, int status)
+NOINLINE bool lnet_lazy_admit(struct lnet_message *message)
 {
-    uint8_t *copy = message->buffer.data;
-    enum lnet_match match = status ? LNET_MATCH_REFUSED : match_or_queue(message);
+    struct lnet_lazy_portal *portal = portal_of(message);
 
-    if (match != LNET_MATCH_NONE)
-        end_wait(message, copy, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
+    if (take_slab(message))
+        return true;
+    if (portal->stalled) {
+        count_overflow(message);
+        return false;
+    }
+    enum lnet_match match =
+        match_or_queue(message, &portal->waiting, wait_limit(message->pool_owner->node));
+
+    message->waiting = match == LNET_MATCH_NONE;
+    message->finalize = message->waiting ? waiting_ended : lnet_put_received;
+    return match != LNET_MATCH_REFUSED;
 }
 
-static void offer_portal(struct lnet_worker *worker, uint32_t portal)
+static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *list,
+                       void (*end)(struct lnet_message *, enum lnet_match))
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
-    cds_list_for_each_entry_safe(message, next, &worker->lazy.waiting[portal], node) {
-        uint8_t *copy = message->buffer.data;
+    cds_list_for_each_entry_safe(message, next, list, node) {
         enum lnet_match match = lnet_portal_match(message);
 
         if (match != LNET_MATCH_NONE) {
             list_leave(&message->node);
-            worker->lazy.served_at[portal] = worker->loop.now;
-            end_wait(message, copy, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
+            portal->served_at = message->pool_owner->loop.now;
+            portal->stalled = false;
+            end(message, match);
         }
     }
 }
 
-/* Drops the newest of those that hold more credits than a stalled portal may. */
-static void trim_portal(struct lnet_worker *worker, uint32_t portal)
+/* Moves waiting PUTs into slabs, as far as there is room. */
+static void store_waiting(struct lnet_lazy_portal *portal)
 {
-    struct cds_list_head *waiting = &worker->lazy.waiting[portal];
+    while (!cds_list_empty(&portal->waiting) && take_slab(lnet_list_message(portal->waiting.next)))
+        lnet_message_resume(lnet_list_message(list_pop(&portal->waiting)), 0);
+}
 
-    if (!is_stalled(worker, portal))
-        return;
-    for (struct cds_list_head *node = waiting->prev; node != waiting;) {
-        struct lnet_message *message = lnet_list_message(node);
+static void offer_portal(struct lnet_worker *worker, uint32_t number)
+{
+    struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
 
-        node = node->prev;
-        if (!message->owns_payload && message->lnd_peer->unread > unread_limit(message->lnd_peer)) {
-            worker->counters[LNET_LAZY_OVERFLOW]++;
-            list_leave(&message->node);
-            end_wait(message, NULL, -ENODATA);
-        }
+    offer_list(portal, &portal->stored, end_stored);
+    offer_list(portal, &portal->waiting, end_waiting);
+    store_waiting(portal);
+}
+
+/* Takes the first PUT off the list if it is due by then. Deadlines are in the order of the list. */
+static struct lnet_message *pop_due(struct cds_list_head *list, nanos time)
+{
+    if (cds_list_empty(list) || lnet_list_message(list->next)->deadline > time)
+        return NULL;
+    return lnet_list_message(list_pop(list));
+}
+
+static void sweep_portal(struct lnet_worker *worker, uint32_t number)
+{
+    struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
+    bool closed = !lnet_portal_is_lazy(worker->node, number) || lnet_node_is_stopping(worker->node);
+    struct lnet_message *message;
+
+    while ((message = pop_due(&portal->stored, closed ? NEVER : worker->loop.now)))
+        end_stored(message, LNET_MATCH_REFUSED);
+    if (!closed)
+        store_waiting(portal);
+    while ((message =
+                pop_due(&portal->waiting, closed || portal->stalled ? NEVER : worker->loop.now))) {
+        portal->stalled = !closed;
+        if (portal->stalled)
+            count_overflow(message);
+        end_waiting(message, LNET_MATCH_REFUSED);
+    }
+    if (portal->load.count == 0 && cds_list_empty(&portal->waiting)) {
+        portal->stalled = false;
+        worker->lazy.occupied &= ~(UINT64_C(1) << number);
+        lnet_portal_remove_waiter(worker->node, number, worker->index);
     }
 }
 
-/* Deadlines are in arrival order, so this looks at one PUT more than it drops. */
-static void expire_portal(struct lnet_worker *worker, uint32_t portal)
-{
-    struct cds_list_head *waiting = &worker->lazy.waiting[portal];
-    bool drop_all =
-        !lnet_portal_is_lazy(worker->node, portal) || lnet_node_is_stopping(worker->node);
-
-    while (!cds_list_empty(waiting)) {
-        struct lnet_message *message = lnet_list_message(waiting->next);
-
-        if (!drop_all && worker->loop.now < message->deadline)
-            return;
-        list_pop(waiting);
-        end_wait(message, message->buffer.data, -ENODATA);
-    }
-    worker->lazy.occupied &= ~(UINT64_C(1) << portal);
-    lnet_portal_remove_waiter(worker->node, portal, worker->index);
-}
-
-void lnet_lazy_abort(struct lnet_ni_queue *queue)
+static void abort_list(const struct lnet_ni_queue *queue, struct cds_list_head *list,
+                       void (*end)(struct lnet_message *, enum lnet_match))
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
-    for (uint32_t portal = 0; portal < LNET_PORTALS; portal++) {
-        cds_list_for_each_entry_safe(message, next, &queue->owner->lazy.waiting[portal], node) {
-            if (message->lnd_peer->queue == queue) {
-                list_leave(&message->node);
-                end_wait(message, message->buffer.data, -ENODATA);
-            }
+    cds_list_for_each_entry_safe(message, next, list, node) {
+        if (message->lnd_peer->queue == queue) {
+            list_leave(&message->node);
+            end(message, LNET_MATCH_REFUSED);
         }
+    }
+}
+
+void lnet_lazy_abort(struct lnet_ni_queue *queue)
+{
+    for (uint32_t number = 0; number < LNET_PORTALS; number++) {
+        abort_list(queue, &queue->owner->lazy.portals[number].stored, end_stored);
+        abort_list(queue, &queue->owner->lazy.portals[number].waiting, end_waiting);
     }
 }
 
@@ -244,15 +282,24 @@ static void sweep(struct timer *timer)
 {
     struct lnet_worker *worker = CONTAINER_OF(timer, struct lnet_worker, lazy.sweep);
 
-    for_each_occupied(worker, UINT64_MAX, expire_portal);
-    for_each_occupied(worker, UINT64_MAX, trim_portal);
+    for_each_occupied(worker, UINT64_MAX, sweep_portal);
     if (worker->lazy.occupied)
         worker_timer_ensure(&worker->loop, timer, LNET_SWEEP_INTERVAL);
 }
 
 void lnet_lazy_init(struct lnet_worker *worker)
 {
-    for (uint32_t portal = 0; portal < LNET_PORTALS; portal++)
-        CDS_INIT_LIST_HEAD(&worker->lazy.waiting[portal]);
+    for (uint32_t number = 0; number < LNET_PORTALS; number++) {
+        CDS_INIT_LIST_HEAD(&worker->lazy.portals[number].stored);
+        CDS_INIT_LIST_HEAD(&worker->lazy.portals[number].waiting);
+    }
     worker->lazy.sweep.run = sweep;
+
+    /* The loads bound what is in use. A slab may be twice its payload, and idle ones give way. */
+    const struct lnet_limits *limits = &worker->node->limits;
+    size_t count = limits->lazy_worker.count + LNET_PORTALS * limits->lazy_portal.count;
+    size_t bytes = limits->lazy_worker.bytes + LNET_PORTALS * limits->lazy_portal.bytes;
+
+    lnet_slab_pool_init(&worker->lazy.slabs, worker->node, &worker->loop,
+                        2 * bytes + count * lnet_slab_size(0));
 }

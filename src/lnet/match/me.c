@@ -1,23 +1,22 @@
 /*
- * A match entry with its memory descriptor. Any worker takes a share of it by one atomic step on
- * its state. Its home worker counts the shares that come back, and so knows which event is the
- * last.
+ * An ME with its MD. Any worker reserves room in it for a message by one compare-and-swap on its
+ * state. Its home worker counts the matches that have ended, and so knows which event is the last.
  */
-#include "lnet/msg/internal.h"
+#include "lnet/match/match.h"
 #include "lnet/peer/path.h"
 
-/* The state: closed to new messages (1 bit), shares taken (31, wrapping), running offset (32). */
+/* The state: closed to new messages (1 bit), matches (31, wrapping), running offset (32). */
 #define STATE_CLOSED (UINT64_C(1) << 63)
 #define STATE_TAKEN_SHIFT 32
 
-static uint32_t shares_taken(uint64_t state)
+static uint32_t matches_taken(uint64_t state)
 {
     return (uint32_t)(state >> STATE_TAKEN_SHIFT) & LNET_THRESHOLD_MAX;
 }
 
 static uint64_t state_after(const struct lnet_me_spec *spec, uint64_t state, uint32_t end)
 {
-    uint32_t taken = (shares_taken(state) + 1) & LNET_THRESHOLD_MAX;
+    uint32_t taken = (matches_taken(state) + 1) & LNET_THRESHOLD_MAX;
     bool exhausted = (spec->threshold && taken == spec->threshold) ||
                      (spec->max_size && spec->max_size > spec->buffer.length - end);
 
@@ -54,18 +53,18 @@ static bool place(const struct lnet_me_spec *spec, const struct lnet_header *hea
     return spec->truncate || *length == requested_length(header);
 }
 
-enum lnet_match lnet_me_take(struct lnet_me *entry, struct lnet_message *message)
+enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
 {
-    const struct lnet_me_spec *spec = &entry->spec;
-    /* Acquire: whoever finds it unlinked also finds the entries attached behind it before that. */
-    uint64_t state = atomic_load_explicit(&entry->state, memory_order_acquire);
+    const struct lnet_me_spec *spec = &me->spec;
+    /* Acquire: whoever finds it unlinked also finds the MEs attached behind it before that. */
+    uint64_t state = atomic_load_explicit(&me->state, memory_order_acquire);
     uint32_t offset;
     uint32_t length;
 
     if (!(message->header.type == LNET_PUT ? spec->allow_put : spec->allow_get) ||
         state & STATE_CLOSED || !allows_sender(spec, message))
         return LNET_MATCH_NONE;
-    if (atomic_load_explicit(&entry->client->congested, memory_order_relaxed)) {
+    if (atomic_load_explicit(&me->client->congested, memory_order_relaxed)) {
         message->pool_owner->counters[LNET_CLIENT_CONGESTED] += !message->met_congestion;
         message->met_congestion = true;
         return LNET_MATCH_NONE;
@@ -75,91 +74,87 @@ enum lnet_match lnet_me_take(struct lnet_me *entry, struct lnet_message *message
             return LNET_MATCH_NONE;
         if (!place(spec, &message->header, state, &offset, &length))
             return LNET_MATCH_REFUSED;
-    } while (!atomic_compare_exchange_weak_explicit(&entry->state, &state,
+    } while (!atomic_compare_exchange_weak_explicit(&me->state, &state,
                                                     state_after(spec, state, offset + length),
                                                     memory_order_acquire, memory_order_acquire));
-    message->entry = entry;
-    message->entry_offset = offset;
-    message->abandoned = &entry->abandoned;
-    message->buffer = (struct lnet_buffer){
-        .region = spec->buffer.region,
-        .data = length ? spec->buffer.data + offset : NULL,
-        .length = length,
-    };
+    message->me = me;
+    message->me_offset = offset;
+    message->unlinked = &me->unlinked;
+    message->buffer = lnet_buffer_part(&spec->buffer, offset, length);
     return LNET_MATCH_FOUND;
 }
 
 static void grace_ended(struct rcu_callback *callback);
 
-/* One grace period at a time serves all the entries that ended during the one before. */
-static void start_grace(struct lnet_limbo *limbo)
+/* One grace period at a time serves all the MEs that ended during the one before. */
+static void start_grace(struct lnet_retired_mes *retired_mes)
 {
-    if (!cds_list_empty(&limbo->expiring) || cds_list_empty(&limbo->collecting))
+    if (!cds_list_empty(&retired_mes->expiring) || cds_list_empty(&retired_mes->collecting))
         return;
-    list_take_all(&limbo->collecting, &limbo->expiring);
-    rcu_after_grace(&limbo->grace, grace_ended);
+    list_take_all(&retired_mes->collecting, &retired_mes->expiring);
+    rcu_after_grace(&retired_mes->grace, grace_ended);
 }
 
 static void reclaim(struct task *task)
 {
-    struct lnet_worker *home = CONTAINER_OF(task, struct lnet_worker, limbo.reclaim);
+    struct lnet_worker *home = CONTAINER_OF(task, struct lnet_worker, retired_mes.reclaim);
     struct cds_list_head *node;
 
-    while ((node = list_pop(&home->limbo.expiring)))
-        pool_give(&home->entries, CONTAINER_OF(node, struct lnet_me, limbo_node));
-    start_grace(&home->limbo);
+    while ((node = list_pop(&home->retired_mes.expiring)))
+        pool_give(&home->mes, CONTAINER_OF(node, struct lnet_me, retired_node));
+    start_grace(&home->retired_mes);
 }
 
 static void grace_ended(struct rcu_callback *callback)
 {
-    struct lnet_worker *home = CONTAINER_OF(callback, struct lnet_worker, limbo.grace);
+    struct lnet_worker *home = CONTAINER_OF(callback, struct lnet_worker, retired_mes.grace);
 
-    worker_post(&home->loop, &home->limbo.reclaim, reclaim);
+    worker_post(&home->loop, &home->retired_mes.reclaim, reclaim);
 }
 
 void lnet_mes_init(struct lnet_worker *worker)
 {
-    CDS_INIT_LIST_HEAD(&worker->limbo.collecting);
-    CDS_INIT_LIST_HEAD(&worker->limbo.expiring);
+    CDS_INIT_LIST_HEAD(&worker->retired_mes.collecting);
+    CDS_INIT_LIST_HEAD(&worker->retired_mes.expiring);
 }
 
-/* Takes a closed entry out of its chain. Returns whether the entry has ended. */
-static bool settle(struct lnet_me *entry)
+/* Takes a closed ME out of its chain, and retires it if it has ended. Returns whether it has. */
+static bool retire_if_ended(struct lnet_me *me)
 {
-    struct lnet_worker *home = entry->client->home;
-    uint64_t state = atomic_load_explicit(&entry->state, memory_order_relaxed);
+    struct lnet_worker *home = me->client->home;
+    uint64_t state = atomic_load_explicit(&me->state, memory_order_relaxed);
 
     if (!(state & STATE_CLOSED))
         return false;
-    if (entry->listed)
-        lnet_portal_remove(home->node, entry);
-    entry->listed = false;
-    if (shares_taken(state) != entry->finished ||
-        !(entry->spec.auto_unlink || atomic_load_explicit(&entry->abandoned, memory_order_relaxed)))
+    if (me->listed)
+        lnet_portal_remove(home->node, me);
+    me->listed = false;
+    if (matches_taken(state) != me->finished ||
+        !(me->spec.auto_unlink || atomic_load_explicit(&me->unlinked, memory_order_relaxed)))
         return false;
-    cds_list_add_tail(&entry->limbo_node, &home->limbo.collecting);
-    start_grace(&home->limbo);
+    cds_list_add_tail(&me->retired_node, &home->retired_mes.collecting);
+    start_grace(&home->retired_mes);
     return true;
 }
 
-static void share_came_home(struct task *task)
+static void match_came_home(struct task *task)
 {
     struct lnet_message *message = lnet_task_message(task);
     const struct lnet_header *header = &message->header;
-    struct lnet_me *entry = message->entry;
-    struct lnet_client *client = entry->client;
+    struct lnet_me *me = message->me;
+    struct lnet_client *client = me->client;
     struct lnet_worker *home = client->home;
 
-    entry->finished = (entry->finished + 1) & LNET_THRESHOLD_MAX;
+    me->finished = (me->finished + 1) & LNET_THRESHOLD_MAX;
     struct lnet_event event = {
         .kind = header->type == LNET_PUT ? LNET_EVENT_PUT : LNET_EVENT_GET,
-        .final = settle(entry),
+        .final = retire_if_ended(me),
         .status = message->status,
-        .tag = entry->spec.tag,
-        .portal = entry->spec.portal,
+        .tag = me->spec.tag,
+        .portal = me->spec.portal,
         .match_bits = header->match_bits,
         .header_data = header->type == LNET_PUT ? header->put.header_data : 0,
-        .offset = message->entry_offset,
+        .offset = message->me_offset,
         .length = message->status ? 0 : message->buffer.length,
         .requested_length = requested_length(header),
         .source_pid = header->source_pid,
@@ -172,46 +167,47 @@ static void share_came_home(struct task *task)
     lnet_message_free(home, message);
 }
 
-void lnet_me_finalize(struct lnet_message *message, int status)
+void lnet_me_finalize(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
     message->status = status;
-    worker_hand_over(&message->pool_owner->loop, &message->entry->client->home->loop,
-                     &message->task, share_came_home);
+    worker_hand_over(&holder->loop, &message->me->client->home->loop,
+                     &message->task, match_came_home);
 }
 
 struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec)
 {
     struct lnet_node *node = client->home->node;
-    struct lnet_me *entry = pool_take(&client->home->entries);
+    struct lnet_me *me = pool_take(&client->home->mes);
 
-    if (!entry)
+    if (!me)
         return NULL;
-    entry->spec = *spec;
-    entry->client = client;
-    entry->finished = 0;
-    entry->listed = true;
-    atomic_store_explicit(&entry->state, 0, memory_order_relaxed);
-    atomic_store_explicit(&entry->abandoned, false, memory_order_relaxed);
-    lnet_portal_insert(node, entry);
+    me->spec = *spec;
+    me->client = client;
+    me->finished = 0;
+    me->listed = true;
+    atomic_store_explicit(&me->state, 0, memory_order_relaxed);
+    atomic_store_explicit(&me->unlinked, false, memory_order_relaxed);
+    lnet_portal_insert(node, me);
     if (spec->allow_put && lnet_portal_is_lazy(node, spec->portal))
         lnet_lazy_announce(node, spec->portal);
-    return entry;
+    return me;
 }
 
-void lnet_me_unlink(struct lnet_me *entry)
+void lnet_me_unlink(struct lnet_me *me)
 {
-    atomic_store_explicit(&entry->abandoned, true, memory_order_relaxed);
-    atomic_fetch_or_explicit(&entry->state, STATE_CLOSED, memory_order_release);
-    if (!settle(entry))
+assert(!list_is_member(&me->retired_node));
+    atomic_store_explicit(&me->unlinked, true, memory_order_relaxed);
+    atomic_fetch_or_explicit(&me->state, STATE_CLOSED, memory_order_release);
+    if (!retire_if_ended(me))
         return;
     struct lnet_event event = {
         .kind = LNET_EVENT_UNLINK,
         .final = true,
-        .tag = entry->spec.tag,
-        .portal = entry->spec.portal,
-        .match_bits = entry->spec.match_bits,
+        .tag = me->spec.tag,
+        .portal = me->spec.portal,
+        .match_bits = me->spec.match_bits,
     };
-    entry->client->deliver(entry->client, &event);
+    me->client->deliver(me->client, &event);
 }
 
 void lnet_client_set_congested(struct lnet_client *client, bool congested)

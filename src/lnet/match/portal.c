@@ -1,8 +1,8 @@
 /*
  * The match tables. Every worker walks the chains under RCU with no lock; those who change a chain
- * take one of a set of locks. Entries that ignore no bits are hashed by portal and match bits.
+ * take one of a set of locks. MEs that ignore no bits are hashed by portal and match bits.
  */
-#include "lnet/msg/internal.h"
+#include "lnet/match/match.h"
 
 #include <sys/mman.h>
 
@@ -64,33 +64,33 @@ static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spe
                              : &portals->buckets[bucket];
 }
 
-void lnet_portal_insert(struct lnet_node *node, struct lnet_me *entry)
+void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me)
 {
     pthread_mutex_t *mutex;
-    struct chain *chain = lock_chain(node, &entry->spec, &mutex);
+    struct chain *chain = lock_chain(node, &me->spec, &mutex);
     struct lnet_me *first = atomic_load_explicit(&chain->first, memory_order_relaxed);
-    bool at_head = !first || entry->spec.insert_first;
+    bool at_head = !first || me->spec.insert_first;
 
-    entry->previous = first ? first->previous : entry;
-    atomic_store_explicit(&entry->next, at_head ? first : NULL, memory_order_relaxed);
+    me->previous = first ? first->previous : me;
+    atomic_store_explicit(&me->next, at_head ? first : NULL, memory_order_relaxed);
     if (first)
-        first->previous = entry;
-    /* Release: a reader that finds the entry sees all of it. */
-    atomic_store_explicit(at_head ? &chain->first : &entry->previous->next, entry,
+        first->previous = me;
+    /* Release: a reader that finds the ME sees all of it. */
+    atomic_store_explicit(at_head ? &chain->first : &me->previous->next, me,
                           memory_order_release);
     pthread_mutex_unlock(mutex);
 }
 
-/* The entry keeps its `next`, for readers that are standing on it. */
-void lnet_portal_remove(struct lnet_node *node, struct lnet_me *entry)
+/* The ME keeps its `next`, for readers that have reached it. */
+void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me)
 {
     pthread_mutex_t *mutex;
-    struct chain *chain = lock_chain(node, &entry->spec, &mutex);
+    struct chain *chain = lock_chain(node, &me->spec, &mutex);
     struct lnet_me *first = atomic_load_explicit(&chain->first, memory_order_relaxed);
-    struct lnet_me *next = atomic_load_explicit(&entry->next, memory_order_relaxed);
+    struct lnet_me *next = atomic_load_explicit(&me->next, memory_order_relaxed);
 
-    (next ? next : first)->previous = entry->previous;
-    atomic_store_explicit(entry == first ? &chain->first : &entry->previous->next, next,
+    (next ? next : first)->previous = me->previous;
+    atomic_store_explicit(me == first ? &chain->first : &me->previous->next, next,
                           memory_order_release);
     pthread_mutex_unlock(mutex);
 }
@@ -98,14 +98,14 @@ void lnet_portal_remove(struct lnet_node *node, struct lnet_me *entry)
 static enum lnet_match search(const struct chain *chain, uint32_t portal,
                               struct lnet_message *message)
 {
-    for (struct lnet_me *entry = atomic_load_explicit(&chain->first, memory_order_acquire); entry;
-         entry = atomic_load_explicit(&entry->next, memory_order_acquire)) {
-        const struct lnet_me_spec *spec = &entry->spec;
+    for (struct lnet_me *me = atomic_load_explicit(&chain->first, memory_order_acquire); me;
+         me = atomic_load_explicit(&me->next, memory_order_acquire)) {
+        const struct lnet_me_spec *spec = &me->spec;
 
         if ((spec->match_bits ^ message->header.match_bits) & ~spec->ignore_bits ||
             spec->portal != portal)
             continue;
-        enum lnet_match match = lnet_me_take(entry, message);
+        enum lnet_match match = lnet_me_take(me, message);
         if (match != LNET_MATCH_NONE)
             return match;
     }
@@ -151,7 +151,7 @@ void lnet_portal_remove_waiter(struct lnet_node *node, uint32_t portal, unsigned
 
 uint64_t lnet_portal_waiters(struct lnet_node *node, uint32_t portal)
 {
-    /* Not a plain load: either we see a new waiter, or it sees the entry that we have inserted. */
+    /* Not a plain load: either we see a new waiter, or it sees the ME that we have inserted. */
     return atomic_fetch_or_explicit(&node->portals->portals[portal].waiters, 0,
                                     memory_order_acq_rel);
 }

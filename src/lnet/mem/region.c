@@ -2,70 +2,119 @@
 
 #include "lnet/core/node.h"
 
-static int join(struct lnet_ni *ni, struct lnet_region *region, struct error *error)
+#include <errno.h>
+#include <stdlib.h>
+
+void lnet_region_init(struct lnet_region *region, enum lnet_memory memory,
+                      enum lnet_exposure exposure, void *data, size_t length)
 {
-    return ni->lnd->add_region && !ni->failed ? ni->lnd->add_region(ni, region, error) : 0;
+    *region = (struct lnet_region){
+        .whole = {region, data, length},
+        .memory = memory,
+        .exposure = exposure,
+        .reader = nid_any,
+    };
 }
 
-static void leave(struct lnet_ni *ni, struct lnet_region *region)
+static int add_registration(const struct lnet_registration_request *request, struct error *error)
 {
-    if (region->registrations[ni->index])
-        ni->lnd->remove_region(ni, region);
-    region->registrations[ni->index] = NULL;
-}
+    struct lnet_ni *ni = request->ni;
+    struct lnet_region *region = request->region;
 
-int lnet_region_add(struct lnet_node *node, struct lnet_region *region, struct error *error)
-{
-    int status = 0;
+    if (!region->registrations) {
+        region->registrations = calloc(LNET_NIS_MAX, sizeof *region->registrations);
+        if (!region->registrations)
+            return FAIL(error, -ENOMEM, "out of memory for a region's registrations");
+        list_join(&region->node, &ni->node->registrar.regions);
+    }
+    struct lnet_registration *registration = region->registrations[ni->index];
+    int status = ni->lnd->register_region(ni, region, request->access, &registration, error);
 
-    memset(region->registrations, 0, sizeof region->registrations);
-    cds_list_add_tail(&region->node, &node->regions);
-    for (unsigned i = 0; i < lnet_node_ni_count(node) && status == 0; i++)
-        status = join(node->nis[i], region, error);
-    if (status)
-        lnet_region_remove(node, region);
+    region->registrations[ni->index] = registration;
     return status;
 }
 
-void lnet_region_remove(struct lnet_node *node, struct lnet_region *region)
+static void register_region(struct task *task)
 {
-    /* Past the count too, where an interface waits while it is being removed. */
-    for (unsigned i = 0; i < LNET_NIS_MAX && node->nis[i]; i++)
-        leave(node->nis[i], region);
-    cds_list_del(&region->node);
+    struct lnet_registration_request *request =
+        CONTAINER_OF(task, struct lnet_registration_request, task);
+    struct lnet_registrar *registrar = &request->ni->node->registrar;
+    struct error error;
+
+    request->status = add_registration(request, &error);
+    if (request->status)
+        log_limited(&registrar->log_limit, registrar->loop.now, "a transfer fails: %s", error.text);
+    worker_post(request->worker, task, request->done);
 }
 
-int lnet_regions_join(struct lnet_ni *ni, struct error *error)
+void lnet_region_register(struct lnet_registration_request *request)
 {
-    struct lnet_region *region;
-    int status = 0;
+    assert(request->access == LNET_ACCESS_SINK || request->region->exposure != LNET_EXPOSE_NEVER);
+    worker_post(&request->ni->node->registrar.loop, &request->task, register_region);
+}
 
-    cds_list_for_each_entry(region, &ni->node->regions, node) {
-        if ((status = join(ni, region, error)))
-            break;
+static void deregister(struct lnet_region *region, unsigned ni_index)
+{
+    struct lnet_registration *registration = region->registrations[ni_index];
+
+    if (registration) {
+        region->registrations[ni_index] = NULL;
+        registration->ni->lnd->deregister_region(registration);
     }
-    if (status)
-        lnet_regions_leave(ni);
-    return status;
 }
 
-void lnet_regions_leave(struct lnet_ni *ni)
+static void deregister_everywhere(struct lnet_region *region)
+{
+    for (unsigned i = 0; i < LNET_NIS_MAX; i++)
+        deregister(region, i);
+    free(region->registrations);
+    region->registrations = NULL;
+    list_leave(&region->node);
+}
+
+static void report_removed(struct task *task)
+{
+    struct lnet_region *region = CONTAINER_OF(task, struct lnet_region, removal);
+
+    region->removed(region);
+}
+
+static void remove_region(struct task *task)
+{
+    struct lnet_region *region = CONTAINER_OF(task, struct lnet_region, removal);
+
+    deregister_everywhere(region);
+    worker_post(region->owner, task, report_removed);
+}
+
+void lnet_region_remove(struct lnet_node *node, struct worker *owner, struct lnet_region *region,
+                        void (*removed)(struct lnet_region *))
+{
+    region->owner = owner;
+    region->removed = removed;
+    if (region->registrations)
+        worker_post(&node->registrar.loop, &region->removal, remove_region);
+    else
+        removed(region);
+}
+
+void lnet_regions_deregister(struct lnet_ni *ni)
 {
     struct lnet_region *region;
 
-    cds_list_for_each_entry(region, &ni->node->regions, node)
-        leave(ni, region);
+    cds_list_for_each_entry(region, &ni->node->registrar.regions, node)
+        deregister(region, ni->index);
 }
 
-void lnet_regions_renumber(struct lnet_node *node, unsigned from, unsigned last)
+int lnet_registrar_init(struct lnet_registrar *registrar, nanos now, struct error *error)
 {
-    struct lnet_region *region;
+    CDS_INIT_LIST_HEAD(&registrar->regions);
+    return worker_init(&registrar->loop, now, 0, error);
+}
 
-    cds_list_for_each_entry(region, &node->regions, node) {
-        void **keys = region->registrations;
-        void *moved = keys[from];
-
-        memmove(&keys[from], &keys[from + 1], (last - from) * sizeof *keys);
-        keys[last] = moved;
-    }
+void lnet_registrar_destroy(struct lnet_registrar *registrar)
+{
+    while (registrar->regions.next && !cds_list_empty(&registrar->regions))
+        deregister_everywhere(cds_list_first_entry(&registrar->regions, struct lnet_region, node));
+    worker_destroy(&registrar->loop);
 }

@@ -1,150 +1,172 @@
-/* Credits: how many requests a link and a port may have in their transport at once. */
-#include "lnet/msg/internal.h"
+#include "lnet/msg/credit.h"
 
-/* Responses and pings take none, so that requests stuck at a peer never hold them up. */
-static bool needs_credit(const struct lnet_header *header)
+#include "lnet/core/node.h"
+
+static bool has_peer_credit(const struct lnet_peer_credits *peer)
 {
-    return lnet_header_is_request(header) && lnet_request_portal(header) != PING_PORTAL;
+    return peer->in_flight < peer->queue->peer_limit;
 }
 
-static bool has_own_credit(const struct lnd_peer *lnd_peer)
+/* Every peer may have one message in flight, however many credits stalled peers hold. */
+static bool has_queue_credit(const struct lnet_peer_credits *peer)
 {
-    return lnd_peer->in_flight < lnd_peer->queue->ni->tunables.peer_credits;
+    return peer->queue->in_flight < peer->queue->limit || peer->in_flight == 0;
 }
 
-/* Every link may have one, however many of the port's credits stalled peers hold. */
-static bool has_port_credit(const struct lnd_peer *lnd_peer)
+static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
 {
-    return lnd_peer->queue->in_flight < lnd_peer->queue->credits || lnd_peer->in_flight == 0;
-}
+    struct lnd_peer *lnd_peer = message->lnd_peer;
 
-static void send_on_credit(struct lnd_peer *lnd_peer, struct lnet_message *message)
-{
-    message->holds_credit = true;
-    lnd_peer->queue->in_flight++;
-    lnd_peer->in_flight++;
-    if (lnd_peer->in_flight > lnd_peer->most_in_flight)
-        lnd_peer->most_in_flight = lnd_peer->in_flight;
+    message->credits = peer;
+    peer->queue->in_flight++;
+    peer->in_flight++;
+    if (peer->in_flight > peer->most_in_flight)
+        peer->most_in_flight = peer->in_flight;
     lnd_peer->queue->ni->lnd->send(lnd_peer, message);
 }
 
-static void update_lists(struct lnd_peer *lnd_peer)
+static void update_lists(struct lnet_peer_credits *peer)
 {
-    struct lnet_ni_queue *queue = lnd_peer->queue;
-
-    if (cds_list_empty(&lnd_peer->backlog)) {
-        list_leave(&lnd_peer->backlogged_node);
-        list_leave(&lnd_peer->ready_node);
-    } else if (lnd_peer->in_flight == 0) {
-        list_leave(&lnd_peer->ready_node);
-        cds_list_add(&lnd_peer->ready_node, &queue->ready);
-    } else if (has_own_credit(lnd_peer)) {
-        list_join(&lnd_peer->ready_node, &queue->ready);
+    if (cds_list_empty(&peer->backlog)) {
+        list_leave(&peer->backlogged_node);
+        list_leave(&peer->ready_node);
+    } else if (peer->in_flight == 0) {
+        list_leave(&peer->ready_node);
+        cds_list_add(&peer->ready_node, &peer->queue->ready);
+    } else if (has_peer_credit(peer)) {
+        list_join(&peer->ready_node, &peer->queue->ready);
     }
 }
 
-NOINLINE static void await_credit(struct lnd_peer *lnd_peer, struct lnet_message *message)
+NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
 {
-    struct lnet_ni_queue *queue = lnd_peer->queue;
+    struct lnd_peer *lnd_peer = message->lnd_peer;
+    struct lnet_worker *worker = lnd_peer->queue->owner;
 
-    queue->owner->counters[LNET_CREDIT_AWAITED]++;
+    worker->counters[LNET_CREDIT_AWAITED]++;
     lnd_peer->traffic.counters[LNET_CREDIT_AWAITED]++;
-    lnet_message_enter(queue->owner, message, LNET_PHASE_CREDIT);
-    cds_list_add_tail(&message->node, &lnd_peer->backlog);
-    list_join(&lnd_peer->backlogged_node, &queue->backlogged);
-    update_lists(lnd_peer);
-    worker_timer_ensure(queue->worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    lnet_message_enter(worker, message, LNET_PHASE_CREDIT);
+    cds_list_add_tail(&message->node, &peer->backlog);
+    list_join(&peer->backlogged_node, &peer->queue->backlogged);
+    update_lists(peer);
+    worker_timer_ensure(&worker->loop, &peer->queue->sweep, LNET_SWEEP_INTERVAL);
 }
 
 void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
-    if (!needs_credit(&message->header))
+    if (message->credit_class == LNET_CREDIT_EXEMPT) {
         lnd_peer->queue->ni->lnd->send(lnd_peer, message);
-    else if (cds_list_empty(&lnd_peer->backlog) && has_own_credit(lnd_peer) &&
-             has_port_credit(lnd_peer))
-        send_on_credit(lnd_peer, message);
+        return;
+    }
+    struct lnet_peer_credits *peer = &lnd_peer->credits[message->credit_class];
+
+    if (cds_list_empty(&peer->backlog) && has_peer_credit(peer) && has_queue_credit(peer))
+        send_on_credit(peer, message);
     else
-        await_credit(lnd_peer, message);
+        await_credit(peer, message);
 }
 
-void lnet_credit_return(struct lnd_peer *lnd_peer, struct lnet_message *message)
+void lnet_credit_return(struct lnet_message *message)
 {
-    struct lnet_ni_queue *queue = lnd_peer->queue;
+    struct lnet_peer_credits *peer = message->credits;
 
-    if (!message->holds_credit)
+    if (!peer)
         return;
-    message->holds_credit = false;
-    lnd_peer->in_flight--;
-    queue->in_flight--;
-    if (!cds_list_empty(&queue->backlogged)) {
-        update_lists(lnd_peer);
-        worker_flush_soon(queue->worker, &queue->drain);
+    message->credits = NULL;
+    peer->in_flight--;
+    peer->queue->in_flight--;
+    if (!cds_list_empty(&peer->queue->backlogged)) {
+        update_lists(peer);
+        worker_flush_soon(peer->queue->worker, &peer->queue->drain);
     }
 }
 
-/* One message from each ready link in turn. */
+/* Sends one message of each ready peer in rotation. */
 static void drain(struct flush *flush)
 {
-    struct lnet_ni_queue *queue = CONTAINER_OF(flush, struct lnet_ni_queue, drain);
+    struct lnet_queue_credits *queue = CONTAINER_OF(flush, struct lnet_queue_credits, drain);
 
     while (!cds_list_empty(&queue->ready)) {
-        struct lnd_peer *lnd_peer =
-            cds_list_first_entry(&queue->ready, struct lnd_peer, ready_node);
+        struct lnet_peer_credits *peer =
+            cds_list_first_entry(&queue->ready, struct lnet_peer_credits, ready_node);
 
-        if (!has_port_credit(lnd_peer))
+        if (!has_queue_credit(peer))
             return;
+        assert(!cds_list_empty(&peer->backlog));
         list_pop(&queue->ready);
-        struct lnet_message *message = lnet_list_message(list_pop(&lnd_peer->backlog));
+        struct lnet_message *message = lnet_list_message(list_pop(&peer->backlog));
 
-        lnet_message_enter(queue->owner, message, LNET_NO_PHASE);
-        send_on_credit(lnd_peer, message);
-        if (!has_own_credit(lnd_peer))
-            list_leave(&lnd_peer->ready_node);
-        update_lists(lnd_peer);
+        lnet_message_enter(message->lnd_peer->queue->owner, message, LNET_NO_PHASE);
+        send_on_credit(peer, message);
+        if (!has_peer_credit(peer))
+            list_leave(&peer->ready_node);
+        update_lists(peer);
     }
 }
 
-void lnd_peer_reroute_backlog(struct lnd_peer *lnd_peer)
+void lnet_credits_fail_backlog(struct lnet_peer_credits *credits, int status)
 {
     struct cds_list_head *node;
 
-    while ((node = list_pop(&lnd_peer->backlog)))
-        lnet_message_undelivered(lnet_list_message(node), 0);
-    update_lists(lnd_peer);
+    while ((node = list_pop(&credits->backlog)))
+        lnet_message_undelivered(lnet_list_message(node), status);
+    update_lists(credits);
 }
 
-static void expire_backlog(struct lnd_peer *lnd_peer)
+static void expire_backlog(struct lnet_peer_credits *peer)
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
-    cds_list_for_each_entry_safe(message, next, &lnd_peer->backlog, node) {
-        int status = lnet_message_overdue(message, lnd_peer->queue->owner, false);
+    cds_list_for_each_entry_safe(message, next, &peer->backlog, node) {
+        int status = lnet_message_overdue(message, message->lnd_peer->queue->owner, false);
 
         if (status) {
             cds_list_del(&message->node);
             lnet_message_sent(message, status);
         }
     }
-    update_lists(lnd_peer);
+    update_lists(peer);
 }
 
 static void sweep(struct timer *timer)
 {
-    struct lnet_ni_queue *queue = CONTAINER_OF(timer, struct lnet_ni_queue, sweep);
-    struct lnd_peer *lnd_peer;
-    struct lnd_peer *next;
+    struct lnet_queue_credits *queue = CONTAINER_OF(timer, struct lnet_queue_credits, sweep);
+    struct lnet_peer_credits *peer;
+    struct lnet_peer_credits *next;
 
-    cds_list_for_each_entry_safe(lnd_peer, next, &queue->backlogged, backlogged_node)
-        expire_backlog(lnd_peer);
+    cds_list_for_each_entry_safe(peer, next, &queue->backlogged, backlogged_node)
+        expire_backlog(peer);
     if (!cds_list_empty(&queue->backlogged))
         worker_timer_ensure(queue->worker, timer, LNET_SWEEP_INTERVAL);
 }
 
-void lnet_credits_init(struct lnet_ni_queue *queue)
+void lnet_credits_init_queue(struct lnet_ni_queue *queue)
 {
-    CDS_INIT_LIST_HEAD(&queue->backlogged);
-    CDS_INIT_LIST_HEAD(&queue->ready);
-    queue->drain.run = drain;
-    queue->sweep.run = sweep;
+    for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
+        struct lnet_queue_credits *credits = &queue->credits[i];
+
+        credits->worker = queue->worker;
+        CDS_INIT_LIST_HEAD(&credits->backlogged);
+        CDS_INIT_LIST_HEAD(&credits->ready);
+        credits->drain.run = drain;
+        credits->sweep.run = sweep;
+    }
+}
+
+void lnet_credits_destroy_queue(struct lnet_ni_queue *queue)
+{
+    for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
+        assert(queue->credits[i].in_flight == 0);
+        worker_timer_cancel(&queue->credits[i].sweep);
+        worker_flush_cancel(&queue->credits[i].drain);
+    }
+}
+
+void lnet_credits_init_peer(struct lnd_peer *lnd_peer)
+{
+    for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
+        lnd_peer->credits[i].queue = &lnd_peer->queue->credits[i];
+        CDS_INIT_LIST_HEAD(&lnd_peer->credits[i].backlog);
+    }
 }

@@ -1,9 +1,9 @@
-#include "lnet/msg/internal.h"
+#include "lnet/msg/send.h"
 
 #include <errno.h>
 
-/* What a transfer that has begun is given to end by itself, which spares revoking its key. */
-#define WIND_DOWN_TIME SECOND
+/* A transfer that has begun gets this long to end by itself, which saves revoking its rkey. */
+#define CANCEL_GRACE_TIME SECOND
 
 static void return_to_pool(struct task *task)
 {
@@ -23,16 +23,14 @@ int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker 
 
     if (lnet_node_is_stopping(holder->node))
         cause = -ESHUTDOWN;
-    else if (message->abandoned && atomic_load_explicit(message->abandoned, memory_order_relaxed))
+    else if (message->unlinked && atomic_load_explicit(message->unlinked, memory_order_relaxed))
         cause = -ECANCELED;
 
     if (cause) {
-        /* What answers a peer has begun at the peer, wherever it is here. */
-        bool is_request = message->operation && message == &message->operation->request;
-
-        if (is_request && !begun)
+        /* A response or an incoming message belongs to an exchange that the peer has begun. */
+if (message->role == LNET_ROLE_REQUEST && !begun)
             return cause;
-        message->deadline = MIN(message->deadline, holder->loop.now + WIND_DOWN_TIME);
+        message->deadline = MIN(message->deadline, holder->loop.now + CANCEL_GRACE_TIME);
     }
     if (holder->loop.now < message->deadline)
         return 0;

@@ -1,58 +1,141 @@
-/* An LNet message on its way out or in. It belongs to one worker at a time, and moves as a task. */
+/*
+ * An LNet message on its way out or in, and the calls by which an LND moves it on. A message
+ * belongs to one worker at a time, and passes to another as a task.
+ */
 #pragma once
 
-#include "base/worker.h"
 #include "lnet/diag/timings.h"
+#include "lnet/mem/buffer.h"
+#include "lnet/msg/credit.h"
 #include "wire/header.h"
 
+/* How often whoever holds messages checks their deadlines. */
+#define LNET_SWEEP_INTERVAL (25 * MILLISECOND)
+
 struct lnet_me;
-struct lnd_peer;
+struct lnet_ni;
 struct lnet_operation;
-struct lnet_ni_queue;
-struct lnet_region;
+struct lnet_slab;
 struct lnet_worker;
 
-struct lnet_buffer {
-    struct lnet_region *region; /* NULL if the length is 0, or for a payload that must wait */
-    uint8_t *data;
-    uint32_t length;
+/* With the header's type, this says what a message is. */
+enum lnet_role {
+    LNET_ROLE_INCOMING,
+    LNET_ROLE_REQUEST,   /* a PUT or a GET of this node's */
+    LNET_ROLE_RESPONSE,  /* an ACK or a REPLY of this node's */
+    LNET_ROLE_FORWARDED, /* another node's, of any type; its source NID is left as it is */
+    LNET_ROLES,
 };
+
+/* Where an incoming message's payload is, which says what it costs to make the message wait. */
+enum lnet_arrival {
+    LNET_PAYLOAD_FOLLOWS, /* behind the header, so the LND keeps it or stops reading */
+    LNET_PAYLOAD_REMOTE,  /* at the sender until the LND fetches it */
+    LNET_DIRECT_GET,      /* a GET whose sender fetches the buffer itself, with no REPLY */
+};
+
+/* Runs once, on the worker that holds the message, when it has been sent or received, or failed. */
+typedef void lnet_finalizer(struct lnet_worker *holder, struct lnet_message *message, int status);
 
 struct lnet_message {
     struct lnet_header header;
 
     /*
-     * Outgoing: the payload, or the sink of a GET. Incoming: where the part of the payload that is
-     * wanted goes, or the source of a GET.
+     * Outgoing: the payload, or the sink of a GET. Incoming: the place for as much of the payload
+     * as is wanted, or the source of a direct GET.
      */
     struct lnet_buffer buffer;
 
     struct lnd_peer *lnd_peer;
     nanos deadline;
-    bool waiting; /* incoming, and parked on a lazy portal or by a fault rule */
+    bool waiting; /* incoming: it has no buffer yet, and the LND's resume() will follow */
 
-    /* These two are the transport's while it has the message. */
+    /* These two are the LND's while it has an outgoing message. Incoming, only the second is. */
     struct cds_list_head node;
     void *lnd_private;
 
     /* The rest is LNet's own. */
+    uint8_t role;         /* an enum lnet_role */
+    uint8_t credit_class; /* an enum lnet_credit_class */
+    uint8_t arrival;      /* an enum lnet_arrival */
+    bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
+    bool met_congestion;
+    bool may_be_delayed; /* a fault rule is asked once its payload is here */
+    uint16_t resends;
+    int status;
+    enum lnet_phase phase;
+    nanos phase_began;
+    lnet_finalizer *finalize;
+    const _Atomic bool *unlinked; /* its operation's or its ME's flag, or NULL */
     struct task task;
     struct lnet_worker *pool_owner;
-    const _Atomic bool *abandoned; /* set when its operation or entry is unlinked */
-    nanos phase_began;
-    enum lnet_phase phase;
-    int status;
-    bool holds_credit;
-    bool met_congestion;
-    bool may_be_delayed;              /* once its payload is here */
-    bool owns_payload;                /* a copy on the heap, made for a lazy portal */
-    struct lnet_operation *operation; /* that it is the request or the response of */
-    struct lnet_me *entry;            /* that it matched */
-    struct lnet_message *request;     /* of a REPLY: the GET that it answers */
-    uint32_t entry_offset;
-    uint32_t reply_length;
-    bool wants_reply; /* an incoming GET that is not direct */
-    struct lnet_ni_queue *queue;
-    struct nid hop;       /* the next, or the last */
+    struct nid hop; /* the next, or the last */
+
+    /* Outgoing. */
+    struct nid target;
+    struct nid source;           /* the NI that it must leave by, or the any-NID */
+    struct lnet_ni_queue *queue; /* that was selected, or NULL; it holds a reference to the NI */
+    struct lnet_peer_credits *credits; /* of which it holds one, or NULL */
+    uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
+    _Atomic uint64_t responder;        /* who may answer it; see lnet_responder_mark() */
+    nanos started_at;
+    bool fetched; /* the LND has filled a GET's sink, and no REPLY will come */
+
+    /* Incoming, and a fetched GET's `initiator`. */
     struct nid initiator; /* the primary NID of the source's node */
+    uint32_t me_offset;
+    uint32_t reply_length;
+    struct lnet_me *me;
+    struct lnet_slab *slab; /* that holds its payload until it has an ME */
+
+    union {
+        struct lnet_operation *operation; /* that an incoming response answers */
+        struct lnet_message *get;         /* that an outgoing REPLY answers */
+    };
 };
+
+static inline struct lnet_message *lnet_task_message(struct task *task)
+{
+    return CONTAINER_OF(task, struct lnet_message, task);
+}
+
+static inline struct lnet_message *lnet_list_message(struct cds_list_head *node)
+{
+    return CONTAINER_OF(node, struct lnet_message, node);
+}
+
+/*
+ * Returns 0, or the status with which the holder must now end the message: it is late, it was
+ * unlinked, or the node is stopping. In the last two cases one that has `begun` gets a second more.
+ */
+int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker *holder,
+                         bool begun);
+
+/* An LND ends each outgoing message with one of these three. */
+
+/* The message has left (0), or has failed and may have arrived all the same. */
+void lnet_message_sent(struct lnet_message *message, int status);
+
+/* The message has failed and certainly did not arrive, so it may be resent on another path. */
+void lnet_message_undelivered(struct lnet_message *message, int status);
+
+/* The LND has filled a GET's sink itself, and no REPLY will come. */
+void lnet_message_fetched(struct lnet_message *message, uint32_t length);
+
+/*
+ * Takes a header that has passed lnet_header_decode(). On 0 the LND moves buffer.length bytes,
+ * discards the rest of the payload, and calls lnet_message_received(). If the message is `waiting`,
+ * the LND first holds its sender back until resume().
+ *
+ * Otherwise the message is dropped and counted. The status is -ENODATA if nothing wants it,
+ * -ENOMEM, or -EPROTO if no honest peer sends such a header.
+ */
+int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                enum lnet_arrival arrival, struct lnet_message **accepted);
+
+/* With a failure, this also ends the wait of a message whose payload follows. */
+void lnet_message_received(struct lnet_message *message, int status);
+
+/* Counts bytes from a peer that make no sense, and logs why within a limit. `from` may be NULL. */
+void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni *ni,
+                          const struct nid *from, const char *cause);

@@ -1,5 +1,7 @@
-/* The life of a PUT or a GET at its home worker, from its start to its one final event. */
-#include "lnet/msg/internal.h"
+#include "lnet/msg/operation.h"
+
+#include "lnet/msg/receive.h"
+#include "lnet/msg/send.h"
 
 #include <errno.h>
 
@@ -45,7 +47,7 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
 static void prepare_for_response(struct lnet_operation *operation,
                                  const struct lnet_operation_spec *spec)
 {
-    operation->fetched = false;
+    
     operation->buffer = spec->buffer;
     operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
     operation->send_event = spec->send_event;
@@ -53,8 +55,10 @@ static void prepare_for_response(struct lnet_operation *operation,
     operation->request_is_back = false;
     operation->response_is_due = true;
     operation->response = NULL;
-    atomic_store_explicit(&operation->asked, 0, memory_order_relaxed); /* nobody, so far */
+    atomic_store_explicit(&operation->request.responder, 0, memory_order_relaxed); /* nobody yet */
 }
+
+static lnet_finalizer request_ended;
 
 struct lnet_operation *lnet_operation_create(struct lnet_client *client,
                                              const struct lnet_operation_spec *spec)
@@ -66,29 +70,27 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
         return NULL;
     bool endless = spec->timeout == NEVER;
     struct lnet_message *request = &operation->request;
+bool is_ping = spec->portal == PING_PORTAL;
 
-    lnet_message_reset(request);
+    lnet_message_init_outgoing(request, LNET_ROLE_REQUEST,
+                               is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_REQUEST, request_ended);
     fill_header(&request->header, spec);
     request->buffer = spec->buffer;
     request->deadline =
         home->loop.now + (endless ? home->node->settings.transaction_timeout : spec->timeout);
-    request->abandoned = &operation->abandoned;
-    request->operation = operation;
-    request->queue = NULL;
-
-    operation->resends = 0;
-    operation->client = client;
-    operation->target = *spec->target;
-    operation->source.type = NET_TYPE_ANY;
+    request->pool_owner = home;
+request->unlinked = &operation->unlinked;
+    request->target = *spec->target;
     if (spec->source)
-        operation->source = *spec->source;
-    operation->started_at = home->loop.now;
+        request->source = *spec->source;
+    request->started_at = home->loop.now;
+    /* Discovery itself uses pings, so a ping cannot wait for it. */
+    request->exact_nid = spec->exact_nid || spec->source || is_ping;
+
+    operation->client = client;
     operation->tag = spec->tag;
     operation->wants_response = spec->type == LNET_GET || spec->ack;
-    /* Portal 0 is how nodes are discovered, so it cannot wait for that. */
-    operation->exact_nid = spec->exact_nid || spec->source || spec->portal == PING_PORTAL;
-    operation->gauge = NULL;
-    atomic_store_explicit(&operation->abandoned, false, memory_order_relaxed);
+    atomic_store_explicit(&operation->unlinked, false, memory_order_relaxed);
     if (operation->wants_response)
         prepare_for_response(operation, spec);
     return operation;
@@ -106,7 +108,7 @@ void lnet_operation_start(struct lnet_operation *operation)
     } else {
         *handle = LNET_NO_HANDLE;
     }
-    lnet_send_request(home, operation);
+    lnet_send(home, &operation->request);
 }
 
 /* The caller says which it is, since for a PUT without a response that is known at compile time. */
@@ -129,7 +131,7 @@ static struct lnet_event describe_request(const struct lnet_operation *operation
         .initiator = NULL,
         .source = NULL,
         .sender = NULL,
-        .target = &operation->target,
+        .target = &operation->request.target,
     };
 }
 
@@ -163,11 +165,10 @@ static void finish(struct lnet_operation *operation, struct lnet_event *event, b
     struct lnet_client *client = operation->client;
     struct lnet_worker *home = client->home;
 
-    if (operation->gauge)
-        --*operation->gauge;
+    lnet_send_release(home, &operation->request);
     if (event->status == 0)
         lnet_latency_note(is_put ? &home->timings.put : &home->timings.get,
-                          home->loop.now - operation->started_at);
+                          home->loop.now - operation->request.started_at);
     event->final = true;
     client->deliver(client, event);
     pool_give(&home->operations, operation);
@@ -184,7 +185,7 @@ static void finish_if_complete(struct lnet_operation *operation)
     struct lnet_event event = describe_request(operation, is_put);
 
     event.kind = is_put ? LNET_EVENT_ACK : LNET_EVENT_REPLY;
-    if (operation->fetched)
+    if (operation->request.fetched)
         describe_fetch(&event, &operation->request);
     else if (response) /* which proves delivery, whatever became of the send */
         describe_response(&event, response);
@@ -214,7 +215,7 @@ NOINLINE static void await_response(struct lnet_operation *operation)
         operation->client->deliver(operation->client, &event);
     }
     operation->request_is_back = true;
-    if (operation->response_is_due && (request->status || operation->fetched)) {
+    if (operation->response_is_due && (request->status || request->fetched)) {
         stop_awaiting(operation);
     } else if (operation->response_is_due) {
         request->deadline = operation->deadline;
@@ -238,19 +239,16 @@ static void request_came_back(struct task *task)
     finish(operation, &event, true);
 }
 
-void lnet_operation_request_ended(struct lnet_worker *holder, struct lnet_message *request,
-                                  int status)
+FLATTEN static void request_ended(struct lnet_worker *holder, struct lnet_message *request, int status)
 {
-    if (status)
-        lnet_count_failure(holder->counters, status);
-    if (request->operation->resends)
-        holder->counters[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
+    struct lnet_operation *operation = CONTAINER_OF(request, struct lnet_operation, request);
+
     request->status = status;
-    worker_hand_over(&holder->loop, &request->operation->client->home->loop, &request->task,
+    worker_hand_over(&holder->loop, &operation->client->home->loop, &request->task,
                      request_came_back);
 }
 
-static void doubt_peer(struct task *task)
+static void probe_peer(struct task *task)
 {
     struct lnet_message *request = lnet_task_message(task);
     struct lnet_ni_queue *queue = request->queue;
@@ -260,7 +258,7 @@ static void doubt_peer(struct task *task)
         lnd_peer->traffic.counters[LNET_RESPONSE_TIMED_OUT]++;
     if (lnd_peer && queue->ni->lnd->probe)
         queue->ni->lnd->probe(lnd_peer);
-    worker_post(&request->operation->client->home->loop, task, request_came_back);
+    request_ended(queue->owner, request, request->status);
 }
 
 static void give_up(struct lnet_operation *operation, int status)
@@ -273,21 +271,21 @@ static void give_up(struct lnet_operation *operation, int status)
         finish_if_complete(operation);
         return;
     }
-    /* A restarted peer can swallow requests in silence, so the idle request goes to say so. */
+    /* A peer that has restarted may ignore requests, so the LND is asked to probe it. */
     operation->client->home->counters[LNET_RESPONSE_TIMED_OUT]++;
     operation->request_is_back = false;
-    worker_post(request->queue->worker, &request->task, doubt_peer);
+    worker_post(request->queue->worker, &request->task, probe_peer);
 }
 
 void lnet_operation_cancel(struct lnet_operation *operation)
 {
-    atomic_store_explicit(&operation->abandoned, true, memory_order_relaxed);
+    atomic_store_explicit(&operation->unlinked, true, memory_order_relaxed);
     if (list_is_member(&operation->awaiting_node))
         give_up(operation, -ECANCELED);
 }
 
-/* Gives up those that are overdue, and those whose response was to come by `forsaken`. */
-static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *forsaken)
+/* Ends the operations that are overdue, and those whose response was to come by `removed`. */
+static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *removed)
 {
     struct cds_list_head unchecked;
     struct cds_list_head *node;
@@ -295,7 +293,7 @@ static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *fors
     list_take_all(&home->awaiting, &unchecked);
     while ((node = list_pop(&unchecked))) {
         struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
-        int status = operation->request.queue->ni == forsaken
+        int status = operation->request.queue->ni == removed
                          ? -ENETDOWN
                          : lnet_message_overdue(&operation->request, home, false);
 
@@ -350,6 +348,31 @@ static bool was_asked(const struct lnet_node *node, const struct lnet_message *r
            asked == lnet_responder_mark(node, source, routed);
 }
 
+static void response_came_home(struct task *task)
+{
+    struct lnet_message *response = lnet_task_message(task);
+    struct lnet_operation *operation = response->operation;
+
+    assert(operation->response_is_due && !operation->response);
+    operation->response = response;
+    operation->response_is_due = false;
+    finish_if_complete(operation);
+}
+
+FLATTEN static void response_received(struct lnet_worker *holder, struct lnet_message *response, int status)
+{
+    const struct lnet_operation *operation = response->operation;
+
+    response->status = status ? status : response->status;
+    if (response->status == 0)
+        lnet_traffic_note_trip(&response->lnd_peer->traffic,
+                               response->header.type == LNET_ACK ? LNET_TRIP_PUT_ACK : LNET_TRIP_GET_REPLY,
+                               operation->request.started_at, holder->loop.now);
+    lnet_receive_end(response, status);
+    worker_hand_over(&holder->loop, &operation->client->home->loop, &response->task,
+                     response_came_home);
+}
+
 bool lnet_operation_claim(struct lnet_message *response)
 {
     const struct lnet_node *node = response->pool_owner->node;
@@ -357,15 +380,16 @@ bool lnet_operation_claim(struct lnet_message *response)
     struct lnet_operation *operation = operation_named_by(node, header);
     uint64_t cookie = header->handle.object;
 
-    /* `asked` is read between two sights of the cookie, so it is this very operation's. */
+    /* The mark is read between two reads of the same cookie, so it is this operation's. */
     if (!operation || atomic_load_explicit(&operation->awaited, memory_order_acquire) != cookie ||
-        !was_asked(node, response, atomic_load_explicit(&operation->asked, memory_order_relaxed)) ||
+        !was_asked(node, response, atomic_load_explicit(&operation->request.responder, memory_order_relaxed)) ||
         !atomic_compare_exchange_strong_explicit(&operation->awaited, &cookie, 0,
                                                  memory_order_acq_rel, memory_order_relaxed))
         return false;
 
     response->operation = operation;
-    response->abandoned = &operation->abandoned;
+    response->finalize = response_received;
+response->unlinked = &operation->unlinked;
     response->deadline = MIN(response->deadline, operation->deadline);
     if (header->type == LNET_ACK)
         return true;
@@ -375,21 +399,5 @@ bool lnet_operation_claim(struct lnet_message *response)
     }
     response->buffer = operation->buffer;
     response->buffer.length = MIN(header->payload_length, operation->buffer.length);
-    return true;
-}
-
-static void response_came_home(struct task *task)
-{
-    struct lnet_message *response = lnet_task_message(task);
-    struct lnet_operation *operation = response->operation;
-
-    operation->response = response;
-    operation->response_is_due = false;
-    finish_if_complete(operation);
-}
-
-void lnet_operation_responded(struct lnet_message *response)
-{
-    worker_hand_over(&response->pool_owner->loop, &response->operation->client->home->loop,
-                     &response->task, response_came_home);
+return true;
 }

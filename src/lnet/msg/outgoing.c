@@ -1,6 +1,7 @@
-/* A request or a response on its link's worker, until it has left or has failed. */
+/* An outgoing message on the worker of its LND peer, until it has left or has failed. */
+#include "lnet/diag/delay.h"
 #include "lnet/diag/fault.h"
-#include "lnet/msg/internal.h"
+#include "lnet/msg/send.h"
 
 #include <errno.h>
 
@@ -33,29 +34,26 @@ COLD static bool meets_fault(struct lnd_peer *lnd_peer, struct lnet_message *mes
     return true;
 }
 
-void lnd_peer_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
     struct lnet_worker *worker = lnd_peer->queue->owner;
 
     message->lnd_peer = lnd_peer;
-    lnd_peer->held++;
-    lnd_peer->requests += message->operation != NULL;
+    lnd_peer->held[message->role]++;
     if (!worker->has_faults || !lnet_ni_is_up(lnd_peer->queue->ni) ||
         !meets_fault(lnd_peer, message))
         dispatch(lnd_peer, message);
 }
 
-/* Parts the message from its link, and returns the worker that now holds it. */
+/* Parts the message from its LND peer, and returns the worker that now holds it. */
 static struct lnet_worker *release(struct lnet_message *message)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
     struct lnet_ni_queue *queue = lnd_peer->queue;
 
     lnet_message_enter(queue->owner, message, LNET_NO_PHASE);
-    lnd_peer->held--;
-    lnd_peer->requests -= message->operation != NULL;
-    message->node.next = NULL;
-    lnet_credit_return(lnd_peer, message);
+    lnd_peer->held[message->role]--;
+    lnet_credit_return(message);
     return queue->owner;
 }
 
@@ -70,41 +68,37 @@ void lnet_message_sent(struct lnet_message *message, int status)
     } else {
         lnet_count_failure(traffic->counters, status);
     }
-    if (message->operation) {
-        if (status == 0 && message->header.type == LNET_PUT)
-            lnet_traffic_note_trip(traffic, LNET_TRIP_PUT_EGRESS, message->operation->started_at,
-                                   holder->loop.now);
-        lnet_operation_request_ended(holder, message, status);
-        return;
-    }
-    if (status)
-        lnet_count_failure(holder->counters, status);
-    if (message->request)
-        lnet_me_finalize(message->request, status);
-    lnet_message_free(holder, message);
+    if (status == 0 && message->header.type == LNET_PUT && message->role == LNET_ROLE_REQUEST)
+        lnet_traffic_note_trip(traffic, LNET_TRIP_PUT_EGRESS, message->started_at,
+                               holder->loop.now);
+    lnet_send_end(holder, message, status);
 }
 
 COLD void lnet_message_undelivered(struct lnet_message *message, int status)
 {
-    if (!message->operation) {
-        lnet_message_sent(message, status);
-        return;
-    }
+    struct lnd_peer *lnd_peer = message->lnd_peer;
+
     if (status)
-        lnet_count_failure(message->lnd_peer->traffic.counters, status);
-    lnet_send_request_again(release(message), message, status);
+        lnet_count_failure(lnd_peer->traffic.counters, status);
+    if (!message->queue) { /* its path was not selected, and only its LND peer has kept the NI */
+        message->queue = lnd_peer->queue;
+        message->hop = lnd_peer->nid;
+        lnet_ni_get(message->queue->ni, message->queue->owner);
+    }
+    lnet_resend(release(message), message, status);
 }
 
 void lnet_message_fetched(struct lnet_message *message, uint32_t length)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
 
+    assert(message->role == LNET_ROLE_REQUEST && length <= message->buffer.length);
     lnd_peer->traffic.received[LNET_REPLY]++;
     lnd_peer->traffic.received_bytes += length;
-    lnet_traffic_note_trip(&lnd_peer->traffic, LNET_TRIP_GET_REPLY, message->operation->started_at,
+    lnet_traffic_note_trip(&lnd_peer->traffic, LNET_TRIP_GET_REPLY, message->started_at,
                            lnd_peer->queue->worker->now);
     message->buffer.length = length;
     message->initiator = *lnd_peer_primary(lnd_peer);
-    message->operation->fetched = true;
+    message->fetched = true;
     lnet_message_sent(message, 0);
 }

@@ -1,12 +1,13 @@
-/* An incoming message, from its header to its event and its response. */
+/* An incoming message, from its header until something has taken it. */
+#include "lnet/msg/receive.h"
+
+#include "lnet/diag/delay.h"
 #include "lnet/diag/fault.h"
-#include "lnet/msg/internal.h"
+#include "lnet/match/match.h"
+#include "lnet/msg/operation.h"
 #include "lnet/peer/path.h"
 
 #include <errno.h>
-
-/* Bounds what one peer can make us hold, such as ACKs that it does not take. */
-#define HELD_PER_LINK_MAX 65536U
 
 static void count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header)
 {
@@ -14,10 +15,23 @@ static void count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *head
     lnd_peer->traffic.dropped_bytes += header->payload_length;
 }
 
+void lnet_receive_end(struct lnet_message *message, int status)
+{
+    struct lnd_peer *lnd_peer = message->lnd_peer;
+    const struct lnet_header *header = &message->header;
+
+    lnd_peer->held[LNET_ROLE_INCOMING]--;
+    if (status) {
+        count_drop(lnd_peer, header);
+    } else {
+        lnd_peer->traffic.received[header->type]++;
+        lnd_peer->traffic.received_bytes += header->payload_length ? message->buffer.length : 0;
+    }
+}
+
 void lnet_message_drop(struct lnet_message *message)
 {
-    count_drop(message->lnd_peer, &message->header);
-    message->lnd_peer->held--;
+    lnet_receive_end(message, -ENODATA);
     lnet_message_free(message->pool_owner, message);
 }
 
@@ -30,7 +44,8 @@ COLD void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni 
                 cause);
 }
 
-/* We are no router: a message for another network is dropped, one for a neighbour is an error. */
+/* A message for another network is dropped, since we do not forward. No honest peer sends us one
+ * for another interface of its own network. */
 static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *header)
 {
     const struct lnet_ni *ni = lnd_peer->queue->ni;
@@ -49,14 +64,15 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
     return -EPROTO;
 }
 
-/* Our own operations bound our requests and the responses to them. */
+/* Bounds what one peer can make us hold, such as ACKs that it does not take. */
 static bool has_room(const struct lnd_peer *lnd_peer, const struct lnet_header *header)
 {
-    return lnd_peer->held - lnd_peer->requests < HELD_PER_LINK_MAX || header->type == LNET_ACK ||
-           header->type == LNET_REPLY;
+    return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] <
+               lnd_peer->queue->ni->node->limits.held_per_peer ||
+           !lnet_header_is_request(header);
 }
 
-static bool find_place_for_put(struct lnet_message *message, enum lnet_arrival arrival)
+static bool match_put(struct lnet_message *message)
 {
     const struct lnet_worker *worker = message->pool_owner;
     uint32_t portal = message->header.put.portal;
@@ -64,35 +80,37 @@ static bool find_place_for_put(struct lnet_message *message, enum lnet_arrival a
     if (portal >= LNET_PORTALS)
         return false;
     enum lnet_match match =
-        lnet_lazy_goes_first(worker, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
+        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
 
+    message->finalize = lnet_put_received;
     if (match == LNET_MATCH_NONE && lnet_portal_is_lazy(worker->node, portal) &&
         (portal != PING_PORTAL || message->header.match_bits == PING_MATCH_BITS))
-        match = lnet_lazy_admit(message, arrival);
+        return lnet_lazy_admit(message);
     return match == LNET_MATCH_FOUND;
 }
 
-static bool find_place_for_get(struct lnet_message *message, enum lnet_arrival arrival)
+static bool match_get(struct lnet_message *message)
 {
     if (message->header.get.portal >= LNET_PORTALS ||
         lnet_portal_match(message) != LNET_MATCH_FOUND)
         return false;
-    if (arrival != LNET_DIRECT_GET) {
+    if (message->arrival != LNET_DIRECT_GET) {
         /* Nothing is to be received, so the source is set aside until the REPLY is made. */
         message->reply_length = message->buffer.length;
         message->buffer.length = 0;
     }
-    message->wants_reply = arrival != LNET_DIRECT_GET;
+    message->finalize = lnet_get_received;
     return true;
 }
 
-static bool find_place(struct lnet_message *message, enum lnet_arrival arrival)
+/* Finds what takes the message, which sets its buffer and its finalizer. */
+static bool find_taker(struct lnet_message *message)
 {
     switch (message->header.type) {
     case LNET_PUT:
-        return find_place_for_put(message, arrival);
+        return match_put(message);
     case LNET_GET:
-        return find_place_for_get(message, arrival);
+        return match_get(message);
     default:
         return lnet_operation_claim(message);
     }
@@ -100,13 +118,21 @@ static bool find_place(struct lnet_message *message, enum lnet_arrival arrival)
 
 static void resume(struct lnet_message *message, int status)
 {
+    assert(message->waiting);
     message->waiting = false;
     message->lnd_peer->queue->ni->lnd->resume(message, status);
 }
 
-COLD static void consider_delay(struct lnet_message *message, enum lnet_arrival arrival)
+void lnet_message_resume(struct lnet_message *message, int status)
 {
-    if (arrival == LNET_PAYLOAD_FOLLOWS)
+    message->deadline = lnet_transfer_deadline(message->pool_owner);
+    resume(message, status);
+}
+
+/* A payload that follows its header is received first, so that only this message is delayed. */
+COLD static void consider_delay(struct lnet_message *message)
+{
+    if (message->arrival == LNET_PAYLOAD_FOLLOWS)
         message->may_be_delayed = true;
     else if (!message->waiting)
         message->waiting = lnet_delay(message, resume);
@@ -129,138 +155,37 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
         return status ? status : -ENOMEM;
     }
     message->header = *header;
+    message->waiting = false;
+    message->node.next = NULL;
+    message->role = LNET_ROLE_INCOMING;
+    message->arrival = (uint8_t)arrival;
+    message->met_congestion = false;
+    message->may_be_delayed = false;
+    message->status = 0;
+    message->phase = LNET_NO_PHASE;
     message->lnd_peer = lnd_peer;
-    lnd_peer->held++;
+    lnd_peer->held[LNET_ROLE_INCOMING]++;
     message->hop = lnd_peer->nid;
     message->initiator = nid_equal(&header->source, &lnd_peer->nid)
                              ? *lnd_peer_primary(lnd_peer)
                              : lnet_primary_nid(worker->node, &header->source);
-    if (!find_place(message, arrival)) {
+    if (!find_taker(message)) {
         lnet_message_drop(message);
         return -ENODATA;
     }
     if (worker->has_faults)
-        consider_delay(message, arrival);
+        consider_delay(message);
     *accepted = message;
     return 0;
 }
 
-/* A response goes back the way that its request came. */
-static struct lnet_message *make_response(const struct lnet_message *request, enum lnet_type type)
-{
-    struct lnet_message *response = lnet_message_create(request->pool_owner);
-
-    if (!response) {
-        request->pool_owner->counters[LNET_RESPONSE_DROPPED]++;
-        return NULL;
-    }
-    struct lnet_header *header = &response->header;
-    memset(header, 0, sizeof *header);
-    header->destination = request->header.source;
-    header->source = request->header.destination;
-    header->destination_pid = request->header.source_pid;
-    header->source_pid = LNET_PID;
-    header->type = type;
-    header->handle = request->header.handle;
-    return response;
-}
-
-static void acknowledge(struct lnd_peer *lnd_peer, const struct lnet_message *put)
-{
-    struct lnet_message *ack = make_response(put, LNET_ACK);
-
-    if (ack) {
-        ack->header.match_bits = put->header.match_bits;
-        ack->header.ack.length = put->buffer.length;
-        lnd_peer_send(lnd_peer, ack);
-    }
-}
-
-static void reply(struct lnd_peer *lnd_peer, struct lnet_message *get)
-{
-    struct lnet_message *response = make_response(get, LNET_REPLY);
-
-    if (!response) {
-        lnet_me_finalize(get, -ENOMEM);
-        return;
-    }
-    get->buffer.length = get->reply_length;
-    response->header.payload_length = get->buffer.length;
-    response->buffer = get->buffer;
-    response->abandoned = get->abandoned;
-    response->request = get;
-    lnd_peer_send(lnd_peer, response);
-}
-
-static void conclude_get(struct lnd_peer *lnd_peer, struct lnet_message *get, int status)
-{
-    if (status == 0 && get->wants_reply) {
-        reply(lnd_peer, get);
-        return;
-    }
-    if (status == 0) {
-        lnd_peer->traffic.sent[LNET_REPLY]++;
-        lnd_peer->traffic.sent_bytes += get->buffer.length;
-    }
-    lnet_me_finalize(get, status);
-}
-
 void lnet_message_received(struct lnet_message *message, int status)
 {
-    struct lnd_peer *lnd_peer = message->lnd_peer;
-    const struct lnet_header *header = &message->header;
-
     lnet_message_enter(message->pool_owner, message, LNET_NO_PHASE);
-    message->node.next = NULL;
     if (message->may_be_delayed) {
         message->may_be_delayed = false;
         if (status == 0 && lnet_delay(message, lnet_message_received))
             return;
     }
-    if (message->owns_payload) {
-        lnet_lazy_copied(message, status);
-        return;
-    }
-    if (!message->entry && !message->operation) {
-        lnet_message_drop(message);
-        return;
-    }
-    lnd_peer->held--;
-    if (status) {
-        count_drop(lnd_peer, header);
-    } else {
-        lnd_peer->traffic.received[header->type]++;
-        lnd_peer->traffic.received_bytes += header->payload_length ? message->buffer.length : 0;
-    }
-
-    if (message->operation) {
-        message->status = status ? status : message->status;
-        if (message->status == 0)
-            lnet_traffic_note_trip(&lnd_peer->traffic,
-                                   header->type == LNET_ACK ? LNET_TRIP_PUT_ACK
-                                                            : LNET_TRIP_GET_REPLY,
-                                   message->operation->started_at, lnd_peer->queue->worker->now);
-        lnet_operation_responded(message);
-    } else if (header->type == LNET_GET) {
-        conclude_get(lnd_peer, message, status);
-    } else {
-        if (status == 0 && !lnet_handle_is_none(&header->handle) &&
-            !message->entry->spec.ack_disable)
-            acknowledge(lnd_peer, message);
-        lnet_me_finalize(message, status);
-    }
-}
-
-int lnet_receive(struct lnd_peer *lnd_peer, const struct lnet_header *header,
-                 const uint8_t *payload)
-{
-    struct lnet_message *message;
-    int status = lnet_accept(lnd_peer, header, LNET_PAYLOAD_FOLLOWS, &message);
-
-    if (status)
-        return status;
-    if (message->buffer.length) /* over 0@lo the two may overlap */
-        memmove(message->buffer.data, payload, message->buffer.length);
-    lnet_message_received(message, 0);
-    return 0;
+    message->finalize(message->pool_owner, message, status);
 }

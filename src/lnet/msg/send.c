@@ -1,111 +1,112 @@
-/* Gets a request from its home worker to the worker that owns its link. */
-#include "lnet/msg/internal.h"
+/* Selects a path for a message, and passes the message to the worker that serves that path. */
+#include "lnet/msg/send.h"
+
 #include "lnet/peer/peer.h"
 
 #include <errno.h>
 
 static void reach_queue(struct task *task)
 {
-    struct lnet_message *request = lnet_task_message(task);
-    struct lnet_ni_queue *queue = request->queue;
-    struct lnd_peer *lnd_peer = lnd_peer_get(queue, &request->hop);
+    struct lnet_message *message = lnet_task_message(task);
+    struct lnd_peer *lnd_peer = lnd_peer_get(message->queue, &message->hop);
 
     if (lnd_peer)
-        lnd_peer_send(lnd_peer, request);
+        lnet_send_to_peer(lnd_peer, message);
     else
-        lnet_operation_request_ended(queue->owner, request, -ENOMEM);
+        lnet_send_end(message->queue->owner, message, -ENOMEM);
 }
 
-static inline void take_path(struct lnet_worker *holder, struct lnet_message *request,
+static inline void take_path(struct lnet_worker *holder, struct lnet_message *message,
                              const struct lnet_path *path)
 {
-    request->header.destination = path->destination;
-    request->header.source = path->source;
-    request->queue = path->queue;
-    request->hop = path->hop;
-    atomic_store_explicit(&request->operation->asked, path->responder_mark, memory_order_relaxed);
+    message->header.destination = path->destination;
+    if (message->role == LNET_ROLE_REQUEST)
+        message->header.source = path->source;
+    lnet_ni_get(path->queue->ni, holder);
+    message->queue = path->queue;
+    message->hop = path->hop;
+    atomic_store_explicit(&message->responder, path->responder_mark, memory_order_relaxed);
     if (path->is_fallback)
         holder->counters[LNET_FELL_BACK]++;
-    worker_hand_over(&holder->loop, path->queue->worker, &request->task, reach_queue);
+    worker_hand_over(&holder->loop, path->queue->worker, &message->task, reach_queue);
 }
 
-/* The less loaded of two, so that a path that has gone quiet soon gets nothing more. */
-static const struct lnet_path *balance(struct lnet_worker *home, struct lnet_operation *operation,
+/* Takes the less loaded of two, so that a path that has stalled soon gets nothing more. */
+static const struct lnet_path *balance(struct lnet_worker *sender, struct lnet_message *message,
                                        const struct lnet_paths *paths)
 {
-    uint32_t at = (uint32_t)random_next(&home->random) % paths->count;
+    uint32_t at = (uint32_t)random_next(&sender->random) % paths->count;
     const struct lnet_path *path = &paths->path[at];
     const struct lnet_path *other = &paths->path[(at + 1) % paths->count];
 
-    if (home->path_gauges[other->gauge] < home->path_gauges[path->gauge])
+    if (sender->path_loads[other->load_index] < sender->path_loads[path->load_index])
         path = other;
-    operation->gauge = &home->path_gauges[path->gauge];
-    ++*operation->gauge;
+    message->path_load = &sender->path_loads[path->load_index];
+    ++*message->path_load;
     return path;
 }
 
-static const struct lnet_table_entry *find_target(struct lnet_worker *home, const struct nid *nid)
+static const struct lnet_table_entry *find_target(struct lnet_worker *sender, const struct nid *nid)
 {
-    struct lnet_recent_target *recent = &home->recent_targets[nid_slot(nid)];
-    uint64_t generation = atomic_load_explicit(&home->node->table_generation, memory_order_acquire);
+    struct lnet_recent_target *recent = &sender->recent_targets[nid_slot(nid)];
+    uint64_t generation =
+        atomic_load_explicit(&sender->node->table_generation, memory_order_acquire);
 
     if (recent->table_generation != generation || !nid_equal(&recent->entry->nid, nid)) {
-        recent->entry = lnet_table_find(home->node, nid);
+        recent->entry = lnet_table_find(sender->node, nid);
         recent->table_generation = recent->entry ? generation : 0;
     }
     return recent->entry;
 }
 
-static const struct lnet_paths *published_paths(struct lnet_worker *home,
-                                                const struct lnet_operation *operation)
+static const struct lnet_paths *published_paths(struct lnet_worker *sender,
+                                                const struct lnet_message *message)
 {
-    const struct lnet_table_entry *entry = find_target(home, &operation->target);
+    const struct lnet_table_entry *entry = find_target(sender, &message->target);
 
     if (!entry)
         return NULL;
-    return atomic_load_explicit(operation->exact_nid ? &entry->to_nid : &entry->to_node,
+    return atomic_load_explicit(message->exact_nid ? &entry->to_nid : &entry->to_node,
                                 memory_order_acquire);
 }
 
 static void reach_control(struct task *task)
 {
-    struct lnet_message *request = lnet_task_message(task);
-    const struct lnet_operation *operation = request->operation;
-    struct lnet_node *node = operation->client->home->node;
+    struct lnet_message *message = lnet_task_message(task);
+    struct lnet_node *node = message->pool_owner->node;
 
     lnet_peers_make_room(node);
-    if (operation->exact_nid || !lnet_discovery_hold(node, &operation->target, request))
-        lnet_send_request_slowly(node, request);
+    if (message->exact_nid || !lnet_discovery_hold(node, &message->target, message))
+        lnet_send_from_control(node, message);
 }
 
-NOINLINE static void send_from_source(struct lnet_worker *home, struct lnet_operation *operation)
+NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_message *message)
 {
-    struct lnet_node *node = home->node;
-    struct lnet_ni *ni = lnet_node_find_ni(node, &operation->source);
+    struct lnet_node *node = sender->node;
+    struct lnet_ni *ni = lnet_node_find_ni(node, &message->source);
 
-    if (ni && lnet_ni_reaches(ni, &operation->target) &&
-        !lnet_node_find_ni(node, &operation->target)) {
-        struct lnet_path path = lnet_path_make(ni, &operation->target, &operation->target);
+    if (ni && lnet_ni_reaches(ni, &message->target) && !lnet_node_find_ni(node, &message->target)) {
+        struct lnet_path path = lnet_path_make(ni, &message->target, &message->target);
 
-        take_path(home, &operation->request, &path);
+        take_path(sender, message, &path);
     } else {
-        worker_post(&node->control->loop, &operation->request.task, reach_control);
+        worker_post(&node->control->loop, &message->task, reach_control);
     }
 }
 
-void lnet_send_request(struct lnet_worker *home, struct lnet_operation *operation)
+void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
 {
-    if (!nid_is_any(&operation->source)) {
-        send_from_source(home, operation);
+    if (!nid_is_any(&message->source)) {
+        send_from_source(sender, message);
         return;
     }
-    const struct lnet_paths *paths = published_paths(home, operation);
+    const struct lnet_paths *paths = published_paths(sender, message);
 
     if (paths && paths->count)
-        take_path(home, &operation->request,
-                  paths->count == 1 ? paths->path : balance(home, operation, paths));
+        take_path(sender, message,
+                  paths->count == 1 ? paths->path : balance(sender, message, paths));
     else
-        worker_post(&home->node->control->loop, &operation->request.task, reach_control);
+        worker_post(&sender->node->control->loop, &message->task, reach_control);
 }
 
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
@@ -117,60 +118,76 @@ static void select_to_node(const struct lnet_node *node, const struct lnet_peer 
         lnet_select_to_node(node, peer, (struct lnet_demands){0}, selection);
 }
 
-static void find_paths(struct lnet_node *node, const struct lnet_message *request,
+static void find_paths(struct lnet_node *node, const struct lnet_message *message,
                        struct lnet_selection *selection)
 {
-    const struct lnet_operation *operation = request->operation;
-    struct lnet_demands demands = {.failed = request->status ? request : NULL};
-    struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &operation->target);
+    struct lnet_demands demands = {.failed = message->status ? message : NULL};
+    struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &message->target);
 
-    if (!nid_is_any(&operation->source))
-        demands.source = lnet_node_find_ni(node, &operation->source);
+    if (!nid_is_any(&message->source))
+        demands.source = lnet_node_find_ni(node, &message->source);
     selection->count = 0;
-    if (!demands.source && !nid_is_any(&operation->source))
+    if (!demands.source && !nid_is_any(&message->source))
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
         selection->why_none =
-            lnet_select_has_network(node, &operation->target) ? -ENOMEM : -ENETUNREACH;
-    else if (operation->exact_nid || !lnet_select_knows_nids(target->peer))
+            lnet_select_has_network(node, &message->target) ? -ENOMEM : -ENETUNREACH;
+    else if (message->exact_nid || !lnet_select_knows_nids(target->peer))
         lnet_select_to_nid(node, target, demands, selection);
     else
         select_to_node(node, target->peer, demands, selection);
 }
 
-void lnet_send_request_slowly(struct lnet_node *node, struct lnet_message *request)
+void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message)
 {
     struct lnet_worker *control = node->control;
     struct lnet_selection selection;
-    int overdue = lnet_message_overdue(request, control, false);
+    int overdue = lnet_message_overdue(message, control, false);
 
     if (overdue) {
-        lnet_operation_request_ended(control, request, overdue);
+        lnet_send_end(control, message, overdue);
         return;
     }
-    find_paths(node, request, &selection);
+    find_paths(node, message, &selection);
     if (selection.count == 0) {
-        lnet_operation_request_ended(control, request,
-                                     request->status ? request->status : selection.why_none);
+        lnet_send_end(control, message, message->status ? message->status : selection.why_none);
         return;
     }
-    if (request->status) {
-        request->status = 0;
-        request->operation->resends++;
+    if (message->status) {
+        message->status = 0;
+        message->resends++;
         control->counters[LNET_RESENT]++;
     }
-    take_path(control, request, &selection.path[random_next(&control->random) % selection.count]);
+    if (message->queue)
+        lnet_ni_put(message->queue->ni, control);
+    take_path(control, message, &selection.path[random_next(&control->random) % selection.count]);
 }
 
-void lnet_send_request_again(struct lnet_worker *holder, struct lnet_message *request, int status)
+void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
     struct lnet_node *node = holder->node;
 
-    if (status && request->operation->resends >= node->settings.retry_count) {
-        lnet_operation_request_ended(holder, request, status);
+    if (status && message->resends >= node->settings.retry_count) {
+        lnet_send_end(holder, message, status);
         return;
     }
-    /* Behind the link's complaint in the same mail, so the choice knows of the failure. */
-    request->status = status;
-    worker_post(&node->control->loop, &request->task, reach_control);
+    /* The requester takes a response only from the NID that it asked. Only the gateway can vary. */
+    if (message->role == LNET_ROLE_RESPONSE) {
+        message->target = message->header.destination;
+        message->source = message->header.source;
+        message->exact_nid = true;
+    }
+    /* This follows the LND's failure report in the same task queue, so the selection knows of it.
+     */
+    message->status = status;
+    worker_post(&node->control->loop, &message->task, reach_control);
+}
+
+void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int status)
+{
+    if (status)
+        lnet_count_failure(holder->counters, status);
+    if (message->resends)
+        holder->counters[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
+    message->finalize(holder, message, status);
 }

@@ -2,7 +2,7 @@
  * Discovery: ping a new NID, merge what its node lists into one peer, push our own list back, and
  * then let the requests go that have waited for that.
  */
-#include "lnet/msg/internal.h"
+#include "lnet/msg/send.h"
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
@@ -15,7 +15,7 @@ static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 
     list_leave(&peer_ni->holding_node);
     while ((item = list_pop(&peer_ni->held)))
-        lnet_send_request_slowly(node, lnet_list_message(item));
+        lnet_send_from_control(node, lnet_list_message(item));
 }
 
 static void settle(struct lnet_node *node, struct lnet_peer *peer)
@@ -266,7 +266,7 @@ static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 
         if (status) {
             list_leave(&request->node);
-            lnet_operation_request_ended(node->control, request, status);
+            lnet_send_end(node->control, request, status);
         }
     }
 }

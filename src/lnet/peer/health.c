@@ -66,7 +66,7 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
     struct lnet_path_health *path = find(ni, peer_ni);
 
     if (!path) {
-        if (sensitivity == 0 || !has_other_paths(ni, peer_ni) || !(path = malloc(sizeof *path)))
+        if (sensitivity == 0 || ni->state != LNET_NI_ACTIVE || !has_other_paths(ni, peer_ni) || !(path = malloc(sizeof *path)))
             return;
         *path = (struct lnet_path_health){.ni = ni, .peer_ni = peer_ni, .health = LNET_HEALTH_MAX};
         cds_list_add_tail(&path->node, &node->peers->unhealthy_paths);

@@ -1,6 +1,6 @@
 #include "lnet/peer/path.h"
 
-#include "lnet/msg/internal.h"
+#include "lnet/msg/send.h"
 
 static bool has_nid(const struct rcu_table_node *node, const void *nid)
 {
@@ -36,7 +36,7 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
         .source = ni->nid.type == NET_TYPE_LO ? *destination : ni->nid,
         .hop = *hop,
         .responder_mark = lnet_responder_mark(node, destination, !nid_equal(destination, hop)),
-        .gauge = (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_GAUGES),
+        .load_index = (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_LOADS),
     };
 }
 

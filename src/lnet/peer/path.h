@@ -14,7 +14,7 @@ struct lnet_path {
     struct nid source;
     struct nid hop; /* the destination, or a gateway */
     uint64_t responder_mark;
-    uint32_t gauge;
+    uint32_t load_index; /* in a worker's `path_loads` */
     bool is_fallback; /* over TCP, in place of EFA */
 };
 

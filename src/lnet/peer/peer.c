@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define PEER_NIS_MAX 131072U
+
 #define EVICTION_TRIES 64U
 #define EXPIRY_INTERVAL (60 * SECOND)
 
@@ -42,7 +42,7 @@ static struct lnet_peer_ni *create_peer_ni(struct lnet_node *node, const struct 
                                            struct lnet_peer *peer)
 {
     struct lnet_peer_ni *peer_ni =
-        node->peers->peer_ni_count < PEER_NIS_MAX ? calloc(1, sizeof *peer_ni) : NULL;
+        node->peers->peer_ni_count < node->limits.peer_nis ? calloc(1, sizeof *peer_ni) : NULL;
 
     if (!peer_ni)
         return NULL;
@@ -175,7 +175,7 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
     struct lnet_peer_ni *primary = lnet_peer_ni_get(node, &nids[0]);
     if (!primary)
         return FAIL(error, -ENOMEM, "no room for peer %s: a node knows at most %u NIDs",
-                    nid_text(&nids[0]).text, PEER_NIS_MAX);
+                    nid_text(&nids[0]).text, node->limits.peer_nis);
     struct lnet_peer *peer = primary->peer;
 
     lnet_peer_set_nids(node, peer, nids, count);
@@ -206,18 +206,6 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
         lnet_peer_publish(node, peer);
     atomic_fetch_add_explicit(&node->peers_removed, 1, memory_order_relaxed);
     atomic_fetch_add_explicit(&node->primary_generation, 1, memory_order_release);
-}
-
-void lnet_peers_drop_interface(struct lnet_node *node, unsigned index)
-{
-    uint64_t before = (UINT64_C(1) << index) - 1;
-    struct lnet_peer *peer;
-    struct lnet_peer_ni *peer_ni;
-
-    cds_list_for_each_entry(peer, &node->peers->all, node) {
-        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-            peer_ni->linked = (peer_ni->linked & before) | (peer_ni->linked >> 1 & ~before);
-    }
 }
 
 void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool open)
@@ -274,7 +262,7 @@ void lnet_peers_make_room(struct lnet_node *node)
 {
     struct lnet_peers *peers = node->peers;
 
-    for (unsigned i = 0; i < EVICTION_TRIES && peers->peer_ni_count >= PEER_NIS_MAX; i++) {
+    for (unsigned i = 0; i < EVICTION_TRIES && peers->peer_ni_count >= node->limits.peer_nis; i++) {
         struct lnet_peer *peer = cds_list_first_entry(&peers->all, struct lnet_peer, node);
 
         if (is_unused(peer))

@@ -133,8 +133,7 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
 void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
 
-/* The interface with that index has left the list, and those behind it have moved up. */
-void lnet_peers_drop_interface(struct lnet_node *node, unsigned index);
+
 
 /* publish.c */
 

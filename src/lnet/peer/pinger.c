@@ -11,7 +11,7 @@
 #define PUSH_SINKS 8U
 #define URGENT_SLOTS 24U            /* kept for the advertisement and for urgent queries */
 #define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
-#define QUEUED_MAX 16384U           /* but for urgent ones */
+
 
 struct queued_query {
     struct cds_list_head node;
@@ -51,11 +51,13 @@ struct lnet_pinger {
 
 static struct lnet_buffer slot_buffer(struct lnet_pinger *pinger, const struct slot *slot)
 {
-    return (struct lnet_buffer){
-        .region = &pinger->region,
-        .data = pinger->region.memory + (slot - pinger->slots) * PING_SIZE_MAX,
-        .length = PING_SIZE_MAX,
-    };
+    return lnet_region_buffer(&pinger->region, (size_t)(slot - pinger->slots) * PING_SIZE_MAX,
+                              PING_SIZE_MAX);
+}
+
+static uint8_t *slot_data(const struct lnet_pinger *pinger, const struct slot *slot)
+{
+    return pinger->region.whole.data + (slot - pinger->slots) * PING_SIZE_MAX;
 }
 
 static struct slot *take_slot(struct lnet_pinger *pinger, enum slot_use use)
@@ -97,7 +99,7 @@ static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const s
             .address = ni->address,
         };
     }
-    buffer.length = (uint32_t)ping_encode(&ping, buffer.data);
+    buffer.length = (uint32_t)ping_encode(&ping, slot_data(pinger, slot));
     return buffer;
 }
 
@@ -148,7 +150,7 @@ static void end_query(struct lnet_pinger *pinger, struct slot *slot, int status,
     bool answered = status == 0 && !query.is_push;
     struct ping ping;
     const char *fault =
-        answered ? ping_decode(slot_buffer(pinger, slot).data, length, &ping) : NULL;
+        answered ? ping_decode(slot_data(pinger, slot), length, &ping) : NULL;
 
     if (fault) {
         log_limited(&control->log_limit, control->loop.now, "%s answered a ping badly: %s",
@@ -218,7 +220,7 @@ int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
 
     if (lnet_node_is_stopping(node))
         return -ESHUTDOWN;
-    if (pinger->queued >= QUEUED_MAX && !query->urgent)
+    if (pinger->queued >= node->limits.queued_pings && !query->urgent)
         return -ENOBUFS;
     struct queued_query *queued = malloc(sizeof *queued);
     if (!queued)
@@ -274,7 +276,7 @@ static void push_arrived(struct lnet_pinger *pinger, struct slot *slot,
         return;
     }
     if (event->status == 0) {
-        bool readable = !ping_decode(slot_buffer(pinger, slot).data, event->length, &ping);
+        bool readable = !ping_decode(slot_data(pinger, slot), event->length, &ping);
 
         pinger->take_push(pinger->node, event->source, readable ? &ping : NULL);
     }
@@ -328,15 +330,14 @@ int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struc
     pinger->client = (struct lnet_client){.home = node->control, .deliver = deliver};
     pinger->node = node;
     pinger->take_push = take_push;
-    pinger->region =
-        (struct lnet_region){.memory = memory, .size = size, .is_source = true, .is_sink = true};
+    lnet_region_init(&pinger->region, LNET_MEMORY_DAEMON, LNET_EXPOSE_NEVER, memory, size);
     pinger->free_slots = SLOTS;
     pinger->work.run = work;
     CDS_INIT_LIST_HEAD(&pinger->queue);
     lnet_portal_set_lazy(node, PING_PORTAL, true);
     for (unsigned i = 0; i < PUSH_SINKS; i++)
         await_push(pinger, take_slot(pinger, SLOT_PUSH_SINK));
-    return lnet_region_add(node, &pinger->region, error); /* there is no interface yet to refuse */
+    return 0;
 }
 
 /* Queries that are under way end by themselves, as every operation does in a stopping node. */
@@ -358,7 +359,6 @@ void lnet_pinger_destroy(struct lnet_node *node)
     if (!pinger)
         return;
     worker_flush_cancel(&pinger->work);
-    lnet_region_remove(node, &pinger->region);
-    munmap(pinger->region.memory, pinger->region.size);
+    munmap(pinger->region.whole.data, pinger->region.whole.length);
     free(pinger);
 }

@@ -1,11 +1,11 @@
 /* What a link's worker tells the control thread about the path and the peer. */
-#include "lnet/msg/internal.h"
+
 #include "lnet/peer/peer.h"
 
 #include <stdlib.h>
 
 /* The failures of one batch are one complaint. */
-#define COMPLAINT_INTERVAL (250 * MILLISECOND)
+#define FAILURE_REPORT_INTERVAL (250 * MILLISECOND)
 
 enum news {
     NEWS_IN_USE,
@@ -67,15 +67,15 @@ COLD void lnd_peer_report_failure(struct lnd_peer *lnd_peer)
 {
     nanos now = lnd_peer->queue->worker->now;
 
-    if (now < lnd_peer->next_complaint)
+    if (now < lnd_peer->next_failure_report)
         return;
-    lnd_peer->next_complaint = now + COMPLAINT_INTERVAL;
+    lnd_peer->next_failure_report = now + FAILURE_REPORT_INTERVAL;
     send_report(lnd_peer, NEWS_FAILED);
-    lnd_peer_reroute_backlog(lnd_peer);
+    lnet_credits_fail_backlog(&lnd_peer->credits[LNET_CREDIT_REQUEST], 0);
 }
 
 void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted)
 {
-    lnd_peer->next_complaint = 0;
+    lnd_peer->next_failure_report = 0;
     send_report(lnd_peer, restarted ? NEWS_RESTARTED : NEWS_ESTABLISHED);
 }

@@ -1,5 +1,5 @@
 /* Real daemons on the real libibverbs and libefa, with devices of every kind that they may meet. */
-#include "lib/harness.h"
+#include "lib/client.h"
 #include "modelled.h"
 
 #include <errno.h>
@@ -9,7 +9,6 @@
 #include <string.h>
 
 #define MIB (1 << 20)
-#define PORTAL 9
 #define BOTH_WAYS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
 
 TestSuite(daemon, .fini = daemons_stop, .timeout = 120);
@@ -157,7 +156,7 @@ Test(daemon, too_low_a_memlock_limit_stops_the_start)
         "the memlock limit is 8192 KiB");
 }
 
-Test(daemon, a_region_past_the_memlock_limit_fails_alone)
+Test(daemon, a_region_past_the_memlock_limit_fails_its_transfers_alone)
 {
     struct daemon *daemon =
         daemon_start((struct daemon_options){.environment = WORDS("EFA_MODEL_MEMLOCK=131072")});
@@ -166,10 +165,9 @@ Test(daemon, a_region_past_the_memlock_limit_fails_alone)
     struct efalnet *greedy = daemon_open(daemon);
     struct efalnet_region *region;
 
-    /* The first of its two keys fits. */
-    cr_assert_eq(efalnet_region_create(greedy, 96 * MIB, BOTH_WAYS, &region), -ENOMEM);
-    ASSERT_CONTAINS(efalnet_error(), "the memlock limit is 131072 KiB");
-    MUST(efalnet_region_create(greedy, 32 * MIB, BOTH_WAYS, &region));
+    MUST(efalnet_region_create(greedy, 192 * MIB, BOTH_WAYS, &region));
+    cr_assert_eq(put_from_region(greedy, region, daemon_nid(peer, "efa")), -ENOMEM);
+    ASSERT_CONTAINS(daemon_log(daemon), "the memlock limit is 131072 KiB");
     exchange(bystander, peer, daemon_nid(peer, "efa"));
     exchange(greedy, peer, daemon_nid(peer, "efa"));
 }

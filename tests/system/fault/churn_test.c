@@ -218,20 +218,17 @@ Test(churn, net_del_answers_what_it_owes)
     client_attach(to, (struct efalnet_entry){.length = BULK, .flags = EFALNET_ALLOW_GET});
     client_attach(to, (struct efalnet_entry){
                           .offset = SINK_OFFSET, .length = BULK, .flags = EFALNET_ALLOW_PUT});
-    MUST(efalnet_set_lazy(to->net, PORTAL + 1, true));
+
     RUN(to->daemon, "fault", "delay", "add", "-s*", "-d*", "-p40", "-r1", "-l1000");
-    client_put(from, to, (struct efalnet_transfer){.length = BULK, .portal = PORTAL + 1});
+
     client_put(from, to, (struct efalnet_transfer){.length = BULK});
     client_get(from, to, (struct efalnet_transfer){.offset = SINK_OFFSET, .length = BULK});
     MUST(efalnet_submit(from->net));
-    AWAIT(statistic(to->daemon, "msgs_alloc") == 3);
+    AWAIT(statistic(to->daemon, "msgs_alloc") == 2);
 
     RUN(to->daemon, "net", "del", "--net", "efa");
-    for (unsigned i = 0; i < 3; i++) {
-        struct efalnet_event event = client_next(from);
-
-        cr_expect_eq(event.status, event.portal == PORTAL ? -EREMOTEIO : -ENODATA);
-    }
+    for (unsigned i = 0; i < 2; i++)
+        cr_expect_eq(client_next(from).status, -EREMOTEIO);
     cr_assert(is_zero(from->sink, BULK) && is_zero(to->sink, BULK));
     await_drained(to->daemon);
 }

@@ -1,6 +1,6 @@
 /*
  * A limit of the device is reached: the error names it, and other clients go on (libfabric 9356
- * and 9739). tests/device has the limits that start-up meets.
+ * and 9739). tests/system/device has the limits that start-up meets.
  */
 #include "system/fault/support.h"
 
@@ -45,7 +45,7 @@ Test(limit, net_add_meets_one_of_the_device)
     static const char *const cases[][2] = {
         {",qps=2", "limit of 2 queue pairs"},
         {",cqs=2", "limit of 2 completion queues"},
-        {",keys=5", "the device is out of keys"},
+        {",keys=3", "the device is out of keys"},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
@@ -57,29 +57,31 @@ Test(limit, net_add_meets_one_of_the_device)
     }
 }
 
-Test(limit, net_add_cannot_pin_the_regions_once_more)
+Test(limit, a_region_is_pinned_only_by_the_devices_that_use_it)
 {
     struct daemon *daemon = start("", "", "EFA_MODEL_MEMLOCK=262144");
+    struct efalnet *net = daemon_open(daemon);
     struct efalnet_region *region;
 
-    MUST(efalnet_region_create(daemon_open(daemon), 96 * MIB, EFALNET_REGION_SINK, &region));
-    assert_fails(add_second(daemon), 1, "the memlock limit is 262144 KiB");
-    assert_all_go_on();
-    MUST(efalnet_region_destroy(region));
+    MUST(efalnet_region_create(net, 96 * MIB, EFALNET_REGION_SOURCE, &region));
+    cr_assert_eq(put_from_region(net, region, to->nid), -ENODATA);
     process_expect(add_second(daemon), 0);
     assert_all_go_on();
 }
 
 Test(limit, a_client_takes_the_last_key)
 {
-    struct efalnet *greedy = daemon_open(start(",keys=32", "", NULL));
+    struct daemon *daemon = start(",keys=32", "", NULL);
+    struct efalnet *greedy = daemon_open(daemon);
     struct efalnet_region *region;
-    int status = 0;
+    int status = -ENODATA;
 
-    for (unsigned i = 0; i < 32 && status == 0; i++)
-        status = efalnet_region_create(greedy, 4096, EFALNET_REGION_SINK, &region);
+    for (unsigned i = 0; i < 32 && status == -ENODATA; i++) {
+        MUST(efalnet_region_create(greedy, MIB, EFALNET_REGION_SOURCE, &region));
+        status = put_from_region(greedy, region, to->nid);
+    }
     cr_assert_eq(status, -ENOMEM);
-    ASSERT_CONTAINS(efalnet_error(), "the device is out of keys");
+    ASSERT_CONTAINS(daemon_log(daemon), "the device is out of keys");
     assert_all_go_on();
 }
 

@@ -3,8 +3,6 @@
 
 #include "lib/client.h"
 
-#define RUN(daemon, ...) process_expect(ctl_start(daemon, WORDS(__VA_ARGS__)), 0)
-
 /*
  * A daemon on both networks. `global` has keys of that section. Peers are not discovered, so a NID
  * names one interface.

@@ -1,4 +1,4 @@
-/* How many requests a transport is given at once. */
+/* How many messages an LND is given at once. */
 #include "support.h"
 
 NODE_SUITE(credit);
@@ -62,14 +62,25 @@ Test(credit, stalled_peers_that_hold_all_of_a_port_leave_one_for_another)
     release_held(0);
 }
 
-Test(credit, a_response_needs_none)
+Test(credit, responses_have_credits_of_their_own_and_pings_need_none)
 {
+    struct lnet_header ping = request_from(&near, LNET_GET, 100);
+
     start_puts(&near, PEER_CREDITS + 1);
     hold_sent();
     attach(entry_of(10));
-    arrive(request_from(&near, LNET_GET, 1), 0);
-    cr_assert_eq(hold_sent(), 1);
+    for (int i = 0; i <= PEER_CREDITS; i++)
+        arrive(request_from(&near, LNET_GET, 1), 0);
+    cr_assert_eq(hold_sent(), PEER_CREDITS);
     cr_assert_eq(held[held_count - 1]->header.type, LNET_REPLY);
+
+    ping.get.portal = PING_PORTAL;
+    ping.match_bits = PING_MATCH_BITS;
+    arrive(ping, 0);
+    cr_assert_eq(hold_sent(), 1);
+    lnet_message_sent(held[PEER_CREDITS], 0);
+    held[PEER_CREDITS] = next_sent();
+    cr_assert_eq(held[PEER_CREDITS]->header.type, LNET_REPLY);
     release_held(0);
 }
 
@@ -89,7 +100,7 @@ Test(credit, a_request_that_waits_for_one_can_be_cancelled_or_time_out)
 
 Test(credit, our_own_backlog_does_not_shut_the_peer_out)
 {
-    for (int i = 0; i < 70000; i++)
+    for (int i = 0; i < 2 * HELD_PER_PEER; i++)
         start(operation_to(&near, LNET_PUT, 0));
     settle();
     attach(entry_of(10));

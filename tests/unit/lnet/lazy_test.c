@@ -19,6 +19,13 @@ static struct lnet_message *park_remote_put(void)
     return message;
 }
 
+static void park_remote_put_beyond_the_limit(void)
+{
+    while (node->workers[1].lazy.total.count < LAZY_COUNT)
+        cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 1), 0);
+    park_remote_put();
+}
+
 Test(lazy, puts_wait_and_are_offered_in_arrival_order)
 {
     struct lnet_header put = request_from(&far, LNET_PUT, 2);
@@ -62,7 +69,7 @@ Test(lazy, an_entry_that_comes_while_the_payload_does_is_found)
     cr_assert_not(message->waiting);
     attach(entry_of(100));
     settle();
-    message->buffer.data[0] = 9;
+    lnet_buffer_write(&message->buffer, &(uint8_t){9});
     lnet_message_received(message, 0);
     cr_assert(events_waiting() == 1 && memory[0] == 9);
 }
@@ -75,40 +82,85 @@ Test(lazy, a_remote_payload_is_fetched_once_it_has_a_buffer)
     cr_assert(calls.resumed == 1 && calls.resume_status == 0);
 }
 
+Test(lazy, a_remote_payload_that_keeps_waiting_is_stored_which_frees_its_credit)
+{
+    memset(memory + LNET_MTU, 7, 50);
+    park_remote_put();
+    pass(LNET_SWEEP_INTERVAL);
+    cr_assert(calls.resumed == 1 && calls.resume_status == 0);
+    cr_assert_eq(events_waiting(), 0);
+    attach(entry_of(100));
+    cr_assert(next_event().lnet.length == 50 && memory[49] == 7);
+}
+
 Test(lazy, the_wait_ends_after_the_transaction_timeout)
 {
-    park_remote_put();
+    arrive(request_from(&far, LNET_PUT, 1), 1);
     pass(TRANSACTION_TIMEOUT - SECOND);
-    cr_assert_eq(calls.resumed, 0);
+    cr_assert_eq(link_to(&far)->traffic.dropped[LNET_PUT], 0);
     pass(SECOND);
-    cr_assert(calls.resumed == 1 && calls.resume_status == -ENODATA);
     cr_assert_eq(link_to(&far)->traffic.dropped[LNET_PUT], 1);
 }
 
 Test(lazy, the_last_to_clear_the_flag_drops_them)
 {
-    park_remote_put();
+    arrive(request_from(&far, LNET_PUT, 1), 1);
     lnet_portal_set_lazy(node, PORTAL, true);
     lnet_portal_set_lazy(node, PORTAL, false);
     pass(LNET_SWEEP_INTERVAL);
-    cr_assert_eq(calls.resumed, 0);
+    cr_assert_eq(link_to(&far)->traffic.dropped[LNET_PUT], 0);
+    park_remote_put_beyond_the_limit();
     lnet_portal_set_lazy(node, PORTAL, false);
     pass(LNET_SWEEP_INTERVAL);
     cr_assert_eq(calls.resume_status, -ENODATA);
+    cr_assert_eq(link_to(&far)->traffic.dropped[LNET_PUT], LAZY_COUNT + 1);
 }
 
-Test(lazy, their_count_and_their_bytes_are_bounded)
+Test(lazy, beyond_the_limit_of_count_or_bytes_the_sender_is_held_back)
 {
-    for (int i = 0; i < 4096; i++)
+    for (int i = 0; i < LAZY_COUNT; i++)
         cr_assert_eq(arrive(request_from(&near, LNET_PUT, 0), 0), 0);
-    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 0), 0), -ENODATA);
-    for (int i = 0; i < 64; i++)
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 0), 0), WAITS);
+    for (int i = 0; i < 2; i++)
         cr_assert_eq(arrive(request_from(&far, LNET_PUT, LNET_MTU), 0), 0);
+    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), WAITS);
+
+    struct lnet_me_spec any = entry_of(LNET_MTU);
+    any.manage_remote = true;
+    pass(30 * SECOND);
+    attach(any);
+    cr_assert_eq(events_waiting(), LAZY_COUNT + 4);
+    cr_assert_eq(counters(LNET_LAZY_OVERFLOW), 0);
+}
+
+Test(lazy, a_put_that_is_held_back_is_stored_once_there_is_room)
+{
+    struct lnet_me_spec one = entry_of(100);
+
+    park_remote_put_beyond_the_limit();
+    one.threshold = 1;
+    attach(one);
+    pass(LNET_SWEEP_INTERVAL);
+    cr_assert(events_waiting() == 1 && calls.resumed == 1 && calls.resume_status == 0);
+}
+
+Test(lazy, a_portal_that_takes_nothing_drops_before_its_senders_time_out_and_then_at_once)
+{
+    struct lnet_me_spec one = entry_of(100);
+
+    park_remote_put_beyond_the_limit();
+    pass(node->transfer_timeout * 3 / 4);
+    cr_assert_eq(calls.resumed, 0);
+    pass(node->transfer_timeout / 8);
+    cr_assert_eq(calls.resume_status, -ENODATA);
     cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), -ENODATA);
     cr_assert_eq(counters(LNET_LAZY_OVERFLOW), 2);
 
-    pass(TRANSACTION_TIMEOUT);
-    cr_assert_eq(arrive(request_from(&far, LNET_PUT, LNET_MTU), 0), 0);
+    one.threshold = 1;
+    attach(one);
+    settle();
+    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), 0);
+    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), WAITS);
 }
 
 Test(lazy, a_flooded_portal_leaves_the_others_their_share)
@@ -119,26 +171,24 @@ Test(lazy, a_flooded_portal_leaves_the_others_their_share)
         continue;
     put.put.portal = PORTAL + 1;
     lnet_portal_set_lazy(node, PORTAL + 1, true);
-    for (int i = 0; i < 256; i++)
+    for (int i = 0; i < LAZY_SHARE; i++)
         cr_assert_eq(arrive(put, 0), 0);
-    cr_assert_eq(arrive(put, 0), -ENODATA);
+    cr_assert_eq(arrive(put, 0), WAITS);
 }
 
-Test(lazy, a_stalled_portal_holds_only_half_of_a_senders_credits)
+Test(lazy, a_sender_on_this_node_is_held_back_too_and_can_give_up)
 {
-    struct lnet_header put = request_from(&far, LNET_PUT, 50);
-    struct lnet_message *message;
+    struct lnet_operation *last;
 
-    for (int i = 0; i < PEER_CREDITS; i++)
-        park_remote_put();
-    pass(SECOND - LNET_SWEEP_INTERVAL);
-    cr_assert_eq(calls.resumed, 0);
+    for (int i = 0; i < LAZY_COUNT + 2; i++)
+        last = start(operation_to(&nid_loopback, LNET_PUT, 1));
+    cr_assert_eq(events_waiting(), LAZY_COUNT);
+    lnet_operation_cancel(last);
     pass(LNET_SWEEP_INTERVAL);
-    cr_assert(calls.resumed == PEER_CREDITS / 2 && calls.resume_status == -ENODATA);
-    cr_assert_eq(lnet_accept(link_to(&far), &put, LNET_PAYLOAD_REMOTE, &message), -ENODATA);
-    cr_assert_eq(arrive(put, 0), 0, "one that is copied holds none");
-    attach(entry_of(1000));
-    cr_assert_eq(events_waiting(), PEER_CREDITS / 2 + 1);
+    for (int i = 0; i <= LAZY_COUNT; i++)
+        expect_final(LNET_EVENT_SEND, i < LAZY_COUNT ? 0 : -ECANCELED);
+    attach(entry_of(100));
+    cr_assert_eq(events_waiting(), LAZY_COUNT + 2, "nine PUTs arrive, and the ninth's SEND ends");
 }
 
 Test(lazy, only_pushes_wait_on_portal_0)

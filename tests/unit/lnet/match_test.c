@@ -205,7 +205,8 @@ Test(match, the_event_of_a_get_waits_for_its_reply_to_leave)
 
     struct lnet_message *reply = next_sent();
     cr_assert(reply->header.type == LNET_REPLY && reply->header.handle.object == 2);
-    cr_assert(reply->header.payload_length == 70 && reply->buffer.data == memory + 30);
+    cr_assert(reply->header.payload_length == 70 &&
+              lnet_buffer_slice(&reply->buffer, 0).data == memory + 30);
     cr_assert_eq(events_waiting(), 0);
     lnet_message_sent(reply, 0);
     struct lnet_event event = next_event().lnet;
@@ -261,5 +262,5 @@ Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
         rcu_wait_for_callbacks();
         settle();
     }
-    cr_assert_eq(pool_in_use(&client.home->entries), 0);
+    cr_assert_eq(pool_in_use(&client.home->mes), 0);
 }

@@ -81,7 +81,7 @@ Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_aske
     wrong[4].handle.object = UINT64_MAX - 1;
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
         cr_assert_eq(arrive(wrong[i], 0xee), -ENODATA, "response %zu", i);
-    cr_assert_eq(lnet_receive(link_to(&far), &right, memory), -ENODATA, "passed off as routed");
+    cr_assert_eq(receive(link_to(&far), &right, memory), -ENODATA, "passed off as routed");
     cr_assert_eq(events_waiting(), 0);
 
     cr_assert_eq(arrive(right, 0xab), 0);
@@ -220,15 +220,16 @@ Test(operation, a_ping_is_answered_and_a_push_of_any_size_acknowledged)
     push.handle = get.handle;
     arrive(get, 0);
     struct lnet_message *reply = next_sent();
-    cr_assert_null(ping_decode(reply->buffer.data, reply->buffer.length, &ping));
+    cr_assert_null(
+        ping_decode(lnet_buffer_slice(&reply->buffer, 0).data, reply->buffer.length, &ping));
     cr_assert(ping.features == 0x0e && ping.sequence == 2 && ping.pid == LNET_PID);
     cr_assert(ping.count == 1 && ping.interfaces[0].up &&
               nid_equal(&ping.interfaces[0].nid, &self));
     lnet_message_sent(reply, 0);
 
-    for (int i = 0; i < 20; i++) /* more than there are buffers for */
+    for (int i = 0; i < 8 + LAZY_COUNT; i++) /* more than there are buffers for */
         cr_assert_eq(arrive(push, 0), 0);
-    for (int i = 0; i < 20; i++)
+    for (int i = 0; i < 8 + LAZY_COUNT; i++)
         cr_assert_eq(let_go().type, LNET_ACK);
 }
 

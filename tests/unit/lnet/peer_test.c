@@ -58,7 +58,7 @@ static void answer(struct lnet_message *request, int send_status, const struct n
 
     struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));
 
-    cr_assert_eq(lnet_receive(request->lnd_peer, &reply, bytes), 0);
+    cr_assert_eq(receive(request->lnd_peer, &reply, bytes), 0);
     lnet_message_sent(request, send_status);
     settle();
 }

@@ -11,15 +11,10 @@ struct calls calls;
 static nanos now = 1000 * SECOND;
 static struct lnet_ni ni;
 static struct lnet_ni_queue ports[2];
-static struct lnet_region region = {.memory = memory, .size = sizeof memory};
+static struct lnet_region region;
 static CDS_LIST_HEAD(sent);
 static struct event events[EVENTS_MAX];
 static unsigned events_written, events_read;
-
-static void open_peer(struct lnd_peer *link)
-{
-    (void)link;
-}
 
 static void keep_sent(struct lnd_peer *link, struct lnet_message *message)
 {
@@ -31,6 +26,8 @@ static void resume(struct lnet_message *message, int status)
 {
     calls.resumed++;
     calls.resume_status = status;
+    if (status == 0)
+        lnet_buffer_write(&message->buffer, memory + LNET_MTU);
     lnet_message_received(message, status);
 }
 
@@ -63,7 +60,7 @@ static void destroy(struct lnet_ni *destroyed)
 
 static const struct lnet_lnd lnd = {
     .peer_size = sizeof(struct lnd_peer),
-    .open_peer = open_peer,
+
     .send = keep_sent,
     .resume = resume,
     .probe = probe,
@@ -99,7 +96,9 @@ struct nid nid_named(const char *text)
 
 void node_begin(void)
 {
+    struct lnet_limits limits = lnet_default_limits;
     const struct lnet_settings settings = {
+        .limits = &limits,
         .workers = 2,
         .transaction_timeout = TRANSACTION_TIMEOUT,
         .retry_count = 2,
@@ -111,9 +110,13 @@ void node_begin(void)
     };
     struct error error;
 
+    limits.lazy_worker = (struct lnet_lazy_load){LAZY_COUNT, 2 * LNET_MTU};
+    limits.lazy_portal = (struct lnet_lazy_load){LAZY_SHARE, LNET_MTU};
+    limits.held_per_peer = HELD_PER_PEER;
     self = nid_named("10.0.0.1@tcp");
     near = nid_named("10.0.0.2@tcp");
     far = nid_named("10.0.0.3@tcp");
+    lnet_region_init(&region, LNET_MEMORY_MEMFD, LNET_EXPOSE_TO_ALL, memory, sizeof memory);
     rcu_thread_begin();
     cr_assert_eq(lnet_node_create(&settings, &node, &error), 0);
     lnet_ni_init(&ni, node, &lnd, &options);
@@ -135,11 +138,8 @@ void node_end(void)
 
 void settle(void)
 {
-    for (bool had_mail = true; had_mail;) {
-        had_mail = false;
-        for (unsigned round = 0; round < 2 * (node->settings.workers + 1); round++)
-            had_mail |= worker_step(&node->workers[round % (node->settings.workers + 1)].loop, now);
-    }
+    for (unsigned quiet = 0; quiet < 2;)
+        quiet = lnet_node_step(node, now) ? 0 : quiet + 1;
 }
 
 void pass(nanos duration)
@@ -151,7 +151,7 @@ void pass(nanos duration)
 
 struct lnet_buffer buffer_at(uint32_t offset, uint32_t length)
 {
-    return (struct lnet_buffer){&region, memory + offset, length};
+    return lnet_region_buffer(&region, offset, length);
 }
 
 uint64_t counters(enum lnet_counter counter)
@@ -280,12 +280,24 @@ struct lnd_peer *link_to(const struct nid *peer)
     return lnd_peer_get(lnet_ni_queue_for(&ni, peer), peer);
 }
 
+int receive(struct lnd_peer *from, const struct lnet_header *header, const uint8_t *payload)
+{
+    struct lnet_message *message;
+    int status = lnet_accept(from, header, LNET_PAYLOAD_FOLLOWS, &message);
+
+    if (status || message->waiting)
+        return status ? status : WAITS;
+    lnet_buffer_write(&message->buffer, payload);
+    lnet_message_received(message, 0);
+    return 0;
+}
+
 int arrive(struct lnet_header header, uint8_t fill)
 {
     static uint8_t payload[LNET_MTU];
 
     memset(payload, fill, header.payload_length);
-    return lnet_receive(link_to(&header.source), &header, payload);
+    return receive(link_to(&header.source), &header, payload);
 }
 
 struct event put_from_near(uint32_t length, uint32_t offset)

@@ -15,6 +15,9 @@
 #define BITS 0x1234
 #define PEER_CREDITS 4
 #define PORT_CREDITS 6
+#define LAZY_COUNT 8 /* for a worker */
+#define LAZY_SHARE 2 /* for a portal */
+#define HELD_PER_PEER 32
 #define TRANSACTION_TIMEOUT (150 * SECOND)
 
 extern struct lnet_node *node;
@@ -67,7 +70,11 @@ struct lnet_header request_from(const struct nid *peer, enum lnet_type type, uin
 struct lnet_header response_to(const struct lnet_header *request, uint32_t length);
 struct lnd_peer *link_to(const struct nid *peer);
 
-/* A message from the header's source, whose payload is `fill` throughout. As lnet_receive(). */
+/* As an LND does it with a payload that is at hand. Returns WAITS if the message has to wait. */
+#define WAITS 1
+int receive(struct lnd_peer *from, const struct lnet_header *header, const uint8_t *payload);
+
+/* A message from the header's source, whose payload is `fill` throughout. As receive(). */
 int arrive(struct lnet_header header, uint8_t fill);
 
 /* The event of a PUT from `near`, which must match. */

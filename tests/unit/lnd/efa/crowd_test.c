@@ -123,7 +123,7 @@ SCENARIO(handles, an_answer_that_is_owed_outwaits_a_long_shortage)
 /* Removes the interface, with all that wait in it. */
 static void forget_answers(struct peer *flooder)
 {
-    lnet_ni_remove(node.ni);
+    node_remove_efa();
     node_open_efa();
     while (peer_waiting(flooder))
         peer_take(flooder, EFA_CONN_PROBE_RESP);

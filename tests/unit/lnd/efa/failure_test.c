@@ -74,10 +74,10 @@ SCENARIO(deadline, for_an_answer_of_ours_and_for_a_match)
     struct peer *peer = pair_start();
 
     peer_send_lazy_put(peer, 1);
-    pass(TRANSFER_TIMEOUT);
+    pass(TRANSFER_TIMEOUT * 3 / 4);
     cr_assert(peer_is_quiet(peer));
     peer->on_send = HOLD;
-    pass(1100 * MILLISECOND);
+    pass(TRANSFER_TIMEOUT / 8);
     assert_answer(peer, EFA_PUTR_DONE, 1, 21);
     assert_equal(node_transfers(), 1);
     pass(TRANSFER_TIMEOUT + SECOND);
@@ -512,7 +512,7 @@ SCENARIO(removal, ends_every_transfer_and_frees_the_address)
 
     unbound.source = NULL;
     leave_all_unfinished(peer, operations);
-    lnet_ni_remove(node.ni);
+    node_remove_efa();
     for (size_t i = 0; i < ARRAY_LENGTH(operations); i++)
         assert_ends(operations[i], -ENETDOWN);
     assert_equal(node.gets->status, -ENETDOWN);
@@ -538,25 +538,13 @@ SCENARIO(removal, ends_a_wait_for_an_answer_and_drops_a_lazy_put)
     peer_expect(peer, EFA_IMMEDIATE);
     peer_send_lazy_put(peer, 1);
     assert_equal(node_transfers(), 1);
-    lnet_ni_remove(node.ni);
+    node_remove_efa();
     assert_ends(get, -ENETDOWN);
 
     node_open_efa();
     struct outcome *late = node_attach(OTHER_BITS, &node.sink, LARGE);
     settle();
     assert_equal(late->events, 0);
-}
-
-SCENARIO(device, that_has_failed_keeps_no_client_from_adding_a_region)
-{
-    struct lnet_region region = {.memory = pattern, .size = LARGE, .is_source = true};
-    struct error error;
-
-    node_start((struct node_options){0});
-    efa_ni_fail(node.ni, "the test says so");
-    faults.registrations = 1;
-    assert_equal(lnet_region_add(node.lnet, &region, &error), 0);
-    lnet_region_remove(node.lnet, &region);
 }
 
 SCENARIO(device, a_failed_queue_pair_takes_the_interface_down_and_ends_every_transfer)

@@ -104,10 +104,10 @@ SCENARIO(handshake, an_interface_reaches_itself_without_one)
 
         put.ack = true;
         assert_ends(node_run(put), 0);
-        cr_assert_arr_eq(node.sink.memory, pattern, length);
-        memset(node.sink.memory, 0, length);
+        cr_assert_arr_eq(node.sink.whole.data, pattern, length);
+        memset(node.sink.whole.data, 0, length);
         assert_ends(node_run(operation_to(&node.ni->nid, LNET_GET, length)), 0);
-        cr_assert_arr_eq(node.sink.memory, pattern, length);
+        cr_assert_arr_eq(node.sink.whole.data, pattern, length);
     }
     cr_assert_str_eq(node_connection(&node.ni->nid, "self").state, "ACTIVE");
     cr_assert_str_eq(node_connection(&node.ni->nid, "responder").state, "none");

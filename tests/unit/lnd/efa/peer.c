@@ -555,6 +555,7 @@ void peer_send_lazy_put(struct peer *peer, uint64_t cookie)
 {
     struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, cookie);
 
+    node.lnet->limits.lazy_portal.count = node.lnet->limits.lazy_worker.count = 0; /* no slab */
     lnet_portal_set_lazy(node.lnet, PORTAL, true);
     request.header.match_bits = OTHER_BITS;
     peer_send(peer, request);

@@ -327,7 +327,7 @@ SCENARIO(rule_8, a_routed_get_goes_as_an_immediate)
     peer_send(router, reply);
     assert_answer(router, EFA_PUTR_DONE, 1, 0);
     assert_ends(get, 0);
-    cr_assert_arr_eq(node.sink.memory, pattern, LARGE);
+    cr_assert_arr_eq(node.sink.whole.data, pattern, LARGE);
     lnet_node_begin_stop(node.lnet); /* which ends the router's ping */
 }
 

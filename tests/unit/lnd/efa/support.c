@@ -156,8 +156,8 @@ void world_end(void)
 
 static void step_node(struct lnet_node *lnet)
 {
-    for (unsigned i = 0; lnet && i <= lnet->settings.workers; i++)
-        worker_step(&lnet->workers[i].loop, now);
+    if (lnet)
+        lnet_node_step(lnet, now);
 }
 
 static void step_in_place(void)
@@ -294,15 +294,14 @@ static void take_event(struct lnet_client *client, const struct lnet_event *even
 
 static void add_region(struct lnet_region *region, bool is_source)
 {
-    struct error error;
+    lnet_region_init(region, LNET_MEMORY_MEMFD, is_source ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
+                     calloc(1, LNET_MTU), LNET_MTU);
+}
 
-    *region = (struct lnet_region){
-        .memory = calloc(1, LNET_MTU),
-        .size = LNET_MTU,
-        .is_source = is_source,
-        .is_sink = !is_source,
-    };
-    cr_assert_eq(lnet_region_add(node.lnet, region, &error), 0, "%s", error.text);
+void node_remove_efa(void)
+{
+    lnet_ni_remove(node.ni, 0);
+    UNTIL(!lnet_node_is_removing(node.lnet));
 }
 
 void node_open_efa(void)
@@ -320,7 +319,7 @@ void node_start(struct node_options options)
     node.client = (struct lnet_client){.home = node.lnet->workers, .deliver = take_event};
     add_region(&node.source, true);
     add_region(&node.sink, false);
-    memcpy(node.source.memory, pattern, LNET_MTU);
+    memcpy(node.source.whole.data, pattern, LNET_MTU);
     node.puts = node_attach(SINK_BITS, &node.sink, LNET_MTU);
     node.gets = node_attach(SOURCE_BITS, &node.source, LNET_MTU);
     settle();
@@ -351,24 +350,33 @@ static bool holds_no_slot(void)
     return true;
 }
 
+static bool only_peers_refer_to_the_ni(void)
+{
+    uint64_t count = 0;
+
+    for (unsigned i = 0; i <= node.lnet->settings.workers; i++)
+        count += node.ni->references[i].taken - node.ni->references[i].released;
+    for (unsigned i = 0; i < node.ni->queue_count; i++)
+        count -= node.ni->queues[i]->lnd_peer_count;
+    return count == 0;
+}
+
 void node_stop(void)
 {
     settle();
     UNTIL(node_transfers() == 0);
     UNTIL(holds_no_slot());
-    UNTIL(node.efa->manager.letters == 0);
+    UNTIL(only_peers_refer_to_the_ni());
     UNTIL(lnet_node_has_drained(node.lnet));
     for (uint32_t i = 0; i < outcome_count; i++) {
         if (outcomes[i].entry && !outcomes[i].ended)
             lnet_me_unlink(outcomes[i].entry);
         assert_equal(outcomes[i].ended, true);
     }
-    lnet_node_halt(node.lnet);
-    lnet_region_remove(node.lnet, &node.source);
-    lnet_region_remove(node.lnet, &node.sink);
+
     lnet_node_destroy(node.lnet);
-    free(node.source.memory);
-    free(node.sink.memory);
+    free(node.source.whole.data);
+    free(node.sink.whole.data);
     node.lnet = NULL;
 }
 
@@ -394,7 +402,7 @@ struct lnet_operation_spec operation_to(const struct nid *target, enum lnet_type
 
     return (struct lnet_operation_spec){
         .type = type,
-        .buffer = {region, region->memory, length},
+        .buffer = lnet_region_buffer(region, 0, length),
         .target = target,
         .source = &node.ni->nid,
         .pid = LNET_PID,
@@ -423,9 +431,9 @@ struct outcome *node_attach(uint64_t bits, struct lnet_region *region, uint32_t 
         .pid = LNET_PID_ANY,
         .nid = nid_any,
         .tag = new_tag(),
-        .buffer = {region, region->memory, length},
-        .allow_put = region->is_sink,
-        .allow_get = region->is_source,
+        .buffer = lnet_region_buffer(region, 0, length),
+        .allow_put = region == &node.sink,
+        .allow_get = region != &node.sink,
         .manage_remote = true,
         .truncate = true,
     };

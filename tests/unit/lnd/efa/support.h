@@ -108,7 +108,8 @@ extern struct node {
 } node;
 
 void node_start(struct node_options options);
-void node_open_efa(void); /* again, after its removal */
+void node_open_efa(void);
+void node_remove_efa(void); /* again, after its removal */
 void node_stop(void);
 uint64_t node_incidents(enum lnet_counter counter);
 unsigned node_transfers(void);

@@ -8,9 +8,9 @@ static const uint32_t large_sizes[] = {EFA_IMMEDIATE_MAX + 1, 65537, LNET_MTU};
 /* Also that nothing beyond it was written. Clears the sink for the next. */
 static void assert_sink_holds(uint32_t length)
 {
-    cr_assert_arr_eq(node.sink.memory, pattern, length);
-    cr_assert(length == LNET_MTU || node.sink.memory[length] == 0);
-    memset(node.sink.memory, 0, length);
+    cr_assert_arr_eq(node.sink.whole.data, pattern, length);
+    cr_assert(length == LNET_MTU || node.sink.whole.data[length] == 0);
+    memset(node.sink.whole.data, 0, length);
 }
 
 SCENARIO(sending, a_small_put_is_one_frame)
@@ -160,6 +160,22 @@ SCENARIO(receiving, a_put_on_a_lazy_portal_is_read_once_it_has_an_entry)
     node_attach(OTHER_BITS, &node.sink, LARGE);
     assert_answer(peer, EFA_PUTR_DONE, 1, 0);
     assert_sink_holds(LARGE);
+}
+
+SCENARIO(receiving, an_immediate_that_must_wait_is_kept)
+{
+    struct peer *peer = pair_start();
+    struct efa_frame put = peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 100, 0);
+
+    peer_send_lazy_put(peer, 1);
+    put.header.match_bits = OTHER_BITS + 1;
+    peer_send(peer, put);
+    UNTIL(node_transfers() == 2);
+    struct outcome *entry = node_attach(OTHER_BITS + 1, &node.sink, LARGE);
+    UNTIL(entry->events == 1);
+    assert_sink_holds(100);
+    lnet_portal_set_lazy(node.lnet, PORTAL, false);
+    assert_answer(peer, EFA_PUTR_DONE, 1, 21);
 }
 
 SCENARIO(status, each_of_a_peers_reaches_the_client)
@@ -372,22 +388,28 @@ static struct efa_descriptor exposed_by_a_put(struct peer *peer, struct lnet_reg
 {
     struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
 
-    spec.buffer = (struct lnet_buffer){region, region->memory, LARGE};
+    spec.buffer = lnet_region_buffer(region, 0, LARGE);
     node_run(spec);
     struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
     peer_answer(peer, EFA_PUTR_DONE, request.cookie, 0);
     return request.descriptor;
 }
 
+static bool twin_is_removed;
+
+static void note_removal(struct lnet_region *region)
+{
+    (void)region;
+    twin_is_removed = true;
+}
+
 SCENARIO(key, only_a_source_can_be_read_and_no_two_regions_share_one)
 {
     struct peer *peer = pair_start();
-    struct lnet_region twin = {.memory = node.source.memory, .size = LARGE, .is_source = true};
-    struct verbs_read sink;
-    struct error error;
+    struct lnet_region twin;
     uint8_t byte;
 
-    assert_equal(lnet_region_add(node.lnet, &twin, &error), 0);
+    lnet_region_init(&twin, LNET_MEMORY_MEMFD, LNET_EXPOSE_TO_ALL, node.source.whole.data, LARGE);
     struct efa_descriptor first = exposed_by_a_put(peer, &node.source);
     struct efa_descriptor second = exposed_by_a_put(peer, &twin);
     cr_assert_neq(first.key, second.key);
@@ -397,22 +419,62 @@ SCENARIO(key, only_a_source_can_be_read_and_no_two_regions_share_one)
         peer_read(peer, (struct efa_descriptor){second.address + LARGE, second.key, 1}, &byte),
         BAD_KEY);
     cr_assert(peer_reads_pattern(peer, second, 0));
-    lnet_region_remove(node.lnet, &twin);
+    lnet_region_remove(node.lnet, &node.lnet->control->loop, &twin, note_removal);
+    UNTIL(twin_is_removed);
     cr_assert_not(peer_reads_pattern(peer, second, 0));
+}
 
-    struct lnet_buffer buffer = {&node.sink, node.sink.memory, 1};
-    efa_buffer_as_sink(node.efa, &buffer, &sink);
-    assert_equal(
-        peer_read(peer, (struct efa_descriptor){sink.local_address, sink.local_key, 1}, &byte),
-        BAD_KEY);
-    cr_assert_null(efa_key_acquire(node.efa, &buffer, &first));
+SCENARIO(key, a_region_that_is_not_shared_is_sent_from_a_slab_for_that_peer_alone)
+{
+    struct peer *peer = pair_start();
+    struct peer *other = peer_start(3);
+    static uint8_t seen[LARGE];
+
+    memcpy(node.sink.whole.data, pattern, LARGE);
+    struct efa_descriptor first = exposed_by_a_put(peer, &node.sink);
+    cr_assert(peer_reads_pattern(peer, first, 0));
+    cr_assert_null(lnet_region_registration(&node.sink, node.ni->index));
+
+    memset(node.sink.whole.data, 0x55, LARGE);
+    struct efa_descriptor second = exposed_by_a_put(other, &node.sink);
+    assert_equal(peer_read(other, second, seen), 0);
+    cr_assert_arr_eq(seen, node.sink.whole.data, LARGE);
+    cr_assert(peer_reads_pattern(peer, first, 0), "the first key still shows only its own data");
+    assert_equal(exposed_by_a_put(peer, &node.sink).key, first.key);
+}
+
+SCENARIO(slices, are_sent_as_one_range_and_filled_by_a_read_each)
+{
+    struct peer *peer = pair_start();
+    const struct lnet_slice source[] = {{&node.source, node.source.whole.data, 100},
+                                        {&node.source, node.source.whole.data + 100, LARGE}};
+    const struct lnet_slice sink[] = {{&node.sink, node.sink.whole.data + LARGE - 100, 100},
+                                      {&node.sink, node.sink.whole.data, LARGE - 100}};
+    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
+
+    spec.buffer.slices = source;
+    struct outcome *put = node_run(spec);
+    struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
+    cr_assert(request.descriptor.length == LARGE &&
+              peer_reads_pattern(peer, request.descriptor, 0));
+    peer_answer(peer, EFA_PUTR_DONE, request.cookie, 0);
+    assert_ends(put, 0);
+
+    spec = operation_to(&peer->nid, LNET_GET, LARGE);
+    spec.buffer.slices = sink;
+    struct outcome *get = node_run(spec);
+    peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 2, LARGE);
+    assert_answer(peer, EFA_GETR_DONE, 2, 0);
+    assert_ends(get, 0);
+    cr_assert_arr_eq(sink[0].data, pattern, 100);
+    cr_assert_arr_eq(sink[1].data, pattern + 100, LARGE - 100);
 }
 
 static struct outcome *put_from_offset(struct peer *peer, uint32_t offset)
 {
     struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
 
-    spec.buffer.data += offset;
+    spec.buffer.offset += offset;
     return node_run(spec);
 }
 
@@ -440,7 +502,7 @@ static void check_revocation(struct peer *slow, struct efa_descriptor exposed,
     UNTIL(outcome->events);
     assert_equal(outcome->status, status);
     assert_equal(node_incidents(LNET_RKEY_REVOKED), 1);
-    memset(node.source.memory, 'x', LARGE);
+    memset(node.source.whole.data, 'x', LARGE);
     assert_equal(peer_read(slow, exposed, seen), BAD_KEY);
     exposed.key = fresh.descriptor.key; /* as if the device had used the number again */
     assert_equal(peer_read(slow, exposed, seen), BAD_KEY);
@@ -524,7 +586,7 @@ SCENARIO(key, a_region_does_without_one_until_the_old_has_made_room)
     peer_expect(peer, EFA_PUTR_REQ);
     put_to(peer, LARGE);
     uint64_t cookie = peer_expect(peer, EFA_PUTR_REQ).cookie;
-    faults.registrations = 1;
+    faults.registrations = 2;
     let_go(lapsed);
     assert_ends(put_to(peer, LARGE), -ENOMEM);
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
@@ -533,19 +595,5 @@ SCENARIO(key, a_region_does_without_one_until_the_old_has_made_room)
 
     peer_answer(peer, EFA_PUTR_DONE, cookie, 0);
     assert_ends(lapsed, -ECANCELED);
-    cr_assert(peer_reads_pattern(peer, exposed_by_a_put(peer, &node.source), 0));
-}
-
-SCENARIO(key, a_region_gets_one_again_when_a_shortage_has_passed)
-{
-    struct peer *peer = pair_start();
-    struct outcome *lapsed = put_to(peer, LARGE);
-
-    peer_expect(peer, EFA_PUTR_REQ);
-    faults.registrations = 4;
-    let_go(lapsed);
-    assert_ends(lapsed, -ECANCELED);
-    assert_ends(put_to(peer, LARGE), -ENOMEM);
-    pass(4 * SECOND);
     cr_assert(peer_reads_pattern(peer, exposed_by_a_put(peer, &node.source), 0));
 }

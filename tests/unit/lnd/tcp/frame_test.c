@@ -65,7 +65,8 @@ static void cancel_in_mid_frame(void)
     struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, LNET_MTU);
     struct lnet_operation *operations[CANCELLED];
 
-    spec.buffer.data = memcpy(node->sink, node->source, LNET_MTU);
+    memcpy(node->sink, node->source, LNET_MTU);
+    spec.buffer.offset = LNET_MTU;
     for (size_t i = 0; i < CANCELLED; i++)
         operations[i] = node_run(node, &spec);
     settle();
@@ -148,13 +149,13 @@ Test(frames, a_stopping_node_waits_for_a_noop_unless_the_peer_does_not_read)
 
     keep_one_connection();
     transport->probe(lnd_peer_find(port, &peer));
-    cr_assert(transport->owes_answers && transport->owes_answers(port));
+    cr_assert(transport->is_busy && transport->is_busy(port));
     cr_assert_eq(peer_read_frame(in).frame.type, SOCKLND_NOOP);
     fill_socket();
     peer_write_put(in, peer, node, 0, 2);
     UNTIL(node->puts == 1);
     settle();
-    cr_assert_not(transport->owes_answers(port));
+    cr_assert_not(transport->is_busy(port));
 }
 
 Test(frames, a_cookie_of_a_set_that_has_ended_is_forgotten)

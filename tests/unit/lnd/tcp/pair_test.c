@@ -37,6 +37,53 @@ static void check_every_size(struct node *a, struct node *b)
     }
 }
 
+Test(pair, moves_buffers_of_several_slices)
+{
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){0});
+    const uint32_t half = LNET_MTU / 2;
+    const struct lnet_slice source[] = {{&a->region, a->source + half, half},
+                                        {&a->region, a->source, half}};
+    const struct lnet_slice sink[] = {{&a->region, a->sink + 3, LNET_MTU - 3},
+                                      {&a->region, a->sink, 3}};
+    struct lnet_operation_spec put = operation_to(a, &b->nid, LNET_PUT, LNET_MTU);
+    struct lnet_operation_spec get = operation_to(a, &b->nid, LNET_GET, LNET_MTU);
+
+    put.buffer = (struct lnet_buffer){source, 0, LNET_MTU};
+    get.buffer = (struct lnet_buffer){sink, 0, LNET_MTU};
+    node_run(a, &put);
+    node_run(a, &get);
+    node_finish(a);
+    cr_assert(!memcmp(b->sink, a->source + half, half) && !memcmp(b->sink + half, a->source, half));
+    cr_assert(!memcmp(a->sink + 3, b->source, LNET_MTU - 3) &&
+              !memcmp(a->sink, b->source + LNET_MTU - 3, 3));
+}
+
+Test(pair, a_receiver_that_is_behind_stops_reading_and_loses_nothing)
+{
+    static const uint32_t sizes[] = {0, 64, 70001, 900, LNET_MTU};
+    struct lnet_limits limits = lnet_default_limits;
+
+    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){3, 2 * LNET_MTU};
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){.limits = &limits});
+
+    lnet_portal_set_lazy(b->lnet, PORTAL, true);
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+        b->puts = 0;
+        lnet_client_set_congested(&b->client, true);
+        for (int j = 0; j < 20; j++)
+            node_post(a, &b->nid, sizes[i]);
+        UNTIL(b->lnet->workers->lazy.total.count != 0);
+        pass(20 * SECOND);
+        cr_assert(b->puts == 0 && b->lnet->workers->lazy.total.count <= 3);
+        lnet_client_set_congested(&b->client, false);
+        UNTIL(b->puts == 20);
+        cr_assert(b->put.status == 0 && !memcmp(b->sink, a->source, sizes[i]));
+    }
+    node_finish(a);
+}
+
 Test(pair, moves_every_size_both_ways)
 {
     struct node *a = node_start(nid_of(1), (struct node_options){.workers = 2});

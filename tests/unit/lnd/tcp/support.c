@@ -72,9 +72,7 @@ void enter_namespace(void)
 
 void node_step(struct node *node)
 {
-    worker_step(&node->lnet->control->loop, now);
-    for (unsigned i = 0; i < node->lnet->settings.workers; i++)
-        worker_step(&node->lnet->workers[i].loop, now);
+    lnet_node_step(node->lnet, now);
 }
 
 void step(void)
@@ -170,7 +168,7 @@ static struct lnet_me *attach(struct node *node, uint64_t bits)
         .pid = LNET_PID_ANY,
         .nid = nid_any,
         .tag = 1,
-        .buffer = {&node->region, bits == SINK_BITS ? node->sink : node->source, LNET_MTU},
+        .buffer = lnet_region_buffer(&node->region, bits == SINK_BITS ? LNET_MTU : 0, LNET_MTU),
         .allow_put = bits == SINK_BITS,
         .allow_get = bits == SOURCE_BITS,
         .manage_remote = true,
@@ -186,6 +184,7 @@ struct node *node_start(struct nid nid, struct node_options options)
         .workers = MAX(options.workers, 1),
         .transaction_timeout = 101 * SECOND,
         .recovery_interval = SECOND,
+        .limits = options.limits,
         .now = now,
         .wall_clock = now,
         .seed = now,
@@ -200,8 +199,8 @@ struct node *node_start(struct nid nid, struct node_options options)
     node->client = (struct lnet_client){.home = node->lnet->workers, .deliver = take_event};
     node->source = memcpy(calloc(2, LNET_MTU), pattern, LNET_MTU);
     node->sink = node->source + LNET_MTU;
-    node->region = (struct lnet_region){
-        .memory = node->source, .size = 2 * LNET_MTU, .is_source = true, .is_sink = true};
+    lnet_region_init(&node->region, LNET_MEMORY_MEMFD, LNET_EXPOSE_NEVER, node->source,
+                     2 * LNET_MTU);
     node->entries[0] = attach(node, SINK_BITS);
     node->entries[1] = attach(node, SOURCE_BITS);
     while (nodes[slot])
@@ -229,7 +228,7 @@ struct lnet_operation_spec operation_to(struct node *node, const struct nid *tar
 {
     return (struct lnet_operation_spec){
         .type = type,
-        .buffer = {&node->region, type == LNET_PUT ? node->source : node->sink, length},
+        .buffer = lnet_region_buffer(&node->region, type == LNET_PUT ? 0 : LNET_MTU, length),
         .target = target,
         .source = &node->nid,
         .pid = LNET_PID,

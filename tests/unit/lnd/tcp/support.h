@@ -18,6 +18,7 @@ struct node_options {
     bool accept_unprivileged;
     uint32_t conns_per_peer;
     unsigned workers;
+    const struct lnet_limits *limits;
 };
 
 struct node {

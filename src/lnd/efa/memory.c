@@ -1,0 +1,177 @@
+/*
+ * A transfer's memory: the source that its peer is granted, or the sink of its READ. A transfer
+ * that lacks an MR or a slab waits here, and is then queued at the same step again.
+ */
+#include "lnd/efa/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct efa_registration {
+    struct lnet_registration lnet;
+    struct verbs_region verbs;
+};
+
+static struct verbs_region *verbs_region_of(struct lnet_registration *registration)
+{
+    return registration ? &CONTAINER_OF(registration, struct efa_registration, lnet)->verbs : NULL;
+}
+
+int efa_region_register(struct lnet_ni *ni, struct lnet_region *region, enum lnet_access access,
+                        struct lnet_registration **registration, struct error *error)
+{
+    if (!*registration) {
+        struct efa_registration *made = malloc(sizeof *made);
+
+        if (!made)
+            return FAIL(error, -ENOMEM, "out of memory for a region's MRs");
+        made->lnet.ni = ni;
+        made->verbs = (struct verbs_region){
+            .device = CONTAINER_OF(ni, struct efa_ni, lnet)->device,
+            .registrar = &ni->node->registrar.loop,
+            .memory = region->whole.data,
+            .size = region->whole.length,
+        };
+        *registration = &made->lnet;
+    }
+    return verbs_region_register(verbs_region_of(*registration),
+                                 access == LNET_ACCESS_SINK ? VERBS_LOCAL_WRITE : VERBS_REMOTE_READ,
+                                 error);
+}
+
+void efa_region_deregister(struct lnet_registration *registration)
+{
+    verbs_region_deregister(verbs_region_of(registration));
+    free(CONTAINER_OF(registration, struct efa_registration, lnet));
+}
+
+static struct verbs_region *find_mrs(const struct efa_transfer *transfer,
+                                     const struct lnet_region *region)
+{
+    return verbs_region_of(lnet_region_registration(region, transfer->peer->lnet.queue->ni->index));
+}
+
+static void registration_ended(struct task *task)
+{
+    struct efa_transfer *transfer = CONTAINER_OF(task, struct efa_transfer, registration.task);
+
+    transfer->awaits_registrar = false;
+    if (transfer->registration.status)
+        efa_transfer_expire(transfer, -ENOMEM);
+    else
+        efa_transfer_queue(transfer, transfer->step);
+}
+
+COLD static void await_registration(struct efa_transfer *transfer, struct lnet_region *region,
+                                    enum lnet_access access)
+{
+    struct lnet_ni_queue *queue = transfer->peer->lnet.queue;
+
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
+    transfer->awaits_registrar = true;
+    transfer->registration = (struct lnet_registration_request){
+        .ni = queue->ni,
+        .region = region,
+        .access = access,
+        .worker = queue->worker,
+        .done = registration_ended,
+    };
+    lnet_region_register(&transfer->registration);
+}
+
+bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *read)
+{
+    struct lnet_slice slice = lnet_buffer_slice(&transfer->message->buffer, transfer->bytes_read);
+    const struct verbs_region *mrs = find_mrs(transfer, slice.region);
+    struct verbs_address local;
+
+    if (!mrs || !verbs_region_as_sink(mrs, slice.data, &local)) {
+        await_registration(transfer, slice.region, LNET_ACCESS_SINK);
+        return false;
+    }
+    read->local_key = local.key;
+    read->local_address = local.address;
+    read->length = transfer->read_length = (uint32_t)slice.length;
+    return true;
+}
+
+static bool copy_to_slab(struct efa_transfer *transfer)
+{
+    struct lnd_peer *lnd_peer = &transfer->peer->lnet;
+    struct lnet_slab_pool *pool = &lnd_peer->queue->owner->send_slabs;
+    const struct lnet_buffer *source = &transfer->message->buffer;
+    const struct nid *reader = lnd_peer_primary(lnd_peer);
+
+    transfer->slab = lnet_slab_take(pool, source->length, reader);
+    if (!transfer->slab) {
+        lnet_slab_pool_wait(pool, &efa_queue_of(transfer->peer)->slab_retry);
+        return false;
+    }
+    struct lnet_buffer copy = lnet_slab_buffer(transfer->slab, source->length);
+    bool exposed = lnet_buffer_expose(&copy, reader);
+
+    assert(exposed);
+    lnet_buffer_read(source, transfer->slab->data);
+    return exposed;
+}
+
+void efa_queue_retry_slabs(struct flush *flush)
+{
+    struct cds_list_head *waiting =
+        &CONTAINER_OF(flush, struct efa_queue, slab_retry)->slab_waiters;
+
+    while (!cds_list_empty(waiting) &&
+           copy_to_slab(cds_list_first_entry(waiting, struct efa_transfer, queue_node))) {
+        struct efa_transfer *transfer =
+            CONTAINER_OF(list_pop(waiting), struct efa_transfer, queue_node);
+
+        efa_transfer_queue(transfer, transfer->step);
+    }
+}
+
+/* For a buffer that the peer may not read in place. Returns false if the transfer must wait. */
+NOINLINE static bool stage(struct efa_transfer *transfer)
+{
+    struct cds_list_head *waiting = &efa_queue_of(transfer->peer)->slab_waiters;
+
+    if (copy_to_slab(transfer))
+        return true;
+    efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
+    list_join(&transfer->queue_node, waiting);
+    return false;
+}
+
+bool efa_transfer_grant(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
+{
+    const struct lnet_buffer *source = &transfer->message->buffer;
+
+    if (!transfer->slab && !lnet_buffer_expose(source, lnd_peer_primary(&transfer->peer->lnet)) &&
+        !stage(transfer))
+        return false;
+    struct lnet_slice slice =
+        transfer->slab ? transfer->slab->region.whole : lnet_buffer_slice(source, 0);
+    struct verbs_region *mrs = find_mrs(transfer, slice.region);
+    struct verbs_address remote;
+
+    if (!mrs || !verbs_grant(mrs, slice.data, &transfer->grant, &remote)) {
+        await_registration(transfer, slice.region, LNET_ACCESS_SOURCE);
+        return false;
+    }
+    *descriptor = (struct efa_descriptor){remote.address, remote.key, source->length};
+    return true;
+}
+
+static void revoked(struct task *task)
+{
+    struct efa_transfer *transfer = CONTAINER_OF(task, struct efa_transfer, grant.task);
+
+    transfer->awaits_registrar = false;
+    transfer->peer->lnet.queue->owner->counters[LNET_RKEY_REVOKED] += transfer->grant.retired_rkey;
+    efa_transfer_finish(transfer, transfer->status);
+}
+
+void efa_transfer_revoke(struct efa_transfer *transfer)
+{
+    transfer->awaits_registrar = true;
+    verbs_grant_revoke(&transfer->grant, transfer->peer->lnet.queue->worker, revoked);
+}

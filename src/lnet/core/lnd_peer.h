@@ -1,0 +1,78 @@
+/*
+ * An LND peer: the state, connections and credits between one NI and one remote NID. It belongs to
+ * the worker of its NI queue. An LND embeds the struct at the start of its own.
+ */
+#pragma once
+
+#include "lnet/core/ni.h"
+#include "lnet/msg/message.h"
+
+/* Sends to a peer that make no progress for this long are reported as a failure of the path. */
+#define LNET_STALL_TIME SECOND
+
+struct lnd_peer {
+    struct lnet_ni_queue *queue;
+    struct nid nid;
+
+    /* LNet's own. */
+    struct nid primary; /* of the peer's node, as of `primary_generation` */
+    uint32_t primary_generation;
+    uint32_t peers_removed;    /* the node's count, when the peer table last heard of this one */
+    uint32_t held[LNET_ROLES]; /* messages that point here, and keep it from being freed */
+    nanos next_failure_report;
+    struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];
+    struct lnet_traffic traffic;
+    struct rcu_table_node table_node;
+    struct task opened;
+    struct task closed;
+};
+
+static inline uint32_t lnd_peer_held(const struct lnd_peer *lnd_peer)
+{
+    uint32_t count = 0;
+
+    for (unsigned role = 0; role < LNET_ROLES; role++)
+        count += lnd_peer->held[role];
+    return count;
+}
+
+struct lnd_peer *lnd_peer_look_up(struct lnet_ni_queue *queue, const struct nid *nid);
+struct lnd_peer *lnd_peer_open(struct lnet_ni_queue *queue, const struct nid *nid);
+
+/* NULL if there is none. A pointer stays good until the LND's housekeep() has returned false. */
+static inline struct lnd_peer *lnd_peer_find(struct lnet_ni_queue *queue, const struct nid *nid)
+{
+    struct lnd_peer *recent = queue->recent_peers[nid_slot(nid)];
+
+    return recent && nid_equal(&recent->nid, nid) ? recent : lnd_peer_look_up(queue, nid);
+}
+
+/* Finds the LND peer or makes it. NULL at the limit, or without memory. */
+static inline struct lnd_peer *lnd_peer_get(struct lnet_ni_queue *queue, const struct nid *nid)
+{
+    struct lnd_peer *lnd_peer = lnd_peer_find(queue, nid);
+
+    return lnd_peer ? lnd_peer : lnd_peer_open(queue, nid);
+}
+
+/* The same for a peer that connects to us. Its limit is lower, to leave room for our own sends. */
+struct lnd_peer *lnd_peer_admit(struct lnet_ni_queue *queue, const struct nid *nid);
+
+void lnet_ni_queue_for_each_peer(struct lnet_ni_queue *queue,
+                                 void (*visit)(struct lnd_peer *, void *), void *context);
+
+/* The path has failed or stalled. This lowers its health, so that traffic takes another. */
+void lnd_peer_report_failure(struct lnd_peer *lnd_peer);
+
+/* A handshake has succeeded. `restarted` says that the peer is a new incarnation. */
+void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted);
+
+/* For LNet itself. */
+
+/* The NI has gone down. */
+void lnet_ni_queue_interrupt(struct lnet_ni_queue *queue);
+
+/* Closes the LND peers of a stopped NI that no message points to. */
+void lnet_ni_queue_close_peers(struct lnet_ni_queue *queue);
+
+void lnd_peer_refresh(struct lnd_peer *lnd_peer, uint32_t primary_generation);

@@ -1,0 +1,52 @@
+/* Matching: the portals' tables (portal.c) and the MEs in them (me.c). */
+#pragma once
+
+#include "lnet/client.h"
+#include "lnet/core/node.h"
+
+enum lnet_match {
+    LNET_MATCH_NONE,
+    LNET_MATCH_FOUND,
+    LNET_MATCH_REFUSED, /* an ME matched but cannot take the message, which ends the search */
+};
+
+/* A match entry with its MD. */
+struct lnet_me {
+    struct lnet_me *_Atomic next;
+    struct lnet_me_spec spec;
+    struct lnet_client *client;
+    _Atomic uint64_t state; /* see me.c */
+    _Atomic bool unlinked;
+    struct lnet_me *previous; /* under its chain's lock; the first ME's is the last */
+
+    /* The home worker's. */
+    uint32_t finished;
+    bool listed;
+    struct cds_list_head retired_node;
+};
+
+/* portal.c */
+
+struct lnet_portals *lnet_portals_create(void);
+void lnet_portals_destroy(struct lnet_portals *portals);
+void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me);
+void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me);
+bool lnet_portal_is_lazy(const struct lnet_node *node, uint32_t portal);
+
+/* The workers that hold PUTs for the portal. Each call is a full barrier among these three. */
+void lnet_portal_add_waiter(struct lnet_node *node, uint32_t portal, unsigned worker);
+void lnet_portal_remove_waiter(struct lnet_node *node, uint32_t portal, unsigned worker);
+uint64_t lnet_portal_waiters(struct lnet_node *node, uint32_t portal);
+
+/* Finds an incoming PUT or GET its ME, and with that its buffer. */
+enum lnet_match lnet_portal_match(struct lnet_message *message);
+
+/* me.c */
+
+void lnet_mes_init(struct lnet_worker *worker);
+
+/* Reserves room for the message in an ME whose bits match. */
+enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message);
+
+/* The transfer has ended. The message goes to its ME's home worker, and becomes an event there. */
+void lnet_me_finalize(struct lnet_worker *holder, struct lnet_message *message, int status);

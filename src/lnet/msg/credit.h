@@ -1,0 +1,52 @@
+/*
+ * Credits bound how many messages an LND has at once, for a peer and for an NI queue. Requests and
+ * responses are counted apart. Requests can be stuck at a peer that is waiting for our response,
+ * so with one count two nodes could deadlock.
+ */
+#pragma once
+
+#include "base/worker.h"
+
+struct lnd_peer;
+struct lnet_message;
+struct lnet_ni_queue;
+
+enum lnet_credit_class {
+    LNET_CREDIT_REQUEST,
+    LNET_CREDIT_RESPONSE,
+    LNET_CREDIT_CLASSES,
+    LNET_CREDIT_EXEMPT = LNET_CREDIT_CLASSES, /* pings, pushes and their responses */
+};
+
+struct lnet_queue_credits {
+    struct worker *worker;
+    uint32_t limit;
+    uint32_t peer_limit;
+    uint32_t in_flight;
+    struct cds_list_head backlogged; /* peers with messages that wait for a credit */
+    struct cds_list_head ready;      /* of those, the ones that have a credit of their own */
+    struct flush drain;
+    struct timer sweep;
+};
+
+struct lnet_peer_credits {
+    struct lnet_queue_credits *queue;
+    uint32_t in_flight;
+    uint32_t most_in_flight;
+    struct cds_list_head backlog;
+    struct cds_list_head backlogged_node;
+    struct cds_list_head ready_node;
+};
+
+void lnet_credits_init_queue(struct lnet_ni_queue *queue);
+void lnet_credits_destroy_queue(struct lnet_ni_queue *queue);
+void lnet_credits_init_peer(struct lnd_peer *lnd_peer);
+
+/* Gives the message to the LND: at once, or when it has a credit. */
+void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
+
+/* Does nothing if the message holds none. */
+void lnet_credit_return(struct lnet_message *message);
+
+/* Ends the wait of a backlog's messages as undelivered. With status 0 they only select again. */
+void lnet_credits_fail_backlog(struct lnet_peer_credits *credits, int status);

@@ -1,0 +1,39 @@
+/* A client's PUT or GET, from its start to its final event. */
+#pragma once
+
+#include "lnet/client.h"
+#include "lnet/core/node.h"
+
+struct lnet_operation {
+    struct lnet_message request; /* it belongs to whichever worker holds it */
+
+    /* Constant from the start. */
+    struct lnet_client *client;
+    uint32_t tag;
+    bool wants_response;
+
+    /* Constant too, but set only if it wants a response, like all else that concerns one. */
+    bool send_event;
+    bool truncate;
+    struct lnet_buffer buffer;
+    nanos deadline;
+
+    /* A response claims the operation by swapping its cookie here for 0. So does a time-out. */
+    _Atomic uint64_t awaited;
+    _Atomic bool unlinked;
+
+    /* The home worker's. */
+    uint32_t generation;
+    bool request_is_back;
+    bool response_is_due;
+    struct lnet_message *response;
+    struct cds_list_head awaiting_node;
+};
+
+void lnet_operations_init(struct lnet_worker *worker);
+
+/* Ends the operations whose response was to come by that NI. */
+void lnet_operations_abort(struct lnet_worker *home, const struct lnet_ni *ni);
+
+/* Ties an incoming ACK or REPLY to its operation. False if none waits for it from that peer. */
+bool lnet_operation_claim(struct lnet_message *response);

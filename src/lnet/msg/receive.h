@@ -1,0 +1,17 @@
+/* What the takers of incoming messages share: MEs, lazy portals and operations. */
+#pragma once
+
+#include "lnet/core/node.h"
+
+/* The finalizers of a PUT and a GET that have matched an ME. They send the ACK or the REPLY. */
+void lnet_put_received(struct lnet_worker *holder, struct lnet_message *put, int status);
+void lnet_get_received(struct lnet_worker *holder, struct lnet_message *get, int status);
+
+/* Counts a message as received or as dropped, and parts it from its LND peer. */
+void lnet_receive_end(struct lnet_message *message, int status);
+
+/* Counts and frees a message that nothing has taken. */
+void lnet_message_drop(struct lnet_message *message);
+
+/* Ends a message's wait: it has a buffer now (0), or is refused. */
+void lnet_message_resume(struct lnet_message *message, int status);

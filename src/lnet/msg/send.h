@@ -1,0 +1,63 @@
+/*
+ * The send path, which operations, responses and forwarded messages share: path selection, credits,
+ * health and resending.
+ */
+#pragma once
+
+#include "lnet/core/node.h"
+
+/* Readies a message for sending. The caller sets its header, buffer, deadline and `target`. */
+static inline void lnet_message_init_outgoing(struct lnet_message *message, enum lnet_role role,
+                                              enum lnet_credit_class credit_class,
+                                              lnet_finalizer *finalize)
+{
+    message->role = (uint8_t)role;
+    message->credit_class = (uint8_t)credit_class;
+    message->finalize = finalize;
+    message->resends = 0;
+    message->status = 0;
+    message->phase = LNET_NO_PHASE;
+    message->source.type = NET_TYPE_ANY;
+    message->queue = NULL;
+    message->credits = NULL;
+    message->path_load = NULL;
+    message->fetched = false;
+}
+
+/*
+ * Sends the message to its target, over the best path. It is finalized on whichever worker then
+ * holds it, perhaps before this returns, and must be passed back to `sender` to be released.
+ */
+void lnet_send(struct lnet_worker *sender, struct lnet_message *message);
+
+/* The same over a given first path, on that path's worker. The header has both its NIDs. */
+void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
+
+/* Ends a finalized message's claim on its path and its NI. */
+static inline void lnet_send_release(struct lnet_worker *sender, struct lnet_message *message)
+{
+    if (message->path_load)
+        --*message->path_load;
+    if (message->queue)
+        lnet_ni_put(message->queue->ni, sender);
+}
+
+/* Between the files of the send path, and for discovery. */
+
+/* Selects a path on the control thread, which can work out what the published tables lack. */
+void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message);
+
+/* Gives a message that did not arrive another path. With status 0 it was not even tried. */
+void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int status);
+
+/* Counts the outcome, and finalizes the message. */
+void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int status);
+
+void lnet_count_failure(uint64_t counters[LNET_COUNTERS], int status);
+
+/* Stands for who may answer a request, and whether through a router. */
+static inline uint64_t lnet_responder_mark(const struct lnet_node *node, const struct nid *nid,
+                                           bool routed)
+{
+    return lnet_hash_nid(node, nid) ^ routed;
+}

@@ -1,0 +1,152 @@
+#include "rdma/region.h"
+
+#include "base/cache.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
+struct verbs_rkey {
+    struct verbs_mr mr;
+    struct verbs_region *region;
+    _Atomic uint32_t references; /* one for each grant, and one while workers can find it */
+
+    /* The registrar's. */
+    struct cds_list_head revoked_grants;
+    struct rcu_callback grace;
+    struct task drained;
+};
+
+static int register_remote(struct verbs_region *region, struct error *error)
+{
+    struct verbs_rkey *rkey = cache_lines_alloc(sizeof *rkey);
+    int status = rkey ? verbs_mr_register(region->device, region->memory, region->size,
+                                          VERBS_REMOTE_READ, &rkey->mr, error)
+                      : FAIL(error, -ENOMEM, "out of memory for an rkey");
+
+    if (status) {
+        free(rkey);
+        return status;
+    }
+    rkey->region = region;
+    atomic_init(&rkey->references, 1);
+    CDS_INIT_LIST_HEAD(&rkey->revoked_grants);
+    atomic_store_explicit(&region->remote, rkey, memory_order_release);
+    return 0;
+}
+
+int verbs_region_register(struct verbs_region *region, enum verbs_access access,
+                          struct error *error)
+{
+    if (access == VERBS_REMOTE_READ)
+        return region->remote ? 0 : register_remote(region, error);
+    if (region->has_local)
+        return 0;
+    int status = verbs_mr_register(region->device, region->memory, region->size, access,
+                                   &region->local, error);
+
+    atomic_store_explicit(&region->has_local, status == 0, memory_order_release);
+    return status;
+}
+
+static void destroy_rkey(struct verbs_rkey *rkey)
+{
+    verbs_mr_deregister(rkey->region->device, &rkey->mr);
+    free(rkey);
+}
+
+void verbs_region_deregister(struct verbs_region *region)
+{
+    if (region->remote) {
+        assert(region->remote->references == 1);
+        destroy_rkey(region->remote);
+    }
+    if (region->has_local)
+        verbs_mr_deregister(region->device, &region->local);
+}
+
+static struct verbs_address address_in(const struct verbs_region *region, const struct verbs_mr *mr,
+                                       const uint8_t *data)
+{
+    return (struct verbs_address){mr->base + (uint64_t)(data - region->memory), mr->value};
+}
+
+bool verbs_region_as_sink(const struct verbs_region *region, const uint8_t *data,
+                          struct verbs_address *local)
+{
+    if (!atomic_load_explicit(&region->has_local, memory_order_acquire))
+        return false;
+    *local = address_in(region, &region->local, data);
+    return true;
+}
+
+bool verbs_grant(struct verbs_region *region, const uint8_t *data, struct verbs_grant *grant,
+                 struct verbs_address *remote)
+{
+    assert(!grant->rkey);
+    grant->rkey = atomic_load_explicit(&region->remote, memory_order_acquire);
+    if (!grant->rkey)
+        return false;
+    /* The count cannot be 0: a retired rkey keeps one reference for a grace period. */
+    atomic_fetch_add_explicit(&grant->rkey->references, 1, memory_order_relaxed);
+    *remote = address_in(region, &grant->rkey->mr, data);
+    return true;
+}
+
+/* The region is still there, since the messages of the revoked grants use it. */
+static void rkey_drained(struct task *task)
+{
+    struct verbs_rkey *rkey = CONTAINER_OF(task, struct verbs_rkey, drained);
+    struct cds_list_head grants;
+    struct cds_list_head *node;
+
+    list_take_all(&rkey->revoked_grants, &grants);
+    destroy_rkey(rkey);
+    while ((node = list_pop(&grants))) {
+        struct verbs_grant *grant = CONTAINER_OF(node, struct verbs_grant, node);
+
+        worker_post(grant->worker, &grant->task, grant->revoked);
+    }
+}
+
+static void release(struct verbs_rkey *rkey)
+{
+    if (atomic_fetch_sub_explicit(&rkey->references, 1, memory_order_acq_rel) == 1)
+        worker_post(rkey->region->registrar, &rkey->drained, rkey_drained);
+}
+
+void verbs_grant_end(struct verbs_grant *grant)
+{
+    struct verbs_rkey *rkey = grant->rkey;
+
+    grant->rkey = NULL;
+    release(rkey);
+}
+
+static void grace_ended(struct rcu_callback *callback)
+{
+    release(CONTAINER_OF(callback, struct verbs_rkey, grace));
+}
+
+static void retire_rkey(struct task *task)
+{
+    struct verbs_grant *grant = CONTAINER_OF(task, struct verbs_grant, task);
+    struct verbs_rkey *rkey = grant->rkey;
+
+    grant->retired_rkey = cds_list_empty(&rkey->revoked_grants);
+    if (grant->retired_rkey) {
+        assert(rkey->region->remote == rkey);
+        atomic_store_explicit(&rkey->region->remote, NULL, memory_order_relaxed);
+        rcu_after_grace(&rkey->grace, grace_ended);
+    }
+    cds_list_add_tail(&grant->node, &rkey->revoked_grants);
+    verbs_grant_end(grant);
+}
+
+void verbs_grant_revoke(struct verbs_grant *grant, struct worker *worker,
+                        void (*revoked)(struct task *))
+{
+    grant->worker = worker;
+    grant->revoked = revoked;
+    worker_post(grant->rkey->region->registrar, &grant->task, retire_rkey);
+}

@@ -1,0 +1,86 @@
+/* The send path as its three kinds of users see it, and the removal of an NI under them. */
+#include "lnet/msg/send.h"
+#include "lnet/peer/peer.h"
+#include "support.h"
+
+NODE_SUITE(send);
+
+static int final_status = 1;
+
+static void note_end(struct lnet_worker *holder, struct lnet_message *message, int status)
+{
+    final_status = status;
+    lnet_send_release(holder, message);
+    lnet_message_free(holder, message);
+}
+
+/* Returns a NID behind the gateways `near` and `far`, whose first pings stay unanswered. */
+static struct nid add_gateways(void)
+{
+    struct nid remote = nid_named("10.1.0.9@tcp1");
+    const struct lnet_route routes[] = {{.net = nid_net(&remote), .gateway = near},
+                                        {.net = nid_net(&remote), .gateway = far}};
+
+    cr_assert_eq(lnet_routes_set(node, routes, 2, &(struct error){0}), 0);
+    pass(1);
+    lnet_message_sent(next_sent(), 0);
+    lnet_message_sent(next_sent(), 0);
+    return remote;
+}
+
+/* Fails the next message, which must then come again for the other gateway. */
+static struct lnet_message *resent(void)
+{
+    struct lnet_message *message = next_sent();
+    struct nid gateway = message->lnd_peer->nid;
+
+    lnet_message_undelivered(message, -EHOSTUNREACH);
+    cr_assert_eq(next_sent(), message);
+    cr_assert_not(nid_equal(&message->lnd_peer->nid, &gateway));
+    return message;
+}
+
+Test(send, a_forwarded_message_keeps_its_source_takes_a_credit_and_is_resent)
+{
+    struct nid origin = nid_named("10.2.0.7@tcp2");
+    struct lnet_message *message = lnet_message_create(client.home);
+
+    lnet_message_init_outgoing(message, LNET_ROLE_FORWARDED, LNET_CREDIT_REQUEST, note_end);
+    message->header = request_from(&origin, LNET_PUT, 0);
+    message->target = add_gateways();
+    message->exact_nid = true;
+    lnet_send(client.home, message);
+    cr_assert(nid_equal(&resent()->header.source, &origin));
+    cr_assert_eq(message->lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight, 1);
+    lnet_message_sent(message, 0);
+    cr_assert(final_status == 0 && counters(LNET_RESEND_SUCCEEDED) == 1);
+}
+
+Test(send, a_reply_whose_gateway_fails_takes_another)
+{
+    struct nid remote = add_gateways();
+    struct lnet_header get = request_from(&remote, LNET_GET, 5);
+
+    attach(entry_of(10));
+    cr_assert_eq(receive(link_to(&near), &get, NULL), 0);
+    struct lnet_message *reply = resent();
+    cr_assert(nid_equal(&reply->header.source, &self) &&
+              nid_equal(&reply->header.destination, &remote));
+    lnet_message_sent(reply, 0);
+    cr_assert_eq(next_event().lnet.length, 5);
+}
+
+Test(send, an_ni_is_destroyed_only_after_its_last_message)
+{
+    start(operation_to(&far, LNET_PUT, 1));
+    struct lnet_message *message = next_sent();
+
+    lnet_ni_remove(message->lnd_peer->queue->ni, 0);
+    pass(SECOND);
+    cr_assert(lnet_node_is_removing(node) && !lnet_node_find_ni(node, &self));
+    lnet_message_sent(message, 0);
+    expect_final(LNET_EVENT_SEND, 0);
+    pass(LNET_SWEEP_INTERVAL);
+    pass(LNET_SWEEP_INTERVAL);
+    cr_assert_not(lnet_node_is_removing(node));
+}
