@@ -1,6 +1,6 @@
 /* The control commands behind `efalnetctl trace`. */
 #include "lnet/diag/trace.h"
-#include "server/loan.h"
+#include "server/region_ref.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,17 +10,17 @@
 _Static_assert(TRACE_BUFFER_KIB_MIN * 1024 >= TRACE_RECORD_MAX, "any record fits");
 
 struct tracer {
-    struct session_loan loan; /* the region that records are read into */
+    struct region_ref ref; /* the region that records are read into */
     struct lnet_trace *trace;
 };
 
-static void tracer_end(struct session_loan *loan)
+static void tracer_end(struct region_ref *ref)
 {
-    struct tracer *tracer = CONTAINER_OF(loan, struct tracer, loan);
+    struct tracer *tracer = CONTAINER_OF(ref, struct tracer, ref);
 
     if (tracer->trace)
         lnet_trace_stop(tracer->trace);
-    session_loan_return(loan);
+    region_ref_put(ref);
     free(tracer);
 }
 
@@ -52,9 +52,9 @@ static int tracer_begin(struct tracer *tracer, struct control_call *call)
     json_int_t region;
     int status = read_options(call, &region, &options);
 
-    if (status || (status = session_loan_region(&tracer->loan, call, region)))
+    if (status || (status = region_ref_get(&tracer->ref, call, region)))
         return status;
-    if (tracer->loan.size < TRACE_RECORD_MAX)
+    if (tracer->ref.size < TRACE_RECORD_MAX)
         return FAIL(&call->error, -EINVAL, "the region needs %zu bytes, to hold any record",
                     TRACE_RECORD_MAX);
     return lnet_trace_start(call->node, &options, &tracer->trace, &call->error);
@@ -69,11 +69,11 @@ static int trace_start(struct control_call *call)
 
     if (!tracer)
         return control_reply(call, NULL);
-    tracer->loan.ended = tracer_end;
+    tracer->ref.ended = tracer_end;
 
     int status = tracer_begin(tracer, call);
     if (status)
-        tracer_end(&tracer->loan);
+        tracer_end(&tracer->ref);
     return status;
 }
 
@@ -93,8 +93,8 @@ static int trace_read(struct control_call *call)
 
     if (status)
         return status;
-    size_t size = lnet_trace_read(tracer->trace, tracer->loan.memory,
-                                  MIN(tracer->loan.size, BATCH_MAX), &more);
+    size_t size =
+        lnet_trace_read(tracer->trace, tracer->ref.memory, MIN(tracer->ref.size, BATCH_MAX), &more);
 
     return control_reply(call, json_pack("{s:I, s:b, s:I}", "size", (json_int_t)size, "more", more,
                                          "lost", (json_int_t)lnet_trace_lost(tracer->trace)));
@@ -106,7 +106,7 @@ static int trace_stop(struct control_call *call)
     int status = find_tracer(call, &tracer);
 
     if (status == 0)
-        tracer_end(&tracer->loan);
+        tracer_end(&tracer->ref);
     return status;
 }
 

@@ -31,8 +31,8 @@ static bool has_gid(const struct rcu_table_node *node, const void *gid)
     return memcmp(CONTAINER_OF(node, struct verbs_ah, node)->gid, gid, GID_SIZE) == 0;
 }
 
-static int address_failed(const struct verbs_device *device, const uint8_t gid[GID_SIZE], int cause,
-                          struct error *error)
+static int create_failed(const struct verbs_device *device, const uint8_t gid[GID_SIZE], int cause,
+                         struct error *error)
 {
     char text[INET6_ADDRSTRLEN];
 
@@ -41,15 +41,15 @@ static int address_failed(const struct verbs_device *device, const uint8_t gid[G
         return FAIL(error, -ENOMEM,
                     "%s cannot address %s: its limit of %" PRIu32 " address handles is reached; "
                     "use fewer peers on this device",
-                    device->info.name, text, device->limits.address_handles);
+                    device->info.name, text, device->limits.ahs);
     return FAIL(error, -cause, "%s cannot address %s: %s; the peer must be %s", device->info.name,
                 text, strerror(cause),
                 device->info.software ? "a software device too"
                                       : "an EFA device in this Availability Zone");
 }
 
-static int address_create(struct verbs_device *device, const uint8_t gid[GID_SIZE],
-                          struct verbs_ah **address, struct error *error)
+static int create_ah(struct verbs_device *device, const uint8_t gid[GID_SIZE], struct verbs_ah **ah,
+                     struct error *error)
 {
     struct ibv_ah_attr attributes = {.is_global = 1, .port_num = VERBS_PORT};
     struct verbs_ah *created = calloc(1, sizeof *created);
@@ -62,38 +62,38 @@ static int address_create(struct verbs_device *device, const uint8_t gid[GID_SIZ
         int cause = errno;
 
         free(created);
-        return address_failed(device, gid, cause, error);
+        return create_failed(device, gid, cause, error);
     }
     memcpy(created->gid, gid, GID_SIZE);
     created->references = 1;
-    rcu_table_add(device->addresses, gid_hash(gid), &created->node);
-    *address = created;
+    rcu_table_add(device->ahs, gid_hash(gid), &created->node);
+    *ah = created;
     return 0;
 }
 
-int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **address,
+int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **ah,
                      struct error *error)
 {
-    struct rcu_table_node *node = rcu_table_find(device->addresses, gid_hash(gid), has_gid, gid);
+    struct rcu_table_node *node = rcu_table_find(device->ahs, gid_hash(gid), has_gid, gid);
 
     if (!node)
-        return address_create(device, gid, address, error);
-    *address = CONTAINER_OF(node, struct verbs_ah, node);
-    (*address)->references++;
+        return create_ah(device, gid, ah, error);
+    *ah = CONTAINER_OF(node, struct verbs_ah, node);
+    (*ah)->references++;
     return 0;
 }
 
-void verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
+void verbs_ah_release(struct verbs_device *device, struct verbs_ah *ah)
 {
-    if (--address->references > 0)
+    if (--ah->references > 0)
         return;
     /* No grace period: only the control thread reads the table. */
-    rcu_table_remove(device->addresses, &address->node);
-    device->provider->destroy_ah(address->ah);
-    free(address);
+    rcu_table_remove(device->ahs, &ah->node);
+    device->provider->destroy_ah(ah->ah);
+    free(ah);
 }
 
-struct ibv_ah *verbs_ah_handle(const struct verbs_ah *address)
+struct ibv_ah *verbs_ah_ibv(const struct verbs_ah *ah)
 {
-    return address->ah;
+    return ah->ah;
 }

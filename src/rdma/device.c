@@ -14,12 +14,12 @@ static int start(struct verbs_device *device, const char *name, struct error *er
     int status;
 
     device->provider = software ? &verbs_soft_provider : &verbs_hardware_provider;
-    device->addresses = rcu_table_create();
-    if (!device->addresses)
+    device->ahs = rcu_table_create();
+    if (!device->ahs)
         return FAIL(error, -ENOMEM, "cannot open %s: out of memory", name);
     status = device->provider->open(device, name, error);
     if (status < 0)
-        rcu_table_destroy(device->addresses);
+        rcu_table_destroy(device->ahs);
     return status;
 }
 
@@ -42,7 +42,7 @@ int verbs_device_open(const char *name, struct verbs_device **device, struct err
 void verbs_device_close(struct verbs_device *device)
 {
     device->provider->close(device);
-    rcu_table_destroy(device->addresses);
+    rcu_table_destroy(device->ahs);
     free(device);
 }
 

@@ -44,8 +44,8 @@ enum verbs_access {
 
 struct verbs_mr {
     struct ibv_mr *mr;
-    uint32_t value; /* the local or the remote key, by its access */
-    uint64_t base;  /* the address by which the device knows the first byte */
+    uint32_t key;  /* the lkey or the rkey, by its access */
+    uint64_t base; /* the address by which the device knows the first byte */
 };
 
 /*
@@ -53,17 +53,17 @@ struct verbs_mr {
  * uses the key's number again.
  */
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
-                      enum verbs_access access, struct verbs_mr *key, struct error *error);
+                      enum verbs_access access, struct verbs_mr *mr, struct error *error);
 
 /* When this returns, the device touches the memory no more, also for a READ that it had begun. */
-void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key);
+void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr);
 
 /* The one address handle for a GID, counted. A worker may use it while it holds a reference. */
 struct verbs_ah;
 
-int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **address,
+int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **ah,
                      struct error *error);
-void verbs_ah_release(struct verbs_device *device, struct verbs_ah *address);
+void verbs_ah_release(struct verbs_device *device, struct verbs_ah *ah);
 
 /* Readable when the device has an event for verbs_device_is_lost(); -1 if it never has one. */
 int verbs_device_fd(const struct verbs_device *device);

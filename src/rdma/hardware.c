@@ -174,7 +174,7 @@ static int query_limits(struct verbs_device *device)
         .receive_depth = MIN(efa.max_rq_wr, (uint32_t)general.max_cqe / 2),
         .queue_pairs = general.max_qp,
         .completion_queues = general.max_cq,
-        .address_handles = general.max_ah,
+        .ahs = general.max_ah,
     };
     return 0;
 }

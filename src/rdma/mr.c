@@ -64,34 +64,34 @@ static int registration_failed(const struct verbs_device *device, const void *me
 }
 
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
-                      enum verbs_access access, struct verbs_mr *key, struct error *error)
+                      enum verbs_access access, struct verbs_mr *mr, struct error *error)
 {
     bool remote = access == VERBS_REMOTE_READ;
     uint64_t base = remote ? fresh_base(device, memory, length) : (uintptr_t)memory;
-    struct ibv_mr *mr;
+    struct ibv_mr *made;
 
     if (remote && !device->info.can_read)
         return FAIL(error, -EOPNOTSUPP, "%s has no RDMA READ; use an instance type that has",
                     device->info.name);
-    mr = device->provider->reg_mr_iova(device->pd, memory, length, base,
-                                       remote ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
-    if (!mr)
+    made = device->provider->reg_mr_iova(device->pd, memory, length, base,
+                                         remote ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
+    if (!made)
         return registration_failed(device, memory, length, errno, error);
     atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),
                               memory_order_relaxed);
-    *key = (struct verbs_mr){.mr = mr, .value = remote ? mr->rkey : mr->lkey, .base = base};
+    *mr = (struct verbs_mr){.mr = made, .key = remote ? made->rkey : made->lkey, .base = base};
     return 0;
 }
 
-void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
+void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr)
 {
-    uint64_t pinned = bytes_to_pin(device, key->mr->addr, key->mr->length);
-    int cause = device->provider->dereg_mr(key->mr);
+    uint64_t pinned = bytes_to_pin(device, mr->mr->addr, mr->mr->length);
+    int cause = device->provider->dereg_mr(mr->mr);
 
     if (cause)
         log_error("%s did not give up key %#" PRIx32 ": %s; check dmesg", device->info.name,
-                  key->value, strerror(cause));
+                  mr->key, strerror(cause));
     else
         atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
-    key->mr = NULL;
+    mr->mr = NULL;
 }

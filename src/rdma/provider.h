@@ -13,7 +13,7 @@ struct verbs_limits {
     uint32_t receive_depth;
     uint32_t queue_pairs;
     uint32_t completion_queues;
-    uint32_t address_handles;
+    uint32_t ahs;
 };
 
 struct verbs_device {
@@ -24,7 +24,7 @@ struct verbs_device {
     struct verbs_limits limits;
     bool can_limit_retries;
     bool lost;
-    struct rcu_table *addresses;
+    struct rcu_table *ahs;
     uint64_t next_base; /* of a remote key; 0 before the first */
 };
 
@@ -59,5 +59,5 @@ extern const struct verbs_provider verbs_soft_provider;
 
 #define VERBS_PORT 1
 
-struct ibv_ah *verbs_ah_handle(const struct verbs_ah *address);
+struct ibv_ah *verbs_ah_ibv(const struct verbs_ah *ah);
 enum verbs_result verbs_result_of(uint32_t vendor_error);

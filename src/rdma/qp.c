@@ -40,7 +40,7 @@ struct verbs_qp {
 
     uint8_t *frames;
     size_t frame_stride;
-    struct verbs_mr frames_key;
+    struct verbs_mr frames_mr;
 
     struct slot *slots;
     struct slot *free; /* a stack, so that the frames in use stay few and cached */
@@ -110,7 +110,7 @@ static void lay_out(struct verbs_qp *qp)
 
         receive->range = (struct ibv_sge){.addr = (uintptr_t)frame_at(qp, number),
                                           .length = qp->options.frame_size,
-                                          .lkey = qp->frames_key.value};
+                                          .lkey = qp->frames_mr.key};
         receive->request =
             (struct ibv_recv_wr){.wr_id = number, .sg_list = &receive->range, .num_sge = 1};
         recycle(qp, receive);
@@ -131,7 +131,7 @@ static int allocate(struct verbs_qp *qp, struct error *error)
         return FAIL(error, -ENOMEM, "cannot make a queue on %s: out of memory",
                     qp->device->info.name);
     return verbs_mr_register(qp->device, qp->frames, frames_size(qp), VERBS_LOCAL_WRITE,
-                             &qp->frames_key, error);
+                             &qp->frames_mr, error);
 }
 
 static int start(struct verbs_qp *qp, struct error *error)
@@ -197,8 +197,8 @@ void verbs_qp_destroy(struct verbs_qp *qp)
         ibv_wr_abort(qp->qp);
     if (qp->qp)
         qp->device->provider->destroy_pair(&qp->pair);
-    if (qp->frames_key.mr)
-        verbs_mr_deregister(qp->device, &qp->frames_key);
+    if (qp->frames_mr.mr)
+        verbs_mr_deregister(qp->device, &qp->frames_mr);
     if (qp->frames)
         munmap(qp->frames, frames_size(qp));
     free(qp->receives);
@@ -254,7 +254,7 @@ static void begin_request(struct verbs_qp *qp, struct slot *slot)
 
 static void address_request(struct verbs_qp *qp, const struct verbs_destination *destination)
 {
-    ibv_wr_set_ud_addr(qp->qp, verbs_ah_handle(destination->address), destination->qp_number,
+    ibv_wr_set_ud_addr(qp->qp, verbs_ah_ibv(destination->ah), destination->qp_number,
                        destination->qkey);
 }
 
@@ -269,7 +269,7 @@ void verbs_qp_send(struct verbs_qp *qp, const struct verbs_destination *destinat
     }
     begin_request(qp, slot);
     ibv_wr_send(qp->qp);
-    ibv_wr_set_sge(qp->qp, qp->frames_key.value, (uintptr_t)slot->frame, length);
+    ibv_wr_set_sge(qp->qp, qp->frames_mr.key, (uintptr_t)slot->frame, length);
     address_request(qp, destination);
 }
 
@@ -286,8 +286,8 @@ void verbs_qp_read(struct verbs_qp *qp, const struct verbs_destination *destinat
         return;
     }
     begin_request(qp, slot);
-    ibv_wr_rdma_read(qp->qp, read->remote_key, read->remote_address);
-    ibv_wr_set_sge(qp->qp, read->local_key, read->local_address, read->length);
+    ibv_wr_rdma_read(qp->qp, read->rkey, read->remote_address);
+    ibv_wr_set_sge(qp->qp, read->lkey, read->local_address, read->length);
     address_request(qp, destination);
 }
 

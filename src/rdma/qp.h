@@ -26,7 +26,7 @@ void verbs_qp_destroy(struct verbs_qp *qp);
 uint16_t verbs_qp_number(const struct verbs_qp *qp);
 
 struct verbs_destination {
-    struct verbs_ah *address;
+    struct verbs_ah *ah;
     uint16_t qp_number;
     uint32_t qkey;
 };
@@ -40,8 +40,8 @@ struct verbs_wr_context {
 struct verbs_read {
     uint64_t local_address;
     uint64_t remote_address;
-    uint32_t local_key;
-    uint32_t remote_key;
+    uint32_t lkey;
+    uint32_t rkey;
     uint32_t length; /* not 0 */
 };
 
@@ -63,12 +63,12 @@ void verbs_qp_flush(struct verbs_qp *qp);
 /* What a completion's vendor_err means for the caller. */
 enum verbs_result {
     VERBS_OK,
-    VERBS_RECEIVER_BUSY, /* not delivered: no receive was posted */
-    VERBS_NO_SUCH_QP,    /* not delivered: the peer has stopped or restarted */
-    VERBS_UNREACHABLE,   /* not delivered: the peer never answered */
-    VERBS_SILENT,        /* perhaps delivered: the peer stopped answering */
-    VERBS_REFUSED,       /* the peer's device refused the key, the range, the length or us */
-    VERBS_LOCAL_FAULT,   /* our device or queue failed */
+    VERBS_RNR,         /* not delivered: no receive was posted */
+    VERBS_NO_SUCH_QP,  /* not delivered: the peer has stopped or restarted */
+    VERBS_UNREACHABLE, /* not delivered: the peer never answered */
+    VERBS_SILENT,      /* perhaps delivered: the peer stopped answering */
+    VERBS_REFUSED,     /* the peer's device refused the key, the range, the length or us */
+    VERBS_LOCAL_ERROR, /* our device or queue failed */
 };
 
 struct verbs_completion {

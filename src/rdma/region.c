@@ -68,7 +68,7 @@ void verbs_region_deregister(struct verbs_region *region)
 static struct verbs_address address_in(const struct verbs_region *region, const struct verbs_mr *mr,
                                        const uint8_t *data)
 {
-    return (struct verbs_address){mr->base + (uint64_t)(data - region->memory), mr->value};
+    return (struct verbs_address){mr->base + (uint64_t)(data - region->memory), mr->key};
 }
 
 bool verbs_region_as_sink(const struct verbs_region *region, const uint8_t *data,

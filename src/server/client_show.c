@@ -12,7 +12,7 @@ struct row {
     uint32_t operations;
 };
 
-struct survey {
+struct snapshot {
     struct row *rows;
     size_t count;
     const struct lnet_worker *worker;
@@ -20,12 +20,12 @@ struct survey {
 
 static void fill_rows(void *argument)
 {
-    const struct survey *survey = argument;
+    const struct snapshot *snapshot = argument;
 
-    for (struct row *row = survey->rows; row < survey->rows + survey->count; row++) {
+    for (struct row *row = snapshot->rows; row < snapshot->rows + snapshot->count; row++) {
         const struct session *session = row->session;
 
-        if (session->client.home != survey->worker)
+        if (session->client.home != snapshot->worker)
             continue;
         for (unsigned portal = 0; portal < LNET_PORTALS; portal++)
             row->portals |= (uint64_t)(session->portal_entries[portal] > 0) << portal;
@@ -66,28 +66,28 @@ static json_t *show_row(const struct row *row)
 
 static int show_clients(struct control_call *call)
 {
-    struct survey survey = {0};
+    struct snapshot snapshot = {0};
     struct session *session;
     int status = control_unpack(call, "{}");
 
     if (status)
         return status;
-    survey.rows = calloc(call->server->session_count, sizeof *survey.rows);
-    if (!survey.rows)
+    snapshot.rows = calloc(call->server->session_count, sizeof *snapshot.rows);
+    if (!snapshot.rows)
         return control_reply(call, NULL);
     cds_list_for_each_entry(session, &call->server->sessions, node) {
         if (call->by_administrator || session->user == call->session->user)
-            survey.rows[survey.count++].session = session;
+            snapshot.rows[snapshot.count++].session = session;
     }
     for (unsigned i = 0; i < call->node->settings.workers; i++) {
-        survey.worker = &call->node->workers[i];
-        worker_call(&call->node->workers[i].loop, fill_rows, &survey);
+        snapshot.worker = &call->node->workers[i];
+        worker_call(&call->node->workers[i].loop, fill_rows, &snapshot);
     }
     json_t *clients = json_array();
 
-    for (size_t i = 0; i < survey.count; i++)
-        json_array_append_new(clients, show_row(&survey.rows[i]));
-    free(survey.rows);
+    for (size_t i = 0; i < snapshot.count; i++)
+        json_array_append_new(clients, show_row(&snapshot.rows[i]));
+    free(snapshot.rows);
     return control_reply(call, json_pack("{s:o}", "client", clients));
 }
 

@@ -26,7 +26,7 @@ struct closer {
     struct cds_list_head jobs;
     unsigned backlog;
     bool has_thread;
-    bool abandoned;
+    bool released;
 };
 
 /*
@@ -72,11 +72,11 @@ static void work(struct closer *closer)
         pthread_mutex_lock(&closer->lock);
         closer->backlog--;
     }
-    bool abandoned = closer->abandoned;
+    bool released = closer->released;
 
     closer->has_thread = false;
     pthread_mutex_unlock(&closer->lock);
-    if (abandoned)
+    if (released)
         destroy(closer);
 }
 
@@ -166,14 +166,14 @@ struct closer *closer_create(void)
     return closer;
 }
 
-void closer_abandon(struct closer *closer)
+void closer_release(struct closer *closer)
 {
     if (!closer)
         return;
     pthread_mutex_lock(&closer->lock);
     bool has_thread = closer->has_thread;
 
-    closer->abandoned = true;
+    closer->released = true;
     pthread_mutex_unlock(&closer->lock);
     if (!has_thread)
         work(closer);

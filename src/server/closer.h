@@ -12,7 +12,7 @@ struct closer;
 struct closer *closer_create(void);
 
 /* It goes away once its work is done. Also safe on NULL. */
-void closer_abandon(struct closer *closer);
+void closer_release(struct closer *closer);
 
 void closer_take(struct closer *closer, int descriptor);
 

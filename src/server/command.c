@@ -36,11 +36,11 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
         spec.portal >= LNET_PORTALS || spec.threshold > LNET_THRESHOLD_MAX ||
         spec.max_size > command->length || !(nid_is_any(&spec.nid) || is_addressable(&spec.nid)))
         return -EINVAL;
-    int status = session_claim_portal(session, spec.portal);
+    int status = session_own_portal(session, spec.portal);
     if (status ||
         (status = find_buffer(session, command, spec.allow_get, spec.allow_put, &spec.buffer)))
         return status;
-    if (!has_allowance(session, &session->entries))
+    if (!has_quota(session, &session->entries))
         return -ENOSPC;
     struct lnet_me *entry = lnet_me_attach(&session->client, &spec);
     if (!entry)
@@ -99,7 +99,7 @@ void session_run_command(struct session *session, const struct efalnet_wire_comm
     else if (command->type <= EFALNET_COMMAND_GET)
         session_take_transfer(session, command);
     else if ((status = run_other(session, command)) || command->type == EFALNET_COMMAND_SYNC)
-        session_conclude(session, command, status);
+        session_finalize_command(session, command, status);
 }
 
 NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t available)
@@ -108,7 +108,7 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
 
     if (available > EFALNET_RING_RECORDS)
         session_end(session, -EPROTO, "the command ring's count is corrupt");
-    available = MIN(available, COMMANDS_PER_TURN);
+    available = MIN(available, COMMAND_BATCH);
     for (; taken < available && session_takes_commands(session); taken++) {
         session_count_command(session);
         struct efalnet_wire_command command =
@@ -136,8 +136,8 @@ static bool park_ring(struct poller *poller)
 {
     struct session *session = CONTAINER_OF(poller, struct session, poller);
 
-    session->held_back = !session_takes_commands(session);
-    return ring_prepare_sleep(&session->commands) || session->held_back;
+    session->commands_blocked = !session_takes_commands(session);
+    return ring_prepare_sleep(&session->commands) || session->commands_blocked;
 }
 
 void session_take_wake(struct session *session)
@@ -151,8 +151,8 @@ void session_take_wake(struct session *session)
 
 void session_resume_commands(struct session *session)
 {
-    if (session->held_back && session_takes_commands(session)) {
-        session->held_back = false;
+    if (session->commands_blocked && session_takes_commands(session)) {
+        session->commands_blocked = false;
         worker_poll_start(session_worker(session), &session->poller);
     }
     if (session->waiting_count)

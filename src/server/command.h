@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-#define COMMANDS_PER_TURN 128U
+#define COMMAND_BATCH 128U
 
 static inline bool is_zero(const void *bytes, size_t length)
 {
@@ -53,9 +53,9 @@ static inline int find_buffer(const struct session *session,
     return 0;
 }
 
-static inline bool has_allowance(struct session *session, struct allowance *allowance)
+static inline bool has_quota(struct session *session, struct quota_cache *cache)
 {
-    return allowance->used < allowance->granted || session_extend_allowance(session, allowance);
+    return cache->used < cache->granted || session_refill_quota(session, cache);
 }
 
 /* Of a buffer that find_buffer() gave. NULL if it is empty. */

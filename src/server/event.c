@@ -61,7 +61,7 @@ NOINLINE static struct efalnet_wire_event *find_room(struct session *session)
 /* Where the next event is to be written. NULL if there is no memory for it. */
 static inline struct efalnet_wire_event *next_event(struct session *session)
 {
-    session_touch(session);
+    session_flush_soon(session);
     /* Room that is known of means rings and no backlog, since a flush would have filled it. */
     if (session->events.count != session->events.limit)
         return &session->rings->events[ring_advance(&session->events)];
@@ -127,8 +127,8 @@ static uint16_t final_event_type(const struct efalnet_wire_command *command)
     }
 }
 
-NOINLINE void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                               int status)
+NOINLINE void session_finalize_command(struct session *session,
+                                       const struct efalnet_wire_command *command, int status)
 {
     struct efalnet_wire_event *record = next_event(session);
 
@@ -161,7 +161,7 @@ static void flush_to_ring(struct session *session)
         session_wake_client(session);
     if (session_has_backlog(session) && (!session->ending || session->lingering) &&
         !ring_prepare_sleep(&session->events))
-        session_touch(session);
+        session_flush_soon(session);
 }
 
 static void flush_to_socket(struct session *session)

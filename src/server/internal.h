@@ -6,7 +6,7 @@
 #include <sys/un.h>
 
 /* A worker's sessions that may hold more than they need. */
-struct settlement {
+struct trim_list {
     _Alignas(CACHE_LINE) struct cds_list_head sessions;
     struct timer timer;
 };
@@ -31,8 +31,8 @@ struct server {
 
     /* A user's number in the high half; in the low, how many of its sessions claim the portal. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];
-    struct settlement settlements[LNET_WORKERS_MAX];
+    struct trim_list trim_lists[LNET_WORKERS_MAX];
 };
 
 void server_init_calls(struct server *server);
-void settlement_init(struct settlement *settlement);
+void trim_list_init(struct trim_list *trim_list);

@@ -17,11 +17,11 @@ static int clear_path(const struct sockaddr_un *address, struct error *error)
     if (!S_ISSOCK(status.st_mode))
         return FAIL(error, -EEXIST, "%s is not a socket; remove it or give another --socket", path);
     int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool abandoned = connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 &&
-                     errno == ECONNREFUSED;
+    bool is_stale = connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 &&
+                    errno == ECONNREFUSED;
 
     close(probe);
-    if (!abandoned)
+    if (!is_stale)
         return FAIL(error, -EADDRINUSE,
                     "another daemon is using %s; stop it or give another --socket", path);
     unlink(path);

@@ -1,6 +1,6 @@
 server_library = static_library('server',
-  'calls.c', 'claim.c', 'client_show.c', 'closer.c', 'command.c', 'control.c', 'event.c',
-  'identity.c', 'listener.c', 'loan.c', 'memory.c', 'packet.c', 'request.c', 'server.c',
+  'calls.c', 'client_show.c', 'closer.c', 'command.c', 'control.c', 'event.c',
+  'identity.c', 'listener.c', 'memory.c', 'packet.c', 'quota.c', 'region_ref.c', 'request.c', 'server.c',
   'session.c', 'transfer.c', 'user.c',
   c_args: whole_program_args,
   dependencies: [config, lnet, jansson])

@@ -49,7 +49,7 @@ static bool take_packet(struct session *session, const uint8_t *packet, size_t l
     uint16_t type = 0;
 
     memcpy(&type, packet, MIN(length, sizeof type));
-    if (!session->greeted && type != EFALNET_REQUEST_HELLO) {
+    if (!session->has_hello && type != EFALNET_REQUEST_HELLO) {
         session_end(session, -EPROTO, "the first packet must be HELLO");
     } else if (descriptor >= 0 && type != EFALNET_REQUEST_REGION_ADD &&
                type != EFALNET_REQUEST_RINGS) {
@@ -117,7 +117,7 @@ bool session_read_packet(struct session *session)
         return true;
     if (descriptor >= 0) {
         session_hang_up(session); /* it has ended, but if it lingered it would be read again */
-        session->stray_descriptor = descriptor;
+        session->rejected_descriptor = descriptor;
     }
     return true;
 }

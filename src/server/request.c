@@ -24,7 +24,7 @@ static void set_result(struct request *request, int status, char *text)
     request->length = text ? strlen(text) : 0;
 }
 
-static void came_back(struct task *task)
+static void finish_on_worker(struct task *task)
 {
     struct session *session = task_session(task);
     struct request *request = &session->request;
@@ -33,10 +33,10 @@ static void came_back(struct task *task)
         session->regions[request->record.number] = request->region;
     if (request->rings)
         session_use_rings(session, request->rings);
-    if (request->floods)
+    if (request->exceeds_close_limit)
         session_end(session, -EDQUOT, "its user sends descriptors faster than they close");
-    request->away = false;
-    session_touch(session);
+    request->on_control_thread = false;
+    session_flush_soon(session);
 }
 
 static void answer(struct control_call *call, int status, char *text)
@@ -47,7 +47,7 @@ static void answer(struct control_call *call, int status, char *text)
     /* Short ones are bounded by the limit of connections. */
     request->charged = request->length > RESULT_TEXT_MAX ? request->length : 0;
     atomic_fetch_add_explicit(&call->session->user->unread, request->charged, memory_order_relaxed);
-    worker_post(session_worker(call->session), &request->task, came_back);
+    worker_post(session_worker(call->session), &request->task, finish_on_worker);
 }
 
 static int map_memory(struct session *session, struct error *error)
@@ -59,13 +59,13 @@ static int map_memory(struct session *session, struct error *error)
     return session_map_rings(request->descriptor, &request->rings, error);
 }
 
-static void send_back(struct session *session)
+static void return_to_worker(struct session *session)
 {
-    worker_post(session_worker(session), &session->request.task, came_back);
+    worker_post(session_worker(session), &session->request.task, finish_on_worker);
 }
 
 /* One that has failed its check comes only for its descriptor to be closed. */
-static void carry_out(struct task *task)
+static void run_on_control_thread(struct task *task)
 {
     struct session *session = task_session(task);
     struct request *request = &session->request;
@@ -83,7 +83,7 @@ static void carry_out(struct task *task)
         struct session_region *region = request->region;
 
         request->region = NULL;
-        session_unmap_region(region, send_back);
+        session_unmap_region(region, return_to_worker);
         return;
     }
     int status = request->status ? 0 : map_memory(session, &error);
@@ -91,8 +91,8 @@ static void carry_out(struct task *task)
     if (status)
         set_result(request, status, strdup(error.text));
     if (request->descriptor >= 0)
-        request->floods = !session_close_descriptor(session, request->descriptor);
-    send_back(session);
+        request->exceeds_close_limit = !session_close_descriptor(session, request->descriptor);
+    return_to_worker(session);
 }
 
 static int set_lazy(struct session *session, const struct efalnet_wire_request *record,
@@ -102,7 +102,7 @@ static int set_lazy(struct session *session, const struct efalnet_wire_request *
         return FAIL(error, -EINVAL, "a client's portals are 1 to %u", LNET_PORTALS - 1);
     uint64_t bit = UINT64_C(1) << record->number;
     bool lazy = record->flags & EFALNET_LAZY_ON;
-    int status = lazy ? session_claim_portal(session, record->number) : 0;
+    int status = lazy ? session_own_portal(session, record->number) : 0;
 
     if (status == -EPERM)
         return FAIL(error, status,
@@ -125,7 +125,7 @@ static int detach_region(struct session *session, uint32_t number, struct error 
         return FAIL(error, -EBADF, "there is no region %u", number);
     if (session->regions[number]->users)
         return FAIL(error, -EBUSY, "region %u is in use; wait for the final events", number);
-    if (atomic_load_explicit(&session->regions[number]->loans, memory_order_relaxed))
+    if (atomic_load_explicit(&session->regions[number]->refs, memory_order_relaxed))
         return FAIL(error, -EBUSY, "region %u is in use by a control command; stop that", number);
     session->request.region = session->regions[number];
     session->regions[number] = NULL;
@@ -185,7 +185,7 @@ static int check(struct session *session, const uint8_t *text, size_t length, st
                     "the request has a field, a flag or bytes that its type does not take");
     switch (record->type) {
     case EFALNET_REQUEST_HELLO:
-        session->greeted = true;
+        session->has_hello = true;
         return 0;
     case EFALNET_REQUEST_LAZY:
         return set_lazy(session, record, error);
@@ -223,9 +223,9 @@ void session_take_request(struct session *session, const uint8_t *packet, size_t
     if (request->incomplete)
         return;
     request->pending = true;
-    request->away = status == FOR_CONTROL || descriptor >= 0;
-    if (request->away)
-        worker_post(&session_node(session)->control->loop, &request->task, carry_out);
+    request->on_control_thread = status == FOR_CONTROL || descriptor >= 0;
+    if (request->on_control_thread)
+        worker_post(&session_node(session)->control->loop, &request->task, run_on_control_thread);
 }
 
 void session_drop_result(struct session *session)
@@ -241,7 +241,7 @@ void session_flush_result(struct session *session)
 {
     struct request *request = &session->request;
 
-    while (request->pending && !request->away && !session->socket_is_full) {
+    while (request->pending && !request->on_control_thread && !session->socket_is_full) {
         size_t length = MIN(request->length - request->sent, RESULT_TEXT_MAX);
         bool more = request->sent + length < request->length;
         const struct efalnet_wire_notice result = {

@@ -12,7 +12,7 @@
 
 #define CLIENTS_MAX 4096U
 #define ACCEPT_PAUSE (100 * MILLISECOND)
-#define TURNED_AWAY_MAX 256U /* that are not closed yet */
+#define REJECTED_MAX 256U /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
 
@@ -30,7 +30,7 @@ static struct lnet_worker *least_loaded_worker(const struct server *server)
     return &server->node->workers[best];
 }
 
-static void turn_away(struct server *server, int socket, int status, const char *cause)
+static void reject(struct server *server, int socket, int status, const char *cause)
 {
     struct lnet_worker *control = server->node->control;
     struct efalnet_wire_notice notice = {.type = EFALNET_NOTICE_GOODBYE, .status = status};
@@ -105,11 +105,11 @@ static void admit(struct server *server, int socket)
         status = add_session(server, socket, &identity, &error);
     if (status) {
         identity_free(&identity);
-        turn_away(server, socket, status, error.text);
+        reject(server, socket, status, error.text);
     }
 }
 
-void server_forget(struct server *server, struct session *session)
+void server_remove_session(struct server *server, struct session *session)
 {
     cds_list_del(&session->node);
     server->session_count--;
@@ -141,7 +141,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
     if (socket >= 0)
         admit(server, socket);
-    if (failed || closer_backlog(server->closer) >= TURNED_AWAY_MAX) {
+    if (failed || closer_backlog(server->closer) >= REJECTED_MAX) {
         ev_io_stop(loop, watcher);
         worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
     }
@@ -166,8 +166,8 @@ static struct server *create(struct lnet_node *node)
     CDS_INIT_LIST_HEAD(&server->users);
     CDS_INIT_LIST_HEAD(&server->sessions);
     server_init_calls(server);
-    for (size_t i = 0; i < ARRAY_LENGTH(server->settlements); i++)
-        settlement_init(&server->settlements[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)
+        trim_list_init(&server->trim_lists[i]);
     return server;
 }
 
@@ -208,7 +208,7 @@ void server_stop(struct server *server)
     closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */
     server->listener.fd = -1;
     cds_list_for_each_entry(session, &server->sessions, node)
-        session_dismiss(session);
+        session_stop(session);
 }
 
 size_t server_client_count(const struct server *server)
@@ -224,10 +224,10 @@ void server_close(struct server *server)
     if (!server)
         return;
     worker_flush_cancel(&server->run_call);
-    for (size_t i = 0; i < ARRAY_LENGTH(server->settlements); i++)
-        worker_timer_cancel(&server->settlements[i].timer);
+    for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)
+        worker_timer_cancel(&server->trim_lists[i].timer);
     cds_list_for_each_entry_safe(user, next, &server->users, node)
         user_free(user);
-    closer_abandon(server->closer);
+    closer_release(server->closer);
     free(server);
 }

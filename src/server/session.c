@@ -15,7 +15,7 @@
 
 #define SLOTS_SIZE (EFALNET_SLOTS * sizeof(struct slot))
 #define CLOSING_MAX 64U /* descriptors of one user */
-#define PACKETS_PER_TURN 16
+#define PACKET_BATCH 16
 #define HANGUP_CHECK_INTERVAL SECOND
 
 bool session_close_descriptor(struct session *session, int descriptor)
@@ -58,26 +58,26 @@ static void release_memory(struct session *session)
     free(session->backlog.events);
     session_drop_result(session);
     identity_free(&session->identity);
-    server_forget(session->server, session);
+    server_remove_session(session->server, session);
     worker_post(session_worker(session), &session->release, release);
 }
 
-static void take_farewell(struct task *task)
+static void tear_down(struct task *task)
 {
-    struct session *session = CONTAINER_OF(task, struct session, farewell);
+    struct session *session = CONTAINER_OF(task, struct session, teardown);
 
-    session_end_loans(session);
+    session_drop_region_refs(session);
     if (session->socket >= 0)
         closer_take_connection(session->user->closer, session->socket);
-    if (session->stray_descriptor >= 0)
-        session_close_descriptor(session, session->stray_descriptor);
+    if (session->rejected_descriptor >= 0)
+        session_close_descriptor(session, session->rejected_descriptor);
     release_memory(session);
 }
 
 /* libev drops a stopped descriptor only when it next looks. No other thread may close it before. */
-static void depart(struct timer *timer)
+static void schedule_teardown(struct timer *timer)
 {
-    struct session *session = CONTAINER_OF(timer, struct session, departure);
+    struct session *session = CONTAINER_OF(timer, struct session, teardown_timer);
     struct worker *worker = session_worker(session);
     struct lnet_node *node = session_node(session);
 
@@ -85,7 +85,7 @@ static void depart(struct timer *timer)
         worker->descriptors_checked_at <= session->goodbye_at)
         worker_timer_ensure(worker, timer, MILLISECOND);
     else
-        worker_post(&node->control->loop, &session->farewell, take_farewell);
+        worker_post(&node->control->loop, &session->teardown, tear_down);
 }
 
 /* The client may take the goodbye to mean that its buffers are its own again, so it comes last. */
@@ -96,7 +96,7 @@ static void say_goodbye(struct session *session)
     struct worker *worker = session_worker(session);
 
     session->lingering = false;
-    session_settle(session);
+    session_trim(session);
     session_send(session, &notice, sizeof notice, session->goodbye, strlen(session->goodbye));
     ev_io_stop(worker->loop, &session->readable);
     ev_io_stop(worker->loop, &session->writable);
@@ -106,11 +106,11 @@ static void say_goodbye(struct session *session)
     }
     worker_timer_cancel(&session->hangup_check);
     worker_poll_stop(&session->poller);
-    worker_poll_stop(&session->starter);
+    worker_poll_stop(&session->waiting_poller);
     worker_flush_cancel(&session->flush);
     session->goodbye_at = worker->now;
-    session->departure.run = depart;
-    depart(&session->departure);
+    session->teardown_timer.run = schedule_teardown;
+    schedule_teardown(&session->teardown_timer);
 }
 
 COLD void session_end(struct session *session, int status, const char *format, ...)
@@ -120,7 +120,7 @@ COLD void session_end(struct session *session, int status, const char *format, .
 
     if (session->lingering) {
         session->lingering = false;
-        session_touch(session);
+        session_flush_soon(session);
     }
     if (session->ending)
         return;
@@ -133,7 +133,7 @@ COLD void session_end(struct session *session, int status, const char *format, .
     if (status != -EPIPE && status != -ESHUTDOWN)
         log_limited(&home->log_limit, home->loop.now, "ended client %d of user %u: %s",
                     (int)session->identity.pid, session->identity.uid, session->goodbye);
-    session_touch(session); /* the rest waits, since LNet may be in the middle of an event */
+    session_flush_soon(session); /* the rest waits, since LNet may be in the middle of an event */
 }
 
 void session_hang_up(struct session *session)
@@ -151,12 +151,12 @@ static bool wants_packets(const struct session *session)
 static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct session *session = CONTAINER_OF(watcher, struct session, readable);
-    int packets = session->rings ? 1 : PACKETS_PER_TURN; /* beside rings, a second is rare */
+    int packets = session->rings ? 1 : PACKET_BATCH; /* beside rings, a second is rare */
 
     (void)loop, (void)events;
     while (packets-- && wants_packets(session) && session_read_packet(session))
         continue;
-    session_touch(session);
+    session_flush_soon(session);
 }
 
 static void became_writable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -165,7 +165,7 @@ static void became_writable(struct ev_loop *loop, ev_io *watcher, int events)
 
     (void)loop, (void)events;
     session->socket_is_full = false;
-    session_touch(session);
+    session_flush_soon(session);
 }
 
 static void check_hangup(struct timer *timer)
@@ -174,7 +174,7 @@ static void check_hangup(struct timer *timer)
 
     if (poll(&(struct pollfd){.fd = session->socket}, 1, 0) > 0)
         session_hang_up(session);
-    session_touch(session);
+    session_flush_soon(session);
 }
 
 static void watch(struct session *session, ev_io *watcher, bool wanted)
@@ -187,7 +187,7 @@ static void watch(struct session *session, ev_io *watcher, bool wanted)
 
 static bool may_say_goodbye(const struct session *session)
 {
-    if (!session->unlinked || session_has_slots(session) || session->request.away)
+    if (!session->unlinked || session_has_slots(session) || session->request.on_control_thread)
         return false;
     return !session->lingering || session_node(session)->halted ||
            !(session_has_backlog(session) || session->socket_is_full);
@@ -211,12 +211,12 @@ static void flush_session(struct flush *flush)
     if (session->ending ? session->lingering : !wants_packets(session))
         worker_timer_ensure(session_worker(session), &session->hangup_check, HANGUP_CHECK_INTERVAL);
     session_resume_commands(session);
-    session_settle_soon(session);
+    session_trim_soon(session);
 }
 
 static void start(struct task *task)
 {
-    session_touch(CONTAINER_OF(task, struct session, start));
+    session_flush_soon(CONTAINER_OF(task, struct session, start));
 }
 
 struct session *session_create(struct server *server, struct lnet_worker *home, int socket,
@@ -234,13 +234,13 @@ struct session *session_create(struct server *server, struct lnet_worker *home, 
     session->client = (struct lnet_client){.home = home, .deliver = session_deliver};
     session->server = server;
     session->socket = socket;
-    session->stray_descriptor = -1;
+    session->rejected_descriptor = -1;
     session->identity = *identity;
     session->user = user;
     session->operations.quota = &user->operations;
     session->entries.quota = &user->entries;
     CDS_INIT_LIST_HEAD(&session->waiting);
-    CDS_INIT_LIST_HEAD(&session->loans);
+    CDS_INIT_LIST_HEAD(&session->refs);
     session->slots = slots;
     session->flush.run = flush_session;
     session->hangup_check.run = check_hangup;
@@ -254,13 +254,12 @@ void session_start(struct session *session)
     worker_post(session_worker(session), &session->start, start);
 }
 
-static void take_dismissal(struct task *task)
+static void stop_on_worker(struct task *task)
 {
-    session_end(CONTAINER_OF(task, struct session, dismissal), -ESHUTDOWN,
-                "the daemon is stopping");
+    session_end(CONTAINER_OF(task, struct session, stop), -ESHUTDOWN, "the daemon is stopping");
 }
 
-void session_dismiss(struct session *session)
+void session_stop(struct session *session)
 {
-    worker_post(session_worker(session), &session->dismissal, take_dismissal);
+    worker_post(session_worker(session), &session->stop, stop_on_worker);
 }

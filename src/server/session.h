@@ -18,7 +18,7 @@ struct session_region {
     void (*unmapped)(struct session *session);
     uint32_t flags; /* EFALNET_REGION_* */
     uint32_t users;
-    _Atomic uint32_t loans; /* counted by the control thread */
+    _Atomic uint32_t refs; /* counted by the control thread */
 };
 
 enum slot_kind {
@@ -35,7 +35,7 @@ struct slot {
 };
 
 /* A session's share of its user's quota. */
-struct allowance {
+struct quota_cache {
     uint32_t used;
     uint32_t granted;
     struct quota *quota;
@@ -52,9 +52,9 @@ struct backlog {
 /* A session has one request at a time. The control thread carries out those that may block. */
 struct request {
     bool pending; /* until all of its result has been sent */
-    bool away;
-    bool incomplete; /* more of its text is to come */
-    bool floods;     /* its user has too many descriptors waiting to be closed */
+    bool on_control_thread;
+    bool incomplete;          /* more of its text is to come */
+    bool exceeds_close_limit; /* its user has too many descriptors waiting to be closed */
     struct efalnet_wire_request record;
     int descriptor; /* or -1 */
     char *text;     /* CONTROL's JSON, and then the result's */
@@ -74,7 +74,7 @@ struct session {
     struct lnet_client client;
     struct server *server;
     int socket;
-    int stray_descriptor; /* the one that ended it, or -1 */
+    int rejected_descriptor; /* the one that ended it, or -1 */
     struct identity identity;
     /* Set by the control thread. */
     _Atomic bool is_administrator;
@@ -83,17 +83,17 @@ struct session {
     ev_io readable;
     ev_io writable;
     nanos goodbye_at;
-    struct timer departure;
+    struct timer teardown_timer;
     struct timer hangup_check; /* while the socket is not being read, or the session lingers */
     struct flush flush;
-    bool greeted;
+    bool has_hello;
     bool socket_is_full;
 
     struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     struct ring_end commands;
     struct ring_end events;
     struct poller poller;
-    bool held_back; /* the poller was parked with commands left that there was no room for */
+    bool commands_blocked; /* the poller was parked with commands left that there was no room for */
     struct backlog backlog;
     int32_t events_read; /* from the backlog, less those that commands have since been let in for */
     bool paused;         /* the client has more events than it wants */
@@ -102,11 +102,11 @@ struct session {
     uint32_t slots_touched;
     uint32_t waiting_count;
     struct cds_list_head waiting;
-    struct poller starter; /* of those that wait */
-    struct allowance operations;
-    struct allowance entries;
-    struct cds_list_head unsettled_node;
-    uint64_t claimed_portals;
+    struct poller waiting_poller; /* of those that wait */
+    struct quota_cache operations;
+    struct quota_cache entries;
+    struct cds_list_head trim_node;
+    uint64_t owned_portals;
     uint64_t lazy_portals;
     uint32_t portal_entries[LNET_PORTALS];
     struct request request;
@@ -123,10 +123,10 @@ struct session {
     struct user *user;
     uint32_t region_count;
     uint64_t memory;
-    struct cds_list_head loans;
+    struct cds_list_head refs;
     struct task start;
-    struct task dismissal;
-    struct task farewell;
+    struct task stop;
+    struct task teardown;
     struct task release;
     struct rcu_callback grace;
 };
@@ -142,7 +142,7 @@ static inline struct lnet_node *session_node(const struct session *session)
 }
 
 /* Everything that the session writes or waits for is brought up to date at the end of the turn. */
-static inline void session_touch(struct session *session)
+static inline void session_flush_soon(struct session *session)
 {
     worker_flush_last(session_worker(session), &session->flush);
 }
@@ -164,7 +164,7 @@ static inline bool session_may_use_portal(const struct session *session, uint32_
 
 /* server.c and calls.c, on the control thread */
 
-void server_forget(struct server *server, struct session *session);
+void server_remove_session(struct server *server, struct session *session);
 
 /* Runs the request's control call, after those before it. */
 void server_queue_call(struct server *server, struct request *request);
@@ -175,7 +175,7 @@ void server_queue_call(struct server *server, struct request *request);
 struct session *session_create(struct server *server, struct lnet_worker *home, int socket,
                                const struct identity *identity, struct user *user);
 void session_start(struct session *session);
-void session_dismiss(struct session *session);
+void session_stop(struct session *session);
 
 /* On the control thread. Returns false if the client's user has too many that are slow to close. */
 bool session_close_descriptor(struct session *session, int descriptor);
@@ -198,18 +198,18 @@ void session_wake_client(struct session *session);
 /* claim.c */
 
 /* Returns false if the user is at its limit. */
-bool session_extend_allowance(struct session *session, struct allowance *allowance);
+bool session_refill_quota(struct session *session, struct quota_cache *cache);
 
 /* For an entry or a lazy request. Returns 0, -EPERM or -EADDRINUSE. */
-int session_claim_portal(struct session *session, uint32_t portal);
+int session_own_portal(struct session *session, uint32_t portal);
 
 /* Gives back what it has and does not use. */
-void session_settle(struct session *session);
-void session_settle_soon(struct session *session);
+void session_trim(struct session *session);
+void session_trim_soon(struct session *session);
 
 /* loan.c, on the control thread */
 
-void session_end_loans(struct session *session);
+void session_drop_region_refs(struct session *session);
 
 /* command.c */
 
@@ -230,8 +230,8 @@ void session_resume_waiting(struct session *session);
 void session_deliver(struct lnet_client *client, const struct lnet_event *event);
 
 /* A final event of the session's own, for a command that never became an operation or an entry. */
-void session_conclude(struct session *session, const struct efalnet_wire_command *command,
-                      int status);
+void session_finalize_command(struct session *session, const struct efalnet_wire_command *command,
+                              int status);
 void session_flush_events(struct session *session);
 void session_pause(struct session *session, bool paused);
 

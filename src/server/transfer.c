@@ -90,13 +90,13 @@ static void take(struct session *session, const struct efalnet_wire_command *com
     memcpy(&target, &command->nid, sizeof target);
     int status = check(session, command, &target, &buffer);
 
-    if (status == 0 && !has_allowance(session, &session->operations))
+    if (status == 0 && !has_quota(session, &session->operations))
         status = -EDQUOT;
     else if (status == 0)
         status = must_wait ? defer(session, command, region_of(&buffer))
                            : start(session, command, &target, buffer);
     if (status)
-        session_conclude(session, command, status);
+        session_finalize_command(session, command, status);
 }
 
 void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
@@ -114,7 +114,7 @@ static void stop_waiting(struct session *session, struct waiting_transfer *trans
 void session_cancel_waiting(struct session *session, struct waiting_transfer *transfer)
 {
     stop_waiting(session, transfer);
-    session_conclude(session, &transfer->command, -ECANCELED);
+    session_finalize_command(session, &transfer->command, -ECANCELED);
     free(transfer);
 }
 
@@ -126,10 +126,10 @@ static bool may_start_waiting(const struct session *session)
 
 static bool start_waiting(struct poller *poller)
 {
-    struct session *session = CONTAINER_OF(poller, struct session, starter);
+    struct session *session = CONTAINER_OF(poller, struct session, waiting_poller);
     unsigned started = 0;
 
-    for (; started < COMMANDS_PER_TURN && may_start_waiting(session); started++) {
+    for (; started < COMMAND_BATCH && may_start_waiting(session); started++) {
         struct waiting_transfer *transfer =
             CONTAINER_OF(list_pop(&session->waiting), struct waiting_transfer, node);
 
@@ -140,16 +140,16 @@ static bool start_waiting(struct poller *poller)
     return started > 0;
 }
 
-static bool park_starter(struct poller *poller)
+static bool park_waiting(struct poller *poller)
 {
-    return !may_start_waiting(CONTAINER_OF(poller, struct session, starter));
+    return !may_start_waiting(CONTAINER_OF(poller, struct session, waiting_poller));
 }
 
 void session_resume_waiting(struct session *session)
 {
     if (may_start_waiting(session)) {
-        session->starter.poll = start_waiting;
-        session->starter.park = park_starter;
-        worker_poll_start(session_worker(session), &session->starter);
+        session->waiting_poller.poll = start_waiting;
+        session->waiting_poller.park = park_waiting;
+        worker_poll_start(session_worker(session), &session->waiting_poller);
     }
 }

@@ -21,7 +21,7 @@ void user_set_limits(struct user *user, const struct user_limits *limits)
 void user_free(struct user *user)
 {
     cds_list_del(&user->node);
-    closer_abandon(user->closer);
+    closer_release(user->closer);
     free(user->name);
     free(user);
 }

@@ -162,12 +162,10 @@ static void complete(struct work *work, enum verbs_result result)
     const struct verbs_read *read = &work->read;
 
     if (read->length) {
-        uint8_t *sink =
-            resolve(read->local_key, VERBS_LOCAL_WRITE, read->local_address, read->length);
-        const uint8_t *source =
-            read->remote_address == DEVICE_PEER_ADDRESS
-                ? pattern()
-                : device_read(read->remote_key, read->remote_address, read->length);
+        uint8_t *sink = resolve(read->lkey, VERBS_LOCAL_WRITE, read->local_address, read->length);
+        const uint8_t *source = read->remote_address == DEVICE_PEER_ADDRESS
+                                    ? pattern()
+                                    : device_read(read->rkey, read->remote_address, read->length);
 
         REQUIRE(sink);
         if (result == VERBS_OK && !source)
@@ -191,7 +189,7 @@ void device_complete_all(enum verbs_result result)
 
 void device_complete(struct input *input)
 {
-    enum verbs_result result = take8(input) % (VERBS_LOCAL_FAULT + 1);
+    enum verbs_result result = take8(input) % (VERBS_LOCAL_ERROR + 1);
     struct cds_list_head *node = the_device.posted.next;
 
     for (int skip = take8(input) % 8; skip > 0 && node->next != &the_device.posted; skip--)
@@ -208,7 +206,7 @@ void device_fail(struct input *input)
     the_device.refuses_keys = what & 1;
     the_device.addresses_max = what & 2 ? the_device.addresses : UINT_MAX;
     if (what & 8)
-        receive(index, (struct verbs_completion){.result = VERBS_LOCAL_FAULT});
+        receive(index, (struct verbs_completion){.result = VERBS_LOCAL_ERROR});
     if (what >> 4 == 0xe && the_device.queues[index])
         the_device.queues[index]->broken = true;
     if (what >> 4 == 0xf) {
@@ -342,7 +340,7 @@ static struct work *post(struct verbs_qp *queue, const struct verbs_destination 
 {
     struct work *work = add_work(queue, &the_device.posted);
 
-    REQUIRE(queue->room > 0 && destination->address && destination->address->live);
+    REQUIRE(queue->room > 0 && destination->ah && destination->ah->live);
     queue->room--;
     work->completion.context = context;
     return work;

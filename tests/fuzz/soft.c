@@ -272,7 +272,7 @@ static void send_requests(struct input *input)
         .responder_qp = how >> 1 & 3,
         .qkey = QKEY,
         .length = take_size(input),
-        .remote_key = keys[how >> 3 & 3],
+        .rkey = keys[how >> 3 & 3],
         .remote_address = BASE + (how & 32 ? take_size(input) : 0),
     };
     /* A burst is more than the responder queues for one caller. */

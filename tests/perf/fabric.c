@@ -38,7 +38,7 @@ struct request {
     uint64_t id;
     bool is_read;
     struct ibv_sge local;
-    uint32_t remote_key;
+    uint32_t rkey;
     uint64_t remote_address;
     uint32_t peer;
     uint32_t qp_number;
@@ -131,8 +131,8 @@ static void mock_send(struct ibv_qp_ex *qp)
 static void mock_read(struct ibv_qp_ex *qp, uint32_t key, uint64_t address)
 {
     qp_queue(qp)->composed++;
-    *last_request(qp) = (struct request){
-        .id = qp->wr_id, .is_read = true, .remote_key = key, .remote_address = address};
+    *last_request(qp) =
+        (struct request){.id = qp->wr_id, .is_read = true, .rkey = key, .remote_address = address};
 }
 
 static void mock_set_range(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint32_t length)
@@ -319,7 +319,7 @@ static int open_device(struct verbs_device *device, const char *name, struct err
                                            .receive_depth = DEPTH / 2,
                                            .queue_pairs = QUEUES_MAX,
                                            .completion_queues = QUEUES_MAX,
-                                           .address_handles = FABRIC_ADDRESS_HANDLES};
+                                           .ahs = FABRIC_ADDRESS_HANDLES};
     return 0;
 }
 
@@ -372,7 +372,7 @@ static void complete(struct queue *queue, uint64_t id, uint32_t length)
 static void carry_read(uint8_t *sink, const struct adapter *far, const struct request *read)
 {
     uint32_t length = read->local.length;
-    uint8_t *source = resolve(far, read->remote_key, read->remote_address, length);
+    uint8_t *source = resolve(far, read->rkey, read->remote_address, length);
 
     if (bulk_is_sealed && length == EFALNET_MTU)
         CHECK(mprotect(source, length, PROT_NONE) == 0 && mprotect(sink, length, PROT_NONE) == 0,

@@ -107,17 +107,17 @@ int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
 
     *registration = (struct registration){memory, length, random_next(&sim.random) >> 8, access};
     *key = (struct verbs_mr){
-        .mr = (struct ibv_mr *)registration, .value = number, .base = registration->base};
+        .mr = (struct ibv_mr *)registration, .key = number, .base = registration->base};
     return 0;
 }
 
 void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
 {
-    struct registration *registration = &device->keys[key->value];
+    struct registration *registration = &device->keys[key->key];
 
     CHECK(key->mr && registration->memory, "%s gives up a key twice", name_of(device));
     if (registration->access == VERBS_REMOTE_READ)
-        TRACE("%s revokes key %u", name_of(device), key->value);
+        TRACE("%s revokes key %u", name_of(device), key->key);
     registration->memory = NULL;
     key->mr = NULL;
 }

@@ -130,9 +130,9 @@ static enum verbs_code draw_outcome(const struct work *work)
 static void serve_read(struct work *work, const struct verbs_device *owner)
 {
     const struct verbs_read *read = &work->read;
-    const uint8_t *source = device_resolve(owner, read->remote_key, read->remote_address,
-                                           read->length, VERBS_REMOTE_READ);
-    uint8_t *sink = device_resolve(work->from, read->local_key, read->local_address, read->length,
+    const uint8_t *source =
+        device_resolve(owner, read->rkey, read->remote_address, read->length, VERBS_REMOTE_READ);
+    uint8_t *sink = device_resolve(work->from, read->lkey, read->local_address, read->length,
                                    VERBS_LOCAL_WRITE);
 
     CHECK(sink, "%s has a READ whose local key does not cover it", work->from->adapter->name);
@@ -191,7 +191,7 @@ static bool is_cancelled(const struct work *work)
 {
     if (work->cancelled_at)
         return work->is_read || sim.now - work->cancelled_at > STRAGGLING_TIME;
-    return work->destination.address->generation != work->address_generation;
+    return work->destination.ah->generation != work->address_generation;
 }
 
 static void arrive(void *argument)

@@ -126,16 +126,16 @@ static void add_to_batch(struct verbs_qp *queue, struct work *work,
                          const struct verbs_destination *destination, struct verbs_wr_context note)
 {
     CHECK(queue->room, "%s posts to a full send queue", name_of(queue));
-    CHECK(destination->address && destination->address->references,
-          "%s posts without an address handle", name_of(queue));
+    CHECK(destination->ah && destination->ah->references, "%s posts without an address handle",
+          name_of(queue));
     queue->room--;
     queue->device->outstanding++;
     work->from = queue->device;
     work->from_manager = queue == queue->device->queues[0];
     work->queue = queue;
-    work->to = destination->address->adapter;
+    work->to = destination->ah->adapter;
     work->destination = *destination;
-    work->address_generation = destination->address->generation;
+    work->address_generation = destination->ah->generation;
     work->note = note;
     work->posted_at = sim.now;
     list_join(&work->node, &queue->batch);
@@ -279,8 +279,8 @@ bool device_may_write(const struct verbs_device *device, const uint8_t *memory, 
             continue;
         cds_list_for_each_entry(work, &device->queues[i]->posted, node) {
             const uint8_t *sink =
-                work->is_read ? device_resolve(device, work->read.local_key,
-                                               work->read.local_address, 0, VERBS_LOCAL_WRITE)
+                work->is_read ? device_resolve(device, work->read.lkey, work->read.local_address, 0,
+                                               VERBS_LOCAL_WRITE)
                               : NULL;
 
             if (sink && sink < memory + length && memory < sink + work->read.length)

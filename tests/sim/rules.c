@@ -151,7 +151,7 @@ static void trace_work(const struct work *work, const char *what)
 
     if (work->is_read) {
         sim_trace("%s > %s %-8s READ of %u bytes, key %u", from, work->to->name, what,
-                  work->read.length, work->read.remote_key);
+                  work->read.length, work->read.rkey);
         return;
     }
     struct efa_frame frame = decode(work);
@@ -406,9 +406,9 @@ void rules_completed(const struct work *work, enum verbs_result result)
         struct pair *pair = pair_of(work->from, &frame.destination);
 
         pair->silent_probes = 0;
-        pair->bounced_probes += frame.type == EFA_CONN_PROBE && result == VERBS_RECEIVER_BUSY;
+        pair->bounced_probes += frame.type == EFA_CONN_PROBE && result == VERBS_RNR;
     }
-    if (work->answers && result == VERBS_RECEIVER_BUSY)
+    if (work->answers && result == VERBS_RNR)
         work->answers->state = OWED;
 }
 

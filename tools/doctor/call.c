@@ -85,12 +85,12 @@ static int greet(struct line *line, const struct call *call)
         .pid = LNET_PID,
         .type = SOCKLND_CONTROL,
     };
-    struct tcp_greeting greeting = {0};
+    struct tcp_hello_buffer greeting = {0};
     uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
     size_t size = socklnd_request_encode(&call->peer, bytes);
 
     size += socklnd_hello_encode(&hello, bytes + size);
-    int status = tcp_socket_greet(line->descriptor, bytes, size);
+    int status = tcp_socket_send_hello(line->descriptor, bytes, size);
 
     if (status)
         return status;
@@ -114,8 +114,8 @@ static int send_get(const struct line *line, const struct call *call)
     };
     uint8_t bytes[SOCKLND_HEAD_MAX];
 
-    return tcp_socket_greet(line->descriptor, bytes,
-                            socklnd_head_encode(&get, line->hello.version, bytes));
+    return tcp_socket_send_hello(line->descriptor, bytes,
+                                 socklnd_head_encode(&get, line->hello.version, bytes));
 }
 
 static int receive_header(const struct line *line, struct lnet_header *header)

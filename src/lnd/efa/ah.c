@@ -13,21 +13,21 @@
 
 /* On the peer's worker. */
 
-void efa_peer_swap_handle(struct efa_peer *peer, struct verbs_ah **handle)
+void efa_peer_swap_ah(struct efa_peer *peer, struct verbs_ah **ah)
 {
-    struct verbs_ah *old = peer->handle;
+    struct verbs_ah *old = peer->ah;
 
-    peer->handle = *handle;
-    *handle = old;
-    list_leave(&peer->holder_node);
-    if (peer->handle)
-        list_join(&peer->holder_node, &efa_queue_of(peer)->holders);
+    peer->ah = *ah;
+    *ah = old;
+    list_leave(&peer->ah_node);
+    if (peer->ah)
+        list_join(&peer->ah_node, &efa_queue_of(peer)->ah_peers);
 }
 
 struct eviction {
     struct efa_queue *queue;
     unsigned count;
-    struct verbs_ah *handles[EVICTIONS_PER_CALL];
+    struct verbs_ah *ahs[EVICTIONS_PER_CALL];
 };
 
 static bool is_idle(const struct efa_peer *peer)
@@ -38,18 +38,18 @@ static bool is_idle(const struct efa_peer *peer)
 /* The clock algorithm: a peer that has posted since the last look is passed over once. */
 static void look_for_idle(struct eviction *eviction)
 {
-    struct cds_list_head *holders = &eviction->queue->holders;
-    const struct cds_list_head *last = holders->prev;
-    bool seen_all = cds_list_empty(holders);
+    struct cds_list_head *ah_peers = &eviction->queue->ah_peers;
+    const struct cds_list_head *last = ah_peers->prev;
+    bool seen_all = cds_list_empty(ah_peers);
 
     while (!seen_all && eviction->count < EVICTIONS_PER_CALL) {
-        struct efa_peer *peer = CONTAINER_OF(list_pop(holders), struct efa_peer, holder_node);
+        struct efa_peer *peer = CONTAINER_OF(list_pop(ah_peers), struct efa_peer, ah_node);
 
-        seen_all = &peer->holder_node == last;
+        seen_all = &peer->ah_node == last;
         if (is_idle(peer) && !peer->has_posted)
-            efa_peer_swap_handle(peer, &eviction->handles[eviction->count++]);
+            efa_peer_swap_ah(peer, &eviction->ahs[eviction->count++]);
         else
-            list_join(&peer->holder_node, holders);
+            list_join(&peer->ah_node, ah_peers);
         peer->has_posted = false;
     }
 }
@@ -63,40 +63,40 @@ static void evict(void *argument)
         look_for_idle(eviction);
 }
 
-static void handle_came(struct task *task)
+static void ah_arrived(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_peer *peer = efa_letter_peer(letter);
+    struct efa_cm_work *work = efa_cm_of_task(task);
+    struct efa_peer *peer = efa_cm_peer(work);
 
     if (peer)
-        peer->awaits_handle = false;
-    if (peer && !peer->handle && letter->fault) {
-        efa_transfers_fail_queued(peer, letter->no_room ? -ENOBUFS : -EHOSTUNREACH);
+        peer->awaits_ah = false;
+    if (peer && !peer->ah && work->cause) {
+        efa_transfers_fail_queued(peer, work->out_of_ahs ? -ENOBUFS : -EHOSTUNREACH);
     } else if (peer) {
-        if (!peer->handle && efa_peer_is_at(peer, &letter->address))
-            efa_peer_swap_handle(peer, &letter->handle);
+        if (!peer->ah && efa_peer_is_at(peer, &work->address))
+            efa_peer_swap_ah(peer, &work->ah);
         efa_queue_schedule(peer);
     }
-    efa_letter_discard(letter);
+    efa_cm_discard(work);
 }
 
-static void bring_handle(struct efa_letter *letter)
+static void return_ah(struct efa_cm_work *work)
 {
-    efa_letter_deliver(letter, handle_came);
+    efa_cm_to_worker(work, ah_arrived);
 }
 
-static void fetch_handle(struct task *task)
+static void acquire_for_peer(struct task *task)
 {
-    efa_letter_await_handle(efa_task_letter(task), bring_handle);
+    efa_cm_await_ah(efa_cm_of_task(task), return_ah);
 }
 
-void efa_peer_want_handle(struct efa_peer *peer)
+void efa_peer_request_ah(struct efa_peer *peer)
 {
-    struct efa_letter *letter = peer->awaits_handle ? NULL : efa_letter_create(peer);
+    struct efa_cm_work *work = peer->awaits_ah ? NULL : efa_cm_create(peer);
 
-    if (letter) {
-        peer->awaits_handle = true;
-        worker_post(efa_control(letter->ni), &letter->task, fetch_handle);
+    if (work) {
+        peer->awaits_ah = true;
+        worker_post(efa_control(work->ni), &work->task, acquire_for_peer);
     }
 }
 
@@ -113,105 +113,105 @@ static bool reclaim(struct efa_ni *ni)
 
         worker_call(eviction.queue->lnet.worker, evict, &eviction);
         for (unsigned j = 0; j < eviction.count; j++)
-            verbs_ah_release(ni->device, eviction.handles[j]);
+            verbs_ah_release(ni->device, eviction.ahs[j]);
         found |= eviction.count != 0;
     }
     return found;
 }
 
-void efa_letter_drop_handle(struct efa_letter *letter)
+void efa_cm_release_ah(struct efa_cm_work *work)
 {
-    if (letter->handle)
-        verbs_ah_release(letter->ni->device, letter->handle);
-    letter->handle = NULL;
+    if (work->ah)
+        verbs_ah_release(work->ni->device, work->ah);
+    work->ah = NULL;
 }
 
-int efa_letter_take_handle(struct efa_letter *letter, struct error *error)
+int efa_cm_acquire_ah(struct efa_cm_work *work, struct error *error)
 {
-    struct verbs_ah *handle = NULL;
-    int status = verbs_ah_acquire(letter->ni->device, letter->address.gid, &handle, error);
+    struct verbs_ah *ah = NULL;
+    int status = verbs_ah_acquire(work->ni->device, work->address.gid, &ah, error);
 
-    efa_letter_drop_handle(letter);
-    letter->handle = handle;
+    efa_cm_release_ah(work);
+    work->ah = ah;
     return status;
 }
 
-static int take_handle_from_idle(struct efa_letter *letter, struct error *error)
+static int acquire_or_evict(struct efa_cm_work *work, struct error *error)
 {
     int status;
 
     do
-        status = efa_letter_take_handle(letter, error);
-    while (status == -ENOMEM && reclaim(letter->ni));
+        status = efa_cm_acquire_ah(work, error);
+    while (status == -ENOMEM && reclaim(work->ni));
     return status;
 }
 
-static void conclude(struct efa_letter *letter, int status, const struct error *error)
+static void finish(struct efa_cm_work *work, int status, const struct error *error)
 {
-    struct lnet_worker *control = letter->ni->lnet.node->control;
+    struct lnet_worker *control = work->ni->lnet.node->control;
 
     if (status) {
-        log_limited(&control->log_limit, control->loop.now, "%s: %s", nid_text(&letter->peer).text,
+        log_limited(&control->log_limit, control->loop.now, "%s: %s", nid_text(&work->peer).text,
                     error->text);
-        letter->no_room = status == -ENOMEM;
-        letter->fault = "the device made no address handle for it";
+        work->out_of_ahs = status == -ENOMEM;
+        work->cause = "the device made no address handle for it";
     }
-    letter->addressed(letter);
+    work->ah_done(work);
 }
 
 static void retry(struct timer *timer)
 {
-    struct efa_manager *manager = CONTAINER_OF(timer, struct efa_manager, handle_retry);
+    struct efa_manager *manager = CONTAINER_OF(timer, struct efa_manager, ah_retry);
     struct worker *control = manager->channel.worker;
     struct error error;
     bool full = false;
 
-    while (!cds_list_empty(&manager->unaddressed)) {
-        struct efa_letter *letter = efa_list_letter(manager->unaddressed.next);
-        int status = full ? -ENOMEM : take_handle_from_idle(letter, &error);
+    while (!cds_list_empty(&manager->ah_waiters)) {
+        struct efa_cm_work *work = efa_cm_of_node(manager->ah_waiters.next);
+        int status = full ? -ENOMEM : acquire_or_evict(work, &error);
 
         full = status == -ENOMEM;
-        if (full && control->now < letter->deadline) {
+        if (full && control->now < work->deadline) {
             worker_timer_ensure(control, timer, RETRY_INTERVAL);
             return;
         }
-        list_leave(&letter->node);
-        conclude(letter, status, &error);
+        list_leave(&work->node);
+        finish(work, status, &error);
     }
 }
 
-void efa_letter_await_handle(struct efa_letter *letter, void (*addressed)(struct efa_letter *))
+void efa_cm_await_ah(struct efa_cm_work *work, void (*ah_done)(struct efa_cm_work *))
 {
-    struct efa_manager *manager = &letter->ni->manager;
+    struct efa_manager *manager = &work->ni->manager;
     struct worker *control = manager->channel.worker;
     struct error error;
 
-    letter->addressed = addressed;
+    work->ah_done = ah_done;
     if (!manager->channel.qp) {
-        letter->fault = EFA_STOPPED;
-        addressed(letter);
+        work->cause = EFA_STOPPED;
+        ah_done(work);
         return;
     }
     /* Where others wait already, no peer was idle a moment ago. */
-    int status = cds_list_empty(&manager->unaddressed) ? take_handle_from_idle(letter, &error)
-                                                       : efa_letter_take_handle(letter, &error);
+    int status = cds_list_empty(&manager->ah_waiters) ? acquire_or_evict(work, &error)
+                                                      : efa_cm_acquire_ah(work, &error);
     if (status != -ENOMEM) {
-        conclude(letter, status, &error);
+        finish(work, status, &error);
         return;
     }
-    letter->deadline = control->now + WAIT_MAX;
-    list_join(&letter->node, &manager->unaddressed);
-    manager->handle_retry.run = retry;
-    worker_timer_ensure(control, &manager->handle_retry, RETRY_INTERVAL);
+    work->deadline = control->now + WAIT_MAX;
+    list_join(&work->node, &manager->ah_waiters);
+    manager->ah_retry.run = retry;
+    worker_timer_ensure(control, &manager->ah_retry, RETRY_INTERVAL);
 }
 
-void efa_letters_stop_waiting(struct efa_manager *manager)
+void efa_cm_fail_ah_waiters(struct efa_manager *manager)
 {
     struct cds_list_head *node;
 
-    worker_timer_cancel(&manager->handle_retry);
-    while ((node = list_pop(&manager->unaddressed))) {
-        efa_list_letter(node)->fault = EFA_STOPPED;
-        efa_list_letter(node)->addressed(efa_list_letter(node));
+    worker_timer_cancel(&manager->ah_retry);
+    while ((node = list_pop(&manager->ah_waiters))) {
+        efa_cm_of_node(node)->cause = EFA_STOPPED;
+        efa_cm_of_node(node)->ah_done(efa_cm_of_node(node));
     }
 }

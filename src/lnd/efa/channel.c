@@ -2,7 +2,7 @@
 #include "lnet/diag/trace.h"
 
 #define COMPLETIONS_PER_POLL 64
-#define NAP MILLISECOND
+#define POLL_INTERVAL MILLISECOND
 
 static void report_broken(struct task *task)
 {
@@ -27,20 +27,20 @@ bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t le
 {
     struct lnet_worker *worker = efa_channel_owner(channel);
     const struct lnet_ni *ni = channel->ni;
-    const char *fault = efa_frame_decode(bytes, length, frame);
+    const char *cause = efa_frame_decode(bytes, length, frame);
 
     lnet_trace_frame(worker, ni, LNET_INCOMING, bytes, length);
-    if (fault) {
-        lnet_count_malformed(worker, ni, NULL, fault);
+    if (cause) {
+        lnet_count_malformed(worker, ni, NULL, cause);
         return false;
     }
     if (nid_net(&frame->source) != nid_net(&ni->nid))
-        fault = "its source is on another network";
+        cause = "its source is on another network";
     else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
-        fault = "it came to the wrong kind of queue pair";
-    if (fault)
-        lnet_count_malformed(worker, ni, &frame->source, fault);
-    return !fault && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
+        cause = "it came to the wrong kind of queue pair";
+    if (cause)
+        lnet_count_malformed(worker, ni, &frame->source, cause);
+    return !cause && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
 static bool poll_queue(struct poller *poller)
@@ -65,7 +65,7 @@ static bool park(struct poller *poller)
     struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
 
     if (verbs_qp_fd(channel->qp) < 0) {
-        worker_timer_ensure(channel->worker, &channel->nap, NAP);
+        worker_timer_ensure(channel->worker, &channel->poll_timer, POLL_INTERVAL);
         return true;
     }
     verbs_qp_arm(channel->qp);
@@ -73,9 +73,9 @@ static bool park(struct poller *poller)
 }
 
 /* A look that finds nothing earns no spinning. */
-static void nap_ended(struct timer *timer)
+static void poll_timer_expired(struct timer *timer)
 {
-    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, nap);
+    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, poll_timer);
     nanos busy_at = channel->poller.busy_at;
 
     worker_poll_start(channel->worker, &channel->poller);
@@ -95,7 +95,7 @@ int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_qp_options *options, struct error *error)
 {
     channel->poller = (struct poller){.poll = poll_queue, .park = park};
-    channel->nap.run = nap_ended;
+    channel->poll_timer.run = poll_timer_expired;
     ev_init(&channel->readable, became_readable);
     return verbs_qp_create(device, options, &channel->qp, error);
 }
@@ -126,8 +126,8 @@ void efa_channel_close(struct efa_channel *channel)
     if (ev_is_active(&channel->readable))
         ev_io_stop(channel->worker->loop, &channel->readable);
     worker_poll_stop(&channel->poller);
-    worker_timer_cancel(&channel->nap);
-    worker_timer_cancel(&channel->famine);
+    worker_timer_cancel(&channel->poll_timer);
+    worker_timer_cancel(&channel->withhold_timer);
     verbs_qp_destroy(channel->qp);
     channel->qp = NULL;
 }

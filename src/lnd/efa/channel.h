@@ -13,9 +13,9 @@ struct efa_channel {
                      size_t count);
     struct poller poller;
     ev_io readable;
-    struct timer nap;    /* in its place, on a device with no completion channel */
-    struct timer famine; /* while a fault rule keeps receives unposted */
-    uint64_t famine_fault_id;
+    struct timer poll_timer;     /* in its place, on a device with no completion channel */
+    struct timer withhold_timer; /* while a fault rule keeps receives unposted */
+    uint64_t withhold_fault_id;
     struct task start;
     bool broken;
     struct task report;

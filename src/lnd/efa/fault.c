@@ -16,7 +16,7 @@ bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, u
     *completion = (struct verbs_completion){.result = VERBS_OK};
     if (!strike(channel, peer, step, LNET_FAULT_FAIL_POST))
         return strike(channel, peer, step, LNET_FAULT_WITHHOLD) != NULL;
-    completion->result = VERBS_LOCAL_FAULT;
+    completion->result = VERBS_LOCAL_ERROR;
     completion->vendor_error = VERBS_CODE_INTERNAL;
     return true;
 }
@@ -43,9 +43,9 @@ void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *p
 
 static void restore_receives(struct timer *timer)
 {
-    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, famine);
+    struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, withhold_timer);
 
-    if (lnet_fault_exists(channel->ni->node, channel->famine_fault_id)) {
+    if (lnet_fault_exists(channel->ni->node, channel->withhold_fault_id)) {
         worker_timer_ensure(channel->worker, timer, LNET_SWEEP_INTERVAL);
         return;
     }
@@ -61,9 +61,9 @@ bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame
 
     if (fault) {
         verbs_qp_withhold(channel->qp, bytes);
-        channel->famine_fault_id = fault->id;
-        channel->famine.run = restore_receives;
-        worker_timer_ensure(channel->worker, &channel->famine, LNET_SWEEP_INTERVAL);
+        channel->withhold_fault_id = fault->id;
+        channel->withhold_timer.run = restore_receives;
+        worker_timer_ensure(channel->worker, &channel->withhold_timer, LNET_SWEEP_INTERVAL);
     }
     return strike(channel, &frame->source, frame->type, LNET_FAULT_IGNORE) != NULL;
 }

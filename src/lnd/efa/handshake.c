@@ -20,20 +20,20 @@
 #define ADDRESS_FRESH_TIME (30 * SECOND)
 
 #define STALE_ROUNDS_MAX 3
-#define TRUSTED_CALLS_PER_SECOND 8U
+#define TRUSTED_FRAMES_PER_SECOND 8U
 
 /* Makes the letter a handshake frame of ours. Each type takes the fields that it needs. */
-static void compose(struct efa_letter *letter, enum efa_type type, uint8_t version,
+static void compose(struct efa_cm_work *work, enum efa_type type, uint8_t version,
                     uint64_t peer_epoch, int status)
 {
-    const struct efa_ni *ni = letter->ni;
+    const struct efa_ni *ni = work->ni;
 
-    efa_qp_encode(efa_letter_queue(letter)->qp, letter->qps);
-    letter->frame = (struct efa_frame){
+    efa_qp_encode(efa_cm_ni_queue(work)->qp, work->qps);
+    work->frame = (struct efa_frame){
         .version = version,
         .type = (uint8_t)type,
         .source = ni->lnet.nid,
-        .destination = letter->peer,
+        .destination = work->peer,
         .destination_epoch = peer_epoch,
         .status = efa_status_from_errno(status),
         .epoch = ni->epoch,
@@ -41,7 +41,7 @@ static void compose(struct efa_letter *letter, enum efa_type type, uint8_t versi
         .lowest_version = EFA_VERSION_SMALL,
         .highest_version = EFA_VERSION,
         .qp_count = status ? 0 : 1,
-        .qps = letter->qps,
+        .qps = work->qps,
     };
 }
 
@@ -60,11 +60,11 @@ static void fail(struct efa_peer *peer, int status, const char *cause)
 static void fail_unreachable(struct efa_peer *peer, const char *cause)
 {
     fail(peer, -EHOSTUNREACH, cause);
-    efa_transfers_orphan(peer);
+    efa_transfers_peer_lost(peer);
 }
 
 /* Enters the state, and returns the letter that begins it. NULL if the handshake has failed. */
-static struct efa_letter *enter(struct efa_peer *peer, enum efa_state state)
+static struct efa_cm_work *enter(struct efa_peer *peer, enum efa_state state)
 {
     struct efa_handshake *handshake = &peer->handshake;
 
@@ -72,27 +72,27 @@ static struct efa_letter *enter(struct efa_peer *peer, enum efa_state state)
     handshake->attempt++;
     handshake->retry_at = efa_now(peer) + handshake->interval;
 
-    struct efa_letter *letter = efa_letter_create(peer);
-    if (!letter)
+    struct efa_cm_work *work = efa_cm_create(peer);
+    if (!work)
         fail(peer, -ENOMEM, "out of memory");
-    return letter;
+    return work;
 }
 
-static void locate(struct efa_peer *peer)
+static void resolve(struct efa_peer *peer)
 {
-    struct efa_letter *letter = enter(peer, EFA_PROBE_TCP);
+    struct efa_cm_work *work = enter(peer, EFA_PROBE_TCP);
 
-    if (letter)
-        efa_letter_locate(letter);
+    if (work)
+        efa_cm_resolve(work);
 }
 
 static void send_step(struct efa_peer *peer, enum efa_state state, enum efa_type type)
 {
-    struct efa_letter *letter = enter(peer, state);
+    struct efa_cm_work *work = enter(peer, state);
 
-    if (letter) {
-        compose(letter, type, peer->handshake.version, type == EFA_CONN_REQ ? peer->epoch : 0, 0);
-        efa_letter_send(letter);
+    if (work) {
+        compose(work, type, peer->handshake.version, type == EFA_CONN_REQ ? peer->epoch : 0, 0);
+        efa_cm_send(work);
     }
 }
 
@@ -136,7 +136,7 @@ static void begin(struct efa_peer *peer)
     if (peer->has_address && !peer->is_self)
         probe(peer);
     else
-        locate(peer);
+        resolve(peer);
 }
 
 /* A small NID may have moved to another address; a large one is its address. */
@@ -145,7 +145,7 @@ static bool may_have_moved(const struct efa_peer *peer)
     return !nid_is_large(&peer->lnet.nid) && efa_now(peer) >= peer->handshake.address_fresh_until;
 }
 
-void efa_handshake_want(struct efa_peer *peer)
+void efa_handshake_drive(struct efa_peer *peer)
 {
     struct efa_handshake *handshake = &peer->handshake;
     enum efa_state state = peer->initiator.state;
@@ -162,7 +162,7 @@ void efa_handshake_want(struct efa_peer *peer)
     peer->initiator.counters.retries++;
     handshake->interval = MIN(2 * handshake->interval, PROBE_INTERVAL_MAX);
     if (may_have_moved(peer))
-        locate(peer);
+        resolve(peer);
     else
         probe(peer);
 }
@@ -174,10 +174,10 @@ void efa_handshake_probe(struct efa_peer *peer)
     if (peer->initiator.state == EFA_ACTIVE)
         begin(peer);
     else
-        efa_handshake_want(peer);
+        efa_handshake_drive(peer);
 }
 
-bool efa_handshake_is_forgotten(const struct efa_peer *peer)
+bool efa_handshake_has_expired(const struct efa_peer *peer)
 {
     return peer->initiator.state != EFA_PROBE_TCP &&
            efa_now(peer) + peer->handshake.interval >=
@@ -185,66 +185,66 @@ bool efa_handshake_is_forgotten(const struct efa_peer *peer)
 }
 
 /* The letter takes the old handle away with it. */
-static void adopt_address(struct efa_peer *peer, struct efa_letter *letter)
+static void adopt_address(struct efa_peer *peer, struct efa_cm_work *work)
 {
     struct efa_channel *channel = &efa_queue_of(peer)->channel;
 
     if (channel->qp)
         efa_channel_flush(channel); /* the open batch may name the old handle */
-    if (letter->handle || !efa_peer_is_at(peer, &letter->address))
-        efa_peer_swap_handle(peer, &letter->handle);
-    peer->address = letter->address;
+    if (work->ah || !efa_peer_is_at(peer, &work->address))
+        efa_peer_swap_ah(peer, &work->ah);
+    peer->address = work->address;
     peer->has_address = true;
 }
 
-static struct efa_peer *peer_awaiting(const struct efa_letter *letter)
+static struct efa_peer *peer_awaiting(const struct efa_cm_work *work)
 {
-    struct efa_peer *peer = efa_letter_peer(letter);
+    struct efa_peer *peer = efa_cm_peer(work);
 
-    return peer && peer->handshake.attempt == letter->attempt &&
+    return peer && peer->handshake.attempt == work->attempt &&
                    peer->initiator.state != EFA_INACTIVE && peer->initiator.state != EFA_ACTIVE
                ? peer
                : NULL;
 }
 
-void efa_handshake_located(struct task *task)
+void efa_handshake_resolved(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_peer *peer = peer_awaiting(letter);
+    struct efa_cm_work *work = efa_cm_of_task(task);
+    struct efa_peer *peer = peer_awaiting(work);
 
-    if (peer && letter->no_room) {
-        fail(peer, -ENOBUFS, letter->fault);
-    } else if (peer && letter->fault) {
-        fail_unreachable(peer, letter->fault);
+    if (peer && work->out_of_ahs) {
+        fail(peer, -ENOBUFS, work->cause);
+    } else if (peer && work->cause) {
+        fail_unreachable(peer, work->cause);
     } else if (peer) {
-        adopt_address(peer, letter);
+        adopt_address(peer, work);
         peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
-        peer->handshake.settled_attempt = peer->handshake.attempt; /* those went to the old one */
+        peer->handshake.ended_attempt = peer->handshake.attempt; /* those went to the old one */
         if (peer->is_self)
             connect_to_self(peer);
         else
             probe(peer);
     }
-    efa_letter_discard(letter);
+    efa_cm_discard(work);
 }
 
 void efa_handshake_send_failed(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_peer *peer = efa_letter_peer(letter);
+    struct efa_cm_work *work = efa_cm_of_task(task);
+    struct efa_peer *peer = efa_cm_peer(work);
 
     /* Any probe of this handshake counts, since a device can take longer to fail than we wait. */
-    if (peer && letter->attempt > peer->handshake.settled_attempt &&
+    if (peer && work->attempt > peer->handshake.ended_attempt &&
         (peer->initiator.state == EFA_PROBE_EFA || peer->initiator.state == EFA_ESTABLISH)) {
-        peer->handshake.settled_attempt = peer->handshake.attempt;
-        if (letter->no_room)
-            fail(peer, -ENOBUFS, letter->fault);
+        peer->handshake.ended_attempt = peer->handshake.attempt;
+        if (work->out_of_ahs)
+            fail(peer, -ENOBUFS, work->cause);
         else if (may_have_moved(peer))
-            locate(peer);
+            resolve(peer);
         else
-            fail_unreachable(peer, letter->fault);
+            fail_unreachable(peer, work->cause);
     }
-    efa_letter_discard(letter);
+    efa_cm_discard(work);
 }
 
 static void take_probe_response(struct efa_peer *peer, const struct efa_frame *frame)
@@ -253,7 +253,7 @@ static void take_probe_response(struct efa_peer *peer, const struct efa_frame *f
     int status = efa_status_to_errno(frame->status);
     uint8_t common = MIN(frame->highest_version, EFA_VERSION);
 
-    handshake->settled_attempt = handshake->attempt;
+    handshake->ended_attempt = handshake->attempt;
     handshake->interval = PROBE_INTERVAL_MIN;
     if (status == -EPROTONOSUPPORT && common < handshake->version &&
         common >= MAX(frame->lowest_version, EFA_VERSION_SMALL) && !nid_is_large(&frame->source) &&
@@ -296,7 +296,7 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
     }
     if (frame->destination_epoch != efa_ni_of(efa_queue_of(peer))->epoch)
         return;
-    peer->handshake.settled_attempt = peer->handshake.attempt;
+    peer->handshake.ended_attempt = peer->handshake.attempt;
     if (status)
         fail(peer, status, "it refused the connection");
     else if (efa_connection_activate(&peer->initiator, frame->qps, frame->qp_count,
@@ -308,23 +308,22 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
 
 /* These return whether the letter has become the answer. */
 
-static bool take_probe(struct efa_peer *peer, struct efa_letter *letter)
+static bool take_probe(struct efa_peer *peer, struct efa_cm_work *work)
 {
-    const struct efa_frame *frame = &letter->frame;
+    const struct efa_frame *frame = &work->frame;
 
     /* A lower epoch may be a straggler from a life that we never met. Its CONN_REQ will tell. */
     if (peer && (frame->epoch >= peer->epoch || frame->epoch == peer->previous_epoch) &&
         !efa_peer_learn_epoch(peer, frame->epoch))
         return false;
-    compose(letter, EFA_CONN_PROBE_RESP, frame->version, frame->epoch, 0);
+    compose(work, EFA_CONN_PROBE_RESP, frame->version, frame->epoch, 0);
     return true;
 }
 
-static bool take_request(struct efa_letter *letter)
+static bool take_request(struct efa_cm_work *work)
 {
-    const struct efa_frame *frame = &letter->frame;
-    struct efa_peer *peer =
-        efa_peer_of(lnd_peer_admit(&efa_letter_queue(letter)->lnet, &letter->peer));
+    const struct efa_frame *frame = &work->frame;
+    struct efa_peer *peer = efa_peer_of(lnd_peer_admit(&efa_cm_ni_queue(work)->lnet, &work->peer));
     int status = -ENOMEM;
 
     if (peer && !efa_peer_learn_epoch(peer, frame->epoch))
@@ -333,7 +332,7 @@ static bool take_request(struct efa_letter *letter)
         status =
             efa_connection_activate(&peer->responder, frame->qps, frame->qp_count, efa_now(peer));
     if (status == 0) {
-        adopt_address(peer, letter);
+        adopt_address(peer, work);
         /* It is there, so a handshake of ours that is backing off may go on at once. */
         if (peer->handshake.interval > PROBE_INTERVAL_MIN) {
             peer->handshake.interval = PROBE_INTERVAL_MIN;
@@ -341,35 +340,36 @@ static bool take_request(struct efa_letter *letter)
         }
         report_established(peer);
     }
-    compose(letter, EFA_CONN_REQ_ACK, EFA_VERSION, frame->epoch, status);
+    compose(work, EFA_CONN_REQ_ACK, EFA_VERSION, frame->epoch, status);
     return true;
 }
 
 /* Anybody can claim a known NID, so it must name the known device too, and not call too often. */
-static bool calls_as_established(struct efa_peer *peer, const struct efa_letter *letter)
+static bool is_trusted(struct efa_peer *peer, const struct efa_cm_work *work)
 {
     struct efa_handshake *handshake = &peer->handshake;
 
-    if (efa_now(peer) - handshake->calls_since >= SECOND) {
-        handshake->calls_since = efa_now(peer);
-        handshake->calls = 0;
+    if (efa_now(peer) - handshake->received_since >= SECOND) {
+        handshake->received_since = efa_now(peer);
+        handshake->received = 0;
     }
     return (peer->initiator.state != EFA_INACTIVE || peer->has_requested || peer->completed_at) &&
-           efa_peer_is_at(peer, &letter->address) && handshake->calls++ < TRUSTED_CALLS_PER_SECOND;
+           efa_peer_is_at(peer, &work->address) &&
+           handshake->received++ < TRUSTED_FRAMES_PER_SECOND;
 }
 
-static bool take_frame(struct efa_letter *letter)
+static bool take_frame(struct efa_cm_work *work)
 {
-    const struct efa_frame *frame = &letter->frame;
-    struct efa_peer *peer = efa_letter_peer(letter);
+    const struct efa_frame *frame = &work->frame;
+    struct efa_peer *peer = efa_cm_peer(work);
     enum efa_state state = peer ? peer->initiator.state : EFA_INACTIVE;
 
     if (frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ)
-        letter->for_stranger = !peer || !calls_as_established(peer, letter);
+        work->untrusted = !peer || !is_trusted(peer, work);
     if (frame->type == EFA_CONN_PROBE)
-        return take_probe(peer, letter);
+        return take_probe(peer, work);
     if (frame->type == EFA_CONN_REQ)
-        return take_request(letter);
+        return take_request(work);
     if (frame->type == EFA_CONN_PROBE_RESP && state == EFA_PROBE_EFA &&
         efa_peer_learn_epoch(peer, frame->epoch))
         take_probe_response(peer, frame);
@@ -381,10 +381,10 @@ static bool take_frame(struct efa_letter *letter)
 
 void efa_handshake_take_frame(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
+    struct efa_cm_work *work = efa_cm_of_task(task);
 
-    if (take_frame(letter))
-        efa_letter_send(letter);
+    if (take_frame(work))
+        efa_cm_send(work);
     else
-        efa_letter_discard(letter);
+        efa_cm_discard(work);
 }

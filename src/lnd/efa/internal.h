@@ -10,17 +10,17 @@
 /* The control thread's end of the handshakes. */
 struct efa_manager {
     struct efa_channel channel;
-    struct cds_list_head outbox;
+    struct cds_list_head send_queue;
     struct cds_list_head posted;
-    struct cds_list_head bounced;     /* by a busy receiver */
-    struct cds_list_head unaddressed; /* waiting for the device to have room for a handle */
-    struct cds_list_head strangers;   /* answers to them, waiting their turn */
+    struct cds_list_head rnr_waiters; /* by a busy receiver */
+    struct cds_list_head ah_waiters;  /* waiting for the device to have room for a handle */
+    struct cds_list_head untrusted;   /* answers to them, waiting their turn */
     struct flush flush;
     struct timer retry;
-    struct timer handle_retry;
-    unsigned strangers_waiting;
-    unsigned strangers_served;
-    unsigned provoked_letters;
+    struct timer ah_retry;
+    unsigned untrusted_queued;
+    unsigned untrusted_active;
+    unsigned inbound_count;
 };
 
 struct efa_ni {
@@ -32,7 +32,7 @@ struct efa_ni {
 
     /* What the descriptor of an empty reply names, since a kernel READs even that. */
     void *blank_page;
-    struct verbs_mr blank_key;
+    struct verbs_mr blank_mr;
 };
 
 struct efa_queue {
@@ -43,7 +43,7 @@ struct efa_queue {
     struct cds_list_head transfers;
     struct cds_list_head ready;        /* peers with something to post */
     struct cds_list_head paused;       /* peers whose receiver was busy */
-    struct cds_list_head holders;      /* peers with an address handle */
+    struct cds_list_head ah_peers;     /* peers with an address handle */
     struct cds_list_head slab_waiters; /* transfers */
     struct flush slab_retry;
     struct flush flush;
@@ -73,8 +73,8 @@ struct efa_connection {
 };
 
 struct efa_handshake {
-    uint32_t attempt;         /* counts its steps, to tell whose report a letter is */
-    uint32_t settled_attempt; /* the failure of this one or an earlier one is old news */
+    uint32_t attempt;       /* counts its steps, to tell whose report a letter is */
+    uint32_t ended_attempt; /* the failure of this one or an earlier one is old news */
     uint8_t version;
     uint8_t stale_rounds;
     bool met_stale_responder;
@@ -84,19 +84,19 @@ struct efa_handshake {
     nanos requested_at; /* its first CONN_REQ; 0 before that */
     nanos interval;
     nanos retry_at;
-    nanos calls_since;
-    uint32_t calls; /* its own probes and CONN_REQs */
+    nanos received_since;
+    uint32_t received; /* its own probes and CONN_REQs */
 };
 
 struct efa_peer {
     struct lnd_peer lnet;
     bool is_self;
     bool has_address;
-    bool awaits_handle;
-    bool has_posted;         /* since the last look for idle handles */
-    bool has_requested;      /* ever, of us */
-    struct verbs_ah *handle; /* or NULL */
-    struct cds_list_head holder_node;
+    bool awaits_ah;
+    bool has_posted;     /* since the last look for idle handles */
+    bool has_requested;  /* ever, of us */
+    struct verbs_ah *ah; /* or NULL */
+    struct cds_list_head ah_node;
     struct efa_address address;
     uint64_t epoch; /* 0 until known */
     uint64_t previous_epoch;
@@ -140,8 +140,8 @@ struct efa_transfer {
     bool incoming;         /* the peer began it */
     uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
-    int status;    /* that its answer or its message will get */
-    uint64_t name; /* its part of a cookie */
+    int status;  /* that its answer or its message will get */
+    uint64_t id; /* its part of a cookie */
     struct efa_peer *peer;
     struct efa_connection *connection;
     struct lnet_message *message; /* NULL once it has been given back */
@@ -214,22 +214,22 @@ void efa_ni_fail(struct lnet_ni *ni, const char *cause);
 /* manager.c */
 
 /* What passes between the manager and the worker of a peer. The control thread frees it. */
-struct efa_letter {
+struct efa_cm_work {
     struct task task;
     struct cds_list_head node;
     struct efa_ni *ni;
     struct nid peer;
     struct efa_address address;
-    struct verbs_ah *handle; /* a reference, or NULL */
+    struct verbs_ah *ah; /* a reference, or NULL */
     uint32_t attempt;
-    unsigned bounces;
-    bool provoked;     /* by a peer's frame */
-    bool for_stranger; /* an answer to a NID that has never exchanged data with us */
-    bool has_turn;     /* it counts among the strangers that are being served */
-    bool no_room;      /* the fault is that our device is out of address handles */
-    const char *fault; /* why it could not be sent, or the address not found */
+    unsigned rnr_retries;
+    bool inbound;      /* by a peer's frame */
+    bool untrusted;    /* an answer to a NID that has never exchanged data with us */
+    bool is_active;    /* it counts among the strangers that are being served */
+    bool out_of_ahs;   /* the fault is that our device is out of address handles */
+    const char *cause; /* why it could not be sent, or the address not found */
     nanos deadline;    /* of its wait for a handle */
-    void (*addressed)(struct efa_letter *letter);
+    void (*ah_done)(struct efa_cm_work *work);
     struct efa_frame frame;
     uint8_t qps[]; /* room for the frame's, and for one at least */
 };
@@ -240,52 +240,51 @@ int efa_manager_open(struct efa_ni *ni, struct error *error);
 void efa_manager_close(struct efa_ni *ni);
 
 /* These three are for workers. */
-struct efa_letter *efa_letter_create(struct efa_peer *peer);
-void efa_letter_discard(struct efa_letter *letter);
+struct efa_cm_work *efa_cm_create(struct efa_peer *peer);
+void efa_cm_discard(struct efa_cm_work *work);
 
 /* Sends the frame to `address`. A failure comes back to efa_handshake_send_failed(). */
-void efa_letter_send(struct efa_letter *letter);
+void efa_cm_send(struct efa_cm_work *work);
 
 /* For the control thread: passes the letter to the peer's worker. */
-void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *));
+void efa_cm_to_worker(struct efa_cm_work *work, void (*run)(struct task *));
 
-static inline struct efa_letter *efa_task_letter(struct task *task)
+static inline struct efa_cm_work *efa_cm_of_task(struct task *task)
 {
-    return CONTAINER_OF(task, struct efa_letter, task);
+    return CONTAINER_OF(task, struct efa_cm_work, task);
 }
 
-static inline struct efa_letter *efa_list_letter(struct cds_list_head *node)
+static inline struct efa_cm_work *efa_cm_of_node(struct cds_list_head *node)
 {
-    return CONTAINER_OF(node, struct efa_letter, node);
+    return CONTAINER_OF(node, struct efa_cm_work, node);
 }
 
-static inline struct efa_queue *efa_letter_queue(const struct efa_letter *letter)
+static inline struct efa_queue *efa_cm_ni_queue(const struct efa_cm_work *work)
 {
-    return CONTAINER_OF(lnet_ni_queue_for(&letter->ni->lnet, &letter->peer), struct efa_queue,
-                        lnet);
+    return CONTAINER_OF(lnet_ni_queue_for(&work->ni->lnet, &work->peer), struct efa_queue, lnet);
 }
 
 /* For the port's worker. NULL if there is no link. */
-static inline struct efa_peer *efa_letter_peer(const struct efa_letter *letter)
+static inline struct efa_peer *efa_cm_peer(const struct efa_cm_work *work)
 {
-    return efa_peer_of(lnd_peer_find(&efa_letter_queue(letter)->lnet, &letter->peer));
+    return efa_peer_of(lnd_peer_find(&efa_cm_ni_queue(work)->lnet, &work->peer));
 }
 
 /* handle.c */
 
 /* For the control thread: gets the handle for `address` if the device has room for it now. */
-int efa_letter_take_handle(struct efa_letter *letter, struct error *error);
-void efa_letter_drop_handle(struct efa_letter *letter);
+int efa_cm_acquire_ah(struct efa_cm_work *work, struct error *error);
+void efa_cm_release_ah(struct efa_cm_work *work);
 
 /* Makes room or waits for it. Calls `addressed`, now or later, with `handle` or `fault` set. */
-void efa_letter_await_handle(struct efa_letter *letter, void (*addressed)(struct efa_letter *));
-void efa_letters_stop_waiting(struct efa_manager *manager);
+void efa_cm_await_ah(struct efa_cm_work *work, void (*ah_done)(struct efa_cm_work *));
+void efa_cm_fail_ah_waiters(struct efa_manager *manager);
 
 /* For the peer's worker. Either handle may be NULL. */
-void efa_peer_swap_handle(struct efa_peer *peer, struct verbs_ah **handle);
+void efa_peer_swap_ah(struct efa_peer *peer, struct verbs_ah **ah);
 
 /* Asks the control thread for one, and schedules the peer when it has come. */
-void efa_peer_want_handle(struct efa_peer *peer);
+void efa_peer_request_ah(struct efa_peer *peer);
 
 /* fault.c, for a channel whose owner has faults */
 
@@ -300,23 +299,23 @@ bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame
 
 /* locate.c */
 
-/* For a worker: fills in `address` and `handle`, or `fault`, for efa_handshake_located(). */
-void efa_letter_locate(struct efa_letter *letter);
+/* For a worker: fills in `address` and `handle`, or `fault`, for efa_handshake_resolved(). */
+void efa_cm_resolve(struct efa_cm_work *work);
 
 /* handshake.c */
 
 /* Something waits for the initiator: begins a handshake, or repeats a step that is overdue. */
-void efa_handshake_want(struct efa_peer *peer);
+void efa_handshake_drive(struct efa_peer *peer);
 
 /* Shakes hands again if the peer has been silent, which shows whether it is there and the same. */
 void efa_handshake_probe(struct efa_peer *peer);
 
 /* Whether the peer has been left in silence for so long that the back-off has done its job. */
-bool efa_handshake_is_forgotten(const struct efa_peer *peer);
+bool efa_handshake_has_expired(const struct efa_peer *peer);
 
 /* Tasks from the manager, on a letter. */
 void efa_handshake_take_frame(struct task *task);
-void efa_handshake_located(struct task *task);
+void efa_handshake_resolved(struct task *task);
 void efa_handshake_send_failed(struct task *task);
 
 /* peer.c */
@@ -363,7 +362,7 @@ static inline bool efa_peer_may_post(const struct efa_peer *peer)
 /* Whether a step may be posted at once: it has room, and passes nothing that waits. */
 static inline bool efa_queue_is_clear(struct efa_peer *peer)
 {
-    return peer->handle && !peer->paused_until && cds_list_empty(&efa_queue_of(peer)->ready) &&
+    return peer->ah && !peer->paused_until && cds_list_empty(&efa_queue_of(peer)->ready) &&
            cds_list_empty(&peer->answers) && cds_list_empty(&peer->requests) &&
            efa_peer_may_post(peer);
 }
@@ -388,7 +387,7 @@ void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_
 void efa_transfer_refuse_get(struct efa_transfer *transfer, int status);
 
 /* The peer reads no more. Gives back the message and the key, and frees the transfer. */
-void efa_transfer_finish(struct efa_transfer *transfer, int status);
+void efa_transfer_finalize(struct efa_transfer *transfer, int status);
 
 /* Ends it with no word from the peer, so first revokes a key that the peer may know. */
 void efa_transfer_abort(struct efa_transfer *transfer, int status);
@@ -403,16 +402,16 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status);
 struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie);
 
 /* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
-#define EFA_NAME_BITS 48
+#define EFA_ID_BITS 48
 
 static inline uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
 {
-    return (uint64_t)label << EFA_NAME_BITS | transfer->name;
+    return (uint64_t)label << EFA_ID_BITS | transfer->id;
 }
 
 static inline uint16_t efa_cookie_label(uint64_t cookie)
 {
-    return (uint16_t)(cookie >> EFA_NAME_BITS);
+    return (uint16_t)(cookie >> EFA_ID_BITS);
 }
 
 /* The label of the cookies that this incarnation of the peer is given. */
@@ -444,7 +443,7 @@ void efa_transfers_sweep(struct timer *timer);
 void efa_transfers_fail_queued(struct efa_peer *peer, int status);
 
 /* The peer is gone, or is another one now: ends what only it could bring to an end. */
-void efa_transfers_orphan(struct efa_peer *peer);
+void efa_transfers_peer_lost(struct efa_peer *peer);
 
 /* The port's queue has been closed. */
 void efa_transfers_abort(struct efa_queue *queue);

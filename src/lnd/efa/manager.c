@@ -10,193 +10,192 @@
 #define SEND_DEPTH 256U
 #define RECEIVE_DEPTH 128U
 #define RNR_RETRY 6
-#define BOUNCE_PAUSE (10 * MILLISECOND)
-#define BOUNCES_MAX 500U
-#define PROVOKED_LETTERS_MAX 32768U
+#define RNR_DELAY (10 * MILLISECOND)
+#define RNR_RETRIES_MAX 500U
+#define INBOUND_MAX 32768U
 
 /*
  * An answer to a NID that is not there holds a send slot and an address handle until the device
  * gives up. So strangers get only a share of both, and a queue of their own.
  */
-#define STRANGERS_SERVED_MAX 64U
-#define STRANGERS_WAITING_MAX 16384U
+#define UNTRUSTED_ACTIVE_MAX 64U
+#define UNTRUSTED_QUEUED_MAX 16384U
 
-static void free_letter(struct task *task)
+static void free_work(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_manager *manager = &letter->ni->manager;
+    struct efa_cm_work *work = efa_cm_of_task(task);
+    struct efa_manager *manager = &work->ni->manager;
 
-    efa_letter_drop_handle(letter);
-    manager->provoked_letters -= letter->provoked;
-    manager->strangers_served -= letter->has_turn;
-    if (letter->has_turn && manager->strangers_waiting)
+    efa_cm_release_ah(work);
+    manager->inbound_count -= work->inbound;
+    manager->untrusted_active -= work->is_active;
+    if (work->is_active && manager->untrusted_queued)
         worker_flush_soon(manager->channel.worker, &manager->flush);
-    lnet_ni_put(&letter->ni->lnet, letter->ni->lnet.node->control);
-    free(letter);
+    lnet_ni_put(&work->ni->lnet, work->ni->lnet.node->control);
+    free(work);
 }
 
-static struct efa_letter *create_letter(struct efa_ni *ni, const struct lnet_worker *worker,
-                                        uint32_t qp_count)
+static struct efa_cm_work *create_work(struct efa_ni *ni, const struct lnet_worker *worker,
+                                       uint32_t qp_count)
 {
-    struct efa_letter *letter = calloc(1, sizeof *letter + MAX(qp_count, 1) * EFA_QP_SIZE);
+    struct efa_cm_work *work = calloc(1, sizeof *work + MAX(qp_count, 1) * EFA_QP_SIZE);
 
-    if (letter) {
-        letter->ni = ni;
+    if (work) {
+        work->ni = ni;
         lnet_ni_get(&ni->lnet, worker);
     }
-    return letter;
+    return work;
 }
 
-struct efa_letter *efa_letter_create(struct efa_peer *peer)
+struct efa_cm_work *efa_cm_create(struct efa_peer *peer)
 {
-    struct efa_letter *letter =
-        create_letter(efa_ni_of(efa_queue_of(peer)), peer->lnet.queue->owner, 0);
+    struct efa_cm_work *work =
+        create_work(efa_ni_of(efa_queue_of(peer)), peer->lnet.queue->owner, 0);
 
-    if (letter) {
-        letter->peer = peer->lnet.nid;
-        letter->address = peer->address;
-        letter->attempt = peer->handshake.attempt;
+    if (work) {
+        work->peer = peer->lnet.nid;
+        work->address = peer->address;
+        work->attempt = peer->handshake.attempt;
     }
-    return letter;
+    return work;
 }
 
-void efa_letter_discard(struct efa_letter *letter)
+void efa_cm_discard(struct efa_cm_work *work)
 {
-    worker_post(efa_control(letter->ni), &letter->task, free_letter);
+    worker_post(efa_control(work->ni), &work->task, free_work);
 }
 
-void efa_letter_deliver(struct efa_letter *letter, void (*run)(struct task *))
+void efa_cm_to_worker(struct efa_cm_work *work, void (*run)(struct task *))
 {
-    worker_post(efa_letter_queue(letter)->lnet.worker, &letter->task, run);
+    worker_post(efa_cm_ni_queue(work)->lnet.worker, &work->task, run);
 }
 
-static void undeliverable(struct efa_letter *letter)
+static void fail_send(struct efa_cm_work *work)
 {
-    if (letter->provoked)
-        free_letter(&letter->task);
+    if (work->inbound)
+        free_work(&work->task);
     else
-        efa_letter_deliver(letter, efa_handshake_send_failed);
+        efa_cm_to_worker(work, efa_handshake_send_failed);
 }
 
 static void send_ended(struct efa_manager *manager, const struct verbs_completion *completion)
 {
-    struct efa_letter *letter = completion->context.object;
+    struct efa_cm_work *work = completion->context.object;
 
-    list_leave(&letter->node);
+    list_leave(&work->node);
     if (completion->result == VERBS_OK) {
-        free_letter(&letter->task);
-    } else if (completion->result == VERBS_RECEIVER_BUSY && letter->bounces++ < BOUNCES_MAX) {
-        list_join(&letter->node, &manager->bounced);
-        worker_timer_ensure(manager->channel.worker, &manager->retry, BOUNCE_PAUSE);
+        free_work(&work->task);
+    } else if (completion->result == VERBS_RNR && work->rnr_retries++ < RNR_RETRIES_MAX) {
+        list_join(&work->node, &manager->rnr_waiters);
+        worker_timer_ensure(manager->channel.worker, &manager->retry, RNR_DELAY);
     } else {
-        letter->fault = verbs_explain(completion->vendor_error);
-        undeliverable(letter);
+        work->cause = verbs_explain(completion->vendor_error);
+        fail_send(work);
     }
-    if (!cds_list_empty(&manager->outbox))
+    if (!cds_list_empty(&manager->send_queue))
         worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
 /* Returns whether a fault rule has ended the letter. */
-static bool meets_fault(struct efa_manager *manager, struct efa_letter *letter)
+static bool inject_fault(struct efa_manager *manager, struct efa_cm_work *work)
 {
     struct verbs_completion completion;
 
-    efa_fault_alter_frame(&manager->channel, &letter->frame);
-    if (!efa_fault_stops_post(&manager->channel, &letter->peer, letter->frame.type, &completion))
+    efa_fault_alter_frame(&manager->channel, &work->frame);
+    if (!efa_fault_stops_post(&manager->channel, &work->peer, work->frame.type, &completion))
         return false;
-    completion.context.object = letter;
+    completion.context.object = work;
     send_ended(manager, &completion);
     return true;
 }
 
-static void post_letter(struct efa_manager *manager, struct efa_letter *letter)
+static void post_work(struct efa_manager *manager, struct efa_cm_work *work)
 {
     struct verbs_qp *qp = manager->channel.qp;
-    struct lnet_ni *ni = &letter->ni->lnet;
-    const struct efa_qp *manager_qp = &letter->address.manager;
+    struct lnet_ni *ni = &work->ni->lnet;
+    const struct efa_qp *manager_qp = &work->address.manager;
 
-    if (ni->node->control->has_faults && meets_fault(manager, letter))
+    if (ni->node->control->has_faults && inject_fault(manager, work))
         return;
     uint8_t *bytes = verbs_qp_next_frame(qp);
-    size_t length = efa_frame_encode(&letter->frame, bytes);
+    size_t length = efa_frame_encode(&work->frame, bytes);
 
     lnet_trace_frame(ni->node->control, ni, LNET_OUTGOING, bytes, length);
-    list_join(&letter->node, &manager->posted);
-    verbs_qp_send(qp,
-                  &(struct verbs_destination){letter->handle, manager_qp->number, manager_qp->qkey},
-                  (uint32_t)length, (struct verbs_wr_context){.object = letter});
+    list_join(&work->node, &manager->posted);
+    verbs_qp_send(qp, &(struct verbs_destination){work->ah, manager_qp->number, manager_qp->qkey},
+                  (uint32_t)length, (struct verbs_wr_context){.object = work});
 }
 
-static void enter_outbox(struct efa_letter *letter)
+static void enqueue_send(struct efa_cm_work *work)
 {
-    struct efa_manager *manager = &letter->ni->manager;
+    struct efa_manager *manager = &work->ni->manager;
 
     if (!manager->channel.qp) {
-        free_letter(&letter->task);
-    } else if (letter->fault) {
-        undeliverable(letter);
+        free_work(&work->task);
+    } else if (work->cause) {
+        fail_send(work);
     } else {
-        list_join(&letter->node, &manager->outbox);
+        list_join(&work->node, &manager->send_queue);
         worker_flush_soon(manager->channel.worker, &manager->flush);
     }
 }
 
-static struct efa_letter *next_stranger(struct efa_manager *manager)
+static struct efa_cm_work *pop_untrusted(struct efa_manager *manager)
 {
-    manager->strangers_waiting--;
-    return efa_list_letter(list_pop(&manager->strangers));
+    manager->untrusted_queued--;
+    return efa_cm_of_node(list_pop(&manager->untrusted));
 }
 
-static void post_outbox(struct flush *flush)
+static void post_queued(struct flush *flush)
 {
     struct efa_manager *manager = CONTAINER_OF(flush, struct efa_manager, flush);
 
-    while (manager->strangers_waiting && manager->strangers_served < STRANGERS_SERVED_MAX) {
-        struct efa_letter *letter = next_stranger(manager);
+    while (manager->untrusted_queued && manager->untrusted_active < UNTRUSTED_ACTIVE_MAX) {
+        struct efa_cm_work *work = pop_untrusted(manager);
 
-        letter->has_turn = true;
-        manager->strangers_served++;
-        efa_letter_await_handle(letter, enter_outbox);
+        work->is_active = true;
+        manager->untrusted_active++;
+        efa_cm_await_ah(work, enqueue_send);
     }
-    while (!cds_list_empty(&manager->outbox) && verbs_qp_room(manager->channel.qp))
-        post_letter(manager, efa_list_letter(list_pop(&manager->outbox)));
+    while (!cds_list_empty(&manager->send_queue) && verbs_qp_room(manager->channel.qp))
+        post_work(manager, efa_cm_of_node(list_pop(&manager->send_queue)));
     efa_channel_flush(&manager->channel);
 }
 
-static void queue_letter(struct task *task)
+static void queue_work(struct task *task)
 {
-    struct efa_letter *letter = efa_task_letter(task);
-    struct efa_manager *manager = &letter->ni->manager;
-    struct lnet_worker *control = letter->ni->lnet.node->control;
+    struct efa_cm_work *work = efa_cm_of_task(task);
+    struct efa_manager *manager = &work->ni->manager;
+    struct lnet_worker *control = work->ni->lnet.node->control;
 
-    if (!letter->for_stranger || !manager->channel.qp) {
-        efa_letter_await_handle(letter, enter_outbox);
+    if (!work->untrusted || !manager->channel.qp) {
+        efa_cm_await_ah(work, enqueue_send);
         return;
     }
-    if (manager->strangers_waiting == STRANGERS_WAITING_MAX) {
+    if (manager->untrusted_queued == UNTRUSTED_QUEUED_MAX) {
         log_limited(&control->log_limit, control->loop.now,
                     "%s: dropped a handshake, since %u from new NIDs wait for an answer",
-                    nid_text(&letter->ni->lnet.nid).text, STRANGERS_WAITING_MAX);
-        free_letter(&next_stranger(manager)->task);
+                    nid_text(&work->ni->lnet.nid).text, UNTRUSTED_QUEUED_MAX);
+        free_work(&pop_untrusted(manager)->task);
     }
-    efa_letter_drop_handle(letter);
-    list_join(&letter->node, &manager->strangers);
-    manager->strangers_waiting++;
+    efa_cm_release_ah(work);
+    list_join(&work->node, &manager->untrusted);
+    manager->untrusted_queued++;
     worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
-void efa_letter_send(struct efa_letter *letter)
+void efa_cm_send(struct efa_cm_work *work)
 {
-    worker_post(efa_control(letter->ni), &letter->task, queue_letter);
+    worker_post(efa_control(work->ni), &work->task, queue_work);
 }
 
-static void retry_bounced(struct timer *timer)
+static void retry_after_rnr(struct timer *timer)
 {
     struct efa_manager *manager = CONTAINER_OF(timer, struct efa_manager, retry);
     struct cds_list_head *node;
 
-    while ((node = list_pop(&manager->bounced)))
-        list_join(node, &manager->outbox);
+    while ((node = list_pop(&manager->rnr_waiters)))
+        list_join(node, &manager->send_queue);
     worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
@@ -205,7 +204,7 @@ static bool names_its_sender(const struct efa_frame *frame)
     return frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ;
 }
 
-static const char *find_flaw(const struct efa_ni *ni, const struct efa_frame *frame)
+static const char *check_frame(const struct efa_ni *ni, const struct efa_frame *frame)
 {
     if (nid_equal(&frame->source, &ni->lnet.nid))
         return "it claims our own NID";
@@ -222,26 +221,26 @@ static const char *find_flaw(const struct efa_ni *ni, const struct efa_frame *fr
     return NULL;
 }
 
-static void forward(struct efa_ni *ni, const struct efa_frame *frame)
+static void pass_to_worker(struct efa_ni *ni, const struct efa_frame *frame)
 {
     uint32_t qp_count = frame->qp_count <= EFA_QPS_MAX ? frame->qp_count : 0;
-    struct efa_letter *letter = create_letter(ni, ni->lnet.node->control, qp_count);
+    struct efa_cm_work *work = create_work(ni, ni->lnet.node->control, qp_count);
     struct error error;
 
-    if (!letter)
+    if (!work)
         return;
-    ni->manager.provoked_letters++;
-    letter->provoked = true;
-    letter->peer = frame->source;
-    letter->address = frame->address;
-    letter->frame = *frame;
-    letter->frame.qps = letter->qps;
+    ni->manager.inbound_count++;
+    work->inbound = true;
+    work->peer = frame->source;
+    work->address = frame->address;
+    work->frame = *frame;
+    work->frame.qps = work->qps;
     if (qp_count)
-        memcpy(letter->qps, frame->qps, qp_count * EFA_QP_SIZE);
+        memcpy(work->qps, frame->qps, qp_count * EFA_QP_SIZE);
     /* Data will follow, so the peer gets a handle now if there is room for one. */
-    if (frame->type == EFA_CONN_REQ && ni->manager.strangers_waiting < STRANGERS_SERVED_MAX)
-        (void)efa_letter_take_handle(letter, &error);
-    efa_letter_deliver(letter, efa_handshake_take_frame);
+    if (frame->type == EFA_CONN_REQ && ni->manager.untrusted_queued < UNTRUSTED_ACTIVE_MAX)
+        (void)efa_cm_acquire_ah(work, &error);
+    efa_cm_to_worker(work, efa_handshake_take_frame);
 }
 
 static void take_frame(struct efa_ni *ni, const struct verbs_completion *completion)
@@ -251,27 +250,26 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
 
     if (!efa_read_frame(&ni->manager.channel, completion->frame, completion->length, &frame))
         return;
-    const char *flaw = find_flaw(ni, &frame);
+    const char *cause = check_frame(ni, &frame);
 
-    if (flaw)
-        lnet_count_malformed(control, &ni->lnet, &frame.source, flaw);
+    if (cause)
+        lnet_count_malformed(control, &ni->lnet, &frame.source, cause);
     else if (frame.type == EFA_CONN_REQ && frame.destination_epoch != ni->epoch)
         control->counters[LNET_STALE_FRAME]++;
-    else if (ni->manager.provoked_letters == PROVOKED_LETTERS_MAX)
+    else if (ni->manager.inbound_count == INBOUND_MAX)
         log_limited(&control->log_limit, control->loop.now,
                     "%s: dropped a handshake frame, since %u are being handled",
-                    nid_text(&ni->lnet.nid).text, PROVOKED_LETTERS_MAX);
+                    nid_text(&ni->lnet.nid).text, INBOUND_MAX);
     else
-        forward(ni, &frame);
+        pass_to_worker(ni, &frame);
 }
 
 static void take_completion(struct efa_manager *manager, struct verbs_completion *completion)
 {
-    const struct efa_letter *letter = completion->context.object;
+    const struct efa_cm_work *work = completion->context.object;
 
     if (efa_channel_owner(&manager->channel)->has_faults)
-        efa_fault_alter_completion(&manager->channel, &letter->peer, letter->frame.type,
-                                   completion);
+        efa_fault_alter_completion(&manager->channel, &work->peer, work->frame.type, completion);
     send_ended(manager, completion);
 }
 
@@ -299,13 +297,13 @@ int efa_manager_open(struct efa_ni *ni, struct error *error)
     };
     struct efa_manager *manager = &ni->manager;
 
-    CDS_INIT_LIST_HEAD(&manager->outbox);
+    CDS_INIT_LIST_HEAD(&manager->send_queue);
     CDS_INIT_LIST_HEAD(&manager->posted);
-    CDS_INIT_LIST_HEAD(&manager->bounced);
-    CDS_INIT_LIST_HEAD(&manager->unaddressed);
-    CDS_INIT_LIST_HEAD(&manager->strangers);
-    manager->flush.run = post_outbox;
-    manager->retry.run = retry_bounced;
+    CDS_INIT_LIST_HEAD(&manager->rnr_waiters);
+    CDS_INIT_LIST_HEAD(&manager->ah_waiters);
+    CDS_INIT_LIST_HEAD(&manager->untrusted);
+    manager->flush.run = post_queued;
+    manager->retry.run = retry_after_rnr;
     manager->channel.ni = &ni->lnet;
     manager->channel.worker = efa_control(ni);
     manager->channel.complete = complete;
@@ -326,12 +324,12 @@ void efa_manager_close(struct efa_ni *ni)
     if (!manager->channel.qp)
         return;
     efa_channel_close(&manager->channel);
-    while (manager->strangers_waiting)
-        free_letter(&next_stranger(manager)->task);
-    efa_letters_stop_waiting(manager);
+    while (manager->untrusted_queued)
+        free_work(&pop_untrusted(manager)->task);
+    efa_cm_fail_ah_waiters(manager);
     worker_flush_cancel(&manager->flush);
     worker_timer_cancel(&manager->retry);
-    while ((node = list_pop(&manager->outbox)) || (node = list_pop(&manager->posted)) ||
-           (node = list_pop(&manager->bounced)))
-        free_letter(&efa_list_letter(node)->task);
+    while ((node = list_pop(&manager->send_queue)) || (node = list_pop(&manager->posted)) ||
+           (node = list_pop(&manager->rnr_waiters)))
+        free_work(&efa_cm_of_node(node)->task);
 }

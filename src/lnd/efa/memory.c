@@ -89,7 +89,7 @@ bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *re
         await_registration(transfer, slice.region, LNET_ACCESS_SINK);
         return false;
     }
-    read->local_key = local.key;
+    read->lkey = local.key;
     read->local_address = local.address;
     read->length = transfer->read_length = (uint32_t)slice.length;
     return true;
@@ -167,7 +167,7 @@ static void revoked(struct task *task)
 
     transfer->awaits_registrar = false;
     transfer->peer->lnet.queue->owner->counters[LNET_RKEY_REVOKED] += transfer->grant.retired_rkey;
-    efa_transfer_finish(transfer, transfer->status);
+    efa_transfer_finalize(transfer, transfer->status);
 }
 
 void efa_transfer_revoke(struct efa_transfer *transfer)

@@ -69,8 +69,8 @@ static void destroy(struct lnet_ni *lnet)
 
     for (unsigned i = 0; i < lnet->queue_count; i++)
         efa_queue_destroy(ni_queue_at(lnet, i));
-    if (ni->blank_key.mr)
-        verbs_mr_deregister(ni->device, &ni->blank_key);
+    if (ni->blank_mr.mr)
+        verbs_mr_deregister(ni->device, &ni->blank_mr);
     if (ni->device)
         verbs_device_close(ni->device);
     free(ni->blank_page);
@@ -107,7 +107,7 @@ static int register_blank_page(struct efa_ni *ni, struct error *error)
     if (!ni->blank_page)
         return FAIL(error, -ENOMEM, "out of memory for a page");
     memset(ni->blank_page, 0, size);
-    return verbs_mr_register(ni->device, ni->blank_page, size, VERBS_REMOTE_READ, &ni->blank_key,
+    return verbs_mr_register(ni->device, ni->blank_page, size, VERBS_REMOTE_READ, &ni->blank_mr,
                              error);
 }
 

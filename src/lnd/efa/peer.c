@@ -14,10 +14,10 @@
 #define RESPONDER_EXTRA_TIME (300 * SECOND)
 
 /* How long after we have met a peer the frames of its earlier lives may still arrive. */
-#define STRAGGLING_TIME (10 * SECOND)
+#define STALE_EPOCH_TIME (10 * SECOND)
 
 /* How long a GETR_ACK is expected after our last request, however short peer_timeout is. */
-#define LATE_OFFER_TIME (60 * SECOND)
+#define LATE_GET_ACK_TIME (60 * SECOND)
 
 static nanos peer_timeout(const struct efa_peer *peer)
 {
@@ -55,7 +55,7 @@ bool efa_peer_can_request(struct efa_peer *peer)
             return true;
         peer->initiator.state = EFA_INACTIVE;
     }
-    efa_handshake_want(peer);
+    efa_handshake_drive(peer);
     return false;
 }
 
@@ -85,17 +85,17 @@ static void close_responder(struct efa_peer *peer)
 }
 
 /* Later, a lower epoch is a clock that was set back, and no epoch is refused for good. */
-static bool is_straggler(const struct efa_peer *peer, uint64_t epoch)
+static bool is_stale_epoch(const struct efa_peer *peer, uint64_t epoch)
 {
     return (epoch < peer->epoch || epoch == peer->previous_epoch) &&
-           efa_now(peer) - peer->epoch_learned_at < STRAGGLING_TIME;
+           efa_now(peer) - peer->epoch_learned_at < STALE_EPOCH_TIME;
 }
 
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch)
 {
     struct lnet_worker *worker = peer->lnet.queue->owner;
 
-    if (is_straggler(peer, epoch)) {
+    if (is_stale_epoch(peer, epoch)) {
         worker->counters[LNET_STALE_FRAME]++;
         return false;
     }
@@ -115,7 +115,7 @@ bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch)
     peer->initiator.qp_count = 0;
     if (peer->initiator.state >= EFA_ESTABLISH)
         peer->initiator.state = EFA_INACTIVE;
-    efa_transfers_orphan(peer);
+    efa_transfers_peer_lost(peer);
     return true;
 }
 
@@ -131,15 +131,15 @@ void efa_peer_open(struct lnd_peer *lnd_peer)
 /* Its handle goes with it to the control thread. */
 void efa_peer_leave(struct lnd_peer *lnd_peer)
 {
-    list_leave(&efa_peer_of(lnd_peer)->holder_node);
+    list_leave(&efa_peer_of(lnd_peer)->ah_node);
 }
 
 void efa_peer_close(struct lnd_peer *lnd_peer)
 {
     struct efa_peer *peer = efa_peer_of(lnd_peer);
 
-    if (peer->handle)
-        verbs_ah_release(efa_ni_of(efa_queue_of(peer))->device, peer->handle);
+    if (peer->ah)
+        verbs_ah_release(efa_ni_of(efa_queue_of(peer))->device, peer->ah);
     free(peer->initiator.qps);
     free(peer->responder.qps);
 }
@@ -155,7 +155,7 @@ static bool is_needed(const struct efa_peer *peer)
         return true;
     /* A GETR_REQ whose SEND failed may yet bring a GETR_ACK, which must be answered. */
     return initiator->qp_count &&
-           efa_now(peer) - initiator->used_at < MAX(initiator_life(peer), LATE_OFFER_TIME);
+           efa_now(peer) - initiator->used_at < MAX(initiator_life(peer), LATE_GET_ACK_TIME);
 }
 
 bool efa_peer_housekeep(struct lnd_peer *lnd_peer)
@@ -165,7 +165,7 @@ bool efa_peer_housekeep(struct lnd_peer *lnd_peer)
 
     if (initiator->transfers == 0 &&
         (initiator->state == EFA_ACTIVE ? initiator_has_expired(peer)
-                                        : efa_handshake_is_forgotten(peer)))
+                                        : efa_handshake_has_expired(peer)))
         initiator->state = EFA_INACTIVE;
     if (peer->responder.transfers == 0 && responder_has_expired(peer))
         close_responder(peer);

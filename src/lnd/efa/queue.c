@@ -19,9 +19,9 @@ static bool has_work(struct efa_peer *peer)
     if (cds_list_empty(&peer->answers) &&
         (cds_list_empty(&peer->requests) || !efa_peer_can_request(peer)))
         return false;
-    if (!peer->handle)
-        efa_peer_want_handle(peer);
-    return peer->handle != NULL;
+    if (!peer->ah)
+        efa_peer_request_ah(peer);
+    return peer->ah != NULL;
 }
 
 NOINLINE void efa_queue_schedule(struct efa_peer *peer)
@@ -111,7 +111,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     CDS_INIT_LIST_HEAD(&queue->transfers);
     CDS_INIT_LIST_HEAD(&queue->ready);
     CDS_INIT_LIST_HEAD(&queue->paused);
-    CDS_INIT_LIST_HEAD(&queue->holders);
+    CDS_INIT_LIST_HEAD(&queue->ah_peers);
     CDS_INIT_LIST_HEAD(&queue->slab_waiters);
     queue->slab_retry.run = efa_queue_retry_slabs;
     queue->flush.run = post_ready;
@@ -152,7 +152,7 @@ void efa_queue_stop(struct efa_queue *queue)
     worker_flush_cancel(&queue->slab_retry);
     worker_timer_cancel(&queue->unpause);
     worker_timer_cancel(&queue->sweep);
-    while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->holders))
+    while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->ah_peers))
         continue;
 }
 

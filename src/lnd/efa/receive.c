@@ -23,7 +23,7 @@ COLD static void count_stale(struct efa_queue *queue, const struct efa_frame *fr
                 nid_text(&frame->source).text, cause);
 }
 
-static void fetch(struct efa_transfer *transfer)
+static void start_read(struct efa_transfer *transfer)
 {
     transfer->bytes_read = 0;
     if (transfer->message->buffer.length)
@@ -32,7 +32,7 @@ static void fetch(struct efa_transfer *transfer)
         efa_transfer_answer(transfer, 0, 0); /* the descriptor may be a leftover */
 }
 
-static void offer(struct efa_transfer *transfer)
+static void send_get_ack(struct efa_transfer *transfer)
 {
     /* The DONE of an empty reply may never come, and there is no buffer to wait with. */
     if (transfer->message->buffer.length == 0) {
@@ -55,9 +55,9 @@ static void proceed(struct efa_transfer *transfer, int status)
         transfer->step = EFA_AWAIT_MATCH;
         transfer->message->lnd_private = transfer;
     } else if (is_get) {
-        offer(transfer);
+        send_get_ack(transfer);
     } else {
-        fetch(transfer);
+        start_read(transfer);
     }
 }
 
@@ -71,7 +71,7 @@ void efa_resume(struct lnet_message *message, int status)
     }
     if (status == 0)
         lnet_buffer_write(&message->buffer, transfer->slab->data);
-    efa_transfer_finish(transfer, status);
+    efa_transfer_finalize(transfer, status);
 }
 
 /* An IMMEDIATE cannot be left at its sender, and its receive buffer is needed, so it is copied. */
@@ -96,7 +96,7 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
     if (transfer->slab)
         memcpy(transfer->slab->data, payload, length);
     else
-        efa_transfer_finish(transfer, -ENOBUFS);
+        efa_transfer_finalize(transfer, -ENOBUFS);
 }
 
 static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
@@ -114,8 +114,9 @@ static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
 }
 
 /* A transfer that owes the peer one answer to this cookie. */
-static struct efa_transfer *owe_answer(struct efa_peer *peer, struct efa_connection *connection,
-                                       uint64_t cookie, enum efa_type done_type)
+static struct efa_transfer *create_incoming(struct efa_peer *peer,
+                                            struct efa_connection *connection, uint64_t cookie,
+                                            enum efa_type done_type)
 {
     struct efa_transfer *transfer = connection->transfers < REQUESTS_ANSWERED_MAX
                                         ? efa_transfer_create(peer, connection, NULL)
@@ -189,7 +190,7 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
     }
     bool is_put = frame->type == EFA_PUTR_REQ;
     struct efa_transfer *transfer =
-        owe_answer(peer, responder, frame->cookie, is_put ? EFA_PUTR_DONE : EFA_GETR_DONE);
+        create_incoming(peer, responder, frame->cookie, is_put ? EFA_PUTR_DONE : EFA_GETR_DONE);
 
     if (transfer && is_put)
         take_put_request(transfer, frame);
@@ -216,14 +217,14 @@ static void take_get_ack(struct efa_transfer *transfer, const struct efa_frame *
         return;
     }
     sink->length = frame->descriptor.length;
-    fetch(transfer);
+    start_read(transfer);
 }
 
 /* The GET has ended here, but the peer holds its buffer until it hears from us. */
 static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *frame)
 {
     struct efa_transfer *transfer =
-        owe_answer(peer, &peer->initiator, frame->source_cookie, EFA_GETR_DONE);
+        create_incoming(peer, &peer->initiator, frame->source_cookie, EFA_GETR_DONE);
 
     if (!transfer)
         return;
@@ -243,7 +244,7 @@ static void take_done(struct efa_transfer *transfer, const struct efa_frame *fra
     counters->sent += !transfer->incoming;
     if (status == 0 && transfer->message)
         counters->sent_bytes += transfer->message->buffer.length;
-    efa_transfer_finish(transfer, status);
+    efa_transfer_finalize(transfer, status);
 }
 
 static bool ends(const struct efa_frame *frame, const struct efa_transfer *transfer)

@@ -41,7 +41,7 @@ static inline struct verbs_destination next_destination(struct efa_transfer *tra
     if (++connection->next_qp >= connection->qp_count)
         connection->next_qp = 0;
     struct efa_qp qp = connection->qps[connection->next_qp];
-    return (struct verbs_destination){transfer->peer->handle, qp.number, qp.qkey};
+    return (struct verbs_destination){transfer->peer->ah, qp.number, qp.qkey};
 }
 
 /* An empty source is named by the blank page. Returns false if the transfer must wait. */
@@ -51,8 +51,7 @@ static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descrip
 
     if (transfer->message)
         return efa_transfer_grant(transfer, descriptor);
-    *descriptor =
-        (struct efa_descriptor){.key = ni->blank_key.value, .address = ni->blank_key.base};
+    *descriptor = (struct efa_descriptor){.key = ni->blank_mr.key, .address = ni->blank_mr.base};
     return true;
 }
 
@@ -94,7 +93,7 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 }
 
 /* The step is in the tag, since an answer can move a transfer on before the completion comes. */
-static inline struct verbs_wr_context begin_work(struct efa_transfer *transfer)
+static inline struct verbs_wr_context begin_wr(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
 
@@ -114,13 +113,13 @@ NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *tra
 {
     struct verbs_read read = {
         .remote_address = transfer->source.address + transfer->bytes_read,
-        .remote_key = transfer->source.key,
+        .rkey = transfer->source.key,
     };
 
     if (!efa_transfer_find_sink(transfer, &read))
         return;
     struct verbs_destination destination = next_destination(transfer);
-    verbs_qp_read(queue->channel.qp, &destination, &read, begin_work(transfer));
+    verbs_qp_read(queue->channel.qp, &destination, &read, begin_wr(transfer));
 }
 
 static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfer)
@@ -129,7 +128,7 @@ static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfe
     const struct efa_peer *peer = transfer->peer;
     const struct lnet_message *message = transfer->message;
     struct verbs_destination destination = next_destination(transfer);
-    struct verbs_wr_context note = begin_work(transfer);
+    struct verbs_wr_context context = begin_wr(transfer);
     uint8_t *bytes = verbs_qp_next_frame(qp);
     size_t length = efa_immediate_encode(&queue->lnet.ni->nid, &peer->lnet.nid, peer->epoch,
                                          &message->header, bytes);
@@ -138,7 +137,7 @@ static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfe
         lnet_buffer_read(&message->buffer, bytes + EFA_IMMEDIATE_HEAD);
 
     lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
-    verbs_qp_send(qp, &destination, (uint32_t)length, note);
+    verbs_qp_send(qp, &destination, (uint32_t)length, context);
 }
 
 NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *transfer)
@@ -161,7 +160,7 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     size_t length = efa_frame_encode(&frame, bytes);
 
     lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
-    verbs_qp_send(qp, &destination, (uint32_t)length, begin_work(transfer));
+    verbs_qp_send(qp, &destination, (uint32_t)length, begin_wr(transfer));
 }
 
 static void step_succeeded(struct efa_transfer *transfer)
@@ -172,10 +171,10 @@ static void step_succeeded(struct efa_transfer *transfer)
     case EFA_SEND_IMMEDIATE:
         counters->sent++;
         counters->sent_bytes += transfer->message->header.payload_length;
-        efa_transfer_finish(transfer, 0);
+        efa_transfer_finalize(transfer, 0);
         return;
     case EFA_SEND_ANSWER:
-        efa_transfer_finish(transfer, 0);
+        efa_transfer_finalize(transfer, 0);
         return;
     case EFA_READ:
         counters->received_bytes += transfer->read_length;
@@ -194,7 +193,7 @@ static void step_succeeded(struct efa_transfer *transfer)
 }
 
 /* The frame has not arrived, so the peer does not know the key that it named. */
-static void unsend(struct efa_transfer *transfer)
+static void mark_undelivered(struct efa_transfer *transfer)
 {
     efa_transfer_end_grant(transfer);
     if (efa_step_is_request(transfer->step))
@@ -203,7 +202,7 @@ static void unsend(struct efa_transfer *transfer)
 
 static void send_again(struct efa_transfer *transfer)
 {
-    unsend(transfer);
+    mark_undelivered(transfer);
     transfer->connection->counters.retries++;
     if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
         efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */
@@ -235,7 +234,7 @@ COLD static void step_failed(struct efa_transfer *transfer,
     struct lnet_worker *worker = peer->lnet.queue->owner;
     enum verbs_result result = completion->result;
 
-    if (result == VERBS_RECEIVER_BUSY) {
+    if (result == VERBS_RNR) {
         efa_queue_pause(peer);
         send_again(transfer);
         return;
@@ -248,7 +247,7 @@ COLD static void step_failed(struct efa_transfer *transfer,
         request_failed(transfer, result);
         return;
     }
-    if (result == VERBS_SILENT || result == VERBS_UNREACHABLE || result == VERBS_LOCAL_FAULT)
+    if (result == VERBS_SILENT || result == VERBS_UNREACHABLE || result == VERBS_LOCAL_ERROR)
         lnd_peer_report_failure(&peer->lnet);
     if (transfer->step == EFA_READ) {
         efa_transfer_answer(transfer, -ECOMM, -ECOMM);
@@ -256,7 +255,7 @@ COLD static void step_failed(struct efa_transfer *transfer,
     }
     /* An answer is never sent twice: a second one would end another transfer of a kernel's. */
     if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
-        unsend(transfer);
+        mark_undelivered(transfer);
     efa_transfer_abort(transfer, -ECOMM);
 }
 
@@ -270,14 +269,14 @@ static void end_step(struct efa_transfer *transfer, const struct verbs_completio
 }
 
 /* Returns whether a fault rule has ended the step. */
-COLD static bool meets_fault(struct efa_queue *queue, struct efa_transfer *transfer)
+COLD static bool inject_fault(struct efa_queue *queue, struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
     struct verbs_completion completion;
 
     if (!efa_fault_stops_post(&queue->channel, &peer->lnet.nid, step_type(transfer), &completion))
         return false;
-    begin_work(transfer);
+    begin_wr(transfer);
     peer->posted--;
     end_step(transfer, &completion);
     return true;
@@ -287,7 +286,7 @@ void efa_post(struct efa_transfer *transfer)
 {
     struct efa_queue *queue = efa_queue_of(transfer->peer);
 
-    if (queue->lnet.owner->has_faults && meets_fault(queue, transfer))
+    if (queue->lnet.owner->has_faults && inject_fault(queue, transfer))
         return;
     if (transfer->step == EFA_SEND_IMMEDIATE)
         post_immediate(queue, transfer);

@@ -3,24 +3,24 @@
 
 #include <errno.h>
 
-#define NAME_MASK ((UINT64_C(1) << EFA_NAME_BITS) - 1)
+#define ID_MASK ((UINT64_C(1) << EFA_ID_BITS) - 1)
 #define ONE_GENERATION EFA_TRANSFERS_MAX
 
 /* How long a peer that owes an answer may be silent before we ask whether it is there. */
-#define DOUBT_TIME (2 * SECOND)
+#define PROBE_AFTER (2 * SECOND)
 
 /* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
 #define IDLE_DONE_TIME SECOND
 
 /* How much longer an answer waits for an address handle. A kernel waits for it for ever. */
-#define HANDLE_WAIT_TIME (500 * SECOND)
+#define AH_WAIT_TIME (500 * SECOND)
 
 /* An answer to a request of our last life may come to this one, and must find no transfer. */
-static uint64_t first_name(struct efa_queue *queue, const struct efa_transfer *transfer)
+static uint64_t first_id(struct efa_queue *queue, const struct efa_transfer *transfer)
 {
     uint64_t generation = random_next(&queue->lnet.owner->random);
 
-    return (generation * ONE_GENERATION + pool_index(&queue->transfer_pool, transfer)) & NAME_MASK;
+    return (generation * ONE_GENERATION + pool_index(&queue->transfer_pool, transfer)) & ID_MASK;
 }
 
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
@@ -32,7 +32,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     if (!transfer)
         return NULL;
     if (!transfer->peer)
-        transfer->name = first_name(queue, transfer);
+        transfer->id = first_id(queue, transfer);
     transfer->posted = false;
     transfer->incoming = false;
     transfer->resends = 0;
@@ -58,7 +58,7 @@ static void destroy(struct efa_transfer *transfer)
         transfer->slab = NULL;
     }
     transfer->step = EFA_STEP_FREE;
-    transfer->name = (transfer->name + ONE_GENERATION) & NAME_MASK;
+    transfer->id = (transfer->id + ONE_GENERATION) & ID_MASK;
     transfer->connection->transfers--;
     list_leave(&transfer->queue_node);
     cds_list_del(&transfer->ni_queue_node);
@@ -69,11 +69,10 @@ struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie)
 {
     struct efa_transfer *transfer = pool_at(&queue->transfer_pool, cookie % EFA_TRANSFERS_MAX);
 
-    return transfer->step != EFA_STEP_FREE && transfer->name == (cookie & NAME_MASK) ? transfer
-                                                                                     : NULL;
+    return transfer->step != EFA_STEP_FREE && transfer->id == (cookie & ID_MASK) ? transfer : NULL;
 }
 
-static void give_back(struct lnet_message *message, bool incoming, int status)
+static void return_message(struct lnet_message *message, bool incoming, int status)
 {
     if (incoming)
         lnet_message_received(message, status);
@@ -81,7 +80,7 @@ static void give_back(struct lnet_message *message, bool incoming, int status)
         lnet_message_sent(message, status);
 }
 
-void efa_transfer_finish(struct efa_transfer *transfer, int status)
+void efa_transfer_finalize(struct efa_transfer *transfer, int status)
 {
     struct lnet_message *message = transfer->message;
     bool incoming = transfer->incoming;
@@ -89,7 +88,7 @@ void efa_transfer_finish(struct efa_transfer *transfer, int status)
     transfer->connection->counters.errors += status != 0;
     destroy(transfer);
     if (message)
-        give_back(message, incoming, status);
+        return_message(message, incoming, status);
 }
 
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
@@ -104,7 +103,7 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
 COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
 {
     if (!transfer->grant.rkey) {
-        efa_transfer_finish(transfer, status);
+        efa_transfer_finalize(transfer, status);
         return;
     }
     efa_transfer_enter(transfer, LNET_PHASE_REVOKING);
@@ -120,7 +119,7 @@ COLD static int closed_status(const struct efa_peer *peer)
     return lnet_node_is_stopping(peer->lnet.queue->ni->node) ? -ESHUTDOWN : -ENETDOWN;
 }
 
-NOINLINE static void wait_for_turn(struct efa_transfer *transfer, struct cds_list_head *list)
+NOINLINE static void enqueue(struct efa_transfer *transfer, struct cds_list_head *list)
 {
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     list_join(&transfer->queue_node, list);
@@ -136,14 +135,14 @@ void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
     transfer->step = step;
     transfer->posted = false;
     if (!queue->channel.qp) {
-        efa_transfer_finish(transfer, closed_status(peer));
+        efa_transfer_finalize(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
-        efa_transfer_finish(transfer, -ECOMM); /* its cookie would name another's transfer now */
+        efa_transfer_finalize(transfer, -ECOMM); /* its cookie would name another's transfer now */
     } else if (efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer))) {
         worker_flush_soon(queue->lnet.worker, &queue->flush); /* which rings the doorbell */
         efa_post(transfer);
     } else {
-        wait_for_turn(transfer, is_request ? &peer->requests : &peer->answers);
+        enqueue(transfer, is_request ? &peer->requests : &peer->answers);
     }
 }
 
@@ -161,7 +160,7 @@ NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int
     if (message && !incoming && message_status == 0)
         lnet_message_fetched(message, message->buffer.length);
     else if (message)
-        give_back(message, incoming, message_status);
+        return_message(message, incoming, message_status);
 }
 
 void efa_transfer_refuse_get(struct efa_transfer *transfer, int status)
@@ -176,28 +175,28 @@ static bool awaits_peer(const struct efa_transfer *transfer)
 }
 
 /* A posted GETR_ACK may still bounce and then owe a NACK, so another transfer ends its message. */
-static void retract_offer(struct efa_transfer *transfer, int status)
+static void revoke_posted_get_ack(struct efa_transfer *transfer, int status)
 {
-    struct efa_transfer *heir =
+    struct efa_transfer *revoker =
         efa_transfer_create(transfer->peer, transfer->connection, transfer->message);
 
-    if (heir) {
-        heir->incoming = true;
-        heir->grant.rkey = transfer->grant.rkey;
-        heir->slab = transfer->slab;
+    if (revoker) {
+        revoker->incoming = true;
+        revoker->grant.rkey = transfer->grant.rkey;
+        revoker->slab = transfer->slab;
         transfer->grant.rkey = NULL;
         transfer->slab = NULL;
         transfer->message = NULL;
         transfer->status = status;
         transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
     }
-    efa_transfer_abort(heir ? heir : transfer, status);
+    efa_transfer_abort(revoker ? revoker : transfer, status);
 }
 
 void efa_transfer_expire(struct efa_transfer *transfer, int status)
 {
     if (transfer->posted && transfer->step == EFA_SEND_GET_ACK && transfer->message)
-        retract_offer(transfer, status);
+        revoke_posted_get_ack(transfer, status);
     else if (transfer->posted || awaits_peer(transfer))
         efa_transfer_abort(transfer, status);
     else if (transfer->step == EFA_SEND_GET_ACK && transfer->message)
@@ -205,7 +204,7 @@ void efa_transfer_expire(struct efa_transfer *transfer, int status)
     else if (transfer->step == EFA_READ)
         efa_transfer_answer(transfer, -ECOMM, status);
     else
-        efa_transfer_finish(transfer, status);
+        efa_transfer_finalize(transfer, status);
 }
 
 static int overdue(struct efa_transfer *transfer)
@@ -220,23 +219,23 @@ static int overdue(struct efa_transfer *transfer)
     nanos deadline = transfer->step == EFA_AWAIT_DONE ? transfer->posted_at + IDLE_DONE_TIME
                                                       : transfer->deadline;
 
-    if (!transfer->peer->handle)
-        deadline += HANDLE_WAIT_TIME;
+    if (!transfer->peer->ah)
+        deadline += AH_WAIT_TIME;
     return worker->loop.now >= deadline ? -ETIMEDOUT : 0;
 }
 
-static void seek_qps(struct efa_transfer *transfer)
+static void await_qps(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
 
     if (peer->initiator.qp_count)
         efa_transfer_answer(transfer, -ECOMM, 0);
     else if (efa_now(peer) - peer->handshake.begun_at >= LNET_STALL_TIME)
-        efa_handshake_want(peer);
+        efa_handshake_drive(peer);
 }
 
 /* Looks for what holds the transfer up. */
-static void prod(struct efa_transfer *transfer)
+static void check_progress(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
     nanos now = efa_now(peer);
@@ -245,13 +244,13 @@ static void prod(struct efa_transfer *transfer)
         if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
             lnd_peer_report_failure(&peer->lnet);
     } else if (transfer->step == EFA_AWAIT_QPS) {
-        seek_qps(transfer);
+        await_qps(transfer);
     } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
-        efa_handshake_want(peer);
-    } else if (list_is_member(&transfer->queue_node) && !peer->handle) {
-        efa_peer_want_handle(peer);
+        efa_handshake_drive(peer);
+    } else if (list_is_member(&transfer->queue_node) && !peer->ah) {
+        efa_peer_request_ah(peer);
     } else if (awaits_peer(transfer) &&
-               now - MAX(transfer->posted_at, peer->heard_at) >= DOUBT_TIME) {
+               now - MAX(transfer->posted_at, peer->heard_at) >= PROBE_AFTER) {
         efa_handshake_probe(peer);
     }
 }
@@ -282,7 +281,7 @@ static void check(struct efa_transfer *transfer, void *unused)
     if (status)
         efa_transfer_expire(transfer, status);
     else
-        prod(transfer);
+        check_progress(transfer);
 }
 
 void efa_transfers_sweep(struct timer *timer)
@@ -302,7 +301,7 @@ void efa_transfers_fail_queued(struct efa_peer *peer, int status)
 }
 
 /* One that is posted ends with its completion, which may show that it can be sent again. */
-static void orphan(struct efa_transfer *transfer, void *peer)
+static void abort_if_lost(struct efa_transfer *transfer, void *peer)
 {
     if (transfer->peer != peer || transfer->posted || efa_step_is_request(transfer->step))
         return;
@@ -310,10 +309,10 @@ static void orphan(struct efa_transfer *transfer, void *peer)
         efa_transfer_abort(transfer, -ECOMM);
 }
 
-void efa_transfers_orphan(struct efa_peer *peer)
+void efa_transfers_peer_lost(struct efa_peer *peer)
 {
     if (peer->initiator.transfers || peer->responder.transfers)
-        visit_each(efa_queue_of(peer), orphan, peer);
+        visit_each(efa_queue_of(peer), abort_if_lost, peer);
 }
 
 static void abort_transfer(struct efa_transfer *transfer, void *unused)

@@ -7,112 +7,113 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#define GREETING_TIMEOUT (5 * SECOND)
-#define CALLERS_MAX 256U
-#define CALLERS_PER_TURN 32
+#define HELLO_TIMEOUT (5 * SECOND)
+#define PENDING_MAX 256U
+#define ACCEPT_BATCH 32
 #define PAUSE (100 * MILLISECOND)
 
-struct caller {
+struct pending_accept {
     struct tcp_ni *ni;
     struct cds_list_head node;
     nanos deadline;
     struct nid source; /* its IP address, on our network */
     uint16_t source_port;
     bool has_request;
-    struct tcp_greeting greeting;
-    struct tcp_call call;
+    struct tcp_hello_buffer hello_buffer;
+    struct tcp_accepted accepted;
     struct tcp_queue *queue;
     struct task task;
 };
 
-static void caller_leave(struct caller *caller)
+static void pending_unlink(struct pending_accept *pending)
 {
-    struct tcp_acceptor *acceptor = &caller->ni->acceptor;
+    struct tcp_acceptor *acceptor = &pending->ni->acceptor;
 
-    epoll_ctl(acceptor->greetings.fd, EPOLL_CTL_DEL, caller->call.descriptor, NULL);
-    cds_list_del(&caller->node);
-    acceptor->caller_count--;
+    epoll_ctl(acceptor->readable.fd, EPOLL_CTL_DEL, pending->accepted.descriptor, NULL);
+    cds_list_del(&pending->node);
+    acceptor->pending_count--;
 }
 
-static void caller_close(struct caller *caller)
+static void pending_close(struct pending_accept *pending)
 {
-    caller_leave(caller);
-    tcp_socket_close(caller->call.descriptor);
-    free(caller);
+    pending_unlink(pending);
+    tcp_socket_close(pending->accepted.descriptor);
+    free(pending);
 }
 
-static void caller_reject(struct caller *caller, const char *cause)
+static void pending_reject(struct pending_accept *pending, const char *cause)
 {
-    struct tcp_acceptor *acceptor = &caller->ni->acceptor;
+    struct tcp_acceptor *acceptor = &pending->ni->acceptor;
 
     log_limited(&acceptor->log_limit, acceptor->worker->now,
-                "%s: turned away a call from %s, port %u: %s", nid_text(&caller->ni->base.nid).text,
-                nid_text(&caller->source).text, caller->source_port, cause);
-    caller_close(caller);
+                "%s: turned away a call from %s, port %u: %s",
+                nid_text(&pending->ni->base.nid).text, nid_text(&pending->source).text,
+                pending->source_port, cause);
+    pending_close(pending);
 }
 
-static void caller_malformed(struct caller *caller, const char *cause)
+static void pending_malformed(struct pending_accept *pending, const char *cause)
 {
-    struct lnet_ni *ni = &caller->ni->base;
+    struct lnet_ni *ni = &pending->ni->base;
 
-    lnet_count_malformed(ni->node->control, ni, &caller->source, cause);
-    caller_close(caller);
+    lnet_count_malformed(ni->node->control, ni, &pending->source, cause);
+    pending_close(pending);
 }
 
-static void caller_arrive(struct task *task)
+static void finish_on_worker(struct task *task)
 {
-    struct caller *caller = CONTAINER_OF(task, struct caller, task);
+    struct pending_accept *pending = CONTAINER_OF(task, struct pending_accept, task);
 
-    tcp_answer(caller->queue, &caller->call);
-    lnet_ni_put(caller->queue->base.ni, caller->queue->base.owner);
-    free(caller);
+    tcp_passive_connect(pending->queue, &pending->accepted);
+    lnet_ni_put(pending->queue->base.ni, pending->queue->base.owner);
+    free(pending);
 }
 
 /* Tells the caller which version we would speak, in a request or a hello of our own. */
-static void caller_correct(struct caller *caller)
+static void send_our_version(struct pending_accept *pending)
 {
-    struct tcp_ni *ni = caller->ni;
+    struct tcp_ni *ni = pending->ni;
     uint8_t bytes[SOCKLND_HELLO_MAX];
-    size_t size = caller->has_request ? tcp_ni_hello(ni, &ni->base.nid, tcp_ni_default_version(ni),
-                                                     SOCKLND_NONE, bytes)
-                                      : socklnd_request_encode(&(struct nid){0}, bytes);
+    size_t size = pending->has_request ? tcp_ni_hello(ni, &ni->base.nid, tcp_ni_default_version(ni),
+                                                      SOCKLND_NONE, bytes)
+                                       : socklnd_request_encode(&(struct nid){0}, bytes);
 
-    tcp_socket_greet(caller->call.descriptor, bytes, size);
-    caller_reject(caller, "it speaks another version of socklnd, and was told ours");
+    tcp_socket_send_hello(pending->accepted.descriptor, bytes, size);
+    pending_reject(pending, "it speaks another version of socklnd, and was told ours");
 }
 
 /* Returns whether the request or the hello is whole. If it never will be, the caller is gone. */
-static bool caller_has_read(struct caller *caller, int result)
+static bool check_read(struct pending_accept *pending, int result)
 {
     if (result == -EPROTONOSUPPORT)
-        caller_correct(caller);
+        send_our_version(pending);
     else if (result == -EPROTO)
-        caller_malformed(caller, "a greeting that is not socklnd's");
+        pending_malformed(pending, "a greeting that is not socklnd's");
     else if (result != 0 && result != -EAGAIN)
-        caller_close(caller);
+        pending_close(pending);
     return result == 0;
 }
 
-static bool caller_read_request(struct caller *caller)
+static bool pending_read_request(struct pending_accept *pending)
 {
-    struct nid called;
+    struct nid target;
     struct error cause;
 
-    if (!caller_has_read(
-            caller, tcp_socket_read_request(caller->call.descriptor, &caller->greeting, &called)))
+    if (!check_read(pending, tcp_socket_read_request(pending->accepted.descriptor,
+                                                     &pending->hello_buffer, &target)))
         return false;
-    if (!nid_equal(&called, &caller->ni->base.nid)) {
+    if (!nid_equal(&target, &pending->ni->base.nid)) {
         error_format(&cause, "it asks for %s; check the NID and its network number at the caller",
-                     nid_text(&called).text);
-        caller_reject(caller, cause.text);
+                     nid_text(&target).text);
+        pending_reject(pending, cause.text);
         return false;
     }
-    caller->has_request = true;
-    caller->greeting.length = 0;
+    pending->has_request = true;
+    pending->hello_buffer.length = 0;
     return true;
 }
 
-static const char *hello_fault(const struct socklnd_hello *hello, const struct nid *local)
+static const char *check_hello(const struct socklnd_hello *hello, const struct nid *local)
 {
     if (hello->type >= SOCKLND_TYPES)
         return "a hello with an unknown connection type";
@@ -122,98 +123,101 @@ static const char *hello_fault(const struct socklnd_hello *hello, const struct n
     return NULL;
 }
 
-static void caller_hand_over(struct caller *caller)
+static void pending_hand_over(struct pending_accept *pending)
 {
-    struct lnet_ni_queue *queue = lnet_ni_queue_for(&caller->ni->base, &caller->call.hello.sender);
+    struct lnet_ni_queue *queue =
+        lnet_ni_queue_for(&pending->ni->base, &pending->accepted.hello.sender);
 
-    caller_leave(caller);
-    caller->queue = tcp_queue_of(queue);
+    pending_unlink(pending);
+    pending->queue = tcp_queue_of(queue);
     lnet_ni_get(queue->ni, queue->ni->node->control);
-    worker_post(queue->worker, &caller->task, caller_arrive);
+    worker_post(queue->worker, &pending->task, finish_on_worker);
 }
 
-static void caller_read(struct caller *caller)
+static void pending_read(struct pending_accept *pending)
 {
-    struct socklnd_hello *hello = &caller->call.hello;
+    struct socklnd_hello *hello = &pending->accepted.hello;
 
-    if (!caller->has_request && !caller_read_request(caller))
+    if (!pending->has_request && !pending_read_request(pending))
         return;
 
-    int result = tcp_socket_read_hello(caller->call.descriptor, &caller->greeting, hello);
-    if (result == 0 && !tcp_ni_speaks(caller->ni, hello->version))
+    int result = tcp_socket_read_hello(pending->accepted.descriptor, &pending->hello_buffer, hello);
+    if (result == 0 && !tcp_ni_speaks(pending->ni, hello->version))
         result = -EPROTONOSUPPORT;
-    if (!caller_has_read(caller, result))
+    if (!check_read(pending, result))
         return;
-    if (caller->call.is_guest && !nid_is_any(&hello->sender)) {
-        hello->sender = caller->source;
-        hello->pid = SOCKLND_USER_PID | caller->source_port;
+    if (pending->accepted.is_unprivileged && !nid_is_any(&hello->sender)) {
+        hello->sender = pending->source;
+        hello->pid = SOCKLND_USER_PID | pending->source_port;
     }
 
-    const char *fault = hello_fault(hello, &caller->ni->base.nid);
-    if (fault)
-        caller_malformed(caller, fault);
+    const char *cause = check_hello(hello, &pending->ni->base.nid);
+    if (cause)
+        pending_malformed(pending, cause);
     else
-        caller_hand_over(caller);
+        pending_hand_over(pending);
 }
 
-static void greetings_readable(struct ev_loop *loop, ev_io *watcher, int events)
+static void pending_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
-    struct epoll_event ready[CALLERS_PER_TURN];
-    int count = epoll_wait(watcher->fd, ready, CALLERS_PER_TURN, 0);
+    struct epoll_event ready[ACCEPT_BATCH];
+    int count = epoll_wait(watcher->fd, ready, ACCEPT_BATCH, 0);
 
     (void)loop, (void)events;
     for (int i = 0; i < count; i++)
-        caller_read(ready[i].data.ptr);
+        pending_read(ready[i].data.ptr);
 }
 
-static void caller_begin(struct caller *caller)
+static void pending_begin(struct pending_accept *pending)
 {
-    struct tcp_ni *ni = caller->ni;
+    struct tcp_ni *ni = pending->ni;
     struct tcp_acceptor *acceptor = &ni->acceptor;
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = caller};
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = pending};
 
-    caller->deadline = acceptor->worker->now + GREETING_TIMEOUT;
-    caller->call.is_guest =
-        tcp_ni_is_privileged(ni) && caller->source_port > TCP_PRIVILEGED_PORT_MAX;
-    cds_list_add_tail(&caller->node, &acceptor->callers);
-    acceptor->caller_count++;
-    if (caller->call.is_guest && !ni->options.accept_unprivileged) {
-        caller_reject(caller, "its port is not privileged; let the caller bind low ports, or set "
-                              "'accept: all'");
+    pending->deadline = acceptor->worker->now + HELLO_TIMEOUT;
+    pending->accepted.is_unprivileged =
+        tcp_ni_is_privileged(ni) && pending->source_port > TCP_PRIVILEGED_PORT_MAX;
+    cds_list_add_tail(&pending->node, &acceptor->pending_list);
+    acceptor->pending_count++;
+    if (pending->accepted.is_unprivileged && !ni->options.accept_unprivileged) {
+        pending_reject(pending, "its port is not privileged; let the caller bind low ports, or set "
+                                "'accept: all'");
         return;
     }
-    if (epoll_ctl(acceptor->greetings.fd, EPOLL_CTL_ADD, caller->call.descriptor, &event) != 0) {
-        caller_reject(caller, strerror(errno));
+    if (epoll_ctl(acceptor->readable.fd, EPOLL_CTL_ADD, pending->accepted.descriptor, &event) !=
+        0) {
+        pending_reject(pending, strerror(errno));
         return;
     }
-    worker_timer_before(acceptor->worker, &acceptor->timer, caller->deadline);
-    caller_read(caller);
+    worker_timer_before(acceptor->worker, &acceptor->timer, pending->deadline);
+    pending_read(pending);
 }
 
-static struct caller *oldest_caller(struct tcp_acceptor *acceptor)
+static struct pending_accept *oldest_pending(struct tcp_acceptor *acceptor)
 {
-    return cds_list_first_entry(&acceptor->callers, struct caller, node);
+    return cds_list_first_entry(&acceptor->pending_list, struct pending_accept, node);
 }
 
 static int accept_one(struct tcp_ni *ni)
 {
-    struct caller *caller = calloc(1, sizeof *caller);
+    struct pending_accept *pending = calloc(1, sizeof *pending);
 
-    if (!caller)
+    if (!pending)
         return -ENOMEM;
 
     int descriptor = tcp_socket_accept(ni->acceptor.listener.fd, nid_net(&ni->base.nid),
-                                       &caller->source, &caller->source_port);
+                                       &pending->source, &pending->source_port);
     if (descriptor < 0) {
-        free(caller);
+        free(pending);
         return descriptor;
     }
     /* An honest caller greets at once, so silent ones cannot keep it out. */
-    if (ni->acceptor.caller_count == CALLERS_MAX)
-        caller_reject(oldest_caller(&ni->acceptor), "it is the oldest of too many silent callers");
-    caller->ni = ni;
-    caller->call.descriptor = descriptor;
-    caller_begin(caller);
+    if (ni->acceptor.pending_count == PENDING_MAX)
+        pending_reject(oldest_pending(&ni->acceptor),
+                       "it is the oldest of too many silent callers");
+    pending->ni = ni;
+    pending->accepted.descriptor = descriptor;
+    pending_begin(pending);
     return 0;
 }
 
@@ -236,7 +240,7 @@ static void listener_readable(struct ev_loop *loop, ev_io *watcher, int events)
     int code = 0;
 
     (void)loop, (void)events;
-    for (int i = 0; i < CALLERS_PER_TURN && code == 0; i++)
+    for (int i = 0; i < ACCEPT_BATCH && code == 0; i++)
         code = accept_one(ni);
     if (code != 0 && code != -EAGAIN && code != -ECONNABORTED)
         pause_listener(ni, code);
@@ -246,19 +250,19 @@ static void check_deadlines(struct timer *timer)
 {
     struct tcp_acceptor *acceptor = CONTAINER_OF(timer, struct tcp_acceptor, timer);
     struct worker *worker = acceptor->worker;
-    struct caller *caller;
-    struct caller *next;
+    struct pending_accept *pending;
+    struct pending_accept *next;
 
     if (acceptor->resume_at <= worker->now)
         ev_io_start(worker->loop, &acceptor->listener);
     else
         worker_timer_before(worker, timer, acceptor->resume_at);
-    cds_list_for_each_entry_safe(caller, next, &acceptor->callers, node) {
-        if (caller->deadline > worker->now) {
-            worker_timer_before(worker, timer, caller->deadline);
+    cds_list_for_each_entry_safe(pending, next, &acceptor->pending_list, node) {
+        if (pending->deadline > worker->now) {
+            worker_timer_before(worker, timer, pending->deadline);
             return;
         }
-        caller_reject(caller, "it sent no hello within 5 s");
+        pending_reject(pending, "it sent no hello within 5 s");
     }
 }
 
@@ -295,27 +299,27 @@ int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
     }
     acceptor->worker = &ni->base.node->control->loop;
     acceptor->timer.run = check_deadlines;
-    CDS_INIT_LIST_HEAD(&acceptor->callers);
+    CDS_INIT_LIST_HEAD(&acceptor->pending_list);
     ev_io_init(&acceptor->listener, listener_readable, descriptor, EV_READ);
     ev_io_start(acceptor->worker->loop, &acceptor->listener);
-    ev_io_init(&acceptor->greetings, greetings_readable, epoll, EV_READ);
-    ev_io_start(acceptor->worker->loop, &acceptor->greetings);
+    ev_io_init(&acceptor->readable, pending_readable, epoll, EV_READ);
+    ev_io_start(acceptor->worker->loop, &acceptor->readable);
     return 0;
 }
 
 void tcp_acceptor_close(struct tcp_acceptor *acceptor)
 {
-    struct caller *caller;
-    struct caller *next;
+    struct pending_accept *pending;
+    struct pending_accept *next;
 
     if (!acceptor->worker)
         return;
-    cds_list_for_each_entry_safe(caller, next, &acceptor->callers, node)
-        caller_close(caller);
+    cds_list_for_each_entry_safe(pending, next, &acceptor->pending_list, node)
+        pending_close(pending);
     worker_timer_cancel(&acceptor->timer);
     ev_io_stop(acceptor->worker->loop, &acceptor->listener);
-    ev_io_stop(acceptor->worker->loop, &acceptor->greetings);
+    ev_io_stop(acceptor->worker->loop, &acceptor->readable);
     close(acceptor->listener.fd);
-    close(acceptor->greetings.fd);
+    close(acceptor->readable.fd);
     acceptor->worker = NULL;
 }

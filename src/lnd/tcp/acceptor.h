@@ -9,9 +9,9 @@ struct tcp_acceptor {
     struct worker *worker;
     ev_io listener;
     /* An epoll set of the callers. libev lets go of a descriptor too late to hand it on. */
-    ev_io greetings;
-    struct cds_list_head callers; /* oldest first */
-    unsigned caller_count;
+    ev_io readable;
+    struct cds_list_head pending_list; /* oldest first */
+    unsigned pending_count;
     nanos resume_at; /* while the listener is paused */
     struct timer timer;
     struct log_limit log_limit;

@@ -20,16 +20,16 @@ static nanos doubled(nanos first, nanos most, uint32_t times)
     return MIN(first << MIN(times, 16U), most);
 }
 
-static void hang_up(struct tcp_peer *peer, bool reset)
+static void close_attempt(struct tcp_peer *peer, bool reset)
 {
-    if (peer->dial)
-        tcp_connection_close(peer->dial, -ECONNABORTED, reset);
+    if (peer->connecting)
+        tcp_connection_close(peer->connecting, -ECONNABORTED, reset);
 }
 
-void tcp_dial_withdraw(struct tcp_peer *peer)
+void tcp_connect_cancel(struct tcp_peer *peer)
 {
-    if (peer->dial && peer->dial->state == TCP_CONNECTING)
-        hang_up(peer, true);
+    if (peer->connecting && peer->connecting->state == TCP_CONNECTING)
+        close_attempt(peer, true);
 }
 
 static void give_up(struct tcp_peer *peer, const char *cause)
@@ -37,15 +37,14 @@ static void give_up(struct tcp_peer *peer, const char *cause)
     peer->refusals = 0;
     if (peer->set_size != 0) {
         if (peer->completes_set)
-            tcp_peer_complain(peer, "making do with fewer connections: %s", cause);
+            tcp_peer_warn(peer, "making do with fewer connections: %s", cause);
         peer->completes_set = false;
         return;
     }
     peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
-    peer->next_dial_at =
+    peer->reconnect_at =
         tcp_peer_now(peer) + doubled(FAILURE_PAUSE_MIN, FAILURE_PAUSE_MAX, peer->failures++);
-    tcp_peer_complain(peer, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port,
-                      cause);
+    tcp_peer_warn(peer, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port, cause);
     lnd_peer_report_failure(&peer->base);
     tcp_messages_fail(&peer->waiting, -EHOSTUNREACH);
 }
@@ -53,9 +52,9 @@ static void give_up(struct tcp_peer *peer, const char *cause)
 static void fail(struct tcp_peer *peer, const char *cause)
 {
     /* A bulk dial that outlived its set says nothing of the peer as it is now. */
-    bool is_stale = peer->set_size == 0 && peer->dial->type != SOCKLND_CONTROL;
+    bool is_stale = peer->set_size == 0 && peer->connecting->type != SOCKLND_CONTROL;
 
-    hang_up(peer, true);
+    close_attempt(peer, true);
     if (!is_stale)
         give_up(peer, cause);
     tcp_peer_flush_soon(peer);
@@ -93,20 +92,20 @@ static bool has_every_type(const struct tcp_peer *peer)
 
 static void take_refusal(struct tcp_peer *peer, uint32_t version)
 {
-    hang_up(peer, false);
+    close_attempt(peer, false);
     peer->version = version;
     if (has_every_type(peer)) {
         peer->completes_set = false; /* the peer's conns_per_peer is lower than ours */
     } else if (peer->refusals == REFUSALS_MAX) {
         give_up(peer, "the peer keeps refusing; see its log");
     } else {
-        peer->next_dial_at =
+        peer->reconnect_at =
             tcp_peer_now(peer) + doubled(REFUSAL_PAUSE_MIN, REFUSAL_PAUSE_MAX, peer->refusals++);
     }
     tcp_peer_flush_soon(peer);
 }
 
-static const char *hello_fault(const struct tcp_peer *peer, const struct socklnd_hello *hello)
+static const char *check_hello(const struct tcp_peer *peer, const struct socklnd_hello *hello)
 {
     if (!tcp_ni_speaks(tcp_peer_ni(peer), hello->version))
         return "the peer's socklnd is too old for IPv6";
@@ -114,57 +113,58 @@ static const char *hello_fault(const struct tcp_peer *peer, const struct socklnd
         return "another NID or PID answered";
     if (hello->type == SOCKLND_NONE)
         return NULL;
-    if (hello->type != socklnd_type_mirror(peer->dial->type))
+    if (hello->type != socklnd_type_mirror(peer->connecting->type))
         return "the peer answered with the wrong connection type";
-    if (hello->version != peer->dial->version)
+    if (hello->version != peer->connecting->version)
         return "the peer accepted in another version than we offered";
     return NULL;
 }
 
 static void read_hello(struct tcp_peer *peer)
 {
-    struct tcp_connection *dial = peer->dial;
+    struct tcp_connection *connecting = peer->connecting;
     struct socklnd_hello hello;
-    int code = tcp_socket_read_hello(dial->descriptor, &dial->greeting, &hello);
+    int code = tcp_socket_read_hello(connecting->descriptor, &connecting->hello_buffer, &hello);
 
     if (code == -EAGAIN)
         return;
 
-    const char *fault = code ? explain(code) : hello_fault(peer, &hello);
-    if (fault) {
-        fail(peer, fault);
+    const char *cause = code ? explain(code) : check_hello(peer, &hello);
+    if (cause) {
+        fail(peer, cause);
         return;
     }
-    tcp_peer_reconcile(peer, &hello);
+    tcp_peer_drop_stale_set(peer, &hello);
     if (hello.type == SOCKLND_NONE) {
         take_refusal(peer, hello.version);
     } else {
-        peer->dial = NULL;
-        tcp_peer_join(peer, dial, &hello);
+        peer->connecting = NULL;
+        tcp_peer_join(peer, connecting, &hello);
     }
 }
 
 static void send_hello(struct tcp_peer *peer)
 {
-    struct tcp_connection *dial = peer->dial;
+    struct tcp_connection *connecting = peer->connecting;
     const struct nid *nid = &peer->base.nid;
     uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
     size_t size = socklnd_request_encode(nid, bytes);
 
-    size += tcp_ni_hello(tcp_peer_ni(peer), nid, dial->version, dial->type, bytes + size);
+    size +=
+        tcp_ni_hello(tcp_peer_ni(peer), nid, connecting->version, connecting->type, bytes + size);
 
-    int code = tcp_socket_greet(dial->descriptor, bytes, size);
+    int code = tcp_socket_send_hello(connecting->descriptor, bytes, size);
     if (code == 0) {
-        dial->state = TCP_GREETING;
-        tcp_connection_await_room(dial, false);
+        connecting->state = TCP_AWAIT_HELLO;
+        tcp_connection_await_room(connecting, false);
     } else if (code != -EAGAIN) {
         fail(peer, explain(code));
     }
 }
 
-void tcp_dial_advance(struct tcp_peer *peer)
+void tcp_connect_advance(struct tcp_peer *peer)
 {
-    if (peer->dial->state == TCP_CONNECTING)
+    if (peer->connecting->state == TCP_CONNECTING)
         send_hello(peer);
     else
         read_hello(peer);
@@ -173,18 +173,19 @@ void tcp_dial_advance(struct tcp_peer *peer)
 static void start(struct tcp_peer *peer, uint32_t type)
 {
     struct tcp_ni *ni = tcp_peer_ni(peer);
-    struct tcp_connection *dial;
+    struct tcp_connection *connecting;
     int descriptor = tcp_socket_connect(&ni->base.nid, &peer->base.nid, ni->options.port);
-    int code = descriptor < 0 ? descriptor
-                              : tcp_connection_create(peer, descriptor, type, peer->version, &dial);
+    int code = descriptor < 0
+                   ? descriptor
+                   : tcp_connection_create(peer, descriptor, type, peer->version, &connecting);
 
     if (code) {
         give_up(peer, explain(code));
         return;
     }
-    peer->dial = dial;
-    dial->dialled = true;
-    tcp_connection_await_room(dial, true);
+    peer->connecting = connecting;
+    connecting->is_initiator = true;
+    tcp_connection_await_room(connecting, true);
 }
 
 /* In a kernel's order. Only one end dials the bulk connections, so that none of those can cross. */
@@ -207,35 +208,35 @@ static uint32_t wanted_type(struct tcp_peer *peer)
     return peer->completes_set ? type : SOCKLND_NONE;
 }
 
-bool tcp_dial_consider(struct tcp_peer *peer)
+bool tcp_connect_if_needed(struct tcp_peer *peer)
 {
     struct tcp_queue *queue = tcp_peer_queue(peer);
 
-    if (peer->dial)
+    if (peer->connecting)
         return true;
 
     uint32_t type = wanted_type(peer);
     if (type == SOCKLND_NONE)
         return false;
-    if (peer->next_dial_at <= tcp_peer_now(peer))
+    if (peer->reconnect_at <= tcp_peer_now(peer))
         start(peer, type);
     else
-        worker_timer_before(queue->base.worker, &queue->sweep, peer->next_dial_at);
+        worker_timer_before(queue->base.worker, &queue->sweep, peer->reconnect_at);
     return true;
 }
 
-void tcp_dial_sweep(struct tcp_peer *peer)
+void tcp_connect_sweep(struct tcp_peer *peer)
 {
-    if (!peer->dial)
+    if (!peer->connecting)
         return;
 
-    nanos age = tcp_peer_now(peer) - peer->dial->created_at;
+    nanos age = tcp_peer_now(peer) - peer->connecting->created_at;
     if (age >= TCP_SOCKET_TIMEOUT) {
         fail(peer, explain(-ETIMEDOUT));
     } else if (age >= LNET_STALL_TIME && peer->set_size == 0) {
         lnd_peer_report_failure(&peer->base);
         /* TCP tries ever more rarely, and a message that came since deserves a fresh attempt. */
-        if (peer->used_at > peer->dial->created_at && !cds_list_empty(&peer->waiting))
-            tcp_dial_withdraw(peer);
+        if (peer->used_at > peer->connecting->created_at && !cds_list_empty(&peer->waiting))
+            tcp_connect_cancel(peer);
     }
 }

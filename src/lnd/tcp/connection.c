@@ -64,10 +64,10 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
     tcp_peer_watch(peer);
 }
 
-void tcp_connection_set_apart(struct tcp_connection *connection)
+void tcp_connection_leave_set(struct tcp_connection *connection)
 {
-    change_state(connection, TCP_APART);
-    tcp_send_give_back(connection);
+    change_state(connection, TCP_STANDALONE);
+    tcp_send_requeue(connection);
 }
 
 void tcp_connection_drain(struct tcp_connection *connection)
@@ -86,8 +86,8 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
     struct tcp_queue *queue = tcp_peer_queue(peer);
 
     change_state(connection, TCP_CLOSED);
-    if (peer->dial == connection)
-        peer->dial = NULL;
+    if (peer->connecting == connection)
+        peer->connecting = NULL;
     if (list_is_member(&connection->node))
         peer->connection_count--;
     list_leave(&connection->node);
@@ -106,7 +106,7 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
 
 void tcp_connection_free(struct tcp_connection *connection)
 {
-    free(connection->spill.bytes);
+    free(connection->tx_buffer.bytes);
     free(connection->unparsed);
     free(connection);
 }
@@ -142,13 +142,13 @@ void tcp_connection_handle(struct tcp_connection *connection, uint32_t events)
 
     if (connection->state == TCP_CLOSED)
         return;
-    if (connection == peer->dial) {
-        tcp_dial_advance(peer);
+    if (connection == peer->connecting) {
+        tcp_connect_advance(peer);
         return;
     }
     connection->open_at = tcp_peer_now(peer);
     if (events & CLOSE_EVENTS) {
-        tcp_peer_lose(connection);
+        tcp_peer_take_close(connection);
     } else if (events & EPOLLOUT) {
         tcp_connection_await_room(connection, false);
         tcp_peer_flush_soon(peer);
@@ -169,13 +169,13 @@ static nanos output_stall(struct tcp_connection *connection, nanos now)
         connection->acknowledged = progress.acknowledged;
         connection->progress_at = now;
     }
-    return progress.hindered ? now - connection->progress_at : 0;
+    return progress.stalled ? now - connection->progress_at : 0;
 }
 
 static bool time_out(struct tcp_connection *connection, const char *cause)
 {
-    tcp_peer_complain(connection->peer, "giving up the connection: %s for %u s", cause,
-                      (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
+    tcp_peer_warn(connection->peer, "giving up the connection: %s for %u s", cause,
+                  (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
     tcp_peer_fail(connection, -ETIMEDOUT);
     return false;
 }
@@ -225,7 +225,7 @@ void tcp_connection_describe(const struct tcp_connection *connection,
                              struct lnet_connection_info *info)
 {
     *info = (struct lnet_connection_info){
-        .role = connection->dialled ? "initiator" : "responder",
+        .role = connection->is_initiator ? "initiator" : "responder",
         .state = tcp_connection_is_open(connection) ? "ACTIVE" : "CONNECTING",
         .type = socklnd_type_name(connection->type),
         .version = connection->version,

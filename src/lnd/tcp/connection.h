@@ -5,16 +5,16 @@
 #include "lnd/tcp/stream.h"
 
 enum tcp_state {
-    TCP_CONNECTING, /* a dial that has sent nothing */
-    TCP_GREETING,   /* a dial that awaits the peer's hello */
-    TCP_ACTIVE,     /* in its link's set */
-    TCP_APART,      /* open, but a guest's, or left over from a set that the peer has replaced */
-    TCP_DRAINING,   /* its set has ended; what the peer wrote before that is still read */
+    TCP_CONNECTING,  /* a dial that has sent nothing */
+    TCP_AWAIT_HELLO, /* a dial that awaits the peer's hello */
+    TCP_ACTIVE,      /* in its link's set */
+    TCP_STANDALONE,  /* open, but a guest's, or left over from a set that the peer has replaced */
+    TCP_DRAINING,    /* its set has ended; what the peer wrote before that is still read */
     TCP_CLOSED,
 };
 
 /* Output that belongs to no message: NOOPs, and the rest of a frame whose message has ended. */
-struct tcp_spill {
+struct tcp_tx_buffer {
     uint8_t *bytes;
     uint32_t length;
     uint32_t capacity;
@@ -27,8 +27,8 @@ struct tcp_connection {
     enum tcp_state state;
     uint32_t type;
     uint32_t version;
-    uint32_t guest_pid; /* or 0 */
-    bool dialled;
+    uint32_t user_pid; /* or 0 */
+    bool is_initiator;
     uint64_t incarnation;
     nanos created_at;
     nanos used_at;
@@ -39,14 +39,14 @@ struct tcp_connection {
     uint32_t queued;
     uint32_t written; /* of the first message's frame */
     uint64_t queued_bytes;
-    struct tcp_spill spill;
+    struct tcp_tx_buffer tx_buffer;
     bool blocked;     /* the socket is full */
     bool outstanding; /* the socket may hold unacknowledged bytes */
     uint64_t acknowledged;
     nanos progress_at; /* of the output; in TCP_DRAINING, when that began */
 
     union {
-        struct tcp_greeting greeting;
+        struct tcp_hello_buffer hello_buffer;
         struct tcp_stream stream;
     };
     struct lnet_message *incoming; /* NULL while a payload is discarded */
@@ -68,7 +68,7 @@ int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, 
 void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state state,
                               const struct socklnd_hello *hello);
 
-void tcp_connection_set_apart(struct tcp_connection *connection);
+void tcp_connection_leave_set(struct tcp_connection *connection);
 void tcp_connection_drain(struct tcp_connection *connection);
 
 /* Messages that it has not begun go back to the link, and the others end with `status`. */
@@ -89,12 +89,12 @@ void tcp_connection_describe(const struct tcp_connection *connection,
 
 static inline bool tcp_connection_is_open(const struct tcp_connection *connection)
 {
-    return connection->state == TCP_ACTIVE || connection->state == TCP_APART;
+    return connection->state == TCP_ACTIVE || connection->state == TCP_STANDALONE;
 }
 
 static inline bool tcp_connection_has_output(const struct tcp_connection *connection)
 {
-    return connection->queued != 0 || connection->spill.length != 0;
+    return connection->queued != 0 || connection->tx_buffer.length != 0;
 }
 
 void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message);
@@ -109,7 +109,7 @@ void tcp_send_write(struct tcp_connection *connection);
 int tcp_send_expire(struct tcp_connection *connection);
 
 /* Gives the link back the messages that were not begun. */
-void tcp_send_give_back(struct tcp_connection *connection);
+void tcp_send_requeue(struct tcp_connection *connection);
 
 /* The same, and forgets all other output. */
 void tcp_send_end(struct tcp_connection *connection, int status);

@@ -1,5 +1,5 @@
 tcp_library = static_library('tcp_lnd',
-  'acceptor.c', 'answer.c', 'connect.c', 'connection.c', 'host.c', 'ni.c', 'peer.c', 'queue.c',
+  'acceptor.c', 'connect.c', 'connection.c', 'host.c', 'ni.c', 'passive.c', 'peer.c', 'queue.c',
   'receive.c', 'send.c', 'set.c', 'socket.c', 'stream.c',
   c_args: whole_program_args,
   dependencies: [lnet, libnl])

@@ -27,7 +27,7 @@ static void note_debt(struct lnd_peer *peer, void *owes)
     struct tcp_connection *connection;
 
     cds_list_for_each_entry(connection, &tcp_peer_of(peer)->connections, node)
-        *(bool *)owes |= connection->spill.length != 0 && !connection->blocked;
+        *(bool *)owes |= connection->tx_buffer.length != 0 && !connection->blocked;
 }
 
 static bool is_busy(struct lnet_ni_queue *queue)

@@ -16,7 +16,7 @@
 /* How long connections stay open with no message on any of them. A kernel dials again. */
 #define IDLE_MAX (900 * SECOND)
 
-void tcp_peer_complain(struct tcp_peer *peer, const char *format, ...)
+void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...)
 {
     char text[256];
     va_list arguments;
@@ -67,19 +67,19 @@ void tcp_peer_watch(struct tcp_peer *peer)
     worker_timer_ensure(queue->base.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
 }
 
-static bool is_for_guest(const struct tcp_peer *peer, const struct lnet_header *header)
+static bool is_for_user_pid(const struct tcp_peer *peer, const struct lnet_header *header)
 {
     return (header->destination_pid & SOCKLND_USER_PID) &&
            header->destination_pid != LNET_PID_ANY && tcp_ni_is_privileged(tcp_peer_ni(peer)) &&
            nid_equal(&header->destination, &peer->base.nid);
 }
 
-static struct tcp_connection *find_guest(struct tcp_peer *peer, uint32_t pid)
+static struct tcp_connection *find_by_pid(struct tcp_peer *peer, uint32_t pid)
 {
     struct tcp_connection *connection;
 
     cds_list_for_each_entry(connection, &peer->connections, node) {
-        if (connection->state == TCP_APART && connection->guest_pid == pid)
+        if (connection->state == TCP_STANDALONE && connection->user_pid == pid)
             return connection;
     }
     return NULL;
@@ -88,13 +88,13 @@ static struct tcp_connection *find_guest(struct tcp_peer *peer, uint32_t pid)
 static void assign(struct tcp_peer *peer, struct lnet_message *message)
 {
     const struct lnet_header *header = &message->header;
-    bool for_guest = is_for_guest(peer, header);
+    bool for_user_pid = is_for_user_pid(peer, header);
     bool is_bulk = socklnd_head_size(peer->version) + header->payload_length >= BULK_FRAME_MIN;
     struct tcp_connection *connection =
-        for_guest ? find_guest(peer, header->destination_pid)
-                  : tcp_peer_pick(peer, is_bulk ? SOCKLND_BULK_OUT : SOCKLND_CONTROL);
+        for_user_pid ? find_by_pid(peer, header->destination_pid)
+                     : tcp_peer_pick(peer, is_bulk ? SOCKLND_BULK_OUT : SOCKLND_CONTROL);
 
-    if (!connection && for_guest) {
+    if (!connection && for_user_pid) {
         lnet_message_undelivered(message, -EHOSTUNREACH); /* a guest cannot be dialled */
     } else if (!connection) {
         if (message->phase != LNET_PHASE_QUEUED)
@@ -102,11 +102,11 @@ static void assign(struct tcp_peer *peer, struct lnet_message *message)
         cds_list_add_tail(&message->node, &peer->waiting);
     } else if (connection->version != SOCKLND_V4 &&
                (nid_is_large(&header->destination) || nid_is_large(&header->source))) {
-        tcp_peer_complain(peer,
-                          "a message from %s to %s cannot cross: socklnd V%u has no room for "
-                          "a large NID; reach that network over IPv6",
-                          nid_text(&header->source).text, nid_text(&header->destination).text,
-                          connection->version);
+        tcp_peer_warn(peer,
+                      "a message from %s to %s cannot cross: socklnd V%u has no room for "
+                      "a large NID; reach that network over IPv6",
+                      nid_text(&header->source).text, nid_text(&header->destination).text,
+                      connection->version);
         lnet_message_undelivered(message, -EAFNOSUPPORT);
     } else {
         tcp_send_enqueue(connection, message);
@@ -127,7 +127,7 @@ static void flush_peer(struct flush *flush)
         if (tcp_connection_has_output(connection) && !connection->blocked)
             tcp_send_write(connection);
     }
-    tcp_dial_consider(peer);
+    tcp_connect_if_needed(peer);
     tcp_peer_watch(peer);
 }
 
@@ -172,7 +172,7 @@ void tcp_peer_probe(struct lnd_peer *base)
 void tcp_peer_interrupt(struct lnd_peer *base)
 {
     if (!tcp_queue_of(base->queue)->stopped)
-        tcp_peer_shut(tcp_peer_of(base), -ENETDOWN, true);
+        tcp_peer_close_all(tcp_peer_of(base), -ENETDOWN, true);
 }
 
 /* As if the peer had closed them, so what it has sent is still read and ours goes on new ones. */
@@ -184,7 +184,7 @@ unsigned tcp_peer_disconnect(struct lnd_peer *base)
     cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
         count += tcp_connection_is_open(connection);
     cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
-        tcp_peer_lose(connection);
+        tcp_peer_take_close(connection);
     return count;
 }
 
@@ -212,8 +212,8 @@ void tcp_peer_sweep(struct tcp_peer *peer)
         }
     }
     expire_waiting(peer);
-    tcp_dial_sweep(peer);
-    if (tcp_dial_consider(peer) || has_deadline)
+    tcp_connect_sweep(peer);
+    if (tcp_connect_if_needed(peer) || has_deadline)
         tcp_peer_watch(peer);
 }
 
@@ -223,7 +223,7 @@ bool tcp_peer_housekeep(struct lnd_peer *base)
 
     if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && lnd_peer_held(base) == 0)
         tcp_peer_disconnect(base);
-    return peer->connection_count != 0 || peer->dial || !cds_list_empty(&peer->waiting) ||
+    return peer->connection_count != 0 || peer->connecting || !cds_list_empty(&peer->waiting) ||
            tcp_peer_now(peer) - peer->used_at < REMEMBER_TIME;
 }
 
@@ -246,8 +246,8 @@ void tcp_peer_describe(struct lnd_peer *base, lnet_connection_visitor *visit, vo
             visit(&info, context);
         }
     }
-    if (peer->dial) {
-        tcp_connection_describe(peer->dial, &info);
+    if (peer->connecting) {
+        tcp_connection_describe(peer->connecting, &info);
         cds_list_for_each(node, &peer->waiting) info.queued++;
         visit(&info, context);
     }

@@ -17,15 +17,15 @@ struct tcp_peer {
     uint32_t set_size;
     uint32_t set_by_type[SOCKLND_TYPES];
     uint32_t version; /* of the set, or of the next dial */
-    bool has_met;
+    bool has_incarnation;
     uint64_t incarnation; /* the peer's latest, once we have met */
     nanos used_at;        /* by a message, or a change of its set */
 
-    struct tcp_connection *dial; /* one at a time */
-    bool completes_set;          /* we began the set, so the rest of it is ours to dial */
-    uint32_t refusals;           /* in a row */
-    uint32_t failures;           /* in a row */
-    nanos next_dial_at;
+    struct tcp_connection *connecting; /* one at a time */
+    bool completes_set;                /* we began the set, so the rest of it is ours to dial */
+    uint32_t refusals;                 /* in a row */
+    uint32_t failures;                 /* in a row */
+    nanos reconnect_at;
 
     struct flush flush;
     struct cds_list_head watched_node;
@@ -75,7 +75,7 @@ void tcp_peer_watch(struct tcp_peer *peer);
 void tcp_peer_sweep(struct tcp_peer *peer);
 
 /* Logs within the queue's limit. */
-void tcp_peer_complain(struct tcp_peer *peer, const char *format, ...) PRINTF_LIKE(2);
+void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...) PRINTF_LIKE(2);
 
 /* Ends a list of messages of which nothing was written. */
 void tcp_messages_fail(struct cds_list_head *messages, int status);
@@ -86,17 +86,17 @@ void tcp_messages_fail(struct cds_list_head *messages, int status);
 struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type);
 
 /* Before a hello is acted on: lets go of a set that the peer no longer has. */
-void tcp_peer_reconcile(struct tcp_peer *peer, const struct socklnd_hello *hello);
+void tcp_peer_drop_stale_set(struct tcp_peer *peer, const struct socklnd_hello *hello);
 
 /* Adds a connection to the set, after its hellos. */
 void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
                    const struct socklnd_hello *hello);
 
 /* The peer has closed this connection. What was not begun is sent on another. */
-void tcp_peer_lose(struct tcp_connection *connection);
+void tcp_peer_take_close(struct tcp_connection *connection);
 
 /* The connection has timed out or broken the protocol: resets it and its set. */
 void tcp_peer_fail(struct tcp_connection *connection, int status);
 
 /* Closes everything, with a reset or without, and ends every message. */
-void tcp_peer_shut(struct tcp_peer *peer, int status, bool reset);
+void tcp_peer_close_all(struct tcp_peer *peer, int status, bool reset);

@@ -8,13 +8,13 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#define EVENTS_PER_TURN 64
+#define EVENT_BATCH 64
 
 static bool poll_sockets(struct poller *poller)
 {
     struct tcp_queue *queue = CONTAINER_OF(poller, struct tcp_queue, poller);
-    struct epoll_event events[EVENTS_PER_TURN];
-    int count = epoll_wait(queue->epoll, events, EVENTS_PER_TURN, 0);
+    struct epoll_event events[EVENT_BATCH];
+    int count = epoll_wait(queue->epoll, events, EVENT_BATCH, 0);
 
     for (int i = 0; i < count; i++)
         tcp_connection_handle(events[i].data.ptr, events[i].events);
@@ -95,7 +95,7 @@ int tcp_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 static void stop_peer(struct lnd_peer *base, void *context)
 {
     (void)context;
-    tcp_peer_shut(tcp_peer_of(base), -ESHUTDOWN, false);
+    tcp_peer_close_all(tcp_peer_of(base), -ESHUTDOWN, false);
     tcp_peer_leave(base);
 }
 

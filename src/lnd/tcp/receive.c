@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 /* So that one busy connection does not starve the others. */
-#define READS_PER_TURN 4
+#define READ_BATCH 4
 
 /* After a payload of this size the next head is read alone, so that its payload is not copied. */
 #define BULK_PAYLOAD_MIN (16U * 1024)
@@ -38,8 +38,8 @@ static int acknowledge(struct tcp_connection *connection, uint64_t cookie)
                                                              : connection,
                              cookie);
     if (code)
-        tcp_peer_complain(peer, "giving up the connection: the peer does not read the zero-copy "
-                                "acknowledgements that it asks for");
+        tcp_peer_warn(peer, "giving up the connection: the peer does not read the zero-copy "
+                            "acknowledgements that it asks for");
     return code;
 }
 
@@ -76,9 +76,9 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
     struct lnet_header *header = &item->header;
     struct lnet_message *message = NULL;
 
-    if (connection->guest_pid) {
+    if (connection->user_pid) {
         header->source = peer->nid;
-        header->source_pid = connection->guest_pid;
+        header->source_pid = connection->user_pid;
     }
     lnet_trace_header(peer, LNET_INCOMING, header);
     connection->peer->used_at = connection->heard_at;
@@ -165,11 +165,11 @@ static void take_end(struct tcp_connection *connection, int code)
 {
     /* Kernels close with a reset, so that is no more of a fault than the end of the stream. */
     if (code != ECONNRESET && code != EPIPE) {
-        tcp_peer_complain(connection->peer, "lost a connection: %s", strerror(code));
+        tcp_peer_warn(connection->peer, "lost a connection: %s", strerror(code));
         if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE)
             lnd_peer_report_failure(&connection->peer->base);
     }
-    tcp_peer_lose(connection);
+    tcp_peer_take_close(connection);
     tcp_connection_close(connection, -ECONNRESET, false);
 }
 
@@ -212,7 +212,7 @@ static bool read_once(struct tcp_connection *connection)
 
 void tcp_receive(struct tcp_connection *connection)
 {
-    for (int i = 0; i < READS_PER_TURN && !connection->paused && read_once(connection); i++)
+    for (int i = 0; i < READ_BATCH && !connection->paused && read_once(connection); i++)
         continue;
     if (tcp_stream_is_in_frame(&connection->stream))
         tcp_peer_watch(connection->peer);

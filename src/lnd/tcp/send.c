@@ -12,8 +12,8 @@
 #define PIECES_MAX 64U
 
 /* The rest of one frame, and far more acknowledgements than a peer has credits. */
-#define SPILL_MAX (2 * LNET_MTU)
-#define SPILL_KEPT (16 * SOCKLND_FRAME_SIZE)
+#define TX_BUFFER_MAX (2 * LNET_MTU)
+#define TX_BUFFER_KEPT (16 * SOCKLND_FRAME_SIZE)
 
 /* A connection that was open this recently is written to without another look. */
 #define OPEN_INTERVAL (100 * MICROSECOND)
@@ -55,43 +55,44 @@ static void dequeue(struct tcp_connection *connection, struct lnet_message *mess
     connection->queued_bytes -= frame_size(connection, message);
 }
 
-static int spill_reserve(struct tcp_spill *spill, uint32_t more)
+static int tx_buffer_reserve(struct tcp_tx_buffer *tx_buffer, uint32_t more)
 {
-    uint32_t needed = spill->length + more;
+    uint32_t needed = tx_buffer->length + more;
 
-    if (needed <= spill->capacity)
+    if (needed <= tx_buffer->capacity)
         return 0;
-    if (needed > SPILL_MAX)
+    if (needed > TX_BUFFER_MAX)
         return -ENOBUFS;
 
-    uint32_t capacity = MAX(MAX(needed, 2 * spill->capacity), SPILL_KEPT);
-    uint8_t *bytes = realloc(spill->bytes, capacity);
+    uint32_t capacity = MAX(MAX(needed, 2 * tx_buffer->capacity), TX_BUFFER_KEPT);
+    uint8_t *bytes = realloc(tx_buffer->bytes, capacity);
     if (!bytes)
         return -ENOMEM;
-    spill->bytes = bytes;
-    spill->capacity = capacity;
+    tx_buffer->bytes = bytes;
+    tx_buffer->capacity = capacity;
     return 0;
 }
 
-static void spill_drop(struct tcp_spill *spill, uint32_t length)
+static void tx_buffer_drop(struct tcp_tx_buffer *tx_buffer, uint32_t length)
 {
-    spill->length -= length;
-    if (spill->length != 0) {
-        memmove(spill->bytes, spill->bytes + length, spill->length);
-    } else if (spill->capacity > SPILL_KEPT) {
-        free(spill->bytes);
-        *spill = (struct tcp_spill){0};
+    tx_buffer->length -= length;
+    if (tx_buffer->length != 0) {
+        memmove(tx_buffer->bytes, tx_buffer->bytes + length, tx_buffer->length);
+    } else if (tx_buffer->capacity > TX_BUFFER_KEPT) {
+        free(tx_buffer->bytes);
+        *tx_buffer = (struct tcp_tx_buffer){0};
     }
 }
 
 int tcp_send_noop(struct tcp_connection *connection, uint64_t cookie)
 {
-    struct tcp_spill *spill = &connection->spill;
-    int code = spill_reserve(spill, SOCKLND_FRAME_SIZE);
+    struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
+    int code = tx_buffer_reserve(tx_buffer, SOCKLND_FRAME_SIZE);
 
     if (code)
         return code;
-    spill->length += (uint32_t)socklnd_noop_encode(cookie, spill->bytes + spill->length);
+    tx_buffer->length +=
+        (uint32_t)socklnd_noop_encode(cookie, tx_buffer->bytes + tx_buffer->length);
     tcp_peer_flush_soon(connection->peer);
     return 0;
 }
@@ -150,16 +151,16 @@ static void batch_init(struct batch *batch, struct tcp_connection *connection)
 /* The order is: the rest of a frame that was begun, the spill, and then new frames. */
 static void gather(struct tcp_connection *connection, struct batch *batch)
 {
-    struct tcp_spill *spill = &connection->spill;
+    struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
     size_t skip = connection->written;
     struct lnet_message *message;
 
     batch_init(batch, connection);
-    if (skip == 0 && spill->length != 0)
-        batch_add(batch, spill->bytes, spill->length);
+    if (skip == 0 && tx_buffer->length != 0)
+        batch_add(batch, tx_buffer->bytes, tx_buffer->length);
     cds_list_for_each_entry(message, &connection->queue, node) {
         if (!batch_add_frame(batch, message, connection->version, skip) || !batch_has_room(batch) ||
-            (skip != 0 && spill->length != 0))
+            (skip != 0 && tx_buffer->length != 0))
             return;
         skip = 0;
     }
@@ -167,11 +168,11 @@ static void gather(struct tcp_connection *connection, struct batch *batch)
 
 static void account(struct tcp_connection *connection, size_t length)
 {
-    if (connection->written == 0 && connection->spill.length != 0) {
-        uint32_t spilled = (uint32_t)MIN(length, connection->spill.length);
+    if (connection->written == 0 && connection->tx_buffer.length != 0) {
+        uint32_t buffered = (uint32_t)MIN(length, connection->tx_buffer.length);
 
-        spill_drop(&connection->spill, spilled);
-        length -= spilled;
+        tx_buffer_drop(&connection->tx_buffer, buffered);
+        length -= buffered;
     }
     while (length != 0) {
         struct lnet_message *message = first_message(connection);
@@ -228,14 +229,14 @@ void tcp_send_write(struct tcp_connection *connection)
     if (code == -EAGAIN)
         tcp_connection_await_room(connection, true);
     else if (code)
-        tcp_peer_lose(connection);
+        tcp_peer_take_close(connection);
     worker_poll_start(queue->base.worker, &queue->poller); /* an answer is likely */
 }
 
 /* The stream must go on, so the rest of the first frame is copied to the front of the spill. */
-static int spill_first_frame(struct tcp_connection *connection)
+static int copy_first_frame(struct tcp_connection *connection)
 {
-    struct tcp_spill *spill = &connection->spill;
+    struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
     const struct lnet_message *message = first_message(connection);
     uint32_t rest = frame_size(connection, message) - connection->written;
     uint32_t payload_rest = MIN(rest, message->header.payload_length);
@@ -244,13 +245,13 @@ static int spill_first_frame(struct tcp_connection *connection)
     uint8_t head[SOCKLND_HEAD_MAX];
     size_t head_size = socklnd_head_encode(&message->header, connection->version, head);
     size_t head_rest = rest - payload_rest;
-    int code = spill_reserve(spill, rest);
+    int code = tx_buffer_reserve(tx_buffer, rest);
 
     if (code)
         return code;
-    memmove(spill->bytes + rest, spill->bytes, spill->length);
-    lnet_buffer_read(&payload, mempcpy(spill->bytes, head + head_size - head_rest, head_rest));
-    spill->length += rest;
+    memmove(tx_buffer->bytes + rest, tx_buffer->bytes, tx_buffer->length);
+    lnet_buffer_read(&payload, mempcpy(tx_buffer->bytes, head + head_size - head_rest, head_rest));
+    tx_buffer->length += rest;
     return 0;
 }
 
@@ -271,7 +272,7 @@ int tcp_send_expire(struct tcp_connection *connection)
         if (status == 0)
             continue;
 
-        int code = begun ? spill_first_frame(connection) : 0;
+        int code = begun ? copy_first_frame(connection) : 0;
         if (code)
             return code;
         connection->counters.errors++;
@@ -284,7 +285,7 @@ int tcp_send_expire(struct tcp_connection *connection)
     return 0;
 }
 
-void tcp_send_give_back(struct tcp_connection *connection)
+void tcp_send_requeue(struct tcp_connection *connection)
 {
     struct tcp_peer *peer = connection->peer;
 
@@ -301,8 +302,8 @@ void tcp_send_give_back(struct tcp_connection *connection)
 
 void tcp_send_end(struct tcp_connection *connection, int status)
 {
-    tcp_send_give_back(connection);
-    spill_drop(&connection->spill, connection->spill.length);
+    tcp_send_requeue(connection);
+    tx_buffer_drop(&connection->tx_buffer, connection->tx_buffer.length);
     if (connection->queued != 0) {
         struct lnet_message *message = first_message(connection);
 

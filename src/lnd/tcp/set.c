@@ -5,10 +5,10 @@
 #include <errno.h>
 
 /* So that a peer which accepts and hangs up is not dialled in a tight loop. */
-#define REDIAL_INTERVAL (10 * MILLISECOND)
+#define RECONNECT_INTERVAL (10 * MILLISECOND)
 
 /* A peer reads anything on any connection, but BULK_IN is best kept clear for acknowledgements. */
-static unsigned misfit(const struct tcp_connection *connection, uint32_t type)
+static unsigned type_penalty(const struct tcp_connection *connection, uint32_t type)
 {
     if (connection->type == type)
         return 0;
@@ -23,8 +23,8 @@ struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type)
     cds_list_for_each_entry(connection, &peer->connections, node) {
         if (connection->state != TCP_ACTIVE)
             continue;
-        if (!best || misfit(connection, type) < misfit(best, type) ||
-            (misfit(connection, type) == misfit(best, type) &&
+        if (!best || type_penalty(connection, type) < type_penalty(best, type) ||
+            (type_penalty(connection, type) == type_penalty(best, type) &&
              connection->queued_bytes < best->queued_bytes))
             best = connection;
     }
@@ -40,7 +40,7 @@ static void forget_set(struct tcp_peer *peer)
     peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
     peer->completes_set = false;
     peer->used_at = tcp_peer_now(peer);
-    tcp_dial_withdraw(peer);
+    tcp_connect_cancel(peer);
     tcp_peer_flush_soon(peer);
 }
 
@@ -56,17 +56,17 @@ static void reset_set(struct tcp_peer *peer, int status)
     forget_set(peer);
 }
 
-void tcp_peer_lose(struct tcp_connection *connection)
+void tcp_peer_take_close(struct tcp_connection *connection)
 {
     struct tcp_peer *peer = connection->peer;
     struct tcp_connection *member;
 
-    if (connection->state == TCP_APART)
+    if (connection->state == TCP_STANDALONE)
         tcp_connection_drain(connection);
     if (connection->state != TCP_ACTIVE)
         return;
-    if (connection->dialled)
-        peer->next_dial_at = connection->created_at + REDIAL_INTERVAL;
+    if (connection->is_initiator)
+        peer->reconnect_at = connection->created_at + RECONNECT_INTERVAL;
     cds_list_for_each_entry(member, &peer->connections, node) {
         if (member->state == TCP_ACTIVE)
             tcp_connection_drain(member);
@@ -87,13 +87,13 @@ void tcp_peer_fail(struct tcp_connection *connection, int status)
     tcp_messages_fail(&peer->waiting, status);
 }
 
-void tcp_peer_reconcile(struct tcp_peer *peer, const struct socklnd_hello *hello)
+void tcp_peer_drop_stale_set(struct tcp_peer *peer, const struct socklnd_hello *hello)
 {
     struct tcp_connection *connection;
 
     cds_list_for_each_entry(connection, &peer->connections, node) {
         if (connection->state == TCP_ACTIVE && tcp_socket_has_hung_up(connection->descriptor))
-            tcp_peer_lose(connection);
+            tcp_peer_take_close(connection);
     }
     if (peer->set_size != 0 &&
         (hello->incarnation != peer->incarnation || hello->version != peer->version))
@@ -110,38 +110,38 @@ static void replace_set(struct tcp_peer *peer)
 
     cds_list_for_each_entry(connection, &peer->connections, node) {
         if (connection->state == TCP_ACTIVE)
-            tcp_connection_set_apart(connection);
+            tcp_connection_leave_set(connection);
     }
 }
 
 void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
                    const struct socklnd_hello *hello)
 {
-    bool restarted = peer->has_met && hello->incarnation != peer->incarnation;
+    bool restarted = peer->has_incarnation && hello->incarnation != peer->incarnation;
 
     if (connection->type == SOCKLND_CONTROL && peer->set_by_type[SOCKLND_CONTROL] != 0)
         replace_set(peer);
     if (connection->type == SOCKLND_CONTROL || peer->set_size == 0)
-        peer->completes_set = connection->dialled;
-    peer->has_met = true;
+        peer->completes_set = connection->is_initiator;
+    peer->has_incarnation = true;
     peer->used_at = tcp_peer_now(peer);
     peer->incarnation = hello->incarnation;
     peer->version = hello->version;
     peer->refusals = 0;
     peer->failures = 0;
-    peer->next_dial_at = 0;
+    peer->reconnect_at = 0;
     tcp_connection_establish(connection, TCP_ACTIVE, hello);
     tcp_peer_flush_soon(peer);
     lnd_peer_established(&peer->base, restarted);
 }
 
-void tcp_peer_shut(struct tcp_peer *peer, int status, bool reset)
+void tcp_peer_close_all(struct tcp_peer *peer, int status, bool reset)
 {
     struct tcp_connection *connection;
     struct tcp_connection *next;
 
-    if (peer->dial)
-        tcp_connection_close(peer->dial, status, reset);
+    if (peer->connecting)
+        tcp_connection_close(peer->connecting, status, reset);
     cds_list_for_each_entry_safe(connection, next, &peer->connections, node)
         tcp_connection_close(connection, status, reset);
     forget_set(peer);

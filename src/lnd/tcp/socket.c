@@ -123,7 +123,7 @@ int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *so
     return descriptor;
 }
 
-int tcp_socket_greet(int descriptor, const uint8_t *bytes, size_t length)
+int tcp_socket_send_hello(int descriptor, const uint8_t *bytes, size_t length)
 {
     ssize_t written = send(descriptor, bytes, length, MSG_NOSIGNAL);
 
@@ -133,37 +133,40 @@ int tcp_socket_greet(int descriptor, const uint8_t *bytes, size_t length)
 }
 
 /* `size` is a decoder's result. Returns 1 if there is now more to decode, else 0 or an error. */
-static int read_greeting(int descriptor, struct tcp_greeting *greeting, int size)
+static int read_more(int descriptor, struct tcp_hello_buffer *hello_buffer, int size)
 {
-    if (size <= (int)greeting->length)
+    if (size <= (int)hello_buffer->length)
         return MIN(size, 0);
 
-    ssize_t got = recv(descriptor, greeting->bytes + greeting->length, size - greeting->length, 0);
+    ssize_t got = recv(descriptor, hello_buffer->bytes + hello_buffer->length,
+                       size - hello_buffer->length, 0);
     if (got <= 0)
         return got == 0 ? -ECONNRESET : -errno;
-    greeting->length += (uint32_t)got;
+    hello_buffer->length += (uint32_t)got;
     return 1;
 }
 
-int tcp_socket_read_request(int descriptor, struct tcp_greeting *greeting, struct nid *called)
+int tcp_socket_read_request(int descriptor, struct tcp_hello_buffer *hello_buffer,
+                            struct nid *target)
 {
     int result;
 
     do
-        result = read_greeting(descriptor, greeting,
-                               socklnd_request_decode(greeting->bytes, greeting->length, called));
+        result =
+            read_more(descriptor, hello_buffer,
+                      socklnd_request_decode(hello_buffer->bytes, hello_buffer->length, target));
     while (result > 0);
     return result;
 }
 
-int tcp_socket_read_hello(int descriptor, struct tcp_greeting *greeting,
+int tcp_socket_read_hello(int descriptor, struct tcp_hello_buffer *hello_buffer,
                           struct socklnd_hello *hello)
 {
     int result;
 
     do
-        result = read_greeting(descriptor, greeting,
-                               socklnd_hello_decode(greeting->bytes, greeting->length, hello));
+        result = read_more(descriptor, hello_buffer,
+                           socklnd_hello_decode(hello_buffer->bytes, hello_buffer->length, hello));
     while (result > 0);
     return result;
 }
@@ -184,18 +187,19 @@ struct tcp_progress tcp_socket_progress(int descriptor)
     return (struct tcp_progress){
         .acknowledged = info.tcpi_bytes_acked,
         .outstanding = info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0,
-        .hindered = info.tcpi_retransmits != 0 || info.tcpi_notsent_bytes != 0,
+        .stalled = info.tcpi_retransmits != 0 || info.tcpi_notsent_bytes != 0,
     };
 }
 
 void tcp_socket_cap_back_off(int descriptor)
 {
-    const int pause_ms = 1000;
+    const int rto_max_ms = 1000;
     /* Quicker tries would use up their number sooner, so the limit becomes keepalive's time. */
-    const int patience_ms = 55000;
+    const int user_timeout_ms = 55000;
 
-    if (setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &pause_ms, sizeof pause_ms) == 0)
-        setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof patience_ms);
+    if (setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &rto_max_ms, sizeof rto_max_ms) == 0)
+        setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &user_timeout_ms,
+                   sizeof user_timeout_ms);
 }
 
 void tcp_socket_close(int descriptor)

@@ -9,7 +9,7 @@
 #define TCP_PRIVILEGED_PORT_MAX 1023U
 
 /* A request or a hello on its way in. */
-struct tcp_greeting {
+struct tcp_hello_buffer {
     uint32_t length;
     uint8_t bytes[SOCKLND_HELLO_MAX];
 };
@@ -17,7 +17,7 @@ struct tcp_greeting {
 struct tcp_progress {
     uint64_t acknowledged; /* bytes so far */
     bool outstanding;      /* the socket holds bytes that are not */
-    bool hindered;         /* and they await more than a delayed acknowledgement */
+    bool stalled;          /* and they await more than a delayed acknowledgement */
 };
 
 union tcp_endpoint {
@@ -34,14 +34,15 @@ int tcp_socket_connect(const struct nid *local, const struct nid *peer, uint16_t
 int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *source_port);
 
 /* For a new socket, whose buffer has room. -EAGAIN while it is still connecting. */
-int tcp_socket_greet(int descriptor, const uint8_t *bytes, size_t length);
+int tcp_socket_send_hello(int descriptor, const uint8_t *bytes, size_t length);
 
 /*
  * These two read no further than the end of what they decode. They fail as the decoders do, with
  * -EAGAIN while more is to come, and with -ECONNRESET at the end of the stream.
  */
-int tcp_socket_read_request(int descriptor, struct tcp_greeting *greeting, struct nid *called);
-int tcp_socket_read_hello(int descriptor, struct tcp_greeting *greeting,
+int tcp_socket_read_request(int descriptor, struct tcp_hello_buffer *hello_buffer,
+                            struct nid *target);
+int tcp_socket_read_hello(int descriptor, struct tcp_hello_buffer *hello_buffer,
                           struct socklnd_hello *hello);
 
 bool tcp_socket_has_hung_up(int descriptor);

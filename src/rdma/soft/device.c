@@ -80,8 +80,8 @@ int soft_device_open(struct in_addr address, uint64_t seed, struct soft_device *
     opened->listener = listener;
     opened->random.state = seed;
     pthread_mutex_init(&opened->pause_lock, NULL);
-    pthread_mutex_init(&opened->callers_lock, NULL);
-    CDS_INIT_LIST_HEAD(&opened->callers);
+    pthread_mutex_init(&opened->connections_lock, NULL);
+    CDS_INIT_LIST_HEAD(&opened->connections);
     *device = opened;
     return 0;
 }
@@ -89,7 +89,7 @@ int soft_device_open(struct in_addr address, uint64_t seed, struct soft_device *
 void soft_device_close(struct soft_device *device)
 {
     close(device->listener);
-    pthread_mutex_destroy(&device->callers_lock);
+    pthread_mutex_destroy(&device->connections_lock);
     pthread_mutex_destroy(&device->pause_lock);
     free(device->regions);
     free(device);

@@ -17,7 +17,7 @@ static void convert(struct soft_header *header)
     header->responder_qp = htole16(header->responder_qp);
     header->qkey = htole32(header->qkey);
     header->length = htole32(header->length);
-    header->remote_key = htole32(header->remote_key);
+    header->rkey = htole32(header->rkey);
     header->remote_address = htole64(header->remote_address);
 }
 

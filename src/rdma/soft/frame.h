@@ -21,7 +21,7 @@ struct soft_header {
     uint16_t responder_qp;
     uint32_t qkey;
     uint32_t length;
-    uint32_t remote_key;
+    uint32_t rkey;
     uint64_t remote_address;
 };
 

@@ -33,15 +33,15 @@ struct soft_device {
     struct soft_region **regions; /* by key, less 1 */
     uint32_t last_key;
 
-    pthread_mutex_t callers_lock; /* for this list, and each QP's `arrivals` */
-    struct cds_list_head callers;
-    atomic_size_t rescued_bytes;
+    pthread_mutex_t connections_lock; /* for this list, and each QP's `arrivals` */
+    struct cds_list_head connections;
+    atomic_size_t copied_bytes;
 };
 
 struct soft_request {
     struct cds_list_head node;
     struct soft_work work;
-    struct soft_link *sent_on; /* while an answer is due */
+    struct soft_connection *sent_on; /* while an answer is due */
     nanos retry_time;
     uint8_t retries;
 };
@@ -51,8 +51,8 @@ struct soft_requester {
     struct soft_request *requests; /* by tag */
     struct cds_list_head free;
     struct cds_list_head flushed; /* by another thread, and not yet completed */
-    struct cds_list_head links;
-    struct soft_link *link_by_address[SOFT_ADDRESSES_MAX];
+    struct cds_list_head connections;
+    struct soft_connection *connection_by_ah[SOFT_ADDRESSES_MAX];
 };
 
 /* The side that answers them. */
@@ -146,7 +146,7 @@ void soft_qp_wake(struct soft_qp *qp); /* from any thread */
 void soft_requester_init(struct soft_qp *qp);
 void soft_requester_post(struct soft_qp *qp, const struct soft_work *batch, size_t count);
 void soft_requester_woken(struct soft_qp *qp);
-void soft_requester_expire(struct soft_qp *qp, bool overslept);
+void soft_requester_expire(struct soft_qp *qp, bool was_stopped);
 void soft_requester_forget(struct soft_qp *qp, uint16_t address_number); /* while paused */
 
 /* responder.c */

@@ -91,7 +91,7 @@ struct soft_work {
     uint16_t address_number;
     uint16_t qp_number;
     uint32_t qkey;
-    uint32_t remote_key;
+    uint32_t rkey;
     uint64_t remote_address;
 };
 

@@ -123,7 +123,7 @@ static void wr_send(struct ibv_qp_ex *qp)
 
 static void wr_rdma_read(struct ibv_qp_ex *qp, uint32_t key, uint64_t address)
 {
-    add_work(qp, (struct soft_work){.is_read = true, .remote_key = key, .remote_address = address});
+    add_work(qp, (struct soft_work){.is_read = true, .rkey = key, .remote_address = address});
 }
 
 static void wr_set_sge(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint32_t length)
@@ -221,7 +221,7 @@ static struct ibv_qp_ex *qp_to_qp_ex(struct ibv_qp *qp)
     return &pair_of_qp(qp)->qp;
 }
 
-static void dress_pair(struct soft_pair *pair, struct ibv_context *context)
+static void init_verbs_pair(struct soft_pair *pair, struct ibv_context *context)
 {
     pair->channel = (struct ibv_comp_channel){.context = context, .fd = soft_qp_fd(pair->model)};
     pair->cq = (struct ibv_cq_ex){
@@ -262,7 +262,7 @@ static int create_pair(struct verbs_device *device, const struct verbs_qp_option
                     device->info.name, strerror(-status), SOFT_QPS_MAX);
     }
     made->batch_limit = options->send_depth;
-    dress_pair(made, device->context);
+    init_verbs_pair(made, device->context);
     *pair = (struct verbs_pair){&made->channel, &made->cq, &made->qp.qp_base};
     return 0;
 }
@@ -331,7 +331,8 @@ static int destroy_ah(struct ibv_ah *ah)
     return 0;
 }
 
-static void dress_device(struct verbs_device *device, struct soft_context *soft, const char *name)
+static void init_verbs_device(struct verbs_device *device, struct soft_context *soft,
+                              const char *name)
 {
     soft->context.async_fd = -1;
     soft->context.ops.post_recv = post_recv;
@@ -345,7 +346,7 @@ static void dress_device(struct verbs_device *device, struct soft_context *soft,
         .receive_depth = SOFT_RECEIVE_DEPTH_MAX,
         .queue_pairs = SOFT_QPS_MAX,
         .completion_queues = SOFT_QPS_MAX,
-        .address_handles = SOFT_ADDRESSES_MAX,
+        .ahs = SOFT_ADDRESSES_MAX,
     };
     device->info = (struct verbs_device_info){
         .software = true,
@@ -376,7 +377,7 @@ static int open_device(struct verbs_device *device, const char *name, struct err
         free(soft);
         return status;
     }
-    dress_device(device, soft, name);
+    init_verbs_device(device, soft, name);
     return 0;
 }
 

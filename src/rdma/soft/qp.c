@@ -197,11 +197,11 @@ void soft_qp_schedule(struct soft_qp *qp, nanos due)
 
 static void expire(struct soft_qp *qp)
 {
-    bool overslept = qp->now - qp->timer_due > SECOND;
+    bool was_stopped = qp->now - qp->timer_due > SECOND;
 
     set_timer(qp, NEVER);
     soft_responder_accept(qp);
-    soft_requester_expire(qp, overslept);
+    soft_requester_expire(qp, was_stopped);
 }
 
 void soft_qp_drive(struct soft_qp *qp, nanos now)

@@ -16,12 +16,12 @@
 #define BYTES_PER_DRIVE (512 * 1024)
 
 enum link_state {
-    LINK_CLOSED,
-    LINK_DIALLING,
-    LINK_OPEN,
+    CONNECTION_CLOSED,
+    CONNECTION_DIALLING,
+    CONNECTION_OPEN,
 };
 
-struct soft_link {
+struct soft_connection {
     struct cds_list_head node;
     struct cds_list_head batch_node;
     struct soft_qp *qp;
@@ -32,7 +32,7 @@ struct soft_link {
 
     struct cds_list_head waiting; /* to be sent */
     struct cds_list_head sent;
-    struct cds_list_head resting; /* before a retry, the earliest first */
+    struct cds_list_head rnr_waiters; /* before a retry, the earliest first */
     unsigned reads_sent;
     struct soft_request *filling; /* the READ whose data comes next */
     uint32_t filled;
@@ -79,66 +79,66 @@ static uint8_t *local_memory(const struct soft_qp *qp, const struct soft_work *w
                             work->is_read ? SOFT_LOCAL_WRITE : SOFT_LOCAL_READ);
 }
 
-static void expect_answer(struct soft_link *link)
+static void expect_answer(struct soft_connection *connection)
 {
-    link->deadline = link->qp->now + SOFT_SILENCE;
-    soft_qp_schedule(link->qp, link->deadline);
+    connection->deadline = connection->qp->now + SOFT_SILENCE;
+    soft_qp_schedule(connection->qp, connection->deadline);
 }
 
 /* What was not sent yet waits for a new connection, unless this one was never of use. */
-static void disconnect(struct soft_link *link)
+static void disconnect(struct soft_connection *connection)
 {
-    soft_stream_close(&link->stream);
-    link->state = LINK_CLOSED;
-    link->filling = NULL;
-    finish_all(link->qp, &link->sent, VERBS_CODE_SILENT);
-    if (!link->has_answered)
-        finish_all(link->qp, &link->waiting, VERBS_CODE_UNREACHABLE);
+    soft_stream_close(&connection->stream);
+    connection->state = CONNECTION_CLOSED;
+    connection->filling = NULL;
+    finish_all(connection->qp, &connection->sent, VERBS_CODE_SILENT);
+    if (!connection->has_answered)
+        finish_all(connection->qp, &connection->waiting, VERBS_CODE_UNREACHABLE);
 }
 
-static void dial(struct soft_link *link)
+static void start_connect(struct soft_connection *connection)
 {
-    struct soft_qp *qp = link->qp;
+    struct soft_qp *qp = connection->qp;
     struct sockaddr_in local = {.sin_family = AF_INET, .sin_addr = qp->device->host};
     struct sockaddr_in remote = {
-        .sin_family = AF_INET, .sin_port = htons(SOFT_PORT), .sin_addr = link->host};
+        .sin_family = AF_INET, .sin_port = htons(SOFT_PORT), .sin_addr = connection->host};
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     const int on = 1;
 
     if (fd < 0) {
-        finish_all(qp, &link->waiting, VERBS_CODE_INTERNAL);
+        finish_all(qp, &connection->waiting, VERBS_CODE_INTERNAL);
         return;
     }
-    soft_stream_open(&link->stream, fd);
-    link->state = LINK_DIALLING;
-    link->has_answered = false;
-    expect_answer(link);
+    soft_stream_open(&connection->stream, fd);
+    connection->state = CONNECTION_DIALLING;
+    connection->has_answered = false;
+    expect_answer(connection);
     setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
     if (bind(fd, (struct sockaddr *)&local, sizeof local) < 0 ||
         (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS) ||
-        !soft_stream_watch(&link->stream, qp->epoll_fd, EPOLLOUT))
-        disconnect(link);
+        !soft_stream_watch(&connection->stream, qp->epoll_fd, EPOLLOUT))
+        disconnect(connection);
 }
 
-static void retry_later(struct soft_link *link, struct soft_request *request)
+static void retry_later(struct soft_connection *connection, struct soft_request *request)
 {
     stop_awaiting(request);
     request->retries++;
-    request->retry_time = link->qp->now + SOFT_RETRY_INTERVAL;
-    move_to_end(request, &link->resting);
-    soft_qp_schedule(link->qp, request->retry_time);
+    request->retry_time = connection->qp->now + SOFT_RETRY_INTERVAL;
+    move_to_end(request, &connection->rnr_waiters);
+    soft_qp_schedule(connection->qp, request->retry_time);
 }
 
-static struct soft_request *request_answered(struct soft_link *link,
+static struct soft_request *request_answered(struct soft_connection *connection,
                                              const struct soft_header *answer)
 {
-    struct soft_qp *qp = link->qp;
+    struct soft_qp *qp = connection->qp;
     struct soft_request *request;
 
     if (answer->kind != SOFT_ANSWER || answer->tag >= qp->options.send_depth)
         return NULL;
     request = &qp->requester.requests[answer->tag];
-    if (request->sent_on != link || answer->requester_qp != qp->number ||
+    if (request->sent_on != connection || answer->requester_qp != qp->number ||
         answer->responder_qp != request->work.qp_number || answer->qkey != request->work.qkey)
         return NULL;
     return request;
@@ -151,54 +151,54 @@ static bool is_responder_status(uint8_t status)
 }
 
 /* False if the peer has broken the protocol. */
-static bool take_answer(struct soft_link *link, const uint8_t *bytes)
+static bool take_answer(struct soft_connection *connection, const uint8_t *bytes)
 {
-    uint8_t retry_limit = link->qp->options.rnr_retry;
+    uint8_t retry_limit = connection->qp->options.rnr_retry;
     struct soft_request *request;
     struct soft_header answer;
     bool has_data;
 
-    request = soft_header_decode(bytes, &answer) ? request_answered(link, &answer) : NULL;
+    request = soft_header_decode(bytes, &answer) ? request_answered(connection, &answer) : NULL;
     if (!request)
         return false;
     has_data = request->work.is_read && answer.status == VERBS_CODE_OK;
     if (answer.length != (has_data ? request->work.local.length : 0) ||
         !is_responder_status(answer.status)) {
-        finish(link->qp, request, VERBS_CODE_BAD_ANSWER);
+        finish(connection->qp, request, VERBS_CODE_BAD_ANSWER);
         return false;
     }
-    link->has_answered = true;
+    connection->has_answered = true;
     if (answer.length > 0) {
-        link->filling = request;
-        link->filled = 0;
+        connection->filling = request;
+        connection->filled = 0;
     } else if (answer.status == VERBS_CODE_NO_RECEIVE &&
                (retry_limit == VERBS_RETRY_FOR_EVER || request->retries < retry_limit)) {
-        retry_later(link, request);
+        retry_later(connection, request);
     } else {
-        finish(link->qp, request, answer.status);
+        finish(connection->qp, request, answer.status);
     }
     return true;
 }
 
-static bool take_answers(struct soft_link *link)
+static bool take_answers(struct soft_connection *connection)
 {
-    struct soft_buffer *input = &link->stream.input;
+    struct soft_buffer *input = &connection->stream.input;
     size_t taken = 0;
 
     for (; input->length - taken >= SOFT_HEADER_SIZE; taken += SOFT_HEADER_SIZE)
-        if (!take_answer(link, input->bytes + taken))
+        if (!take_answer(connection, input->bytes + taken))
             return false;
     soft_buffer_consume(input, taken);
     return true;
 }
 
 /* While a READ is due, data may follow any header, so nothing past one header is read. */
-static ssize_t read_headers(struct soft_link *link)
+static ssize_t read_headers(struct soft_connection *connection)
 {
-    struct soft_buffer *input = &link->stream.input;
-    size_t limit = link->reads_sent > 0 ? SOFT_HEADER_SIZE : SOFT_BUFFER_SIZE;
+    struct soft_buffer *input = &connection->stream.input;
+    size_t limit = connection->reads_sent > 0 ? SOFT_HEADER_SIZE : SOFT_BUFFER_SIZE;
     struct iovec part = {input->bytes + input->length, limit - input->length};
-    ssize_t moved = soft_stream_read(&link->stream, &part, 1);
+    ssize_t moved = soft_stream_read(&connection->stream, &part, 1);
 
     if (moved > 0)
         input->length += moved;
@@ -206,52 +206,52 @@ static ssize_t read_headers(struct soft_link *link)
 }
 
 /* Straight into the sink, along with the next header. If the key has gone, the rest is dropped. */
-static ssize_t read_data(struct soft_link *link)
+static ssize_t read_data(struct soft_connection *connection)
 {
-    struct soft_buffer *input = &link->stream.input;
-    struct soft_request *request = link->filling;
-    uint8_t *sink = local_memory(link->qp, &request->work);
-    size_t missing = request->work.local.length - link->filled;
+    struct soft_buffer *input = &connection->stream.input;
+    struct soft_request *request = connection->filling;
+    uint8_t *sink = local_memory(connection->qp, &request->work);
+    size_t missing = request->work.local.length - connection->filled;
     struct iovec parts[] = {{input->bytes, MIN(missing, SOFT_BUFFER_SIZE)},
                             {input->bytes, SOFT_HEADER_SIZE}};
     ssize_t moved;
 
     if (sink)
-        parts[0] = (struct iovec){sink + link->filled, missing};
-    moved = soft_stream_read(&link->stream, parts, sink ? 2 : 1);
+        parts[0] = (struct iovec){sink + connection->filled, missing};
+    moved = soft_stream_read(&connection->stream, parts, sink ? 2 : 1);
     if (moved <= 0)
         return moved;
     if ((size_t)moved < missing) {
-        link->filled += (uint32_t)moved;
+        connection->filled += (uint32_t)moved;
         return moved;
     }
     input->length = moved - missing;
-    link->filling = NULL;
-    finish(link->qp, request, sink ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY);
+    connection->filling = NULL;
+    finish(connection->qp, request, sink ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY);
     return moved;
 }
 
 /* One read from the socket. Returns as soft_stream_read(). */
-static ssize_t receive_once(struct soft_link *link)
+static ssize_t receive_once(struct soft_connection *connection)
 {
-    ssize_t moved = link->filling ? read_data(link) : read_headers(link);
+    ssize_t moved = connection->filling ? read_data(connection) : read_headers(connection);
 
     if (moved <= 0)
         return moved;
-    link->deadline = link->qp->now + SOFT_SILENCE;
-    return take_answers(link) ? moved : -1;
+    connection->deadline = connection->qp->now + SOFT_SILENCE;
+    return take_answers(connection) ? moved : -1;
 }
 
-static bool receive(struct soft_link *link)
+static bool receive(struct soft_connection *connection)
 {
     size_t total = 0;
 
     for (int i = 0; i < READS_PER_DRIVE && total < BYTES_PER_DRIVE; i++) {
-        ssize_t moved = receive_once(link);
+        ssize_t moved = receive_once(connection);
 
         if (moved < 0)
             return false;
-        if (moved == 0 || link->reads_sent == 0)
+        if (moved == 0 || connection->reads_sent == 0)
             break;
         total += moved;
     }
@@ -259,11 +259,11 @@ static bool receive(struct soft_link *link)
 }
 
 /* The peer has gone, but the answers that it gave still count. */
-static void hang_up(struct soft_link *link)
+static void hang_up(struct soft_connection *connection)
 {
-    while (receive_once(link) > 0)
+    while (receive_once(connection) > 0)
         continue;
-    disconnect(link);
+    disconnect(connection);
 }
 
 static size_t frame_size(const struct soft_work *work)
@@ -271,9 +271,9 @@ static size_t frame_size(const struct soft_work *work)
     return SOFT_HEADER_SIZE + (work->is_read ? 0 : work->local.length);
 }
 
-static void stage(struct soft_link *link, struct soft_request *request)
+static void stage(struct soft_connection *connection, struct soft_request *request)
 {
-    struct soft_qp *qp = link->qp;
+    struct soft_qp *qp = connection->qp;
     const struct soft_work *work = &request->work;
     const uint8_t *memory = local_memory(qp, work);
     struct soft_header header = {
@@ -283,7 +283,7 @@ static void stage(struct soft_link *link, struct soft_request *request)
         .responder_qp = work->qp_number,
         .qkey = work->qkey,
         .length = work->local.length,
-        .remote_key = work->remote_key,
+        .rkey = work->rkey,
         .remote_address = work->remote_address,
     };
     uint8_t *frame;
@@ -292,88 +292,89 @@ static void stage(struct soft_link *link, struct soft_request *request)
         finish(qp, request, VERBS_CODE_BAD_LOCAL_KEY);
         return;
     }
-    frame = soft_buffer_extend(&link->stream.output, frame_size(work));
+    frame = soft_buffer_extend(&connection->stream.output, frame_size(work));
     soft_header_encode(&header, frame);
     memcpy(frame + SOFT_HEADER_SIZE, memory, frame_size(work) - SOFT_HEADER_SIZE);
-    if (cds_list_empty(&link->sent))
-        expect_answer(link);
-    link->reads_sent += work->is_read;
-    request->sent_on = link;
-    move_to_end(request, &link->sent);
+    if (cds_list_empty(&connection->sent))
+        expect_answer(connection);
+    connection->reads_sent += work->is_read;
+    request->sent_on = connection;
+    move_to_end(request, &connection->sent);
 }
 
 /* Writes until nothing waits or the socket is full. False if the connection is over. */
-static bool transmit(struct soft_link *link)
+static bool transmit(struct soft_connection *connection)
 {
-    struct soft_buffer *output = &link->stream.output;
+    struct soft_buffer *output = &connection->stream.output;
 
     do {
         ssize_t moved;
 
-        while (!cds_list_empty(&link->waiting) &&
-               frame_size(&first_request(&link->waiting)->work) <= soft_buffer_room(output))
-            stage(link, first_request(&link->waiting));
+        while (!cds_list_empty(&connection->waiting) &&
+               frame_size(&first_request(&connection->waiting)->work) <= soft_buffer_room(output))
+            stage(connection, first_request(&connection->waiting));
         if (output->length == 0)
             break;
-        moved = soft_stream_write(&link->stream, &(struct iovec){output->bytes, output->length}, 1);
+        moved = soft_stream_write(&connection->stream,
+                                  &(struct iovec){output->bytes, output->length}, 1);
         if (moved < 0)
             return false;
         soft_buffer_consume(output, moved);
     } while (output->length == 0);
-    return soft_stream_watch(&link->stream, link->qp->epoll_fd,
+    return soft_stream_watch(&connection->stream, connection->qp->epoll_fd,
                              EPOLLIN | EPOLLRDHUP | (output->length > 0 ? EPOLLOUT : 0));
 }
 
-static void advance(struct soft_link *link)
+static void advance(struct soft_connection *connection)
 {
-    if (link->state == LINK_OPEN && !transmit(link))
-        hang_up(link);
-    if (link->state == LINK_CLOSED && !cds_list_empty(&link->waiting))
-        dial(link);
+    if (connection->state == CONNECTION_OPEN && !transmit(connection))
+        hang_up(connection);
+    if (connection->state == CONNECTION_CLOSED && !cds_list_empty(&connection->waiting))
+        start_connect(connection);
 }
 
 static void on_ready(struct soft_watch *watch, uint32_t events)
 {
-    struct soft_link *link = CONTAINER_OF(watch, struct soft_link, stream.watch);
+    struct soft_connection *connection = CONTAINER_OF(watch, struct soft_connection, stream.watch);
 
     if (events & (EPOLLERR | EPOLLHUP | EPOLLRDHUP))
-        hang_up(link);
-    else if (link->state == LINK_DIALLING && (events & EPOLLOUT))
-        link->state = LINK_OPEN;
-    else if ((events & EPOLLIN) && !receive(link))
-        disconnect(link);
-    advance(link);
+        hang_up(connection);
+    else if (connection->state == CONNECTION_DIALLING && (events & EPOLLOUT))
+        connection->state = CONNECTION_OPEN;
+    else if ((events & EPOLLIN) && !receive(connection))
+        disconnect(connection);
+    advance(connection);
 }
 
 /* Looks at the socket now, without waiting for a drive. poll() and epoll number events alike. */
-static void inspect(struct soft_link *link)
+static void inspect(struct soft_connection *connection)
 {
-    struct pollfd entry = {.fd = link->stream.fd, .events = POLLIN | POLLOUT | POLLRDHUP};
+    struct pollfd entry = {.fd = connection->stream.fd, .events = POLLIN | POLLOUT | POLLRDHUP};
 
-    if (link->state != LINK_CLOSED)
+    if (connection->state != CONNECTION_CLOSED)
         poll(&entry, 1, 0);
-    on_ready(&link->stream.watch, (uint32_t)entry.revents);
+    on_ready(&connection->stream.watch, (uint32_t)entry.revents);
 }
 
-static struct soft_link *link_to(struct soft_qp *qp, uint16_t address_number)
+static struct soft_connection *connection_to(struct soft_qp *qp, uint16_t address_number)
 {
-    struct soft_link *link = qp->requester.link_by_address[address_number];
+    struct soft_connection *connection = qp->requester.connection_by_ah[address_number];
 
-    if (link)
-        return link;
-    link = calloc(1, sizeof *link);
-    if (!link)
+    if (connection)
+        return connection;
+    connection = calloc(1, sizeof *connection);
+    if (!connection)
         return NULL;
-    link->qp = qp;
-    link->host = qp->device->addresses[address_number].host;
-    link->stream.watch.ready = on_ready;
-    CDS_INIT_LIST_HEAD(&link->batch_node);
-    CDS_INIT_LIST_HEAD(&link->waiting);
-    CDS_INIT_LIST_HEAD(&link->sent);
-    CDS_INIT_LIST_HEAD(&link->resting);
-    cds_list_add(&link->node, &qp->requester.links);
-    qp->requester.link_by_address[address_number] = link;
-    return link;
+    connection->qp = qp;
+    connection->host = qp->device->addresses[address_number].host;
+    connection->stream.watch.ready = on_ready;
+    CDS_INIT_LIST_HEAD(&connection->batch_node);
+    CDS_INIT_LIST_HEAD(&connection->waiting);
+    CDS_INIT_LIST_HEAD(&connection->sent);
+    CDS_INIT_LIST_HEAD(&connection->rnr_waiters);
+    cds_list_add(&connection->node, &qp->requester.connections);
+    qp->requester.connection_by_ah[address_number] = connection;
+    return connection;
 }
 
 static enum verbs_code check(const struct soft_qp *qp, const struct soft_work *work)
@@ -387,25 +388,27 @@ static enum verbs_code check(const struct soft_qp *qp, const struct soft_work *w
 }
 
 /* Adds the request's link to `links`, if it is not there yet. */
-static void route(struct soft_qp *qp, struct soft_request *request, struct cds_list_head *links)
+static void route(struct soft_qp *qp, struct soft_request *request,
+                  struct cds_list_head *connections)
 {
     enum verbs_code status = check(qp, &request->work);
-    struct soft_link *link = status ? NULL : link_to(qp, request->work.address_number);
+    struct soft_connection *connection =
+        status ? NULL : connection_to(qp, request->work.address_number);
 
-    if (!link) {
+    if (!connection) {
         finish(qp, request, status ? status : VERBS_CODE_INTERNAL);
         return;
     }
-    move_to_end(request, &link->waiting);
-    if (cds_list_empty(&link->batch_node))
-        cds_list_add_tail(&link->batch_node, links);
+    move_to_end(request, &connection->waiting);
+    if (cds_list_empty(&connection->batch_node))
+        cds_list_add_tail(&connection->batch_node, connections);
 }
 
 void soft_requester_post(struct soft_qp *qp, const struct soft_work *batch, size_t count)
 {
     size_t low = 0;
     size_t high = count;
-    CDS_LIST_HEAD(links);
+    CDS_LIST_HEAD(connections);
 
     /* From either end at random, so that even a peer that keeps order sees none. */
     while (low < high) {
@@ -413,87 +416,88 @@ void soft_requester_post(struct soft_qp *qp, const struct soft_work *batch, size
 
         request->work = batch[random_next(&qp->random) & 1 ? low++ : --high];
         request->retries = 0;
-        route(qp, request, &links);
+        route(qp, request, &connections);
     }
-    while (!cds_list_empty(&links)) {
-        struct soft_link *link = CONTAINER_OF(links.next, struct soft_link, batch_node);
+    while (!cds_list_empty(&connections)) {
+        struct soft_connection *connection =
+            CONTAINER_OF(connections.next, struct soft_connection, batch_node);
 
-        cds_list_del_init(&link->batch_node);
+        cds_list_del_init(&connection->batch_node);
         /* Written to a connection that is already closed, a request would count as maybe sent. */
         if (qp->now - qp->last_drive > FRESH)
-            inspect(link);
+            inspect(connection);
         else
-            advance(link);
+            advance(connection);
     }
 }
 
 /* Unsent bytes count too: a peer may answer what it never reads, and so block all that follows. */
-static bool is_expecting(struct soft_link *link)
+static bool is_expecting(struct soft_connection *connection)
 {
-    return !cds_list_empty(&link->sent) || !cds_list_empty(&link->waiting) ||
-           (link->state == LINK_OPEN && link->stream.output.length > 0);
+    return !cds_list_empty(&connection->sent) || !cds_list_empty(&connection->waiting) ||
+           (connection->state == CONNECTION_OPEN && connection->stream.output.length > 0);
 }
 
-static void judge_silence(struct soft_link *link, bool overslept)
+static void check_timeout(struct soft_connection *connection, bool was_stopped)
 {
-    struct soft_qp *qp = link->qp;
+    struct soft_qp *qp = connection->qp;
 
-    if (overslept)
-        link->deadline = MAX(link->deadline, qp->now + GRACE);
-    if (is_expecting(link) && qp->now >= link->deadline)
-        inspect(link);
-    if (is_expecting(link) && qp->now >= link->deadline) {
-        disconnect(link);
-        finish_all(qp, &link->waiting, VERBS_CODE_SILENT);
+    if (was_stopped)
+        connection->deadline = MAX(connection->deadline, qp->now + GRACE);
+    if (is_expecting(connection) && qp->now >= connection->deadline)
+        inspect(connection);
+    if (is_expecting(connection) && qp->now >= connection->deadline) {
+        disconnect(connection);
+        finish_all(qp, &connection->waiting, VERBS_CODE_SILENT);
     }
-    if (is_expecting(link))
-        soft_qp_schedule(qp, link->deadline);
+    if (is_expecting(connection))
+        soft_qp_schedule(qp, connection->deadline);
 }
 
-static void retry_rested(struct soft_link *link)
+static void retry_after_rnr(struct soft_connection *connection)
 {
-    while (!cds_list_empty(&link->resting)) {
-        struct soft_request *request = first_request(&link->resting);
+    while (!cds_list_empty(&connection->rnr_waiters)) {
+        struct soft_request *request = first_request(&connection->rnr_waiters);
 
-        if (request->retry_time > link->qp->now) {
-            soft_qp_schedule(link->qp, request->retry_time);
+        if (request->retry_time > connection->qp->now) {
+            soft_qp_schedule(connection->qp, request->retry_time);
             break;
         }
-        move_to_end(request, &link->waiting);
+        move_to_end(request, &connection->waiting);
     }
-    advance(link);
+    advance(connection);
 }
 
-void soft_requester_expire(struct soft_qp *qp, bool overslept)
+void soft_requester_expire(struct soft_qp *qp, bool was_stopped)
 {
-    struct soft_link *link;
+    struct soft_connection *connection;
 
-    cds_list_for_each_entry(link, &qp->requester.links, node) {
-        judge_silence(link, overslept);
-        retry_rested(link);
+    cds_list_for_each_entry(connection, &qp->requester.connections, node) {
+        check_timeout(connection, was_stopped);
+        retry_after_rnr(connection);
     }
 }
 
 void soft_requester_forget(struct soft_qp *qp, uint16_t address_number)
 {
     struct soft_requester *requester = &qp->requester;
-    struct soft_link *link = requester->link_by_address[address_number];
+    struct soft_connection *connection = requester->connection_by_ah[address_number];
     struct soft_request *request;
 
-    if (!link)
+    if (!connection)
         return;
-    cds_list_for_each_entry(request, &link->sent, node)
+    cds_list_for_each_entry(request, &connection->sent, node)
         stop_awaiting(request);
-    cds_list_splice(&link->waiting, &requester->flushed);
-    cds_list_splice(&link->sent, &requester->flushed);
-    cds_list_splice(&link->resting, &requester->flushed);
+    cds_list_splice(&connection->waiting, &requester->flushed);
+    cds_list_splice(&connection->sent, &requester->flushed);
+    cds_list_splice(&connection->rnr_waiters, &requester->flushed);
     if (!cds_list_empty(&requester->flushed))
         soft_qp_wake(qp); /* only its own thread may complete them */
-    if (link->state != LINK_CLOSED)
-        soft_stream_close(&link->stream);
-    requester->link_by_address[address_number] = NULL;
-    cds_list_del(&link->node);
-    free(link);
+    if (connection->state != CONNECTION_CLOSED)
+        soft_stream_close(&connection->stream);
+    requester->connection_by_ah[address_number] = NULL;
+    cds_list_del(&connection->node);
+    free(connection);
 }
 
 void soft_requester_woken(struct soft_qp *qp)
@@ -507,7 +511,7 @@ void soft_requester_init(struct soft_qp *qp)
 
     CDS_INIT_LIST_HEAD(&requester->free);
     CDS_INIT_LIST_HEAD(&requester->flushed);
-    CDS_INIT_LIST_HEAD(&requester->links);
+    CDS_INIT_LIST_HEAD(&requester->connections);
     for (uint32_t i = 0; i < qp->options.send_depth; i++)
         cds_list_add_tail(&requester->requests[i].node, &requester->free);
 }

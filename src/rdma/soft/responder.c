@@ -17,7 +17,7 @@
 #define READS_QUEUED_MAX 256 /* beyond it, TCP holds the caller back */
 #define READS_PER_WRITE 32
 #define BYTES_PER_WRITE (4 * 1024 * 1024) /* so that bulk transfers share their small frames */
-#define RESCUED_BYTES_MAX (64 * 1024 * 1024)
+#define COPIED_BYTES_MAX (64 * 1024 * 1024)
 
 /* The answer to a READ, whose data stays in the registered memory until the socket takes it. */
 struct read_answer {
@@ -26,11 +26,11 @@ struct read_answer {
     uint32_t key;
     uint8_t *data;
     size_t data_left;
-    uint8_t *rescue; /* holds the data instead, if the key went in mid-answer */
+    uint8_t *copy; /* holds the data instead, if the key went in mid-answer */
     size_t rescue_size;
 };
 
-struct caller {
+struct connection {
     struct cds_list_head device_node;
     struct cds_list_head qp_node; /* in `deferred` or `arrivals`, or in neither */
     struct soft_qp *qp;
@@ -41,9 +41,9 @@ struct caller {
     struct soft_stream stream; /* the output holds the answers that have no data */
 };
 
-static struct read_answer *read_at(struct caller *caller, uint32_t offset)
+static struct read_answer *read_at(struct connection *connection, uint32_t offset)
 {
-    return &caller->reads[soft_ring_index(&caller->read_ring, offset)];
+    return &connection->reads[soft_ring_index(&connection->read_ring, offset)];
 }
 
 static bool has_begun(const struct read_answer *answer)
@@ -51,54 +51,54 @@ static bool has_begun(const struct read_answer *answer)
     return answer->header_left < SOFT_HEADER_SIZE;
 }
 
-static void drop_first_read(struct caller *caller)
+static void drop_first_read(struct connection *connection)
 {
-    struct read_answer *answer = &caller->reads[soft_ring_pop(&caller->read_ring)];
+    struct read_answer *answer = &connection->reads[soft_ring_pop(&connection->read_ring)];
 
-    if (!answer->rescue)
+    if (!answer->copy)
         return;
-    atomic_fetch_sub_explicit(&caller->qp->device->rescued_bytes, answer->rescue_size,
+    atomic_fetch_sub_explicit(&connection->qp->device->copied_bytes, answer->rescue_size,
                               memory_order_relaxed);
-    free(answer->rescue);
+    free(answer->copy);
 }
 
-static void drop_reads(struct caller *caller)
+static void drop_reads(struct connection *connection)
 {
-    while (caller->read_ring.count > 0)
-        drop_first_read(caller);
+    while (connection->read_ring.count > 0)
+        drop_first_read(connection);
 }
 
-static void dismiss(struct caller *caller)
+static void close_connection(struct connection *connection)
 {
-    struct soft_device *device = caller->qp->device;
+    struct soft_device *device = connection->qp->device;
 
-    pthread_mutex_lock(&device->callers_lock);
-    cds_list_del(&caller->device_node);
-    pthread_mutex_unlock(&device->callers_lock);
-    drop_reads(caller);
-    soft_stream_close(&caller->stream);
-    free(caller);
+    pthread_mutex_lock(&device->connections_lock);
+    cds_list_del(&connection->device_node);
+    pthread_mutex_unlock(&device->connections_lock);
+    drop_reads(connection);
+    soft_stream_close(&connection->stream);
+    free(connection);
 }
 
-static void hand_over(struct caller *caller, struct soft_qp *qp)
+static void hand_over(struct connection *connection, struct soft_qp *qp)
 {
-    soft_stream_unwatch(&caller->stream);
-    pthread_mutex_lock(&qp->device->callers_lock);
-    caller->qp = qp;
-    cds_list_add_tail(&caller->qp_node, &qp->responder.arrivals);
-    pthread_mutex_unlock(&qp->device->callers_lock);
+    soft_stream_unwatch(&connection->stream);
+    pthread_mutex_lock(&qp->device->connections_lock);
+    connection->qp = qp;
+    cds_list_add_tail(&connection->qp_node, &qp->responder.arrivals);
+    pthread_mutex_unlock(&qp->device->connections_lock);
     soft_qp_wake(qp);
 }
 
-static bool has_output(const struct caller *caller)
+static bool has_output(const struct connection *connection)
 {
-    return caller->stream.output.length > 0 || caller->read_ring.count > 0;
+    return connection->stream.output.length > 0 || connection->read_ring.count > 0;
 }
 
-static bool can_answer(const struct caller *caller)
+static bool can_answer(const struct connection *connection)
 {
-    return soft_buffer_room(&caller->stream.output) >= SOFT_HEADER_SIZE &&
-           caller->read_ring.count < READS_QUEUED_MAX;
+    return soft_buffer_room(&connection->stream.output) >= SOFT_HEADER_SIZE &&
+           connection->read_ring.count < READS_QUEUED_MAX;
 }
 
 static size_t describe_read(struct read_answer *answer, struct iovec *parts)
@@ -110,9 +110,9 @@ static size_t describe_read(struct read_answer *answer, struct iovec *parts)
 }
 
 /* Returns what is left of `written` after the first READ's share. */
-static size_t credit_first_read(struct caller *caller, size_t written)
+static size_t credit_first_read(struct connection *connection, size_t written)
 {
-    struct read_answer *answer = read_at(caller, 0);
+    struct read_answer *answer = read_at(connection, 0);
     size_t of_header = MIN(written, answer->header_left);
     size_t of_data = MIN(written - of_header, answer->data_left);
 
@@ -120,43 +120,44 @@ static size_t credit_first_read(struct caller *caller, size_t written)
     answer->data += of_data;
     answer->data_left -= of_data;
     if (answer->header_left == 0 && answer->data_left == 0)
-        drop_first_read(caller);
+        drop_first_read(connection);
     return written - of_header - of_data;
 }
 
-static void credit(struct caller *caller, bool read_came_first, size_t written)
+static void credit(struct connection *connection, bool read_came_first, size_t written)
 {
     size_t of_output;
 
     if (read_came_first)
-        written = credit_first_read(caller, written);
-    of_output = MIN(written, caller->stream.output.length);
-    soft_buffer_consume(&caller->stream.output, of_output);
+        written = credit_first_read(connection, written);
+    of_output = MIN(written, connection->stream.output.length);
+    soft_buffer_consume(&connection->stream.output, of_output);
     for (written -= of_output; written > 0;)
-        written = credit_first_read(caller, written);
+        written = credit_first_read(connection, written);
 }
 
 /* One write: the READ that has begun, the short answers, then more READs. False if it fails. */
-static bool write_answers(struct caller *caller)
+static bool write_answers(struct connection *connection)
 {
     struct iovec parts[2 * READS_PER_WRITE + 1];
-    uint32_t reads = MIN(caller->read_ring.count, READS_PER_WRITE);
-    bool begun = reads > 0 && has_begun(read_at(caller, 0));
-    size_t count = begun ? describe_read(read_at(caller, 0), parts) : 0;
+    uint32_t reads = MIN(connection->read_ring.count, READS_PER_WRITE);
+    bool begun = reads > 0 && has_begun(read_at(connection, 0));
+    size_t count = begun ? describe_read(read_at(connection, 0), parts) : 0;
     size_t bytes = 0;
     ssize_t written;
 
-    if (!has_output(caller))
+    if (!has_output(connection))
         return true;
-    if (caller->stream.output.length > 0)
-        parts[count++] = (struct iovec){caller->stream.output.bytes, caller->stream.output.length};
+    if (connection->stream.output.length > 0)
+        parts[count++] =
+            (struct iovec){connection->stream.output.bytes, connection->stream.output.length};
     for (uint32_t i = begun; i < reads && bytes < BYTES_PER_WRITE; i++) {
-        count += describe_read(read_at(caller, i), parts + count);
-        bytes += read_at(caller, i)->data_left;
+        count += describe_read(read_at(connection, i), parts + count);
+        bytes += read_at(connection, i)->data_left;
     }
-    written = soft_stream_write(&caller->stream, parts, count);
+    written = soft_stream_write(&connection->stream, parts, count);
     if (written > 0)
-        credit(caller, begun, written);
+        credit(connection, begun, written);
     return written >= 0;
 }
 
@@ -176,29 +177,31 @@ static void encode_answer(const struct soft_header *request, enum verbs_code sta
     soft_header_encode(&answer, bytes);
 }
 
-static void answer_briefly(struct caller *caller, const struct soft_header *request,
+static void answer_briefly(struct connection *connection, const struct soft_header *request,
                            enum verbs_code status)
 {
-    encode_answer(request, status, 0, soft_buffer_extend(&caller->stream.output, SOFT_HEADER_SIZE));
+    encode_answer(request, status, 0,
+                  soft_buffer_extend(&connection->stream.output, SOFT_HEADER_SIZE));
 }
 
-static void answer_read(struct caller *caller, const struct soft_header *request)
+static void answer_read(struct connection *connection, const struct soft_header *request)
 {
-    const struct soft_device *device = caller->qp->device;
-    struct soft_range range = {request->remote_address, request->length, request->remote_key};
+    const struct soft_device *device = connection->qp->device;
+    struct soft_range range = {request->remote_address, request->length, request->rkey};
     uint8_t *data = soft_key_resolve(device, &range, SOFT_REMOTE_READ);
     struct read_answer *answer;
 
-    caller->address_number = soft_address_find(device, caller->host, caller->address_number);
-    if (caller->address_number < 0) {
-        answer_briefly(caller, request, VERBS_CODE_UNKNOWN_PEER);
+    connection->address_number =
+        soft_address_find(device, connection->host, connection->address_number);
+    if (connection->address_number < 0) {
+        answer_briefly(connection, request, VERBS_CODE_UNKNOWN_PEER);
         return;
     }
     if (!data || request->length > SOFT_READ_MAX) {
-        answer_briefly(caller, request, VERBS_CODE_BAD_REMOTE_KEY);
+        answer_briefly(connection, request, VERBS_CODE_BAD_REMOTE_KEY);
         return;
     }
-    answer = &caller->reads[soft_ring_push(&caller->read_ring)];
+    answer = &connection->reads[soft_ring_push(&connection->read_ring)];
     *answer = (struct read_answer){
         .header_left = SOFT_HEADER_SIZE, .key = range.key, .data = data, .data_left = range.length};
     encode_answer(request, VERBS_CODE_OK, range.length, answer->header);
@@ -252,53 +255,55 @@ static struct soft_qp *qp_named(const struct soft_device *device, const struct s
 }
 
 /* Returns the QP that is to go on with the caller, or NULL if it has broken the protocol. */
-static struct soft_qp *take_requests(struct caller *caller)
+static struct soft_qp *take_requests(struct connection *connection)
 {
-    struct soft_buffer *input = &caller->stream.input;
-    struct soft_qp *next = caller->qp;
+    struct soft_buffer *input = &connection->stream.input;
+    struct soft_qp *next = connection->qp;
     size_t taken = 0;
 
-    while (can_answer(caller)) {
+    while (can_answer(connection)) {
         const uint8_t *frame = input->bytes + taken;
         struct soft_header request;
         ssize_t size = parse_request(frame, input->length - taken, &request);
-        struct soft_qp *named = size > 0 ? qp_named(caller->qp->device, &request) : NULL;
+        struct soft_qp *named = size > 0 ? qp_named(connection->qp->device, &request) : NULL;
 
         if (size < 0)
             return NULL;
-        if (size == 0 || (named && named != caller->qp)) {
+        if (size == 0 || (named && named != connection->qp)) {
             next = named ? named : next;
             break;
         }
         if (!named)
-            answer_briefly(caller, &request, VERBS_CODE_NO_SUCH_QP);
+            answer_briefly(connection, &request, VERBS_CODE_NO_SUCH_QP);
         else if (request.kind == SOFT_READ)
-            answer_read(caller, &request);
+            answer_read(connection, &request);
         else
-            answer_briefly(caller, &request, deliver(named, &request, frame + SOFT_HEADER_SIZE));
+            answer_briefly(connection, &request,
+                           deliver(named, &request, frame + SOFT_HEADER_SIZE));
         taken += size;
     }
     soft_buffer_consume(input, taken);
     return next;
 }
 
-static bool has_request(const struct caller *caller)
+static bool has_request(const struct connection *connection)
 {
     struct soft_header request;
 
-    return parse_request(caller->stream.input.bytes, caller->stream.input.length, &request) != 0;
+    return parse_request(connection->stream.input.bytes, connection->stream.input.length,
+                         &request) != 0;
 }
 
 /* Only when all that was read has been served, so that the end of the stream loses no request. */
-static bool read_requests(struct caller *caller)
+static bool read_requests(struct connection *connection)
 {
-    struct soft_buffer *input = &caller->stream.input;
+    struct soft_buffer *input = &connection->stream.input;
     struct iovec part = {input->bytes + input->length, soft_buffer_room(input)};
     ssize_t moved;
 
-    if (!can_answer(caller) || has_request(caller))
+    if (!can_answer(connection) || has_request(connection))
         return true;
-    moved = soft_stream_read(&caller->stream, &part, 1);
+    moved = soft_stream_read(&connection->stream, &part, 1);
     if (moved > 0)
         input->length += moved;
     return moved >= 0;
@@ -309,59 +314,59 @@ static bool read_requests(struct caller *caller)
  * sooner, and its reply overtakes the sender's completion, as it can on EFA. A lone answer waits a
  * little longer, for that reply to go first.
  */
-static bool write_or_defer(struct caller *caller, bool delivered)
+static bool write_or_defer(struct connection *connection, bool delivered)
 {
-    struct soft_qp *qp = caller->qp;
-    bool postponed = delivered && caller->read_ring.count == 0;
+    struct soft_qp *qp = connection->qp;
+    bool postponed = delivered && connection->read_ring.count == 0;
     uint32_t events = 0;
-    bool is_lone = postponed && caller->stream.output.length == SOFT_HEADER_SIZE &&
+    bool is_lone = postponed && connection->stream.output.length == SOFT_HEADER_SIZE &&
                    cds_list_empty(&qp->responder.deferred);
 
     qp->responder.answers_due = is_lone ? qp->now + LONE_ANSWER_DELAY : 0;
-    if (!postponed && !write_answers(caller))
+    if (!postponed && !write_answers(connection))
         return false;
-    if (postponed || (can_answer(caller) && has_request(caller)))
-        cds_list_add_tail(&caller->qp_node, &qp->responder.deferred);
-    if (postponed || can_answer(caller))
+    if (postponed || (can_answer(connection) && has_request(connection)))
+        cds_list_add_tail(&connection->qp_node, &qp->responder.deferred);
+    if (postponed || can_answer(connection))
         events |= EPOLLIN;
-    if (!postponed && has_output(caller))
+    if (!postponed && has_output(connection))
         events |= EPOLLOUT;
-    return soft_stream_watch(&caller->stream, qp->epoll_fd, events);
+    return soft_stream_watch(&connection->stream, qp->epoll_fd, events);
 }
 
-static void serve(struct caller *caller, bool readable)
+static void serve(struct connection *connection, bool readable)
 {
-    struct soft_qp *qp = caller->qp;
+    struct soft_qp *qp = connection->qp;
     uint32_t receives_before = qp->receive_ring.count;
     struct soft_qp *next;
 
-    cds_list_del_init(&caller->qp_node);
-    next = !readable || read_requests(caller) ? take_requests(caller) : NULL;
+    cds_list_del_init(&connection->qp_node);
+    next = !readable || read_requests(connection) ? take_requests(connection) : NULL;
     if (next == qp) {
-        if (!write_or_defer(caller, qp->receive_ring.count != receives_before)) {
-            cds_list_del(&caller->qp_node);
-            dismiss(caller);
+        if (!write_or_defer(connection, qp->receive_ring.count != receives_before)) {
+            cds_list_del(&connection->qp_node);
+            close_connection(connection);
         }
-    } else if (write_answers(caller) && next) {
-        hand_over(caller, next);
+    } else if (write_answers(connection) && next) {
+        hand_over(connection, next);
     } else {
-        dismiss(caller);
+        close_connection(connection);
     }
 }
 
 static void on_ready(struct soft_watch *watch, uint32_t events)
 {
-    serve(CONTAINER_OF(watch, struct caller, stream.watch), events != EPOLLOUT);
+    serve(CONTAINER_OF(watch, struct connection, stream.watch), events != EPOLLOUT);
 }
 
 /* Those that are added to `list` meanwhile wait for the next time. */
 static void serve_all(struct cds_list_head *list)
 {
-    struct caller *caller;
-    struct caller *following;
+    struct connection *connection;
+    struct connection *following;
 
-    cds_list_for_each_entry_safe(caller, following, list, qp_node)
-        serve(caller, false);
+    cds_list_for_each_entry_safe(connection, following, list, qp_node)
+        serve(connection, false);
 }
 
 void soft_responder_serve_deferred(struct soft_qp *qp)
@@ -376,48 +381,48 @@ void soft_responder_woken(struct soft_qp *qp)
 {
     struct cds_list_head arrived;
 
-    pthread_mutex_lock(&qp->device->callers_lock);
+    pthread_mutex_lock(&qp->device->connections_lock);
     list_take_all(&qp->responder.arrivals, &arrived);
-    pthread_mutex_unlock(&qp->device->callers_lock);
+    pthread_mutex_unlock(&qp->device->connections_lock);
     serve_all(&arrived);
 }
 
-static bool enrol(struct soft_device *device, struct caller *caller)
+static bool admit(struct soft_device *device, struct connection *connection)
 {
-    const struct caller *other;
+    const struct connection *other;
     unsigned from_host = 0;
     unsigned total = 0;
     bool has_room;
 
-    pthread_mutex_lock(&device->callers_lock);
-    cds_list_for_each_entry(other, &device->callers, device_node) {
-        from_host += other->host.s_addr == caller->host.s_addr;
+    pthread_mutex_lock(&device->connections_lock);
+    cds_list_for_each_entry(other, &device->connections, device_node) {
+        from_host += other->host.s_addr == connection->host.s_addr;
         total++;
     }
     has_room = total < SOFT_CONNECTIONS_MAX && from_host < SOFT_PEER_CONNECTIONS_MAX;
     if (has_room)
-        cds_list_add(&caller->device_node, &device->callers);
-    pthread_mutex_unlock(&device->callers_lock);
+        cds_list_add(&connection->device_node, &device->connections);
+    pthread_mutex_unlock(&device->connections_lock);
     return has_room;
 }
 
-static void welcome(struct soft_qp *qp, int fd, struct in_addr host)
+static void add_connection(struct soft_qp *qp, int fd, struct in_addr host)
 {
-    struct caller *caller = calloc(1, sizeof *caller);
+    struct connection *connection = calloc(1, sizeof *connection);
 
-    if (caller)
-        caller->host = host;
-    if (!caller || !enrol(qp->device, caller)) {
-        free(caller);
+    if (connection)
+        connection->host = host;
+    if (!connection || !admit(qp->device, connection)) {
+        free(connection);
         close(fd);
         return;
     }
-    caller->qp = qp;
-    caller->read_ring.size = READS_QUEUED_MAX;
-    caller->stream.watch.ready = on_ready;
-    CDS_INIT_LIST_HEAD(&caller->qp_node);
-    soft_stream_open(&caller->stream, fd);
-    serve(caller, true);
+    connection->qp = qp;
+    connection->read_ring.size = READS_QUEUED_MAX;
+    connection->stream.watch.ready = on_ready;
+    CDS_INIT_LIST_HEAD(&connection->qp_node);
+    soft_stream_open(&connection->stream, fd);
+    serve(connection, true);
 }
 
 void soft_responder_accept(struct soft_qp *qp)
@@ -429,7 +434,7 @@ void soft_responder_accept(struct soft_qp *qp)
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd >= 0) {
-            welcome(qp, fd, remote.sin_addr);
+            add_connection(qp, fd, remote.sin_addr);
         } else if (errno != ECONNABORTED) {
             if (errno != EAGAIN) /* out of descriptors, most likely */
                 soft_qp_schedule(qp, qp->now + ACCEPT_PAUSE);
@@ -456,37 +461,37 @@ void soft_responder_init(struct soft_qp *qp)
 void soft_responder_retire(struct soft_qp *qp)
 {
     struct soft_qp *heir = NULL;
-    struct caller *caller;
-    struct caller *following;
+    struct connection *connection;
+    struct connection *following;
 
     for (size_t i = 0; i < SOFT_QPS_MAX && !heir; i++)
         heir = qp->device->qps[i];
-    cds_list_for_each_entry_safe(caller, following, &qp->device->callers, device_node) {
-        if (caller->qp != qp)
+    cds_list_for_each_entry_safe(connection, following, &qp->device->connections, device_node) {
+        if (connection->qp != qp)
             continue;
-        cds_list_del_init(&caller->qp_node);
-        if (write_answers(caller) && heir)
-            hand_over(caller, heir);
+        cds_list_del_init(&connection->qp_node);
+        if (write_answers(connection) && heir)
+            hand_over(connection, heir);
         else
-            dismiss(caller);
+            close_connection(connection);
     }
 }
 
 /* An answer that has begun must be finished, so its remainder is copied. False if it cannot be. */
-static bool rescue(struct soft_device *device, struct read_answer *answer)
+static bool copy_remainder(struct soft_device *device, struct read_answer *answer)
 {
-    size_t held = atomic_load_explicit(&device->rescued_bytes, memory_order_relaxed);
+    size_t held = atomic_load_explicit(&device->copied_bytes, memory_order_relaxed);
 
     if (answer->data_left == 0)
         return true;
-    if (held + answer->data_left > RESCUED_BYTES_MAX)
+    if (held + answer->data_left > COPIED_BYTES_MAX)
         return false;
-    answer->rescue = malloc(answer->data_left);
-    if (!answer->rescue)
+    answer->copy = malloc(answer->data_left);
+    if (!answer->copy)
         return false;
-    answer->data = memcpy(answer->rescue, answer->data, answer->data_left);
+    answer->data = memcpy(answer->copy, answer->data, answer->data_left);
     answer->rescue_size = answer->data_left;
-    atomic_fetch_add_explicit(&device->rescued_bytes, answer->rescue_size, memory_order_relaxed);
+    atomic_fetch_add_explicit(&device->copied_bytes, answer->rescue_size, memory_order_relaxed);
     return true;
 }
 
@@ -499,27 +504,27 @@ static void refuse(struct read_answer *answer)
     answer->data_left = 0;
 }
 
-static void revoke_reads(struct caller *caller, uint32_t key)
+static void revoke_reads(struct connection *connection, uint32_t key)
 {
-    for (uint32_t i = 0; i < caller->read_ring.count; i++) {
-        struct read_answer *answer = read_at(caller, i);
+    for (uint32_t i = 0; i < connection->read_ring.count; i++) {
+        struct read_answer *answer = read_at(connection, i);
 
         if (answer->key != key)
             continue;
         answer->key = 0;
         if (!has_begun(answer)) {
             refuse(answer);
-        } else if (!rescue(caller->qp->device, answer)) {
-            drop_reads(caller);
-            shutdown(caller->stream.fd, SHUT_RDWR); /* its QP sees that, and dismisses it */
+        } else if (!copy_remainder(connection->qp->device, answer)) {
+            drop_reads(connection);
+            shutdown(connection->stream.fd, SHUT_RDWR); /* its QP sees that, and dismisses it */
         }
     }
 }
 
 void soft_responder_revoke(struct soft_device *device, uint32_t key)
 {
-    struct caller *caller;
+    struct connection *connection;
 
-    cds_list_for_each_entry(caller, &device->callers, device_node)
-        revoke_reads(caller, key);
+    cds_list_for_each_entry(connection, &device->connections, device_node)
+        revoke_reads(connection, key);
 }

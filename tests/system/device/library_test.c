@@ -55,9 +55,9 @@ static void open_alone(const char *settings)
 static void introduce(struct end *end, const struct end *peer)
 {
     end->peer = (struct verbs_destination){NULL, verbs_qp_number(peer->queue), QKEY};
-    cr_assert_eq(verbs_ah_acquire(end->device, verbs_device_info(peer->device)->gid,
-                                  &end->peer.address, &error),
-                 0);
+    cr_assert_eq(
+        verbs_ah_acquire(end->device, verbs_device_info(peer->device)->gid, &end->peer.ah, &error),
+        0);
 }
 
 static void open_both(const char *far_name)
@@ -74,8 +74,8 @@ static void close_end(struct end *end)
         verbs_qp_destroy(end->queue);
     if (end->key.mr)
         verbs_mr_deregister(end->device, &end->key);
-    if (end->peer.address)
-        verbs_ah_release(end->device, end->peer.address);
+    if (end->peer.ah)
+        verbs_ah_release(end->device, end->peer.ah);
     if (end->device)
         verbs_device_close(end->device);
     *end = (struct end){0};
@@ -122,10 +122,9 @@ static uint32_t outcome(void)
     return near.last_error;
 }
 
-static uint32_t read_outcome(uint32_t local_key, uint64_t offset)
+static uint32_t read_outcome(uint32_t lkey, uint64_t offset)
 {
-    const struct verbs_read read = {near.key.base, far.key.base + offset, local_key, far.key.value,
-                                    MIB};
+    const struct verbs_read read = {near.key.base, far.key.base + offset, lkey, far.key.key, MIB};
 
     verbs_qp_read(near.queue, &near.peer, &read, (struct verbs_wr_context){0});
     return outcome();
@@ -223,11 +222,11 @@ static void check_reads(void)
         source[i] = (uint8_t)(i % 251);
     cr_assert_eq(register_key(&near, sink, VERBS_LOCAL_WRITE), 0);
     cr_assert_eq(register_key(&far, source, VERBS_REMOTE_READ), 0);
-    cr_assert_eq(read_outcome(near.key.value, 0), VERBS_CODE_UNKNOWN_PEER);
+    cr_assert_eq(read_outcome(near.key.key, 0), VERBS_CODE_UNKNOWN_PEER);
     introduce(&far, &near);
-    cr_assert_eq(read_outcome(near.key.value, 1), VERBS_CODE_BAD_REMOTE_KEY);
-    cr_assert_eq(read_outcome(near.key.value + 1, 0), VERBS_CODE_BAD_LOCAL_KEY);
-    cr_assert_eq(read_outcome(near.key.value, 0), VERBS_CODE_OK);
+    cr_assert_eq(read_outcome(near.key.key, 1), VERBS_CODE_BAD_REMOTE_KEY);
+    cr_assert_eq(read_outcome(near.key.key + 1, 0), VERBS_CODE_BAD_LOCAL_KEY);
+    cr_assert_eq(read_outcome(near.key.key, 0), VERBS_CODE_OK);
     cr_assert_eq(memcmp(sink, source, MIB), 0);
 }
 

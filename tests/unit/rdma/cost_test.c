@@ -82,8 +82,8 @@ Test(cost, the_socket_calls_are_handed_the_registered_memory_itself)
     received = (struct traffic){.region = sink};
     /* SENDs among the READs, since it is their answers that tempt a reader to read ahead. */
     for (size_t offset = 0; offset < size; offset += BLOCK) {
-        struct verbs_read read = {local->base + offset, remote->base + offset, local->value,
-                                  remote->value, BLOCK};
+        struct verbs_read read = {local->base + offset, remote->base + offset, local->key,
+                                  remote->key, BLOCK};
 
         verbs_qp_read(couple.near->queue, &couple.to_far, &read, (struct verbs_wr_context){0});
         send_text(couple.near, &couple.to_far, "", 0);

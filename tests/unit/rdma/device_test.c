@@ -181,11 +181,11 @@ static int post_directly(struct verbs_ah *address, const struct verbs_mr *sink,
     ibv_wr_start(qp);
     for (int i = 0; i < count; i++) {
         if (source)
-            ibv_wr_rdma_read(qp, source->value, source->base);
+            ibv_wr_rdma_read(qp, source->key, source->base);
         else
             ibv_wr_send(qp);
-        ibv_wr_set_sge(qp, sink->value, sink->base, length);
-        ibv_wr_set_ud_addr(qp, verbs_ah_handle(address), 0, QKEY);
+        ibv_wr_set_sge(qp, sink->key, sink->base, length);
+        ibv_wr_set_ud_addr(qp, verbs_ah_ibv(address), 0, QKEY);
     }
     return ibv_wr_complete(qp);
 }
@@ -240,7 +240,7 @@ Test(device, a_batch_that_fails_to_post_completes_as_local_faults)
     verbs_qp_flush(endpoint->queue);
     qp->wr_complete = complete;
     for (uint64_t tag = 0; tag < 20; tag++)
-        cr_assert_eq(completion_of(endpoint, tag)->result, VERBS_LOCAL_FAULT);
+        cr_assert_eq(completion_of(endpoint, tag)->result, VERBS_LOCAL_ERROR);
     send_text(endpoint, &self, "fine", 20);
     cr_assert_eq(completion_of(endpoint, 20)->result, VERBS_OK);
     cr_assert(endpoint->send_count == 21 && verbs_qp_room(endpoint->queue) == 20);
@@ -286,7 +286,7 @@ Test(device, a_flushed_receive_marks_the_queue_broken_and_is_not_reposted)
     raw_write_header(peer, (struct raw_header){.kind = RAW_SEND, .qkey = QKEY, .length = 65});
     raw_write(peer, pattern(65, 1), 65);
     raw_read_header(peer);
-    cr_assert_eq(endpoint->receives[0].completion.result, VERBS_LOCAL_FAULT);
+    cr_assert_eq(endpoint->receives[0].completion.result, VERBS_LOCAL_ERROR);
     cr_assert(verbs_qp_is_broken(endpoint->queue));
     cr_assert_eq(receives_posted, 0);
 }

@@ -39,7 +39,7 @@ Test(queue, reads_of_every_size_fill_just_their_range)
     struct verbs_mr *local = register_memory(couple.near_device, sink, size, VERBS_LOCAL_WRITE);
 
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
-        struct verbs_read read = {local->base + 1, remote->base + 7, local->value, remote->value,
+        struct verbs_read read = {local->base + 1, remote->base + 7, local->key, remote->key,
                                   sizes[i]};
 
         memset(sink, 0, size);
@@ -176,7 +176,7 @@ Test(queue, without_retries_a_full_receiver_is_reported_busy)
     send_numbers(&couple, 10, 4);
     PUMP_UNTIL(couple.near->send_count == 10);
     for (unsigned i = 0; i < 10; i++)
-        busy += couple.near->sends[i].completion.result == VERBS_RECEIVER_BUSY;
+        busy += couple.near->sends[i].completion.result == VERBS_RNR;
     cr_assert_eq(busy, 6);
     cr_assert_eq(couple.far->receive_count, 4);
 }
@@ -185,9 +185,9 @@ Test(queue, a_wrong_qp_or_qkey_fails_that_send_alone)
 {
     struct couple couple = open_couple(&default_options);
 
-    send_text(couple.near, &(struct verbs_destination){couple.to_far.address, 1, QKEY}, "a", 1);
-    send_text(couple.near, &(struct verbs_destination){couple.to_far.address, 65535, QKEY}, "b", 2);
-    send_text(couple.near, &(struct verbs_destination){couple.to_far.address, 0, 5}, "c", 3);
+    send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 1, QKEY}, "a", 1);
+    send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 65535, QKEY}, "b", 2);
+    send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 0, 5}, "c", 3);
     send_text(couple.near, &couple.to_far, "d", 4);
     for (uint64_t tag = 1; tag <= 3; tag++)
         cr_assert_eq(completion_of(couple.near, tag)->result, VERBS_NO_SUCH_QP);
@@ -200,7 +200,7 @@ Test(queue, a_short_receive_buffer_fails_both_sides_and_is_used_again)
     struct verbs_qp_options small = {1, 1, 4, QKEY, 7};
     struct couple couple = open_couple(&default_options);
     struct endpoint *narrow = open_endpoint(couple.far_device, &small);
-    struct verbs_destination to_narrow = {couple.to_far.address, 1, QKEY};
+    struct verbs_destination to_narrow = {couple.to_far.ah, 1, QKEY};
 
     send_text(couple.near, &to_narrow, "12345", 1);
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 11);
@@ -222,7 +222,7 @@ Test(queue, a_bad_length_is_a_local_fault)
     verbs_qp_flush(couple.near->queue);
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 6);
     cr_assert_eq(completion_of(couple.near, 2)->vendor_error, 6);
-    cr_assert_eq(completion_of(couple.near, 2)->result, VERBS_LOCAL_FAULT);
+    cr_assert_eq(completion_of(couple.near, 2)->result, VERBS_LOCAL_ERROR);
     cr_assert_eq(verbs_qp_room(couple.near->queue), 64);
 }
 
@@ -248,17 +248,17 @@ Test(queue, a_read_needs_keys_that_cover_it)
         struct verbs_read read;
         uint32_t status;
     } cases[] = {
-        {{in.base, out.base, in.value, out.value, 64}, 0},
-        {{in.base, out.base + 1, in.value, out.value, 64}, 7},
-        {{in.base, out.base - 1, in.value, out.value, 1}, 7},
-        {{in.base, UINT64_MAX, in.value, out.value, 2}, 7},
-        {{in.base, (uintptr_t)memory + 64, in.value, out.value, 1}, 7},
-        {{in.base, out.base, in.value, 0, 1}, 7},
-        {{in.base, out.base, in.value, UINT32_MAX, 1}, 7},
-        {{in.base, closed.base, in.value, closed.value, 1}, 7},
-        {{in.base + 1, out.base, in.value, out.value, 64}, 5},
-        {{in.base, out.base, 9999, out.value, 1}, 5},
-        {{in_ro.base, out.base, in_ro.value, out.value, 1}, 5},
+        {{in.base, out.base, in.key, out.key, 64}, 0},
+        {{in.base, out.base + 1, in.key, out.key, 64}, 7},
+        {{in.base, out.base - 1, in.key, out.key, 1}, 7},
+        {{in.base, UINT64_MAX, in.key, out.key, 2}, 7},
+        {{in.base, (uintptr_t)memory + 64, in.key, out.key, 1}, 7},
+        {{in.base, out.base, in.key, 0, 1}, 7},
+        {{in.base, out.base, in.key, UINT32_MAX, 1}, 7},
+        {{in.base, closed.base, in.key, closed.key, 1}, 7},
+        {{in.base + 1, out.base, in.key, out.key, 64}, 5},
+        {{in.base, out.base, 9999, out.key, 1}, 5},
+        {{in_ro.base, out.base, in_ro.key, out.key, 1}, 5},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
@@ -279,7 +279,7 @@ Test(queue, a_read_needs_an_address_handle_at_the_responder_and_a_send_does_not)
 
     read_into(couple.near, &couple.to_far, sink, source, 8, 1);
     cr_assert_eq(completion_of(couple.near, 1)->result, VERBS_OK);
-    undo(couple.to_near.address);
+    undo(couple.to_near.ah);
     address_of(couple.far_device, 3);
     read_into(couple.near, &couple.to_far, sink, source, 8, 2);
     send_text(couple.near, &couple.to_far, "hello", 3);
@@ -297,7 +297,7 @@ Test(queue, releasing_an_address_flushes_its_requests)
     couple.far->stalled = true;
     send_text(couple.near, &couple.to_far, "never answered", 1);
     pump();
-    undo(couple.to_far.address);
+    undo(couple.to_far.ah);
     cr_assert(is_readable(verbs_qp_fd(couple.near->queue), 0));
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 1);
 }
@@ -322,7 +322,7 @@ Test(queue, a_restart_that_no_poll_has_seen_loses_nothing)
 
     send_text(couple.near, &couple.to_far, "before", 1);
     completion_of(couple.near, 1);
-    undo(couple.to_near.address);
+    undo(couple.to_near.ah);
     undo(couple.far);
     undo(couple.far_device);
     reborn = open_endpoint(open_device(2), &default_options);

@@ -7,7 +7,7 @@
 static struct verbs_device *device;
 static struct endpoint *endpoint;
 static struct verbs_destination far;
-static const struct verbs_mr source = {.value = 0xabcdef, .base = 0x1122334455667788};
+static const struct verbs_mr source = {.key = 0xabcdef, .base = 0x1122334455667788};
 static int listener;
 
 static void begin(void)
@@ -44,7 +44,7 @@ Test(requester, dials_from_its_own_address_and_sends_the_documented_frames)
 
     read_into(endpoint, &far, register_memory(device, sink, 3, VERBS_LOCAL_WRITE), &source, 3, 2);
     read = raw_read_header(peer);
-    cr_assert(read.kind == RAW_READ && read.length == 3 && read.key == source.value &&
+    cr_assert(read.kind == RAW_READ && read.length == 3 && read.key == source.key &&
               read.address == source.base);
     raw_write_header(peer, raw_answer(read, 0, 3));
     raw_write(peer, "abc", 3);
@@ -61,7 +61,7 @@ Test(requester, a_batch_leaves_out_of_order)
     int peer;
 
     for (uint16_t i = 0; i < 64; i++)
-        verbs_qp_send(endpoint->queue, &(struct verbs_destination){far.address, i, 0}, 0,
+        verbs_qp_send(endpoint->queue, &(struct verbs_destination){far.ah, i, 0}, 0,
                       (struct verbs_wr_context){0});
     verbs_qp_flush(endpoint->queue);
     peer = raw_accept(listener);
@@ -103,7 +103,7 @@ Test(requester, retries_as_often_as_rnr_retry_says_and_its_timer_wakes_the_chann
             pump();
         }
     }
-    cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_RECEIVER_BUSY);
+    cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_RNR);
     cr_assert_not(is_readable(peer, 0));
 }
 
@@ -216,8 +216,8 @@ Test(requester, a_read_that_was_flushed_writes_no_more)
     raw_write_header(peer, raw_answer(raw_read_header(peer), 0, 8));
     pump();
     raw_write(peer, "too late", 8);
-    undo(far.address);
-    cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_LOCAL_FAULT);
+    undo(far.ah);
+    cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_LOCAL_ERROR);
     cr_assert(raw_is_closed(peer));
     cr_assert_arr_eq(sink, pattern(8, 1), 8);
 }

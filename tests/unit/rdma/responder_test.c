@@ -31,7 +31,7 @@ static struct raw_header send_to(uint64_t qp, uint64_t length)
 
 static struct raw_header read_of(const struct verbs_mr *key, uint64_t length, uint64_t tag)
 {
-    return (struct raw_header){RAW_READ, 0, tag, 77, 0, QKEY, length, key->value, key->base};
+    return (struct raw_header){RAW_READ, 0, tag, 77, 0, QKEY, length, key->key, key->base};
 }
 
 static uint64_t status_of_empty_send(int fd, uint64_t qp)

@@ -212,7 +212,7 @@ void read_into(struct endpoint *from, const struct verbs_destination *to,
                const struct verbs_mr *sink, const struct verbs_mr *source, uint32_t length,
                uint64_t tag)
 {
-    struct verbs_read read = {sink->base, source->base, sink->value, source->value, length};
+    struct verbs_read read = {sink->base, source->base, sink->key, source->key, length};
 
     verbs_qp_read(from->queue, to, &read, (struct verbs_wr_context){from, tag});
     verbs_qp_flush(from->queue);

@@ -36,8 +36,8 @@ static void post_next(struct worker *worker)
     unsigned step = worker->posted++;
     struct verbs_destination to = {worker->self, (uint16_t)(step / 2 % WORKERS), QKEY};
     const struct verbs_mr *source = &sources[atomic_load(&current_source)];
-    struct verbs_read read = {worker->sink_key->base, source->base, worker->sink_key->value,
-                              source->value, BLOCK};
+    struct verbs_read read = {worker->sink_key->base, source->base, worker->sink_key->key,
+                              source->key, BLOCK};
 
     if (step % 2)
         verbs_qp_send(worker->queue, &to, 64, (struct verbs_wr_context){0});

@@ -108,7 +108,7 @@ static struct soft_work fetch_send(struct model_work_queue *queue)
         .address_number = entry.address_number,
         .qp_number = entry.qp_number,
         .qkey = entry.qkey,
-        .remote_key = is_read ? entry.buffers[0].key : 0,
+        .rkey = is_read ? entry.buffers[0].key : 0,
         .remote_address = is_read ? entry.buffers[0].address : 0,
     };
 }

@@ -79,7 +79,7 @@ SCENARIO(handles, a_peer_that_has_an_offer_of_ours_keeps_its_own)
 
 static bool has_handle(const struct peer *peer)
 {
-    return efa_peer_of(lnd_peer_find(node.ni->queues[0], &peer->nid))->handle != NULL;
+    return efa_peer_of(lnd_peer_find(node.ni->queues[0], &peer->nid))->ah != NULL;
 }
 
 SCENARIO(handles, a_peer_that_has_posted_nothing_loses_its_own_first)
@@ -142,7 +142,7 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
         peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
     settle();
     assert_equal(flooder->held, 64);
-    assert_equal(manager->provoked_letters, 64 + 16384);
+    assert_equal(manager->inbound_count, 64 + 16384);
     cr_assert(strstr(reports.log, "from new NIDs wait for an answer"));
 
     peer_connect(known);
@@ -161,7 +161,7 @@ SCENARIO(strangers, those_that_wait_are_answered_as_turns_end)
     prober->on_handshake = HOLD;
     for (int i = 0; i < 100; i++)
         peer_post(prober, peer_frame(prober, EFA_CONN_PROBE));
-    UNTIL(prober->held == 64 && node.efa->manager.strangers_waiting == 100 - 64);
+    UNTIL(prober->held == 64 && node.efa->manager.untrusted_queued == 100 - 64);
     prober->on_handshake = DELIVER;
     peer_release(prober, DELIVER);
     for (int i = 0; i < 100; i++)
@@ -184,7 +184,7 @@ SCENARIO(strangers, a_known_nid_that_names_another_device_is_one)
         caller->on_handshake = HOLD;
         peer_send(caller, peer_frame(caller, EFA_CONN_PROBE));
         peer_expect(caller, EFA_CONN_PROBE_RESP);
-        assert_equal(node.efa->manager.strangers_served, is_other);
+        assert_equal(node.efa->manager.untrusted_active, is_other);
         peer_release(caller, DELIVER);
     }
 }
@@ -207,12 +207,12 @@ SCENARIO(strangers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malfo
 {
     struct peer *peer = pair_start();
 
-    node.efa->manager.provoked_letters += 32768;
+    node.efa->manager.inbound_count += 32768;
     peer_send(peer, peer_frame(peer, EFA_CONN_PROBE));
     cr_assert(peer_is_quiet(peer));
     assert_equal(node_incidents(LNET_MALFORMED), 0);
     cr_assert(strstr(reports.log, "32768 are being handled"));
-    node.efa->manager.provoked_letters -= 32768;
+    node.efa->manager.inbound_count -= 32768;
     peer_connect(peer);
 }
 

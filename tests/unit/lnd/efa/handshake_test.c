@@ -226,12 +226,13 @@ SCENARIO(handshake, a_manager_that_stays_busy_is_given_up)
 {
     node_start((struct node_options){0});
     struct peer *peer = peer_start(2);
-    struct cds_list_head *bounced = &node.efa->manager.bounced;
+    struct cds_list_head *rnr_waiters = &node.efa->manager.rnr_waiters;
 
     peer->on_handshake = BUSY;
     struct outcome *put = put_to(peer, 8);
-    UNTIL(!cds_list_empty(bounced));
-    efa_list_letter(bounced->next)->bounces = 500; /* the device's own tries take real time */
+    UNTIL(!cds_list_empty(rnr_waiters));
+    efa_cm_of_node(rnr_waiters->next)->rnr_retries =
+        500; /* the device's own tries take real time */
     pass(10 * MILLISECOND);
     assert_ends(put, -EHOSTUNREACH);
     cr_assert(strstr(reports.log, "no receive posted"));

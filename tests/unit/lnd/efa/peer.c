@@ -136,7 +136,7 @@ static void answer(struct request request, enum verdict verdict)
     uint64_t offset = header.remote_address - PEER_BASE;
     bool has_data = header.kind == SOFT_READ && verdict == DELIVER;
 
-    if (has_data && (header.remote_key != PEER_KEY || offset > LNET_MTU - header.length)) {
+    if (has_data && (header.rkey != PEER_KEY || offset > LNET_MTU - header.length)) {
         verdict = BAD_KEY;
         has_data = false;
     }
@@ -501,7 +501,7 @@ int peer_read(struct peer *peer, struct efa_descriptor descriptor, uint8_t *sink
     const struct soft_header header = {
         .kind = SOFT_READ,
         .length = descriptor.length,
-        .remote_key = descriptor.key,
+        .rkey = descriptor.key,
         .remote_address = descriptor.address,
     };
 

@@ -414,7 +414,7 @@ void peer_write_hello(struct wire wire, struct socklnd_hello hello)
 
 struct socklnd_hello peer_read_hello(struct wire wire)
 {
-    struct tcp_greeting greeting = {0};
+    struct tcp_hello_buffer greeting = {0};
     struct socklnd_hello hello;
     int code;
 
@@ -452,7 +452,7 @@ struct wire peer_join(const struct node *to, struct socklnd_hello hello)
 
 struct wire peer_take(int listener, struct socklnd_hello *hello)
 {
-    struct tcp_greeting greeting = {0};
+    struct tcp_hello_buffer greeting = {0};
     struct wire wire;
     struct nid source;
     struct nid called;

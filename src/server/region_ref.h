@@ -6,12 +6,12 @@
 struct session_region;
 
 /* It starts zeroed, apart from `ended`. */
-struct session_loan {
+struct region_ref {
     /*
      * The session has ended, and the loan with it. Its memory is unmapped when this returns. It
      * runs from the control thread's mail, and may use worker_call() and free the loan.
      */
-    void (*ended)(struct session_loan *loan);
+    void (*ended)(struct region_ref *ref);
     uint8_t *memory; /* the client can write it at any time */
     size_t size;
 
@@ -20,7 +20,7 @@ struct session_loan {
 };
 
 /* Borrows a region of the caller, which cannot remove it meanwhile. Fails as commands do. */
-int session_loan_region(struct session_loan *loan, struct control_call *call, json_int_t number);
+int region_ref_get(struct region_ref *ref, struct control_call *call, json_int_t number);
 
 /* `ended` will not be called. Also safe on a loan that has not begun, or has ended. */
-void session_loan_return(struct session_loan *loan);
+void region_ref_put(struct region_ref *ref);

@@ -6,13 +6,13 @@
 
 #include <errno.h>
 
-#define SETTLE_INTERVAL (100 * MILLISECOND)
+#define TRIM_INTERVAL (100 * MILLISECOND)
 #define BATCH_MAX 256U
 #define BATCH_SHARE 64U /* of what is left, so that the last of a quota goes one by one */
 
-NOINLINE bool session_extend_allowance(struct session *session, struct allowance *allowance)
+NOINLINE bool session_refill_quota(struct session *session, struct quota_cache *cache)
 {
-    struct quota *quota = allowance->quota;
+    struct quota *quota = cache->quota;
     uint32_t limit = session_is_administrator(session)
                          ? UINT32_MAX
                          : atomic_load_explicit(&quota->limit, memory_order_relaxed);
@@ -25,24 +25,24 @@ NOINLINE bool session_extend_allowance(struct session *session, struct allowance
         batch = MIN(1 + (limit - taken - 1) / BATCH_SHARE, BATCH_MAX);
     } while (!atomic_compare_exchange_weak_explicit(&quota->taken, &taken, taken + batch,
                                                     memory_order_relaxed, memory_order_relaxed));
-    allowance->granted += batch;
-    session_settle_soon(session);
+    cache->granted += batch;
+    session_trim_soon(session);
     return true;
 }
 
-static void return_spare(struct allowance *allowance)
+static void return_spare(struct quota_cache *cache)
 {
-    if (allowance->granted != allowance->used)
-        atomic_fetch_sub_explicit(&allowance->quota->taken, allowance->granted - allowance->used,
+    if (cache->granted != cache->used)
+        atomic_fetch_sub_explicit(&cache->quota->taken, cache->granted - cache->used,
                                   memory_order_relaxed);
-    allowance->granted = allowance->used;
+    cache->granted = cache->used;
 }
 
-int session_claim_portal(struct session *session, uint32_t portal)
+int session_own_portal(struct session *session, uint32_t portal)
 {
     if (portal == PING_PORTAL || !session_may_use_portal(session, portal))
         return -EPERM;
-    if (session->claimed_portals >> portal & 1)
+    if (session->owned_portals >> portal & 1)
         return 0;
 
     _Atomic uint64_t *owner = &session->server->portal_owners[portal];
@@ -55,50 +55,50 @@ int session_claim_portal(struct session *session, uint32_t portal)
             return -EADDRINUSE;
     } while (!atomic_compare_exchange_weak_explicit(owner, &seen, uid << 32 | ((uint32_t)seen + 1),
                                                     memory_order_acquire, memory_order_relaxed));
-    session->claimed_portals |= UINT64_C(1) << portal;
-    session_settle_soon(session);
+    session->owned_portals |= UINT64_C(1) << portal;
+    session_trim_soon(session);
     return 0;
 }
 
-void session_settle(struct session *session)
+void session_trim(struct session *session)
 {
-    uint64_t doubtful = session->claimed_portals & ~session->lazy_portals;
+    uint64_t candidates = session->owned_portals & ~session->lazy_portals;
 
-    list_leave(&session->unsettled_node);
+    list_leave(&session->trim_node);
     return_spare(&session->entries);
     return_spare(&session->operations);
-    for (; doubtful; doubtful &= doubtful - 1) {
-        int portal = __builtin_ctzll(doubtful);
+    for (; candidates; candidates &= candidates - 1) {
+        int portal = __builtin_ctzll(candidates);
 
         if (session->portal_entries[portal] == 0) {
             atomic_fetch_sub_explicit(&session->server->portal_owners[portal], 1,
                                       memory_order_release);
-            session->claimed_portals &= ~(UINT64_C(1) << portal);
+            session->owned_portals &= ~(UINT64_C(1) << portal);
         }
     }
 }
 
-static void settle_all(struct timer *timer)
+static void trim_all(struct timer *timer)
 {
-    struct settlement *settlement = CONTAINER_OF(timer, struct settlement, timer);
+    struct trim_list *trim_list = CONTAINER_OF(timer, struct trim_list, timer);
     struct cds_list_head *node;
 
-    while ((node = list_pop(&settlement->sessions)))
-        session_settle(CONTAINER_OF(node, struct session, unsettled_node));
+    while ((node = list_pop(&trim_list->sessions)))
+        session_trim(CONTAINER_OF(node, struct session, trim_node));
 }
 
-void session_settle_soon(struct session *session)
+void session_trim_soon(struct session *session)
 {
-    if (list_is_member(&session->unsettled_node))
+    if (list_is_member(&session->trim_node))
         return;
-    struct settlement *settlement = &session->server->settlements[session->client.home->index];
+    struct trim_list *trim_list = &session->server->trim_lists[session->client.home->index];
 
-    cds_list_add_tail(&session->unsettled_node, &settlement->sessions);
-    worker_timer_ensure(session_worker(session), &settlement->timer, SETTLE_INTERVAL);
+    cds_list_add_tail(&session->trim_node, &trim_list->sessions);
+    worker_timer_ensure(session_worker(session), &trim_list->timer, TRIM_INTERVAL);
 }
 
-void settlement_init(struct settlement *settlement)
+void trim_list_init(struct trim_list *trim_list)
 {
-    CDS_INIT_LIST_HEAD(&settlement->sessions);
-    settlement->timer.run = settle_all;
+    CDS_INIT_LIST_HEAD(&trim_list->sessions);
+    trim_list->timer.run = trim_all;
 }
