@@ -4,7 +4,7 @@
 #include "base/common.h"
 #include "wire/header.h"
 
-/* Of a transport's connection. */
+/* Of an LND's connection. */
 struct lnet_connection_counters {
     uint64_t sent;
     uint64_t received;
@@ -14,7 +14,7 @@ struct lnet_connection_counters {
     uint64_t errors;
 };
 
-/* Of a worker: things that should not happen often. */
+/* Of a worker: errors, and other events that should be rare. */
 enum lnet_counter {
     LNET_SEND_FAILED, /* and one of the next eight, by its status */
     LNET_SEND_TIMED_OUT,
@@ -55,7 +55,7 @@ struct lnet_trip_times {
     nanos longest;
 };
 
-/* Of a link. The first three arrays are by LNet type. */
+/* Of an LND peer. The first three arrays are by LNet type. */
 struct lnet_traffic {
     uint64_t sent[LNET_TYPES];
     uint64_t received[LNET_TYPES];

@@ -1,6 +1,6 @@
 /*
- * Where a worker's messages spend their time. It uses the worker's clock, which is read once a
- * turn, so what begins and ends within one turn has taken no time.
+ * Where a worker's messages spend their time. It uses the worker's clock, which is read once in
+ * each loop iteration, so what begins and ends within one has taken no time.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ enum lnet_phase {
     LNET_PHASE_PEER,     /* the peer is to READ it, or to say where we may */
     LNET_PHASE_MATCH,    /* it has come to a lazy portal, and waits for a buffer */
     LNET_PHASE_READING,  /* its payload is on the way to us */
-    LNET_PHASE_REVOKING, /* it has failed, and its memory key is being replaced */
+    LNET_PHASE_REVOKING, /* it has failed, and its rkey is being revoked */
     LNET_PHASE_RESPONSE, /* it has left, and its ACK or REPLY is due */
     LNET_PHASES,
     LNET_NO_PHASE = LNET_PHASES,

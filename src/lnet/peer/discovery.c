@@ -1,12 +1,12 @@
 /*
- * Discovery: ping a new NID, merge what its node lists into one peer, push our own list back, and
- * then let the requests go that have waited for that.
+ * Discovery pings a new NID, merges the NIDs that its node lists into one peer, and pushes our own
+ * list to it. Requests to the peer are held until then.
  */
 #include "lnet/msg/send.h"
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
-/* A peer that is slow to describe itself is meanwhile sent to at the NID that was named. */
+/* After this long, held requests go to the NID that they name, although discovery has not ended. */
 #define HOLD_TIME SECOND
 
 static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
@@ -18,7 +18,7 @@ static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
         lnet_send_from_control(node, lnet_list_message(item));
 }
 
-static void settle(struct lnet_node *node, struct lnet_peer *peer)
+static void end_discovery(struct lnet_node *node, struct lnet_peer *peer)
 {
     struct lnet_peer_ni *peer_ni;
 
@@ -36,7 +36,7 @@ static bool push(struct lnet_node *node, struct lnet_peer *peer, const struct ni
 {
     const struct lnet_query query = {.target = *target, .is_push = true, .done = push_ended};
 
-    if (!peer->takes_pushes || peer->pushed == lnet_pinger_announcement(node))
+    if (!peer->takes_pushes || peer->pushed == lnet_pinger_version(node))
         return false;
     struct lnet_peer_ni *peer_ni;
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
@@ -63,10 +63,10 @@ static void push_ended(struct lnet_node *node, const struct lnet_query *query, i
     (void)none;
     peer_ni->pushing = false;
     if (status == 0)
-        peer->pushed = query->announcement;
-    settle(node, peer);
-    /* A failed push is repeated only if there is news, or another path to send it by. */
-    if (status == 0 || query->announcement != lnet_pinger_announcement(node) ||
+        peer->pushed = query->version;
+    end_discovery(node, peer);
+    /* A failed push is repeated only if our NIs have changed, or there is another path. */
+    if (status == 0 || query->version != lnet_pinger_version(node) ||
         (peer->paths && peer->paths->count &&
          !nid_equal(&peer->paths->path[0].destination, &query->target)))
         lnet_discovery_update(node, peer);
@@ -77,14 +77,15 @@ static bool is_own(const struct lnet_node *node, const struct nid *nid)
     return nid->type == NET_TYPE_LO || lnet_node_find_ni(node, nid);
 }
 
-static bool may_claim(const struct lnet_node *node, const struct nid *nid)
+static bool may_merge(const struct lnet_node *node, const struct nid *nid)
 {
     const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
 
     return !nid_is_any(nid) && !is_own(node, nid) && !(known && known->peer->configured);
 }
 
-/* The NIDs that make one peer with `source`: those listed, if both of us discover and it is one. */
+/* The NIDs that make one peer with `source`: those listed, if discovery is on at both ends and the
+ * list has it. */
 static size_t nids_of(const struct lnet_node *node, const struct nid *source,
                       const struct ping *ping, bool merges, struct nid *nids)
 {
@@ -94,7 +95,7 @@ static size_t nids_of(const struct lnet_node *node, const struct nid *source,
     for (uint32_t i = 0; i < ping->count && merges; i++) {
         const struct nid *nid = &ping->interfaces[i].nid;
 
-        if (may_claim(node, nid))
+        if (may_merge(node, nid))
             nids[count++] = *nid;
         lists_source |= nid_equal(nid, source);
     }
@@ -104,7 +105,7 @@ static size_t nids_of(const struct lnet_node *node, const struct nid *source,
     return 1;
 }
 
-/* A node that we know keeps its record, and so its primary NID, when it calls from a new NID. */
+/* A node that we know keeps its record, and so its primary NID, when it sends from a new NID. */
 static struct lnet_peer *merge(struct lnet_node *node, struct lnet_peer_ni *source,
                                const struct ping *ping, bool merges)
 {
@@ -156,9 +157,9 @@ void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source
     if (!peer_ni)
         return;
     learn(node, peer_ni, ping);
-    /* Requests wait for the push too: until then the peer takes our other NIDs for strangers. */
+    /* Requests wait for the push too: until then the peer takes our other NIDs for other nodes. */
     if (!push(node, peer_ni->peer, source) || peer_ni->peer->settled)
-        settle(node, peer_ni->peer);
+        end_discovery(node, peer_ni->peer);
 }
 
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
@@ -177,10 +178,10 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         lnet_peer_publish(node, peer);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-        release_held(node, peer_ni); /* to fail, or not, for a cause of their own */
+        release_held(node, peer_ni); /* each then succeeds or fails by itself */
 }
 
-static void ask(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+static void send_ping(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ping_ended};
 
@@ -189,7 +190,7 @@ static void ask(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 }
 
 /* A configured peer can be asked at any of its NIDs, and the one that was named may be dead. */
-static struct lnet_peer_ni *best_to_ask(struct lnet_node *node, struct lnet_peer_ni *named)
+static struct lnet_peer_ni *best_to_ping(struct lnet_node *node, struct lnet_peer_ni *named)
 {
     struct lnet_selection selection;
 
@@ -209,7 +210,7 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
     if (!peer_ni || peer_ni->peer->settled || request->queue)
         return false;
     if (!peer_ni->peer->discovered)
-        ask(node, best_to_ask(node, peer_ni));
+        send_ping(node, best_to_ping(node, peer_ni));
     if (cds_list_empty(&peer_ni->held))
         peer_ni->hold_until = control->now + HOLD_TIME;
     cds_list_add_tail(&request->node, &peer_ni->held);
@@ -236,7 +237,7 @@ void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     peer_ni->peer->pushed = 0;
     if (peer_ni->peer->discovered)
-        ask(node, peer_ni);
+        send_ping(node, peer_ni);
 }
 
 void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
@@ -247,12 +248,12 @@ void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
     if (!peer_ni || !node->settings.discovery)
         return;
     if (!ping) {
-        ask(node, peer_ni);
+        send_ping(node, peer_ni);
         return;
     }
     learn(node, peer_ni, ping);
     push(node, peer_ni->peer, source);
-    settle(node, peer_ni->peer);
+    end_discovery(node, peer_ni->peer);
     lnet_routes_check_peer(node, peer_ni->peer);
 }
 
@@ -284,7 +285,7 @@ static void sweep(struct timer *timer)
 
         expire_held(peers->node, peer_ni);
         if (control->now >= peer_ni->hold_until)
-            settle(peers->node, peer_ni->peer);
+            end_discovery(peers->node, peer_ni->peer);
         else if (!cds_list_empty(&peer_ni->held))
             list_join(item, &peers->holding);
     }

@@ -1,7 +1,7 @@
 /*
- * Health, with the kernel's figures, but of a path: one local and one remote interface. The kernel
- * blames each end alone, so that one dead peer can turn a sound EFA device away from all the
- * others.
+ * Health, with the kernel's figures, but kept for a path: one local and one remote NI. The kernel
+ * keeps it for each end alone, so there one dead peer can lower a working NI's health for all
+ * peers.
  */
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
@@ -36,7 +36,7 @@ static void schedule(struct lnet_path_health *path, nanos delay)
     worker_timer_before(&node->control->loop, &node->peers->recovery, path->next_ping);
 }
 
-static void cure(struct lnet_path_health *path)
+static void forget_path(struct lnet_path_health *path)
 {
     cds_list_del(&path->node);
     cds_list_del(&path->peer_ni_node);
@@ -66,7 +66,8 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
     struct lnet_path_health *path = find(ni, peer_ni);
 
     if (!path) {
-        if (sensitivity == 0 || ni->state != LNET_NI_ACTIVE || !has_other_paths(ni, peer_ni) || !(path = malloc(sizeof *path)))
+        if (sensitivity == 0 || ni->state != LNET_NI_ACTIVE || !has_other_paths(ni, peer_ni) ||
+            !(path = malloc(sizeof *path)))
             return;
         *path = (struct lnet_path_health){.ni = ni, .peer_ni = peer_ni, .health = LNET_HEALTH_MAX};
         cds_list_add_tail(&path->node, &node->peers->unhealthy_paths);
@@ -86,7 +87,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
     if (up) {
         lnet_health_schedule_recovery(node, peer_ni);
     } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
-        /* The push that says that it is up again may be lost, or be overtaken by older news. */
+        /* The push that says that it is up again may be lost, or be overtaken by an older one. */
         lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
         if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
             lnet_health_lower(selection.path[0].queue->ni, peer_ni);
@@ -103,18 +104,19 @@ static void back_off(struct lnet_path_health *path, unsigned doublings)
 }
 
 /*
- * A path can fail under a ping and still carry it. Once, that is the end of an outage. If it goes
- * on, each ping costs the health that its answer brings, and they would never stop.
+ * A path can report a failure during a recovery ping and still carry that ping. If that happens
+ * once, an outage has just ended. If it recurs, the pings back off: each loses as much health as
+ * its answer gains, so they would otherwise run at full speed for ever.
  */
 static void take_answer(struct lnet_path_health *path)
 {
     path->health += path->ni->node->settings.health_sensitivity;
     path->ping_count = 0;
-    path->relapses = path->failed_since_ping ? path->relapses + 1 : 0;
+    path->answers_with_failures = path->failed_since_ping ? path->answers_with_failures + 1 : 0;
     if (path->health >= LNET_HEALTH_MAX)
-        cure(path);
-    else if (path->relapses >= 2)
-        back_off(path, path->relapses - 2);
+        forget_path(path);
+    else if (path->answers_with_failures >= 2)
+        back_off(path, path->answers_with_failures - 2);
     else
         schedule(path, 0);
 }
@@ -166,10 +168,11 @@ static void send_due_pings(struct timer *timer)
 }
 
 /*
- * To a second after the last ping, even if that is still out: it may have been lost in the outage.
- * No sooner, since the sign of life may be a handshake that our pings or the peer's have caused.
+ * Moves the next ping to one second after the last, even if that is unanswered, since it may have
+ * been lost in the outage. It comes no sooner, because a ping can itself cause the handshake that
+ * leads here.
  */
-static void hasten(struct lnet_path_health *path)
+static void advance_ping(struct lnet_path_health *path)
 {
     nanos now = path->ni->node->control->loop.now;
     nanos due = MAX(path->pinged_at + LNET_STALL_TIME, now);
@@ -185,10 +188,10 @@ void lnet_health_schedule_recovery(struct lnet_node *node, const struct lnet_pee
 
     if (peer_ni) {
         cds_list_for_each_entry(path, &peer_ni->unhealthy_paths, peer_ni_node)
-            hasten(path);
+            advance_ping(path);
     } else {
         cds_list_for_each_entry(path, &node->peers->unhealthy_paths, node)
-            hasten(path);
+            advance_ping(path);
     }
 }
 
@@ -198,7 +201,7 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni)
     struct lnet_path_health *next;
 
     cds_list_for_each_entry_safe(path, next, &peer_ni->unhealthy_paths, peer_ni_node)
-        cure(path);
+        forget_path(path);
 }
 
 void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
@@ -210,7 +213,7 @@ void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
         if (ni && path->ni != ni)
             continue;
         path->peer_ni->reported_down = false; /* no ping is left to find it up again */
-        cure(path);
+        forget_path(path);
     }
 }
 

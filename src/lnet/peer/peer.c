@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-
 #define EVICTION_TRIES 64U
 #define EXPIRY_INTERVAL (60 * SECOND)
 
@@ -113,7 +112,7 @@ static void move_peer_ni(struct lnet_peer_ni *peer_ni, struct lnet_peer *to)
     cds_list_add_tail(&peer_ni->peer_node, &to->nis);
 }
 
-static void adopt(struct lnet_node *node, struct lnet_peer *peer, struct lnet_peer_ni *peer_ni)
+static void attach_nid(struct lnet_node *node, struct lnet_peer *peer, struct lnet_peer_ni *peer_ni)
 {
     struct lnet_peer *from = peer_ni->peer;
 
@@ -130,7 +129,7 @@ static void adopt(struct lnet_node *node, struct lnet_peer *peer, struct lnet_pe
 }
 
 /* A NID that the peer no longer has becomes a peer of its own, for as long as it is in use. */
-static void disown(struct lnet_node *node, struct lnet_peer *peer, struct lnet_peer_ni *peer_ni)
+static void detach_nid(struct lnet_node *node, struct lnet_peer *peer, struct lnet_peer_ni *peer_ni)
 {
     if (!is_in_use(peer_ni)) {
         destroy_peer_ni(node, peer_ni);
@@ -154,13 +153,13 @@ void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const st
         struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &nids[i]);
 
         if (peer_ni)
-            adopt(node, peer, peer_ni);
+            attach_nid(node, peer, peer_ni);
         else
             create_peer_ni(node, &nids[i], peer);
         primary_stays |= peer->discovered && nid_equal(&nids[i], &peer->primary);
     }
     while (!cds_list_empty(&former))
-        disown(node, peer, cds_list_first_entry(&former, struct lnet_peer_ni, peer_node));
+        detach_nid(node, peer, cds_list_first_entry(&former, struct lnet_peer_ni, peer_node));
     if (!primary_stays)
         peer->primary = nids[0];
 }
@@ -181,7 +180,7 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
     lnet_peer_set_nids(node, peer, nids, count);
     peer->primary = nids[0];
     peer->configured = true;
-    peer->settled |= !multi_rail; /* one that is must first hear that our interfaces are one node */
+    peer->settled |= !multi_rail; /* a multi-rail peer must get our push first */
     peer->multi_rail = multi_rail;
     lnet_peer_publish(node, peer);
     return 0;
@@ -196,8 +195,8 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
         struct lnet_peer_ni *peer_ni =
             cds_list_first_entry(&former, struct lnet_peer_ni, peer_node);
 
-        peer_ni->linked = 0; /* a link that is used again says so */
-        disown(node, peer, peer_ni);
+        peer_ni->linked = 0; /* an LND peer that is used again reports that */
+        detach_nid(node, peer, peer_ni);
     }
     peer->configured = false;
     if (cds_list_empty(&peer->nis))

@@ -21,7 +21,7 @@ struct lnet_peer {
     bool settled; /* messages to it no longer wait for discovery */
     bool fell_back;
     bool idle;       /* the last look for unused peers found it so */
-    uint32_t pushed; /* the last of our announcements that it has acknowledged */
+    uint32_t pushed; /* the last lnet_pinger_version() that it has acknowledged */
     struct lnet_paths *paths;
 };
 
@@ -29,7 +29,7 @@ struct lnet_peer_ni {
     struct lnet_table_entry entry;
     struct lnet_peer *peer;
     struct cds_list_head peer_node;
-    uint64_t linked; /* a bit for each local NI with a link to it */
+    uint64_t linked; /* a bit for each local NI with an LND peer for it */
     bool reported_down;
     bool is_gateway;
     bool asking;  /* a discovery ping is out to it */
@@ -41,18 +41,19 @@ struct lnet_peer_ni {
     struct rcu_callback grace;
 };
 
-/* A path that is not in full health. Sound ones have no record. */
+/* A path that is not in full health. Healthy paths have no record. */
 struct lnet_path_health {
     struct cds_list_head peer_ni_node;
     struct cds_list_head node;
     struct lnet_ni *ni;
     struct lnet_peer_ni *peer_ni;
     unsigned health;
-    unsigned ping_count; /* unanswered, since the last sign of life */
-    unsigned relapses;   /* pings in a row that were answered although the path failed again */
+    unsigned ping_count;            /* unanswered, since the peer was last heard from */
+    unsigned answers_with_failures; /* pings in a row that were answered although the path failed
+                                       again */
     bool failed_since_ping;
     nanos pinged_at;
-    nanos next_ping; /* NEVER while it waits for one's end */
+    nanos next_ping; /* NEVER while one is out */
 };
 
 struct lnet_route {
@@ -66,7 +67,8 @@ struct lnet_route {
     nanos next_check; /* NEVER while one is out */
 };
 
-/* A selection rule. It covers the paths that match each of its patterns that is set. */
+/* A UDSP (user-defined selection policy). It covers the paths that match each of its patterns that
+ * is set. */
 struct lnet_udsp {
     struct cds_list_head node;
     struct nid_pattern source;
@@ -86,7 +88,7 @@ struct lnet_peers {
     unsigned expected_net_count;
     struct log_limit fallback_log_limit;
     struct timer
-        *connection_watcher; /* optional: fires within a second of a link opening or closing */
+        *connection_watcher; /* optional: fires within a second of an LND peer opening or closing */
     struct timer expiry;
     struct timer hold_sweep;
     struct timer recovery;
@@ -127,13 +129,11 @@ void lnet_peer_set_nids(struct lnet_node *node, struct lnet_peer *peer, const st
 int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t count,
                         bool multi_rail, struct error *error);
 
-/* Forgets it, configured or not. A gateway, or a NID that is being asked, stays on its own. */
+/* Forgets it, configured or not. A gateway, or a NID that is being pinged, stays on its own. */
 void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
 
 void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
-
-
 
 /* publish.c */
 
@@ -144,7 +144,7 @@ void lnet_peers_publish(struct lnet_node *node);
 /* For a peer whose NIDs have all left it. */
 void lnet_peer_unpublish(struct lnet_peer *peer);
 
-/* rule.c */
+/* udsp.c */
 
 /* Replaces the rules. A failure changes nothing. */
 int lnet_udsps_set(struct lnet_node *node, const struct lnet_udsp *rules, size_t count,
@@ -170,10 +170,10 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
 /* The setting has been turned on or off. */
 void lnet_discovery_switched(struct lnet_node *node);
 
-/* The peer has restarted: ask it again, and tell it about us again. */
+/* The peer has restarted, so ping it and push to it again. */
 void lnet_discovery_renew(struct lnet_node *node, struct lnet_peer_ni *peer_ni);
 
-/* Takes in a ping's answer that somebody else has asked for. */
+/* Merges the answer to a ping that was sent for another purpose. */
 void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source,
                                 const struct ping *ping);
 
@@ -193,11 +193,11 @@ void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
 /* The peer says that this interface is up or down. One that is down is pinged until it answers. */
 void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up);
 
-/* There is a sign of life, so try its ailing paths soon. With NULL, those of every peer. */
+/* The peer has been heard from, so ping its unhealthy paths soon. NULL stands for every peer. */
 void lnet_health_schedule_recovery(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 
-/* Forgets the ailments of an interface's paths, or with NULL of all. */
+/* Restores the health of an NI's paths, or with NULL of all. */
 void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
 
 /* route.c */
@@ -215,5 +215,5 @@ bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 
-/* The peer has news, so checks every route through it now. */
+/* The peer has pushed, so check every route through it now. */
 void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer);

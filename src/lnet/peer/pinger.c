@@ -9,9 +9,8 @@
 
 #define SLOTS 160U
 #define PUSH_SINKS 8U
-#define URGENT_SLOTS 24U            /* kept for the advertisement and for urgent queries */
+#define URGENT_SLOTS 24U            /* kept for our ping buffer and for urgent queries */
 #define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
-
 
 struct queued_query {
     struct cds_list_head node;
@@ -21,7 +20,7 @@ struct queued_query {
 
 enum slot_use {
     SLOT_FREE,
-    SLOT_ADVERTISEMENT,
+    SLOT_PING_BUFFER,
     SLOT_PUSH_SINK,
     SLOT_QUERY,
 };
@@ -40,10 +39,10 @@ struct lnet_pinger {
     struct lnet_region region;
     struct slot slots[SLOTS];
     unsigned free_slots;
-    struct slot *advertisement;
-    bool advertisement_is_stale;
+    struct slot *ping_buffer;
+    bool ping_buffer_is_stale;
     uint32_t sequence;
-    uint32_t announcement;
+    uint32_t version;
     struct cds_list_head queue;
     unsigned queued;
     struct flush work;
@@ -125,11 +124,11 @@ static void await_push(struct lnet_pinger *pinger, struct slot *slot)
            });
 }
 
-/* Workers answer from the entry. One that finds the old one closed walks on to the new one. */
-static void advertise(struct lnet_pinger *pinger)
+/* Workers answer pings from this ME. One that finds the old ME closed goes on to the new one. */
+static void attach_ping_buffer(struct lnet_pinger *pinger)
 {
-    struct slot *old = pinger->advertisement;
-    struct slot *slot = take_slot(pinger, SLOT_ADVERTISEMENT);
+    struct slot *old = pinger->ping_buffer;
+    struct slot *slot = take_slot(pinger, SLOT_PING_BUFFER);
 
     attach(pinger, slot,
            (struct lnet_me_spec){
@@ -137,8 +136,8 @@ static void advertise(struct lnet_pinger *pinger)
                .allow_get = true,
                .manage_remote = true,
            });
-    pinger->advertisement = slot;
-    pinger->advertisement_is_stale = false;
+    pinger->ping_buffer = slot;
+    pinger->ping_buffer_is_stale = false;
     if (old && old->entry)
         lnet_me_unlink(old->entry);
 }
@@ -149,17 +148,16 @@ static void end_query(struct lnet_pinger *pinger, struct slot *slot, int status,
     struct lnet_query query = slot->query;
     bool answered = status == 0 && !query.is_push;
     struct ping ping;
-    const char *fault =
-        answered ? ping_decode(slot_data(pinger, slot), length, &ping) : NULL;
+    const char *cause = answered ? ping_decode(slot_data(pinger, slot), length, &ping) : NULL;
 
-    if (fault) {
+    if (cause) {
         log_limited(&control->log_limit, control->loop.now, "%s answered a ping badly: %s",
-                    nid_text(&query.target).text, fault);
+                    nid_text(&query.target).text, cause);
         status = -EPROTO;
     }
     free_slot(pinger, slot);
     if (query.done)
-        query.done(pinger->node, &query, status, answered && !fault ? &ping : NULL);
+        query.done(pinger->node, &query, status, answered && !cause ? &ping : NULL);
 }
 
 static void start_query(struct lnet_pinger *pinger, const struct lnet_query *query)
@@ -181,7 +179,7 @@ static void start_query(struct lnet_pinger *pinger, const struct lnet_query *que
     struct lnet_operation *operation = lnet_operation_create(&pinger->client, &spec);
 
     slot->query = *query;
-    slot->query.announcement = pinger->announcement;
+    slot->query.version = pinger->version;
     if (operation)
         lnet_operation_start(operation);
     else
@@ -195,8 +193,8 @@ static void work(struct flush *flush)
     struct queued_query *queued;
     struct queued_query *next;
 
-    if (pinger->advertisement_is_stale && pinger->free_slots && !stopping)
-        advertise(pinger);
+    if (pinger->ping_buffer_is_stale && pinger->free_slots && !stopping)
+        attach_ping_buffer(pinger);
     cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
         bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : URGENT_SLOTS);
         bool is_late = pinger->node->control->loop.now >= queued->deadline;
@@ -259,7 +257,7 @@ void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
         struct lnet_query query = slot->query;
 
         if (slot->use == SLOT_QUERY && concerns(&query, ni)) {
-            /* The operation keeps its buffer until it ends, and then tells nobody. */
+            /* The operation keeps its buffer until it ends, and its end is then ignored. */
             slot->query = (struct lnet_query){.target = query.target, .is_push = query.is_push};
             query.done(node, &query, -ENETDOWN, NULL);
         }
@@ -303,15 +301,15 @@ void lnet_pinger_announce(struct lnet_node *node, bool new_interface)
     struct lnet_pinger *pinger = node->pinger;
 
     pinger->sequence += new_interface;
-    pinger->announcement++;
-    pinger->advertisement_is_stale = true;
+    pinger->version++;
+    pinger->ping_buffer_is_stale = true;
     if (pinger->free_slots && !lnet_node_is_stopping(node))
-        advertise(pinger);
+        attach_ping_buffer(pinger);
 }
 
-uint32_t lnet_pinger_announcement(const struct lnet_node *node)
+uint32_t lnet_pinger_version(const struct lnet_node *node)
 {
-    return node->pinger->announcement;
+    return node->pinger->version;
 }
 
 int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struct error *error)

@@ -12,25 +12,25 @@ typedef void lnet_query_done(struct lnet_node *node, const struct lnet_query *qu
 struct lnet_query {
     struct nid target;
     const struct lnet_ni *source; /* NULL: any */
-    const struct lnet_ni *asker;  /* or NULL; it may be removed only after its `done` */
+    const struct lnet_ni *asker;  /* the NI that needs the answer, or NULL */
     bool is_push;
     bool urgent; /* other queries may be waiting for this one */
     lnet_query_done *done;
     void *context;
-    uint32_t announcement; /* set to the one that a push carried */
+    uint32_t version; /* set to that of the ping data that a push carried */
 };
 
 /* Copies the query. Unless this fails, `done` is called once, and never before this returns. */
 int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query);
 
-/* Ends, with -ENETDOWN, the queries whose source or asker the interface is. */
+/* Ends, with -ENETDOWN, the queries that have the NI as their source or asker. */
 void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni);
 
 /* Our interfaces have changed. The sequence number rises if they are not the same ones. */
 void lnet_pinger_announce(struct lnet_node *node, bool new_interface);
 
-/* Counts the changes that peers should hear of. Never 0. */
-uint32_t lnet_pinger_announcement(const struct lnet_node *node);
+/* Rises with each change of our ping data that peers should hear of. Never 0. */
+uint32_t lnet_pinger_version(const struct lnet_node *node);
 
 /* `ping` is NULL if the push could not be read. */
 typedef void lnet_push_taker(struct lnet_node *node, const struct nid *source,

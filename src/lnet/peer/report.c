@@ -1,23 +1,23 @@
-/* What a link's worker tells the control thread about the path and the peer. */
+/* What an LND peer's worker tells the control thread about the path and the peer. */
 
 #include "lnet/peer/peer.h"
 
 #include <stdlib.h>
 
-/* The failures of one batch are one complaint. */
+/* The failures of one batch are reported once. */
 #define FAILURE_REPORT_INTERVAL (250 * MILLISECOND)
 
-enum news {
-    NEWS_IN_USE,
-    NEWS_FAILED,
-    NEWS_ESTABLISHED,
-    NEWS_RESTARTED,
+enum report_kind {
+    REPORT_IN_USE,
+    REPORT_FAILED,
+    REPORT_ESTABLISHED,
+    REPORT_RESTARTED,
 };
 
 struct report {
     struct task task;
     struct lnd_peer *lnd_peer; /* it outlives the report, since its `closed` task comes later */
-    enum news news;
+    enum report_kind kind;
 };
 
 static void take_report(struct task *task)
@@ -26,26 +26,26 @@ static void take_report(struct task *task)
     struct lnet_ni *ni = report->lnd_peer->queue->ni;
     struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(ni->node, &report->lnd_peer->nid);
 
-    if (report->news == NEWS_IN_USE) {
+    if (report->kind == REPORT_IN_USE) {
         lnet_peer_ni_set_connected(ni, &report->lnd_peer->nid, true);
-    } else if (peer_ni && report->news == NEWS_FAILED) {
+    } else if (peer_ni && report->kind == REPORT_FAILED) {
         lnet_health_lower(ni, peer_ni);
         lnet_routes_probe_gateway(ni->node, peer_ni);
     } else if (peer_ni) {
         lnet_health_schedule_recovery(ni->node, peer_ni);
-        if (report->news == NEWS_RESTARTED)
+        if (report->kind == REPORT_RESTARTED)
             lnet_discovery_renew(ni->node, peer_ni);
     }
     free(report);
 }
 
-/* News only speeds things up, so it may be lost for want of memory. */
-static void send_report(struct lnd_peer *lnd_peer, enum news news)
+/* A report only makes recovery quicker, so it may be lost when there is no memory. */
+static void send_report(struct lnd_peer *lnd_peer, enum report_kind kind)
 {
     struct report *report = malloc(sizeof *report);
 
     if (report) {
-        *report = (struct report){.lnd_peer = lnd_peer, .news = news};
+        *report = (struct report){.lnd_peer = lnd_peer, .kind = kind};
         worker_post(&lnd_peer->queue->ni->node->control->loop, &report->task, take_report);
     }
 }
@@ -57,9 +57,9 @@ COLD void lnd_peer_refresh(struct lnd_peer *lnd_peer, uint32_t generation)
 
     lnd_peer->primary = lnet_primary_nid(node, &lnd_peer->nid);
     lnd_peer->primary_generation = generation;
-    /* A peer that was removed and goes on talking is a peer again. */
+    /* A peer that the operator has deleted is added again if it goes on sending. */
     if (lnd_peer->peers_removed != peers_removed)
-        send_report(lnd_peer, NEWS_IN_USE);
+        send_report(lnd_peer, REPORT_IN_USE);
     lnd_peer->peers_removed = peers_removed;
 }
 
@@ -70,12 +70,12 @@ COLD void lnd_peer_report_failure(struct lnd_peer *lnd_peer)
     if (now < lnd_peer->next_failure_report)
         return;
     lnd_peer->next_failure_report = now + FAILURE_REPORT_INTERVAL;
-    send_report(lnd_peer, NEWS_FAILED);
+    send_report(lnd_peer, REPORT_FAILED);
     lnet_credits_fail_backlog(&lnd_peer->credits[LNET_CREDIT_REQUEST], 0);
 }
 
 void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted)
 {
     lnd_peer->next_failure_report = 0;
-    send_report(lnd_peer, restarted ? NEWS_RESTARTED : NEWS_ESTABLISHED);
+    send_report(lnd_peer, restarted ? REPORT_RESTARTED : REPORT_ESTABLISHED);
 }

@@ -24,8 +24,8 @@ static bool lists_net(const struct ping *ping, net_id net)
     return false;
 }
 
-/* NULL if the route is alive. */
-static const char *find_fault(const struct lnet_route *route, const struct ping *ping)
+/* NULL if the route is up. */
+static const char *why_down(const struct lnet_route *route, const struct ping *ping)
 {
     if (!ping)
         return "its gateway does not answer a ping";
@@ -42,18 +42,18 @@ static const char *find_fault(const struct lnet_route *route, const struct ping 
                : NULL;
 }
 
-static bool judge(struct lnet_node *node, struct lnet_route *route, const struct ping *ping)
+static bool update_route(struct lnet_node *node, struct lnet_route *route, const struct ping *ping)
 {
-    const char *fault = find_fault(route, ping);
-    bool changed = route->alive != !fault;
+    const char *cause = why_down(route, ping);
+    bool changed = route->alive != !cause;
 
-    route->alive = !fault;
+    route->alive = !cause;
     if (ping)
         route->single_hop = lists_net(ping, route->net);
     schedule(node, route, route->alive ? CHECK_INTERVAL : DEAD_CHECK_INTERVAL);
-    if (changed && fault)
+    if (changed && cause)
         log_warning("the route to %s through %s is down: %s", net_text(route->net).text,
-                    nid_text(&route->gateway).text, fault);
+                    nid_text(&route->gateway).text, cause);
     else if (changed)
         log_info("the route to %s through %s is up", net_text(route->net).text,
                  nid_text(&route->gateway).text);
@@ -70,7 +70,7 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
         return;
     cds_list_for_each_entry(route, &node->peers->routes, node) {
         if (nid_equal(&route->gateway, &query->target))
-            changed |= judge(node, route, ping);
+            changed |= update_route(node, route, ping);
     }
     if (ping)
         lnet_discovery_take_answer(node, &query->target, ping);
