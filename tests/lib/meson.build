@@ -13,3 +13,14 @@ test_support = declare_dependency(
     dependencies: test_support_uses),
   include_directories: [test_include, source_include],
   dependencies: test_support_uses)
+
+# Fakes that run in the test's own process. The first needs no Criterion.
+fakes = declare_dependency(
+  link_with: static_library('fakes', 'stub_lnd.c', dependencies: lnet),
+  include_directories: test_include, dependencies: lnet)
+stepped_node = declare_dependency(
+  link_with: static_library('stepped_node', 'node.c', 'reports.c', dependencies: [fakes, criterion]),
+  dependencies: [fakes, criterion])
+lnd_reports = declare_dependency(
+  link_args: '-Wl,--wrap=lnd_peer_report_failure,--wrap=lnd_peer_established,--wrap=log_from',
+  dependencies: stepped_node)

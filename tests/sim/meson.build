@@ -16,8 +16,8 @@ endforeach
 sim_library = static_library('sim',
   'client.c', 'core.c', 'device.c', 'fabric.c', 'grace.c', 'host.c', 'loop.c', 'memory.c',
   'mishap.c', 'queue.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
-  dependencies: efa)
-sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: efa)
+  dependencies: [efa, fakes])
+sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: [efa, fakes])
 
 executable('simulate', 'simulate.c', dependencies: sim)
 test('sim', executable('sim_test', 'sim_test.c', dependencies: [sim, criterion]), timeout: 300)

@@ -1,7 +1,7 @@
 test('service', executable('service_test',
   'service_test.c', '../../unit/lnet/support.c', '../../../src/control/service.c',
   include_directories: test_include,
-  dependencies: [lnet, libsystemd, criterion]))
+  dependencies: [libsystemd, stepped_node]))
 
 # scripts/test-package tests the installed whole.
 test('package', files('files_test.py'),

@@ -30,7 +30,7 @@ static void manage(const char *watchdog_microseconds)
     setenv("NOTIFY_SOCKET", address.sun_path, 1);
     setenv("WATCHDOG_USEC", watchdog_microseconds, 1);
     unsetenv("WATCHDOG_PID");
-    service_ready(&service, node);
+    service_ready(&service, node.lnet);
 }
 
 /* The next notification, or "". */
@@ -48,20 +48,20 @@ static void expect_status(const char *state, const char *status)
     char expected[256];
     const char *text = heard();
 
-    snprintf(expected, sizeof expected, "%sSTATUS=%s, %s", state, nid_text(&self).text, status);
+    snprintf(expected, sizeof expected, "%sSTATUS=%s, %s", state, nid_text(&node.nid).text, status);
     cr_assert_str_eq(text, expected);
 }
 
 /* Runs the threads in the mask for 8 s. Returns how often the watchdog was fed. */
 static unsigned feedings(unsigned threads)
 {
-    nanos start = node->control->loop.now;
+    nanos start = node.lnet->control->loop.now;
     unsigned count = 0;
 
-    for (nanos now = start + SECOND; now <= start + 8 * SECOND; now += SECOND) {
+    for (nanos time = start + SECOND; time <= start + 8 * SECOND; time += SECOND) {
         for (unsigned i = 0; i < 3; i++) {
             if (threads >> i & 1)
-                worker_step(&node->workers[i].loop, now);
+                worker_step(&node.lnet->workers[i].loop, time);
         }
         count += strcmp(heard(), "WATCHDOG=1") == 0;
     }
@@ -72,11 +72,11 @@ Test(service, states_and_status_follow_the_node)
 {
     manage("");
     expect_status("READY=1\n", "interfaces up: 1 of 1");
-    pass(10 * SECOND);
+    jump(10 * SECOND);
     cr_assert_str_empty(heard());
 
-    lnet_ni_set_up(node->nis[1], false);
-    pass(10 * SECOND);
+    lnet_ni_set_up(node.lnet->nis[1], false);
+    jump(10 * SECOND);
     expect_status("", "interfaces up: 0 of 1");
 
     for (int accepted = 0; accepted < 2; accepted++) {
@@ -89,8 +89,8 @@ Test(service, states_and_status_follow_the_node)
 
     service_stopping(&service);
     cr_assert(strstr(heard(), "STOPPING=1\nSTATUS="));
-    lnet_ni_set_up(node->nis[1], true);
-    pass(10 * SECOND);
+    lnet_ni_set_up(node.lnet->nis[1], true);
+    jump(10 * SECOND);
     cr_assert_str_empty(heard());
 }
 
@@ -106,7 +106,7 @@ Test(service, the_watchdog_is_fed_only_while_every_thread_answers)
     cr_assert_eq(feedings(EVERY_THREAD), 8);
     cr_assert_eq(feedings(EVERY_THREAD & ~CONTROL), 0);
     service_stopping(&service);
-    pass(60 * SECOND);
+    jump(60 * SECOND);
     fflush(stderr);
     cr_assert_stderr_eq_str("efalnetd: error: worker 0 has not answered for 2 s; unless it does, "
                             "systemd's watchdog ends the daemon\n"

@@ -9,5 +9,5 @@ test('watch', executable('watch_test',
   args: '--jobs=4', env: network_environment, depends: test_programs, timeout: 600)
 
 test('watch-paths', executable('watch_paths_test', 'path_test.c',
-    dependencies: [control, criterion]),
+    dependencies: [control, fakes, criterion]),
   timeout: 120)

@@ -1,4 +1,5 @@
 /* Each verdict of `peer path`, on a node whose interfaces carry nothing. */
+#include "lib/stub_lnd.h"
 #include "lnet/peer/peer.h"
 #include "server/control.h"
 
@@ -22,21 +23,6 @@ struct scene {
 static struct lnet_node *node;
 static struct error error;
 
-static void ignore_ni(struct lnet_ni *ni)
-{
-    (void)ni;
-}
-
-static void destroy_ni(struct lnet_ni *ni)
-{
-    lnet_ni_queue_destroy(ni->queues[0]);
-    free(ni->queues[0]);
-    free(ni);
-}
-
-static const struct lnet_lnd lnd = {
-    .peer_size = sizeof(struct lnd_peer), .stop = ignore_ni, .destroy = destroy_ni};
-
 static size_t read_nids(const char *text, struct nid *nids, char *marks)
 {
     size_t count = 0;
@@ -59,15 +45,8 @@ static void add_interfaces(const char *text)
     char marks[NIDS_MAX];
 
     for (size_t i = 0, count = read_nids(text, nids, marks); i < count; i++) {
-        struct lnet_ni *ni = calloc(1, sizeof *ni);
-        struct lnet_ni_queue *port = calloc(1, sizeof *port);
+        struct lnet_ni *ni = &stub_ni_open(node, (struct stub_options){.nid = nids[i]})->ni;
 
-        if (!ni || !port)
-            abort();
-        lnet_ni_init(ni, node, &lnd, &(struct lnet_ni_options){.interface = "test"});
-        ni->nid = nids[i];
-        cr_assert_eq(lnet_ni_queue_init(port, ni, &node->workers[0], &error), 0);
-        cr_assert_eq(lnet_ni_add(ni, &error), 0);
         atomic_store(&ni->up, marks[i] != '!');
     }
 }

@@ -34,7 +34,7 @@ Test(credit, a_peer_gets_its_credits_and_the_rest_follow_in_order)
 {
     start_puts(&far, PEER_CREDITS + 2);
     cr_assert_eq(hold_sent(), PEER_CREDITS);
-    cr_assert_eq(counters(LNET_CREDIT_AWAITED), 2);
+    cr_assert_eq(node_counter(&node, LNET_CREDIT_AWAITED), 2);
     for (unsigned i = 0; i < 2; i++) {
         lnet_message_sent(held[i], 0);
         cr_assert_eq(hold_sent(), 1);
@@ -50,7 +50,7 @@ Test(credit, stalled_peers_that_hold_all_of_a_port_leave_one_for_another)
 
     start_puts(&near, PEER_CREDITS);
     start_puts(&second, PEER_CREDITS);
-    cr_assert_eq(hold_sent(), PORT_CREDITS);
+    cr_assert_eq(hold_sent(), QUEUE_CREDITS);
     start_puts(&third, 3);
     for (int i = 0; i < 3; i++) {
         struct lnet_message *message = next_sent();
@@ -90,9 +90,9 @@ Test(credit, a_request_that_waits_for_one_can_be_cancelled_or_time_out)
     struct lnet_operation *last = start(operation_to(&far, LNET_PUT, 0));
     hold_sent();
     lnet_operation_cancel(last);
-    pass(LNET_SWEEP_INTERVAL);
+    jump(LNET_SWEEP_INTERVAL);
     expect_final(LNET_EVENT_SEND, -ECANCELED);
-    pass(10 * SECOND);
+    jump(10 * SECOND);
     expect_final(LNET_EVENT_SEND, -ETIMEDOUT);
     release_held(0);
     cr_assert_null(next_sent());
@@ -102,7 +102,7 @@ Test(credit, our_own_backlog_does_not_shut_the_peer_out)
 {
     for (int i = 0; i < 2 * HELD_PER_PEER; i++)
         start(operation_to(&near, LNET_PUT, 0));
-    settle();
+    run_until_idle();
     attach(entry_of(10));
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), 0);
 }

@@ -28,7 +28,7 @@ Test(match, a_put_lands_and_its_event_says_all)
     put.source_pid = 99;
     cr_assert_eq(arrive(put, 0xab), 0);
 
-    struct event event = next_event();
+    struct event event = node_next_event(&node);
     cr_assert(event.lnet.kind == LNET_EVENT_PUT && !event.lnet.final && event.lnet.status == 0);
     cr_assert(event.lnet.tag == 7 && event.lnet.portal == PORTAL && event.lnet.source_pid == 99);
     cr_assert(event.lnet.match_bits == put.match_bits &&
@@ -36,7 +36,7 @@ Test(match, a_put_lands_and_its_event_says_all)
     cr_assert(event.lnet.length == 10 && event.lnet.requested_length == 10 &&
               event.lnet.offset == 0);
     cr_assert(nid_equal(&event.initiator, &far) && nid_equal(&event.source, &far));
-    cr_assert(nid_equal(&event.sender, &far) && nid_equal(&event.target, &self));
+    cr_assert(nid_equal(&event.sender, &far) && nid_equal(&event.target, &node.nid));
     cr_assert(memory[9] == 0xab && memory[10] == 0);
     cr_assert_null(next_sent(), "no ACK was asked for");
 }
@@ -152,21 +152,22 @@ Test(match, a_busy_entry_ends_with_the_last_of_its_transfers)
 
     for (size_t i = 0; i < 2; i++)
         cr_assert_eq(
-            lnet_accept(link_to(&puts[i].source), &puts[i], LNET_PAYLOAD_REMOTE, &messages[i]), 0);
+            lnet_accept(lnd_peer_of(&puts[i].source), &puts[i], LNET_PAYLOAD_REMOTE, &messages[i]),
+            0);
     lnet_me_unlink(entry);
     lnet_me_unlink(entry);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
     cr_assert_eq(arrive(puts[0], 0), -ENODATA);
 
-    cr_assert_eq(lnet_message_overdue(messages[1], &node->workers[1], true), 0);
-    pass(SECOND);
-    cr_assert_eq(lnet_message_overdue(messages[1], &node->workers[1], true), -ECANCELED);
+    cr_assert_eq(lnet_message_overdue(messages[1], &node.lnet->workers[1], true), 0);
+    jump(SECOND);
+    cr_assert_eq(lnet_message_overdue(messages[1], &node.lnet->workers[1], true), -ECANCELED);
     lnet_message_received(messages[1], -ECANCELED);
-    struct lnet_event event = next_event().lnet;
+    struct lnet_event event = node_next_event(&node).lnet;
     cr_assert(event.status == -ECANCELED && event.length == 0 && !event.final);
     lnet_message_received(messages[0], 0);
     expect_final(LNET_EVENT_PUT, 0);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
 }
 
 Test(match, an_ack_gives_the_accepted_length_unless_it_is_disabled)
@@ -184,7 +185,7 @@ Test(match, an_ack_gives_the_accepted_length_unless_it_is_disabled)
     cr_assert(ack->header.type == LNET_ACK && ack->header.ack.length == 10);
     cr_assert(ack->header.match_bits == BITS && ack->header.handle.object == 0);
     cr_assert(nid_equal(&ack->header.destination, &far) && ack->header.destination_pid == 99);
-    cr_assert(nid_equal(&ack->header.source, &self) && ack->header.source_pid == LNET_PID);
+    cr_assert(nid_equal(&ack->header.source, &node.nid) && ack->header.source_pid == LNET_PID);
     lnet_message_sent(ack, 0);
 
     spec.ack_disable = spec.insert_first = true;
@@ -207,9 +208,9 @@ Test(match, the_event_of_a_get_waits_for_its_reply_to_leave)
     cr_assert(reply->header.type == LNET_REPLY && reply->header.handle.object == 2);
     cr_assert(reply->header.payload_length == 70 &&
               lnet_buffer_slice(&reply->buffer, 0).data == memory + 30);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
     lnet_message_sent(reply, 0);
-    struct lnet_event event = next_event().lnet;
+    struct lnet_event event = node_next_event(&node).lnet;
     cr_assert(event.kind == LNET_EVENT_GET && event.offset == 30);
     cr_assert(event.length == 70 && event.requested_length == 80);
 }
@@ -238,18 +239,18 @@ Test(match, a_message_for_another_interface_is_an_error_and_one_for_afar_a_drop)
     put = request_from(&near, LNET_PUT, 1);
     put.put.portal = LNET_PORTALS + PORTAL;
     cr_assert_eq(arrive(put, 0), -ENODATA);
-    cr_assert_eq(counters(LNET_MALFORMED), 1);
-    cr_assert_eq(link_to(&near)->traffic.dropped[LNET_PUT], 3);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_counter(&node, LNET_MALFORMED), 1);
+    cr_assert_eq(lnd_peer_of(&near)->traffic.dropped[LNET_PUT], 3);
+    cr_assert_eq(node_events_waiting(&node), 0);
 }
 
 Test(match, a_congested_client_is_passed_over)
 {
     attach(entry_of(100));
     attach(entry_of(100));
-    lnet_client_set_congested(&client, true);
+    lnet_client_set_congested(&node.client, true);
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
-    cr_assert_eq(counters(LNET_CLIENT_CONGESTED), 1);
+    cr_assert_eq(node_counter(&node, LNET_CLIENT_CONGESTED), 1);
 }
 
 Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
@@ -260,7 +261,7 @@ Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
     }
     for (int i = 0; i < 2; i++) {
         rcu_wait_for_callbacks();
-        settle();
+        run_until_idle();
     }
-    cr_assert_eq(pool_in_use(&client.home->mes), 0);
+    cr_assert_eq(pool_in_use(&node.client.home->mes), 0);
 }

@@ -21,7 +21,7 @@ static struct lnet_header let_go(void)
     cr_assert_not_null(request);
     struct lnet_header header = request->header;
     lnet_message_sent(request, 0);
-    settle();
+    run_until_idle();
     return header;
 }
 
@@ -33,7 +33,7 @@ Test(operation, a_put_without_ack_ends_when_it_has_left)
     spec.offset = 6;
     start(spec);
     struct lnet_header header = let_go();
-    cr_assert(nid_equal(&header.source, &self) && nid_equal(&header.destination, &far));
+    cr_assert(nid_equal(&header.source, &node.nid) && nid_equal(&header.destination, &far));
     cr_assert(header.payload_length == 10 && header.put.header_data == 5 && header.put.offset == 6);
     cr_assert(lnet_handle_is_none(&header.handle));
     expect_final(LNET_EVENT_SEND, 0);
@@ -47,14 +47,14 @@ Test(operation, an_ack_that_overtakes_the_send_still_comes_last)
     start(spec);
     struct lnet_message *request = next_sent();
     cr_assert_eq(arrive(response_to(&request->header, 4), 0), 0);
-    cr_assert_eq(events_waiting(), 0, "the transport may still be reading the buffer");
+    cr_assert_eq(node_events_waiting(&node), 0, "the transport may still be reading the buffer");
     lnet_message_sent(request, 0);
 
-    struct lnet_event send = next_event().lnet;
+    struct lnet_event send = node_next_event(&node).lnet;
     cr_assert(send.kind == LNET_EVENT_SEND && !send.final);
-    struct event ack = next_event();
+    struct event ack = node_next_event(&node);
     cr_assert(ack.lnet.kind == LNET_EVENT_ACK && ack.lnet.final && ack.lnet.length == 4);
-    cr_assert(nid_equal(&ack.source, &far) && nid_equal(&ack.target, &self));
+    cr_assert(nid_equal(&ack.source, &far) && nid_equal(&ack.target, &node.nid));
 }
 
 Test(operation, an_ack_outweighs_a_send_that_seemed_to_fail)
@@ -81,11 +81,11 @@ Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_aske
     wrong[4].handle.object = UINT64_MAX - 1;
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
         cr_assert_eq(arrive(wrong[i], 0xee), -ENODATA, "response %zu", i);
-    cr_assert_eq(receive(link_to(&far), &right, memory), -ENODATA, "passed off as routed");
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(stub_receive(lnd_peer_of(&far), &right, memory), -ENODATA, "passed off as routed");
+    cr_assert_eq(node_events_waiting(&node), 0);
 
     cr_assert_eq(arrive(right, 0xab), 0);
-    cr_assert_eq(next_event().lnet.length, 3);
+    cr_assert_eq(node_next_event(&node).lnet.length, 3);
     start(operation_to(&near, LNET_GET, 10)); /* takes the same object */
     cr_assert_eq(arrive(right, 0xee), -ENODATA);
     cr_assert_arr_eq(memory + LNET_MTU, "\xab\xab\xab", 4);
@@ -105,7 +105,7 @@ Test(operation, a_reply_that_is_too_long_is_cut_or_fails)
     start(spec);
     get = let_go();
     arrive(response_to(&get, 5), 1);
-    cr_assert_eq(next_event().lnet.length, 4);
+    cr_assert_eq(node_next_event(&node).lnet.length, 4);
     cr_assert_arr_eq(memory + LNET_MTU, "\1\1\1\1", 5);
 }
 
@@ -113,7 +113,7 @@ Test(operation, a_get_that_the_transport_fetches_needs_no_reply)
 {
     start(operation_to(&far, LNET_GET, 100));
     lnet_message_fetched(next_sent(), 60);
-    struct event event = next_event();
+    struct event event = node_next_event(&node);
     cr_assert(event.lnet.kind == LNET_EVENT_REPLY && event.lnet.final);
     cr_assert(event.lnet.length == 60 && event.lnet.requested_length == 100);
     cr_assert(nid_equal(&event.initiator, &far));
@@ -123,13 +123,13 @@ Test(operation, silence_times_out_and_makes_the_transport_check_the_peer)
 {
     start(acked_put(&far));
     struct lnet_header put = let_go();
-    pass(10 * SECOND - 1);
-    cr_assert_eq(events_waiting(), 0);
-    pass(LNET_SWEEP_INTERVAL);
+    jump(10 * SECOND - 1);
+    cr_assert_eq(node_events_waiting(&node), 0);
+    jump(LNET_SWEEP_INTERVAL);
     expect_final(LNET_EVENT_ACK, -ETIMEDOUT);
-    cr_assert(calls.doubted == 1 && counters(LNET_RESPONSE_TIMED_OUT) == 1);
+    cr_assert(stub->probes == 1 && node_counter(&node, LNET_RESPONSE_TIMED_OUT) == 1);
     cr_assert_eq(arrive(response_to(&put, 10), 0), -ENODATA);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
 }
 
 Test(operation, a_sink_that_is_being_written_is_not_handed_back)
@@ -139,13 +139,13 @@ Test(operation, a_sink_that_is_being_written_is_not_handed_back)
     struct lnet_operation *operation = start(operation_to(&far, LNET_GET, 10));
     struct lnet_header get = let_go();
     struct lnet_header header = response_to(&get, 10);
-    cr_assert_eq(lnet_accept(link_to(&far), &header, LNET_PAYLOAD_REMOTE, &reply), 0);
-    pass(20 * SECOND);
+    cr_assert_eq(lnet_accept(lnd_peer_of(&far), &header, LNET_PAYLOAD_REMOTE, &reply), 0);
+    jump(20 * SECOND);
     lnet_operation_cancel(operation);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
     lnet_message_received(reply, -ECOMM);
     expect_final(LNET_EVENT_REPLY, -ECOMM);
-    cr_assert_eq(events_waiting(), 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
 }
 
 Test(operation, one_with_no_timeout_waits_until_it_is_cancelled)
@@ -155,8 +155,8 @@ Test(operation, one_with_no_timeout_waits_until_it_is_cancelled)
     spec.timeout = NEVER;
     struct lnet_operation *operation = start(spec);
     let_go();
-    pass(100 * TRANSACTION_TIMEOUT);
-    cr_assert_eq(events_waiting(), 0);
+    jump(100 * TRANSACTION_TIMEOUT);
+    cr_assert_eq(node_events_waiting(&node), 0);
     lnet_operation_cancel(operation);
     expect_final(LNET_EVENT_ACK, -ECANCELED);
 }
@@ -187,21 +187,21 @@ Test(operation, halting_ends_every_one)
     let_go();
     for (int i = 0; i < 2 * PEER_CREDITS; i++)
         start(acked_put(&far));
-    settle();
-    lnet_node_halt(node);
+    run_until_idle();
+    lnet_node_halt(node.lnet);
     for (int i = 0; i < 2 * PEER_CREDITS + 1; i++)
         expect_final(LNET_EVENT_ACK, -ESHUTDOWN);
 }
 
 Test(operation, loopback_and_our_own_nid_need_no_transport)
 {
-    const struct nid *targets[] = {&nid_loopback, &self};
+    const struct nid *targets[] = {&nid_loopback, &node.nid};
 
     attach(entry_of(100));
     memset(memory + LNET_MTU, 7, 10);
     for (uint32_t i = 0; i < 2; i++) {
         start(acked_put(targets[i]));
-        struct event put = next_event();
+        struct event put = node_next_event(&node);
         cr_assert(put.lnet.kind == LNET_EVENT_PUT && nid_equal(&put.initiator, targets[i]));
         expect_final(LNET_EVENT_ACK, 0);
         cr_assert_eq(memory[10 * i + 9], 7);
@@ -224,7 +224,7 @@ Test(operation, a_ping_is_answered_and_a_push_of_any_size_acknowledged)
         ping_decode(lnet_buffer_slice(&reply->buffer, 0).data, reply->buffer.length, &ping));
     cr_assert(ping.features == 0x0e && ping.sequence == 2 && ping.pid == LNET_PID);
     cr_assert(ping.count == 1 && ping.interfaces[0].up &&
-              nid_equal(&ping.interfaces[0].nid, &self));
+              nid_equal(&ping.interfaces[0].nid, &node.nid));
     lnet_message_sent(reply, 0);
 
     for (int i = 0; i < 8 + LAZY_COUNT; i++) /* more than there are buffers for */
@@ -257,6 +257,6 @@ Test(operation, odd_loopback_nids_leave_no_link_behind)
     odd.address[3] = 5;
     spec.source = &nid_loopback;
     start(spec);
-    pass(2 * SECOND);
-    cr_assert_eq(node->nis[0]->queues[0]->lnd_peer_count, 0);
+    jump(2 * SECOND);
+    cr_assert_eq(node.lnet->nis[0]->queues[0]->lnd_peer_count, 0);
 }

@@ -14,21 +14,21 @@ static void begin_with_health(void)
 {
     node_begin();
 
-    struct lnet_settings settings = node->settings;
+    struct lnet_settings settings = node.lnet->settings;
 
     settings.health_sensitivity = SENSITIVITY;
     settings.recovery_interval = SECOND;
-    lnet_node_adjust(node, &settings);
+    lnet_node_adjust(node.lnet, &settings);
 }
 
-TestSuite(peer, .init = begin_with_health, .fini = node_end, .timeout = 60);
+TestSuite(peer, .init = begin_with_health, .fini = world_end, .timeout = 60);
 
 static void turn_discovery_on(void)
 {
-    struct lnet_settings settings = node->settings;
+    struct lnet_settings settings = node.lnet->settings;
 
     settings.discovery = true;
-    lnet_node_adjust(node, &settings);
+    lnet_node_adjust(node.lnet, &settings);
 }
 
 /* The next ping, which must leave after that long, to within two steps. */
@@ -37,7 +37,7 @@ static struct lnet_message *ping_after(nanos expected)
     struct lnet_message *request;
     nanos waited = 0;
 
-    for (pass(1); !(request = next_sent()); pass(STEP)) {
+    for (jump(1); !(request = next_sent()); jump(STEP)) {
         cr_assert_leq(waited, expected, "no ping after %ju ms", expected / MILLISECOND);
         waited += STEP;
     }
@@ -58,9 +58,9 @@ static void answer(struct lnet_message *request, int send_status, const struct n
 
     struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));
 
-    cr_assert_eq(receive(request->lnd_peer, &reply, bytes), 0);
+    cr_assert_eq(stub_receive(request->lnd_peer, &reply, bytes), 0);
     lnet_message_sent(request, send_status);
-    settle();
+    run_until_idle();
 }
 
 static void acknowledge_push(void)
@@ -70,28 +70,28 @@ static void acknowledge_push(void)
     cr_assert(push && push->header.type == LNET_PUT && push->header.put.portal == PING_PORTAL);
     cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
     lnet_message_sent(push, 0);
-    settle();
+    run_until_idle();
 }
 
 static void lose(struct lnet_message *request)
 {
     lnet_message_undelivered(request, -EHOSTUNREACH);
-    settle();
+    run_until_idle();
 }
 
 static unsigned health_of_near(void)
 {
-    settle();
-    return lnet_health_of(link_to(&near)->queue->ni, lnet_peer_ni_find(node, &near));
+    run_until_idle();
+    return lnet_health_of(lnd_peer_of(&near)->queue->ni, lnet_peer_ni_find(node.lnet, &near));
 }
 
 /* Makes `near` and `far` one node, and fails the path to `near` that often. */
 static void fail_near(unsigned times)
 {
-    cr_assert_eq(lnet_peer_configure(node, (struct nid[]){near, far}, 2, true, &error), 0);
+    cr_assert_eq(lnet_peer_configure(node.lnet, (struct nid[]){near, far}, 2, true, &error), 0);
     for (unsigned i = 0; i < times; i++) {
-        pass(i ? 250 * MILLISECOND : 0);
-        lnd_peer_report_failure(link_to(&near));
+        jump(i ? 250 * MILLISECOND : 0);
+        lnd_peer_report_failure(lnd_peer_of(&near));
     }
     cr_assert_eq(health_of_near(), LNET_HEALTH_MAX - times * SENSITIVITY);
 }
@@ -102,13 +102,13 @@ Test(peer, a_silent_path_is_pinged_at_doubling_intervals_and_a_sound_one_at_once
     lose(ping_after(500 * MILLISECOND));
     for (nanos interval = 2 * SECOND; interval < 4000 * SECOND; interval *= 2)
         lose(ping_after(MIN(interval, 900 * SECOND)));
-    pass(SECOND);
-    lnd_peer_established(link_to(&near), false);
+    jump(SECOND);
+    lnd_peer_established(lnd_peer_of(&near), false);
     for (unsigned left = 3; left-- > 0;) {
         answer(ping_after(0), 0, NULL);
         cr_assert_eq(health_of_near(), LNET_HEALTH_MAX - left * SENSITIVITY);
     }
-    pass(1000 * SECOND);
+    jump(1000 * SECOND);
     cr_assert_null(next_sent());
 }
 
@@ -136,19 +136,19 @@ Test(peer, new_connections_bring_on_one_ping_a_second_and_delay_none)
     fail_near(2);
     lose(ping_after(750 * MILLISECOND));
     for (int i = 0; i < 3; i++) {
-        lnd_peer_established(link_to(&near), false);
+        lnd_peer_established(lnd_peer_of(&near), false);
         lose(ping_after(SECOND));
     }
     answer(ping_after(2 * SECOND), 0, NULL);
-    lnd_peer_established(link_to(&near), false);
+    lnd_peer_established(lnd_peer_of(&near), false);
     answer(ping_after(0), 0, NULL);
 }
 
 Test(peer, one_with_a_single_path_keeps_its_health_and_is_not_pinged)
 {
-    lnd_peer_report_failure(link_to(&near));
+    lnd_peer_report_failure(lnd_peer_of(&near));
     cr_assert_eq(health_of_near(), LNET_HEALTH_MAX);
-    pass(1000 * SECOND);
+    jump(1000 * SECOND);
     cr_assert_null(next_sent());
 }
 
@@ -157,10 +157,10 @@ Test(peer, a_gateway_is_pinged_each_minute_and_every_5_s_while_its_route_is_down
     struct nid remote = nid_named("10.1.0.2@tcp1");
     const struct lnet_route route = {.net = nid_net(&remote), .gateway = near, .hops = 1};
 
-    cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0);
+    cr_assert_eq(lnet_routes_set(node.lnet, &route, 1, &error), 0);
     answer(ping_after(0), 0, &remote);
     answer(ping_after(60 * SECOND), 0, NULL); /* one hop, yet it is not on that network */
-    cr_assert_eq(lnet_routes_set(node, &route, 1, &error), 0); /* which does not revive it */
+    cr_assert_eq(lnet_routes_set(node.lnet, &route, 1, &error), 0); /* which does not revive it */
     start(operation_to(&remote, LNET_PUT, 0));
     expect_final(LNET_EVENT_SEND, -EHOSTUNREACH);
     lose(ping_after(5 * SECOND));
@@ -178,14 +178,14 @@ Test(peer, one_that_is_unused_is_forgotten_in_the_second_minute)
 {
     struct nid configured = nid_named("10.0.0.4@tcp");
 
-    link_to(&near);
-    lnet_peer_ni_get(node, &far);
-    cr_assert_eq(lnet_peer_configure(node, &configured, 1, false, &error), 0);
-    pass(60 * SECOND);
-    cr_assert_not_null(lnet_peer_ni_find(node, &far));
-    pass(60 * SECOND);
-    cr_assert_null(lnet_peer_ni_find(node, &far));
-    cr_assert(lnet_peer_ni_find(node, &near) && lnet_peer_ni_find(node, &configured));
+    lnd_peer_of(&near);
+    lnet_peer_ni_get(node.lnet, &far);
+    cr_assert_eq(lnet_peer_configure(node.lnet, &configured, 1, false, &error), 0);
+    jump(60 * SECOND);
+    cr_assert_not_null(lnet_peer_ni_find(node.lnet, &far));
+    jump(60 * SECOND);
+    cr_assert_null(lnet_peer_ni_find(node.lnet, &far));
+    cr_assert(lnet_peer_ni_find(node.lnet, &near) && lnet_peer_ni_find(node.lnet, &configured));
 }
 
 Test(peer, a_request_waits_a_second_for_discovery_and_then_goes_to_the_nid_named)
@@ -193,9 +193,9 @@ Test(peer, a_request_waits_a_second_for_discovery_and_then_goes_to_the_nid_named
     turn_discovery_on();
     start(operation_to(&near, LNET_PUT, 0));
     lnet_message_sent(ping_after(0), 0);
-    pass(SECOND - 2 * LNET_SWEEP_INTERVAL);
+    jump(SECOND - 2 * LNET_SWEEP_INTERVAL);
     cr_assert_null(next_sent());
-    pass(2 * LNET_SWEEP_INTERVAL);
+    jump(2 * LNET_SWEEP_INTERVAL);
     lnet_message_sent(next_sent(), 0);
     expect_final(LNET_EVENT_SEND, 0);
 }
@@ -207,34 +207,35 @@ static void exchange_pushes(const struct nid *nids, uint32_t count)
 
     for (uint32_t i = 0; i < count; i++)
         ping.interfaces[i] = (struct ping_interface){.nid = nids[i], .up = true};
-    lnet_discovery_take_push(node, &near, &ping);
+    lnet_discovery_take_push(node.lnet, &near, &ping);
     acknowledge_push();
 }
 
 Test(peer, one_cannot_claim_our_nid_or_one_that_is_configured)
 {
     turn_discovery_on();
-    cr_assert_eq(lnet_peer_configure(node, &far, 1, false, &error), 0);
-    exchange_pushes((struct nid[]){near, far, self}, 3);
-    cr_assert_not(lnet_peer_has_several_nis(lnet_peer_ni_find(node, &near)->peer));
-    cr_assert(lnet_peer_ni_find(node, &far)->peer->configured);
+    cr_assert_eq(lnet_peer_configure(node.lnet, &far, 1, false, &error), 0);
+    exchange_pushes((struct nid[]){near, far, node.nid}, 3);
+    cr_assert_not(lnet_peer_has_several_nis(lnet_peer_ni_find(node.lnet, &near)->peer));
+    cr_assert(lnet_peer_ni_find(node.lnet, &far)->peer->configured);
 }
 
 Test(peer, a_list_without_its_sender_joins_no_nids)
 {
     turn_discovery_on();
     exchange_pushes(&far, 1);
-    cr_assert(lnet_peer_ni_find(node, &near) && !lnet_peer_ni_find(node, &far));
+    cr_assert(lnet_peer_ni_find(node.lnet, &near) && !lnet_peer_ni_find(node.lnet, &far));
 }
 
 Test(peer, one_that_has_restarted_is_asked_and_told_again)
 {
     turn_discovery_on();
     exchange_pushes(&near, 1);
-    lnd_peer_established(link_to(&near), true);
+    lnd_peer_established(lnd_peer_of(&near), true);
     answer(ping_after(0), 0, &far);
     acknowledge_push();
-    cr_assert_eq(lnet_peer_ni_find(node, &far)->peer, lnet_peer_ni_find(node, &near)->peer);
+    cr_assert_eq(lnet_peer_ni_find(node.lnet, &far)->peer,
+                 lnet_peer_ni_find(node.lnet, &near)->peer);
 }
 
 Test(peer, a_nid_on_a_network_that_we_lack_does_not_become_one)
@@ -247,6 +248,6 @@ Test(peer, a_nid_on_a_network_that_we_lack_does_not_become_one)
         spec.exact_nid = exact;
         start(spec);
         expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
-        cr_assert_null(lnet_peer_ni_find(node, &elsewhere));
+        cr_assert_null(lnet_peer_ni_find(node.lnet, &elsewhere));
     }
 }

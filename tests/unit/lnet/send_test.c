@@ -21,8 +21,8 @@ static struct nid add_gateways(void)
     const struct lnet_route routes[] = {{.net = nid_net(&remote), .gateway = near},
                                         {.net = nid_net(&remote), .gateway = far}};
 
-    cr_assert_eq(lnet_routes_set(node, routes, 2, &(struct error){0}), 0);
-    pass(1);
+    cr_assert_eq(lnet_routes_set(node.lnet, routes, 2, &(struct error){0}), 0);
+    jump(1);
     lnet_message_sent(next_sent(), 0);
     lnet_message_sent(next_sent(), 0);
     return remote;
@@ -43,17 +43,17 @@ static struct lnet_message *resent(void)
 Test(send, a_forwarded_message_keeps_its_source_takes_a_credit_and_is_resent)
 {
     struct nid origin = nid_named("10.2.0.7@tcp2");
-    struct lnet_message *message = lnet_message_create(client.home);
+    struct lnet_message *message = lnet_message_create(node.client.home);
 
     lnet_message_init_outgoing(message, LNET_ROLE_FORWARDED, LNET_CREDIT_REQUEST, note_end);
     message->header = request_from(&origin, LNET_PUT, 0);
     message->target = add_gateways();
     message->exact_nid = true;
-    lnet_send(client.home, message);
+    lnet_send(node.client.home, message);
     cr_assert(nid_equal(&resent()->header.source, &origin));
     cr_assert_eq(message->lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight, 1);
     lnet_message_sent(message, 0);
-    cr_assert(final_status == 0 && counters(LNET_RESEND_SUCCEEDED) == 1);
+    cr_assert(final_status == 0 && node_counter(&node, LNET_RESEND_SUCCEEDED) == 1);
 }
 
 Test(send, a_reply_whose_gateway_fails_takes_another)
@@ -62,12 +62,12 @@ Test(send, a_reply_whose_gateway_fails_takes_another)
     struct lnet_header get = request_from(&remote, LNET_GET, 5);
 
     attach(entry_of(10));
-    cr_assert_eq(receive(link_to(&near), &get, NULL), 0);
+    cr_assert_eq(stub_receive(lnd_peer_of(&near), &get, NULL), 0);
     struct lnet_message *reply = resent();
-    cr_assert(nid_equal(&reply->header.source, &self) &&
+    cr_assert(nid_equal(&reply->header.source, &node.nid) &&
               nid_equal(&reply->header.destination, &remote));
     lnet_message_sent(reply, 0);
-    cr_assert_eq(next_event().lnet.length, 5);
+    cr_assert_eq(node_next_event(&node).lnet.length, 5);
 }
 
 Test(send, an_ni_is_destroyed_only_after_its_last_message)
@@ -76,11 +76,11 @@ Test(send, an_ni_is_destroyed_only_after_its_last_message)
     struct lnet_message *message = next_sent();
 
     lnet_ni_remove(message->lnd_peer->queue->ni, 0);
-    pass(SECOND);
-    cr_assert(lnet_node_is_removing(node) && !lnet_node_find_ni(node, &self));
+    jump(SECOND);
+    cr_assert(lnet_node_is_removing(node.lnet) && !lnet_node_find_ni(node.lnet, &node.nid));
     lnet_message_sent(message, 0);
     expect_final(LNET_EVENT_SEND, 0);
-    pass(LNET_SWEEP_INTERVAL);
-    pass(LNET_SWEEP_INTERVAL);
-    cr_assert_not(lnet_node_is_removing(node));
+    jump(LNET_SWEEP_INTERVAL);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_not(lnet_node_is_removing(node.lnet));
 }

@@ -5,10 +5,10 @@ static struct lnet_slab_pool pool;
 static void begin(void)
 {
     node_begin();
-    lnet_slab_pool_init(&pool, node, &node->workers[0].loop, 2 * lnet_slab_size(1024));
+    lnet_slab_pool_init(&pool, node.lnet, &node.lnet->workers[0].loop, 2 * lnet_slab_size(1024));
 }
 
-TestSuite(slab, .init = begin, .fini = node_end, .timeout = 60);
+TestSuite(slab, .init = begin, .fini = world_end, .timeout = 60);
 
 static struct lnet_slab *exposed_to(const struct nid *reader, uint32_t length)
 {
@@ -35,7 +35,7 @@ Test(slab, a_reader_sees_nothing_of_earlier_users_and_keeps_its_slab_to_itself)
     cr_assert(other != slab && exposed_to(&near, 1000) == slab);
     lnet_slab_give(slab);
     lnet_slab_give(other);
-    pass(5 * SECOND);
+    jump(5 * SECOND);
     cr_assert_eq(pool.size, 0, "idle slabs are freed");
 }
 
@@ -54,10 +54,10 @@ Test(slab, a_full_pool_refuses_until_one_is_given_back_which_then_makes_room)
 
     cr_assert_null(lnet_slab_take(&pool, 1, &far));
     lnet_slab_pool_wait(&pool, &waiter);
-    settle();
+    run_until_idle();
     cr_assert_eq(wakings, 0);
     lnet_slab_give(slabs[0]);
-    settle();
+    run_until_idle();
     cr_assert_eq(wakings, 1);
     lnet_slab_give(exposed_to(&far, 1024));
     cr_assert_eq(pool.size, pool.limit);

@@ -134,13 +134,13 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
 {
     struct peer *known = pair_start();
     struct peer *flooder = peer_start(3);
-    struct efa_manager *manager = &node.efa->manager;
+    struct efa_manager *manager = &NODE_EFA->manager;
 
     assert_reachable(known);
     flooder->on_handshake = HOLD;
     for (int i = 0; i < 17000; i++)
         peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
-    settle();
+    run_briefly();
     assert_equal(flooder->held, 64);
     assert_equal(manager->inbound_count, 64 + 16384);
     cr_assert(strstr(reports.log, "from new NIDs wait for an answer"));
@@ -161,7 +161,7 @@ SCENARIO(strangers, those_that_wait_are_answered_as_turns_end)
     prober->on_handshake = HOLD;
     for (int i = 0; i < 100; i++)
         peer_post(prober, peer_frame(prober, EFA_CONN_PROBE));
-    UNTIL(prober->held == 64 && node.efa->manager.untrusted_queued == 100 - 64);
+    UNTIL(prober->held == 64 && NODE_EFA->manager.untrusted_queued == 100 - 64);
     prober->on_handshake = DELIVER;
     peer_release(prober, DELIVER);
     for (int i = 0; i < 100; i++)
@@ -184,7 +184,7 @@ SCENARIO(strangers, a_known_nid_that_names_another_device_is_one)
         caller->on_handshake = HOLD;
         peer_send(caller, peer_frame(caller, EFA_CONN_PROBE));
         peer_expect(caller, EFA_CONN_PROBE_RESP);
-        assert_equal(node.efa->manager.untrusted_active, is_other);
+        assert_equal(NODE_EFA->manager.untrusted_active, is_other);
         peer_release(caller, DELIVER);
     }
 }
@@ -197,7 +197,7 @@ SCENARIO(strangers, a_known_nid_that_floods_is_one)
     flooder->on_handshake = HOLD;
     for (int i = 0; i < 300; i++)
         peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
-    settle();
+    run_briefly();
     cr_assert(flooder->held > 64 && flooder->held <= 64 + 8, "%u", flooder->held);
     assert_reachable(peer_start(3));
     forget_answers(flooder);
@@ -207,12 +207,12 @@ SCENARIO(strangers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malfo
 {
     struct peer *peer = pair_start();
 
-    node.efa->manager.inbound_count += 32768;
+    NODE_EFA->manager.inbound_count += 32768;
     peer_send(peer, peer_frame(peer, EFA_CONN_PROBE));
     cr_assert(peer_is_quiet(peer));
-    assert_equal(node_incidents(LNET_MALFORMED), 0);
+    assert_equal(node_counter(&node, LNET_MALFORMED), 0);
     cr_assert(strstr(reports.log, "32768 are being handled"));
-    node.efa->manager.inbound_count -= 32768;
+    NODE_EFA->manager.inbound_count -= 32768;
     peer_connect(peer);
 }
 
@@ -231,9 +231,10 @@ SCENARIO(records, pings_to_a_silent_peer_are_bounded_and_do_not_queue_for_long)
     const struct lnet_query query = {.target = silent->nid, .done = count_query};
     unsigned asked = 0;
 
-    while (asked < 20000 && lnet_pinger_ask(node.lnet, &query) == 0)
+    node.lnet->limits.queued_pings = 256;
+    while (asked < 1000 && lnet_pinger_ask(node.lnet, &query) == 0)
         asked++;
-    assert_equal(asked, 16384);
+    assert_equal(asked, 256);
     pass(22 * SECOND);
     assert_equal(queries_ended, asked);
     while (peer_waiting(silent))
@@ -244,16 +245,17 @@ SCENARIO(records, a_full_table_gives_up_an_unused_one_for_a_new_peer)
 {
     node_start((struct node_options){0});
     struct peer *peer = peer_start(2);
-    struct lnet_operation_spec put = operation_to(&peer->nid, LNET_PUT, 8);
+    struct lnet_operation_spec put = node_operation(&node, &peer->nid, LNET_PUT, 8);
     struct nid unused;
     uint32_t count = 0;
 
+    node.lnet->limits.peer_nis = 64;
     do
         unused = nid_make(net_make(NET_TYPE_TCP, 7), &count, sizeof count);
     while (lnet_peer_ni_get(node.lnet, &unused) && ++count);
-    assert_equal(count, 131072);
+    assert_equal(count, 64);
     put.source = NULL;
-    struct outcome *outcome = node_run(put);
+    struct outcome *outcome = node_run(&node, put);
     peer_expect(peer, EFA_IMMEDIATE);
     assert_ends(outcome, 0);
 }

@@ -3,10 +3,10 @@
 
 static struct outcome *run_for(struct peer *peer, enum lnet_type type, uint32_t length, nanos time)
 {
-    struct lnet_operation_spec spec = operation_to(&peer->nid, type, length);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, type, length);
 
     spec.timeout = time;
-    return node_run(spec);
+    return node_run(&node, spec);
 }
 
 static void assert_times_out(const struct outcome *outcome, nanos time)
@@ -49,7 +49,7 @@ SCENARIO(deadline, for_a_send_that_does_not_complete)
     for (size_t i = 0; i < ARRAY_LENGTH(outcomes); i++)
         assert_times_out(outcomes[i], 4900 * MILLISECOND + (i ? 0 : 50 * MILLISECOND));
     cr_assert_not(peer_reads_pattern(peer, exposed, 0));
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     peer_release(peer, DELIVER);
 }
 
@@ -66,7 +66,7 @@ SCENARIO(deadline, for_each_answer_of_a_peer_that_is_there)
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
     peer_expect(peer, EFA_GETR_ACK);
     assert_times_out(node.gets, TRANSFER_TIMEOUT);
-    assert_equal(reports.suffered, 0);
+    assert_equal(reports.failures, 0);
 }
 
 SCENARIO(deadline, for_an_answer_of_ours_and_for_a_match)
@@ -92,7 +92,7 @@ static unsigned fill_share(struct peer *peer)
     for (int i = 0; i < 300; i++)
         put_to(peer, 0);
     UNTIL(peer->held > 200);
-    settle();
+    run_briefly();
     return peer->held;
 }
 
@@ -124,7 +124,7 @@ SCENARIO(deadline, for_each_step_that_waits_for_a_send_slot)
     assert_answer(peer, EFA_GETR_DONE, 1, 20);
     assert_answer(peer, EFA_PUTR_DONE, 2, 20);
     assert_answer(peer, EFA_NACK, 3, 3);
-    assert_equal(peer->reads + node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(peer->reads + node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 SCENARIO(deadline, a_sink_is_not_handed_back_while_the_device_may_write_it)
@@ -149,7 +149,7 @@ SCENARIO(send, one_that_may_have_arrived_is_not_repeated)
     peer->on_send = SILENT;
     assert_ends(put_to(peer, 8), -ECOMM);
     assert_ends(put_to(peer, LARGE), -ECOMM);
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 1);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 1);
     assert_equal(peer->refused, 2);
     assert_equal(peer->probes, 2); /* each failure retires the connection */
 }
@@ -166,7 +166,7 @@ SCENARIO(send, one_that_has_not_arrived_costs_no_key)
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
     UNTIL(node.gets->events);
     assert_equal(node.gets->status, -ECOMM);
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 SCENARIO(busy, a_receiver_is_tried_again_while_another_goes_on)
@@ -190,7 +190,7 @@ SCENARIO(busy, a_receiver_is_tried_again_while_another_goes_on)
     assert_ends(puts[0], 0);
     assert_ends(puts[1], 0);
     assert_equal(peer->probes, 1);
-    assert_equal(reports.suffered, 0);
+    assert_equal(reports.failures, 0);
 }
 
 SCENARIO(busy, a_receiver_that_stays_so_loses_health_and_its_messages_time_out)
@@ -202,10 +202,10 @@ SCENARIO(busy, a_receiver_that_stays_so_loses_health_and_its_messages_time_out)
     for (uint64_t retries = 1; retries < 14; retries++) {
         UNTIL(node_connection(&peer->nid, "initiator").counters.retries >= retries);
         pass(100 * MILLISECOND);
-        if (reports.suffered)
+        if (reports.failures)
             break;
     }
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     pass(2 * SECOND);
     assert_ends(put, -ETIMEDOUT);
 }
@@ -248,7 +248,7 @@ SCENARIO(restart, ends_what_awaited_the_old_peer_and_tells_the_new_one_nothing)
 
     assert_reachable(peer);
     peer_offer(peer, get_cookie, 3, LARGE); /* the old one's, and late */
-    struct outcome *entry = node_attach(OTHER_BITS, &node.sink, LARGE);
+    struct outcome *entry = node_attach(&node, OTHER_BITS, &node.sink, LARGE);
     UNTIL(entry->events);
     assert_equal(entry->status, -ECOMM);
     assert_equal(peer->reads + peer->refused, 0);
@@ -353,10 +353,10 @@ SCENARIO(restart, in_the_middle_of_our_handshake)
 
 static void assert_dropped(struct peer *peer, struct efa_qp qp, const uint8_t *bytes, size_t length)
 {
-    uint64_t before = node_incidents(LNET_MALFORMED);
+    uint64_t before = node_counter(&node, LNET_MALFORMED);
 
     assert_equal(peer_send_bytes(peer, qp, bytes, length), DELIVER);
-    assert_equal(node_incidents(LNET_MALFORMED), before + 1);
+    assert_equal(node_counter(&node, LNET_MALFORMED), before + 1);
 }
 
 SCENARIO(malformed, frames_of_every_type_are_dropped_counted_and_logged_within_a_limit)
@@ -407,7 +407,7 @@ SCENARIO(malformed, handshakes_that_lie_about_their_sender_are_dropped)
         for (size_t i = 0; i < ARRAY_LENGTH(frames); i++)
             peer_send(peer, frames[i]);
     }
-    assert_equal(node_incidents(LNET_MALFORMED), 6);
+    assert_equal(node_counter(&node, LNET_MALFORMED), 6);
     assert_state(peer, "responder", "ACTIVE");
 }
 
@@ -419,7 +419,7 @@ SCENARIO(malformed, requests_without_a_handshake_are_dropped)
     assert_reachable(peer);
     peer_send(peer, peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0));
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
-    assert_equal(node_incidents(LNET_STALE_FRAME), 2);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 2);
     assert_equal(node.puts->events, 0);
 }
 
@@ -507,8 +507,8 @@ SCENARIO(removal, ends_every_transfer_and_frees_the_address)
     struct peer *peer = pair_start();
     struct outcome *operations[4];
     struct nid nid = node.ni->nid;
-    uint64_t epoch = node.efa->epoch;
-    struct lnet_operation_spec unbound = operation_to(&peer->nid, LNET_PUT, 8);
+    uint64_t epoch = NODE_EFA->epoch;
+    struct lnet_operation_spec unbound = node_operation(&node, &peer->nid, LNET_PUT, 8);
 
     unbound.source = NULL;
     leave_all_unfinished(peer, operations);
@@ -517,11 +517,11 @@ SCENARIO(removal, ends_every_transfer_and_frees_the_address)
         assert_ends(operations[i], -ENETDOWN);
     assert_equal(node.gets->status, -ENETDOWN);
     cr_assert_null(lnet_node_find_ni(node.lnet, &nid));
-    assert_ends(node_run(unbound), -ENETUNREACH);
+    assert_ends(node_run(&node, unbound), -ENETUNREACH);
 
     node_open_efa();
     cr_assert(nid_equal(&node.ni->nid, &nid));
-    cr_assert_gt(node.efa->epoch, epoch);
+    cr_assert_gt(NODE_EFA->epoch, epoch);
     struct peer *other = peer_start(3);
     struct outcome *put = put_to(other, LARGE);
     struct efa_frame request = peer_expect(other, EFA_PUTR_REQ);
@@ -542,8 +542,8 @@ SCENARIO(removal, ends_a_wait_for_an_answer_and_drops_a_lazy_put)
     assert_ends(get, -ENETDOWN);
 
     node_open_efa();
-    struct outcome *late = node_attach(OTHER_BITS, &node.sink, LARGE);
-    settle();
+    struct outcome *late = node_attach(&node, OTHER_BITS, &node.sink, LARGE);
+    run_briefly();
     assert_equal(late->events, 0);
 }
 

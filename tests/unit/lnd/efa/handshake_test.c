@@ -100,20 +100,20 @@ SCENARIO(handshake, an_interface_reaches_itself_without_one)
 {
     node_start((struct node_options){.workers = 2});
     for (uint32_t length = 8; length <= LNET_MTU; length *= 64) {
-        struct lnet_operation_spec put = operation_to(&node.ni->nid, LNET_PUT, length);
+        struct lnet_operation_spec put = node_operation(&node, &node.ni->nid, LNET_PUT, length);
 
         put.ack = true;
-        assert_ends(node_run(put), 0);
-        cr_assert_arr_eq(node.sink.whole.data, pattern, length);
+        assert_ends(node_run(&node, put), 0);
+        cr_assert_arr_eq(node.sink.whole.data, test_data, length);
         memset(node.sink.whole.data, 0, length);
-        assert_ends(node_run(operation_to(&node.ni->nid, LNET_GET, length)), 0);
-        cr_assert_arr_eq(node.sink.whole.data, pattern, length);
+        assert_ends(node_run(&node, node_operation(&node, &node.ni->nid, LNET_GET, length)), 0);
+        cr_assert_arr_eq(node.sink.whole.data, test_data, length);
     }
     cr_assert_str_eq(node_connection(&node.ni->nid, "self").state, "ACTIVE");
     cr_assert_str_eq(node_connection(&node.ni->nid, "responder").state, "none");
     pass(182 * SECOND);
     cr_assert_str_eq(node_connection(&node.ni->nid, "self").state, "none");
-    assert_ends(node_run(operation_to(&node.ni->nid, LNET_GET, LARGE)), 0);
+    assert_ends(node_run(&node, node_operation(&node, &node.ni->nid, LNET_GET, LARGE)), 0);
 }
 
 SCENARIO(handshake, a_peer_is_given_the_qp_of_its_own_worker)
@@ -226,7 +226,7 @@ SCENARIO(handshake, a_manager_that_stays_busy_is_given_up)
 {
     node_start((struct node_options){0});
     struct peer *peer = peer_start(2);
-    struct cds_list_head *rnr_waiters = &node.efa->manager.rnr_waiters;
+    struct cds_list_head *rnr_waiters = &NODE_EFA->manager.rnr_waiters;
 
     peer->on_handshake = BUSY;
     struct outcome *put = put_to(peer, 8);
@@ -251,10 +251,10 @@ SCENARIO(handshake, what_waits_for_one_fails_when_the_interface_goes_down)
 SCENARIO(handshake, an_unanswered_probe_is_repeated_ever_more_slowly)
 {
     struct peer *peer = scripted_start((struct node_options){0});
-    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, 8);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, 8);
 
     spec.timeout = 3000 * SECOND;
-    struct outcome *put = node_run(spec);
+    struct outcome *put = node_run(&node, spec);
     nanos last = peer_take(peer, EFA_CONN_PROBE)->at;
     nanos interval = 500 * MILLISECOND;
 
@@ -264,7 +264,7 @@ SCENARIO(handshake, an_unanswered_probe_is_repeated_ever_more_slowly)
         pass(150 * MILLISECOND);
         last = peer_take(peer, EFA_CONN_PROBE)->at;
     }
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     peer_send(peer, peer_frame(peer, EFA_CONN_PROBE_RESP));
     respond(peer, EFA_CONN_REQ_ACK, 0);
     assert_arrives(peer, put);
@@ -360,7 +360,7 @@ SCENARIO(version, a_large_nid_never_goes_into_0x81)
     probe.version = 0x81;
     probe.destination = peer->nid;
     peer_send(peer, probe);
-    assert_equal(node_incidents(LNET_MALFORMED), 1);
+    assert_equal(node_counter(&node, LNET_MALFORMED), 1);
 }
 
 static struct peer *small_start(void)
@@ -389,7 +389,7 @@ SCENARIO(small_nid, is_found_by_one_ping_over_tcp)
     assert_state(peer, "initiator", "PROBE_TCP");
     assert_arrives(peer, puts[0]);
     assert_arrives(peer, puts[1]);
-    assert_equal(reports.lookups, 1);
+    assert_equal(lookups, 1);
 }
 
 SCENARIO(small_nid, needs_no_ping_once_it_has_connected)
@@ -398,7 +398,7 @@ SCENARIO(small_nid, needs_no_ping_once_it_has_connected)
 
     peer_connect(peer);
     assert_reachable(peer);
-    assert_equal(reports.lookups, 0);
+    assert_equal(lookups, 0);
 }
 
 SCENARIO(small_nid, is_looked_up_again_when_a_probe_fails)
@@ -408,12 +408,12 @@ SCENARIO(small_nid, is_looked_up_again_when_a_probe_fails)
     assert_reachable(peer);
     move(peer);
     assert_reachable(peer);
-    assert_equal(reports.lookups, 2);
+    assert_equal(lookups, 2);
 
     peer_restart(peer);
     peer->on_handshake = NO_SUCH_QP;
     assert_ends(put_to(peer, 8), -EHOSTUNREACH);
-    assert_equal(reports.lookups, 3);
+    assert_equal(lookups, 3);
 }
 
 SCENARIO(small_nid, a_slow_failure_at_its_old_address_does_not_count_against_the_new)
@@ -429,7 +429,7 @@ SCENARIO(small_nid, a_slow_failure_at_its_old_address_does_not_count_against_the
     move(peer);
     pass(550 * MILLISECOND);
     UNTIL(peer_waiting(peer));
-    assert_equal(reports.lookups, 1);
+    assert_equal(lookups, 1);
     peer_release(peer, UNREACHABLE);
     cr_assert_not(put->ended);
     admit(peer);
@@ -443,7 +443,7 @@ SCENARIO(small_nid, is_looked_up_again_during_a_long_back_off)
 
     peer_expect(peer, EFA_CONN_PROBE);
     pass(20 * SECOND);
-    assert_equal(reports.lookups, 1);
+    assert_equal(lookups, 1);
     while (peer_waiting(peer))
         peer_expect(peer, EFA_CONN_PROBE);
     move(peer);
@@ -459,10 +459,10 @@ SCENARIO(small_nid, that_cannot_be_found_fails_with_the_cause)
     struct nid other = peer->nid;
 
     other.address[3]++;
-    assert_ends(node_run(operation_to(&other, LNET_PUT, 8)), -EHOSTUNREACH);
+    assert_ends(node_run(&node, node_operation(&node, &other, LNET_PUT, 8)), -EHOSTUNREACH);
     cr_assert(strstr(reports.log, "its host has no such NID"));
     other.address[1]++;
-    assert_ends(node_run(operation_to(&other, LNET_PUT, 8)), -EHOSTUNREACH);
+    assert_ends(node_run(&node, node_operation(&node, &other, LNET_PUT, 8)), -EHOSTUNREACH);
     cr_assert(strstr(reports.log, "does not answer the ping"));
 }
 
@@ -518,17 +518,17 @@ SCENARIO(expiry, an_idle_responder_goes_after_500_s)
     pass(4 * SECOND);
     assert_equal(node.ni->queues[0]->lnd_peer_count, 0);
     peer_send(peer, peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1));
-    assert_equal(node_incidents(LNET_STALE_FRAME), 1);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 1);
     assert_equal(node.puts->events, 0);
 }
 
 static void assert_stale(struct peer *peer, struct efa_frame frame)
 {
-    uint64_t before = node_incidents(LNET_STALE_FRAME);
+    uint64_t before = node_counter(&node, LNET_STALE_FRAME);
 
     frame.destination_epoch--;
     peer_send(peer, frame);
-    assert_equal(node_incidents(LNET_STALE_FRAME), before + 1);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), before + 1);
 }
 
 SCENARIO(epoch, frames_for_an_earlier_one_of_ours_are_dropped)
@@ -590,7 +590,7 @@ SCENARIO(epoch, a_late_handshake_of_the_life_before_is_dropped)
     peer_send(peer, old[1]);
     cr_assert(peer_is_quiet(peer));
     assert_equal(node_connection(&peer->nid, "responder").peer_epoch, peer->epoch);
-    assert_equal(node_incidents(LNET_STALE_FRAME), 2);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 2);
 }
 
 SCENARIO(epoch, a_late_probe_of_a_life_that_we_never_met_does_not_shut_the_peer_out)
@@ -615,7 +615,7 @@ SCENARIO(epoch, a_peer_may_restart_with_its_clock_set_back)
     peer->epoch -= 5000;
     peer_connect(peer);
     peer_send(peer, straggler);
-    assert_equal(node_incidents(LNET_STALE_FRAME), 1);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 1);
     assert_equal(reports.restarted, 1);
     assert_reachable(peer);
     assert_equal(peer->refused, 0);
@@ -664,13 +664,13 @@ SCENARIO(kernel, its_recorded_handshake_gets_the_answers_that_a_kernel_gave)
 
         memcpy(bytes + GID, peer->address.gid, sizeof peer->address.gid);
         if (type == EFA_CONN_REQ)
-            store_le64(bytes + TO_EPOCH, node.efa->epoch);
+            store_le64(bytes + TO_EPOCH, NODE_EFA->epoch);
         assert_equal(peer_send_bytes(peer, node.ni->address.manager, bytes, length), DELIVER);
 
         struct arrival *ours = peer_take(peer, type + 1);
         length = read_recorded(file, type + 1, bytes);
         memcpy(bytes + SOURCE, &node.ni->nid, sizeof node.ni->nid);
-        store_le64(bytes + (type == EFA_CONN_PROBE ? RESPONSE_EPOCH : ACK_EPOCH), node.efa->epoch);
+        store_le64(bytes + (type == EFA_CONN_PROBE ? RESPONSE_EPOCH : ACK_EPOCH), NODE_EFA->epoch);
         if (type == EFA_CONN_REQ) { /* we list one QP, where it lists eight */
             bytes[6] = (uint8_t)ours->length;
             length = COUNT;

@@ -143,7 +143,7 @@ static void answer(struct request request, enum verdict verdict)
     header.kind = SOFT_ANSWER;
     header.status = (uint8_t)verdict;
     header.length = has_data ? header.length : 0;
-    stream_write(request.stream, &header, has_data ? pattern + offset : NULL);
+    stream_write(request.stream, &header, has_data ? test_data + offset : NULL);
 }
 
 void peer_release_first(struct peer *peer, unsigned count, enum verdict verdict)
@@ -154,7 +154,7 @@ void peer_release_first(struct peer *peer, unsigned count, enum verdict verdict)
         answer(held[i], verdict);
     peer->held -= count;
     memmove(held, held + count, peer->held * sizeof *held);
-    settle();
+    run_briefly();
 }
 
 void peer_release(struct peer *peer, enum verdict verdict)
@@ -207,7 +207,7 @@ static void check_frame(const struct peer *peer, const struct arrival *arrival, 
     if (frame->type > EFA_CONN_REQ_ACK)
         assert_equal(frame->destination_epoch, peer->epoch);
     else
-        assert_equal(frame->epoch, node.efa->epoch);
+        assert_equal(frame->epoch, NODE_EFA->epoch);
     if (frame->type == EFA_CONN_REQ || (frame->type == EFA_CONN_REQ_ACK && frame->status == 0))
         assert_equal(frame->qp_count, 1);
 }
@@ -426,7 +426,7 @@ unsigned peer_waiting(const struct peer *peer)
 
 bool peer_is_quiet(struct peer *peer)
 {
-    settle();
+    run_briefly();
     return peer_waiting(peer) == 0;
 }
 
@@ -441,14 +441,14 @@ struct efa_frame peer_frame(struct peer *peer, enum efa_type type)
         .type = (uint8_t)type,
         .source = peer->nid,
         .destination = node.ni->nid,
-        .destination_epoch = type == EFA_CONN_PROBE ? 0 : node.efa->epoch,
+        .destination_epoch = type == EFA_CONN_PROBE ? 0 : NODE_EFA->epoch,
         .epoch = peer->epoch,
         .address = peer->address,
         .lowest_version = EFA_VERSION_SMALL,
         .highest_version = EFA_VERSION,
         .qp_count = peer->qp_count,
         .qps = peer->wires->qps,
-        .payload = pattern,
+        .payload = test_data,
     };
 }
 
@@ -492,7 +492,7 @@ int peer_send_bytes(struct peer *peer, struct efa_qp qp, const uint8_t *bytes, s
     post(peer, qp, (struct soft_header){.kind = SOFT_SEND, .length = (uint32_t)length}, bytes);
     int code = await_code(peer);
 
-    settle();
+    run_briefly();
     return code;
 }
 
@@ -515,7 +515,7 @@ bool peer_reads_pattern(struct peer *peer, struct efa_descriptor descriptor, uin
     static uint8_t sink[LNET_MTU];
 
     return peer_read(peer, descriptor, sink) == DELIVER &&
-           memcmp(sink, pattern + offset, descriptor.length) == 0;
+           memcmp(sink, test_data + offset, descriptor.length) == 0;
 }
 
 void peer_post(struct peer *peer, struct efa_frame frame)
@@ -529,7 +529,7 @@ void peer_send(struct peer *peer, struct efa_frame frame)
 {
     post_frame(peer, &frame);
     assert_equal(await_code(peer), DELIVER);
-    settle();
+    run_briefly();
 }
 
 void peer_answer(struct peer *peer, enum efa_type type, uint64_t cookie, uint16_t status)

@@ -237,7 +237,7 @@ SCENARIO(rule_6, a_restart_keeps_the_manager_and_the_nid_and_changes_the_epoch_a
     struct efa_address address = node.ni->address;
     struct efa_qp data = peer->node_qp;
     struct nid nid = node.ni->nid;
-    uint64_t epoch = node.efa->epoch;
+    uint64_t epoch = NODE_EFA->epoch;
 
     node_stop();
     pass(SECOND);
@@ -245,8 +245,8 @@ SCENARIO(rule_6, a_restart_keeps_the_manager_and_the_nid_and_changes_the_epoch_a
     assert_equal(node.ni->address.manager.number, address.manager.number);
     assert_equal(node.ni->address.manager.qkey, address.manager.qkey);
     cr_assert(nid_equal(&node.ni->nid, &nid));
-    cr_assert_gt(node.efa->epoch, epoch);
-    assert_equal(peer_send_bytes(peer, data, pattern, 8), NO_SUCH_QP);
+    cr_assert_gt(NODE_EFA->epoch, epoch);
+    assert_equal(peer_send_bytes(peer, data, test_data, 8), NO_SUCH_QP);
     assert_reachable(peer);
 }
 
@@ -256,7 +256,7 @@ SCENARIO(rule_7, a_descriptor_of_no_bytes_is_not_read)
     struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
     struct outcome *get = get_from(peer, LARGE);
 
-    node_attach(OTHER_BITS, &node.sink, 0);
+    node_attach(&node, OTHER_BITS, &node.sink, 0);
     request.header.match_bits = OTHER_BITS;
     peer_send(peer, request);
     assert_answer(peer, EFA_PUTR_DONE, 1, 0);
@@ -279,14 +279,14 @@ SCENARIO(rule_7, a_leftover_descriptor_fails_one_message_and_no_more)
     assert_ends(get, -ECOMM);
     assert_reachable(peer);
     assert_equal(peer->probes, 1);
-    assert_equal(reports.suffered, 0);
+    assert_equal(reports.failures, 0);
 }
 
 SCENARIO(rule_7, an_empty_reply_can_be_read_and_needs_no_done)
 {
     struct peer *peer = pair_start();
     struct efa_frame request = peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1);
-    struct outcome *entry = node_attach(OTHER_BITS, &node.source, 0);
+    struct outcome *entry = node_attach(&node, OTHER_BITS, &node.source, 0);
 
     request.header.match_bits = OTHER_BITS;
     peer_send(peer, request);
@@ -295,13 +295,13 @@ SCENARIO(rule_7, an_empty_reply_can_be_read_and_needs_no_done)
     assert_equal(entry->events, 1);
     assert_equal(peer_read(peer, offer.descriptor, NULL), DELIVER);
     peer_answer(peer, EFA_GETR_DONE, offer.source_cookie, 0);
-    assert_equal(node_transfers() + node_incidents(LNET_STALE_FRAME), 0);
+    assert_equal(node_transfers() + node_counter(&node, LNET_STALE_FRAME), 0);
 
     peer_send(peer, request);
     peer_expect(peer, EFA_GETR_ACK);
     pass(3 * SECOND);
     assert_equal(node_transfers(), 0); /* or it would hold up a node that stops */
-    assert_equal(peer->probes + node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(peer->probes + node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 SCENARIO(rule_8, a_routed_get_goes_as_an_immediate)
@@ -316,7 +316,7 @@ SCENARIO(rule_8, a_routed_get_goes_as_an_immediate)
     assert_equal(lnet_routes_set(node.lnet, &route, 1, &error), 0);
     assert_equal(peer_expect(router, EFA_IMMEDIATE).header.get.portal, PING_PORTAL);
 
-    struct outcome *get = node_run(operation_to(&far, LNET_GET, LARGE));
+    struct outcome *get = node_run(&node, node_operation(&node, &far, LNET_GET, LARGE));
     struct lnet_header header = peer_expect(router, EFA_IMMEDIATE).header;
     cr_assert(nid_equal(&header.destination, &far));
     cr_assert(nid_equal(&header.source, &node.ni->nid));
@@ -327,7 +327,7 @@ SCENARIO(rule_8, a_routed_get_goes_as_an_immediate)
     peer_send(router, reply);
     assert_answer(router, EFA_PUTR_DONE, 1, 0);
     assert_ends(get, 0);
-    cr_assert_arr_eq(node.sink.whole.data, pattern, LARGE);
+    cr_assert_arr_eq(node.sink.whole.data, test_data, LARGE);
     lnet_node_begin_stop(node.lnet); /* which ends the router's ping */
 }
 
@@ -347,7 +347,7 @@ SCENARIO(rule_9, a_qp_count_is_checked_against_the_frame_and_a_descriptor_agains
     peer_send(peer, frame);
     assert_answer(peer, EFA_PUTR_DONE, 1, 22);
     assert_equal(peer->reads + node.puts->events, 0);
-    assert_equal(node_incidents(LNET_MALFORMED), 2);
+    assert_equal(node_counter(&node, LNET_MALFORMED), 2);
 }
 
 static void answer_handshake(struct peer *peer, uint64_t to_epoch)
@@ -368,16 +368,16 @@ SCENARIO(rule_10, a_half_open_responder_is_made_active_and_then_replaced)
     struct outcome *put = put_to(peer, 8);
 
     peer->scripts_handshakes = true;
-    answer_handshake(peer, node.efa->epoch - 1);
+    answer_handshake(peer, NODE_EFA->epoch - 1);
     cr_assert_not(put->ended);
-    answer_handshake(peer, node.efa->epoch);
+    answer_handshake(peer, NODE_EFA->epoch);
     peer_expect(peer, EFA_IMMEDIATE);
     assert_ends(put, 0);
 
     pass(200 * SECOND);
     put = put_to(peer, 8);
     for (int i = 0; i < 4; i++)
-        answer_handshake(peer, node.efa->epoch - 1);
+        answer_handshake(peer, NODE_EFA->epoch - 1);
     assert_ends(put, -EPROTO);
 }
 
@@ -385,14 +385,14 @@ SCENARIO(rule_10, probes_fall_silent_for_480_s_however_a_client_keeps_trying)
 {
     node_start((struct node_options){0});
     struct peer *peer = peer_start(2);
-    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, 8);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, 8);
     nanos probed_at = now;
     nanos silence = 0;
 
     peer->scripts_handshakes = true;
     spec.timeout = 5 * SECOND;
     for (int minute = 0; minute < 30 && silence <= 480 * SECOND; minute++) {
-        node_run(spec);
+        node_run(&node, spec);
         pass(60 * SECOND);
         while (peer_waiting(peer)) {
             nanos at = peer_take(peer, EFA_CONN_PROBE)->at;

@@ -4,32 +4,24 @@
  */
 #pragma once
 
+#include "lib/node.h"
 #include "lnd/efa/internal.h"
-#include "lnet/client.h"
-#include "lnet/mem/region.h"
 #include "lnet/peer/peer.h"
 #include "rdma/soft/frame.h"
 
-#include <criterion/criterion.h>
-#include <errno.h>
-
-#define PORTAL 9
-#define SINK_BITS 1   /* takes PUTs */
-#define SOURCE_BITS 2 /* answers GETs */
-#define OTHER_BITS 3  /* matches nothing */
-#define LARGE 20000U  /* needs a READ */
-#define TIMEOUT (100 * SECOND)
+#define OTHER_BITS 3 /* matches nothing */
+#define LARGE 20000U /* needs a READ */
 #define TRANSFER_TIMEOUT (49 * SECOND)
 
 /* The checks at the end are in the test, since Criterion overlooks those of a suite's .fini. */
-#define SCENARIO(suite, name)         \
-    static void suite##_##name(void); \
-    Test(suite, name, .timeout = 120) \
-    {                                 \
-        world_begin();                \
-        suite##_##name();             \
-        world_end();                  \
-    }                                 \
+#define SCENARIO(suite, name)                       \
+    static void suite##_##name(void);               \
+    Test(suite, name, .timeout = 120)               \
+    {                                               \
+        world_begin(200 * MILLISECOND, peers_step); \
+        suite##_##name();                           \
+        scenario_end();                             \
+    }                                               \
     static void suite##_##name(void)
 
 #define assert_equal(found, wanted)                                           \
@@ -39,18 +31,7 @@
             cr_assert_fail("%s is %lld, not %lld", #found, found_, wanted_);  \
     } while (0)
 
-/* The world. */
-
-extern nanos now;
-extern uint8_t pattern[LNET_MTU];
-
-extern struct reports {
-    unsigned suffered;
-    unsigned restarted;
-    unsigned lookups; /* pings for a small NID */
-    unsigned lines;
-    char log[16384];
-} reports;
+extern unsigned lookups; /* pings for a small NID */
 
 /* Faults of the node's device. */
 extern struct faults {
@@ -60,35 +41,8 @@ extern struct faults {
     unsigned registrations; /* so many more fail */
 } faults;
 
-void world_begin(void);
-
 /* Requires that the node holds nothing any more, and that no peer has a frame it did not expect. */
-void world_end(void);
-
-void step(void);
-void settle(void);
-void pass(nanos duration);
-
-/* Steps until the condition holds. That moves the clock by 200 ms at most. */
-void step_again(unsigned *steps, const char *condition, int line);
-#define UNTIL(condition)                    \
-    for (unsigned steps = 0; !(condition);) \
-    step_again(&steps, #condition, __LINE__)
-
-/* A loopback address of this process's own, in network order. */
-uint32_t host_address(unsigned host);
-
-/* The node. */
-
-/* How an operation has ended, or what an entry has last seen. */
-struct outcome {
-    struct lnet_operation *operation;
-    struct lnet_me *entry;
-    unsigned events;
-    bool ended;
-    int status;
-    uint32_t length;
-};
+void scenario_end(void);
 
 struct node_options {
     bool small_nid; /* and tcp0 */
@@ -96,29 +50,14 @@ struct node_options {
     uint32_t peer_timeout;
 };
 
-extern struct node {
-    struct lnet_node *lnet;
-    struct lnet_ni *ni;
-    struct efa_ni *efa;
-    struct lnet_client client;
-    struct lnet_region source; /* holds the pattern */
-    struct lnet_region sink;
-    struct outcome *puts; /* of the entries that take PUTs and answer GETs */
-    struct outcome *gets;
-} node;
+extern struct node node;
+#define NODE_EFA CONTAINER_OF(node.ni, struct efa_ni, lnet)
 
 void node_start(struct node_options options);
 void node_open_efa(void);
 void node_remove_efa(void); /* again, after its removal */
 void node_stop(void);
-uint64_t node_incidents(enum lnet_counter counter);
 unsigned node_transfers(void);
-
-/* A PUT asks for no ACK. */
-struct lnet_operation_spec operation_to(const struct nid *target, enum lnet_type type,
-                                        uint32_t length);
-struct outcome *node_run(struct lnet_operation_spec spec);
-struct outcome *node_attach(uint64_t bits, struct lnet_region *region, uint32_t length);
 
 #define assert_ends(subject, wanted)          \
     do {                                      \

@@ -8,7 +8,7 @@ static const uint32_t large_sizes[] = {EFA_IMMEDIATE_MAX + 1, 65537, LNET_MTU};
 /* Also that nothing beyond it was written. Clears the sink for the next. */
 static void assert_sink_holds(uint32_t length)
 {
-    cr_assert_arr_eq(node.sink.whole.data, pattern, length);
+    cr_assert_arr_eq(node.sink.whole.data, test_data, length);
     cr_assert(length == LNET_MTU || node.sink.whole.data[length] == 0);
     memset(node.sink.whole.data, 0, length);
 }
@@ -23,7 +23,7 @@ SCENARIO(sending, a_small_put_is_one_frame)
 
         assert_equal(arrival->length, 157 + small_sizes[i]);
         assert_equal(arrival->frame.header.type, LNET_PUT);
-        cr_assert_arr_eq(arrival->frame.payload, pattern, small_sizes[i]);
+        cr_assert_arr_eq(arrival->frame.payload, test_data, small_sizes[i]);
         assert_ends(put, 0);
     }
     assert_equal(node_connection(&peer->nid, "initiator").counters.sent_bytes, 8744);
@@ -45,7 +45,7 @@ SCENARIO(sending, a_large_put_is_read_by_the_peer)
         peer_answer(peer, EFA_PUTR_DONE, request.cookie, 0);
         assert_ends(put, 0);
     }
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 SCENARIO(sending, a_small_get_is_answered_by_a_reply_in_either_flow)
@@ -106,7 +106,7 @@ SCENARIO(receiving, only_what_matched_is_read_and_the_ack_needs_a_handshake_of_o
     struct peer *peer = pair_start();
     struct efa_frame request = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);
 
-    node_attach(OTHER_BITS, &node.sink, 100);
+    node_attach(&node, OTHER_BITS, &node.sink, 100);
     request.header.match_bits = OTHER_BITS;
     request.header.handle = (struct lnet_handle){3, 4};
     peer_send(peer, request);
@@ -126,7 +126,7 @@ SCENARIO(receiving, a_get_in_either_flow)
     struct peer *peer = pair_start();
 
     peer_send(peer, peer_request(peer, EFA_IMMEDIATE, LNET_GET, EFA_IMMEDIATE_MAX, 1));
-    cr_assert_arr_eq(peer_expect(peer, EFA_IMMEDIATE).payload, pattern, EFA_IMMEDIATE_MAX);
+    cr_assert_arr_eq(peer_expect(peer, EFA_IMMEDIATE).payload, test_data, EFA_IMMEDIATE_MAX);
 
     peer_send(peer, peer_request(peer, EFA_IMMEDIATE, LNET_GET, LARGE, 2));
     struct efa_frame reply = peer_expect(peer, EFA_PUTR_REQ);
@@ -157,7 +157,7 @@ SCENARIO(receiving, a_put_on_a_lazy_portal_is_read_once_it_has_an_entry)
     pass(10 * SECOND);
     cr_assert(peer_is_quiet(peer));
     assert_equal(peer->reads, 0);
-    node_attach(OTHER_BITS, &node.sink, LARGE);
+    node_attach(&node, OTHER_BITS, &node.sink, LARGE);
     assert_answer(peer, EFA_PUTR_DONE, 1, 0);
     assert_sink_holds(LARGE);
 }
@@ -171,7 +171,7 @@ SCENARIO(receiving, an_immediate_that_must_wait_is_kept)
     put.header.match_bits = OTHER_BITS + 1;
     peer_send(peer, put);
     UNTIL(node_transfers() == 2);
-    struct outcome *entry = node_attach(OTHER_BITS + 1, &node.sink, LARGE);
+    struct outcome *entry = node_attach(&node, OTHER_BITS + 1, &node.sink, LARGE);
     UNTIL(entry->events == 1);
     assert_sink_holds(100);
     lnet_portal_set_lazy(node.lnet, PORTAL, false);
@@ -204,7 +204,7 @@ SCENARIO(status, each_of_a_peers_reaches_the_client)
         assert_equal(node.gets->events, i + 1);
         assert_equal(node.gets->status, meanings[i].error);
     }
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 static void send_unwanted(struct peer *peer, struct efa_frame request)
@@ -240,7 +240,7 @@ SCENARIO(status, a_request_that_makes_no_sense_is_3)
     misdirected.header.destination = peer->nid;
     peer_send(peer, misdirected);
     assert_answer(peer, EFA_NACK, 3, 3);
-    assert_equal(node_incidents(LNET_MALFORMED), 3);
+    assert_equal(node_counter(&node, LNET_MALFORMED), 3);
 }
 
 SCENARIO(status, a_failed_read_is_20)
@@ -276,7 +276,7 @@ SCENARIO(status, too_many_requests_are_2_and_then_dropped)
     peer->on_send = BUSY;
     for (uint64_t cookie = SERVED; cookie < ANSWERED + 10; cookie++)
         peer_post(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, 1, cookie));
-    UNTIL(node_incidents(LNET_MALFORMED) == 10);
+    UNTIL(node_counter(&node, LNET_MALFORMED) == 10);
     assert_equal(node_transfers(), ANSWERED);
 
     peer->on_send = DELIVER;
@@ -302,7 +302,7 @@ SCENARIO(cookie, a_second_answer_does_not_end_the_next_user_of_its_slot)
     uint64_t cookie = peer_expect(peer, EFA_PUTR_REQ).cookie;
     assert_equal(cookie % EFA_TRANSFERS_MAX, old % EFA_TRANSFERS_MAX);
     peer_answer(peer, EFA_PUTR_DONE, old, 0);
-    assert_equal(node_incidents(LNET_STALE_FRAME), 1);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 1);
     cr_assert_not(second->ended);
     peer_answer(peer, EFA_PUTR_DONE, cookie, 0);
     assert_ends(second, 0);
@@ -323,7 +323,7 @@ SCENARIO(cookie, every_bit_counts_and_so_does_the_type_of_the_answer)
     peer_offer(peer, put_cookie, 1, 8);
     peer_answer(peer, EFA_GETR_DONE, get_cookie, 0);
     peer_answer(peer, EFA_PUTR_DONE, get_cookie, 0);
-    assert_equal(node_incidents(LNET_STALE_FRAME), 64 + 5);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 64 + 5);
     cr_assert_not(put->ended || get->ended);
     peer_answer(peer, EFA_PUTR_DONE, put_cookie, 0);
     peer_answer(peer, EFA_NACK, get_cookie, 21);
@@ -346,7 +346,7 @@ SCENARIO(cookie, only_the_peer_that_was_asked_may_answer)
     peer_answer(other, EFA_PUTR_DONE, put_cookie, 0);
     peer_answer(other, EFA_NACK, get_cookie, 21);
     peer_offer(other, get_cookie, 1, LARGE);
-    assert_equal(node_incidents(LNET_STALE_FRAME), 3);
+    assert_equal(node_counter(&node, LNET_STALE_FRAME), 3);
     cr_assert_not(put->ended || get->ended);
     assert_equal(other->reads + peer->reads, 0);
     peer_answer(peer, EFA_PUTR_DONE, put_cookie, 0);
@@ -386,10 +386,10 @@ SCENARIO(cookie, an_answer_may_overtake_the_completion_of_its_send)
 
 static struct efa_descriptor exposed_by_a_put(struct peer *peer, struct lnet_region *region)
 {
-    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, LARGE);
 
     spec.buffer = lnet_region_buffer(region, 0, LARGE);
-    node_run(spec);
+    node_run(&node, spec);
     struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
     peer_answer(peer, EFA_PUTR_DONE, request.cookie, 0);
     return request.descriptor;
@@ -430,7 +430,7 @@ SCENARIO(key, a_region_that_is_not_shared_is_sent_from_a_slab_for_that_peer_alon
     struct peer *other = peer_start(3);
     static uint8_t seen[LARGE];
 
-    memcpy(node.sink.whole.data, pattern, LARGE);
+    memcpy(node.sink.whole.data, test_data, LARGE);
     struct efa_descriptor first = exposed_by_a_put(peer, &node.sink);
     cr_assert(peer_reads_pattern(peer, first, 0));
     cr_assert_null(lnet_region_registration(&node.sink, node.ni->index));
@@ -450,32 +450,32 @@ SCENARIO(slices, are_sent_as_one_range_and_filled_by_a_read_each)
                                         {&node.source, node.source.whole.data + 100, LARGE}};
     const struct lnet_slice sink[] = {{&node.sink, node.sink.whole.data + LARGE - 100, 100},
                                       {&node.sink, node.sink.whole.data, LARGE - 100}};
-    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, LARGE);
 
     spec.buffer.slices = source;
-    struct outcome *put = node_run(spec);
+    struct outcome *put = node_run(&node, spec);
     struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
     cr_assert(request.descriptor.length == LARGE &&
               peer_reads_pattern(peer, request.descriptor, 0));
     peer_answer(peer, EFA_PUTR_DONE, request.cookie, 0);
     assert_ends(put, 0);
 
-    spec = operation_to(&peer->nid, LNET_GET, LARGE);
+    spec = node_operation(&node, &peer->nid, LNET_GET, LARGE);
     spec.buffer.slices = sink;
-    struct outcome *get = node_run(spec);
+    struct outcome *get = node_run(&node, spec);
     peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 2, LARGE);
     assert_answer(peer, EFA_GETR_DONE, 2, 0);
     assert_ends(get, 0);
-    cr_assert_arr_eq(sink[0].data, pattern, 100);
-    cr_assert_arr_eq(sink[1].data, pattern + 100, LARGE - 100);
+    cr_assert_arr_eq(sink[0].data, test_data, 100);
+    cr_assert_arr_eq(sink[1].data, test_data + 100, LARGE - 100);
 }
 
 static struct outcome *put_from_offset(struct peer *peer, uint32_t offset)
 {
-    struct lnet_operation_spec spec = operation_to(&peer->nid, LNET_PUT, LARGE);
+    struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, LARGE);
 
     spec.buffer.offset += offset;
-    return node_run(spec);
+    return node_run(&node, spec);
 }
 
 /* `lapse` makes the node give up on the exposed transfer, whose buffer the client then reuses. */
@@ -501,7 +501,7 @@ static void check_revocation(struct peer *slow, struct efa_descriptor exposed,
 
     UNTIL(outcome->events);
     assert_equal(outcome->status, status);
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 1);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 1);
     memset(node.source.whole.data, 'x', LARGE);
     assert_equal(peer_read(slow, exposed, seen), BAD_KEY);
     exposed.key = fresh.descriptor.key; /* as if the device had used the number again */
@@ -530,10 +530,10 @@ static void let_go(struct outcome *outcome)
 static void check_put(void (*lapse)(struct outcome *), int status)
 {
     struct peer *slow = pair_start();
-    struct lnet_operation_spec spec = operation_to(&slow->nid, LNET_PUT, LARGE);
+    struct lnet_operation_spec spec = node_operation(&node, &slow->nid, LNET_PUT, LARGE);
 
     spec.timeout = TRANSFER_TIMEOUT;
-    struct outcome *put = node_run(spec);
+    struct outcome *put = node_run(&node, spec);
     check_revocation(slow, peer_expect(slow, EFA_PUTR_REQ).descriptor, put, lapse, status);
 }
 
@@ -575,7 +575,7 @@ SCENARIO(key, a_transfer_that_ends_within_a_second_of_its_unlink_costs_none)
     pass(900 * MILLISECOND);
     peer_answer(peer, EFA_PUTR_DONE, cookie, 0);
     assert_ends(put, 0);
-    assert_equal(node_incidents(LNET_RKEY_REVOKED), 0);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 0);
 }
 
 SCENARIO(key, a_region_does_without_one_until_the_old_has_made_room)

@@ -16,7 +16,7 @@ static struct wire control, in, out;
 
 static void begin(void)
 {
-    world_begin();
+    tcp_world_begin();
     node = node_start(nid_of(5), (struct node_options){0});
     peer = nid_of(1);
     control = peer_join(node, hello_from(peer, SOCKLND_CONTROL));
@@ -44,7 +44,7 @@ static unsigned fill_socket(void)
     for (int i = 0; i < 40; i++)
         node_post(node, &peer, LNET_MTU);
     usleep(100000); /* for the last acknowledgement, which may be delayed */
-    settle();
+    run_briefly();
     cr_assert_geq(node->started - node->ended, 2);
     return node->started - node->ended;
 }
@@ -65,11 +65,11 @@ static void cancel_in_mid_frame(void)
     struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, LNET_MTU);
     struct lnet_operation *operations[CANCELLED];
 
-    memcpy(node->sink, node->source, LNET_MTU);
-    spec.buffer.offset = LNET_MTU;
+    memcpy(sink_of(node), test_data, LNET_MTU);
+    spec.buffer = lnet_region_buffer(&node->sink, 0, LNET_MTU);
     for (size_t i = 0; i < CANCELLED; i++)
-        operations[i] = node_run(node, &spec);
-    settle();
+        operations[i] = node_run(node, spec)->operation;
+    run_briefly();
     for (size_t i = 0; i < CANCELLED; i++)
         lnet_operation_cancel(operations[i]);
 }
@@ -79,11 +79,11 @@ Test(frames, a_cookie_is_acknowledged_once_and_only_after_the_payload)
     struct lnet_header header = put_header(peer, node, 100000);
 
     peer_write_head(in, &header, 2);
-    peer_write(in, node->source, 99999);
+    peer_write(in, test_data, 99999);
     cr_assert(peer_is_quiet(in));
-    peer_write(in, node->source + 99999, 1);
+    peer_write(in, test_data + 99999, 1);
     check_acknowledged(2);
-    cr_assert_eq(memcmp(node->sink, node->source, 100000), 0);
+    cr_assert_eq(memcmp(sink_of(node), test_data, 100000), 0);
     peer_write_put(control, peer, node, 10, 3);
     check_acknowledged(3);
     peer_write_put(in, peer, node, 10, 0);
@@ -96,15 +96,15 @@ Test(frames, a_dropped_or_truncated_payload_is_read_and_acknowledged)
 
     header.match_bits = 77;
     peer_write_head(in, &header, 2);
-    peer_write(in, node->source, 300000);
+    peer_write(in, test_data, 300000);
     check_acknowledged(2);
     header.match_bits = SINK_BITS;
     header.put.offset = LNET_MTU - 70000;
     peer_write_head(in, &header, 3);
-    peer_write(in, node->source, 300000);
+    peer_write(in, test_data, 300000);
     check_acknowledged(3);
-    cr_assert(node->puts == 1 && node->put.length == 70000);
-    cr_assert_eq(memcmp(node->sink + header.put.offset, node->source, 70000), 0);
+    cr_assert(node->puts->events == 1 && node->last_put.lnet.length == 70000);
+    cr_assert_eq(memcmp(sink_of(node) + header.put.offset, test_data, 70000), 0);
 }
 
 Test(frames, an_acknowledgement_waits_for_the_end_of_a_frame_that_was_begun)
@@ -136,7 +136,7 @@ Test(frames, a_peer_that_leaves_2_mib_of_acknowledgements_unread_is_given_up)
         cr_assert_lt(asked, 4 * limit);
         peer_write(in, frames, sizeof frames);
         asked += ARRAY_LENGTH(frames);
-        UNTIL(node->puts == asked || node->failed);
+        UNTIL(node->puts->events == asked || node->failed);
     }
     cr_assert_gt(asked, limit);
     cr_assert_eq(node->status, -ENOBUFS);
@@ -153,8 +153,8 @@ Test(frames, a_stopping_node_waits_for_a_noop_unless_the_peer_does_not_read)
     cr_assert_eq(peer_read_frame(in).frame.type, SOCKLND_NOOP);
     fill_socket();
     peer_write_put(in, peer, node, 0, 2);
-    UNTIL(node->puts == 1);
-    settle();
+    UNTIL(node->puts->events == 1);
+    run_briefly();
     cr_assert_not(transport->is_busy(port));
 }
 
@@ -166,8 +166,8 @@ Test(frames, a_cookie_of_a_set_that_has_ended_is_forgotten)
     peer_write_head(old, &header, 2);
     close(control.descriptor);
     control = peer_join(node, hello_from(peer, SOCKLND_CONTROL));
-    peer_write(old, node->source, 10);
-    UNTIL(node->puts == 1);
+    peer_write(old, test_data, 10);
+    UNTIL(node->puts->events == 1);
     cr_assert(peer_is_quiet(control));
     peer_await_close(old);
 }
@@ -181,7 +181,7 @@ Test(frames, keepalives_and_checksums_are_passed_over)
     size += socklnd_head_encode(&header, SOCKLND_V3, bytes + size);
     store_le32(bytes + SOCKLND_FRAME_SIZE + 4, 0xdeadbeef);
     peer_write(out, bytes, size);
-    UNTIL(node->puts == 1);
+    UNTIL(node->puts->events == 1);
     cr_assert(peer_is_quiet(in) && peer_is_quiet(out));
 }
 
@@ -203,11 +203,11 @@ Test(frames, a_protocol_error_ends_the_whole_set)
         peer_write(in, bytes, size);
         peer_await_close(in);
         peer_await_close(control);
-        cr_assert_eq(node_malformed(node), i + 1);
+        cr_assert_eq(node_counter(node, LNET_MALFORMED), i + 1);
         control = peer_join(node, hello_from(peer, SOCKLND_CONTROL));
         in = peer_join(node, hello_from(peer, SOCKLND_BULK_OUT));
     }
-    cr_assert_eq(node->puts, 0);
+    cr_assert_eq(node->puts->events, 0);
 }
 
 Test(frames, a_close_ends_the_set_but_what_was_written_before_it_arrives)
@@ -216,9 +216,9 @@ Test(frames, a_close_ends_the_set_but_what_was_written_before_it_arrives)
     peer_await_close(out);
     cr_assert_eq(node_connections(node, NULL, NULL, NULL), 0);
     peer_write_put(in, peer, node, LNET_MTU, 0);
-    UNTIL(node->puts == 1);
-    cr_assert_eq(node->put.status, 0);
-    cr_assert_eq(reports.suffered, 0);
+    UNTIL(node->puts->events == 1);
+    cr_assert_eq(node->last_put.lnet.status, 0);
+    cr_assert_eq(reports.failures, 0);
 }
 
 Test(frames, a_set_that_has_ended_is_read_for_five_seconds_more)
@@ -228,9 +228,9 @@ Test(frames, a_set_that_has_ended_is_read_for_five_seconds_more)
     peer_write_head(in, &header, 0);
     close(control.descriptor);
     pass(4900 * MILLISECOND);
-    cr_assert_eq(node->puts, 0);
+    cr_assert_eq(node->puts->events, 0);
     pass(200 * MILLISECOND);
-    cr_assert(node->puts == 1 && node->put.status == -ECONNRESET);
+    cr_assert(node->puts->events == 1 && node->last_put.lnet.status == -ECONNRESET);
 }
 
 Test(frames, a_connection_is_not_idle_while_a_slow_peer_reads)
@@ -240,7 +240,7 @@ Test(frames, a_connection_is_not_idle_while_a_slow_peer_reads)
     spec.timeout = 2000 * SECOND;
     setsockopt(out.descriptor, SOL_SOCKET, SO_RCVBUF, &(int){65536}, sizeof(int));
     for (int i = 0; i < 60; i++)
-        node_run(node, &spec);
+        node_run(node, spec);
     for (nanos end = now + 950 * SECOND; now < end; now += 20 * SECOND)
         peer_read_frame(out);
     cr_assert_eq(node_connections(node, "ACTIVE", NULL, NULL), 3);
@@ -265,7 +265,7 @@ Test(frames, at_a_reset_the_begun_message_fails_and_the_others_go_on_a_new_set)
     unsigned left = fill_socket();
 
     node_post(node, &peer, 5000);
-    settle();
+    run_briefly();
     tcp_socket_abort(out.descriptor);
     struct wire fresh = peer_admit(listener, SOCKLND_CONTROL);
     for (unsigned i = 1; i < left; i++)
@@ -280,7 +280,7 @@ Test(frames, a_peer_that_stops_reading_is_reported_and_then_given_up)
 {
     fill_socket();
     pass(1300 * MILLISECOND);
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     pass(48 * SECOND);
     cr_assert(node->failed == 0 && peer_is_quiet(control));
     for (int i = 0; i < 200 && node->failed == 0; i++)
@@ -296,11 +296,11 @@ Test(frames, a_peer_that_stops_in_mid_frame_is_given_up)
 
     peer_write_head(in, &header, 0);
     pass(40 * SECOND);
-    peer_write(in, node->source, 1);
+    peer_write(in, test_data, 1);
     pass(49 * SECOND);
     cr_assert(peer_is_quiet(control));
     pass(2 * SECOND);
-    cr_assert(node->puts == 1 && node->put.status == -ETIMEDOUT);
+    cr_assert(node->puts->events == 1 && node->last_put.lnet.status == -ETIMEDOUT);
     peer_await_close(control);
 }
 
@@ -312,7 +312,7 @@ Test(frames, a_send_that_is_cancelled_in_mid_frame_frees_its_buffer_and_spares_t
     node_post(node, &peer, 5000);
     pass(1200 * MILLISECOND);
     cr_assert_eq(node->ended, CANCELLED);
-    memset(node->sink, 0, LNET_MTU);
+    memset(sink_of(node), 0, LNET_MTU);
     while (peer_read_frame(out).header.payload_length == LNET_MTU)
         whole++;
     cr_assert(whole > 0 && whole < CANCELLED);
@@ -338,16 +338,15 @@ Test(frames, a_receive_that_is_unlinked_in_mid_frame_frees_its_buffer_and_spares
     struct lnet_header header = put_header(peer, node, 100000);
 
     peer_write_head(in, &header, 2);
-    peer_write(in, node->source, 1000);
-    settle();
-    lnet_me_unlink(node->entries[0]);
-    node->entries[0] = NULL;
+    peer_write(in, test_data, 1000);
+    run_briefly();
+    lnet_me_unlink(node->puts->entry);
     pass(1200 * MILLISECOND);
-    cr_assert(node->puts == 1 && node->put.status == -ECANCELED);
-    memset(node->sink, 0, LNET_MTU);
-    peer_write(in, node->source + 1000, 99000);
+    cr_assert(node->puts->events == 1 && node->last_put.lnet.status == -ECANCELED);
+    memset(sink_of(node), 0, LNET_MTU);
+    peer_write(in, test_data + 1000, 99000);
     check_acknowledged(2);
-    cr_assert_eq(memcmp(node->sink, node->sink + 1, LNET_MTU - 1), 0);
+    cr_assert_eq(memcmp(sink_of(node), sink_of(node) + 1, LNET_MTU - 1), 0);
 }
 
 Test(frames, a_large_nid_does_not_cross_a_small_link)
@@ -360,7 +359,7 @@ Test(frames, a_large_nid_does_not_cross_a_small_link)
     cr_assert_eq(lnet_routes_set(node->lnet, &route, 1, &error), 0);
     spec.source = NULL;
     spec.exact_nid = true;
-    node_run(node, &spec);
+    node_run(node, spec);
     UNTIL(node->ended == 1);
     cr_assert_eq(node->status, -EAFNOSUPPORT);
 }
@@ -382,12 +381,12 @@ Test(frames, a_halt_ends_every_message)
     unsigned left = fill_socket();
 
     peer_write_head(in, &header, 0);
-    settle();
+    run_briefly();
     peer_call(node, hello_from(nid_of(2), SOCKLND_CONTROL));
     worker_step(&node->lnet->control->loop, now); /* the call is now in the mail */
     lnet_node_halt(node->lnet);
     cr_assert(node->failed == left && node->status == -ESHUTDOWN);
-    cr_assert_eq(node->put.status, -ESHUTDOWN);
-    node_stop(node);
+    cr_assert_eq(node->last_put.lnet.status, -ESHUTDOWN);
+    node_destroy(node);
     cr_assert_eq(peer_await_close(control), 0);
 }

@@ -14,7 +14,7 @@ static struct node *node;
 
 static void begin(void)
 {
-    world_begin();
+    tcp_world_begin();
     node = node_start(nid_of(5), (struct node_options){0});
 }
 
@@ -24,10 +24,10 @@ WORLD_SUITE(privilege);
 
 static void check_put_arrives(struct wire wire, struct nid from)
 {
-    unsigned before = node->puts;
+    unsigned before = node->puts->events;
 
     peer_write_put(wire, from, node, 100, 0);
-    UNTIL(node->puts == before + 1);
+    UNTIL(node->puts->events == before + 1);
 }
 
 static void check_refused(struct wire wire)
@@ -76,7 +76,7 @@ Test(answer, takes_a_big_endian_caller_with_addresses_a_byte_at_a_time)
         peer_write(wire, bytes + i, 1);
     cr_assert_eq(peer_read_hello(wire).type, SOCKLND_BULK_OUT);
     cr_assert_eq(peer_read_frame(wire).frame.acknowledge, 0x1234);
-    cr_assert_eq(node->puts, 1);
+    cr_assert_eq(node->puts->events, 1);
 }
 
 Test(answer, closes_on_a_request_for_another_nid_or_of_another_protocol)
@@ -89,7 +89,7 @@ Test(answer, closes_on_a_request_for_another_nid_or_of_another_protocol)
     wire = peer_connect(LOWER, 0, node);
     peer_write(wire, "GET / HTTP/1.0\r\n", 16);
     peer_await_close(wire);
-    cr_assert_eq(node_malformed(node), 1);
+    cr_assert_eq(node_counter(node, LNET_MALFORMED), 1);
 }
 
 Test(answer, tells_a_caller_of_another_version_its_own)
@@ -142,7 +142,7 @@ Test(answer, closes_on_a_bad_hello)
         peer_write_request(wire, &node->nid);
         peer_write(wire, bytes, sizeof bytes);
         peer_await_close(wire);
-        cr_assert_eq(node_malformed(node), i + 1);
+        cr_assert_eq(node_counter(node, LNET_MALFORMED), i + 1);
     }
 }
 
@@ -153,7 +153,7 @@ Test(answer, closes_on_a_hello_from_an_ipv6_nid_over_ipv4)
     peer_write_request(wire, &node->nid);
     peer_write_hello(wire, hello_from(nid_named("::1@tcp"), SOCKLND_CONTROL));
     peer_await_close(wire);
-    cr_assert_eq(node_malformed(node), 1);
+    cr_assert_eq(node_counter(node, LNET_MALFORMED), 1);
 }
 
 Test(answer, bulk_frames_avoid_bulk_in_and_take_turns_on_bulk_out)
@@ -204,7 +204,7 @@ Test(answer, pauses_while_it_is_out_of_descriptors)
 
     getrlimit(RLIMIT_NOFILE, &limit);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){wire.descriptor + 1, limit.rlim_max});
-    settle();
+    run_briefly();
     setrlimit(RLIMIT_NOFILE, &limit);
     cr_assert(peer_is_quiet(wire));
     cr_assert_eq(peer_read_hello(wire).type, SOCKLND_CONTROL);
@@ -305,7 +305,7 @@ Test(dial, follows_the_peer_to_another_version_and_later_forgets_it)
                            peer_admit(listener, SOCKLND_BULK_OUT)};
     cr_assert(wires[0].version == SOCKLND_V2 && wires[2].version == SOCKLND_V2);
     node_finish(node);
-    settle();
+    run_briefly();
     close(wires[1].descriptor);
     node_post(node, &peer, 8);
     cr_assert_eq(peer_admit(listener, SOCKLND_CONTROL).version, SOCKLND_V3);
@@ -373,10 +373,10 @@ Test(dial, a_bulk_call_that_fails_after_its_set_has_ended_fails_no_message)
     peer_read_frame(control);
     close(control.descriptor);
     node_post(node, &peer, 9);
-    settle();
+    run_briefly();
     close(bulk.descriptor);
     cr_assert_eq(peer_read_frame(peer_admit(listener, SOCKLND_CONTROL)).header.payload_length, 9);
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
 }
 
 Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
@@ -387,7 +387,7 @@ Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
     struct wire bulk = peer_take(listener, &hello);
 
     peer_read_frame(control);
-    settle();
+    run_briefly();
     peer_write_hello(bulk, hello_from(HIGHER, SOCKLND_BULK_OUT));
     close(control.descriptor); /* the next poll gives the hello first */
     cr_assert(peer_is_quiet(bulk));
@@ -396,7 +396,7 @@ Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
 
 Test(dial, stops_at_a_refusal_once_it_has_one_of_each_type)
 {
-    node_stop(node);
+    node_destroy(node);
     node = node_start(nid_of(5), (struct node_options){.conns_per_peer = 4});
 
     int listener = call_peer(HIGHER);
@@ -416,9 +416,9 @@ Test(dial, reports_a_missing_hello_after_a_second_and_fails_at_the_time_out)
     struct wire wire = peer_take(call_peer(HIGHER), &hello);
 
     pass(900 * MILLISECOND);
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
     pass(200 * MILLISECOND);
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     pass(48 * SECOND);
     cr_assert_eq(node->failed, 0);
     pass(SECOND);
@@ -431,9 +431,9 @@ Test(dial, a_message_that_is_cancelled_while_it_waits_is_never_sent)
     struct nid peer = HIGHER;
     int listener = peer_listen(peer);
     struct lnet_operation_spec spec = operation_to(node, &peer, LNET_PUT, 8);
-    struct lnet_operation *operation = node_run(node, &spec);
+    struct lnet_operation *operation = node_run(node, spec)->operation;
 
-    settle();
+    run_briefly();
     lnet_operation_cancel(operation);
     pass(2 * LNET_SWEEP_INTERVAL);
     cr_assert_eq(node->ended, 1);
@@ -444,7 +444,7 @@ Test(dial, loses_a_race_to_a_higher_nid_and_leaves_the_set_to_it)
 {
     int listener = call_peer(HIGHER);
 
-    settle();
+    run_briefly();
     struct wire wire = peer_join(node, hello_from(HIGHER, SOCKLND_CONTROL));
     cr_assert_eq(peer_read_frame(wire).header.payload_length, 8);
     refuse(listener, SOCKLND_CONTROL, SOCKLND_V3);
@@ -457,14 +457,14 @@ Test(dial, wins_a_race_against_a_lower_nid_even_if_its_call_comes_late)
 {
     int listener = call_peer(LOWER);
 
-    settle();
+    run_briefly();
     check_refused(peer_call(node, hello_from(LOWER, SOCKLND_CONTROL)));
 
     struct wire control = peer_admit(listener, SOCKLND_CONTROL);
     peer_admit(listener, SOCKLND_BULK_IN);
     peer_admit(listener, SOCKLND_BULK_OUT);
     cr_assert_eq(peer_read_frame(control).header.payload_length, 8);
-    settle();
+    run_briefly();
     check_refused(peer_call(node, hello_from(LOWER, SOCKLND_CONTROL)));
     cr_assert_eq(peer_read_frame(control).frame.type, SOCKLND_NOOP, "it tests its own set");
     peer_join(node, hello_from(LOWER, SOCKLND_BULK_IN));
@@ -508,14 +508,14 @@ Test(privilege, a_guest_is_renamed_and_cannot_disturb_the_node_at_its_address)
     cr_assert_eq(peer_read_hello(guest).type, SOCKLND_CONTROL);
     peer_write_head(guest, &header, 0);
     cr_assert_eq(peer_read_frame(guest).header.type, LNET_ACK);
-    cr_assert_eq(node->put.source_pid, SOCKLND_USER_PID + 4000);
-    cr_assert(nid_equal(&node->put_source, &address));
+    cr_assert_eq(node->last_put.lnet.source_pid, SOCKLND_USER_PID + 4000);
+    cr_assert(nid_equal(&node->last_put.source, &address));
     close(guest.descriptor);
     cr_assert(peer_is_quiet(member));
 
     struct lnet_operation_spec spec = operation_to(node, &address, LNET_PUT, 0);
     spec.pid = SOCKLND_USER_PID + 4000;
-    node_run(node, &spec);
+    node_run(node, spec);
     UNTIL(node->status == -EHOSTUNREACH);
 }
 

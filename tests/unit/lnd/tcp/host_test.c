@@ -32,7 +32,7 @@ static void end(void)
     world_end();
 }
 
-TestSuite(host, .init = world_begin, .fini = end, .timeout = 120);
+TestSuite(host, .init = tcp_world_begin, .fini = end, .timeout = 120);
 
 static void wait_a_moment(void)
 {

@@ -1,6 +1,5 @@
 test('tcp', executable('tcp_test',
   'frame_test.c', 'handshake_test.c', 'host_test.c', 'pair_test.c', 'stream_test.c', 'support.c',
   c_args: '-DSTREAMS_PATH="@0@"'.format(meson.current_source_dir() / 'streams.txt'),
-  link_args: '-Wl,--wrap=lnd_peer_report_failure,--wrap=lnd_peer_established',
-  dependencies: [tcp, criterion]),
+  dependencies: [tcp, lnd_reports]),
   timeout: 300)

@@ -22,18 +22,19 @@ static void check_every_size(struct node *a, struct node *b)
 
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
         struct lnet_operation_spec get = operation_to(a, &b->nid, LNET_GET, sizes[i]);
-        unsigned puts = b->puts;
+        unsigned puts = b->puts->events;
 
-        memset(a->sink, 0, LNET_MTU);
-        memset(b->sink, 0, LNET_MTU);
+        memset(sink_of(a), 0, LNET_MTU);
+        memset(sink_of(b), 0, LNET_MTU);
         node_put(a, &b->nid, sizes[i]);
-        node_run(a, &get);
+        node_run(a, get);
         node_finish(a);
-        UNTIL(b->puts == puts + 1); /* the ACK can overtake the event's way to its home worker */
-        cr_assert_eq(b->put.length, sizes[i]);
-        cr_assert_eq(memcmp(b->sink, a->source, sizes[i]), 0);
-        cr_assert_eq(memcmp(a->sink, b->source, sizes[i]), 0);
-        cr_assert(sizes[i] == LNET_MTU || (a->sink[sizes[i]] == 0 && b->sink[sizes[i]] == 0));
+        UNTIL(b->puts->events ==
+              puts + 1); /* the ACK can overtake the event's way to its home worker */
+        cr_assert_eq(b->last_put.lnet.length, sizes[i]);
+        cr_assert_eq(memcmp(sink_of(b), test_data, sizes[i]), 0);
+        cr_assert_eq(memcmp(sink_of(a), test_data, sizes[i]), 0);
+        cr_assert(sizes[i] == LNET_MTU || (sink_of(a)[sizes[i]] == 0 && sink_of(b)[sizes[i]] == 0));
     }
 }
 
@@ -42,21 +43,22 @@ Test(pair, moves_buffers_of_several_slices)
     struct node *a = node_start(nid_of(1), (struct node_options){0});
     struct node *b = node_start(nid_of(2), (struct node_options){0});
     const uint32_t half = LNET_MTU / 2;
-    const struct lnet_slice source[] = {{&a->region, a->source + half, half},
-                                        {&a->region, a->source, half}};
-    const struct lnet_slice sink[] = {{&a->region, a->sink + 3, LNET_MTU - 3},
-                                      {&a->region, a->sink, 3}};
+    const struct lnet_slice source[] = {{&a->source, a->source.whole.data + half, half},
+                                        {&a->source, a->source.whole.data, half}};
+    const struct lnet_slice sink[] = {{&a->sink, sink_of(a) + 3, LNET_MTU - 3},
+                                      {&a->sink, sink_of(a), 3}};
     struct lnet_operation_spec put = operation_to(a, &b->nid, LNET_PUT, LNET_MTU);
     struct lnet_operation_spec get = operation_to(a, &b->nid, LNET_GET, LNET_MTU);
 
     put.buffer = (struct lnet_buffer){source, 0, LNET_MTU};
     get.buffer = (struct lnet_buffer){sink, 0, LNET_MTU};
-    node_run(a, &put);
-    node_run(a, &get);
+    node_run(a, put);
+    node_run(a, get);
     node_finish(a);
-    cr_assert(!memcmp(b->sink, a->source + half, half) && !memcmp(b->sink + half, a->source, half));
-    cr_assert(!memcmp(a->sink + 3, b->source, LNET_MTU - 3) &&
-              !memcmp(a->sink, b->source + LNET_MTU - 3, 3));
+    cr_assert(!memcmp(sink_of(b), test_data + half, half) &&
+              !memcmp(sink_of(b) + half, test_data, half));
+    cr_assert(!memcmp(sink_of(a) + 3, test_data, LNET_MTU - 3) &&
+              !memcmp(sink_of(a), test_data + LNET_MTU - 3, 3));
 }
 
 Test(pair, a_receiver_that_is_behind_stops_reading_and_loses_nothing)
@@ -70,16 +72,16 @@ Test(pair, a_receiver_that_is_behind_stops_reading_and_loses_nothing)
 
     lnet_portal_set_lazy(b->lnet, PORTAL, true);
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
-        b->puts = 0;
+        b->puts->events = 0;
         lnet_client_set_congested(&b->client, true);
         for (int j = 0; j < 20; j++)
             node_post(a, &b->nid, sizes[i]);
         UNTIL(b->lnet->workers->lazy.total.count != 0);
         pass(20 * SECOND);
-        cr_assert(b->puts == 0 && b->lnet->workers->lazy.total.count <= 3);
+        cr_assert(b->puts->events == 0 && b->lnet->workers->lazy.total.count <= 3);
         lnet_client_set_congested(&b->client, false);
-        UNTIL(b->puts == 20);
-        cr_assert(b->put.status == 0 && !memcmp(b->sink, a->source, sizes[i]));
+        UNTIL(b->puts->events == 20);
+        cr_assert(b->last_put.lnet.status == 0 && !memcmp(sink_of(b), test_data, sizes[i]));
     }
     node_finish(a);
 }
@@ -94,7 +96,7 @@ Test(pair, moves_every_size_both_ways)
     check_set(a, 1);
     cr_assert_eq(node_connections(a, "ACTIVE", NULL, "initiator"), 3);
     cr_assert_eq(node_connections(b, "ACTIVE", NULL, "responder"), 3);
-    cr_assert_eq(b->put.source_pid, LNET_PID);
+    cr_assert_eq(b->last_put.lnet.source_pid, LNET_PID);
 }
 
 Test(pair, works_over_ipv6_on_the_privileged_port)
@@ -117,7 +119,7 @@ Test(pair, the_caller_opens_its_conns_per_peer_and_keeps_them_when_idle)
     pass(400 * SECOND);
     check_set(a, 3);
     check_set(b, 3);
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
 }
 
 Test(pair, a_flood_of_mixed_sizes_arrives_once)
@@ -132,8 +134,8 @@ Test(pair, a_flood_of_mixed_sizes_arrives_once)
     }
     node_finish(a);
     node_finish(b);
-    cr_assert(a->puts == 5000 && b->puts == 5000);
-    cr_assert_eq(node_malformed(a) + node_malformed(b), 0);
+    cr_assert(a->puts->events == 5000 && b->puts->events == 5000);
+    cr_assert_eq(node_counter(a, LNET_MALFORMED) + node_counter(b, LNET_MALFORMED), 0);
 }
 
 static void step_at_random(struct node *node, struct random *random)
@@ -164,13 +166,13 @@ Test(pair, both_send_first_in_any_interleaving)
         check_set(nodes[0], 1);
         check_set(nodes[1], 1);
         cr_assert_eq(reports.established - established, 6, "round %u", round);
-        cr_assert(nodes[0]->puts == round && nodes[1]->puts == round);
+        cr_assert(nodes[0]->puts->events == round && nodes[1]->puts->events == round);
 
         lnet_ni_set_up(nodes[round % 2]->ni, false);
         lnet_ni_set_up(nodes[round % 2]->ni, true);
         UNTIL(node_connections(nodes[1 - round % 2], NULL, NULL, NULL) == 0);
     }
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
 }
 
 Test(pair, the_next_message_reaches_a_restarted_peer)
@@ -183,11 +185,11 @@ Test(pair, the_next_message_reaches_a_restarted_peer)
 
         node_put(a, &target, i % 2 ? 64 : 4096);
         node_finish(a);
-        cr_assert_eq(b->puts, 1);
+        cr_assert_eq(b->puts->events, 1);
         cr_assert_eq(reports.restarted, i);
         if (i % 3)
             check_set(a, 1);
-        node_stop(b);
+        node_destroy(b);
     }
 }
 
@@ -204,13 +206,13 @@ Test(pair, back_off_paces_attempts_but_fails_nothing_for_a_peer_that_is_back)
         cr_assert(i > 1 || now - began < LNET_SWEEP_INTERVAL, "the first fails at once");
     }
     cr_assert_geq(now - began, SECOND);
-    cr_assert_eq(reports.suffered, 10);
+    cr_assert_eq(reports.failures, 10);
 
     struct node *b = node_start(target, (struct node_options){0});
     a->failed = 0;
     node_put(a, &target, 64);
     node_finish(a);
-    cr_assert_eq(b->puts, 1);
+    cr_assert_eq(b->puts->events, 1);
 }
 
 Test(pair, a_link_without_connections_is_forgotten)
@@ -220,7 +222,7 @@ Test(pair, a_link_without_connections_is_forgotten)
 
     node_put(a, &b->nid, 64);
     node_finish(a);
-    node_stop(b);
+    node_destroy(b);
     pass(200 * SECOND);
     cr_assert_eq(a->ni->queues[0]->lnd_peer_count, 0);
 }
@@ -238,13 +240,13 @@ Test(pair, a_rail_that_drops_packets_is_reported_and_outlived)
     run_command("tc qdisc add dev lo root pfifo limit 0");
     node_put(a, &b->nid, 64);
     pass(LNET_STALL_TIME / 2);
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
     pass(LNET_STALL_TIME * 3 / 4);
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     run_command("tc qdisc del dev lo root");
     node_put(a, &b->nid, 64);
     node_finish(a);
-    cr_assert_eq(b->puts, 3);
+    cr_assert_eq(b->puts->events, 3);
     cr_assert_eq(reports.established, 6);
 }
 
@@ -257,13 +259,13 @@ Test(pair, a_new_message_renews_a_dial_that_got_no_answer)
     run_command("tc qdisc add dev lo root pfifo limit 0");
     node_put(a, &b->nid, 64);
     pass(10 * SECOND);
-    cr_assert_gt(reports.suffered, 0);
+    cr_assert_gt(reports.failures, 0);
     cr_assert_eq(node_connections(a, "CONNECTING", "CONTROL", "initiator"), 1);
     run_command("tc qdisc del dev lo root");
     node_put(a, &b->nid, 64);
     pass(4 * LNET_SWEEP_INTERVAL);
-    settle();
-    cr_assert_eq(b->puts, 2);
+    run_briefly();
+    cr_assert_eq(b->puts->events, 2);
 }
 
 Test(pair, a_port_that_is_taken_is_named)
@@ -288,7 +290,7 @@ Test(pair, idle_connections_are_closed_and_come_back_on_demand)
     pass(20 * SECOND);
     UNTIL(node_connections(a, NULL, NULL, NULL) + node_connections(b, NULL, NULL, NULL) == 0);
     check_every_size(b, a);
-    cr_assert_eq(reports.suffered, 0);
+    cr_assert_eq(reports.failures, 0);
 }
 
 Test(pair, closing_connections_loses_no_message_that_had_not_begun)
@@ -303,7 +305,7 @@ Test(pair, closing_connections_loses_no_message_that_had_not_begun)
     cr_assert_eq(lnet_ni_disconnect(a->ni, &b->nid), 3);
     cr_assert_eq(node_connections(a, "ACTIVE", NULL, NULL), 0);
     node_finish(a);
-    cr_assert_eq(b->puts, 2);
+    cr_assert_eq(b->puts->events, 2);
 }
 
 Test(pair, callers_leave_a_quarter_of_the_open_files)
@@ -320,5 +322,5 @@ Test(pair, callers_leave_a_quarter_of_the_open_files)
     struct wire late = peer_call(a, hello_from(nid_of(3), SOCKLND_CONTROL));
     cr_assert_eq(peer_read_hello(late).type, SOCKLND_NONE);
     peer_write_put(known, nid_of(2), a, 8, 0);
-    UNTIL(a->puts == 1);
+    UNTIL(a->puts->events == 1);
 }

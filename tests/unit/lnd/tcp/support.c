@@ -11,51 +11,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define TICK (50 * MICROSECOND)
-#define NODES_MAX 4
-
-struct reports reports;
-nanos now = 1000 * SECOND;
-
-static struct node *nodes[NODES_MAX];
 static uint16_t port = 9880;
-static uint8_t pattern[LNET_MTU];
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
-void __real_lnd_peer_report_failure(struct lnd_peer *link);
-void __wrap_lnd_peer_report_failure(struct lnd_peer *link);
-void __real_lnd_peer_established(struct lnd_peer *link, bool restarted);
-void __wrap_lnd_peer_established(struct lnd_peer *link, bool restarted);
-
-void __wrap_lnd_peer_report_failure(struct lnd_peer *link)
+void tcp_world_begin(void)
 {
-    reports.suffered++;
-    __real_lnd_peer_report_failure(link);
-}
-
-void __wrap_lnd_peer_established(struct lnd_peer *link, bool restarted)
-{
-    reports.established++;
-    reports.restarted += restarted;
-    __real_lnd_peer_established(link, restarted);
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
-void world_begin(void)
-{
-    struct random random = {1};
-
-    rcu_thread_begin();
-    for (size_t i = 0; i < sizeof pattern; i += sizeof(uint64_t))
-        store_le64(pattern + i, random_next(&random));
-}
-
-void world_end(void)
-{
-    for (size_t i = 0; i < NODES_MAX; i++)
-        if (nodes[i])
-            node_stop(nodes[i]);
-    rcu_thread_end();
+    world_begin(SECOND, NULL);
 }
 
 void run_command(const char *command)
@@ -75,71 +35,16 @@ void node_step(struct node *node)
     lnet_node_step(node->lnet, now);
 }
 
-void step(void)
-{
-    now += TICK;
-    for (size_t i = 0; i < NODES_MAX; i++)
-        if (nodes[i])
-            node_step(nodes[i]);
-}
-
-void settle(void)
-{
-    for (int i = 0; i < 30; i++)
-        step();
-}
-
-void pass(nanos duration)
-{
-    for (nanos end = now + duration; now < end;) {
-        now += MIN(end - now, LNET_SWEEP_INTERVAL);
-        step();
-    }
-}
-
-void step_again(unsigned *steps, const char *condition)
-{
-    if (++*steps == SECOND / TICK)
-        cr_assert_fail("never came true: %s", condition);
-    if (*steps > 1000)
-        usleep(20); /* in case it is the kernel that is late */
-    step();
-}
-
 struct nid nid_of(unsigned host)
 {
-    uint32_t own = 1 + (uint32_t)getpid() % 0xfffe;
-    uint32_t address = htonl(127U << 24 | own << 8 | host);
+    uint32_t address = host_address(host);
 
     return nid_make(net_make(NET_TYPE_TCP, 0), &address, sizeof address);
-}
-
-struct nid nid_named(const char *text)
-{
-    struct nid nid;
-
-    cr_assert_null(nid_parse(text, &nid));
-    return nid;
 }
 
 uint16_t world_port(void)
 {
     return port;
-}
-
-static void take_event(struct lnet_client *client, const struct lnet_event *event)
-{
-    struct node *node = CONTAINER_OF(client, struct node, client);
-
-    if (event->kind == LNET_EVENT_PUT) {
-        node->puts++;
-        node->put = *event;
-        node->put_source = *event->source;
-    } else if (event->final && event->tag == 0) {
-        node->ended++;
-        node->failed += event->status != 0;
-        node->status = event->status ? event->status : node->status;
-    }
 }
 
 int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error)
@@ -160,100 +65,38 @@ int node_open(struct node *node, struct nid nid, struct node_options options, st
     return tcp_ni_open(node->lnet, &ni, &tcp, &node->ni, error);
 }
 
-static struct lnet_me *attach(struct node *node, uint64_t bits)
-{
-    struct lnet_me_spec spec = {
-        .match_bits = bits,
-        .portal = PORTAL,
-        .pid = LNET_PID_ANY,
-        .nid = nid_any,
-        .tag = 1,
-        .buffer = lnet_region_buffer(&node->region, bits == SINK_BITS ? LNET_MTU : 0, LNET_MTU),
-        .allow_put = bits == SINK_BITS,
-        .allow_get = bits == SOURCE_BITS,
-        .manage_remote = true,
-        .truncate = true,
-    };
-
-    return lnet_me_attach(&node->client, &spec);
-}
-
 struct node *node_start(struct nid nid, struct node_options options)
 {
-    struct lnet_settings settings = {
-        .workers = MAX(options.workers, 1),
-        .transaction_timeout = 101 * SECOND,
-        .recovery_interval = SECOND,
-        .limits = options.limits,
-        .now = now,
-        .wall_clock = now,
-        .seed = now,
-    };
-    struct node *node = calloc(1, sizeof *node);
+    static struct node nodes[16];
+    static size_t count;
     struct error error;
-    size_t slot = 0;
 
-    cr_assert_eq(lnet_node_create(&settings, &node->lnet, &error), 0, "%s", error.text);
+    cr_assert_lt(count, ARRAY_LENGTH(nodes));
+    struct node *node = &nodes[count++];
+
+    node_create(node, (struct lnet_settings){.workers = options.workers,
+                                             .transaction_timeout = TIMEOUT + SECOND,
+                                             .recovery_interval = SECOND,
+                                             .limits = options.limits});
     cr_assert_eq(node_open(node, nid, options, &error), 0, "%s", error.text);
-    node->nid = nid;
-    node->client = (struct lnet_client){.home = node->lnet->workers, .deliver = take_event};
-    node->source = memcpy(calloc(2, LNET_MTU), pattern, LNET_MTU);
-    node->sink = node->source + LNET_MTU;
-    lnet_region_init(&node->region, LNET_MEMORY_MEMFD, LNET_EXPOSE_NEVER, node->source,
-                     2 * LNET_MTU);
-    node->entries[0] = attach(node, SINK_BITS);
-    node->entries[1] = attach(node, SOURCE_BITS);
-    while (nodes[slot])
-        slot++;
-    return nodes[slot] = node;
-}
-
-void node_stop(struct node *node)
-{
-    for (size_t i = 0; i < NODES_MAX; i++)
-        if (nodes[i] == node)
-            nodes[i] = NULL;
-    for (size_t i = 0; i < ARRAY_LENGTH(node->entries); i++)
-        if (node->entries[i])
-            lnet_me_unlink(node->entries[i]);
-    lnet_node_destroy(node->lnet);
-    if (node->ended != node->started)
-        abort(); /* Criterion overlooks an assertion in a suite's .fini */
-    free(node->source);
-    free(node);
+    node_serve(node, node->ni);
+    return node;
 }
 
 struct lnet_operation_spec operation_to(struct node *node, const struct nid *target,
                                         enum lnet_type type, uint32_t length)
 {
-    return (struct lnet_operation_spec){
-        .type = type,
-        .buffer = lnet_region_buffer(&node->region, type == LNET_PUT ? 0 : LNET_MTU, length),
-        .target = target,
-        .source = &node->nid,
-        .pid = LNET_PID,
-        .portal = PORTAL,
-        .match_bits = type == LNET_PUT ? SINK_BITS : SOURCE_BITS,
-        .timeout = 100 * SECOND,
-        .ack = type == LNET_PUT,
-        .truncate = true,
-    };
-}
+    struct lnet_operation_spec spec = node_operation(node, target, type, length);
 
-struct lnet_operation *node_run(struct node *node, const struct lnet_operation_spec *spec)
-{
-    struct lnet_operation *operation = lnet_operation_create(&node->client, spec);
-
-    node->started++;
-    lnet_operation_start(operation);
-    return operation;
+    spec.ack = type == LNET_PUT;
+    return spec;
 }
 
 void node_put(struct node *node, const struct nid *target, uint32_t length)
 {
     struct lnet_operation_spec spec = operation_to(node, target, LNET_PUT, length);
 
-    node_run(node, &spec);
+    node_run(node, spec);
 }
 
 void node_post(struct node *node, const struct nid *target, uint32_t length)
@@ -262,13 +105,7 @@ void node_post(struct node *node, const struct nid *target, uint32_t length)
 
     spec.ack = false;
     spec.send_event = true;
-    node_run(node, &spec);
-}
-
-void node_finish(struct node *node)
-{
-    UNTIL(node->ended == node->started);
-    cr_assert_eq(node->failed, 0, "%u failed: %s", node->failed, strerror(-node->status));
+    node_run(node, spec);
 }
 
 struct stats {
@@ -303,15 +140,6 @@ unsigned node_connections(struct node *node, const char *state, const char *type
     return stats.count;
 }
 
-uint64_t node_malformed(const struct node *node)
-{
-    uint64_t count = 0;
-
-    for (unsigned i = 0; i <= node->lnet->settings.workers; i++)
-        count += node->lnet->workers[i].counters[LNET_MALFORMED];
-    return count;
-}
-
 static bool is_ready(int descriptor, short events)
 {
     return poll(&(struct pollfd){.fd = descriptor, .events = events}, 1, 0) == 1;
@@ -327,7 +155,7 @@ int peer_listen(struct nid nid)
 
 bool peer_is_called(int listener)
 {
-    settle();
+    run_briefly();
     return is_ready(listener, POLLIN);
 }
 
@@ -377,7 +205,7 @@ void peer_read(struct wire wire, void *bytes, size_t length)
 
 bool peer_is_quiet(struct wire wire)
 {
-    settle();
+    run_briefly();
     return !is_ready(wire.descriptor, POLLIN);
 }
 
@@ -511,7 +339,7 @@ void peer_write_put(struct wire wire, struct nid from, const struct node *to, ui
     struct lnet_header header = put_header(from, to, length);
 
     peer_write_head(wire, &header, cookie);
-    peer_write(wire, pattern, length);
+    peer_write(wire, test_data, length);
 }
 
 struct frame peer_read_frame(struct wire wire)
@@ -528,6 +356,6 @@ struct frame peer_read_frame(struct wire wire)
     cr_assert_null(wire.version == SOCKLND_V4 ? lnet_header_decode(bytes, &got.header)
                                               : lnet_header_decode_small(bytes, &got.header));
     peer_read(wire, bytes, got.header.payload_length);
-    cr_assert_eq(memcmp(bytes, pattern, got.header.payload_length), 0);
+    cr_assert_eq(memcmp(bytes, test_data, got.header.payload_length), 0);
     return got;
 }

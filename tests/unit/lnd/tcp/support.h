@@ -1,16 +1,10 @@
 /* Nodes in this process on a virtual clock, and a peer on plain sockets that follows a script. */
 #pragma once
 
+#include "lib/node.h"
 #include "lnd/tcp/frame.h"
 #include "lnd/tcp/tcp.h"
-#include "lnet/client.h"
-#include "lnet/mem/region.h"
 
-#include <criterion/criterion.h>
-
-#define PORTAL 9
-#define SINK_BITS 1   /* takes PUTs */
-#define SOURCE_BITS 2 /* answers GETs */
 #define INCARNATION 1000
 
 struct node_options {
@@ -21,72 +15,36 @@ struct node_options {
     const struct lnet_limits *limits;
 };
 
-struct node {
-    struct lnet_node *lnet;
-    struct lnet_ni *ni;
-    struct nid nid;
-    struct lnet_client client;
-    struct lnet_region region;
-    uint8_t *source; /* LNET_MTU bytes of a pattern */
-    uint8_t *sink;
-    struct lnet_me *entries[2];
-    unsigned started;
-    unsigned ended; /* operations */
-    unsigned failed;
-    int status; /* of the last that failed */
-    unsigned puts;
-    struct lnet_event put; /* the last; its pointers are stale */
-    struct nid put_source;
-};
-
-/* What the transport has told LNet, over all nodes. */
-extern struct reports {
-    unsigned suffered;
-    unsigned established;
-    unsigned restarted;
-} reports;
-
-extern nanos now;
-
-void world_begin(void);
-void world_end(void);
-#define WORLD_SUITE(name) TestSuite(name, .init = world_begin, .fini = world_end, .timeout = 120)
+void tcp_world_begin(void);
+#define WORLD_SUITE(name) \
+    TestSuite(name, .init = tcp_world_begin, .fini = world_end, .timeout = 120)
 
 /* Moves the test into a network namespace of its own, or skips it. */
 void enter_namespace(void);
 void run_command(const char *command);
 
 void node_step(struct node *node);
-void step(void);
-void settle(void);
-void pass(nanos duration);
-
-/* Steps every node until the condition holds, for at most a second of their time. */
-void step_again(unsigned *steps, const char *condition);
-#define UNTIL(condition)                    \
-    for (unsigned steps = 0; !(condition);) \
-    step_again(&steps, #condition)
 
 /* A loopback address of this process's own. A higher `host` makes a higher NID. */
 struct nid nid_of(unsigned host);
-struct nid nid_named(const char *text);
 uint16_t world_port(void);
 
 int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error);
 struct node *node_start(struct nid nid, struct node_options options);
-void node_stop(struct node *node);
+
+static inline uint8_t *sink_of(const struct node *node)
+{
+    return node->sink.whole.data;
+}
 
 /* A PUT asks for an ACK. */
 struct lnet_operation_spec operation_to(struct node *node, const struct nid *target,
                                         enum lnet_type type, uint32_t length);
-struct lnet_operation *node_run(struct node *node, const struct lnet_operation_spec *spec);
 void node_put(struct node *node, const struct nid *target, uint32_t length);
 void node_post(struct node *node, const struct nid *target, uint32_t length); /* with no ACK */
-void node_finish(struct node *node); /* waits for every operation, and none may fail */
 
 /* Counts the connections in a state, or in any if that is NULL; likewise for the type and role. */
 unsigned node_connections(struct node *node, const char *state, const char *type, const char *role);
-uint64_t node_malformed(const struct node *node);
 
 /* The scripted peer. Each of these steps the nodes while it waits. */
 
