@@ -1,4 +1,4 @@
-/* An EFA device in the place of src/verbs. The input decides how and when its work completes. */
+/* The far side of a mock EFA device. The input decides how and when each WR completes. */
 #pragma once
 
 #include "fuzz.h"

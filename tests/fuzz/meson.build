@@ -11,15 +11,8 @@ fuzz_fakes = [
   # client.c
   'chmod', 'getpwuid_r', 'closer_take', 'closer_take_connection',
 ]
-foreach name : ['device_open', 'device_close', 'device_info', 'device_fd', 'device_is_lost',
-                'mr_register', 'mr_deregister', 'ah_acquire', 'ah_release',
-                'qp_create', 'qp_destroy', 'qp_number', 'qp_room', 'qp_next_frame',
-                'qp_send', 'qp_read', 'qp_flush', 'qp_poll', 'qp_fd', 'qp_arm',
-                'qp_acknowledge', 'qp_is_broken', 'qp_withhold', 'qp_restore']
-  fuzz_fakes += 'verbs_' + name # device.c
-endforeach
 
-fuzz_uses = [control, tools]
+fuzz_uses = [strict_mock_efa, control, tools]
 fuzz_targets = declare_dependency(
   link_whole: static_library('fuzz_targets',
     'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'kernel.c', 'node.c', 'peer.c',

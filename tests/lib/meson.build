@@ -24,3 +24,12 @@ stepped_node = declare_dependency(
 lnd_reports = declare_dependency(
   link_args: '-Wl,--wrap=lnd_peer_report_failure,--wrap=lnd_peer_established,--wrap=log_from',
   dependencies: stepped_node)
+
+# The linker meets this before src/rdma, and so never takes that library's hardware.c.
+mock_efa = declare_dependency(
+  link_with: static_library('mock_efa', 'mock_efa.c', dependencies: rdma),
+  include_directories: test_include, dependencies: rdma)
+strict_mock_efa = declare_dependency(
+  link_with: static_library('strict_wr', 'strict_wr.c', dependencies: rdma),
+  link_args: '-Wl,--wrap=verbs_qp_send,--wrap=verbs_qp_read',
+  dependencies: mock_efa)

@@ -1,6 +1,6 @@
 #include "client.h"
 
-#include "check.h"
+#include "lib/verify.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -18,11 +18,11 @@ static void await_result(struct client *client)
     } packet = {0};
 
     for (int rests = 0; packet.notice.type != EFALNET_NOTICE_RESULT; rests++) {
-        CHECK(rests < RESTS_MAX, "the daemon does not answer a request");
+        VERIFY(rests < RESTS_MAX, "the daemon does not answer a request");
         rig_rest(0);
         recv(client->socket, &packet, sizeof packet - 1, MSG_DONTWAIT);
     }
-    CHECK(packet.notice.status == 0, "%s", packet.text);
+    VERIFY(packet.notice.status == 0, "%s", packet.text);
 }
 
 /* `descriptor` may be -1. */
@@ -39,7 +39,7 @@ static void request(struct client *client, struct efalnet_wire_request record, i
                                                    .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&packet)), &descriptor, sizeof descriptor);
     }
-    CHECK(sendmsg(client->socket, &packet, 0) > 0, "cannot send a request: %m");
+    VERIFY(sendmsg(client->socket, &packet, 0) > 0, "cannot send a request: %m");
     await_result(client);
 }
 
@@ -47,12 +47,12 @@ static void *share(struct client *client, struct efalnet_wire_request record, si
 {
     int descriptor = memfd_create("cost", MFD_ALLOW_SEALING);
 
-    CHECK(ftruncate(descriptor, (off_t)size) == 0 &&
-              fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK) == 0,
-          "cannot make a memfd: %m");
+    VERIFY(ftruncate(descriptor, (off_t)size) == 0 &&
+               fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK) == 0,
+           "cannot make a memfd: %m");
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
 
-    CHECK(memory != MAP_FAILED, "cannot map a memfd: %m");
+    VERIFY(memory != MAP_FAILED, "cannot map a memfd: %m");
     request(client, record, descriptor);
     close(descriptor);
     return memory;
@@ -75,8 +75,8 @@ void client_open(struct client *client, enum end end)
     /* No client leaves, so the daemon deals them to its workers in turn. */
     client->knock = &rig->knocks[rig->client_count++ % rig->node->settings.workers];
     client->socket = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    CHECK(connect(client->socket, (struct sockaddr *)&rig->address, sizeof rig->address) == 0,
-          "cannot connect: %m");
+    VERIFY(connect(client->socket, (struct sockaddr *)&rig->address, sizeof rig->address) == 0,
+           "cannot connect: %m");
     request(client, hello, -1);
     client->rings = share(client, (struct efalnet_wire_request){.type = EFALNET_REQUEST_RINGS},
                           sizeof *client->rings);
@@ -96,7 +96,7 @@ static void publish(struct client *client, struct ring_end *ring)
 
 void client_queue(struct client *client, const struct efalnet_wire_command *command)
 {
-    CHECK(ring_available(&client->commands), "a command ring is full");
+    VERIFY(ring_available(&client->commands), "a command ring is full");
     client->rings->commands[ring_advance(&client->commands)] = *command;
 }
 
@@ -115,8 +115,8 @@ unsigned client_take_events(struct client *client, uint32_t length)
         const struct efalnet_wire_event *event =
             &client->rings->events[ring_advance(&client->events)];
 
-        CHECK(event->status == 0, "an event of type %u failed: %s", event->type,
-              strerror(-event->status));
+        VERIFY(event->status == 0, "an event of type %u failed: %s", event->type,
+               strerror(-event->status));
         count += event->length == length;
     }
     publish(client, &client->events);

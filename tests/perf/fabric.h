@@ -1,6 +1,5 @@
 /*
- * Two EFA devices in memory, in the place of src/verbs/hardware.c. What the daemon calls only takes
- * notes; fabric_move() does the work, between turns.
+ * Joins two mock EFA devices. fabric_move() carries out their WRs, between loop iterations.
  *
  * Each device has the number 0, and finds the other under every other number. The fabric exchanges
  * those two numbers in all that passes, so two whole nodes give each other any number of peers.
@@ -8,8 +7,6 @@
 #pragma once
 
 #include "base/worker.h"
-
-#define FABRIC_ADDRESS_HANDLES 1024U
 
 void fabric_gid(uint32_t number, uint8_t gid[16]);
 

@@ -1,6 +1,6 @@
 #include "load.h"
 
-#include "check.h"
+#include "lib/verify.h"
 
 #include <string.h>
 
@@ -47,7 +47,7 @@ static void submit_entries(struct client *client)
 
 void load_set_clients(uint32_t count)
 {
-    CHECK(count <= CLIENTS_MAX, "too many clients");
+    VERIFY(count <= CLIENTS_MAX, "too many clients");
     for (; client_count < count; client_count++) {
         client_open(&clients[INITIATOR][client_count], INITIATOR);
         client_open(&clients[TARGET][client_count], TARGET);
@@ -114,7 +114,7 @@ void load_run(const struct load *load)
             continue;
         if (awaited == 0)
             return;
-        CHECK(rests++ < RESTS_MAX, "%u events never came", awaited);
+        VERIFY(rests++ < RESTS_MAX, "%u events never came", awaited);
         rig_rest(REST_TIME);
     }
 }
@@ -129,7 +129,7 @@ void load_verify(struct load load)
     memset(source, 0xa5, load.size);
     memset(sink, 0, load.size);
     load_run(&load);
-    CHECK(memcmp(source, sink, load.size) == 0, "%u bytes did not arrive", load.size);
+    VERIFY(memcmp(source, sink, load.size) == 0, "%u bytes did not arrive", load.size);
 }
 
 void load_compete(const struct load *load, unsigned steps, uint32_t *ended)

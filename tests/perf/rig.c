@@ -1,7 +1,7 @@
 #include "rig.h"
 
-#include "check.h"
 #include "fabric.h"
+#include "lib/verify.h"
 
 #include "config/config.h"
 #include "lnd/efa/efa.h"
@@ -147,10 +147,10 @@ static void open_node(enum end end, unsigned workers)
 
     rig->address.sun_family = AF_UNIX;
     snprintf(rig->address.sun_path, sizeof rig->address.sun_path, "node-%d.sock", end);
-    CHECK(lnet_node_create(&settings, &rig->node, &error) == 0 &&
-              server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
-              efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
-          "%s", error.text);
+    VERIFY(lnet_node_create(&settings, &rig->node, &error) == 0 &&
+               server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
+               efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
+           "%s", error.text);
     for (unsigned i = 0; lnet_node_loop(rig->node, i); i++)
         worker_stop(lnet_node_loop(rig->node, i));
 }

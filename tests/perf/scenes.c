@@ -1,7 +1,7 @@
 /* What is measured. The scripts `count` and `sharing` run this under valgrind, a scene at a time.
  */
-#include "check.h"
 #include "fabric.h"
+#include "lib/verify.h"
 #include "load.h"
 
 #include <malloc.h>

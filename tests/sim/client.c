@@ -209,7 +209,7 @@ static void take_back_buffer(struct job *job)
         return;
     }
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
-        const struct verbs_device *device = host_adapter(job->client->host, rail)->device;
+        const struct device *device = host_adapter(job->client->host, rail)->device;
 
         CHECK(!device || !device_may_write(device, job->data, buffer->length),
               "after the end: a READ can still write the buffer of job %u", id_of(job));

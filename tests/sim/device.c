@@ -1,4 +1,4 @@
-/* verbs/device.h on the fabric. A device is named after its adapter. */
+/* The hooks that put the mock EFA devices on the fabric. A device is named after its adapter. */
 #include "client.h"
 #include "core.h"
 #include "fabric.h"
@@ -10,153 +10,224 @@
 
 #define GID_ADAPTER 15 /* the byte of a GID that holds the adapter's index */
 
-static const char *name_of(const struct verbs_device *device)
+/* Work that holds its send slot for this long may have kept an answer from being posted. */
+#define SLOW_WORK (50 * MILLISECOND)
+
+static struct device *device_of(struct mock_device *mock)
 {
-    return device->adapter->name;
+    return CONTAINER_OF(mock, struct device, mock);
 }
 
-int verbs_device_open(const char *name, struct verbs_device **device, struct error *error)
+static struct mock_device *open_device(const char *name, struct verbs_device *verbs)
 {
     unsigned index = (unsigned)(name[0] - 'a') * RAILS_MAX + (unsigned)(name[1] - '0');
     struct adapter *adapter = &fabric.adapters[index];
 
     if (adapter->device)
-        return FAIL(error, -EBUSY, "%s is open already", name);
+        return NULL;
     CHECK(fabric.device_count < DEVICES_MAX, "too many devices were opened");
-    *device = adapter->device = &fabric.devices[fabric.device_count];
-    **device = (struct verbs_device){
+    struct device *device = adapter->device = &fabric.devices[fabric.device_count];
+
+    *device = (struct device){
+        .mock.first_qp_number = adapter->first_qp_number,
+        .mock.lacks_channels = fabric.weather.lacks_channels,
         .id = fabric.device_count++,
         .adapter = adapter,
-        .descriptor = descriptor_open(),
-        .info =
-            {
-                .gid = {0xfe, 0x80, [GID_ADAPTER] = (uint8_t)index},
-                .can_read = true,
-                .send_size = SEND_SIZE,
-                .numa_node = -1,
-                .pci_bus = (uint8_t)(index % RAILS_MAX),
-            },
     };
-    memcpy((*device)->info.name, adapter->name, sizeof adapter->name);
-    rules_opened(*device);
-    return 0;
+    CDS_INIT_LIST_HEAD(&device->posted);
+    memcpy(verbs->info.gid, (uint8_t[16]){0xfe, 0x80, [GID_ADAPTER] = (uint8_t)index}, 16);
+    verbs->info.pci_bus = (uint8_t)(index % RAILS_MAX);
+    verbs->limits.send_depth = fabric.weather.send_depth;
+    verbs->limits.receive_depth = fabric.weather.receive_depth;
+    verbs->next_base = (uint64_t)fabric.device_count << 39; /* the same in each run of a seed */
+    rules_opened(device);
+    return &device->mock;
 }
 
-void verbs_device_close(struct verbs_device *device)
+static void close_device(struct mock_device *mock)
 {
-    for (unsigned i = 0; i < DEVICE_QUEUES_MAX; i++)
-        CHECK(!device->queues[i], "leak: %s is closed with a queue", name_of(device));
-    for (unsigned i = 0; i < DEVICE_KEYS_MAX; i++)
-        CHECK(!device->keys[i].memory, "leak: %s is closed with a key", name_of(device));
-    CHECK(!device->address_count, "leak: %s is closed with an address handle", name_of(device));
-    descriptor_close(device->descriptor);
-    device->gone = true;
-    device->adapter->device = NULL;
+    device_of(mock)->gone = true;
+    device_of(mock)->adapter->device = NULL;
 }
 
-void device_fail(struct verbs_device *device, bool reported)
+void device_fail(struct device *device, bool reported)
 {
     struct work *work;
 
     if (device->gone)
         return;
     device->gone = true;
-    device->lost = reported;
-    descriptor_set_readable(device->descriptor, reported);
-    for (unsigned i = 0; i < DEVICE_QUEUES_MAX; i++) {
-        if (!device->queues[i])
-            continue;
-        cds_list_for_each_entry(work, &device->queues[i]->posted, node)
-            work->cancelled_at = sim.now;
-    }
+    if (reported)
+        mock_report_fatal(&device->mock);
+    cds_list_for_each_entry(work, &device->posted, node)
+        work->cancelled_at = sim.now;
 }
 
-const struct verbs_device_info *verbs_device_info(const struct verbs_device *device)
+static int register_mr(struct mock_device *mock, void *memory, size_t length, int access)
 {
-    return &device->info;
-}
+    const struct adapter *adapter = device_of(mock)->adapter;
 
-int verbs_device_fd(const struct verbs_device *device)
-{
-    return device->descriptor;
-}
-
-bool verbs_device_is_lost(struct verbs_device *device)
-{
-    descriptor_set_readable(device->descriptor, false);
-    return device->lost;
-}
-
-/* A key's number is used again at once, and its base never. */
-int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
-                      enum verbs_access access, struct verbs_mr *key, struct error *error)
-{
-    uint32_t number = 0;
-
-    if (access == VERBS_REMOTE_READ)
+    if (access == IBV_ACCESS_REMOTE_READ)
         clients_check_remote_key(memory, length);
-    while (number < DEVICE_KEYS_MAX && device->keys[number].memory)
-        number++;
-    if (number == DEVICE_KEYS_MAX || sim.now < device->adapter->keyless_until ||
-        one_in(fabric.weather.key_failure_rate)) {
-        fabric.keys_refused++;
-        TRACE("%s refuses a key", name_of(device));
-        return FAIL(error, -ENOMEM, "%s is out of keys", name_of(device));
-    }
-    struct registration *registration = &device->keys[number];
-
-    *registration = (struct registration){memory, length, random_next(&sim.random) >> 8, access};
-    *key = (struct verbs_mr){
-        .mr = (struct ibv_mr *)registration, .key = number, .base = registration->base};
-    return 0;
+    if (sim.now >= adapter->keyless_until && !one_in(fabric.weather.key_failure_rate))
+        return 0;
+    fabric.keys_refused++;
+    TRACE("%s refuses an MR", adapter->name);
+    return ENOMEM;
 }
 
-void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *key)
+static void deregister_mr(struct mock_device *mock, uint32_t key, int access)
 {
-    struct registration *registration = &device->keys[key->key];
-
-    CHECK(key->mr && registration->memory, "%s gives up a key twice", name_of(device));
-    if (registration->access == VERBS_REMOTE_READ)
-        TRACE("%s revokes key %u", name_of(device), key->key);
-    registration->memory = NULL;
-    key->mr = NULL;
+    if (access == IBV_ACCESS_REMOTE_READ)
+        TRACE("%s revokes rkey %u", device_of(mock)->adapter->name, key);
 }
 
-uint8_t *device_resolve(const struct verbs_device *device, uint32_t key, uint64_t address,
-                        uint32_t length, enum verbs_access access)
+static int create_ah(struct mock_device *mock, const uint8_t gid[16])
 {
-    const struct registration *registration = &device->keys[key % DEVICE_KEYS_MAX];
-    uint64_t offset = address - registration->base;
+    struct device *device = device_of(mock);
 
-    if (key >= DEVICE_KEYS_MAX || !registration->memory || registration->access != access ||
-        offset > registration->length || length > registration->length - offset)
-        return NULL;
-    return registration->memory + offset;
-}
-
-int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **address,
-                     struct error *error)
-{
     CHECK(gid[0] == 0xfe && gid[GID_ADAPTER] < ADAPTERS_MAX, "%s addresses a GID that nobody has",
-          name_of(device));
-    struct verbs_ah *handle = &device->addresses[gid[GID_ADAPTER]];
-
-    if (handle->references == 0 && (device->address_count >= fabric.weather.address_limit ||
-                                    sim.now < device->adapter->handleless_until)) {
+          device->adapter->name);
+    if (mock->ah_count >= fabric.weather.address_limit ||
+        sim.now < device->adapter->handleless_until) {
         device->setbacks += LONG_SETBACK;
-        return FAIL(error, -ENOMEM, "%s is out of address handles", name_of(device));
+        return ENOMEM;
     }
-    device->address_count += handle->references++ == 0;
-    handle->adapter = &fabric.adapters[gid[GID_ADAPTER]];
-    *address = handle;
+    device->ahs[gid[GID_ADAPTER]].exists = true;
     return 0;
 }
 
-void verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
+static void destroy_ah(struct mock_device *mock, const uint8_t gid[16])
 {
-    CHECK(address->references, "%s gives up an address handle twice", name_of(device));
-    if (--address->references)
-        return;
-    address->generation++;
-    device->address_count--;
+    struct ah *ah = &device_of(mock)->ahs[gid[GID_ADAPTER]];
+
+    ah->exists = false;
+    ah->generation++;
+}
+
+static int create_qp(struct mock_device *mock, unsigned index)
+{
+    (void)mock;
+    return index < fabric.weather.queue_limit ? 0 : ENOMEM;
+}
+
+static void free_slot(struct work *work)
+{
+    work->queue = NULL;
+    list_leave(&work->node);
+    work_release(work);
+}
+
+static void destroy_qp(struct mock_qp *qp)
+{
+    struct device *device = device_of(qp->device);
+    struct work *work;
+    struct work *next;
+
+    rules_closing(device);
+    for (const struct mock_completion *completion; (completion = mock_take_completion(qp));) {
+        if (completion->is_receive && completion->cookie)
+            work_release(completion->cookie);
+    }
+    cds_list_for_each_entry_safe(work, next, &device->posted, node) {
+        if (work->queue != qp)
+            continue;
+        if (!work->cancelled_at)
+            work->cancelled_at = sim.now;
+        device->setbacks += LONG_SETBACK;
+        free_slot(work);
+    }
+}
+
+static struct work *begin_work(struct mock_qp *qp, const struct mock_wr *wr)
+{
+    struct work *work = work_create();
+
+    work->wr = *wr;
+    work->from = device_of(qp->device);
+    work->from_manager = qp->index == 0;
+    work->queue = qp;
+    work->to = &fabric.adapters[wr->gid[GID_ADAPTER]];
+    work->ah_generation = work->from->ahs[wr->gid[GID_ADAPTER]].generation;
+    work->posted_at = sim.now;
+    if (!wr->is_read) {
+        work->length = wr->local.length;
+        memcpy(work->frame, mock_local_memory(qp->device, wr), work->length);
+    }
+    sim.tallies[wr->is_read ? TALLY_READS : TALLY_FRAMES]++;
+    list_join(&work->node, &work->from->posted);
+    rules_posted(work);
+    return work;
+}
+
+static void end_work(struct work *work)
+{
+    bool bounced = work->status == VERBS_CODE_NO_RECEIVE;
+
+    if (work->status != VERBS_CODE_OK)
+        sim.tallies[bounced ? TALLY_BOUNCES : TALLY_DEVICE_ERRORS]++;
+    work->from->setbacks += sim.now - work->posted_at > SLOW_WORK ? LONG_SETBACK : bounced;
+    rules_completed(work, verbs_result_of(work->status));
+    free_slot(work);
+}
+
+static int take_wrs(struct mock_qp *qp)
+{
+    bool fails = qp->broken || one_in(fabric.weather.post_failure_rate);
+
+    for (const struct mock_wr *wr; (wr = mock_take_wr(qp));) {
+        struct work *work = begin_work(qp, wr);
+
+        if (fails) {
+            work->status = VERBS_CODE_INTERNAL;
+            rules_lost(work);
+            end_work(work);
+        } else {
+            work_launch(work);
+        }
+    }
+    return fails ? EIO : 0;
+}
+
+static void note_polled(struct mock_qp *qp, const struct mock_completion *completion)
+{
+    struct work *work = completion->cookie;
+
+    if (!completion->is_receive) {
+        end_work(work);
+    } else if (work) {
+        rules_received(work, device_of(qp->device));
+        work_release(work);
+    }
+}
+
+const struct mock_hooks mock_hooks = {
+    .open = open_device,
+    .close = close_device,
+    .create_qp = create_qp,
+    .register_mr = register_mr,
+    .create_ah = create_ah,
+    .destroy_qp = destroy_qp,
+    .deregister_mr = deregister_mr,
+    .destroy_ah = destroy_ah,
+    .doorbell = take_wrs,
+    .polled = note_polled,
+    .open_descriptor = descriptor_open,
+    .close_descriptor = descriptor_close,
+    .set_readable = descriptor_set_readable,
+};
+
+bool device_may_write(const struct device *device, const uint8_t *memory, size_t length)
+{
+    const struct work *work;
+
+    cds_list_for_each_entry(work, &device->posted, node) {
+        const struct ibv_sge *range = &work->wr.local;
+        const uint8_t *sink =
+            mock_resolve(&device->mock, range->lkey, range->addr, 0, IBV_ACCESS_LOCAL_WRITE);
+
+        if (work->wr.is_read && sink && sink < memory + length && memory < sink + range->length)
+            return true;
+    }
+    return false;
 }

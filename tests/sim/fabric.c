@@ -3,7 +3,6 @@
 
 #include "client.h"
 #include "core.h"
-#include "rdma/status.h"
 #include "rules.h"
 
 #include <string.h>
@@ -37,7 +36,7 @@ void fabric_heal(void)
     weather->work_failure_rate = weather->post_failure_rate = weather->key_failure_rate = 0;
     weather->bounce_rate = 0;
     weather->longest_delay = MIN(weather->longest_delay, MILLISECOND);
-    weather->queue_limit = DEVICE_QUEUES_MAX;
+    weather->queue_limit = MOCK_QPS_MAX;
     weather->address_limit = ADAPTERS_MAX;
     for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
         struct adapter *adapter = &fabric.adapters[i];
@@ -69,16 +68,13 @@ struct work *work_create(void)
 
     memset(work, 0, offsetof(struct work, frame));
     work->references = 1;
-    work->sent.work = work->received.work = work;
     return work;
 }
 
 void work_release(struct work *work)
 {
-    if (--work->references)
-        return;
-    memset(work->frame, 0, work->length); /* for whoever has kept a pointer into it */
-    free_works[works_touched - fabric.work_count--] = work;
+    if (--work->references == 0)
+        free_works[works_touched - fabric.work_count--] = work;
 }
 
 static void continue_after(nanos delay, struct work *work, void (*run)(void *))
@@ -91,9 +87,9 @@ static void complete(void *argument)
 {
     struct work *work = argument;
 
-    fabric.reads_held -= work->is_read && work->status == VERBS_CODE_OK;
+    fabric.reads_held -= work->wr.is_read && work->status == VERBS_CODE_OK;
     if (work->queue && !work->from->gone)
-        queue_complete(work->queue, &work->sent);
+        mock_complete(work->queue, work->wr.id, work->status, work);
     work_release(work);
 }
 
@@ -105,9 +101,9 @@ static void conclude(struct work *work, enum verbs_code status)
     if (status == VERBS_CODE_SILENT || status == VERBS_CODE_UNREACHABLE)
         delay += MAX(work->posted_at + weather->patience, sim.now) - sim.now;
     if (!work->from_manager)
-        delay += work->is_read ? weather->read_completion_hold : weather->send_completion_hold;
+        delay += work->wr.is_read ? weather->read_completion_hold : weather->send_completion_hold;
     work->status = status;
-    fabric.reads_held += work->is_read && status == VERBS_CODE_OK;
+    fabric.reads_held += work->wr.is_read && status == VERBS_CODE_OK;
     continue_after(delay, work, complete);
 }
 
@@ -127,16 +123,14 @@ static enum verbs_code draw_outcome(const struct work *work)
     return DRAW_FROM(VERBS_CODE_SILENT, VERBS_CODE_ABORTED, VERBS_CODE_BAD_ANSWER);
 }
 
-static void serve_read(struct work *work, const struct verbs_device *owner)
+static void serve_read(struct work *work, const struct device *owner)
 {
-    const struct verbs_read *read = &work->read;
-    const uint8_t *source =
-        device_resolve(owner, read->rkey, read->remote_address, read->length, VERBS_REMOTE_READ);
-    uint8_t *sink = device_resolve(work->from, read->lkey, read->local_address, read->length,
-                                   VERBS_LOCAL_WRITE);
+    uint32_t length = work->wr.local.length;
+    const uint8_t *source = mock_resolve(&owner->mock, work->wr.rkey, work->wr.remote_address,
+                                         length, IBV_ACCESS_REMOTE_READ);
+    uint8_t *sink = mock_local_memory(&work->from->mock, &work->wr);
 
-    CHECK(sink, "%s has a READ whose local key does not cover it", work->from->adapter->name);
-    if (owner->addresses[adapter_index(work->from->adapter)].references == 0) {
+    if (!owner->ahs[adapter_index(work->from->adapter)].exists) {
         CHECK(!source, "progress: %s has given up the address handle that a READ needs",
               work->to->name);
         conclude(work, VERBS_CODE_UNKNOWN_PEER);
@@ -145,23 +139,22 @@ static void serve_read(struct work *work, const struct verbs_device *owner)
     } else {
         enum verbs_code status = draw_outcome(work);
 
-        clients_check_access(source, read->length, "reads");
-        clients_check_access(sink, read->length, "writes");
-        memmove(sink, source, status == VERBS_CODE_OK ? read->length : draw(read->length + 1));
+        clients_check_access(source, length, "reads");
+        clients_check_access(sink, length, "writes");
+        memmove(sink, source, status == VERBS_CODE_OK ? length : draw(length + 1));
         conclude(work, status);
     }
 }
 
 static void arrive(void *argument);
 
-static void serve_send(struct work *work, struct verbs_qp *queue)
+static void serve_send(struct work *work, struct mock_qp *queue)
 {
-    if (queue->receives > queue->withheld && sim.now >= work->to->busy_until &&
+    if (mock_can_receive(queue) && sim.now >= work->to->busy_until &&
         !one_in(fabric.weather.bounce_rate)) {
         sim.tallies[TALLY_STRAGGLERS] += work->from->gone;
-        queue->receives--;
         work->references++;
-        queue_complete(queue, &work->received);
+        memcpy(mock_receive(queue, work->length, VERBS_CODE_OK, work), work->frame, work->length);
         conclude(work, draw_outcome(work));
     } else if (work->queue && work->bounces++ < work->queue->options.rnr_retry && one_in(2)) {
         continue_after(RNR_INTERVAL, work, arrive);
@@ -170,18 +163,18 @@ static void serve_send(struct work *work, struct verbs_qp *queue)
     }
 }
 
-static void reach_device(struct work *work, const struct verbs_device *device)
+static void reach_device(struct work *work, const struct device *device)
 {
     static const enum verbs_code wrong_qkey[] = {VERBS_CODE_NO_SUCH_QP, VERBS_CODE_SILENT,
                                                  VERBS_CODE_OK};
-    unsigned index = (uint16_t)(work->destination.qp_number - work->to->first_qp_number);
-    struct verbs_qp *queue = device && index < DEVICE_QUEUES_MAX ? device->queues[index] : NULL;
+    unsigned index = (uint16_t)(work->wr.qp_number - work->to->first_qp_number);
+    struct mock_qp *queue = device && index < MOCK_QPS_MAX ? device->mock.qps[index] : NULL;
 
     if (!queue || queue->broken || device->gone)
         lose(work, VERBS_CODE_NO_SUCH_QP);
-    else if (queue->options.qkey != work->destination.qkey)
-        lose(work, wrong_qkey[work->is_read ? 0 : fabric.weather.wrong_qkey_outcome]);
-    else if (work->is_read)
+    else if (queue->options.qkey != work->wr.qkey)
+        lose(work, wrong_qkey[work->wr.is_read ? 0 : fabric.weather.wrong_qkey_outcome]);
+    else if (work->wr.is_read)
         serve_read(work, device);
     else
         serve_send(work, queue);
@@ -190,8 +183,8 @@ static void reach_device(struct work *work, const struct verbs_device *device)
 static bool is_cancelled(const struct work *work)
 {
     if (work->cancelled_at)
-        return work->is_read || sim.now - work->cancelled_at > STRAGGLING_TIME;
-    return work->destination.ah->generation != work->address_generation;
+        return work->wr.is_read || sim.now - work->cancelled_at > STRAGGLING_TIME;
+    return work->from->ahs[adapter_index(work->to)].generation != work->ah_generation;
 }
 
 static void arrive(void *argument)
@@ -213,9 +206,9 @@ static void arrive(void *argument)
     work_release(work);
 }
 
-void work_launch(struct work *work, bool post_failed)
+void work_launch(struct work *work)
 {
-    if (post_failed || work->from->gone)
+    if (work->from->gone)
         lose(work, VERBS_CODE_INTERNAL);
     else
         continue_after(fabric_draw_latency(), work, arrive);

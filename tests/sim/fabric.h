@@ -1,19 +1,15 @@
 /*
- * The EFA fabric in memory. device.c and queue.c are verbs/device.h and verbs/queue.h, and
- * fabric.c carries their work. An adapter is a host's hardware; a device is one opening of it.
+ * The network between the mock EFA devices. device.c takes their WRs, and fabric.c carries them.
+ * An adapter is a host's hardware; a device is one opening of it.
  */
 #pragma once
 
-#include "base/list.h"
-#include "rdma/qp.h"
+#include "lib/mock_efa.h"
 
 #define HOSTS_MAX 4U
 #define RAILS_MAX 2U
 #define ADAPTERS_MAX (HOSTS_MAX * RAILS_MAX)
 #define DEVICES_MAX 128U /* in one run */
-#define DEVICE_QUEUES_MAX 8U
-#define DEVICE_KEYS_MAX 64U
-#define SEND_SIZE 8928U
 
 /* How unkind the fabric is. A rate is one in so many, and 0 is never. */
 struct weather {
@@ -36,8 +32,8 @@ struct weather {
 };
 
 struct adapter {
-    char name[4];                /* a0 is the first of host a */
-    struct verbs_device *device; /* NULL while no process has it open */
+    char name[4];          /* a0 is the first of host a */
+    struct device *device; /* NULL while no process has it open */
     uint16_t first_qp_number;
     nanos cut_until[ADAPTERS_MAX]; /* what it sends there is lost */
     nanos busy_until;              /* it has no receives */
@@ -47,89 +43,49 @@ struct adapter {
     bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
 
-struct verbs_ah {
-    struct adapter *adapter;
-    unsigned references;
+struct ah {
+    bool exists;
     unsigned generation;
 };
 
-struct registration {
-    uint8_t *memory; /* NULL if the number is free */
-    size_t length;
-    uint64_t base;
-    enum verbs_access access;
-};
-
-struct verbs_device {
+struct device {
+    struct mock_device mock;
     unsigned id;
     struct adapter *adapter;
-    struct verbs_device_info info;
-    int descriptor;
-    bool lost;
-    bool closes_abruptly; /* without the answers that it owes */
-    bool gone;            /* closed, failed, or its process has died */
-    unsigned setbacks;    /* grows with whatever can keep it from posting */
-    unsigned outstanding;
-    unsigned address_count;
-    struct verbs_qp *queues[DEVICE_QUEUES_MAX];
-    struct verbs_ah addresses[ADAPTERS_MAX];
-    struct registration keys[DEVICE_KEYS_MAX];
+    bool closes_abruptly;        /* without the answers that it owes */
+    bool gone;                   /* closed, failed, or its process has died */
+    unsigned setbacks;           /* grows with whatever can keep it from posting */
+    struct cds_list_head posted; /* work whose completion has not been polled */
+    struct ah ahs[ADAPTERS_MAX];
 };
 
 /* One bounce is one setback. This many can last as long as a transfer's time-out. */
 #define LONG_SETBACK 10U
 
-struct verbs_qp {
-    struct verbs_device *device;
-    struct verbs_qp_options options;
-    uint16_t number;
-    int descriptor;
-    bool armed;
-    bool broken;
-    uint32_t room;
-    uint32_t receives;
-    uint32_t withheld;
-    struct work *next_send;
-    struct cds_list_head batch;
-    struct cds_list_head posted;
-    struct cds_list_head completions;
-    struct cds_list_head lent; /* receives that the last poll gave out */
-};
-
-struct completion {
-    struct cds_list_head node;
-    struct work *work;
-};
-
 /* A SEND or a READ. Its sender, its receiver and the agenda each hold a reference. */
 struct work {
     unsigned references;
-    unsigned address_generation;
-    struct verbs_device *from;
-    struct verbs_qp *queue; /* NULL once the sender has no more to do with it */
+    unsigned ah_generation;
+    struct device *from;
+    struct mock_qp *queue; /* NULL once the sender has no more to do with it */
     struct adapter *to;
-    struct verbs_destination destination;
-    struct verbs_wr_context note;
-    struct verbs_read read;
+    struct mock_wr wr;
     nanos posted_at;
     nanos cancelled_at;
     unsigned bounces;
     uint32_t status;
     struct cds_list_head node;
-    struct completion sent;
-    struct completion received;
     struct request *asks; /* these two are for rules.c */
     struct request *answers;
     uint32_t length;
     bool from_manager;
-    bool is_read;
-    uint8_t frame[SEND_SIZE];
+    uint8_t frame[MOCK_SEND_SIZE];
 };
 
 struct fabric {
     struct weather weather;
     struct adapter adapters[ADAPTERS_MAX];
-    struct verbs_device devices[DEVICES_MAX];
+    struct device devices[DEVICES_MAX];
     unsigned device_count;
     unsigned work_count;
     unsigned keys_refused;
@@ -156,22 +112,12 @@ bool fabric_is_cut(const struct adapter *from, const struct adapter *to);
 struct work *work_create(void);
 void work_release(struct work *work);
 
-/* Sets the work on its way, or fails it as a post does. */
-void work_launch(struct work *work, bool post_failed);
+void work_launch(struct work *work);
 
 /* device.c */
 
 /* The device does nothing from now on. Its owner hears of that only if it is `reported`. */
-void device_fail(struct verbs_device *device, bool reported);
-
-/* NULL unless the key is there, and allows that. */
-uint8_t *device_resolve(const struct verbs_device *device, uint32_t key, uint64_t address,
-                        uint32_t length, enum verbs_access access);
-
-/* queue.c */
-
-void queue_complete(struct verbs_qp *queue, struct completion *completion);
-void queue_break(struct verbs_qp *queue);
+void device_fail(struct device *device, bool reported);
 
 /* Whether a READ that the device has could still write there. */
-bool device_may_write(const struct verbs_device *device, const uint8_t *memory, size_t length);
+bool device_may_write(const struct device *device, const uint8_t *memory, size_t length);

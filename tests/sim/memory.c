@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define MAPPINGS_MAX 256U
+#define MAPPINGS_MAX 1024U
 #define POOLS_MAX 128U
 
 /*

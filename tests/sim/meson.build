@@ -1,4 +1,4 @@
-# See plumbing.h. The fabric needs no wrap: the linker finds it before the verbs library.
+# See plumbing.h.
 sim_wraps = []
 foreach name : [
   'ev_loop_new', 'ev_loop_destroy', 'ev_set_userdata', 'ev_set_loop_release_cb', 'ev_async_start',
@@ -15,9 +15,9 @@ endforeach
 
 sim_library = static_library('sim',
   'client.c', 'core.c', 'device.c', 'fabric.c', 'grace.c', 'host.c', 'loop.c', 'memory.c',
-  'mishap.c', 'queue.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
-  dependencies: [efa, fakes])
-sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: [efa, fakes])
+  'mishap.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
+  dependencies: [strict_mock_efa, efa, fakes])
+sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: [strict_mock_efa, efa, fakes])
 
 executable('simulate', 'simulate.c', dependencies: sim)
 test('sim', executable('sim_test', 'sim_test.c', dependencies: [sim, criterion]), timeout: 300)

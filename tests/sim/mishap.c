@@ -220,14 +220,15 @@ static void toggle_laziness(struct host *host)
 
 static void break_device(struct host *host)
 {
-    struct verbs_device *device = host_adapter(host, draw(host->plan.rails))->device;
-    struct verbs_qp *queue = device ? device->queues[draw(WORKERS_MAX + 1)] : NULL;
+    struct device *device = host_adapter(host, draw(host->plan.rails))->device;
+    struct mock_qp *queue = device ? device->mock.qps[draw(WORKERS_MAX + 1)] : NULL;
 
     if (!device || !one_in(2))
         return;
     TRACE("%s loses %s", device->adapter->name, queue ? "a queue pair" : "its device");
+    device->closes_abruptly |= queue != NULL;
     if (queue)
-        queue_break(queue);
+        mock_break_qp(queue);
     else
         device_fail(device, true);
 }
@@ -319,7 +320,7 @@ static bool no_host_is_removing(void)
 
 static void repair(struct host *host, unsigned rail)
 {
-    const struct verbs_device *device = host_adapter(host, rail)->device;
+    const struct device *device = host_adapter(host, rail)->device;
 
     if (host->nis[rail] && (device->gone || device->closes_abruptly))
         host_close_rail(host, rail);

@@ -27,8 +27,8 @@ struct request {
     uint8_t type;
     bool straggled; /* its sender had gone, and nothing in it tells which life that was */
     bool exposes;   /* the peer may still use `descriptor` */
-    const struct verbs_device *asker;
-    const struct verbs_device *asked;
+    const struct device *asker;
+    const struct device *asked;
     uint64_t cookie;
     uint32_t sink_length;
     unsigned setbacks; /* of `asked`, when it came */
@@ -77,24 +77,24 @@ void rules_begin(unsigned half_open_rate)
     half_open_peers = half_open_rate;
 }
 
-void rules_opened(const struct verbs_device *device)
+void rules_opened(const struct device *device)
 {
     memset(&interfaces[device->id], 0, offsetof(struct interface, pairs));
 }
 
-static bool has_ended(const struct verbs_device *device)
+static bool has_ended(const struct device *device)
 {
     return device->gone || interfaces[device->id].closed;
 }
 
 /* Whether something that the fabric does not see may be keeping its frames back. */
-static bool is_hindered(const struct verbs_device *device)
+static bool is_hindered(const struct device *device)
 {
     return device->adapter->fakes_failures ||
            sim.now < device->adapter->stalled_until + MILLISECOND;
 }
 
-static struct pair *pair_of(const struct verbs_device *device, const struct nid *peer)
+static struct pair *pair_of(const struct device *device, const struct nid *peer)
 {
     struct interface *interface = &interfaces[device->id];
     struct pair *pair = interface->pairs;
@@ -149,9 +149,9 @@ static void trace_work(const struct work *work, const char *what)
 {
     const char *from = work->from->adapter->name;
 
-    if (work->is_read) {
+    if (work->wr.is_read) {
         sim_trace("%s > %s %-8s READ of %u bytes, key %u", from, work->to->name, what,
-                  work->read.length, work->read.rkey);
+                  work->wr.local.length, work->wr.rkey);
         return;
     }
     struct efa_frame frame = decode(work);
@@ -199,8 +199,8 @@ static void check_descriptor(const struct work *work, const struct efa_frame *fr
     RULE(9, frame->type != EFA_PUTR_REQ || descriptor->length == frame->header.payload_length, work,
          "a descriptor that is not as long as the payload");
     RULE(7,
-         device_resolve(work->from, descriptor->key, descriptor->address, descriptor->length,
-                        VERBS_REMOTE_READ),
+         mock_resolve(&work->from->mock, descriptor->key, descriptor->address, descriptor->length,
+                      IBV_ACCESS_REMOTE_READ),
          work, "a descriptor that cannot be read");
 }
 
@@ -352,10 +352,8 @@ void rules_posted(struct work *work)
 {
     if (sim.trace)
         trace_work(work, "posted");
-    if (work->is_read) {
-        RULE(7, work->read.length, work, "a READ of no bytes");
+    if (work->wr.is_read)
         return;
-    }
     struct efa_frame frame = decode(work);
 
     check_form(work, &frame);
@@ -372,7 +370,7 @@ void rules_lost(const struct work *work)
         work->asks->exposes = false;
 }
 
-void rules_received(const struct work *work, const struct verbs_device *device)
+void rules_received(const struct work *work, const struct device *device)
 {
     struct request *request = work->asks;
 
@@ -414,10 +412,10 @@ void rules_completed(const struct work *work, enum verbs_result result)
 
 static bool is_neglected(const struct request *request)
 {
-    const struct verbs_device *asked = request->asked;
+    const struct device *asked = request->asked;
 
     return request->state == OWED && !has_ended(request->asker) && !has_ended(asked) &&
-           !asked->outstanding && !is_excused(request);
+           asked->posted.next == &asked->posted && !is_excused(request);
 }
 
 static void check_answered(const struct request *request)
@@ -443,7 +441,7 @@ void rules_check_answered(void)
 }
 
 /* An interface that stops in good order first answers what keeps a buffer of the peer's. */
-void rules_closing(const struct verbs_device *device)
+void rules_closing(const struct device *device)
 {
     if (interfaces[device->id].closed)
         return;
@@ -461,8 +459,9 @@ bool rules_may_read(const uint8_t *memory, size_t length)
 
         if (!request->exposes)
             continue;
-        const uint8_t *source = device_resolve(request->asker, descriptor->key, descriptor->address,
-                                               descriptor->length, VERBS_REMOTE_READ);
+        const uint8_t *source =
+            mock_resolve(&request->asker->mock, descriptor->key, descriptor->address,
+                         descriptor->length, IBV_ACCESS_REMOTE_READ);
 
         if (source && source < memory + length && memory < source + descriptor->length)
             return true;

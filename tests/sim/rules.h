@@ -9,14 +9,14 @@
 /* One in `half_open_rate` peers answers a new interface to an old epoch at first (rule 10). */
 void rules_begin(unsigned half_open_rate);
 
-void rules_opened(const struct verbs_device *device);
+void rules_opened(const struct device *device);
 
 /* One of its queues is about to be destroyed. */
-void rules_closing(const struct verbs_device *device);
+void rules_closing(const struct device *device);
 
 void rules_posted(struct work *work);
 void rules_lost(const struct work *work);
-void rules_received(const struct work *work, const struct verbs_device *device);
+void rules_received(const struct work *work, const struct device *device);
 void rules_completed(const struct work *work, enum verbs_result result);
 
 /* Whether every answer that is owed has been given, and a check that it has. */

@@ -30,7 +30,7 @@ static unsigned draw_rate(unsigned often, unsigned seldom)
 
 static struct weather draw_weather(void)
 {
-    struct weather weather = {.queue_limit = DEVICE_QUEUES_MAX, .address_limit = ADAPTERS_MAX};
+    struct weather weather = {.queue_limit = MOCK_QPS_MAX, .address_limit = ADAPTERS_MAX};
 
     weather.latency = DRAW_FROM(10, 100, 100, 1000) * MICROSECOND;
     weather.delay_rate = DRAW_FROM(0, 5, 20);
@@ -153,9 +153,9 @@ static void check_expiry(void)
 {
     world_doze(EXPIRY_TIME);
     for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
-        const struct verbs_device *device = fabric.adapters[i].device;
+        const struct device *device = fabric.adapters[i].device;
 
-        CHECK(!device || device->address_count == 0, "leak: %s keeps an idle address handle",
+        CHECK(!device || device->mock.ah_count == 0, "leak: %s keeps an idle address handle",
               fabric.adapters[i].name);
     }
 }

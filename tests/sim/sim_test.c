@@ -73,7 +73,7 @@ static void start_two_hosts(uint64_t seed, struct host_plan plan, struct weather
     plan.small_nids = one_in(2);
     weather.latency = 20 * MICROSECOND;
     weather.send_depth = weather.receive_depth = 1024;
-    weather.queue_limit = DEVICE_QUEUES_MAX;
+    weather.queue_limit = MOCK_QPS_MAX;
     weather.address_limit = ADAPTERS_MAX;
     world_begin(&weather, 0, 20 * MICROSECOND);
     host_start(host_create(&plan));
