@@ -33,3 +33,7 @@ strict_mock_efa = declare_dependency(
   link_with: static_library('strict_wr', 'strict_wr.c', dependencies: rdma),
   link_args: '-Wl,--wrap=verbs_qp_send,--wrap=verbs_qp_read',
   dependencies: mock_efa)
+
+socklnd_peer = declare_dependency(
+  link_with: static_library('socklnd_peer', 'socklnd_peer.c', dependencies: [tcp, criterion]),
+  include_directories: test_include, dependencies: [tcp, criterion])

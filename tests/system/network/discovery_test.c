@@ -60,8 +60,8 @@ Test(discovery, traffic_takes_both_rails_and_comes_from_the_primary_nid)
 Test(discovery, a_message_waits_its_second_for_the_push_to_be_acknowledged)
 {
     struct daemon *a = start_on_two_rails(1, NULL);
-    struct puppet *slow =
-        puppet_start(PING_ROUTING_DISABLED | PING_MULTI_RAIL | PING_DISCOVERY, WORDS(tcp_nid(11)));
+    struct scripted_peer *slow = scripted_peer_start(
+        PING_ROUTING_DISABLED | PING_MULTI_RAIL | PING_DISCOVERY, WORDS(tcp_nid(11)));
     int64_t began = clock_ms();
 
     slow->leaves_pushes_unanswered = true;
@@ -92,7 +92,8 @@ Test(discovery, a_peer_that_has_it_off_is_asked_once)
 Test(discovery, a_peer_without_multi_rail_is_a_peer_for_each_nid_and_sees_one_source)
 {
     struct daemon *a = start_on_two_rails(1, NULL);
-    struct puppet *old = puppet_start(PING_ROUTING_DISABLED, WORDS(tcp_nid(11), tcp_nid(12)));
+    struct scripted_peer *old =
+        scripted_peer_start(PING_ROUTING_DISABLED, WORDS(tcp_nid(11), tcp_nid(12)));
 
     flow_run((struct flow_options){a, .target = tcp_nid(11), .count = 40, .small = true});
     assert_one_peer(a, tcp_nid(11), 1);
@@ -102,7 +103,7 @@ Test(discovery, a_peer_without_multi_rail_is_a_peer_for_each_nid_and_sees_one_so
     cr_assert_eq(old->puts, 80);
     cr_assert_eq(old->pings, 2);
     cr_assert_eq(old->pushes, 0);
-    cr_assert_not(puppet_knows(old, tcp_nid(2)));
+    cr_assert_not(scripted_peer_knows(old, tcp_nid(2)));
 }
 
 Test(discovery, a_peer_keeps_its_primary_nid_when_it_comes_back_with_a_new_first_interface)

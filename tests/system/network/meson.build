@@ -1,5 +1,5 @@
-network_uses = [test_support, wire]
-network_support = static_library('network_support', 'flow.c', 'node.c', 'puppet.c', 'space.c',
+network_uses = [test_support, socklnd_peer]
+network_support = static_library('network_support', 'flow.c', 'node.c', 'space.c',
   dependencies: network_uses)
 
 # TSan would hold each of the many daemons for a second at its exit.

@@ -1,13 +1,13 @@
-/* Daemons with several interfaces, the networks between them, traffic, and a scripted peer. */
+/* Daemons with several interfaces, the networks between them, and traffic. */
 #pragma once
 
 #include "lib/harness.h"
-#include "wire/ping.h"
+#include "lib/socklnd_peer.h"
 
-/* AWAIT, while flows and puppets run. */
-#define UNTIL(condition) AWAIT((flows_step(), puppets_step(), (condition)))
+/* AWAIT, while flows and scripted peers run. */
+#define UNTIL(condition) AWAIT((flows_step(), scripted_peers_step(), (condition)))
 
-#define UNPRIVILEGED_PORT 9988
+#define UNPRIVILEGED_PORT SCRIPTED_PEER_PORT
 
 /*
  * Network namespaces. They have no names, so they go with the test's processes.
@@ -68,7 +68,7 @@ size_t node_connections(const struct daemon *node, const char *state);
 
 struct flow_options {
     struct daemon *from;
-    struct daemon *to;  /* NULL for a puppet */
+    struct daemon *to;  /* NULL for a scripted peer */
     const char *target; /* NULL is the first NID of `to` */
     unsigned count;     /* 0 is until flow_finish() */
     unsigned timeout_ms;
@@ -115,40 +115,3 @@ void flow_await_earlier(struct flow *flow);
 
 void flow_clear_tallies(struct flow *flow);
 int64_t tally_of(const json_t *tally, const char *nid);
-
-/*
- * Puppets: a node on loopback that speaks just enough socklnd to answer pings, acknowledge small
- * PUTs and, as a router, pass on what is for others. It never dials.
- */
-
-#define PUPPET_NIDS_MAX 2U
-#define PUPPET_CALLS_MAX 32U
-
-struct puppet {
-    struct ping ping; /* what it says of itself; the test may change it */
-    bool leaves_pushes_unanswered;
-    unsigned pings;
-    unsigned pushes;
-    unsigned puts;
-    unsigned forwarded;
-
-    /* puppet.c's own. */
-    int listeners[PUPPET_NIDS_MAX];
-    size_t call_count;
-    struct call {
-        int descriptor;
-        struct nid own;
-        struct nid peer;
-    } calls[PUPPET_CALLS_MAX];
-};
-
-struct puppet *puppet_start(uint32_t features, const char *const *nids);
-void puppets_step(void);
-
-/* To the first node that called it. */
-void puppet_push(struct puppet *puppet);
-
-/* Whether that NID has called. */
-bool puppet_knows(const struct puppet *puppet, const char *nid);
-
-void puppet_stop(struct puppet *puppet);

@@ -161,7 +161,7 @@ Test(health, a_failed_path_is_pinged_ever_more_rarely_until_it_is_whole)
     UNTIL(number_at(node_peer_ni(a, tcp_nid(12)), "health stats/ping_count") >= 1);
 
     int64_t health = node_health_of(a, tcp_nid(12));
-    struct puppet *back = puppet_start(PING_ROUTING_DISABLED, WORDS(tcp_nid(12)));
+    struct scripted_peer *back = scripted_peer_start(PING_ROUTING_DISABLED, WORDS(tcp_nid(12)));
     cr_assert(health < 1000 && health % 250 == 0);
     UNTIL(node_health_of(a, tcp_nid(12)) == 1000);
     cr_assert_geq(back->pings, (1000 - health) / 250);
@@ -184,12 +184,12 @@ Test(health, a_resend_leaves_the_failed_path_even_if_that_still_ranks_first)
 Test(health, an_interface_reported_down_is_used_again_once_it_answers_a_ping)
 {
     struct daemon *a = node_start((struct node){.interfaces = WORDS(tcp_at(1))});
-    struct puppet *peer = puppet_start(PING_ROUTING_DISABLED | PING_MULTI_RAIL | PING_DISCOVERY,
-                                       WORDS(tcp_nid(11), tcp_nid(12)));
+    struct scripted_peer *peer = scripted_peer_start(
+        PING_ROUTING_DISABLED | PING_MULTI_RAIL | PING_DISCOVERY, WORDS(tcp_nid(11), tcp_nid(12)));
 
     flow_run((struct flow_options){a, .target = tcp_nid(11), .count = 1, .small = true});
     peer->ping.interfaces[1].up = false;
-    puppet_push(peer);
+    scripted_peer_push(peer);
     peer->ping.interfaces[1].up = true; /* and the push that says so is lost */
     AWAIT(node_health_of(a, tcp_nid(12)) == 0);
     UNTIL(node_health_of(a, tcp_nid(12)) == 1000);
@@ -202,9 +202,9 @@ static const char *far_nid(unsigned host)
     return text_of("%s@tcp1", loopback_address(host));
 }
 
-static struct puppet *start_router(unsigned number, uint32_t features)
+static struct scripted_peer *start_router(unsigned number, uint32_t features)
 {
-    return puppet_start(features, WORDS(tcp_nid(10 + number), far_nid(20 + number)));
+    return scripted_peer_start(features, WORDS(tcp_nid(10 + number), far_nid(20 + number)));
 }
 
 /* With a route through each router, of which the first is preferred. */
@@ -232,8 +232,8 @@ static int status_of_a_routed_put(struct daemon *from, const char *target)
 
 Test(routes, messages_cross_the_preferred_gateway_and_then_the_other)
 {
-    struct puppet *first = start_router(0, ROUTER);
-    struct puppet *second = start_router(1, ROUTER);
+    struct scripted_peer *first = start_router(0, ROUTER);
+    struct scripted_peer *second = start_router(1, ROUTER);
     struct daemon *a = start_leaf(false, 2);
     struct daemon *b = start_leaf(true, 2);
 
@@ -243,7 +243,7 @@ Test(routes, messages_cross_the_preferred_gateway_and_then_the_other)
     cr_assert_geq(first->forwarded, 40);
     cr_assert_eq(second->forwarded, 0);
 
-    puppet_stop(first);
+    scripted_peer_stop(first);
     UNTIL(node_connections(a, NULL) == 3);
     flow_run((struct flow_options){a, b, .count = 20, .small = true});
     cr_assert_geq(second->forwarded, 40);
@@ -253,7 +253,7 @@ Test(routes, messages_cross_the_preferred_gateway_and_then_the_other)
 
 Test(routes, one_is_down_while_its_gateway_does_not_route)
 {
-    struct puppet *router = start_router(0, ROUTER | PING_ROUTING_DISABLED);
+    struct scripted_peer *router = start_router(0, ROUTER | PING_ROUTING_DISABLED);
     struct daemon *a = start_leaf(false, 1);
 
     UNTIL(route_is(a, "down"));
@@ -266,17 +266,17 @@ Test(routes, one_is_down_while_its_gateway_does_not_route)
 
 Test(routes, one_follows_the_gateways_pushes_about_the_far_network)
 {
-    struct puppet *router = start_router(0, ROUTER);
+    struct scripted_peer *router = start_router(0, ROUTER);
     struct daemon *a = start_leaf(false, 1);
 
     UNTIL(router->pushes == 1);
     router->ping.interfaces[1].up = false;
-    puppet_push(router);
+    scripted_peer_push(router);
     /* The next regular check is a minute away. */
-    for (int64_t pushed_at = clock_ms(); !route_is(a, "down"); puppets_step())
+    for (int64_t pushed_at = clock_ms(); !route_is(a, "down"); scripted_peers_step())
         pause_before(pushed_at + PATIENCE_MS / 2, "the route to go down", __FILE__, __LINE__);
     ASSERT_CONTAINS(daemon_log(a), "its gateway has no interface up on that network");
     router->ping.interfaces[1].up = true;
-    puppet_push(router);
+    scripted_peer_push(router);
     UNTIL(route_is(a, "up"));
 }

@@ -1,11 +1,9 @@
 #include "support.h"
 
 #include "lnd/tcp/socket.h"
-#include "wire/bytes.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -13,8 +11,14 @@
 
 static uint16_t port = 9880;
 
+static void step_until_ready(int descriptor, short events)
+{
+    UNTIL(is_ready(descriptor, events));
+}
+
 void tcp_world_begin(void)
 {
+    peer_await = step_until_ready;
     world_begin(SECOND, NULL);
 }
 
@@ -140,11 +144,6 @@ unsigned node_connections(struct node *node, const char *state, const char *type
     return stats.count;
 }
 
-static bool is_ready(int descriptor, short events)
-{
-    return poll(&(struct pollfd){.fd = descriptor, .events = events}, 1, 0) == 1;
-}
-
 int peer_listen(struct nid nid)
 {
     int listener = tcp_socket_listen(&nid, port);
@@ -180,82 +179,10 @@ struct wire peer_connect(struct nid from, uint16_t from_port, const struct node 
     return wire;
 }
 
-void peer_write(struct wire wire, const void *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        UNTIL(is_ready(wire.descriptor, POLLOUT));
-
-        ssize_t written =
-            send(wire.descriptor, (const char *)bytes + done, length - done, MSG_NOSIGNAL);
-        cr_assert_gt(written, 0);
-        done += written;
-    }
-}
-
-void peer_read(struct wire wire, void *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        UNTIL(is_ready(wire.descriptor, POLLIN));
-
-        ssize_t got = recv(wire.descriptor, (char *)bytes + done, length - done, 0);
-        cr_assert_gt(got, 0, "the node hung up");
-        done += got;
-    }
-}
-
 bool peer_is_quiet(struct wire wire)
 {
     run_briefly();
     return !is_ready(wire.descriptor, POLLIN);
-}
-
-int peer_await_close(struct wire wire)
-{
-    char byte;
-
-    UNTIL(is_ready(wire.descriptor, POLLIN));
-
-    ssize_t got = recv(wire.descriptor, &byte, 1, 0);
-    int code = got < 0 ? errno : 0;
-    cr_assert_leq(got, 0, "the node wrote more");
-    close(wire.descriptor);
-    return code;
-}
-
-struct socklnd_hello hello_from(struct nid sender, uint32_t type)
-{
-    return (struct socklnd_hello){
-        .version = nid_is_large(&sender) ? SOCKLND_V4 : SOCKLND_V3,
-        .sender = sender,
-        .pid = LNET_PID,
-        .incarnation = INCARNATION,
-        .type = type,
-    };
-}
-
-void peer_write_hello(struct wire wire, struct socklnd_hello hello)
-{
-    uint8_t bytes[SOCKLND_HELLO_MAX];
-
-    peer_write(wire, bytes, socklnd_hello_encode(&hello, bytes));
-}
-
-struct socklnd_hello peer_read_hello(struct wire wire)
-{
-    struct tcp_hello_buffer greeting = {0};
-    struct socklnd_hello hello;
-    int code;
-
-    UNTIL((code = tcp_socket_read_hello(wire.descriptor, &greeting, &hello)) != -EAGAIN);
-    cr_assert_eq(code, 0, "no hello: %s", strerror(-code));
-    return hello;
-}
-
-void peer_write_request(struct wire wire, const struct nid *called)
-{
-    uint8_t bytes[SOCKLND_REQUEST_MAX];
-
-    peer_write(wire, bytes, socklnd_request_encode(called, bytes));
 }
 
 struct wire peer_call(const struct node *to, struct socklnd_hello hello)
@@ -278,37 +205,6 @@ struct wire peer_join(const struct node *to, struct socklnd_hello hello)
     return wire;
 }
 
-struct wire peer_take(int listener, struct socklnd_hello *hello)
-{
-    struct tcp_hello_buffer greeting = {0};
-    struct wire wire;
-    struct nid source;
-    struct nid called;
-    uint16_t source_port;
-
-    UNTIL(is_ready(listener, POLLIN));
-    wire.descriptor = tcp_socket_accept(listener, net_make(NET_TYPE_TCP, 0), &source, &source_port);
-    UNTIL(tcp_socket_read_request(wire.descriptor, &greeting, &called) == 0);
-    *hello = peer_read_hello(wire);
-    wire.version = hello->version;
-    cr_assert(nid_equal(&called, &hello->receiver));
-    cr_assert(nid_equal(&source, &hello->sender), "it dials from its NID's address");
-    cr_assert_eq(hello->pid, LNET_PID);
-    return wire;
-}
-
-struct wire peer_admit(int listener, uint32_t type)
-{
-    struct socklnd_hello hello;
-    struct wire wire = peer_take(listener, &hello);
-
-    cr_assert_eq(hello.type, type);
-    hello = hello_from(hello.receiver, socklnd_type_mirror(type));
-    hello.version = wire.version;
-    peer_write_hello(wire, hello);
-    return wire;
-}
-
 struct lnet_header put_header(struct nid from, const struct node *to, uint32_t length)
 {
     return (struct lnet_header){
@@ -324,15 +220,6 @@ struct lnet_header put_header(struct nid from, const struct node *to, uint32_t l
     };
 }
 
-void peer_write_head(struct wire wire, const struct lnet_header *header, uint64_t cookie)
-{
-    uint8_t bytes[SOCKLND_HEAD_MAX];
-    size_t size = socklnd_head_encode(header, wire.version, bytes);
-
-    store_le64(bytes + 8, cookie);
-    peer_write(wire, bytes, size);
-}
-
 void peer_write_put(struct wire wire, struct nid from, const struct node *to, uint32_t length,
                     uint64_t cookie)
 {
@@ -344,18 +231,9 @@ void peer_write_put(struct wire wire, struct nid from, const struct node *to, ui
 
 struct frame peer_read_frame(struct wire wire)
 {
-    static uint8_t bytes[LNET_MTU];
-    struct frame got = {0};
+    struct frame got;
 
-    peer_read(wire, bytes, SOCKLND_FRAME_SIZE);
-    got.frame = socklnd_frame_decode(bytes, false);
-    if (got.frame.type == SOCKLND_NOOP)
-        return got;
-    cr_assert_eq(got.frame.type, SOCKLND_LNET);
-    peer_read(wire, bytes, socklnd_head_size(wire.version) - SOCKLND_FRAME_SIZE);
-    cr_assert_null(wire.version == SOCKLND_V4 ? lnet_header_decode(bytes, &got.header)
-                                              : lnet_header_decode_small(bytes, &got.header));
-    peer_read(wire, bytes, got.header.payload_length);
-    cr_assert_eq(memcmp(bytes, test_data, got.header.payload_length), 0);
+    cr_assert(peer_try_read_frame(wire, &got), "the node hung up");
+    cr_assert_eq(memcmp(got.payload, test_data, got.header.payload_length), 0);
     return got;
 }

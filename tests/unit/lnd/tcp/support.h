@@ -2,10 +2,8 @@
 #pragma once
 
 #include "lib/node.h"
-#include "lnd/tcp/frame.h"
+#include "lib/socklnd_peer.h"
 #include "lnd/tcp/tcp.h"
-
-#define INCARNATION 1000
 
 struct node_options {
     uint16_t port; /* 0: one above 1023 */
@@ -48,39 +46,16 @@ unsigned node_connections(struct node *node, const char *state, const char *type
 
 /* The scripted peer. Each of these steps the nodes while it waits. */
 
-struct wire {
-    int descriptor;
-    uint32_t version;
-};
-
-struct frame {
-    struct socklnd_frame frame;
-    struct lnet_header header;
-};
-
 int peer_listen(struct nid nid);
 bool peer_is_called(int listener);
 struct wire peer_connect(struct nid from, uint16_t from_port, const struct node *to);
-void peer_write(struct wire wire, const void *bytes, size_t length);
-void peer_read(struct wire wire, void *bytes, size_t length);
-bool peer_is_quiet(struct wire wire);   /* open, with nothing to read */
-int peer_await_close(struct wire wire); /* 0 or ECONNRESET; no byte may come first */
+bool peer_is_quiet(struct wire wire); /* open, with nothing to read */
 
-struct socklnd_hello hello_from(struct nid sender, uint32_t type);
-void peer_write_hello(struct wire wire, struct socklnd_hello hello);
-struct socklnd_hello peer_read_hello(struct wire wire);
-void peer_write_request(struct wire wire, const struct nid *called);
-
-/* Connects and greets; and with peer_join(), expects to be accepted. */
+/* Connects and sends a hello. peer_join() also expects to be accepted. */
 struct wire peer_call(const struct node *to, struct socklnd_hello hello);
 struct wire peer_join(const struct node *to, struct socklnd_hello hello);
 
-/* Takes a call and reads its greeting; and with peer_admit(), accepts it. */
-struct wire peer_take(int listener, struct socklnd_hello *hello);
-struct wire peer_admit(int listener, uint32_t type);
-
 struct lnet_header put_header(struct nid from, const struct node *to, uint32_t length);
-void peer_write_head(struct wire wire, const struct lnet_header *header, uint64_t cookie);
 void peer_write_put(struct wire wire, struct nid from, const struct node *to, uint32_t length,
                     uint64_t cookie);
 
