@@ -11,6 +11,7 @@
 #include <criterion/criterion.h>
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 /* How long anything that should happen may take, on a loaded machine under a sanitizer. */
 #define PATIENCE_MS 60000
@@ -27,6 +28,9 @@
 
 /* Fails the test, with the library's cause, if a libefalnet call returns a negative errno. */
 #define MUST(call) must(call, #call, __FILE__, __LINE__)
+
+/* The suite `full` sets this variable, for more rounds and tighter limits. */
+#define FULL_RUN (getenv("EFALNET_FULL_RUN") != NULL)
 
 int64_t clock_ms(void);
 void pause_before(int64_t until, const char *condition, const char *file, int line);

@@ -1,10 +1,10 @@
 # A test that uses this gives `depends: test_programs` to test().
 test_programs = [efalnetd, efalnetctl]
-test_support_uses = [criterion, jansson, libefalnet]
+test_support_uses = [criterion, jansson, libefalnet, threads]
 test_support = declare_dependency(
   link_with: static_library('test_support',
-    'ask.c', 'check.c', 'client.c', 'daemon.c', 'device.c', 'json.c', 'process.c', 'raw.c',
-    'scratch.c', 'users.c',
+    'ask.c', 'check.c', 'client.c', 'daemon.c', 'device.c', 'fake_daemon.c', 'json.c',
+    'process.c', 'raw.c', 'scratch.c', 'users.c',
     include_directories: [test_include, source_include],
     c_args: [
       '-DEFALNETD="@0@"'.format(efalnetd.full_path()),

@@ -26,17 +26,16 @@ endforeach
 
 system_test = executable('system_test',
   'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'examples_test.c', 'failure_test.c',
-  'protocol_test.c', 'transfer_test.c',
+  'hostile_test.c', 'policy_test.c', 'protocol_test.c', 'selftest_test.c', 'transfer_test.c',
+  selftest_pure_sources,
   c_args: system_paths,
-  dependencies: test_support)
-test('system', system_test, depends: system_programs, timeout: 600)
+  dependencies: [test_support, tools, wire])
+test('system', system_test, depends: system_programs, timeout: 900)
 
 subdir('compat')
 subdir('device')
 subdir('network')
-subdir('selftest')
 subdir('change')
-subdir('server')
 subdir('watch')
 subdir('trace')
 subdir('doctor')

@@ -1,4 +1,4 @@
-stingy_args = []
+failing_args = []
 foreach name : [
   '_cds_lfht_new', 'aligned_alloc', 'bind', 'calloc', 'cds_lfht_destroy', 'efadv_create_qp_ex',
   'efadv_query_device', 'epoll_create1', 'ev_loop_destroy', 'ev_loop_new', 'eventfd', 'fopen64',
@@ -10,30 +10,26 @@ foreach name : [
   'nl_socket_free', 'open64', 'open_memstream', 'pthread_create', 'realloc', 'reallocarray',
   'socket', 'strdup', 'timerfd_create',
 ]
-  stingy_args += '-Wl,--wrap=' + name
+  failing_args += '-Wl,--wrap=' + name
 endforeach
-stingy_efalnetd = executable('stingy_efalnetd', 'stingy.c',
+failing_efalnetd = executable('failing_efalnetd', 'failing_calls.c',
   objects: efalnetd.extract_all_objects(recursive: false),
   include_directories: test_include,
-  link_args: stingy_args,
+  link_args: failing_args,
   dependencies: control)
 
 fault_test = executable('fault_test',
   'churn_test.c', 'point_test.c', 'rule_test.c', 'shortage_test.c', 'support.c',
-  c_args: ['-DROUNDS=10', '-DSTINGY_EFALNETD="@0@"'.format(stingy_efalnetd.full_path())],
+  c_args: '-DFAILING_EFALNETD="@0@"'.format(failing_efalnetd.full_path()),
   include_directories: source_include,
   dependencies: test_support)
 # These tests mostly wait, so more of them run at once than there are cores.
 test('fault', fault_test, args: ['--jobs=4', '--filter', '!(shortage/at_the_start)'],
-  depends: [test_programs, stingy_efalnetd], timeout: 600)
+  depends: [test_programs, failing_efalnetd], timeout: 600)
 test('fault-start', fault_test, args: ['--filter', 'shortage/at_the_start'],
-  depends: [test_programs, stingy_efalnetd], suite: 'full', timeout: 600)
+  depends: [test_programs, failing_efalnetd], suite: 'full', timeout: 600)
 
-test('fault-full', executable('fault_full_test', 'churn_test.c',
-    c_args: '-DROUNDS=200',
-    objects: fault_test.extract_objects('support.c'),
-    include_directories: source_include,
-    dependencies: test_support),
+test('fault-full', fault_test, args: ['--filter', 'churn/*'], env: {'EFALNET_FULL_RUN': '1'},
   depends: test_programs, suite: 'full', timeout: 600)
 
 # The device's limits; and the shortages once more, where the calls that fail are
@@ -43,7 +39,7 @@ if is_variable('modelled_harness')
     objects: fault_test.extract_objects('shortage_test.c', 'support.c'),
     include_directories: source_include,
     dependencies: modelled_harness)
-  fault_device_programs = [test_programs, stingy_efalnetd, model_preload]
+  fault_device_programs = [test_programs, failing_efalnetd, model_preload]
   test('fault_device', fault_device_test, args: ['--filter', 'limit/*'],
     depends: fault_device_programs, timeout: 600)
   test('fault_device-full', fault_device_test, args: ['--filter', 'shortage/*'],

@@ -1,6 +1,6 @@
 /*
  * The Nth allocation or verbs call of start-up and of `net add` fails, for every N: nothing leaks,
- * and a retry works (Lustre LU-19693). See stingy.c.
+ * and a retry works (Lustre LU-19693). See failing_calls.c.
  */
 #include "system/fault/ledger.h"
 #include "system/fault/support.h"
@@ -14,7 +14,7 @@ static struct ledger *ledger;
 
 TestSuite(shortage, .fini = daemons_stop, .timeout = 240);
 
-static struct daemon *prepare_stingy(void)
+static struct daemon *prepare_failing(void)
 {
     const char *path = scratch_write("ledger", zeroed(sizeof *ledger), sizeof *ledger);
     int file = open(path, O_RDWR | O_CLOEXEC);
@@ -28,7 +28,7 @@ static struct daemon *prepare_stingy(void)
                                 text_of("STATE_DIRECTORY=%s", scratch_path(".")));
     struct daemon *daemon = daemon_prepare(options);
 
-    ((const char **)daemon->command.words)[0] = STINGY_EFALNETD;
+    ((const char **)daemon->command.words)[0] = FAILING_EFALNETD;
     return daemon;
 }
 
@@ -69,7 +69,7 @@ static struct daemon *start_peer(void)
 Test(shortage, at_the_start)
 {
     struct daemon *peer = start_peer();
-    struct daemon *daemon = prepare_stingy();
+    struct daemon *daemon = prepare_failing();
     unsigned retries = 0;
 
     for (int64_t n = 1, refused = true; refused; n++) {
@@ -80,7 +80,7 @@ Test(shortage, at_the_start)
         assert_works(daemon, peer, "efa");
         assert_works(daemon, peer, "tcp");
         daemon_stop(daemon);
-        retries += strstr(daemon_log(daemon), STINGY_RETRY) != NULL;
+        retries += strstr(daemon_log(daemon), FAILING_RETRY) != NULL;
     }
     cr_assert_geq(retries, 40);
 }
@@ -134,7 +134,7 @@ static unsigned starve_net_add(struct daemon *daemon, const struct daemon *peer,
 Test(shortage, in_net_add)
 {
     struct daemon *peer = start_peer();
-    struct daemon *daemon = prepare_stingy();
+    struct daemon *daemon = prepare_failing();
 
     daemon_restart(daemon);
     /* Their regions need keys on a new interface. */

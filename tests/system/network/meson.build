@@ -6,19 +6,19 @@ network_support = static_library('network_support', 'flow.c', 'node.c', 'space.c
 network_environment = environment()
 network_environment.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 
+network_test = executable('network_test',
+  'discovery_test.c', 'failover_test.c', 'interface_test.c', 'race_test.c', 'restart_test.c',
+  'selection_test.c',
+  c_args: '-DSTATE_V1_PATH="@0@"'.format(meson.current_source_dir() / 'peers-v1.json'),
+  link_with: network_support, dependencies: network_uses)
+
 # These tests mostly wait, so more of them run at once than there are cores.
-test('network', executable('network_test',
-    'discovery_test.c', 'failover_test.c', 'interface_test.c', 'race_test.c', 'restart_test.c',
-    'selection_test.c',
-    c_args: [
-      '-DFULL_RUN=0',
-      '-DSTATE_V1_PATH="@0@"'.format(meson.current_source_dir() / 'peers-v1.json'),
-    ],
-    link_with: network_support, dependencies: network_uses),
+test('network', network_test,
   args: '--jobs=4', env: network_environment, depends: test_programs, timeout: 600)
 
 # 500 rounds of each race, and the 2 s in which traffic must have left a rail that is cut.
-test('network-full', executable('network_full_test', 'failover_test.c', 'race_test.c',
-    c_args: '-DFULL_RUN=1', link_with: network_support, dependencies: network_uses),
-  args: '--jobs=1', env: network_environment, depends: test_programs,
-  suite: 'full', is_parallel: false, timeout: 1800)
+full_environment = environment({'EFALNET_FULL_RUN': '1'})
+full_environment.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
+test('network-full', network_test,
+  args: ['--jobs=1', '--filter', '@(failover|race)/*'], env: full_environment,
+  depends: test_programs, suite: 'full', is_parallel: false, timeout: 1800)

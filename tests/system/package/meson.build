@@ -1,8 +1,3 @@
-test('service', executable('service_test',
-  'service_test.c', '../../unit/lnet/support.c', '../../../src/control/service.c',
-  include_directories: test_include,
-  dependencies: [libsystemd, stepped_node]))
-
 # scripts/test-package tests the installed whole.
 test('package', files('files_test.py'),
   args: [meson.project_source_root(), meson.project_build_root(), meson.project_version()],

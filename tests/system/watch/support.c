@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "unit/client/fake.h"
+#include "lib/fake_daemon.h"
 
 /* The `peer state` that lnetctl gives a multi-rail peer with no ping or push out. */
 #define DISCOVERY_IS_OVER 273

@@ -1,5 +1,5 @@
 /* libefalnet against a fake daemon. */
-#include "fake.h"
+#include "lib/fake_daemon.h"
 
 #include <efalnet.h>
 

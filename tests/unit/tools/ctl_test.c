@@ -1,6 +1,6 @@
 /* efalnetctl's usage errors and output, against a fake daemon. */
 #include "efalnetctl/histogram.h"
-#include "fake.h"
+#include "lib/fake_daemon.h"
 #include "lib/harness.h"
 #include "wire/ping.h"
 

@@ -1,4 +1,4 @@
-#include "fake.h"
+#include "fake_daemon.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

@@ -31,7 +31,7 @@ static bool refuses(const char *call, int cause)
 {
     if (ledger->countdown <= 0 || --ledger->countdown != 0)
         return false;
-    fprintf(stderr, STINGY_REFUSAL "%s\n", call);
+    fprintf(stderr, FAILING_REFUSAL "%s\n", call);
     errno = cause;
     return true;
 }
@@ -212,9 +212,9 @@ static void check_for_leaks(int descriptors)
     int leaked = count_descriptors() - descriptors;
 
     for (int64_t i = 0; i < ledger->held; i++)
-        fprintf(stderr, "stingy: what %s made has leaked\n", holdings[i].maker);
+        fprintf(stderr, "failing_calls: what %s made has leaked\n", holdings[i].maker);
     if (leaked)
-        fprintf(stderr, "stingy: %d descriptors have leaked\n", leaked);
+        fprintf(stderr, "failing_calls: %d descriptors have leaked\n", leaked);
     if (leaked || ledger->held)
         abort();
 }
@@ -231,7 +231,7 @@ WRAP(int, main, (int argc, char **argv))
 
     check_for_leaks(descriptors);
     if (status == EXIT_FAILURE) {
-        fputs(STINGY_RETRY "\n", stderr);
+        fputs(FAILING_RETRY "\n", stderr);
         execv(argv[0], argv);
     }
     return status;
