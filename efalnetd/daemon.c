@@ -3,6 +3,7 @@
 #include "control/commands.h"
 #include "control/placement.h"
 #include "control/recent.h"
+#include "lnd/lo/lo.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -124,11 +125,11 @@ static void raise_limit(int resource)
 static int configure(struct daemon *daemon, struct config *config, struct error *error)
 {
     struct running *running = &daemon->running;
-    int status = interfaces_open(daemon->node, &running->interfaces, error);
+    int status = ni_manager_open(daemon->node, &running->ni_manager, error);
 
     running->server = daemon->server;
     running->service = &daemon->service;
-    server_extend(daemon->server, (struct control_table){change_commands, running});
+    server_extend(daemon->server, control_commands(running));
     return status ? status : running_apply(running, config, error);
 }
 
@@ -175,7 +176,7 @@ int daemon_run(struct config *config, const struct config_file *file, const char
     raise_limit(RLIMIT_MEMLOCK);
     rcu_thread_begin();
 
-    int status = lnet_node_create(&settings, &daemon.node, error);
+    int status = lnet_node_create(&settings, &lo_lnd, &daemon.node, error);
     if (status == 0) {
         daemon.running.node = daemon.node;
         running_init(&daemon.running);

@@ -2,6 +2,8 @@
 #include "daemon.h"
 
 #include "base/log.h"
+#include "base/text.h"
+#include "lnet/lnd_list.h"
 
 #include <efalnet/protocol.h>
 
@@ -11,17 +13,16 @@
 
 #define EXIT_USAGE 2
 
-static const char usage[] =
-    "Usage: efalnetd [--config FILE] [--socket PATH] [--check]\n"
-    "An LNet node over AWS EFA and TCP. It runs in the foreground until SIGTERM.\n"
-    "On SIGHUP it reads the configuration again.\n"
-    "\n"
-    "  --config FILE  the configuration (" CONFIG_DEFAULT_PATH ")\n"
-    "  --socket PATH  where clients connect (" EFALNET_DEFAULT_SOCKET ")\n"
-    "  --check        only read the configuration\n"
-    "  --help, --version\n"
-    "\n"
-    "Example: efalnetd --check --config /etc/lnet.conf\n";
+static const char usage[] = "Usage: efalnetd [--config FILE] [--socket PATH] [--check]\n"
+                            "An LNet node in userspace. It runs in the foreground until SIGTERM.\n"
+                            "On SIGHUP it reads the configuration again.\n"
+                            "\n"
+                            "  --config FILE  the configuration (" CONFIG_DEFAULT_PATH ")\n"
+                            "  --socket PATH  where clients connect (" EFALNET_DEFAULT_SOCKET ")\n"
+                            "  --check        only read the configuration\n"
+                            "  --help, --version\n"
+                            "\n"
+                            "Example: efalnetd --check --config /etc/lnet.conf\n";
 
 struct options {
     const char *config; /* NULL for the default, which need not exist */
@@ -66,6 +67,16 @@ static int read_options(int argc, char **argv, struct options *options)
     return EXIT_USAGE;
 }
 
+static void log_defaults(const char *path)
+{
+    char takes[256] = "";
+
+    for (size_t i = 0; i < lnd_count; i++)
+        if (lnds[i]->finder)
+            text_append(takes, sizeof takes, " and ", lnds[i]->finder->takes);
+    log_info("%s names no interface, so the daemon would take %s", path, takes);
+}
+
 int main(int argc, char **argv)
 {
     struct options options = {.socket = EFALNET_DEFAULT_SOCKET};
@@ -85,9 +96,7 @@ int main(int argc, char **argv)
         if (!options.check)
             status = daemon_run(&config, &file, options.socket, &error);
         else if (config.finds_nis)
-            log_info("%s names no interface, so the daemon would take every EFA device and the "
-                     "default route's interface",
-                     file.path);
+            log_defaults(file.path);
         config_free(&config);
     }
     if (status)

@@ -1,4 +1,4 @@
-/* The name of a software device, which both the configuration and the verbs layer must know. */
+/* The name of a software device, which both the configuration and src/rdma must know. */
 #pragma once
 
 #include <string.h>

@@ -1,9 +1,9 @@
 base_library = static_library('base',
-  'error.c', 'log.c', 'memlock.c', 'pool.c', 'random.c', 'rcu.c', 'worker.c',
+  'error.c', 'log.c', 'memlock.c', 'netif.c', 'pool.c', 'random.c', 'rcu.c', 'worker.c',
   c_args: whole_program_args,
   include_directories: source_include,
-  dependencies: [threads, libev, liburcu, libsystemd])
+  dependencies: [threads, libev, liburcu, libnl, libsystemd])
 base = declare_dependency(
   link_with: base_library,
   include_directories: source_include,
-  dependencies: [threads, libev, liburcu, libsystemd])
+  dependencies: [threads, libev, liburcu, libnl, libsystemd])

@@ -7,7 +7,7 @@ uint64_t random_seed(void)
 {
     uint64_t seed;
 
-    /* Fails only on kernels older than any that has an EFA driver. */
+    /* Fails only on kernels older than Linux 3.17. */
     if (getentropy(&seed, sizeof seed) != 0)
         abort();
     return seed;

@@ -7,7 +7,7 @@
 
 struct config config_default(void)
 {
-    return (struct config){
+    struct config config = {
         .finds_nis = true,
         .transaction_timeout = 150,
         .retry_count = 2,
@@ -15,12 +15,14 @@ struct config config_default(void)
         .recovery_interval = 1,
         .discovery = true,
         .workers = 1,
-        .nids = CONFIG_NIDS_AUTO,
-        .accept_port = 988,
-        .tcp_fallback = true,
         .admin_group = "none",
         .policy = server_policy_default(),
     };
+
+    for (size_t i = 0; i < lnd_count; i++)
+        for (size_t j = 0; lnds[i]->settings[j].key; j++)
+            config.lnd_settings[i][j] = lnds[i]->settings[j].initial;
+    return config;
 }
 
 static void *duplicate(struct value root, const void *items, size_t count, size_t size)
@@ -69,6 +71,18 @@ static void read_routing(struct value routing)
     value_note(routing);
 }
 
+/* NULL, or what an LND says against the configuration. `key` is then the setting to blame. */
+static const char *check_lnds(const struct config *config, const char **key)
+{
+    const struct lnd_plan plan = config_plan(config);
+    const char *cause = NULL;
+
+    for (size_t i = 0; i < lnd_count && !cause; i++)
+        if (lnds[i]->check_config)
+            cause = lnds[i]->check_config(&plan, config->lnd_settings[i], key);
+    return cause;
+}
+
 static void read_sections(struct value root, struct edit *edit)
 {
     struct value net = value_member(root, "net");
@@ -89,10 +103,11 @@ static void read_sections(struct value root, struct edit *edit)
     value_note(value_member(root, "buffers"));
     value_note(value_member(root, "numa"));
 
-    const char *fault = config_nids_fault(edit->config);
-    struct value nids = value_member(daemon, "nids");
+    const char *key = "";
+    const char *fault = check_lnds(edit->config, &key);
+    struct value setting = value_member(daemon, key);
     if (fault)
-        value_fail(nids.node ? nids : net, "%s", fault);
+        value_fail(setting.node ? setting : net, "%s", fault);
 }
 
 int config_edit(const struct config *base, const struct config_change *change,
@@ -123,7 +138,8 @@ int config_load(const char *path, struct config *config, struct error *error)
 
 int config_check(const struct config *config, struct error *error)
 {
-    const char *fault = config_nids_fault(config);
+    const char *key;
+    const char *fault = check_lnds(config, &key);
 
     if (fault)
         return FAIL(error, -EINVAL, "%s", fault);

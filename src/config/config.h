@@ -3,23 +3,13 @@
 
 #include "base/error.h"
 #include "config/policy.h"
+#include "lnet/lnd_config.h"
 #include "wire/nid_pattern.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/efalnetd/efalnetd.yaml"
 
 #define CONFIG_NIS_MAX 48U
-#define CONFIG_EFA_NIS_MAX 32U
 #define CONFIG_WORKERS_MAX 64U
-
-struct config_ni {
-    net_id net;
-    char interface[64];    /* as written: a name, an address or a software device */
-    uint32_t peer_timeout; /* seconds */
-    uint32_t peer_credits;
-    uint32_t credits;
-    uint32_t conns_per_peer; /* 0 means 1 */
-    struct nid nid;          /* zeros, unless the daemon has put in the one that it has now */
-};
 
 struct config_peer {
     bool multi_rail;
@@ -34,23 +24,17 @@ struct config_route {
     uint32_t priority;
 };
 
-/* A selection rule. At least one of its patterns is set. */
+/* A UDSP. At least one of its patterns is set. */
 struct config_udsp {
     struct nid_pattern source;
     struct nid_pattern destination;
     uint32_t priority; /* 0 is the highest */
 };
 
-enum config_nids {
-    CONFIG_NIDS_AUTO,
-    CONFIG_NIDS_SMALL,
-    CONFIG_NIDS_LARGE,
-};
-
 /* Each list is in the file's order, but that interfaces stand by network and rules by `idx`. */
 struct config {
     bool finds_nis; /* there is no `net` section, so the daemon is to choose the interfaces */
-    struct config_ni nis[CONFIG_NIS_MAX];
+    struct lnd_ni_config nis[CONFIG_NIS_MAX];
     size_t ni_count;
     struct config_peer *peers;
     size_t peer_count;
@@ -68,12 +52,9 @@ struct config {
     uint32_t workers;
     uint32_t *cpus;
     size_t cpu_count;
-    enum config_nids nids;
-    uint16_t accept_port;
-    bool accept_unprivileged;
-    bool tcp_fallback;
-    char *state_directory; /* or NULL */
-    char admin_group[64];  /* as written */
+    uint32_t lnd_settings[LNDS_MAX][LND_PARAMETERS_MAX]; /* in the order of `lnds` */
+    char *state_directory;                               /* or NULL */
+    char admin_group[64];                                /* as written */
     struct server_policy policy;
 
     char note[1024]; /* a line on what the last reading has ignored, or "" */
@@ -95,7 +76,7 @@ struct config_change {
 
 /* What an empty file gives, and what an interface has before its tunables are read. */
 struct config config_default(void);
-struct config_ni config_ni_default(void);
+struct lnd_ni_config config_ni_default(net_id net);
 
 /* Returns 0 or a negative errno: -ENOENT for a missing file. A failure leaves nothing to free. */
 int config_load(const char *path, struct config *config, struct error *error);
@@ -112,6 +93,18 @@ const char *config_restart_key(const struct config *running, const struct config
 
 /* "global" or "efalnetd". */
 const char *config_section_of(const char *key);
+
+/* The value of a setting that an LND declares. */
+uint32_t config_lnd_setting(const struct config *config, const char *key);
+
+/* Its interfaces, as LNDs are shown them. The result points into `config`. */
+static inline struct lnd_plan config_plan(const struct config *config)
+{
+    return (struct lnd_plan){.nis = config->nis, .ni_count = config->ni_count};
+}
+
+/* Fills in the interfaces that the LNDs find on this host. */
+void config_find_nis(struct config *config, struct netifs *netifs);
 
 bool config_has_net(const struct config *config, net_id net);
 

@@ -85,6 +85,17 @@ struct keys {
     const char *const *reports; /* states and statistics, which are passed over */
 };
 
+/* A list of keys that is put together at run time. It starts zeroed. */
+struct key_list {
+    const char *keys[96];
+    size_t count;
+};
+
+bool key_list_has(const struct key_list *list, const char *key);
+
+/* Adds those of `keys` that it lacks. `keys` is NULL, or ends in NULL. */
+void key_list_add(struct key_list *list, const char *const *keys);
+
 /* Demands a mapping, or nothing at all, whose keys are among these and each there once. */
 void value_check_keys(struct value map, struct keys keys);
 #define CHECK_KEYS(map, ...) value_check_keys(map, (struct keys){.known = __VA_ARGS__})

@@ -1,5 +1,7 @@
 #include "config/export.h"
 
+#include "lnet/lnd_list.h"
+
 /* These take over `value`. If either is NULL, they release all and return NULL. */
 
 static json_t *with(json_t *object, const char *key, json_t *value)
@@ -18,18 +20,27 @@ static json_t *with_item(json_t *list, json_t *value)
     return NULL;
 }
 
-static json_t *export_ni(const struct config_ni *ni, bool with_nid)
+json_t *config_export_lnd_tunables(const struct lnet_lnd *lnd, const struct lnet_tunables *tunables)
 {
-    json_t *entry =
-        json_pack("{s:s*, s:{s:s}, s:{s:i, s:i, s:i}}", "nid",
-                  with_nid && ni->nid.type ? nid_text(&ni->nid).text : NULL, "interfaces", "0",
-                  ni->interface, "tunables", "peer_timeout", (int)ni->peer_timeout, "peer_credits",
-                  (int)ni->peer_credits, "credits", (int)ni->credits);
+    json_t *map = json_object();
 
-    if (net_type(ni->net) != NET_TYPE_TCP)
+    for (size_t i = 0; lnd->tunables[i].key; i++)
+        map = with(map, lnd->tunables[i].key, json_integer(tunables->lnd[i]));
+    return map;
+}
+
+static json_t *export_ni(const struct lnd_ni_config *ni, bool with_nid)
+{
+    const struct lnet_lnd *lnd = lnd_for(net_type(ni->net));
+    json_t *entry = json_pack("{s:s*, s:{s:s}, s:{s:i, s:i, s:i}}", "nid",
+                              with_nid && ni->nid.type ? nid_text(&ni->nid).text : NULL,
+                              "interfaces", "0", ni->interface, "tunables", "peer_timeout",
+                              (int)ni->tunables.peer_timeout, "peer_credits",
+                              (int)ni->tunables.peer_credits, "credits", (int)ni->tunables.credits);
+
+    if (!lnd->tunables[0].key)
         return entry;
-    return with(entry, "lnd tunables",
-                json_pack("{s:i}", "conns_per_peer", (int)MAX(ni->conns_per_peer, 1)));
+    return with(entry, "lnd tunables", config_export_lnd_tunables(lnd, &ni->tunables));
 }
 
 static json_t *export_net(const struct config *config, net_id net, bool with_nids)
@@ -113,6 +124,17 @@ static json_t *export_global(const struct config *config)
                      (int)config->recovery_interval);
 }
 
+/* Only a flag that can change at run time is written when it has its default. */
+static json_t *with_lnd_setting(json_t *map, const struct lnd_parameter *setting, uint32_t value)
+{
+    if (value == setting->initial && (!setting->is_flag || setting->takes_restart))
+        return map;
+    if (setting->is_flag)
+        return with(map, setting->key, json_boolean(value));
+    return with(map, setting->key,
+                setting->choices ? json_string(setting->choices[value]) : json_integer(value));
+}
+
 /* Their defaults are left out, so that a node that was started with others can import the rest. */
 static json_t *export_start_settings(const struct config *config)
 {
@@ -128,12 +150,9 @@ static json_t *export_start_settings(const struct config *config)
             cpus = with_item(cpus, json_integer(config->cpus[i]));
         map = with(map, "cpus", cpus);
     }
-    if (config->nids != usual.nids)
-        map = with(map, "nids", json_string(config->nids == CONFIG_NIDS_SMALL ? "small" : "large"));
-    if (config->accept_port != usual.accept_port)
-        map = with(map, "accept_port", json_integer(config->accept_port));
-    if (config->accept_unprivileged)
-        map = with(map, "accept", json_string("all"));
+    for (size_t i = 0; i < lnd_count; i++)
+        for (size_t j = 0; lnds[i]->settings[j].key; j++)
+            map = with_lnd_setting(map, &lnds[i]->settings[j], config->lnd_settings[i][j]);
     if (config->state_directory)
         map = with(map, "state_directory", json_string(config->state_directory));
     return map;
@@ -144,7 +163,6 @@ static json_t *export_daemon(const struct config *config)
     const struct user_limits *limits = &config->policy.limits;
     json_t *map = export_start_settings(config);
 
-    map = with(map, "tcp_fallback", json_boolean(config->tcp_fallback));
     map = with(map, "admin_group", json_string(config->admin_group));
     map = with(map, "open_lustre_portals", json_boolean(config->policy.open_lustre_portals));
     return with(map, "user_limits",

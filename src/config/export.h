@@ -10,3 +10,8 @@
  * it is there. NULL for want of memory.
  */
 json_t *config_export(const struct config *config, net_id first, bool with_nids);
+
+/* The mapping under `lnd tunables`. */
+struct lnet_lnd;
+json_t *config_export_lnd_tunables(const struct lnet_lnd *lnd,
+                                   const struct lnet_tunables *tunables);

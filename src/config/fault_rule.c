@@ -1,8 +1,10 @@
 #include "config/fault_rule.h"
 
+#include "base/text.h"
+#include "lnet/lnd_list.h"
+
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <strings.h>
 
 #define SECONDS_MIN 0.001
@@ -39,11 +41,6 @@ static const char *message_name(unsigned type)
     return lnet_type_name(type);
 }
 
-static const char *step_name(unsigned step)
-{
-    return step == LNET_FAULT_READ ? "READ" : efa_type_name((uint8_t)step);
-}
-
 static const char *action_name(unsigned action)
 {
     static const char *const names[] = {
@@ -76,7 +73,6 @@ static const char *health_error_name(unsigned error)
 
 static const struct vocabulary messages = {"message", LNET_ACK, LNET_REPLY, message_name};
 const struct vocabulary fault_kinds = {"rule_type", FAULT_DROP, FAULT_POINT, kind_name};
-const struct vocabulary fault_steps = {"step", EFA_CONN_PROBE, LNET_FAULT_READ, step_name};
 const struct vocabulary fault_actions = {"action", LNET_FAULT_FAIL_POST, LNET_FAULT_NO_BUFFER,
                                          action_name};
 const struct vocabulary fault_health_errors = {"health_error", LOCAL_INTERRUPT, RANDOM_ERROR,
@@ -99,12 +95,9 @@ int fault_read_word(const struct vocabulary *vocabulary, const char *word, unsig
     char known[256] = "";
 
     for (*number = vocabulary->first; *number <= vocabulary->last; ++*number) {
-        size_t length = strlen(known);
-
         if (word && strcasecmp(word, vocabulary->name(*number)) == 0)
             return 0;
-        snprintf(known + length, sizeof known - length, "%s%s", length ? ", " : "",
-                 vocabulary->name(*number));
+        text_append(known, sizeof known, ", ", vocabulary->name(*number));
     }
     return REFUSE(error, "%s: '%.64s' is none of %s", vocabulary->key, word ? word : "", known);
 }
@@ -287,20 +280,43 @@ static int read_delay(json_t *request, struct lnet_fault_spec *spec, struct erro
     return read_seconds("latency", fields.latency, &spec->latency, error);
 }
 
+struct vocabulary fault_steps(const struct lnet_lnd *lnd)
+{
+    return (struct vocabulary){"step", 1, lnd->last_step, lnd->step_name};
+}
+
+static bool suits_lnd(const struct nid_pattern *pattern, const struct lnet_lnd *lnd)
+{
+    return !nid_pattern_is_set(pattern) || pattern->type == lnd->net_type;
+}
+
+/* The rule is for the first LND that suits its NIDs and has all of its steps. */
+static int read_steps(const json_t *list, struct lnet_fault_spec *spec, struct error *error)
+{
+    int status =
+        REFUSE(error, "that network's LND has no steps; name another NID, or use 'fault drop'");
+
+    for (size_t i = 0; i < lnd_count && status; i++) {
+        const struct vocabulary steps = fault_steps(lnds[i]);
+
+        if (!steps.last || !suits_lnd(&spec->peer, lnds[i]) || !suits_lnd(&spec->local, lnds[i]))
+            continue;
+        spec->net_type = lnds[i]->net_type;
+        spec->types = 0;
+        status = read_words(&steps, list, &spec->types, error);
+    }
+    return status;
+}
+
 static int check_steps(const struct lnet_fault_spec *spec, struct error *error)
 {
-    for (unsigned step = fault_steps.first; step <= fault_steps.last; step++) {
-        if (!(spec->types & BIT(step)) || lnet_fault_suits_step(spec->action, step))
-            continue;
-        if (spec->action == LNET_FAULT_STATUS)
-            return REFUSE(error,
-                          "%s carries no status; CONN_PROBE_RESP, CONN_REQ_ACK, NACK, PUTR_DONE "
-                          "and GETR_DONE do",
-                          step_name(step));
-        return REFUSE(error, "%s; a READ takes fail_post or fail_completion",
-                      spec->action == LNET_FAULT_WITHHOLD
-                          ? "a withheld READ would deliver wrong bytes"
-                          : "the peer's READs are served by the device, and never arrive here");
+    const struct lnet_lnd *lnd = lnd_for(spec->net_type);
+
+    for (unsigned step = 1; step <= lnd->last_step; step++) {
+        const char *cause = spec->types & BIT(step) ? lnd->check_step(step, spec->action) : NULL;
+
+        if (cause)
+            return REFUSE(error, "%s %s", lnd->step_name(step), cause);
     }
     return 0;
 }
@@ -331,13 +347,10 @@ static int read_point(json_t *request, struct lnet_fault_spec *spec, struct erro
                &fields.status) ||
         read_common(&fields, spec, error) ||
         read_pattern("peer", fields.peer, &spec->peer, error) ||
-        read_words(&fault_steps, fields.step, &spec->types, error) ||
+        read_steps(fields.step, spec, error) ||
         fault_read_word(&fault_actions, fields.action, &action, error))
         return -EINVAL;
     spec->action = action;
-    if ((nid_pattern_is_set(&spec->peer) && spec->peer.type != NET_TYPE_EFA) ||
-        (nid_pattern_is_set(&spec->local) && spec->local.type != NET_TYPE_EFA))
-        return REFUSE(error, "only EFA has these steps; name an EFA NID, or use 'fault drop'");
     return check_steps(spec, error) ? -EINVAL : read_status(fields.status, spec, error);
 }
 

@@ -22,9 +22,11 @@ struct vocabulary {
 };
 
 extern const struct vocabulary fault_kinds;
-extern const struct vocabulary fault_steps;
 extern const struct vocabulary fault_actions;
 extern const struct vocabulary fault_health_errors;
+
+struct lnet_lnd;
+struct vocabulary fault_steps(const struct lnet_lnd *lnd);
 
 /* The rules that a command is for. What is 0, or not set, asks nothing. */
 struct fault_choice {

@@ -12,7 +12,7 @@
 struct rule {
     struct value entry;
     net_id net;
-    struct nid_pattern ranges[RANGES_MAX]; /* on the network tcp, whatever the rule's is */
+    struct nid_pattern ranges[RANGES_MAX]; /* on the default network, whatever the rule's is */
     size_t range_count;
 };
 
@@ -23,7 +23,7 @@ static void read_range(struct value value, struct nid_pattern *pattern)
 
     if (!range)
         return;
-    snprintf(text, sizeof text, "%s@tcp", range);
+    snprintf(text, sizeof text, "%s@" NET_DEFAULT_NAME, range);
 
     const char *fault = range_order_fault(text);
     if (fault || (fault = nid_pattern_parse(text, pattern)))
@@ -36,7 +36,8 @@ static bool is_in_range(const struct rule *rule, const struct ifaddrs *address)
         return false;
 
     const struct sockaddr_in *ipv4 = (const void *)address->ifa_addr;
-    struct nid nid = nid_make(net_make(NET_TYPE_TCP, 0), &ipv4->sin_addr, sizeof ipv4->sin_addr);
+    struct nid nid =
+        nid_make(net_make(NET_TYPE_DEFAULT, 0), &ipv4->sin_addr, sizeof ipv4->sin_addr);
     for (size_t i = 0; i < rule->range_count; i++)
         if (nid_pattern_matches(&rule->ranges[i], &nid))
             return true;

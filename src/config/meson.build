@@ -1,8 +1,8 @@
 config_library = static_library('config',
   'config.c', 'document.c', 'export.c', 'fault_rule.c', 'ip2nets.c', 'nearest.c', 'nets.c',
-  'nid_range.c', 'peers.c', 'routes.c', 'settings.c', 'udsps.c', 'value.c',
-  dependencies: [base, wire, jansson, libyaml])
-config = declare_dependency(link_with: config_library, dependencies: [base, wire, jansson, libyaml])
+  'nid_range.c', 'peers.c', 'routes.c', 'settings.c', 'tunables.c', 'udsps.c', 'value.c',
+  dependencies: [lnds, jansson, libyaml])
+config = declare_dependency(link_with: config_library, dependencies: [lnds, jansson, libyaml])
 
 # For the base64 in which a file travels from efalnetctl to the daemon.
 libresolv = cc.find_library('resolv')

@@ -92,7 +92,7 @@ static const char *expand_item(const char *text, struct nid_range *range)
     if (fault)
         return fault;
     if (nid_is_any(&nid))
-        return "expected one NID, such as 10.0.0.1@tcp";
+        return "expected one NID, such as " NID_EXAMPLE;
     return append(range, nid) ? NULL : TOO_MANY;
 }
 
@@ -119,7 +119,7 @@ const char *nid_range_expand(const char *text, struct nid_range *range)
             return "a NID or a range may have at most 127 characters";
         memcpy(item, text, length);
         if (is_list && !strchr(item, '@'))
-            return "each NID of a list needs its network, as in 10.0.0.1@tcp,10.0.0.2@tcp";
+            return "each NID of a list needs its network, as in " NID_LIST_EXAMPLE;
         fault = expand_item(item, range);
         text += length + strspn(text + length, ", ");
     } while (!fault && *text);

@@ -1,4 +1,4 @@
-/* Several NIDs in one word, as lnetctl takes them: `10.0.[1-4].7@tcp,10.0.9.[2-8/2]@tcp1`. */
+/* Several NIDs in one word, as lnetctl takes them: ranges, separated by commas. */
 #pragma once
 
 #include "base/common.h"

@@ -11,8 +11,10 @@ struct reader {
 
 static bool is_local(const struct config *config, net_id net)
 {
+    const struct lnet_lnd *lnd = lnd_for(net_type(net));
+
     if (config->finds_nis)
-        return net == net_make(NET_TYPE_EFA, 0) || net == net_make(NET_TYPE_TCP, 0);
+        return lnd && lnd->finder && net_number(net) == 0;
     return config_has_net(config, net);
 }
 

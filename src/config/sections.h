@@ -4,12 +4,13 @@
 #include "config/config.h"
 #include "config/document.h"
 #include "config/nid_range.h"
+#include "lnet/lnd_list.h"
 
 struct edit {
     struct config *config;
     enum config_action action;
     bool is_command; /* then it is a fault to add what is there, or to delete what is not */
-    char listed_nis[CONFIG_NIS_MAX][sizeof(struct config_ni){0}.interface]; /* so far */
+    struct lnd_ni_config listed_nis[CONFIG_NIS_MAX]; /* so far */
     size_t listed_ni_count;
 };
 
@@ -21,6 +22,14 @@ void config_read_udsps(struct value list, struct edit *edit);
 void config_read_global(struct value map, struct edit *edit);
 void config_read_daemon(struct value map, struct edit *edit);
 
+/* tunables.c */
+
+/* Reads the tunables of an entry for a network or an interface. */
+void config_read_tunables(struct value entry, struct lnd_ni_config *ni);
+
+/* NULL, or what is wrong with a list of CPU partitions: 0, [0,1] or [0-7/2]. */
+const char *config_check_cpts(const char *text);
+
 /* nets.c, for ip2nets.c */
 
 /* Checks that a local interface can be on the network. */
@@ -31,7 +40,6 @@ void config_edit_ni(struct edit *edit, struct value name, const char *text, net_
                     struct value net_entry, struct value ni_entry);
 
 /* These return NULL, or a constant phrase that says what disagrees with the interfaces. */
-const char *config_nids_fault(const struct config *config);
 const char *config_route_net_fault(const struct config *config, const struct config_route *route);
 const char *config_gateway_fault(const struct config *config, const struct config_route *route);
 
@@ -57,7 +65,7 @@ static inline bool value_nid(struct value value, struct nid *nid)
     const char *fault = text ? nid_parse(text, nid) : NULL;
 
     if (text && (fault ? strpbrk(text, "[*,") != NULL : nid_is_any(nid)))
-        fault = "expected one NID, such as 10.0.0.1@tcp";
+        fault = "expected one NID, such as " NID_EXAMPLE;
     if (fault)
         value_refuse(value, "%s", fault);
     return text && !fault;

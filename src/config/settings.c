@@ -8,18 +8,34 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *const daemon_keys[] = {
-    "workers",         "cpus",        "nids",
-    "accept_port",     "accept",      "tcp_fallback",
-    "state_directory", "admin_group", "open_lustre_portals",
-    "user_limits",     NULL,
-};
+static struct key_list daemon_keys(void)
+{
+    struct key_list list = {{"workers", "cpus"}, 2};
+
+    for (size_t i = 0; i < lnd_count; i++)
+        for (const struct lnd_parameter *setting = lnds[i]->settings; setting->key; setting++)
+            key_list_add(&list, WORDS(setting->key));
+    key_list_add(&list,
+                 WORDS("state_directory", "admin_group", "open_lustre_portals", "user_limits"));
+    return list;
+}
+
+uint32_t config_lnd_setting(const struct config *config, const char *key)
+{
+    for (size_t i = 0; i < lnd_count; i++)
+        for (size_t j = 0; lnds[i]->settings[j].key; j++)
+            if (strcmp(lnds[i]->settings[j].key, key) == 0)
+                return config->lnd_settings[i][j];
+    assert(!"an LND declares the key");
+    return 0;
+}
 
 const char *config_section_of(const char *key)
 {
     struct nearest nearest = {.wanted = key};
+    const struct key_list list = daemon_keys();
 
-    nearest_consider(&nearest, daemon_keys);
+    nearest_consider(&nearest, list.keys);
     return nearest_is_close(&nearest) ? "efalnetd" : "global";
 }
 
@@ -138,18 +154,26 @@ static void read_user_limits(struct value map, struct user_limits *limits)
     limits->memory = (uint64_t)mebibytes << 20;
 }
 
+static void read_lnd_setting(struct value map, const struct lnd_parameter *setting, uint32_t *value)
+{
+    if (setting->is_flag)
+        *value = value_flag(value_member(map, setting->key), *value);
+    else if (setting->choices)
+        *value = value_choice(value_member(map, setting->key), setting->choices, (int)*value);
+    else
+        read_number(map, setting->key, setting->low, setting->high, value);
+}
+
 static void read_daemon(struct value map, struct config *config)
 {
-    CHECK_KEYS(map, daemon_keys);
+    const struct key_list list = daemon_keys();
+
+    CHECK_KEYS(map, list.keys);
     read_number(map, "workers", 1, CONFIG_WORKERS_MAX, &config->workers);
     read_cpus(value_member(map, "cpus"), config);
-    config->nids =
-        value_choice(value_member(map, "nids"), WORDS("auto", "small", "large"), (int)config->nids);
-    config->accept_port = (uint16_t)value_number(value_member(map, "accept_port"), 1, UINT16_MAX,
-                                                 config->accept_port);
-    config->accept_unprivileged = value_choice(value_member(map, "accept"), WORDS("secure", "all"),
-                                               config->accept_unprivileged);
-    read_flag(map, "tcp_fallback", &config->tcp_fallback);
+    for (size_t i = 0; i < lnd_count; i++)
+        for (size_t j = 0; lnds[i]->settings[j].key; j++)
+            read_lnd_setting(map, &lnds[i]->settings[j], &config->lnd_settings[i][j]);
     read_state_directory(value_member(map, "state_directory"), config);
     read_admin_group(value_member(map, "admin_group"), config);
     read_flag(map, "open_lustre_portals", &config->policy.open_lustre_portals);
@@ -182,10 +206,11 @@ const char *config_restart_key(const struct config *running, const struct config
         return "workers";
     if (!has_same_cpus(running, wanted))
         return "cpus";
-    if (running->accept_port != wanted->accept_port)
-        return "accept_port";
-    if (running->accept_unprivileged != wanted->accept_unprivileged)
-        return "accept";
+    for (size_t i = 0; i < lnd_count; i++)
+        for (size_t j = 0; lnds[i]->settings[j].key; j++)
+            if (lnds[i]->settings[j].takes_restart &&
+                running->lnd_settings[i][j] != wanted->lnd_settings[i][j])
+                return lnds[i]->settings[j].key;
     return is_same_path(running->state_directory, wanted->state_directory) ? NULL
                                                                            : "state_directory";
 }

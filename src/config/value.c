@@ -2,6 +2,7 @@
 #include "config/document.h"
 #include "config/nearest.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -203,6 +204,20 @@ static void fail_unknown(struct value key, struct keys keys)
     else
         value_fail(key, "unknown key %s; the nearest is '%s', and the keys here are %s",
                    describe(key.node).text, nearest.word, join(keys.known).text);
+}
+
+bool key_list_has(const struct key_list *list, const char *key)
+{
+    return index_of(key, list->keys, strcmp) >= 0;
+}
+
+void key_list_add(struct key_list *list, const char *const *keys)
+{
+    for (; keys && *keys; keys++) {
+        assert(list->count + 1 < ARRAY_LENGTH(list->keys));
+        if (!key_list_has(list, *keys))
+            list->keys[list->count++] = *keys;
+    }
 }
 
 void value_check_keys(struct value map, struct keys keys)

@@ -4,6 +4,7 @@
 
 #include "config/export.h"
 #include "config/nid_range.h"
+#include "control/running.h"
 #include "lnet/peer/peer.h"
 
 #include <errno.h>
@@ -210,7 +211,7 @@ static int export(struct control_call *call)
 
     if (status || (status = running_check(running, &call->error)))
         return status;
-    interfaces_note_nids(running->interfaces, &running->config);
+    ni_manager_note_nids(running->ni_manager, &running->config);
 
     /* The first interface of a file gives the primary NID, so a restart from this one keeps it. */
     const struct lnet_ni *primary = call->node->nis[lnet_node_ni_count(call->node) > 1 ? 1 : 0];
@@ -272,9 +273,9 @@ static int net_missing(struct control_call *call)
     if (status)
         return status;
     json_t *list = json_array();
-    for (size_t i = 0; running->interfaces && i < running->config.ni_count; i++) {
-        const struct config_ni *ni = &running->config.nis[i];
-        const char *cause = interfaces_cause(running->interfaces, i);
+    for (size_t i = 0; running->ni_manager && i < running->config.ni_count; i++) {
+        const struct lnd_ni_config *ni = &running->config.nis[i];
+        const char *cause = ni_manager_cause(running->ni_manager, i);
 
         if (cause)
             json_array_append_new(list, json_pack("{s:s, s:s, s:s}", "net", net_text(ni->net).text,
@@ -314,7 +315,7 @@ static int queue_change(struct control_call *call)
     return CONTROL_PENDING;
 }
 
-const struct control_command change_commands[] = {
+static const struct control_command change_commands[] = {
     {"net add", queue_change, .change = add_entry},
     {"net del", queue_change, .change = delete_entry},
     {"net set", queue_change, .change = tune_entry},
@@ -334,3 +335,18 @@ const struct control_command change_commands[] = {
     {"reload", queue_change, .change = reload},
     {0},
 };
+
+struct control_table control_commands(struct running *running)
+{
+    static const struct control_command *const groups[] = {
+        change_commands,
+        client_commands,
+        fault_rule_commands,
+        process_commands,
+        show_commands,
+        trace_commands,
+        NULL,
+    };
+
+    return (struct control_table){running ? groups : groups + 1, running};
+}

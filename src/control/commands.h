@@ -1,9 +1,17 @@
-/* The control commands that change the configuration, or show it. See docs/reference/control.md. */
+/* The daemon's control commands. */
 #pragma once
 
 #include "server/control.h"
 
-/* Their context is the struct running. */
-extern const struct control_command change_commands[];
+struct running;
+
+/* With NULL, it leaves out the commands that need the running configuration. */
+struct control_table control_commands(struct running *running);
 
 int command_discover(struct control_call *call);
+
+/* The groups that other files define. */
+extern const struct control_command fault_rule_commands[];
+extern const struct control_command process_commands[];
+extern const struct control_command show_commands[];
+extern const struct control_command trace_commands[];

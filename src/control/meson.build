@@ -1,6 +1,7 @@
-control_uses = [server, config, efa, tcp, libresolv, libsystemd]
+control_uses = [server, config, libresolv, libsystemd]
 control_library = static_library('control',
-  'change.c', 'cluster.c', 'commands.c', 'discover.c', 'interfaces.c', 'placement.c', 'recent.c',
+  'cluster.c', 'commands.c', 'discover.c', 'ni_change.c', 'ni_manager.c',
+  'placement.c', 'recent.c',
   'running.c', 'service.c', 'trace.c', 'fault/commands.c', 'fault/describe.c', 'show/commands.c',
   'show/connections.c', 'show/node.c', 'show/paths.c', 'show/peers.c', 'show/process.c',
   'show/rules.c', 'show/status.c', 'show/traffic.c', 'show/view.c',

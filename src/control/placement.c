@@ -1,7 +1,5 @@
 #include "control/placement.h"
 
-#include "rdma/device.h"
-
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -20,8 +18,7 @@ static const struct lnet_ni *real_device_of(const struct lnet_worker *worker)
     for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
         const struct lnet_ni *ni = worker->node->nis[i];
 
-        if (ni->nid.type == NET_TYPE_EFA && lnet_ni_queue_on(ni, worker) &&
-            !soft_device_address(ni->interface))
+        if (ni->is_hardware && lnet_ni_queue_on(ni, worker))
             return ni;
     }
     return NULL;

@@ -1,6 +1,7 @@
 #include "control/running.h"
 
 #include "control/cluster.h"
+#include "lnet/lnd_list.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -28,6 +29,11 @@ int config_file_load(struct config_file *file, struct config *config, struct err
     return 0;
 }
 
+static bool allows_fallback(const struct config *config)
+{
+    return lnd_fallback() && config_lnd_setting(config, lnd_fallback()->fallback_key);
+}
+
 struct lnet_settings running_settings(const struct config *config)
 {
     return (struct lnet_settings){
@@ -37,7 +43,7 @@ struct lnet_settings running_settings(const struct config *config)
         .health_sensitivity = config->health_sensitivity,
         .recovery_interval = config->recovery_interval * SECOND,
         .discovery = config->discovery,
-        .tcp_fallback = config->tcp_fallback,
+        .fallback = allows_fallback(config),
         .now = monotonic_now(),
         .wall_clock = wall_clock_now(),
         .seed = random_seed(),
@@ -46,7 +52,7 @@ struct lnet_settings running_settings(const struct config *config)
 
 int running_check(const struct running *running, struct error *error)
 {
-    return running->interfaces ? 0 : FAIL(error, -ESHUTDOWN, "efalnetd is stopping");
+    return running->ni_manager ? 0 : FAIL(error, -ESHUTDOWN, "efalnetd is stopping");
 }
 
 static bool has_same_settings(const struct config *a, const struct config *b)
@@ -54,19 +60,19 @@ static bool has_same_settings(const struct config *a, const struct config *b)
     return a->transaction_timeout == b->transaction_timeout && a->retry_count == b->retry_count &&
            a->health_sensitivity == b->health_sensitivity &&
            a->recovery_interval == b->recovery_interval && a->discovery == b->discovery &&
-           a->tcp_fallback == b->tcp_fallback;
+           allows_fallback(a) == allows_fallback(b);
 }
 
 /* The steps that can fail. */
 static int prepare(struct running *running, struct config *wanted, struct error *error)
 {
     struct error ignored;
-    int status = interfaces_prepare(running->interfaces, wanted, !running->has_started, error);
+    int status = ni_manager_prepare(running->ni_manager, wanted, !running->has_started, error);
 
     if (status) {
-        interfaces_roll_back(running->interfaces);
+        ni_manager_roll_back(running->ni_manager);
     } else if ((status = cluster_change(running->node, &running->config, wanted, error))) {
-        interfaces_roll_back(running->interfaces);
+        ni_manager_roll_back(running->ni_manager);
         cluster_change(running->node, wanted, &running->config, &ignored);
     }
     return status;
@@ -77,7 +83,7 @@ static void commit(struct running *running, struct config *wanted)
 {
     struct error ignored;
 
-    interfaces_commit(running->interfaces);
+    ni_manager_commit(running->ni_manager);
     /* A peer that had the NID of an interface that has now gone was taken for this node. */
     cluster_change(running->node, wanted, wanted, &ignored);
     if (!has_same_settings(&running->config, wanted)) {
@@ -100,7 +106,7 @@ int running_apply(struct running *running, struct config *wanted, struct error *
     if (status == 0 && key)
         status = FAIL(error, -EBUSY, "a change of '%s' takes a restart of efalnetd", key);
     if (status == 0 && wanted->finds_nis)
-        status = interfaces_find(running->interfaces, wanted, error);
+        status = ni_manager_find(running->ni_manager, wanted, error);
     if (status == 0)
         status = prepare(running, wanted, error);
     if (status == 0)
@@ -116,7 +122,7 @@ int running_edit(struct running *running, const struct config_change *change, st
 
     if (status)
         return status;
-    interfaces_note_nids(running->interfaces, &running->config);
+    ni_manager_note_nids(running->ni_manager, &running->config);
     status = config_edit(&running->config, change, &wanted, error);
     return status ? status : running_apply(running, &wanted, error);
 }
@@ -143,7 +149,7 @@ int running_reload(struct running *running, struct error *error)
         return status;
     service_reloading();
     status = reload(running, error);
-    if (status == INTERFACES_RETRY)
+    if (status == NI_MANAGER_RETRY)
         return status;
     if (status)
         log_error("the reload has changed nothing: %s", error->text);
@@ -158,17 +164,17 @@ static void make_changes(struct timer *timer)
     struct running *running = CONTAINER_OF(timer, struct running, next_change);
 
     while (!cds_list_empty(&running->changes) &&
-           (!running->interfaces || !lnet_node_is_removing(running->node))) {
+           (!running->ni_manager || !lnet_node_is_removing(running->node))) {
         struct running_change *change =
             cds_list_first_entry(&running->changes, struct running_change, node);
 
         if (!change->is_made) {
             change->status = change->make(change);
-            change->is_made = change->status != INTERFACES_RETRY;
+            change->is_made = change->status != NI_MANAGER_RETRY;
             continue;
         }
-        if (running->interfaces)
-            interfaces_end_change(running->interfaces);
+        if (running->ni_manager)
+            ni_manager_end_change(running->ni_manager);
         list_pop(&running->changes);
         change->finish(change, change->status);
     }
@@ -190,7 +196,7 @@ void running_init(struct running *running)
 
 void running_stop(struct running *running)
 {
-    interfaces_close(running->interfaces);
-    running->interfaces = NULL;
+    ni_manager_close(running->ni_manager);
+    running->ni_manager = NULL;
     make_changes(&running->next_change);
 }

@@ -1,7 +1,7 @@
 /* The configuration that is in force, and the one way to change it. For the control thread. */
 #pragma once
 
-#include "control/interfaces.h"
+#include "control/ni_manager.h"
 #include "control/service.h"
 
 #include "server/server.h"
@@ -18,7 +18,7 @@ int config_file_load(struct config_file *file, struct config *config, struct err
 /* A change that waits its turn. Changes are made one at a time, while no NI is being removed. */
 struct running_change {
     struct cds_list_head node;
-    /* Calls running_edit() or running_reload(). It runs again if that returns INTERFACES_RETRY. */
+    /* Calls running_edit() or running_reload(). It runs again if that returns NI_MANAGER_RETRY. */
     int (*make)(struct running_change *change);
     /* Runs once the NIs that the change has closed are gone. It may free the change. */
     void (*finish)(struct running_change *change, int status);
@@ -33,7 +33,7 @@ struct running {
     struct lnet_node *node;
     struct server *server;
     struct service *service;
-    struct interfaces *interfaces; /* NULL once the daemon is stopping */
+    struct ni_manager *ni_manager; /* NULL once the daemon is stopping */
     struct cds_list_head changes;
     struct timer next_change;
 };
@@ -43,7 +43,7 @@ void running_init(struct running *running);
 
 void running_submit(struct running *running, struct running_change *change);
 
-/* Closes `interfaces`, and finishes the changes that are left. */
+/* Closes the NI manager, and finishes the changes that are left. */
 void running_stop(struct running *running);
 
 /* What lnet_node_create() needs of a configuration. */

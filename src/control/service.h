@@ -12,7 +12,7 @@ struct service_probe {
     _Atomic bool unanswered;
 };
 
-/* It starts zeroed, and must outlive the node: a probe may still be in a worker's mail. */
+/* It starts zeroed, and must outlive the node: a probe may still be in a worker's task queue. */
 struct service {
     struct lnet_node *node;
     struct timer tick;

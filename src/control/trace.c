@@ -1,5 +1,6 @@
 /* The control commands behind `efalnetctl trace`. */
 #include "lnet/diag/trace.h"
+#include "control/commands.h"
 #include "server/region_ref.h"
 
 #include <errno.h>
@@ -35,8 +36,8 @@ static int read_options(struct control_call *call, json_int_t *region,
 
     if (status || (nid && (status = control_parse_nid(call, nid, &options->peer))))
         return status;
-    if (snap < 0 || snap > EFA_IMMEDIATE_MAX)
-        return FAIL(&call->error, -EINVAL, "\"snap\" is from 0 to %u bytes", EFA_IMMEDIATE_MAX);
+    if (snap < 0 || snap > TRACE_SNAP_MAX)
+        return FAIL(&call->error, -EINVAL, "\"snap\" is from 0 to %u bytes", TRACE_SNAP_MAX);
     if (buffer < TRACE_BUFFER_KIB_MIN || buffer > TRACE_BUFFER_KIB_MAX)
         return FAIL(&call->error, -EINVAL, "\"buffer\" is from %d to %d KiB", TRACE_BUFFER_KIB_MIN,
                     TRACE_BUFFER_KIB_MAX);

@@ -1,12 +1,17 @@
 /*
- * The LND descriptor: all that LNet asks of a transport. What LNet offers an LND is in core/ni.h,
- * core/lnd_peer.h, msg/message.h and mem/.
+ * The LND descriptor: all that the daemon and its tools know of a transport. What LNet offers an
+ * LND is in core/ni.h, core/lnd_peer.h, msg/message.h and mem/. See docs/dev/adding-an-lnd.md.
  */
 #pragma once
 
 #include "lnet/core/lnd_peer.h"
 #include "lnet/core/ni.h"
 #include "lnet/msg/message.h"
+#include "wire/fault_spec.h"
+#include "wire/trace_record.h"
+
+struct json_t;
+struct lnd_doctor;
 
 #define LNET_CONNECTION_QPS_SHOWN 8U
 
@@ -31,10 +36,104 @@ struct lnet_connection_info {
 
 typedef void lnet_connection_visitor(const struct lnet_connection_info *info, void *context);
 
-/* Functions marked optional may be NULL. */
+/* Between paths of equal health and priority, the one whose LND has the higher rank is taken. */
+enum lnd_rank {
+    LND_RANK_LOW,
+    LND_RANK_MEDIUM,
+    LND_RANK_HIGH,
+    LND_RANKS,
+};
+
+/* What a trace needs to know of a frame. */
+struct lnd_frame_summary {
+    const char *malformed; /* NULL, or how */
+    const char *name;
+    struct nid peer; /* the any-NID if the frame does not tell */
+    bool has_header;
+    struct lnet_header header;
+    size_t head;           /* how many of its bytes are not payload */
+    size_t payload_length; /* that follows those */
+};
+
+/* How an LND finds interfaces when the configuration names none. The phrases go into messages. */
+struct lnd_finder {
+    /* Writes up to `most` names, and returns how many. */
+    size_t (*find)(struct netifs *netifs, char (*names)[LND_INTERFACE_SIZE], size_t most);
+    const char *takes;  /* follows "the daemon would take" */
+    const char *needs;  /* follows "this host has no" */
+    const char *advice; /* optional: for a host on which no LND finds anything */
+};
+
+/* Members marked optional may be NULL or 0. */
 struct lnet_lnd {
+    uint8_t net_type;  /* nid.c has its name, which is also the LND's name in keys and values */
+    const char *title; /* its name in sentences */
+
     size_t peer_size;         /* of the LND's struct that begins with a struct lnd_peer */
     bool joins_address_sizes; /* whether a small NID can reach a large one */
+
+    /* Configuration. The checks return NULL, or a constant phrase that says what is wrong. */
+
+    struct lnd_parameter tunables[LND_PARAMETERS_MAX + 1];
+    struct lnd_parameter settings[LND_PARAMETERS_MAX + 1];
+    const char *const *kernel_tunables; /* optional: accepted with a note; ends in NULL */
+    unsigned max_nis;                   /* optional */
+    bool nid_names_interface;           /* a NID's address can stand for its interface's name */
+    const struct lnd_finder *finder;    /* optional */
+
+    /* Optional: checks an interface's name, without looking at the host. */
+    const char *(*check_name)(const char *name);
+
+    /* Optional: checks its settings against the interfaces. `key` names the setting to blame. */
+    const char *(*check_config)(const struct lnd_plan *plan, const uint32_t *settings,
+                                const char **key);
+
+    /* Opening, on the control thread. */
+
+    bool divides_workers; /* its NIs divide the workers among them; else each NI has all */
+
+    /*
+     * Optional: runs before a configuration's interfaces are opened. `current` is the plan in
+     * force if one of this LND's NIs stays open, else NULL. It may correct `settings` to suit that.
+     */
+    int (*plan)(struct lnd_plan *plan, const struct lnd_plan *current, uint32_t *settings,
+                struct error *error);
+
+    /*
+     * Makes an NI and calls lnet_ni_add(). -ENODEV means that the interface is not there yet, and
+     * -EADDRINUSE that another NI may be in its way.
+     */
+    int (*open)(struct lnet_node *node, const struct lnet_ni_options *options, struct lnet_ni **ni,
+                struct error *error);
+
+    /* Selection. */
+
+    enum lnd_rank rank;
+    bool loops_back; /* it carries messages to its own NID, which else go by 0@lo */
+
+    /*
+     * Optional, for the one LND whose use in place of a higher rank is a fall-back: the key of the
+     * flag among its settings that allows that.
+     */
+    const char *fallback_key;
+
+    /* Diagnosis. All of it is optional. */
+
+    const struct lnd_doctor *doctor; /* see lnd/common/doctor.h */
+
+    /*
+     * For an LND that calls lnet_trace_frame(). The bytes may be malformed. Only the first
+     * TRACE_CAPTURE_MAX can be read. describe_frame() adds the LND's own fields for efalnetctl.
+     */
+    uint8_t trace_kind;
+    void (*summarize_frame)(const uint8_t *bytes, size_t length, enum lnet_direction direction,
+                            struct lnd_frame_summary *summary);
+    void (*describe_frame)(const uint8_t *bytes, size_t length, struct json_t *fields);
+
+    /* The steps of `fault point`, from 1. The check's phrase follows the step's name. */
+    unsigned last_step;
+    const char *(*step_name)(unsigned step);
+    const char *(*check_step)(unsigned step, enum lnet_fault_action action);
 
     /* On the NI queue's worker. */
 

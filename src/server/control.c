@@ -4,23 +4,19 @@
 
 static const struct control_command *find(const struct control_command *command, const char *name)
 {
-    while (command && command->name && strcmp(command->name, name) != 0)
+    while (command->name && strcmp(command->name, name) != 0)
         command++;
-    return command && command->name ? command : NULL;
+    return command->name ? command : NULL;
 }
 
-static int dispatch(struct control_call *call, const struct control_table *extra)
+static int dispatch(struct control_call *call, const struct control_table *table)
 {
-    const struct control_table tables[] = {
-        {client_commands, NULL}, {fault_rule_commands, NULL}, {process_commands, NULL},
-        {show_commands, NULL},   {trace_commands, NULL},      *extra,
-    };
     const char *name = json_string_value(json_object_get(call->request, "command"));
 
     if (!name)
         return FAIL(&call->error, -EINVAL, "bad control request: it names no \"command\"");
-    for (size_t i = 0; i < ARRAY_LENGTH(tables); i++) {
-        const struct control_command *command = find(tables[i].commands, name);
+    for (size_t i = 0; table->groups && table->groups[i]; i++) {
+        const struct control_command *command = find(table->groups[i], name);
 
         if (!command)
             continue;
@@ -29,21 +25,21 @@ static int dispatch(struct control_call *call, const struct control_table *extra
                         "'%s' is for administrators: root, and the group that 'admin_group' names",
                         name);
         call->command = command;
-        call->context = tables[i].context;
+        call->context = table->context;
         json_object_del(call->request, "command");
         return command->run(call);
     }
     return FAIL(&call->error, -EOPNOTSUPP, "the daemon has no command '%s'", name);
 }
 
-void control_run(struct control_call *call, const struct control_table *extra, const char *text,
+void control_run(struct control_call *call, const struct control_table *table, const char *text,
                  size_t length)
 {
     json_error_t fault;
 
     call->reply = NULL;
     call->request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
-    int status = call->request ? dispatch(call, extra)
+    int status = call->request ? dispatch(call, table)
                                : FAIL(&call->error, -EINVAL, "the control request is not JSON: %s",
                                       fault.text);
 

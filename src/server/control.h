@@ -35,20 +35,16 @@ struct control_command {
     int (*change)(struct control_call *call); /* for a `run` that only queues it */
 };
 
-/* The commands end with one that has no name. */
+/* `groups` ends in NULL, and each group with a command that has no name. */
 struct control_table {
-    const struct control_command *commands;
+    const struct control_command *const *groups;
     void *context;
 };
 
+/* The server's own group. */
 extern const struct control_command client_commands[];
-extern const struct control_command fault_rule_commands[];
-extern const struct control_command process_commands[];
-extern const struct control_command show_commands[];
-extern const struct control_command trace_commands[];
 
-/* `extra` has the commands that live outside the server, if any. */
-void control_run(struct control_call *call, const struct control_table *extra, const char *text,
+void control_run(struct control_call *call, const struct control_table *table, const char *text,
                  size_t length);
 void control_finish(struct control_call *call, int status);
 

@@ -1,6 +1,5 @@
 wire_library = static_library('wire',
   'header.c', 'nid.c', 'nid_pattern.c', 'ping.c',
-  '../lnd/efa/frame.c', '../lnd/tcp/frame.c',
   c_args: whole_program_args,
   include_directories: [source_include, public_include],
   pic: true) # the shared client library links it

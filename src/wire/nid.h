@@ -12,6 +12,14 @@ enum net_type {
     NET_TYPE_ANY = 0xff,
 };
 
+/* The network of a NID that names none. Its addresses are the host's IP addresses. */
+#define NET_TYPE_DEFAULT NET_TYPE_TCP
+#define NET_DEFAULT_NAME "tcp"
+
+/* For messages that show the syntax. */
+#define NID_EXAMPLE "10.0.0.1@tcp"
+#define NID_LIST_EXAMPLE NID_EXAMPLE ",10.0.0.2@tcp"
+
 /* A network: its type in the upper 16 bits, its number in the lower. */
 typedef uint32_t net_id;
 
@@ -59,6 +67,12 @@ static inline bool nid_is_any(const struct nid *nid)
 static inline bool nid_is_large(const struct nid *nid)
 {
     return nid->extra_length != 0;
+}
+
+/* Whether the NID holds only part of its address. A ping's metadata has the rest. */
+static inline bool nid_needs_metadata(const struct nid *nid)
+{
+    return nid->type == NET_TYPE_EFA && !nid_is_large(nid);
 }
 
 static inline net_id net_make(uint8_t type, uint16_t number)

@@ -20,20 +20,15 @@ enum {
     AT_SEQUENCE = 24,
     AT_LARGE_END = 28,
 
-    SMALL_ENTRY_SIZE = 16, /* NID, status, zero */
-    LARGE_ENTRY_MIN = 12,  /* status, NID */
-    METADATA_SIZE = 40,    /* NID, GID, manager QP, zeros */
+    SMALL_ENTRY_SIZE = 16,                  /* NID, status, zero */
+    LARGE_ENTRY_MIN = 12,                   /* status, NID */
+    METADATA_SIZE = 8 + PING_METADATA_SIZE, /* NID, the LND's bytes */
 };
 
-static bool is_small_efa(const struct nid *nid)
-{
-    return nid->type == NET_TYPE_EFA && !nid_is_large(nid);
-}
-
-static bool lists_small_efa(const struct ping *ping)
+static bool needs_metadata(const struct ping *ping)
 {
     for (uint32_t i = 0; i < ping->count; i++)
-        if (is_small_efa(&ping->interfaces[i].nid))
+        if (nid_needs_metadata(&ping->interfaces[i].nid))
             return true;
     return false;
 }
@@ -58,13 +53,14 @@ static uint8_t *put_small_entry(uint8_t *at, const struct nid *nid, uint32_t sta
     return at + SMALL_ENTRY_SIZE;
 }
 
-static uint8_t *put_small_entries(uint8_t *at, const struct ping *ping, bool with_efa)
+static uint8_t *put_small_entries(uint8_t *at, const struct ping *ping, bool with_metadata)
 {
     at = put_small_entry(at, &nid_loopback, ping->sequence);
     for (uint32_t i = 0; i < ping->count; i++) {
         const struct ping_interface *interface = &ping->interfaces[i];
 
-        if (!nid_is_large(&interface->nid) && (with_efa || !is_small_efa(&interface->nid)))
+        if (!nid_is_large(&interface->nid) &&
+            (with_metadata || !nid_needs_metadata(&interface->nid)))
             at = put_small_entry(at, &interface->nid, status_of(interface));
     }
     return at;
@@ -93,12 +89,10 @@ static uint8_t *put_metadata(uint8_t *start, const struct ping *ping)
     for (uint32_t i = 0; i < ping->count; i++) {
         const struct ping_interface *interface = &ping->interfaces[i];
 
-        if (!is_small_efa(&interface->nid) || !interface->has_address)
+        if (!nid_needs_metadata(&interface->nid) || !interface->has_metadata)
             continue;
-        memset(at, 0, METADATA_SIZE);
         store_le64(at, nid_to_small(&interface->nid));
-        memcpy(at + 8, interface->address.gid, sizeof interface->address.gid);
-        efa_qp_encode(interface->address.manager, at + 24);
+        memcpy(at + 8, interface->metadata, PING_METADATA_SIZE);
         at += METADATA_SIZE;
         count++;
     }
@@ -109,7 +103,7 @@ static uint8_t *put_metadata(uint8_t *start, const struct ping *ping)
 size_t ping_encode(const struct ping *ping, uint8_t *bytes)
 {
     bool primary_large = ping->count != 0 && nid_is_large(&ping->interfaces[0].nid);
-    bool with_metadata = !primary_large && lists_small_efa(ping);
+    bool with_metadata = !primary_large && needs_metadata(ping);
     uint32_t features = ping->features & ~(uint32_t)LAYOUT_FEATURES;
     uint8_t *small_end = put_small_entries(bytes + AT_ENTRIES, ping, with_metadata);
 
@@ -139,13 +133,6 @@ struct reader {
     size_t small_end;
     size_t large_end;
 };
-
-static uint16_t read16(const struct reader *reader, size_t at)
-{
-    uint16_t value = load_le16(reader->bytes + at);
-
-    return reader->big_endian ? bswap_16(value) : value;
-}
 
 static uint32_t read32(const struct reader *reader, size_t at)
 {
@@ -221,8 +208,8 @@ static const char *read_metadata(const struct reader *reader, struct ping *ping)
 {
     size_t at = reader->large_end;
 
-    /* Kernels take a small EFA NID, too, as a sign that metadata follows. */
-    if (!(ping->features & PING_METADATA) && (!lists_small_efa(ping) || at == reader->length))
+    /* Kernels take a NID that needs it, too, as a sign that metadata follows. */
+    if (!(ping->features & PING_METADATA) && (!needs_metadata(ping) || at == reader->length))
         return NULL;
     if (reader->length - at < 4 || read32(reader, at) > (reader->length - at - 4) / METADATA_SIZE)
         return CUT_SHORT;
@@ -230,14 +217,13 @@ static const char *read_metadata(const struct reader *reader, struct ping *ping)
     uint32_t count = read32(reader, at);
     for (at += 4; count > 0; count--, at += METADATA_SIZE) {
         struct nid nid = read_small_nid(reader, at);
-        struct ping_interface *interface = is_small_efa(&nid) ? find_interface(ping, &nid) : NULL;
+        struct ping_interface *interface =
+            nid_needs_metadata(&nid) ? find_interface(ping, &nid) : NULL;
 
-        if (!interface || interface->has_address)
+        if (!interface || interface->has_metadata)
             continue;
-        interface->has_address = true;
-        memcpy(interface->address.gid, reader->bytes + at + 8, sizeof interface->address.gid);
-        interface->address.manager =
-            (struct efa_qp){read16(reader, at + 24), read32(reader, at + 26)};
+        interface->has_metadata = true;
+        memcpy(interface->metadata, reader->bytes + at + 8, PING_METADATA_SIZE);
     }
     return NULL;
 }
@@ -277,6 +263,7 @@ const char *ping_decode(const uint8_t *bytes, size_t length, struct ping *ping)
     ping->features = read32(&reader, AT_FEATURES);
     ping->pid = read32(&reader, AT_PID);
     ping->sequence = read32(&reader, AT_SEQUENCE);
+    ping->big_endian = reader.big_endian;
     ping->count = 0;
 
     if (ping->features & PING_PRIMARY_LARGE) {

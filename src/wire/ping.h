@@ -1,7 +1,7 @@
 /* The ping buffer: what a node says of itself, in a ping's REPLY and in a push. */
 #pragma once
 
-#include "lnd/efa/frame.h"
+#include "wire/header.h"
 
 #define PING_PORTAL 0U
 #define PING_MATCH_BITS (UINT64_C(1) << 63)
@@ -9,8 +9,11 @@
 /* The most interfaces that we read from one buffer or write to one. */
 #define PING_INTERFACES_MAX 128U
 
-/* Room for that many of any kind, with their metadata. It fits one EFA frame. */
+/* Room for that many of any kind, with their metadata. */
 #define PING_SIZE_MAX (36U + PING_INTERFACES_MAX * 64U)
+
+/* Of one NI. Only its LND knows what the bytes mean. */
+#define PING_METADATA_SIZE 32U
 
 enum ping_feature {
     PING_NI_STATUS = 0x02,
@@ -25,22 +28,23 @@ enum ping_feature {
 struct ping_interface {
     struct nid nid;
     bool up;
-    bool has_address; /* a small EFA NID with an entry in the metadata */
-    struct efa_address address;
+    bool has_metadata; /* only if nid_needs_metadata() */
+    uint8_t metadata[PING_METADATA_SIZE];
 };
 
 struct ping {
     uint32_t features;
     uint32_t pid;
     uint32_t sequence;
+    bool big_endian; /* of a decoded buffer, and so of its metadata */
     uint32_t count;
     struct ping_interface interfaces[PING_INTERFACES_MAX]; /* the primary first; no 0@lo */
 };
 
 /*
  * Writes at most PING_SIZE_MAX bytes, and returns how many. Derives the three layout features.
- * Kernels misread a buffer that has both small EFA NIDs and large NIDs, so of those it lists only
- * one kind: the large if the primary is large.
+ * Kernels misread a buffer that has both metadata and large NIDs. So if the primary NID is large,
+ * the NIDs that need metadata are left out; otherwise, if there are such NIDs, the large ones are.
  */
 size_t ping_encode(const struct ping *ping, uint8_t *bytes);
 

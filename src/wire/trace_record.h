@@ -1,16 +1,14 @@
 /* A trace record, as the daemon writes it and efalnetctl reads it. See docs/reference/trace.md. */
 #pragma once
 
-#include "lnd/efa/frame.h"
+#include "wire/header.h"
 
 #define TRACE_MAGIC "EFLN"
 #define TRACE_VERSION 1
 #define TRACE_CONTROL_THREAD UINT16_MAX
 
-enum trace_kind {
-    TRACE_EFA_FRAME = 1,
-    TRACE_LNET_HEADER,
-};
+/* The kind of a record that holds an LNet header. Every other kind is an LND's `trace_kind`. */
+#define TRACE_LNET_HEADER 2
 
 enum lnet_direction {
     LNET_INCOMING,
@@ -41,13 +39,10 @@ struct trace_record {
 };
 _Static_assert(sizeof(struct trace_record) == 72, "a released layout");
 
-#define TRACE_RECORD_MAX (sizeof(struct trace_record) + EFA_FRAME_MAX)
+#define TRACE_CAPTURE_MAX 8900U
+#define TRACE_SNAP_MAX 8743U /* of a payload */
+#define TRACE_RECORD_MAX (sizeof(struct trace_record) + TRACE_CAPTURE_MAX)
 
 #define TRACE_BUFFER_KIB_MIN 16
 #define TRACE_BUFFER_KIB_DEFAULT 4096
 #define TRACE_BUFFER_KIB_MAX 65536
-
-static inline bool trace_frame_has_header(uint8_t type)
-{
-    return type == EFA_IMMEDIATE || type == EFA_PUTR_REQ || type == EFA_GETR_REQ;
-}

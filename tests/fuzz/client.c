@@ -1,4 +1,5 @@
 /* Clients' packets, rings and control requests, through the real server, beside a bystander. */
+#include "control/commands.h"
 #include "kernel.h"
 #include "node.h"
 
@@ -504,6 +505,7 @@ static void feed(struct input *input)
     efa_begin();
     /* Nothing can be made or removed at this path. */
     REQUIRE(server_open(world.node, "/dev/null/socket", &state.server, &error) == 0);
+    server_extend(state.server, control_commands(NULL));
     seat_bystander();
     choose_client(input);
     play(input, steps, ARRAY_LENGTH(steps), settle);

@@ -116,18 +116,11 @@ static const struct ping_interface *find_interface(const struct ping *ping, cons
     return NULL;
 }
 
-static bool is_small_efa(const struct nid *nid)
-{
-    return nid->type == NET_TYPE_EFA && !nid_is_large(nid);
-}
-
 static bool same_interface(const struct ping_interface *a, const struct ping_interface *b)
 {
-    if (a->up != b->up || a->has_address != b->has_address)
+    if (a->up != b->up || a->has_metadata != b->has_metadata)
         return false;
-    return !a->has_address || (memcmp(a->address.gid, b->address.gid, sizeof a->address.gid) == 0 &&
-                               a->address.manager.number == b->address.manager.number &&
-                               a->address.manager.qkey == b->address.manager.qkey);
+    return !a->has_metadata || memcmp(a->metadata, b->metadata, sizeof a->metadata) == 0;
 }
 
 /* Encoding keeps everything, but for one of two kinds of NID where the buffer has both. */
@@ -149,7 +142,7 @@ static void check_ping_round_trip(const struct ping *ping)
         else if (again.features & PING_METADATA)
             REQUIRE(nid_is_large(&interface->nid));
         else
-            REQUIRE(is_small_efa(&interface->nid) && again.features & PING_PRIMARY_LARGE);
+            REQUIRE(nid_needs_metadata(&interface->nid) && again.features & PING_PRIMARY_LARGE);
     }
     free(bytes);
 }
@@ -166,7 +159,7 @@ static void feed_ping(struct input *input)
 
         REQUIRE(find_interface(&ping, &interface->nid) == interface);
         REQUIRE(!nid_is_any(&interface->nid) && interface->nid.type != NET_TYPE_LO);
-        REQUIRE(!interface->has_address || is_small_efa(&interface->nid));
+        REQUIRE(!interface->has_metadata || nid_needs_metadata(&interface->nid));
     }
     check_ping_round_trip(&ping);
 }

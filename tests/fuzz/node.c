@@ -1,4 +1,5 @@
 #include "node.h"
+#include "lnd/lo/lo.h"
 
 #include "kernel.h"
 
@@ -310,13 +311,13 @@ void node_begin(struct input *input)
         .health_sensitivity = 100,
         .recovery_interval = SECOND,
         .discovery = world.settings & DISCOVERY,
-        .tcp_fallback = true,
+        .fallback = true,
         .now = world.now,
         .wall_clock = WALL_CLOCK,
     };
 
     rcu_thread_begin();
-    REQUIRE(lnet_node_create(&settings, &world.node, &error) == 0);
+    REQUIRE(lnet_node_create(&settings, &lo_lnd, &world.node, &error) == 0);
     client = (struct lnet_client){.home = &world.node->workers[0], .deliver = take_event};
     peers_begin();
 }
@@ -328,7 +329,7 @@ struct lnet_ni_options node_interface(uint8_t type, uint64_t workers)
     return (struct lnet_ni_options){
         .net = net_make(type, 0),
         .interface = "fuzz",
-        .tunables = {180, credits, 4 * credits, 1},
+        .tunables = {180, credits, 4 * credits, {1}},
         .workers = workers,
     };
 }

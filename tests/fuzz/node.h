@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fuzz.h"
+#include "lnd/efa/frame.h"
 
 #include "lnet/core/node.h"
 

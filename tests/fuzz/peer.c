@@ -70,9 +70,12 @@ static void attach_ping(struct message *message, const struct peer *peer)
     ping.count = 0;
     if (!(listing & HIDES_TCP))
         list(&ping, (struct ping_interface){.nid = peer->tcp, .up = true});
-    if (!(listing & HIDES_EFA))
-        list(&ping,
-             (struct ping_interface){peer->efa, !(listing & EFA_IS_DOWN), true, peer->address});
+    if (!(listing & HIDES_EFA)) {
+        struct ping_interface efa = {peer->efa, !(listing & EFA_IS_DOWN), .has_metadata = true};
+
+        efa_metadata_encode(&peer->address, efa.metadata);
+        list(&ping, efa);
+    }
     if (listing & CLAIMS_NEIGHBOUR)
         list(&ping, (struct ping_interface){.nid = world.efa ? neighbour->efa : neighbour->tcp});
     message->header.payload_length = (uint32_t)ping_encode(&ping, bytes);

@@ -16,8 +16,8 @@ test_support = declare_dependency(
 
 # Fakes that run in the test's own process. The first needs no Criterion.
 fakes = declare_dependency(
-  link_with: static_library('fakes', 'stub_lnd.c', dependencies: lnet),
-  include_directories: test_include, dependencies: lnet)
+  link_with: static_library('fakes', 'stub_lnd.c', dependencies: lo),
+  include_directories: test_include, dependencies: lo)
 stepped_node = declare_dependency(
   link_with: static_library('stepped_node', 'node.c', 'reports.c', dependencies: [fakes, criterion]),
   dependencies: [fakes, criterion])

@@ -1,4 +1,5 @@
 #include "node.h"
+#include "lnd/lo/lo.h"
 
 #include "verify.h"
 #include "wire/bytes.h"
@@ -179,7 +180,7 @@ void node_create(struct node *node, struct lnet_settings settings)
     VERIFY(memory && node->history && world.history_count < ARRAY_LENGTH(world.histories),
            "no room for a node");
     world.histories[world.history_count++] = node->history;
-    cr_assert_eq(lnet_node_create(&settings, &node->lnet, &error), 0, "%s", error.text);
+    cr_assert_eq(lnet_node_create(&settings, &lo_lnd, &node->lnet, &error), 0, "%s", error.text);
     node->client = (struct lnet_client){.home = node->lnet->workers, .deliver = take_event};
     lnet_region_init(&node->source, LNET_MEMORY_MEMFD, LNET_EXPOSE_TO_ALL,
                      memcpy(memory, test_data, LNET_MTU), LNET_MTU);

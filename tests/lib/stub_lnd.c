@@ -77,7 +77,14 @@ struct stub_ni *stub_ni_open(struct lnet_node *node, struct stub_options options
     VERIFY(stub, "out of memory");
     stub->options = options;
     CDS_INIT_LIST_HEAD(&stub->sent);
-    lnet_ni_init(&stub->ni, node, &stub_lnd,
+    stub->lnd = stub_lnd;
+    if (options.ranks_as) {
+        stub->lnd.net_type = options.ranks_as->net_type;
+        stub->lnd.title = options.ranks_as->title;
+        stub->lnd.rank = options.ranks_as->rank;
+        stub->lnd.fallback_key = options.ranks_as->fallback_key;
+    }
+    lnet_ni_init(&stub->ni, node, &stub->lnd,
                  &(struct lnet_ni_options){.interface = "stub", .tunables = options.tunables});
     stub->ni.nid = options.nid;
     for (unsigned i = 0; i < count; i++)

@@ -1,4 +1,5 @@
 #include "rig.h"
+#include "lnd/lo/lo.h"
 
 #include "fabric.h"
 #include "lib/verify.h"
@@ -107,7 +108,7 @@ void rig_count(enum end end)
 
 struct nid rig_peer(uint32_t number)
 {
-    struct efa_address address = rig_nodes[INITIATOR].ni->address;
+    struct efa_address address = efa_ni_address(rig_nodes[INITIATOR].ni);
 
     fabric_gid(number, address.gid);
     return efa_large_nid(NET, &address);
@@ -124,7 +125,7 @@ static struct lnet_settings default_settings(unsigned workers)
         .health_sensitivity = config.health_sensitivity,
         .recovery_interval = config.recovery_interval * SECOND,
         .discovery = config.discovery,
-        .tcp_fallback = config.tcp_fallback,
+        .fallback = true,
         .now = monotonic_now(),
         .wall_clock = monotonic_now(),
         .seed = 1,
@@ -135,11 +136,10 @@ static void open_node(enum end end, unsigned workers)
 {
     struct rig_node *rig = &rig_nodes[end];
     const struct lnet_settings settings = default_settings(workers);
-    const struct config_ni ni = config_ni_default();
     const struct lnet_ni_options options = {
         .net = NET,
         .interface = "fabric",
-        .tunables = {ni.peer_timeout, ni.peer_credits, ni.credits, ni.conns_per_peer},
+        .tunables = config_ni_default(NET).tunables,
         .workers = (1U << workers) - 1,
     };
     struct server *server;
@@ -147,7 +147,7 @@ static void open_node(enum end end, unsigned workers)
 
     rig->address.sun_family = AF_UNIX;
     snprintf(rig->address.sun_path, sizeof rig->address.sun_path, "node-%d.sock", end);
-    VERIFY(lnet_node_create(&settings, &rig->node, &error) == 0 &&
+    VERIFY(lnet_node_create(&settings, &lo_lnd, &rig->node, &error) == 0 &&
                server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
                efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
            "%s", error.text);

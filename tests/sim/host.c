@@ -1,4 +1,5 @@
 #include "host.h"
+#include "lnd/lo/lo.h"
 
 #include "client.h"
 #include "core.h"
@@ -160,7 +161,7 @@ void host_start(struct host *host)
     settings.now = sim.now;
     settings.wall_clock = WALL_CLOCK + sim.now;
     settings.seed = random_next(&sim.random);
-    CHECK(lnet_node_create(&settings, &host->node, &error) == 0, "%s", error.text);
+    CHECK(lnet_node_create(&settings, &lo_lnd, &host->node, &error) == 0, "%s", error.text);
     memory_note_idle_pools();
     for (unsigned i = 0; lnet_node_loop(host->node, i); i++)
         host->threads[i] = (struct thread){.ready_at = NEVER};

@@ -1,4 +1,5 @@
 #include "mishap.h"
+#include "lnd/efa/frame.h"
 
 #include "client.h"
 #include "core.h"
@@ -183,7 +184,7 @@ static void add_fault_rule(struct host *host)
 
     spec.action = DRAW_FROM(LNET_FAULT_DROP, LNET_FAULT_ERROR, LNET_FAULT_DELAY, LNET_FAULT_DELAY,
                             LNET_FAULT_FAIL_POST, LNET_FAULT_FAIL_COMPLETION, LNET_FAULT_NO_BUFFER);
-    spec.types = one_in(2) ? 0 : draw(2U << LNET_FAULT_READ);
+    spec.types = one_in(2) ? 0 : draw(2U << EFA_FAULT_READ);
     spec.rate = DRAW_FROM(1, 2, 5);
     spec.latency = draw_duration();
     host_add_fault(host, &spec);

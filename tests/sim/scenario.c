@@ -64,7 +64,7 @@ static struct host_plan draw_plan(bool small_nids)
     plan.settings.health_sensitivity = DRAW_FROM(0, 100, 500);
     plan.settings.recovery_interval = SECOND;
     plan.settings.discovery = !one_in(3);
-    plan.settings.tcp_fallback = one_in(3);
+    plan.settings.fallback = one_in(3);
     plan.tunables.peer_timeout = DRAW_FROM(2, 180, 180, 400);
     plan.tunables.peer_credits = DRAW_FROM(1, 3, 128);
     plan.tunables.credits = DRAW_FROM(2, 256);

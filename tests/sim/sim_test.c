@@ -1,5 +1,6 @@
 #include "client.h"
 #include "core.h"
+#include "lnd/efa/frame.h"
 #include "scenario.h"
 #include "traffic.h"
 

@@ -1,4 +1,5 @@
 /* The stub LND as tcp0: it copies each message from one host to another. */
+#include "lnd/tcp/tcp.h"
 #include "core.h"
 #include "host.h"
 #include "lib/stub_lnd.h"
@@ -54,6 +55,7 @@ struct lnet_ni *tcp_stand_in_open(struct host *host, const uint8_t address[4])
         .nid = nid_make(net_make(NET_TYPE_TCP, 0), address, 4),
         .tunables = host->plan.tunables,
         .send = send_message,
+        .ranks_as = &tcp_lnd,
     };
 
     return &stub_ni_open(host->node, options)->ni;

@@ -1,4 +1,5 @@
 #include "traffic.h"
+#include "lnd/efa/frame.h"
 
 #include "client.h"
 #include "core.h"

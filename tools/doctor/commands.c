@@ -1,6 +1,6 @@
-/* doctor: gathers the facts, has them judged, and prints the report. */
+/* doctor: gathers the facts, checks them, and prints the report. */
+#include "doctor/check.h"
 #include "doctor/gather.h"
-#include "doctor/judge.h"
 #include "efalnetctl/command.h"
 
 #define DEFAULT_TIMEOUT_MS 3000
@@ -30,10 +30,10 @@ static int examine(const struct arguments *arguments, const struct nid *nid, str
     examination->timeout_ms =
         (uint32_t)arguments_number(arguments, OPTION_TIMEOUT, DEFAULT_TIMEOUT_MS);
     gather_host(examination, arguments->text[OPTION_CONFIG], arguments->text[OPTION_SOCKET]);
-    judge_host(report, &examination->host);
+    check_host(report, &examination->host);
     if (nid) {
         gather_peer(examination, nid);
-        judge_peer(report, &examination->host, &examination->peer);
+        check_peer(report, &examination->host, &examination->peer);
     }
     examination_end(examination);
     free(examination);

@@ -39,7 +39,7 @@ static void read_interface(struct host_facts *host, const json_t *shown)
     interface->up = json_is_true(json_object_get(shown, "up"));
     interface->can_read = true; /* or the daemon would not have it */
     interface->numa_node = (int)integer_in(shown, "numa node");
-    host->small_nids |= nid_is_small_efa(&nid);
+    host->small_nids |= nid_needs_metadata(&nid);
     json_array_foreach(json_object_get(shown, "cpus"), index, worker) {
         cpu_set_t cpus = {0};
 
@@ -64,7 +64,6 @@ static void ask_for_missing(struct examination *examination)
 
         interface->found.status =
             FAIL(&interface->found.error, -ENODEV, "%s", text_in(shown, "cause"));
-        system_device_node(interface);
     }
     json_decref(answer);
 }
@@ -89,7 +88,8 @@ static void ask_for_peers(struct examination *examination)
 static void ask_for_port(struct examination *examination)
 {
     json_t *answer = ask_daemon(examination, "export", NULL);
-    int port = config_default().accept_port;
+    const struct config usual = config_default();
+    int port = (int)config_lnd_setting(&usual, "accept_port");
 
     if (answer && json_unpack(answer, "{s?{s?i}}", "efalnetd", "accept_port", &port) == 0)
         examination->host.port = (uint16_t)port;

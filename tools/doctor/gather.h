@@ -4,8 +4,7 @@
 #include "config/config.h"
 #include "doctor/facts.h"
 #include "efalnetctl/ctl.h"
-
-#include <sched.h>
+#include "lnd/common/doctor.h"
 
 struct examination {
     struct efalnet *net; /* NULL if the daemon does not answer */
@@ -27,17 +26,14 @@ void consult_daemon(struct examination *examination, const char *socket_path);
 json_t *ask_daemon(const struct examination *examination, const char *command,
                    const struct nid *nid);
 
-/* rehearse.c */
-void rehearse_daemon(struct examination *examination);
+/* dry_run.c */
+void dry_run_daemon(struct examination *examination);
 
 /* note.c. Beyond the limit, which no daemon reaches, an interface takes the place of the last. */
 struct interface_facts *host_add_interface(struct host_facts *host, const char *name, net_id net);
 
 /* `peers` has room for it. It gets room for `count` NIDs, or for none without memory. */
 struct known_peer *host_add_peer(struct host_facts *host, size_t count);
-
-/* Notes a worker that may run on these cores, if none of them is near the device. */
-void interface_place_worker(struct interface_facts *device, const cpu_set_t *cpus);
 
 /* peer.c, after gather_host(). */
 void gather_peer(struct examination *examination, const struct nid *nid);
@@ -54,10 +50,3 @@ int call_connect(const struct call *call);
 
 /* The peer takes the caller for the node with that NID, so no LNet may be running under it. */
 int call_ping(const struct call *call, struct ping *ping);
-
-/* system.c: what /sys, /proc and /dev say. */
-struct kernel_facts system_kernel(void);
-void system_device_node(struct interface_facts *device);
-bool system_cpu_is_on_node(int cpu, int numa_node);
-void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size);
-unsigned system_prefix_length(const struct nid *local);

@@ -1,5 +1,6 @@
 /* Facts about this host: from the daemon if it answers, and else by doing what it would do. */
 #include "doctor/gather.h"
+#include "lnet/lnd_list.h"
 
 #include <errno.h>
 
@@ -15,7 +16,7 @@ static void load_config(struct examination *examination, const char *path)
     if (host->config_is_absent)
         host->config.status = 0;
     host->config_note = examination->config.note;
-    host->port = examination->config.accept_port;
+    host->port = (uint16_t)config_lnd_setting(&examination->config, "accept_port");
     host->workers = examination->config.workers;
 }
 
@@ -26,10 +27,12 @@ void gather_host(struct examination *examination, const char *config_path, const
     load_config(examination, config_path);
     consult_daemon(examination, socket_path);
     if (!examination->net)
-        rehearse_daemon(examination);
+        dry_run_daemon(examination);
     host->kernel = system_kernel();
-    if (host_tcp0(host))
-        host->prefix_length = system_prefix_length(&host_tcp0(host)->nid);
+    for (size_t i = 0; i < lnd_count; i++) {
+        if (lnds[i]->doctor && lnds[i]->doctor->gather)
+            lnds[i]->doctor->gather(host);
+    }
 }
 
 void examination_end(struct examination *examination)

@@ -1,5 +1,6 @@
 /* Facts about a peer, from pings and the state in which they leave the daemon's connections. */
 #include "doctor/gather.h"
+#include "lnd/efa/frame.h"
 
 #include <errno.h>
 
@@ -72,7 +73,7 @@ static void find_host(struct examination *examination)
         for (size_t j = 0; is_it && j < node->count; j++)
             consider_host(examination, &node->nids[j]);
     }
-    peer->host_is_guessed = !peer->host.type && tcp0 && nid_is_small_efa(&peer->asked);
+    peer->host_is_guessed = !peer->host.type && tcp0 && nid_needs_metadata(&peer->asked);
     if (peer->host_is_guessed)
         peer->host = small_nid_host(&tcp0->nid, &peer->asked);
 }

@@ -1,4 +1,5 @@
 /* The control commands that add, delete, reset and show fault rules. */
+#include "control/commands.h"
 #include "base/log.h"
 #include "control/fault/describe.h"
 #include "server/control.h"
@@ -7,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* `*@tcp` and `*@tcp0` are the same. */
+/* A network is the same with the number 0 and without a number. */
 static bool pattern_is_chosen(const struct nid_pattern *pattern, const struct nid_pattern *wanted)
 {
     return !nid_pattern_is_set(wanted) ||

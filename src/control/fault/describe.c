@@ -1,5 +1,6 @@
 #include "control/fault/describe.h"
 
+#include "lnet/lnd_list.h"
 #include "server/control.h"
 
 enum fault_kind fault_kind_of(const struct lnet_fault *fault)
@@ -67,8 +68,9 @@ static void describe_message_rule(json_t *item, const struct lnet_fault *fault)
 static void describe_point(json_t *item, const struct lnet_fault *fault)
 {
     const struct lnet_fault_spec *spec = &fault->spec;
+    const struct vocabulary steps = fault_steps(lnd_for(spec->net_type));
 
-    set_words(item, &fault_steps, spec->types);
+    set_words(item, &steps, spec->types);
     json_object_set_new(item, "action", json_string(fault_actions.name(spec->action)));
     if (spec->action == LNET_FAULT_STATUS)
         json_object_set_new(item, "status", json_integer(spec->status));

@@ -1,4 +1,5 @@
 /* The control commands that show the node, and the two that clear what they show. */
+#include "control/commands.h"
 #include "control/show/show.h"
 #include "lnet/peer/peer.h"
 

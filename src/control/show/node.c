@@ -1,5 +1,7 @@
 /* `net show` and `stats show`. */
+#include "config/export.h"
 #include "control/show/show.h"
+#include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
 
 #include <stdio.h>
@@ -12,7 +14,7 @@ static json_t *show_by_type(const uint64_t by_type[LNET_TYPES])
     json_set_count(counts, "get", by_type[LNET_GET]);
     json_set_count(counts, "reply", by_type[LNET_REPLY]);
     json_set_count(counts, "ack", by_type[LNET_ACK]);
-    json_set_count(counts, "hello", 0); /* a type of socklnd's first version only */
+    json_set_count(counts, "hello", 0); /* an obsolete type, which lnetctl still prints */
     return counts;
 }
 
@@ -64,7 +66,7 @@ static json_t *show_workers(const struct lnet_ni *ni)
     return json_sprintf("[%.*s]", length, text);
 }
 
-/* Health belongs to paths, so an interface is sound while it is up, and is never pinged. */
+/* Health belongs to paths, so an interface is healthy while it is up, and is never pinged. */
 static json_t *show_health(const struct lnet_ni *ni, const struct lnet_traffic *traffic)
 {
     const uint64_t *counters = traffic->counters;
@@ -85,11 +87,14 @@ static json_t *show_health(const struct lnet_ni *ni, const struct lnet_traffic *
     return add_counts(json_object(), counts, ARRAY_LENGTH(counts));
 }
 
-static json_t *show_tcp_tunables(const struct lnet_ni *ni)
+/* lnetctl prints `timeout` and `tos` after an LND's own. */
+static json_t *show_lnd_tunables(const struct lnet_ni *ni)
 {
-    return json_pack("{s:I, s:I, s:i}", "conns_per_peer",
-                     (json_int_t)MAX(ni->tunables.conns_per_peer, 1), "timeout",
-                     (json_int_t)howmany(ni->node->transfer_timeout, SECOND), "tos", -1);
+    json_t *shown = config_export_lnd_tunables(ni->lnd, &ni->tunables);
+
+    json_set_count(shown, "timeout", howmany(ni->node->transfer_timeout, SECOND));
+    json_object_set_new(shown, "tos", json_integer(-1));
+    return shown;
 }
 
 static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, json_t *shown)
@@ -110,8 +115,8 @@ static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, js
                                   (json_int_t)tunables.peer_timeout, "peer_credits",
                                   (json_int_t)tunables.peer_credits, "peer_buffer_credits", 0,
                                   "credits", (json_int_t)tunables.credits));
-    if (ni->nid.type == NET_TYPE_TCP)
-        json_object_set_new(shown, "lnd tunables", show_tcp_tunables(ni));
+    if (ni->lnd->tunables[0].key)
+        json_object_set_new(shown, "lnd tunables", show_lnd_tunables(ni));
     json_object_set_new(shown, "dev cpt", json_integer(ni->numa_node));
     json_object_set_new(shown, "CPT", show_workers(ni));
 }
@@ -129,7 +134,7 @@ static json_t *show_ni(const struct view *view, const struct lnet_ni *ni)
 }
 
 /* The list of a network's interfaces, which is added if it is new. */
-static json_t *interfaces_of(json_t *nets, net_id net)
+static json_t *ni_manager_of(json_t *nets, net_id net)
 {
     struct nid_text name = net_text(net);
     json_t *shown;
@@ -151,13 +156,18 @@ json_t *show_nets(const struct view *view)
         const struct lnet_ni *ni = view->node->nis[i];
 
         if (view_includes_net(view, nid_net(&ni->nid)))
-            json_array_append_new(interfaces_of(nets, nid_net(&ni->nid)), show_ni(view, ni));
+            json_array_append_new(ni_manager_of(nets, nid_net(&ni->nid)), show_ni(view, ni));
     }
     return nets;
 }
 
 json_t *show_statistics(const struct view *view)
 {
+    char fallback_count[64];
+
+    snprintf(fallback_count, sizeof fallback_count, "%s_count",
+             lnd_fallback() ? lnd_fallback()->fallback_key : "fallback");
+
     const struct lnet_stats *stats = &view->stats;
     const uint64_t *counters = stats->counters;
     const struct lnet_traffic total = view_total_traffic(view);
@@ -192,7 +202,7 @@ json_t *show_statistics(const struct view *view)
         /* The kernel has none of these. */
         {"malformed_count", counters[LNET_MALFORMED]},
         {"stale_frame_count", counters[LNET_STALE_FRAME]},
-        {"tcp_fallback_count", counters[LNET_FELL_BACK]},
+        {fallback_count, counters[LNET_FELL_BACK]},
         {"credit_wait_count", counters[LNET_CREDIT_AWAITED]},
         {"client_congested_count", counters[LNET_CLIENT_CONGESTED]},
         {"lazy_overflow_count", counters[LNET_LAZY_OVERFLOW]},

@@ -1,5 +1,6 @@
 /* `peer path`. */
 #include "control/show/show.h"
+#include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
 
 static const struct {
@@ -11,12 +12,10 @@ static const struct {
     [LNET_PATH_NOT_MULTI_RAIL] = {"not-multi-rail",
                                   "the peer is not multi-rail, so only its first NID is used"},
     [LNET_PATH_INTERFACE_DOWN] = {"interface-down", "the local interface is down"},
-    [LNET_PATH_FALLBACK_FORBIDDEN] = {"no-fallback",
-                                      "'tcp_fallback: false' forbids TCP in place of EFA"},
+    [LNET_PATH_FALLBACK_FORBIDDEN] = {"no-fallback", NULL},
     [LNET_PATH_PEER_DOWN] = {"peer-down", "the peer says that its interface is down"},
     [LNET_PATH_LESS_HEALTHY] = {"health", "it has failed or stalled, and another is healthier"},
     [LNET_PATH_LOWER_PRIORITY] = {"priority", "a udsp rule or a route's priority prefers another"},
-    [LNET_PATH_NOT_EFA] = {"efa-first", "EFA comes before TCP"},
     [LNET_PATH_ACROSS_RAILS] = {"rail", "the nth local interface pairs with the peer's nth"},
     [LNET_PATH_OTHER_SOURCE] = {"one-source",
                                 "the peer does not know that our interfaces are one node"},
@@ -37,6 +36,25 @@ static json_t *integer_if_known(int64_t value)
     return value < 0 ? NULL : json_integer(value);
 }
 
+static json_t *result_name(const struct lnet_candidate *candidate)
+{
+    if (candidate->verdict == LNET_PATH_LOWER_RANK)
+        return json_sprintf("%s-first", lnd_name(candidate->preferred).text);
+    return json_string(verdicts[candidate->verdict].name);
+}
+
+static json_t *result_meaning(const struct lnet_candidate *candidate)
+{
+    if (candidate->verdict == LNET_PATH_LOWER_RANK)
+        return json_sprintf("%s comes before %s", candidate->preferred->title,
+                            candidate->ni->lnd->title);
+    if (candidate->verdict == LNET_PATH_FALLBACK_FORBIDDEN)
+        return json_sprintf("'%s: false' forbids %s in place of %s",
+                            candidate->ni->lnd->fallback_key, candidate->ni->lnd->title,
+                            candidate->preferred->title);
+    return json_string(verdicts[candidate->verdict].meaning);
+}
+
 static void add_candidate(const struct lnet_candidate *candidate, void *context)
 {
     const struct paths *paths = context;
@@ -44,14 +62,14 @@ static void add_candidate(const struct lnet_candidate *candidate, void *context)
 
     json_array_append_new(
         candidate->verdict == LNET_PATH_TAKEN ? paths->taken : paths->rejected,
-        json_pack(
-            "{s:o*, s:o, s:o*, s:o*, s:o*, s:o*, s:b, s:s, s:s}", "local nid",
-            candidate->ni ? json_nid(&candidate->ni->nid) : NULL, "peer nid",
-            json_nid(candidate->destination), "gateway", route ? json_nid(&route->gateway) : NULL,
-            "hop", integer_if_known(route ? route->hops : -1), "health",
-            integer_if_known(candidate->health), "priority", integer_if_known(candidate->priority),
-            "fallback", candidate->is_fallback, "verdict", verdicts[candidate->verdict].name, "why",
-            verdicts[candidate->verdict].meaning));
+        json_pack("{s:o*, s:o, s:o*, s:o*, s:o*, s:o*, s:b, s:o, s:o}", "local nid",
+                  candidate->ni ? json_nid(&candidate->ni->nid) : NULL, "peer nid",
+                  json_nid(candidate->destination), "gateway",
+                  route ? json_nid(&route->gateway) : NULL, "hop",
+                  integer_if_known(route ? route->hops : -1), "health",
+                  integer_if_known(candidate->health), "priority",
+                  integer_if_known(candidate->priority), "fallback", candidate->is_fallback,
+                  "verdict", result_name(candidate), "why", result_meaning(candidate)));
 }
 
 static const char *acquaintance(const struct view *view, const struct lnet_peer *peer)

@@ -1,5 +1,6 @@
 /* `process show`: what `efalnetctl doctor` asks of the daemon's process. */
 #include "base/memlock.h"
+#include "control/commands.h"
 #include "server/control.h"
 
 #include <sched.h>

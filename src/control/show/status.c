@@ -1,5 +1,6 @@
 /* `status`: totals, and one example of each kind of trouble, so its size is fixed. */
 #include "control/show/show.h"
+#include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
 #include "server/server.h"
 
@@ -116,17 +117,19 @@ json_t *show_status(const struct view *view)
     const struct lnet_node *node = view->node;
     const struct lnet_ni *primary = node->nis[lnet_node_ni_count(node) > 1];
     struct trouble troubles[TROUBLE_KINDS] = {0};
-    json_t *efa = count_interfaces(node, NET_TYPE_EFA, &troubles[INTERFACE_DOWN]);
-    json_t *tcp = count_interfaces(node, NET_TYPE_TCP, &troubles[INTERFACE_DOWN]);
+    json_t *interfaces = json_object();
     json_t *peers = count_peers(node, troubles);
     json_t *connections = count_connections(view, &troubles[HANDSHAKE]);
     json_int_t other_clients = (json_int_t)server_client_count(view->server) - 1;
 
+    for (size_t i = 0; i < lnd_count; i++)
+        json_object_set_new(interfaces, lnd_name(lnds[i]).text,
+                            count_interfaces(node, lnds[i]->net_type, &troubles[INTERFACE_DOWN]));
     check_routes(node, &troubles[ROUTE_DOWN]);
-    return json_pack("{s:s, s:I, s:I, s:o, s:{s:o, s:o}, s:o, s:o, s:I, s:o, s:o}", "version",
+    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "version",
                      EFALNETD_VERSION, "uptime", (json_int_t)(view_uptime(view) / SECOND),
                      "workers", (json_int_t)node->settings.workers, "primary nid",
-                     json_nid(&primary->nid), "interfaces", "efa", efa, "tcp", tcp, "peers", peers,
+                     json_nid(&primary->nid), "interfaces", interfaces, "peers", peers,
                      "connections", connections, "clients", other_clients, "statistics",
                      show_statistics(view), "attention", show_troubles(troubles));
 }

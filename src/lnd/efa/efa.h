@@ -1,7 +1,16 @@
 /* LNet over EFA, as the kernel's kefalnd speaks it. */
 #pragma once
 
+#include "lnd/efa/frame.h"
 #include "lnet/core/node.h"
+
+extern const struct lnet_lnd efa_lnd;
+
+/* Where the NI takes handshakes. */
+static inline struct efa_address efa_ni_address(const struct lnet_ni *ni)
+{
+    return efa_metadata_decode(ni->metadata, false);
+}
 
 struct efa_options {
     /* For a small NID, the host's IPv4 address in network order. NULL makes a large NID. */

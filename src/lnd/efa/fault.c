@@ -1,8 +1,33 @@
 /* What the operator's fault rules do to the steps of handshakes and transfers. */
 #include "lnet/diag/fault.h"
 
+#include "lnd/efa/descriptor.h"
 #include "lnd/efa/internal.h"
 #include "rdma/status.h"
+
+const char *efa_step_name(unsigned step)
+{
+    return step == EFA_FAULT_READ ? "READ" : efa_type_name((uint8_t)step);
+}
+
+static bool carries_status(unsigned step)
+{
+    return step == EFA_CONN_PROBE_RESP || step == EFA_CONN_REQ_ACK || step == EFA_NACK ||
+           step == EFA_PUTR_DONE || step == EFA_GETR_DONE;
+}
+
+const char *efa_check_step(unsigned step, enum lnet_fault_action action)
+{
+    if (action == LNET_FAULT_STATUS && !carries_status(step))
+        return "carries no status; CONN_PROBE_RESP, CONN_REQ_ACK, NACK, PUTR_DONE and GETR_DONE do";
+    if (step != EFA_FAULT_READ || action == LNET_FAULT_FAIL_POST ||
+        action == LNET_FAULT_FAIL_COMPLETION)
+        return NULL;
+    return action == LNET_FAULT_WITHHOLD
+               ? "takes fail_post or fail_completion; a withheld READ would deliver wrong bytes"
+               : "takes fail_post or fail_completion; the peer's READs are served by the device, "
+                 "and never arrive here";
+}
 
 static const struct lnet_fault *strike(struct efa_channel *channel, const struct nid *peer,
                                        unsigned step, enum lnet_fault_action action)

@@ -2,6 +2,7 @@
 
 #include "wire/bytes.h"
 
+#include <byteswap.h>
 #include <errno.h>
 
 #define MAGIC 0x2be092beU
@@ -86,6 +87,23 @@ void efa_qp_encode(struct efa_qp qp, uint8_t *bytes)
 {
     store_le16(bytes, qp.number);
     store_le32(bytes + 2, qp.qkey);
+}
+
+void efa_metadata_encode(const struct efa_address *address, uint8_t metadata[PING_METADATA_SIZE])
+{
+    memset(metadata, 0, PING_METADATA_SIZE);
+    memcpy(metadata, address->gid, sizeof address->gid);
+    efa_qp_encode(address->manager, metadata + sizeof address->gid);
+}
+
+struct efa_address efa_metadata_decode(const uint8_t metadata[PING_METADATA_SIZE], bool big_endian)
+{
+    struct efa_address address;
+    struct efa_qp qp = efa_qp_decode(metadata + sizeof address.gid);
+
+    memcpy(address.gid, metadata, sizeof address.gid);
+    address.manager = big_endian ? (struct efa_qp){bswap_16(qp.number), bswap_32(qp.qkey)} : qp;
+    return address;
 }
 
 struct nid efa_large_nid(net_id net, const struct efa_address *address)

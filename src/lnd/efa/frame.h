@@ -1,7 +1,7 @@
 /* The messages of the kernel's EFA driver for LNet. Each is one SRD SEND. */
 #pragma once
 
-#include "wire/header.h"
+#include "wire/ping.h"
 
 #define EFA_FRAME_MAX 8900U
 #define EFA_IMMEDIATE_MAX 8743U
@@ -23,6 +23,12 @@ enum efa_type {
     EFA_GETR_ACK,
     EFA_GETR_DONE,
 };
+
+/* A step of a fault rule is an `enum efa_type`, or this. */
+#define EFA_FAULT_READ (EFA_GETR_DONE + 1)
+
+/* Of a trace record that holds a frame. */
+#define EFA_TRACE_KIND 1
 
 enum efa_status {
     EFA_STATUS_OK = 0,
@@ -101,6 +107,15 @@ size_t efa_immediate_encode(const struct nid *source, const struct nid *destinat
 const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame);
 
 const char *efa_type_name(uint8_t type);
+
+static inline bool efa_type_has_header(uint8_t type)
+{
+    return type == EFA_IMMEDIATE || type == EFA_PUTR_REQ || type == EFA_GETR_REQ;
+}
+
+/* An address as a ping's metadata holds it, in the sender's byte order. Ours is little-endian. */
+void efa_metadata_encode(const struct efa_address *address, uint8_t metadata[PING_METADATA_SIZE]);
+struct efa_address efa_metadata_decode(const uint8_t metadata[PING_METADATA_SIZE], bool big_endian);
 
 /* A large NID holds its interface's address. The qkey must fit in 16 bits. */
 struct nid efa_large_nid(net_id net, const struct efa_address *address);

@@ -8,6 +8,7 @@
  *     ESTABLISH   -- CONN_REQ ------------>  ACTIVE
  *     ACTIVE      <-------- CONN_REQ_ACK --
  */
+#include "lnd/efa/efa.h"
 #include "lnd/efa/internal.h"
 
 #include <errno.h>
@@ -37,7 +38,7 @@ static void compose(struct efa_cm_work *work, enum efa_type type, uint8_t versio
         .destination_epoch = peer_epoch,
         .status = efa_status_from_errno(status),
         .epoch = ni->epoch,
-        .address = ni->lnet.address,
+        .address = efa_ni_address(&ni->lnet),
         .lowest_version = EFA_VERSION_SMALL,
         .highest_version = EFA_VERSION,
         .qp_count = status ? 0 : 1,

@@ -311,8 +311,10 @@ int efa_manager_open(struct efa_ni *ni, struct error *error)
     int status = efa_channel_open(&manager->channel, ni->device, &options, error);
     if (status)
         return status;
-    memcpy(ni->lnet.address.gid, verbs_device_info(ni->device)->gid, sizeof ni->lnet.address.gid);
-    ni->lnet.address.manager = (struct efa_qp){verbs_qp_number(manager->channel.qp), MANAGER_QKEY};
+
+    struct efa_address address = {.manager = {verbs_qp_number(manager->channel.qp), MANAGER_QKEY}};
+    memcpy(address.gid, verbs_device_info(ni->device)->gid, sizeof address.gid);
+    efa_metadata_encode(&address, ni->lnet.metadata);
     return 0;
 }
 

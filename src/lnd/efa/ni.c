@@ -1,5 +1,5 @@
-/* An EFA interface: opening and closing it, and the transport that LNet sees. */
-#include "lnd/efa/efa.h"
+/* Opening and closing an EFA NI, and the LND's descriptor. */
+#include "lnd/efa/descriptor.h"
 #include "lnd/efa/internal.h"
 
 #include <errno.h>
@@ -77,7 +77,27 @@ static void destroy(struct lnet_ni *lnet)
     free(ni);
 }
 
-static const struct lnet_lnd efa_lnd = {
+const struct lnet_lnd efa_lnd = {
+    .net_type = NET_TYPE_EFA,
+    .title = "EFA",
+    .settings = {[EFA_NIDS] = {"nids", .choices = efa_nids_choices}},
+    .max_nis = 32,
+    .finder = &efa_finder,
+    .check_name = efa_check_name,
+    .check_config = efa_check_config,
+    .divides_workers = true,
+    .plan = efa_plan,
+    .open = efa_open,
+    .rank = LND_RANK_HIGH,
+    .loops_back = true,
+    .doctor = &efa_doctor,
+    .trace_kind = EFA_TRACE_KIND,
+    .summarize_frame = efa_summarize_frame,
+    .describe_frame = efa_describe_frame,
+    .last_step = EFA_FAULT_READ,
+    .step_name = efa_step_name,
+    .check_step = efa_check_step,
+
     .peer_size = sizeof(struct efa_peer),
     .joins_address_sizes = true,
     .open_peer = efa_peer_open,
@@ -95,7 +115,6 @@ static const struct lnet_lnd efa_lnd = {
     .deregister_region = efa_region_deregister,
     .close_peer = efa_peer_close,
     .stop = stop,
-
     .destroy = destroy,
 };
 
@@ -116,14 +135,15 @@ static void make_nid(struct efa_ni *ni, net_id net, const struct efa_options *op
     const struct verbs_device_info *info = verbs_device_info(ni->device);
 
     if (!options->host_address) {
-        ni->lnet.nid = efa_large_nid(net, &ni->lnet.address);
+        const struct efa_address own = efa_ni_address(&ni->lnet);
+
+        ni->lnet.nid = efa_large_nid(net, &own);
         return;
     }
     const uint8_t address[4] = {options->host_address[2], options->host_address[3], info->pci_bus,
                                 info->software ? options->software_index : info->pci_devfn};
 
     ni->lnet.nid = nid_make(net, address, sizeof address);
-    ni->lnet.has_address = true;
 }
 
 /* The manager QP comes first, so that a restart finds the same number free. */
@@ -143,6 +163,7 @@ static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
         return status;
     make_nid(ni, options->net, efa_options);
     ni->lnet.numa_node = verbs_device_info(ni->device)->numa_node;
+    ni->lnet.is_hardware = !verbs_device_info(ni->device)->software;
     return lnet_ni_add(&ni->lnet, error);
 }
 

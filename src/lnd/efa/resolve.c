@@ -2,6 +2,7 @@
  * Finds the address behind a NID, on the control thread. A large NID holds it. A small one holds
  * half of its host's IPv4 address, and that host gives the rest in the answer to a ping over TCP.
  */
+#include "lnd/efa/efa.h"
 #include "lnd/efa/internal.h"
 #include "lnet/peer/pinger.h"
 
@@ -33,8 +34,8 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
     for (uint32_t i = 0; i < ping->count; i++) {
         const struct ping_interface *interface = &ping->interfaces[i];
 
-        if (interface->has_address && nid_equal(&interface->nid, &work->peer)) {
-            work->address = interface->address;
+        if (interface->has_metadata && nid_equal(&interface->nid, &work->peer)) {
+            work->address = efa_metadata_decode(interface->metadata, ping->big_endian);
             finish(work, NULL);
             return;
         }
@@ -81,7 +82,7 @@ static void resolve(struct task *task)
     if (!work->ni->manager.channel.qp) {
         finish(work, EFA_STOPPED);
     } else if (nid_equal(&work->peer, &ni->nid)) {
-        work->address = ni->address;
+        work->address = efa_ni_address(ni);
         finish(work, NULL);
     } else if (nid_is_large(&work->peer)) {
         work->address = efa_address_of_large_nid(&work->peer);

@@ -55,13 +55,13 @@ static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descrip
     return true;
 }
 
-/* The type of the frame that the step sends, or LNET_FAULT_READ. */
+/* The type of the frame that the step sends, or EFA_FAULT_READ. */
 static uint8_t step_type(const struct efa_transfer *transfer)
 {
     static const uint8_t types[] = {
         [EFA_SEND_IMMEDIATE] = EFA_IMMEDIATE,  [EFA_SEND_PUT_REQUEST] = EFA_PUTR_REQ,
         [EFA_SEND_GET_REQUEST] = EFA_GETR_REQ, [EFA_SEND_GET_ACK] = EFA_GETR_ACK,
-        [EFA_READ] = LNET_FAULT_READ,
+        [EFA_READ] = EFA_FAULT_READ,
     };
 
     return transfer->step == EFA_SEND_ANSWER ? transfer->done_type : types[transfer->step];

@@ -1,4 +1,6 @@
 /* 0@lo: an LND that copies. It also carries messages to our own NIDs where no device is needed. */
+#include "lnd/lo/lo.h"
+
 #include "lnet/diag/trace.h"
 
 #include <errno.h>
@@ -8,7 +10,7 @@ struct lo_ni {
     struct lnet_ni ni;
     struct lnet_ni_queue queue;
     struct cds_list_head pending;
-    struct cds_list_head waiting; /* messages whose incoming twin has no buffer yet */
+    struct cds_list_head waiting; /* messages whose receiver has no buffer yet */
     struct flush delivery; /* puts off the receive, so that a response does not nest in its send */
     struct timer sweep;
 };
@@ -94,25 +96,14 @@ static void lo_destroy(struct lnet_ni *ni)
     free(lo);
 }
 
-static const struct lnet_lnd lo_lnd = {
-    .peer_size = sizeof(struct lnd_peer),
-    .send = lo_send,
-    .resume = lo_resume,
-    .housekeep = lo_housekeep,
-    .destroy = lo_destroy,
-};
-
-int lnet_loopback_open(struct lnet_node *node, struct error *error)
+static int lo_open(struct lnet_node *node, const struct lnet_ni_options *options,
+                   struct lnet_ni **ni, struct error *error)
 {
-    const struct lnet_ni_options options = {
-        .interface = "",
-        .tunables = {.peer_credits = UINT32_MAX, .credits = UINT32_MAX},
-    };
     struct lo_ni *lo = calloc(1, sizeof *lo);
 
     if (!lo)
         return FAIL(error, -ENOMEM, "out of memory for 0@lo");
-    lnet_ni_init(&lo->ni, node, &lo_lnd, &options);
+    lnet_ni_init(&lo->ni, node, &lo_lnd, options);
     lo->ni.nid = nid_loopback;
     CDS_INIT_LIST_HEAD(&lo->pending);
     CDS_INIT_LIST_HEAD(&lo->waiting);
@@ -124,5 +115,18 @@ int lnet_loopback_open(struct lnet_node *node, struct error *error)
         status = lnet_ni_add(&lo->ni, error);
     if (status)
         lo_destroy(&lo->ni);
+    else
+        *ni = &lo->ni;
     return status;
 }
+
+const struct lnet_lnd lo_lnd = {
+    .net_type = NET_TYPE_LO,
+    .title = "loopback",
+    .open = lo_open,
+    .peer_size = sizeof(struct lnd_peer),
+    .send = lo_send,
+    .resume = lo_resume,
+    .housekeep = lo_housekeep,
+    .destroy = lo_destroy,
+};

@@ -201,7 +201,7 @@ static uint32_t wanted_type(struct tcp_peer *peer)
         return SOCKLND_CONTROL;
 
     uint32_t each =
-        MIN(MAX(peer->base.queue->ni->tunables.conns_per_peer, 1), BULK_CONNECTIONS_MAX);
+        MIN(MAX(peer->base.queue->ni->tunables.lnd[TCP_CONNS_PER_PEER], 1), BULK_CONNECTIONS_MAX);
     uint32_t type =
         have[SOCKLND_BULK_IN] <= have[SOCKLND_BULK_OUT] ? SOCKLND_BULK_IN : SOCKLND_BULK_OUT;
     peer->completes_set = have[type] < each;

@@ -1,6 +1,7 @@
 #include "lnd/tcp/ni.h"
 
 #include "lnd/tcp/connection.h"
+#include "lnd/tcp/descriptor.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -52,7 +53,26 @@ static void destroy(struct lnet_ni *ni)
     free(tcp_ni_of(ni));
 }
 
-static const struct lnet_lnd lnd = {
+static const char *const accept_choices[] = {"secure", "all", NULL};
+
+const struct lnet_lnd tcp_lnd = {
+    .net_type = NET_TYPE_TCP,
+    .title = "TCP",
+    .tunables = {[TCP_CONNS_PER_PEER] = {"conns_per_peer", 1, 0, 127, .zero_is_initial = true}},
+    .settings =
+        {
+            [TCP_ACCEPT_PORT] = {"accept_port", 988, 1, UINT16_MAX, .takes_restart = true},
+            [TCP_ACCEPT] = {"accept", .choices = accept_choices, .takes_restart = true},
+            [TCP_FALLBACK] = {"tcp_fallback", true, .is_flag = true},
+        },
+    .nid_names_interface = true,
+    .finder = &tcp_finder,
+    .check_name = tcp_check_name,
+    .open = tcp_open,
+    .rank = LND_RANK_LOW,
+    .fallback_key = "tcp_fallback",
+    .doctor = &tcp_doctor,
+
     .peer_size = sizeof(struct tcp_peer),
     .open_peer = tcp_peer_open,
     .send = tcp_peer_send,
@@ -72,13 +92,14 @@ static const struct lnet_lnd lnd = {
 int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
                 const struct tcp_options *tcp_options, struct lnet_ni **ni, struct error *error)
 {
-    const struct tcp_address *address = &tcp_options->address;
+    const struct netif_address *address = &tcp_options->address;
     struct tcp_ni *made = calloc(1, sizeof *made);
 
     if (!made)
         return FAIL(error, -ENOMEM, "out of memory");
-    lnet_ni_init(&made->base, node, &lnd, options);
+    lnet_ni_init(&made->base, node, &tcp_lnd, options);
     made->base.nid = nid_make(options->net, address->bytes, address->family == AF_INET6 ? 16 : 4);
+    made->base.link = *address;
     made->options = *tcp_options;
     made->incarnation = lnet_node_new_epoch(node);
 

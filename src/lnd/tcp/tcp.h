@@ -1,13 +1,25 @@
 /* socklnd: LNet over TCP. See docs/reference/tcp.md. */
 #pragma once
 
-#include "lnd/tcp/host.h"
+#include "base/netif.h"
 #include "lnet/core/node.h"
 
+extern const struct lnet_lnd tcp_lnd;
+
+enum tcp_tunable {
+    TCP_CONNS_PER_PEER,
+};
+
+enum tcp_setting {
+    TCP_ACCEPT_PORT,
+    TCP_ACCEPT,
+    TCP_FALLBACK,
+};
+
 struct tcp_options {
-    uint16_t port; /* on which we listen, and which we dial */
+    uint16_t port; /* on which we listen, and to which we connect */
     bool accept_unprivileged;
-    struct tcp_address address;
+    struct netif_address address;
 };
 
 /* Listens on the address and adds the interface to the node. On the control thread. */

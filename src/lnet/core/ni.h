@@ -4,7 +4,9 @@
  */
 #pragma once
 
+#include "base/netif.h"
 #include "lnet/diag/counters.h"
+#include "lnet/lnd_config.h"
 #include "lnet/msg/credit.h"
 #include "wire/ping.h"
 
@@ -15,19 +17,17 @@ struct lnet_lnd;
 struct lnet_node;
 struct lnet_worker;
 
-struct lnet_tunables {
-    uint32_t peer_timeout; /* seconds */
-    uint32_t peer_credits;
-    uint32_t credits;
-    uint32_t conns_per_peer;
-};
-
 /* What the daemon tells an LND about an interface that it is to open. */
 struct lnet_ni_options {
     net_id net;
     const char *interface;
     struct lnet_tunables tunables;
     uint64_t workers; /* a bit for each worker that serves it */
+
+    /* For the descriptor's open(). */
+    const struct lnd_plan *plan;
+    const uint32_t *settings; /* in the order of the LND's `settings` */
+    uint8_t software_index; /* numbers the LND's software devices; stable while one is configured */
 };
 
 enum lnet_ni_state {
@@ -49,11 +49,12 @@ struct lnet_ni {
     const struct lnet_lnd *lnd;
     struct lnet_node *node;
     struct nid nid;
-    char interface[64];
+    char interface[LND_INTERFACE_SIZE];
     struct lnet_tunables tunables;
-    bool has_address; /* it has a small EFA NID, so pings carry `address` */
-    struct efa_address address;
-    int numa_node; /* -1 if unknown */
+    uint8_t metadata[PING_METADATA_SIZE]; /* for pings, if nid_needs_metadata() */
+    struct netif_address link; /* optional: the NI is up while the host has this address */
+    bool is_hardware;          /* its workers are pinned to cores near `numa_node` */
+    int numa_node;             /* -1 if unknown */
     bool failed;
     unsigned index; /* below LNET_NIS_MAX; no other NI has it until this one is destroyed */
     unsigned queue_count;

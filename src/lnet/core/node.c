@@ -1,8 +1,8 @@
 #include "lnet/core/node.h"
 
 #include "base/cache.h"
-#include "lnet/diag/fault.h"
 #include "lnet/diag/delay.h"
+#include "lnet/diag/fault.h"
 #include "lnet/match/match.h"
 #include "lnet/msg/operation.h"
 #include "lnet/peer/peer.h"
@@ -45,7 +45,7 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     lnet_mes_init(worker);
     lnet_lazy_init(worker);
     lnet_delays_init(worker);
-lnet_slab_pool_init(&worker->send_slabs, node, &worker->loop, node->limits.send_slab_bytes);
+    lnet_slab_pool_init(&worker->send_slabs, node, &worker->loop, node->limits.send_slab_bytes);
     if (pool_init(&worker->messages, sizeof(struct lnet_message), node->limits.messages) ||
         pool_init(&worker->operations, sizeof(struct lnet_operation), node->limits.operations) ||
         pool_init(&worker->mes, sizeof(struct lnet_me), node->limits.mes))
@@ -70,7 +70,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     node->hash_key = random_next(&random);
     atomic_init(&node->table_generation, 1);
     atomic_init(&node->primary_generation, 1);
-    
+
     CDS_INIT_LIST_HEAD(&node->faults);
     node->workers = cache_lines_alloc(workers_size);
     node->portals = lnet_portals_create();
@@ -82,12 +82,25 @@ static int init_node(struct lnet_node *node, struct error *error)
     for (unsigned i = 0; i <= settings->workers && status == 0; i++)
         status = init_worker(node, i, &random, error);
     if (status == 0)
-status = lnet_registrar_init(&node->registrar, settings->now, error);
-if (status == 0)
-status = lnet_peers_create(node, error);
+        status = lnet_registrar_init(&node->registrar, settings->now, error);
+    if (status == 0)
+        status = lnet_peers_create(node, error);
     if (status == 0)
         status = lnet_pinger_create(node, lnet_discovery_take_push, error);
-    return status ? status : lnet_loopback_open(node, error);
+    return status;
+}
+
+static int open_loopback(struct lnet_node *node, const struct lnet_lnd *loopback,
+                         struct error *error)
+{
+    const struct lnet_ni_options options = {
+        .interface = "",
+        .tunables = {.peer_credits = UINT32_MAX, .credits = UINT32_MAX},
+    };
+    struct lnet_ni *ni;
+
+    assert(loopback->net_type == NET_TYPE_LO && lnet_node_ni_count(node) == 0);
+    return loopback->open(node, &options, &ni, error);
 }
 
 static void free_node(struct lnet_node *node)
@@ -115,16 +128,18 @@ static void free_node(struct lnet_node *node)
     free(node);
 }
 
-int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **created,
-                     struct error *error)
+int lnet_node_create(const struct lnet_settings *settings, const struct lnet_lnd *loopback,
+                     struct lnet_node **created, struct error *error)
 {
     struct lnet_node *node = cache_lines_alloc(sizeof *node);
 
     if (!node)
         return FAIL(error, -ENOMEM, "out of memory for the node");
     node->settings = *settings;
-node->limits = settings->limits ? *settings->limits : lnet_default_limits;
-int status = init_node(node, error);
+    node->limits = settings->limits ? *settings->limits : lnet_default_limits;
+    int status = init_node(node, error);
+    if (status == 0)
+        status = open_loopback(node, loopback, error);
     if (status)
         free_node(node);
     else
@@ -193,7 +208,7 @@ void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settin
         lnet_health_clear(node, NULL);
     if (old.discovery != settings->discovery)
         lnet_discovery_switched(node);
-    else if (health_ends || old.tcp_fallback != settings->tcp_fallback)
+    else if (health_ends || old.fallback != settings->fallback)
         lnet_peers_publish(node);
 }
 
@@ -240,8 +255,8 @@ bool lnet_node_has_drained(struct lnet_node *node)
         worker_call(&check.worker->loop, check_drained, &check);
         if (check.busy)
             return false;
-}
-return !lnet_node_is_removing(node);
+    }
+    return !lnet_node_is_removing(node);
 }
 
 /* Runs every loop on this thread, until no task and no grace period is left. */

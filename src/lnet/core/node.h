@@ -16,7 +16,7 @@ struct lnet_settings {
     unsigned health_sensitivity;
     nanos recovery_interval;
     bool discovery;
-    bool tcp_fallback;
+    bool fallback; /* whether the LND with a `fallback_key` may stand in for a higher rank */
     const struct lnet_limits *limits; /* NULL for the defaults */
 
     /* The protocol reads no clock and draws no entropy. */
@@ -98,10 +98,8 @@ struct lnet_node {
 };
 
 /* The caller is the control thread from here on, and has called rcu_thread_begin(). */
-int lnet_node_create(const struct lnet_settings *settings, struct lnet_node **created,
-                     struct error *error);
-
-int lnet_loopback_open(struct lnet_node *node, struct error *error);
+int lnet_node_create(const struct lnet_settings *settings, const struct lnet_lnd *loopback,
+                     struct lnet_node **created, struct error *error);
 
 /* `cpus` has one for each worker, or -1. A test can step the loops itself instead. */
 int lnet_node_start_threads(struct lnet_node *node, const int *cpus, struct error *error);

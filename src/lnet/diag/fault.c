@@ -96,7 +96,8 @@ static bool strikes(struct lnet_worker *worker, struct lnet_fault *fault, unsign
 static bool covers(const struct lnet_fault_spec *spec, const struct lnet_ni *ni,
                    const struct nid *peer, unsigned type)
 {
-    return (!spec->types || spec->types >> type & 1) && nid_pattern_allows(&spec->peer, peer) &&
+    return (!spec->net_type || spec->net_type == ni->nid.type) &&
+           (!spec->types || spec->types >> type & 1) && nid_pattern_allows(&spec->peer, peer) &&
            nid_pattern_allows(&spec->local, &ni->nid);
 }
 
@@ -106,7 +107,8 @@ const struct lnet_fault *lnet_fault_at_step(struct lnet_worker *worker, const st
 {
     struct lnet_fault *fault;
 
-    if (!lnet_fault_suits_step(action, step))
+    assert(step <= ni->lnd->last_step && step <= LNET_FAULT_STEP_MAX);
+    if (ni->lnd->check_step(step, action))
         return NULL;
     cds_list_for_each_entry(fault, &worker->node->faults, node) {
         if (fault->spec.action == action && covers(&fault->spec, ni, peer, step) &&

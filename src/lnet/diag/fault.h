@@ -15,7 +15,7 @@ struct lnet_fault {
     uint64_t id;
     _Atomic uint64_t matched;
     _Atomic uint64_t struck;
-    _Atomic uint64_t struck_by_type[LNET_FAULT_READ + 1];
+    _Atomic uint64_t struck_by_type[LNET_FAULT_STEP_MAX + 1];
     _Atomic nanos next_strike;
 };
 

@@ -7,9 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* All of such a frame but its payload. */
-#define IMMEDIATE_HEAD (EFA_FRAME_MAX - EFA_IMMEDIATE_MAX)
-
 /* A cache line of its own. The reader's one field shares it, since only a trace pays for that. */
 struct lnet_trace_ring {
     _Alignas(CACHE_LINE) struct lnet_trace *trace;
@@ -62,7 +59,7 @@ static void ring_read(const struct lnet_trace_ring *tap, uint64_t position, void
 /* Recording, on the worker. */
 
 struct sighting {
-    enum trace_kind kind;
+    uint8_t kind;
     enum lnet_direction direction;
     const struct lnet_ni *ni;
     const struct nid *peer;
@@ -106,7 +103,7 @@ static struct trace_pseudo_header describe(const struct lnet_worker *worker,
         .magic = TRACE_MAGIC,
         .version = TRACE_VERSION,
         .length = sizeof(struct trace_pseudo_header),
-        .kind = (uint8_t)sighting->kind,
+        .kind = sighting->kind,
         .direction = (uint8_t)sighting->direction,
         .worker = htole16(worker == worker->node->control ? TRACE_CONTROL_THREAD
                                                           : (uint16_t)worker->index),
@@ -119,7 +116,7 @@ static struct trace_pseudo_header describe(const struct lnet_worker *worker,
 static void append(struct lnet_trace_ring *tap, const struct sighting *sighting)
 {
     const struct lnet_trace_options *options = &tap->trace->options;
-    size_t captured = MIN(MIN(sighting->length, EFA_FRAME_MAX), sighting->head + options->snap);
+    size_t captured = MIN(MIN(sighting->length, TRACE_CAPTURE_MAX), sighting->head + options->snap);
     uint64_t lost = atomic_load_explicit(&tap->lost, memory_order_relaxed);
     uint64_t start = atomic_load_explicit(&tap->written, memory_order_relaxed);
     uint64_t end = start + sizeof(struct trace_record) + captured;
@@ -150,27 +147,21 @@ static void offer(const struct lnet_worker *worker, const struct sighting *sight
     }
 }
 
-/* Of a well-formed frame. Bytes that trail it are treated as payload. */
-static size_t head_length(const struct efa_frame *frame, const uint8_t *bytes)
-{
-    return frame->type == EFA_IMMEDIATE ? IMMEDIATE_HEAD : load_le16(bytes + 6);
-}
-
 void lnet_trace_record_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
                              enum lnet_direction direction, const uint8_t *bytes, size_t length)
 {
-    struct efa_frame frame = {.source = nid_any, .destination = nid_any};
-    bool sound = efa_frame_decode(bytes, length, &frame) == NULL;
+    struct lnd_frame_summary frame;
 
+    ni->lnd->summarize_frame(bytes, length, direction, &frame);
     offer(worker, &(struct sighting){
-                      .kind = TRACE_EFA_FRAME,
+                      .kind = ni->lnd->trace_kind,
                       .direction = direction,
                       .ni = ni,
-                      .peer = direction == LNET_INCOMING ? &frame.source : &frame.destination,
-                      .header = sound && trace_frame_has_header(frame.type) ? &frame.header : NULL,
+                      .peer = &frame.peer,
+                      .header = frame.has_header ? &frame.header : NULL,
                       .bytes = bytes,
                       .length = length,
-                      .head = sound ? head_length(&frame, bytes) : IMMEDIATE_HEAD,
+                      .head = frame.head,
                   });
 }
 

@@ -35,7 +35,7 @@ size_t lnet_trace_read(struct lnet_trace *trace, uint8_t *bytes, size_t room, bo
 uint64_t lnet_trace_lost(const struct lnet_trace *trace);
 void lnet_trace_stop(struct lnet_trace *trace);
 
-/* For the transports, on the worker that sends or receives. */
+/* For the LNDs, on the worker that sends or receives. */
 
 COLD void lnet_trace_record_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
                                   enum lnet_direction direction, const uint8_t *bytes,
@@ -43,7 +43,7 @@ COLD void lnet_trace_record_frame(struct lnet_worker *worker, const struct lnet_
 void lnet_trace_record_header(const struct lnd_peer *lnd_peer, enum lnet_direction direction,
                               const struct lnet_header *header);
 
-/* An EFA frame as it is on the wire. An incoming one has not been checked. */
+/* An LND's frame as it is on the wire. An incoming one has not been checked. */
 static inline void lnet_trace_frame(struct lnet_worker *worker, const struct lnet_ni *ni,
                                     enum lnet_direction direction, const uint8_t *bytes,
                                     size_t length)
@@ -52,7 +52,7 @@ static inline void lnet_trace_frame(struct lnet_worker *worker, const struct lne
         lnet_trace_record_frame(worker, ni, direction, bytes, length);
 }
 
-/* A message of a transport that has no frames: TCP, or 0@lo. */
+/* A message of an LND that does not trace its frames. */
 static inline void lnet_trace_header(const struct lnd_peer *lnd_peer, enum lnet_direction direction,
                                      const struct lnet_header *header)
 {

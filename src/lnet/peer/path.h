@@ -15,7 +15,7 @@ struct lnet_path {
     struct nid hop; /* the destination, or a gateway */
     uint64_t responder_mark;
     uint32_t load_index; /* in a worker's `path_loads` */
-    bool is_fallback; /* over TCP, in place of EFA */
+    bool is_fallback;    /* see `fallback_key` in struct lnet_lnd */
 };
 
 /* Equally good paths. With none, the control thread is asked. */

@@ -76,6 +76,11 @@ struct lnet_udsp {
     uint32_t priority;
 };
 
+struct lnet_expected_net {
+    net_id net;
+    const struct lnet_lnd *lnd;
+};
+
 struct lnet_peers {
     struct lnet_node *node;
     struct cds_list_head all;
@@ -84,7 +89,7 @@ struct lnet_peers {
     struct cds_list_head unhealthy_paths;
     struct cds_list_head routes;
     struct cds_list_head rules;
-    net_id expected_nets[LNET_NIS_MAX];
+    struct lnet_expected_net expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
     struct log_limit fallback_log_limit;
     struct timer
@@ -156,8 +161,8 @@ uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *loc
 
 void lnet_udsps_destroy(struct lnet_peers *peers);
 
-/* The configured EFA networks. TCP in the place of one is a fall-back, also if it has no device. */
-void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count);
+/* The configured networks. A fall-back can stand in for one that has no NI yet. */
+void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count);
 
 /* discovery.c */
 

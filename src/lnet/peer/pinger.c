@@ -90,13 +90,14 @@ static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const s
 
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         const struct lnet_ni *ni = node->nis[i];
+        struct ping_interface *interface = &ping.interfaces[ping.count++];
 
-        ping.interfaces[ping.count++] = (struct ping_interface){
+        *interface = (struct ping_interface){
             .nid = ni->nid,
             .up = lnet_ni_is_up(ni),
-            .has_address = ni->has_address,
-            .address = ni->address,
+            .has_metadata = nid_needs_metadata(&ni->nid),
         };
+        memcpy(interface->metadata, ni->metadata, sizeof ni->metadata);
     }
     buffer.length = (uint32_t)ping_encode(&ping, slot_data(pinger, slot));
     return buffer;

@@ -29,8 +29,11 @@ static struct lnet_paths *make_paths(const struct lnet_peer *peer,
     return paths;
 }
 
-static void log_fallback(struct lnet_node *node, struct lnet_peer *peer, bool fell_back)
+static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
+                         const struct lnet_selection *selection)
 {
+    const struct lnet_path *path = &selection->path[0];
+    bool fell_back = selection->count && path->is_fallback;
     struct lnet_worker *control = node->control;
 
     if (peer->fell_back == fell_back)
@@ -38,10 +41,11 @@ static void log_fallback(struct lnet_node *node, struct lnet_peer *peer, bool fe
     peer->fell_back = fell_back;
     if (fell_back)
         log_limited(&node->peers->fallback_log_limit, control->loop.now,
-                    "traffic to %s falls back from EFA to TCP; 'tcp_fallback: false' forbids that",
-                    nid_text(&peer->primary).text);
+                    "traffic to %s falls back from %s to %s; '%s: false' forbids that",
+                    nid_text(&peer->primary).text, selection->preferred->title,
+                    path->queue->ni->lnd->title, path->queue->ni->lnd->fallback_key);
     else if (log_allowed(&node->peers->fallback_log_limit, control->loop.now))
-        log_info("traffic to %s no longer falls back to TCP", nid_text(&peer->primary).text);
+        log_info("traffic to %s no longer falls back", nid_text(&peer->primary).text);
 }
 
 void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
@@ -55,7 +59,7 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
     if (peer->settled) {
         lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
         peer->paths = make_paths(peer, &selection);
-        log_fallback(node, peer, selection.count && selection.path[0].is_fallback);
+        log_fallback(node, peer, &selection);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         struct lnet_table_entry *entry = &peer_ni->entry;

@@ -1,7 +1,7 @@
 /*
  * Which paths to a peer are the best. A shared network beats a route. Among direct paths health
- * comes first, then priority, in which EFA beats TCP unless a rule says otherwise, and then whether
- * the two ends lie on one rail.
+ * comes first, then priority, then the rank of the LND, and then whether the two ends lie on one
+ * rail.
  */
 #include "lnet/peer/peer.h"
 
@@ -11,7 +11,7 @@
 struct rank {
     unsigned damage;
     uint64_t priority;
-    bool not_efa;
+    int lnd; /* the negative of the LND's rank */
     uint64_t distance;
 };
 
@@ -19,13 +19,14 @@ struct search {
     const struct lnet_node *node;
     struct lnet_demands demands;
     bool ignores_health;
-    uint64_t efa_priority; /* of the best EFA path, working or not; UINT64_MAX if there is none */
+    uint64_t preferred_priority; /* of the path that find_preferred() found, or UINT64_MAX */
     struct rank best;
     bool routed; /* there was no direct path */
     bool has_one_source;
     struct lnet_selection *selection;
 
-    /* To explain a search, it is run again, and each candidate is held against its outcome. */
+    /* To explain a search, it is run again, and each candidate is compared with the first outcome.
+     */
     const struct search *outcome;
     lnet_candidate_visitor *visit;
     void *context;
@@ -37,8 +38,8 @@ static int compare(const struct rank *a, const struct rank *b)
         return a->damage < b->damage ? -1 : 1;
     if (a->priority != b->priority)
         return a->priority < b->priority ? -1 : 1;
-    if (a->not_efa != b->not_efa)
-        return a->not_efa ? 1 : -1;
+    if (a->lnd != b->lnd)
+        return a->lnd < b->lnd ? -1 : 1;
     return (a->distance > b->distance) - (a->distance < b->distance);
 }
 
@@ -77,8 +78,8 @@ static enum lnet_path_result judge(const struct search *outcome, struct rank ran
                                                        : LNET_PATH_LESS_HEALTHY;
     if (rank.priority != best->priority)
         return LNET_PATH_LOWER_PRIORITY;
-    if (rank.not_efa != best->not_efa)
-        return LNET_PATH_NOT_EFA;
+    if (rank.lnd != best->lnd)
+        return LNET_PATH_LOWER_RANK;
     if (rank.distance != best->distance)
         return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
     if (is_selected(outcome->selection, path))
@@ -98,8 +99,13 @@ static void tell(const struct search *search, struct lnet_candidate candidate,
                  enum lnet_path_result verdict)
 {
     candidate.verdict = verdict;
-    if (search->visit)
-        search->visit(&candidate, search->context);
+    if (!search->visit)
+        return;
+    const struct lnet_selection *taken = search->outcome->selection;
+
+    candidate.preferred =
+        verdict == LNET_PATH_LOWER_RANK ? taken->path[0].queue->ni->lnd : taken->preferred;
+    search->visit(&candidate, search->context);
 }
 
 static void refuse(struct search *search, struct lnet_candidate candidate,
@@ -179,12 +185,12 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
     struct rank rank = {
         .priority = lnet_udsps_priority(search->node, &ni->nid, nid),
-        .not_efa = nid->type != NET_TYPE_EFA,
+        .lnd = -(int)ni->lnd->rank,
     };
     struct lnet_path path = lnet_path_make(ni, nid, nid);
     struct lnet_candidate candidate = candidate_for(ni, nid);
 
-    path.is_fallback = nid->type == NET_TYPE_TCP && search->efa_priority <= rank.priority;
+    path.is_fallback = ni->lnd->fallback_key && search->preferred_priority <= rank.priority;
     candidate.is_fallback = path.is_fallback;
     if (rank.priority != LNET_NO_PRIORITY)
         candidate.priority = (int64_t)rank.priority;
@@ -192,7 +198,7 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
         refuse(search, candidate, LNET_PATH_INTERFACE_DOWN);
         return;
     }
-    if (path.is_fallback && !search->node->settings.tcp_fallback) {
+    if (path.is_fallback && !search->node->settings.fallback) {
         refuse(search, candidate, LNET_PATH_FALLBACK_FORBIDDEN);
         return;
     }
@@ -278,8 +284,9 @@ static struct search begin_search(const struct lnet_node *node, struct lnet_dema
 {
     selection->count = 0;
     selection->why_none = -ENETUNREACH;
+    selection->preferred = NULL;
     return (struct search){
-        .node = node, .demands = demands, .efa_priority = UINT64_MAX, .selection = selection};
+        .node = node, .demands = demands, .preferred_priority = UINT64_MAX, .selection = selection};
 }
 
 /* A peer that does not know our interfaces for one node must always see the same one. */
@@ -296,7 +303,7 @@ static void keep_one_source(struct search *search)
     selection->count = kept;
 }
 
-/* After the direct paths. An explanation has the routes even if they are of no use. */
+/* Call it after the direct paths. An explanation lists the routes even if none is needed. */
 static bool turns_to_routes(struct search *search)
 {
     search->routed = search->selection->count == 0;
@@ -311,8 +318,7 @@ static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer
     struct lnet_ni *own = lnet_node_find_ni(search->node, nid);
 
     if (own) {
-        /* EFA reaches itself through the device; the others have no need to. */
-        struct lnet_ni *ni = nid->type == NET_TYPE_EFA ? own : search->node->nis[0];
+        struct lnet_ni *ni = own->lnd->loops_back ? own : search->node->nis[0];
 
         consider(search, candidate_for(ni, nid), (struct rank){0}, lnet_path_make(ni, nid, nid));
         return;
@@ -335,24 +341,34 @@ void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni 
     search_to_nid(&search, peer_ni);
 }
 
-static uint64_t best_efa_priority(const struct lnet_node *node, const struct nid *remote)
+static void note_preferred(struct search *search, const struct lnet_lnd *lnd,
+                           const struct nid *local, const struct nid *remote)
 {
-    uint64_t best = UINT64_MAX;
+    if (lnd->rank == LND_RANK_LOW)
+        return;
+    uint64_t priority = lnet_udsps_priority(search->node, local, remote);
 
-    if (remote->type != NET_TYPE_EFA)
-        return best;
-    /* A device that is missing has no address yet, but the rules for its network hold. */
+    if (priority < search->preferred_priority) {
+        search->preferred_priority = priority;
+        search->selection->preferred = lnd;
+    }
+}
+
+/* Finds the best path to the NID that a fall-back would stand in for, whether it works or not. */
+static void find_preferred(struct search *search, const struct nid *remote)
+{
+    const struct lnet_node *node = search->node;
+    /* A device that is missing has no address yet, but the UDSPs for its network hold. */
     const struct nid missing = nid_make(nid_net(remote), (uint8_t[4]){0}, 4);
 
     for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
-        if (node->peers->expected_nets[i] == nid_net(remote))
-            best = lnet_udsps_priority(node, &missing, remote);
+        if (node->peers->expected_nets[i].net == nid_net(remote))
+            note_preferred(search, node->peers->expected_nets[i].lnd, &missing, remote);
     }
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         if (lnet_ni_reaches(node->nis[i], remote))
-            best = MIN(best, lnet_udsps_priority(node, &node->nis[i]->nid, remote));
+            note_preferred(search, node->nis[i]->lnd, &node->nis[i]->nid, remote);
     }
-    return best;
 }
 
 static void search_to_first_nid(struct search *search, const struct lnet_peer *peer)
@@ -376,8 +392,7 @@ static void search_to_node(struct search *search, const struct lnet_peer *peer)
         return;
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-        search->efa_priority =
-            MIN(search->efa_priority, best_efa_priority(search->node, &peer_ni->entry.nid));
+        find_preferred(search, &peer_ni->entry.nid);
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         search_direct(search, peer_ni);
     if (turns_to_routes(search)) {

@@ -10,6 +10,7 @@ struct lnet_route;
 struct lnet_selection {
     uint32_t count;
     int why_none;
+    const struct lnet_lnd *preferred; /* what a fall-back stands in for, or NULL */
     struct lnet_path path[LNET_PATHS_MAX];
 };
 
@@ -40,7 +41,7 @@ enum lnet_path_result {
     LNET_PATH_PEER_DOWN,
     LNET_PATH_LESS_HEALTHY,
     LNET_PATH_LOWER_PRIORITY,
-    LNET_PATH_NOT_EFA,
+    LNET_PATH_LOWER_RANK,
     LNET_PATH_ACROSS_RAILS,
     LNET_PATH_OTHER_SOURCE,
     LNET_PATH_SURPLUS, /* beyond LNET_PATHS_MAX */
@@ -56,8 +57,9 @@ struct lnet_candidate {
     const struct nid *destination;
     const struct lnet_route *route; /* NULL for a direct path */
     int health;                     /* -1 where it does not count */
-    int64_t priority;               /* of a rule or the route; -1 without one */
+    int64_t priority;               /* of a UDSP or the route; -1 without one */
     bool is_fallback;
+    const struct lnet_lnd *preferred; /* the LND that outranks it, if the result is about rank */
     enum lnet_path_result verdict;
 };
 

@@ -1,4 +1,4 @@
-/* What the operator has said about the choice of paths. */
+/* User-defined selection policies (UDSPs), and the networks that selection expects. */
 #include "lnet/peer/peer.h"
 
 #include <errno.h>
@@ -59,7 +59,7 @@ void lnet_udsps_destroy(struct lnet_peers *peers)
     free_rules(&peers->rules);
 }
 
-void lnet_expect_nets(struct lnet_node *node, const net_id *nets, size_t count)
+void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count)
 {
     struct lnet_peers *peers = node->peers;
 

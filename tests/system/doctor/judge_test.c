@@ -1,5 +1,5 @@
 /* Every verdict, from facts that differ in one way from those of a sound node and a sound peer. */
-#include "doctor/judge.h"
+#include "doctor/check.h"
 #include "support.h"
 
 #include <errno.h>
@@ -47,7 +47,7 @@ static void be_sound(void)
     peer = (struct peer_facts){
         .asked = known[2], .host = known[0], .local = tcp, .ping.count = 2, .rail_count = 1};
     peer.ping.interfaces[0] = (struct ping_interface){known[0], .up = true};
-    *listing = (struct ping_interface){known[2], .up = true, .has_address = true};
+    *listing = (struct ping_interface){known[2], .up = true, .has_metadata = true};
     *rail = (struct rail_facts){known[2], efa, .stage = STAGE_ACTIVE};
 }
 
@@ -60,8 +60,8 @@ static void check(const char *failures, const char *start, const char *part, int
 {
     struct report report = {.checks = keep(json_array(), release)};
 
-    judge_host(&report, &host);
-    judge_peer(&report, &host, &peer);
+    check_host(&report, &host);
+    check_peer(&report, &host, &peer);
     expect_verdict(report.checks, start, part, line);
     cr_expect_str_eq(checks_with(report.checks, "failed"), failures, "line %d: these fail: %s",
                      line, checks_with(report.checks, "failed"));
@@ -173,7 +173,7 @@ Test(judge, the_peer_on_tcp)
     CASE("peer nid", "failed peer nid", "lists no EFA NID", peer.rail_count = 0);
     CASE("peer nid", "failed peer nid", "it has 0.2.80.0@efa", listing->nid.address[2]++);
     CASE("peer nid", "failed peer nid", "as down", listing->up = false);
-    CASE("peer nid", "failed peer nid", "without its GID", listing->has_address = false);
+    CASE("peer nid", "failed peer nid", "without its GID", listing->has_metadata = false);
 }
 
 Test(judge, the_peer_on_efa)

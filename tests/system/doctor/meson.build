@@ -9,6 +9,6 @@ endif
 
 test('doctor', executable('doctor_test', doctor_tests,
   c_args: doctor_test_paths,
-  dependencies: [test_support, doctor_judge]),
+  dependencies: [test_support, doctor_checks]),
   depends: doctor_test_programs,
   timeout: 300)

@@ -1,6 +1,7 @@
 /* The Lua dissector against src/wire: both must read the same from a frame, or find the same fault.
  */
 #include "lib/harness.h"
+#include "lnd/efa/frame.h"
 #include "tshark.h"
 #include "wire/bytes.h"
 #include "wire/trace_record.h"
@@ -178,7 +179,7 @@ static char *expected_line(const uint8_t *bytes, size_t length)
     set("efalnd.src", "%s", nid_text(&frame.source).text);
     set("efalnd.dst", "%s", nid_text(&frame.destination).text);
     set("efalnd.dst_epoch", "%" PRIu64, frame.destination_epoch);
-    if (trace_frame_has_header(frame.type))
+    if (efa_type_has_header(frame.type))
         expect_header(&frame.header);
     if (frame.type == EFA_IMMEDIATE)
         set_bytes("efalnet.payload", frame.payload, frame.header.payload_length);
@@ -191,10 +192,8 @@ static char *expected_line(const uint8_t *bytes, size_t length)
     return text_of("%s", line);
 }
 
-static const struct trace_pseudo_header plain = {.magic = TRACE_MAGIC,
-                                                 .version = TRACE_VERSION,
-                                                 .length = sizeof plain,
-                                                 .kind = TRACE_EFA_FRAME};
+static const struct trace_pseudo_header plain = {
+    .magic = TRACE_MAGIC, .version = TRACE_VERSION, .length = sizeof plain, .kind = EFA_TRACE_KIND};
 
 static void dump(struct trace_pseudo_header pseudo, const uint8_t *bytes, size_t captured,
                  size_t length)

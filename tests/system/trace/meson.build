@@ -3,6 +3,6 @@ test('trace', executable('trace_test', 'dissector_test.c', 'trace_test.c', '../.
     '-DDISSECTOR="@0@"'.format(dissector),
     '-DFRAMES_PATH="@0@"'.format(meson.project_source_root() / 'tests/unit/wire/efa-frames.txt'),
   ],
-  dependencies: [test_support, wire, libpcap]),
+  dependencies: [test_support, efa, tcp, libpcap]),
   depends: test_programs,
   timeout: 300)

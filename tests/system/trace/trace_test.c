@@ -1,5 +1,6 @@
 /* `efalnetctl trace` on real daemons. */
 #include "lib/harness.h"
+#include "lnd/efa/frame.h"
 #include "tshark.h"
 #include "wire/bytes.h"
 #include "wire/trace_record.h"

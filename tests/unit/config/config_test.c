@@ -1,6 +1,7 @@
 #include "config/document.h"
 #include "config/export.h"
 #include "config/nid_range.h"
+#include "lnet/lnd_list.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -13,6 +14,13 @@
 #define NI(more) "net:\n- net type: tcp\n  " more "\n  local NI(s): [{interfaces: eth0}]\n"
 #define PEER_NI(nid) "peer: [{primary nid: 1.1.1.1, peer ni: [{nid: '" nid "'}]}]"
 #define TCP "net:\n" NET("tcp", "eth0")
+
+enum {
+    NIDS_AUTO,
+    NIDS_SMALL
+};
+
+#define setting(key) config_lnd_setting(&config, key)
 
 static struct config config;
 static struct error error;
@@ -91,9 +99,9 @@ Test(config, an_empty_file_gives_the_defaults)
         cr_assert(config.ni_count == 0 && config.peer_count == 0 && config.cpu_count == 0);
         cr_assert(config.transaction_timeout == 150 && config.retry_count == 2);
         cr_assert(config.health_sensitivity == 100 && config.recovery_interval == 1);
-        cr_assert(config.discovery && config.tcp_fallback && !config.accept_unprivileged);
-        cr_assert(config.workers == 1 && config.accept_port == 988);
-        cr_assert(config.nids == CONFIG_NIDS_AUTO && !config.state_directory);
+        cr_assert(config.discovery && setting("tcp_fallback") && !setting("accept"));
+        cr_assert(config.workers == 1 && setting("accept_port") == 988);
+        cr_assert(setting("nids") == NIDS_AUTO && !config.state_directory);
     }
 }
 
@@ -102,15 +110,17 @@ Test(config, interfaces_are_read)
     accept_file(SOURCE_ROOT "/tests/unit/config/full.yaml");
     cr_assert_eq(config.ni_count, 3);
 
-    const struct config_ni *tcp = &config.nis[1];
-    const struct config_ni *efa = &config.nis[2];
+    const struct lnd_ni_config *tcp = &config.nis[1];
+    const struct lnd_ni_config *efa = &config.nis[2];
     cr_assert_str_eq(config.nis[0].interface, "eth0");
     cr_assert_str_eq(tcp->interface, "127.0.0.2");
-    cr_assert(tcp->net == net_make(NET_TYPE_TCP, 0) && tcp->conns_per_peer == 4);
-    cr_assert(tcp->peer_timeout == 180 && tcp->peer_credits == 128 && tcp->credits == 4096);
+    cr_assert(tcp->net == net_make(NET_TYPE_TCP, 0) && tcp->tunables.lnd[0] == 4);
+    cr_assert(tcp->tunables.peer_timeout == 180 && tcp->tunables.peer_credits == 128 &&
+              tcp->tunables.credits == 4096);
     cr_assert_str_eq(efa->interface, "soft:127.0.0.2");
-    cr_assert(efa->net == net_make(NET_TYPE_EFA, 1) && efa->conns_per_peer == 0);
-    cr_assert(efa->peer_timeout == 60 && efa->peer_credits == 32 && efa->credits == 512);
+    cr_assert(efa->net == net_make(NET_TYPE_EFA, 1) && efa->tunables.lnd[0] == 0);
+    cr_assert(efa->tunables.peer_timeout == 60 && efa->tunables.peer_credits == 32 &&
+              efa->tunables.credits == 512);
 }
 
 Test(config, peers_routes_and_rules_are_read)
@@ -139,10 +149,10 @@ static void expect_full_settings(void)
 {
     cr_assert(config.transaction_timeout == 20 && config.retry_count == 0);
     cr_assert(config.health_sensitivity == 500 && config.recovery_interval == 5);
-    cr_assert(!config.discovery && !config.tcp_fallback && config.accept_unprivileged);
-    cr_assert(config.workers == 4 && config.accept_port == 9988);
+    cr_assert(!config.discovery && !setting("tcp_fallback") && setting("accept"));
+    cr_assert(config.workers == 4 && setting("accept_port") == 9988);
     cr_assert(config.cpu_count == 2 && config.cpus[0] == 2 && config.cpus[1] == 3);
-    cr_assert_eq(config.nids, CONFIG_NIDS_SMALL);
+    cr_assert_eq(setting("nids"), NIDS_SMALL);
     cr_assert_str_eq(config.state_directory, "/srv/lnet");
 
     const struct server_policy *policy = &config.policy;
@@ -162,7 +172,7 @@ Test(config, a_kernels_export_is_taken_as_it_is)
     accept_file(SOURCE_ROOT "/tests/unit/config/lnetctl-export.yaml");
     cr_assert_eq(config.ni_count, 1);
     cr_assert_str_eq(config.nis[0].interface, "eth0");
-    cr_assert(config.nis[0].peer_credits == 8 && config.nis[0].credits == 256);
+    cr_assert(config.nis[0].tunables.peer_credits == 8 && config.nis[0].tunables.credits == 256);
     cr_assert_eq(config.peer_count, 2);
     cr_assert_str_eq(nid_text(&config.peers[0].nids[1]).text, "198.18.0.12@tcp");
 
@@ -241,7 +251,7 @@ Test(config, an_export_loads_imports_and_deletes_any_number_of_times)
 
     accept_text(text);
     cr_assert_arr_eq(config.nis, before.nis, sizeof before.nis);
-    cr_assert(config.workers == 4 && config.cpu_count == 2 && config.accept_unprivileged);
+    cr_assert(config.workers == 4 && config.cpu_count == 2 && setting("accept"));
     cr_assert(config.policy.limits.memory == before.policy.limits.memory && !*config.note);
     expect_full_settings();
     expect_export(text);
@@ -291,11 +301,11 @@ Test(config, an_edit_of_interfaces_changes_only_what_it_lists)
     accept_edit(CONFIG_ADD, "net: [{net type: tcp, tunables: {credits: 5, peer_credits: 6}, "
                             "local NI(s): [{interfaces: eth1, tunables: {credits: 7}}]}]");
     cr_assert_str_eq(config.nis[2].interface, "eth1"); /* with its network */
-    cr_assert(config.nis[2].credits == 7 && config.nis[2].peer_credits == 6);
-    cr_assert_eq(config.nis[0].credits, 4096);
+    cr_assert(config.nis[2].tunables.credits == 7 && config.nis[2].tunables.peer_credits == 6);
+    cr_assert_eq(config.nis[0].tunables.credits, 4096);
 
     accept_edit(CONFIG_ADD, "net: [{net type: tcp, interfaces: eth1, tunables: {credits: -1}}]");
-    cr_assert(config.nis[2].credits == 4096 && config.nis[2].peer_credits == 6);
+    cr_assert(config.nis[2].tunables.credits == 4096 && config.nis[2].tunables.peer_credits == 6);
 }
 
 Test(config, an_edit_of_peers_routes_or_rules_changes_only_what_it_lists)
@@ -346,7 +356,7 @@ Test(config, what_the_daemon_has_found_is_checked_against_the_rest)
     config.finds_nis = false;
     config.nis[config.ni_count++].net = net_make(NET_TYPE_EFA, 0);
     cr_assert(config_check(&config, &error) < 0 && strstr(error.text, "'nids: large'"));
-    config.nids = CONFIG_NIDS_AUTO;
+    config.lnd_settings[lnd_index(NET_TYPE_EFA)][0] = NIDS_AUTO;
     cr_assert(config_check(&config, &error) < 0 && strstr(error.text, "the route to gni"));
     config.nis[config.ni_count++].net = net_make(NET_TYPE_TCP, 0);
     cr_assert_eq(config_check(&config, &error), 0);
@@ -356,7 +366,7 @@ Test(config, a_tuning_reaches_only_what_it_names)
 {
     accept_file(SOURCE_ROOT "/tests/unit/config/full.yaml");
     cr_assert_eq(edit(CONFIG_TUNE, "net: [{net: efa1, tunables: {credits: 5}}]"), 0);
-    cr_assert(config.nis[0].credits == 4096 && config.nis[2].credits == 5);
+    cr_assert(config.nis[0].tunables.credits == 4096 && config.nis[2].tunables.credits == 5);
     cr_assert_lt(
         edit(CONFIG_TUNE, "net: [{local NI(s): [{interfaces: eth0}], tunables: {credits: 6}}]"), 0);
     cr_assert(strstr(error.text, "needs the key 'net type'"), "%s", error.text);
@@ -405,7 +415,8 @@ Test(config, files_are_taken_as_people_save_them)
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
         accept_text(texts[i]);
         cr_assert(config.ni_count == 1 && config.peer_count == 0 && !config.discovery);
-        cr_assert(config.nis[0].net == net_make(NET_TYPE_TCP, 0) && config.nis[0].credits == 4096);
+        cr_assert(config.nis[0].net == net_make(NET_TYPE_TCP, 0) &&
+                  config.nis[0].tunables.credits == 4096);
         cr_assert_str_eq(config.nis[0].interface, "eth0");
     }
 }

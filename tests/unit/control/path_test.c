@@ -1,7 +1,9 @@
 /* Each verdict of `peer path`, on a node whose interfaces carry nothing. */
+#include "control/commands.h"
 #include "lib/stub_lnd.h"
+#include "lnd/lo/lo.h"
+#include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
-#include "server/control.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -45,7 +47,10 @@ static void add_interfaces(const char *text)
     char marks[NIDS_MAX];
 
     for (size_t i = 0, count = read_nids(text, nids, marks); i < count; i++) {
-        struct lnet_ni *ni = &stub_ni_open(node, (struct stub_options){.nid = nids[i]})->ni;
+        struct lnet_ni *ni =
+            &stub_ni_open(node,
+                          (struct stub_options){.nid = nids[i], .ranks_as = lnd_for(nids[i].type)})
+                 ->ni;
 
         atomic_store(&ni->up, marks[i] != '!');
     }
@@ -97,8 +102,9 @@ static void keep_answer(struct control_call *call, int status, char *text)
 static void ask(const char *request)
 {
     struct control_call call = {.node = node, .answer = keep_answer};
+    const struct control_table table = control_commands(NULL);
 
-    control_run(&call, &(struct control_table){0}, request, strlen(request));
+    control_run(&call, &table, request, strlen(request));
 }
 
 static const char *short_nid(const json_t *path, const char *key)
@@ -125,9 +131,9 @@ static void begin(bool tcp_fallback)
     const struct lnet_settings settings = {.workers = 1,
                                            .transaction_timeout = 10 * SECOND,
                                            .health_sensitivity = 100,
-                                           .tcp_fallback = tcp_fallback};
+                                           .fallback = tcp_fallback};
 
-    cr_assert_eq(lnet_node_create(&settings, &node, &error), 0);
+    cr_assert_eq(lnet_node_create(&settings, &lo_lnd, &node, &error), 0);
 }
 
 static void check(const struct scene *scene)

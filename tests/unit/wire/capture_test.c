@@ -1,4 +1,5 @@
 /* The codecs against what real kernels sent. */
+#include "lnd/efa/frame.h"
 #include "support.h"
 #include "wire/bytes.h"
 #include "wire/ping.h"
@@ -168,7 +169,7 @@ static void check_ping(const struct bytes *bytes, const char *reading)
         return;
     cr_assert_null(ping_decode(frame.payload, frame.header.payload_length, &ping), "%s", reading);
     cr_assert(nid_equal(&ping.interfaces[ping.count - 1].nid, &frame.source), "%s", reading);
-    cr_assert_eq(ping.interfaces[ping.count - 1].has_address, !nid_is_large(&frame.source));
+    cr_assert_eq(ping.interfaces[ping.count - 1].has_metadata, !nid_is_large(&frame.source));
     ping_replies++;
 }
 

@@ -1,3 +1,4 @@
+#include "lnd/efa/frame.h"
 #include "support.h"
 #include "wire/ping.h"
 
@@ -50,7 +51,7 @@ static struct ping through_the_wire(const char *const *nids)
 
     for (; nids[ping.count]; ping.count++)
         ping.interfaces[ping.count] =
-            (struct ping_interface){.nid = nid_of(nids[ping.count]), .has_address = true};
+            (struct ping_interface){.nid = nid_of(nids[ping.count]), .has_metadata = true};
     cr_assert_null(ping_decode(bytes, ping_encode(&ping, bytes), &ping));
     return ping;
 }
@@ -58,13 +59,14 @@ static struct ping through_the_wire(const char *const *nids)
 static void expect_small_efa(const struct ping *ping)
 {
     const struct ping_interface *efa = &ping->interfaces[1];
+    const struct efa_address address = efa_metadata_decode(efa->metadata, ping->big_endian);
     struct bytes gid = bytes_of("fe8000000000000000000000c6120102");
 
     expect_nids(ping, NIDS("198.18.1.2@tcp", "1.2.0.16@efa"));
     cr_assert(ping->pid == LNET_PID && ping->sequence == 3);
-    cr_assert(efa->up && efa->has_address && !ping->interfaces[0].has_address);
-    cr_assert(efa->address.manager.number == 48 && efa->address.manager.qkey == 0x1111);
-    expect_bytes(efa->address.gid, sizeof efa->address.gid, &gid);
+    cr_assert(efa->up && efa->has_metadata && !ping->interfaces[0].has_metadata);
+    cr_assert(address.manager.number == 48 && address.manager.qkey == 0x1111);
+    expect_bytes(address.gid, sizeof address.gid, &gid);
 }
 
 Test(ping, a_padded_buffer_gives_the_address_of_a_small_efa_nid)
@@ -104,7 +106,7 @@ Test(ping, the_metadata_of_a_large_efa_nid_is_passed_over)
     struct ping ping = decode(KERNEL_LARGE_EFA "(00*172)");
 
     expect_nids(&ping, NIDS("30:c755::c612:102@efa"));
-    cr_assert_not(ping.interfaces[0].has_address);
+    cr_assert_not(ping.interfaces[0].has_metadata);
 }
 
 Test(ping, we_write_what_a_kernel_writes)
@@ -201,11 +203,11 @@ Test(ping, the_most_interfaces_fit_and_one_more_is_refused)
 
     for (uint32_t i = 0; i < ping.count; i++)
         ping.interfaces[i] = (struct ping_interface){.nid = nid_from_small(0x0012000000000000 + i),
-                                                     .has_address = true};
+                                                     .has_metadata = true};
     size_t length = ping_encode(&ping, bytes);
     cr_assert_leq(length, PING_SIZE_MAX);
     cr_assert_null(ping_decode(bytes, length, &ping));
-    cr_assert(ping.count == 128 && ping.interfaces[127].has_address);
+    cr_assert(ping.count == 128 && ping.interfaces[127].has_metadata);
 
     bytes[12]++;
     memcpy(bytes + 16 + 129 * 16, bytes_of("010012c600000200").data, 8);

@@ -43,7 +43,7 @@ static size_t read_record(const uint8_t *bytes, size_t size, struct record *reco
     memcpy(&head, bytes, sizeof head);
     uint32_t captured = le32toh(head.captured);
 
-    if (head.pseudo.length != sizeof head.pseudo || captured > EFA_FRAME_MAX ||
+    if (head.pseudo.length != sizeof head.pseudo || captured > TRACE_CAPTURE_MAX ||
         captured > size - sizeof head)
         return 0;
     if (captured < record->captured)
@@ -174,7 +174,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_WRITE] = {"write", "FILE", "write a pcap; - is standard output", .kind = VALUE_PATH,
                       .letter = 'w'},
     [OPTION_SNAP] = {"snap", "BYTES", "keep this much of each EFA frame's payload (default 0)",
-                     VALUE_NUMBER, 0, EFA_IMMEDIATE_MAX, 's'},
+                     VALUE_NUMBER, 0, TRACE_SNAP_MAX, 's'},
     [OPTION_BUFFER] = {"buffer", "KIB", "of each worker in the daemon (default 4096)", VALUE_NUMBER,
                        .least = TRACE_BUFFER_KIB_MIN, .most = TRACE_BUFFER_KIB_MAX},
 };

@@ -60,7 +60,7 @@ int sink_open_pcap(struct sink *sink, const char *path)
     bool is_output = strcmp(path, "-") == 0;
 
     sink->path = is_output ? "standard output" : path;
-    sink->pcap = pcap_open_dead_with_tstamp_precision(DLT_USER0, PSEUDO_SIZE + EFA_FRAME_MAX,
+    sink->pcap = pcap_open_dead_with_tstamp_precision(DLT_USER0, PSEUDO_SIZE + TRACE_CAPTURE_MAX,
                                                       PCAP_TSTAMP_PRECISION_NANO);
     if (!sink->pcap)
         return FAILURE("out of memory");

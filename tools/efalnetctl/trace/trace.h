@@ -13,7 +13,7 @@ struct record {
     uint32_t length;
     struct {
         struct trace_pseudo_header pseudo;
-        uint8_t bytes[EFA_FRAME_MAX];
+        uint8_t bytes[TRACE_CAPTURE_MAX];
     } packet;
 };
 

@@ -94,14 +94,18 @@ static void print_release(const json_t *status)
            integer_in(status, "workers"), integer_in(status, "workers") == 1 ? "" : "s");
 }
 
-static void print_interfaces(const json_t *interfaces)
+static void print_interfaces(json_t *interfaces)
 {
-    static const char *const kinds[][2] = {{"efa", "EFA"}, {"tcp", "TCP"}};
+    const char *name;
+    const json_t *counts;
     fputs("Interfaces   ", stdout);
-    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
-        const json_t *kind = json_object_get(interfaces, kinds[i][0]);
-        printf("%s %lld of %lld up, ", kinds[i][1], integer_in(kind, "up"),
-               integer_in(kind, "up") + integer_in(kind, "down"));
+    json_object_foreach(interfaces, name, counts) {
+        if (!json_is_object(counts))
+            continue;
+        for (const char *c = name; *c; c++)
+            putchar(isalnum((unsigned char)*c) ? toupper((unsigned char)*c) : '?');
+        printf(" %lld of %lld up, ", integer_in(counts, "up"),
+               integer_in(counts, "up") + integer_in(counts, "down"));
     }
     printf("%lld missing\n", integer_in(interfaces, "missing"));
 }

@@ -1,5 +1,6 @@
 /* The commands that libibverbs writes to /dev/infiniband/uverbsN, checked as the kernel does. */
 #include "layout.h"
+#include "lnd/efa/frame.h"
 #include "model.h"
 
 #include <errno.h>

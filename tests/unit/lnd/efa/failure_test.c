@@ -1,4 +1,5 @@
 /* Deadlines, failed and busy receivers, restarts, malformed frames, stopping, a failed device. */
+#include "lnd/efa/efa.h"
 #include "support.h"
 
 static struct outcome *run_for(struct peer *peer, enum lnet_type type, uint32_t length, nanos time)
@@ -366,7 +367,7 @@ SCENARIO(malformed, frames_of_every_type_are_dropped_counted_and_logged_within_a
 
     for (enum efa_type type = EFA_CONN_PROBE; type <= EFA_GETR_DONE; type++) {
         struct efa_frame frame = peer_request(peer, type, LNET_PUT, 8, 1);
-        struct efa_qp qps[] = {peer->node_qp, node.ni->address.manager};
+        struct efa_qp qps[] = {peer->node_qp, efa_ni_address(node.ni).manager};
         bool to_manager = type <= EFA_CONN_REQ_ACK;
         size_t length = efa_frame_encode(&frame, bytes);
 
@@ -401,7 +402,7 @@ SCENARIO(malformed, handshakes_that_lie_about_their_sender_are_dropped)
                                      peer_frame(peer, type)};
 
         frames[0].source = node.ni->nid;
-        frames[0].address = node.ni->address;
+        frames[0].address = efa_ni_address(node.ni);
         frames[1].address.manager.number++;
         frames[2].epoch = 0;
         for (size_t i = 0; i < ARRAY_LENGTH(frames); i++)

@@ -1,4 +1,5 @@
 /* Connections: the handshake in both roles, addresses, versions, epochs and expiry. */
+#include "lnd/efa/efa.h"
 #include "support.h"
 
 #include "wire/bytes.h"
@@ -384,7 +385,7 @@ SCENARIO(small_nid, is_found_by_one_ping_over_tcp)
     uint32_t own = host_address(1);
 
     cr_assert_arr_eq(node.ni->nid.address, (uint8_t *)&own + 2, 2);
-    assert_equal(node.ni->address.manager.qkey, 0x1111);
+    assert_equal(efa_ni_address(node.ni).manager.qkey, 0x1111);
     struct outcome *puts[] = {put_to(peer, 8), put_to(peer, 8)};
     assert_state(peer, "initiator", "PROBE_TCP");
     assert_arrives(peer, puts[0]);
@@ -665,7 +666,8 @@ SCENARIO(kernel, its_recorded_handshake_gets_the_answers_that_a_kernel_gave)
         memcpy(bytes + GID, peer->address.gid, sizeof peer->address.gid);
         if (type == EFA_CONN_REQ)
             store_le64(bytes + TO_EPOCH, NODE_EFA->epoch);
-        assert_equal(peer_send_bytes(peer, node.ni->address.manager, bytes, length), DELIVER);
+        assert_equal(peer_send_bytes(peer, efa_ni_address(node.ni).manager, bytes, length),
+                     DELIVER);
 
         struct arrival *ours = peer_take(peer, type + 1);
         length = read_recorded(file, type + 1, bytes);

@@ -1,4 +1,5 @@
 /* The scripted peer: a software device on plain sockets, and as much of a kernel as tests need. */
+#include "lnd/efa/efa.h"
 #include "support.h"
 
 #include <netinet/in.h>
@@ -190,7 +191,7 @@ static void post_frame(struct peer *peer, const struct efa_frame *frame)
     uint8_t bytes[EFA_FRAME_MAX];
     uint32_t length = (uint32_t)efa_frame_encode(frame, bytes);
 
-    post(peer, frame->type <= EFA_CONN_REQ_ACK ? node.ni->address.manager : peer->node_qp,
+    post(peer, frame->type <= EFA_CONN_REQ_ACK ? efa_ni_address(node.ni).manager : peer->node_qp,
          (struct soft_header){.kind = SOFT_SEND, .length = length}, bytes);
 }
 

@@ -1,4 +1,5 @@
 /* What a kernel peer cannot take: a suite for each rule, numbered as in docs/reference/efa.md. */
+#include "lnd/efa/efa.h"
 #include "support.h"
 
 SCENARIO(rule_1, an_offer_is_never_longer_than_the_sink_and_a_list_never_empty)
@@ -234,7 +235,7 @@ SCENARIO(rule_5, our_qp_lasts_as_long_as_our_epoch_and_a_responder_outlasts_its_
 SCENARIO(rule_6, a_restart_keeps_the_manager_and_the_nid_and_changes_the_epoch_and_the_qkey)
 {
     struct peer *peer = pair_start();
-    struct efa_address address = node.ni->address;
+    struct efa_address address = efa_ni_address(node.ni);
     struct efa_qp data = peer->node_qp;
     struct nid nid = node.ni->nid;
     uint64_t epoch = NODE_EFA->epoch;
@@ -242,8 +243,8 @@ SCENARIO(rule_6, a_restart_keeps_the_manager_and_the_nid_and_changes_the_epoch_a
     node_stop();
     pass(SECOND);
     node_start((struct node_options){.workers = 2});
-    assert_equal(node.ni->address.manager.number, address.manager.number);
-    assert_equal(node.ni->address.manager.qkey, address.manager.qkey);
+    assert_equal(efa_ni_address(node.ni).manager.number, address.manager.number);
+    assert_equal(efa_ni_address(node.ni).manager.qkey, address.manager.qkey);
     cr_assert(nid_equal(&node.ni->nid, &nid));
     cr_assert_gt(NODE_EFA->epoch, epoch);
     assert_equal(peer_send_bytes(peer, data, test_data, 8), NO_SUCH_QP);
@@ -339,7 +340,7 @@ SCENARIO(rule_9, a_qp_count_is_checked_against_the_frame_and_a_descriptor_agains
     size_t length = efa_frame_encode(&frame, bytes);
 
     bytes[121]++;
-    assert_equal(peer_send_bytes(peer, node.ni->address.manager, bytes, length), DELIVER);
+    assert_equal(peer_send_bytes(peer, efa_ni_address(node.ni).manager, bytes, length), DELIVER);
     cr_assert(strstr(reports.log, "fewer queue pairs"));
 
     frame = peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1);

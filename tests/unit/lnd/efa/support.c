@@ -156,7 +156,7 @@ void host_publish(unsigned host, const struct efa_address *address, struct nid *
         create_node(&host_node, 1);
         host_node.ni = open_efa(host_node.lnet, SPARE_HOST, host, 0);
     }
-    host_node.ni->address = *address;
+    efa_metadata_encode(address, host_node.ni->metadata);
     lnet_pinger_announce(host_node.lnet, false);
     *nid = host_node.ni->nid;
 }

@@ -8,8 +8,8 @@
 #define MAKE_LINK "ip link add rail type veth peer name far && ip link set far up"
 
 static struct worker control;
-static struct tcp_host *host;
-static struct tcp_address address;
+static struct netifs *host;
+static struct netif_address address;
 static struct error error;
 static unsigned changes;
 
@@ -22,12 +22,12 @@ static void open_host(void)
 {
     enter_namespace();
     cr_assert_eq(worker_init(&control, now, 0, &error), 0);
-    cr_assert_eq(tcp_host_open(&control, note_change, &changes, &host, &error), 0);
+    cr_assert_eq(netifs_open(&control, note_change, &changes, &host, &error), 0);
 }
 
 static void end(void)
 {
-    tcp_host_close(host);
+    netifs_close(host);
     worker_destroy(&control);
     world_end();
 }
@@ -55,24 +55,24 @@ static void change(const char *command)
 /* The kernel may take a second to announce a carrier. */
 static void await_up(bool up)
 {
-    for (int i = 0; i < 1000 && tcp_host_is_up(host, &address) != up; i++)
+    for (int i = 0; i < 1000 && netifs_is_up(host, &address) != up; i++)
         wait_a_moment();
-    cr_assert_eq(tcp_host_is_up(host, &address), up);
+    cr_assert_eq(netifs_is_up(host, &address), up);
 }
 
 static void check_resolves(const char *name, bool prefer_ipv6, const char *expected)
 {
     char text[INET6_ADDRSTRLEN];
 
-    for (int i = 0; i < 1000 && tcp_host_resolve(host, name, prefer_ipv6, &address, &error); i++)
+    for (int i = 0; i < 1000 && netifs_resolve(host, name, prefer_ipv6, &address, &error); i++)
         wait_a_moment();
-    cr_assert_eq(tcp_host_resolve(host, name, prefer_ipv6, &address, &error), 0, "%s", error.text);
+    cr_assert_eq(netifs_resolve(host, name, prefer_ipv6, &address, &error), 0, "%s", error.text);
     cr_assert_str_eq(inet_ntop(address.family, address.bytes, text, sizeof text), expected);
 }
 
 static void check_fails(const char *name, int code)
 {
-    cr_assert_eq(tcp_host_resolve(host, name, false, &address, &error), code);
+    cr_assert_eq(netifs_resolve(host, name, false, &address, &error), code);
     cr_assert_not_null(strstr(error.text, name));
 }
 
@@ -82,7 +82,7 @@ Test(host, resolves_names_and_addresses)
     check_resolves("lo", false, "127.0.0.1");
     check_resolves("lo", true, "::1");
     check_resolves("127.4.5.6", true, "127.4.5.6");
-    cr_assert(tcp_host_is_up(host, &address));
+    cr_assert(netifs_is_up(host, &address));
     check_fails("rail", -ENODEV);
     check_fails("10.9.0.1", -ENODEV);
     check_fails("0.0.0.0", -EINVAL);
@@ -107,13 +107,13 @@ Test(host, finds_the_interface_of_the_best_default_route)
     char name[64];
 
     open_host();
-    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), -ENODEV);
+    cr_assert_eq(netifs_default_interface(host, name, sizeof name, &error), -ENODEV);
     change(MAKE_LINK " && ip link set rail up && ip route add 10.0.0.0/8 dev rail && "
                      "ip route add default dev rail table 7 && ip -6 route add default dev far");
-    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), 0);
+    cr_assert_eq(netifs_default_interface(host, name, sizeof name, &error), 0);
     cr_assert_str_eq(name, "far");
     run_command("ip route add default dev far metric 9 && ip route add default dev rail metric 5");
-    cr_assert_eq(tcp_host_default_interface(host, name, sizeof name, &error), 0);
+    cr_assert_eq(netifs_default_interface(host, name, sizeof name, &error), 0);
     cr_assert_str_eq(name, "rail");
 }
 

@@ -56,7 +56,9 @@ int node_open(struct node *node, struct nid nid, struct node_options options, st
     struct lnet_ni_options ni = {
         .net = nid_net(&nid),
         .interface = "lo",
-        .tunables = {.peer_credits = 64, .credits = 256, .conns_per_peer = options.conns_per_peer},
+        .tunables = {.peer_credits = 64,
+                     .credits = 256,
+                     .lnd[TCP_CONNS_PER_PEER] = options.conns_per_peer},
         .workers = UINT64_MAX,
     };
     struct tcp_options tcp = {

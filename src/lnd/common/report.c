@@ -1,5 +1,4 @@
-#include "doctor/judge.h"
-#include "efalnetctl/tree.h"
+#include "lnd/common/doctor.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -75,21 +74,24 @@ void report_error(struct report *report, const char *check, const struct error *
     ADD_FORMATTED(RESULT_FAILED, advice);
 }
 
-void report_print(const struct report *report, FILE *stream)
+void report_missing(struct report *report, const char *check,
+                    const struct interface_facts *interface)
 {
-    const json_t *verdict;
-    size_t index;
+    report_error(report, check, &interface->found.error,
+                 "bring it up, or correct the configuration", "%s is missing from %s",
+                 interface->name, net_text(interface->net).text);
+}
 
-    json_array_foreach(report->checks, index, verdict) {
-        const char *result = text_in(verdict, "result");
-
-        fprintf(stream, "%-8s %-14s %s\n", strcmp(result, "failed") == 0 ? "FAILED" : result,
-                text_in(verdict, "check"), text_in(verdict, "finding"));
-        if (json_object_get(verdict, "cause"))
-            fprintf(stream, "%23s %s\n%23s %s\n", "cause:", text_in(verdict, "cause"),
-                    "remedy:", text_in(verdict, "remedy"));
-    }
-    fprintf(stream, "\n%u ok, %u skipped, %u with a warning, %u failed\n",
-            report->counts[RESULT_OK], report->counts[RESULT_SKIPPED],
-            report->counts[RESULT_WARNING], report->counts[RESULT_FAILED]);
+void check_interface(struct report *report, const struct interface_facts *interface)
+{
+    if (interface->found.status)
+        report_missing(report, "interface", interface);
+    else if (interface->up)
+        report_ok(report, "interface", "%s is up as %s", interface->name,
+                  nid_text(&interface->nid).text);
+    else
+        report_fail(report, "interface",
+                    (struct advice){"it has lost its link or its address",
+                                    "see ip address, and bring it up"},
+                    "%s is down", interface->name);
 }

@@ -1,9 +1,10 @@
-/* The verdicts on this host. */
-#include "doctor/judge.h"
+/* The doctor's checks of the driver, the devices, locked memory and the /16 rule. */
+#include "lnd/efa/doctor.h"
 
-#include <errno.h>
+#include "lnd/efa/descriptor.h"
+#include "rdma/device.h"
+
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #define MIB (INT64_C(1) << 20)
 
@@ -31,47 +32,7 @@ static bool only_software(const struct host_facts *host)
     return count_if(host, interface_is_efa) > 0 && count_if(host, is_hardware) == 0;
 }
 
-static void judge_config(struct report *report, const struct host_facts *host)
-{
-    if (host->config.status)
-        report_error(report, "configuration", &host->config.error,
-                     "correct the file, or name the daemon's with --config", "%s does not load",
-                     host->config_path);
-    else if (host->config_is_absent && host->daemon.status == 0)
-        report_skip(report, "configuration",
-                    "there is no %s; if the daemon was given another file, name it with --config",
-                    host->config_path);
-    else if (host->config_is_absent)
-        report_ok(report, "configuration", "there is no %s, so the defaults hold",
-                  host->config_path);
-    else
-        report_ok(report, "configuration", "%s loads%s%s", host->config_path,
-                  *host->config_note ? "; " : "", host->config_note);
-}
-
-/* One that keeps us out, or is stuck, is neither up nor down. */
-static bool daemon_is_down(const struct host_facts *host)
-{
-    return host->daemon.status == -ENOENT || host->daemon.status == -ECONNREFUSED;
-}
-
-static void judge_daemon(struct report *report, const struct host_facts *host)
-{
-    if (daemon_is_up(host))
-        report_ok(report, "daemon", "efalnetd answers, as process %d", host->pid);
-    else if (daemon_is_down(host))
-        report_fail(report, "daemon",
-                    (struct advice){"it was not started, a failure below stopped it, or it has "
-                                    "another socket",
-                                    "systemctl start efalnetd, and see journalctl -u efalnetd; or "
-                                    "give --socket"},
-                    "efalnetd is not running");
-    else
-        report_error(report, "daemon", &host->daemon.error, "see journalctl -u efalnetd",
-                     "efalnetd cannot be asked");
-}
-
-static void judge_driver(struct report *report, const struct host_facts *host)
+static void check_driver(struct report *report, const struct host_facts *host)
 {
     const struct kernel_facts *kernel = &host->kernel;
 
@@ -105,7 +66,7 @@ static void judge_driver(struct report *report, const struct host_facts *host)
         report_ok(report, "driver", "EFA devices with a driver: %u", kernel->efa_bound);
 }
 
-static void judge_permissions(struct report *report, const struct host_facts *host,
+static void check_permissions(struct report *report, const struct host_facts *host,
                               const struct interface_facts *device)
 {
     const char *remedy = "install rdma-core's udev rules, or chmod 0666 the node";
@@ -132,7 +93,7 @@ static void judge_permissions(struct report *report, const struct host_facts *ho
                   device->name);
 }
 
-static void judge_numa(struct report *report, const struct interface_facts *device)
+static void check_numa(struct report *report, const struct interface_facts *device)
 {
     if (device->numa_node < 0)
         report_skip(report, "numa", "%s belongs to no NUMA node", device->name);
@@ -149,15 +110,7 @@ static void judge_numa(struct report *report, const struct interface_facts *devi
                   device->numa_node);
 }
 
-static void report_missing(struct report *report, const char *check,
-                           const struct interface_facts *interface)
-{
-    report_error(report, check, &interface->found.error,
-                 "bring it up, or correct the configuration", "%s is missing from %s",
-                 interface->name, net_text(interface->net).text);
-}
-
-static void judge_device(struct report *report, const struct host_facts *host,
+static void check_device(struct report *report, const struct host_facts *host,
                          const struct interface_facts *device)
 {
     if (device->found.status == -EACCES && !device->software)
@@ -182,12 +135,12 @@ static void judge_device(struct report *report, const struct host_facts *host,
     else
         report_ok(report, "device", "%s opens, and has RDMA READ", device->name);
     if (!device->software)
-        judge_permissions(report, host, device);
+        check_permissions(report, host, device);
     if (!device->software && device->found.status == 0)
-        judge_numa(report, device);
+        check_numa(report, device);
 }
 
-static void judge_devices(struct report *report, const struct host_facts *host)
+static void check_devices(struct report *report, const struct host_facts *host)
 {
     if (count_if(host, interface_is_efa) == 0)
         report_fail(
@@ -199,11 +152,11 @@ static void judge_devices(struct report *report, const struct host_facts *host)
             "this node has no EFA interface");
     for (unsigned i = 0; i < host->interface_count; i++) {
         if (interface_is_efa(&host->interfaces[i]))
-            judge_device(report, host, &host->interfaces[i]);
+            check_device(report, host, &host->interfaces[i]);
     }
 }
 
-static void judge_memlock(struct report *report, const struct host_facts *host)
+static void check_memlock(struct report *report, const struct host_facts *host)
 {
     const char *remedy = "set LimitMEMLOCK=infinity, as the packaged unit does, or ulimit -l "
                          "unlimited";
@@ -225,83 +178,11 @@ static void judge_memlock(struct report *report, const struct host_facts *host)
                     needed / 1024);
     else
         report_warn(report, "memlock",
-                    (struct advice){"clients' regions count against it, once for each key", remedy},
+                    (struct advice){"clients' regions count against it, once for each MR", remedy},
                     "%s may pin only %" PRId64 " KiB", whose, host->memlock / 1024);
 }
 
-static void judge_taken_port(struct report *report, const struct host_facts *host,
-                             const struct interface_facts *interface)
-{
-    const char *holder = interface->port_holder;
-    struct advice advice = {"another program listens there",
-                            "stop it, or give every node another 'accept_port'"};
-
-    if (!*holder && host->kernel.has_lnet) {
-        holder = "the kernel";
-        advice = (struct advice){"the kernel's own LNet is running",
-                                 "unmount Lustre and run lustre_rmmod, or give efalnetd a network "
-                                 "namespace of its own"};
-    } else if (!*holder) {
-        holder = "a process that this user cannot see";
-    }
-    report_fail(report, "port", advice, "port %u of %s is held by %s", host->port, interface->name,
-                holder);
-}
-
-static void judge_port(struct report *report, const struct host_facts *host,
-                       const struct interface_facts *interface)
-{
-    int status = interface->listen_status;
-
-    if (daemon_is_up(host))
-        report_ok(report, "port", "efalnetd listens on port %u of %s", host->port, interface->name);
-    else if (status == 0)
-        report_ok(report, "port", "port %u of %s is free", host->port, interface->name);
-    else if (!daemon_is_down(host))
-        report_skip(report, "port", "efalnetd may hold port %u of %s", host->port, interface->name);
-    else if (status == -EADDRINUSE || *interface->port_holder)
-        judge_taken_port(report, host, interface);
-    else if (status == -EACCES)
-        report_fail(report, "port",
-                    (struct advice){"a port below 1024 takes CAP_NET_BIND_SERVICE",
-                                    "start the daemon by its unit, which grants that, or as root"},
-                    "this user may not listen on port %u of %s", host->port, interface->name);
-    else
-        report_fail(report, "port",
-                    (struct advice){strerror(-status), "see that ip address lists the address"},
-                    "nothing can listen on port %u of %s", host->port, interface->name);
-}
-
-static void judge_tcp(struct report *report, const struct host_facts *host,
-                      const struct interface_facts *interface)
-{
-    if (interface->found.status) {
-        report_missing(report, "interface", interface);
-        return;
-    }
-    if (interface->up)
-        report_ok(report, "interface", "%s is up as %s", interface->name,
-                  nid_text(&interface->nid).text);
-    else
-        report_fail(report, "interface",
-                    (struct advice){"it has lost its link or its address",
-                                    "see ip address, and bring it up"},
-                    "%s is down", interface->name);
-    judge_port(report, host, interface);
-}
-
-static void judge_kernel_lnet(struct report *report, const struct host_facts *host)
-{
-    if (host->kernel.has_lnet)
-        report_warn(report, "kernel lnet",
-                    (struct advice){"once configured, it takes port 988 and the same NIDs",
-                                    "run lustre_rmmod, unless the two are kept apart on purpose"},
-                    "the kernel module lnet is loaded");
-    else
-        report_ok(report, "kernel lnet", "the kernel module lnet is not loaded");
-}
-
-bool judge_small_nid(struct report *report, const struct nid *own, const struct nid *small,
+bool check_small_nid(struct report *report, const struct nid *own, const struct nid *small,
                      const struct nid *at)
 {
     struct nid sought = small_nid_host(own, small);
@@ -324,14 +205,14 @@ bool judge_small_nid(struct report *report, const struct nid *own, const struct 
 }
 
 /* Returns whether it breaks the rule. A host may have several addresses on tcp0. */
-static bool judge_known_peer(struct report *report, const struct nid *own,
+static bool check_known_peer(struct report *report, const struct nid *own,
                              const struct known_peer *peer)
 {
     const struct nid *small = NULL;
     const struct nid *at = NULL;
 
     for (size_t i = 0; i < peer->count && !small; i++)
-        small = nid_is_small_efa(&peer->nids[i]) ? &peer->nids[i] : NULL;
+        small = nid_needs_metadata(&peer->nids[i]) ? &peer->nids[i] : NULL;
     if (!small)
         return false;
     struct nid sought = small_nid_host(own, small);
@@ -340,10 +221,10 @@ static bool judge_known_peer(struct report *report, const struct nid *own,
         if (nid_is_ipv4_on_tcp0(&peer->nids[i]) && (!at || nid_equal(&peer->nids[i], &sought)))
             at = &peer->nids[i];
     }
-    return at && judge_small_nid(report, own, small, at);
+    return at && check_small_nid(report, own, small, at);
 }
 
-static void judge_slash_16(struct report *report, const struct host_facts *host)
+static void check_slash_16(struct report *report, const struct host_facts *host)
 {
     const struct interface_facts *tcp0 = host_tcp0(host);
     bool broken = false;
@@ -352,9 +233,9 @@ static void judge_slash_16(struct report *report, const struct host_facts *host)
         report_skip(report, "/16 rule", "this node has no small EFA NID");
         return;
     }
-    /* One is enough to tell of: the others have the same remedy. */
+    /* One is enough to report: the others have the same remedy. */
     for (size_t i = 0; i < host->peer_count && !broken; i++)
-        broken = judge_known_peer(report, &tcp0->nid, &host->peers[i]);
+        broken = check_known_peer(report, &tcp0->nid, &host->peers[i]);
     if (broken)
         return;
     const uint8_t *own = tcp0->nid.address;
@@ -371,17 +252,42 @@ static void judge_slash_16(struct report *report, const struct host_facts *host)
                   own[0], own[1]);
 }
 
-void judge_host(struct report *report, const struct host_facts *host)
+static void try_device(const struct dry_run *run, struct interface_facts *device)
 {
-    judge_config(report, host);
-    judge_daemon(report, host);
-    judge_driver(report, host);
-    judge_devices(report, host);
-    judge_memlock(report, host);
-    for (unsigned i = 0; i < host->interface_count; i++) {
-        if (!interface_is_efa(&host->interfaces[i]))
-            judge_tcp(report, host, &host->interfaces[i]);
-    }
-    judge_kernel_lnet(report, host);
-    judge_slash_16(report, host);
+    struct verbs_device *opened;
+
+    device->found.status = verbs_device_open(device->name, &opened, &device->found.error);
+    if (device->found.status)
+        return;
+    device->up = true;
+    device->can_read = verbs_device_info(opened)->can_read;
+    device->numa_node = verbs_device_info(opened)->numa_node;
+    verbs_device_close(opened);
+    interface_place_worker(device, &run->cpus);
 }
+
+static void gather(struct host_facts *host)
+{
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        struct interface_facts *device = &host->interfaces[i];
+
+        if (is_hardware(device) && (!daemon_is_up(host) || device->found.status))
+            system_device_node(device);
+    }
+    if (host_tcp0(host))
+        host->prefix_length = system_prefix_length(&host_tcp0(host)->nid);
+}
+
+static void check_host(struct report *report, const struct host_facts *host)
+{
+    check_driver(report, host);
+    check_devices(report, host);
+    check_memlock(report, host);
+}
+
+const struct lnd_doctor efa_doctor = {
+    .dry_run = try_device,
+    .gather = gather,
+    .check_host = check_host,
+    .check_known_peers = check_slash_16,
+};

@@ -1,4 +1,4 @@
-#include "lnd/tcp/host.h"
+#include "base/netif.h"
 
 #include "base/log.h"
 
@@ -12,13 +12,13 @@
 #include <string.h>
 
 #define RETRY_INTERVAL (100 * MILLISECOND)
-#define NOTICES_PER_TURN 1024
+#define NOTICES_PER_ITERATION 1024
 
 /*
- * A notice only says that it is time to list everything again. So one that is lost to an overflow
- * does no harm: the overflow is reported in its place.
+ * Every netlink notification makes us list all links and addresses again. A notification that is
+ * lost to an overflow does no harm, because the overflow has the same effect.
  */
-struct tcp_host {
+struct netifs {
     struct worker *control;
     void (*changed)(void *);
     void *context;
@@ -32,7 +32,7 @@ struct tcp_host {
 };
 
 /* Returns a libnl error, and then keeps the old lists. */
-static int list_again(struct tcp_host *host)
+static int list_again(struct netifs *host)
 {
     struct nl_cache *links = NULL;
     struct nl_cache *addresses = NULL;
@@ -54,7 +54,7 @@ static int list_again(struct tcp_host *host)
 
 static void refresh(struct timer *retry)
 {
-    struct tcp_host *host = CONTAINER_OF(retry, struct tcp_host, retry);
+    struct netifs *host = CONTAINER_OF(retry, struct netifs, retry);
     int code = list_again(host);
 
     if (code < 0) {
@@ -69,17 +69,17 @@ static void refresh(struct timer *retry)
 
 static void notices_arrived(struct ev_loop *loop, ev_io *watcher, int events)
 {
-    struct tcp_host *host = CONTAINER_OF(watcher, struct tcp_host, watcher);
+    struct netifs *host = CONTAINER_OF(watcher, struct netifs, watcher);
 
     (void)loop, (void)events;
-    for (int i = 0; i < NOTICES_PER_TURN; i++)
+    for (int i = 0; i < NOTICES_PER_ITERATION; i++)
         if (recv(watcher->fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) < 0 && errno != ENOBUFS)
             break;
     refresh(&host->retry);
 }
 
 /* Subscribes before it lists, so that no change falls between the two. */
-static int connect_netlink(struct tcp_host *host)
+static int connect_netlink(struct netifs *host)
 {
     host->notices = nl_socket_alloc();
     host->queries = nl_socket_alloc();
@@ -95,19 +95,19 @@ static int connect_netlink(struct tcp_host *host)
     return code == 0 ? list_again(host) : code;
 }
 
-int tcp_host_open(struct worker *control, void (*changed)(void *), void *context,
-                  struct tcp_host **host, struct error *error)
+int netifs_open(struct worker *control, void (*changed)(void *), void *context,
+                struct netifs **host, struct error *error)
 {
-    struct tcp_host *made = malloc(sizeof *made);
+    struct netifs *made = malloc(sizeof *made);
 
     if (!made)
         return FAIL(error, -ENOMEM, "out of memory");
-    *made = (struct tcp_host){
+    *made = (struct netifs){
         .control = control, .changed = changed, .context = context, .retry.run = refresh};
 
     int code = connect_netlink(made);
     if (code < 0) {
-        tcp_host_close(made);
+        netifs_close(made);
         return FAIL(error, -EIO,
                     "cannot watch the network interfaces: %s; allow AF_NETLINK sockets",
                     nl_geterror(code));
@@ -118,7 +118,7 @@ int tcp_host_open(struct worker *control, void (*changed)(void *), void *context
     return 0;
 }
 
-void tcp_host_close(struct tcp_host *host)
+void netifs_close(struct netifs *host)
 {
     if (!host)
         return;
@@ -132,24 +132,24 @@ void tcp_host_close(struct tcp_host *host)
 }
 
 /* A NID has no room for the interface that such an address needs. */
-static bool is_link_local(const struct tcp_address *address)
+static bool is_link_local(const struct netif_address *address)
 {
     return address->family == AF_INET6 && address->bytes[0] == 0xfe &&
            (address->bytes[1] & 0xc0) == 0x80;
 }
 
-static bool is_ipv4_loopback(const struct tcp_address *address)
+static bool is_ipv4_loopback(const struct netif_address *address)
 {
     return address->family == AF_INET && address->bytes[0] == IN_LOOPBACKNET;
 }
 
 /* Returns false for an entry that no interface of ours could use. */
-static bool read_entry(struct rtnl_addr *entry, struct tcp_address *address)
+static bool read_entry(struct rtnl_addr *entry, struct netif_address *address)
 {
     struct nl_addr *local = rtnl_addr_get_local(entry);
 
-    *address = (struct tcp_address){.family = rtnl_addr_get_family(entry),
-                                    .interface_index = (unsigned)rtnl_addr_get_ifindex(entry)};
+    *address = (struct netif_address){.family = rtnl_addr_get_family(entry),
+                                      .interface_index = (unsigned)rtnl_addr_get_ifindex(entry)};
     if ((address->family != AF_INET && address->family != AF_INET6) || !local ||
         (rtnl_addr_get_flags(entry) & (IFA_F_TENTATIVE | IFA_F_DADFAILED)))
         return false;
@@ -158,7 +158,7 @@ static bool read_entry(struct rtnl_addr *entry, struct tcp_address *address)
     return !is_link_local(address);
 }
 
-static bool covers(const struct tcp_address *held, const struct tcp_address *wanted)
+static bool covers(const struct netif_address *held, const struct netif_address *wanted)
 {
     if (is_ipv4_loopback(held) && is_ipv4_loopback(wanted))
         return true;
@@ -167,13 +167,13 @@ static bool covers(const struct tcp_address *held, const struct tcp_address *wan
 }
 
 /* The interface that has the address, or 0. One that was made again has a new index. */
-static unsigned find_holder(struct tcp_host *host, const struct tcp_address *wanted)
+static unsigned find_holder(struct netifs *host, const struct netif_address *wanted)
 {
     unsigned holder = 0;
 
     for (struct nl_object *entry = nl_cache_get_first(host->addresses); entry;
          entry = nl_cache_get_next(entry)) {
-        struct tcp_address held;
+        struct netif_address held;
 
         if (read_entry((struct rtnl_addr *)entry, &held) && covers(&held, wanted) &&
             (holder == 0 || held.interface_index == wanted->interface_index))
@@ -183,8 +183,8 @@ static unsigned find_holder(struct tcp_host *host, const struct tcp_address *wan
 }
 
 /* The name is an interface's, or the label of one of its addresses, such as eth0:1. */
-static bool find_named(struct tcp_host *host, const char *name, int family,
-                       struct tcp_address *address)
+static bool find_named(struct netifs *host, const char *name, int family,
+                       struct netif_address *address)
 {
     int index = rtnl_link_name2i(host->links, name);
 
@@ -200,8 +200,8 @@ static bool find_named(struct tcp_host *host, const char *name, int family,
     return false;
 }
 
-static int resolve_name(struct tcp_host *host, const char *name, bool prefer_ipv6,
-                        struct tcp_address *address, struct error *error)
+static int resolve_name(struct netifs *host, const char *name, bool prefer_ipv6,
+                        struct netif_address *address, struct error *error)
 {
     if (find_named(host, name, prefer_ipv6 ? AF_INET6 : AF_INET, address) ||
         find_named(host, name, prefer_ipv6 ? AF_INET : AF_INET6, address))
@@ -215,14 +215,14 @@ static int resolve_name(struct tcp_host *host, const char *name, bool prefer_ipv
                 name);
 }
 
-static bool parse_address(const char *text, struct tcp_address *address)
+static bool parse_address(const char *text, struct netif_address *address)
 {
-    *address = (struct tcp_address){.family = strchr(text, ':') ? AF_INET6 : AF_INET};
+    *address = (struct netif_address){.family = strchr(text, ':') ? AF_INET6 : AF_INET};
     return inet_pton(address->family, text, address->bytes) == 1;
 }
 
-int tcp_host_resolve(struct tcp_host *host, const char *interface_or_address, bool prefer_ipv6,
-                     struct tcp_address *address, struct error *error)
+int netifs_resolve(struct netifs *host, const char *interface_or_address, bool prefer_ipv6,
+                   struct netif_address *address, struct error *error)
 {
     static const uint8_t wildcard[sizeof address->bytes];
 
@@ -250,7 +250,7 @@ static bool is_default(struct rtnl_route *route)
 }
 
 /* The interface's index, or 0. */
-static int find_default_route(struct tcp_host *host, int family)
+static int find_default_route(struct netifs *host, int family)
 {
     struct rtnl_route *best = NULL;
     struct nl_cache *routes;
@@ -270,7 +270,7 @@ static int find_default_route(struct tcp_host *host, int family)
     return index;
 }
 
-int tcp_host_default_interface(struct tcp_host *host, char *name, size_t size, struct error *error)
+int netifs_default_interface(struct netifs *host, char *name, size_t size, struct error *error)
 {
     int index = find_default_route(host, AF_INET);
 
@@ -281,7 +281,7 @@ int tcp_host_default_interface(struct tcp_host *host, char *name, size_t size, s
     return 0;
 }
 
-bool tcp_host_is_up(struct tcp_host *host, const struct tcp_address *address)
+bool netifs_is_up(struct netifs *host, const struct netif_address *address)
 {
     const unsigned needed = IFF_UP | IFF_LOWER_UP;
     struct rtnl_link *link = rtnl_link_get(host->links, (int)find_holder(host, address));
@@ -292,4 +292,27 @@ bool tcp_host_is_up(struct tcp_host *host, const struct tcp_address *address)
     bool up = (rtnl_link_get_flags(link) & needed) == needed;
     rtnl_link_put(link);
     return up;
+}
+
+int netif_address_family(const char *text)
+{
+    struct netif_address address;
+
+    return parse_address(text, &address) ? address.family : AF_UNSPEC;
+}
+
+bool netif_looks_like_ipv4(const char *text)
+{
+    return strchr(text, '.') && text[strspn(text, "0123456789.:")] == '\0';
+}
+
+const char *netif_check_name(const char *text)
+{
+    if (netif_address_family(text) != AF_UNSPEC)
+        return NULL;
+    if (netif_looks_like_ipv4(text))
+        return "an IPv4 address is four numbers from 0 to 255, with no leading zeros and no port";
+    if (strchr(text, ':') != strrchr(text, ':'))
+        return "expected an IPv6 address, such as 2001:db8::1";
+    return NULL;
 }

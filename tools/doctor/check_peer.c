@@ -1,5 +1,6 @@
-/* The verdicts on the way to a peer, step by step. A step that fails ends those that need it. */
-#include "doctor/judge.h"
+/* The checks on the way to a peer, step by step. A step that fails ends those that need it. */
+#include "doctor/check.h"
+#include "lnd/efa/doctor.h"
 
 #include <errno.h>
 
@@ -34,7 +35,7 @@ static struct advice advise_on_connection(const struct peer_facts *peer)
                            "see that it runs, and allow that TCP port in both directions"};
 }
 
-static void judge_tcp_ping(struct report *report, const struct peer_facts *peer)
+static void check_tcp_ping(struct report *report, const struct peer_facts *peer)
 {
     struct nid_text name = nid_text(&peer->host);
 
@@ -55,7 +56,7 @@ static void judge_tcp_ping(struct report *report, const struct peer_facts *peer)
             strerror(-peer->ping_status));
 }
 
-static void judge_tcp(struct report *report, const struct host_facts *host,
+static void check_tcp(struct report *report, const struct host_facts *host,
                       const struct peer_facts *peer)
 {
     struct nid_text name = nid_text(&peer->host);
@@ -73,7 +74,7 @@ static void judge_tcp(struct report *report, const struct host_facts *host,
     } else {
         report_ok(report, "tcp connection", "%s takes connections on port %u", name.text,
                   host->port);
-        judge_tcp_ping(report, peer);
+        check_tcp_ping(report, peer);
     }
 }
 
@@ -106,7 +107,7 @@ static struct nid_list efa_nids_of(const struct peer_facts *peer)
 }
 
 /* Returns whether the host vouches for the NID. */
-static bool judge_listing(struct report *report, const struct peer_facts *peer,
+static bool check_listing(struct report *report, const struct peer_facts *peer,
                           const struct nid *nid)
 {
     const struct ping_interface *listing = listing_of(peer, nid);
@@ -123,7 +124,7 @@ static bool judge_listing(struct report *report, const struct peer_facts *peer,
         report_fail(report, "peer nid",
                     (struct advice){"its device has failed", "see that host's log and dmesg"},
                     "%s lists %s as down", host.text, name.text);
-    } else if (!nid_is_large(nid) && !listing->has_address) {
+    } else if (!nid_is_large(nid) && !listing->has_metadata) {
         report_fail(report, "peer nid",
                     (struct advice){"its LNet is too old to publish the address of a small NID",
                                     "update Lustre there, or use large NIDs"},
@@ -136,7 +137,7 @@ static bool judge_listing(struct report *report, const struct peer_facts *peer,
 }
 
 /* Returns whether the daemon can find the small NID's host. */
-static bool judge_slash_16(struct report *report, const struct host_facts *host,
+static bool check_slash_16(struct report *report, const struct host_facts *host,
                            const struct peer_facts *peer, const struct nid *nid)
 {
     const struct interface_facts *tcp0 = host_tcp0(host);
@@ -154,7 +155,7 @@ static bool judge_slash_16(struct report *report, const struct host_facts *host,
     struct nid sought = small_nid_host(&tcp0->nid, nid);
 
     /* A host may have several addresses on tcp0. */
-    if (judge_small_nid(report, &tcp0->nid, nid, listing_of(peer, &sought) ? &sought : &peer->host))
+    if (check_small_nid(report, &tcp0->nid, nid, listing_of(peer, &sought) ? &sought : &peer->host))
         return false;
     report_ok(report, "/16 rule", "%s is found at %s", nid_text(nid).text, nid_text(&sought).text);
     return true;
@@ -193,7 +194,7 @@ static bool is_refusal(int status)
 }
 
 /* Returns whether the connection stands. */
-static bool judge_handshake(struct report *report, const struct peer_facts *peer,
+static bool check_handshake(struct report *report, const struct peer_facts *peer,
                             const struct rail_facts *rail)
 {
     struct nid_text name = nid_text(&rail->remote);
@@ -224,7 +225,7 @@ static bool judge_handshake(struct report *report, const struct peer_facts *peer
 }
 
 /* A REPLY needs a connection that the peer makes. A READ needs only ours. */
-static void judge_traffic(struct report *report, const struct peer_facts *peer,
+static void check_traffic(struct report *report, const struct peer_facts *peer,
                           const struct rail_facts *rail)
 {
     struct nid_text name = nid_text(&rail->remote);
@@ -250,13 +251,13 @@ static void judge_traffic(struct report *report, const struct peer_facts *peer,
             "an RDMA READ from %s fails: %s", name.text, strerror(-rail->read_status));
 }
 
-static void judge_rail(struct report *report, const struct host_facts *host,
+static void check_rail(struct report *report, const struct host_facts *host,
                        const struct peer_facts *peer, const struct rail_facts *rail)
 {
     struct nid_text name = nid_text(&rail->remote);
     bool is_small = !nid_is_large(&rail->remote);
-    bool listed = peer->ping_status == 0 ? judge_listing(report, peer, &rail->remote) : !is_small;
-    bool found = !is_small || judge_slash_16(report, host, peer, &rail->remote);
+    bool listed = peer->ping_status == 0 ? check_listing(report, peer, &rail->remote) : !is_small;
+    bool found = !is_small || check_slash_16(report, host, peer, &rail->remote);
 
     if (!daemon_is_up(host))
         report_skip(report, "probe", "the handshake with %s needs the daemon", name.text);
@@ -264,23 +265,23 @@ static void judge_rail(struct report *report, const struct host_facts *host,
         report_fail(report, "probe", no_interface, "no interface here reaches %s", name.text);
     else if (rail->ping_status && !(listed && found))
         report_skip(report, "probe", "the handshake with %s needs the steps above", name.text);
-    else if (judge_handshake(report, peer, rail))
-        judge_traffic(report, peer, rail);
+    else if (check_handshake(report, peer, rail))
+        check_traffic(report, peer, rail);
 }
 
-void judge_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
+void check_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
 {
     if (peer->sink.status) {
         report_error(report, "daemon", &peer->sink.error, "see the daemon's log",
                      "efalnetd takes no memory from us, so nothing can be sent");
         return;
     }
-    judge_tcp(report, host, peer);
+    check_tcp(report, host, peer);
     if (peer->ping_status == 0 && peer->rail_count == 0)
         report_fail(report, "peer nid",
                     (struct advice){"it has no efa network, or its device is missing",
                                     "run the doctor, or lnetctl net show, on that host"},
                     "%s lists no EFA NID", nid_text(&peer->host).text);
     for (unsigned i = 0; i < peer->rail_count; i++)
-        judge_rail(report, host, peer, &peer->rails[i]);
+        check_rail(report, host, peer, &peer->rails[i]);
 }

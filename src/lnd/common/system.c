@@ -1,5 +1,5 @@
 /* What /sys, /proc and /dev say. */
-#include "doctor/gather.h"
+#include "lnd/common/doctor.h"
 #include "rdma/device.h"
 
 #include <glob.h>
@@ -9,6 +9,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -105,9 +106,24 @@ void system_device_node(struct interface_facts *device)
     globfree(&nodes);
 }
 
-bool system_cpu_is_on_node(int cpu, int numa_node)
+static bool system_cpu_is_on_node(int cpu, int numa_node)
 {
     return exists(path_of("%s/devices/system/node/node%d/cpu%d", sysfs(), numa_node, cpu));
+}
+
+void interface_place_worker(struct interface_facts *device, const cpu_set_t *cpus)
+{
+    int first = -1;
+
+    for (int cpu = 0; cpu < CPU_SETSIZE && device->numa_node >= 0; cpu++) {
+        if (!CPU_ISSET(cpu, cpus))
+            continue;
+        if (system_cpu_is_on_node(cpu, device->numa_node))
+            return;
+        first = first < 0 ? cpu : first;
+    }
+    if (device->far_cpu < 0)
+        device->far_cpu = first;
 }
 
 /* As /proc/net prints an end of a socket: words in host order, and the port. */
