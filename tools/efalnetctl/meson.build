@@ -3,13 +3,14 @@ subdir('change')
 subdir('fault')
 subdir('trace')
 subdir('watch')
+efalnetctl_uses = [tools, libefalnet, wire, jansson, libyaml, change_dependencies,
+  doctor_dependencies, trace_dependencies, watch_dependencies]
 efalnetctl = executable('efalnetctl',
   'input.c', 'listen.c', 'main.c', 'nid.c', 'options.c', 'output.c',
   'ping.c', 'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c',
   histogram_source, bench_sources,
   change_sources, doctor_sources, fault_sources, selftest_sources, trace_sources, watch_sources,
-  dependencies: [tools, libefalnet, wire, jansson, libyaml, change_dependencies, doctor_dependencies,
-    trace_dependencies, watch_dependencies],
+  dependencies: efalnetctl_uses,
   # So that it finds its library under any prefix, with or without ldconfig.
   install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
   install: true)

@@ -123,6 +123,12 @@ Test(config, interfaces_are_read)
               efa->tunables.credits == 512);
 }
 
+Test(config, an_interface_can_serve_two_lnds)
+{
+    accept_text("net: [{net type: tcp, interfaces: a}, {net type: efa, interfaces: a}]");
+    cr_assert_eq(config.ni_count, 2);
+}
+
 Test(config, peers_routes_and_rules_are_read)
 {
     accept_file(SOURCE_ROOT "/tests/unit/config/full.yaml");
