@@ -256,9 +256,9 @@ static void hear(struct client *client)
     ring_prepare_sleep(&client->event_end);
 }
 
-static void settle(void)
+static void run_until_idle(void)
 {
-    node_settle();
+    node_run_until_idle();
     for (struct client *client = state.clients; client < state.clients + CLIENTS; client++) {
         if (client->socket)
             hear(client);
@@ -423,7 +423,7 @@ static void seat_bystander(void)
                            .length = BYSTANDER_SIZE,
                            .portal = PORTAL,
                        });
-    settle();
+    run_until_idle();
 }
 
 /* It is still served, its entry is still there, and its memory is as it was. */
@@ -432,7 +432,7 @@ static void check_bystander(void)
     uint8_t bytes[BYSTANDER_SIZE];
 
     command(bystander, (struct efalnet_wire_command){.type = EFALNET_COMMAND_SYNC, .slot = 1});
-    settle();
+    run_until_idle();
     REQUIRE(!bystander->heard_goodbye && bystander->requests == 0);
     REQUIRE(bystander->commands[0] == 1 && bystander->commands[1] == 0);
     REQUIRE(pread(state.memories[BYSTANDERS], bytes, sizeof bytes, 0) == sizeof bytes);
@@ -462,7 +462,7 @@ static void collect_debts(struct client *client)
         }
         efa_let_go();
         world.now += 10 * SECOND;
-        settle();
+        run_until_idle();
     }
 }
 
@@ -493,9 +493,9 @@ static void end(void)
 static void feed(struct input *input)
 {
     static step *const steps[] = {
-        choose_client, send_request, ask_for_rings, send_control, send_commands,
-        send_notice,   send_raw,     scribble,      misbehave,    set_limits,
-        plan_damage,   node_wait,    efa_oblige,
+        choose_client, send_request, ask_for_rings,    send_control, send_commands,
+        send_notice,   send_raw,     scribble,         misbehave,    set_limits,
+        plan_damage,   node_wait,    efa_act_honestly,
     };
     struct error error;
 
@@ -508,7 +508,7 @@ static void feed(struct input *input)
     server_extend(state.server, control_commands(NULL));
     seat_bystander();
     choose_client(input);
-    play(input, steps, ARRAY_LENGTH(steps), settle);
+    play(input, steps, ARRAY_LENGTH(steps), run_until_idle);
     end();
 }
 

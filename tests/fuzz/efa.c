@@ -60,9 +60,9 @@ static void hear(enum queue_index index, const uint8_t *bytes, size_t length)
         device_deliver(index, bytes, length);
 }
 
-static void settle(void)
+static void run_until_idle(void)
 {
-    node_settle();
+    node_run_until_idle();
     if (world.tcp)
         tcp_listen();
 }
@@ -194,24 +194,24 @@ static void respond(void)
     while ((peer = peer_respond(world.efa, &response))) {
         if (!peer->has_shaken_hands) {
             shake_hands(peer, EFA_CONN_REQ);
-            settle();
+            run_until_idle();
         }
         deliver_message(peer, &response, false);
     }
 }
 
 /* Some rounds of what an honest device and honest peers would do. */
-void efa_oblige(struct input *input)
+void efa_act_honestly(struct input *input)
 {
     for (int rounds = take8(input) % 8; rounds >= 0; rounds--) {
-        settle();
+        run_until_idle();
         device_complete_all(VERBS_OK);
         for (struct question *question = questions; question < questions + FRAMES_KEPT; question++)
             if (question->open)
                 answer(question, EFA_STATUS_OK, question->frame.header.get.sink_length);
         respond();
         if (world.tcp)
-            tcp_oblige();
+            tcp_act_honestly();
     }
 }
 
@@ -255,16 +255,16 @@ void efa_begin(void)
 static void feed(struct input *input)
 {
     static step *const steps[] = {
-        NODE_STEPS, send_raw,        send_handshake, send_message, send_answer,
-        efa_oblige, device_complete, device_fail,    step_on_tcp,
+        NODE_STEPS,       send_raw,        send_handshake, send_message, send_answer,
+        efa_act_honestly, device_complete, device_fail,    step_on_tcp,
     };
 
     node_begin(input);
     efa_begin();
     if (world.settings & WITH_TCP)
         tcp_begin(false);
-    settle();
-    play(input, steps, ARRAY_LENGTH(steps), settle);
+    run_until_idle();
+    play(input, steps, ARRAY_LENGTH(steps), run_until_idle);
     node_finish(efa_let_go);
     node_end();
 }

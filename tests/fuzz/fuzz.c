@@ -74,7 +74,7 @@ void *copy_of(const void *bytes, size_t length)
     return memcpy(allocate(length), bytes, length);
 }
 
-void play(struct input *input, step *const *steps, size_t count, void (*settle)(void))
+void play(struct input *input, step *const *steps, size_t count, void (*run_until_idle)(void))
 {
     for (int i = 0; i < STEPS_MAX && input->length; i++) {
         uint8_t code = take8(input);
@@ -82,7 +82,7 @@ void play(struct input *input, step *const *steps, size_t count, void (*settle)(
         if ((code & STEP_MASK) < count)
             steps[code & STEP_MASK](input);
         if (!(code & STEP_HOLDS))
-            settle();
+            run_until_idle();
     }
 }
 

@@ -23,7 +23,7 @@ void take_into(struct input *input, void *place, size_t size);
 uint8_t take8(struct input *input);
 uint16_t take16(struct input *input);
 
-/* One byte: below 0x80 itself, and from there on a size at which a transport changes its ways. */
+/* One byte: below 0x80 itself, and from there on a size at which an LND changes its ways. */
 uint32_t take_size(struct input *input);
 
 #define PICK(input, choices) ((choices)[take8(input) % ARRAY_LENGTH(choices)])
@@ -34,10 +34,11 @@ void *copy_of(const void *bytes, size_t length);
 
 /*
  * A script is a series of steps. The low five bits of a byte choose one, which takes its arguments
- * from what follows. Then `settle` runs, unless the high bit holds that back for the next step.
+ * from what follows. Then `run_until_idle` runs, unless the high bit holds that back for the next
+ * step.
  */
 typedef void step(struct input *input);
-void play(struct input *input, step *const *steps, size_t count, void (*settle)(void));
+void play(struct input *input, step *const *steps, size_t count, void (*run_until_idle)(void));
 
 /* A step: overwrites up to eight bytes of the next frame that is composed, or cuts it short. */
 void plan_damage(struct input *input);

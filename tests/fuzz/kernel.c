@@ -255,7 +255,7 @@ int fake_connect(int descriptor, const struct sockaddr *address, socklen_t size)
     struct file *file = file_of(descriptor);
 
     file->kind = CONNECTED;
-    file->socket.dialled = file->socket.connecting = true;
+    file->socket.outgoing = file->socket.connecting = true;
     memcpy(&file->socket.remote, address, MIN(size, sizeof file->socket.remote));
     kernel.sockets[kernel.socket_count++] = &file->socket;
     return fail(EINPROGRESS);
@@ -576,7 +576,7 @@ static bool is_ready(const ev_io *io)
     return events_of(file, io->events & EV_READ ? EPOLLIN : EPOLLOUT) != 0;
 }
 
-/* A watcher that a callback moves to an earlier place waits for the next turn. */
+/* A watcher that a callback moves to an earlier place waits for the next loop iteration. */
 int fake_ev_run(struct ev_loop *loop, int flags)
 {
     REQUIRE(flags == EVRUN_NOWAIT);

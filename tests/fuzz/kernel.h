@@ -32,7 +32,7 @@ struct socket {
         struct sockaddr_in6 ipv6;
     } remote;
     uid_t user;
-    bool dialled;
+    bool outgoing;
     bool connecting;
     bool closed; /* by the product */
     bool ended;  /* the far end sends no more */

@@ -12,7 +12,7 @@
 
 #define WORKERS 2U
 #define SLOTS 16U
-#define TURNS_MAX 64
+#define ITERATIONS_MAX 64
 #define TIMEOUT (30 * SECOND)
 #define WALL_CLOCK UINT64_C(0x1800000000000000)
 
@@ -47,7 +47,7 @@ FAKE(log_from) PRINTF_LIKE(3);
 FAKE(log_allowed);
 REAL(pool_destroy);
 
-/* With one thread, a grace period has passed whenever no worker is in its turn. */
+/* With one thread, a grace period has passed whenever no worker is in a loop iteration. */
 void fake_rcu_after_grace(struct rcu_callback *callback, void (*function)(struct rcu_callback *))
 {
     callback->run = function;
@@ -288,9 +288,9 @@ void node_switch(struct input *input)
         lnet_ni_set_up(ni, what & 1);
 }
 
-void node_settle(void)
+void node_run_until_idle(void)
 {
-    for (int turn = 0, quiet = 0; turn < TURNS_MAX && quiet < 2; turn++) {
+    for (int i = 0, quiet = 0; i < ITERATIONS_MAX && quiet < 2; i++) {
         world.now += MICROSECOND;
         bool busy = lnet_node_step(world.node, world.now);
         fake_rcu_wait_for_callbacks();
@@ -350,7 +350,7 @@ static void wait_in_silence(void (*let_go)(void), bool for_all)
         if (let_go)
             let_go();
         world.now += TIMEOUT;
-        node_settle();
+        node_run_until_idle();
     }
 }
 

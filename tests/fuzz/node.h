@@ -1,6 +1,6 @@
 /*
  * A real node on a virtual clock, stepped from one thread. It has one client, which checks every
- * event, and two imaginary peers, whose LNet messages a transport's target carries.
+ * event, and two imaginary peers, whose LNet messages an LND's target carries.
  */
 #pragma once
 
@@ -53,7 +53,7 @@ void node_begin(struct input *input);
 struct lnet_ni_options node_interface(uint8_t net_type, uint64_t workers);
 
 /* Steps the workers until they have nothing to do. */
-void node_settle(void);
+void node_run_until_idle(void);
 
 /* Requires one final event for everything. `let_go` ends whatever only the device can end. */
 void node_finish(void (*let_go)(void));
@@ -61,7 +61,7 @@ void node_finish(void (*let_go)(void));
 /* Requires that every pool is full again. */
 void node_end(void);
 
-/* The steps with which the scripts of both transports begin. */
+/* The steps with which the scripts of both LNDs begin. */
 void node_send(struct input *input);
 void node_attach(struct input *input);
 void node_unlink(struct input *input);
@@ -93,11 +93,11 @@ void *peer_respond(const struct lnet_ni *ni, struct message *response);
 
 /* efa.c, for a node that has clients. */
 void efa_begin(void);
-void efa_oblige(struct input *input);
+void efa_act_honestly(struct input *input);
 void efa_let_go(void);
 
-/* tcp.c, for a node that has both transports. */
+/* tcp.c, for a node that has both LNDs. */
 void tcp_begin(bool accept_unprivileged);
 void tcp_listen(void);
 void tcp_step(struct input *input);
-void tcp_oblige(void);
+void tcp_act_honestly(void);

@@ -111,8 +111,8 @@ static size_t hear_header(struct socket *socket, const uint8_t *bytes)
     REQUIRE(soft_header_decode(bytes, &header));
     soft_header_encode(&header, again);
     REQUIRE(memcmp(bytes, again, sizeof again) == 0);
-    REQUIRE(socket->dialled == (header.kind != SOFT_ANSWER));
-    if (socket->dialled)
+    REQUIRE(socket->outgoing == (header.kind != SOFT_ANSWER));
+    if (socket->outgoing)
         state.requests[state.request_count++ % REQUESTS_KEPT] = (struct request){header, socket};
     else if (header.length >= BULK_MIN)
         trial.reached |= BULK_SERVED;
@@ -136,11 +136,11 @@ static void hear(struct socket *socket, size_t *payload_left)
     bytes_consume(output, at);
 }
 
-static void settle(void)
+static void run_until_idle(void)
 {
     struct soft_completion completion;
 
-    for (int turn = 0, quiet = 0; turn < 8 && quiet < 2; turn++) {
+    for (int iteration = 0, quiet = 0; iteration < 8 && quiet < 2; iteration++) {
         state.now += MICROSECOND;
         for (unsigned i = 0; i < QPS; i++) {
             soft_qp_drive(state.qps[i], state.now);
@@ -330,7 +330,7 @@ static void end(void)
         REQUIRE(round < 32); /* each request completes, however silent its peer */
         /* After a leap the device thinks that it was stopped, and gives its peers a second. */
         state.now += round % 2 ? SECOND : SOFT_SILENCE;
-        settle();
+        run_until_idle();
     }
     for (unsigned i = 0; i < QPS; i++)
         destroy_qp(state.qps[i]);
@@ -350,7 +350,7 @@ static void feed(struct input *input)
     };
 
     begin(take8(input));
-    play(input, steps, ARRAY_LENGTH(steps), settle);
+    play(input, steps, ARRAY_LENGTH(steps), run_until_idle);
     end();
 }
 

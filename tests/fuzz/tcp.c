@@ -1,4 +1,4 @@
-/* The socklnd stream: calls, dials, hellos and frames, through the real transport. */
+/* The socklnd stream: connections in both directions, hellos and frames, through the real LND. */
 #include "kernel.h"
 #include "node.h"
 
@@ -15,7 +15,7 @@
 static struct connection {
     struct socket *socket;
     struct peer *peer;
-    bool has_greeted;
+    bool has_sent_hello;
     bool has_heard;
     uint32_t version;
     struct socklnd_hello hello; /* the node's, once heard */
@@ -44,7 +44,7 @@ static struct connection *connection_at(size_t index)
 
 /* What the node writes */
 
-static bool hear_greeting(struct connection *connection, struct tcp_bytes *output)
+static bool hear_hello(struct connection *connection, struct tcp_bytes *output)
 {
     struct nid called;
     int size = socklnd_request_decode(output->data, output->length, &called);
@@ -74,7 +74,7 @@ static void hear(struct connection *connection)
     enum tcp_item_kind kind;
     struct tcp_item item;
 
-    if (output.length == 0 || (!connection->has_heard && !hear_greeting(connection, &output)))
+    if (output.length == 0 || (!connection->has_heard && !hear_hello(connection, &output)))
         return;
     while ((kind = tcp_stream_next(&connection->stream, &output, &item)) != TCP_ITEM_NONE) {
         REQUIRE(kind != TCP_ITEM_ERROR);
@@ -94,9 +94,9 @@ void tcp_listen(void)
         hear(connection_at(i));
 }
 
-static void settle(void)
+static void run_until_idle(void)
 {
-    node_settle();
+    node_run_until_idle();
     tcp_listen();
 }
 
@@ -113,10 +113,10 @@ static void write_frame(struct connection *connection, uint8_t *head, size_t siz
     bytes_append(&socket->input, payload, length);
 }
 
-static void greet(struct connection *connection, uint32_t type)
+static void write_hello(struct connection *connection, uint32_t type)
 {
     uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
-    size_t size = connection->socket->dialled ? 0 : socklnd_request_encode(&world.tcp->nid, bytes);
+    size_t size = connection->socket->outgoing ? 0 : socklnd_request_encode(&world.tcp->nid, bytes);
     const struct socklnd_hello hello = {
         .incarnation = connection->peer->epoch,
         .sender = connection->peer->tcp,
@@ -126,7 +126,7 @@ static void greet(struct connection *connection, uint32_t type)
         .type = type,
     };
 
-    connection->has_greeted = true;
+    connection->has_sent_hello = true;
     write_frame(connection, bytes, size + socklnd_hello_encode(&hello, bytes + size), NULL, 0);
 }
 
@@ -174,7 +174,7 @@ static void send_hello(struct input *input)
     if (!kernel_pick(input, &index))
         return;
     connection_at(index)->version = version;
-    greet(connection_at(index), type);
+    write_hello(connection_at(index), type);
 }
 
 static void send_message(struct input *input)
@@ -197,7 +197,7 @@ static void send_message(struct input *input)
 }
 
 /* One round of what honest peers would do. */
-void tcp_oblige(void)
+void tcp_act_honestly(void)
 {
     struct connection *connection;
     struct message response;
@@ -205,23 +205,23 @@ void tcp_oblige(void)
     for (size_t i = 0; kernel_socket(i); i++) {
         connection = connection_at(i);
         connection->socket->connecting = false;
-        if (connection->socket->dialled && connection->has_heard && !connection->has_greeted)
-            greet(connection, socklnd_type_mirror(connection->hello.type));
+        if (connection->socket->outgoing && connection->has_heard && !connection->has_sent_hello)
+            write_hello(connection, socklnd_type_mirror(connection->hello.type));
     }
     while ((connection = peer_respond(world.tcp, &response)))
         write_message(connection, &response, false);
 }
 
-static void oblige(struct input *input)
+static void act_honestly(struct input *input)
 {
     for (int rounds = take8(input) % 8; rounds >= 0; rounds--) {
-        settle();
-        tcp_oblige();
+        run_until_idle();
+        tcp_act_honestly();
     }
 }
 
 #define TCP_STEPS \
-    call, send_hello, send_message, oblige, kernel_change, kernel_throttle, kernel_inject
+    call, send_hello, send_message, act_honestly, kernel_change, kernel_throttle, kernel_inject
 
 void tcp_step(struct input *input)
 {
@@ -255,8 +255,8 @@ static void feed(struct input *input)
 
     node_begin(input);
     tcp_begin(world.settings & OWN_SETTING);
-    settle();
-    play(input, steps, ARRAY_LENGTH(steps), settle);
+    run_until_idle();
+    play(input, steps, ARRAY_LENGTH(steps), run_until_idle);
     node_finish(tcp_listen);
     node_end();
 }

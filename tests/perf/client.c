@@ -73,7 +73,7 @@ void client_open(struct client *client, enum end end)
                                                .number = EFALNET_PROTOCOL_VERSION};
 
     /* No client leaves, so the daemon deals them to its workers in turn. */
-    client->knock = &rig->knocks[rig->client_count++ % rig->node->settings.workers];
+    client->wakeup = &rig->wakeups[rig->client_count++ % rig->node->settings.workers];
     client->socket = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     VERIFY(connect(client->socket, (struct sockaddr *)&rig->address, sizeof rig->address) == 0,
            "cannot connect: %m");
@@ -91,7 +91,7 @@ static void publish(struct client *client, struct ring_end *ring)
     const struct efalnet_wire_notice wake = {.type = EFALNET_NOTICE_WAKE};
 
     if (ring_publish(ring))
-        client->knock->socket |= send(client->socket, &wake, sizeof wake, 0) > 0;
+        client->wakeup->socket |= send(client->socket, &wake, sizeof wake, 0) > 0;
 }
 
 void client_queue(struct client *client, const struct efalnet_wire_command *command)
@@ -103,8 +103,9 @@ void client_queue(struct client *client, const struct efalnet_wire_command *comm
 void client_submit(struct client *client)
 {
     publish(client, &client->commands);
-    client->knock->commands |= atomic_load_explicit(client->commands.their_count,
-                                                    memory_order_relaxed) != client->commands.count;
+    client->wakeup->commands |=
+        atomic_load_explicit(client->commands.their_count, memory_order_relaxed) !=
+        client->commands.count;
 }
 
 unsigned client_take_events(struct client *client, uint32_t length)

@@ -12,7 +12,7 @@ enum client_region {
 };
 
 struct client {
-    struct knock *knock; /* its home worker's */
+    struct wakeup *wakeup; /* its home worker's */
     int socket;
     struct efalnet_wire_rings *rings;
     struct ring_end commands;

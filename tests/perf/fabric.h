@@ -10,7 +10,7 @@
 
 void fabric_gid(uint32_t number, uint8_t gid[16]);
 
-/* Says whose turn it is, so that the fabric learns which worker polls which queue. */
+/* Says which worker runs, so that the fabric learns which worker polls which queue. */
 void fabric_set_worker(const struct worker *worker);
 
 /* Carries out all that has been posted. Returns whether there was any. */

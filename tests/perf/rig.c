@@ -13,7 +13,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
-#define TURN_TIME MICROSECOND
+#define ITERATION_TIME MICROSECOND
 #define NET net_make(NET_TYPE_EFA, 0)
 
 struct rig_node rig_nodes[ENDS];
@@ -36,8 +36,8 @@ static void pass_time(nanos time)
     now = (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
 }
 
-/* The daemon's own loop, which a standing request to stop ends after one turn. */
-static void turn(struct worker *worker, bool is_woken)
+/* The daemon's own loop, which a standing request to stop ends after one iteration. */
+static void iterate(struct worker *worker, bool is_woken)
 {
     if (is_woken)
         worker_step(worker, monotonic_now());
@@ -45,36 +45,36 @@ static void turn(struct worker *worker, bool is_woken)
         worker_run(worker);
 }
 
-static void counted_turn(struct worker *worker, bool is_woken)
+static void counted_iteration(struct worker *worker, bool is_woken)
 {
-    turn(worker, is_woken);
-    __asm__ volatile(""); /* so that it is not made an alias of turn() */
+    iterate(worker, is_woken);
+    __asm__ volatile(""); /* so that it is not made an alias of iterate() */
 }
 
-static void give_turn(enum end end, unsigned index, bool is_woken)
+static void run_worker(enum end end, unsigned index, bool is_woken)
 {
     /* Through a pointer, so that no optimiser dissolves the function that callgrind looks for. */
-    void (*volatile run)(struct worker *, bool) = end == counted ? counted_turn : turn;
+    void (*volatile run)(struct worker *, bool) = end == counted ? counted_iteration : iterate;
     struct worker *worker = lnet_node_loop(rig_nodes[end].node, index);
 
-    rig_nodes[end].knocks[index] = (struct knock){0};
+    rig_nodes[end].wakeups[index] = (struct wakeup){0};
     fabric_set_worker(worker);
-    pass_time(TURN_TIME);
+    pass_time(ITERATION_TIME);
     atomic_signal_fence(memory_order_seq_cst); /* keeps our own stores before the mark */
     rig_marks[end][index] = 1;
     run(worker, is_woken);
     rig_marks[end][index] = 0;
 }
 
-static bool offer_turn(enum end end, unsigned index)
+static bool run_if_wanted(enum end end, unsigned index)
 {
     struct worker *worker = lnet_node_loop(rig_nodes[end].node, index);
-    struct knock knock = rig_nodes[end].knocks[index];
-    bool has_work = knock.commands || knock.socket || fabric_has_work_for(worker) ||
+    struct wakeup wakeup = rig_nodes[end].wakeups[index];
+    bool has_work = wakeup.commands || wakeup.socket || fabric_has_work_for(worker) ||
                     atomic_load_explicit(&worker->task_state, memory_order_relaxed);
 
     if (has_work)
-        give_turn(end, index, knock.socket || fabric_has_woken(worker));
+        run_worker(end, index, wakeup.socket || fabric_has_woken(worker));
     return has_work;
 }
 
@@ -84,7 +84,7 @@ bool rig_step(void)
 
     for (enum end end = 0; end < ENDS; end++) {
         for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
-            busy |= offer_turn(end, i);
+            busy |= run_if_wanted(end, i);
         busy |= fabric_move();
     }
     return busy;
@@ -95,7 +95,7 @@ void rig_rest(nanos time)
     pass_time(time);
     for (enum end end = 0; end < ENDS; end++) {
         for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
-            give_turn(end, i, true);
+            run_worker(end, i, true);
     }
     while (rig_step())
         continue;

@@ -13,8 +13,8 @@ enum end {
     ENDS
 };
 
-/* What a worker's clients have done since its last turn. */
-struct knock {
+/* What a worker's clients have done since its last loop iteration. */
+struct wakeup {
     bool commands;
     bool socket;
 };
@@ -24,7 +24,7 @@ struct rig_node {
     struct lnet_ni *ni;
     struct sockaddr_un address;
     unsigned client_count;
-    struct knock knocks[RIG_WORKERS_MAX + 2];
+    struct wakeup wakeups[RIG_WORKERS_MAX + 2];
 };
 
 extern struct rig_node rig_nodes[ENDS];
@@ -35,14 +35,15 @@ void rig_open(unsigned workers);
 /* The NID of either node's peer with that number, from 1. */
 struct nid rig_peer(uint32_t number);
 
-/* Moves the fabric, and gives a turn to each worker that has work. Returns whether any had. */
+/* Moves the fabric, and runs each worker that has work. Returns whether any had. */
 bool rig_step(void);
 
-/* Lets time pass, and gives every worker turns until none has work. */
+/* Lets time pass, and runs every worker until none has work. */
 void rig_rest(nanos time);
 
-/* The turns of this end, or of neither for ENDS, run inside the function counted_turn(). */
+/* The loop iterations of this end, or of neither for ENDS, run inside the function
+ * counted_iteration(). */
 void rig_count(enum end end);
 
-/* A worker's turns lie between two stores to its byte here, which a trace of memory shows. */
+/* A worker's iterations lie between two stores to its byte here, which a trace of memory shows. */
 extern volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 2];

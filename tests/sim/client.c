@@ -44,7 +44,7 @@ struct job {
         ENDED,
     } state;
     bool is_source;
-    bool withdrawn; /* before it was attached */
+    bool cancelled_early; /* before it was attached */
     bool must_succeed;
     bool delivered;
     struct lnet_buffer buffer;
@@ -382,7 +382,7 @@ struct job *entry_prepare(struct client *client, const struct lnet_me_spec *spec
 
 void entry_attach(struct job *entry)
 {
-    if (entry->client->dying || entry->withdrawn)
+    if (entry->client->dying || entry->cancelled_early)
         return;
     TRACE("%c: job %u is an entry of %u bytes on portal %u, for client %td",
           entry->client->host->name, id_of(entry), entry->buffer.length, entry->entry_spec.portal,
@@ -420,7 +420,7 @@ struct job *operation_start(struct client *client, const struct lnet_operation_s
 
 void job_unlink(struct job *job)
 {
-    job->withdrawn = job->state == PREPARED;
+    job->cancelled_early = job->state == PREPARED;
     if (job->state != LIVE)
         return;
     TRACE("%c: job %u is unlinked", job->client->host->name, id_of(job));

@@ -30,15 +30,15 @@ static struct mock_device *open_device(const char *name, struct verbs_device *ve
 
     *device = (struct device){
         .mock.first_qp_number = adapter->first_qp_number,
-        .mock.lacks_channels = fabric.weather.lacks_channels,
+        .mock.lacks_channels = fabric.conditions.lacks_channels,
         .id = fabric.device_count++,
         .adapter = adapter,
     };
     CDS_INIT_LIST_HEAD(&device->posted);
     memcpy(verbs->info.gid, (uint8_t[16]){0xfe, 0x80, [GID_ADAPTER] = (uint8_t)index}, 16);
     verbs->info.pci_bus = (uint8_t)(index % RAILS_MAX);
-    verbs->limits.send_depth = fabric.weather.send_depth;
-    verbs->limits.receive_depth = fabric.weather.receive_depth;
+    verbs->limits.send_depth = fabric.conditions.send_depth;
+    verbs->limits.receive_depth = fabric.conditions.receive_depth;
     verbs->next_base = (uint64_t)fabric.device_count << 39; /* the same in each run of a seed */
     rules_opened(device);
     return &device->mock;
@@ -69,9 +69,9 @@ static int register_mr(struct mock_device *mock, void *memory, size_t length, in
 
     if (access == IBV_ACCESS_REMOTE_READ)
         clients_check_remote_key(memory, length);
-    if (sim.now >= adapter->keyless_until && !one_in(fabric.weather.key_failure_rate))
+    if (sim.now >= adapter->no_mrs_until && !one_in(fabric.conditions.mr_failure_rate))
         return 0;
-    fabric.keys_refused++;
+    fabric.mrs_refused++;
     TRACE("%s refuses an MR", adapter->name);
     return ENOMEM;
 }
@@ -88,8 +88,7 @@ static int create_ah(struct mock_device *mock, const uint8_t gid[16])
 
     CHECK(gid[0] == 0xfe && gid[GID_ADAPTER] < ADAPTERS_MAX, "%s addresses a GID that nobody has",
           device->adapter->name);
-    if (mock->ah_count >= fabric.weather.address_limit ||
-        sim.now < device->adapter->handleless_until) {
+    if (mock->ah_count >= fabric.conditions.ah_limit || sim.now < device->adapter->no_ahs_until) {
         device->setbacks += LONG_SETBACK;
         return ENOMEM;
     }
@@ -108,7 +107,7 @@ static void destroy_ah(struct mock_device *mock, const uint8_t gid[16])
 static int create_qp(struct mock_device *mock, unsigned index)
 {
     (void)mock;
-    return index < fabric.weather.queue_limit ? 0 : ENOMEM;
+    return index < fabric.conditions.qp_limit ? 0 : ENOMEM;
 }
 
 static void free_slot(struct work *work)
@@ -173,7 +172,7 @@ static void end_work(struct work *work)
 
 static int take_wrs(struct mock_qp *qp)
 {
-    bool fails = qp->broken || one_in(fabric.weather.post_failure_rate);
+    bool fails = qp->broken || one_in(fabric.conditions.post_failure_rate);
 
     for (const struct mock_wr *wr; (wr = mock_take_wr(qp));) {
         struct work *work = begin_work(qp, wr);

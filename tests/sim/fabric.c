@@ -19,11 +19,11 @@ static struct work works[WORK_MAX];
 static struct work *free_works[WORK_MAX];
 static unsigned works_touched;
 
-void fabric_begin(const struct weather *weather)
+void fabric_begin(const struct conditions *conditions)
 {
-    fabric.weather = *weather;
+    fabric.conditions = *conditions;
     fabric.device_count = fabric.work_count = fabric.reads_held = works_touched = 0;
-    fabric.keys_refused = 0;
+    fabric.mrs_refused = 0;
     for (unsigned i = 0; i < ADAPTERS_MAX; i++)
         fabric.adapters[i] =
             (struct adapter){.name = {(char)('a' + i / RAILS_MAX), (char)('0' + i % RAILS_MAX)}};
@@ -31,27 +31,27 @@ void fabric_begin(const struct weather *weather)
 
 void fabric_heal(void)
 {
-    struct weather *weather = &fabric.weather;
+    struct conditions *conditions = &fabric.conditions;
 
-    weather->work_failure_rate = weather->post_failure_rate = weather->key_failure_rate = 0;
-    weather->bounce_rate = 0;
-    weather->longest_delay = MIN(weather->longest_delay, MILLISECOND);
-    weather->queue_limit = MOCK_QPS_MAX;
-    weather->address_limit = ADAPTERS_MAX;
+    conditions->work_failure_rate = conditions->post_failure_rate = conditions->mr_failure_rate = 0;
+    conditions->bounce_rate = 0;
+    conditions->longest_delay = MIN(conditions->longest_delay, MILLISECOND);
+    conditions->qp_limit = MOCK_QPS_MAX;
+    conditions->ah_limit = ADAPTERS_MAX;
     for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
         struct adapter *adapter = &fabric.adapters[i];
 
         memset(adapter->cut_until, 0, sizeof adapter->cut_until);
-        adapter->busy_until = adapter->keyless_until = adapter->handleless_until = 0;
+        adapter->busy_until = adapter->no_mrs_until = adapter->no_ahs_until = 0;
     }
 }
 
 nanos fabric_draw_latency(void)
 {
-    const struct weather *weather = &fabric.weather;
+    const struct conditions *conditions = &fabric.conditions;
 
-    return draw_time(2 * MICROSECOND,
-                     one_in(weather->delay_rate) ? weather->longest_delay : weather->latency);
+    return draw_time(2 * MICROSECOND, one_in(conditions->delay_rate) ? conditions->longest_delay
+                                                                     : conditions->latency);
 }
 
 bool fabric_is_cut(const struct adapter *from, const struct adapter *to)
@@ -93,15 +93,16 @@ static void complete(void *argument)
     work_release(work);
 }
 
-static void conclude(struct work *work, enum verbs_code status)
+static void finalize(struct work *work, enum verbs_code status)
 {
-    const struct weather *weather = &fabric.weather;
+    const struct conditions *conditions = &fabric.conditions;
     nanos delay = fabric_draw_latency();
 
     if (status == VERBS_CODE_SILENT || status == VERBS_CODE_UNREACHABLE)
-        delay += MAX(work->posted_at + weather->patience, sim.now) - sim.now;
+        delay += MAX(work->posted_at + conditions->patience, sim.now) - sim.now;
     if (!work->from_manager)
-        delay += work->wr.is_read ? weather->read_completion_hold : weather->send_completion_hold;
+        delay +=
+            work->wr.is_read ? conditions->read_completion_hold : conditions->send_completion_hold;
     work->status = status;
     fabric.reads_held += work->wr.is_read && status == VERBS_CODE_OK;
     continue_after(delay, work, complete);
@@ -110,7 +111,7 @@ static void conclude(struct work *work, enum verbs_code status)
 static void lose(struct work *work, enum verbs_code status)
 {
     rules_lost(work);
-    conclude(work, status);
+    finalize(work, status);
 }
 
 /* The far device has done its part, but word of that may not come back. */
@@ -118,7 +119,7 @@ static enum verbs_code draw_outcome(const struct work *work)
 {
     if (fabric_is_cut(work->to, work->from->adapter))
         return VERBS_CODE_SILENT;
-    if (!one_in(2 * fabric.weather.work_failure_rate))
+    if (!one_in(2 * fabric.conditions.work_failure_rate))
         return VERBS_CODE_OK;
     return DRAW_FROM(VERBS_CODE_SILENT, VERBS_CODE_ABORTED, VERBS_CODE_BAD_ANSWER);
 }
@@ -133,16 +134,16 @@ static void serve_read(struct work *work, const struct device *owner)
     if (!owner->ahs[adapter_index(work->from->adapter)].exists) {
         CHECK(!source, "progress: %s has given up the address handle that a READ needs",
               work->to->name);
-        conclude(work, VERBS_CODE_UNKNOWN_PEER);
+        finalize(work, VERBS_CODE_UNKNOWN_PEER);
     } else if (!source) {
-        conclude(work, VERBS_CODE_BAD_REMOTE_KEY);
+        finalize(work, VERBS_CODE_BAD_REMOTE_KEY);
     } else {
         enum verbs_code status = draw_outcome(work);
 
         clients_check_access(source, length, "reads");
         clients_check_access(sink, length, "writes");
         memmove(sink, source, status == VERBS_CODE_OK ? length : draw(length + 1));
-        conclude(work, status);
+        finalize(work, status);
     }
 }
 
@@ -151,11 +152,11 @@ static void arrive(void *argument);
 static void serve_send(struct work *work, struct mock_qp *queue)
 {
     if (mock_can_receive(queue) && sim.now >= work->to->busy_until &&
-        !one_in(fabric.weather.bounce_rate)) {
+        !one_in(fabric.conditions.bounce_rate)) {
         sim.tallies[TALLY_STRAGGLERS] += work->from->gone;
         work->references++;
         memcpy(mock_receive(queue, work->length, VERBS_CODE_OK, work), work->frame, work->length);
-        conclude(work, draw_outcome(work));
+        finalize(work, draw_outcome(work));
     } else if (work->queue && work->bounces++ < work->queue->options.rnr_retry && one_in(2)) {
         continue_after(RNR_INTERVAL, work, arrive);
     } else {
@@ -173,7 +174,7 @@ static void reach_device(struct work *work, const struct device *device)
     if (!queue || queue->broken || device->gone)
         lose(work, VERBS_CODE_NO_SUCH_QP);
     else if (queue->options.qkey != work->wr.qkey)
-        lose(work, wrong_qkey[work->wr.is_read ? 0 : fabric.weather.wrong_qkey_outcome]);
+        lose(work, wrong_qkey[work->wr.is_read ? 0 : fabric.conditions.wrong_qkey_outcome]);
     else if (work->wr.is_read)
         serve_read(work, device);
     else
@@ -190,7 +191,7 @@ static bool is_cancelled(const struct work *work)
 static void arrive(void *argument)
 {
     struct work *work = argument;
-    nanos patience = fabric.weather.patience;
+    nanos patience = fabric.conditions.patience;
     bool is_cut = fabric_is_cut(work->from->adapter, work->to);
 
     if (is_cancelled(work))
@@ -199,7 +200,7 @@ static void arrive(void *argument)
         continue_after(draw_time(MILLISECOND, STRAGGLING_TIME / 4), work, arrive);
     else if (is_cut && sim.now < work->posted_at + patience)
         continue_after(patience / 4, work, arrive);
-    else if (is_cut || one_in(2 * fabric.weather.work_failure_rate))
+    else if (is_cut || one_in(2 * fabric.conditions.work_failure_rate))
         lose(work, DRAW_FROM(VERBS_CODE_SILENT, VERBS_CODE_UNREACHABLE));
     else
         reach_device(work, work->to->device);

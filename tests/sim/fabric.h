@@ -11,8 +11,8 @@
 #define ADAPTERS_MAX (HOSTS_MAX * RAILS_MAX)
 #define DEVICES_MAX 128U /* in one run */
 
-/* How unkind the fabric is. A rate is one in so many, and 0 is never. */
-struct weather {
+/* How the fabric behaves. A rate is one in so many, and 0 is never. */
+struct conditions {
     nanos latency;
     nanos longest_delay;
     unsigned delay_rate;
@@ -22,13 +22,13 @@ struct weather {
     unsigned work_failure_rate;
     unsigned post_failure_rate;
     unsigned bounce_rate;
-    unsigned key_failure_rate;
+    unsigned mr_failure_rate;
     unsigned wrong_qkey_outcome; /* 0 to 2, since no source says what the device does */
     bool lacks_channels;
     uint32_t send_depth;
     uint32_t receive_depth;
-    unsigned queue_limit;
-    unsigned address_limit;
+    unsigned qp_limit;
+    unsigned ah_limit;
 };
 
 struct adapter {
@@ -37,8 +37,8 @@ struct adapter {
     uint16_t first_qp_number;
     nanos cut_until[ADAPTERS_MAX]; /* what it sends there is lost */
     nanos busy_until;              /* it has no receives */
-    nanos keyless_until;           /* other processes have all its keys */
-    nanos handleless_until;        /* or all its address handles */
+    nanos no_mrs_until;            /* other processes have all its MRs */
+    nanos no_ahs_until;            /* or all its AHs */
     nanos stalled_until;           /* one of its node's threads is */
     bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
@@ -83,12 +83,12 @@ struct work {
 };
 
 struct fabric {
-    struct weather weather;
+    struct conditions conditions;
     struct adapter adapters[ADAPTERS_MAX];
     struct device devices[DEVICES_MAX];
     unsigned device_count;
     unsigned work_count;
-    unsigned keys_refused;
+    unsigned mrs_refused;
     unsigned reads_held; /* that have moved their bytes, and whose completion is yet to come */
 };
 
@@ -101,7 +101,7 @@ static inline unsigned adapter_index(const struct adapter *adapter)
 
 /* fabric.c */
 
-void fabric_begin(const struct weather *weather);
+void fabric_begin(const struct conditions *conditions);
 
 /* Ends every cut, shortage and failure. Delays and reordering stay. */
 void fabric_heal(void);

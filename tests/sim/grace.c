@@ -1,5 +1,5 @@
 /*
- * RCU for one thread. Between two turns every worker is quiescent, so a grace period is only a
+ * RCU for one thread. Between two iterations every worker is quiescent, so a grace period is only a
  * delay. A table is a list, which costs nothing to make.
  */
 #include "core.h"

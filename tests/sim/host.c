@@ -14,11 +14,11 @@
 
 struct world world;
 
-void world_begin(const struct weather *weather, unsigned half_open_rate, nanos longest_turn_gap)
+void world_begin(const struct conditions *conditions, unsigned half_open_rate, nanos longest_wakeup)
 {
-    world = (struct world){.longest_turn_gap = longest_turn_gap};
+    world = (struct world){.longest_wakeup = longest_wakeup};
     memory_begin();
-    fabric_begin(weather);
+    fabric_begin(conditions);
     rules_begin(half_open_rate);
     clients_begin();
 }
@@ -226,18 +226,19 @@ void host_crash(struct host *host)
     take_apart(host);
 }
 
-static void check_link(struct lnd_peer *link, void *unused)
+static void check_lnd_peer(struct lnd_peer *lnd_peer, void *unused)
 {
     (void)unused;
-    uint32_t credits = link->credits[LNET_CREDIT_REQUEST].in_flight +
-                       link->credits[LNET_CREDIT_RESPONSE].in_flight;
+    uint32_t credits = lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight +
+                       lnd_peer->credits[LNET_CREDIT_RESPONSE].in_flight;
 
-    CHECK(!credits && !lnd_peer_held(link), "leak: %s's peer %s has %u credits, %u messages out",
-          link->queue->ni->interface, nid_text(&link->nid).text, credits, lnd_peer_held(link));
+    CHECK(!credits && !lnd_peer_held(lnd_peer),
+          "leak: %s's peer %s has %u credits, %u messages out", lnd_peer->queue->ni->interface,
+          nid_text(&lnd_peer->nid).text, credits, lnd_peer_held(lnd_peer));
 }
 
-/* A peer that is taken to have a link is never forgotten. */
-static void check_linked(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+/* A peer that is taken to have an LND peer is never forgotten. */
+static void check_lnd_peers_exist(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
 {
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
 
@@ -245,7 +246,7 @@ static void check_linked(const struct lnet_node *node, const struct lnet_peer_ni
         const struct lnet_ni *ni = node->nis_by_index[__builtin_ctzll(left)];
 
         CHECK(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),
-              "leak: peer %s is kept for a link that is gone", nid_text(nid).text);
+              "leak: peer %s is kept for an LND peer that is gone", nid_text(nid).text);
     }
 }
 
@@ -256,7 +257,7 @@ void host_check_idle(const struct host *host)
 
     cds_list_for_each_entry(peer, &host->node->peers->all, node) {
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-            check_linked(host->node, peer_ni);
+            check_lnd_peers_exist(host->node, peer_ni);
     }
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
         const struct lnet_ni *ni = host->nis[rail];
@@ -265,7 +266,7 @@ void host_check_idle(const struct host *host)
             for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++)
                 CHECK(!ni->queues[i]->credits[j].in_flight, "leak: %s has credits out",
                       ni->interface);
-            lnet_ni_queue_for_each_peer(ni->queues[i], check_link, NULL);
+            lnet_ni_queue_for_each_peer(ni->queues[i], check_lnd_peer, NULL);
         }
     }
 }

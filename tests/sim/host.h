@@ -8,7 +8,7 @@
 #define WORKERS_MAX 3U
 
 /* Far longer than any time-out of a run. */
-#define SETTLING_TIME (120 * SECOND)
+#define RECOVERY_TIME (120 * SECOND)
 
 struct host_plan {
     struct lnet_settings settings; /* but for the clocks and the seed */
@@ -37,9 +37,9 @@ struct host {
 struct world {
     struct host hosts[HOSTS_MAX];
     unsigned host_count;
-    nanos longest_turn_gap; /* between a thread's being wanted and its turn */
+    nanos longest_wakeup; /* from when a thread has work until it runs */
     const struct worker *running;
-    unsigned turns;
+    unsigned iterations;
 };
 
 extern struct world world;
@@ -61,7 +61,8 @@ static inline struct adapter *host_adapter(const struct host *host, unsigned rai
 
 /* host.c */
 
-void world_begin(const struct weather *weather, unsigned half_open_rate, nanos longest_turn_gap);
+void world_begin(const struct conditions *conditions, unsigned half_open_rate,
+                 nanos longest_wakeup);
 
 /* Stops every host, and checks that nothing is left. */
 void world_end(void);
@@ -75,7 +76,7 @@ void host_open_rail(struct host *host, unsigned rail);
 /* At once, as when the time to drain has run out. */
 void host_close_rail(struct host *host, unsigned rail);
 
-/* As the daemon does it, whose control thread runs only its mail meanwhile. It must drain in time.
+/* As the daemon does it, whose control thread runs only its tasks meanwhile. It must drain in time.
  */
 void host_drain_rail(struct host *host, unsigned rail);
 
@@ -94,12 +95,12 @@ void host_stop(struct host *host);
 /* As on SIGKILL, for its peers. It is still taken apart, to see that it can be. */
 void host_crash(struct host *host);
 
-/* Checks that every credit is back, and that no peer is kept for a link that is gone. */
+/* Checks that every credit is back, and that no peer is kept for an LND peer that is gone. */
 void host_check_idle(const struct host *host);
 
 /* schedule.c */
 
-/* What the caller does from now on is part of a turn of that worker. */
+/* What the caller does from now on is part of a loop iteration of that worker. */
 void world_enter(struct lnet_worker *worker);
 
 void host_stall(struct host *host, unsigned thread, nanos duration);
@@ -108,7 +109,7 @@ void world_run_for(nanos duration);
 /* Returns false if the time ran out first. */
 bool world_run_until(bool (*condition)(void), nanos longest);
 
-/* No message, work request, mail or grace period is left. */
+/* No message, work request, task or grace period is left. */
 bool world_is_quiet(void);
 
 /* Like world_run_for(), but timers fire late while all is quiet, which makes minutes cheap. */

@@ -13,11 +13,12 @@ foreach name : [
   sim_wraps += '-Wl,--wrap=' + name
 endforeach
 
+sim_uses = [strict_mock_efa, efa, tcp, fakes]
 sim_library = static_library('sim',
-  'client.c', 'core.c', 'device.c', 'fabric.c', 'grace.c', 'host.c', 'loop.c', 'memory.c',
-  'mishap.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
-  dependencies: [strict_mock_efa, efa, tcp, fakes])
-sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: [strict_mock_efa, efa, tcp, fakes])
+  'client.c', 'core.c', 'device.c', 'disruption.c', 'fabric.c', 'grace.c', 'host.c', 'loop.c',
+  'memory.c', 'rules.c', 'scenario.c', 'schedule.c', 'tcp.c', 'traffic.c',
+  dependencies: sim_uses)
+sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependencies: sim_uses)
 
 executable('simulate', 'simulate.c', dependencies: sim)
 test('sim', executable('sim_test', 'sim_test.c', dependencies: [sim, criterion]), timeout: 300)

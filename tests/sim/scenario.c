@@ -2,7 +2,7 @@
 
 #include "client.h"
 #include "core.h"
-#include "mishap.h"
+#include "disruption.h"
 #include "plumbing.h"
 #include "rules.h"
 #include "traffic.h"
@@ -28,29 +28,30 @@ static unsigned draw_rate(unsigned often, unsigned seldom)
     return one_in(2) ? often : seldom;
 }
 
-static struct weather draw_weather(void)
+static struct conditions draw_conditions(void)
 {
-    struct weather weather = {.queue_limit = MOCK_QPS_MAX, .address_limit = ADAPTERS_MAX};
+    struct conditions conditions = {.qp_limit = MOCK_QPS_MAX, .ah_limit = ADAPTERS_MAX};
 
-    weather.latency = DRAW_FROM(10, 100, 100, 1000) * MICROSECOND;
-    weather.delay_rate = DRAW_FROM(0, 5, 20);
-    weather.longest_delay = (run.calm ? 5 : DRAW_FROM(5, 50, 1500)) * MILLISECOND;
-    weather.send_completion_hold = one_in(4) ? 3 * weather.latency : 0;
-    weather.read_completion_hold = draw_rate(2, 100) * MILLISECOND;
-    weather.patience = DRAW_FROM(20, 300, 2500) * MILLISECOND;
-    weather.work_failure_rate = draw_rate(10, 50);
-    weather.post_failure_rate = draw_rate(15, 60);
-    weather.bounce_rate = one_in(4) ? DRAW_FROM(2, 8) : 0;
-    weather.key_failure_rate = draw_rate(12, 40);
-    weather.wrong_qkey_outcome = draw(3);
-    weather.lacks_channels = run.calm && one_in(16); /* seldom, since every nap is a turn */
-    weather.send_depth = DRAW_FROM(2, 8, 1024, 1024);
-    weather.receive_depth = DRAW_FROM(2, 8, 1024, 1024);
+    conditions.latency = DRAW_FROM(10, 100, 100, 1000) * MICROSECOND;
+    conditions.delay_rate = DRAW_FROM(0, 5, 20);
+    conditions.longest_delay = (run.calm ? 5 : DRAW_FROM(5, 50, 1500)) * MILLISECOND;
+    conditions.send_completion_hold = one_in(4) ? 3 * conditions.latency : 0;
+    conditions.read_completion_hold = draw_rate(2, 100) * MILLISECOND;
+    conditions.patience = DRAW_FROM(20, 300, 2500) * MILLISECOND;
+    conditions.work_failure_rate = draw_rate(10, 50);
+    conditions.post_failure_rate = draw_rate(15, 60);
+    conditions.bounce_rate = one_in(4) ? DRAW_FROM(2, 8) : 0;
+    conditions.mr_failure_rate = draw_rate(12, 40);
+    conditions.wrong_qkey_outcome = draw(3);
+    conditions.lacks_channels =
+        run.calm && one_in(16); /* seldom, since every nap is a loop iteration */
+    conditions.send_depth = DRAW_FROM(2, 8, 1024, 1024);
+    conditions.receive_depth = DRAW_FROM(2, 8, 1024, 1024);
     if (draw_rate(1, 1))
-        weather.queue_limit = DRAW_FROM(2, 3);
+        conditions.qp_limit = DRAW_FROM(2, 3);
     if (draw_rate(1, 0))
-        weather.address_limit = DRAW_FROM(1, 2, 3);
-    return weather;
+        conditions.ah_limit = DRAW_FROM(1, 2, 3);
+    return conditions;
 }
 
 static struct host_plan draw_plan(bool small_nids)
@@ -89,25 +90,25 @@ static void pause_a_little(void)
 static void act(void)
 {
     if (!run.calm && one_in(3))
-        mishap_strike();
+        disruption_strike();
     else
         traffic_exchange(run.calm);
     pause_a_little();
 }
 
-static bool is_settled(void)
+static bool is_at_rest(void)
 {
     return world_is_quiet() && rules_all_answered();
 }
 
 static void settle(void)
 {
-    CHECK(world_run_until(operations_have_ended, SETTLING_TIME),
+    CHECK(world_run_until(operations_have_ended, RECOVERY_TIME),
           "final event: an operation has outlived its time-out");
     if (run.calm)
         world_run_for(100 * MILLISECOND); /* a PUT that has ended may still wait for its entry */
     jobs_unlink_all();
-    if (!world_run_until(is_settled, SETTLING_TIME)) {
+    if (!world_run_until(is_at_rest, RECOVERY_TIME)) {
         rules_check_answered();
         sim_fail("leak: the nodes are idle, with %u objects out of their pools",
                  memory_pooled_objects());
@@ -138,10 +139,10 @@ static void check_recovery(nanos faults_lasted)
         struct job *entry = traffic_offer(to, type, RECOVERY_LENGTH);
         struct job *job = traffic_move(from, target, entry, type, 0, RECOVERY_LENGTH, SECOND << i);
 
-        world_run_until(operations_have_ended, SETTLING_TIME);
+        world_run_until(operations_have_ended, RECOVERY_TIME);
         if (!job || job_status(job) == 0) /* no job: the run's memory is used up */
             return;
-        if (job_status(job) == -ENOMEM && fabric.keys_refused)
+        if (job_status(job) == -ENOMEM && fabric.mrs_refused)
             replace_client(type == LNET_PUT ? from : to);
         /* A handshake may have backed off for as long as the faults lasted. */
         world_doze(i == RECOVERY_TRIES / 2 ? MAX(faults_lasted, SECOND) : SECOND);
@@ -164,21 +165,21 @@ void scenario_run(uint64_t seed)
 {
     sim_begin(seed);
     run.calm = one_in(8);
-    mishaps_begin();
+    disruptions_begin();
 
-    const struct weather weather = draw_weather();
+    const struct conditions conditions = draw_conditions();
     unsigned half_open_rate = one_in(8) ? 2 : 0;
     bool small_nids = one_in(3);
 
-    world_begin(&weather, half_open_rate, DRAW_FROM(20, 150, 500) * MICROSECOND);
+    world_begin(&conditions, half_open_rate, DRAW_FROM(20, 150, 500) * MICROSECOND);
     for (unsigned count = DRAW_FROM(2, 2, 2, 3, 3, HOSTS_MAX); count; count--) {
         const struct host_plan plan = draw_plan(small_nids);
 
-        mishap_start_host(host_create(&plan));
+        disruption_start_host(host_create(&plan));
     }
     for (unsigned count = 6 + draw(36); count; count--)
         act();
-    mishaps_end();
+    disruptions_end();
     settle();
     check_recovery(sim.now - SIM_START);
     settle();

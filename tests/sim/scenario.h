@@ -1,4 +1,4 @@
-/* One run: a cluster, its traffic and its mishaps, all drawn from a seed. */
+/* One run: a cluster, its traffic and its disruptions, all drawn from a seed. */
 #pragma once
 
 #include <stdint.h>

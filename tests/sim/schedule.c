@@ -1,12 +1,12 @@
-/* Picks what happens next: the agenda's first item, or one turn of one thread. */
+/* Picks what happens next: the agenda's first item, or one loop iteration of one thread. */
 #include "core.h"
 #include "host.h"
 #include "plumbing.h"
 
-#define TURNS_MAX 2000000U
+#define ITERATIONS_MAX 2000000U
 #define DOZE_STRIDE (20 * SECOND)
 
-struct turn {
+struct iteration {
     nanos due;
     struct host *host; /* NULL for the agenda */
     unsigned thread;
@@ -34,7 +34,8 @@ void host_stall(struct host *host, unsigned thread, nanos duration)
 WRAP(worker_call);
 WRAP(worker_catch_up);
 
-/* As with a thread, the call comes behind the worker's mail, and perhaps behind a whole turn. */
+/* As with a thread, the call comes behind the worker's tasks, and perhaps behind a whole iteration.
+ */
 void __wrap_worker_call(struct worker *worker, void (*function)(void *), void *argument)
 {
     struct lnet_worker *owner = CONTAINER_OF(worker, struct lnet_worker, loop);
@@ -65,22 +66,22 @@ static nanos thread_due(struct thread *thread, const struct worker *worker, nano
     nanos timer = worker_next_timer(worker);
 
     if (thread->ready_at == NEVER && worker_is_wanted(worker))
-        thread->ready_at = sim.now + 1 + draw((uint32_t)world.longest_turn_gap);
+        thread->ready_at = sim.now + 1 + draw((uint32_t)world.longest_wakeup);
     if (stride && timer != NEVER)
         timer = roundup(timer, stride);
     return MAX(MIN(thread->ready_at, timer), thread->stalled_until);
 }
 
-static struct turn next_turn(nanos stride)
+static struct iteration next_iteration(nanos stride)
 {
-    struct turn next = {.due = sim_next_due()};
+    struct iteration next = {.due = sim_next_due()};
 
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
         for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
             nanos due = thread_due(&host->threads[i], lnet_node_loop(host->node, i), stride);
 
             if (due < next.due)
-                next = (struct turn){due, host, i};
+                next = (struct iteration){due, host, i};
         }
     }
     return next;
@@ -89,21 +90,21 @@ static struct turn next_turn(nanos stride)
 /* Returns false, with the clock at `end`, if nothing is due before that. */
 static bool advance(nanos end, nanos stride)
 {
-    struct turn turn = next_turn(stride);
+    struct iteration iteration = next_iteration(stride);
 
-    if (turn.due > end) {
+    if (iteration.due > end) {
         sim.now = end;
         return false;
     }
-    CHECK(++world.turns < TURNS_MAX, "the nodes never come to rest");
-    if (!turn.host) {
+    CHECK(++world.iterations < ITERATIONS_MAX, "the nodes never come to rest");
+    if (!iteration.host) {
         sim_run_next();
         return true;
     }
-    struct worker *worker = lnet_node_loop(turn.host->node, turn.thread);
+    struct worker *worker = lnet_node_loop(iteration.host->node, iteration.thread);
 
-    sim.now = MAX(sim.now, turn.due);
-    turn.host->threads[turn.thread].ready_at = NEVER;
+    sim.now = MAX(sim.now, iteration.due);
+    iteration.host->threads[iteration.thread].ready_at = NEVER;
     world.running = worker;
     worker_step(worker, sim.now);
     return true;

@@ -67,16 +67,16 @@ static const struct host_plan one_rail = {
     .rails = 1,
 };
 
-static void start_two_hosts(uint64_t seed, struct host_plan plan, struct weather weather)
+static void start_two_hosts(uint64_t seed, struct host_plan plan, struct conditions conditions)
 {
     sim_begin(seed);
     plan.settings.workers = 1 + draw(WORKERS_MAX);
     plan.small_nids = one_in(2);
-    weather.latency = 20 * MICROSECOND;
-    weather.send_depth = weather.receive_depth = 1024;
-    weather.queue_limit = MOCK_QPS_MAX;
-    weather.address_limit = ADAPTERS_MAX;
-    world_begin(&weather, 0, 20 * MICROSECOND);
+    conditions.latency = 20 * MICROSECOND;
+    conditions.send_depth = conditions.receive_depth = 1024;
+    conditions.qp_limit = MOCK_QPS_MAX;
+    conditions.ah_limit = ADAPTERS_MAX;
+    world_begin(&conditions, 0, 20 * MICROSECOND);
     host_start(host_create(&plan));
     host_start(host_create(&plan));
 }
@@ -95,7 +95,7 @@ Test(simulation, a_peer_is_deleted_while_the_completion_of_a_read_is_held_back)
     for (uint64_t seed = 1; seed <= 20; seed++) {
         enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
 
-        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = 3 * SECOND});
+        start_two_hosts(seed, one_rail, (struct conditions){.read_completion_hold = 3 * SECOND});
         sim.tallies[TALLY_FORGOTTEN] = 0;
         for (unsigned round = 0; round < 2; round++) { /* the second finds the peer anew */
             struct job *entry = traffic_offer(to, type, LARGE);
@@ -127,7 +127,7 @@ Test(simulation, an_interface_that_is_deleted_in_mid_transfer_lets_it_finish)
         enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
         struct host *deleter = seed & 2 ? from : to;
 
-        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = SECOND / 10});
+        start_two_hosts(seed, one_rail, (struct conditions){.read_completion_hold = SECOND / 10});
         struct job *entry = traffic_offer_once(to, type, LARGE);
         struct job *job = traffic_move(from, to->nids, entry, type, 0, LARGE, SECOND);
 
@@ -158,7 +158,8 @@ Test(simulation, the_last_frame_of_a_life_does_not_disturb_the_next)
     for (uint64_t seed = 1; seed <= 60; seed++) {
         enum lnet_type type = seed % 2 ? LNET_GET : LNET_PUT;
 
-        start_two_hosts(seed, one_rail, (struct weather){.read_completion_hold = 30 * MILLISECOND});
+        start_two_hosts(seed, one_rail,
+                        (struct conditions){.read_completion_hold = 30 * MILLISECOND});
         awaited_frame = sim.tallies[TALLY_FRAMES] + 1 + seed % 5; /* a handshake and a request */
         traffic_move(from, to->nids, traffic_offer(to, type, 0), type, 0, LARGE, SECOND);
         cr_assert(world_run_until(frame_is_posted, SECOND));
@@ -182,7 +183,8 @@ Test(simulation, puts_to_a_cold_peer_wait_for_no_timer_when_done_overtakes_the_c
     struct job *puts[64];
 
     for (uint64_t seed = 1; seed <= 10; seed++) {
-        start_two_hosts(seed, one_rail, (struct weather){.send_completion_hold = 5 * MILLISECOND});
+        start_two_hosts(seed, one_rail,
+                        (struct conditions){.send_completion_hold = 5 * MILLISECOND});
         struct job *entry = traffic_offer(&world.hosts[1], LNET_PUT, ARRAY_LENGTH(puts) * LARGE);
 
         sim.tallies[TALLY_OVERTAKEN] = 0;
@@ -211,7 +213,7 @@ Test(simulation, recovery_does_not_spin_while_sends_arrive_and_fail)
     plan.settings.discovery = true;
     plan.settings.health_sensitivity = 100;
     for (uint64_t seed = 1; seed <= 20; seed++) {
-        start_two_hosts(seed, plan, (struct weather){.send_completion_hold = 200 * MICROSECOND});
+        start_two_hosts(seed, plan, (struct conditions){.send_completion_hold = 200 * MICROSECOND});
         for (unsigned i = 0; i <= seed % 2; i++) { /* at one end, or at both */
             host_add_fault(&hosts[i], &fault);
             traffic_move(&hosts[i], hosts[!i].nids, traffic_offer(&hosts[!i], LNET_PUT, 1),

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct parcel {
+struct packet {
     struct host *to;
     struct nid from;
     struct lnet_header header;
@@ -16,36 +16,36 @@ struct parcel {
 
 static void arrive(void *argument)
 {
-    struct parcel *parcel = argument;
-    struct lnet_ni *ni = parcel->to->tcp;
+    struct packet *packet = argument;
+    struct lnet_ni *ni = packet->to->tcp;
 
     if (ni) {
-        TRACE("%c receives a %s over tcp", parcel->to->name, lnet_type_name(parcel->header.type));
+        TRACE("%c receives a %s over tcp", packet->to->name, lnet_type_name(packet->header.type));
         world_enter(ni->queues[0]->owner);
-        CHECK(stub_receive(lnd_peer_get(ni->queues[0], &parcel->from), &parcel->header,
-                           parcel->payload) != STUB_WAITS,
+        CHECK(stub_receive(lnd_peer_get(ni->queues[0], &packet->from), &packet->header,
+                           packet->payload) != STUB_WAITS,
               "a ping or a push has to wait");
     }
-    free(parcel);
+    free(packet);
 }
 
-static void send_message(struct lnd_peer *link, struct lnet_message *message)
+static void send_message(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
-    struct host *to = &world.hosts[link->nid.address[3] - 1];
+    struct host *to = &world.hosts[lnd_peer->nid.address[3] - 1];
     uint32_t length = message->header.payload_length;
 
     if (!to->tcp) {
-        lnd_peer_report_failure(link);
+        lnd_peer_report_failure(lnd_peer);
         lnet_message_undelivered(message, -EHOSTUNREACH);
         return;
     }
-    struct parcel *parcel = malloc(sizeof *parcel + length);
+    struct packet *packet = malloc(sizeof *packet + length);
 
-    CHECK(parcel, "out of memory");
-    *parcel = (struct parcel){to, link->queue->ni->nid, message->header};
+    CHECK(packet, "out of memory");
+    *packet = (struct packet){to, lnd_peer->queue->ni->nid, message->header};
     if (length)
-        lnet_buffer_read(&message->buffer, parcel->payload);
-    sim_after(fabric_draw_latency(), arrive, parcel);
+        lnet_buffer_read(&message->buffer, packet->payload);
+    sim_after(fabric_draw_latency(), arrive, packet);
     lnet_message_sent(message, 0);
 }
 

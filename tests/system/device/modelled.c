@@ -1,4 +1,4 @@
-/* Takes the place of support/device.c at link time, so that the harness's daemons open efa_0. */
+/* Takes the place of lib/device.c at link time, so that the harness's daemons open efa_0. */
 #include "modelled.h"
 
 #include "lib/harness.h"

@@ -28,8 +28,8 @@ static void put(uint32_t length, uint32_t flags)
     MUST(efalnet_submit(from->net));
 }
 
-/* Every worker answers this between two of its turns. */
-static void await_turn(const struct daemon *daemon)
+/* Every worker answers this between two of its loop iterations. */
+static void await_iteration(const struct daemon *daemon)
 {
     daemon_show(daemon, "conn show");
 }
@@ -45,7 +45,7 @@ static int64_t put_many(int64_t count)
     for (int64_t i = 0; i < count; i++)
         EXPECT_EVENT(from, SEND, 0);
     AWAIT(rule_counter(to->daemon, "fs_count") == matched + count);
-    await_turn(to->daemon);
+    await_iteration(to->daemon);
     dropped += rule_counter(to->daemon, "ds_dropped");
     for (int64_t i = dropped; i < count; i++)
         cr_assert_arr_eq(EXPECT_EVENT(to, PUT, 0).data, from->source, 8);
@@ -220,7 +220,8 @@ Test(rule, rules_are_shown_counted_and_logged)
                     "      la_latency: 2.500\n      ls_delayed: 0\n");
     cr_assert_eq(number_at(ctl_json(node, WORDS("fault", "point", "show")), "fault/0/status"), 21);
     cr_assert_eq(json_array_size(json_at(ctl_json(node, WORDS("fault", "show")), "fault")), 3);
-    ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("status")), NULL), "Fault injection rules: 3");
+    ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("status")), NULL),
+                    "Fault injection rules: 3");
 
     assert_fails(ctl_start(node, WORDS("fault", "drop", "del", "--id", "2")), 1, "no such drop");
     assert_fails(ctl_start(node, WORDS("fault", "drop", "del", "-s", "*@tcp", "-d", "*")), 1,

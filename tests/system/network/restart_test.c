@@ -79,7 +79,7 @@ static bool knows_epoch(const struct daemon *peer, const struct daemon *node, co
     return strcmp(epoch_on(peer, "peer epoch", net), epoch_on(node, "local epoch", net)) == 0;
 }
 
-Test(state, a_node_that_was_killed_greets_its_peers_unasked)
+Test(state, a_node_that_was_killed_connects_to_its_peers_unasked)
 {
     struct daemon *a = node_start((struct node){.interfaces = WORDS(tcp_at(1), efa_at(1))});
     struct daemon *b = prepare_with_state(WORDS(tcp_at(2), efa_at(2)), NULL);

@@ -86,7 +86,7 @@ void faults_begin_some(struct faults *faults)
     }
 }
 
-void faults_abandon(struct faults *faults, unsigned node)
+void faults_collect(struct faults *faults, unsigned node)
 {
     enum fault_kind kind = faults->rules[node].kind;
 
@@ -103,7 +103,7 @@ void faults_end_due(struct faults *faults, int64_t now)
     for (unsigned node = 0; node < NODES; node++) {
         if (!faults->rules[node].until || faults->rules[node].until > now)
             continue;
-        faults_abandon(faults, node);
+        faults_collect(faults, node);
         /* Not by efalnetctl, whose start is slow under a sanitizer and would hold up the rest. */
         daemon_ask(faults->cluster->daemons[node],
                    text_of("fault %s del", kinds[faults->rules[node].kind].command),

@@ -1,4 +1,4 @@
-/* Fault rules that come and go on each node, beside its other mishaps. */
+/* Fault rules that come and go on each node, beside its other disruptions. */
 #pragma once
 
 #include "cluster.h"
@@ -27,4 +27,4 @@ void faults_begin_some(struct faults *faults);
 void faults_end_due(struct faults *faults, int64_t now);
 
 /* Counts the strikes of a node's rule, and leaves it in place for the daemon to die with. */
-void faults_abandon(struct faults *faults, unsigned node);
+void faults_collect(struct faults *faults, unsigned node);

@@ -3,7 +3,7 @@ soak_client = executable('soak_client', 'buffer.c', 'client.c',
 soak_gauge = shared_module('gauge', 'gauge.c', name_prefix: '',
   include_directories: public_include, dependencies: threads)
 
-soak_test = executable('soak_test', 'cluster.c', 'fault.c', 'mishap.c', 'soak_test.c', 'usage.c',
+soak_test = executable('soak_test', 'cluster.c', 'disruption.c', 'fault.c', 'soak_test.c', 'usage.c',
   c_args: [
     '-DSOAK_CLIENT="@0@"'.format(soak_client.full_path()),
     '-DSOAK_GAUGE="@0@"'.format(soak_gauge.full_path()),

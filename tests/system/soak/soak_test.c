@@ -1,8 +1,9 @@
 /*
- * Rounds of checked traffic and mishaps, for SOAK_SECONDS in all. SOAK_SEED picks the messages and
- * mishaps, but not their timing. After each round, the daemon that is never killed is measured.
+ * Rounds of checked traffic and disruptions, for SOAK_SECONDS in all. SOAK_SEED picks the messages
+ * and disruptions, but not their timing. After each round, the daemon that is never killed is
+ * measured.
  */
-#include "mishap.h"
+#include "disruption.h"
 #include "usage.h"
 
 #include "base/common.h"
@@ -41,12 +42,12 @@ static const struct {
 };
 
 /* Of each kind. */
-#define MISHAPS_PER_MINUTE 3
+#define DISRUPTIONS_PER_MINUTE 3
 #define STRIKES_PER_MINUTE 30
 
 struct soak {
     struct cluster cluster;
-    struct mishaps mishaps;
+    struct disruptions disruptions;
     int64_t seconds; /* of traffic, by the end of this round */
     struct usage first;
     int64_t warm_resident_kib;
@@ -76,11 +77,11 @@ static const char *shortfall(const struct soak *soak)
     for (enum tally kind = 0; kind < TALLY_KINDS; kind++)
         if (is_too_few(soak, cluster_tally(&soak->cluster, kind), tallies[kind].per_minute))
             return tallies[kind].name;
-    for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
-        if (is_too_few(soak, soak->mishaps.counts[kind], MISHAPS_PER_MINUTE))
-            return mishap_name(kind);
+    for (enum disruption_kind kind = 0; kind < DISRUPTION_KINDS; kind++)
+        if (is_too_few(soak, soak->disruptions.counts[kind], DISRUPTIONS_PER_MINUTE))
+            return disruption_name(kind);
     for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
-        if (is_too_few(soak, soak->mishaps.faults.struck[kind], STRIKES_PER_MINUTE))
+        if (is_too_few(soak, soak->disruptions.faults.struck[kind], STRIKES_PER_MINUTE))
             return fault_name(kind);
     return NULL;
 }
@@ -93,10 +94,10 @@ static void run_traffic(struct soak *soak, int64_t seconds)
     soak->seconds += seconds;
     cluster_rest(&soak->cluster, 0);
     while (clock_ms() < end)
-        mishaps_step(&soak->mishaps);
-    for (const char *lack; (lack = shortfall(soak)); mishaps_step(&soak->mishaps))
+        disruptions_step(&soak->disruptions);
+    for (const char *lack; (lack = shortfall(soak)); disruptions_step(&soak->disruptions))
         cr_assert_lt(clock_ms(), end + PATIENCE_MS, "too little work: %s", lack);
-    mishaps_end_all(&soak->mishaps);
+    disruptions_end_all(&soak->disruptions);
 }
 
 /*
@@ -166,7 +167,7 @@ static void check_usage(struct soak *soak)
 }
 
 /* The least of several looks, as a recovery ping or a closing connection holds a little more. */
-static struct usage settled_usage(struct cluster *cluster)
+static struct usage usage_at_rest(struct cluster *cluster)
 {
     struct usage least = usage_of(cluster);
 
@@ -191,7 +192,7 @@ static void run_round(struct soak *soak, unsigned round, int64_t seconds)
     cluster_await_healing(&soak->cluster);
     isolate(&soak->cluster);
     if (round == 1)
-        soak->first = settled_usage(&soak->cluster);
+        soak->first = usage_at_rest(&soak->cluster);
     check_usage(soak);
 }
 
@@ -208,10 +209,12 @@ static void print_work(const struct soak *soak)
         if (kind == TALLY_SHUT_DOWN)
             fprintf(stderr, "%14" PRIu64 "   were open when their client was killed\n", unended);
     }
-    for (enum mishap_kind kind = 0; kind < MISHAP_KINDS; kind++)
-        fprintf(stderr, "%14" PRIu64 " %s\n", soak->mishaps.counts[kind], mishap_name(kind));
+    for (enum disruption_kind kind = 0; kind < DISRUPTION_KINDS; kind++)
+        fprintf(stderr, "%14" PRIu64 " %s\n", soak->disruptions.counts[kind],
+                disruption_name(kind));
     for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
-        fprintf(stderr, "%14" PRIu64 " %s\n", soak->mishaps.faults.struck[kind], fault_name(kind));
+        fprintf(stderr, "%14" PRIu64 " %s\n", soak->disruptions.faults.struck[kind],
+                fault_name(kind));
 }
 
 Test(soak, keeps_the_promise_and_leaks_nothing, .fini = daemons_stop)
@@ -222,7 +225,7 @@ Test(soak, keeps_the_promise_and_leaks_nothing, .fini = daemons_stop)
     int64_t round_seconds = MIN((seconds + 1) / 2, LONGEST_ROUND_SECONDS);
 
     cluster_start(&soak.cluster, seed);
-    mishaps_init(&soak.mishaps, &soak.cluster);
+    disruptions_init(&soak.disruptions, &soak.cluster);
     fprintf(stderr, "SOAK_SECONDS=%" PRId64 " SOAK_SEED=%" PRId64 "\n", seconds, seed);
     fprintf(stderr,
             "SECONDS  SUCCEEDED DESCRIPTORS MAPPINGS MESSAGES HEAP-KIB MAPPED-KIB RESIDENT-KIB\n");

@@ -14,7 +14,7 @@ static void start_puts(const struct nid *target, unsigned count)
         start(operation_to(target, LNET_PUT, i));
 }
 
-/* Keeps what the transport has been given. Returns how many that was. */
+/* Keeps what the LND has been given. Returns how many that was. */
 static unsigned hold_sent(void)
 {
     unsigned before = held_count;
@@ -43,7 +43,7 @@ Test(credit, a_peer_gets_its_credits_and_the_rest_follow_in_order)
     release_held(2);
 }
 
-Test(credit, stalled_peers_that_hold_all_of_a_port_leave_one_for_another)
+Test(credit, stalled_peers_that_hold_all_of_an_ni_queue_leave_one_for_another)
 {
     struct nid second = nid_named("10.0.0.4@tcp");
     struct nid third = nid_named("10.0.0.6@tcp");

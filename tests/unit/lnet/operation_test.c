@@ -47,7 +47,7 @@ Test(operation, an_ack_that_overtakes_the_send_still_comes_last)
     start(spec);
     struct lnet_message *request = next_sent();
     cr_assert_eq(arrive(response_to(&request->header, 4), 0), 0);
-    cr_assert_eq(node_events_waiting(&node), 0, "the transport may still be reading the buffer");
+    cr_assert_eq(node_events_waiting(&node), 0, "the LND may still be reading the buffer");
     lnet_message_sent(request, 0);
 
     struct lnet_event send = node_next_event(&node).lnet;
@@ -109,7 +109,7 @@ Test(operation, a_reply_that_is_too_long_is_cut_or_fails)
     cr_assert_arr_eq(memory + LNET_MTU, "\1\1\1\1", 5);
 }
 
-Test(operation, a_get_that_the_transport_fetches_needs_no_reply)
+Test(operation, a_get_that_the_lnd_fetches_needs_no_reply)
 {
     start(operation_to(&far, LNET_GET, 100));
     lnet_message_fetched(next_sent(), 60);
@@ -119,7 +119,7 @@ Test(operation, a_get_that_the_transport_fetches_needs_no_reply)
     cr_assert(nid_equal(&event.initiator, &far));
 }
 
-Test(operation, silence_times_out_and_makes_the_transport_check_the_peer)
+Test(operation, silence_times_out_and_makes_the_lnd_check_the_peer)
 {
     start(acked_put(&far));
     struct lnet_header put = let_go();
@@ -193,7 +193,7 @@ Test(operation, halting_ends_every_one)
         expect_final(LNET_EVENT_ACK, -ESHUTDOWN);
 }
 
-Test(operation, loopback_and_our_own_nid_need_no_transport)
+Test(operation, loopback_and_our_own_nid_need_no_lnd)
 {
     const struct nid *targets[] = {&nid_loopback, &node.nid};
 
@@ -249,7 +249,7 @@ Test(operation, the_peer_of_an_earlier_one_cannot_answer_one_that_has_no_path_ye
     expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
 }
 
-Test(operation, odd_loopback_nids_leave_no_link_behind)
+Test(operation, odd_loopback_nids_leave_no_lnd_peer_behind)
 {
     struct nid odd = nid_loopback;
     struct lnet_operation_spec spec = operation_to(&odd, LNET_PUT, 1);

@@ -196,13 +196,13 @@ SCENARIO(handshake, a_refusal_fails_what_waits)
 
 SCENARIO(handshake, a_probe_that_cannot_be_delivered_fails_at_once)
 {
-    static const enum verdict verdicts[] = {NO_SUCH_QP, SILENT, UNREACHABLE};
+    static const enum device_answer codes[] = {NO_SUCH_QP, SILENT, UNREACHABLE};
 
     node_start((struct node_options){0});
     struct peer *peer = peer_start(2);
 
-    for (size_t i = 0; i < ARRAY_LENGTH(verdicts); i++) {
-        peer->on_handshake = verdicts[i];
+    for (size_t i = 0; i < ARRAY_LENGTH(codes); i++) {
+        peer->on_handshake = codes[i];
         assert_ends(put_to(peer, 8), -EHOSTUNREACH);
     }
     assert_equal(peer->refused, 3);

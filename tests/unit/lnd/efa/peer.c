@@ -131,36 +131,36 @@ static struct efa_qp data_qp(const struct peer *peer, uint32_t index)
     return (struct efa_qp){(uint16_t)(FIRST_DATA_QP + index), (uint32_t)peer->epoch + index};
 }
 
-static void answer(struct request request, enum verdict verdict)
+static void answer(struct request request, enum device_answer code)
 {
     struct soft_header header = request.header;
     uint64_t offset = header.remote_address - PEER_BASE;
-    bool has_data = header.kind == SOFT_READ && verdict == DELIVER;
+    bool has_data = header.kind == SOFT_READ && code == DELIVER;
 
     if (has_data && (header.rkey != PEER_KEY || offset > LNET_MTU - header.length)) {
-        verdict = BAD_KEY;
+        code = BAD_KEY;
         has_data = false;
     }
     header.kind = SOFT_ANSWER;
-    header.status = (uint8_t)verdict;
+    header.status = (uint8_t)code;
     header.length = has_data ? header.length : 0;
     stream_write(request.stream, &header, has_data ? test_data + offset : NULL);
 }
 
-void peer_release_first(struct peer *peer, unsigned count, enum verdict verdict)
+void peer_release_first(struct peer *peer, unsigned count, enum device_answer code)
 {
     struct request *held = peer->wires->held;
 
     for (unsigned i = 0; i < count; i++)
-        answer(held[i], verdict);
+        answer(held[i], code);
     peer->held -= count;
     memmove(held, held + count, peer->held * sizeof *held);
     run_briefly();
 }
 
-void peer_release(struct peer *peer, enum verdict verdict)
+void peer_release(struct peer *peer, enum device_answer code)
 {
-    peer_release_first(peer, peer->held, verdict);
+    peer_release_first(peer, peer->held, code);
 }
 
 static void post(struct peer *peer, struct efa_qp qp, struct soft_header header,
@@ -239,7 +239,7 @@ static void take_frame(struct peer *peer, const struct soft_header *header, cons
     wires->arrivals[wires->arrival_count++] = arrival;
 }
 
-static enum verdict judge(const struct peer *peer, const struct soft_header *header)
+static enum device_answer code_for(const struct peer *peer, const struct soft_header *header)
 {
     uint32_t index = header->responder_qp - FIRST_DATA_QP;
 
@@ -253,9 +253,9 @@ static enum verdict judge(const struct peer *peer, const struct soft_header *hea
 
 static void take_request(struct peer *peer, struct request request, const uint8_t *data)
 {
-    enum verdict verdict = judge(peer, &request.header);
+    enum device_answer code = code_for(peer, &request.header);
 
-    if (verdict > DELIVER) {
+    if (code > DELIVER) {
         peer->refused++;
     } else if (request.header.kind == SOFT_SEND) {
         take_frame(peer, &request.header, data);
@@ -263,8 +263,8 @@ static void take_request(struct peer *peer, struct request request, const uint8_
         peer->reads++;
         peer->read_length = request.header.length;
     }
-    if (verdict != HOLD) {
-        answer(request, verdict);
+    if (code != HOLD) {
+        answer(request, code);
         return;
     }
     assert_equal(peer->held < HELD_MAX, true);

@@ -250,9 +250,9 @@ static void note_connection(const struct lnet_connection_info *info, void *conte
 struct lnet_connection_info node_connection(const struct nid *peer, const char *role)
 {
     struct lnet_connection_info info = {.role = role, .state = "none"};
-    struct lnd_peer *link = lnd_peer_find(lnet_ni_queue_for(node.ni, peer), peer);
+    struct lnd_peer *lnd_peer = lnd_peer_find(lnet_ni_queue_for(node.ni, peer), peer);
 
-    if (link)
-        node.ni->lnd->describe(link, note_connection, &info);
+    if (lnd_peer)
+        node.ni->lnd->describe(lnd_peer, note_connection, &info);
     return info;
 }

@@ -75,7 +75,7 @@ struct lnet_connection_info node_connection(const struct nid *peer, const char *
 /* A peer. Each function steps the world while it waits. */
 
 /* What its device makes of a request: EFA's codes, or no answer until peer_release(). */
-enum verdict {
+enum device_answer {
     HOLD = -1,
     DELIVER = 0,
     BAD_KEY = 7,
@@ -103,9 +103,9 @@ struct peer {
     uint64_t epoch;
     uint32_t qp_count;
     bool scripts_handshakes; /* else it answers the node's by itself */
-    enum verdict on_handshake;
-    enum verdict on_send;
-    enum verdict on_read;
+    enum device_answer on_handshake;
+    enum device_answer on_send;
+    enum device_answer on_read;
 
     unsigned probes;  /* that have arrived */
     unsigned reads;   /* likewise */
@@ -130,8 +130,8 @@ void peer_publish(struct peer *peer);
 void peer_restart(struct peer *peer);
 
 /* Answers the requests that its device holds. */
-void peer_release(struct peer *peer, enum verdict verdict);
-void peer_release_first(struct peer *peer, unsigned count, enum verdict verdict);
+void peer_release(struct peer *peer, enum device_answer code);
+void peer_release_first(struct peer *peer, unsigned count, enum device_answer code);
 
 /* The oldest frame of that type. It stays valid until the world ends. */
 struct arrival *peer_take(struct peer *peer, enum efa_type type);

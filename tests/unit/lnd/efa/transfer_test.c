@@ -245,13 +245,13 @@ SCENARIO(status, a_request_that_makes_no_sense_is_3)
 
 SCENARIO(status, a_failed_read_is_20)
 {
-    static const enum verdict verdicts[] = {BAD_KEY, NO_SUCH_QP, SILENT, UNREACHABLE};
+    static const enum device_answer codes[] = {BAD_KEY, NO_SUCH_QP, SILENT, UNREACHABLE};
     struct peer *peer = pair_start();
 
-    for (size_t i = 0; i < ARRAY_LENGTH(verdicts); i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(codes); i++) {
         struct outcome *get = get_from(peer, LARGE);
 
-        peer->on_read = verdicts[i];
+        peer->on_read = codes[i];
         peer_send(peer, peer_request(peer, EFA_PUTR_REQ, LNET_PUT, LARGE, 1));
         assert_answer(peer, EFA_PUTR_DONE, 1, 20);
         assert_equal(node.puts->status, -ECOMM);
@@ -357,7 +357,7 @@ SCENARIO(cookie, an_answer_may_overtake_the_completion_of_its_send)
 {
     struct peer *peer = pair_start();
 
-    for (enum verdict late = DELIVER; late <= SILENT; late += SILENT) {
+    for (enum device_answer late = DELIVER; late <= SILENT; late += SILENT) {
         peer->on_send = HOLD;
         struct outcome *put = put_to(peer, LARGE);
         peer_answer(peer, EFA_PUTR_DONE, peer_expect(peer, EFA_PUTR_REQ).cookie, 0);

@@ -144,18 +144,18 @@ Test(frames, a_peer_that_leaves_2_mib_of_acknowledgements_unread_is_given_up)
 
 Test(frames, a_stopping_node_waits_for_a_noop_unless_the_peer_does_not_read)
 {
-    const struct lnet_lnd *transport = node->ni->lnd;
-    struct lnet_ni_queue *port = node->ni->queues[0];
+    const struct lnet_lnd *lnd = node->ni->lnd;
+    struct lnet_ni_queue *queue = node->ni->queues[0];
 
     keep_one_connection();
-    transport->probe(lnd_peer_find(port, &peer));
-    cr_assert(transport->is_busy && transport->is_busy(port));
+    lnd->probe(lnd_peer_find(queue, &peer));
+    cr_assert(lnd->is_busy && lnd->is_busy(queue));
     cr_assert_eq(peer_read_frame(in).frame.type, SOCKLND_NOOP);
     fill_socket();
     peer_write_put(in, peer, node, 0, 2);
     UNTIL(node->puts->events == 1);
     run_briefly();
-    cr_assert_not(transport->is_busy(port));
+    cr_assert_not(lnd->is_busy(queue));
 }
 
 Test(frames, a_cookie_of_a_set_that_has_ended_is_forgotten)
@@ -349,7 +349,7 @@ Test(frames, a_receive_that_is_unlinked_in_mid_frame_frees_its_buffer_and_spares
     cr_assert_eq(memcmp(sink_of(node), sink_of(node) + 1, LNET_MTU - 1), 0);
 }
 
-Test(frames, a_large_nid_does_not_cross_a_small_link)
+Test(frames, a_large_nid_does_not_cross_a_small_connection)
 {
     struct nid remote = nid_named("fd00::7@tcp4");
     struct lnet_route route = {.net = nid_net(&remote), .gateway = peer, .hops = -1};
@@ -383,7 +383,7 @@ Test(frames, a_halt_ends_every_message)
     peer_write_head(in, &header, 0);
     run_briefly();
     peer_call(node, hello_from(nid_of(2), SOCKLND_CONTROL));
-    worker_step(&node->lnet->control->loop, now); /* the call is now in the mail */
+    worker_step(&node->lnet->control->loop, now); /* the call is now in the task queue */
     lnet_node_halt(node->lnet);
     cr_assert(node->failed == left && node->status == -ESHUTDOWN);
     cr_assert_eq(node->last_put.lnet.status, -ESHUTDOWN);

@@ -19,7 +19,7 @@ static void begin(void)
 }
 
 TestSuite(answer, .init = begin, .fini = world_end, .timeout = 120);
-TestSuite(dial, .init = begin, .fini = world_end, .timeout = 120);
+TestSuite(active, .init = begin, .fini = world_end, .timeout = 120);
 WORLD_SUITE(privilege);
 
 static void check_put_arrives(struct wire wire, struct nid from)
@@ -50,7 +50,8 @@ Test(answer, takes_every_version_and_type_and_answers_on_what_it_has)
             check_put_arrives(wire, hello.sender);
             node_post(node, &hello.sender, 5000);
             cr_assert_eq(peer_read_frame(wire).header.payload_length, 5000);
-            cr_assert_not(peer_is_called(listener), "one that was dialled does not dial back");
+            cr_assert_not(peer_is_called(listener),
+                          "one that was connected to does not connect back");
         }
     }
 }
@@ -275,7 +276,7 @@ static void refuse(int listener, uint32_t type, uint32_t version)
     close(wire.descriptor);
 }
 
-Test(dial, opens_the_three_types_in_turn_and_sorts_frames_by_size)
+Test(active, opens_the_three_types_in_turn_and_sorts_frames_by_size)
 {
     struct nid peer = HIGHER;
     int listener = call_peer(peer);
@@ -294,7 +295,7 @@ Test(dial, opens_the_three_types_in_turn_and_sorts_frames_by_size)
     cr_assert(peer_is_quiet(in));
 }
 
-Test(dial, follows_the_peer_to_another_version_and_later_forgets_it)
+Test(active, follows_the_peer_to_another_version_and_later_forgets_it)
 {
     struct nid peer = HIGHER;
     int listener = call_peer(peer);
@@ -311,7 +312,7 @@ Test(dial, follows_the_peer_to_another_version_and_later_forgets_it)
     cr_assert_eq(peer_admit(listener, SOCKLND_CONTROL).version, SOCKLND_V3);
 }
 
-Test(dial, fails_on_an_answer_that_is_not_from_whom_it_called)
+Test(active, fails_on_an_answer_that_is_not_from_whom_it_called)
 {
     struct nid peer = HIGHER;
     int listener = peer_listen(peer);
@@ -336,7 +337,7 @@ Test(dial, fails_on_an_answer_that_is_not_from_whom_it_called)
     }
 }
 
-Test(dial, gives_up_on_a_peer_that_always_refuses)
+Test(active, gives_up_on_a_peer_that_always_refuses)
 {
     int listener = call_peer(HIGHER);
     unsigned attempts = 0;
@@ -351,7 +352,7 @@ Test(dial, gives_up_on_a_peer_that_always_refuses)
     cr_assert_eq(attempts, 13);
 }
 
-Test(dial, pauses_after_a_peer_that_accepts_and_hangs_up)
+Test(active, pauses_after_a_peer_that_accepts_and_hangs_up)
 {
     nanos began = now;
     int listener = call_peer(HIGHER);
@@ -362,7 +363,7 @@ Test(dial, pauses_after_a_peer_that_accepts_and_hangs_up)
     cr_assert_eq(peer_read_frame(second).header.payload_length, 8);
 }
 
-Test(dial, a_bulk_call_that_fails_after_its_set_has_ended_fails_no_message)
+Test(active, a_bulk_call_that_fails_after_its_set_has_ended_fails_no_message)
 {
     struct nid peer = HIGHER;
     int listener = call_peer(peer);
@@ -379,7 +380,7 @@ Test(dial, a_bulk_call_that_fails_after_its_set_has_ended_fails_no_message)
     cr_assert_eq(reports.failures, 0);
 }
 
-Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
+Test(active, a_call_does_not_join_a_set_whose_close_is_still_unread)
 {
     int listener = call_peer(HIGHER);
     struct wire control = peer_admit(listener, SOCKLND_CONTROL);
@@ -394,7 +395,7 @@ Test(dial, a_call_does_not_join_a_set_whose_close_is_still_unread)
     cr_assert_eq(node_connections(node, "ACTIVE", "BULK_IN", NULL), 1);
 }
 
-Test(dial, stops_at_a_refusal_once_it_has_one_of_each_type)
+Test(active, stops_at_a_refusal_once_it_has_one_of_each_type)
 {
     node_destroy(node);
     node = node_start(nid_of(5), (struct node_options){.conns_per_peer = 4});
@@ -410,7 +411,7 @@ Test(dial, stops_at_a_refusal_once_it_has_one_of_each_type)
     cr_assert_eq(node_connections(node, NULL, NULL, NULL), 3);
 }
 
-Test(dial, reports_a_missing_hello_after_a_second_and_fails_at_the_time_out)
+Test(active, reports_a_missing_hello_after_a_second_and_fails_at_the_time_out)
 {
     struct socklnd_hello hello;
     struct wire wire = peer_take(call_peer(HIGHER), &hello);
@@ -426,7 +427,7 @@ Test(dial, reports_a_missing_hello_after_a_second_and_fails_at_the_time_out)
     peer_await_close(wire);
 }
 
-Test(dial, a_message_that_is_cancelled_while_it_waits_is_never_sent)
+Test(active, a_message_that_is_cancelled_while_it_waits_is_never_sent)
 {
     struct nid peer = HIGHER;
     int listener = peer_listen(peer);
@@ -440,7 +441,7 @@ Test(dial, a_message_that_is_cancelled_while_it_waits_is_never_sent)
     cr_assert(peer_is_quiet(peer_admit(listener, SOCKLND_CONTROL)));
 }
 
-Test(dial, loses_a_race_to_a_higher_nid_and_leaves_the_set_to_it)
+Test(active, loses_a_race_to_a_higher_nid_and_leaves_the_set_to_it)
 {
     int listener = call_peer(HIGHER);
 
@@ -453,7 +454,7 @@ Test(dial, loses_a_race_to_a_higher_nid_and_leaves_the_set_to_it)
     cr_assert(peer_is_quiet(wire));
 }
 
-Test(dial, wins_a_race_against_a_lower_nid_even_if_its_call_comes_late)
+Test(active, wins_a_race_against_a_lower_nid_even_if_its_call_comes_late)
 {
     int listener = call_peer(LOWER);
 
@@ -478,7 +479,7 @@ static uint16_t source_port(struct wire wire)
     return ntohs(address.sin_port);
 }
 
-Test(privilege, dials_from_1023_down_and_refuses_high_ports)
+Test(privilege, connects_from_1023_down_and_refuses_high_ports)
 {
     enter_namespace();
     node = node_start(nid_of(5), (struct node_options){.port = 988});

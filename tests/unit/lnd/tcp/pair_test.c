@@ -215,7 +215,7 @@ Test(pair, back_off_paces_attempts_but_fails_nothing_for_a_peer_that_is_back)
     cr_assert_eq(b->puts->events, 1);
 }
 
-Test(pair, a_link_without_connections_is_forgotten)
+Test(pair, a_peer_without_connections_is_forgotten)
 {
     struct node *a = node_start(nid_of(1), (struct node_options){0});
     struct node *b = node_start(nid_of(2), (struct node_options){0});
@@ -250,7 +250,7 @@ Test(pair, a_rail_that_drops_packets_is_reported_and_outlived)
     cr_assert_eq(reports.established, 6);
 }
 
-Test(pair, a_new_message_renews_a_dial_that_got_no_answer)
+Test(pair, a_new_message_renews_a_connect_that_got_no_answer)
 {
     enter_namespace();
 

@@ -67,8 +67,7 @@ static void for_each_recording(void (*check)(const struct recording *))
 }
 
 /* A byte at a time, and what was decoded must encode to the same bytes. Returns their number. */
-static size_t print_greeting(FILE *out, const struct recording *recording,
-                             struct socklnd_hello *hello)
+static size_t print_hello(FILE *out, const struct recording *recording, struct socklnd_hello *hello)
 {
     const uint8_t *bytes = recording->bytes;
     uint8_t again[SOCKLND_HELLO_MAX];
@@ -154,7 +153,7 @@ static void check_cut(const struct recording *recording, size_t most, struct ran
     char *text;
     size_t text_size;
     FILE *out = open_memstream(&text, &text_size);
-    const uint8_t *next = recording->bytes + print_greeting(out, recording, &hello);
+    const uint8_t *next = recording->bytes + print_hello(out, recording, &hello);
     const uint8_t *position = next;
 
     tcp_stream_init(&stream, &hello);

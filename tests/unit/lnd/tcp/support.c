@@ -132,9 +132,9 @@ static void count_connection(const struct lnet_connection_info *info, void *cont
                     fits(stats->role, info->role);
 }
 
-static void count_link(struct lnd_peer *link, void *stats)
+static void count_peer(struct lnd_peer *lnd_peer, void *stats)
 {
-    link->queue->ni->lnd->describe(link, count_connection, stats);
+    lnd_peer->queue->ni->lnd->describe(lnd_peer, count_connection, stats);
 }
 
 unsigned node_connections(struct node *node, const char *state, const char *type, const char *role)
@@ -142,7 +142,7 @@ unsigned node_connections(struct node *node, const char *state, const char *type
     struct stats stats = {state, type, role, 0};
 
     for (unsigned i = 0; i < node->ni->queue_count; i++)
-        lnet_ni_queue_for_each_peer(node->ni->queues[i], count_link, &stats);
+        lnet_ni_queue_for_each_peer(node->ni->queues[i], count_peer, &stats);
     return stats.count;
 }
 

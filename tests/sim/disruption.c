@@ -1,8 +1,8 @@
-#include "mishap.h"
-#include "lnd/efa/frame.h"
+#include "disruption.h"
 
 #include "client.h"
 #include "core.h"
+#include "lnd/efa/frame.h"
 #include "lnet/client.h"
 #include "traffic.h"
 
@@ -10,7 +10,7 @@
 
 static struct {
     bool renumbers;    /* a device may give other QP numbers after a restart */
-    unsigned kinds[4]; /* of mishap, that this run has */
+    unsigned kinds[4]; /* of disruption, that this run has */
     bool over;
     bool lazy[HOSTS_MAX];
 } run;
@@ -40,7 +40,7 @@ static void set_lazy(struct host *host, bool lazy)
     run.lazy[host - world.hosts] = lazy;
 }
 
-void mishap_start_host(struct host *host)
+void disruption_start_host(struct host *host)
 {
     for (unsigned rail = 0; rail < RAILS_MAX && run.renumbers; rail++)
         host_adapter(host, rail)->first_qp_number = (uint16_t)draw(3);
@@ -60,7 +60,7 @@ static void start_again(void *argument)
         return;
     }
     sim.tallies[TALLY_RESTARTS]++;
-    mishap_start_host(host);
+    disruption_start_host(host);
 }
 
 static void cut(struct adapter *from, const struct adapter *to, nanos duration)
@@ -77,7 +77,7 @@ static void isolate(struct adapter *adapter, nanos duration)
     }
 }
 
-/* The mishaps. Each gets a host that is up. */
+/* The disruptions. Each gets a host that is up. */
 
 static void restart(struct host *host)
 {
@@ -157,7 +157,7 @@ static void withhold_keys(struct host *host)
     struct adapter *adapter = host_adapter(host, draw(host->plan.rails));
 
     TRACE("%s has no more keys", adapter->name);
-    adapter->keyless_until = sim.now + draw_time(SECOND, 4 * SECOND);
+    adapter->no_mrs_until = sim.now + draw_time(SECOND, 4 * SECOND);
     unlink_job(host);
 }
 
@@ -166,7 +166,7 @@ static void withhold_handles(struct host *host)
     struct adapter *adapter = host_adapter(host, draw(host->plan.rails));
 
     TRACE("%s has no more address handles", adapter->name);
-    adapter->handleless_until = sim.now + (one_in(4) ? 6 * SECOND : draw_duration());
+    adapter->no_ahs_until = sim.now + (one_in(4) ? 6 * SECOND : draw_duration());
 }
 
 static void remove_fault_rules(void *argument)
@@ -237,7 +237,7 @@ static void break_device(struct host *host)
 static void fall_idle(struct host *host)
 {
     (void)host;
-    if (one_in(2) && world_run_until(operations_have_ended, SETTLING_TIME)) {
+    if (one_in(2) && world_run_until(operations_have_ended, RECOVERY_TIME)) {
         jobs_unlink_all();
         world_doze(DRAW_FROM(5, 170, 280, 320, 490, 520, 720) * SECOND);
     }
@@ -286,7 +286,7 @@ static void disconnect(struct host *host)
     lnet_ni_disconnect(ni, NULL);
 }
 
-static void (*const mishaps[])(struct host *) = {
+static void (*const disruptions[])(struct host *) = {
     restart,           restart,          partition,       partition,
     kill_client,       unlink_job,       unlink_job,      stall,
     withhold_receives, congest,          toggle_laziness, break_device,
@@ -295,19 +295,19 @@ static void (*const mishaps[])(struct host *) = {
     let_time_pass,
 };
 
-void mishaps_begin(void)
+void disruptions_begin(void)
 {
     run = (__typeof__(run)){.renumbers = one_in(4)};
     for (unsigned i = 0; i < ARRAY_LENGTH(run.kinds); i++)
-        run.kinds[i] = draw(ARRAY_LENGTH(mishaps));
+        run.kinds[i] = draw(ARRAY_LENGTH(disruptions));
 }
 
-void mishap_strike(void)
+void disruption_strike(void)
 {
     struct host *host = draw_host();
 
     if (host_is_up(host))
-        mishaps[run.kinds[draw(ARRAY_LENGTH(run.kinds))]](host);
+        disruptions[run.kinds[draw(ARRAY_LENGTH(run.kinds))]](host);
 }
 
 static bool no_host_is_removing(void)
@@ -339,17 +339,17 @@ static bool no_host_is_stopping(void)
     return true;
 }
 
-void mishaps_end(void)
+void disruptions_end(void)
 {
     if (one_in(2))
         world_run_for(draw_duration());
     TRACE("all faults end");
     fabric_heal();
     run.over = true;
-    world_run_until(no_host_is_stopping, SETTLING_TIME);
+    world_run_until(no_host_is_stopping, RECOVERY_TIME);
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
         if (!host->node)
-            mishap_start_host(host);
+            disruption_start_host(host);
         host_remove_faults(host);
         for (unsigned rail = 0; rail < host->plan.rails; rail++)
             repair(host, rail);

@@ -130,7 +130,7 @@ static void forget_answers(struct peer *flooder)
 }
 
 /* The prober never connects, so each probe is as from a new NID. Its device takes no answer. */
-SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_peer)
+SCENARIO(unknown_peers, a_flood_of_probes_holds_up_no_handshake_of_an_established_peer)
 {
     struct peer *known = pair_start();
     struct peer *flooder = peer_start(3);
@@ -153,7 +153,7 @@ SCENARIO(strangers, a_flood_of_probes_holds_up_no_handshake_of_an_established_pe
     forget_answers(flooder);
 }
 
-SCENARIO(strangers, those_that_wait_are_answered_as_turns_end)
+SCENARIO(unknown_peers, those_that_wait_are_answered_as_earlier_ones_end)
 {
     node_start((struct node_options){0});
     struct peer *prober = peer_start(2);
@@ -168,7 +168,7 @@ SCENARIO(strangers, those_that_wait_are_answered_as_turns_end)
         peer_expect(prober, EFA_CONN_PROBE_RESP);
 }
 
-SCENARIO(strangers, a_known_nid_that_names_another_device_is_one)
+SCENARIO(unknown_peers, a_known_nid_that_names_another_device_is_one)
 {
     node_start((struct node_options){.small_nid = true});
     struct peer *callers[] = {peer_start(2), peer_start(3)};
@@ -189,7 +189,7 @@ SCENARIO(strangers, a_known_nid_that_names_another_device_is_one)
     }
 }
 
-SCENARIO(strangers, a_known_nid_that_floods_is_one)
+SCENARIO(unknown_peers, a_known_nid_that_floods_is_one)
 {
     struct peer *flooder = pair_start();
 
@@ -203,7 +203,7 @@ SCENARIO(strangers, a_known_nid_that_floods_is_one)
     forget_answers(flooder);
 }
 
-SCENARIO(strangers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malformed)
+SCENARIO(unknown_peers, a_handshake_beyond_the_limit_is_dropped_and_not_called_malformed)
 {
     struct peer *peer = pair_start();
 
