@@ -32,7 +32,7 @@ static void *duplicate(struct value root, const void *items, size_t count, size_
     return copy ? memcpy(copy, items, count * size) : NULL;
 }
 
-/* Even after a fault, the copy can be freed. */
+/* Even after an error, the copy can be freed. */
 static void copy_config(struct value root, const struct config *base, struct config *copy)
 {
     const char *directory = base->state_directory;
@@ -104,10 +104,10 @@ static void read_sections(struct value root, struct edit *edit)
     value_note(value_member(root, "numa"));
 
     const char *key = "";
-    const char *fault = check_lnds(edit->config, &key);
+    const char *problem = check_lnds(edit->config, &key);
     struct value setting = value_member(daemon, key);
-    if (fault)
-        value_fail(setting.node ? setting : net, "%s", fault);
+    if (problem)
+        value_fail(setting.node ? setting : net, "%s", problem);
 }
 
 int config_edit(const struct config *base, const struct config_change *change,
@@ -139,17 +139,17 @@ int config_load(const char *path, struct config *config, struct error *error)
 int config_check(const struct config *config, struct error *error)
 {
     const char *key;
-    const char *fault = check_lnds(config, &key);
+    const char *problem = check_lnds(config, &key);
 
-    if (fault)
-        return FAIL(error, -EINVAL, "%s", fault);
+    if (problem)
+        return FAIL(error, -EINVAL, "%s", problem);
     for (size_t i = 0; i < config->route_count; i++) {
         const struct config_route *route = &config->routes[i];
 
-        if ((fault = config_route_net_fault(config, route)) ||
-            (fault = config_gateway_fault(config, route)))
+        if ((problem = config_route_net_error(config, route)) ||
+            (problem = config_gateway_error(config, route)))
             return FAIL(error, -EINVAL, "the route to %s through %s: %s", net_text(route->net).text,
-                        nid_text(&route->gateway).text, fault);
+                        nid_text(&route->gateway).text, problem);
     }
     return 0;
 }

@@ -1,5 +1,5 @@
 /*
- * A YAML file, read as checked values. The first fault is kept as one line with the file, the line
+ * A YAML file, read as checked values. The first error is kept as one line with the file, the line
  * and the key. From then on every value is absent, so a caller need only check at the end.
  */
 #pragma once
@@ -42,10 +42,10 @@ struct value document_open(struct document *document, const char *path, const vo
 /* Writes one line that names the settings of value_note(), or "". */
 void document_describe_notes(const struct document *document, char *line, size_t size);
 
-/* Returns 0, or the first fault's negative errno. */
+/* Returns 0, or the first error's negative errno. */
 int document_close(struct document *document);
 
-/* Records the first fault. A line of 0 stands for the whole file. */
+/* Records the first error. A line of 0 stands for the whole file. */
 void document_fail(struct document *document, int code, size_t line, const char *format, ...)
     PRINTF_LIKE(4);
 bool document_node_is_null(const yaml_node_t *node);
@@ -65,14 +65,14 @@ static inline bool value_is(struct value value, yaml_node_type_t type)
 /* Whether it is absent, or a key with nothing after it. */
 bool value_is_empty(struct value value);
 
-/* Records a fault. The second form shows the value first. */
+/* Records an error. The second form shows the value first. */
 void value_fail(struct value value, const char *format, ...) PRINTF_LIKE(2);
 void value_refuse(struct value value, const char *format, ...) PRINTF_LIKE(2);
 
-/* Zeroed memory, or NULL and a fault. */
+/* Zeroed memory, or NULL and an error. */
 void *value_allocate(struct value value, size_t count, size_t size);
 
-/* Makes room for `count` items that is not zeroed. After a fault, `items` is as it was. */
+/* Makes room for `count` items that is not zeroed. After an error, `items` is as it was. */
 void *value_grow(struct value value, void *items, size_t count, size_t size);
 
 /* Records that a setting of the kernel's, if it is there, means nothing here. */
@@ -111,7 +111,7 @@ struct value value_item(struct value list, size_t index);
 size_t value_series_length(struct value series, size_t limit);
 struct value value_series_item(struct value series, size_t index);
 
-/* These return NULL or `fallback` for a value that is absent or at fault. */
+/* These return NULL or `fallback` for a value that is absent or invalid. */
 const char *value_text(struct value value);
 int64_t value_number(struct value value, int64_t low, int64_t high, int64_t fallback);
 bool value_flag(struct value value, bool fallback);

@@ -154,20 +154,20 @@ static int read_seconds(const char *key, const json_t *value, nanos *time, struc
 static int read_pattern(const char *key, const char *text, struct nid_pattern *pattern,
                         struct error *error)
 {
-    const char *fault = text && strcmp(text, "*") != 0 ? nid_pattern_parse(text, pattern) : NULL;
+    const char *problem = text && strcmp(text, "*") != 0 ? nid_pattern_parse(text, pattern) : NULL;
 
-    return fault ? REFUSE(error, "%s: '%.64s' is no NID, range or *: %s", key, text, fault) : 0;
+    return problem ? REFUSE(error, "%s: '%.64s' is no NID, range or *: %s", key, text, problem) : 0;
 }
 
 static int unpack(json_t *request, struct error *error, const char *format, ...)
 {
-    json_error_t fault;
+    json_error_t problem;
     va_list arguments;
 
     va_start(arguments, format);
-    int failed = json_vunpack_ex(request, &fault, JSON_STRICT, format, arguments);
+    int failed = json_vunpack_ex(request, &problem, JSON_STRICT, format, arguments);
     va_end(arguments);
-    return failed ? REFUSE(error, "bad control request: %s", fault.text) : 0;
+    return failed ? REFUSE(error, "bad control request: %s", problem.text) : 0;
 }
 
 /* Additions */
@@ -293,8 +293,14 @@ static bool suits_lnd(const struct nid_pattern *pattern, const struct lnet_lnd *
 /* The rule is for the first LND that suits its NIDs and has all of its steps. */
 static int read_steps(const json_t *list, struct lnet_fault_spec *spec, struct error *error)
 {
+    char titles[128] = "";
+
+    for (size_t i = 0; i < lnd_count; i++)
+        if (lnds[i]->last_step)
+            text_append(titles, sizeof titles, " or ", lnds[i]->title);
+
     int status =
-        REFUSE(error, "that network's LND has no steps; name another NID, or use 'fault drop'");
+        REFUSE(error, "only %s has these steps; name such a NID, or use 'fault drop'", titles);
 
     for (size_t i = 0; i < lnd_count && status; i++) {
         const struct vocabulary steps = fault_steps(lnds[i]);

@@ -25,9 +25,9 @@ static void read_range(struct value value, struct nid_pattern *pattern)
         return;
     snprintf(text, sizeof text, "%s@" NET_DEFAULT_NAME, range);
 
-    const char *fault = range_order_fault(text);
-    if (fault || (fault = nid_pattern_parse(text, pattern)))
-        value_refuse(value, "%s", fault);
+    const char *cause = range_order_error(text);
+    if (cause || (cause = nid_pattern_parse(text, pattern)))
+        value_refuse(value, "%s", cause);
 }
 
 static bool is_in_range(const struct rule *rule, const struct ifaddrs *address)

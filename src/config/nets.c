@@ -22,7 +22,7 @@ bool config_has_net(const struct config *config, net_id net)
 
 /* One interface */
 
-static const char *name_fault(const struct lnd_ni_config *ni)
+static const char *name_error(const struct lnd_ni_config *ni)
 {
     const struct lnet_lnd *lnd = lnd_for(net_type(ni->net));
     const char *name = ni->interface;
@@ -44,8 +44,8 @@ static const char *take_name(const char *text, struct lnd_ni_config *ni)
         return "expected a name or an address of 1 to 63 characters";
     memcpy(ni->interface, text, length);
 
-    const char *fault = text[length] ? config_check_cpts(text + length) : NULL;
-    return fault ? fault : name_fault(ni);
+    const char *cause = text[length] ? config_check_cpts(text + length) : NULL;
+    return cause ? cause : name_error(ni);
 }
 
 static void check_room(struct value name, const struct config *config, net_id net)
@@ -94,12 +94,12 @@ static void delete_ni(struct config *config, struct lnd_ni_config *ni)
 
     memmove(ni, ni + 1, (size_t)(&config->nis[--config->ni_count] - ni) * sizeof *ni);
     for (size_t i = 0; i < config->route_count; i++)
-        if (!config_gateway_fault(config, &config->routes[i]))
+        if (!config_gateway_error(config, &config->routes[i]))
             config->routes[kept++] = config->routes[i];
     config->route_count = kept;
 }
 
-/* NULL after a fault. */
+/* NULL after an error. */
 static struct lnd_ni_config *add_ni(struct edit *edit, struct value name,
                                     const struct lnd_ni_config *ni)
 {
@@ -124,9 +124,9 @@ void config_edit_ni(struct edit *edit, struct value name, const char *text, net_
                     struct value net_entry, struct value ni_entry)
 {
     struct lnd_ni_config named = config_ni_default(net);
-    const char *fault = take_name(text, &named);
-    if (fault) {
-        value_refuse(name, "%s", fault);
+    const char *cause = take_name(text, &named);
+    if (cause) {
+        value_refuse(name, "%s", cause);
         return;
     }
     struct lnd_ni_config *ni = edit->action == CONFIG_ADD

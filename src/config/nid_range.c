@@ -7,7 +7,7 @@
 
 #define TOO_MANY "it stands for more than 1024 NIDs; give fewer at a time"
 
-const char *range_order_fault(const char *text)
+const char *range_order_error(const char *text)
 {
     while (*(text += strcspn(text, "0123456789"))) {
         char *end;
@@ -65,10 +65,10 @@ static bool append_addresses(const struct nid_pattern *pattern, net_id net, stru
 static const char *expand_pattern(const char *text, struct nid_range *range)
 {
     struct nid_pattern pattern;
-    const char *fault = range_order_fault(text);
+    const char *cause = range_order_error(text);
 
-    if (fault || (fault = nid_pattern_parse(text, &pattern)))
-        return fault;
+    if (cause || (cause = nid_pattern_parse(text, &pattern)))
+        return cause;
     if (pattern.address_length == 0)
         return TOO_MANY;
     for (uint32_t i = 0; i < pattern.numbers.count; i++) {
@@ -88,9 +88,9 @@ static const char *expand_item(const char *text, struct nid_range *range)
     if (strpbrk(text, "[*"))
         return expand_pattern(text, range);
 
-    const char *fault = nid_parse(text, &nid);
-    if (fault)
-        return fault;
+    const char *cause = nid_parse(text, &nid);
+    if (cause)
+        return cause;
     if (nid_is_any(&nid))
         return "expected one NID, such as " NID_EXAMPLE;
     return append(range, nid) ? NULL : TOO_MANY;
@@ -109,7 +109,7 @@ size_t range_item_length(const char *text, const char *separators)
 const char *nid_range_expand(const char *text, struct nid_range *range)
 {
     bool is_list = text[range_item_length(text, ", ")] != '\0';
-    const char *fault;
+    const char *cause;
 
     do {
         char item[128] = "";
@@ -120,8 +120,8 @@ const char *nid_range_expand(const char *text, struct nid_range *range)
         memcpy(item, text, length);
         if (is_list && !strchr(item, '@'))
             return "each NID of a list needs its network, as in " NID_LIST_EXAMPLE;
-        fault = expand_item(item, range);
+        cause = expand_item(item, range);
         text += length + strspn(text + length, ", ");
-    } while (!fault && *text);
-    return fault;
+    } while (!cause && *text);
+    return cause;
 }

@@ -9,7 +9,7 @@
 #define NIDS_MAX 131072U
 
 /* Which peer a NID belongs to. */
-struct claim {
+struct owner {
     struct nid nid;
     struct config_peer *peer; /* NULL once it is deleted */
     bool listed;              /* by the text that is being read */
@@ -17,27 +17,27 @@ struct claim {
 
 struct reader {
     struct edit *edit;
-    void *claims; /* a search tree */
-    size_t claim_count;
+    void *owners; /* a search tree */
+    size_t owner_count;
     struct nid_range range;
 };
 
-static struct claim *find_claim(const struct reader *reader, const struct nid *nid)
+static struct owner *find_owner(const struct reader *reader, const struct nid *nid)
 {
-    struct claim **found = tfind(nid, &reader->claims, nid_compare);
+    struct owner **found = tfind(nid, &reader->owners, nid_compare);
 
     return found && (*found)->peer ? *found : NULL;
 }
 
-static void add_claim(struct reader *reader, struct value value, struct claim claim)
+static void add_owner(struct reader *reader, struct value value, struct owner owner)
 {
-    struct claim *copy = value_allocate(value, 1, sizeof *copy);
+    struct owner *copy = value_allocate(value, 1, sizeof *copy);
 
     if (!copy)
         return;
-    *copy = claim;
-    reader->claim_count++;
-    if (!tsearch(copy, &reader->claims, nid_compare)) {
+    *copy = owner;
+    reader->owner_count++;
+    if (!tsearch(copy, &reader->owners, nid_compare)) {
         value_fail(value, "out of memory");
         free(copy);
     }
@@ -46,36 +46,36 @@ static void add_claim(struct reader *reader, struct value value, struct claim cl
 static void add_nid(struct reader *reader, struct value value, const struct nid *nid,
                     struct config_peer *peer)
 {
-    struct claim *claim = find_claim(reader, nid);
+    struct owner *owner = find_owner(reader, nid);
 
-    if (claim && claim->listed)
+    if (owner && owner->listed)
         value_refuse(value, "%s is listed twice; a NID belongs to one peer", nid_text(nid).text);
-    else if (claim && claim->peer != peer)
+    else if (owner && owner->peer != peer)
         value_refuse(value, "%s belongs to the peer %s; delete it there first", nid_text(nid).text,
-                     nid_text(&claim->peer->nids[0]).text);
-    else if (claim)
-        claim->listed = true;
+                     nid_text(&owner->peer->nids[0]).text);
+    else if (owner)
+        owner->listed = true;
     else if (nid->type == NET_TYPE_LO)
         value_refuse(value, "no peer is reached by the loopback network");
     else if (peer->nid_count == PING_INTERFACES_MAX)
         value_refuse(value, "a peer may have at most %u NIDs", PING_INTERFACES_MAX);
-    else if (reader->claim_count == NIDS_MAX)
+    else if (reader->owner_count == NIDS_MAX)
         value_refuse(value, "the peers may have at most %u NIDs in all", NIDS_MAX);
     else
         peer->nids = value_grow(value, peer->nids, peer->nid_count + 1, sizeof *nid);
-    if (claim || !peer->nids || !value_is_present(value))
+    if (owner || !peer->nids || !value_is_present(value))
         return;
     peer->nids[peer->nid_count++] = *nid;
-    add_claim(reader, value, (struct claim){*nid, peer, true});
+    add_owner(reader, value, (struct owner){*nid, peer, true});
 }
 
 /* The peer goes with its primary NID. It is left with no NIDs, for sweep() to find. */
 static void delete_nid(struct reader *reader, struct value value, const struct nid *nid,
                        struct config_peer *peer)
 {
-    const struct claim *claim = find_claim(reader, nid);
+    const struct owner *owner = find_owner(reader, nid);
 
-    if (!claim || claim->peer != peer) {
+    if (!owner || owner->peer != peer) {
         if (reader->edit->is_command && peer->nid_count)
             value_refuse(value, "the peer does not have the NID %s", nid_text(nid).text);
         return;
@@ -84,7 +84,7 @@ static void delete_nid(struct reader *reader, struct value value, const struct n
     size_t kept = 0;
     for (size_t i = 0; i < peer->nid_count; i++) {
         if (whole || nid_equal(nid, &peer->nids[i]))
-            find_claim(reader, &peer->nids[i])->peer = NULL;
+            find_owner(reader, &peer->nids[i])->peer = NULL;
         else
             peer->nids[kept++] = peer->nids[i];
     }
@@ -116,10 +116,10 @@ static struct config_peer *take_peer(struct reader *reader, struct value value,
                                      const struct nid *primary)
 {
     struct config *config = reader->edit->config;
-    const struct claim *claim = find_claim(reader, primary);
-    struct config_peer *peer = claim ? claim->peer : NULL;
+    const struct owner *owner = find_owner(reader, primary);
+    struct config_peer *peer = owner ? owner->peer : NULL;
 
-    if (peer && !claim->listed && !nid_equal(&peer->nids[0], primary))
+    if (peer && !owner->listed && !nid_equal(&peer->nids[0], primary))
         value_refuse(value, "it belongs to the peer whose primary NID is %s",
                      nid_text(&peer->nids[0]).text);
     if (reader->edit->action == CONFIG_DELETE) {
@@ -197,10 +197,10 @@ void config_read_peers(struct value list, struct edit *edit)
         struct config_peer *peer = &config->peers[i];
 
         for (size_t j = 0; j < peer->nid_count; j++)
-            add_claim(&reader, list, (struct claim){peer->nids[j], peer, false});
+            add_owner(&reader, list, (struct owner){peer->nids[j], peer, false});
     }
     for (size_t i = 0; i < count; i++)
         read_peer(&reader, value_item(list, i));
-    tdestroy(reader.claims, free);
+    tdestroy(reader.owners, free);
     sweep(config);
 }

@@ -19,14 +19,14 @@ static bool is_local(const struct config *config, net_id net)
 }
 
 /* Which networks the daemon will find is not known yet, so config_check() looks again. */
-const char *config_route_net_fault(const struct config *config, const struct config_route *route)
+const char *config_route_net_error(const struct config *config, const struct config_route *route)
 {
     return net_type(route->net) == NET_TYPE_LO || config_has_net(config, route->net)
                ? "it is a local network, and a route leads to a remote one"
                : NULL;
 }
 
-const char *config_gateway_fault(const struct config *config, const struct config_route *route)
+const char *config_gateway_error(const struct config *config, const struct config_route *route)
 {
     return is_local(config, nid_net(&route->gateway))
                ? NULL
@@ -50,12 +50,12 @@ static void add_route(struct reader *reader, struct value entry, const struct co
     struct config *config = reader->edit->config;
     struct value gateway = value_member(entry, "gateway");
     size_t place = find_route(config, route->net, &route->gateway);
-    const char *fault;
+    const char *cause;
 
-    if ((fault = config_route_net_fault(config, route)))
-        value_refuse(value_member(entry, "net"), "%s", fault);
-    else if ((fault = config_gateway_fault(config, route)))
-        value_refuse(gateway, "%s", fault);
+    if ((cause = config_route_net_error(config, route)))
+        value_refuse(value_member(entry, "net"), "%s", cause);
+    else if ((cause = config_gateway_error(config, route)))
+        value_refuse(gateway, "%s", cause);
     else if (place == ROUTES_MAX)
         value_refuse(gateway, "at most %u routes are allowed", ROUTES_MAX);
     else if (reader->listed[place] || (place < config->route_count && reader->edit->is_command))

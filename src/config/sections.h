@@ -1,4 +1,4 @@
-/* The readers of the file's sections. Each leaves a fault in the value's document. */
+/* The readers of the file's sections. Each leaves an error in the value's document. */
 #pragma once
 
 #include "config/config.h"
@@ -9,7 +9,7 @@
 struct edit {
     struct config *config;
     enum config_action action;
-    bool is_command; /* then it is a fault to add what is there, or to delete what is not */
+    bool is_command; /* then it is an error to add what is there, or to delete what is not */
     struct lnd_ni_config listed_nis[CONFIG_NIS_MAX]; /* so far */
     size_t listed_ni_count;
 };
@@ -40,35 +40,35 @@ void config_edit_ni(struct edit *edit, struct value name, const char *text, net_
                     struct value net_entry, struct value ni_entry);
 
 /* These return NULL, or a constant phrase that says what disagrees with the interfaces. */
-const char *config_route_net_fault(const struct config *config, const struct config_route *route);
-const char *config_gateway_fault(const struct config *config, const struct config_route *route);
+const char *config_route_net_error(const struct config *config, const struct config_route *route);
+const char *config_gateway_error(const struct config *config, const struct config_route *route);
 
 /* What lnetctl prints about the traffic of a local or a peer's interface. */
 #define STATISTICS_KEYS \
     "statistics", "sent_stats", "received_stats", "dropped_stats", "health stats", "udsp info"
 
-/* These return false for a value that is absent or at fault. */
+/* These return false for a value that is absent or invalid. */
 
 static inline bool value_net(struct value value, net_id *net)
 {
     const char *text = value_text(value);
-    const char *fault = text ? net_parse(text, net) : NULL;
+    const char *cause = text ? net_parse(text, net) : NULL;
 
-    if (fault)
-        value_refuse(value, "%s", fault);
-    return text && !fault;
+    if (cause)
+        value_refuse(value, "%s", cause);
+    return text && !cause;
 }
 
 static inline bool value_nid(struct value value, struct nid *nid)
 {
     const char *text = value_text(value);
-    const char *fault = text ? nid_parse(text, nid) : NULL;
+    const char *cause = text ? nid_parse(text, nid) : NULL;
 
-    if (text && (fault ? strpbrk(text, "[*,") != NULL : nid_is_any(nid)))
-        fault = "expected one NID, such as " NID_EXAMPLE;
-    if (fault)
-        value_refuse(value, "%s", fault);
-    return text && !fault;
+    if (text && (cause ? strpbrk(text, "[*,") != NULL : nid_is_any(nid)))
+        cause = "expected one NID, such as " NID_EXAMPLE;
+    if (cause)
+        value_refuse(value, "%s", cause);
+    return text && !cause;
 }
 
 /* The range is empty then. */
@@ -77,9 +77,9 @@ static inline bool value_nid_range(struct value value, struct nid_range *range)
     const char *text = value_text(value);
 
     range->count = 0;
-    const char *fault = text ? nid_range_expand(text, range) : NULL;
-    if (fault) {
-        value_refuse(value, "%s", fault);
+    const char *cause = text ? nid_range_expand(text, range) : NULL;
+    if (cause) {
+        value_refuse(value, "%s", cause);
         range->count = 0;
     }
     return range->count != 0;

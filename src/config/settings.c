@@ -26,8 +26,7 @@ uint32_t config_lnd_setting(const struct config *config, const char *key)
         for (size_t j = 0; lnds[i]->settings[j].key; j++)
             if (strcmp(lnds[i]->settings[j].key, key) == 0)
                 return config->lnd_settings[i][j];
-    assert(!"an LND declares the key");
-    return 0;
+    abort(); /* no LND declares the key */
 }
 
 const char *config_section_of(const char *key)

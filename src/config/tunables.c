@@ -44,7 +44,7 @@ const char *config_check_cpts(const char *text)
             break;
         at = end + strspn(end, " ");
         if (strcmp(at, *text == '[' ? "]" : "") == 0)
-            return range_order_fault(text);
+            return range_order_error(text);
     } while (*at && strchr(",-/", *at++));
     return "expected CPU partitions from 0 to 4095, as in 0, [0,1] or \"[0-3]\"";
 }
@@ -56,10 +56,10 @@ static void check_cpts(struct value cpts)
     for (size_t i = 0; i < MAX(count, 1); i++) {
         struct value item = count ? value_item(cpts, i) : cpts;
         const char *text = value_text(item);
-        const char *fault = text && strcmp(text, "*") != 0 ? config_check_cpts(text) : NULL;
+        const char *cause = text && strcmp(text, "*") != 0 ? config_check_cpts(text) : NULL;
 
-        if (fault)
-            value_refuse(item, "%s", fault);
+        if (cause)
+            value_refuse(item, "%s", cause);
     }
     value_note(cpts);
 }

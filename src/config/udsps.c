@@ -14,10 +14,10 @@ static const char *pattern_text(struct value value)
 static void read_pattern(struct value value, struct nid_pattern *pattern)
 {
     const char *text = pattern_text(value);
-    const char *fault = text ? range_order_fault(text) : NULL;
+    const char *cause = text ? range_order_error(text) : NULL;
 
-    if (text && (fault || (fault = nid_pattern_parse(text, pattern))))
-        value_refuse(value, "%s", fault);
+    if (text && (cause || (cause = nid_pattern_parse(text, pattern))))
+        value_refuse(value, "%s", cause);
 }
 
 /* However they are spelt. */

@@ -88,10 +88,10 @@ static int read_peer_nids(struct control_call *call, const struct lnet_peer *pee
 
     for (size_t i = 0; i < json_array_size(list) && status == 0; i++) {
         const char *text = json_string_value(json_object_get(json_array_get(list, i), "nid"));
-        const char *fault = text ? nid_range_expand(text, range) : "the value is missing";
+        const char *problem = text ? nid_range_expand(text, range) : "the value is missing";
 
-        if (fault)
-            status = FAIL(&call->error, -EINVAL, "nid: %s", fault);
+        if (problem)
+            status = FAIL(&call->error, -EINVAL, "nid: %s", problem);
     }
     for (size_t i = 0; i < range->count && status == 0; i++) {
         const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(call->node, &range->nids[i]);

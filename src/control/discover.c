@@ -106,10 +106,10 @@ int command_discover(struct control_call *call)
     if (!discovery)
         return control_reply(call, NULL);
 
-    const char *fault = nid_range_expand(nids, &discovery->range);
-    if (fault) {
+    const char *cause = nid_range_expand(nids, &discovery->range);
+    if (cause) {
         free(discovery);
-        return FAIL(&call->error, -EINVAL, "nids: %s", fault);
+        return FAIL(&call->error, -EINVAL, "nids: %s", cause);
     }
     discovery->call = call;
     ask_all(call->node, discovery);

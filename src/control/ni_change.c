@@ -50,7 +50,8 @@ static bool is_software(const struct managed_ni *interface)
 /* Those that stay keep their workers and their software index, and so their NIDs. */
 static void place_new(struct ni_set *next, const struct lnet_lnd *lnd, unsigned workers)
 {
-    unsigned devices = lnd->divides_workers ? lnd_plan_count(&next->plan, lnd->net_type) : 1;
+    unsigned devices =
+        lnd->divides_workers ? MAX(lnd_plan_count(&next->plan, lnd->net_type), 1) : 1;
     unsigned device = 0;
     uint64_t software_indexes = 0;
 

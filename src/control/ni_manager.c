@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Netlink says nothing of RDMA devices, or of a port that has become free. */
+/* Netlink says nothing of RDMA devices, or of a listening port that has become free. */
 #define RETRY_INTERVAL SECOND
 
 #define REMOVAL_WAIT (10 * MILLISECOND)

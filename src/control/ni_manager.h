@@ -1,5 +1,4 @@
-/* The NI manager: opens each configured interface when it is there, and follows its link up and
- * down. */
+/* The NI manager opens each configured interface, and follows its link up and down. */
 #pragma once
 
 #include "config/config.h"

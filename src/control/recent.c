@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define FORMAT_VERSION 1
-#define LINKS_MAX 16384U
+#define ENTRIES_MAX 16384U
 #define FILE_SIZE_MAX (4 << 20)
 
 struct path {
@@ -24,14 +24,15 @@ static struct path path_of(const struct recent_peers *recent, const char *suffix
     return path;
 }
 
-static void list_links(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                       json_t *links)
+static void list_entries(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
+                         json_t *entries)
 {
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
 
-    for (unsigned i = 1; i < lnet_node_ni_count(node) && json_array_size(links) < LINKS_MAX; i++) {
+    for (unsigned i = 1; i < lnet_node_ni_count(node) && json_array_size(entries) < ENTRIES_MAX;
+         i++) {
         if (peer_ni->linked >> i & 1 && !lnet_node_find_ni(node, nid))
-            json_array_append_new(links,
+            json_array_append_new(entries,
                                   json_pack("{s:s, s:s}", "interface", node->nis[i]->interface,
                                             "nid", nid_text(nid).text));
     }
@@ -41,13 +42,13 @@ static json_t *describe_links(const struct lnet_node *node)
 {
     const struct lnet_peer *peer;
     const struct lnet_peer_ni *peer_ni;
-    json_t *links = json_array();
+    json_t *entries = json_array();
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-            list_links(node, peer_ni, links);
+            list_entries(node, peer_ni, entries);
     }
-    return json_pack("{s:i, s:o}", "version", FORMAT_VERSION, "peers", links);
+    return json_pack("{s:i, s:o}", "version", FORMAT_VERSION, "peers", entries);
 }
 
 static bool write_whole(const char *path, const json_t *content)
@@ -101,8 +102,8 @@ static void save(struct timer *timer)
         replace_file(recent);
 }
 
-static void greeted(struct lnet_node *node, const struct lnet_query *query, int status,
-                    const struct ping *ping)
+static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
+                       const struct ping *ping)
 {
     if (status == 0)
         lnet_discovery_take_answer(node, &query->target, ping);
@@ -119,36 +120,36 @@ static const struct lnet_ni *find_interface(const struct lnet_node *node, const 
     return NULL;
 }
 
-static bool read_link(const struct lnet_node *node, json_t *link, struct lnet_query *query)
+static bool read_entry(const struct lnet_node *node, json_t *entry, struct lnet_query *query)
 {
     const char *interface;
     const char *nid;
 
-    *query = (struct lnet_query){.done = greeted};
-    if (json_unpack(link, "{s:s, s:s}", "interface", &interface, "nid", &nid) ||
+    *query = (struct lnet_query){.done = ping_ended};
+    if (json_unpack(entry, "{s:s, s:s}", "interface", &interface, "nid", &nid) ||
         nid_parse(nid, &query->target))
         return false;
     query->source = find_interface(node, interface, &query->target);
     return true;
 }
 
-static int greet_all(struct lnet_node *node, json_t *content, struct error *error)
+static int ping_all(struct lnet_node *node, json_t *content, struct error *error)
 {
     struct lnet_query query;
-    json_t *links = json_object_get(content, "peers");
-    json_t *link;
+    json_t *entries = json_object_get(content, "peers");
+    json_t *entry;
     size_t i;
 
     if (json_integer_value(json_object_get(content, "version")) != FORMAT_VERSION)
         return FAIL(error, -EINVAL, "its version is not %d", FORMAT_VERSION);
-    if (!json_is_array(links) || json_array_size(links) > LINKS_MAX)
-        return FAIL(error, -EINVAL, "'peers' is not a list of at most %u", LINKS_MAX);
-    json_array_foreach(links, i, link) {
-        if (!read_link(node, link, &query))
+    if (!json_is_array(entries) || json_array_size(entries) > ENTRIES_MAX)
+        return FAIL(error, -EINVAL, "'peers' is not a list of at most %u", ENTRIES_MAX);
+    json_array_foreach(entries, i, entry) {
+        if (!read_entry(node, entry, &query))
             return FAIL(error, -EINVAL, "peer %zu is not an interface with a NID", i + 1);
     }
-    json_array_foreach(links, i, link) {
-        if (read_link(node, link, &query) && query.source)
+    json_array_foreach(entries, i, entry) {
+        if (read_entry(node, entry, &query) && query.source)
             lnet_pinger_ask(node, &query);
     }
     return 0;
@@ -166,7 +167,7 @@ static int load(struct lnet_node *node, const char *path, struct error *error)
     json_t *content = json_load_file(path, 0, &json_error);
     if (!content)
         return FAIL(error, -EINVAL, "it is damaged: %s", json_error.text);
-    int result = greet_all(node, content, error);
+    int result = ping_all(node, content, error);
     json_decref(content);
     return result;
 }

@@ -1,6 +1,6 @@
 /*
  * The file of recent peers. A kernel that does not hear of our restart goes on sending to our old
- * epoch, so on start we shake hands with those that we had links to.
+ * epoch, so on start we handshake with the peers that we had connections to.
  */
 #pragma once
 
@@ -22,8 +22,8 @@ struct recent_peers {
     int write_error; /* likewise; the last errno, so that each cause is logged once */
 };
 
-/* Greets those in the directory's file, and keeps the file current. A damaged one is ignored. */
+/* Pings the peers in the directory's file, and keeps the file current. A bad file is ignored. */
 void recent_peers_open(struct recent_peers *recent, struct lnet_node *node, const char *directory);
 
-/* Saves what has changed, before the node closes its links. Also safe on a zeroed one. */
+/* Saves what has changed, before the node closes its connections. Also safe on a zeroed one. */
 void recent_peers_close(struct recent_peers *recent);

@@ -15,7 +15,7 @@ struct config_file {
 /* Logs what it has ignored. A note that the last reading had too is dropped. */
 int config_file_load(struct config_file *file, struct config *config, struct error *error);
 
-/* A change that waits its turn. Changes are made one at a time, while no NI is being removed. */
+/* A queued change. Changes are made one at a time, while no NI is being removed. */
 struct running_change {
     struct cds_list_head node;
     /* Calls running_edit() or running_reload(). It runs again if that returns NI_MANAGER_RETRY. */

@@ -1,5 +1,6 @@
 /* The control commands behind `efalnetctl trace`. */
 #include "lnet/diag/trace.h"
+
 #include "control/commands.h"
 #include "server/region_ref.h"
 

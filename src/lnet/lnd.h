@@ -65,6 +65,7 @@ struct lnd_finder {
 };
 
 /* Members marked optional may be NULL or 0. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one for each LND */
 struct lnet_lnd {
     uint8_t net_type;  /* nid.c has its name, which is also the LND's name in keys and values */
     const char *title; /* its name in sentences */

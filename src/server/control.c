@@ -35,13 +35,13 @@ static int dispatch(struct control_call *call, const struct control_table *table
 void control_run(struct control_call *call, const struct control_table *table, const char *text,
                  size_t length)
 {
-    json_error_t fault;
+    json_error_t cause;
 
     call->reply = NULL;
-    call->request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
+    call->request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
     int status = call->request ? dispatch(call, table)
                                : FAIL(&call->error, -EINVAL, "the control request is not JSON: %s",
-                                      fault.text);
+                                      cause.text);
 
     if (status != CONTROL_PENDING)
         control_finish(call, status);
@@ -60,13 +60,13 @@ void control_finish(struct control_call *call, int status)
 
 int control_unpack(struct control_call *call, const char *format, ...)
 {
-    json_error_t fault;
+    json_error_t cause;
     va_list arguments;
 
     va_start(arguments, format);
-    int failed = json_vunpack_ex(call->request, &fault, JSON_STRICT, format, arguments);
+    int failed = json_vunpack_ex(call->request, &cause, JSON_STRICT, format, arguments);
     va_end(arguments);
-    return failed ? FAIL(&call->error, -EINVAL, "bad control request: %s", fault.text) : 0;
+    return failed ? FAIL(&call->error, -EINVAL, "bad control request: %s", cause.text) : 0;
 }
 
 int control_reply(struct control_call *call, json_t *reply)
@@ -77,14 +77,14 @@ int control_reply(struct control_call *call, json_t *reply)
 
 int control_parse_nid(struct control_call *call, const char *text, struct nid *nid)
 {
-    const char *fault = nid_parse(text, nid);
+    const char *cause = nid_parse(text, nid);
 
-    return fault ? FAIL(&call->error, -EINVAL, "'%s' is not a NID: %s", text, fault) : 0;
+    return cause ? FAIL(&call->error, -EINVAL, "'%s' is not a NID: %s", text, cause) : 0;
 }
 
 int control_parse_net(struct control_call *call, const char *text, net_id *net)
 {
-    const char *fault = net_parse(text, net);
+    const char *cause = net_parse(text, net);
 
-    return fault ? FAIL(&call->error, -EINVAL, "'%s' is not a network: %s", text, fault) : 0;
+    return cause ? FAIL(&call->error, -EINVAL, "'%s' is not a network: %s", text, cause) : 0;
 }

@@ -137,10 +137,10 @@ const char *net_parse(const char *text, net_id *net)
 {
     uint8_t type;
     uint32_t number = 0;
-    const char *fault = net_type_parse(&text, &type);
+    const char *cause = net_type_parse(&text, &type);
 
-    if (fault)
-        return fault;
+    if (cause)
+        return cause;
     if (*text && type == NET_TYPE_LO)
         return "the network lo takes no number";
     if (*text && !parse_number(text, 10, UINT16_MAX, &number))
@@ -183,9 +183,9 @@ const char *nid_parse(const char *text, struct nid *nid)
         *nid = nid_any;
         return NULL;
     }
-    const char *fault = text[length] ? net_parse(text + length + 1, &net) : NULL;
-    if (fault)
-        return fault;
+    const char *cause = text[length] ? net_parse(text + length + 1, &net) : NULL;
+    if (cause)
+        return cause;
     if (length >= sizeof address)
         return "the address is too long";
     memcpy(address, text, length);

@@ -81,10 +81,10 @@ static void allow(struct nid_pattern *pattern, unsigned place, unsigned value)
 
 static const char *parse_net(const char *text, struct nid_pattern *pattern)
 {
-    const char *fault = net_type_parse(&text, &pattern->type);
+    const char *cause = net_type_parse(&text, &pattern->type);
 
-    if (fault)
-        return fault;
+    if (cause)
+        return cause;
     if (*text == '\0')
         text = "0";
     if (!take_list(&text, UINT16_MAX, &pattern->numbers) || *text)
@@ -133,9 +133,9 @@ static const char *parse_prefix(const char *text, struct nid_pattern *pattern)
     memcpy(single, text, length);
     single[length] = '@';
     memcpy(single + length + 1, net_text(net_make(pattern->type, 0)).text, sizeof(struct nid_text));
-    const char *fault = nid_parse(single, &nid);
-    if (fault)
-        return fault;
+    const char *cause = nid_parse(single, &nid);
+    if (cause)
+        return cause;
 
     pattern->address_length = 4 + nid.extra_length;
     uint16_t bits = 8 * pattern->address_length;
@@ -153,9 +153,9 @@ static const char *parse(const char *text, struct nid_pattern *pattern)
     if (!at && strpbrk(text, ".:"))
         return "an address needs its network, as in 10.0.0.*@tcp";
 
-    const char *fault = parse_net(at ? at + 1 : text, pattern);
-    if (fault || !at || strncmp(text, "*@", 2) == 0)
-        return fault;
+    const char *cause = parse_net(at ? at + 1 : text, pattern);
+    if (cause || !at || strncmp(text, "*@", 2) == 0)
+        return cause;
     return text + strcspn(text, "*[") < at ? parse_fields(text, pattern)
                                            : parse_prefix(text, pattern);
 }
@@ -169,10 +169,10 @@ const char *nid_pattern_parse(const char *text, struct nid_pattern *pattern)
         return "it is longer than 127 characters";
     memcpy(parsed.text, text, length);
 
-    const char *fault = parse(text, &parsed);
-    if (!fault)
+    const char *cause = parse(text, &parsed);
+    if (!cause)
         *pattern = parsed;
-    return fault;
+    return cause;
 }
 
 bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *nid)

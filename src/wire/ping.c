@@ -171,24 +171,24 @@ static const char *add_interface(struct ping *ping, const struct nid *nid, uint3
 
 static const char *read_small_entries(const struct reader *reader, struct ping *ping)
 {
-    const char *fault = NULL;
+    const char *cause = NULL;
 
-    for (size_t at = AT_ENTRIES; at < reader->small_end && !fault; at += SMALL_ENTRY_SIZE) {
+    for (size_t at = AT_ENTRIES; at < reader->small_end && !cause; at += SMALL_ENTRY_SIZE) {
         struct nid nid = read_small_nid(reader, at);
 
-        fault = add_interface(ping, &nid, read32(reader, at + 8));
+        cause = add_interface(ping, &nid, read32(reader, at + 8));
     }
-    return fault;
+    return cause;
 }
 
 /* Reads until `ping` has `enough` interfaces. */
 static const char *read_large_entries(const struct reader *reader, struct ping *ping,
                                       uint32_t enough)
 {
-    const char *fault = NULL;
+    const char *cause = NULL;
     size_t at = reader->small_end;
 
-    while (at + LARGE_ENTRY_MIN <= reader->large_end && ping->count < enough && !fault) {
+    while (at + LARGE_ENTRY_MIN <= reader->large_end && ping->count < enough && !cause) {
         uint8_t extra_length = reader->bytes[at + 4];
         size_t nid_size = LARGE_ENTRY_MIN - 4 + extra_length;
         struct nid nid = {0};
@@ -197,11 +197,11 @@ static const char *read_large_entries(const struct reader *reader, struct ping *
             return "a large NID runs past the end of its list";
         if (nid_size <= sizeof nid) {
             memcpy(&nid, reader->bytes + at + 4, nid_size);
-            fault = add_interface(ping, &nid, read32(reader, at));
+            cause = add_interface(ping, &nid, read32(reader, at));
         }
         at += large_entry_size(extra_length);
     }
-    return fault;
+    return cause;
 }
 
 static const char *read_metadata(const struct reader *reader, struct ping *ping)
@@ -256,10 +256,10 @@ static const char *read_layout(struct reader *reader)
 const char *ping_decode(const uint8_t *bytes, size_t length, struct ping *ping)
 {
     struct reader reader = {.bytes = bytes, .length = length};
-    const char *fault = read_layout(&reader);
+    const char *cause = read_layout(&reader);
 
-    if (fault)
-        return fault;
+    if (cause)
+        return cause;
     ping->features = read32(&reader, AT_FEATURES);
     ping->pid = read32(&reader, AT_PID);
     ping->sequence = read32(&reader, AT_SEQUENCE);
@@ -267,13 +267,13 @@ const char *ping_decode(const uint8_t *bytes, size_t length, struct ping *ping)
     ping->count = 0;
 
     if (ping->features & PING_PRIMARY_LARGE) {
-        fault = read_large_entries(&reader, ping, 1);
-        if (!fault && ping->count == 0)
-            fault = "its primary NID is missing";
+        cause = read_large_entries(&reader, ping, 1);
+        if (!cause && ping->count == 0)
+            cause = "its primary NID is missing";
     }
-    if (!fault)
-        fault = read_small_entries(&reader, ping);
-    if (!fault)
-        fault = read_large_entries(&reader, ping, UINT32_MAX);
-    return fault ? fault : read_metadata(&reader, ping);
+    if (!cause)
+        cause = read_small_entries(&reader, ping);
+    if (!cause)
+        cause = read_large_entries(&reader, ping, UINT32_MAX);
+    return cause ? cause : read_metadata(&reader, ping);
 }

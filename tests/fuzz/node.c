@@ -1,7 +1,7 @@
 #include "node.h"
-#include "lnd/lo/lo.h"
 
 #include "kernel.h"
+#include "lnd/lo/lo.h"
 
 #include "lnet/client.h"
 #include "lnet/mem/region.h"

@@ -1,6 +1,6 @@
 #include "node.h"
-#include "lnd/lo/lo.h"
 
+#include "lnd/lo/lo.h"
 #include "verify.h"
 #include "wire/bytes.h"
 

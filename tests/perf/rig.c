@@ -1,8 +1,8 @@
 #include "rig.h"
-#include "lnd/lo/lo.h"
 
 #include "fabric.h"
 #include "lib/verify.h"
+#include "lnd/lo/lo.h"
 
 #include "config/config.h"
 #include "lnd/efa/efa.h"

@@ -1,9 +1,9 @@
 #include "host.h"
-#include "lnd/lo/lo.h"
 
 #include "client.h"
 #include "core.h"
 #include "lnd/efa/efa.h"
+#include "lnd/lo/lo.h"
 #include "lnet/peer/peer.h"
 #include "plumbing.h"
 #include "rules.h"

@@ -1,8 +1,8 @@
 #include "traffic.h"
-#include "lnd/efa/frame.h"
 
 #include "client.h"
 #include "core.h"
+#include "lnd/efa/frame.h"
 #include "lnet/client.h"
 
 #define SURE_TIMEOUT (8 * SECOND)

@@ -8,34 +8,36 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct line {
+struct connection {
     int descriptor;
     nanos deadline;
     struct socklnd_hello hello; /* the peer's */
 };
 
-static struct line line_on(int descriptor, const struct call *call)
+static struct connection connection_on(int descriptor, const struct call *call)
 {
-    return (struct line){descriptor, .deadline = monotonic_now() + call->timeout_ms * MILLISECOND};
+    return (struct connection){descriptor,
+                               .deadline = monotonic_now() + call->timeout_ms * MILLISECOND};
 }
 
-static int await(const struct line *line, short event)
+static int await(const struct connection *connection, short event)
 {
-    struct pollfd query = {.fd = line->descriptor, .events = event};
+    struct pollfd query = {.fd = connection->descriptor, .events = event};
     nanos now = monotonic_now();
 
-    if (now >= line->deadline)
+    if (now >= connection->deadline)
         return -ETIMEDOUT;
-    return poll(&query, 1, (int)howmany(line->deadline - now, MILLISECOND)) > 0 ? 0 : -ETIMEDOUT;
+    return poll(&query, 1, (int)howmany(connection->deadline - now, MILLISECOND)) > 0 ? 0
+                                                                                      : -ETIMEDOUT;
 }
 
-static int await_connection(const struct line *line)
+static int await_connection(const struct connection *connection)
 {
-    int status = await(line, POLLOUT);
+    int status = await(connection, POLLOUT);
     int cause = 0;
     socklen_t size = sizeof cause;
 
-    getsockopt(line->descriptor, SOL_SOCKET, SO_ERROR, &cause, &size);
+    getsockopt(connection->descriptor, SOL_SOCKET, SO_ERROR, &cause, &size);
     return status ? status : -cause;
 }
 
@@ -44,28 +46,29 @@ int call_connect(const struct call *call)
 {
     const union tcp_endpoint local = tcp_endpoint_of(&call->local, 0);
     const union tcp_endpoint peer = tcp_endpoint_of(&call->peer, call->port);
-    struct line line =
-        line_on(socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), call);
+    struct connection connection = connection_on(
+        socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), call);
 
-    if (line.descriptor < 0)
+    if (connection.descriptor < 0)
         return -errno;
-    bool begun = bind(line.descriptor, &local.any, sizeof local) == 0 &&
-                 (connect(line.descriptor, &peer.any, sizeof peer) == 0 || errno == EINPROGRESS);
-    int status = begun ? await_connection(&line) : -errno;
+    bool begun =
+        bind(connection.descriptor, &local.any, sizeof local) == 0 &&
+        (connect(connection.descriptor, &peer.any, sizeof peer) == 0 || errno == EINPROGRESS);
+    int status = begun ? await_connection(&connection) : -errno;
 
-    close(line.descriptor);
+    close(connection.descriptor);
     return status;
 }
 
 /* Discards what it reads if `bytes` is NULL. */
-static int receive(const struct line *line, uint8_t *bytes, size_t length)
+static int receive(const struct connection *connection, uint8_t *bytes, size_t length)
 {
     for (size_t have = 0; have < length;) {
-        int status = await(line, POLLIN);
+        int status = await(connection, POLLIN);
 
         if (status)
             return status;
-        ssize_t got = recv(line->descriptor, bytes ? bytes + have : NULL, length - have,
+        ssize_t got = recv(connection->descriptor, bytes ? bytes + have : NULL, length - have,
                            bytes ? 0 : MSG_TRUNC);
 
         if (got <= 0)
@@ -75,7 +78,7 @@ static int receive(const struct line *line, uint8_t *bytes, size_t length)
     return 0;
 }
 
-static int greet(struct line *line, const struct call *call)
+static int exchange_hellos(struct connection *connection, const struct call *call)
 {
     const struct socklnd_hello hello = {
         .incarnation = wall_clock_now(),
@@ -85,23 +88,23 @@ static int greet(struct line *line, const struct call *call)
         .pid = LNET_PID,
         .type = SOCKLND_CONTROL,
     };
-    struct tcp_hello_buffer greeting = {0};
+    struct tcp_hello_buffer buffer = {0};
     uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
     size_t size = socklnd_request_encode(&call->peer, bytes);
 
     size += socklnd_hello_encode(&hello, bytes + size);
-    int status = tcp_socket_send_hello(line->descriptor, bytes, size);
+    int status = tcp_socket_send_hello(connection->descriptor, bytes, size);
 
     if (status)
         return status;
     do
-        status = await(line, POLLIN);
-    while (status == 0 &&
-           (status = tcp_socket_read_hello(line->descriptor, &greeting, &line->hello)) == -EAGAIN);
-    return status == 0 && line->hello.type == SOCKLND_NONE ? -EBUSY : status;
+        status = await(connection, POLLIN);
+    while (status == 0 && (status = tcp_socket_read_hello(connection->descriptor, &buffer,
+                                                          &connection->hello)) == -EAGAIN);
+    return status == 0 && connection->hello.type == SOCKLND_NONE ? -EBUSY : status;
 }
 
-static int send_get(const struct line *line, const struct call *call)
+static int send_get(const struct connection *connection, const struct call *call)
 {
     const struct lnet_header get = {
         .destination = call->peer,
@@ -114,61 +117,64 @@ static int send_get(const struct line *line, const struct call *call)
     };
     uint8_t bytes[SOCKLND_HEAD_MAX];
 
-    return tcp_socket_send_hello(line->descriptor, bytes,
-                                 socklnd_head_encode(&get, line->hello.version, bytes));
+    return tcp_socket_send_hello(connection->descriptor, bytes,
+                                 socklnd_head_encode(&get, connection->hello.version, bytes));
 }
 
-static int receive_header(const struct line *line, struct lnet_header *header)
+static int receive_header(const struct connection *connection, struct lnet_header *header)
 {
     uint8_t bytes[SOCKLND_HEAD_MAX];
     uint32_t type = SOCKLND_NOOP;
     int status = 0;
 
-    while (type == SOCKLND_NOOP && (status = receive(line, bytes, SOCKLND_FRAME_SIZE)) == 0)
-        type = socklnd_frame_decode(bytes, line->hello.swapped).type;
+    while (type == SOCKLND_NOOP && (status = receive(connection, bytes, SOCKLND_FRAME_SIZE)) == 0)
+        type = socklnd_frame_decode(bytes, connection->hello.swapped).type;
     if (status || type != SOCKLND_LNET)
         return status ? status : -EPROTO;
-    status = receive(line, bytes, socklnd_head_size(line->hello.version) - SOCKLND_FRAME_SIZE);
+    status = receive(connection, bytes,
+                     socklnd_head_size(connection->hello.version) - SOCKLND_FRAME_SIZE);
     if (status)
         return status;
-    const char *fault = line->hello.version == SOCKLND_V4 ? lnet_header_decode(bytes, header)
-                                                          : lnet_header_decode_small(bytes, header);
-    return fault ? -EPROTO : 0;
+    const char *problem = connection->hello.version == SOCKLND_V4
+                              ? lnet_header_decode(bytes, header)
+                              : lnet_header_decode_small(bytes, header);
+    return problem ? -EPROTO : 0;
 }
 
 /* The peer may first ask who we are, and gets no answer. */
-static int receive_reply(const struct line *line, struct ping *ping)
+static int receive_reply(const struct connection *connection, struct ping *ping)
 {
     uint8_t bytes[PING_SIZE_MAX];
     struct lnet_header header;
     int status;
 
-    while ((status = receive_header(line, &header)) == 0 && header.type != LNET_REPLY) {
-        if ((status = receive(line, NULL, header.payload_length)))
+    while ((status = receive_header(connection, &header)) == 0 && header.type != LNET_REPLY) {
+        if ((status = receive(connection, NULL, header.payload_length)))
             return status;
     }
     if (status)
         return status;
     size_t length = MIN(header.payload_length, sizeof bytes);
 
-    status = receive(line, bytes, length);
+    status = receive(connection, bytes, length);
     return status == 0 && ping_decode(bytes, length, ping) ? -EPROTO : status;
 }
 
 int call_ping(const struct call *call, struct ping *ping)
 {
-    struct line line = line_on(tcp_socket_connect(&call->local, &call->peer, call->port), call);
+    struct connection connection =
+        connection_on(tcp_socket_connect(&call->local, &call->peer, call->port), call);
 
-    if (line.descriptor < 0)
-        return line.descriptor;
-    int status = await_connection(&line);
+    if (connection.descriptor < 0)
+        return connection.descriptor;
+    int status = await_connection(&connection);
 
     if (status == 0)
-        status = greet(&line, call);
+        status = exchange_hellos(&connection, call);
     if (status == 0)
-        status = send_get(&line, call);
+        status = send_get(&connection, call);
     if (status == 0)
-        status = receive_reply(&line, ping);
-    tcp_socket_close(line.descriptor);
+        status = receive_reply(&connection, ping);
+    tcp_socket_close(connection.descriptor);
     return status;
 }

@@ -11,10 +11,10 @@ enum {
 
 static int read_nid(const char *text, struct nid *nid)
 {
-    const char *fault = nid_parse(text, nid);
+    const char *cause = nid_parse(text, nid);
 
-    if (fault)
-        return MISUSE("'%s' is not a NID: %s", text, fault);
+    if (cause)
+        return MISUSE("'%s' is not a NID: %s", text, cause);
     if (nid->type != NET_TYPE_TCP && nid->type != NET_TYPE_EFA)
         return MISUSE("the doctor checks NIDs on tcp and efa; try 'efalnetctl ping %s'", text);
     return EXIT_SUCCESS;

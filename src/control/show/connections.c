@@ -75,10 +75,11 @@ int close_connections(struct control_call *call, const struct view *view)
     json_int_t closed = 0;
 
     for (size_t i = 0; i < view->stats.lnd_peer_count; i++) {
-        const struct lnd_peer_stats *link = &view->stats.lnd_peers[i];
+        const struct lnd_peer_stats *lnd_peer = &view->stats.lnd_peers[i];
 
-        if (includes(view, &link->peer))
-            closed += lnet_ni_disconnect(call->node->nis_by_index[link->ni->index], &link->peer);
+        if (includes(view, &lnd_peer->peer))
+            closed +=
+                lnet_ni_disconnect(call->node->nis_by_index[lnd_peer->ni->index], &lnd_peer->peer);
     }
     if (closed == 0)
         return FAIL(&call->error, -ENOENT, "no connection matches; 'conn show' lists them");

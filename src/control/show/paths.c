@@ -6,7 +6,7 @@
 static const struct {
     const char *name;
     const char *meaning;
-} verdicts[LNET_PATH_RESULTS] = {
+} results[LNET_PATH_RESULTS] = {
     [LNET_PATH_TAKEN] = {"taken", "no other path is better"},
     [LNET_PATH_NO_NETWORK] = {"no-network", "no local interface reaches that NID, and no route"},
     [LNET_PATH_NOT_MULTI_RAIL] = {"not-multi-rail",
@@ -38,21 +38,23 @@ static json_t *integer_if_known(int64_t value)
 
 static json_t *result_name(const struct lnet_candidate *candidate)
 {
-    if (candidate->verdict == LNET_PATH_LOWER_RANK)
+    if (candidate->result == LNET_PATH_LOWER_RANK)
         return json_sprintf("%s-first", lnd_name(candidate->preferred).text);
-    return json_string(verdicts[candidate->verdict].name);
+    return json_string(results[candidate->result].name);
 }
 
 static json_t *result_meaning(const struct lnet_candidate *candidate)
 {
-    if (candidate->verdict == LNET_PATH_LOWER_RANK)
+    if (!candidate->ni)
+        return json_string(results[candidate->result].meaning);
+    if (candidate->result == LNET_PATH_LOWER_RANK)
         return json_sprintf("%s comes before %s", candidate->preferred->title,
                             candidate->ni->lnd->title);
-    if (candidate->verdict == LNET_PATH_FALLBACK_FORBIDDEN)
+    if (candidate->result == LNET_PATH_FALLBACK_FORBIDDEN)
         return json_sprintf("'%s: false' forbids %s in place of %s",
                             candidate->ni->lnd->fallback_key, candidate->ni->lnd->title,
                             candidate->preferred->title);
-    return json_string(verdicts[candidate->verdict].meaning);
+    return json_string(results[candidate->result].meaning);
 }
 
 static void add_candidate(const struct lnet_candidate *candidate, void *context)
@@ -61,7 +63,7 @@ static void add_candidate(const struct lnet_candidate *candidate, void *context)
     const struct lnet_route *route = candidate->route;
 
     json_array_append_new(
-        candidate->verdict == LNET_PATH_TAKEN ? paths->taken : paths->rejected,
+        candidate->result == LNET_PATH_TAKEN ? paths->taken : paths->rejected,
         json_pack("{s:o*, s:o, s:o*, s:o*, s:o*, s:o*, s:b, s:o, s:o}", "local nid",
                   candidate->ni ? json_nid(&candidate->ni->nid) : NULL, "peer nid",
                   json_nid(candidate->destination), "gateway",
@@ -72,7 +74,7 @@ static void add_candidate(const struct lnet_candidate *candidate, void *context)
                   "verdict", result_name(candidate), "why", result_meaning(candidate)));
 }
 
-static const char *acquaintance(const struct view *view, const struct lnet_peer *peer)
+static const char *peer_state(const struct view *view, const struct lnet_peer *peer)
 {
     if (lnet_node_find_ni(view->node, &view->nid))
         return "self";
@@ -91,7 +93,7 @@ json_t *show_paths(const struct view *view)
 
     lnet_select_explain(view->node, &view->nid, add_candidate, &paths);
     return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o}", "nid", json_nid(&view->nid), "primary nid",
-                     json_nid(peer ? &peer->primary : &view->nid), "peer", acquaintance(view, peer),
+                     json_nid(peer ? &peer->primary : &view->nid), "peer", peer_state(view, peer),
                      "Multi-Rail", peer && peer->multi_rail, "taken", paths.taken, "rejected",
                      paths.rejected);
 }

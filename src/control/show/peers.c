@@ -14,7 +14,7 @@ enum {
     STATE_PUSH_SENT = 1 << 10,
 };
 
-/* The sum of the links to one NID. */
+/* The sum of the LND peers for one NID. */
 struct usage {
     struct lnet_traffic traffic;
     json_int_t credits;
@@ -36,16 +36,16 @@ static uint32_t credits_of_first_link(const struct lnet_node *node, const struct
 static struct usage usage_of(const struct view *view, const struct nid *nid)
 {
     size_t count;
-    const struct lnd_peer_stats *links = lnet_stats_for_nid(&view->stats, nid, &count);
+    const struct lnd_peer_stats *lnd_peers = lnet_stats_for_nid(&view->stats, nid, &count);
     struct usage usage = {.credits = count ? 0 : credits_of_first_link(view->node, nid)};
 
     for (size_t i = 0; i < count; i++) {
-        lnet_traffic_add(&usage.traffic, &links[i].traffic);
-        usage.credits += links[i].ni->tunables.peer_credits;
-        usage.in_flight += links[i].in_flight;
-        usage.most_in_flight += links[i].most_in_flight;
-        usage.backlog += links[i].backlog;
-        usage.held += links[i].held;
+        lnet_traffic_add(&usage.traffic, &lnd_peers[i].traffic);
+        usage.credits += lnd_peers[i].ni->tunables.peer_credits;
+        usage.in_flight += lnd_peers[i].in_flight;
+        usage.most_in_flight += lnd_peers[i].most_in_flight;
+        usage.backlog += lnd_peers[i].backlog;
+        usage.held += lnd_peers[i].held;
     }
     return usage;
 }
@@ -66,8 +66,8 @@ static json_t *show_credits(const struct usage *usage)
 static json_t *show_health(const struct view *view, const struct lnet_peer_ni *peer_ni,
                            const uint64_t counters[LNET_COUNTERS])
 {
-    const struct lnet_path_health sound = {.health = LNET_HEALTH_MAX};
-    const struct lnet_path_health *worst = &sound;
+    const struct lnet_path_health healthy = {.health = LNET_HEALTH_MAX};
+    const struct lnet_path_health *worst = &healthy;
     const struct lnet_path_health *path;
     nanos now = view->node->control->loop.now;
 

@@ -31,7 +31,7 @@ struct count {
 
 /* view.c */
 
-/* Fills in all but the census. */
+/* Fills in all but the stats snapshot. */
 int view_read(struct view *view, struct control_call *call);
 bool view_includes_net(const struct view *view, net_id net);
 bool view_includes_nid(const struct view *view, const struct nid *nid);

@@ -1,4 +1,4 @@
-/* `status`: totals, and one example of each kind of trouble, so its size is fixed. */
+/* `status`: totals, and one example of each kind of problem, so its size is fixed. */
 #include "control/show/show.h"
 #include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
@@ -7,27 +7,27 @@
 /* A handshake that is going well is over long before. */
 #define SLOW_HANDSHAKE (2 * SECOND)
 
-enum trouble_kind {
+enum problem_kind {
     INTERFACE_DOWN,
     FALLBACK,
     UNHEALTHY,
     HANDSHAKE,
     ROUTE_DOWN,
-    TROUBLE_KINDS,
+    PROBLEM_KINDS,
 };
 
-struct trouble {
+struct problem {
     json_int_t count;
     struct nid_text example;
 };
 
-static void note(struct trouble *trouble, const struct nid *example)
+static void note(struct problem *problem, const struct nid *example)
 {
-    if (trouble->count++ == 0)
-        trouble->example = nid_text(example);
+    if (problem->count++ == 0)
+        problem->example = nid_text(example);
 }
 
-static json_t *count_interfaces(const struct lnet_node *node, uint8_t type, struct trouble *down)
+static json_t *count_interfaces(const struct lnet_node *node, uint8_t type, struct problem *down)
 {
     int count[2] = {0};
 
@@ -44,7 +44,7 @@ static json_t *count_interfaces(const struct lnet_node *node, uint8_t type, stru
     return json_pack("{s:i, s:i}", "up", count[true], "down", count[false]);
 }
 
-static json_t *count_peers(const struct lnet_node *node, struct trouble *troubles)
+static json_t *count_peers(const struct lnet_node *node, struct problem *problems)
 {
     const struct lnet_peer *peer;
     const struct lnet_peer_ni *peer_ni;
@@ -52,25 +52,25 @@ static json_t *count_peers(const struct lnet_node *node, struct trouble *trouble
     int nids = 0;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
-        bool ails = false;
+        bool is_unhealthy = false;
 
         if (peer->primary.type == NET_TYPE_LO)
             continue;
         peers++;
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             nids++;
-            ails |= peer_ni->reported_down ||
-                    peer_ni->unhealthy_paths.next != &peer_ni->unhealthy_paths;
+            is_unhealthy |= peer_ni->reported_down ||
+                            peer_ni->unhealthy_paths.next != &peer_ni->unhealthy_paths;
         }
-        if (ails)
-            note(&troubles[UNHEALTHY], &peer->primary);
+        if (is_unhealthy)
+            note(&problems[UNHEALTHY], &peer->primary);
         if (peer->fell_back)
-            note(&troubles[FALLBACK], &peer->primary);
+            note(&problems[FALLBACK], &peer->primary);
     }
     return json_pack("{s:i, s:i}", "count", peers, "nids", nids);
 }
 
-static json_t *count_connections(const struct view *view, struct trouble *slow)
+static json_t *count_connections(const struct view *view, struct problem *slow)
 {
     int count[2] = {0};
 
@@ -85,7 +85,7 @@ static json_t *count_connections(const struct view *view, struct trouble *slow)
     return json_pack("{s:i, s:i}", "active", count[true], "connecting", count[false]);
 }
 
-static void check_routes(const struct lnet_node *node, struct trouble *down)
+static void check_routes(const struct lnet_node *node, struct problem *down)
 {
     const struct lnet_route *route;
 
@@ -95,19 +95,19 @@ static void check_routes(const struct lnet_node *node, struct trouble *down)
     }
 }
 
-static json_t *show_troubles(const struct trouble *troubles)
+static json_t *show_problems(const struct problem *problems)
 {
-    static const char *const names[TROUBLE_KINDS] = {
+    static const char *const names[PROBLEM_KINDS] = {
         [INTERFACE_DOWN] = "interface-down", [FALLBACK] = "fallback",     [UNHEALTHY] = "unhealthy",
         [HANDSHAKE] = "handshake",           [ROUTE_DOWN] = "route-down",
     };
     json_t *shown = json_array();
 
-    for (size_t i = 0; i < TROUBLE_KINDS; i++) {
-        if (troubles[i].count)
+    for (size_t i = 0; i < PROBLEM_KINDS; i++) {
+        if (problems[i].count)
             json_array_append_new(shown, json_pack("{s:s, s:I, s:s}", "kind", names[i], "count",
-                                                   troubles[i].count, "example",
-                                                   troubles[i].example.text));
+                                                   problems[i].count, "example",
+                                                   problems[i].example.text));
     }
     return shown;
 }
@@ -116,20 +116,20 @@ json_t *show_status(const struct view *view)
 {
     const struct lnet_node *node = view->node;
     const struct lnet_ni *primary = node->nis[lnet_node_ni_count(node) > 1];
-    struct trouble troubles[TROUBLE_KINDS] = {0};
+    struct problem problems[PROBLEM_KINDS] = {0};
     json_t *interfaces = json_object();
-    json_t *peers = count_peers(node, troubles);
-    json_t *connections = count_connections(view, &troubles[HANDSHAKE]);
+    json_t *peers = count_peers(node, problems);
+    json_t *connections = count_connections(view, &problems[HANDSHAKE]);
     json_int_t other_clients = (json_int_t)server_client_count(view->server) - 1;
 
     for (size_t i = 0; i < lnd_count; i++)
         json_object_set_new(interfaces, lnd_name(lnds[i]).text,
-                            count_interfaces(node, lnds[i]->net_type, &troubles[INTERFACE_DOWN]));
-    check_routes(node, &troubles[ROUTE_DOWN]);
+                            count_interfaces(node, lnds[i]->net_type, &problems[INTERFACE_DOWN]));
+    check_routes(node, &problems[ROUTE_DOWN]);
     return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "version",
                      EFALNETD_VERSION, "uptime", (json_int_t)(view_uptime(view) / SECOND),
                      "workers", (json_int_t)node->settings.workers, "primary nid",
                      json_nid(&primary->nid), "interfaces", interfaces, "peers", peers,
                      "connections", connections, "clients", other_clients, "statistics",
-                     show_statistics(view), "attention", show_troubles(troubles));
+                     show_statistics(view), "attention", show_problems(problems));
 }

@@ -60,21 +60,21 @@ static json_t *show_interfaces(const struct view *view)
     return interfaces;
 }
 
-static json_t *show_links(const struct view *view)
+static json_t *show_lnd_peers(const struct view *view)
 {
-    json_t *links = json_array();
+    json_t *lnd_peers = json_array();
 
     for (size_t i = 0; i < view->stats.lnd_peer_count; i++) {
-        const struct lnd_peer_stats *link = &view->stats.lnd_peers[i];
-        const struct nid primary = lnet_primary_nid(view->node, &link->peer);
-        json_t *shown =
-            json_pack("{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
-                      json_nid(&link->peer), "local nid", json_nid(&link->ni->nid), "in flight",
-                      (json_int_t)link->in_flight, "waiting", (json_int_t)link->backlog);
+        const struct lnd_peer_stats *lnd_peer = &view->stats.lnd_peers[i];
+        const struct nid primary = lnet_primary_nid(view->node, &lnd_peer->peer);
+        json_t *shown = json_pack(
+            "{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
+            json_nid(&lnd_peer->peer), "local nid", json_nid(&lnd_peer->ni->nid), "in flight",
+            (json_int_t)lnd_peer->in_flight, "waiting", (json_int_t)lnd_peer->backlog);
 
-        json_array_append_new(links, add_traffic(shown, &link->traffic));
+        json_array_append_new(lnd_peers, add_traffic(shown, &lnd_peer->traffic));
     }
-    return links;
+    return lnd_peers;
 }
 
 static json_t *show_latency(const char *operation, const struct lnet_latency *latency)
@@ -96,6 +96,6 @@ json_t *show_traffic(const struct view *view)
     const struct lnet_timings *timings = &view->stats.timings;
 
     return json_pack("{s:I, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
-                     "interfaces", show_interfaces(view), "links", show_links(view), "latency",
+                     "interfaces", show_interfaces(view), "links", show_lnd_peers(view), "latency",
                      show_latency("put", &timings->put), show_latency("get", &timings->get));
 }

@@ -12,9 +12,9 @@ static int add_range(struct view *view, struct control_call *call, const json_t 
                     VIEW_RANGES_MAX);
     if (!strchr(text, '@'))
         return FAIL(&call->error, -EINVAL, "'%s' is not a NID: it has no @ and network", text);
-    const char *fault = nid_pattern_parse(text, &view->ranges[view->range_count++]);
+    const char *cause = nid_pattern_parse(text, &view->ranges[view->range_count++]);
 
-    return fault ? FAIL(&call->error, -EINVAL, "'%s' is not a NID: %s", text, fault) : 0;
+    return cause ? FAIL(&call->error, -EINVAL, "'%s' is not a NID: %s", text, cause) : 0;
 }
 
 static int read_ranges(struct view *view, struct control_call *call, const json_t *ranges)

@@ -341,12 +341,12 @@ static const char *read_handshake(const uint8_t *body, size_t rest, struct efa_f
 
 static inline const char *read_immediate(const uint8_t *body, size_t rest, struct efa_frame *frame)
 {
-    const char *fault = lnet_header_decode(body, &frame->header);
+    const char *cause = lnet_header_decode(body, &frame->header);
 
     frame->payload = body + LNET_HEADER_SIZE;
-    if (!fault && frame->header.payload_length > rest)
+    if (!cause && frame->header.payload_length > rest)
         return "less payload than its LNet header announces";
-    return fault;
+    return cause;
 }
 
 static inline const char *read_body(const uint8_t *body, size_t rest, struct efa_frame *frame)
@@ -409,10 +409,10 @@ static inline const char *check_start(const uint8_t *bytes, size_t length)
 
 const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame)
 {
-    const char *fault = check_start(bytes, length);
+    const char *cause = check_start(bytes, length);
 
-    if (fault)
-        return fault;
+    if (cause)
+        return cause;
     frame->version = bytes[AT_VERSION];
     frame->type = bytes[AT_TYPE];
 

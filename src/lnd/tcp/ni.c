@@ -22,21 +22,21 @@ size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t ve
     return socklnd_hello_encode(&hello, bytes);
 }
 
-/* Acknowledgements that only await the end of the turn, not a peer that has stopped reading. */
-static void note_debt(struct lnd_peer *peer, void *owes)
+/* Finds acknowledgements that the next flush will write. A blocked socket does not count. */
+static void note_pending_output(struct lnd_peer *peer, void *pending)
 {
     struct tcp_connection *connection;
 
     cds_list_for_each_entry(connection, &tcp_peer_of(peer)->connections, node)
-        *(bool *)owes |= connection->tx_buffer.length != 0 && !connection->blocked;
+        *(bool *)pending |= connection->tx_buffer.length != 0 && !connection->blocked;
 }
 
 static bool is_busy(struct lnet_ni_queue *queue)
 {
-    bool owes = false;
+    bool pending = false;
 
-    lnet_ni_queue_for_each_peer(queue, note_debt, &owes);
-    return owes;
+    lnet_ni_queue_for_each_peer(queue, note_pending_output, &pending);
+    return pending;
 }
 
 static void stop(struct lnet_ni *ni)

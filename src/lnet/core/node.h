@@ -45,7 +45,7 @@ struct lnet_worker {
     struct lnet_node *node;
     unsigned index;
     bool has_faults;
-    struct lnet_trace_ring *tap; /* NULL unless somebody traces */
+    struct lnet_trace_ring *trace_rings; /* NULL unless somebody traces */
     struct random random;
     struct pool messages;
     struct pool operations;

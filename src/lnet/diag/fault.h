@@ -1,5 +1,5 @@
 /*
- * Faults that the operator asks for, to see what a peer makes of them. The control thread changes
+ * Faults that the operator asks for, to see how a peer handles them. The control thread changes
  * the rules while the workers pause. With no rule, a message pays one test of a flag.
  */
 #pragma once
@@ -23,13 +23,14 @@ struct lnet_fault {
 
 int lnet_fault_add(struct lnet_node *node, const struct lnet_fault_spec *spec, struct error *error);
 
-/* What it holds up is let go. */
+/* Messages that the rule delays are released. */
 void lnet_fault_remove(struct lnet_node *node, struct lnet_fault *fault);
 void lnet_fault_reset(struct lnet_fault *fault);
 
 /* For workers that have faults. */
 
-/* The first rule with that action that strikes now, or NULL. It is valid for this turn. */
+/* The first rule with that action that strikes now, or NULL. It is valid for this loop iteration.
+ */
 const struct lnet_fault *lnet_fault_at_step(struct lnet_worker *worker, const struct lnet_ni *ni,
                                             const struct nid *peer, unsigned step,
                                             enum lnet_fault_action action);

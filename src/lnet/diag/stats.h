@@ -26,7 +26,7 @@ struct lnet_stats {
     uint64_t most_messages;
     uint64_t operations;
     struct lnet_timings timings;
-    struct lnet_traffic traffic[LNET_NIS_MAX]; /* by NI, with that of links that are gone */
+    struct lnet_traffic traffic[LNET_NIS_MAX]; /* by NI, with that of LND peers that are gone */
     struct lnd_peer_stats *lnd_peers;          /* sorted by peer */
     size_t lnd_peer_count;
     struct lnet_connection_record *connections; /* likewise */
@@ -37,12 +37,12 @@ struct lnet_stats {
 int lnet_stats_take(struct lnet_node *node, struct lnet_stats *stats);
 void lnet_stats_free(struct lnet_stats *stats);
 
-/* The same without the records of links and connections, so with nothing to fail or to free. */
+/* The same without the records of LND peers and connections, so with nothing to fail or to free. */
 void lnet_stats_take_totals(struct lnet_node *node, struct lnet_stats *stats);
 
-/* The first of the links to a NID, which follow each other. NULL if there is none. */
+/* The first of the LND peers for a NID, which follow each other. NULL if there is none. */
 const struct lnd_peer_stats *lnet_stats_for_nid(const struct lnet_stats *stats,
                                                 const struct nid *peer, size_t *count);
 
-/* Zeroes the counters and timings of every worker, link and connection. */
+/* Zeroes the counters and timings of every worker, LND peer and connection. */
 void lnet_node_reset_counters(struct lnet_node *node);

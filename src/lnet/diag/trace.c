@@ -7,11 +7,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A cache line of its own. The reader's one field shares it, since only a trace pays for that. */
+/* One worker's part of a trace. The reader's field shares its cache line, which slows only traces.
+ */
 struct lnet_trace_ring {
     _Alignas(CACHE_LINE) struct lnet_trace *trace;
     struct lnet_worker *worker;
-    uint8_t *ring;
+    uint8_t *bytes;
     _Atomic uint64_t taken;
 
     /* The worker writes these. */
@@ -24,9 +25,9 @@ struct lnet_trace_ring {
 struct lnet_trace {
     struct lnet_trace_options options;
     uint64_t clock_offset; /* so that times never step back, whatever the wall clock does */
-    uint64_t horizon;      /* every record up to this time is in its ring; 0 between readings */
-    unsigned tap_count;
-    struct lnet_trace_ring taps[LNET_WORKERS_MAX + 1];
+    uint64_t cutoff;       /* every record up to this time is in its ring; 0 between readings */
+    unsigned ring_count;
+    struct lnet_trace_ring rings[LNET_WORKERS_MAX + 1];
 };
 
 static uint64_t trace_now(const struct lnet_trace *trace)
@@ -34,31 +35,31 @@ static uint64_t trace_now(const struct lnet_trace *trace)
     return monotonic_now() + trace->clock_offset;
 }
 
-static void ring_write(struct lnet_trace_ring *tap, uint64_t position, const void *bytes,
+static void ring_write(struct lnet_trace_ring *ring, uint64_t position, const void *bytes,
                        size_t length)
 {
-    size_t size = tap->trace->options.buffer;
+    size_t size = ring->trace->options.buffer;
     size_t at = position & (size - 1);
     size_t first = MIN(length, size - at);
 
-    memcpy(tap->ring + at, bytes, first);
-    memcpy(tap->ring, (const uint8_t *)bytes + first, length - first);
+    memcpy(ring->bytes + at, bytes, first);
+    memcpy(ring->bytes, (const uint8_t *)bytes + first, length - first);
 }
 
-static void ring_read(const struct lnet_trace_ring *tap, uint64_t position, void *bytes,
+static void ring_read(const struct lnet_trace_ring *ring, uint64_t position, void *bytes,
                       size_t length)
 {
-    size_t size = tap->trace->options.buffer;
+    size_t size = ring->trace->options.buffer;
     size_t at = position & (size - 1);
     size_t first = MIN(length, size - at);
 
-    memcpy(bytes, tap->ring + at, first);
-    memcpy((uint8_t *)bytes + first, tap->ring, length - first);
+    memcpy(bytes, ring->bytes + at, first);
+    memcpy((uint8_t *)bytes + first, ring->bytes, length - first);
 }
 
 /* Recording, on the worker. */
 
-struct sighting {
+struct capture {
     uint8_t kind;
     enum lnet_direction direction;
     const struct lnet_ni *ni;
@@ -77,73 +78,73 @@ static bool is_of_node(const struct lnet_node *node, const struct nid *nid,
     return nid_equal(&its_primary, primary);
 }
 
-/* A routed message concerns the router, and the node at its far end. */
-static bool is_wanted(const struct lnet_trace_ring *tap, const struct sighting *sighting)
+/* A routed message matches both the gateway and the node at its far end. */
+static bool is_wanted(const struct lnet_trace_ring *ring, const struct capture *capture)
 {
-    const struct lnet_node *node = tap->worker->node;
-    const struct lnet_header *header = sighting->header;
-    const struct nid *wanted = &tap->trace->options.peer;
+    const struct lnet_node *node = ring->worker->node;
+    const struct lnet_header *header = capture->header;
+    const struct nid *wanted = &ring->trace->options.peer;
 
-    if (nid_is_any(wanted) || nid_equal(wanted, sighting->peer))
+    if (nid_is_any(wanted) || nid_equal(wanted, capture->peer))
         return true;
     struct nid primary = lnet_primary_nid(node, wanted);
 
-    if (is_of_node(node, sighting->peer, &primary))
+    if (is_of_node(node, capture->peer, &primary))
         return true;
     return header &&
            is_of_node(node,
-                      sighting->direction == LNET_INCOMING ? &header->source : &header->destination,
+                      capture->direction == LNET_INCOMING ? &header->source : &header->destination,
                       &primary);
 }
 
 static struct trace_pseudo_header describe(const struct lnet_worker *worker,
-                                           const struct sighting *sighting, uint64_t lost)
+                                           const struct capture *capture, uint64_t lost)
 {
     return (struct trace_pseudo_header){
         .magic = TRACE_MAGIC,
         .version = TRACE_VERSION,
         .length = sizeof(struct trace_pseudo_header),
-        .kind = sighting->kind,
-        .direction = (uint8_t)sighting->direction,
+        .kind = capture->kind,
+        .direction = (uint8_t)capture->direction,
         .worker = htole16(worker == worker->node->control ? TRACE_CONTROL_THREAD
                                                           : (uint16_t)worker->index),
         .lost = htole32((uint32_t)MIN(lost, UINT32_MAX)),
-        .local = sighting->ni->nid,
-        .peer = *sighting->peer,
+        .local = capture->ni->nid,
+        .peer = *capture->peer,
     };
 }
 
-static void append(struct lnet_trace_ring *tap, const struct sighting *sighting)
+static void append(struct lnet_trace_ring *ring, const struct capture *capture)
 {
-    const struct lnet_trace_options *options = &tap->trace->options;
-    size_t captured = MIN(MIN(sighting->length, TRACE_CAPTURE_MAX), sighting->head + options->snap);
-    uint64_t lost = atomic_load_explicit(&tap->lost, memory_order_relaxed);
-    uint64_t start = atomic_load_explicit(&tap->written, memory_order_relaxed);
+    const struct lnet_trace_options *options = &ring->trace->options;
+    size_t captured = MIN(MIN(capture->length, TRACE_CAPTURE_MAX), capture->head + options->snap);
+    uint64_t lost = atomic_load_explicit(&ring->lost, memory_order_relaxed);
+    uint64_t start = atomic_load_explicit(&ring->written, memory_order_relaxed);
     uint64_t end = start + sizeof(struct trace_record) + captured;
 
     /* Acquire: the reader is done with what it has taken. */
-    if (end - atomic_load_explicit(&tap->taken, memory_order_acquire) > options->buffer) {
-        atomic_store_explicit(&tap->lost, lost + 1, memory_order_relaxed);
+    if (end - atomic_load_explicit(&ring->taken, memory_order_acquire) > options->buffer) {
+        atomic_store_explicit(&ring->lost, lost + 1, memory_order_relaxed);
         return;
     }
     const struct trace_record record = {
-        .time = htole64(trace_now(tap->trace)),
+        .time = htole64(trace_now(ring->trace)),
         .captured = htole32((uint32_t)captured),
-        .length = htole32((uint32_t)sighting->length),
-        .pseudo = describe(tap->worker, sighting, lost - tap->lost_reported),
+        .length = htole32((uint32_t)capture->length),
+        .pseudo = describe(ring->worker, capture, lost - ring->lost_reported),
     };
 
-    tap->lost_reported = lost;
-    ring_write(tap, start, &record, sizeof record);
-    ring_write(tap, start + sizeof record, sighting->bytes, captured);
-    atomic_store_explicit(&tap->written, end, memory_order_release);
+    ring->lost_reported = lost;
+    ring_write(ring, start, &record, sizeof record);
+    ring_write(ring, start + sizeof record, capture->bytes, captured);
+    atomic_store_explicit(&ring->written, end, memory_order_release);
 }
 
-static void offer(const struct lnet_worker *worker, const struct sighting *sighting)
+static void offer(const struct lnet_worker *worker, const struct capture *capture)
 {
-    for (struct lnet_trace_ring *tap = worker->tap; tap; tap = tap->next) {
-        if (is_wanted(tap, sighting))
-            append(tap, sighting);
+    for (struct lnet_trace_ring *ring = worker->trace_rings; ring; ring = ring->next) {
+        if (is_wanted(ring, capture))
+            append(ring, capture);
     }
 }
 
@@ -153,7 +154,7 @@ void lnet_trace_record_frame(struct lnet_worker *worker, const struct lnet_ni *n
     struct lnd_frame_summary frame;
 
     ni->lnd->summarize_frame(bytes, length, direction, &frame);
-    offer(worker, &(struct sighting){
+    offer(worker, &(struct capture){
                       .kind = ni->lnd->trace_kind,
                       .direction = direction,
                       .ni = ni,
@@ -171,7 +172,7 @@ void lnet_trace_record_header(const struct lnd_peer *lnd_peer, enum lnet_directi
     uint8_t bytes[LNET_HEADER_SIZE];
 
     lnet_header_encode(header, bytes);
-    offer(lnd_peer->queue->owner, &(struct sighting){
+    offer(lnd_peer->queue->owner, &(struct capture){
                                       .kind = TRACE_LNET_HEADER,
                                       .direction = direction,
                                       .ni = lnd_peer->queue->ni,
@@ -185,67 +186,68 @@ void lnet_trace_record_header(const struct lnd_peer *lnd_peer, enum lnet_directi
 
 /* Reading, on the control thread. */
 
-static void on_each_worker(struct lnet_trace *trace, void (*function)(void *tap))
+static void on_each_worker(struct lnet_trace *trace, void (*function)(void *ring))
 {
-    for (unsigned i = 0; i < trace->tap_count; i++)
-        worker_call(&trace->taps[i].worker->loop, function, &trace->taps[i]);
+    for (unsigned i = 0; i < trace->ring_count; i++)
+        worker_call(&trace->rings[i].worker->loop, function, &trace->rings[i]);
 }
 
-static void pass(void *tap)
+static void do_nothing(void *ring)
 {
-    (void)tap;
+    (void)ring;
 }
 
-/* A tap's oldest record. Its time is NEVER if there is none. */
+/* A ring's oldest record. Its time is NEVER if there is none. */
 struct front {
     uint64_t time;
     size_t size;
 };
 
-static struct front front_of(const struct lnet_trace_ring *tap)
+static struct front front_of(const struct lnet_trace_ring *ring)
 {
-    uint64_t taken = atomic_load_explicit(&tap->taken, memory_order_relaxed);
+    uint64_t taken = atomic_load_explicit(&ring->taken, memory_order_relaxed);
     struct trace_record record;
 
-    if (taken == atomic_load_explicit(&tap->written, memory_order_acquire))
+    if (taken == atomic_load_explicit(&ring->written, memory_order_acquire))
         return (struct front){.time = NEVER};
-    ring_read(tap, taken, &record, sizeof record);
+    ring_read(ring, taken, &record, sizeof record);
     return (struct front){le64toh(record.time), sizeof record + le32toh(record.captured)};
 }
 
-static void take(struct lnet_trace_ring *tap, uint8_t *bytes, size_t size)
+static void take(struct lnet_trace_ring *ring, uint8_t *bytes, size_t size)
 {
-    uint64_t taken = atomic_load_explicit(&tap->taken, memory_order_relaxed);
+    uint64_t taken = atomic_load_explicit(&ring->taken, memory_order_relaxed);
 
-    ring_read(tap, taken, bytes, size);
-    atomic_store_explicit(&tap->taken, taken + size, memory_order_release);
+    ring_read(ring, taken, bytes, size);
+    atomic_store_explicit(&ring->taken, taken + size, memory_order_release);
 }
 
 size_t lnet_trace_read(struct lnet_trace *trace, uint8_t *bytes, size_t room, bool *more)
 {
-    struct front fronts[ARRAY_LENGTH(trace->taps)] = {0};
+    struct front fronts[ARRAY_LENGTH(trace->rings)] = {0};
     size_t used = 0;
 
-    if (trace->horizon == 0) {
-        trace->horizon = trace_now(trace);
-        on_each_worker(trace, pass); /* none is still writing a record from before the horizon */
+    if (trace->cutoff == 0) {
+        trace->cutoff = trace_now(trace);
+        on_each_worker(trace,
+                       do_nothing); /* none is still writing a record from before the cutoff */
     }
-    for (unsigned i = 0; i < trace->tap_count; i++)
-        fronts[i] = front_of(&trace->taps[i]);
+    for (unsigned i = 0; i < trace->ring_count; i++)
+        fronts[i] = front_of(&trace->rings[i]);
     for (;;) {
         unsigned oldest = 0;
 
-        for (unsigned i = 1; i < trace->tap_count; i++)
+        for (unsigned i = 1; i < trace->ring_count; i++)
             oldest = fronts[i].time < fronts[oldest].time ? i : oldest;
-        *more = fronts[oldest].time <= trace->horizon;
+        *more = fronts[oldest].time <= trace->cutoff;
         if (!*more || fronts[oldest].size > room - used)
             break;
-        take(&trace->taps[oldest], bytes + used, fronts[oldest].size);
+        take(&trace->rings[oldest], bytes + used, fronts[oldest].size);
         used += fronts[oldest].size;
-        fronts[oldest] = front_of(&trace->taps[oldest]);
+        fronts[oldest] = front_of(&trace->rings[oldest]);
     }
     if (!*more)
-        trace->horizon = 0;
+        trace->cutoff = 0;
     return used;
 }
 
@@ -253,53 +255,53 @@ uint64_t lnet_trace_lost(const struct lnet_trace *trace)
 {
     uint64_t lost = 0;
 
-    for (unsigned i = 0; i < trace->tap_count; i++)
-        lost += atomic_load_explicit(&trace->taps[i].lost, memory_order_relaxed);
+    for (unsigned i = 0; i < trace->ring_count; i++)
+        lost += atomic_load_explicit(&trace->rings[i].lost, memory_order_relaxed);
     return lost;
 }
 
-/* Starting and stopping. The control thread's own taps are the list of the traces. */
+/* Starting and stopping. The control thread's own rings are the list of the traces. */
 
 static void attach(void *argument)
 {
-    struct lnet_trace_ring *tap = argument;
+    struct lnet_trace_ring *ring = argument;
 
-    tap->next = tap->worker->tap;
-    tap->worker->tap = tap;
+    ring->next = ring->worker->trace_rings;
+    ring->worker->trace_rings = ring;
 }
 
 static void detach(void *argument)
 {
-    struct lnet_trace_ring *tap = argument;
-    struct lnet_trace_ring **lnd_peer = &tap->worker->tap;
+    struct lnet_trace_ring *ring = argument;
+    struct lnet_trace_ring **at = &ring->worker->trace_rings;
 
-    while (*lnd_peer != tap)
-        lnd_peer = &(*lnd_peer)->next;
-    *lnd_peer = tap->next;
+    while (*at != ring)
+        at = &(*at)->next;
+    *at = ring->next;
 }
 
 void *lnet_trace_context(const struct lnet_node *node, const void *owner)
 {
-    const struct lnet_trace_ring *tap = node->control->tap;
+    const struct lnet_trace_ring *ring = node->control->trace_rings;
 
-    while (tap && tap->trace->options.owner != owner)
-        tap = tap->next;
-    return tap ? tap->trace->options.context : NULL;
+    while (ring && ring->trace->options.owner != owner)
+        ring = ring->next;
+    return ring ? ring->trace->options.context : NULL;
 }
 
 static unsigned count_traces(const struct lnet_node *node)
 {
     unsigned count = 0;
 
-    for (const struct lnet_trace_ring *tap = node->control->tap; tap; tap = tap->next)
+    for (const struct lnet_trace_ring *ring = node->control->trace_rings; ring; ring = ring->next)
         count++;
     return count;
 }
 
 static void destroy(struct lnet_trace *trace)
 {
-    for (unsigned i = 0; i < trace->tap_count; i++)
-        free(trace->taps[i].ring);
+    for (unsigned i = 0; i < trace->ring_count; i++)
+        free(trace->rings[i].bytes);
     free(trace);
 }
 
@@ -312,13 +314,13 @@ static struct lnet_trace *create(struct lnet_node *node, const struct lnet_trace
     *trace = (struct lnet_trace){.options = *options,
                                  .clock_offset = wall_clock_now() - monotonic_now()};
     trace->options.buffer = UINT64_C(1) << (63 - __builtin_clzll(options->buffer));
-    for (; trace->tap_count <= node->settings.workers; trace->tap_count++) {
-        struct lnet_trace_ring *tap = &trace->taps[trace->tap_count];
+    for (; trace->ring_count <= node->settings.workers; trace->ring_count++) {
+        struct lnet_trace_ring *ring = &trace->rings[trace->ring_count];
 
-        tap->trace = trace;
-        tap->worker = &node->workers[trace->tap_count];
-        tap->ring = malloc(trace->options.buffer);
-        if (!tap->ring) {
+        ring->trace = trace;
+        ring->worker = &node->workers[trace->ring_count];
+        ring->bytes = malloc(trace->options.buffer);
+        if (!ring->bytes) {
             destroy(trace);
             return NULL;
         }

@@ -7,7 +7,7 @@
 #define LNET_TRACES_MAX 4
 
 /*
- * A trace has a tap on every worker: a ring that the worker fills, and that loses what does not
+ * A trace has a ring on every worker. The worker fills it, and drops a record that does not
  * fit. The control thread starts it, reads it and stops it.
  */
 struct lnet_trace;
@@ -48,7 +48,7 @@ static inline void lnet_trace_frame(struct lnet_worker *worker, const struct lne
                                     enum lnet_direction direction, const uint8_t *bytes,
                                     size_t length)
 {
-    if (worker->tap)
+    if (worker->trace_rings)
         lnet_trace_record_frame(worker, ni, direction, bytes, length);
 }
 
@@ -56,6 +56,6 @@ static inline void lnet_trace_frame(struct lnet_worker *worker, const struct lne
 static inline void lnet_trace_header(const struct lnd_peer *lnd_peer, enum lnet_direction direction,
                                      const struct lnet_header *header)
 {
-    if (lnd_peer->queue->owner->tap)
+    if (lnd_peer->queue->owner->trace_rings)
         lnet_trace_record_header(lnd_peer, direction, header);
 }

@@ -9,7 +9,7 @@
 
 /* Lower is better, field by field. */
 struct rank {
-    unsigned damage;
+    unsigned penalty;
     uint64_t priority;
     int lnd; /* the negative of the LND's rank */
     uint64_t distance;
@@ -34,8 +34,8 @@ struct search {
 
 static int compare(const struct rank *a, const struct rank *b)
 {
-    if (a->damage != b->damage)
-        return a->damage < b->damage ? -1 : 1;
+    if (a->penalty != b->penalty)
+        return a->penalty < b->penalty ? -1 : 1;
     if (a->priority != b->priority)
         return a->priority < b->priority ? -1 : 1;
     if (a->lnd != b->lnd)
@@ -66,16 +66,16 @@ static bool is_selected(const struct lnet_selection *selection, const struct lne
 }
 
 /* Names the field of the rank by which the path has lost. */
-static enum lnet_path_result judge(const struct search *outcome, struct rank rank,
-                                   const struct lnet_path *path, bool routed)
+static enum lnet_path_result result_of(const struct search *outcome, struct rank rank,
+                                       const struct lnet_path *path, bool routed)
 {
     const struct rank *best = &outcome->best;
 
     if (routed && !outcome->routed)
         return LNET_PATH_NOT_DIRECT;
-    if (rank.damage != best->damage)
-        return routed || rank.damage > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
-                                                       : LNET_PATH_LESS_HEALTHY;
+    if (rank.penalty != best->penalty)
+        return routed || rank.penalty > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
+                                                        : LNET_PATH_LESS_HEALTHY;
     if (rank.priority != best->priority)
         return LNET_PATH_LOWER_PRIORITY;
     if (rank.lnd != best->lnd)
@@ -95,24 +95,24 @@ static struct lnet_candidate candidate_for(const struct lnet_ni *ni, const struc
         .ni = ni, .destination = destination, .health = -1, .priority = -1};
 }
 
-static void tell(const struct search *search, struct lnet_candidate candidate,
-                 enum lnet_path_result verdict)
+static void report_candidate(const struct search *search, struct lnet_candidate candidate,
+                             enum lnet_path_result result)
 {
-    candidate.verdict = verdict;
+    candidate.result = result;
     if (!search->visit)
         return;
     const struct lnet_selection *taken = search->outcome->selection;
 
     candidate.preferred =
-        verdict == LNET_PATH_LOWER_RANK ? taken->path[0].queue->ni->lnd : taken->preferred;
+        result == LNET_PATH_LOWER_RANK ? taken->path[0].queue->ni->lnd : taken->preferred;
     search->visit(&candidate, search->context);
 }
 
 static void refuse(struct search *search, struct lnet_candidate candidate,
-                   enum lnet_path_result verdict)
+                   enum lnet_path_result result)
 {
     search->selection->why_none = candidate.route ? -EHOSTUNREACH : -ENETDOWN;
-    tell(search, candidate, verdict);
+    report_candidate(search, candidate, result);
 }
 
 static void consider(struct search *search, struct lnet_candidate candidate, struct rank rank,
@@ -124,7 +124,8 @@ static void consider(struct search *search, struct lnet_candidate candidate, str
     if (has_failed_on(search->demands.failed, &path))
         return;
     if (search->outcome)
-        tell(search, candidate, judge(search->outcome, rank, &path, candidate.route));
+        report_candidate(search, candidate,
+                         result_of(search->outcome, rank, &path, candidate.route));
     if (order < 0) {
         selection->count = 0;
         search->best = rank;
@@ -206,7 +207,7 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
         unsigned health =
             on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni);
 
-        rank.damage = peer_ni->reported_down ? LNET_HEALTH_MAX + 1 : LNET_HEALTH_MAX - health;
+        rank.penalty = peer_ni->reported_down ? LNET_HEALTH_MAX + 1 : LNET_HEALTH_MAX - health;
         rank.distance = !on_one_rail;
         candidate.health = peer_ni->reported_down ? 0 : (int)health;
     }
@@ -234,7 +235,7 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
             neighbours[local.count++] = node->nis[i];
     }
     if (search->outcome && !lnet_select_has_network(node, &peer_ni->entry.nid))
-        tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
+        report_candidate(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
     for (; local.index < local.count; local.index++) {
         struct lnet_ni *ni = neighbours[local.index];
 
@@ -264,7 +265,7 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *peer
             continue;
         struct lnet_ni *ni = ni_towards(search, &route->gateway);
         struct rank rank = {
-            .damage = peer_ni->reported_down,
+            .penalty = peer_ni->reported_down,
             .priority = route->priority,
             .distance = (uint64_t)MAX(route->hops, 1),
         };
@@ -304,7 +305,7 @@ static void keep_one_source(struct search *search)
 }
 
 /* Call it after the direct paths. An explanation lists the routes even if none is needed. */
-static bool turns_to_routes(struct search *search)
+static bool needs_routes(struct search *search)
 {
     search->routed = search->selection->count == 0;
     return search->routed || search->outcome;
@@ -328,7 +329,7 @@ static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer
     if (search->ignores_health && failed && lnet_ni_is_up(failed->queue->ni))
         search->demands.source = failed->queue->ni;
     search_direct(search, peer_ni);
-    if (turns_to_routes(search))
+    if (needs_routes(search))
         search_routes(search, peer_ni);
     keep_one_source(search);
 }
@@ -379,7 +380,8 @@ static void search_to_first_nid(struct search *search, const struct lnet_peer *p
         if (&peer_ni->peer_node == peer->nis.next)
             search_to_nid(search, peer_ni);
         else
-            tell(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NOT_MULTI_RAIL);
+            report_candidate(search, candidate_for(NULL, &peer_ni->entry.nid),
+                             LNET_PATH_NOT_MULTI_RAIL);
     }
 }
 
@@ -395,7 +397,7 @@ static void search_to_node(struct search *search, const struct lnet_peer *peer)
         find_preferred(search, &peer_ni->entry.nid);
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         search_direct(search, peer_ni);
-    if (turns_to_routes(search)) {
+    if (needs_routes(search)) {
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
             search_routes(search, peer_ni);
     }
@@ -444,10 +446,10 @@ void lnet_select_explain(const struct lnet_node *node, const struct nid *nid,
     const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
     /* What a first message would make, but in no table. */
     struct lnet_peer peer = {.primary = *nid, .settled = !node->settings.discovery};
-    struct lnet_peer_ni stranger = {.entry.nid = *nid, .peer = &peer};
+    struct lnet_peer_ni unknown = {.entry.nid = *nid, .peer = &peer};
 
     CDS_INIT_LIST_HEAD(&peer.nis);
-    CDS_INIT_LIST_HEAD(&stranger.unhealthy_paths);
-    cds_list_add(&stranger.peer_node, &peer.nis);
-    explain(node, known ? known : &stranger, visit, context);
+    CDS_INIT_LIST_HEAD(&unknown.unhealthy_paths);
+    cds_list_add(&unknown.peer_node, &peer.nis);
+    explain(node, known ? known : &unknown, visit, context);
 }

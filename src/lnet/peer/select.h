@@ -60,7 +60,7 @@ struct lnet_candidate {
     int64_t priority;               /* of a UDSP or the route; -1 without one */
     bool is_fallback;
     const struct lnet_lnd *preferred; /* the LND that outranks it, if the result is about rank */
-    enum lnet_path_result verdict;
+    enum lnet_path_result result;
 };
 
 typedef void lnet_candidate_visitor(const struct lnet_candidate *candidate, void *context);

@@ -4,21 +4,20 @@
 #include <sched.h>
 #include <string.h>
 
-void expect_verdict(json_t *checks, const char *start, const char *part, int line)
+void expect_result(json_t *checks, const char *start, const char *part, int line)
 {
     const char *all = "";
     bool found = false;
-    json_t *verdict;
+    json_t *check;
     size_t index;
 
-    json_array_foreach(checks, index, verdict) {
-        const char *result = text_at(verdict, "result");
+    json_array_foreach(checks, index, check) {
+        const char *result = text_at(check, "result");
         const char *text =
-            text_of("%s %s: %s", result, text_at(verdict, "check"), text_at(verdict, "finding"));
+            text_of("%s %s: %s", result, text_at(check, "check"), text_at(check, "finding"));
 
         if (strcmp(result, "failed") == 0 || strcmp(result, "warning") == 0)
-            text = text_of("%s / %s / %s", text, text_at(verdict, "cause"),
-                           text_at(verdict, "remedy"));
+            text = text_of("%s / %s / %s", text, text_at(check, "cause"), text_at(check, "remedy"));
         found |= strncmp(text, start, strlen(start)) == 0 && strstr(text, part);
         all = text_of("%s\n%s", all, text);
     }
@@ -28,12 +27,12 @@ void expect_verdict(json_t *checks, const char *start, const char *part, int lin
 const char *checks_with(json_t *checks, const char *result)
 {
     const char *list = "";
-    json_t *verdict;
+    json_t *check;
     size_t index;
 
-    json_array_foreach(checks, index, verdict) {
-        if (strcmp(text_at(verdict, "result"), result) == 0)
-            list = text_of("%s%s%s", list, *list ? "," : "", text_at(verdict, "check"));
+    json_array_foreach(checks, index, check) {
+        if (strcmp(text_at(check, "result"), result) == 0)
+            list = text_of("%s%s%s", list, *list ? "," : "", text_at(check, "check"));
     }
     return list;
 }

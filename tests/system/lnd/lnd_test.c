@@ -3,11 +3,13 @@
 
 #include <string.h>
 
+static const char daemon_with_gni[] = PROGRAMS "/efalnetd";
+static const char ctl_with_gni[] = PROGRAMS "/efalnetctl";
 static struct daemon *node;
 
 #define CTL(...)                    \
     process_start((struct command){ \
-        .words = WORDS(PROGRAMS "/efalnetctl", "--socket", node->socket_path, __VA_ARGS__)})
+        .words = WORDS(ctl_with_gni, "--socket", node->socket_path, __VA_ARGS__)})
 #define OUTPUT(...) process_output(process_expect(CTL(__VA_ARGS__), 0), NULL)
 #define JSON(...) process_json(CTL("--json", __VA_ARGS__))
 
@@ -32,7 +34,7 @@ static void start(void)
                         "efalnetd: {workers: 2, accept_port: 9988}\n",
                         loopback_address(1), peer())});
     node->command.words =
-        WORDS(PROGRAMS "/efalnetd", "--config", node->config_path, "--socket", node->socket_path);
+        WORDS(daemon_with_gni, "--config", node->config_path, "--socket", node->socket_path);
     daemon_restart(node);
 }
 

@@ -75,11 +75,11 @@ static const char *add_frame(json_t *fields, const struct record *record)
 static const char *add_message(json_t *fields, const struct record *record)
 {
     struct lnet_header header;
-    const char *fault = lnet_header_decode(record->packet.bytes, &header);
+    const char *cause = lnet_header_decode(record->packet.bytes, &header);
 
-    if (!fault)
+    if (!cause)
         add_header(fields, &record->packet.pseudo, &header);
-    return fault;
+    return cause;
 }
 
 json_t *record_decode(const struct record *record)
@@ -90,11 +90,11 @@ json_t *record_decode(const struct record *record)
         json_sprintf("%" PRIu64 ".%09" PRIu64, record->time / SECOND, record->time % SECOND),
         "local", nid_text(&pseudo->local).text, "direction",
         pseudo->direction == LNET_INCOMING ? "in" : "out", "peer", nid_text(&pseudo->peer).text);
-    const char *fault =
+    const char *cause =
         pseudo->kind != TRACE_LNET_HEADER ? add_frame(fields, record) : add_message(fields, record);
 
-    if (fault) {
-        set_text(fields, "malformed", fault);
+    if (cause) {
+        set_text(fields, "malformed", cause);
         set_number(fields, "length", record->length);
     }
     if (le16toh(pseudo->worker) != TRACE_CONTROL_THREAD)

@@ -1,4 +1,5 @@
-/* Every verdict, from facts that differ in one way from those of a sound node and a sound peer. */
+/* Every result, from facts that differ in one way from those of a healthy node and a healthy peer.
+ */
 #include "doctor/check.h"
 #include "support.h"
 
@@ -20,7 +21,7 @@ static struct nid nid(const char *text)
     return parsed;
 }
 
-static void be_sound(void)
+static void be_healthy(void)
 {
     static struct known_peer peers[] = {{known, 3}};
 
@@ -62,20 +63,20 @@ static void check(const char *failures, const char *start, const char *part, int
 
     check_host(&report, &host);
     check_peer(&report, &host, &peer);
-    expect_verdict(report.checks, start, part, line);
+    expect_result(report.checks, start, part, line);
     cr_expect_str_eq(checks_with(report.checks, "failed"), failures, "line %d: these fail: %s",
                      line, checks_with(report.checks, "failed"));
 }
 
-/* After the changes, exactly the checks in `failures` fail, and there is the verdict. */
+/* After the changes, exactly the checks in `failures` fail, and there is the result. */
 #define CASE(failures, start, part, ...) \
-    (be_sound(), __VA_ARGS__, check(failures, start, part, __LINE__))
+    (be_healthy(), __VA_ARGS__, check(failures, start, part, __LINE__))
 
 #define DOWN (host.daemon.status = -ENOENT)
 #define FAULT(outcome, code, text) ((outcome).status = FAIL(&(outcome).error, code, text))
 #define MIB (1 << 20)
 
-Test(judge, the_configuration_and_the_daemon)
+Test(check, the_configuration_and_the_daemon)
 {
     CASE("", "ok configuration", "loads; ignored", host.config_note = "ignored");
     CASE("", "skipped configuration", "no a.yaml", host.config_is_absent = true);
@@ -92,7 +93,7 @@ Test(judge, the_configuration_and_the_daemon)
     CASE("daemon", "failed daemon", "no memory from us", FAULT(peer.sink, -ENOMEM, "memlock"));
 }
 
-Test(judge, the_driver_and_the_devices)
+Test(check, the_driver_and_the_devices)
 {
     CASE("", "skipped driver", "software", efa->software = true, host.kernel.efa_functions = 0);
     CASE("driver", "failed driver", "attach", host.kernel.efa_functions = 0);
@@ -116,7 +117,7 @@ Test(judge, the_driver_and_the_devices)
     CASE("", "warning numa", "core 0", efa->far_cpu = 0);
 }
 
-Test(judge, memlock)
+Test(check, memlock)
 {
     CASE("", "skipped memlock", "real device", efa->software = true, host.memlock = 0);
     CASE("", "warning memlock", "efalnetd may pin only 8192 KiB", host.memlock = 8 * MIB);
@@ -125,7 +126,7 @@ Test(judge, memlock)
     CASE("daemon", "warning memlock", "started from here", DOWN, host.memlock = 43 * MIB);
 }
 
-Test(judge, the_tcp_interface_and_its_port)
+Test(check, the_tcp_interface_and_its_port)
 {
     CASE("interface", "failed interface", "eth0 is missing", tcp->found.status = -ENODEV);
     CASE("interface", "failed interface", "eth0 is down", tcp->up = false);
@@ -140,7 +141,7 @@ Test(judge, the_tcp_interface_and_its_port)
     CASE("", "warning kernel lnet", "is loaded", host.kernel.has_lnet = true);
 }
 
-Test(judge, the_sixteen_rule)
+Test(check, the_sixteen_rule)
 {
     CASE("", "skipped /16 rule", "no small", host.small_nids = false);
     CASE("", "warning /16 rule", "is a /15", host.prefix_length = 15);
@@ -159,7 +160,7 @@ Test(judge, the_sixteen_rule)
     (peer.connect_status = (status), peer.ping_status = -EHOSTUNREACH, NO_EFA(-EHOSTUNREACH))
 #define LARGE (rail->remote = nid("1:1111::1@efa"))
 
-Test(judge, the_peer_on_tcp)
+Test(check, the_peer_on_tcp)
 {
     CASE("tcp connection", "failed tcp", "does not listen", NO_TCP(-ECONNREFUSED));
     CASE("tcp connection", "failed tcp", "firewall", NO_TCP(-ETIMEDOUT));
@@ -176,7 +177,7 @@ Test(judge, the_peer_on_tcp)
     CASE("peer nid", "failed peer nid", "without its GID", listing->has_metadata = false);
 }
 
-Test(judge, the_peer_on_efa)
+Test(check, the_peer_on_efa)
 {
     CASE("", "ok bulk read", "works", (void)0);
     CASE("daemon", "skipped probe", "needs the daemon", DOWN);
