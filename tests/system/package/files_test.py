@@ -91,10 +91,15 @@ class ManPages(unittest.TestCase):
         keys = set()
         for source in (SOURCE / "src/config").glob("*.c"):
             # The first list of a check has the keys that mean something here.
-            lists = r"(?:CHECK_KEYS|value_check_keys)\([^;]*?WORDS\((?:\"[^\"]*\"|[^)\"])*|keys\[\] = [^;]*"
+            lists = r"(?:CHECK_KEYS|value_check_keys)\([^;]*?WORDS\((?:\"[^\"]*\"|[^)\"])*"
+            lists += r"|key_list (?:list|known) = [^;]*|key_list_add\(&list,[^;]*"
             for words in re.findall(lists, source.read_text()):
                 keys.update(re.findall(r'"([^"]+)"', words))
+        for source in (SOURCE / "src/lnd").glob("*/*.c"):
+            for descriptor in re.findall(r"struct lnet_lnd \w+ = [^;]*", source.read_text()):
+                keys.update(re.findall(r'\] = \{"(\w+)"', descriptor))
         self.assertLessEqual({"workers", "credits", "primary nid", "gateway", "memory_mib"}, keys)
+        self.assertLessEqual({"admin_group", "nids", "accept", "conns_per_peer"}, keys)
         text = page("efalnetd.yaml.5")
         missing = [key for key in keys if not re.search(rf"\b{re.escape(key)}(?!\w)", text)]
         self.assertEqual(missing, [])
