@@ -35,7 +35,27 @@ struct lnet_event {
     const struct nid *source;
     const struct nid *sender;
     const struct nid *target;
+    struct lnet_message
+        *unacknowledged; /* a PUT whose ACK leaves when deliver() returns, or NULL */
 };
+
+/* An ACK that a client has put off. It holds nothing, so one that is never sent is just dropped. */
+struct lnet_ack {
+    struct nid initiator;
+    struct nid target;
+    struct nid sender;
+    uint32_t initiator_pid;
+    uint32_t length;
+    struct lnet_handle handle;
+    uint64_t match_bits;
+};
+
+/*
+ * An ACK tells the sender that the client's program can get the message. A client that cannot pass
+ * an event on during deliver() calls this, and if it returns true, calls the next when it has.
+ */
+bool lnet_event_defer_ack(const struct lnet_event *event, struct lnet_ack *ack);
+void lnet_send_deferred_ack(struct lnet_worker *home, const struct lnet_ack *ack);
 
 /* Other workers read it through its MEs, so it is freed only after a grace period. */
 struct lnet_client {

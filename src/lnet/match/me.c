@@ -3,6 +3,7 @@
  * state. Its home worker counts the matches that have ended, and so knows which event is the last.
  */
 #include "lnet/match/match.h"
+#include "lnet/msg/receive.h"
 #include "lnet/peer/path.h"
 
 /* The state: closed to new messages (1 bit), matches (31, wrapping), running offset (32). */
@@ -162,16 +163,20 @@ static void match_came_home(struct task *task)
         .source = &header->source,
         .sender = &message->hop,
         .target = &header->destination,
+        .unacknowledged = message->queue ? message : NULL,
     };
     client->deliver(client, &event);
-    lnet_message_free(home, message);
+    if (message->queue)
+        lnet_put_acknowledge(home, message);
+    else
+        lnet_message_free(home, message);
 }
 
 void lnet_me_finalize(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
     message->status = status;
-    worker_hand_over(&holder->loop, &message->me->client->home->loop,
-                     &message->task, match_came_home);
+    worker_hand_over(&holder->loop, &message->me->client->home->loop, &message->task,
+                     match_came_home);
 }
 
 struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec)
@@ -195,7 +200,7 @@ struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_
 
 void lnet_me_unlink(struct lnet_me *me)
 {
-assert(!list_is_member(&me->retired_node));
+    assert(!list_is_member(&me->retired_node));
     atomic_store_explicit(&me->unlinked, true, memory_order_relaxed);
     atomic_fetch_or_explicit(&me->state, STATE_CLOSED, memory_order_release);
     if (!retire_if_ended(me))

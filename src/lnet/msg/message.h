@@ -71,7 +71,7 @@ struct lnet_message {
     struct lnet_worker *pool_owner;
     struct nid hop; /* the next, or the last */
 
-    /* Outgoing. */
+    /* Outgoing. An incoming PUT that is to be acknowledged has a `queue` too. */
     struct nid target;
     struct nid source;           /* the NI that it must leave by, or the any-NID */
     struct lnet_ni_queue *queue; /* that was selected, or NULL; it holds a reference to the NI */

@@ -3,9 +3,12 @@
 
 #include "lnet/core/node.h"
 
-/* The finalizers of a PUT and a GET that have matched an ME. They send the ACK or the REPLY. */
+/* The finalizers of a PUT and a GET that have matched an ME. */
 void lnet_put_received(struct lnet_worker *holder, struct lnet_message *put, int status);
 void lnet_get_received(struct lnet_worker *holder, struct lnet_message *get, int status);
+
+/* On the ME's home worker, after the event of a PUT that has a `queue` to be acknowledged by. */
+void lnet_put_acknowledge(struct lnet_worker *home, struct lnet_message *put);
 
 /* Counts a message as received or as dropped, and parts it from its LND peer. */
 void lnet_receive_end(struct lnet_message *message, int status);

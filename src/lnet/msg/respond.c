@@ -18,70 +18,123 @@ static void reply_ended(struct lnet_worker *holder, struct lnet_message *reply, 
     ack_ended(holder, reply, status);
 }
 
-static struct lnet_message *make_response(const struct lnet_message *request, enum lnet_type type)
+static struct lnet_message *create_response(struct lnet_worker *worker)
 {
-    struct lnet_message *response = lnet_message_create(request->pool_owner);
+    struct lnet_message *response = lnet_message_create(worker);
 
-    if (!response) {
-        request->pool_owner->counters[LNET_RESPONSE_DROPPED]++;
-        return NULL;
-    }
-    struct lnet_header *header = &response->header;
-    bool is_ping = request->me->spec.portal == PING_PORTAL;
-
-    lnet_message_init_outgoing(response, LNET_ROLE_RESPONSE,
-                               is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE,
-                               type == LNET_ACK ? ack_ended : reply_ended);
-    header->payload_length = 0;
-    header->match_bits = 0;
-    header->destination = request->header.source;
-    header->source = request->header.destination;
-    header->destination_pid = request->header.source_pid;
-    header->source_pid = LNET_PID;
-    header->type = type;
-    header->handle = request->header.handle;
+    if (!response)
+        worker->counters[LNET_RESPONSE_DROPPED]++;
     return response;
 }
 
-/* A response goes back the way that its request came. */
-NOINLINE FLATTEN static void acknowledge(const struct lnet_message *put)
+/* Turns a message that has a request's header into the response to that request. */
+static void turn_round(struct lnet_message *message, enum lnet_type type, bool is_ping)
 {
-    struct lnet_message *ack = make_response(put, LNET_ACK);
+    struct lnet_header *header = &message->header;
+    struct nid requester = header->source;
 
-    if (ack) {
-        ack->header.match_bits = put->header.match_bits;
-        ack->header.ack.length = put->buffer.length;
-        lnet_send_to_peer(put->lnd_peer, ack);
-    }
+    lnet_message_init_outgoing(message, LNET_ROLE_RESPONSE,
+                               is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE,
+                               type == LNET_ACK ? ack_ended : reply_ended);
+    header->source = header->destination;
+    header->destination = requester;
+    header->destination_pid = header->source_pid;
+    header->source_pid = LNET_PID;
+    header->type = type;
+}
+
+/* The ACK goes back the way that its PUT came, and takes over the PUT's reference to the NI. */
+NOINLINE FLATTEN void lnet_put_acknowledge(struct lnet_worker *home, struct lnet_message *put)
+{
+    struct lnet_ni_queue *queue = put->queue;
+
+    turn_round(put, LNET_ACK, put->header.put.portal == PING_PORTAL);
+    put->header.payload_length = 0;
+    put->header.ack.length = put->buffer.length;
+    put->buffer.length = 0;
+    put->deadline = lnet_transfer_deadline(home);
+    put->unlinked = NULL;
+    put->queue = queue;
+    lnet_send_on_queue(home, put);
+}
+
+bool lnet_event_defer_ack(const struct lnet_event *event, struct lnet_ack *ack)
+{
+    struct lnet_message *put = event->unacknowledged;
+
+    if (!put)
+        return false;
+    *ack = (struct lnet_ack){
+        .initiator = put->header.source,
+        .target = put->header.destination,
+        .sender = put->hop,
+        .initiator_pid = put->header.source_pid,
+        .length = put->buffer.length,
+        .handle = put->header.handle,
+        .match_bits = put->header.match_bits,
+    };
+    lnet_ni_put(put->queue->ni, put->me->client->home);
+    put->queue = NULL;
+    return true;
+}
+
+void lnet_send_deferred_ack(struct lnet_worker *home, const struct lnet_ack *ack)
+{
+    struct lnet_ni *ni = lnet_node_find_ni(home->node, &ack->target);
+    struct lnet_message *put = ni ? create_response(home) : NULL;
+
+    if (!put)
+        return;
+    put->header = (struct lnet_header){
+        .destination = ack->target,
+        .source = ack->initiator,
+        .source_pid = ack->initiator_pid,
+        .handle = ack->handle,
+        .match_bits = ack->match_bits,
+        .put.portal = LNET_PORTALS,
+    };
+    put->buffer.length = ack->length;
+    put->hop = ack->sender;
+    if (lnet_node_find_ni(home->node, &ack->sender))
+        ni = home->node->nis[0];
+    put->queue = lnet_ni_queue_for(ni, &ack->sender);
+    lnet_ni_get(ni, home);
+    lnet_put_acknowledge(home, put);
 }
 
 FLATTEN void lnet_put_received(struct lnet_worker *holder, struct lnet_message *put, int status)
 {
     lnet_receive_end(put, status);
-    if (status == 0 && !lnet_handle_is_none(&put->header.handle) && !put->me->spec.ack_disable)
-        acknowledge(put);
+    put->queue = NULL;
+    if (status == 0 && !lnet_handle_is_none(&put->header.handle) && !put->me->spec.ack_disable) {
+        put->queue = put->lnd_peer->queue;
+        lnet_ni_get(put->queue->ni, holder);
+    }
     lnet_me_finalize(holder, put, status);
 }
 
 static void send_reply(struct lnet_worker *holder, struct lnet_message *get)
 {
-    struct lnet_message *response = make_response(get, LNET_REPLY);
+    struct lnet_message *reply = create_response(holder);
 
-    if (!response) {
+    if (!reply) {
         lnet_me_finalize(holder, get, -ENOMEM);
         return;
     }
     get->buffer.length = get->reply_length;
-    response->header.payload_length = get->buffer.length;
-    response->buffer = get->buffer;
-    response->unlinked = get->unlinked;
-    response->get = get;
-    lnet_send_to_peer(get->lnd_peer, response);
+    reply->header = get->header;
+    turn_round(reply, LNET_REPLY, get->header.get.portal == PING_PORTAL);
+    reply->header.payload_length = get->buffer.length;
+    reply->buffer = get->buffer;
+    reply->unlinked = get->unlinked;
+    reply->get = get;
+    lnet_send_to_peer(get->lnd_peer, reply);
 }
 
 FLATTEN void lnet_get_received(struct lnet_worker *holder, struct lnet_message *get, int status)
 {
     lnet_receive_end(get, status);
+    get->queue = NULL;
     if (status == 0 && get->arrival != LNET_DIRECT_GET) {
         send_reply(holder, get);
         return;

@@ -16,6 +16,11 @@ static void reach_queue(struct task *task)
         lnet_send_end(message->queue->owner, message, -ENOMEM);
 }
 
+void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message)
+{
+    worker_hand_over(&holder->loop, message->queue->worker, &message->task, reach_queue);
+}
+
 static inline void take_path(struct lnet_worker *holder, struct lnet_message *message,
                              const struct lnet_path *path)
 {
@@ -28,7 +33,7 @@ static inline void take_path(struct lnet_worker *holder, struct lnet_message *me
     atomic_store_explicit(&message->responder, path->responder_mark, memory_order_relaxed);
     if (path->is_fallback)
         holder->counters[LNET_FELL_BACK]++;
-    worker_hand_over(&holder->loop, path->queue->worker, &message->task, reach_queue);
+    lnet_send_on_queue(holder, message);
 }
 
 /* Takes the less loaded of two, so that a path that has stalled soon gets nothing more. */
@@ -53,7 +58,7 @@ static const struct lnet_table_entry *find_target(struct lnet_worker *sender, co
         atomic_load_explicit(&sender->node->table_generation, memory_order_acquire);
 
     if (recent->table_generation != generation || !nid_equal(&recent->entry->nid, nid)) {
-        recent->entry = lnet_table_find(sender->node, nid);
+        recent->entry = lnet_table_use(sender->node, nid);
         recent->table_generation = recent->entry ? generation : 0;
     }
     return recent->entry;

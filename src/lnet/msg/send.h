@@ -33,6 +33,9 @@ void lnet_send(struct lnet_worker *sender, struct lnet_message *message);
 /* The same over a given first path, on that path's worker. The header has both its NIDs. */
 void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
+/* The same from any worker, for a message with a `hop`, a `queue` and a reference to that NI. */
+void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message);
+
 /* Ends a finalized message's claim on its path and its NI. */
 static inline void lnet_send_release(struct lnet_worker *sender, struct lnet_message *message)
 {

@@ -16,9 +16,19 @@ NOINLINE struct lnet_table_entry *lnet_table_find(const struct lnet_node *node,
     return found ? CONTAINER_OF(found, struct lnet_table_entry, node) : NULL;
 }
 
+NOINLINE struct lnet_table_entry *lnet_table_use(const struct lnet_node *node,
+                                                 const struct nid *nid)
+{
+    struct lnet_table_entry *entry = lnet_table_find(node, nid);
+
+    if (entry && !atomic_load_explicit(&entry->looked_up, memory_order_relaxed))
+        atomic_store_explicit(&entry->looked_up, true, memory_order_relaxed);
+    return entry;
+}
+
 struct nid lnet_primary_nid(const struct lnet_node *node, const struct nid *nid)
 {
-    const struct lnet_table_entry *entry = lnet_table_find(node, nid);
+    const struct lnet_table_entry *entry = lnet_table_use(node, nid);
     const struct lnet_paths *paths =
         entry ? atomic_load_explicit(&entry->to_nid, memory_order_acquire) : NULL;
 
@@ -36,7 +46,8 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
         .source = ni->nid.type == NET_TYPE_LO ? *destination : ni->nid,
         .hop = *hop,
         .responder_mark = lnet_responder_mark(node, destination, !nid_equal(destination, hop)),
-        .load_index = (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_LOADS),
+        .load_index =
+            (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_LOADS),
     };
 }
 

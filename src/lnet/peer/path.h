@@ -29,11 +29,15 @@ struct lnet_paths {
 struct lnet_table_entry {
     struct rcu_table_node node;
     struct nid nid;
+    _Atomic bool looked_up;             /* since the control thread last looked for unused peers */
     struct lnet_paths *_Atomic to_nid;  /* that end at this very NID */
     struct lnet_paths *_Atomic to_node; /* to any NID of its node; NULL until it is discovered */
 };
 
 struct lnet_table_entry *lnet_table_find(const struct lnet_node *node, const struct nid *nid);
+
+/* The same for a message's source or target, which keeps that peer from being forgotten. */
+struct lnet_table_entry *lnet_table_use(const struct lnet_node *node, const struct nid *nid);
 
 /* The primary NID of the node that has `nid`, which is `nid` itself unless we know better. */
 struct nid lnet_primary_nid(const struct lnet_node *node, const struct nid *nid);

@@ -271,6 +271,18 @@ void lnet_peers_make_room(struct lnet_node *node)
     }
 }
 
+/* A peer behind a router has no LND peer, so only lookups show that it is in use. */
+static bool was_looked_up(struct lnet_peer *peer)
+{
+    struct lnet_peer_ni *peer_ni;
+    bool looked_up = false;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+        looked_up |=
+            atomic_exchange_explicit(&peer_ni->entry.looked_up, false, memory_order_relaxed);
+    return looked_up;
+}
+
 static void expire(struct timer *timer)
 {
     struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, expiry);
@@ -280,10 +292,12 @@ static void expire(struct timer *timer)
     cds_list_for_each_entry_safe(peer, next, &peers->all, node) {
         bool was_idle = peer->idle;
 
-        peer->idle = is_unused(peer);
+        peer->idle = !was_looked_up(peer) && is_unused(peer);
         if (peer->idle && was_idle)
             forget(peers->node, peer);
     }
+    /* This empties the workers' caches, so that the next message to each peer looks it up. */
+    atomic_fetch_add_explicit(&peers->node->table_generation, 1, memory_order_release);
     if (!cds_list_empty(&peers->all))
         worker_timer_ensure(&peers->node->control->loop, timer, EXPIRY_INTERVAL);
 }
