@@ -7,7 +7,7 @@ lnet_library = static_library('lnet',
   'msg/respond.c', 'msg/send.c',
   'peer/discovery.c', 'peer/health.c', 'peer/path.c', 'peer/peer.c', 'peer/pinger.c',
   'peer/publish.c', 'peer/report.c', 'peer/select.c', 'peer/udsp.c',
-  'router/route.c',
+  'router/buffers.c', 'router/forward.c', 'router/route.c', 'router/router.c',
   c_args: whole_program_args,
   dependencies: [base, wire])
 lnet = declare_dependency(link_with: lnet_library, dependencies: [base, wire])

@@ -24,12 +24,7 @@ static inline const struct nid *read_optional_nid(const struct efalnet_nid *give
 }
 
 /* Stray bytes after a short address would make a NID that prints as another and reaches nobody. */
-static inline bool is_addressable(const struct nid *nid)
-{
-    if (nid_is_any(nid) || nid->type == 0)
-        return false;
-    return nid_is_large(nid) ? nid->extra_length == 12 : is_zero(nid->address + 4, 12);
-}
+
 
 static inline int find_buffer(const struct session *session,
                               const struct efalnet_wire_command *command, bool as_source,

@@ -19,7 +19,7 @@ static int check(const struct session *session, const struct efalnet_wire_comman
     bool is_put = command->type == EFALNET_COMMAND_PUT;
 
     if (command->flags & ~(is_put ? PUT_FLAGS : GET_FLAGS) || command->portal >= LNET_PORTALS ||
-        !is_zero(command->reserved, sizeof command->reserved) || !is_addressable(target))
+        !is_zero(command->reserved, sizeof command->reserved) || !nid_is_well_formed(target))
         return -EINVAL;
     if (command->length > LNET_MTU)
         return -EMSGSIZE;

@@ -75,6 +75,14 @@ static inline bool nid_needs_metadata(const struct nid *nid)
     return nid->type == NET_TYPE_EFA && !nid_is_large(nid);
 }
 
+/* Whether it has a network, and an address of 4 or 16 bytes with only zeros behind it. */
+static inline bool nid_is_well_formed(const struct nid *nid)
+{
+    if (nid_is_any(nid) || nid->type == 0)
+        return false;
+    return nid_is_large(nid) ? nid->extra_length == 12 : memcmp(nid->address + 4, (uint8_t[12]){0}, 12) == 0;
+}
+
 static inline net_id net_make(uint8_t type, uint16_t number)
 {
     return (net_id)type << 16 | number;

@@ -8,13 +8,15 @@
 /* How often a request is sent again after a new handshake, when its QP turns out to be gone. */
 #define RESENDS_MAX 2
 
-static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct lnet_header *header)
+static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct lnet_message *message)
 {
+    const struct lnet_header *header = &message->header;
+
     if (header->type != LNET_GET)
         return header->payload_length > EFA_IMMEDIATE_MAX ? EFA_SEND_PUT_REQUEST
                                                           : EFA_SEND_IMMEDIATE;
-    /* A router refuses a GETR, and its REPLY comes as a PUTR if it is large. */
-    return header->get.sink_length > EFA_IMMEDIATE_MAX &&
+    /* A routed GET is a bare header on every hop, and a forwarded one has no sink. */
+    return message->buffer.length > EFA_IMMEDIATE_MAX &&
                    nid_equal(&header->destination, &lnd_peer->nid)
                ? EFA_SEND_GET_REQUEST
                : EFA_SEND_IMMEDIATE;
@@ -29,7 +31,7 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
         lnet_message_sent(message, -ENOMEM);
         return;
     }
-    enum efa_step step = first_step(lnd_peer, &message->header);
+    enum efa_step step = first_step(lnd_peer, message);
     transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
     efa_transfer_queue(transfer, step);
 }

@@ -61,6 +61,11 @@ struct lnet_ni {
     struct lnet_ni_queue *queues[LNET_WORKERS_MAX];
     _Atomic bool up;
 
+    /* For a router's status. */
+    _Atomic bool heard; /* a ping, or a message to forward, has come since the last look */
+    nanos heard_at;
+    bool silent; /* so it is reported as down */
+
     enum lnet_ni_state state;
     nanos drain_deadline;
     struct timer removal_check;
@@ -132,6 +137,12 @@ struct lnet_ni_queue *lnet_ni_queue_for(const struct lnet_ni *ni, const struct n
 
 /* NULL if the worker does not serve the interface. */
 struct lnet_ni_queue *lnet_ni_queue_on(const struct lnet_ni *ni, const struct lnet_worker *worker);
+
+static inline void lnet_ni_note_heard(struct lnet_ni *ni)
+{
+    if (!atomic_load_explicit(&ni->heard, memory_order_relaxed))
+        atomic_store_explicit(&ni->heard, true, memory_order_relaxed);
+}
 
 static inline bool lnet_ni_is_up(const struct lnet_ni *ni)
 {

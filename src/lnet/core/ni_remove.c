@@ -45,6 +45,7 @@ static void end_waits(void *argument)
         return;
     lnet_delays_abort(queue);
     lnet_lazy_abort(queue);
+    lnet_router_buffers_abort(queue);
     if (ni->lnd->is_busy && ni->lnd->is_busy(queue))
         visit->busy = true;
     else if (ni->state == LNET_NI_STOPPED)

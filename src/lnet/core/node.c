@@ -50,7 +50,7 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
         pool_init(&worker->operations, sizeof(struct lnet_operation), node->limits.operations) ||
         pool_init(&worker->mes, sizeof(struct lnet_me), node->limits.mes))
         return FAIL(error, -ENOMEM, "cannot reserve a worker's address space; raise 'ulimit -v'");
-    return 0;
+    return lnet_forwarder_init(worker, error);
 }
 
 static nanos transfer_timeout(const struct lnet_settings *settings)
@@ -66,6 +66,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     int status = 0;
 
     node->transfer_timeout = transfer_timeout(settings);
+    lnet_router_set_memory(node, settings->router_memory);
     node->instance = random_next(&random);
     node->hash_key = random_next(&random);
     atomic_init(&node->table_generation, 1);
@@ -116,6 +117,7 @@ static void free_node(struct lnet_node *node)
     lnet_pinger_destroy(node);
     rcu_wait_for_callbacks();
     for (unsigned i = 0; node->workers && i <= node->settings.workers; i++) {
+        lnet_forwarder_destroy(&node->workers[i].forwarder);
         pool_destroy(&node->workers[i].messages);
         pool_destroy(&node->workers[i].operations);
         pool_destroy(&node->workers[i].mes);
@@ -200,6 +202,7 @@ void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settin
     node->settings.wall_clock = old.wall_clock;
     node->settings.seed = old.seed;
     node->transfer_timeout = transfer_timeout(settings);
+    lnet_router_set_memory(node, settings->router_memory);
     lnet_node_resume(node);
 
     bool health_ends = old.health_sensitivity && !settings->health_sensitivity;
@@ -224,6 +227,7 @@ void lnet_node_begin_stop(struct lnet_node *node)
 {
     if (atomic_exchange_explicit(&node->stopping, true, memory_order_relaxed))
         return;
+    node->router.state = LNET_ROUTING_OFF;
     lnet_pinger_stop(node);
 }
 
@@ -302,6 +306,7 @@ void lnet_node_destroy(struct lnet_node *node)
     for (unsigned i = 0; i <= node->settings.workers; i++) {
         lnet_slab_pool_trim(&node->workers[i].send_slabs);
         lnet_slab_pool_trim(&node->workers[i].lazy.slabs);
+        lnet_slab_pool_trim(&node->workers[i].forwarder.slabs);
     }
     run_until_idle(node, 0);
     free_node(node);

@@ -6,6 +6,8 @@
 #include "base/random.h"
 #include "lnet/lnd.h"
 #include "lnet/match/lazy.h"
+#include "lnet/router/forward.h"
+#include "lnet/router/router.h"
 
 #define LNET_PATH_LOADS 1024U
 
@@ -17,7 +19,8 @@ struct lnet_settings {
     nanos recovery_interval;
     bool discovery;
     bool fallback; /* whether the LND with a `fallback_key` may stand in for a higher rank */
-    const struct lnet_limits *limits; /* NULL for the defaults */
+    size_t router_memory; /* for all forwarded payloads */
+const struct lnet_limits *limits; /* NULL for the defaults */
 
     /* The protocol reads no clock and draws no entropy. */
     nanos now;
@@ -62,6 +65,7 @@ struct lnet_worker {
     struct lnet_retired_mes retired_mes;
     struct lnet_lazy lazy;
     struct lnet_slab_pool send_slabs; /* for copies of buffers that a peer may not read in place */
+    struct lnet_forwarder forwarder;
 };
 
 struct lnet_node {
@@ -82,6 +86,7 @@ struct lnet_node {
     struct lnet_ni *nis[LNET_NIS_MAX]; /* those in use: 0@lo, the primary NID, then the others */
     struct cds_list_head faults;
     struct lnet_registrar registrar;
+    struct lnet_router router;
 
     /* The control thread's. */
     struct lnet_ni *nis_by_index[LNET_NIS_MAX]; /* with those that are being removed */

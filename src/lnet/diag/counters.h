@@ -45,6 +45,7 @@ enum lnet_trip {
     LNET_TRIP_PUT_EGRESS,
     LNET_TRIP_GET_REPLY,
     LNET_TRIP_PUT_ACK,
+    LNET_TRIP_FORWARD, /* not lnetctl's: from the arrival of a header until the message has left */
     LNET_TRIPS,
 };
 

@@ -26,7 +26,8 @@ static size_t size_of(const struct lnet_slab *slab)
 static struct cds_list_head *bucket_of(struct lnet_slab_pool *pool, size_t capacity,
                                        const struct nid *reader)
 {
-    uint64_t hash = lnet_hash_nid(pool->node, reader) + (unsigned)__builtin_ctzll(capacity);
+    uint64_t hash = (nid_is_any(reader) ? 0 : lnet_hash_nid(pool->node, reader)) +
+                    (unsigned)__builtin_ctzll(capacity);
 
     return &pool->buckets[hash % LNET_SLAB_BUCKETS];
 }
@@ -44,7 +45,7 @@ static void free_slab(struct lnet_region *region)
     struct lnet_slab *slab = CONTAINER_OF(region, struct lnet_slab, region);
     struct lnet_slab_pool *pool = slab->pool;
 
-    pool->size -= size_of(slab);
+    atomic_fetch_sub_explicit(&pool->budget->size, size_of(slab), memory_order_relaxed);
     pool->leaving -= size_of(slab);
     free(slab);
     wake_waiters(pool);
@@ -61,6 +62,7 @@ static struct lnet_slab *end_idling(struct lnet_slab *slab)
 {
     list_leave(&slab->bucket_node);
     list_leave(&slab->idle_node);
+    slab->pool->idle_size -= size_of(slab);
     return slab;
 }
 
@@ -85,23 +87,50 @@ static struct lnet_slab *take_idle(struct lnet_slab_pool *pool, size_t capacity,
     return NULL;
 }
 
+static bool reserve(struct lnet_slab_pool *pool, size_t size)
+{
+    struct lnet_slab_budget *budget = pool->budget;
+
+    while (atomic_load_explicit(&budget->size, memory_order_relaxed) - pool->leaving + size >
+               budget->limit &&
+           oldest_idle(pool))
+        evict_oldest(pool);
+    size_t used = atomic_load_explicit(&budget->size, memory_order_relaxed);
+
+    do {
+        if (used + size > budget->limit)
+            return false;
+    } while (!atomic_compare_exchange_weak_explicit(&budget->size, &used, used + size,
+                                                    memory_order_relaxed, memory_order_relaxed));
+    return true;
+}
+
+NOINLINE static struct lnet_slab *create_slab(struct lnet_slab_pool *pool, size_t capacity)
+{
+    size_t size = sizeof(struct lnet_slab) + capacity;
+
+    if (!reserve(pool, size))
+        return NULL;
+    struct lnet_slab *slab = malloc(size);
+
+    if (!slab) {
+        atomic_fetch_sub_explicit(&pool->budget->size, size, memory_order_relaxed);
+        return NULL;
+    }
+    *slab = (struct lnet_slab){.pool = pool};
+    lnet_region_init(&slab->region, LNET_MEMORY_DAEMON, LNET_EXPOSE_TO_ONE, slab->data, capacity);
+    return slab;
+}
+
 struct lnet_slab *lnet_slab_take(struct lnet_slab_pool *pool, uint32_t length,
                                  const struct nid *reader)
 {
     size_t capacity = capacity_for(length);
-    size_t size = lnet_slab_size(length);
     struct lnet_slab *slab = take_idle(pool, capacity, reader);
 
-    if (slab || (!nid_is_any(reader) && (slab = take_idle(pool, capacity, &nid_any))))
-        return slab;
-    while (pool->size - pool->leaving + size > pool->limit && oldest_idle(pool))
-        evict_oldest(pool);
-    if (pool->size + size > pool->limit || !(slab = malloc(size)))
-        return NULL;
-    *slab = (struct lnet_slab){.pool = pool};
-    lnet_region_init(&slab->region, LNET_MEMORY_DAEMON, LNET_EXPOSE_TO_ONE, slab->data, capacity);
-    pool->size += size;
-    return slab;
+    if (!slab && !nid_is_any(reader))
+        slab = take_idle(pool, capacity, &nid_any);
+    return slab ? slab : create_slab(pool, capacity);
 }
 
 void lnet_slab_give(struct lnet_slab *slab)
@@ -110,6 +139,7 @@ void lnet_slab_give(struct lnet_slab *slab)
 
     assert(!list_is_member(&slab->idle_node));
     slab->idle_since = pool->worker->now;
+    pool->idle_size += size_of(slab);
     cds_list_add(&slab->bucket_node,
                  bucket_of(pool, slab->region.whole.length, &slab->region.reader));
     cds_list_add_tail(&slab->idle_node, &pool->idle);
@@ -136,8 +166,11 @@ void lnet_slab_pool_trim(struct lnet_slab_pool *pool)
 void lnet_slab_pool_init(struct lnet_slab_pool *pool, struct lnet_node *node, struct worker *worker,
                          size_t limit)
 {
-    *pool = (struct lnet_slab_pool){
-        .node = node, .worker = worker, .limit = limit, .expiry.run = expire};
+    *pool = (struct lnet_slab_pool){.node = node,
+                                    .worker = worker,
+                                    .budget = &pool->own_budget,
+                                    .own_budget.limit = limit,
+                                    .expiry.run = expire};
     CDS_INIT_LIST_HEAD(&pool->idle);
     CDS_INIT_LIST_HEAD(&pool->waiters);
     for (unsigned i = 0; i < LNET_SLAB_BUCKETS; i++)

@@ -18,12 +18,19 @@ struct lnet_slab {
     _Alignas(max_align_t) uint8_t data[];
 };
 
+/* A limit on slabs, which the pools of several workers may share. */
+struct lnet_slab_budget {
+    size_t limit;
+    _Atomic size_t size; /* of all slabs: in use, idle, or being deregistered */
+};
+
 struct lnet_slab_pool {
     struct lnet_node *node;
     struct worker *worker;
-    size_t limit;
-    size_t size;    /* of all its slabs: in use, idle, or being deregistered */
-    size_t leaving; /* of those that are being deregistered */
+    struct lnet_slab_budget *budget; /* `own_budget`, unless the owner points it elsewhere */
+    struct lnet_slab_budget own_budget;
+    size_t idle_size;
+    size_t leaving;            /* the size of its slabs that are being deregistered */
     struct cds_list_head idle; /* the oldest first */
     struct cds_list_head waiters;
     struct timer expiry;
@@ -36,7 +43,16 @@ size_t lnet_slab_size(uint32_t length);
 void lnet_slab_pool_init(struct lnet_slab_pool *pool, struct lnet_node *node, struct worker *worker,
                          size_t limit);
 
-/* Begins to free the idle slabs. The pool is empty when its `size` is 0. */
+/* How much more the pool can give out, now or once its idle slabs have been freed. */
+static inline size_t lnet_slab_pool_room(const struct lnet_slab_pool *pool)
+{
+    size_t in_use = atomic_load_explicit(&pool->budget->size, memory_order_relaxed) -
+                    pool->idle_size - pool->leaving;
+
+    return pool->budget->limit - MIN(in_use, pool->budget->limit);
+}
+
+/* Begins to free the idle slabs. */
 void lnet_slab_pool_trim(struct lnet_slab_pool *pool);
 
 /*

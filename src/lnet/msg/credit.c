@@ -46,6 +46,9 @@ NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_me
     worker->counters[LNET_CREDIT_AWAITED]++;
     lnd_peer->traffic.counters[LNET_CREDIT_AWAITED]++;
     lnet_message_enter(worker, message, LNET_PHASE_CREDIT);
+    /* Only the two ends know how long they will wait. The router ends this if the peer is dead. */
+    if (message->role == LNET_ROLE_FORWARDED)
+        message->deadline = NEVER;
     cds_list_add_tail(&message->node, &peer->backlog);
     list_join(&peer->backlogged_node, &peer->queue->backlogged);
     update_lists(peer);
@@ -96,7 +99,11 @@ static void drain(struct flush *flush)
         list_pop(&queue->ready);
         struct lnet_message *message = lnet_list_message(list_pop(&peer->backlog));
 
-        lnet_message_enter(message->lnd_peer->queue->owner, message, LNET_NO_PHASE);
+        struct lnet_worker *worker = message->lnd_peer->queue->owner;
+
+        lnet_message_enter(worker, message, LNET_NO_PHASE);
+        if (message->role == LNET_ROLE_FORWARDED)
+            message->deadline = lnet_transfer_deadline(worker);
         send_on_credit(peer, message);
         if (!has_peer_credit(peer))
             list_leave(&peer->ready_node);

@@ -15,6 +15,7 @@
 struct lnet_me;
 struct lnet_ni;
 struct lnet_operation;
+struct lnet_router_queue;
 struct lnet_slab;
 struct lnet_worker;
 
@@ -82,15 +83,17 @@ struct lnet_message {
     bool fetched; /* the LND has filled a GET's sink, and no REPLY will come */
 
     /* Incoming, and a fetched GET's `initiator`. */
-    struct nid initiator; /* the primary NID of the source's node */
+    struct nid initiator; /* the primary NID of the source's node; if forwarded, of the sender's */
     uint32_t me_offset;
     uint32_t reply_length;
+    uint32_t router_cost;
     struct lnet_me *me;
-    struct lnet_slab *slab; /* that holds its payload until it has an ME */
+    struct lnet_slab *slab; /* that holds its payload until it has an ME, or has been forwarded */
 
     union {
         struct lnet_operation *operation; /* that an incoming response answers */
         struct lnet_message *get;         /* that an outgoing REPLY answers */
+        struct lnet_router_queue *router_queue;
     };
 };
 

@@ -68,9 +68,11 @@ void lnet_message_sent(struct lnet_message *message, int status)
     } else {
         lnet_count_failure(traffic->counters, status);
     }
-    if (status == 0 && message->header.type == LNET_PUT && message->role == LNET_ROLE_REQUEST)
+    if (status == 0 && message->role == LNET_ROLE_REQUEST && message->header.type == LNET_PUT)
         lnet_traffic_note_trip(traffic, LNET_TRIP_PUT_EGRESS, message->started_at,
                                holder->loop.now);
+    else if (status == 0 && message->role == LNET_ROLE_FORWARDED)
+        lnet_traffic_note_trip(traffic, LNET_TRIP_FORWARD, message->started_at, holder->loop.now);
     lnet_send_end(holder, message, status);
 }
 

@@ -44,9 +44,11 @@ COLD void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni 
                 cause);
 }
 
-/* A message for another network is dropped, since we do not forward. No honest peer sends us one
- * for another interface of its own network. */
-static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *header)
+#define FOR_ANOTHER_NODE 1
+
+/* Returns 0 for a message to this NI, FOR_ANOTHER_NODE, or -EPROTO. */
+static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                           enum lnet_arrival arrival)
 {
     const struct lnet_ni *ni = lnd_peer->queue->ni;
     const struct nid *destination = &header->destination;
@@ -58,18 +60,21 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
         return 0;
     else if (nid_net(destination) == nid_net(&ni->nid) || lnet_node_find_ni(ni->node, destination))
         cause = "it is addressed to another interface";
+    else if (arrival == LNET_DIRECT_GET)
+        cause = "a GET for another network must not ask for RDMA";
     else
-        return -ENODATA;
+        return FOR_ANOTHER_NODE;
     lnet_count_malformed(lnd_peer->queue->owner, ni, &lnd_peer->nid, cause);
     return -EPROTO;
 }
 
-/* Bounds what one peer can make us hold, such as ACKs that it does not take. */
-static bool has_room(const struct lnd_peer *lnd_peer, const struct lnet_header *header)
+/* Bounds what one peer can make us hold. Our own operations bound the responses to them. */
+static bool has_room(const struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                     bool forwards)
 {
     return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] <
                lnd_peer->queue->ni->node->limits.held_per_peer ||
-           !lnet_header_is_request(header);
+           !(forwards || lnet_header_is_request(header));
 }
 
 static bool match_put(struct lnet_message *message)
@@ -91,6 +96,8 @@ static bool match_put(struct lnet_message *message)
 
 static bool match_get(struct lnet_message *message)
 {
+    if (message->header.get.portal == PING_PORTAL)
+        lnet_ni_note_heard(message->lnd_peer->queue->ni);
     if (message->header.get.portal >= LNET_PORTALS ||
         lnet_portal_match(message) != LNET_MATCH_FOUND)
         return false;
@@ -143,12 +150,15 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
 {
     struct lnet_worker *worker = lnd_peer->queue->owner;
     struct lnet_message *message = NULL;
-    int status = check_addresses(lnd_peer, header);
+    int status = check_addresses(lnd_peer, header, arrival);
+    bool forwards = status == FOR_ANOTHER_NODE;
+
+    status = MIN(status, 0);
 
     if (worker->has_faults && status == 0 &&
         lnet_fault_at_message(lnd_peer, header, LNET_FAULT_DROP))
         status = -ENODATA;
-    if (status == 0 && has_room(lnd_peer, header))
+    if (status == 0 && has_room(lnd_peer, header, forwards))
         message = lnet_message_create(worker);
     if (!message) {
         count_drop(lnd_peer, header);
@@ -169,7 +179,7 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
     message->initiator = nid_equal(&header->source, &lnd_peer->nid)
                              ? *lnd_peer_primary(lnd_peer)
                              : lnet_primary_nid(worker->node, &header->source);
-    if (!find_taker(message)) {
+    if (!(forwards ? lnet_forward(message) : find_taker(message))) {
         lnet_message_drop(message);
         return -ENODATA;
     }

@@ -10,10 +10,12 @@ static void reach_queue(struct task *task)
     struct lnet_message *message = lnet_task_message(task);
     struct lnd_peer *lnd_peer = lnd_peer_get(message->queue, &message->hop);
 
-    if (lnd_peer)
-        lnet_send_to_peer(lnd_peer, message);
-    else
+    if (!lnd_peer)
         lnet_send_end(message->queue->owner, message, -ENOMEM);
+    else if (message->role == LNET_ROLE_FORWARDED && lnet_forward_is_loop(message, lnd_peer))
+        message->finalize(message->queue->owner, message, -ELOOP);
+    else
+        lnet_send_to_peer(lnd_peer, message);
 }
 
 void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message)
@@ -38,11 +40,11 @@ static inline void take_path(struct lnet_worker *holder, struct lnet_message *me
 
 /* Takes the less loaded of two, so that a path that has stalled soon gets nothing more. */
 static const struct lnet_path *balance(struct lnet_worker *sender, struct lnet_message *message,
-                                       const struct lnet_paths *paths)
-{
-    uint32_t at = (uint32_t)random_next(&sender->random) % paths->count;
+                                       const struct lnet_paths *paths) {
+uint32_t count = message->role == LNET_ROLE_FORWARDED ? paths->forward_count : paths->count;
+uint32_t at = (uint32_t)random_next(&sender->random) % count;
     const struct lnet_path *path = &paths->path[at];
-    const struct lnet_path *other = &paths->path[(at + 1) % paths->count];
+    const struct lnet_path *other = &paths->path[(at + 1) % count];
 
     if (sender->path_loads[other->load_index] < sender->path_loads[path->load_index])
         path = other;
@@ -75,14 +77,27 @@ static const struct lnet_paths *published_paths(struct lnet_worker *sender,
                                 memory_order_acquire);
 }
 
+const struct lnet_paths *lnet_paths_to_nid(struct lnet_worker *worker, const struct nid *nid)
+{
+    const struct lnet_table_entry *entry = find_target(worker, nid);
+
+    return entry ? atomic_load_explicit(&entry->to_nid, memory_order_acquire) : NULL;
+}
+
 static void reach_control(struct task *task)
 {
     struct lnet_message *message = lnet_task_message(task);
     struct lnet_node *node = message->pool_owner->node;
 
     lnet_peers_make_room(node);
-    if (message->exact_nid || !lnet_discovery_hold(node, &message->target, message))
-        lnet_send_from_control(node, message);
+    if (message->role == LNET_ROLE_FORWARDED) {
+        /* It does not wait for discovery, which only finds the other rails of a neighbour. */
+        if (message->router_queue->parent)
+            lnet_discovery_start(node, &message->target);
+    } else if (!message->exact_nid && lnet_discovery_hold(node, &message->target, message)) {
+        return;
+    }
+    lnet_send_from_control(node, message);
 }
 
 NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_message *message)
@@ -109,7 +124,7 @@ void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
 
     if (paths && paths->count)
         take_path(sender, message,
-                  paths->count == 1 ? paths->path : balance(sender, message, paths));
+                  paths->forward_count == 1 ? paths->path : balance(sender, message, paths));
     else
         worker_post(&sender->node->control->loop, &message->task, reach_control);
 }
@@ -181,6 +196,9 @@ void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int s
         message->target = message->header.destination;
         message->source = message->header.source;
         message->exact_nid = true;
+    } else if (message->role == LNET_ROLE_FORWARDED) {
+        message->exact_nid = !lnet_forward_may_readdress(node, message);
+        message->deadline = lnet_transfer_deadline(holder);
     }
     /* This follows the LND's failure report in the same task queue, so the selection knows of it.
      */

@@ -6,6 +6,8 @@
 
 #include "lnet/core/node.h"
 
+struct lnet_paths;
+
 /* Readies a message for sending. The caller sets its header, buffer, deadline and `target`. */
 static inline void lnet_message_init_outgoing(struct lnet_message *message, enum lnet_role role,
                                               enum lnet_credit_class credit_class,
@@ -35,6 +37,10 @@ void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
 /* The same from any worker, for a message with a `hop`, a `queue` and a reference to that NI. */
 void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message);
+
+/* The published paths that end at that very NID, or NULL. They last until the worker's next task.
+ */
+const struct lnet_paths *lnet_paths_to_nid(struct lnet_worker *worker, const struct nid *nid);
 
 /* Ends a finalized message's claim on its path and its NI. */
 static inline void lnet_send_release(struct lnet_worker *sender, struct lnet_message *message)

@@ -22,7 +22,7 @@ static void end_discovery(struct lnet_node *node, struct lnet_peer *peer)
 {
     struct lnet_peer_ni *peer_ni;
 
-    peer->settled = true;
+    peer->discovery_done = true;
     lnet_peer_publish(node, peer);
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         release_held(node, peer_ni);
@@ -158,7 +158,7 @@ void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source
         return;
     learn(node, peer_ni, ping);
     /* Requests wait for the push too: until then the peer takes our other NIDs for other nodes. */
-    if (!push(node, peer_ni->peer, source) || peer_ni->peer->settled)
+    if (!push(node, peer_ni->peer, source) || peer_ni->peer->discovery_done)
         end_discovery(node, peer_ni->peer);
 }
 
@@ -174,7 +174,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         return;
     }
     if (!peer->discovered) {
-        peer->settled = false; /* the next request asks again */
+        peer->discovery_done = false; /* the next request asks again */
         lnet_peer_publish(node, peer);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
@@ -207,7 +207,7 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
         is_own(node, target) ? NULL : lnet_peer_ni_get_target(node, target);
     struct worker *control = &node->control->loop;
 
-    if (!peer_ni || peer_ni->peer->settled || request->queue)
+    if (!peer_ni || peer_ni->peer->discovery_done || request->queue)
         return false;
     if (!peer_ni->peer->discovered)
         send_ping(node, best_to_ping(node, peer_ni));
@@ -219,16 +219,24 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
     return true;
 }
 
+void lnet_discovery_start(struct lnet_node *node, const struct nid *nid)
+{
+    struct lnet_peer_ni *peer_ni = is_own(node, nid) ? NULL : lnet_peer_ni_get_target(node, nid);
+
+    if (peer_ni && !peer_ni->peer->discovered)
+        send_ping(node, peer_ni);
+}
+
 void lnet_discovery_switched(struct lnet_node *node)
 {
     struct lnet_peer *peer;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
         if (!node->settings.discovery)
-            peer->settled = true;
+            peer->discovery_done = true;
         else if (!peer->takes_pushes && !peer->configured &&
                  !lnet_node_find_ni(node, &peer->primary))
-            peer->settled = peer->discovered = false;
+            peer->discovery_done = peer->discovered = false;
     }
     lnet_peers_interfaces_changed(node, true);
 }
@@ -254,7 +262,7 @@ void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
     learn(node, peer_ni, ping);
     push(node, peer_ni->peer, source);
     end_discovery(node, peer_ni->peer);
-    lnet_routes_check_peer(node, peer_ni->peer);
+    lnet_routes_take_push(node, peer_ni->peer, ping);
 }
 
 static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)

@@ -50,7 +50,7 @@ static bool has_other_paths(const struct lnet_ni *ni, const struct lnet_peer_ni 
 
     if (lnet_peer_has_several_nis(peer))
         return true;
-    if (peer->settled && !peer->multi_rail)
+    if (peer->discovery_done && !peer->multi_rail)
         return false;
     for (unsigned i = 1; i < lnet_node_ni_count(ni->node); i++) {
         if (ni->node->nis[i] != ni && lnet_ni_reaches(ni->node->nis[i], &peer_ni->entry.nid))

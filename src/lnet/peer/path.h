@@ -22,7 +22,10 @@ struct lnet_path {
 struct lnet_paths {
     struct rcu_callback grace;
     struct nid primary;
-    uint32_t count;
+    bool multi_rail;
+    bool impaired; /* the NID is down or unhealthy, and its node has others */
+uint32_t count;
+uint32_t forward_count; /* a forwarded message has its own source, so it may use more */
     struct lnet_path path[];
 };
 

@@ -16,7 +16,7 @@ static struct lnet_peer *create_peer(struct lnet_node *node, const struct nid *p
     if (!peer)
         return NULL;
     peer->primary = *primary;
-    peer->settled = !node->settings.discovery || lnet_node_find_ni(node, primary);
+    peer->discovery_done = !node->settings.discovery || lnet_node_find_ni(node, primary);
     CDS_INIT_LIST_HEAD(&peer->nis);
     cds_list_add_tail(&peer->node, &node->peers->all);
     worker_timer_ensure(&node->control->loop, &node->peers->expiry, EXPIRY_INTERVAL);
@@ -180,7 +180,7 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
     lnet_peer_set_nids(node, peer, nids, count);
     peer->primary = nids[0];
     peer->configured = true;
-    peer->settled |= !multi_rail; /* a multi-rail peer must get our push first */
+    peer->discovery_done |= !multi_rail; /* a multi-rail peer must get our push first */
     peer->multi_rail = multi_rail;
     lnet_peer_publish(node, peer);
     return 0;

@@ -18,10 +18,12 @@ struct lnet_peer {
     bool discovered;
     bool multi_rail;
     bool takes_pushes;
-    bool settled; /* messages to it no longer wait for discovery */
+    bool discovery_done; /* messages to it no longer wait for discovery */
     bool fell_back;
-    bool idle;       /* the last look for unused peers found it so */
-    uint32_t pushed; /* the last lnet_pinger_version() that it has acknowledged */
+    bool has_pinged;
+    bool uses_gateway; /* it routes through us, and has not pinged since routing was turned off */
+    bool idle;         /* the last look for unused peers found it so */
+    uint32_t pushed;   /* the last lnet_pinger_version() that it has acknowledged */
     struct lnet_paths *paths;
 };
 
@@ -63,8 +65,10 @@ struct lnet_route {
     int hops; /* -1 if not given */
     uint32_t priority;
     bool alive;
-    bool single_hop;  /* its gateway is itself on that network */
-    nanos next_check; /* NEVER while one is out */
+    bool tried_other_rail; /* after a ping that failed */
+bool single_hop;  /* its gateway is itself on that network */
+    struct nid pinged; /* the NID of the gateway that the last check went to */
+nanos next_check; /* NEVER while one is out */
 };
 
 /* A UDSP (user-defined selection policy). It covers the paths that match each of its patterns that
@@ -87,7 +91,8 @@ struct lnet_peers {
     unsigned peer_ni_count;
     struct cds_list_head holding;
     struct cds_list_head unhealthy_paths;
-    struct cds_list_head routes;
+    struct cds_list_head
+        routes; /* changed while the workers pause, as they read `net` and `gateway` */
     struct cds_list_head rules;
     struct lnet_expected_net expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
@@ -98,6 +103,7 @@ struct lnet_peers {
     struct timer hold_sweep;
     struct timer recovery;
     struct timer gateway_check;
+struct timer republish;
 };
 
 static inline const struct nid *lnet_peer_ni_nid(const struct lnet_peer_ni *peer_ni)
@@ -172,6 +178,9 @@ void lnet_discovery_init(struct lnet_peers *peers);
 bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
                          struct lnet_message *request);
 
+/* Pings the NID in the background, unless its peer has been discovered. */
+void lnet_discovery_start(struct lnet_node *node, const struct nid *nid);
+
 /* The setting has been turned on or off. */
 void lnet_discovery_switched(struct lnet_node *node);
 
@@ -214,11 +223,15 @@ void lnet_routes_destroy(struct lnet_peers *peers);
 int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, size_t count,
                     struct error *error);
 
+/* The paths to a gateway have changed, and with them those to the peers behind it. */
+void lnet_routes_republish_soon(struct lnet_node *node);
+
 /* Whether there is a route to that network, alive or not. */
 bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
 
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 
-/* The peer has pushed, so check every route through it now. */
-void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer);
+/* Updates the routes through a peer from the ping data that it has pushed. */
+void lnet_routes_take_push(struct lnet_node *node, const struct lnet_peer *peer,
+                           const struct ping *ping);

@@ -82,7 +82,8 @@ static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const s
     const struct lnet_node *node = pinger->node;
     struct lnet_buffer buffer = slot_buffer(pinger, slot);
     struct ping ping = {
-        .features = PING_NI_STATUS | PING_ROUTING_DISABLED | PING_MULTI_RAIL |
+        .features = PING_NI_STATUS | PING_MULTI_RAIL |
+                    (node->router.state == LNET_ROUTING_ON ? 0 : PING_ROUTING_DISABLED) |
                     (node->settings.discovery ? PING_DISCOVERY : 0),
         .pid = LNET_PID,
         .sequence = pinger->sequence,
@@ -94,7 +95,7 @@ static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const s
 
         *interface = (struct ping_interface){
             .nid = ni->nid,
-            .up = lnet_ni_is_up(ni),
+            .up = lnet_ni_is_up(ni) && !ni->silent,
             .has_metadata = nid_needs_metadata(&ni->nid),
         };
         memcpy(interface->metadata, ni->metadata, sizeof ni->metadata);
@@ -287,6 +288,9 @@ static void deliver(struct lnet_client *client, const struct lnet_event *event)
     struct lnet_pinger *pinger = CONTAINER_OF(client, struct lnet_pinger, client);
     struct slot *slot = &pinger->slots[event->tag];
 
+    if (event->kind == LNET_EVENT_GET && slot == pinger->ping_buffer &&
+        !pinger->ping_buffer_is_stale)
+        lnet_router_take_ping(pinger->node, event->source);
     if (!event->final)
         return;
     if (slot->use == SLOT_QUERY)
@@ -306,6 +310,17 @@ void lnet_pinger_announce(struct lnet_node *node, bool new_interface)
     pinger->ping_buffer_is_stale = true;
     if (pinger->free_slots && !lnet_node_is_stopping(node))
         attach_ping_buffer(pinger);
+}
+
+bool lnet_pinger_is_idle(const struct lnet_node *node)
+{
+    const struct lnet_pinger *pinger = node->pinger;
+
+    for (unsigned i = 0; i < SLOTS; i++) {
+        if (pinger->slots[i].use == SLOT_QUERY)
+            return false;
+    }
+    return pinger->queued == 0;
 }
 
 uint32_t lnet_pinger_version(const struct lnet_node *node)

@@ -29,6 +29,9 @@ void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni);
 /* Our interfaces have changed. The sequence number rises if they are not the same ones. */
 void lnet_pinger_announce(struct lnet_node *node, bool new_interface);
 
+/* Whether no ping or push of ours is queued or out. */
+bool lnet_pinger_is_idle(const struct lnet_node *node);
+
 /* Rises with each change of our ping data that peers should hear of. Never 0. */
 uint32_t lnet_pinger_version(const struct lnet_node *node);
 

@@ -3,6 +3,7 @@
  * comes first, then priority, then the rank of the LND, and then whether the two ends lie on one
  * rail.
  */
+#include "lnet/msg/send.h"
 #include "lnet/peer/peer.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@ struct rank {
     uint64_t priority;
     int lnd; /* the negative of the LND's rank */
     uint64_t distance;
+    unsigned gateway_penalty; /* of a route: twice that of its first hop, plus 1 across rails */
 };
 
 struct search {
@@ -40,7 +42,9 @@ static int compare(const struct rank *a, const struct rank *b)
         return a->priority < b->priority ? -1 : 1;
     if (a->lnd != b->lnd)
         return a->lnd < b->lnd ? -1 : 1;
-    return (a->distance > b->distance) - (a->distance < b->distance);
+    if (a->distance != b->distance)
+return a->distance < b->distance ? -1 : 1;
+return (a->gateway_penalty > b->gateway_penalty) - (a->gateway_penalty < b->gateway_penalty);
 }
 
 static bool has_failed_on(const struct lnet_message *failed, const struct lnet_path *path)
@@ -82,7 +86,9 @@ static enum lnet_path_result result_of(const struct search *outcome, struct rank
         return LNET_PATH_LOWER_RANK;
     if (rank.distance != best->distance)
         return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
-    if (is_selected(outcome->selection, path))
+    if (rank.gateway_penalty != best->gateway_penalty)
+return rank.gateway_penalty / 2 == best->gateway_penalty / 2 ? LNET_PATH_ACROSS_RAILS : LNET_PATH_LESS_HEALTHY;
+if (is_selected(outcome->selection, path))
         return LNET_PATH_TAKEN;
     return outcome->has_one_source && path->queue->ni != outcome->selection->path[0].queue->ni
                ? LNET_PATH_OTHER_SOURCE
@@ -180,6 +186,13 @@ static unsigned health_across_rails(const struct lnet_ni *ni, const struct lnet_
     return health;
 }
 
+static unsigned penalty_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni, bool on_one_rail)
+{
+    if (peer_ni->reported_down)
+        return LNET_HEALTH_MAX + 1;
+    return LNET_HEALTH_MAX - (on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni));
+}
+
 static void consider_pair(struct search *search, struct lnet_ni *ni,
                           const struct lnet_peer_ni *peer_ni, bool on_one_rail)
 {
@@ -204,12 +217,9 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
         return;
     }
     if (!search->ignores_health) {
-        unsigned health =
-            on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni);
-
-        rank.penalty = peer_ni->reported_down ? LNET_HEALTH_MAX + 1 : LNET_HEALTH_MAX - health;
+        rank.penalty = penalty_of(ni, peer_ni, on_one_rail);
         rank.distance = !on_one_rail;
-        candidate.health = peer_ni->reported_down ? 0 : (int)health;
+        candidate.health = (int)(LNET_HEALTH_MAX - MIN(rank.penalty, LNET_HEALTH_MAX));
     }
     consider(search, candidate, rank, path);
 }
@@ -223,60 +233,103 @@ bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid
     return nid_equal(nid, &nid_loopback) || lnet_routes_lead_to(node, nid_net(nid));
 }
 
+/* The NIs that reach a NID with no router between. */
+struct neighbours {
+    struct place place;
+    struct lnet_ni *nis[LNET_NIS_MAX];
+};
+
+static void find_neighbours(const struct lnet_node *node, const struct nid *nid, struct neighbours *found)
+{
+    found->place = (struct place){0};
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], nid))
+            found->nis[found->place.count++] = node->nis[i];
+    }
+}
+
 static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
 {
-    const struct lnet_node *node = search->node;
-    struct lnet_ni *neighbours[LNET_NIS_MAX];
     struct place remote = place_in_peer(peer_ni);
-    struct place local = {0};
+    struct neighbours local;
 
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (lnet_ni_reaches(node->nis[i], lnet_peer_ni_nid(peer_ni)))
-            neighbours[local.count++] = node->nis[i];
-    }
-    if (search->outcome && !lnet_select_has_network(node, &peer_ni->entry.nid))
+    find_neighbours(search->node, lnet_peer_ni_nid(peer_ni), &local);
+    if (search->outcome && !lnet_select_has_network(search->node, &peer_ni->entry.nid))
         report_candidate(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
-    for (; local.index < local.count; local.index++) {
-        struct lnet_ni *ni = neighbours[local.index];
+    for (; local.place.index < local.place.count; local.place.index++) {
+        struct lnet_ni *ni = local.nis[local.place.index];
 
         if (may_leave_by(search, ni))
-            consider_pair(search, ni, peer_ni, share_a_rail(local, remote));
+            consider_pair(search, ni, peer_ni, share_a_rail(local.place, remote));
     }
 }
 
-static struct lnet_ni *ni_towards(const struct search *search, const struct nid *gateway)
+static void consider_route(struct search *search, const struct lnet_peer_ni *destination,
+                           const struct lnet_route *route, struct lnet_ni *ni, const struct nid *hop,
+                           unsigned gateway_penalty)
 {
-    for (unsigned i = 1; i < lnet_node_ni_count(search->node); i++) {
-        struct lnet_ni *ni = search->node->nis[i];
+    const struct nid *nid = lnet_peer_ni_nid(destination);
+    struct lnet_candidate candidate = candidate_for(ni, nid);
+    struct rank rank = {
+        .penalty = destination->reported_down,
+        .priority = route->priority,
+        .distance = (uint64_t)MAX(route->hops, 1),
+        .gateway_penalty = gateway_penalty,
+    };
 
-        if (lnet_ni_reaches(ni, gateway) && lnet_ni_is_up(ni) && may_leave_by(search, ni))
-            return ni;
+    candidate.route = route;
+    candidate.priority = route->priority;
+    if (!ni || !route->alive) {
+        refuse(search, candidate, ni ? LNET_PATH_ROUTE_DOWN : LNET_PATH_NO_GATEWAY);
+        return;
     }
-    return NULL;
+    struct lnet_path path = lnet_path_make(ni, nid, hop);
+
+    /* The last router may hand a request to another NI of the destination's node. */
+    path.responder_mark = lnet_responder_mark(search->node, &destination->peer->primary, true);
+    consider(search, candidate, rank, path);
 }
 
-static void search_routes(struct search *search, const struct lnet_peer_ni *peer_ni)
+/* Returns whether any NI reaches that NI of the gateway. */
+static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *destination,
+                              const struct lnet_route *route, const struct lnet_peer_ni *hop)
 {
-    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
+    struct place remote = place_in_peer(hop);
+    struct neighbours local;
+    bool found = false;
+
+    find_neighbours(search->node, lnet_peer_ni_nid(hop), &local);
+    for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes); local.place.index++) {
+        struct lnet_ni *ni = local.nis[local.place.index];
+        bool on_one_rail = share_a_rail(local.place, remote);
+
+        if (!lnet_ni_is_up(ni) || !may_leave_by(search, ni))
+            continue;
+        found = true;
+        consider_route(search, destination, route, ni, lnet_peer_ni_nid(hop),
+                       hop->peer->takes_pushes ? 2 * penalty_of(ni, hop, on_one_rail) + !on_one_rail : 0);
+    }
+    return found;
+}
+
+/* Only the gateway's NIs on the route's own network count. The far end may have no route to others. */
+static void search_routes(struct search *search, const struct lnet_peer_ni *destination)
+{
     const struct lnet_route *route;
 
     cds_list_for_each_entry(route, &search->node->peers->routes, node) {
-        if (route->net != nid_net(nid))
+        if (route->net != nid_net(lnet_peer_ni_nid(destination)))
             continue;
-        struct lnet_ni *ni = ni_towards(search, &route->gateway);
-        struct rank rank = {
-            .penalty = peer_ni->reported_down,
-            .priority = route->priority,
-            .distance = (uint64_t)MAX(route->hops, 1),
-        };
-        struct lnet_candidate candidate = candidate_for(ni, nid);
+        const struct lnet_peer_ni *gateway = lnet_peer_ni_find(search->node, &route->gateway);
+        const struct lnet_peer_ni *hop;
+        bool found = false;
 
-        candidate.route = route;
-        candidate.priority = route->priority;
-        if (ni && route->alive)
-            consider(search, candidate, rank, lnet_path_make(ni, nid, &route->gateway));
-        else
-            refuse(search, candidate, ni ? LNET_PATH_ROUTE_DOWN : LNET_PATH_NO_GATEWAY);
+        cds_list_for_each_entry(hop, &gateway->peer->nis, peer_node) {
+            if (hop == gateway || (hop->peer->takes_pushes && nid_net(&hop->entry.nid) == nid_net(&route->gateway)))
+                found |= search_gateway_ni(search, destination, route, hop);
+        }
+        if (!found)
+            consider_route(search, destination, route, NULL, NULL, 0);
     }
 }
 
@@ -285,7 +338,8 @@ static struct search begin_search(const struct lnet_node *node, struct lnet_dema
 {
     selection->count = 0;
     selection->why_none = -ENETUNREACH;
-    selection->preferred = NULL;
+    selection->other_sources = 0;
+selection->preferred = NULL;
     return (struct search){
         .node = node, .demands = demands, .preferred_priority = UINT64_MAX, .selection = selection};
 }
@@ -298,9 +352,14 @@ static void keep_one_source(struct search *search)
 
     search->has_one_source = true;
     for (uint32_t i = 1; i < selection->count; i++) {
-        if (selection->path[i].queue->ni == selection->path[0].queue->ni)
-            selection->path[kept++] = selection->path[i];
+        struct lnet_path path = selection->path[i];
+
+        if (path.queue->ni == selection->path[0].queue->ni) {
+            selection->path[i] = selection->path[kept];
+            selection->path[kept++] = path;
+        }
     }
+    selection->other_sources = selection->count - kept;
     selection->count = kept;
 }
 
@@ -324,7 +383,7 @@ static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer
         consider(search, candidate_for(ni, nid), (struct rank){0}, lnet_path_make(ni, nid, nid));
         return;
     }
-    search->ignores_health = peer->settled && !peer->multi_rail;
+    search->ignores_health = peer->discovery_done && !peer->multi_rail;
     /* Such a peer would take another of our interfaces for another node. */
     if (search->ignores_health && failed && lnet_ni_is_up(failed->queue->ni))
         search->demands.source = failed->queue->ni;
@@ -415,7 +474,7 @@ void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *p
 
 bool lnet_select_knows_nids(const struct lnet_peer *peer)
 {
-    return peer->settled || peer->discovered || peer->configured;
+    return peer->discovery_done || peer->discovered || peer->configured;
 }
 
 static void search_for_message(struct search *search, const struct lnet_peer_ni *named)
@@ -445,7 +504,7 @@ void lnet_select_explain(const struct lnet_node *node, const struct nid *nid,
 {
     const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
     /* What a first message would make, but in no table. */
-    struct lnet_peer peer = {.primary = *nid, .settled = !node->settings.discovery};
+    struct lnet_peer peer = {.primary = *nid, .discovery_done = !node->settings.discovery};
     struct lnet_peer_ni unknown = {.entry.nid = *nid, .peer = &peer};
 
     CDS_INIT_LIST_HEAD(&peer.nis);

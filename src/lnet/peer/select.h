@@ -9,6 +9,7 @@ struct lnet_route;
 
 struct lnet_selection {
     uint32_t count;
+uint32_t other_sources; /* equally good paths from other NIs, which follow those `count` */
     int why_none;
     const struct lnet_lnd *preferred; /* what a fall-back stands in for, or NULL */
     struct lnet_path path[LNET_PATHS_MAX];

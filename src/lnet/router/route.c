@@ -60,6 +60,24 @@ static bool update_route(struct lnet_node *node, struct lnet_route *route, const
     return changed;
 }
 
+/* A multi-rail gateway is pinged on its best rail, so that one dead rail leaves its routes up. */
+static const struct nid *nid_to_ping(const struct lnet_node *node, const struct nid *gateway)
+{
+    const struct lnet_peer *peer = lnet_peer_ni_find(node, gateway)->peer;
+    const struct lnet_paths *paths = peer->takes_pushes ? peer->paths : NULL;
+    const struct nid *best = gateway;
+
+    for (uint32_t i = paths ? paths->count : 0; i-- > 0;) {
+        const struct nid *nid = &paths->path[i].destination;
+
+        if (nid_equal(nid, gateway))
+            return gateway;
+        if (nid_net(nid) == nid_net(gateway))
+            best = nid;
+    }
+    return best;
+}
+
 static void check_ended(struct lnet_node *node, const struct lnet_query *query, int status,
                         const struct ping *ping)
 {
@@ -69,7 +87,13 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
     if (status == -ESHUTDOWN)
         return;
     cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (nid_equal(&route->gateway, &query->target))
+        if (route->next_check != NEVER || !nid_equal(&route->pinged, &query->target))
+            continue;
+        route->tried_other_rail = !ping && !route->tried_other_rail &&
+                                  !nid_equal(nid_to_ping(node, &route->gateway), &query->target);
+        if (route->tried_other_rail)
+            schedule(node, route, 0);
+        else
             changed |= update_route(node, route, ping);
     }
     if (ping)
@@ -81,13 +105,14 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
 /* One ping serves all the routes through a gateway. */
 static void check_gateway(struct lnet_node *node, const struct nid *gateway)
 {
-    const struct lnet_query query = {.target = *gateway, .urgent = true, .done = check_ended};
+    const struct lnet_query query = {.target = *nid_to_ping(node, gateway), .urgent = true, .done = check_ended};
     bool asked = lnet_pinger_ask(node, &query) == 0;
     struct lnet_route *route;
 
     cds_list_for_each_entry(route, &node->peers->routes, node) {
         if (!nid_equal(&route->gateway, gateway))
             continue;
+        route->pinged = query.target;
         if (asked)
             route->next_check = NEVER;
         else
@@ -124,14 +149,23 @@ void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni
     }
 }
 
-void lnet_routes_check_peer(struct lnet_node *node, const struct lnet_peer *peer)
+void lnet_routes_take_push(struct lnet_node *node, const struct lnet_peer *peer,
+                           const struct ping *ping)
 {
     struct lnet_route *route;
+    bool changed = false;
 
     cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (lnet_peer_ni_find(node, &route->gateway)->peer == peer && route->next_check != NEVER)
-            schedule(node, route, 0);
+        nanos next_check = route->next_check;
+
+        if (lnet_peer_ni_find(node, &route->gateway)->peer != peer)
+            continue;
+        changed |= update_route(node, route, ping);
+        /* Pushes do not put the next ping off, since the gateway needs it to report us as up. */
+        route->next_check = next_check == NEVER ? NEVER : MIN(next_check, route->next_check);
     }
+    if (changed)
+        lnet_peers_publish(node);
 }
 
 bool lnet_routes_lead_to(const struct lnet_node *node, net_id net)
@@ -172,6 +206,7 @@ static int copy_route(struct lnet_node *node, const struct lnet_route *route,
         if (old->net == route->net && nid_equal(&old->gateway, &route->gateway)) {
             copy->alive = old->alive;
             copy->single_hop = old->single_hop;
+copy->pinged = old->pinged;
             copy->next_check = old->hops == route->hops ? old->next_check : 0;
             break;
         }
@@ -202,8 +237,10 @@ int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, siz
         }
     }
     mark_gateways(node, false);
+    lnet_node_pause(node);
     free_routes(&node->peers->routes);
     list_take_all(&copies, &node->peers->routes);
+    lnet_node_resume(node);
     mark_gateways(node, true);
     if (count)
         worker_timer_before(&node->control->loop, &node->peers->gateway_check, 0);
@@ -211,8 +248,27 @@ int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, siz
     return 0;
 }
 
-void lnet_routes_init(struct lnet_peers *peers)
+static void republish(struct timer *timer)
 {
+    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, republish);
+    struct lnet_peer *peer;
+
+    cds_list_for_each_entry(peer, &peers->all, node) {
+        const struct lnet_paths *paths = cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node)->entry.to_nid;
+
+        if (paths && paths->count && !nid_equal(&paths->path[0].hop, &paths->path[0].destination))
+            lnet_peer_publish(peers->node, peer);
+    }
+    worker_timer_cancel(timer); /* a gateway may itself have a NID behind a route */
+}
+
+void lnet_routes_republish_soon(struct lnet_node *node)
+{
+    worker_timer_ensure(&node->control->loop, &node->peers->republish, 0);
+}
+
+void lnet_routes_init(struct lnet_peers *peers) {
+peers->republish.run = republish;
     CDS_INIT_LIST_HEAD(&peers->routes);
     peers->gateway_check.run = check_due_gateways;
 }
@@ -220,5 +276,6 @@ void lnet_routes_init(struct lnet_peers *peers)
 void lnet_routes_destroy(struct lnet_peers *peers)
 {
     worker_timer_cancel(&peers->gateway_check);
+worker_timer_cancel(&peers->republish);
     free_routes(&peers->routes);
 }
