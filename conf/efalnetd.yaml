@@ -51,6 +51,7 @@
 #efalnetd:
 #  workers: 1                    # threads that move messages
 #  cpus: [2]                     # their cores; by default, cores near the device
+#  router_memory_mib: 1024       # for all the messages that a router is forwarding
 #  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
 #  accept_port: 988              # the same on every node; below 1024 it needs privileges
 #  accept: secure                # all: also accept unprivileged source ports

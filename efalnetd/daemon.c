@@ -40,13 +40,23 @@ static void begin_stop(struct daemon *daemon)
         server_stop(daemon->server);
 }
 
+static void stop_node(struct daemon *daemon)
+{
+    begin_stop(daemon);
+    daemon->drain_deadline = daemon->node->control->loop.now + DRAIN_TIME;
+}
+
 static void check_drain(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, drain_check);
     struct worker *control = &daemon->node->control->loop;
 
-    if (control->now >= daemon->drain_deadline ||
-        (server_client_count(daemon->server) == 0 && lnet_node_has_drained(daemon->node)))
+    if (!lnet_node_is_stopping(daemon->node) && !lnet_router_forwards(&daemon->node->router))
+        stop_node(daemon);
+    if (!lnet_node_is_stopping(daemon->node))
+        worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);
+    else if (control->now >= daemon->drain_deadline ||
+             (server_client_count(daemon->server) == 0 && lnet_node_has_drained(daemon->node)))
         worker_stop(control);
     else
         worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);
@@ -83,10 +93,17 @@ static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
             running_submit(&daemon->running, &daemon->reload);
         return;
     }
+    /* A router first lets its peers turn away from it. A second signal cuts that short. */
+    if (daemon->running.is_leaving) {
+        stop_node(daemon);
+        return;
+    }
     log_info("stopping");
     service_stopping(&daemon->service);
-    begin_stop(daemon);
-    daemon->drain_deadline = control->now + DRAIN_TIME;
+    daemon->running.is_leaving = true;
+    lnet_router_switch(daemon->node, false);
+    if (!lnet_router_forwards(&daemon->node->router))
+        stop_node(daemon);
     worker_timer_ensure(control, &daemon->drain_check, 0);
 }
 
@@ -148,14 +165,15 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
     if (in_force->ni_count == 0)
         log_warning("the section 'net' names no interface; 'efalnetctl net add' adds one");
     placement_cpus(node, in_force, cpus);
-    if ((status = lnet_node_start_threads(node, cpus, error)))
-        return status;
 
     const char *state =
         in_force->state_directory ? in_force->state_directory : getenv("STATE_DIRECTORY");
     snprintf(daemon->state_directory, sizeof daemon->state_directory, "%s", state ? state : "");
     if (*daemon->state_directory)
         recent_peers_open(&daemon->recent, node, daemon->state_directory);
+    lnet_router_await_pings(node);
+    if ((status = lnet_node_start_threads(node, cpus, error)))
+        return status;
     log_info("ready at %s", socket_path);
     service_ready(&daemon->service, node);
     return 0;

@@ -14,6 +14,7 @@ struct config config_default(void)
         .health_sensitivity = 100,
         .recovery_interval = 1,
         .discovery = true,
+        .router_memory_mib = 1024,
         .workers = 1,
         .admin_group = "none",
         .policy = server_policy_default(),
@@ -52,23 +53,31 @@ static void copy_config(struct value root, const struct config *base, struct con
     }
 }
 
-static void refuse_forwarding(struct value enable)
+/* A kernel exports 2 while it stops routing, and 3 while it starts. */
+static void read_enable(struct value enable, struct edit *edit)
 {
-    if (value_flag(enable, false))
-        value_refuse(enable, "efalnetd cannot be a router; remove the 'routing' section");
+    const char *text = enable.node ? value_text(enable) : NULL;
+
+    if (!text)
+        return;
+    bool on = strcmp(text, "3") == 0 || (strcmp(text, "2") != 0 && value_flag(enable, false));
+
+    edit->config->routing = on && edit->action != CONFIG_DELETE;
 }
 
-/* To ignore that it is enabled would give a node other than the one that the file describes. */
-static void read_routing(struct value routing)
+/* lnetctl writes a map in a backup, and in an export a list whose last item has `enable`. */
+static void read_routing(struct value routing, struct edit *edit)
 {
-    size_t count = value_is(routing, YAML_SEQUENCE_NODE) ? value_length(routing, 1024) : 0;
-
-    if (value_is(routing, YAML_SCALAR_NODE) && !value_is_empty(routing))
-        refuse_forwarding(routing);
-    refuse_forwarding(value_member(routing, "enable"));
-    for (size_t i = 0; i < count; i++)
-        refuse_forwarding(value_member(value_item(routing, i), "enable"));
-    value_note(routing);
+    if (value_is(routing, YAML_SEQUENCE_NODE)) {
+        for (size_t i = 0; i < value_length(routing, 1024); i++)
+            read_enable(value_member(value_item(routing, i), "enable"), edit);
+    } else if (value_is(routing, YAML_SCALAR_NODE) && !value_is_empty(routing)) {
+        read_enable(routing, edit);
+    } else if (value_is(routing, YAML_MAPPING_NODE)) {
+        CHECK_KEYS(routing, WORDS("enable"), .kernel = WORDS("tiny", "small", "large"),
+                   .reports = WORDS("seq_no"));
+        read_enable(value_member(routing, "enable"), edit);
+    }
 }
 
 /* NULL, or what an LND says against the configuration. `key` is then the setting to blame. */
@@ -88,8 +97,9 @@ static void read_sections(struct value root, struct edit *edit)
     struct value net = value_member(root, "net");
     struct value daemon = value_member(root, "efalnetd");
 
-    CHECK_KEYS(root, WORDS("net", "ip2nets", "peer", "route", "udsp", "global", "efalnetd"),
-               .reports = WORDS("routing", "buffers", "numa", "statistics"));
+    CHECK_KEYS(root,
+               WORDS("net", "ip2nets", "peer", "route", "udsp", "routing", "global", "efalnetd"),
+               .reports = WORDS("buffers", "numa", "statistics"));
     if (!value_is_present(root))
         return;
     config_read_nets(net, edit);
@@ -99,7 +109,7 @@ static void read_sections(struct value root, struct edit *edit)
     config_read_udsps(value_member(root, "udsp"), edit);
     config_read_global(value_member(root, "global"), edit);
     config_read_daemon(daemon, edit);
-    read_routing(value_member(root, "routing"));
+    read_routing(value_member(root, "routing"), edit);
     value_note(value_member(root, "buffers"));
     value_note(value_member(root, "numa"));
 

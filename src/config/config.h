@@ -48,6 +48,8 @@ struct config {
     uint32_t health_sensitivity;
     uint32_t recovery_interval; /* seconds */
     bool discovery;
+    bool routing;
+    uint32_t router_memory_mib;
 
     uint32_t workers;
     uint32_t *cpus;

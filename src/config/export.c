@@ -163,6 +163,8 @@ static json_t *export_daemon(const struct config *config)
     const struct user_limits *limits = &config->policy.limits;
     json_t *map = export_start_settings(config);
 
+    if (config->router_memory_mib != config_default().router_memory_mib)
+        map = with(map, "router_memory_mib", json_integer(config->router_memory_mib));
     map = with(map, "admin_group", json_string(config->admin_group));
     map = with(map, "open_lustre_portals", json_boolean(config->policy.open_lustre_portals));
     return with(map, "user_limits",
@@ -179,6 +181,8 @@ json_t *config_export(const struct config *config, net_id first, bool with_nids)
     root = with_section(root, "route", config, config->route_count, export_route);
     root = with_section(root, "peer", config, config->peer_count, export_peer);
     root = with_section(root, "udsp", config, config->udsp_count, export_udsp);
+    if (config->routing)
+        root = with(root, "routing", json_pack("{s:i}", "enable", 1));
     root = with(root, "global", export_global(config));
     return with(root, "efalnetd", export_daemon(config));
 }

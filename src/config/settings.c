@@ -10,7 +10,7 @@
 
 static struct key_list daemon_keys(void)
 {
-    struct key_list list = {{"workers", "cpus"}, 2};
+    struct key_list list = {{"workers", "cpus", "router_memory_mib"}, 3};
 
     for (size_t i = 0; i < lnd_count; i++)
         for (const struct lnd_parameter *setting = lnds[i]->settings; setting->key; setting++)
@@ -170,6 +170,7 @@ static void read_daemon(struct value map, struct config *config)
     CHECK_KEYS(map, list.keys);
     read_number(map, "workers", 1, CONFIG_WORKERS_MAX, &config->workers);
     read_cpus(value_member(map, "cpus"), config);
+    read_number(map, "router_memory_mib", 4, 1U << 20, &config->router_memory_mib);
     for (size_t i = 0; i < lnd_count; i++)
         for (size_t j = 0; lnds[i]->settings[j].key; j++)
             read_lnd_setting(map, &lnds[i]->settings[j], &config->lnd_settings[i][j]);

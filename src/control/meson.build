@@ -4,7 +4,7 @@ control_library = static_library('control',
   'placement.c', 'recent.c',
   'running.c', 'service.c', 'trace.c', 'fault/commands.c', 'fault/describe.c', 'show/commands.c',
   'show/connections.c', 'show/node.c', 'show/paths.c', 'show/peers.c', 'show/process.c',
-  'show/rules.c', 'show/status.c', 'show/traffic.c', 'show/view.c',
+  'show/routing.c', 'show/rules.c', 'show/status.c', 'show/traffic.c', 'show/view.c',
   c_args: whole_program_args,
   dependencies: control_uses)
 control = declare_dependency(link_with: control_library, dependencies: control_uses)

@@ -44,6 +44,7 @@ struct lnet_settings running_settings(const struct config *config)
         .recovery_interval = config->recovery_interval * SECOND,
         .discovery = config->discovery,
         .fallback = allows_fallback(config),
+        .router_memory = (size_t)config->router_memory_mib << 20,
         .now = monotonic_now(),
         .wall_clock = wall_clock_now(),
         .seed = random_seed(),
@@ -60,7 +61,7 @@ static bool has_same_settings(const struct config *a, const struct config *b)
     return a->transaction_timeout == b->transaction_timeout && a->retry_count == b->retry_count &&
            a->health_sensitivity == b->health_sensitivity &&
            a->recovery_interval == b->recovery_interval && a->discovery == b->discovery &&
-           allows_fallback(a) == allows_fallback(b);
+           a->router_memory_mib == b->router_memory_mib && allows_fallback(a) == allows_fallback(b);
 }
 
 /* The steps that can fail. */
@@ -91,6 +92,7 @@ static void commit(struct running *running, struct config *wanted)
 
         lnet_node_adjust(running->node, &settings);
     }
+    lnet_router_switch(running->node, wanted->routing && !running->is_leaving);
     server_set_policy(running->server, &wanted->policy);
     config_free(&running->config);
     running->config = *wanted;

@@ -30,6 +30,7 @@ struct running {
     struct config config;
     struct config_file file;
     bool has_started;
+    bool is_leaving; /* the daemon will stop once it has stopped routing */
     struct lnet_node *node;
     struct server *server;
     struct service *service;

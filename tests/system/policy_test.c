@@ -130,10 +130,10 @@ Test(policy, administrators_are_root_and_the_admin_group)
 
 Test(policy, anyone_may_look_and_only_administrators_may_touch)
 {
-    const char *const *looking =
-        WORDS("client show", "conn show", "export", "fault show", "global show", "net missing",
-              "net show", "peer list", "peer path", "peer show", "process show", "route show",
-              "stats show", "stats transfers", "status", "traffic show", "udsp show");
+    const char *const *looking = WORDS(
+        "client show", "conn show", "export", "fault show", "global show", "net missing",
+        "net show", "peer list", "peer path", "peer show", "process show", "route show",
+        "routing show", "stats show", "stats transfers", "status", "traffic show", "udsp show");
     const char *const *touching =
         WORDS("conn close", "discover", "import", "net add", "net del", "net set", "peer add",
               "peer del", "reload", "route add", "route del", "set", "stats reset", "trace read",

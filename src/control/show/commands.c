@@ -22,7 +22,7 @@ static int reply(struct control_call *call, struct view *view, enum need need, c
     if (need == NEED_TOTALS)
         lnet_stats_take_totals(call->node, &view->stats);
     if (need != NEED_RECORDS || lnet_stats_take(call->node, &view->stats) == 0)
-        tree = json_pack("{s:o}", key, build(view));
+        tree = key ? json_pack("{s:o}", key, build(view)) : build(view);
     lnet_stats_free(&view->stats);
     return control_reply(call, tree);
 }
@@ -63,6 +63,11 @@ static int traffic_show(struct control_call *call)
 static int route_show(struct control_call *call)
 {
     return show(call, NEED_NOTHING, "route", show_routes);
+}
+
+static int routing_show(struct control_call *call)
+{
+    return show(call, NEED_TOTALS, NULL, show_routing);
 }
 
 static int udsp_show(struct control_call *call)
@@ -133,6 +138,7 @@ const struct control_command show_commands[] = {
     {"peer show", peer_show, .for_anyone = true},
     {"peer path", peer_path, .for_anyone = true},
     {"route show", route_show, .for_anyone = true},
+    {"routing show", routing_show, .for_anyone = true},
     {"udsp show", udsp_show, .for_anyone = true},
     {"conn show", conn_show, .for_anyone = true},
     {"conn close", conn_close, .for_anyone = false},

@@ -161,6 +161,12 @@ json_t *show_nets(const struct view *view)
     return nets;
 }
 
+/* Workers are read one after another, so a part can be ahead of its total. */
+static uint64_t difference(uint64_t total, uint64_t part)
+{
+    return total - MIN(part, total);
+}
+
 json_t *show_statistics(const struct view *view)
 {
     char fallback_count[64];
@@ -170,13 +176,15 @@ json_t *show_statistics(const struct view *view)
 
     const struct lnet_stats *stats = &view->stats;
     const uint64_t *counters = stats->counters;
+    const struct lnet_forward_counters *routed = &stats->forwarding;
     const struct lnet_traffic total = view_total_traffic(view);
+    /* As in the kernel, forwarded messages count for each NI and peer, but not in these totals. */
     const struct count counts[] = {
         {"msgs_alloc", stats->messages},
         {"msgs_max", stats->most_messages},
         {"rst_alloc", stats->operations},
         {"errors", counters[LNET_SEND_FAILED] + counters[LNET_MALFORMED]},
-        {"send_count", sum_of_types(total.sent)},
+        {"send_count", difference(sum_of_types(total.sent), routed->sent)},
         {"resend_count", counters[LNET_RESENT]},
         {"response_timeout_count", counters[LNET_RESPONSE_TIMED_OUT]},
         {"local_interrupt_count", counters[LNET_SEND_INTERRUPTED]},
@@ -191,14 +199,14 @@ json_t *show_statistics(const struct view *view)
         {"network_timeout_count", counters[LNET_SEND_BROKE_OFF]},
         {"failed_resends", counters[LNET_RESEND_FAILED]},
         {"successful_resends", counters[LNET_RESEND_SUCCEEDED]},
-        {"recv_count", sum_of_types(total.received)},
-        {"route_count", 0}, /* a leaf forwards nothing */
-        {"drop_count",
-         sum_of_types(total.dropped) + counters[LNET_MALFORMED] + counters[LNET_STALE_FRAME]},
-        {"send_length", total.sent_bytes},
-        {"recv_length", total.received_bytes},
-        {"route_length", 0},
-        {"drop_length", total.dropped_bytes},
+        {"recv_count", difference(sum_of_types(total.received), routed->received)},
+        {"route_count", routed->sent},
+        {"drop_count", sum_of_types(total.dropped) + routed->unsent + counters[LNET_MALFORMED] +
+                           counters[LNET_STALE_FRAME]},
+        {"send_length", difference(total.sent_bytes, routed->sent_bytes)},
+        {"recv_length", difference(total.received_bytes, routed->received_bytes)},
+        {"route_length", routed->sent_bytes},
+        {"drop_length", total.dropped_bytes + routed->unsent_bytes},
         /* The kernel has none of these. */
         {"malformed_count", counters[LNET_MALFORMED]},
         {"stale_frame_count", counters[LNET_STALE_FRAME]},
@@ -207,6 +215,15 @@ json_t *show_statistics(const struct view *view)
         {"client_congested_count", counters[LNET_CLIENT_CONGESTED]},
         {"lazy_overflow_count", counters[LNET_LAZY_OVERFLOW]},
         {"key_revoke_count", counters[LNET_RKEY_REVOKED]},
+        {"route_wait_count", routed->buffer_waits},
+        {"route_drop_routing_off_count", routed->drops[LNET_DROP_ROUTING_OFF]},
+        {"route_drop_no_route_count", routed->drops[LNET_DROP_NO_ROUTE]},
+        {"route_drop_loop_count", routed->drops[LNET_DROP_LOOP]},
+        {"route_drop_forged_source_count", routed->drops[LNET_DROP_FORGED_SOURCE]},
+        {"route_drop_large_nid_count", routed->drops[LNET_DROP_LARGE_NID]},
+        {"route_drop_no_buffer_count", routed->drops[LNET_DROP_NO_BUFFER]},
+        {"route_drop_receive_failed_count", routed->drops[LNET_DROP_RECEIVE_FAILED]},
+        {"route_drop_send_failed_count", routed->drops[LNET_DROP_SEND_FAILED]},
     };
 
     return add_counts(json_object(), counts, ARRAY_LENGTH(counts));

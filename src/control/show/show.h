@@ -53,6 +53,8 @@ json_t *show_connections(const struct view *view);
 json_t *show_paths(const struct view *view);
 json_t *show_status(const struct view *view);
 json_t *show_transfers(const struct view *view);
+json_t *show_routing(const struct view *view);
+json_t *show_router_memory(const struct view *view);
 json_t *show_traffic(const struct view *view);
 
 /* Closes those that show_connections() lists. Returns what a command is to. */

@@ -55,7 +55,7 @@ static json_t *show_interfaces(const struct view *view)
                                   net_text(nid_net(&ni->nid)).text, "interface",
                                   i ? ni->interface : "lo", "up", lnet_ni_is_up(ni));
 
-        json_array_append_new(interfaces, add_traffic(shown, &view->stats.traffic[i]));
+        json_array_append_new(interfaces, add_traffic(shown, &view->stats.traffic[ni->index]));
     }
     return interfaces;
 }
@@ -71,6 +71,11 @@ static json_t *show_lnd_peers(const struct view *view)
             "{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
             json_nid(&lnd_peer->peer), "local nid", json_nid(&lnd_peer->ni->nid), "in flight",
             (json_int_t)lnd_peer->in_flight, "waiting", (json_int_t)lnd_peer->backlog);
+        const struct lnet_trip_times *times = &lnd_peer->traffic.trips[LNET_TRIP_FORWARD];
+
+        json_set_count(shown, "forwarding", lnd_peer->forwarding);
+        json_set_count(shown, "forwarded", times->count);
+        json_set_count(shown, "forward nsec", times->total);
 
         json_array_append_new(lnd_peers, add_traffic(shown, &lnd_peer->traffic));
     }
@@ -95,7 +100,8 @@ json_t *show_traffic(const struct view *view)
 {
     const struct lnet_timings *timings = &view->stats.timings;
 
-    return json_pack("{s:I, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
-                     "interfaces", show_interfaces(view), "links", show_lnd_peers(view), "latency",
-                     show_latency("put", &timings->put), show_latency("get", &timings->get));
+    return json_pack("{s:I, s:o, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
+                     "router", show_router_memory(view), "interfaces", show_interfaces(view),
+                     "links", show_lnd_peers(view), "latency", show_latency("put", &timings->put),
+                     show_latency("get", &timings->get));
 }

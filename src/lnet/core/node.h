@@ -18,9 +18,9 @@ struct lnet_settings {
     unsigned health_sensitivity;
     nanos recovery_interval;
     bool discovery;
-    bool fallback; /* whether the LND with a `fallback_key` may stand in for a higher rank */
+    bool fallback;        /* whether the LND with a `fallback_key` may stand in for a higher rank */
     size_t router_memory; /* for all forwarded payloads */
-const struct lnet_limits *limits; /* NULL for the defaults */
+    const struct lnet_limits *limits; /* NULL for the defaults */
 
     /* The protocol reads no clock and draws no entropy. */
     nanos now;
@@ -68,6 +68,7 @@ struct lnet_worker {
     struct lnet_forwarder forwarder;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one */
 struct lnet_node {
     struct lnet_settings settings;
     struct lnet_limits limits;

@@ -38,6 +38,7 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
         .in_flight = credits->in_flight,
         .most_in_flight = credits->most_in_flight,
         .held = lnd_peer_held(lnd_peer),
+        .forwarding = lnd_peer->held[LNET_ROLE_FORWARDED],
     };
 
     lnet_traffic_add(&tally->stats->traffic[ni->index], &lnd_peer->traffic);
@@ -74,6 +75,21 @@ static void add_timings(struct lnet_timings *sum, const struct lnet_timings *par
     add_latency(&sum->get, &part->get);
 }
 
+static void add_forwarding(struct lnet_forward_counters *sum,
+                           const struct lnet_forward_counters *part)
+{
+    sum->received += part->received;
+    sum->received_bytes += part->received_bytes;
+    sum->sent += part->sent;
+    sum->sent_bytes += part->sent_bytes;
+    sum->unsent += part->unsent;
+    sum->unsent_bytes += part->unsent_bytes;
+    sum->buffer_waits += part->buffer_waits;
+    sum->most_used += part->most_used;
+    for (size_t i = 0; i < LNET_ROUTE_DROPS; i++)
+        sum->drops[i] += part->drops[i];
+}
+
 static void record_worker(void *context)
 {
     struct tally *tally = context;
@@ -83,6 +99,8 @@ static void record_worker(void *context)
     for (size_t i = 0; i < LNET_COUNTERS; i++)
         stats->counters[i] += worker->counters[i];
     add_timings(&stats->timings, &worker->timings);
+    add_forwarding(&stats->forwarding, &worker->forwarder.counters);
+    stats->router_used += worker->forwarder.used;
     stats->operations += pool_in_use(&worker->operations);
     stats->messages += pool_in_use(&worker->messages) + pool_in_use(&worker->operations);
     stats->most_messages += worker->messages.touched + worker->operations.touched;
@@ -90,7 +108,7 @@ static void record_worker(void *context)
         struct lnet_ni_queue *queue = lnet_ni_queue_on(worker->node->nis[i], worker);
 
         if (queue) {
-            lnet_traffic_add(&stats->traffic[i], &queue->closed_traffic);
+            lnet_traffic_add(&stats->traffic[queue->ni->index], &queue->closed_traffic);
             lnet_ni_queue_for_each_peer(queue, record_peer, tally);
         }
     }
@@ -189,6 +207,7 @@ static void reset_worker(void *argument)
 
     memset(worker->counters, 0, sizeof worker->counters);
     worker->timings = (struct lnet_timings){0};
+    worker->forwarder.counters = (struct lnet_forward_counters){0};
     for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
         struct lnet_ni_queue *queue = lnet_ni_queue_on(worker->node->nis[i], worker);
 

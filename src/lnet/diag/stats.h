@@ -11,6 +11,7 @@ struct lnd_peer_stats {
     uint32_t most_in_flight;
     uint32_t backlog;
     uint32_t held;
+    uint32_t forwarding; /* messages that have it as their next hop */
 };
 
 struct lnet_connection_record {
@@ -26,6 +27,8 @@ struct lnet_stats {
     uint64_t most_messages;
     uint64_t operations;
     struct lnet_timings timings;
+    struct lnet_forward_counters forwarding;
+    size_t router_used;
     struct lnet_traffic traffic[LNET_NIS_MAX]; /* by NI, with that of LND peers that are gone */
     struct lnd_peer_stats *lnd_peers;          /* sorted by peer */
     size_t lnd_peer_count;

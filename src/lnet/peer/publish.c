@@ -15,19 +15,22 @@ static void retire_paths(struct lnet_paths *paths)
 }
 
 /* NULL, for want of memory, only sends workers to the control thread. */
-static struct lnet_paths *make_paths(const struct lnet_peer *peer, const struct lnet_peer_ni *peer_ni,
+static struct lnet_paths *make_paths(const struct lnet_peer *peer,
+                                     const struct lnet_peer_ni *peer_ni,
                                      const struct lnet_selection *selection)
 {
     const struct lnet_path *first = selection->path;
-    bool knows_our_nids = peer->takes_pushes || (selection->count && !nid_equal(&first->hop, &first->destination));
+    bool knows_our_nids =
+        peer->takes_pushes || (selection->count && !nid_equal(&first->hop, &first->destination));
     uint32_t count = selection->count + (knows_our_nids ? selection->other_sources : 0);
     struct lnet_paths *paths = malloc(sizeof *paths + count * sizeof *first);
 
     if (paths) {
         paths->primary = peer->primary;
         paths->multi_rail = peer->multi_rail;
-        paths->impaired = peer_ni && peer->multi_rail && lnet_peer_has_several_nis(peer) &&
-                          (peer_ni->reported_down || !cds_list_empty(&peer_ni->unhealthy_paths));
+        paths->impaired =
+            peer_ni && peer->multi_rail && lnet_peer_has_several_nis(peer) &&
+            (peer_ni->reported_down || peer_ni->unhealthy_paths.next != &peer_ni->unhealthy_paths);
         paths->count = selection->count;
         paths->forward_count = count;
         memcpy(paths->path, first, count * sizeof *first);
@@ -64,7 +67,8 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
     peer->paths = NULL;
     if (peer->discovery_done) {
         lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
-        peer->paths = make_paths(peer, NULL, &selection); log_fallback(node, peer, &selection);
+        peer->paths = make_paths(peer, NULL, &selection);
+        log_fallback(node, peer, &selection);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         struct lnet_table_entry *entry = &peer_ni->entry;
@@ -76,8 +80,8 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
         primary_changed |=
             !nid_equal(old_to_nid ? &old_to_nid->primary : &entry->nid, &peer->primary);
         retire_paths(old_to_nid);
-if (peer_ni->is_gateway && peer->takes_pushes)
-lnet_routes_republish_soon(node);
+        if (peer_ni->is_gateway && peer->takes_pushes)
+            lnet_routes_republish_soon(node);
     }
     retire_paths(old);
     if (primary_changed)

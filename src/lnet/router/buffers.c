@@ -119,12 +119,9 @@ struct lnet_router_queue *lnet_router_queue_get(struct lnet_worker *worker,
     return *recent;
 }
 
-/* The least cost keeps forwarded messages to half of the worker's, so that our own always fit. */
 static size_t cost_of(const struct lnet_message *message)
 {
-    const struct lnet_node *node = message->pool_owner->node;
-
-    return MAX(lnet_slab_size(message->header.payload_length), node->router.least_cost);
+    return lnet_router_cost(&message->pool_owner->node->router, message->header.payload_length);
 }
 
 static size_t free_memory(const struct lnet_forwarder *forwarder)
@@ -191,6 +188,7 @@ static bool take_slab(struct lnet_message *message)
     message->lnd_peer->router_bytes += length;
     message->router_cost = (uint32_t)cost_of(message);
     charge(message, message->router_cost);
+    forwarder->counters.most_used = MAX(forwarder->counters.most_used, forwarder->used);
     return true;
 }
 

@@ -28,6 +28,7 @@ struct lnet_forward_counters {
     uint64_t unsent; /* received whole, and then dropped */
     uint64_t unsent_bytes;
     uint64_t buffer_waits;
+    uint64_t most_used;
     uint64_t drops[LNET_ROUTE_DROPS];
 };
 

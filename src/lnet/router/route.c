@@ -105,7 +105,8 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
 /* One ping serves all the routes through a gateway. */
 static void check_gateway(struct lnet_node *node, const struct nid *gateway)
 {
-    const struct lnet_query query = {.target = *nid_to_ping(node, gateway), .urgent = true, .done = check_ended};
+    const struct lnet_query query = {
+        .target = *nid_to_ping(node, gateway), .urgent = true, .done = check_ended};
     bool asked = lnet_pinger_ask(node, &query) == 0;
     struct lnet_route *route;
 
@@ -192,7 +193,7 @@ static int copy_route(struct lnet_node *node, const struct lnet_route *route,
                       struct cds_list_head *copies, struct error *error)
 {
     if (lnet_node_find_ni(node, &route->gateway))
-        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node, which does not route",
+        return FAIL(error, -EINVAL, "the gateway to %s, %s, is this node",
                     net_text(route->net).text, nid_text(&route->gateway).text);
     struct lnet_route *copy = lnet_peer_ni_get(node, &route->gateway) ? malloc(sizeof *copy) : NULL;
     const struct lnet_route *old;
@@ -206,7 +207,7 @@ static int copy_route(struct lnet_node *node, const struct lnet_route *route,
         if (old->net == route->net && nid_equal(&old->gateway, &route->gateway)) {
             copy->alive = old->alive;
             copy->single_hop = old->single_hop;
-copy->pinged = old->pinged;
+            copy->pinged = old->pinged;
             copy->next_check = old->hops == route->hops ? old->next_check : 0;
             break;
         }
@@ -254,7 +255,8 @@ static void republish(struct timer *timer)
     struct lnet_peer *peer;
 
     cds_list_for_each_entry(peer, &peers->all, node) {
-        const struct lnet_paths *paths = cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node)->entry.to_nid;
+        const struct lnet_paths *paths =
+            cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node)->entry.to_nid;
 
         if (paths && paths->count && !nid_equal(&paths->path[0].hop, &paths->path[0].destination))
             lnet_peer_publish(peers->node, peer);
@@ -267,8 +269,9 @@ void lnet_routes_republish_soon(struct lnet_node *node)
     worker_timer_ensure(&node->control->loop, &node->peers->republish, 0);
 }
 
-void lnet_routes_init(struct lnet_peers *peers) {
-peers->republish.run = republish;
+void lnet_routes_init(struct lnet_peers *peers)
+{
+    peers->republish.run = republish;
     CDS_INIT_LIST_HEAD(&peers->routes);
     peers->gateway_check.run = check_due_gateways;
 }
@@ -276,6 +279,6 @@ peers->republish.run = republish;
 void lnet_routes_destroy(struct lnet_peers *peers)
 {
     worker_timer_cancel(&peers->gateway_check);
-worker_timer_cancel(&peers->republish);
+    worker_timer_cancel(&peers->republish);
     free_routes(&peers->routes);
 }

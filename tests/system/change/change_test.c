@@ -254,7 +254,7 @@ Test(change, settings_are_set_and_shown)
     REFUSE(0, "only the kernel has a use for: numa_range", "set", "numa_range", "5");
     REFUSE(1, "efalnetctl: retry_count: cannot use '256'", "set", "retry_count", "256");
     REFUSE(1, "did you mean 'discovery'?", "set", "discovry", "0");
-    REFUSE(1, "cannot be a router", "set", "routing", "1");
+    REFUSE(1, "enable", "set", "routing", "4");
     REFUSE(1, "'workers' takes a restart", "set", "workers", "2");
     REFUSE(1, "'nids' takes a restart", "set", "nids", "large");
     REFUSE(2, "unexpected", "global", "show", "more");

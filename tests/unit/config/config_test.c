@@ -491,7 +491,8 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
         {"ip2nets: [{net-spec: tcp, ip-range: {0: '0.0.0.[9-1]'}}]",
          "ip-range: cannot use '0.0.0.[9-1]': a range is reversed"},
         {"efalnetd: {nids: }", "nids: the value is missing: expected auto, small or large"},
-        {"routing: [{enable: 1}]", "cannot be a router"}, {"routing: 1", "cannot be a router"});
+        {"routing: [{enable: 4}]", "enable"}, {"routing: {enabel: 1}", "did you mean 'enable'"},
+        {"efalnetd: {router_memory_mib: 3}", "from 4 to"});
 }
 
 Test(config, bad_interfaces_are_refused)

@@ -1,18 +1,9 @@
-/* The send path as its three kinds of users see it, and the removal of an NI under them. */
+/* The send path for responses, and the removal of an NI under it. */
 #include "lnet/msg/send.h"
 #include "lnet/peer/peer.h"
 #include "support.h"
 
 NODE_SUITE(send);
-
-static int final_status = 1;
-
-static void note_end(struct lnet_worker *holder, struct lnet_message *message, int status)
-{
-    final_status = status;
-    lnet_send_release(holder, message);
-    lnet_message_free(holder, message);
-}
 
 /* Returns a NID behind the gateways `near` and `far`, whose first pings stay unanswered. */
 static struct nid add_gateways(void)
@@ -38,22 +29,6 @@ static struct lnet_message *resent(void)
     cr_assert_eq(next_sent(), message);
     cr_assert_not(nid_equal(&message->lnd_peer->nid, &gateway));
     return message;
-}
-
-Test(send, a_forwarded_message_keeps_its_source_takes_a_credit_and_is_resent)
-{
-    struct nid origin = nid_named("10.2.0.7@tcp2");
-    struct lnet_message *message = lnet_message_create(node.client.home);
-
-    lnet_message_init_outgoing(message, LNET_ROLE_FORWARDED, LNET_CREDIT_REQUEST, note_end);
-    message->header = request_from(&origin, LNET_PUT, 0);
-    message->target = add_gateways();
-    message->exact_nid = true;
-    lnet_send(node.client.home, message);
-    cr_assert(nid_equal(&resent()->header.source, &origin));
-    cr_assert_eq(message->lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight, 1);
-    lnet_message_sent(message, 0);
-    cr_assert(final_status == 0 && node_counter(&node, LNET_RESEND_SUCCEEDED) == 1);
 }
 
 Test(send, a_reply_whose_gateway_fails_takes_another)

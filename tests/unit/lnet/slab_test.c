@@ -36,7 +36,7 @@ Test(slab, a_reader_sees_nothing_of_earlier_users_and_keeps_its_slab_to_itself)
     lnet_slab_give(slab);
     lnet_slab_give(other);
     jump(5 * SECOND);
-    cr_assert_eq(pool.size, 0, "idle slabs are freed");
+    cr_assert_eq(pool.budget->size, 0, "idle slabs are freed");
 }
 
 static unsigned wakings;
@@ -60,7 +60,7 @@ Test(slab, a_full_pool_refuses_until_one_is_given_back_which_then_makes_room)
     run_until_idle();
     cr_assert_eq(wakings, 1);
     lnet_slab_give(exposed_to(&far, 1024));
-    cr_assert_eq(pool.size, pool.limit);
+    cr_assert_eq(pool.budget->size, pool.budget->limit);
     lnet_slab_give(slabs[1]);
     lnet_slab_pool_trim(&pool);
 }
