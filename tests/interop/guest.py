@@ -35,6 +35,9 @@ class Network:
     def _ip(self, line):
         call("ip", "-n", self._name, *line.split())
 
+    def add_address(self, number):
+        self._ip(f"address add {ipv4(number)}/24 dev bridge0")
+
     def add_tap(self, number):
         tap = f"tap{number}"
         self._ip(f"tuntap add {tap} mode tap")
@@ -59,6 +62,9 @@ class Guest:
         )
         cleanup.callback(stop, self._qemu)
         self._answer()
+
+    def halt(self):
+        stop(self._qemu)
 
     def shell(self, line):
         self._qemu.stdin.write(line.encode() + b"\n")

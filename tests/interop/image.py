@@ -13,7 +13,7 @@ LUSTRE_MODULES = ("libcfs", "lnet", "ksocklnd", "kefalnd", "lnet_selftest")
 
 
 class Image:
-    def __init__(self, lustre, efa_include, folder):
+    def __init__(self, lustre, efa_include, folder, file_system=False):
         self._lustre = lustre
         self._root = folder / "root"
         paths = [*lustre.glob("libcfs/**/*.ko"), *lustre.glob("lnet/**/*.ko")]
@@ -31,7 +31,12 @@ class Image:
         shutil.rmtree(self._root, ignore_errors=True)
         self._add_programs()
         ours = self._build_modules(folder / "modules", efa_include if self.has_efa else "")
-        self._add_modules([built[name] for name in LUSTRE_MODULES if name in built] + ours)
+        modules = [built[name] for name in LUSTRE_MODULES if name in built] + ours
+        self.has_file_system = file_system and any(lustre.glob("lustre/*/osd_wbcfs.ko"))
+        if self.has_file_system:
+            self._add_file_system()
+            modules += lustre.glob("lustre/*/*.ko")
+        self._add_modules(modules)
         self.initrd = folder / "initrd"
         names = "\n".join(str(path.relative_to(self._root)) for path in self._root.rglob("*"))
         call("cpio", "-o", "-H", "newc", "-O", self.initrd, input=names, cwd=self._root)
@@ -53,13 +58,26 @@ class Image:
         (self._root / "usr/sbin/ksocklnd-config").write_text("#!/bin/sh\n")
         (self._root / "usr/sbin/ksocklnd-config").chmod(0o755)
 
-        tools = self._lustre / "lnet/utils"
-        environment = {**os.environ, "LD_LIBRARY_PATH": str(tools / "lnetconfig/.libs")}
         for name in ("lnetctl", "lst"):
-            self._add(tools / ".libs" / name, f"bin/{name}")
-            needed = call("ldd", tools / ".libs" / name, env=environment)
-            for arrow, library in re.findall(r"(=> )?(/\S+)", needed):
-                self._add(library, f"lib/{Path(library).name}" if arrow else library)
+            self._add_program(self._lustre / "lnet/utils/.libs" / name)
+
+    def _add_program(self, program):
+        folders = [self._lustre / name for name in ("lnet/utils/lnetconfig", "lustre/utils")]
+        libraries = ":".join(str(folder / ".libs") for folder in folders)
+        self._add(program, f"bin/{program.name}")
+        needed = call("ldd", program, env={**os.environ, "LD_LIBRARY_PATH": libraries})
+        for arrow, library in re.findall(r"(=> )?(/\S+)", needed):
+            self._add(library, f"lib/{Path(library).name}" if arrow else library)
+
+    def _add_file_system(self):
+        tools = self._lustre / "lustre/utils"
+        for name in ("lctl", "lfs", "mount.lustre"):
+            self._add_program(tools / ".libs" / name)
+        self._add(tools / "mount_osd_wbcfs.so", "lustre/utils/mount_osd_wbcfs.so")
+        for name in ("etc", "run", "sbin"):
+            (self._root / name).mkdir()
+        (self._root / "etc/mtab").symlink_to("/proc/mounts")
+        (self._root / "sbin/modprobe").symlink_to("/bin/busybox")
 
     def _build_modules(self, folder, efa_include):
         shutil.copytree(HERE / "modules", folder, dirs_exist_ok=True)
@@ -73,6 +91,7 @@ class Image:
         for module in modules:
             needed.update(filter(None, call("modinfo", "-F", "depends", module).strip().split(",")))
             self._add(module, home / module.name)
+            call("strip", "--strip-debug", self._root / home.relative_to("/") / module.name)
         needed -= {module.stem for module in modules}
         steps = call("modprobe", "-S", self.release, "--show-depends", "-a", *needed)
         for path in re.findall(r"^insmod (\S+)", steps, re.MULTILINE):

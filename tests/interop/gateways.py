@@ -1,0 +1,137 @@
+"""The matrix's columns in which daemons route between a kernel client and a kernel server."""
+
+import json
+from dataclasses import dataclass
+
+from common import Skip, wait_for
+from daemon import Daemon
+from guest import HOST, Guest, Network, ipv4
+from setups import Setup, start_kernel, start_routing
+
+CLIENT, SERVER, KERNEL_ROUTER = 1, 2, 3
+
+
+@dataclass
+class Layout:
+    """The client is on `near`, the last of which is under test, and the daemons' far side is tcp1."""
+
+    near: tuple
+    gateways: int = 2
+    chained: bool = False  # a kernel router leads on from tcp1 to the server on tcp2
+
+
+SITES = {
+    "gateway-efa": Layout(("tcp", "efa")),
+    "gateway-tcp": Layout(("tcp",)),
+    "gateway-chain": Layout(("tcp",), gateways=1, chained=True),
+}
+
+
+def near_address(index):
+    return HOST - 2 * index
+
+
+def far_address(index):
+    return HOST - 2 * index - 1
+
+
+def gateway_config(layout, index):
+    names = {
+        "tcp": ipv4(near_address(index)),
+        "efa": f"soft:{ipv4(near_address(index))}",
+        "tcp1": ipv4(far_address(index)),
+    }
+    return {
+        "net": [
+            {"net type": net, "local NI(s)": [{"interfaces": {"0": names[net]}}]}
+            for net in (*layout.near, "tcp1")
+        ],
+        "route": [{"net": "tcp2", "gateway": f"{ipv4(KERNEL_ROUTER)}@tcp1"}] * layout.chained,
+        "routing": {"enable": 1},
+        "efalnetd": {"workers": 2},
+    }
+
+
+def routes(nets, gateways):
+    return [f"route add --net {net} --gateway {gateway}" for net in nets for gateway in gateways]
+
+
+class Site:
+    """It stands where the other columns have a Pair."""
+
+    def __init__(self, name, image, build, folder, cleanup):
+        self.layout = layout = SITES[name]
+        if "efa" in layout.near and not image.has_efa:
+            raise Skip("this Lustre tree has no kefalnd")
+        self.has_file_system = image.has_file_system
+        self.notes = []
+        self._guests = []
+        network = Network(name, cleanup)
+
+        def boot(number, nets, commands):
+            self._guests.append(Guest(image, network, number, folder, cleanup))
+            return start_kernel(self._guests[-1], number, Setup(nets), nets, commands)
+
+        indexes = range(layout.gateways)
+        for number in range(far_address(indexes[-1]), HOST):
+            network.add_address(number)
+        self.gateways = []
+        for index in indexes:
+            home = folder / f"gateway{index}"
+            home.mkdir()
+            (home / "efalnetd.yaml").write_text(json.dumps(gateway_config(layout, index)))
+            self.gateways.append(Daemon(build, home / "efalnetd.yaml", home, network.prefix))
+            cleanup.callback(self.gateways[-1].stop)
+        self.daemon = self.gateways[0]
+
+        far = "tcp2" if layout.chained else "tcp1"
+        near_nids = [f"{ipv4(near_address(index))}@tcp" for index in indexes]
+        back = routes(layout.near, [f"{ipv4(far_address(index))}@tcp1" for index in indexes])
+        self.kernel_router = None
+        if layout.chained:
+            self.kernel_router = boot(KERNEL_ROUTER, ("tcp1", "tcp2"), back)
+            back = routes(layout.near, [f"{ipv4(KERNEL_ROUTER)}@tcp2"])
+        rule = ["udsp add --dst '*.*.*.*@efa' --priority 0"] * ("efa" in layout.near)
+        self.kernel = self.client = boot(CLIENT, layout.near, rule + routes([far], near_nids))
+        self.server = boot(SERVER, (far,), back)
+        self.router = True  # so the rig ignores what the kernels log until the routes are up
+        self.client_nid, self.server_nid = f"{ipv4(CLIENT)}@tcp", f"{ipv4(SERVER)}@{far}"
+        self.is_serving = False
+
+    def kernels(self):
+        return [kernel for kernel in (self.client, self.server, self.kernel_router) if kernel]
+
+    def start_afresh(self):
+        for gateway in self.gateways:
+            gateway.start(forget=True)
+        if self.kernel_router:
+            start_routing(self.kernel_router)
+        self.server.restart()
+        self.client.restart()
+        self.await_routes()
+
+    def await_routes(self):
+        def are_up():
+            shown = [kernel.run("lnetctl route show -v") for kernel in self.kernels()]
+            ours = self.daemon.ask("route", "show", "-v")["route"]
+            return all("state: down" not in text for text in shown) and all(
+                route["state"] == "up" for route in ours
+            )
+
+        wait_for("the routes to come up", are_up, 130)
+
+    def total(self, measure):
+        return sum(measure(gateway) for gateway in self.gateways if gateway.is_started)
+
+    def forwarded_bytes(self):
+        return self.total(lambda gateway: gateway.statistics()["route_length"])
+
+    def near_bytes(self):
+        """What has crossed the client's network under test."""
+        return self.total(lambda gateway: gateway.bytes_moved(self.layout.near[-1]))
+
+    def halt(self):
+        for guest in self._guests:
+            guest.halt()
+        for gateway in self.gateways:
+            gateway.stop()
