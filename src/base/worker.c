@@ -22,6 +22,13 @@ enum task_state {
 /* The worker whose loop this thread runs, if any. */
 static _Thread_local const struct worker *current;
 
+bool worker_is_current(const struct worker *worker)
+{
+    if (current == worker)
+        return true;
+    return worker->has_thread ? worker->is_paused : !current || !current->has_thread;
+}
+
 static void signal_tasks(struct worker *worker)
 {
     if (atomic_exchange_explicit(&worker->task_state, TASKS_PENDING, memory_order_acq_rel) ==
@@ -65,7 +72,7 @@ NOINLINE void worker_timer_before(struct worker *worker, struct timer *timer, na
 
     if (list_is_member(&timer->node) && timer->due <= due)
         return;
-    assert(current == worker || !worker->has_thread || worker->is_paused);
+    assert(worker_is_current(worker));
     assert(timer->run);
     list_leave(&timer->node);
     timer->due = MAX(due, worker->now + 1); /* a timer that rearms itself must not loop */

@@ -91,6 +91,9 @@ void worker_join_thread(struct worker *worker);
 /* Runs one iteration at `now`, for a worker with no thread. Returns whether it ran a task. */
 bool worker_step(struct worker *worker, nanos now);
 
+/* Whether the calling thread may use the worker's data. For assertions. */
+bool worker_is_current(const struct worker *worker);
+
 /* Tasks from one thread run in the order of posting. */
 void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *));
 

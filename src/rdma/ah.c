@@ -4,6 +4,7 @@
 #include "rdma/provider.h"
 
 #include <arpa/inet.h>
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -85,6 +86,7 @@ int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct 
 
 void verbs_ah_release(struct verbs_device *device, struct verbs_ah *ah)
 {
+    assert(ah->references > 0);
     if (--ah->references > 0)
         return;
     /* No grace period: only the control thread reads the table. */

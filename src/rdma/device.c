@@ -8,30 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int start(struct verbs_device *device, const char *name, struct error *error)
-{
-    bool software = soft_device_address(name) != NULL;
-    int status;
-
-    device->provider = software ? &verbs_soft_provider : &verbs_hardware_provider;
-    device->ahs = rcu_table_create();
-    if (!device->ahs)
-        return FAIL(error, -ENOMEM, "cannot open %s: out of memory", name);
-    status = device->provider->open(device, name, error);
-    if (status < 0)
-        rcu_table_destroy(device->ahs);
-    return status;
-}
-
 int verbs_device_open(const char *name, struct verbs_device **device, struct error *error)
 {
     struct verbs_device *opened = calloc(1, sizeof *opened);
-    int status;
 
-    if (!opened)
+    if (!opened || !(opened->ahs = rcu_table_create())) {
+        free(opened);
         return FAIL(error, -ENOMEM, "cannot open %s: out of memory", name);
-    status = start(opened, name, error);
+    }
+    opened->provider = soft_device_address(name) ? &verbs_soft_provider : &verbs_hardware_provider;
+
+    int status = opened->provider->open(opened, name, error);
     if (status < 0) {
+        rcu_table_destroy(opened->ahs);
         free(opened);
         return status;
     }

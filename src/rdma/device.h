@@ -1,6 +1,6 @@
 /*
- * An EFA device, real or software, with its memory keys and address handles. These calls can block
- * on firmware, so no worker makes them.
+ * An EFA device, real or software, with its MRs and AHs. These calls can block on firmware, so no
+ * worker makes them.
  */
 #pragma once
 
@@ -32,7 +32,7 @@ size_t verbs_device_list(char (*names)[VERBS_NAME_MAX], size_t most);
 /* `name` is a real device's, or soft:ADDRESS. -ENODEV means that it is not there, for now. */
 int verbs_device_open(const char *name, struct verbs_device **device, struct error *error);
 
-/* Its queues, keys and address handles must be gone. */
+/* Its QPs, MRs and AHs must be gone. */
 void verbs_device_close(struct verbs_device *device);
 
 const struct verbs_device_info *verbs_device_info(const struct verbs_device *device);
@@ -49,8 +49,8 @@ struct verbs_mr {
 };
 
 /*
- * Each remote key gets a `base` of its own, so that a stale descriptor misses even if the device
- * uses the key's number again.
+ * Each rkey gets a `base` of its own, so that a stale descriptor misses even if the device reuses
+ * the rkey's number.
  */
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error);
@@ -58,7 +58,7 @@ int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
 /* When this returns, the device touches the memory no more, also for a READ that it had begun. */
 void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr);
 
-/* The one address handle for a GID, counted. A worker may use it while it holds a reference. */
+/* The reference-counted AH of a GID. A worker may use it while it holds a reference. */
 struct verbs_ah;
 
 int verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16], struct verbs_ah **ah,

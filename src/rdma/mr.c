@@ -10,12 +10,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* The driver maps huge pages as such only if a key's base keeps the offset within them. */
+/* The driver maps huge pages as such only if an MR's IOVA keeps the offset within them. */
 #define HUGE_PAGE (UINT64_C(1) << 30)
 /* Bases stay in the range of ordinary addresses, which is what other programs give the device. */
 #define BASE_END (UINT64_C(1) << 47)
 
-/* What the kernel counts against the memlock limit: every key of every real device, in full. */
+/* What the kernel counts against the memlock limit: every MR of every real device, in full. */
 static _Atomic uint64_t pinned_bytes;
 
 static uint64_t fresh_base(struct verbs_device *device, const void *memory, size_t length)
@@ -89,8 +89,8 @@ void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr)
     int cause = device->provider->dereg_mr(mr->mr);
 
     if (cause)
-        log_error("%s did not give up key %#" PRIx32 ": %s; check dmesg", device->info.name,
-                  mr->key, strerror(cause));
+        log_error("%s did not deregister the MR with key %#" PRIx32 ": %s; check dmesg",
+                  device->info.name, mr->key, strerror(cause));
     else
         atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
     mr->mr = NULL;

@@ -25,7 +25,7 @@ struct verbs_device {
     bool can_limit_retries;
     bool lost;
     struct rcu_table *ahs;
-    uint64_t next_base; /* of a remote key; 0 before the first */
+    uint64_t next_base; /* the IOVA of the next remote MR; 0 before the first */
 };
 
 /* A QP that is ready to send, with a CQ of its own. */

@@ -96,7 +96,7 @@ static int post_receives(struct verbs_qp *qp)
     return -cause;
 }
 
-static void lay_out(struct verbs_qp *qp)
+static void init_slots(struct verbs_qp *qp)
 {
     for (uint32_t i = qp->options.send_depth; i-- > 0;) {
         qp->slots[i] = (struct slot){.frame = frame_at(qp, i), .number = i};
@@ -128,7 +128,7 @@ static int allocate(struct verbs_qp *qp, struct error *error)
     qp->slots = cache_lines_alloc(qp->options.send_depth * sizeof *qp->slots);
     qp->receives = cache_lines_alloc(qp->options.receive_depth * sizeof *qp->receives);
     if (!qp->frames || !qp->slots || !qp->receives)
-        return FAIL(error, -ENOMEM, "cannot make a queue on %s: out of memory",
+        return FAIL(error, -ENOMEM, "cannot create a QP on %s: out of memory",
                     qp->device->info.name);
     return verbs_mr_register(qp->device, qp->frames, frames_size(qp), VERBS_LOCAL_WRITE,
                              &qp->frames_mr, error);
@@ -144,7 +144,7 @@ static int start(struct verbs_qp *qp, struct error *error)
     if (status < 0)
         return status;
     qp->qp = device->provider->qp_to_qp_ex(qp->pair.qp);
-    lay_out(qp);
+    init_slots(qp);
     status = post_receives(qp);
     if (status < 0)
         return FAIL(error, status, "cannot post receives on %s: %s; check dmesg", device->info.name,
@@ -161,7 +161,7 @@ static int check_options(const struct verbs_device *device, const struct verbs_q
     if (options->send_depth == 0 || options->receive_depth == 0 ||
         options->qkey >= FIRST_PRIVILEGED_QKEY || options->rnr_retry > VERBS_RETRY_FOR_EVER)
         return FAIL(error, -EINVAL,
-                    "a queue on %s needs depths above 0, a qkey below 2^31 and an rnr_retry of "
+                    "a QP on %s needs depths above 0, a qkey below 2^31 and an rnr_retry of "
                     "0 to 7",
                     device->info.name);
     return 0;
@@ -177,7 +177,7 @@ int verbs_qp_create(struct verbs_device *device, const struct verbs_qp_options *
         return status;
     created = cache_lines_alloc(sizeof *created);
     if (!created)
-        return FAIL(error, -ENOMEM, "cannot make a queue on %s: out of memory", device->info.name);
+        return FAIL(error, -ENOMEM, "cannot create a QP on %s: out of memory", device->info.name);
     created->device = device;
     created->options = *options;
     created->options.send_depth = MIN(options->send_depth, device->limits.send_depth);

@@ -16,7 +16,7 @@ struct verbs_qp_options {
     uint8_t rnr_retry;
 };
 
-/* The queue is ready, with every receive posted. */
+/* The new QP is ready to send, and has every receive posted. */
 int verbs_qp_create(struct verbs_device *device, const struct verbs_qp_options *options,
                     struct verbs_qp **qp, struct error *error);
 
@@ -68,7 +68,7 @@ enum verbs_result {
     VERBS_UNREACHABLE, /* not delivered: the peer never answered */
     VERBS_SILENT,      /* perhaps delivered: the peer stopped answering */
     VERBS_REFUSED,     /* the peer's device refused the key, the range, the length or us */
-    VERBS_LOCAL_ERROR, /* our device or queue failed */
+    VERBS_LOCAL_ERROR, /* our device or QP failed */
 };
 
 struct verbs_completion {
@@ -99,5 +99,5 @@ void verbs_qp_arm(struct verbs_qp *qp);
 /* Takes the channel's events when the descriptor is readable. Never blocks. Poll after it. */
 void verbs_qp_acknowledge(struct verbs_qp *qp);
 
-/* Whether the QP has failed and takes no more receives. Only a new queue mends that. */
+/* Whether the QP has failed and takes no more receives. It cannot recover. */
 bool verbs_qp_is_broken(const struct verbs_qp *qp);

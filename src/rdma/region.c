@@ -38,6 +38,7 @@ static int register_remote(struct verbs_region *region, struct error *error)
 int verbs_region_register(struct verbs_region *region, enum verbs_access access,
                           struct error *error)
 {
+    assert(worker_is_current(region->registrar));
     if (access == VERBS_REMOTE_READ)
         return region->remote ? 0 : register_remote(region, error);
     if (region->has_local)
@@ -100,6 +101,7 @@ static void rkey_drained(struct task *task)
     struct cds_list_head grants;
     struct cds_list_head *node;
 
+    assert(rkey->references == 0 && !cds_list_empty(&rkey->revoked_grants));
     list_take_all(&rkey->revoked_grants, &grants);
     destroy_rkey(rkey);
     while ((node = list_pop(&grants))) {

@@ -58,6 +58,6 @@ bool verbs_grant(struct verbs_region *region, const uint8_t *data, struct verbs_
 /* The peer has said that it has finished reading, or has never been told the rkey. */
 void verbs_grant_end(struct verbs_grant *grant);
 
-/* Ends it without the peer's word. Once the peer cannot read, `revoked` runs on `worker`. */
+/* Ends a grant without the peer's answer. Once the peer cannot read, `revoked` runs on `worker`. */
 void verbs_grant_revoke(struct verbs_grant *grant, struct worker *worker,
                         void (*revoked)(struct task *));

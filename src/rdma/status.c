@@ -18,10 +18,10 @@ static const struct meaning meanings[] = {
                                   "with RDMA READ"},
     [VERBS_CODE_BAD_ADDRESS_HANDLE] = {VERBS_LOCAL_ERROR, "the address handle is not valid"},
     [VERBS_CODE_BAD_LOCAL_KEY] = {VERBS_LOCAL_ERROR,
-                                  "the local key is gone or does not cover the buffer"},
+                                  "the lkey is gone or does not cover the buffer"},
     [VERBS_CODE_BAD_LENGTH] = {VERBS_LOCAL_ERROR, "the local device does not take that length"},
     [VERBS_CODE_BAD_REMOTE_KEY] = {VERBS_REFUSED,
-                                   "the peer refused the key or the range; it may have given up "
+                                   "the peer refused the rkey or the range; it may have given up "
                                    "on the transfer"},
     [VERBS_CODE_ABORTED] = {VERBS_SILENT, "the peer was reset during the operation"},
     [VERBS_CODE_NO_SUCH_QP] = {VERBS_NO_SUCH_QP,

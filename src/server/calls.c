@@ -23,7 +23,7 @@ static void run_request(struct server *server, struct request *request)
         control_run(call, &server->extra_commands, request->text, request->length);
 }
 
-/* One in a turn, so that a flood of them does not hold up handshakes. */
+/* One call per loop iteration, so that a flood of calls does not delay handshakes. */
 static void run_call(struct flush *flush)
 {
     struct server *server = CONTAINER_OF(flush, struct server, run_call);
@@ -39,12 +39,7 @@ static void run_call(struct flush *flush)
 
 void server_queue_call(struct server *server, struct request *request)
 {
+    server->run_call.run = run_call;
     cds_list_add_tail(&request->queue_node, &server->calls);
     worker_flush_soon(&server->node->control->loop, &server->run_call);
-}
-
-void server_init_calls(struct server *server)
-{
-    CDS_INIT_LIST_HEAD(&server->calls);
-    server->run_call.run = run_call;
 }

@@ -30,8 +30,8 @@ struct closer {
 };
 
 /*
- * Of a connection that is shut. An empty packet reads like the end, but with SO_PASSCRED it has
- * ancillary data to lose. A reset is reported once, ahead of the packets.
+ * Returns whether a shut-down connection had a packet. An empty packet reads like the end of the
+ * stream, but SO_PASSCRED gives it ancillary data. A reset is reported once, first.
  */
 static bool receive_packet(int socket, int flags)
 {
@@ -47,12 +47,6 @@ bool connection_shut(int socket)
     shutdown(socket, SHUT_RDWR);
     setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
     return !receive_packet(socket, MSG_PEEK);
-}
-
-static void destroy(struct closer *closer)
-{
-    pthread_mutex_destroy(&closer->lock);
-    free(closer);
 }
 
 static void work(struct closer *closer)
@@ -76,8 +70,10 @@ static void work(struct closer *closer)
 
     closer->has_thread = false;
     pthread_mutex_unlock(&closer->lock);
-    if (released)
-        destroy(closer);
+    if (released) {
+        pthread_mutex_destroy(&closer->lock);
+        free(closer);
+    }
 }
 
 static void be_interrupted(int signal)

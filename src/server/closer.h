@@ -1,6 +1,6 @@
 /*
- * Closes descriptors that a client has had a hand in, on a thread of its own, since that can block:
- * on a socket that lingers, or on a file whose server the client runs. For the control thread.
+ * Closes descriptors from clients on a thread of its own, since close() can block: on a socket that
+ * lingers, or on a file whose server the client runs. For the control thread.
  */
 #pragma once
 
@@ -11,7 +11,7 @@ struct closer;
 /* NULL without memory. It has a thread only while it has work. */
 struct closer *closer_create(void);
 
-/* It goes away once its work is done. Also safe on NULL. */
+/* The closer is freed once its work is done. Also safe on NULL. */
 void closer_release(struct closer *closer);
 
 void closer_take(struct closer *closer, int descriptor);

@@ -1,8 +1,6 @@
 /* A client's commands: taking them from its ring, checking them, and handing them to LNet. */
 #include "server/command.h"
 
-#include <errno.h>
-
 #define ATTACH_FLAGS                                                                       \
     (EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE | EFALNET_AUTO_UNLINK | \
      EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST)
@@ -123,7 +121,7 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
     return taken > 0;
 }
 
-/* With many clients most looks find nothing, so they must be cheap. */
+/* With many clients most polls find nothing, so they must be cheap. */
 static bool poll_ring(struct poller *poller)
 {
     struct session *session = CONTAINER_OF(poller, struct session, poller);

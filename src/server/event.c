@@ -1,11 +1,7 @@
 /* A client's events: into its ring or its socket, by way of a backlog when those are full. */
 #include "server/command.h"
 
-#include <errno.h>
 #include <stdlib.h>
-
-/* From here on the client's entries match nothing, which bounds the backlog. */
-#define CONGESTED_AT 65536U
 
 #define EVENTS_PER_PACKET (EFALNET_PACKET_MAX / sizeof(struct efalnet_wire_event))
 #define BACKLOG_KEPT 1024U
@@ -53,7 +49,7 @@ NOINLINE static struct efalnet_wire_event *find_room(struct session *session)
     struct efalnet_wire_event *event = extend(&session->backlog);
     if (!event)
         session_end(session, -ENOMEM, "out of memory for the events that it has not read");
-    else if (backlog_length(&session->backlog) >= CONGESTED_AT)
+    else if (backlog_length(&session->backlog) >= server_limits.event_backlog)
         lnet_client_set_congested(&session->client, true);
     return event;
 }
@@ -62,7 +58,7 @@ NOINLINE static struct efalnet_wire_event *find_room(struct session *session)
 static inline struct efalnet_wire_event *next_event(struct session *session)
 {
     session_flush_soon(session);
-    /* Room that is known of means rings and no backlog, since a flush would have filled it. */
+    /* Known room in the ring implies no backlog, since a flush would have filled that room. */
     if (session->events.count != session->events.limit)
         return &session->rings->events[ring_advance(&session->events)];
     return find_room(session);
@@ -83,7 +79,7 @@ static void write_nids(struct efalnet_wire_event *record, const struct lnet_even
         record->target = (struct efalnet_nid){0};
 }
 
-/* What the session's end has cancelled was not unlinked by the client, so it must not say so. */
+/* -ECANCELED means that the client unlinked it, so the session's end reports -ESHUTDOWN. */
 static int status_for(const struct session *session, int status)
 {
     return status == -ECANCELED && session->unlinked ? -ESHUTDOWN : status;
@@ -192,7 +188,7 @@ void session_flush_events(struct session *session)
         return;
     session->events_read = (int32_t)MIN(session->events_read + (int64_t)(backlog->first - first),
                                         EFALNET_RING_RECORDS);
-    if (backlog_length(backlog) < CONGESTED_AT / 2)
+    if (backlog_length(backlog) < server_limits.event_backlog / 2)
         lnet_client_set_congested(&session->client, session->paused);
     if (session_has_backlog(session))
         return;
@@ -206,6 +202,6 @@ void session_flush_events(struct session *session)
 void session_pause(struct session *session, bool paused)
 {
     session->paused = paused;
-    if (paused || backlog_length(&session->backlog) < CONGESTED_AT / 2)
+    if (paused || backlog_length(&session->backlog) < server_limits.event_backlog / 2)
         lnet_client_set_congested(&session->client, paused);
 }

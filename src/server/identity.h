@@ -3,7 +3,7 @@
 
 #include "config/policy.h"
 
-/* What the kernel noted of the process that connected. */
+/* The credentials of the process that connected. */
 struct identity {
     pid_t pid;
     uid_t uid;

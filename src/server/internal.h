@@ -5,7 +5,7 @@
 
 #include <sys/un.h>
 
-/* A worker's sessions that may hold more than they need. */
+/* A worker's sessions that may hold unused quota or portals. */
 struct trim_list {
     _Alignas(CACHE_LINE) struct cds_list_head sessions;
     struct timer timer;
@@ -18,7 +18,7 @@ struct server {
     struct sockaddr_un address;
     ev_io listener; /* its descriptor is -1 once stopped */
     struct timer resume;
-    struct closer *closer; /* for those that are turned away */
+    struct closer *closer; /* for rejected connections */
     struct cds_list_head users;
     struct cds_list_head sessions;
     unsigned session_count;
@@ -29,10 +29,7 @@ struct server {
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 
-    /* A user's number in the high half; in the low, how many of its sessions claim the portal. */
+    /* The owner's UID in the high half, and the count of its sessions there in the low half. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];
     struct trim_list trim_lists[LNET_WORKERS_MAX];
 };
-
-void server_init_calls(struct server *server);
-void trim_list_init(struct trim_list *trim_list);

@@ -95,6 +95,7 @@ static void region_removed(struct lnet_region *lnet)
     struct session *session = region->session;
     void (*unmapped)(struct session *) = region->unmapped;
 
+    assert(session->region_count > 0 && session->memory <= session->user->memory);
     session->region_count--;
     session->user->regions--;
     session->memory -= footprint(lnet->whole.length);
@@ -108,21 +109,17 @@ void session_unmap_region(struct session_region *region, void (*unmapped)(struct
 {
     struct lnet_node *node = session_node(region->session);
 
+    assert(worker_is_current(&node->control->loop) && !region->users && !region->refs);
     region->unmapped = unmapped;
     lnet_region_remove(node, &node->control->loop, &region->lnet, region_removed);
 }
 
-int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error)
+int session_map_rings(struct request *request, struct error *error)
 {
     void *memory;
-    int status = map_memfd(descriptor, sizeof **rings, &memory, error);
+    int status = map_memfd(request->descriptor, sizeof *request->rings, &memory, error);
 
     if (status == 0)
-        *rings = memory;
+        request->rings = memory;
     return status;
-}
-
-void session_unmap_rings(struct efalnet_wire_rings *rings)
-{
-    munmap(rings, sizeof *rings);
 }

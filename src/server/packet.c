@@ -75,8 +75,8 @@ static bool take_packet(struct session *session, const uint8_t *packet, size_t l
 }
 
 /*
- * Whoever drops a file's last reference waits for it to close, and receiving a packet drops those
- * that find no room. So we look first, and leave a packet in the socket unless we hold all it has.
+ * Dropping a file's last reference can block, and recvmsg() drops the descriptors that do not fit.
+ * So this peeks first, and leaves a packet in the socket unless we hold all its descriptors.
  */
 static int peek_descriptor(struct session *session, int *descriptor)
 {
@@ -116,7 +116,7 @@ bool session_read_packet(struct session *session)
     else if (!session->ending && take_packet(session, bytes, (size_t)length, descriptor))
         return true;
     if (descriptor >= 0) {
-        session_hang_up(session); /* it has ended, but if it lingered it would be read again */
+        session_hang_up(session); /* so that a lingering session reads no more */
         session->rejected_descriptor = descriptor;
     }
     return true;

@@ -1,6 +1,6 @@
 /*
- * What a session has of the things that it shares with others: its user's quotas, and portals. It
- * takes more than it needs and gives back late, so that a message touches nothing that is shared.
+ * What sessions share: their user's quotas, and portal ownership. A session takes quota in batches
+ * and returns it late, so that a message touches no shared cache line.
  */
 #include "server/internal.h"
 
@@ -32,6 +32,7 @@ NOINLINE bool session_refill_quota(struct session *session, struct quota_cache *
 
 static void return_spare(struct quota_cache *cache)
 {
+    assert(cache->used <= cache->granted);
     if (cache->granted != cache->used)
         atomic_fetch_sub_explicit(&cache->quota->taken, cache->granted - cache->used,
                                   memory_order_relaxed);
@@ -93,12 +94,7 @@ void session_trim_soon(struct session *session)
         return;
     struct trim_list *trim_list = &session->server->trim_lists[session->client.home->index];
 
+    trim_list->timer.run = trim_all;
     cds_list_add_tail(&session->trim_node, &trim_list->sessions);
     worker_timer_ensure(session_worker(session), &trim_list->timer, TRIM_INTERVAL);
-}
-
-void trim_list_init(struct trim_list *trim_list)
-{
-    CDS_INIT_LIST_HEAD(&trim_list->sessions);
-    trim_list->timer.run = trim_all;
 }

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-/* The session's worker changes its regions only for a request, and this call is the one it has. */
+/* Reading `regions` is safe: only a request changes it, and this call is the session's request. */
 int region_ref_get(struct region_ref *ref, struct control_call *call, json_int_t number)
 {
     struct session_region *region =

@@ -1,4 +1,4 @@
-/* How a control command goes on using its caller after the call. For the control thread. */
+/* A control command's reference to a client's region. For the control thread. */
 #pragma once
 
 #include "server/control.h"
@@ -8,8 +8,9 @@ struct session_region;
 /* It starts zeroed, apart from `ended`. */
 struct region_ref {
     /*
-     * The session has ended, and the loan with it. Its memory is unmapped when this returns. It
-     * runs from the control thread's mail, and may use worker_call() and free the loan.
+     * Called when the session has ended, which drops the reference. The memory is unmapped when
+     * this returns. It runs as a task of the control thread, and may use worker_call() and free
+     * `ref`.
      */
     void (*ended)(struct region_ref *ref);
     uint8_t *memory; /* the client can write it at any time */
@@ -19,8 +20,8 @@ struct region_ref {
     struct cds_list_head node;
 };
 
-/* Borrows a region of the caller, which cannot remove it meanwhile. Fails as commands do. */
+/* References a region of the calling client, which then cannot remove it. Sets the call's error. */
 int region_ref_get(struct region_ref *ref, struct control_call *call, json_int_t number);
 
-/* `ended` will not be called. Also safe on a loan that has not begun, or has ended. */
+/* `ended` will not be called. Also safe on a reference that is not held. */
 void region_ref_put(struct region_ref *ref);

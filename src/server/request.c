@@ -29,6 +29,7 @@ static void finish_on_worker(struct task *task)
     struct session *session = task_session(task);
     struct request *request = &session->request;
 
+    assert(request->pending && request->on_control_thread);
     if (request->region)
         session->regions[request->record.number] = request->region;
     if (request->rings)
@@ -39,32 +40,23 @@ static void finish_on_worker(struct task *task)
     session_flush_soon(session);
 }
 
-static void answer(struct control_call *call, int status, char *text)
-{
-    struct request *request = CONTAINER_OF(call, struct request, call);
-
-    set_result(request, status, text);
-    /* Short ones are bounded by the limit of connections. */
-    request->charged = request->length > RESULT_TEXT_MAX ? request->length : 0;
-    atomic_fetch_add_explicit(&call->session->user->unread, request->charged, memory_order_relaxed);
-    worker_post(session_worker(call->session), &request->task, finish_on_worker);
-}
-
-static int map_memory(struct session *session, struct error *error)
-{
-    struct request *request = &session->request;
-
-    if (request->record.type == EFALNET_REQUEST_REGION_ADD)
-        return session_map_region(session, error);
-    return session_map_rings(request->descriptor, &request->rings, error);
-}
-
 static void return_to_worker(struct session *session)
 {
     worker_post(session_worker(session), &session->request.task, finish_on_worker);
 }
 
-/* One that has failed its check comes only for its descriptor to be closed. */
+static void answer(struct control_call *call, int status, char *text)
+{
+    struct request *request = CONTAINER_OF(call, struct request, call);
+
+    set_result(request, status, text);
+    /* Short results are bounded by the limit on connections. */
+    request->charged = request->length > RESULT_TEXT_MAX ? request->length : 0;
+    atomic_fetch_add_explicit(&call->session->user->unread, request->charged, memory_order_relaxed);
+    return_to_worker(call->session);
+}
+
+/* A request that has failed its check comes here only to have its descriptor closed. */
 static void run_on_control_thread(struct task *task)
 {
     struct session *session = task_session(task);
@@ -86,8 +78,12 @@ static void run_on_control_thread(struct task *task)
         session_unmap_region(region, return_to_worker);
         return;
     }
-    int status = request->status ? 0 : map_memory(session, &error);
+    int status = 0;
 
+    if (request->status == 0)
+        status = request->record.type == EFALNET_REQUEST_REGION_ADD
+                     ? session_map_region(session, &error)
+                     : session_map_rings(request, &error);
     if (status)
         set_result(request, status, strdup(error.text));
     if (request->descriptor >= 0)
@@ -209,6 +205,7 @@ void session_take_request(struct session *session, const uint8_t *packet, size_t
     const size_t size = sizeof request->record;
     struct error error;
 
+    assert(!request->pending);
     if (!request->incomplete)
         *request = (struct request){.descriptor = descriptor};
     memcpy(&request->record, packet, size);

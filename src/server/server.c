@@ -10,14 +10,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define CLIENTS_MAX 4096U
 #define ACCEPT_PAUSE (100 * MILLISECOND)
 #define REJECTED_MAX 256U /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
 
-/* The file system's, selftest's, and the one that it keeps for Cray's DVS. */
+/* The portals of the file system and of selftest, and the one reserved for Cray's DVS. */
 #define LUSTRE_PORTALS (PORTAL_RANGE(1, 33) | PORTAL_RANGE(50, 52) | PORTAL_RANGE(63, 63))
+
+struct server_limits server_limits = {.clients = 4096, .in_flight = 16384, .event_backlog = 65536};
 
 static struct lnet_worker *least_loaded_worker(const struct server *server)
 {
@@ -36,7 +37,7 @@ static void reject(struct server *server, int socket, int status, const char *ca
     struct efalnet_wire_notice notice = {.type = EFALNET_NOTICE_GOODBYE, .status = status};
     struct iovec parts[] = {{&notice, sizeof notice}, {(char *)cause, strlen(cause)}};
 
-    log_limited(&control->log_limit, control->loop.now, "turned a client away: %s", cause);
+    log_limited(&control->log_limit, control->loop.now, "rejected a client: %s", cause);
     sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
             MSG_DONTWAIT | MSG_NOSIGNAL);
     if (connection_shut(socket))
@@ -46,7 +47,7 @@ static void reject(struct server *server, int socket, int status, const char *ca
 }
 
 /* A PUT to portal 0 is a push, which tells a peer what NIDs this node has, so it is never open. */
-static void authorise(const struct server_policy *policy, struct session *session)
+static void apply_policy(const struct server_policy *policy, struct session *session)
 {
     bool is_administrator = identity_is_administrator(&session->identity, policy);
     uint64_t closed =
@@ -66,7 +67,7 @@ void server_set_policy(struct server *server, const struct server_policy *policy
     cds_list_for_each_entry(user, &server->users, node)
         user_set_limits(user, &policy->limits);
     cds_list_for_each_entry(session, &server->sessions, node)
-        authorise(policy, session);
+        apply_policy(policy, session);
 }
 
 static int add_session(struct server *server, int socket, const struct identity *identity,
@@ -79,7 +80,7 @@ static int add_session(struct server *server, int socket, const struct identity 
     if (user && !identity_is_administrator(identity, policy) &&
         user_check_connection(user, &policy->limits, error))
         return -EDQUOT;
-    struct session *session = user && server->session_count < CLIENTS_MAX
+    struct session *session = user && server->session_count < server_limits.clients
                                   ? session_create(server, home, socket, identity, user)
                                   : NULL;
     if (!session)
@@ -88,7 +89,7 @@ static int add_session(struct server *server, int socket, const struct identity 
     server->session_count++;
     server->load[home->index]++;
     user->connections++;
-    authorise(policy, session);
+    apply_policy(policy, session);
     session_start(session);
     return 0;
 }
@@ -111,6 +112,7 @@ static void admit(struct server *server, int socket)
 
 void server_remove_session(struct server *server, struct session *session)
 {
+    assert(session->region_count == 0 && session->user->connections > 0);
     cds_list_del(&session->node);
     server->session_count--;
     server->load[session->client.home->index]--;
@@ -165,9 +167,9 @@ static struct server *create(struct lnet_node *node)
     }
     CDS_INIT_LIST_HEAD(&server->users);
     CDS_INIT_LIST_HEAD(&server->sessions);
-    server_init_calls(server);
+    CDS_INIT_LIST_HEAD(&server->calls);
     for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)
-        trim_list_init(&server->trim_lists[i]);
+        CDS_INIT_LIST_HEAD(&server->trim_lists[i].sessions);
     return server;
 }
 

@@ -10,7 +10,7 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
 /* Sets the control commands that live outside the server. */
 void server_extend(struct server *server, struct control_table commands);
 
-/* At any time. It binds present clients too, but takes nothing back. */
+/* The policy applies to present clients too, but they keep what they already hold. */
 void server_set_policy(struct server *server, const struct server_policy *policy);
 
 /* Takes no more clients, and ends each one once its operations have. */

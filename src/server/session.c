@@ -1,4 +1,4 @@
-/* A session's life, and what it waits for. */
+/* A session's creation, its socket watchers, and its teardown. */
 #include "server/session.h"
 
 #include "base/cache.h"
@@ -21,7 +21,7 @@
 bool session_close_descriptor(struct session *session, int descriptor)
 {
     if (fcntl(descriptor, F_GET_SEALS) >= 0) {
-        close(descriptor); /* a file in memory waits for nobody */
+        close(descriptor); /* closing a memfd does not block */
         return true;
     }
     closer_take(session->user->closer, descriptor);
@@ -40,7 +40,7 @@ static void release(struct task *task)
     rcu_after_grace(&session->grace, free_session);
 }
 
-/* On the control thread. The session follows any dismissal into the worker's task queue. */
+/* On the control thread. The last task is queued behind any that session_stop() has posted. */
 static void release_memory(struct session *session)
 {
     for (size_t i = 0; i < EFALNET_REGIONS; i++) {
@@ -53,7 +53,7 @@ static void release_memory(struct session *session)
         }
     }
     if (session->rings)
-        session_unmap_rings(session->rings);
+        munmap(session->rings, sizeof *session->rings);
     munmap(session->slots, SLOTS_SIZE);
     free(session->backlog.events);
     session_drop_result(session);
@@ -66,6 +66,7 @@ static void tear_down(struct task *task)
 {
     struct session *session = CONTAINER_OF(task, struct session, teardown);
 
+    assert(session->unlinked && !session_has_slots(session) && !session->waiting_count);
     session_drop_region_refs(session);
     if (session->socket >= 0)
         closer_take_connection(session->user->closer, session->socket);
@@ -74,7 +75,7 @@ static void tear_down(struct task *task)
     release_memory(session);
 }
 
-/* libev drops a stopped descriptor only when it next looks. No other thread may close it before. */
+/* libev drops a stopped descriptor at its next poll. No other thread may close it before. */
 static void schedule_teardown(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, teardown_timer);
@@ -88,7 +89,7 @@ static void schedule_teardown(struct timer *timer)
         worker_post(&node->control->loop, &session->teardown, tear_down);
 }
 
-/* The client may take the goodbye to mean that its buffers are its own again, so it comes last. */
+/* GOODBYE tells the client that its buffers are no longer in use, so it comes last. */
 static void say_goodbye(struct session *session)
 {
     const struct efalnet_wire_notice notice = {.type = EFALNET_NOTICE_GOODBYE,
@@ -118,6 +119,7 @@ COLD void session_end(struct session *session, int status, const char *format, .
     struct lnet_worker *home = session->client.home;
     va_list arguments;
 
+    assert(worker_is_current(&home->loop));
     if (session->lingering) {
         session->lingering = false;
         session_flush_soon(session);
@@ -151,7 +153,7 @@ static bool wants_packets(const struct session *session)
 static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct session *session = CONTAINER_OF(watcher, struct session, readable);
-    int packets = session->rings ? 1 : PACKET_BATCH; /* beside rings, a second is rare */
+    int packets = session->rings ? 1 : PACKET_BATCH; /* with rings, a second is rare */
 
     (void)loop, (void)events;
     while (packets-- && wants_packets(session) && session_read_packet(session))

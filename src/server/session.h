@@ -1,11 +1,11 @@
-/* One client's connection. It lives on its home worker, socket and all. */
+/* One client's connection. Its home worker owns it and its socket. */
 #pragma once
 
 #include "lnet/client.h"
-#include "lnet/core/node.h"
 #include "lnet/mem/region.h"
 #include "server/control.h"
 #include "server/identity.h"
+#include "server/limits.h"
 #include "server/user.h"
 #include "wire/ring.h"
 
@@ -34,7 +34,7 @@ struct slot {
     uint8_t portal;
 };
 
-/* A session's share of its user's quota. */
+/* A session's cached share of its user's quota. */
 struct quota_cache {
     uint32_t used;
     uint32_t granted;
@@ -74,7 +74,7 @@ struct session {
     struct lnet_client client;
     struct server *server;
     int socket;
-    int rejected_descriptor; /* the one that ended it, or -1 */
+    int rejected_descriptor; /* from the packet that ended the session, or -1 */
     struct identity identity;
     /* Set by the control thread. */
     _Atomic bool is_administrator;
@@ -95,14 +95,14 @@ struct session {
     struct poller poller;
     bool commands_blocked; /* the poller was parked with commands left that there was no room for */
     struct backlog backlog;
-    int32_t events_read; /* from the backlog, less those that commands have since been let in for */
+    int32_t events_read; /* read from the backlog, less two for each command admitted since */
     bool paused;         /* the client has more events than it wants */
 
     struct slot *slots;
     uint32_t slots_touched;
     uint32_t waiting_count;
     struct cds_list_head waiting;
-    struct poller waiting_poller; /* of those that wait */
+    struct poller waiting_poller; /* starts the waiting transfers */
     struct quota_cache operations;
     struct quota_cache entries;
     struct cds_list_head trim_node;
@@ -141,7 +141,7 @@ static inline struct lnet_node *session_node(const struct session *session)
     return session->client.home->node;
 }
 
-/* Everything that the session writes or waits for is brought up to date at the end of the turn. */
+/* Writes the session's output and updates its watchers, at the end of the loop iteration. */
 static inline void session_flush_soon(struct session *session)
 {
     worker_flush_last(session_worker(session), &session->flush);
@@ -180,7 +180,7 @@ void session_stop(struct session *session);
 /* On the control thread. Returns false if the client's user has too many that are slow to close. */
 bool session_close_descriptor(struct session *session, int descriptor);
 
-/* Unlinks all that the client has, and says goodbye once that has ended. */
+/* Unlinks the client's MEs and cancels its operations, and then sends GOODBYE. */
 void session_end(struct session *session, int status, const char *format, ...) PRINTF_LIKE(3);
 
 void session_hang_up(struct session *session);
@@ -195,19 +195,19 @@ int session_send(struct session *session, const void *head, size_t head_length, 
                  size_t rest_length);
 void session_wake_client(struct session *session);
 
-/* claim.c */
+/* quota.c */
 
 /* Returns false if the user is at its limit. */
 bool session_refill_quota(struct session *session, struct quota_cache *cache);
 
-/* For an entry or a lazy request. Returns 0, -EPERM or -EADDRINUSE. */
+/* Makes the session's user the portal's owner. Returns 0, -EPERM or -EADDRINUSE. */
 int session_own_portal(struct session *session, uint32_t portal);
 
-/* Gives back what it has and does not use. */
+/* Returns the quota and the portals that the session holds but does not use. */
 void session_trim(struct session *session);
 void session_trim_soon(struct session *session);
 
-/* loan.c, on the control thread */
+/* region_ref.c, on the control thread */
 
 void session_drop_region_refs(struct session *session);
 
@@ -246,15 +246,15 @@ static inline bool session_is_behind(const struct session *session)
 }
 
 /*
- * A client that is behind with its events gets commands in only as fast as it reads. To shut them
- * out altogether would silence a server for as long as its peers keep it busy.
+ * A client that is behind with its events may submit commands only as fast as it reads. Blocking
+ * them entirely would stop a server's replies for as long as its peers keep it busy.
  */
 static inline bool session_takes_commands(const struct session *session)
 {
     return !session->ending && (!session_is_behind(session) || session->events_read > 0);
 }
 
-/* Before each command is run. It can bring two events. */
+/* Called before each command, which can cause two events. */
 static inline void session_count_command(struct session *session)
 {
     if (session_is_behind(session))
@@ -277,5 +277,4 @@ void session_drop_result(struct session *session);
 int session_map_region(struct session *session, struct error *error);
 /* Calls `unmapped` once no device can touch the memory, which may be before this returns. */
 void session_unmap_region(struct session_region *region, void (*unmapped)(struct session *));
-int session_map_rings(int descriptor, struct efalnet_wire_rings **rings, struct error *error);
-void session_unmap_rings(struct efalnet_wire_rings *rings);
+int session_map_rings(struct request *request, struct error *error);

@@ -3,11 +3,10 @@
 
 #include <stdlib.h>
 
-#define IN_FLIGHT_MAX 16384U
 #define PUT_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_ACK)
 #define GET_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_TRUNCATE)
 
-/* Those beyond IN_FLIGHT_MAX wait here and not in the ring, where they would hide an UNLINK. */
+/* Transfers beyond the in-flight limit wait here. In the ring they would block a later UNLINK. */
 struct waiting_transfer {
     struct cds_list_head node;
     struct efalnet_wire_command command;
@@ -101,11 +100,13 @@ static void take(struct session *session, const struct efalnet_wire_command *com
 
 void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
 {
-    take(session, command, session->operations.used >= IN_FLIGHT_MAX || session->waiting_count);
+    take(session, command,
+         session->operations.used >= server_limits.in_flight || session->waiting_count);
 }
 
 static void stop_waiting(struct session *session, struct waiting_transfer *transfer)
 {
+    assert(session->waiting_count > 0 && session->slots[transfer->command.slot].object == transfer);
     list_leave(&transfer->node);
     session->waiting_count--;
     free_slot(session, transfer->command.slot);
@@ -121,7 +122,7 @@ void session_cancel_waiting(struct session *session, struct waiting_transfer *tr
 static bool may_start_waiting(const struct session *session)
 {
     return session->waiting_count && !session->ending &&
-           session->operations.used - session->waiting_count < IN_FLIGHT_MAX;
+           session->operations.used - session->waiting_count < server_limits.in_flight;
 }
 
 static bool start_waiting(struct poller *poller)

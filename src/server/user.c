@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* However small, a region takes one of the daemon's mappings and some of the device's keys. */
+/* However small, a region takes one of the daemon's mappings and some of the device's MRs. */
 #define USER_REGIONS_MAX 4096U
 
 void user_set_limits(struct user *user, const struct user_limits *limits)

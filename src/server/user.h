@@ -1,4 +1,4 @@
-/* What all the clients of one user have, and its limits. For the control thread. */
+/* The resources that one user's clients hold, and their limits. For the control thread. */
 #pragma once
 
 #include "base/error.h"
@@ -31,7 +31,7 @@ struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user
 void user_free(struct user *user);
 void user_set_limits(struct user *user, const struct user_limits *limits);
 
-/* Its number, if it has no name. NULL without memory. */
+/* The user's name, or its UID if it has none. NULL without memory. */
 const char *user_name(struct user *user);
 
 /* Whether the limits leave room for one more. */

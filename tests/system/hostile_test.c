@@ -204,7 +204,7 @@ Test(hostile, floods_connections)
     assert_unharmed();
     for (size_t i = 0; i < ARRAY_LENGTH(refused); i++)
         raw_expect_goodbye(refused[i], -EDQUOT, "'connections' under 'user_limits'");
-    cr_assert_leq(occurrences(daemon_log(node), "turned a client away"), 30);
+    cr_assert_leq(occurrences(daemon_log(node), "rejected a client"), 30);
     for (size_t i = 0; i < CONNECTIONS; i++)
         close(held[i]->socket);
     assert_nothing_is_left();

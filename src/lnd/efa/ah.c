@@ -1,7 +1,7 @@
 /*
- * Address handles. A device has about a thousand, so at its limit those of idle peers are taken
- * away, and made again when they have something to post. A peer with a transfer keeps its handle:
- * our requests need it, and so do its READs of what we have exposed.
+ * Address handles (AHs). A device has about a thousand. At that limit, the AHs of idle peers are
+ * evicted, and created again when needed. A peer with a transfer keeps its AH: our requests need
+ * it, and so do the peer's READs of our memory.
  */
 #include "lnd/efa/internal.h"
 
@@ -30,13 +30,8 @@ struct eviction {
     struct verbs_ah *ahs[EVICTIONS_PER_CALL];
 };
 
-static bool is_idle(const struct efa_peer *peer)
-{
-    return !peer->initiator.transfers && !peer->responder.transfers && !peer->posted;
-}
-
-/* The clock algorithm: a peer that has posted since the last look is passed over once. */
-static void look_for_idle(struct eviction *eviction)
+/* The clock algorithm: a peer that has posted since the last scan is skipped once. */
+static void scan_for_idle(struct eviction *eviction)
 {
     struct cds_list_head *ah_peers = &eviction->queue->ah_peers;
     const struct cds_list_head *last = ah_peers->prev;
@@ -46,7 +41,8 @@ static void look_for_idle(struct eviction *eviction)
         struct efa_peer *peer = CONTAINER_OF(list_pop(ah_peers), struct efa_peer, ah_node);
 
         seen_all = &peer->ah_node == last;
-        if (is_idle(peer) && !peer->has_posted)
+        if (!peer->initiator.transfers && !peer->responder.transfers && !peer->posted &&
+            !peer->has_posted)
             efa_peer_swap_ah(peer, &eviction->ahs[eviction->count++]);
         else
             list_join(&peer->ah_node, ah_peers);
@@ -58,9 +54,9 @@ static void evict(void *argument)
 {
     struct eviction *eviction = argument;
 
-    look_for_idle(eviction);
+    scan_for_idle(eviction);
     if (eviction->count == 0)
-        look_for_idle(eviction);
+        scan_for_idle(eviction);
 }
 
 static void ah_arrived(struct task *task)
@@ -102,7 +98,7 @@ void efa_peer_request_ah(struct efa_peer *peer)
 
 /* On the control thread. */
 
-/* Returns whether any port had a handle to give up. */
+/* Returns whether any NI queue had an idle AH to evict. */
 static bool reclaim(struct efa_ni *ni)
 {
     bool found = false;
@@ -121,6 +117,7 @@ static bool reclaim(struct efa_ni *ni)
 
 void efa_cm_release_ah(struct efa_cm_work *work)
 {
+    assert(worker_is_current(efa_control(work->ni)));
     if (work->ah)
         verbs_ah_release(work->ni->device, work->ah);
     work->ah = NULL;
@@ -192,7 +189,7 @@ void efa_cm_await_ah(struct efa_cm_work *work, void (*ah_done)(struct efa_cm_wor
         ah_done(work);
         return;
     }
-    /* Where others wait already, no peer was idle a moment ago. */
+    /* If other work is waiting, the last scan found no idle AH, so it is not repeated. */
     int status = cds_list_empty(&manager->ah_waiters) ? acquire_or_evict(work, &error)
                                                       : efa_cm_acquire_ah(work, &error);
     if (status != -ENOMEM) {
@@ -203,15 +200,4 @@ void efa_cm_await_ah(struct efa_cm_work *work, void (*ah_done)(struct efa_cm_wor
     list_join(&work->node, &manager->ah_waiters);
     manager->ah_retry.run = retry;
     worker_timer_ensure(control, &manager->ah_retry, RETRY_INTERVAL);
-}
-
-void efa_cm_fail_ah_waiters(struct efa_manager *manager)
-{
-    struct cds_list_head *node;
-
-    worker_timer_cancel(&manager->ah_retry);
-    while ((node = list_pop(&manager->ah_waiters))) {
-        efa_cm_of_node(node)->cause = EFA_STOPPED;
-        efa_cm_of_node(node)->ah_done(efa_cm_of_node(node));
-    }
 }

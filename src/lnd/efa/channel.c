@@ -15,7 +15,7 @@ static void report_broken(struct task *task)
 bool efa_channel_has_frame(const struct efa_channel *channel,
                            const struct verbs_completion *receive)
 {
-    /* A broken queue flushes all its receives, which says nothing about any peer. */
+    /* A broken QP flushes all its receives, which says nothing about any peer. */
     if (receive->result != VERBS_OK && !channel->broken)
         lnet_count_malformed(efa_channel_owner(channel), channel->ni, NULL,
                              verbs_explain(receive->vendor_error));
@@ -49,7 +49,7 @@ static bool poll_queue(struct poller *poller)
     struct verbs_completion completions[COMPLETIONS_PER_POLL];
     size_t count = verbs_qp_poll(channel->qp, completions, COMPLETIONS_PER_POLL);
 
-    /* Also with no completion: a QP that refuses its receives gives none. */
+    /* Checked even with no completion: a QP that refuses its receives gives none. */
     if (!channel->broken && verbs_qp_is_broken(channel->qp)) {
         channel->broken = true;
         lnet_ni_get(channel->ni, efa_channel_owner(channel));
@@ -72,7 +72,7 @@ static bool park(struct poller *poller)
     return !poll_queue(poller);
 }
 
-/* A look that finds nothing earns no spinning. */
+/* `busy_at` is kept, so that the worker does not spin after an empty poll. */
 static void poll_timer_expired(struct timer *timer)
 {
     struct efa_channel *channel = CONTAINER_OF(timer, struct efa_channel, poll_timer);

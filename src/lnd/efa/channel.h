@@ -1,4 +1,4 @@
-/* A verbs queue on a worker: polled while it is busy, and waited for when it is not. */
+/* A QP on a worker, which polls it while it is busy and sleeps on it when it is idle. */
 #pragma once
 
 #include "lnd/efa/frame.h"
@@ -13,7 +13,7 @@ struct efa_channel {
                      size_t count);
     struct poller poller;
     ev_io readable;
-    struct timer poll_timer;     /* in its place, on a device with no completion channel */
+    struct timer poll_timer;     /* for a device with no completion channel */
     struct timer withhold_timer; /* while a fault rule keeps receives unposted */
     uint64_t withhold_fault_id;
     struct task start;
@@ -26,10 +26,10 @@ int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_qp_options *options, struct error *error);
 void efa_channel_start(struct efa_channel *channel);
 
-/* On the worker, or on the control thread while that is not running. It may be repeated. */
+/* On the worker, or on the control thread if the worker is stopped. It may be repeated. */
 void efa_channel_close(struct efa_channel *channel);
 
-/* Whether a receive has brought one. A failure is counted. */
+/* Whether a receive completion holds a frame. A failed one is counted. */
 bool efa_channel_has_frame(const struct efa_channel *channel,
                            const struct verbs_completion *receive);
 

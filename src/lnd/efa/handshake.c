@@ -13,7 +13,7 @@
 
 #include <errno.h>
 
-/* A kernel with a half-open responder of ours answers only after 480 s without a probe. */
+/* A kernel whose responder for us is half-open answers only after 480 s with no probe. */
 #define PROBE_INTERVAL_MIN (500 * MILLISECOND)
 #define PROBE_INTERVAL_MAX (600 * SECOND)
 
@@ -23,7 +23,7 @@
 #define STALE_ROUNDS_MAX 3
 #define TRUSTED_FRAMES_PER_SECOND 8U
 
-/* Makes the letter a handshake frame of ours. Each type takes the fields that it needs. */
+/* Fills in a handshake frame of ours. The encoder takes the fields that the type needs. */
 static void compose(struct efa_cm_work *work, enum efa_type type, uint8_t version,
                     uint64_t peer_epoch, int status)
 {
@@ -64,11 +64,12 @@ static void fail_unreachable(struct efa_peer *peer, const char *cause)
     efa_transfers_peer_lost(peer);
 }
 
-/* Enters the state, and returns the letter that begins it. NULL if the handshake has failed. */
+/* Enters the state, and returns the CM work for its step. NULL if out of memory. */
 static struct efa_cm_work *enter(struct efa_peer *peer, enum efa_state state)
 {
     struct efa_handshake *handshake = &peer->handshake;
 
+    assert(state != EFA_INACTIVE && state != EFA_ACTIVE);
     peer->initiator.state = state;
     handshake->attempt++;
     handshake->retry_at = efa_now(peer) + handshake->interval;
@@ -159,7 +160,7 @@ void efa_handshake_drive(struct efa_peer *peer)
         lnd_peer_report_failure(&peer->lnet);
     if (state == EFA_PROBE_TCP || efa_now(peer) < handshake->retry_at)
         return;
-    /* From the probe also after a CONN_REQ, which a kernel with no responder leaves unanswered. */
+    /* An unanswered CONN_REQ also restarts at the probe: a kernel may have lost its responder. */
     peer->initiator.counters.retries++;
     handshake->interval = MIN(2 * handshake->interval, PROBE_INTERVAL_MAX);
     if (may_have_moved(peer))
@@ -185,34 +186,27 @@ bool efa_handshake_has_expired(const struct efa_peer *peer)
                peer->handshake.retry_at + PROBE_INTERVAL_MAX;
 }
 
-/* The letter takes the old handle away with it. */
+/* The work takes the old AH to the control thread, which releases it. */
 static void adopt_address(struct efa_peer *peer, struct efa_cm_work *work)
 {
     struct efa_channel *channel = &efa_queue_of(peer)->channel;
 
     if (channel->qp)
-        efa_channel_flush(channel); /* the open batch may name the old handle */
+        efa_channel_flush(channel); /* the open batch may name the old AH */
     if (work->ah || !efa_peer_is_at(peer, &work->address))
         efa_peer_swap_ah(peer, &work->ah);
     peer->address = work->address;
     peer->has_address = true;
 }
 
-static struct efa_peer *peer_awaiting(const struct efa_cm_work *work)
-{
-    struct efa_peer *peer = efa_cm_peer(work);
-
-    return peer && peer->handshake.attempt == work->attempt &&
-                   peer->initiator.state != EFA_INACTIVE && peer->initiator.state != EFA_ACTIVE
-               ? peer
-               : NULL;
-}
-
 void efa_handshake_resolved(struct task *task)
 {
     struct efa_cm_work *work = efa_cm_of_task(task);
-    struct efa_peer *peer = peer_awaiting(work);
+    struct efa_peer *peer = efa_cm_peer(work);
 
+    if (peer &&
+        (peer->handshake.attempt != work->attempt || peer->initiator.state != EFA_PROBE_TCP))
+        peer = NULL; /* the handshake has moved on */
     if (peer && work->out_of_ahs) {
         fail(peer, -ENOBUFS, work->cause);
     } else if (peer && work->cause) {
@@ -220,7 +214,7 @@ void efa_handshake_resolved(struct task *task)
     } else if (peer) {
         adopt_address(peer, work);
         peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
-        peer->handshake.ended_attempt = peer->handshake.attempt; /* those went to the old one */
+        peer->handshake.ended_attempt = peer->handshake.attempt; /* sent to the old address */
         if (peer->is_self)
             connect_to_self(peer);
         else
@@ -234,7 +228,7 @@ void efa_handshake_send_failed(struct task *task)
     struct efa_cm_work *work = efa_cm_of_task(task);
     struct efa_peer *peer = efa_cm_peer(work);
 
-    /* Any probe of this handshake counts, since a device can take longer to fail than we wait. */
+    /* Any probe of this handshake counts: the device may report it after we have retried. */
     if (peer && work->attempt > peer->handshake.ended_attempt &&
         (peer->initiator.state == EFA_PROBE_EFA || peer->initiator.state == EFA_ESTABLISH)) {
         peer->handshake.ended_attempt = peer->handshake.attempt;
@@ -254,6 +248,7 @@ static void take_probe_response(struct efa_peer *peer, const struct efa_frame *f
     int status = efa_status_to_errno(frame->status);
     uint8_t common = MIN(frame->highest_version, EFA_VERSION);
 
+    assert(peer->initiator.state == EFA_PROBE_EFA);
     handshake->ended_attempt = handshake->attempt;
     handshake->interval = PROBE_INTERVAL_MIN;
     if (status == -EPROTONOSUPPORT && common < handshake->version &&
@@ -276,8 +271,8 @@ static void take_probe_response(struct efa_peer *peer, const struct efa_frame *f
 }
 
 /*
- * A kernel that we left half-open in an earlier life answers to our old epoch. The CONN_REQ has
- * made that responder active, and only an active one is replaced by a probe with a new epoch.
+ * A kernel that we left half-open before our restart answers to our old epoch. Our CONN_REQ has
+ * made that responder active, and a probe with a new epoch replaces only an active one.
  */
 static void replace_stale_responder(struct efa_peer *peer)
 {
@@ -291,6 +286,7 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
 {
     int status = efa_status_to_errno(frame->status);
 
+    assert(peer->initiator.state == EFA_ESTABLISH);
     if (peer->handshake.met_stale_responder) {
         replace_stale_responder(peer);
         return;
@@ -307,13 +303,13 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
         report_established(peer);
 }
 
-/* These return whether the letter has become the answer. */
+/* These return whether `work` now holds an answer to send. */
 
 static bool take_probe(struct efa_peer *peer, struct efa_cm_work *work)
 {
     const struct efa_frame *frame = &work->frame;
 
-    /* A lower epoch may be a straggler from a life that we never met. Its CONN_REQ will tell. */
+    /* An unknown lower epoch may be a delayed frame, so only a CONN_REQ changes to it. */
     if (peer && (frame->epoch >= peer->epoch || frame->epoch == peer->previous_epoch) &&
         !efa_peer_learn_epoch(peer, frame->epoch))
         return false;
@@ -334,7 +330,7 @@ static bool take_request(struct efa_cm_work *work)
             efa_connection_activate(&peer->responder, frame->qps, frame->qp_count, efa_now(peer));
     if (status == 0) {
         adopt_address(peer, work);
-        /* It is there, so a handshake of ours that is backing off may go on at once. */
+        /* The peer is alive, so our own handshake need not back off any longer. */
         if (peer->handshake.interval > PROBE_INTERVAL_MIN) {
             peer->handshake.interval = PROBE_INTERVAL_MIN;
             peer->handshake.retry_at = efa_now(peer);
@@ -345,7 +341,7 @@ static bool take_request(struct efa_cm_work *work)
     return true;
 }
 
-/* Anybody can claim a known NID, so it must name the known device too, and not call too often. */
+/* Anyone can forge a NID, so a trusted frame also has the known GID and a modest rate. */
 static bool is_trusted(struct efa_peer *peer, const struct efa_cm_work *work)
 {
     struct efa_handshake *handshake = &peer->handshake;

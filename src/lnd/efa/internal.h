@@ -1,20 +1,20 @@
-/* The objects of the EFA transport, and what its files offer each other. */
+/* The objects of the EFA LND, and the functions that its files share. */
 #pragma once
 
 #include "lnd/efa/channel.h"
-#include "lnet/core/node.h"
+#include "lnd/efa/limits.h"
 #include "rdma/region.h"
 
-#define EFA_TRANSFERS_MAX (1U << 18) /* of a port */
+#define EFA_TRANSFERS_MAX (1U << 18) /* of an NI queue; a cookie has 18 bits for the index */
 
-/* The control thread's end of the handshakes. */
+/* The connection manager (CM): the QP that carries handshakes, on the control thread. */
 struct efa_manager {
     struct efa_channel channel;
     struct cds_list_head send_queue;
     struct cds_list_head posted;
-    struct cds_list_head rnr_waiters; /* by a busy receiver */
-    struct cds_list_head ah_waiters;  /* waiting for the device to have room for a handle */
-    struct cds_list_head untrusted;   /* answers to them, waiting their turn */
+    struct cds_list_head rnr_waiters; /* to be sent again, since the receiver was not ready */
+    struct cds_list_head ah_waiters;  /* waiting for the device to have a free AH */
+    struct cds_list_head untrusted;   /* answers to untrusted NIDs that wait to become active */
     struct flush flush;
     struct timer retry;
     struct timer ah_retry;
@@ -30,7 +30,7 @@ struct efa_ni {
     struct efa_manager manager;
     ev_io device_events;
 
-    /* What the descriptor of an empty reply names, since a kernel READs even that. */
+    /* The source of an empty REPLY. The kernel READs even that, so it needs a valid rkey. */
     void *blank_page;
     struct verbs_mr blank_mr;
 };
@@ -42,8 +42,8 @@ struct efa_queue {
     struct pool transfer_pool;
     struct cds_list_head transfers;
     struct cds_list_head ready;        /* peers with something to post */
-    struct cds_list_head paused;       /* peers whose receiver was busy */
-    struct cds_list_head ah_peers;     /* peers with an address handle */
+    struct cds_list_head paused;       /* peers that back off after an RNR error */
+    struct cds_list_head ah_peers;     /* peers that hold an AH */
     struct cds_list_head slab_waiters; /* transfers */
     struct flush slab_retry;
     struct flush flush;
@@ -54,13 +54,13 @@ struct efa_queue {
 /* Named as in the kernel. A responder is only ever inactive or active. */
 enum efa_state {
     EFA_INACTIVE,
-    EFA_PROBE_TCP, /* finding the peer's address, and making a handle for it */
+    EFA_PROBE_TCP, /* resolving the peer's address, and creating its AH */
     EFA_PROBE_EFA,
     EFA_ESTABLISH,
     EFA_ACTIVE,
 };
 
-/* Serves one direction of requests. */
+/* An initiator carries our requests, and a responder the peer's. */
 struct efa_connection {
     enum efa_state state;
     uint32_t qp_count; /* the list outlives the active state, for answers that are still owed */
@@ -73,8 +73,8 @@ struct efa_connection {
 };
 
 struct efa_handshake {
-    uint32_t attempt;       /* counts its steps, to tell whose report a letter is */
-    uint32_t ended_attempt; /* the failure of this one or an earlier one is old news */
+    uint32_t attempt;       /* numbers each step, to match CM work with it */
+    uint32_t ended_attempt; /* failures up to this attempt are ignored */
     uint8_t version;
     uint8_t stale_rounds;
     bool met_stale_responder;
@@ -85,7 +85,7 @@ struct efa_handshake {
     nanos interval;
     nanos retry_at;
     nanos received_since;
-    uint32_t received; /* its own probes and CONN_REQs */
+    uint32_t received; /* the peer's CONN_PROBEs and CONN_REQs since `received_since` */
 };
 
 struct efa_peer {
@@ -93,8 +93,8 @@ struct efa_peer {
     bool is_self;
     bool has_address;
     bool awaits_ah;
-    bool has_posted;     /* since the last look for idle handles */
-    bool has_requested;  /* ever, of us */
+    bool has_posted;     /* since the last scan for idle AHs */
+    bool has_requested;  /* the peer has sent us a request */
     struct verbs_ah *ah; /* or NULL */
     struct cds_list_head ah_node;
     struct efa_address address;
@@ -108,12 +108,12 @@ struct efa_peer {
     nanos completed_at;
 
     struct cds_list_head requests; /* transfers that need an active initiator to go on */
-    struct cds_list_head answers;  /* those that do not */
+    struct cds_list_head answers;  /* READs and answers, which need none */
     struct cds_list_head ni_queue_node;
     uint32_t posted;
-    nanos pause; /* 0 unless its receiver has been busy since `busy_since` */
+    nanos pause; /* the RNR back-off; 0 unless RNR errors began at `busy_since` */
     nanos busy_since;
-    nanos paused_until; /* 0 unless it is on the port's list of paused peers */
+    nanos paused_until; /* 0 unless it is on the NI queue's `paused` list */
 };
 
 enum efa_step {
@@ -125,7 +125,7 @@ enum efa_step {
     EFA_SEND_GET_ACK,
     EFA_SEND_ANSWER,
     EFA_READ,
-    /* Waiting for somebody else. */
+    /* Waiting for LNet, the handshake, the peer or the registrar. */
     EFA_AWAIT_MATCH,
     EFA_AWAIT_QPS,
     EFA_AWAIT_GET_ACK,
@@ -136,16 +136,16 @@ enum efa_step {
 struct efa_transfer {
     enum efa_step step;
     bool posted;
-    bool awaits_registrar; /* which has a task of it, and posts that back */
+    bool awaits_registrar; /* for an MR or a revocation */
     bool incoming;         /* the peer began it */
     uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
     uint8_t resends;
-    int status;  /* that its answer or its message will get */
-    uint64_t id; /* its part of a cookie */
+    int status;  /* for its answer or its message */
+    uint64_t id; /* the low 48 bits of its cookies */
     struct efa_peer *peer;
     struct efa_connection *connection;
-    struct lnet_message *message; /* NULL once it has been given back */
-    uint64_t epoch;               /* of the peer that knows of it; 0 while none does */
+    struct lnet_message *message; /* NULL once it has been returned to LNet */
+    uint64_t epoch;               /* of the peer that knows the transfer; 0 while none does */
     uint64_t peer_cookie;
     struct efa_descriptor source;
     uint32_t bytes_read;    /* of `source`; a sink of several slices takes a READ for each */
@@ -184,7 +184,7 @@ static inline nanos efa_now(const struct efa_peer *peer)
     return peer->lnet.queue->worker->now;
 }
 
-/* Room for all that the device can carry, since a QP may not survive a receive that overflows. */
+/* The device's longest SEND, since a receive that overflows may break the QP. */
 static inline uint32_t efa_frame_size(const struct efa_ni *ni)
 {
     return MAX(verbs_device_info(ni->device)->send_size, EFA_FRAME_MAX);
@@ -200,7 +200,7 @@ static inline bool efa_peer_is_at(const struct efa_peer *peer, const struct efa_
     return memcmp(peer->address.gid, address->gid, sizeof address->gid) == 0;
 }
 
-/* An interface's connection to itself serves both directions. */
+/* An NI's connection to itself serves both directions. */
 static inline struct efa_connection *efa_responder(struct efa_peer *peer)
 {
     return peer->is_self ? &peer->initiator : &peer->responder;
@@ -213,7 +213,10 @@ void efa_ni_fail(struct lnet_ni *ni, const char *cause);
 
 /* manager.c */
 
-/* What passes between the manager and the worker of a peer. The control thread frees it. */
+/*
+ * One piece of CM work: a handshake frame, an address to resolve or an AH to acquire. It passes
+ * between the control thread and the peer's worker. The control thread frees it.
+ */
 struct efa_cm_work {
     struct task task;
     struct cds_list_head node;
@@ -223,15 +226,15 @@ struct efa_cm_work {
     struct verbs_ah *ah; /* a reference, or NULL */
     uint32_t attempt;
     unsigned rnr_retries;
-    bool inbound;      /* by a peer's frame */
-    bool untrusted;    /* an answer to a NID that has never exchanged data with us */
-    bool is_active;    /* it counts among the strangers that are being served */
-    bool out_of_ahs;   /* the fault is that our device is out of address handles */
-    const char *cause; /* why it could not be sent, or the address not found */
-    nanos deadline;    /* of its wait for a handle */
+    bool inbound;      /* it began as a peer's frame */
+    bool untrusted;    /* an answer to a NID that is_trusted() has not accepted */
+    bool is_active;    /* it counts in `untrusted_active` */
+    bool out_of_ahs;   /* the cause is that our device has no free AH */
+    const char *cause; /* why it has failed, or NULL */
+    nanos deadline;    /* of its wait for an AH */
     void (*ah_done)(struct efa_cm_work *work);
     struct efa_frame frame;
-    uint8_t qps[]; /* room for the frame's, and for one at least */
+    uint8_t qps[]; /* room for the frame's QP list, and for one QP at least */
 };
 
 #define EFA_STOPPED "our interface has stopped"
@@ -246,49 +249,42 @@ void efa_cm_discard(struct efa_cm_work *work);
 /* Sends the frame to `address`. A failure comes back to efa_handshake_send_failed(). */
 void efa_cm_send(struct efa_cm_work *work);
 
-/* For the control thread: passes the letter to the peer's worker. */
+/* For the control thread: passes the work to the peer's worker. */
 void efa_cm_to_worker(struct efa_cm_work *work, void (*run)(struct task *));
 
-static inline struct efa_cm_work *efa_cm_of_task(struct task *task)
-{
-    return CONTAINER_OF(task, struct efa_cm_work, task);
-}
-
-static inline struct efa_cm_work *efa_cm_of_node(struct cds_list_head *node)
-{
-    return CONTAINER_OF(node, struct efa_cm_work, node);
-}
+#define efa_cm_of_task(pointer) CONTAINER_OF(pointer, struct efa_cm_work, task)
+#define efa_cm_of_node(pointer) CONTAINER_OF(pointer, struct efa_cm_work, node)
 
 static inline struct efa_queue *efa_cm_ni_queue(const struct efa_cm_work *work)
 {
     return CONTAINER_OF(lnet_ni_queue_for(&work->ni->lnet, &work->peer), struct efa_queue, lnet);
 }
 
-/* For the port's worker. NULL if there is no link. */
+/* For the peer's worker. NULL if there is no LND peer. */
 static inline struct efa_peer *efa_cm_peer(const struct efa_cm_work *work)
 {
+    assert(worker_is_current(efa_cm_ni_queue(work)->lnet.worker));
     return efa_peer_of(lnd_peer_find(&efa_cm_ni_queue(work)->lnet, &work->peer));
 }
 
-/* handle.c */
+/* ah.c */
 
-/* For the control thread: gets the handle for `address` if the device has room for it now. */
+/* For the control thread: acquires the AH for `address` if the device has room for it now. */
 int efa_cm_acquire_ah(struct efa_cm_work *work, struct error *error);
 void efa_cm_release_ah(struct efa_cm_work *work);
 
-/* Makes room or waits for it. Calls `addressed`, now or later, with `handle` or `fault` set. */
+/* Evicts idle AHs or waits. Calls `ah_done`, now or later, with `ah` or `cause` set. */
 void efa_cm_await_ah(struct efa_cm_work *work, void (*ah_done)(struct efa_cm_work *));
-void efa_cm_fail_ah_waiters(struct efa_manager *manager);
 
-/* For the peer's worker. Either handle may be NULL. */
+/* For the peer's worker. Either AH may be NULL. */
 void efa_peer_swap_ah(struct efa_peer *peer, struct verbs_ah **ah);
 
-/* Asks the control thread for one, and schedules the peer when it has come. */
+/* Asks the control thread for an AH, and schedules the peer when that arrives. */
 void efa_peer_request_ah(struct efa_peer *peer);
 
-/* fault.c, for a channel whose owner has faults */
+/* fault.c, for a channel whose worker has fault rules */
 
-/* Returns whether the step is not to be posted, and then how it completes. */
+/* Returns true, and the step's completion, if a rule stops the step from being posted. */
 bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, unsigned step,
                           struct verbs_completion *completion);
 void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame);
@@ -297,23 +293,23 @@ void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *p
 bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame *frame,
                              const uint8_t *bytes);
 
-/* locate.c */
+/* resolve.c */
 
-/* For a worker: fills in `address` and `handle`, or `fault`, for efa_handshake_resolved(). */
+/* For a worker: sets `address` and `ah`, or `cause`, for efa_handshake_resolved(). */
 void efa_cm_resolve(struct efa_cm_work *work);
 
 /* handshake.c */
 
-/* Something waits for the initiator: begins a handshake, or repeats a step that is overdue. */
+/* Begins a handshake if the initiator is inactive, or repeats a step that is overdue. */
 void efa_handshake_drive(struct efa_peer *peer);
 
-/* Shakes hands again if the peer has been silent, which shows whether it is there and the same. */
+/* Repeats the handshake with a silent peer, to learn whether it has died or restarted. */
 void efa_handshake_probe(struct efa_peer *peer);
 
-/* Whether the peer has been left in silence for so long that the back-off has done its job. */
+/* Whether no probe has been sent for the longest back-off, which then starts afresh. */
 bool efa_handshake_has_expired(const struct efa_peer *peer);
 
-/* Tasks from the manager, on a letter. */
+/* The tasks with which the CM returns work to the peer's worker. */
 void efa_handshake_take_frame(struct task *task);
 void efa_handshake_resolved(struct task *task);
 void efa_handshake_send_failed(struct task *task);
@@ -331,35 +327,35 @@ void efa_peer_describe(struct lnd_peer *lnd_peer, lnet_connection_visitor *visit
 /* Whether the initiator may carry a request. One that has been idle too long is retired. */
 bool efa_peer_can_request(struct efa_peer *peer);
 
-/* The same at a glance, for one that was used within the shortest peer_timeout. */
+/* The fast path of efa_peer_can_request(): no peer_timeout is shorter than a second. */
 static inline bool efa_peer_is_in_use(const struct efa_peer *peer)
 {
     return peer->initiator.state == EFA_ACTIVE && efa_now(peer) - peer->initiator.used_at < SECOND;
 }
 
-/* From when a new initiator counts as idle. The peer's responder began with our CONN_REQ. */
+/* When a new initiator's idle time began. The peer's responder dates from our CONN_REQ. */
 nanos efa_peer_idle_since(const struct efa_peer *peer);
 
-/* Notes the peer's epoch, and ends what belonged to an earlier one. False if this one is old. */
+/* Records the peer's epoch, and aborts the transfers of an earlier one. False if it is stale. */
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);
 
 /* `qps` is as on the wire. */
 int efa_connection_activate(struct efa_connection *connection, const uint8_t *qps, uint32_t count,
                             nanos now);
 
-/* port.c */
+/* queue.c */
 
 int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
 void efa_queue_stop(struct efa_queue *queue);
 void efa_queue_destroy(struct efa_queue *queue);
 
-/* A peer may hold a quarter of the send slots that are free, so each that stalls leaves most. */
+/* A peer may hold a quarter of the free send slots, so that a stalled one cannot take all. */
 static inline bool efa_peer_may_post(const struct efa_peer *peer)
 {
     return peer->posted * 4 < verbs_qp_room(efa_queue_of(peer)->channel.qp);
 }
 
-/* Whether a step may be posted at once: it has room, and passes nothing that waits. */
+/* Whether a step may be posted at once: the peer has room, and nothing is queued before it. */
 static inline bool efa_queue_is_clear(struct efa_peer *peer)
 {
     return peer->ah && !peer->paused_until && cds_list_empty(&efa_queue_of(peer)->ready) &&
@@ -367,41 +363,44 @@ static inline bool efa_queue_is_clear(struct efa_peer *peer)
            efa_peer_may_post(peer);
 }
 
-/* The peer may have something to post. */
+/* Puts the peer on the ready list if it has something to post. */
 void efa_queue_schedule(struct efa_peer *peer);
 
-/* Its receiver is busy, so post nothing for a while. */
+/* After an RNR error: posts nothing to the peer for a time that doubles. */
 void efa_queue_pause(struct efa_peer *peer);
 
 /* transfer.c */
 
-/* NULL if the port has too many. */
+/* NULL if the NI queue's pool is empty. */
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message);
 void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step);
 
-/* Gives the message back, and goes on to send the frame of `done_type` with this status. */
+/* Returns the message to LNet, and sends the frame of `done_type` with `status`. */
 void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status);
 
 /* Answers a GETR_REQ with a NACK. */
 void efa_transfer_refuse_get(struct efa_transfer *transfer, int status);
 
-/* The peer reads no more. Gives back the message and the key, and frees the transfer. */
+/* Frees the transfer and returns its message to LNet. The peer must have stopped reading. */
 void efa_transfer_finalize(struct efa_transfer *transfer, int status);
 
-/* Ends it with no word from the peer, so first revokes a key that the peer may know. */
+/* The same for an IMMEDIATE that has been sent, which holds no grant and no slab. */
+void efa_transfer_finalize_immediate(struct efa_transfer *transfer);
+
+/* Ends a transfer without the peer's answer. An rkey that the peer may know is revoked first. */
 void efa_transfer_abort(struct efa_transfer *transfer, int status);
 
-/* Ends it in the way that its step needs, which may be with an answer to the peer. */
+/* Ends a transfer at any step, with an answer to the peer if one is owed. */
 void efa_transfer_expire(struct efa_transfer *transfer, int status);
 
 /* Ends a request that the peer has certainly not received. */
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status);
 
-/* The transfer that a cookie or a work request's tag names, if it is still the same one. */
+/* The transfer that a cookie or a WR context names. NULL if it has ended. */
 struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie);
 
-/* A cookie is a label (16 bits) and a name: the generation (30) and the index (18). */
+/* A cookie is a label (16 bits) and an ID: the generation (30) and the pool index (18). */
 #define EFA_ID_BITS 48
 
 static inline uint64_t efa_transfer_cookie(const struct efa_transfer *transfer, uint16_t label)
@@ -414,7 +413,7 @@ static inline uint16_t efa_cookie_label(uint64_t cookie)
     return (uint16_t)(cookie >> EFA_ID_BITS);
 }
 
-/* The label of the cookies that this incarnation of the peer is given. */
+/* The label of the cookies that are sent to the peer in its present epoch. */
 static inline uint16_t efa_epoch_label(const struct efa_peer *peer)
 {
     return (uint16_t)random_mix(peer->epoch);
@@ -442,17 +441,17 @@ static inline enum efa_step efa_step_after(enum efa_step step)
 void efa_transfers_sweep(struct timer *timer);
 void efa_transfers_fail_queued(struct efa_peer *peer, int status);
 
-/* The peer is gone, or is another one now: ends what only it could bring to an end. */
+/* The peer has died or restarted: aborts the transfers that wait for its answer. */
 void efa_transfers_peer_lost(struct efa_peer *peer);
 
-/* The port's queue has been closed. */
+/* Aborts every transfer, after the QP has been destroyed. */
 void efa_transfers_abort(struct efa_queue *queue);
 
 /* send.c */
 
 void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
-/* Adds the transfer's step to the port's open batch. */
+/* Adds the transfer's step to the QP's open batch. */
 void efa_post(struct efa_transfer *transfer);
 void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion);
 
@@ -481,7 +480,7 @@ static inline void efa_transfer_end_grant(struct efa_transfer *transfer)
         verbs_grant_end(&transfer->grant);
 }
 
-/* Finishes the transfer once the peer can no longer read its source. */
+/* Finalizes the transfer once the peer can no longer read its source. */
 void efa_transfer_revoke(struct efa_transfer *transfer);
 
 void efa_queue_retry_slabs(struct flush *flush);

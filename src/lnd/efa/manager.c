@@ -1,31 +1,23 @@
-/* The manager QP, on the control thread. It carries handshake frames to and from the workers. */
+/* The CM's QP, on the control thread. It carries handshake frames to and from the workers. */
 #include "lnd/efa/internal.h"
 #include "lnet/diag/trace.h"
 
 #include <stdlib.h>
 
-/* The kernel's with small NIDs. With large ones it keeps our NID the same across restarts. */
+/* The kernel's qkey for small NIDs. A large NID holds it, so it must survive a restart. */
 #define MANAGER_QKEY 0x1111U
 
 #define SEND_DEPTH 256U
 #define RECEIVE_DEPTH 128U
 #define RNR_RETRY 6
 #define RNR_DELAY (10 * MILLISECOND)
-#define RNR_RETRIES_MAX 500U
-#define INBOUND_MAX 32768U
-
-/*
- * An answer to a NID that is not there holds a send slot and an address handle until the device
- * gives up. So strangers get only a share of both, and a queue of their own.
- */
-#define UNTRUSTED_ACTIVE_MAX 64U
-#define UNTRUSTED_QUEUED_MAX 16384U
 
 static void free_work(struct task *task)
 {
     struct efa_cm_work *work = efa_cm_of_task(task);
     struct efa_manager *manager = &work->ni->manager;
 
+    assert(manager->inbound_count >= work->inbound && manager->untrusted_active >= work->is_active);
     efa_cm_release_ah(work);
     manager->inbound_count -= work->inbound;
     manager->untrusted_active -= work->is_active;
@@ -85,7 +77,7 @@ static void send_ended(struct efa_manager *manager, const struct verbs_completio
     list_leave(&work->node);
     if (completion->result == VERBS_OK) {
         free_work(&work->task);
-    } else if (completion->result == VERBS_RNR && work->rnr_retries++ < RNR_RETRIES_MAX) {
+    } else if (completion->result == VERBS_RNR && work->rnr_retries++ < efa_limits.cm_rnr_retries) {
         list_join(&work->node, &manager->rnr_waiters);
         worker_timer_ensure(manager->channel.worker, &manager->retry, RNR_DELAY);
     } else {
@@ -96,7 +88,7 @@ static void send_ended(struct efa_manager *manager, const struct verbs_completio
         worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
-/* Returns whether a fault rule has ended the letter. */
+/* Returns whether a fault rule has ended the work. */
 static bool inject_fault(struct efa_manager *manager, struct efa_cm_work *work)
 {
     struct verbs_completion completion;
@@ -142,6 +134,7 @@ static void enqueue_send(struct efa_cm_work *work)
 
 static struct efa_cm_work *pop_untrusted(struct efa_manager *manager)
 {
+    assert(manager->untrusted_queued > 0);
     manager->untrusted_queued--;
     return efa_cm_of_node(list_pop(&manager->untrusted));
 }
@@ -150,7 +143,7 @@ static void post_queued(struct flush *flush)
 {
     struct efa_manager *manager = CONTAINER_OF(flush, struct efa_manager, flush);
 
-    while (manager->untrusted_queued && manager->untrusted_active < UNTRUSTED_ACTIVE_MAX) {
+    while (manager->untrusted_queued && manager->untrusted_active < efa_limits.untrusted_active) {
         struct efa_cm_work *work = pop_untrusted(manager);
 
         work->is_active = true;
@@ -172,10 +165,10 @@ static void queue_work(struct task *task)
         efa_cm_await_ah(work, enqueue_send);
         return;
     }
-    if (manager->untrusted_queued == UNTRUSTED_QUEUED_MAX) {
+    if (manager->untrusted_queued == efa_limits.untrusted_queued) {
         log_limited(&control->log_limit, control->loop.now,
                     "%s: dropped a handshake, since %u from new NIDs wait for an answer",
-                    nid_text(&work->ni->lnet.nid).text, UNTRUSTED_QUEUED_MAX);
+                    nid_text(&work->ni->lnet.nid).text, efa_limits.untrusted_queued);
         free_work(&pop_untrusted(manager)->task);
     }
     efa_cm_release_ah(work);
@@ -199,11 +192,6 @@ static void retry_after_rnr(struct timer *timer)
     worker_flush_soon(manager->channel.worker, &manager->flush);
 }
 
-static bool names_its_sender(const struct efa_frame *frame)
-{
-    return frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ;
-}
-
 static const char *check_frame(const struct efa_ni *ni, const struct efa_frame *frame)
 {
     if (nid_equal(&frame->source, &ni->lnet.nid))
@@ -212,7 +200,8 @@ static const char *check_frame(const struct efa_ni *ni, const struct efa_frame *
         return "its epoch is 0";
     if (frame->version == EFA_VERSION_SMALL && nid_is_large(&ni->lnet.nid))
         return "version 0x81 cannot carry our large NID";
-    if (names_its_sender(frame) && nid_is_large(&frame->source)) {
+    if ((frame->type == EFA_CONN_PROBE || frame->type == EFA_CONN_REQ) &&
+        nid_is_large(&frame->source)) {
         struct nid implied = efa_large_nid(nid_net(&frame->source), &frame->address);
 
         if (!nid_equal(&implied, &frame->source))
@@ -237,8 +226,8 @@ static void pass_to_worker(struct efa_ni *ni, const struct efa_frame *frame)
     work->frame.qps = work->qps;
     if (qp_count)
         memcpy(work->qps, frame->qps, qp_count * EFA_QP_SIZE);
-    /* Data will follow, so the peer gets a handle now if there is room for one. */
-    if (frame->type == EFA_CONN_REQ && ni->manager.untrusted_queued < UNTRUSTED_ACTIVE_MAX)
+    /* Data will follow, so the peer gets an AH now if the device has a free one. */
+    if (frame->type == EFA_CONN_REQ && ni->manager.untrusted_queued < efa_limits.untrusted_active)
         (void)efa_cm_acquire_ah(work, &error);
     efa_cm_to_worker(work, efa_handshake_take_frame);
 }
@@ -256,21 +245,12 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
         lnet_count_malformed(control, &ni->lnet, &frame.source, cause);
     else if (frame.type == EFA_CONN_REQ && frame.destination_epoch != ni->epoch)
         control->counters[LNET_STALE_FRAME]++;
-    else if (ni->manager.inbound_count == INBOUND_MAX)
+    else if (ni->manager.inbound_count == efa_limits.cm_inbound)
         log_limited(&control->log_limit, control->loop.now,
                     "%s: dropped a handshake frame, since %u are being handled",
-                    nid_text(&ni->lnet.nid).text, INBOUND_MAX);
+                    nid_text(&ni->lnet.nid).text, efa_limits.cm_inbound);
     else
         pass_to_worker(ni, &frame);
-}
-
-static void take_completion(struct efa_manager *manager, struct verbs_completion *completion)
-{
-    const struct efa_cm_work *work = completion->context.object;
-
-    if (efa_channel_owner(&manager->channel)->has_faults)
-        efa_fault_alter_completion(&manager->channel, &work->peer, work->frame.type, completion);
-    send_ended(manager, completion);
 }
 
 static void complete(struct efa_channel *channel, struct verbs_completion *completions,
@@ -279,8 +259,12 @@ static void complete(struct efa_channel *channel, struct verbs_completion *compl
     struct efa_ni *ni = CONTAINER_OF(channel, struct efa_ni, manager.channel);
 
     for (struct verbs_completion *next = completions; next != completions + count; next++) {
+        const struct efa_cm_work *work = next->context.object;
+
+        if (!next->is_receive && efa_channel_owner(channel)->has_faults)
+            efa_fault_alter_completion(channel, &work->peer, work->frame.type, next);
         if (!next->is_receive)
-            take_completion(&ni->manager, next);
+            send_ended(&ni->manager, next);
         else if (efa_channel_has_frame(channel, next))
             take_frame(ni, next);
     }
@@ -328,7 +312,11 @@ void efa_manager_close(struct efa_ni *ni)
     efa_channel_close(&manager->channel);
     while (manager->untrusted_queued)
         free_work(&pop_untrusted(manager)->task);
-    efa_cm_fail_ah_waiters(manager);
+    while ((node = list_pop(&manager->ah_waiters))) {
+        efa_cm_of_node(node)->cause = EFA_STOPPED;
+        efa_cm_of_node(node)->ah_done(efa_cm_of_node(node));
+    }
+    worker_timer_cancel(&manager->ah_retry);
     worker_flush_cancel(&manager->flush);
     worker_timer_cancel(&manager->retry);
     while ((node = list_pop(&manager->send_queue)) || (node = list_pop(&manager->posted)) ||

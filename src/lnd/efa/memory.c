@@ -55,6 +55,7 @@ static void registration_ended(struct task *task)
 {
     struct efa_transfer *transfer = CONTAINER_OF(task, struct efa_transfer, registration.task);
 
+    assert(transfer->awaits_registrar && !transfer->posted);
     transfer->awaits_registrar = false;
     if (transfer->registration.status)
         efa_transfer_expire(transfer, -ENOMEM);
@@ -102,6 +103,7 @@ static bool copy_to_slab(struct efa_transfer *transfer)
     const struct lnet_buffer *source = &transfer->message->buffer;
     const struct nid *reader = lnd_peer_primary(lnd_peer);
 
+    assert(!transfer->slab && !transfer->grant.rkey);
     transfer->slab = lnet_slab_take(pool, source->length, reader);
     if (!transfer->slab) {
         lnet_slab_pool_wait(pool, &efa_queue_of(transfer->peer)->slab_retry);
@@ -132,12 +134,10 @@ void efa_queue_retry_slabs(struct flush *flush)
 /* For a buffer that the peer may not read in place. Returns false if the transfer must wait. */
 NOINLINE static bool stage(struct efa_transfer *transfer)
 {
-    struct cds_list_head *waiting = &efa_queue_of(transfer->peer)->slab_waiters;
-
     if (copy_to_slab(transfer))
         return true;
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
-    list_join(&transfer->queue_node, waiting);
+    list_join(&transfer->queue_node, &efa_queue_of(transfer->peer)->slab_waiters);
     return false;
 }
 
@@ -165,6 +165,7 @@ static void revoked(struct task *task)
 {
     struct efa_transfer *transfer = CONTAINER_OF(task, struct efa_transfer, grant.task);
 
+    assert(transfer->step == EFA_AWAIT_REVOKE && !transfer->grant.rkey);
     transfer->awaits_registrar = false;
     transfer->peer->lnet.queue->owner->counters[LNET_RKEY_REVOKED] += transfer->grant.retired_rkey;
     efa_transfer_finalize(transfer, transfer->status);

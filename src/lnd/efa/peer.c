@@ -5,15 +5,15 @@
 #include <stdlib.h>
 
 /*
- * A kernel keeps an idle initiator for its peer_timeout, 200 s by its source, and a responder for
- * 300 s more. Neither side says when it lets go. So we stop trusting its responder before 300 s,
- * and keep ours for as long as it would.
+ * A kernel keeps an idle initiator for its peer_timeout, 200 s by default, and a responder for 300
+ * s more. Neither side announces a close. So our initiator expires before 300 s, and our responder
+ * lives as long as the kernel's would.
  */
 #define INITIATOR_IDLE_MAX (290 * SECOND)
 #define KERNEL_PEER_TIMEOUT (200 * SECOND)
 #define RESPONDER_EXTRA_TIME (300 * SECOND)
 
-/* How long after we have met a peer the frames of its earlier lives may still arrive. */
+/* For how long after a new epoch the frames of earlier epochs may still arrive. */
 #define STALE_EPOCH_TIME (10 * SECOND)
 
 /* How long a GETR_ACK is expected after our last request, however short peer_timeout is. */
@@ -40,12 +40,6 @@ nanos efa_peer_idle_since(const struct efa_peer *peer)
 {
     return MIN(efa_now(peer),
                peer->handshake.requested_at + INITIATOR_IDLE_MAX - initiator_life(peer));
-}
-
-static bool responder_has_expired(const struct efa_peer *peer)
-{
-    return efa_now(peer) - peer->responder.used_at >=
-           MAX(peer_timeout(peer), KERNEL_PEER_TIMEOUT) + RESPONDER_EXTRA_TIME;
 }
 
 bool efa_peer_can_request(struct efa_peer *peer)
@@ -84,7 +78,7 @@ static void close_responder(struct efa_peer *peer)
     peer->responder.qp_count = 0;
 }
 
-/* Later, a lower epoch is a clock that was set back, and no epoch is refused for good. */
+/* After STALE_EPOCH_TIME, a lower epoch is accepted: the peer's clock may have been set back. */
 static bool is_stale_epoch(const struct efa_peer *peer, uint64_t epoch)
 {
     return (epoch < peer->epoch || epoch == peer->previous_epoch) &&
@@ -128,7 +122,7 @@ void efa_peer_open(struct lnd_peer *lnd_peer)
     CDS_INIT_LIST_HEAD(&peer->answers);
 }
 
-/* Its handle goes with it to the control thread. */
+/* The AH is released later, by efa_peer_close() on the control thread. */
 void efa_peer_leave(struct lnd_peer *lnd_peer)
 {
     list_leave(&efa_peer_of(lnd_peer)->ah_node);
@@ -138,6 +132,7 @@ void efa_peer_close(struct lnd_peer *lnd_peer)
 {
     struct efa_peer *peer = efa_peer_of(lnd_peer);
 
+    assert(!peer->initiator.transfers && !peer->responder.transfers);
     if (peer->ah)
         verbs_ah_release(efa_ni_of(efa_queue_of(peer))->device, peer->ah);
     free(peer->initiator.qps);
@@ -167,12 +162,14 @@ bool efa_peer_housekeep(struct lnd_peer *lnd_peer)
         (initiator->state == EFA_ACTIVE ? initiator_has_expired(peer)
                                         : efa_handshake_has_expired(peer)))
         initiator->state = EFA_INACTIVE;
-    if (peer->responder.transfers == 0 && responder_has_expired(peer))
+    if (peer->responder.transfers == 0 &&
+        efa_now(peer) - peer->responder.used_at >=
+            MAX(peer_timeout(peer), KERNEL_PEER_TIMEOUT) + RESPONDER_EXTRA_TIME)
         close_responder(peer);
     return is_needed(peer);
 }
 
-/* The protocol cannot tell a peer, whose requests would then vanish, so the responder stays. */
+/* The responder stays: no frame announces a close, so the peer's requests would be lost. */
 unsigned efa_peer_disconnect(struct lnd_peer *lnd_peer)
 {
     struct efa_peer *peer = efa_peer_of(lnd_peer);

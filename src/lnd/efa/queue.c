@@ -6,8 +6,16 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define SEND_DEPTH 1024U
-#define RECEIVE_DEPTH 1024U
+struct efa_limits efa_limits = {
+    .send_depth = 1024,
+    .receive_depth = 1024,
+    .requests_served = 8192,
+    .requests_answered = 16384,
+    .cm_inbound = 32768,
+    .cm_rnr_retries = 500,
+    .untrusted_active = 64,
+    .untrusted_queued = 16384,
+};
 
 /* A few quick retries by the device, then ours, which hold no send slot while they wait. */
 #define RNR_RETRY 3
@@ -34,7 +42,7 @@ NOINLINE void efa_queue_schedule(struct efa_peer *peer)
         worker_flush_soon(queue->lnet.worker, &queue->flush);
 }
 
-/* One step of each ready peer in turn, and one doorbell for them all. */
+/* Posts one step of each ready peer, round-robin, and rings one doorbell for them all. */
 static void post_ready(struct flush *flush)
 {
     struct efa_queue *queue = CONTAINER_OF(flush, struct efa_queue, flush);
@@ -43,7 +51,7 @@ static void post_ready(struct flush *flush)
         struct efa_peer *peer =
             CONTAINER_OF(list_pop(&queue->ready), struct efa_peer, ni_queue_node);
 
-        /* One that has its share comes back with its next completion. */
+        /* A peer that has used its share is scheduled again by its next completion. */
         if (!efa_peer_may_post(peer) || !has_work(peer))
             continue;
         struct cds_list_head *list =
@@ -120,14 +128,13 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     queue->channel.ni = ni;
     queue->channel.worker = &owner->loop;
     queue->channel.complete = complete;
-    /* Random, so that a successor with this QP's number refuses what is meant for it. The highest
-     * bit would take a privilege. */
+    /* Random, so that a later QP with this number refuses old frames. Bit 31 is privileged. */
     queue->qp.qkey = (uint32_t)random_next(&ni->node->control->random) >> 1;
 
     int status = lnet_ni_queue_init(&queue->lnet, ni, owner, error);
     const struct verbs_qp_options options = {
-        .send_depth = SEND_DEPTH,
-        .receive_depth = RECEIVE_DEPTH,
+        .send_depth = efa_limits.send_depth,
+        .receive_depth = efa_limits.receive_depth,
         .frame_size = efa_frame_size(efa_ni_of(queue)),
         .qkey = queue->qp.qkey,
         .rnr_retry = RNR_RETRY,
@@ -146,6 +153,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 
 void efa_queue_stop(struct efa_queue *queue)
 {
+    assert(worker_is_current(queue->lnet.worker));
     efa_channel_close(&queue->channel);
     efa_transfers_abort(queue);
     worker_flush_cancel(&queue->flush);

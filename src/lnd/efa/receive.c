@@ -3,10 +3,6 @@
 
 #include <errno.h>
 
-/* A peer's requests beyond the first limit are refused, and beyond the second not even that. */
-#define REQUESTS_SERVED_MAX 8192U
-#define REQUESTS_ANSWERED_MAX 16384U
-
 static void count_malformed(const struct efa_peer *peer, const char *cause)
 {
     lnet_count_malformed(peer->lnet.queue->owner, peer->lnet.queue->ni, &peer->lnet.nid, cause);
@@ -29,12 +25,12 @@ static void start_read(struct efa_transfer *transfer)
     if (transfer->message->buffer.length)
         efa_transfer_queue(transfer, EFA_READ);
     else
-        efa_transfer_answer(transfer, 0, 0); /* the descriptor may be a leftover */
+        efa_transfer_answer(transfer, 0, 0); /* the descriptor of an empty payload may be stale */
 }
 
 static void send_get_ack(struct efa_transfer *transfer)
 {
-    /* The DONE of an empty reply may never come, and there is no buffer to wait with. */
+    /* The kernel may send no GETR_DONE for an empty REPLY, so the message ends now. */
     if (transfer->message->buffer.length == 0) {
         lnet_message_received(transfer->message, 0);
         transfer->message = NULL;
@@ -42,7 +38,7 @@ static void send_get_ack(struct efa_transfer *transfer)
     efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
 }
 
-/* Takes a request on, once LNet has accepted (0) or refused it. */
+/* Continues an incoming request, once LNet has accepted (0) or refused it. */
 static void proceed(struct efa_transfer *transfer, int status)
 {
     bool is_get = transfer->done_type == EFA_GETR_DONE;
@@ -65,6 +61,7 @@ void efa_resume(struct lnet_message *message, int status)
 {
     struct efa_transfer *transfer = message->lnd_private;
 
+    assert(transfer->step == EFA_AWAIT_MATCH && transfer->message == message);
     if (transfer->done_type != EFA_IMMEDIATE) {
         proceed(transfer, status);
         return;
@@ -74,13 +71,13 @@ void efa_resume(struct lnet_message *message, int status)
     efa_transfer_finalize(transfer, status);
 }
 
-/* An IMMEDIATE cannot be left at its sender, and its receive buffer is needed, so it is copied. */
+/* An IMMEDIATE that must wait is copied to a slab, since its receive buffer is reposted. */
 COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *message,
                                 const uint8_t *payload)
 {
     struct efa_connection *responder = efa_responder(peer);
     uint32_t length = message->header.payload_length;
-    struct efa_transfer *transfer = responder->transfers < REQUESTS_SERVED_MAX
+    struct efa_transfer *transfer = responder->transfers < efa_limits.requests_served
                                         ? efa_transfer_create(peer, responder, message)
                                         : NULL;
 
@@ -118,7 +115,7 @@ static struct efa_transfer *create_incoming(struct efa_peer *peer,
                                             struct efa_connection *connection, uint64_t cookie,
                                             enum efa_type done_type)
 {
-    struct efa_transfer *transfer = connection->transfers < REQUESTS_ANSWERED_MAX
+    struct efa_transfer *transfer = connection->transfers < efa_limits.requests_answered
                                         ? efa_transfer_create(peer, connection, NULL)
                                         : NULL;
 
@@ -138,7 +135,7 @@ static int admit(struct efa_transfer *transfer, const struct efa_frame *frame,
 {
     if (!lnet_ni_is_up(transfer->peer->lnet.queue->ni))
         return -ENETDOWN;
-    if (transfer->connection->transfers > REQUESTS_SERVED_MAX)
+    if (transfer->connection->transfers > efa_limits.requests_served)
         return -ENOMEM;
     return lnet_accept(&transfer->peer->lnet, &frame->header, arrival, &transfer->message);
 }
@@ -177,7 +174,7 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
     struct efa_connection *responder = efa_responder(peer);
 
     if (responder->qp_count == 0) {
-        count_stale(efa_queue_of(peer), frame, "it has not shaken hands");
+        count_stale(efa_queue_of(peer), frame, "it has made no handshake");
         return;
     }
     peer->has_requested = true;
@@ -198,7 +195,7 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
         take_get_request(transfer, frame);
 }
 
-/* The step that the transfer is at for the peer, whose answer may overtake our completion. */
+/* The step as the peer sees it. Its answer may overtake our send completion. */
 static enum efa_step awaited_step(const struct efa_transfer *transfer)
 {
     return transfer->posted ? efa_step_after(transfer->step) : transfer->step;
@@ -228,7 +225,7 @@ static void take_late_get_ack(struct efa_peer *peer, const struct efa_frame *fra
 
     if (!transfer)
         return;
-    /* One for a GET of our last life can come before our handshake ends. The sweep sees to it. */
+    /* A GET from before our restart can be answered before our handshake ends. See await_qps(). */
     transfer->step = EFA_AWAIT_QPS;
     if (peer->initiator.qp_count)
         efa_transfer_answer(transfer, -ECOMM, 0);
@@ -284,7 +281,7 @@ NOINLINE FLATTEN void efa_take_frame(struct efa_queue *queue, const uint8_t *byt
     if (frame.destination_epoch != ni->epoch) {
         count_stale(queue, &frame, "it is for an earlier epoch of ours");
     } else if (!peer) {
-        count_stale(queue, &frame, "it has not shaken hands");
+        count_stale(queue, &frame, "it has made no handshake");
     } else {
         peer->heard_at = efa_now(peer);
         if (frame.type == EFA_IMMEDIATE || frame.type == EFA_PUTR_REQ || frame.type == EFA_GETR_REQ)

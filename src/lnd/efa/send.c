@@ -76,25 +76,23 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
 
     switch (transfer->step) {
     case EFA_SEND_PUT_REQUEST:
-        frame->header = transfer->message->header;
-        frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
-        return expose(transfer, &frame->descriptor);
     case EFA_SEND_GET_REQUEST:
         frame->header = transfer->message->header;
         frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
-        return true;
+        return transfer->step == EFA_SEND_GET_REQUEST || expose(transfer, &frame->descriptor);
     case EFA_SEND_GET_ACK:
         frame->cookie = transfer->peer_cookie;
         frame->source_cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
         return expose(transfer, &frame->descriptor);
     default:
+        assert(transfer->step == EFA_SEND_ANSWER);
         frame->cookie = transfer->peer_cookie;
         frame->status = efa_status_from_errno(transfer->status);
         return true;
     }
 }
 
-/* The step is in the tag, since an answer can move a transfer on before the completion comes. */
+/* The WR context holds the step, since an answer can advance a transfer before its completion. */
 static inline struct verbs_wr_context begin_wr(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
@@ -118,6 +116,7 @@ NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *tra
         .rkey = transfer->source.key,
     };
 
+    assert(!transfer->posted && transfer->bytes_read < transfer->message->buffer.length);
     if (!efa_transfer_find_sink(transfer, &read))
         return;
     struct verbs_destination destination = next_destination(transfer);
@@ -147,6 +146,7 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     struct verbs_qp *qp = queue->channel.qp;
     struct efa_frame frame;
 
+    assert(!transfer->posted && transfer->peer->ah);
     frame.version = EFA_VERSION;
     frame.type = step_type(transfer);
     frame.source = queue->lnet.ni->nid;
@@ -173,7 +173,7 @@ static void step_succeeded(struct efa_transfer *transfer)
     case EFA_SEND_IMMEDIATE:
         counters->sent++;
         counters->sent_bytes += transfer->message->header.payload_length;
-        efa_transfer_finalize(transfer, 0);
+        efa_transfer_finalize_immediate(transfer);
         return;
     case EFA_SEND_ANSWER:
         efa_transfer_finalize(transfer, 0);
@@ -194,7 +194,7 @@ static void step_succeeded(struct efa_transfer *transfer)
     }
 }
 
-/* The frame has not arrived, so the peer does not know the key that it named. */
+/* The frame has not arrived, so the peer does not know the rkey in it. */
 static void mark_undelivered(struct efa_transfer *transfer)
 {
     efa_transfer_end_grant(transfer);
@@ -207,7 +207,7 @@ static void send_again(struct efa_transfer *transfer)
     mark_undelivered(transfer);
     transfer->connection->counters.retries++;
     if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
-        efa_transfer_refuse_get(transfer, transfer->status); /* its buffer has gone meanwhile */
+        efa_transfer_refuse_get(transfer, transfer->status); /* its MD was unlinked */
     else
         efa_transfer_queue(transfer, transfer->step);
 }
@@ -216,6 +216,7 @@ static void request_failed(struct efa_transfer *transfer, enum verbs_result resu
 {
     struct efa_peer *peer = transfer->peer;
 
+    assert(!transfer->incoming && transfer->connection == &peer->initiator);
     if (transfer->epoch == peer->epoch && peer->initiator.state == EFA_ACTIVE)
         peer->initiator.state = EFA_INACTIVE;
     if (result == VERBS_NO_SUCH_QP && transfer->resends++ < RESENDS_MAX) {
@@ -255,7 +256,7 @@ COLD static void step_failed(struct efa_transfer *transfer,
         efa_transfer_answer(transfer, -ECOMM, -ECOMM);
         return;
     }
-    /* An answer is never sent twice: a second one would end another transfer of a kernel's. */
+    /* An answer is never resent: in a kernel, a duplicate would end another transfer. */
     if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
         mark_undelivered(transfer);
     efa_transfer_abort(transfer, -ECOMM);

@@ -1,4 +1,4 @@
-/* The beginning and the ends of a transfer. send.c and receive.c take it through its steps. */
+/* Creating, timing out and ending transfers. send.c and receive.c advance their steps. */
 #include "lnd/efa/internal.h"
 
 #include <errno.h>
@@ -6,16 +6,16 @@
 #define ID_MASK ((UINT64_C(1) << EFA_ID_BITS) - 1)
 #define ONE_GENERATION EFA_TRANSFERS_MAX
 
-/* How long a peer that owes an answer may be silent before we ask whether it is there. */
+/* How long a peer that owes an answer may be silent before it is probed. */
 #define PROBE_AFTER (2 * SECOND)
 
 /* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
 #define IDLE_DONE_TIME SECOND
 
-/* How much longer an answer waits for an address handle. A kernel waits for it for ever. */
+/* How much longer an answer waits for an AH. The kernel waits for the answer for ever. */
 #define AH_WAIT_TIME (500 * SECOND)
 
-/* An answer to a request of our last life may come to this one, and must find no transfer. */
+/* Random, so that an answer to a request from before our restart finds no transfer. */
 static uint64_t first_id(struct efa_queue *queue, const struct efa_transfer *transfer)
 {
     uint64_t generation = random_next(&queue->lnet.owner->random);
@@ -50,19 +50,24 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     return transfer;
 }
 
-static void destroy(struct efa_transfer *transfer)
+static void return_to_pool(struct efa_transfer *transfer)
 {
-    efa_transfer_end_grant(transfer);
-    if (transfer->slab) {
-        lnet_slab_give(transfer->slab);
-        transfer->slab = NULL;
-    }
     transfer->step = EFA_STEP_FREE;
     transfer->id = (transfer->id + ONE_GENERATION) & ID_MASK;
     transfer->connection->transfers--;
-    list_leave(&transfer->queue_node);
     cds_list_del(&transfer->ni_queue_node);
     pool_give(&efa_queue_of(transfer->peer)->transfer_pool, transfer);
+}
+
+static void destroy(struct efa_transfer *transfer)
+{
+    assert(transfer->connection->transfers > 0 && !transfer->awaits_registrar);
+    efa_transfer_end_grant(transfer);
+    if (transfer->slab)
+        lnet_slab_give(transfer->slab);
+    transfer->slab = NULL;
+    list_leave(&transfer->queue_node);
+    return_to_pool(transfer);
 }
 
 struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie)
@@ -91,10 +96,19 @@ void efa_transfer_finalize(struct efa_transfer *transfer, int status)
         return_message(message, incoming, status);
 }
 
+void efa_transfer_finalize_immediate(struct efa_transfer *transfer)
+{
+    struct lnet_message *message = transfer->message;
+
+    return_to_pool(transfer);
+    lnet_message_sent(message, 0);
+}
+
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
 {
     struct lnet_message *message = transfer->message;
 
+    assert(efa_step_is_request(transfer->step) && !transfer->posted);
     transfer->connection->counters.errors++;
     destroy(transfer);
     lnet_message_undelivered(message, status);
@@ -102,6 +116,7 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
 
 COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
 {
+    assert(!transfer->awaits_registrar);
     if (!transfer->grant.rkey) {
         efa_transfer_finalize(transfer, status);
         return;
@@ -113,7 +128,7 @@ COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
     efa_transfer_revoke(transfer);
 }
 
-/* Why a port has no queue any more. */
+/* The status of a transfer whose QP has been destroyed. */
 COLD static int closed_status(const struct efa_peer *peer)
 {
     return lnet_node_is_stopping(peer->lnet.queue->ni->node) ? -ESHUTDOWN : -ENETDOWN;
@@ -121,6 +136,7 @@ COLD static int closed_status(const struct efa_peer *peer)
 
 NOINLINE static void enqueue(struct efa_transfer *transfer, struct cds_list_head *list)
 {
+    assert(!list_is_member(&transfer->queue_node));
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     list_join(&transfer->queue_node, list);
     efa_queue_schedule(transfer->peer);
@@ -137,7 +153,7 @@ void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
     if (!queue->channel.qp) {
         efa_transfer_finalize(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
-        efa_transfer_finalize(transfer, -ECOMM); /* its cookie would name another's transfer now */
+        efa_transfer_finalize(transfer, -ECOMM); /* the peer has restarted */
     } else if (efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer))) {
         worker_flush_soon(queue->lnet.worker, &queue->flush); /* which rings the doorbell */
         efa_post(transfer);
@@ -151,6 +167,7 @@ NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int
     struct lnet_message *message = transfer->message;
     bool incoming = transfer->incoming;
 
+    assert(!transfer->grant.rkey && !transfer->awaits_registrar);
     transfer->connection->counters.errors += message_status != 0;
     transfer->message = NULL;
     transfer->status = status;
@@ -174,7 +191,7 @@ static bool awaits_peer(const struct efa_transfer *transfer)
     return transfer->step == EFA_AWAIT_DONE || transfer->step == EFA_AWAIT_GET_ACK;
 }
 
-/* A posted GETR_ACK may still bounce and then owe a NACK, so another transfer ends its message. */
+/* A posted GETR_ACK may yet fail with RNR and owe a NACK. A second transfer revokes for it. */
 static void revoke_posted_get_ack(struct efa_transfer *transfer, int status)
 {
     struct efa_transfer *revoker =
@@ -234,7 +251,7 @@ static void await_qps(struct efa_transfer *transfer)
         efa_handshake_drive(peer);
 }
 
-/* Looks for what holds the transfer up. */
+/* Acts on whatever the transfer is waiting for. */
 static void check_progress(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
@@ -267,7 +284,7 @@ static void visit_each(struct efa_queue *queue, void (*visit)(struct efa_transfe
         struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, ni_queue_node);
 
         cds_list_add_tail(node, &queue->transfers);
-        /* LNet holds the one and the registrar the other, and each gives it back. */
+        /* LNet ends the wait for a match, and the registrar ends its own task. */
         if (transfer->step != EFA_AWAIT_MATCH && !transfer->awaits_registrar)
             visit(transfer, context);
     }
@@ -300,7 +317,7 @@ void efa_transfers_fail_queued(struct efa_peer *peer, int status)
             cds_list_first_entry(&peer->requests, struct efa_transfer, queue_node), status);
 }
 
-/* One that is posted ends with its completion, which may show that it can be sent again. */
+/* A posted transfer waits for its completion, which may show that it can be resent. */
 static void abort_if_lost(struct efa_transfer *transfer, void *peer)
 {
     if (transfer->peer != peer || transfer->posted || efa_step_is_request(transfer->step))

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #define HELLO_TIMEOUT (5 * SECOND)
-#define PENDING_MAX 256U
 #define ACCEPT_BATCH 32
 #define PAUSE (100 * MILLISECOND)
 
@@ -29,6 +28,7 @@ static void pending_unlink(struct pending_accept *pending)
 {
     struct tcp_acceptor *acceptor = &pending->ni->acceptor;
 
+    assert(acceptor->pending_count > 0 && worker_is_current(acceptor->worker));
     epoll_ctl(acceptor->readable.fd, EPOLL_CTL_DEL, pending->accepted.descriptor, NULL);
     cds_list_del(&pending->node);
     acceptor->pending_count--;
@@ -46,7 +46,7 @@ static void pending_reject(struct pending_accept *pending, const char *cause)
     struct tcp_acceptor *acceptor = &pending->ni->acceptor;
 
     log_limited(&acceptor->log_limit, acceptor->worker->now,
-                "%s: turned away a call from %s, port %u: %s",
+                "%s: rejected a connection from %s, port %u: %s",
                 nid_text(&pending->ni->base.nid).text, nid_text(&pending->source).text,
                 pending->source_port, cause);
     pending_close(pending);
@@ -69,7 +69,7 @@ static void finish_on_worker(struct task *task)
     free(pending);
 }
 
-/* Tells the caller which version we would speak, in a request or a hello of our own. */
+/* Tells the peer which version we speak, in a request or a hello of our own. */
 static void send_our_version(struct pending_accept *pending)
 {
     struct tcp_ni *ni = pending->ni;
@@ -82,13 +82,13 @@ static void send_our_version(struct pending_accept *pending)
     pending_reject(pending, "it speaks another version of socklnd, and was told ours");
 }
 
-/* Returns whether the request or the hello is whole. If it never will be, the caller is gone. */
+/* Returns whether the request or the hello is complete. On an error, `pending` is freed. */
 static bool check_read(struct pending_accept *pending, int result)
 {
     if (result == -EPROTONOSUPPORT)
         send_our_version(pending);
     else if (result == -EPROTO)
-        pending_malformed(pending, "a greeting that is not socklnd's");
+        pending_malformed(pending, "a hello that is not socklnd's");
     else if (result != 0 && result != -EAGAIN)
         pending_close(pending);
     return result == 0;
@@ -103,7 +103,7 @@ static bool pending_read_request(struct pending_accept *pending)
                                                      &pending->hello_buffer, &target)))
         return false;
     if (!nid_equal(&target, &pending->ni->base.nid)) {
-        error_format(&cause, "it asks for %s; check the NID and its network number at the caller",
+        error_format(&cause, "it asks for %s; check the NID and its network number at the peer",
                      nid_text(&target).text);
         pending_reject(pending, cause.text);
         return false;
@@ -180,7 +180,7 @@ static void pending_begin(struct pending_accept *pending)
     cds_list_add_tail(&pending->node, &acceptor->pending_list);
     acceptor->pending_count++;
     if (pending->accepted.is_unprivileged && !ni->options.accept_unprivileged) {
-        pending_reject(pending, "its port is not privileged; let the caller bind low ports, or set "
+        pending_reject(pending, "its port is not privileged; let the peer bind low ports, or set "
                                 "'accept: all'");
         return;
     }
@@ -191,11 +191,6 @@ static void pending_begin(struct pending_accept *pending)
     }
     worker_timer_before(acceptor->worker, &acceptor->timer, pending->deadline);
     pending_read(pending);
-}
-
-static struct pending_accept *oldest_pending(struct tcp_acceptor *acceptor)
-{
-    return cds_list_first_entry(&acceptor->pending_list, struct pending_accept, node);
 }
 
 static int accept_one(struct tcp_ni *ni)
@@ -211,24 +206,25 @@ static int accept_one(struct tcp_ni *ni)
         free(pending);
         return descriptor;
     }
-    /* An honest caller greets at once, so silent ones cannot keep it out. */
-    if (ni->acceptor.pending_count == PENDING_MAX)
-        pending_reject(oldest_pending(&ni->acceptor),
-                       "it is the oldest of too many silent callers");
+    /* A real peer sends its hello at once, so dropping the oldest socket does not lock it out. */
+    if (ni->acceptor.pending_count == tcp_limits.pending_accepts)
+        pending_reject(
+            cds_list_first_entry(&ni->acceptor.pending_list, struct pending_accept, node),
+            "it is the oldest of too many that have sent no hello");
     pending->ni = ni;
     pending->accepted.descriptor = descriptor;
     pending_begin(pending);
     return 0;
 }
 
-/* The call stays in the backlog, so the listener would be ready for ever. */
+/* The connection stays in the backlog, so the listener would be readable for ever. */
 static void pause_listener(struct tcp_ni *ni, int code)
 {
     struct tcp_acceptor *acceptor = &ni->acceptor;
 
-    log_limited(&acceptor->log_limit, acceptor->worker->now, "%s: cannot take calls for now: %s%s",
-                nid_text(&ni->base.nid).text, strerror(-code),
-                code == -EMFILE ? "; raise the limit on open files" : "");
+    log_limited(&acceptor->log_limit, acceptor->worker->now,
+                "%s: cannot accept connections for now: %s%s", nid_text(&ni->base.nid).text,
+                strerror(-code), code == -EMFILE ? "; raise the limit on open files" : "");
     ev_io_stop(acceptor->worker->loop, &acceptor->listener);
     acceptor->resume_at = acceptor->worker->now + PAUSE;
     worker_timer_before(acceptor->worker, &acceptor->timer, acceptor->resume_at);

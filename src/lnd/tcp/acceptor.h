@@ -1,4 +1,4 @@
-/* Listens, reads each caller's request and hello, and hands it to the worker that owns its link. */
+/* Accepts sockets, reads each one's request and hello, and passes it to its LND peer's worker. */
 #pragma once
 
 #include "base/log.h"
@@ -8,7 +8,7 @@
 struct tcp_acceptor {
     struct worker *worker;
     ev_io listener;
-    /* An epoll set of the callers. libev lets go of a descriptor too late to hand it on. */
+    /* An epoll set of the pending sockets. libev releases a descriptor too late to pass it on. */
     ev_io readable;
     struct cds_list_head pending_list; /* oldest first */
     unsigned pending_count;

@@ -1,4 +1,4 @@
-/* Makes a link's calls, one at a time, with pauses after refusals and failures. */
+/* The active side: connects one socket at a time, with back-off after refusals and failures. */
 #include "lnd/tcp/connection.h"
 #include "lnd/tcp/handshake.h"
 
@@ -13,23 +13,17 @@
 #define FAILURE_PAUSE_MIN (10 * MILLISECOND)
 #define FAILURE_PAUSE_MAX (200 * MILLISECOND)
 
-#define BULK_CONNECTIONS_MAX ((TCP_CONNECTIONS_PER_PEER_MAX - 1) / 2)
+#define BULK_CONNECTIONS_MAX ((tcp_limits.connections_per_peer - 1) / 2)
 
 static nanos doubled(nanos first, nanos most, uint32_t times)
 {
     return MIN(first << MIN(times, 16U), most);
 }
 
-static void close_attempt(struct tcp_peer *peer, bool reset)
-{
-    if (peer->connecting)
-        tcp_connection_close(peer->connecting, -ECONNABORTED, reset);
-}
-
 void tcp_connect_cancel(struct tcp_peer *peer)
 {
     if (peer->connecting && peer->connecting->state == TCP_CONNECTING)
-        close_attempt(peer, true);
+        tcp_connection_close(peer->connecting, -ECONNABORTED, true);
 }
 
 static void give_up(struct tcp_peer *peer, const char *cause)
@@ -37,7 +31,7 @@ static void give_up(struct tcp_peer *peer, const char *cause)
     peer->refusals = 0;
     if (peer->set_size != 0) {
         if (peer->completes_set)
-            tcp_peer_warn(peer, "making do with fewer connections: %s", cause);
+            tcp_peer_warn(peer, "continuing with fewer connections: %s", cause);
         peer->completes_set = false;
         return;
     }
@@ -51,10 +45,10 @@ static void give_up(struct tcp_peer *peer, const char *cause)
 
 static void fail(struct tcp_peer *peer, const char *cause)
 {
-    /* A bulk dial that outlived its set says nothing of the peer as it is now. */
+    /* A bulk connect that has outlived its set says nothing about the peer's health. */
     bool is_stale = peer->set_size == 0 && peer->connecting->type != SOCKLND_CONTROL;
 
-    close_attempt(peer, true);
+    tcp_connection_close(peer->connecting, -ECONNABORTED, true);
     if (!is_stale)
         give_up(peer, cause);
     tcp_peer_flush_soon(peer);
@@ -66,11 +60,11 @@ static const char *explain(int code)
     case -ECONNREFUSED:
         return "connection refused; check that LNet runs there, with the same 'accept_port'";
     case -ECONNRESET:
-        return "the peer hung up without a hello; check that it has this NID, and see its log";
+        return "the peer closed without a hello; check that it has this NID, and see its log";
     case -ETIMEDOUT:
         return "no answer; check the route and any firewall";
     case -EACCES:
-        return "permission denied; dialling from ports 512 to 1023 takes CAP_NET_BIND_SERVICE";
+        return "permission denied; connecting from ports 512 to 1023 takes CAP_NET_BIND_SERVICE";
     case -EADDRINUSE:
         return "no source port is free";
     case -EMFILE:
@@ -84,17 +78,12 @@ static const char *explain(int code)
     }
 }
 
-static bool has_every_type(const struct tcp_peer *peer)
-{
-    return peer->set_by_type[SOCKLND_CONTROL] && peer->set_by_type[SOCKLND_BULK_IN] &&
-           peer->set_by_type[SOCKLND_BULK_OUT];
-}
-
 static void take_refusal(struct tcp_peer *peer, uint32_t version)
 {
-    close_attempt(peer, false);
+    tcp_connection_close(peer->connecting, -ECONNABORTED, false);
     peer->version = version;
-    if (has_every_type(peer)) {
+    if (peer->set_by_type[SOCKLND_CONTROL] && peer->set_by_type[SOCKLND_BULK_IN] &&
+        peer->set_by_type[SOCKLND_BULK_OUT]) {
         peer->completes_set = false; /* the peer's conns_per_peer is lower than ours */
     } else if (peer->refusals == REFUSALS_MAX) {
         give_up(peer, "the peer keeps refusing; see its log");
@@ -164,6 +153,7 @@ static void send_hello(struct tcp_peer *peer)
 
 void tcp_connect_advance(struct tcp_peer *peer)
 {
+    assert(peer->connecting->state <= TCP_AWAIT_HELLO);
     if (peer->connecting->state == TCP_CONNECTING)
         send_hello(peer);
     else
@@ -188,7 +178,7 @@ static void start(struct tcp_peer *peer, uint32_t type)
     tcp_connection_await_room(connecting, true);
 }
 
-/* In a kernel's order. Only one end dials the bulk connections, so that none of those can cross. */
+/* In the kernel's order. Only one end opens the bulk connections, so those cannot race. */
 static uint32_t wanted_type(struct tcp_peer *peer)
 {
     const uint32_t *have = peer->set_by_type;
@@ -235,7 +225,7 @@ void tcp_connect_sweep(struct tcp_peer *peer)
         fail(peer, explain(-ETIMEDOUT));
     } else if (age >= LNET_STALL_TIME && peer->set_size == 0) {
         lnd_peer_report_failure(&peer->base);
-        /* TCP tries ever more rarely, and a message that came since deserves a fresh attempt. */
+        /* SYN retries back off, so a newer message gets a fresh attempt. */
         if (peer->used_at > peer->connecting->created_at && !cds_list_empty(&peer->waiting))
             tcp_connect_cancel(peer);
     }

@@ -45,6 +45,7 @@ static void change_state(struct tcp_connection *connection, enum tcp_state state
     struct tcp_peer *peer = connection->peer;
     int change = (state == TCP_ACTIVE) - (connection->state == TCP_ACTIVE);
 
+    assert(state > connection->state && (change >= 0 || peer->set_by_type[connection->type] > 0));
     peer->set_size += change;
     peer->set_by_type[connection->type] += change;
     connection->state = state;
@@ -55,6 +56,7 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
 {
     struct tcp_peer *peer = connection->peer;
 
+    assert(connection->state <= TCP_AWAIT_HELLO && connection != peer->connecting);
     connection->incarnation = hello->incarnation;
     tcp_socket_cap_back_off(connection->descriptor);
     tcp_stream_init(&connection->stream, hello);
@@ -94,7 +96,6 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
     list_join(&connection->node, &queue->closed);
     worker_flush_soon(queue->base.worker, &queue->reap);
 
-    worker_flush_cancel(&connection->resume);
     tcp_queue_control(queue, EPOLL_CTL_DEL, connection, 0);
     if (reset)
         tcp_socket_abort(connection->descriptor);
@@ -102,10 +103,12 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
         tcp_socket_close(connection->descriptor);
     tcp_send_end(connection, status);
     tcp_receive_end(connection, status);
+    worker_flush_cancel(&connection->resume); /* last, since those two call into LNet */
 }
 
 void tcp_connection_free(struct tcp_connection *connection)
 {
+    assert(connection->state == TCP_CLOSED && !connection->queued && !connection->incoming);
     free(connection->tx_buffer.bytes);
     free(connection->unparsed);
     free(connection);
@@ -130,8 +133,6 @@ void tcp_connection_await_room(struct tcp_connection *connection, bool blocked)
 
 void tcp_connection_pause(struct tcp_connection *connection, bool paused)
 {
-    if (connection->paused == paused)
-        return;
     connection->paused = paused;
     update_events(connection);
 }
@@ -203,7 +204,7 @@ bool tcp_connection_sweep(struct tcp_connection *connection)
     struct lnet_ni_queue *queue = connection->peer->base.queue;
     nanos now = queue->worker->now;
 
-    /* The time of a pause is ours, not the peer's. LNet bounds it. */
+    /* A pause does not count against the peer's timeouts. LNet bounds its length. */
     if (connection->paused) {
         connection->heard_at = now;
         if (connection->state == TCP_DRAINING)

@@ -1,14 +1,15 @@
-/* One socket: connection.c has its life, send.c its output and receive.c its input. */
+/* One socket: connection.c has its states, send.c its output and receive.c its input. */
 #pragma once
 
 #include "lnd/tcp/peer.h"
 #include "lnd/tcp/stream.h"
 
+/* A connection only ever moves down this list. */
 enum tcp_state {
-    TCP_CONNECTING,  /* a dial that has sent nothing */
-    TCP_AWAIT_HELLO, /* a dial that awaits the peer's hello */
-    TCP_ACTIVE,      /* in its link's set */
-    TCP_STANDALONE,  /* open, but a guest's, or left over from a set that the peer has replaced */
+    TCP_CONNECTING,  /* we are connecting, and have sent nothing */
+    TCP_AWAIT_HELLO, /* we are connecting, and have sent our hello */
+    TCP_ACTIVE,      /* in its LND peer's set */
+    TCP_STANDALONE,  /* open, but in no set: from an unprivileged port, or of a replaced set */
     TCP_DRAINING,    /* its set has ended; what the peer wrote before that is still read */
     TCP_CLOSED,
 };
@@ -27,7 +28,7 @@ struct tcp_connection {
     enum tcp_state state;
     uint32_t type;
     uint32_t version;
-    uint32_t user_pid; /* or 0 */
+    uint32_t user_pid; /* the PID of a peer on an unprivileged port, or 0 */
     bool is_initiator;
     uint64_t incarnation;
     nanos created_at;
@@ -51,7 +52,7 @@ struct tcp_connection {
     };
     struct lnet_message *incoming; /* NULL while a payload is discarded */
     uint32_t filled;               /* of its buffer */
-    uint64_t cookie;               /* owed for the frame that is arriving, or 0 */
+    uint64_t cookie;               /* the zero-copy ACK that the arriving frame asks for, or 0 */
     bool expects_bulk;
     bool paused;            /* a message has had to wait, so the socket is not being read */
     uint8_t *unparsed;      /* what had been read behind that message's header, or NULL */
@@ -60,7 +61,7 @@ struct tcp_connection {
     nanos heard_at;
 };
 
-/* It is in TCP_CONNECTING. Takes the descriptor, also if it fails. */
+/* The new connection is in TCP_CONNECTING. It owns the descriptor, which a failure closes. */
 int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, uint32_t version,
                           struct tcp_connection **connection);
 
@@ -71,7 +72,7 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
 void tcp_connection_leave_set(struct tcp_connection *connection);
 void tcp_connection_drain(struct tcp_connection *connection);
 
-/* Messages that it has not begun go back to the link, and the others end with `status`. */
+/* Unsent messages return to the LND peer, and the others end with `status`. */
 void tcp_connection_close(struct tcp_connection *connection, int status, bool reset);
 void tcp_connection_free(struct tcp_connection *connection);
 
@@ -108,10 +109,10 @@ void tcp_send_write(struct tcp_connection *connection);
 /* Fails only for want of memory, and then the connection cannot go on. */
 int tcp_send_expire(struct tcp_connection *connection);
 
-/* Gives the link back the messages that were not begun. */
+/* Returns the unsent messages to the LND peer's `waiting` list. */
 void tcp_send_requeue(struct tcp_connection *connection);
 
-/* The same, and forgets all other output. */
+/* The same, and also fails a partly written message and discards `tx_buffer`. */
 void tcp_send_end(struct tcp_connection *connection, int status);
 
 void tcp_receive(struct tcp_connection *connection);

@@ -1,11 +1,12 @@
-/* A TCP interface, and its share of each worker. */
+/* A TCP NI, and its queue on each worker. */
 #pragma once
 
 #include "lnd/tcp/acceptor.h"
+#include "lnd/tcp/limits.h"
 #include "lnd/tcp/socket.h"
 #include "lnd/tcp/tcp.h"
 
-/* How long a dial, a frame or unacknowledged output may make no progress. The kernel's figure. */
+/* How long a connect, a frame or unacknowledged output may stall. The kernel's sock_timeout. */
 #define TCP_SOCKET_TIMEOUT (50 * SECOND)
 
 #define TCP_SCRATCH_SIZE (64U * 1024)
@@ -29,7 +30,7 @@ struct tcp_queue {
     struct poller poller;
     struct timer sweep;
     struct flush reap;
-    struct cds_list_head watched; /* the links that have a deadline of any kind */
+    struct cds_list_head watched; /* the LND peers that have a deadline */
     struct cds_list_head closed;  /* connections, freed once no event can point at them */
     struct log_limit log_limit;
 
@@ -48,7 +49,7 @@ static inline struct tcp_queue *tcp_queue_of(struct lnet_ni_queue *queue)
     return CONTAINER_OF(queue, struct tcp_queue, base);
 }
 
-/* What a kernel offers. */
+/* The version that the kernel offers. */
 static inline uint32_t tcp_ni_default_version(const struct tcp_ni *ni)
 {
     return nid_is_large(&ni->base.nid) ? SOCKLND_V4 : SOCKLND_V3;
@@ -59,7 +60,7 @@ static inline bool tcp_ni_speaks(const struct tcp_ni *ni, uint32_t version)
     return version == SOCKLND_V4 || !nid_is_large(&ni->base.nid);
 }
 
-/* A source port proves something only where listening takes the same right. */
+/* Source ports are checked only if our own port is privileged too. */
 static inline bool tcp_ni_is_privileged(const struct tcp_ni *ni)
 {
     return ni->options.port <= TCP_PRIVILEGED_PORT_MAX;

@@ -1,4 +1,4 @@
-/* Takes or refuses a call whose hello has been read, and settles calls that cross. */
+/* The passive side: accepts or refuses a hello, and resolves connection races. */
 #include "lnd/tcp/connection.h"
 #include "lnd/tcp/handshake.h"
 
@@ -13,7 +13,7 @@ static int send_hello(struct tcp_ni *ni, const struct tcp_accepted *accepted, ui
     return tcp_socket_send_hello(accepted->descriptor, bytes, size);
 }
 
-/* Of two calls that cross, the higher NID's stands. */
+/* When both ends connect at once, the connection from the higher NID wins. */
 static bool loses_race(struct tcp_peer *peer, const struct socklnd_hello *hello)
 {
     if (peer->connecting && peer->connecting->state == TCP_CONNECTING)
@@ -25,8 +25,8 @@ static bool loses_race(struct tcp_peer *peer, const struct socklnd_hello *hello)
         return true;
 
     /*
-     * Ours may have won before this one was read. Or the caller has lost the set without our
-     * knowing: then the probe draws a reset, and its next call is taken.
+     * Our connection may have won before this hello was read. Or the peer has lost the set unknown
+     * to us: then the probe draws a reset, and the peer's next attempt is accepted.
      */
     struct tcp_connection *control = tcp_peer_pick(peer, SOCKLND_CONTROL);
     if (hello->type != SOCKLND_CONTROL || !control || control->type != SOCKLND_CONTROL ||
@@ -47,7 +47,7 @@ static bool exceeds_file_share(int descriptor)
 static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
 {
     if (exceeds_file_share(accepted->descriptor)) {
-        tcp_peer_warn(peer, "refused a call, since callers may have only three quarters of the "
+        tcp_peer_warn(peer, "refused a connection, since peers may have only three quarters of the "
                             "open files; raise that limit");
         return false;
     }
@@ -56,9 +56,9 @@ static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
         if (loses_race(peer, &accepted->hello))
             return false;
     }
-    if (peer->connection_count < TCP_CONNECTIONS_PER_PEER_MAX)
+    if (peer->connection_count < tcp_limits.connections_per_peer)
         return true;
-    tcp_peer_warn(peer, "refused a call, since the peer has %u connections already",
+    tcp_peer_warn(peer, "refused a connection, since the peer has %u connections already",
                   peer->connection_count);
     return false;
 }
@@ -71,7 +71,7 @@ static void establish(struct tcp_peer *peer, const struct tcp_accepted *accepted
                                      hello->version, &connection);
 
     if (code) {
-        tcp_peer_warn(peer, "cannot take a call: %s", strerror(-code));
+        tcp_peer_warn(peer, "cannot accept a connection: %s", strerror(-code));
     } else if (send_hello(tcp_peer_ni(peer), accepted, connection->type) != 0) {
         tcp_connection_close(connection, -ECONNRESET, true);
     } else if (accepted->is_unprivileged) {
@@ -85,7 +85,8 @@ static void establish(struct tcp_peer *peer, const struct tcp_accepted *accepted
 
 void tcp_passive_connect(struct tcp_queue *queue, const struct tcp_accepted *accepted)
 {
-    /* A caller that has left must not join a set, which it would take down with it. */
+    assert(worker_is_current(queue->base.worker));
+    /* A closed socket must not join a set, since the whole set would close with it. */
     if (queue->stopped || tcp_socket_has_hung_up(accepted->descriptor)) {
         tcp_socket_close(accepted->descriptor);
         return;

@@ -10,10 +10,10 @@
 /* A frame of this size goes on a bulk connection. The kernel's min_bulk. */
 #define BULK_FRAME_MIN 1024U
 
-/* How long a link without connections remembers its peer's incarnation. */
+/* How long an LND peer without connections remembers the incarnation. */
 #define REMEMBER_TIME (180 * SECOND)
 
-/* How long connections stay open with no message on any of them. A kernel dials again. */
+/* How long idle connections stay open. The kernel reconnects when it needs to. */
 #define IDLE_MAX (900 * SECOND)
 
 void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...)
@@ -30,7 +30,7 @@ void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...)
                 nid_text(&peer->base.nid).text, text);
 }
 
-/* Ending a message can queue another, so these two first take theirs off the list. */
+/* Ending a message can queue another, so these two work on a private list. */
 
 void tcp_messages_fail(struct cds_list_head *messages, int status)
 {
@@ -95,7 +95,7 @@ static void assign(struct tcp_peer *peer, struct lnet_message *message)
                      : tcp_peer_pick(peer, is_bulk ? SOCKLND_BULK_OUT : SOCKLND_CONTROL);
 
     if (!connection && for_user_pid) {
-        lnet_message_undelivered(message, -EHOSTUNREACH); /* a guest cannot be dialled */
+        lnet_message_undelivered(message, -EHOSTUNREACH); /* it does not listen */
     } else if (!connection) {
         if (message->phase != LNET_PHASE_QUEUED)
             lnet_message_enter(peer->base.queue->owner, message, LNET_PHASE_QUEUED);
@@ -175,7 +175,7 @@ void tcp_peer_interrupt(struct lnd_peer *base)
         tcp_peer_close_all(tcp_peer_of(base), -ENETDOWN, true);
 }
 
-/* As if the peer had closed them, so what it has sent is still read and ours goes on new ones. */
+/* Drains the connections: received data is still read, and unsent messages use new ones. */
 unsigned tcp_peer_disconnect(struct lnd_peer *base)
 {
     struct tcp_connection *connection;

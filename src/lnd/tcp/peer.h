@@ -1,28 +1,25 @@
 /*
- * All that we have with one interface of a peer. Its ACTIVE connections are its set: they share a
- * version and an incarnation, and end together, as a kernel's do.
+ * The TCP LND peer. Its ACTIVE connections are its set: they share a version and an incarnation,
+ * and close together, as the kernel's do.
  */
 #pragma once
 
 #include "lnd/tcp/ni.h"
 
-/* A kernel's most is 127 of each bulk type, and one more. */
-#define TCP_CONNECTIONS_PER_PEER_MAX 256U
-
 struct tcp_peer {
     struct lnd_peer base;
-    struct cds_list_head connections; /* all but the dial */
+    struct cds_list_head connections; /* all but `connecting` */
     struct cds_list_head waiting;     /* messages that have no connection yet */
     uint32_t connection_count;
     uint32_t set_size;
     uint32_t set_by_type[SOCKLND_TYPES];
-    uint32_t version; /* of the set, or of the next dial */
+    uint32_t version; /* of the set, or of the next connect */
     bool has_incarnation;
-    uint64_t incarnation; /* the peer's latest, once we have met */
+    uint64_t incarnation; /* the peer's latest */
     nanos used_at;        /* by a message, or a change of its set */
 
     struct tcp_connection *connecting; /* one at a time */
-    bool completes_set;                /* we began the set, so the rest of it is ours to dial */
+    bool completes_set;                /* we began the set, so we connect the rest of it */
     uint32_t refusals;                 /* in a row */
     uint32_t failures;                 /* in a row */
     nanos reconnect_at;
@@ -51,15 +48,15 @@ static inline nanos tcp_peer_now(const struct tcp_peer *peer)
     return peer->base.queue->worker->now;
 }
 
-/* At the end of the turn it gives its messages to connections, writes them, and dials. */
+/* At the end of the loop iteration: assigns messages to connections, writes, and connects. */
 static inline void tcp_peer_flush_soon(struct tcp_peer *peer)
 {
     worker_flush_soon(peer->base.queue->worker, &peer->flush);
 }
 
-/* link.c */
+/* peer.c */
 
-/* The transport's functions. */
+/* The LND's operations. */
 void tcp_peer_open(struct lnd_peer *base);
 void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message);
 void tcp_peer_probe(struct lnd_peer *base);
@@ -70,14 +67,14 @@ void tcp_peer_interrupt(struct lnd_peer *base);
 unsigned tcp_peer_disconnect(struct lnd_peer *base);
 void tcp_peer_reset_counters(struct lnd_peer *base);
 
-/* Has it swept until it has no deadline left. */
+/* Includes the peer in sweeps until it has no deadline left. */
 void tcp_peer_watch(struct tcp_peer *peer);
 void tcp_peer_sweep(struct tcp_peer *peer);
 
-/* Logs within the queue's limit. */
+/* Logs a warning, within the queue's rate limit. */
 void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...) PRINTF_LIKE(2);
 
-/* Ends a list of messages of which nothing was written. */
+/* Fails a list of unsent messages. */
 void tcp_messages_fail(struct cds_list_head *messages, int status);
 
 /* set.c */
@@ -85,14 +82,14 @@ void tcp_messages_fail(struct cds_list_head *messages, int status);
 /* The connection of the set that is best for what `type` carries. NULL if the set is empty. */
 struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type);
 
-/* Before a hello is acted on: lets go of a set that the peer no longer has. */
+/* Closes the set if the hello, or a closed socket, shows that the peer no longer has it. */
 void tcp_peer_drop_stale_set(struct tcp_peer *peer, const struct socklnd_hello *hello);
 
 /* Adds a connection to the set, after its hellos. */
 void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
                    const struct socklnd_hello *hello);
 
-/* The peer has closed this connection. What was not begun is sent on another. */
+/* The peer has closed this connection: drains its set. Unsent messages wait for a new one. */
 void tcp_peer_take_close(struct tcp_connection *connection);
 
 /* The connection has timed out or broken the protocol: resets it and its set. */

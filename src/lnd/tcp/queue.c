@@ -1,4 +1,4 @@
-/* A worker's epoll set, and the sweep of its links' deadlines. */
+/* A worker's epoll set, and the sweep of its LND peers' deadlines. */
 #include "lnd/tcp/connection.h"
 
 #include "base/cache.h"
@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define EVENT_BATCH 64
+
+struct tcp_limits tcp_limits = {.connections_per_peer = 256, .pending_accepts = 256};
 
 static bool poll_sockets(struct poller *poller)
 {
@@ -42,7 +44,7 @@ int tcp_queue_control(struct tcp_queue *queue, int operation, struct tcp_connect
 {
     struct epoll_event event = {.events = events, .data.ptr = connection};
 
-    /* Not when the queue is made: that is on the control thread, and the loop is the worker's. */
+    /* Started here, on the worker: tcp_queue_create() runs on the control thread. */
     if (operation == EPOLL_CTL_ADD)
         ev_io_start(queue->base.worker->loop, &queue->watcher);
     return epoll_ctl(queue->epoll, operation, connection->descriptor, &event) == 0 ? 0 : -errno;
@@ -103,6 +105,7 @@ void tcp_queue_stop(struct lnet_ni_queue *base)
 {
     struct tcp_queue *queue = tcp_queue_of(base);
 
+    assert(worker_is_current(base->worker));
     queue->stopped = true;
     lnet_ni_queue_for_each_peer(base, stop_peer, NULL);
     reap(&queue->reap);

@@ -76,6 +76,7 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
     struct lnet_header *header = &item->header;
     struct lnet_message *message = NULL;
 
+    assert(!connection->incoming);
     if (connection->user_pid) {
         header->source = peer->nid;
         header->source_pid = connection->user_pid;
@@ -163,7 +164,7 @@ static int take_bytes(struct tcp_connection *connection, uint32_t direct, struct
 
 static void take_end(struct tcp_connection *connection, int code)
 {
-    /* Kernels close with a reset, so that is no more of a fault than the end of the stream. */
+    /* The kernel closes with a reset, so that is as normal as the end of the stream. */
     if (code != ECONNRESET && code != EPIPE) {
         tcp_peer_warn(connection->peer, "lost a connection: %s", strerror(code));
         if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE)
@@ -223,6 +224,7 @@ static void parse_saved(struct flush *flush)
     struct tcp_connection *connection = CONTAINER_OF(flush, struct tcp_connection, resume);
     int code = end_frame_if_whole(connection);
 
+    assert(connection->paused && connection->state != TCP_CLOSED);
     if (code == 0)
         code = take_bytes(connection, 0, connection->saved);
     if (code) {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* Up to here a copy costs less than a piece of its own in the write. */
+/* Up to this size, a copy costs less than an iovec of its own. */
 #define COPY_MAX 1024U
 #define PIECES_MAX 64U
 
@@ -15,7 +15,7 @@
 #define TX_BUFFER_MAX (2 * LNET_MTU)
 #define TX_BUFFER_KEPT (16 * SOCKLND_FRAME_SIZE)
 
-/* A connection that was open this recently is written to without another look. */
+/* A connection that was open this recently is not checked again before a write. */
 #define OPEN_INTERVAL (100 * MICROSECOND)
 
 /* One write. Heads and small payloads lie together in the queue's scratch buffer. */
@@ -40,6 +40,7 @@ static struct lnet_message *first_message(struct tcp_connection *connection)
 
 void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message)
 {
+    assert(tcp_connection_is_open(connection));
     lnet_message_enter(connection->peer->base.queue->owner, message, LNET_PHASE_SENDING);
     cds_list_add_tail(&message->node, &connection->queue);
     connection->queued++;
@@ -48,6 +49,7 @@ void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *me
 
 static void dequeue(struct tcp_connection *connection, struct lnet_message *message)
 {
+    assert(connection->queued > 0);
     if (message == first_message(connection))
         connection->written = 0;
     list_leave(&message->node);
@@ -75,6 +77,7 @@ static int tx_buffer_reserve(struct tcp_tx_buffer *tx_buffer, uint32_t more)
 
 static void tx_buffer_drop(struct tcp_tx_buffer *tx_buffer, uint32_t length)
 {
+    assert(length <= tx_buffer->length);
     tx_buffer->length -= length;
     if (tx_buffer->length != 0) {
         memmove(tx_buffer->bytes, tx_buffer->bytes + length, tx_buffer->length);
@@ -140,22 +143,16 @@ static bool batch_add_frame(struct batch *batch, const struct lnet_message *mess
     return skip >= uncopied;
 }
 
-static void batch_init(struct batch *batch, struct tcp_connection *connection)
-{
-    batch->count = 0;
-    batch->size = 0;
-    batch->scratch = tcp_peer_queue(connection->peer)->output;
-    batch->scratch_end = batch->scratch + TCP_SCRATCH_SIZE;
-}
-
-/* The order is: the rest of a frame that was begun, the spill, and then new frames. */
+/* The order is: the rest of a partly written frame, `tx_buffer`, and then new frames. */
 static void gather(struct tcp_connection *connection, struct batch *batch)
 {
     struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
     size_t skip = connection->written;
     struct lnet_message *message;
 
-    batch_init(batch, connection);
+    batch->count = batch->size = 0;
+    batch->scratch = tcp_peer_queue(connection->peer)->output;
+    batch->scratch_end = batch->scratch + TCP_SCRATCH_SIZE;
     if (skip == 0 && tx_buffer->length != 0)
         batch_add(batch, tx_buffer->bytes, tx_buffer->length);
     cds_list_for_each_entry(message, &connection->queue, node) {
@@ -233,7 +230,9 @@ void tcp_send_write(struct tcp_connection *connection)
     worker_poll_start(queue->base.worker, &queue->poller); /* an answer is likely */
 }
 
-/* The stream must go on, so the rest of the first frame is copied to the front of the spill. */
+/*
+ * The stream must stay in frame, so the rest of the first frame goes to the front of `tx_buffer`.
+ */
 static int copy_first_frame(struct tcp_connection *connection)
 {
     struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
@@ -255,18 +254,13 @@ static int copy_first_frame(struct tcp_connection *connection)
     return 0;
 }
 
-static bool has_begun(struct tcp_connection *connection, const struct lnet_message *message)
-{
-    return connection->written != 0 && message == first_message(connection);
-}
-
 int tcp_send_expire(struct tcp_connection *connection)
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
     cds_list_for_each_entry_safe(message, next, &connection->queue, node) {
-        bool begun = has_begun(connection, message);
+        bool begun = connection->written != 0 && message == first_message(connection);
         int status = lnet_message_overdue(message, connection->peer->base.queue->owner, begun);
 
         if (status == 0)

@@ -1,10 +1,10 @@
-/* A link's set of connections: how one joins it, which carries a frame, and how they all end. */
+/* An LND peer's set of connections: joining it, choosing from it, and closing it. */
 #include "lnd/tcp/connection.h"
 #include "lnd/tcp/handshake.h"
 
 #include <errno.h>
 
-/* So that a peer which accepts and hangs up is not dialled in a tight loop. */
+/* Prevents a tight loop with a peer that accepts and then closes. */
 #define RECONNECT_INTERVAL (10 * MILLISECOND)
 
 /* A peer reads anything on any connection, but BULK_IN is best kept clear for acknowledgements. */
@@ -28,7 +28,7 @@ struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type)
              connection->queued_bytes < best->queued_bytes))
             best = connection;
     }
-    if (best && peer->set_by_type[type] > 1) { /* equals take turns */
+    if (best && peer->set_by_type[type] > 1) { /* round-robin among equals */
         cds_list_del(&best->node);
         cds_list_add_tail(&best->node, &peer->connections);
     }
@@ -37,6 +37,7 @@ struct tcp_connection *tcp_peer_pick(struct tcp_peer *peer, uint32_t type)
 
 static void forget_set(struct tcp_peer *peer)
 {
+    assert(peer->set_size == 0);
     peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
     peer->completes_set = false;
     peer->used_at = tcp_peer_now(peer);
@@ -100,27 +101,19 @@ void tcp_peer_drop_stale_set(struct tcp_peer *peer, const struct socklnd_hello *
         reset_set(peer, -ECONNRESET);
 }
 
-/*
- * A set has one CONTROL, so a second means that the peer has begun anew. We may not close the old
- * connections, but they must not take the new ones with them when they end.
- */
-static void replace_set(struct tcp_peer *peer)
-{
-    struct tcp_connection *connection;
-
-    cds_list_for_each_entry(connection, &peer->connections, node) {
-        if (connection->state == TCP_ACTIVE)
-            tcp_connection_leave_set(connection);
-    }
-}
-
 void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
                    const struct socklnd_hello *hello)
 {
+    struct tcp_connection *old;
     bool restarted = peer->has_incarnation && hello->incarnation != peer->incarnation;
 
-    if (connection->type == SOCKLND_CONTROL && peer->set_by_type[SOCKLND_CONTROL] != 0)
-        replace_set(peer);
+    /* A second CONTROL begins a new set. The old set stays open, but closes on its own. */
+    if (connection->type == SOCKLND_CONTROL && peer->set_by_type[SOCKLND_CONTROL] != 0) {
+        cds_list_for_each_entry(old, &peer->connections, node) {
+            if (old->state == TCP_ACTIVE)
+                tcp_connection_leave_set(old);
+        }
+    }
     if (connection->type == SOCKLND_CONTROL || peer->set_size == 0)
         peer->completes_set = connection->is_initiator;
     peer->has_incarnation = true;

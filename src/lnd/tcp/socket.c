@@ -194,7 +194,7 @@ struct tcp_progress tcp_socket_progress(int descriptor)
 void tcp_socket_cap_back_off(int descriptor)
 {
     const int rto_max_ms = 1000;
-    /* Quicker tries would use up their number sooner, so the limit becomes keepalive's time. */
+    /* Faster retries would reach their count sooner, so a time limit replaces the count. */
     const int user_timeout_ms = 55000;
 
     if (setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &rto_max_ms, sizeof rto_max_ms) == 0)

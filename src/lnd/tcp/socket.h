@@ -8,7 +8,7 @@
 
 #define TCP_PRIVILEGED_PORT_MAX 1023U
 
-/* A request or a hello on its way in. */
+/* A partly read acceptor request or hello. */
 struct tcp_hello_buffer {
     uint32_t length;
     uint8_t bytes[SOCKLND_HELLO_MAX];
@@ -16,8 +16,8 @@ struct tcp_hello_buffer {
 
 struct tcp_progress {
     uint64_t acknowledged; /* bytes so far */
-    bool outstanding;      /* the socket holds bytes that are not */
-    bool stalled;          /* and they await more than a delayed acknowledgement */
+    bool outstanding;      /* the socket holds unacknowledged bytes */
+    bool stalled;          /* and they are unsent or being retransmitted */
 };
 
 union tcp_endpoint {
@@ -47,7 +47,7 @@ int tcp_socket_read_hello(int descriptor, struct tcp_hello_buffer *hello_buffer,
 
 bool tcp_socket_has_hung_up(int descriptor);
 
-/* Where Linux allows: a connection must not sleep on for long after its rail is back in use. */
+/* Caps the retransmission timeout where Linux allows, so that a repaired link is used soon. */
 void tcp_socket_cap_back_off(int descriptor);
 struct tcp_progress tcp_socket_progress(int descriptor);
 

@@ -58,9 +58,9 @@ struct soft_requester {
 /* The side that answers them. */
 struct soft_responder {
     struct soft_watch listener_watch;
-    struct cds_list_head deferred; /* callers to serve at the next drive */
+    struct cds_list_head deferred; /* connections to serve at the next drive */
     nanos answers_due;             /* or at the first from this time on */
-    struct cds_list_head arrivals; /* callers that other threads have handed over */
+    struct cds_list_head arrivals; /* connections that other threads have handed over */
 };
 
 struct soft_receive {
@@ -134,7 +134,7 @@ void soft_qp_leave(struct soft_qp *qp);
 uint8_t *soft_key_resolve(const struct soft_device *device, const struct soft_range *range,
                           enum soft_access access);
 
-/* The number of the handle for `host`, or -1. It looks at `guess` first. */
+/* The number of the AH for `host`, or -1. It looks at `guess` first. */
 int soft_address_find(const struct soft_device *device, struct in_addr host, int guess);
 
 /* qp.c */

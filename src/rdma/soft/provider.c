@@ -1,4 +1,4 @@
-/* The model, dressed in the structures through which libibverbs' inline calls reach a device. */
+/* The model, behind the structures through which libibverbs' inline calls reach a device. */
 #include "rdma/provider.h"
 
 #include "base/clock.h"

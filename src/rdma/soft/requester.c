@@ -1,4 +1,4 @@
-/* Sends a QP's requests and takes their answers, over one link for each address handle. */
+/* Sends a QP's requests and takes their answers, over one connection for each AH. */
 #include "rdma/soft/internal.h"
 
 #include <errno.h>
@@ -7,11 +7,11 @@
 #include <string.h>
 #include <sys/socket.h>
 
-/* For this long after a drive, a link that was not reported closed is taken to be open. */
+/* For this long after a drive, a connection that was not reported closed counts as open. */
 #define FRESH (50 * MICROSECOND)
 /* What a peer is given to answer after we were stopped, as it may have been stopped with us. */
 #define GRACE SECOND
-/* A link's share of one drive. */
+/* A connection's share of one drive. */
 #define READS_PER_DRIVE 64
 #define BYTES_PER_DRIVE (512 * 1024)
 
@@ -387,7 +387,7 @@ static enum verbs_code check(const struct soft_qp *qp, const struct soft_work *w
     return local_memory(qp, work) ? VERBS_CODE_OK : VERBS_CODE_BAD_LOCAL_KEY;
 }
 
-/* Adds the request's link to `links`, if it is not there yet. */
+/* Adds the request's connection to `connections`, if it is not there yet. */
 static void route(struct soft_qp *qp, struct soft_request *request,
                   struct cds_list_head *connections)
 {

@@ -1,6 +1,6 @@
 /*
- * Answers the requests that arrive on incoming connections, or callers. A caller belongs to one QP
- * at a time, and moves to whichever QP its next request names.
+ * Answers the requests that arrive on incoming connections. A connection belongs to one QP at a
+ * time, and moves to whichever QP its next request names.
  */
 #include "base/list.h"
 #include "rdma/soft/internal.h"
@@ -14,7 +14,7 @@
 #define ACCEPTS_PER_DRIVE 64
 #define ACCEPT_PAUSE (100 * MILLISECOND)
 #define LONE_ANSWER_DELAY (30 * MICROSECOND)
-#define READS_QUEUED_MAX 256 /* beyond it, TCP holds the caller back */
+#define READS_QUEUED_MAX 256 /* beyond it, TCP holds the requester back */
 #define READS_PER_WRITE 32
 #define BYTES_PER_WRITE (4 * 1024 * 1024) /* so that bulk transfers share their small frames */
 #define COPIED_BYTES_MAX (64 * 1024 * 1024)
@@ -35,7 +35,7 @@ struct connection {
     struct cds_list_head qp_node; /* in `deferred` or `arrivals`, or in neither */
     struct soft_qp *qp;
     struct in_addr host;
-    int address_number; /* where its handle was last found */
+    int address_number; /* where its AH was last found */
     struct soft_ring read_ring;
     struct read_answer reads[READS_QUEUED_MAX];
     struct soft_stream stream; /* the output holds the answers that have no data */
@@ -254,7 +254,7 @@ static struct soft_qp *qp_named(const struct soft_device *device, const struct s
     return qp && qp->options.qkey == request->qkey ? qp : NULL;
 }
 
-/* Returns the QP that is to go on with the caller, or NULL if it has broken the protocol. */
+/* Returns the QP that serves the connection next, or NULL after a protocol error. */
 static struct soft_qp *take_requests(struct connection *connection)
 {
     struct soft_buffer *input = &connection->stream.input;
@@ -457,7 +457,7 @@ void soft_responder_init(struct soft_qp *qp)
     CDS_INIT_LIST_HEAD(&qp->responder.arrivals);
 }
 
-/* The QP's callers may have requests for others, so any other QP inherits them. */
+/* The QP's connections may have requests for other QPs, so one of those inherits them. */
 void soft_responder_retire(struct soft_qp *qp)
 {
     struct soft_qp *heir = NULL;
@@ -516,7 +516,7 @@ static void revoke_reads(struct connection *connection, uint32_t key)
             refuse(answer);
         } else if (!copy_remainder(connection->qp->device, answer)) {
             drop_reads(connection);
-            shutdown(connection->stream.fd, SHUT_RDWR); /* its QP sees that, and dismisses it */
+            shutdown(connection->stream.fd, SHUT_RDWR); /* its QP then closes it */
         }
     }
 }

@@ -232,8 +232,7 @@ SCENARIO(handshake, a_manager_that_stays_busy_is_given_up)
     peer->on_handshake = BUSY;
     struct outcome *put = put_to(peer, 8);
     UNTIL(!cds_list_empty(rnr_waiters));
-    efa_cm_of_node(rnr_waiters->next)->rnr_retries =
-        500; /* the device's own tries take real time */
+    efa_limits.cm_rnr_retries = 1;
     pass(10 * MILLISECOND);
     assert_ends(put, -EHOSTUNREACH);
     cr_assert(strstr(reports.log, "no receive posted"));

@@ -138,11 +138,12 @@ SCENARIO(unknown_peers, a_flood_of_probes_holds_up_no_handshake_of_an_establishe
 
     assert_reachable(known);
     flooder->on_handshake = HOLD;
-    for (int i = 0; i < 17000; i++)
+    efa_limits.untrusted_queued = 100;
+    for (int i = 0; i < 200; i++)
         peer_post(flooder, peer_frame(flooder, EFA_CONN_PROBE));
     run_briefly();
     assert_equal(flooder->held, 64);
-    assert_equal(manager->inbound_count, 64 + 16384);
+    assert_equal(manager->inbound_count, 64 + 100);
     cr_assert(strstr(reports.log, "from new NIDs wait for an answer"));
 
     peer_connect(known);
@@ -207,12 +208,12 @@ SCENARIO(unknown_peers, a_handshake_beyond_the_limit_is_dropped_and_not_called_m
 {
     struct peer *peer = pair_start();
 
-    NODE_EFA->manager.inbound_count += 32768;
+    efa_limits.cm_inbound = 0;
     peer_send(peer, peer_frame(peer, EFA_CONN_PROBE));
     cr_assert(peer_is_quiet(peer));
     assert_equal(node_counter(&node, LNET_MALFORMED), 0);
-    cr_assert(strstr(reports.log, "32768 are being handled"));
-    NODE_EFA->manager.inbound_count -= 32768;
+    cr_assert(strstr(reports.log, "since 0 are being handled"));
+    efa_limits.cm_inbound = 1;
     peer_connect(peer);
 }
 

@@ -264,12 +264,14 @@ SCENARIO(status, a_failed_read_is_20)
 SCENARIO(status, too_many_requests_are_2_and_then_dropped)
 {
     enum {
-        SERVED = 8192,
-        ANSWERED = 16384
+        SERVED = 8,
+        ANSWERED = 16
     };
     struct peer *peer = pair_start();
     struct efa_frame done = peer_frame(peer, EFA_GETR_DONE);
 
+    efa_limits.requests_served = SERVED;
+    efa_limits.requests_answered = ANSWERED;
     for (uint64_t cookie = 0; cookie < SERVED; cookie++)
         peer_post(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, 1, cookie));
     UNTIL(peer_waiting(peer) == SERVED);

@@ -1,4 +1,5 @@
 /* The acceptor, the hello, races and incarnations, against a scripted peer. */
+#include "lnd/tcp/limits.h"
 #include "support.h"
 #include "wire/bytes.h"
 
@@ -191,7 +192,8 @@ Test(answer, silent_callers_are_bounded_and_keep_nobody_out)
 {
     struct wire first = peer_connect(LOWER, 0, node);
 
-    for (int i = 0; i < 255; i++)
+    tcp_limits.pending_accepts = 4;
+    for (int i = 0; i < 3; i++)
         peer_connect(LOWER, 0, node);
     cr_assert(peer_is_quiet(first));
     peer_join(node, hello_from(HIGHER, SOCKLND_CONTROL));
@@ -213,7 +215,9 @@ Test(answer, pauses_while_it_is_out_of_descriptors)
 
 Test(answer, takes_as_many_connections_as_a_kernel_opens_but_no_more)
 {
-    for (int i = 0; i < 256; i++)
+    cr_assert_geq(tcp_limits.connections_per_peer, 2 * 127 + 1);
+    tcp_limits.connections_per_peer = 4;
+    for (int i = 0; i < 4; i++)
         peer_join(node, hello_from(LOWER, SOCKLND_BULK_IN + i % 2));
     check_refused(peer_call(node, hello_from(LOWER, SOCKLND_BULK_IN)));
 }
