@@ -13,10 +13,8 @@ struct waiting_transfer {
 };
 
 static int check(const struct session *session, const struct efalnet_wire_command *command,
-                 const struct nid *target, struct lnet_buffer *buffer)
+                 bool is_put, const struct nid *target, struct lnet_buffer *buffer)
 {
-    bool is_put = command->type == EFALNET_COMMAND_PUT;
-
     if (command->flags & ~(is_put ? PUT_FLAGS : GET_FLAGS) || command->portal >= LNET_PORTALS ||
         !is_zero(command->reserved, sizeof command->reserved) || !nid_is_well_formed(target))
         return -EINVAL;
@@ -36,12 +34,12 @@ static nanos timeout_of(const struct session *session, uint32_t milliseconds)
                         : session_node(session)->settings.transaction_timeout;
 }
 
-static int start(struct session *session, const struct efalnet_wire_command *command,
+static int start(struct session *session, const struct efalnet_wire_command *command, bool is_put,
                  const struct nid *target, struct lnet_buffer buffer)
 {
     struct nid source;
     const struct lnet_operation_spec spec = {
-        .type = command->type == EFALNET_COMMAND_PUT ? LNET_PUT : LNET_GET,
+        .type = is_put ? LNET_PUT : LNET_GET,
         .tag = command->slot,
         .buffer = buffer,
         .target = target,
@@ -80,28 +78,33 @@ COLD static int defer(struct session *session, const struct efalnet_wire_command
     return 0;
 }
 
-static void take(struct session *session, const struct efalnet_wire_command *command,
-                 bool must_wait)
+static void take(struct session *session, const struct efalnet_wire_command *command, bool is_put,
+                 bool may_wait)
 {
     struct nid target;
     struct lnet_buffer buffer;
 
     memcpy(&target, &command->nid, sizeof target);
-    int status = check(session, command, &target, &buffer);
+    int status = check(session, command, is_put, &target, &buffer);
 
     if (status == 0 && !has_quota(session, &session->operations))
         status = -EDQUOT;
+    else if (status == 0 && may_wait &&
+             (session->operations.used >= server_limits.in_flight || session->waiting_count))
+        status = defer(session, command, region_of(&buffer));
     else if (status == 0)
-        status = must_wait ? defer(session, command, region_of(&buffer))
-                           : start(session, command, &target, buffer);
+        status = start(session, command, is_put, &target, buffer);
     if (status)
         session_finalize_command(session, command, status);
 }
 
 void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
 {
-    take(session, command,
-         session->operations.used >= server_limits.in_flight || session->waiting_count);
+    /* Two calls, so that the compiler specialises each. */
+    if (command->type == EFALNET_COMMAND_PUT)
+        take(session, command, true, true);
+    else
+        take(session, command, false, true);
 }
 
 static void stop_waiting(struct session *session, struct waiting_transfer *transfer)
@@ -135,7 +138,7 @@ static bool start_waiting(struct poller *poller)
             CONTAINER_OF(list_pop(&session->waiting), struct waiting_transfer, node);
 
         stop_waiting(session, transfer);
-        take(session, &transfer->command, false);
+        take(session, &transfer->command, transfer->command.type == EFALNET_COMMAND_PUT, false);
         free(transfer);
     }
     return started > 0;

@@ -397,7 +397,7 @@ void efa_transfer_expire(struct efa_transfer *transfer, int status);
 /* Ends a request that the peer has certainly not received. */
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status);
 
-/* The transfer that a cookie or a WR context names. NULL if it has ended. */
+/* The transfer that a cookie names. NULL if it has ended. */
 struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie);
 
 /* A cookie is a label (16 bits) and an ID: the generation (30) and the pool index (18). */

@@ -169,24 +169,20 @@ static void step_succeeded(struct efa_transfer *transfer)
 {
     struct lnet_connection_counters *counters = &transfer->connection->counters;
 
-    switch (transfer->step) {
-    case EFA_SEND_IMMEDIATE:
+    if (LIKELY(transfer->step == EFA_SEND_IMMEDIATE)) {
         counters->sent++;
         counters->sent_bytes += transfer->message->header.payload_length;
         efa_transfer_finalize_immediate(transfer);
-        return;
-    case EFA_SEND_ANSWER:
+    } else if (transfer->step == EFA_SEND_ANSWER) {
         efa_transfer_finalize(transfer, 0);
-        return;
-    case EFA_READ:
+    } else if (transfer->step == EFA_READ) {
         counters->received_bytes += transfer->read_length;
         transfer->bytes_read += transfer->read_length;
         if (transfer->bytes_read < transfer->message->buffer.length)
             efa_transfer_queue(transfer, EFA_READ);
         else
             efa_transfer_answer(transfer, 0, 0);
-        return;
-    default:
+    } else {
         transfer->step = efa_step_after(transfer->step);
         efa_transfer_enter(transfer, LNET_PHASE_PEER);
         if (transfer->epoch != transfer->peer->epoch)
@@ -302,15 +298,15 @@ void efa_post(struct efa_transfer *transfer)
 void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion)
 {
     struct efa_peer *peer = completion->context.object;
-    struct efa_transfer *transfer = efa_transfer_find(queue, completion->context.tag);
+    uint64_t tag = completion->context.tag;
+    struct efa_transfer *transfer = pool_at(&queue->transfer_pool, tag % EFA_TRANSFERS_MAX);
 
     peer->posted--;
     if (completion->result == VERBS_OK) {
         peer->completed_at = efa_now(peer);
         peer->pause = 0;
     }
-    if (transfer && transfer->posted &&
-        transfer->step == efa_cookie_label(completion->context.tag)) {
+    if (transfer->posted && efa_transfer_cookie(transfer, (uint16_t)transfer->step) == tag) {
         if (queue->lnet.owner->has_faults)
             efa_fault_alter_completion(&queue->channel, &peer->lnet.nid, step_type(transfer),
                                        completion);
