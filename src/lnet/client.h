@@ -64,7 +64,7 @@ struct lnet_client {
     _Atomic bool congested;
 };
 
-/* A congested client's MEs match nothing. */
+/* A congested client's MEs match nothing, and PUTs that they would match wait for it. */
 void lnet_client_set_congested(struct lnet_client *client, bool congested);
 
 struct lnet_operation_spec {

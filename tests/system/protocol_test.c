@@ -438,10 +438,8 @@ ON_BOTH_CARRIERS(a_client_that_never_reads_hurts_only_itself)
     assert_healthy(remote, bystander);
     assert_healthy(bystander, remote);
 
-    /* Each PUT is an event or is counted, and reading ends the congestion. */
-    int64_t kept = sent - statistic(node, "client_congested_count");
-    cr_assert_geq(kept, CONGESTED_AT);
-    for (int64_t i = 0; i < kept; i++)
+    /* Reading ends the congestion, and the PUTs that waited follow. */
+    for (int64_t i = 0; i < sent; i++)
         cr_assert_eq(raw_event(raw).type, EFALNET_EVENT_PUT);
     raw_sync(raw);
     flood(remote, bystander, 1);
@@ -529,13 +527,11 @@ Test(protocol, the_events_that_a_blocking_call_keeps_have_a_bound)
         flood(local, local, 4096);
         MUST(efalnet_sync(busy->net));
     }
-    await_drained(node);
     cr_assert_eq(efalnet_receive(inbox, NULL, 0, NULL, PATIENCE_MS), -ENOBUFS);
     ASSERT_CONTAINS(efalnet_error(), "call efalnet_wait()");
 
-    int64_t kept = sent - statistic(node, "client_congested_count");
-    cr_assert_geq(kept, CONGESTED_AT);
-    while (kept--)
+    cr_assert_geq(sent, CONGESTED_AT);
+    while (sent--)
         EXPECT_EVENT(busy, PUT, 0);
     MUST(efalnet_set_lazy(busy->net, PORTAL, 1)); /* it follows the RESUME on the socket */
     assert_no_event(busy);

@@ -72,6 +72,18 @@ static void end_waiting(struct lnet_message *message, enum lnet_match match)
     lnet_message_resume(message, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
 }
 
+/* On a portal that is not lazy, a PUT waits only while a congested client has an ME for it. */
+static enum lnet_match match_again(struct lnet_message *message)
+{
+    message->awaits_client = false;
+    enum lnet_match match = lnet_portal_match(message);
+
+    if (match == LNET_MATCH_NONE && !message->awaits_client &&
+        !lnet_portal_is_lazy(message->pool_owner->node, message->header.put.portal))
+        return LNET_MATCH_REFUSED;
+    return match;
+}
+
 /* Matches once more, now that those who attach an ME know of this worker. Else queues the PUT. */
 static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_list_head *list,
                                       nanos time_limit)
@@ -86,7 +98,7 @@ static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_l
     worker_timer_ensure(&worker->loop, &worker->lazy.sweep, LNET_SWEEP_INTERVAL);
 
     enum lnet_match match =
-        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
+        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : match_again(message);
     if (match == LNET_MATCH_NONE) {
         lnet_message_enter(worker, message, LNET_PHASE_MATCH);
         message->deadline = worker->loop.now + time_limit;
@@ -140,7 +152,7 @@ static void count_overflow(const struct lnet_message *message)
 
     worker->counters[LNET_LAZY_OVERFLOW]++;
     log_limited(&worker->log_limit, worker->loop.now,
-                "dropped a PUT from %s: the queue of lazy portal %u is full, and its program has "
+                "dropped a PUT from %s: the queue of portal %u is full, and its program has "
                 "stopped receiving",
                 nid_text(&message->header.source).text, message->header.put.portal);
 }
@@ -164,14 +176,16 @@ NOINLINE bool lnet_lazy_admit(struct lnet_message *message)
 }
 
 static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *list,
-                       void (*end)(struct lnet_message *, enum lnet_match))
+                       void (*end)(struct lnet_message *, enum lnet_match), bool only_front)
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
     cds_list_for_each_entry_safe(message, next, list, node) {
-        enum lnet_match match = lnet_portal_match(message);
+        enum lnet_match match = match_again(message);
 
+        if (match == LNET_MATCH_NONE && only_front)
+            return;
         if (match != LNET_MATCH_NONE) {
             list_leave(&message->node);
             portal->served_at = message->pool_owner->loop.now;
@@ -192,8 +206,8 @@ static void offer_portal(struct lnet_worker *worker, uint32_t number)
 {
     struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
 
-    offer_list(portal, &portal->stored, end_stored);
-    offer_list(portal, &portal->waiting, end_waiting);
+    offer_list(portal, &portal->stored, end_stored, false);
+    offer_list(portal, &portal->waiting, end_waiting, false);
     store_waiting(portal);
 }
 
@@ -208,9 +222,13 @@ static struct lnet_message *pop_due(struct cds_list_head *list, nanos time)
 static void sweep_portal(struct lnet_worker *worker, uint32_t number)
 {
     struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
-    bool closed = !lnet_portal_is_lazy(worker->node, number) || lnet_node_is_stopping(worker->node);
+    bool closed = lnet_node_is_stopping(worker->node);
     struct lnet_message *message;
 
+    if (!lnet_portal_is_lazy(worker->node, number)) {
+        offer_list(portal, &portal->stored, end_stored, true);
+        offer_list(portal, &portal->waiting, end_waiting, true);
+    }
     while ((message = pop_due(&portal->stored, closed ? NEVER : worker->loop.now)))
         end_stored(message, LNET_MATCH_REFUSED);
     if (!closed)

@@ -1,4 +1,7 @@
-/* PUTs that find no ME on a lazy portal. Each waits on the worker that received it. */
+/*
+ * PUTs that find no ME on a lazy portal, or that of a congested client on any portal. Each waits on
+ * the worker that received it.
+ */
 #pragma once
 
 #include "lnet/core/limits.h"

@@ -67,7 +67,7 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
         return LNET_MATCH_NONE;
     if (atomic_load_explicit(&me->client->congested, memory_order_relaxed)) {
         message->pool_owner->counters[LNET_CLIENT_CONGESTED] += !message->met_congestion;
-        message->met_congestion = true;
+        message->met_congestion = message->awaits_client = true;
         return LNET_MATCH_NONE;
     }
     do {

@@ -61,6 +61,7 @@ struct lnet_message {
     uint8_t arrival;      /* an enum lnet_arrival */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
     bool met_congestion;
+    bool awaits_client;  /* its last match passed over an ME of a congested client */
     bool may_be_delayed; /* a fault rule is asked once its payload is here */
     uint16_t resends;
     int status;

@@ -84,11 +84,12 @@ static bool match_put(struct lnet_message *message)
 
     if (portal >= LNET_PORTALS)
         return false;
-    enum lnet_match match =
-        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : lnet_portal_match(message);
+    bool goes_first = lnet_lazy_goes_first(&worker->lazy, portal);
+    enum lnet_match match = goes_first ? LNET_MATCH_NONE : lnet_portal_match(message);
 
     message->finalize = lnet_put_received;
-    if (match == LNET_MATCH_NONE && lnet_portal_is_lazy(worker->node, portal) &&
+    if (match == LNET_MATCH_NONE &&
+        (message->met_congestion || lnet_portal_is_lazy(worker->node, portal) || goes_first) &&
         (portal != PING_PORTAL || message->header.match_bits == PING_MATCH_BITS))
         return lnet_lazy_admit(message);
     return match == LNET_MATCH_FOUND;

@@ -244,13 +244,34 @@ Test(match, a_message_for_another_interface_is_an_error_and_one_for_afar_a_drop)
     cr_assert_eq(node_events_waiting(&node), 0);
 }
 
-Test(match, a_congested_client_is_passed_over)
+Test(match, a_put_waits_for_a_congested_client_although_the_portal_is_not_lazy)
 {
+    struct lnet_header unwanted = request_from(&near, LNET_PUT, 1);
+
     attach(entry_of(100));
     attach(entry_of(100));
     lnet_client_set_congested(&node.client, true);
-    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 1), 0);
+    unwanted.match_bits++;
+    cr_assert_eq(arrive(unwanted, 0), -ENODATA);
+    jump(SECOND);
+    cr_assert_eq(node_events_waiting(&node), 0);
+    lnet_client_set_congested(&node.client, false);
+    arrive(request_from(&near, LNET_PUT, 1), 2);
+    cr_assert_eq(node_events_waiting(&node), 2);
+    cr_assert_arr_eq(memory, "\1\2", 3);
     cr_assert_eq(node_counter(&node, LNET_CLIENT_CONGESTED), 1);
+}
+
+Test(match, a_put_stops_waiting_when_the_congested_clients_entry_goes)
+{
+    struct lnet_me *entry = attach(entry_of(100));
+
+    lnet_client_set_congested(&node.client, true);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 1), 0);
+    lnet_me_unlink(entry);
+    jump(SECOND);
+    cr_assert_eq(lnd_peer_of(&near)->traffic.dropped[LNET_PUT], 1);
 }
 
 Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
