@@ -60,7 +60,7 @@ static int take_payload(struct tcp_connection *connection, struct tcp_bytes payl
 {
     uint32_t length = (uint32_t)MIN(payload.length, bytes_wanted(connection));
 
-    if (length != 0) {
+    if (connection->incoming && length != 0) {
         struct lnet_buffer part =
             lnet_buffer_part(&connection->incoming->buffer, connection->filled, length);
 
