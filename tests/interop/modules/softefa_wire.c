@@ -92,11 +92,11 @@ static struct link *link_to(__be32 peer)
     struct link *link;
 
     list_for_each_entry(link, &links, node) {
-        if (link->nid == peer)
+        if (link->peer == peer)
             return link;
     }
     link = kzalloc(sizeof(*link), GFP_KERNEL | __GFP_NOFAIL);
-    link->nid = peer;
+    link->peer = peer;
     list_add(&link->node, &links);
     return link;
 }
@@ -109,7 +109,7 @@ static void link_close(struct link *link)
 
 static bool link_connect(struct link *link)
 {
-    struct sockaddr_in address = {AF_INET, htons(PORT), {link->nid}};
+    struct sockaddr_in address = {AF_INET, htons(PORT), {link->peer}};
 
     if (link->socket && link->socket->sk->sk_state == TCP_ESTABLISHED)
         return true;
