@@ -8,7 +8,7 @@ local lnet = Proto("efalnet", "LNet Message")
 local TRACE_MAGIC, TRACE_VERSION, PSEUDO_HEADER_SIZE = "EFLN", 1, 56
 local KIND_FRAME, KIND_HEADER, INCOMING = 1, 2, 0
 local MAGIC, VERSION_SMALL, VERSION, FRAME_MAX = 0x2be092be, 0x81, 0x82, 8900
-local LNET_HEADER_SIZE, LNET_MTU, QP_SIZE = 96, 1048576, 6
+local NID_SIZE, SMALL_NID_SIZE, LNET_TAIL_SIZE, LNET_MTU, QP_SIZE = 20, 8, 56, 1048576, 6
 local ACK, PUT, GET, REPLY = 0, 1, 2, 3
 local ANY_NID = "<?>"
 
@@ -209,11 +209,15 @@ local message_tails = {
     [REPLY] = function() end,
 }
 
+local function lnet_header_size(reader)
+    return 2 * reader.nid_size + LNET_TAIL_SIZE
+end
+
 local function lnet_header(reader)
-    local finish = reader.at + LNET_HEADER_SIZE
-    reader:enter(lnet, message_fields, LNET_HEADER_SIZE)
-    reader:nid("dst", 20)
-    reader:nid("src", 20)
+    local finish = reader.at + lnet_header_size(reader)
+    reader:enter(lnet, message_fields, lnet_header_size(reader))
+    reader:nid("dst", reader.nid_size)
+    reader:nid("src", reader.nid_size)
     reader:number("dst_pid", 4)
     reader:number("src_pid", 4)
     local kind, length = reader:number("type", 4), reader:number("payload_length", 4)
@@ -263,13 +267,19 @@ local function probe(reader)
     reader:number("capabilities", 8)
 end
 
-local function probe_response(reader)
+local function probe_response(reader, rest)
     reader:number("lnd_version", 2)
     status(reader)
     reader:number("epoch", 8)
     reader:number("capabilities", 8)
-    reader:number("lowest_version", 1)
-    reader:number("highest_version", 1)
+    if rest >= 2 then
+        reader:number("lowest_version", 1)
+        reader:number("highest_version", 1)
+    else -- kefalnd 1.0 sends no range.
+        require_that(reader.nid_size == SMALL_NID_SIZE, "too short for its type")
+        reader.tree:add(reader.fields.lowest_version, VERSION_SMALL):set_generated()
+        reader.tree:add(reader.fields.highest_version, VERSION_SMALL):set_generated()
+    end
 end
 
 local function request(reader, rest)
@@ -321,15 +331,15 @@ local function get_ack(reader)
 end
 
 local bodies = {
-    CONN_PROBE = { size = 40, read = probe, in_small_version = true },
-    CONN_PROBE_RESP = { size = 22, read = probe_response, in_small_version = true },
+    CONN_PROBE = { size = 40, read = probe },
+    CONN_PROBE_RESP = { size = 20, read = probe_response },
     CONN_REQ = { size = 64, read = request },
     CONN_REQ_ACK = { size = 36, read = request_ack },
-    IMMEDIATE = { size = LNET_HEADER_SIZE, read = immediate },
+    IMMEDIATE = { size = 0, has_header = true, read = immediate },
     NACK = { size = 10, read = completion },
-    PUTR_REQ = { size = LNET_HEADER_SIZE + 24, read = put_request },
+    PUTR_REQ = { size = 24, has_header = true, read = put_request },
     PUTR_DONE = { size = 10, read = completion },
-    GETR_REQ = { size = LNET_HEADER_SIZE + 8, read = get_request },
+    GETR_REQ = { size = 8, has_header = true, read = get_request },
     GETR_ACK = { size = 32, read = get_ack },
     GETR_DONE = { size = 10, read = completion },
 }
@@ -343,18 +353,18 @@ local function frame_start(reader, length)
     require_that(version == VERSION or version == VERSION_SMALL, "an unknown protocol version")
     require_that(name, "an unknown message type")
     reader:note("%s", name)
-    require_that(version == VERSION or bodies[name].in_small_version,
-        "a message type that version 0x81 lacks")
     require_that(stated <= length, "shorter than its length field says")
     require_that(stated <= FRAME_MAX, "longer than 8900 bytes")
-    return bodies[name], stated, version == VERSION and 20 or 8
+    return bodies[name], stated, version == VERSION and NID_SIZE or SMALL_NID_SIZE
 end
 
 local function frame(reader)
     local length = reader.tvb:reported_len() - reader.at
     reader:enter(efalnd, frame_fields, length)
     local body, stated, nid_size = frame_start(reader, length)
-    local rest = stated - (21 + 2 * nid_size) - body.size
+    reader.nid_size = nid_size
+    local rest = stated - (21 + 2 * nid_size) - body.size -
+        (body.has_header and lnet_header_size(reader) or 0)
     require_that(rest >= 0, "too short for its type")
     local source = reader:nid("src", nid_size)
     reader:nid("dst", nid_size)
@@ -400,7 +410,8 @@ function trace.dissector(tvb, pinfo, root)
         root:add(trace, tvb()):add_proto_expert_info(unreadable)
         return
     end
-    local reader = setmetatable({ tvb = tvb, at = 0, root = root, notes = {} }, Reader)
+    local reader = setmetatable({ tvb = tvb, at = 0, root = root, notes = {}, nid_size = NID_SIZE },
+        Reader)
     local whole, thrown = pcall(record, reader, pinfo.cols)
     if not whole and type(thrown) ~= "table" then
         error(thrown)

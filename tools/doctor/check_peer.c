@@ -179,8 +179,8 @@ static struct advice advise_on_probe(const struct peer_facts *peer, int status)
     if (is_silence(status))
         return advise_on_silence(peer);
     if (status == -EPROTONOSUPPORT)
-        return (struct advice){"it does not speak version 0x82 of the protocol",
-                               "update kefalnd there"};
+        return (struct advice){"it shares no version of the protocol with this node",
+                               "use small NIDs, or update kefalnd there"};
     if (status == -ENOBUFS)
         return (struct advice){"the local device has no address handle left",
                                "use fewer peers on this device"};

@@ -23,18 +23,13 @@ _Static_assert(HEAD_SIZE + LNET_HEADER_SIZE + EFA_IMMEDIATE_MAX == EFA_FRAME_MAX
 
 static const struct {
     const char *name;
-    uint8_t body_size; /* without a payload or a list of QPs */
+    uint8_t body_size; /* without an LNet header, a payload, a list of QPs or a version range */
 } types[EFA_GETR_DONE + 1] = {
-    [EFA_CONN_PROBE] = {"CONN_PROBE", 40},
-    [EFA_CONN_PROBE_RESP] = {"CONN_PROBE_RESP", 22},
-    [EFA_CONN_REQ] = {"CONN_REQ", 64},
-    [EFA_CONN_REQ_ACK] = {"CONN_REQ_ACK", 36},
-    [EFA_IMMEDIATE] = {"IMMEDIATE", LNET_HEADER_SIZE},
-    [EFA_NACK] = {"NACK", 10},
-    [EFA_PUTR_REQ] = {"PUTR_REQ", LNET_HEADER_SIZE + 24},
-    [EFA_PUTR_DONE] = {"PUTR_DONE", 10},
-    [EFA_GETR_REQ] = {"GETR_REQ", LNET_HEADER_SIZE + 8},
-    [EFA_GETR_ACK] = {"GETR_ACK", 32},
+    [EFA_CONN_PROBE] = {"CONN_PROBE", 40}, [EFA_CONN_PROBE_RESP] = {"CONN_PROBE_RESP", 20},
+    [EFA_CONN_REQ] = {"CONN_REQ", 64},     [EFA_CONN_REQ_ACK] = {"CONN_REQ_ACK", 36},
+    [EFA_IMMEDIATE] = {"IMMEDIATE", 0},    [EFA_NACK] = {"NACK", 10},
+    [EFA_PUTR_REQ] = {"PUTR_REQ", 24},     [EFA_PUTR_DONE] = {"PUTR_DONE", 10},
+    [EFA_GETR_REQ] = {"GETR_REQ", 8},      [EFA_GETR_ACK] = {"GETR_ACK", 32},
     [EFA_GETR_DONE] = {"GETR_DONE", 10},
 };
 
@@ -168,10 +163,18 @@ static inline uint8_t *put_zeros(uint8_t *at, size_t length)
     return at + length;
 }
 
-static inline uint8_t *put_header(uint8_t *at, const struct lnet_header *header)
+static inline size_t header_size(uint8_t version)
 {
-    lnet_header_encode(header, at);
-    return at + LNET_HEADER_SIZE;
+    return version == EFA_VERSION_SMALL ? LNET_SMALL_HEADER_SIZE : LNET_HEADER_SIZE;
+}
+
+static inline uint8_t *put_header(uint8_t *at, const struct lnet_header *header, uint8_t version)
+{
+    if (version == EFA_VERSION_SMALL)
+        lnet_header_encode_small(header, at);
+    else
+        lnet_header_encode(header, at);
+    return at + header_size(version);
 }
 
 static inline uint8_t *put_descriptor(uint8_t *at, const struct efa_descriptor *descriptor)
@@ -235,13 +238,13 @@ static inline uint8_t *put_body(uint8_t *at, const struct efa_frame *frame)
     case EFA_CONN_REQ_ACK:
         return put_request_ack(at, frame);
     case EFA_IMMEDIATE:
-        at = put_header(at, &frame->header);
+        at = put_header(at, &frame->header, frame->version);
         return put_bytes(at, frame->payload, frame->header.payload_length);
     case EFA_PUTR_REQ:
-        at = put_header(at, &frame->header);
+        at = put_header(at, &frame->header, frame->version);
         return put_descriptor(put64(at, frame->cookie), &frame->descriptor);
     case EFA_GETR_REQ:
-        return put64(put_header(at, &frame->header), frame->cookie);
+        return put64(put_header(at, &frame->header, frame->version), frame->cookie);
     case EFA_GETR_ACK:
         at = put64(at, frame->cookie);
         return put_descriptor(put64(at, frame->source_cookie), &frame->descriptor);
@@ -285,14 +288,13 @@ size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes)
     return put_length(bytes, put_body(at, frame));
 }
 
-size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
-                            uint64_t destination_epoch, const struct lnet_header *header,
-                            uint8_t *bytes)
+size_t efa_immediate_encode(uint8_t version, const struct nid *source,
+                            const struct nid *destination, uint64_t destination_epoch,
+                            const struct lnet_header *header, uint8_t *bytes)
 {
-    uint8_t *at =
-        put_head(bytes, EFA_VERSION, EFA_IMMEDIATE, source, destination, destination_epoch);
+    uint8_t *at = put_head(bytes, version, EFA_IMMEDIATE, source, destination, destination_epoch);
 
-    return put_length(bytes, put_header(at, header) + header->payload_length);
+    return put_length(bytes, put_header(at, header, version) + header->payload_length);
 }
 
 /* Decoding. The fixed part of the body is known to be there, and `rest` bytes follow it. */
@@ -326,9 +328,10 @@ static const char *read_handshake(const uint8_t *body, size_t rest, struct efa_f
     case EFA_CONN_PROBE_RESP:
         frame->status = load_le16(body + 2);
         frame->epoch = load_le64(body + 4);
-        frame->lowest_version = body[20];
-        frame->highest_version = body[21];
-        return NULL;
+        /* kefalnd 1.0 sends no range. */
+        frame->lowest_version = rest >= 2 ? body[20] : EFA_VERSION_SMALL;
+        frame->highest_version = rest >= 2 ? body[21] : EFA_VERSION_SMALL;
+        return rest >= 2 || frame->version == EFA_VERSION_SMALL ? NULL : "too short for its type";
     case EFA_CONN_REQ:
         read_probe(body, frame);
         return read_qps(body + 60, rest, frame);
@@ -339,28 +342,36 @@ static const char *read_handshake(const uint8_t *body, size_t rest, struct efa_f
     }
 }
 
-static inline const char *read_immediate(const uint8_t *body, size_t rest, struct efa_frame *frame)
+static inline const char *read_header(const uint8_t *at, struct efa_frame *frame, uint8_t version)
 {
-    const char *cause = lnet_header_decode(body, &frame->header);
+    return version == EFA_VERSION_SMALL ? lnet_header_decode_small(at, &frame->header)
+                                        : lnet_header_decode(at, &frame->header);
+}
 
-    frame->payload = body + LNET_HEADER_SIZE;
+static inline const char *read_immediate(const uint8_t *body, size_t rest, struct efa_frame *frame,
+                                         uint8_t version)
+{
+    const char *cause = read_header(body, frame, version);
+
+    frame->payload = body + header_size(version);
     if (!cause && frame->header.payload_length > rest)
         return "less payload than its LNet header announces";
     return cause;
 }
 
-static inline const char *read_body(const uint8_t *body, size_t rest, struct efa_frame *frame)
+static inline const char *read_body(const uint8_t *body, size_t rest, struct efa_frame *frame,
+                                    uint8_t version)
 {
     switch (frame->type) {
     case EFA_IMMEDIATE:
-        return read_immediate(body, rest, frame);
+        return read_immediate(body, rest, frame, version);
     case EFA_PUTR_REQ:
-        frame->cookie = load_le64(body + LNET_HEADER_SIZE);
-        frame->descriptor = read_descriptor(body + LNET_HEADER_SIZE + 8);
-        return lnet_header_decode(body, &frame->header);
+        frame->cookie = load_le64(body + header_size(version));
+        frame->descriptor = read_descriptor(body + header_size(version) + 8);
+        return read_header(body, frame, version);
     case EFA_GETR_REQ:
-        frame->cookie = load_le64(body + LNET_HEADER_SIZE);
-        return lnet_header_decode(body, &frame->header);
+        frame->cookie = load_le64(body + header_size(version));
+        return read_header(body, frame, version);
     case EFA_GETR_ACK:
         frame->cookie = load_le64(body);
         frame->source_cookie = load_le64(body + 8);
@@ -398,13 +409,31 @@ static inline const char *check_start(const uint8_t *bytes, size_t length)
         return "an unknown protocol version";
     if (!type_is_known(bytes[AT_TYPE]))
         return "an unknown message type";
-    if (bytes[AT_VERSION] == EFA_VERSION_SMALL && bytes[AT_TYPE] > EFA_CONN_PROBE_RESP)
-        return "a message type that version 0x81 lacks";
     if (load_le16(bytes + AT_LENGTH) > length)
         return "shorter than its length field says";
     if (load_le16(bytes + AT_LENGTH) > EFA_FRAME_MAX)
         return "longer than 8900 bytes";
     return NULL;
+}
+
+static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *frame, uint8_t version)
+{
+    frame->version = version;
+    frame->type = bytes[AT_TYPE];
+
+    size_t stated = load_le16(bytes + AT_LENGTH);
+    size_t head = version == EFA_VERSION_SMALL ? SMALL_HEAD_SIZE : HEAD_SIZE;
+    size_t fixed = head + types[frame->type].body_size +
+                   (efa_type_has_header(frame->type) ? header_size(version) : 0);
+    if (stated < fixed)
+        return "too short for its type";
+
+    const uint8_t *at = read_nid(bytes + AT_NIDS, &frame->source, version);
+    at = read_nid(at, &frame->destination, version);
+    frame->destination_epoch = load_le64(at);
+    if (nid_is_any(&frame->source))
+        return "a wildcard for its source NID";
+    return read_body(bytes + head, stated - fixed, frame, version);
 }
 
 const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame)
@@ -413,19 +442,7 @@ const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_fra
 
     if (cause)
         return cause;
-    frame->version = bytes[AT_VERSION];
-    frame->type = bytes[AT_TYPE];
-
-    size_t stated = load_le16(bytes + AT_LENGTH);
-    size_t head = frame->version == EFA_VERSION_SMALL ? SMALL_HEAD_SIZE : HEAD_SIZE;
-    size_t fixed = head + types[frame->type].body_size;
-    if (stated < fixed)
-        return "too short for its type";
-
-    const uint8_t *at = read_nid(bytes + AT_NIDS, &frame->source, frame->version);
-    at = read_nid(at, &frame->destination, frame->version);
-    frame->destination_epoch = load_le64(at);
-    if (nid_is_any(&frame->source))
-        return "a wildcard for its source NID";
-    return read_body(bytes + head, stated - fixed, frame);
+    /* With a constant version, the compiler folds the offsets. */
+    return bytes[AT_VERSION] == EFA_VERSION ? read_frame(bytes, frame, EFA_VERSION)
+                                            : read_frame(bytes, frame, EFA_VERSION_SMALL);
 }

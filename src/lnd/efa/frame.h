@@ -4,10 +4,11 @@
 #include "wire/ping.h"
 
 #define EFA_FRAME_MAX 8900U
-#define EFA_IMMEDIATE_MAX 8743U
-#define EFA_IMMEDIATE_HEAD (EFA_FRAME_MAX - EFA_IMMEDIATE_MAX)
+#define EFA_IMMEDIATE_MAX                                                  \
+    8743U /* that we send; in version 0x81 a peer's may hold 48 bytes more \
+           */
 #define EFA_QPS_MAX 256U
-#define EFA_VERSION_SMALL 0x81 /* small NIDs, and only the probe and its response */
+#define EFA_VERSION_SMALL 0x81 /* has room for small NIDs only, also in the LNet header */
 #define EFA_VERSION 0x82
 
 enum efa_type {
@@ -94,10 +95,16 @@ void efa_qp_encode(struct efa_qp qp, uint8_t *bytes);
 /* Writes at most EFA_FRAME_MAX bytes, and returns how many. */
 size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes);
 
-/* The same for the commonest frame. The caller copies its payload to EFA_IMMEDIATE_HEAD. */
-size_t efa_immediate_encode(const struct nid *source, const struct nid *destination,
-                            uint64_t destination_epoch, const struct lnet_header *header,
-                            uint8_t *bytes);
+/* The offset of an IMMEDIATE's payload. */
+static inline size_t efa_immediate_head(uint8_t version)
+{
+    return version == EFA_VERSION_SMALL ? 109 : EFA_FRAME_MAX - EFA_IMMEDIATE_MAX;
+}
+
+/* Encodes the commonest frame. The caller copies the payload. */
+size_t efa_immediate_encode(uint8_t version, const struct nid *source,
+                            const struct nid *destination, uint64_t destination_epoch,
+                            const struct lnet_header *header, uint8_t *bytes);
 
 /*
  * Returns NULL, or a constant phrase that says how the frame is malformed. `payload` and `qps`

@@ -117,10 +117,26 @@ static void connect_to_self(struct efa_peer *peer)
 
     efa_qp_encode(queue->qp, qp);
     peer->epoch = efa_ni_of(queue)->epoch;
-    if (efa_connection_activate(&peer->initiator, qp, 1, efa_now(peer)))
+    if (efa_connection_activate(&peer->initiator, EFA_VERSION, qp, 1, efa_now(peer)))
         fail(peer, -ENOMEM, "out of memory");
     else
         report_established(peer);
+}
+
+static uint8_t lowest_version(const struct efa_peer *peer)
+{
+    return nid_is_large(&peer->lnet.nid) || nid_is_large(&peer->lnet.queue->ni->nid)
+               ? EFA_VERSION
+               : EFA_VERSION_SMALL;
+}
+
+/* A probe above a kernel's versions costs it a receive buffer, so a known 0x81 peer gets none. */
+static uint8_t first_version(const struct efa_peer *peer)
+{
+    return peer->initiator.version == EFA_VERSION_SMALL ||
+                   peer->responder.version == EFA_VERSION_SMALL
+               ? lowest_version(peer)
+               : EFA_VERSION;
 }
 
 static void begin(struct efa_peer *peer)
@@ -129,7 +145,7 @@ static void begin(struct efa_peer *peer)
 
     if (peer->initiator.state == EFA_INACTIVE)
         peer->initiator.created_at = peer->initiator.used_at = efa_now(peer);
-    handshake->version = EFA_VERSION;
+    handshake->version = first_version(peer);
     handshake->interval = PROBE_INTERVAL_MIN;
     handshake->begun_at = efa_now(peer);
     handshake->requested_at = 0;
@@ -162,6 +178,8 @@ void efa_handshake_drive(struct efa_peer *peer)
         return;
     /* An unanswered CONN_REQ also restarts at the probe: a kernel may have lost its responder. */
     peer->initiator.counters.retries++;
+    /* An old kernel drops a probe in 0x82. All answer one in 0x81, and name their highest. */
+    handshake->version = lowest_version(peer);
     handshake->interval = MIN(2 * handshake->interval, PROBE_INTERVAL_MAX);
     if (may_have_moved(peer))
         resolve(peer);
@@ -247,17 +265,16 @@ static void take_probe_response(struct efa_peer *peer, const struct efa_frame *f
     struct efa_handshake *handshake = &peer->handshake;
     int status = efa_status_to_errno(frame->status);
     uint8_t common = MIN(frame->highest_version, EFA_VERSION);
+    bool is_shared = common >= MAX(frame->lowest_version, lowest_version(peer));
 
     assert(peer->initiator.state == EFA_PROBE_EFA);
     handshake->ended_attempt = handshake->attempt;
     handshake->interval = PROBE_INTERVAL_MIN;
-    if (status == -EPROTONOSUPPORT && common < handshake->version &&
-        common >= MAX(frame->lowest_version, EFA_VERSION_SMALL) && !nid_is_large(&frame->source) &&
-        !nid_is_large(&peer->lnet.queue->ni->nid)) {
+    if (status == -EPROTONOSUPPORT && is_shared && common != handshake->version) {
         handshake->version = common;
         probe(peer);
-    } else if (status == -EPROTONOSUPPORT || (status == 0 && common != EFA_VERSION)) {
-        fail(peer, -EPROTONOSUPPORT, "it does not speak version 0x82 of the EFA protocol");
+    } else if (status == -EPROTONOSUPPORT || (status == 0 && !is_shared)) {
+        fail(peer, -EPROTONOSUPPORT, "it shares no version of the EFA protocol with us");
     } else if (status) {
         fail(peer, status, "it refused the probe");
     } else {
@@ -296,8 +313,8 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
     peer->handshake.ended_attempt = peer->handshake.attempt;
     if (status)
         fail(peer, status, "it refused the connection");
-    else if (efa_connection_activate(&peer->initiator, frame->qps, frame->qp_count,
-                                     efa_peer_idle_since(peer)))
+    else if (efa_connection_activate(&peer->initiator, peer->handshake.version, frame->qps,
+                                     frame->qp_count, efa_peer_idle_since(peer)))
         fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
     else
         report_established(peer);
@@ -326,8 +343,8 @@ static bool take_request(struct efa_cm_work *work)
     if (peer && !efa_peer_learn_epoch(peer, frame->epoch))
         return false;
     if (peer)
-        status =
-            efa_connection_activate(&peer->responder, frame->qps, frame->qp_count, efa_now(peer));
+        status = efa_connection_activate(&peer->responder, frame->version, frame->qps,
+                                         frame->qp_count, efa_now(peer));
     if (status == 0) {
         adopt_address(peer, work);
         /* The peer is alive, so our own handshake need not back off any longer. */
@@ -337,7 +354,7 @@ static bool take_request(struct efa_cm_work *work)
         }
         report_established(peer);
     }
-    compose(work, EFA_CONN_REQ_ACK, EFA_VERSION, frame->epoch, status);
+    compose(work, EFA_CONN_REQ_ACK, frame->version, frame->epoch, status);
     return true;
 }
 

@@ -63,6 +63,7 @@ enum efa_state {
 /* An initiator carries our requests, and a responder the peer's. */
 struct efa_connection {
     enum efa_state state;
+    uint8_t version;   /* of the frames that we send on it; 0 until it has been active */
     uint32_t qp_count; /* the list outlives the active state, for answers that are still owed */
     uint32_t next_qp;
     uint32_t transfers;
@@ -340,8 +341,8 @@ nanos efa_peer_idle_since(const struct efa_peer *peer);
 bool efa_peer_learn_epoch(struct efa_peer *peer, uint64_t epoch);
 
 /* `qps` is as on the wire. */
-int efa_connection_activate(struct efa_connection *connection, const uint8_t *qps, uint32_t count,
-                            nanos now);
+int efa_connection_activate(struct efa_connection *connection, uint8_t version, const uint8_t *qps,
+                            uint32_t count, nanos now);
 
 /* queue.c */
 

@@ -53,8 +53,8 @@ bool efa_peer_can_request(struct efa_peer *peer)
     return false;
 }
 
-int efa_connection_activate(struct efa_connection *connection, const uint8_t *qps, uint32_t count,
-                            nanos now)
+int efa_connection_activate(struct efa_connection *connection, uint8_t version, const uint8_t *qps,
+                            uint32_t count, nanos now)
 {
     if (count == 0 || count > EFA_QPS_MAX)
         return -EOPNOTSUPP;
@@ -65,6 +65,7 @@ int efa_connection_activate(struct efa_connection *connection, const uint8_t *qp
         list[i] = efa_qp_decode(qps + i * EFA_QP_SIZE);
     if (connection->state == EFA_INACTIVE)
         connection->created_at = now;
+    connection->version = version;
     connection->qps = list;
     connection->qp_count = count;
     connection->state = EFA_ACTIVE;
@@ -215,7 +216,7 @@ static void describe(struct efa_peer *peer, const struct efa_connection *connect
     struct lnet_connection_info info = {
         .role = role,
         .state = states[connection->state],
-        .version = connection->state == EFA_PROBE_EFA ? peer->handshake.version : EFA_VERSION,
+        .version = connection->state == EFA_ACTIVE ? connection->version : peer->handshake.version,
         .local_epoch = efa_ni_of(queue)->epoch,
         .peer_epoch = peer->epoch,
         .has_qps = true,

@@ -123,7 +123,8 @@ NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *tra
     verbs_qp_read(queue->channel.qp, &destination, &read, begin_wr(transfer));
 }
 
-static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfer)
+static inline void post_immediate(struct efa_queue *queue, struct efa_transfer *transfer,
+                                  uint8_t version)
 {
     struct verbs_qp *qp = queue->channel.qp;
     const struct efa_peer *peer = transfer->peer;
@@ -131,11 +132,11 @@ static void post_immediate(struct efa_queue *queue, struct efa_transfer *transfe
     struct verbs_destination destination = next_destination(transfer);
     struct verbs_wr_context context = begin_wr(transfer);
     uint8_t *bytes = verbs_qp_next_frame(qp);
-    size_t length = efa_immediate_encode(&queue->lnet.ni->nid, &peer->lnet.nid, peer->epoch,
-                                         &message->header, bytes);
+    size_t length = efa_immediate_encode(version, &queue->lnet.ni->nid, &peer->lnet.nid,
+                                         peer->epoch, &message->header, bytes);
 
     if (message->header.type != LNET_GET)
-        lnet_buffer_read(&message->buffer, bytes + EFA_IMMEDIATE_HEAD);
+        lnet_buffer_read(&message->buffer, bytes + efa_immediate_head(version));
 
     lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
     verbs_qp_send(qp, &destination, (uint32_t)length, context);
@@ -147,7 +148,7 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     struct efa_frame frame;
 
     assert(!transfer->posted && transfer->peer->ah);
-    frame.version = EFA_VERSION;
+    frame.version = transfer->connection->version;
     frame.type = step_type(transfer);
     frame.source = queue->lnet.ni->nid;
     frame.destination = transfer->peer->lnet.nid;
@@ -281,14 +282,30 @@ COLD static bool inject_fault(struct efa_queue *queue, struct efa_transfer *tran
     return true;
 }
 
+/* A routed message may name a large NID, for which version 0x81 has no room. */
+NOINLINE static void post_small_request(struct efa_queue *queue, struct efa_transfer *transfer)
+{
+    const struct lnet_message *message = transfer->message;
+
+    if (message &&
+        (nid_is_large(&message->header.source) || nid_is_large(&message->header.destination)))
+        efa_transfer_fail_unsent(transfer, -EPROTONOSUPPORT);
+    else if (transfer->step == EFA_SEND_IMMEDIATE)
+        post_immediate(queue, transfer, EFA_VERSION_SMALL);
+    else
+        post_frame(queue, transfer);
+}
+
 void efa_post(struct efa_transfer *transfer)
 {
     struct efa_queue *queue = efa_queue_of(transfer->peer);
 
     if (queue->lnet.owner->has_faults && inject_fault(queue, transfer))
         return;
-    if (transfer->step == EFA_SEND_IMMEDIATE)
-        post_immediate(queue, transfer);
+    if (transfer->connection->version == EFA_VERSION_SMALL && efa_step_is_request(transfer->step))
+        post_small_request(queue, transfer);
+    else if (transfer->step == EFA_SEND_IMMEDIATE)
+        post_immediate(queue, transfer, EFA_VERSION);
     else if (transfer->step == EFA_READ)
         post_read(queue, transfer);
     else

@@ -22,7 +22,8 @@ void efa_summarize_frame(const uint8_t *bytes, size_t length, enum lnet_directio
         .peer = direction == LNET_INCOMING ? frame.source : frame.destination,
         .has_header = valid && efa_type_has_header(frame.type),
         .header = frame.header,
-        .head = valid && frame.type != EFA_IMMEDIATE ? load_le16(bytes + 6) : EFA_IMMEDIATE_HEAD,
+        .head = valid && frame.type != EFA_IMMEDIATE ? load_le16(bytes + 6)
+                                                     : efa_immediate_head(frame.version),
         .payload_length = valid && frame.type == EFA_IMMEDIATE ? frame.header.payload_length : 0,
     };
 }

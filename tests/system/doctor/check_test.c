@@ -188,7 +188,7 @@ Test(check, the_peer_on_efa)
     CASE("tcp connection,probe", "failed probe", "likely down", LARGE, NO_TCP(-ETIMEDOUT));
     CASE("probe", "failed probe", "tells these apart", LARGE, NO_TCP(NOT_TRIED),
          peer.host.type = 0);
-    CASE("probe", "failed probe", "version 0x82", NO_EFA(-EPROTONOSUPPORT));
+    CASE("probe", "failed probe", "shares no version", NO_EFA(-EPROTONOSUPPORT));
     CASE("probe", "failed probe", "address handle", NO_EFA(-ENOBUFS));
     CASE("probe", "failed probe", "local interface", NO_EFA(-ENETDOWN));
     CASE("conn request", "failed conn request", "refuses", NO_EFA(-ENOMEM));

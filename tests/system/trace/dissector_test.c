@@ -273,7 +273,7 @@ static size_t sample(uint8_t version, uint8_t type, uint8_t *bytes)
         .source_cookie = 9,
         .descriptor = {10, 11, 12},
         .header = {nid_of("77@gni1"),
-                   nid_of("fd00::1@tcp"),
+                   nid_of(version == EFA_VERSION ? "fd00::1@tcp" : "10.0.0.1@tcp"),
                    13,
                    14,
                    LNET_PUT,
@@ -306,7 +306,8 @@ Test(dissector, reads_every_type_of_both_versions_and_finds_the_daemons_faults)
 {
     /* The magic, the version, the type, the length, a NID's type, QP counts, LNet's type and
      * length. */
-    static const size_t places[] = {0, 4, 5, 6, 7, 9, 14, 93, 96, 109, 113, 115, 121, 124};
+    static const size_t places[] = {0,  4,  5,  6,  7,   9,   14,  61,  65, 67,
+                                    69, 93, 96, 97, 109, 113, 115, 121, 124};
     static const uint8_t replacements[] = {0, 1, 2, 3, 12, 0x81, 0xff};
     uint8_t bytes[2 * EFA_FRAME_MAX] = {0};
 
@@ -321,6 +322,7 @@ Test(dissector, reads_every_type_of_both_versions_and_finds_the_daemons_faults)
             add(bytes, length - 1);
             add(bytes, length + 1);
             add_changed(bytes, length, 6, (uint8_t)(length - 1));
+            add_changed(bytes, length, 6, (uint8_t)(length - 2));
             for (size_t i = 0; i < sizeof places / sizeof *places && places[i] < length; i++)
                 for (size_t j = 0; j < sizeof replacements; j++)
                     add_changed(bytes, length, places[i], replacements[j]);

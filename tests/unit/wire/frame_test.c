@@ -58,6 +58,55 @@ Test(frame, version_0x81_response_has_small_nids)
     cr_assert_eq(frame.highest_version, EFA_VERSION);
 }
 
+/* kefalnd 1.0 ends its response before the range of versions. */
+Test(frame, a_response_without_a_range_of_versions_means_0x81)
+{
+    struct bytes bytes = bytes_of("be92e02b 81 02 3900" SMALL_NIDS "0700000000000000 ffffffff 00"
+                                  "0001 0000 0900000000000000 (00*8)");
+    struct efa_frame frame;
+
+    cr_assert_null(efa_frame_decode(bytes.data, bytes.length, &frame));
+    cr_assert(frame.lowest_version == 0x81 && frame.highest_version == 0x81);
+}
+
+/* These are written out from the packed structs of kefalnd 1.1.1. */
+#define SMALL_HEAD(type, length) "be92e02b 81" type length SMALL_NIDS "0700000000000000 ffffffff 00"
+#define SMALL_HEADER(type, length) \
+    "1000020100001200 1000010100001200 39300000 39300000" type length "(ff*16) 0500000000000000"
+#define SMALL_PUT(length) SMALL_HEADER("01000000", length) "(00*8) 09000000 00000000"
+#define DESCRIPTOR "77000000 0010000000000000 00000100"
+
+Test(frame, version_0x81_has_every_type)
+{
+    struct efa_frame frame = expect_round_trip(
+        SMALL_HEAD("03", "6b00") "0201" GID "0900000000000000 1000 11110000 (00*24)"
+                                 "ffffffff 01000000 2000 44332211");
+    cr_assert(frame.epoch == 9 && frame.qp_count == 1);
+
+    frame = expect_round_trip(SMALL_HEAD("04", "4f00") "0201 0900000000000000 (00*16) 0000"
+                                                       "ffffffff 01000000 2000 44332211");
+    cr_assert(frame.epoch == 9 && frame.qp_count == 1);
+
+    frame = expect_round_trip(SMALL_HEAD("05", "6f00") SMALL_PUT("02000000") "6869");
+    cr_assert(frame.header.put.portal == 9 && frame.header.payload_length == 2);
+    cr_assert_str_eq(nid_text(&frame.header.destination).text, "1.2.0.16@efa");
+
+    frame =
+        expect_round_trip(SMALL_HEAD("07", "8500") SMALL_PUT("00000100") "03 (00*7)" DESCRIPTOR);
+    cr_assert(frame.cookie == 3 && frame.descriptor.key == 0x77 && frame.header.match_bits == 5);
+
+    frame = expect_round_trip(SMALL_HEAD("09", "7500") SMALL_HEADER(
+        "02000000", "00000000") "09000000 00000000 00000100 00000000 03 (00*7)");
+    cr_assert(frame.cookie == 3 && frame.header.get.sink_length == 65536);
+
+    frame = expect_round_trip(SMALL_HEAD("0a", "4500") "03 (00*7) 04 (00*7)" DESCRIPTOR);
+    cr_assert(frame.source_cookie == 4 && frame.descriptor.length == 65536);
+
+    cr_assert_eq(expect_round_trip(SMALL_HEAD("06", "2f00") "03 (00*7) 1500").status, 21);
+    cr_assert_eq(expect_round_trip(SMALL_HEAD("08", "2f00") "03 (00*7) 0000").cookie, 3);
+    cr_assert_eq(expect_round_trip(SMALL_HEAD("0b", "2f00") "04 (00*7) 0000").cookie, 4);
+}
+
 Test(frame, a_bad_start_is_named)
 {
     static const struct {
@@ -65,9 +114,14 @@ Test(frame, a_bad_start_is_named)
         uint8_t value;
         const char *fault;
     } cases[] = {
-        {0, 0x2b, "magic"},      {4, 0x80, "protocol version"},  {4, 0x83, "protocol version"},
-        {4, 0x81, "0x81"},       {5, 0, "unknown message type"}, {5, 12, "unknown message type"},
-        {6, 72, "length field"}, {6, 70, "too short"},           {9, 0xff, "wildcard"},
+        {0, 0x2b, "magic"},
+        {4, 0x80, "protocol version"},
+        {4, 0x83, "protocol version"},
+        {5, 0, "unknown message type"},
+        {5, 12, "unknown message type"},
+        {6, 72, "length field"},
+        {6, 70, "too short"},
+        {9, 0xff, "wildcard"},
     };
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

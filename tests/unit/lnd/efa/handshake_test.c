@@ -334,7 +334,10 @@ SCENARIO(version, the_highest_that_both_know_is_used)
 
     assert_equal(offer_versions(peer, 24, 0x81, 0x81), 0x82);
     assert_equal(offer_versions(peer, 0, 0x81, 0x81), 0x81);
-    assert_ends(put, -EPROTONOSUPPORT); /* 0x81 has no CONN_REQ */
+    assert_equal(peer_expect(peer, EFA_CONN_REQ).version, 0x81);
+    peer_send(peer, peer_frame(peer, EFA_CONN_REQ_ACK));
+    assert_arrives(peer, put);
+    lnet_ni_disconnect(node.ni, &peer->nid);
 
     put = put_to(peer, 8);
     offer_versions(peer, 24, 0x83, 0x84);

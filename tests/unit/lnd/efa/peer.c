@@ -224,6 +224,11 @@ static void take_frame(struct peer *peer, const struct soft_header *header, cons
     arrival->length = header->length;
     memcpy(arrival->bytes, bytes, header->length);
     check_frame(peer, arrival, efa_frame_decode(arrival->bytes, arrival->length, &arrival->frame));
+    if (frame->version > peer->version) {
+        peer->too_new++;
+        free(arrival);
+        return;
+    }
     peer->probes += frame->type == EFA_CONN_PROBE;
     if (frame->qp_count)
         peer->node_qp = efa_qp_decode(frame->qps);
@@ -363,6 +368,7 @@ struct peer *peer_start(unsigned host)
         .address = {.gid = {0xfe, 0x80}, .manager = {16, 0x1111}},
         .epoch = 1000000 * host,
         .qp_count = 8,
+        .version = EFA_VERSION,
         .wires = calloc(1, sizeof *peer->wires),
     };
     memcpy(peer->address.gid + 12, &address, sizeof address);
@@ -438,7 +444,7 @@ struct efa_frame peer_frame(struct peer *peer, enum efa_type type)
     for (uint32_t i = 0; lists_qps && i < peer->qp_count; i++)
         efa_qp_encode(data_qp(peer, i), peer->wires->qps + i * EFA_QP_SIZE);
     return (struct efa_frame){
-        .version = EFA_VERSION,
+        .version = peer->version,
         .type = (uint8_t)type,
         .source = peer->nid,
         .destination = node.ni->nid,
@@ -446,7 +452,7 @@ struct efa_frame peer_frame(struct peer *peer, enum efa_type type)
         .epoch = peer->epoch,
         .address = peer->address,
         .lowest_version = EFA_VERSION_SMALL,
-        .highest_version = EFA_VERSION,
+        .highest_version = peer->version,
         .qp_count = peer->qp_count,
         .qps = peer->wires->qps,
         .payload = test_data,

@@ -102,6 +102,7 @@ struct peer {
     struct efa_address address;
     uint64_t epoch;
     uint32_t qp_count;
+    uint8_t version;         /* its highest, in which it sends */
     bool scripts_handshakes; /* else it answers the node's by itself */
     enum device_answer on_handshake;
     enum device_answer on_send;
@@ -110,6 +111,7 @@ struct peer {
     unsigned probes;  /* that have arrived */
     unsigned reads;   /* likewise */
     unsigned refused; /* requests, by its device */
+    unsigned too_new; /* frames that it has dropped for their version */
     unsigned held;
     uint32_t read_length; /* the last */
 
