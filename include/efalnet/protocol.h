@@ -49,7 +49,7 @@ enum efalnet_record_type {
     EFALNET_REQUEST_HELLO = 0x200,         /* number: the protocol version. The first packet. */
     EFALNET_REQUEST_REGION_ADD = 0x201,    /* number: the region; flags; size; a memfd */
     EFALNET_REQUEST_REGION_REMOVE = 0x202, /* number: the region */
-    EFALNET_REQUEST_RINGS = 0x203,         /* a memfd that holds struct efalnet_wire_rings */
+    EFALNET_REQUEST_RINGS = 0x203,         /* flags; a memfd that holds struct efalnet_wire_rings */
     EFALNET_REQUEST_LAZY = 0x204,          /* number: the portal; flags */
     EFALNET_REQUEST_CONTROL = 0x205,       /* a JSON object follows */
 
@@ -79,6 +79,8 @@ enum efalnet_record_type {
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves from it, so peers may read it */
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
 
+#define EFALNET_RINGS_OVERFLOW \
+    0x0001U                     /* flag of RINGS: struct efalnet_wire_overflow follows them */
 #define EFALNET_LAZY_ON 0x0001U /* flag of LAZY */
 #define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: more text follows */
 #define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
@@ -164,6 +166,18 @@ struct efalnet_wire_rings {
     struct efalnet_wire_ring event_ring;
     struct efalnet_wire_command commands[EFALNET_RING_RECORDS];
     struct efalnet_wire_event events[EFALNET_RING_RECORDS];
+};
+
+#define EFALNET_OVERFLOW_RECORDS 65536U
+
+/*
+ * Copies of the events that wait for room in the ring. A client reads them only after the
+ * connection has ended and the ring is empty. Event n is at n % EFALNET_OVERFLOW_RECORDS.
+ */
+struct efalnet_wire_overflow {
+    struct efalnet_wire_word in_use;   /* 0 if no event waits, and `produced` is then stale */
+    struct efalnet_wire_word produced; /* continues the event ring's count */
+    struct efalnet_wire_event events[EFALNET_OVERFLOW_RECORDS];
 };
 
 #endif

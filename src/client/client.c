@@ -22,13 +22,13 @@ static const char *default_socket(void)
 static int share_rings(struct efalnet *net)
 {
     void *rings = NULL;
-    int fd = shared_memory_create("efalnet-rings", sizeof *net->rings, &rings);
+    int fd = shared_memory_create("efalnet-rings", rings_size(true), &rings);
     if (fd < 0)
         return fd;
     net->rings = rings;
     net->commands = ring_producer(&net->rings->command_ring);
     net->events = ring_consumer(&net->rings->event_ring);
-    struct request request = {.record.type = EFALNET_REQUEST_RINGS, .fd = &fd};
+    struct request request = {.record = {EFALNET_REQUEST_RINGS, EFALNET_RINGS_OVERFLOW}, .fd = &fd};
     int result = connection_request(&net->conn, &request, NULL);
     close(fd);
     return result;
@@ -64,7 +64,7 @@ void efalnet_close(struct efalnet *net)
         if (net->regions[i])
             region_free(net->regions[i]);
     if (net->rings)
-        munmap(net->rings, sizeof *net->rings);
+        munmap(net->rings, rings_size(true));
     fifo_free(&net->backlog);
     fifo_free(&net->deferred);
     free(net->slots.array);

@@ -49,18 +49,46 @@ static void fail_corrupt_ring(struct efalnet *net)
                    "the memory shared with efalnetd is corrupt; look for a stray write or a fork");
 }
 
+/* The next of the events that the daemon had no room for in the ring; or NULL. */
+static const struct efalnet_wire_event *next_overflow_record(struct efalnet *net)
+{
+    struct efalnet_wire_overflow *overflow = rings_overflow(net->rings);
+    uint32_t next = net->events.count + net->overflow_taken;
+    if (!atomic_load_explicit(ring_word(&overflow->in_use), memory_order_acquire))
+        return NULL;
+    uint32_t left =
+        atomic_load_explicit(ring_word(&overflow->produced), memory_order_acquire) - next;
+    if (left == 0 || left > EFALNET_OVERFLOW_RECORDS)
+        return NULL;
+    net->overflow_taken++;
+    return &overflow->events[next % EFALNET_OVERFLOW_RECORDS];
+}
+
+/* Once the daemon has gone and the ring is empty. */
+static const struct efalnet_wire_event *next_last_record(struct efalnet *net)
+{
+    const struct efalnet_wire_event *record = next_overflow_record(net);
+    if (!record)
+        net->conn.state = CONNECTION_ENDED;
+    return record;
+}
+
 /* The ring's next record, which stays valid until release_records(); or NULL. */
 static const struct efalnet_wire_event *next_record(struct efalnet *net)
 {
-    if (net->conn.state == CONNECTION_ENDED)
-        return NULL;
+    if (net->conn.state != CONNECTION_OPEN) {
+        if (net->conn.state == CONNECTION_ENDED)
+            return NULL;
+        if (net->overflow_taken)
+            return next_last_record(net);
+    }
     uint32_t available = ring_available(&net->events);
     if (available > EFALNET_RING_RECORDS)
         fail_corrupt_ring(net);
     else if (available > 0)
         return &net->rings->events[ring_advance(&net->events)];
     else if (net->conn.state == CONNECTION_DRAINING)
-        net->conn.state = CONNECTION_ENDED;
+        return next_last_record(net);
     return NULL;
 }
 

@@ -17,6 +17,7 @@ struct efalnet {
     struct efalnet_wire_rings *rings;
     struct ring_end commands;
     struct ring_end events;
+    uint32_t overflow_taken;    /* events read from the overflow area, after the daemon has gone */
     struct fifo backlog;        /* commands that wait for room in the ring */
     struct fifo deferred;       /* the caller's events that arrived during a blocking call */
     uint32_t deferred_arrivals; /* how many of those are not final */

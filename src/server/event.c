@@ -1,58 +1,5 @@
-/* A client's events: into its ring or its socket, by way of a backlog when those are full. */
+/* Writes a client's events, into its ring or else into its backlog. */
 #include "server/command.h"
-
-#include <stdlib.h>
-
-#define EVENTS_PER_PACKET (EFALNET_PACKET_MAX / sizeof(struct efalnet_wire_event))
-#define BACKLOG_KEPT 1024U
-
-static size_t backlog_length(const struct backlog *backlog)
-{
-    return backlog->end - backlog->first;
-}
-
-static struct efalnet_wire_event *extend(struct backlog *backlog)
-{
-    if (backlog->end == backlog->capacity && backlog->first > backlog->capacity / 2) {
-        memmove(backlog->events, backlog->events + backlog->first,
-                backlog_length(backlog) * sizeof *backlog->events);
-        backlog->end -= backlog->first;
-        backlog->first = 0;
-    } else if (backlog->end == backlog->capacity) {
-        size_t capacity = MAX(2 * backlog->capacity, 64);
-        struct efalnet_wire_event *events = reallocarray(backlog->events, capacity, sizeof *events);
-
-        if (!events)
-            return NULL;
-        backlog->events = events;
-        backlog->capacity = capacity;
-    }
-    return &backlog->events[backlog->end++];
-}
-
-static uint32_t ring_room(struct session *session)
-{
-    uint32_t room = ring_available(&session->events);
-
-    if (room <= EFALNET_RING_RECORDS)
-        return room;
-    session->events.limit = session->events.count;
-    session_end(session, -EPROTO, "the event ring's count is corrupt");
-    return 0;
-}
-
-NOINLINE static struct efalnet_wire_event *find_room(struct session *session)
-{
-    if (session->rings && !session_has_backlog(session) && ring_room(session))
-        return &session->rings->events[ring_advance(&session->events)];
-
-    struct efalnet_wire_event *event = extend(&session->backlog);
-    if (!event)
-        session_end(session, -ENOMEM, "out of memory for the events that it has not read");
-    else if (backlog_length(&session->backlog) >= server_limits.event_backlog)
-        lnet_client_set_congested(&session->client, true);
-    return event;
-}
 
 /* Where the next event is to be written. NULL if there is no memory for it. */
 static inline struct efalnet_wire_event *next_event(struct session *session)
@@ -61,7 +8,7 @@ static inline struct efalnet_wire_event *next_event(struct session *session)
     /* Known room in the ring implies no backlog, since a flush would have filled that room. */
     if (session->events.count != session->events.limit)
         return &session->rings->events[ring_advance(&session->events)];
-    return find_room(session);
+    return session_find_room(session);
 }
 
 static void write_nids(struct efalnet_wire_event *record, const struct lnet_event *event)
@@ -92,8 +39,10 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 
     if (event->final)
         free_slot(session, event->tag);
-    if (!record)
+    if (!record) {
+        lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
         return;
+    }
     record->type = (uint16_t)event->kind;
     record->flags = event->final ? EFALNET_FINAL : 0;
     record->slot = event->tag;
@@ -107,6 +56,13 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     record->requested_length = event->requested_length;
     record->pid = event->source_pid;
     write_nids(record, event);
+    if (!event->unacknowledged)
+        return;
+    /* The ACK leaves when this returns, so the event must outlive the daemon from here on. */
+    if (session_has_backlog(session) || session->ending)
+        session_defer_ack(session, event);
+    else
+        ring_commit(&session->events);
 }
 
 static uint16_t final_event_type(const struct efalnet_wire_command *command)
@@ -143,65 +99,4 @@ NOINLINE void session_finalize_command(struct session *session,
         if (command->type != EFALNET_COMMAND_ATTACH)
             record->target = command->nid;
     }
-}
-
-static void flush_to_ring(struct session *session)
-{
-    struct backlog *backlog = &session->backlog;
-
-    while (session_has_backlog(session) && ring_room(session))
-        session->rings->events[ring_advance(&session->events)] = backlog->events[backlog->first++];
-    if (session->events.count - session->events.published >= RING_STREAM_EVENTS)
-        worker_note_stream(session_worker(session));
-    if (ring_publish(&session->events))
-        session_wake_client(session);
-    if (session_has_backlog(session) && (!session->ending || session->lingering) &&
-        !ring_prepare_sleep(&session->events))
-        session_flush_soon(session);
-}
-
-static void flush_to_socket(struct session *session)
-{
-    struct backlog *backlog = &session->backlog;
-
-    while (session_has_backlog(session) && !session->socket_is_full) {
-        size_t count = MIN(backlog_length(backlog), EVENTS_PER_PACKET);
-        const struct efalnet_wire_event *events = backlog->events + backlog->first;
-
-        if (session_send(session, events, count * sizeof *events, NULL, 0) == -EAGAIN)
-            session->socket_is_full = true;
-        else
-            backlog->first += count;
-    }
-}
-
-void session_flush_events(struct session *session)
-{
-    struct backlog *backlog = &session->backlog;
-    size_t first = backlog->first;
-
-    if (session->rings)
-        flush_to_ring(session);
-    else
-        flush_to_socket(session);
-    if (backlog->end == 0)
-        return;
-    session->events_read = (int32_t)MIN(session->events_read + (int64_t)(backlog->first - first),
-                                        EFALNET_RING_RECORDS);
-    if (backlog_length(backlog) < server_limits.event_backlog / 2)
-        lnet_client_set_congested(&session->client, session->paused);
-    if (session_has_backlog(session))
-        return;
-    backlog->first = backlog->end = 0;
-    if (backlog->capacity > BACKLOG_KEPT) {
-        free(backlog->events);
-        *backlog = (struct backlog){0};
-    }
-}
-
-void session_pause(struct session *session, bool paused)
-{
-    session->paused = paused;
-    if (paused || backlog_length(&session->backlog) < server_limits.event_backlog / 2)
-        lnet_client_set_congested(&session->client, paused);
 }

@@ -117,7 +117,9 @@ void session_unmap_region(struct session_region *region, void (*unmapped)(struct
 int session_map_rings(struct request *request, struct error *error)
 {
     void *memory;
-    int status = map_memfd(request->descriptor, sizeof *request->rings, &memory, error);
+    int status =
+        map_memfd(request->descriptor, rings_size(request->record.flags & EFALNET_RINGS_OVERFLOW),
+                  &memory, error);
 
     if (status == 0)
         request->rings = memory;

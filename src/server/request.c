@@ -32,8 +32,10 @@ static void finish_on_worker(struct task *task)
     assert(request->pending && request->on_control_thread);
     if (request->region)
         session->regions[request->record.number] = request->region;
-    if (request->rings)
+    if (request->rings) {
+        session->has_overflow = request->record.flags & EFALNET_RINGS_OVERFLOW;
         session_use_rings(session, request->rings);
+    }
     if (request->exceeds_close_limit)
         session_end(session, -EDQUOT, "its user sends descriptors faster than they close");
     request->on_control_thread = false;
@@ -163,7 +165,8 @@ static bool has_unknown_fields(const struct efalnet_wire_request *record, size_t
     case EFALNET_REQUEST_LAZY:
         return text_length || record->size || record->flags & ~EFALNET_LAZY_ON;
     case EFALNET_REQUEST_RINGS:
-        return text_length || record->number || record->size || record->flags;
+        return text_length || record->number || record->size ||
+               record->flags & ~EFALNET_RINGS_OVERFLOW;
     default:
         return text_length || record->size || record->flags;
     }

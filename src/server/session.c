@@ -53,9 +53,9 @@ static void release_memory(struct session *session)
         }
     }
     if (session->rings)
-        munmap(session->rings, sizeof *session->rings);
+        munmap(session->rings, rings_size(session->has_overflow));
     munmap(session->slots, SLOTS_SIZE);
-    free(session->backlog.events);
+    backlog_free(&session->backlog);
     session_drop_result(session);
     identity_free(&session->identity);
     server_remove_session(session->server, session);
@@ -192,7 +192,7 @@ static bool may_say_goodbye(const struct session *session)
     if (!session->unlinked || session_has_slots(session) || session->request.on_control_thread)
         return false;
     return !session->lingering || session_node(session)->halted ||
-           !(session_has_backlog(session) || session->socket_is_full);
+           (session->backlog.acknowledged == session->backlog.end && !session->socket_is_full);
 }
 
 static void flush_session(struct flush *flush)

@@ -44,7 +44,9 @@ struct quota_cache {
 /* Events that the ring or the socket has not taken yet. */
 struct backlog {
     struct efalnet_wire_event *events;
+    struct deferred_ack *acks; /* one for each event */
     size_t first;
+    size_t acknowledged; /* the events before this one would outlive the daemon */
     size_t end;
     size_t capacity;
 };
@@ -90,6 +92,7 @@ struct session {
     bool socket_is_full;
 
     struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
+    bool has_overflow;
     struct ring_end commands;
     struct ring_end events;
     struct poller poller;
@@ -232,6 +235,15 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 /* A final event of the session's own, for a command that never became an operation or an entry. */
 void session_finalize_command(struct session *session, const struct efalnet_wire_command *command,
                               int status);
+
+/* backlog.c */
+
+/* Where the next event goes, if the ring has no known room. NULL if there is no memory for it. */
+struct efalnet_wire_event *session_find_room(struct session *session);
+
+/* For the event that was written last. Its ACK leaves once the client can read it, or never. */
+void session_defer_ack(struct session *session, const struct lnet_event *event);
+void backlog_free(struct backlog *backlog);
 void session_flush_events(struct session *session);
 void session_pause(struct session *session, bool paused);
 

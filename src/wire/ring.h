@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 _Static_assert(sizeof(struct efalnet_wire_command) == 128, "a released layout");
 _Static_assert(sizeof(struct efalnet_wire_event) == 128, "a released layout");
@@ -30,6 +31,18 @@ struct ring_end {
 static inline _Atomic uint32_t *ring_word(struct efalnet_wire_word *word)
 {
     return (_Atomic uint32_t *)&word->value;
+}
+
+/* The size of the memory that RINGS passes. */
+static inline size_t rings_size(bool has_overflow)
+{
+    return sizeof(struct efalnet_wire_rings) +
+           (has_overflow ? sizeof(struct efalnet_wire_overflow) : 0);
+}
+
+static inline struct efalnet_wire_overflow *rings_overflow(struct efalnet_wire_rings *rings)
+{
+    return (struct efalnet_wire_overflow *)(rings + 1);
 }
 
 static inline struct ring_end ring_producer(struct efalnet_wire_ring *ring)
@@ -78,6 +91,12 @@ static inline bool ring_publish(struct ring_end *end)
     atomic_store_explicit(end->my_count, end->count, memory_order_seq_cst);
     return atomic_load_explicit(end->they_sleep, memory_order_seq_cst) &&
            atomic_exchange_explicit(end->they_sleep, 0, memory_order_relaxed);
+}
+
+/* Makes the records passed so far readable. The WAKE is left to the next ring_publish(). */
+static inline void ring_commit(struct ring_end *end)
+{
+    atomic_store_explicit(end->my_count, end->count, memory_order_release);
 }
 
 /* Asks for a WAKE. Returns false if there is no need to wait for one. */

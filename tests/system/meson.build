@@ -25,7 +25,8 @@ foreach name, example : examples
 endforeach
 
 system_test = executable('system_test',
-  'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'examples_test.c', 'failure_test.c',
+  'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'delivery_test.c', 'examples_test.c',
+  'failure_test.c',
   'hostile_test.c', 'policy_test.c', 'protocol_test.c', 'selftest_test.c', 'transfer_test.c',
   selftest_pure_sources,
   c_args: system_paths,

@@ -336,6 +336,7 @@ Test(protocol, a_bad_descriptor_fails_only_its_request)
 
     check_bad_descriptors(raw, add, REGION_SIZE);
     check_bad_descriptors(raw, REQUEST(RINGS, .flags = 0), sizeof(struct efalnet_wire_rings));
+    check_bad_descriptors(raw, REQUEST(RINGS, .flags = EFALNET_RINGS_OVERFLOW), rings_size(true));
     raw_sync(raw);
     assert_nothing_is_left(descriptors);
 }
@@ -356,6 +357,7 @@ Test(protocol, a_bad_field_fails_only_its_request)
         {REQUEST(REGION_REMOVE, .number = UINT32_MAX), -EBADF},
         {REQUEST(RINGS, .flags = 0), -EBUSY},
         {REQUEST(RINGS, .number = 1), -EINVAL},
+        {REQUEST(RINGS, .flags = 2), -EINVAL},
         {REQUEST(LAZY, .number = 0), -EINVAL},
         {REQUEST(LAZY, .number = EFALNET_PORTALS), -EINVAL},
         {REQUEST(LAZY, .number = PORTAL, .flags = 2), -EINVAL},

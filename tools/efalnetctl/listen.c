@@ -11,6 +11,7 @@ struct listener {
     struct efalnet_entry entry; /* what the buffers have in common */
     efalnet_id ids[BUFFERS];    /* 0 unless attached */
     unsigned attached;
+    int failure;     /* it is returned once the acknowledged PUTs have been written */
     uint64_t wanted; /* messages yet to come. No more buffers than this are attached. */
 };
 
@@ -21,21 +22,21 @@ static int attach_buffers(struct listener *listener)
             continue;
         listener->entry.user_data = i;
         listener->entry.offset = i * EFALNET_MTU;
-        listener->ids[i] = efalnet_queue_attach(listener->session->net, &listener->entry);
-        if (listener->ids[i] < 0)
-            return checked(listener->ids[i]);
+        efalnet_id id = efalnet_queue_attach(listener->session->net, &listener->entry);
+        if (id < 0)
+            return checked(id);
+        listener->ids[i] = id;
         listener->attached++;
     }
     return EXIT_SUCCESS;
 }
 
 /* PUTs that were already acknowledged still arrive, and are written. */
-static int unlink_buffers(struct listener *listener)
+static void unlink_buffers(struct listener *listener)
 {
     for (unsigned i = 0; i < BUFFERS; i++)
         if (listener->ids[i])
             efalnet_queue_unlink(listener->session->net, listener->ids[i]);
-    return EXIT_SUCCESS;
 }
 
 static int take_event(struct listener *listener, const struct efalnet_event *event)
@@ -44,9 +45,9 @@ static int take_event(struct listener *listener, const struct efalnet_event *eve
         listener->ids[event->user_data] = 0;
         listener->attached--;
     }
-    if (event->type == EFALNET_EVENT_UNLINK && !stop_requested())
-        return FAILURE("cannot listen on portal %u: %s", listener->entry.portal,
-                       unlink_cause(event));
+    if (event->type == EFALNET_EVENT_UNLINK && !stop_requested() && !listener->failure)
+        listener->failure =
+            FAILURE("cannot listen on portal %u: %s", listener->entry.portal, unlink_cause(event));
     if (event->type != EFALNET_EVENT_PUT)
         return EXIT_SUCCESS;
     if (event->status < 0) {
@@ -66,7 +67,11 @@ static int take_events(struct listener *listener, const struct efalnet_event *ev
         status = output_flush();
     if (status)
         return status;
-    return stop_requested() ? unlink_buffers(listener) : attach_buffers(listener);
+    if (!stop_requested() && !listener->failure)
+        listener->failure = attach_buffers(listener);
+    if (stop_requested() || listener->failure)
+        unlink_buffers(listener);
+    return EXIT_SUCCESS;
 }
 
 static int start(struct listener *listener)
@@ -83,6 +88,8 @@ static int start(struct listener *listener)
     struct efalnet_event events[BUFFERS];
     if (!status)
         status = take_events(listener, events, efalnet_wait(net, events, BUFFERS, 0));
+    if (!status)
+        status = listener->failure;
     return status ? status : checked(efalnet_set_lazy(net, listener->entry.portal, 1));
 }
 
@@ -111,5 +118,5 @@ int command_listen(struct session *session)
     struct efalnet_event events[BUFFERS];
     while (!status && listener.attached)
         status = take_events(&listener, events, session_wait(session, events, BUFFERS));
-    return status;
+    return status ? status : listener.failure;
 }
