@@ -78,6 +78,8 @@ struct stub_ni *stub_ni_open(struct lnet_node *node, struct stub_options options
     stub->options = options;
     CDS_INIT_LIST_HEAD(&stub->sent);
     stub->lnd = stub_lnd;
+    if (options.resume)
+        stub->lnd.resume = options.resume;
     if (options.ranks_as) {
         stub->lnd.net_type = options.ranks_as->net_type;
         stub->lnd.title = options.ranks_as->title;

@@ -10,6 +10,7 @@ struct stub_options {
     unsigned queues;  /* on the first workers; 0 is 1 */
     bool keeps_peers; /* else housekeeping frees an idle LND peer */
     void (*send)(struct lnd_peer *to, struct lnet_message *message); /* NULL: append to `sent` */
+    void (*resume)(struct lnet_message *message, int status);        /* NULL: receive it at once */
     const uint8_t *late_payload;     /* of each message that has had to wait */
     const struct lnet_lnd *ranks_as; /* optional: selection takes the stub for this LND */
 };

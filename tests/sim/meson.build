@@ -22,3 +22,5 @@ sim = declare_dependency(link_whole: sim_library, link_args: sim_wraps, dependen
 
 executable('simulate', 'simulate.c', dependencies: sim)
 test('sim', executable('sim_test', 'sim_test.c', dependencies: [sim, criterion]), timeout: 300)
+test('overload', executable('overload_test', 'overload_test.c', dependencies: stepped_node),
+  timeout: 120)
