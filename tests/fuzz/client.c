@@ -1,19 +1,16 @@
 /* Clients' packets, rings and control requests, through the real server, beside a bystander. */
 #include "control/commands.h"
-#include "kernel.h"
+#include "lib/kernel.h"
 #include "node.h"
 
-#include "server/closer.h"
 #include "server/server.h"
 #include "wire/ring.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define CLIENTS 4U /* the first is the bystander */
@@ -54,38 +51,6 @@ static struct {
 } state;
 
 static struct client *const bystander = state.clients;
-
-FAKE(chmod);
-FAKE(getpwuid_r);
-FAKE(closer_take);
-FAKE(closer_take_connection);
-
-int fake_chmod(const char *path, mode_t mode)
-{
-    REQUIRE(*path && !(mode & S_IRWXO));
-    return 0;
-}
-
-/* The real one may open a socket. */
-int fake_getpwuid_r(uid_t user, struct passwd *record, char *text, size_t size,
-                    struct passwd **found)
-{
-    snprintf(text, size, "user%u", user);
-    *record = (struct passwd){.pw_name = text};
-    *found = record;
-    return 0;
-}
-
-/* No thread is needed, since no close() here blocks. */
-void fake_closer_take(struct closer *closer, int descriptor)
-{
-    REQUIRE(closer && close(descriptor) == 0);
-}
-
-void fake_closer_take_connection(struct closer *closer, int socket)
-{
-    fake_closer_take(closer, socket);
-}
 
 static int memory_create(size_t size, bool sealed)
 {
@@ -159,7 +124,7 @@ static void join(struct client *client, uid_t user, bool greets)
     const struct efalnet_wire_request hello = {EFALNET_REQUEST_HELLO, 0, EFALNET_PROTOCOL_VERSION,
                                                0};
 
-    client->socket = kernel_call();
+    client->socket = kernel_call(NULL);
     REQUIRE(client->socket);
     client->socket->user = user;
     if (greets)

@@ -1,6 +1,8 @@
 #include "fuzz.h"
 
-#include <stdio.h>
+#include "lib/kernel.h"
+
+#include <errno.h>
 #include <stdlib.h>
 
 #define STEPS_MAX 128
@@ -15,12 +17,6 @@ static struct damage {
     uint8_t offset;
     struct input bytes;
 } damage;
-
-void fuzz_fail(const char *condition, const char *file, int line)
-{
-    fprintf(stderr, "%s:%d: broken invariant: %s\n", file, line, condition);
-    abort();
-}
 
 struct input take_bytes(struct input *input, size_t most)
 {
@@ -104,6 +100,55 @@ size_t apply_damage(uint8_t *bytes, size_t length)
     return damage.bytes.length ? length : damage.offset;
 }
 
+bool kernel_pick(struct input *input, size_t *index)
+{
+    size_t count = kernel_socket_count();
+    uint8_t age = take8(input);
+
+    *index = count ? count - 1 - age % count : 0;
+    return count > 0;
+}
+
+void kernel_change(struct input *input)
+{
+    static const int errors[] = {0, EPIPE, ECONNRESET, ECONNREFUSED, ETIMEDOUT};
+    int error = PICK(input, errors);
+    size_t index;
+
+    if (!kernel_pick(input, &index))
+        return;
+    struct socket *socket = kernel_socket(index);
+
+    socket->connecting = false;
+    socket->ended |= error != 0;
+    if (error && error != EPIPE)
+        socket->error = error;
+}
+
+void kernel_throttle(struct input *input)
+{
+    uint8_t how = take8(input);
+    size_t limit = take_size(input);
+    size_t index;
+
+    if (!kernel_pick(input, &index))
+        return;
+    struct socket *socket = kernel_socket(index);
+
+    *(how & 1 ? &socket->may_write : &socket->may_read) = how & 2 ? UNLIMITED : limit;
+}
+
+void kernel_inject(struct input *input)
+{
+    size_t index;
+    bool found = kernel_pick(input, &index);
+    struct input raw = take_bytes(input, take16(input));
+
+    trial.tainted = true;
+    if (found && !kernel_socket(index)->ended)
+        bytes_append(&kernel_socket(index)->input, raw.bytes, raw.length);
+}
+
 const uint8_t *pattern(void)
 {
     static uint8_t bytes[PATTERN_SIZE + PATTERN_PERIOD];
@@ -144,6 +189,7 @@ unsigned target_run(const struct target *target, const uint8_t *bytes, size_t le
 {
     trial = (struct trial){0};
     damage.planned = false;
+    kernel_begin(FILES_MAX, NULL);
     target->feed(&(struct input){bytes, length});
     return trial.reached;
 }

@@ -2,15 +2,11 @@
 #pragma once
 
 #include "base/common.h"
+#include "lib/verify.h"
 
 #include <string.h>
 
-#define REQUIRE(condition) ((condition) ? (void)0 : fuzz_fail(#condition, __FILE__, __LINE__))
-_Noreturn void fuzz_fail(const char *condition, const char *file, int line);
-
-/* Declares fake_NAME(), which the linker's --wrap puts in the place of NAME(). */
-#define FAKE(name) __typeof__(name) fake_##name __asm__("__wrap_" #name)
-#define REAL(name) __typeof__(name) real_##name __asm__("__real_" #name)
+#define FILES_MAX 64U /* that the product may open for one input */
 
 /* Past its end an input reads as zeros. Integers are little-endian. */
 struct input {
@@ -43,6 +39,15 @@ void play(struct input *input, step *const *steps, size_t count, void (*run_unti
 /* A step: overwrites up to eight bytes of the next frame that is composed, or cuts it short. */
 void plan_damage(struct input *input);
 size_t apply_damage(uint8_t *bytes, size_t length);
+
+/* Takes a byte that counts back from the newest socket, and returns that index. False if there is
+ * none. */
+bool kernel_pick(struct input *input, size_t *index);
+
+/* Steps. A connection is made, ends or fails; it takes or gives only so many bytes; raw bytes. */
+void kernel_change(struct input *input);
+void kernel_throttle(struct input *input);
+void kernel_inject(struct input *input);
 
 /* Every payload is a piece of the pattern, and a sink starts as BLANK, which is not in it. */
 #define PATTERN_SIZE (1U << 20)

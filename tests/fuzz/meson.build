@@ -1,21 +1,13 @@
-# Each of these has a FAKE() among the sources.
+# Each of these has a FAKE() in node.c.
 fuzz_fakes = [
-  # kernel.c
-  'socket', 'bind', 'listen', 'connect', 'accept4', 'shutdown', 'close', 'setsockopt', 'getsockopt',
-  'recv', 'recvmsg', 'send', 'sendmsg', 'poll', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
-  'eventfd', 'eventfd_read', 'eventfd_write', 'timerfd_create', 'timerfd_settime',
-  'ev_io_start', 'ev_io_stop', 'ev_run', 'getrlimit64',
-  # node.c
   'rcu_after_grace', 'rcu_wait_for_callbacks', 'rcu_table_create', 'pool_destroy', 'log_from',
   'log_allowed',
-  # client.c
-  'chmod', 'getpwuid_r', 'closer_take', 'closer_take_connection',
 ]
 
-fuzz_uses = [strict_mock_efa, control, tools]
+fuzz_uses = [fake_kernel, strict_mock_efa, control, tools]
 fuzz_targets = declare_dependency(
   link_whole: static_library('fuzz_targets',
-    'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'kernel.c', 'node.c', 'peer.c',
+    'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'node.c', 'peer.c',
     'soft.c', 'tcp.c', selftest_pure_sources,
     dependencies: fuzz_uses),
   link_args: '-Wl,--wrap=' + ',--wrap='.join(fuzz_fakes),

@@ -1,6 +1,6 @@
 #include "node.h"
 
-#include "kernel.h"
+#include "lib/kernel.h"
 #include "lnd/lo/lo.h"
 
 #include "lnet/client.h"

@@ -1,5 +1,6 @@
 /* The software device's wire: answers to its requester, and requests to its responder. */
-#include "kernel.h"
+#include "fuzz.h"
+#include "lib/kernel.h"
 
 #include "rdma/soft/frame.h"
 #include "rdma/soft/model.h"
@@ -257,7 +258,7 @@ static void write_frame(struct socket *socket, const struct soft_header *header,
 static void call(struct input *input)
 {
     struct in_addr host = host_of(take8(input) % (HOSTS + 1));
-    struct socket *socket = kernel_call();
+    struct socket *socket = kernel_call(NULL);
 
     if (socket)
         socket->remote.ipv4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = host};

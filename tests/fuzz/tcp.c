@@ -1,5 +1,5 @@
 /* The socklnd stream: connections in both directions, hellos and frames, through the real LND. */
-#include "kernel.h"
+#include "lib/kernel.h"
 #include "node.h"
 
 #include "lnd/tcp/stream.h"
@@ -145,7 +145,7 @@ static void write_message(struct connection *connection, const struct message *m
 static void call(struct input *input)
 {
     uint8_t how = take8(input);
-    struct socket *socket = kernel_call();
+    struct socket *socket = kernel_call(NULL);
     struct peer *peer = &world.peers[how & 1];
     uint16_t port = htons(how & 2 ? 40000 : 1023);
     size_t index;

@@ -37,3 +37,16 @@ strict_mock_efa = declare_dependency(
 socklnd_peer = declare_dependency(
   link_with: static_library('socklnd_peer', 'socklnd_peer.c', dependencies: [tcp, criterion]),
   include_directories: test_include, dependencies: [tcp, criterion])
+
+# Each of these has a FAKE() in kernel.c.
+kernel_fakes = [
+  'socket', 'bind', 'listen', 'connect', 'accept4', 'shutdown', 'close', 'setsockopt', 'getsockopt',
+  'recv', 'recvmsg', 'send', 'sendmsg', 'poll', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
+  'eventfd', 'eventfd_read', 'eventfd_write', 'timerfd_create', 'timerfd_settime',
+  'ev_io_start', 'ev_io_stop', 'ev_run', 'getrlimit64',
+  'chmod', 'getpwuid_r', 'closer_take', 'closer_take_connection',
+]
+fake_kernel = declare_dependency(
+  link_with: static_library('fake_kernel', 'kernel.c', dependencies: lo),
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(kernel_fakes),
+  include_directories: test_include)

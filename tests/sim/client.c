@@ -4,6 +4,7 @@
 #include "host.h"
 #include "lnet/client.h"
 #include "lnet/mem/region.h"
+#include "rings.h"
 #include "rules.h"
 
 #include <errno.h>
@@ -21,9 +22,13 @@
 
 struct client {
     struct lnet_client lnet;
+    struct rings *rings; /* NULL if it calls LNet itself */
     struct host *host;
     struct place *place;
-    struct lnet_region regions[2]; /* by whether it is the source */
+    struct region {
+        struct lnet_region lnet;
+        struct client *client;
+    } regions[2]; /* by whether it is the source */
     bool dying;
     unsigned regions_left; /* to be removed */
     unsigned live_jobs;
@@ -32,6 +37,7 @@ struct client {
 /* Where clients follow each other. Its memory is zero wherever no live job has a right to it. */
 struct place {
     struct client *client;
+    bool shares_source; /* else its payloads go through slabs */
     size_t used[2];
 };
 
@@ -43,12 +49,14 @@ struct job {
         UNLINKED,
         ENDED,
     } state;
+    bool is_entry;
     bool is_source;
     bool cancelled_early; /* before it was attached */
     bool must_succeed;
-    bool delivered;
     struct lnet_buffer buffer;
     uint8_t *data;
+    uint32_t split; /* its bytes from here on come first in memory, as a second slice */
+    struct lnet_slice slices[2];
     int status;
     uint32_t length; /* in the final event */
 
@@ -56,6 +64,7 @@ struct job {
     struct lnet_me_spec entry_spec;
     unsigned aimed_at; /* by so many operations */
     unsigned shares;
+    unsigned failed_shares;
 
     struct lnet_operation *started;
     struct lnet_operation_spec spec;
@@ -109,18 +118,39 @@ void clients_begin(void)
     client_count = job_count = timed_operations = 0;
 }
 
-/* A transfer that failed may have moved any part of its bytes. Leaves the sink zero again. */
-static void take_bytes(const struct job *operation, uint8_t *sink, const uint8_t *expected,
-                       uint32_t length, int status)
+/* The longest contiguous run of the job's bytes that begins at `offset` and ends by `end`. */
+static struct lnet_slice run_at(const struct job *job, uint32_t offset, uint32_t end)
 {
-    bool right = memcmp(sink, expected, length) == 0 || (status && is_zero(sink, length));
-    uint32_t at = 0;
+    if (offset >= job->split)
+        return (struct lnet_slice){.data = job->data + offset - job->split, .length = end - offset};
+    return (struct lnet_slice){.data = job->data + job->buffer.length - job->split + offset,
+                               .length = MIN(end, job->split) - offset};
+}
 
-    while (!right && at < length && (sink[at] == expected[at] || (status && sink[at] == 0)))
+/* A transfer that failed may have moved any part of its bytes. Leaves the memory zero again. */
+static void take_run(const struct job *operation, struct lnet_slice run, const uint8_t *expected,
+                     int status)
+{
+    uint8_t *bytes = run.data;
+    bool right = memcmp(bytes, expected, run.length) == 0 || (status && is_zero(bytes, run.length));
+    size_t at = 0;
+
+    while (!right && at < run.length && (bytes[at] == expected[at] || (status && bytes[at] == 0)))
         at++;
-    CHECK(right || at == length, "wrong byte: byte %u of %u that job %u moved", at, length,
-          id_of(operation));
-    memset(sink, 0, length);
+    CHECK(right || at == run.length, "wrong byte: byte %zu of %zu that job %u moved", at,
+          run.length, id_of(operation));
+    memset(bytes, 0, run.length);
+}
+
+static void take_bytes(const struct job *operation, const struct job *holder, uint32_t offset,
+                       const uint8_t *expected, uint32_t length, int status)
+{
+    for (size_t done = 0; done < length;) {
+        struct lnet_slice run = run_at(holder, offset + (uint32_t)done, offset + length);
+
+        take_run(operation, run, expected + done, status);
+        done += run.length;
+    }
 }
 
 static uint32_t length_that_fits(const struct job *operation, uint32_t offset)
@@ -139,15 +169,15 @@ static void take_put(struct job *entry, const struct lnet_event *event)
 
     CHECK(event->header_data < job_count && put->entry == entry && put->spec.type == LNET_PUT,
           "isolation: entry %u has taken a PUT that was meant for another", id_of(entry));
-    CHECK(put->arrivals++ == 0, "duplicate: job %u has arrived twice", id_of(put));
+    CHECK(put->arrivals == 0, "duplicate: job %u has arrived twice", id_of(put));
     uint32_t length = length_that_fits(put, event->offset);
 
     CHECK(!entry->entry_spec.manage_remote || event->offset == put->spec.offset,
           "wrong byte: job %u has arrived at offset %u", id_of(put), event->offset);
     CHECK(event->status || event->length == length, "wrong byte: job %u has moved %u, not %u",
           id_of(put), event->length, length);
-    take_bytes(put, entry->data + event->offset, bytes_of(put), length, event->status);
-    put->delivered = event->status == 0;
+    take_bytes(put, entry, event->offset, bytes_of(put), length, event->status);
+    put->arrivals += event->status == 0; /* TCP resends a frame that a reset has cut short */
     put->delivered_length = event->length;
 }
 
@@ -158,7 +188,10 @@ static void take_share(struct job *entry, const struct lnet_event *event)
     CHECK(event->kind == (entry->is_source ? LNET_EVENT_GET : LNET_EVENT_PUT) &&
               event->match_bits >> MATCH_SHIFT == id_of(entry),
           "isolation: entry %u has taken what it does not match", id_of(entry));
-    CHECK(++entry->shares <= entry->aimed_at && (!threshold || entry->shares <= threshold),
+    entry->shares++;
+    entry->failed_shares += event->status != 0;
+    CHECK(entry->shares - entry->failed_shares <= entry->aimed_at &&
+              (!threshold || entry->shares <= threshold),
           "duplicate: entry %u has taken too many messages", id_of(entry));
     if (event->kind == LNET_EVENT_PUT)
         take_put(entry, event);
@@ -174,7 +207,7 @@ static void take_reply(struct job *get, const struct lnet_event *event)
 
     CHECK(event->status || event->length == length, "wrong byte: job %u has fetched %u, not %u",
           id_of(get), event->length, length);
-    take_bytes(get, get->data, bytes_of(get->entry) + get->spec.offset, length, event->status);
+    take_bytes(get, get, 0, bytes_of(get->entry) + get->spec.offset, length, event->status);
 }
 
 static void end_operation(struct job *job, const struct lnet_event *event)
@@ -203,9 +236,7 @@ static void take_back_buffer(struct job *job)
     if (job->is_source) {
         CHECK(!rules_may_read(job->data, buffer->length),
               "after the end: a peer can still read the buffer of job %u", id_of(job));
-        CHECK(memcmp(job->data, bytes_of(job), buffer->length) == 0,
-              "wrong byte: the source of job %u was written to", id_of(job));
-        memset(job->data, 0, buffer->length);
+        take_bytes(job, job, 0, bytes_of(job), buffer->length, 0);
         return;
     }
     for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
@@ -221,8 +252,7 @@ static void take_back_buffer(struct job *job)
 /* The place is free once both regions are. */
 static void region_removed(struct lnet_region *region)
 {
-    bool is_source = region->exposure == LNET_EXPOSE_TO_ALL;
-    struct client *client = CONTAINER_OF(region - is_source, struct client, regions);
+    struct client *client = CONTAINER_OF(region, struct region, lnet)->client;
 
     if (--client->regions_left == 0)
         client->place->client = NULL;
@@ -234,13 +264,18 @@ static void remove_regions(void *argument)
 
     if (client->place->client != client || client->regions_left)
         return;
+    if (client->rings) {
+        rings_hang_up(client->rings);
+        client->place->client = NULL;
+        return;
+    }
     struct lnet_node *node = client->host->node;
 
     if (!node->halted)
         world_enter(node->control);
     client->regions_left = 2;
     for (unsigned i = 0; i < 2; i++)
-        lnet_region_remove(node, &node->control->loop, &client->regions[i], region_removed);
+        lnet_region_remove(node, &node->control->loop, &client->regions[i].lnet, region_removed);
 }
 
 static void leave_if_done(struct client *client)
@@ -261,11 +296,11 @@ static void deliver(struct lnet_client *lnet, const struct lnet_event *event)
     CHECK(event->tag < job_count && job->client == client,
           "isolation: another client gets an event of job %u", event->tag);
     CHECK(is_live(job), "final event: job %u has an event after it", event->tag);
-    CHECK(world.running == &lnet->home->loop || client->host->node->halted,
+    CHECK(client->rings || world.running == &lnet->home->loop || client->host->node->halted,
           "isolation: an event of job %u comes on another thread", event->tag);
-    if (job->attached && event->kind != LNET_EVENT_UNLINK)
+    if (job->is_entry && event->kind != LNET_EVENT_UNLINK)
         take_share(job, event);
-    else if (!job->attached && event->final)
+    else if (!job->is_entry && event->final)
         end_operation(job, event);
     if (!event->final)
         return;
@@ -290,10 +325,16 @@ struct client *client_at(struct host *host, unsigned place)
     *client = (struct client){.host = host, .place = where};
     client->lnet.home = &host->node->workers[draw(host->plan.settings.workers)];
     client->lnet.deliver = deliver;
-    for (unsigned i = 0; i < 2; i++)
-        lnet_region_init(&client->regions[i], LNET_MEMORY_MEMFD,
-                         i ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
+    if (host->server && place == CLIENTS_PER_HOST - 1)
+        client->rings = rings_open(host->socket_path, arenas[host - world.hosts][place][0],
+                                   arenas[host - world.hosts][place][1], ARENA_SIZE);
+    where->shares_source = client->rings || one_in(2);
+    for (unsigned i = 0; i < 2; i++) {
+        client->regions[i].client = client;
+        lnet_region_init(&client->regions[i].lnet, LNET_MEMORY_MEMFD,
+                         i && where->shares_source ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
                          arenas[host - world.hosts][place][i], ARENA_SIZE);
+    }
     client_count++;
     return where->client = client;
 }
@@ -316,7 +357,42 @@ void client_set_congested(struct client *client, bool congested)
     TRACE("%c: client %td %s", client->host->name, client - clients,
           congested ? "stops reading" : "reads again");
     world_enter(client->lnet.home);
-    lnet_client_set_congested(&client->lnet, congested);
+    if (client->rings)
+        rings_pause(client->rings, congested);
+    else
+        lnet_client_set_congested(&client->lnet, congested);
+}
+
+static struct client *server_client_of(const struct host *host)
+{
+    struct client *client = places[host - world.hosts][CLIENTS_PER_HOST - 1].client;
+
+    return client && client->rings ? client : NULL;
+}
+
+void clients_poll(struct host *host)
+{
+    struct client *client = server_client_of(host);
+
+    if (client)
+        rings_poll(client->rings, &client->lnet);
+}
+
+static bool servers_have_caught_up(void)
+{
+    for (unsigned i = 0; i < world.host_count; i++) {
+        const struct client *client = server_client_of(&world.hosts[i]);
+
+        if (client && !rings_are_drained(client->rings))
+            return false;
+    }
+    return true;
+}
+
+void clients_await_servers(void)
+{
+    CHECK(world_run_until(servers_have_caught_up, RECOVERY_TIME),
+          "progress: a server takes no commands");
 }
 
 void clients_dismiss(struct host *host)
@@ -331,6 +407,11 @@ void clients_dismiss(struct host *host)
 
 void clients_remove(struct host *host)
 {
+    struct client *client = server_client_of(host);
+
+    clients_poll(host);
+    if (client)
+        rings_fail_untaken(client->rings, &client->lnet);
     for (struct job *job = jobs; job < jobs + job_count; job++)
         CHECK(job->client->host != host || !is_live(job),
               "final event: job %u has had none, and its node has halted", id_of(job));
@@ -340,9 +421,18 @@ void clients_remove(struct host *host)
     }
 }
 
+static void split_buffer(struct job *job, uint32_t split)
+{
+    job->split = split;
+    job->slices[0] = run_at(job, 0, split);
+    job->slices[1] = run_at(job, split, job->buffer.length);
+    job->slices[0].region = job->slices[1].region = job->buffer.slices->region;
+    job->buffer = (struct lnet_buffer){job->slices, 0, job->buffer.length};
+}
+
 static struct job *create_job(struct client *client, bool is_source, uint32_t length)
 {
-    struct lnet_region *region = &client->regions[is_source];
+    struct lnet_region *region = &client->regions[is_source].lnet;
     size_t *used = &client->place->used[is_source];
 
     if (job_count == JOBS_MAX || *used + length + GUARD > ARENA_SIZE)
@@ -355,13 +445,19 @@ static struct job *create_job(struct client *client, bool is_source, uint32_t le
         .status = -EINPROGRESS,
     };
     *used += length + GUARD;
+    if (length > 1 && !client->rings && one_in(world.split_rate))
+        split_buffer(&jobs[job_count], 1 + draw(length - 1));
     return &jobs[job_count++];
 }
 
 static void begin_job(struct job *job)
 {
-    if (job->is_source)
-        memcpy(job->data, bytes_of(job), job->buffer.length);
+    uint32_t rest = job->buffer.length - job->split;
+
+    if (job->is_source) {
+        memcpy(job->data + rest, bytes_of(job), job->split);
+        memcpy(job->data, bytes_of(job) + job->split, rest);
+    }
     job->state = LIVE;
     job->client->live_jobs++;
     world_enter(job->client->lnet.home);
@@ -373,6 +469,7 @@ struct job *entry_prepare(struct client *client, const struct lnet_me_spec *spec
 
     if (!job)
         return NULL;
+    job->is_entry = true;
     job->entry_spec = *spec;
     job->entry_spec.tag = id_of(job);
     job->entry_spec.buffer = job->buffer;
@@ -388,7 +485,10 @@ void entry_attach(struct job *entry)
           entry->client->host->name, id_of(entry), entry->buffer.length, entry->entry_spec.portal,
           entry->client - clients);
     begin_job(entry);
-    entry->attached = lnet_me_attach(&entry->client->lnet, &entry->entry_spec);
+    if (entry->client->rings)
+        rings_attach(entry->client->rings, &entry->entry_spec);
+    else
+        entry->attached = lnet_me_attach(&entry->client->lnet, &entry->entry_spec);
 }
 
 struct job *operation_start(struct client *client, const struct lnet_operation_spec *spec,
@@ -413,6 +513,10 @@ struct job *operation_start(struct client *client, const struct lnet_operation_s
           id_of(job), lnet_type_name(spec->type), job->buffer.length, nid_text(spec->target).text,
           job->spec.match_bits, client - clients);
     begin_job(job);
+    if (client->rings) {
+        rings_start(client->rings, &job->spec);
+        return job;
+    }
     job->started = lnet_operation_create(&client->lnet, &job->spec);
     lnet_operation_start(job->started);
     return job;
@@ -426,7 +530,9 @@ void job_unlink(struct job *job)
     TRACE("%c: job %u is unlinked", job->client->host->name, id_of(job));
     job->state = UNLINKED;
     world_enter(job->client->lnet.home);
-    if (job->attached)
+    if (job->client->rings)
+        rings_unlink(job->client->rings, id_of(job));
+    else if (job->is_entry)
         lnet_me_unlink(job->attached);
     else
         lnet_operation_cancel(job->started);
@@ -470,17 +576,19 @@ void clients_check_access(const uint8_t *memory, size_t length, const char *does
 void clients_check_remote_key(const uint8_t *memory, size_t length)
 {
     uintptr_t offset = (uintptr_t)memory - (uintptr_t)arenas;
+    uintptr_t place = offset / sizeof arenas[0][0];
 
     CHECK(offset >= sizeof arenas ||
-              (offset / ARENA_SIZE % 2 == 1 && offset % ARENA_SIZE + length <= ARENA_SIZE),
-          "isolation: a key lets peers read beyond one source region");
+              (offset / ARENA_SIZE % 2 == 1 && offset % ARENA_SIZE + length <= ARENA_SIZE &&
+               places[place / CLIENTS_PER_HOST][place % CLIENTS_PER_HOST].shares_source),
+          "isolation: a key lets peers read beyond one shared source region");
 }
 
 /* What its final event has told the sender must be what the receiver has seen. */
 static void check_put(const struct job *put)
 {
     if (put->status == 0 && (put->spec.ack || put->must_succeed))
-        CHECK(put->delivered && (!put->spec.ack || put->length == put->delivered_length),
+        CHECK(put->arrivals && (!put->spec.ack || put->length == put->delivered_length),
               "final event: job %u has succeeded, but has not arrived so", id_of(put));
     CHECK(put->arrivals == 0 || (put->status != -EHOSTUNREACH && put->status != -ENODATA),
           "final event: job %u has arrived, but was told that it has not", id_of(put));
@@ -488,8 +596,12 @@ static void check_put(const struct job *put)
 
 void clients_end(void)
 {
+    for (unsigned i = 0; i < client_count; i++) {
+        if (clients[i].rings)
+            rings_free(clients[i].rings);
+    }
     for (const struct job *job = jobs; job < jobs + job_count; job++) {
-        if (job->started && job->spec.type == LNET_PUT)
+        if (!job->is_entry && job->spec.type == LNET_PUT)
             check_put(job);
         CHECK(is_zero(job->data, job->buffer.length + GUARD),
               "after the end: the buffer of job %u, or its neighbourhood, was written to",

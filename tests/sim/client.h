@@ -26,6 +26,12 @@ struct client *client_at(struct host *host, unsigned place);
 void client_kill(struct client *client);
 void client_set_congested(struct client *client, bool congested);
 
+/* Lets the host's client of the server take its events. */
+void clients_poll(struct host *host);
+
+/* Runs the world until the servers have taken their clients' commands. */
+void clients_await_servers(void);
+
 /* For a host that stops, before and after it halts. */
 void clients_dismiss(struct host *host);
 void clients_remove(struct host *host);

@@ -35,6 +35,13 @@ const char *const tally_names[TALLIES] = {
     [TALLY_DELETIONS] = "interfaces deleted",
     [TALLY_FORGOTTEN] = "peers deleted",
     [TALLY_FAULT_RULES] = "fault rules added",
+    [TALLY_CONNECTIONS] = "TCP connections",
+    [TALLY_SEGMENTS] = "TCP segments",
+    [TALLY_FULL_WINDOWS] = "TCP segments that met a full receiver",
+    [TALLY_RESETS] = "TCP connections reset",
+    [TALLY_FORWARDED] = "messages forwarded",
+    [TALLY_BUFFER_WAITS] = "waits for a router buffer",
+    [TALLY_RING_EVENTS] = "events through the server",
 };
 
 static struct appointment agenda[AGENDA_MAX]; /* a binary heap */

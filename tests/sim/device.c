@@ -230,3 +230,12 @@ bool device_may_write(const struct device *device, const uint8_t *memory, size_t
     }
     return false;
 }
+
+unsigned device_mr_count(const struct device *device)
+{
+    const struct cds_list_head *node;
+    unsigned count = 0;
+
+    cds_list_for_each(node, &device->mock.mrs) count++;
+    return count;
+}

@@ -269,8 +269,10 @@ static void delete_interface(struct host *host)
 static void delete_peer(struct host *host)
 {
     const struct host *peer = draw_host();
+    const struct nid *nid = host_draw_nid(peer, host);
 
-    host_forget(host, &peer->nids[draw(peer->plan.rails)]);
+    if (!host_is_router(peer)) /* a gateway cannot be deleted */
+        host_forget(host, nid);
 }
 
 static void disconnect(struct host *host)
@@ -286,14 +288,54 @@ static void disconnect(struct host *host)
     lnet_ni_disconnect(ni, NULL);
 }
 
+static void cut_tcp(struct host *host)
+{
+    tcp_cut(host, draw_duration());
+}
+
+static void reset_tcp(struct host *host)
+{
+    tcp_reset(host, DRAW_FROM(1, 3));
+}
+
+static void resume_routing(void *argument)
+{
+    struct host *host = argument;
+
+    if (host_is_up(host))
+        host_set_routing(host, true);
+}
+
+static void suspend_routing(void)
+{
+    struct host *host = &world.hosts[draw(2)]; /* the routers come first */
+
+    if (host_is_up(host) && host_is_router(host)) {
+        host_set_routing(host, false);
+        sim_after(2 * draw_duration(), resume_routing, host);
+    }
+}
+
 static void (*const disruptions[])(struct host *) = {
     restart,           restart,          partition,       partition,
     kill_client,       unlink_job,       unlink_job,      stall,
     withhold_receives, congest,          toggle_laziness, break_device,
     fall_idle,         delete_interface, delete_peer,     disconnect,
     withhold_keys,     withhold_handles, add_fault_rule,  add_fault_rule,
-    let_time_pass,
+    let_time_pass,     cut_tcp,          reset_tcp,
 };
+
+/* Either all of EFA is blocked and TCP is left, or the second rail of each host that has one. */
+void disruption_kill_rails(void)
+{
+    bool all = world.hosts[0].plan.tcp_nets && one_in(2);
+
+    world.has_dead_rails = true;
+    for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
+        if (all || i % RAILS_MAX)
+            isolate(&fabric.adapters[i], RECOVERY_TIME);
+    }
+}
 
 void disruptions_begin(void)
 {
@@ -306,7 +348,9 @@ void disruption_strike(void)
 {
     struct host *host = draw_host();
 
-    if (host_is_up(host))
+    if (world.is_routed && one_in(8))
+        suspend_routing();
+    else if (host_is_up(host))
         disruptions[run.kinds[draw(ARRAY_LENGTH(run.kinds))]](host);
 }
 
@@ -345,12 +389,15 @@ void disruptions_end(void)
         world_run_for(draw_duration());
     TRACE("all faults end");
     fabric_heal();
+    tcp_heal();
     run.over = true;
     world_run_until(no_host_is_stopping, RECOVERY_TIME);
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
         if (!host->node)
             disruption_start_host(host);
         host_remove_faults(host);
+        if (host_is_router(host))
+            host_set_routing(host, true);
         for (unsigned rail = 0; rail < host->plan.rails; rail++)
             repair(host, rail);
     }

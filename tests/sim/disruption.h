@@ -6,6 +6,9 @@
 /* Draws the few kinds that this run has, so that each comes often. */
 void disruptions_begin(void);
 
+/* Silently, and so that one path is left between any two hosts. */
+void disruption_kill_rails(void);
+
 /* Starts it with its lazy portal, and perhaps with other QP numbers than it had. */
 void disruption_start_host(struct host *host);
 

@@ -40,6 +40,7 @@ struct adapter {
     nanos no_mrs_until;            /* other processes have all its MRs */
     nanos no_ahs_until;            /* or all its AHs */
     nanos stalled_until;           /* one of its node's threads is */
+    bool forwards;                 /* its node is a router */
     bool fakes_failures; /* its node has a fault rule that the fabric does not see strike */
 };
 
@@ -51,6 +52,7 @@ struct ah {
 struct device {
     struct mock_device mock;
     unsigned id;
+    unsigned idle_mrs; /* that it had once its NI was open */
     struct adapter *adapter;
     bool closes_abruptly;        /* without the answers that it owes */
     bool gone;                   /* closed, failed, or its process has died */
@@ -121,3 +123,5 @@ void device_fail(struct device *device, bool reported);
 
 /* Whether a READ that the device has could still write there. */
 bool device_may_write(const struct device *device, const uint8_t *memory, size_t length);
+
+unsigned device_mr_count(const struct device *device);

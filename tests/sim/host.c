@@ -2,11 +2,14 @@
 
 #include "client.h"
 #include "core.h"
+#include "lib/kernel.h"
 #include "lnd/efa/efa.h"
 #include "lnd/lo/lo.h"
+#include "lnd/tcp/tcp.h"
 #include "lnet/peer/peer.h"
 #include "plumbing.h"
 #include "rules.h"
+#include "server/server.h"
 
 #define WALL_CLOCK (UINT64_C(1700000000) * SECOND)
 #define DRAIN_TIME (3 * SECOND)
@@ -18,6 +21,7 @@ void world_begin(const struct conditions *conditions, unsigned half_open_rate, n
 {
     world = (struct world){.longest_wakeup = longest_wakeup};
     memory_begin();
+    tcp_begin();
     fabric_begin(conditions);
     rules_begin(half_open_rate);
     clients_begin();
@@ -28,23 +32,48 @@ struct host *host_create(const struct host_plan *plan)
     struct host *host = &world.hosts[world.host_count];
 
     *host = (struct host){.name = (char)('a' + world.host_count++), .plan = *plan};
-    for (unsigned rail = 0; rail < RAILS_MAX; rail++)
-        host->nids[rail] = nid_any;
-    TRACE("%c has %u workers and %u rails, %s NIDs, discovery %s", host->name,
-          plan->settings.workers, plan->rails, plan->small_nids ? "small" : "large",
-          plan->settings.discovery ? "on" : "off");
+    for (size_t i = 0; i < ARRAY_LENGTH(host->nids); i++)
+        host->nids[i] = nid_any;
+    /* Nothing can be made or removed at this path. */
+    snprintf(host->socket_path, sizeof host->socket_path, "/dev/null/%c", host->name);
+    world.is_routed |= host_is_router(host);
+    TRACE("%c has %u workers, %u rails, TCP networks %#x, discovery %s, router memory %zu",
+          host->name, plan->settings.workers, plan->rails, plan->tcp_nets,
+          plan->settings.discovery ? "on" : "off", plan->settings.router_memory);
     return host;
 }
 
-static void get_address(const struct host *host, uint8_t address[4])
+struct nid host_tcp_nid(const struct host *host, unsigned net)
 {
-    memcpy(address, (uint8_t[]){10, 0, 0, (uint8_t)(1 + (host - world.hosts))}, 4);
+    const uint8_t address[] = {10, 0, (uint8_t)net, (uint8_t)(1 + (host - world.hosts))};
+
+    return nid_make(net_make(NET_TYPE_TCP, (uint16_t)net), address, sizeof address);
+}
+
+static void open_tcp(struct host *host, unsigned net)
+{
+    const struct nid *nid = &host->nids[RAILS_MAX + net];
+    struct tcp_options tcp = {.port = 988, .address.family = AF_INET};
+    struct error error;
+
+    host->nids[RAILS_MAX + net] = host_tcp_nid(host, net);
+    struct lnet_ni_options options = {
+        .net = nid_net(nid),
+        .interface = "eth",
+        .tunables = host->plan.tunables,
+        .workers = (1U << host->plan.settings.workers) - 1,
+    };
+
+    options.tunables.lnd[TCP_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2);
+    memcpy(tcp.address.bytes, nid->address, 4);
+    CHECK(tcp_ni_open(host->node, &options, &tcp, &host->nis[RAILS_MAX + net], &error) == 0, "%s",
+          error.text);
 }
 
 static int open_efa(struct host *host, unsigned rail, uint64_t workers)
 {
-    uint8_t address[4];
-    const struct efa_options efa = {.host_address = host->plan.small_nids ? address : NULL};
+    const struct nid tcp = host_tcp_nid(host, 0);
+    const struct efa_options efa = {.host_address = host->plan.tcp_nets & 1 ? tcp.address : NULL};
     const struct lnet_ni_options options = {
         .net = net_make(NET_TYPE_EFA, 0),
         .interface = host_adapter(host, rail)->name,
@@ -53,11 +82,14 @@ static int open_efa(struct host *host, unsigned rail, uint64_t workers)
     };
     struct error error;
 
-    get_address(host, address);
     int status = efa_ni_open(host->node, &options, &efa, &host->nis[rail], &error);
 
-    if (status == 0)
+    if (status == 0) {
+        struct device *device = host_adapter(host, rail)->device;
+
         host->nids[rail] = host->nis[rail]->nid;
+        device->idle_mrs = device_mr_count(device);
+    }
     TRACE("%s opens: %s", options.interface,
           status ? error.text : nid_text(&host->nids[rail]).text);
     return status;
@@ -65,6 +97,7 @@ static int open_efa(struct host *host, unsigned rail, uint64_t workers)
 
 void host_open_rail(struct host *host, unsigned rail)
 {
+    host_adapter(host, rail)->forwards = host_is_router(host);
     world_enter(host->node->control);
     if (open_efa(host, rail, 1 + draw((1U << host->plan.settings.workers) - 1)))
         open_efa(host, rail, 1); /* the device may be short of QPs */
@@ -155,7 +188,6 @@ void host_start(struct host *host)
 {
     struct lnet_settings settings = host->plan.settings;
     struct error error;
-    uint8_t address[4];
 
     TRACE("%c starts", host->name);
     settings.now = sim.now;
@@ -165,11 +197,20 @@ void host_start(struct host *host)
     memory_note_idle_pools();
     for (unsigned i = 0; lnet_node_loop(host->node, i); i++)
         host->threads[i] = (struct thread){.ready_at = NEVER};
-    get_address(host, address);
     world_enter(host->node->control);
-    host->tcp = host->plan.small_nids ? tcp_stand_in_open(host, address) : NULL;
+    for (unsigned net = 0; net < TCP_NETS; net++) {
+        if (host->plan.tcp_nets >> net & 1)
+            open_tcp(host, net);
+    }
+    memory_note_idle_pools();
     for (unsigned rail = 0; rail < host->plan.rails; rail++)
         host_open_rail(host, rail);
+    CHECK(!host->plan.has_server ||
+              server_open(host->node, host->socket_path, &host->server, &error) == 0,
+          "%s", error.text);
+    host_set_routes(host);
+    if (host_is_router(host))
+        host_set_routing(host, true);
 }
 
 static void begin_stop(struct host *host)
@@ -177,20 +218,31 @@ static void begin_stop(struct host *host)
     host->stopping = true;
     world_enter(host->node->control);
     lnet_node_begin_stop(host->node);
+    if (host->server)
+        server_stop(host->server);
     clients_dismiss(host);
+}
+
+static void count_forwarded(const struct lnet_forward_counters *counters)
+{
+    sim.tallies[TALLY_FORWARDED] += counters->sent;
+    sim.tallies[TALLY_BUFFER_WAITS] += counters->buffer_waits;
 }
 
 static void take_apart(struct host *host)
 {
     world_enter(host->node->control);
     lnet_node_halt(host->node);
+    for (unsigned i = 0; i < host->plan.settings.workers; i++)
+        count_forwarded(&host->node->workers[i].forwarder.counters);
+    server_close(host->server);
+    host->server = NULL;
     clients_remove(host);
     lnet_node_destroy(host->node);
     TRACE("%c is down", host->name);
     set_faking(host, false);
     host->node = NULL;
     host->stopping = false;
-    host->tcp = NULL;
     memset(host->nis, 0, sizeof host->nis);
 }
 
@@ -201,7 +253,9 @@ static void check_drain(void *argument)
     if (!host->stopping)
         return;
     world_enter(host->node->control);
-    if (sim.now >= host->stop_deadline || lnet_node_has_drained(host->node))
+    if (sim.now >= host->stop_deadline ||
+        (lnet_node_has_drained(host->node) &&
+         (!host->server || server_client_count(host->server) == 0)))
         take_apart(host);
     else
         sim_after(draw_time(MILLISECOND, DRAIN_CHECK_INTERVAL), check_drain, host);
@@ -222,6 +276,7 @@ void host_crash(struct host *host)
         if (host_adapter(host, rail)->device)
             device_fail(host_adapter(host, rail)->device, false);
     }
+    tcp_reset(host, 1);
     begin_stop(host);
     take_apart(host);
 }
@@ -232,7 +287,7 @@ static void check_lnd_peer(struct lnd_peer *lnd_peer, void *unused)
     uint32_t credits = lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight +
                        lnd_peer->credits[LNET_CREDIT_RESPONSE].in_flight;
 
-    CHECK(!credits && !lnd_peer_held(lnd_peer),
+    CHECK(!credits && !lnd_peer_held(lnd_peer) && !lnd_peer->router_bytes,
           "leak: %s's peer %s has %u credits, %u messages out", lnd_peer->queue->ni->interface,
           nid_text(&lnd_peer->nid).text, credits, lnd_peer_held(lnd_peer));
 }
@@ -250,6 +305,45 @@ static void check_lnd_peers_exist(const struct lnet_node *node, const struct lne
     }
 }
 
+static void count_lnd_peer(struct lnd_peer *lnd_peer, void *count)
+{
+    (void)lnd_peer;
+    ++*(uint64_t *)count;
+}
+
+bool host_references_are_back(const struct host *host)
+{
+    uint64_t references = 0;
+    uint64_t lnd_peers = 0;
+
+    for (unsigned index = 0; index < lnet_node_ni_count(host->node); index++) {
+        const struct lnet_ni *ni = host->node->nis[index];
+
+        for (unsigned i = 0; i < ni->queue_count; i++)
+            lnet_ni_queue_for_each_peer(ni->queues[i], count_lnd_peer, &lnd_peers);
+        for (unsigned i = 0; i <= host->plan.settings.workers; i++)
+            references += ni->references[i].taken - ni->references[i].released;
+    }
+    return references == lnd_peers;
+}
+
+static void check_slabs(const struct host *host)
+{
+    size_t router_slabs = host->node->router.budget.size;
+
+    for (unsigned i = 0; i < host->plan.settings.workers; i++) {
+        const struct lnet_worker *worker = &host->node->workers[i];
+
+        CHECK(worker->send_slabs.budget->size == worker->send_slabs.idle_size &&
+                  worker->lazy.slabs.budget->size == worker->lazy.slabs.idle_size &&
+                  !worker->forwarder.used,
+              "leak: %c's worker %u has a slab out", host->name, i);
+        router_slabs -= worker->forwarder.slabs.idle_size;
+    }
+    CHECK(router_slabs == 0, "leak: %c has %zu bytes of router buffers out", host->name,
+          router_slabs);
+}
+
 void host_check_idle(const struct host *host)
 {
     const struct lnet_peer *peer;
@@ -259,16 +353,17 @@ void host_check_idle(const struct host *host)
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
             check_lnd_peers_exist(host->node, peer_ni);
     }
-    for (unsigned rail = 0; rail < RAILS_MAX; rail++) {
-        const struct lnet_ni *ni = host->nis[rail];
+    for (size_t i = 0; i < ARRAY_LENGTH(host->nis); i++) {
+        const struct lnet_ni *ni = host->nis[i];
 
-        for (unsigned i = 0; ni && i < ni->queue_count; i++) {
+        for (unsigned queue = 0; ni && queue < ni->queue_count; queue++) {
             for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++)
-                CHECK(!ni->queues[i]->credits[j].in_flight, "leak: %s has credits out",
+                CHECK(!ni->queues[queue]->credits[j].in_flight, "leak: %s has credits out",
                       ni->interface);
-            lnet_ni_queue_for_each_peer(ni->queues[i], check_lnd_peer, NULL);
+            lnet_ni_queue_for_each_peer(ni->queues[queue], check_lnd_peer, NULL);
         }
     }
+    check_slabs(host);
 }
 
 static bool all_is_over(void)
@@ -288,5 +383,6 @@ void world_end(void)
     }
     CHECK(world_run_until(all_is_over, 60 * SECOND), "the hosts do not stop");
     clients_end();
+    kernel_end();
     memory_end();
 }

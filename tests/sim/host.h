@@ -6,6 +6,7 @@
 #include "lnet/diag/fault.h"
 
 #define WORKERS_MAX 3U
+#define TCP_NETS 3U
 
 /* Far longer than any time-out of a run. */
 #define RECOVERY_TIME (120 * SECOND)
@@ -14,7 +15,8 @@ struct host_plan {
     struct lnet_settings settings; /* but for the clocks and the seed */
     struct lnet_tunables tunables;
     unsigned rails;
-    bool small_nids;
+    bool has_server;   /* which its last client goes through */
+    unsigned tcp_nets; /* a bit for each. With tcp0, the rails have small NIDs. */
 };
 
 struct thread {
@@ -26,17 +28,22 @@ struct host {
     char name;
     struct host_plan plan;
     struct lnet_node *node; /* NULL while it is down */
+    struct server *server;
+    char socket_path[16];
     bool stopping;
     nanos stop_deadline;
-    struct lnet_ni *tcp;
-    struct lnet_ni *nis[RAILS_MAX];
-    struct nid nids[RAILS_MAX]; /* the last that each rail had */
+    struct lnet_ni *nis[RAILS_MAX + TCP_NETS]; /* the rails first */
+    struct nid nids[RAILS_MAX + TCP_NETS];     /* the last that each had */
     struct thread threads[WORKERS_MAX + 2];
 };
 
 struct world {
     struct host hosts[HOSTS_MAX];
     unsigned host_count;
+    unsigned split_rate; /* one buffer in so many has two slices */
+    bool is_routed;
+    bool is_small;        /* the limits leave no room for a whole MTU */
+    bool has_dead_rails;  /* so a request must leave the choice of its path to LNet */
     nanos longest_wakeup; /* from when a thread has work until it runs */
     const struct worker *running;
     unsigned iterations;
@@ -47,6 +54,11 @@ extern struct world world;
 static inline bool host_is_up(const struct host *host)
 {
     return host->node && !host->stopping;
+}
+
+static inline bool host_is_router(const struct host *host)
+{
+    return host->plan.settings.router_memory != 0;
 }
 
 static inline struct host *draw_host(void)
@@ -68,6 +80,7 @@ void world_begin(const struct conditions *conditions, unsigned half_open_rate,
 void world_end(void);
 
 struct host *host_create(const struct host_plan *plan);
+struct nid host_tcp_nid(const struct host *host, unsigned net);
 
 /* With those of its interfaces that open. */
 void host_start(struct host *host);
@@ -95,8 +108,12 @@ void host_stop(struct host *host);
 /* As on SIGKILL, for its peers. It is still taken apart, to see that it can be. */
 void host_crash(struct host *host);
 
-/* Checks that every credit is back, and that no peer is kept for an LND peer that is gone. */
+/* Checks that every credit and slab is back, and that no peer is kept for an LND peer
+ * that is gone. */
 void host_check_idle(const struct host *host);
+
+/* Whether only LND peers hold references to its NIs. */
+bool host_references_are_back(const struct host *host);
 
 /* schedule.c */
 
@@ -115,7 +132,23 @@ bool world_is_quiet(void);
 /* Like world_run_for(), but timers fire late while all is quiet, which makes minutes cheap. */
 void world_doze(nanos duration);
 
+/* routes.c */
+
+/* One of the host's NIDs that `from` can reach, or the any-NID. */
+const struct nid *host_draw_nid(const struct host *host, const struct host *from);
+
+/* Through each router that is its neighbour. Those must have been started before. */
+void host_set_routes(struct host *host);
+void host_set_routing(struct host *host, bool on);
+
 /* tcp.c */
 
-/* Small NIDs are found by a ping over tcp0. This one has no sockets, and loses nothing. */
-struct lnet_ni *tcp_stand_in_open(struct host *host, const uint8_t address[4]);
+void tcp_begin(void);
+bool tcp_is_idle(void);
+
+/* Nothing gets to or from the host, until the time has passed or tcp_heal() is called. */
+void tcp_cut(const struct host *host, nanos duration);
+void tcp_heal(void);
+
+/* Resets one in so many of the host's connections. */
+void tcp_reset(const struct host *host, unsigned rate);

@@ -1,53 +1,54 @@
-/* Event loops whose descriptors are bits, and a log that goes to the trace. */
+/* Event loops on the fake kernel's descriptors, and a log that goes to the trace. */
 #include "base/log.h"
 #include "core.h"
+#include "lib/kernel.h"
 #include "plumbing.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
-
-#define DESCRIPTORS_MAX 64
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 struct ev_loop {
-    uint64_t watched;
+    uint64_t ready_in; /* the last poll that found a descriptor ready */
 };
 
-static uint64_t open_descriptors;
-static uint64_t readable_descriptors;
-static ev_io *watchers[DESCRIPTORS_MAX];
-
-static uint64_t bit_of(int descriptor)
-{
-    return UINT64_C(1) << descriptor;
-}
+static uint64_t polls = 1;
 
 int descriptor_open(void)
 {
-    CHECK(~open_descriptors, "out of descriptors");
-    int descriptor = __builtin_ctzll(~open_descriptors);
-
-    open_descriptors |= bit_of(descriptor);
-    return descriptor;
+    return eventfd(0, EFD_NONBLOCK);
 }
 
 void descriptor_close(int descriptor)
 {
-    CHECK(!watchers[descriptor], "a descriptor is closed while a loop watches it");
-    open_descriptors &= ~bit_of(descriptor);
-    descriptor_set_readable(descriptor, false);
+    close(descriptor);
 }
 
 void descriptor_set_readable(int descriptor, bool readable)
 {
-    readable_descriptors &= ~bit_of(descriptor);
-    readable_descriptors |= readable ? bit_of(descriptor) : 0;
+    if (readable)
+        eventfd_write(descriptor, 1);
+    else
+        eventfd_read(descriptor, &(eventfd_t){0});
+}
+
+static void mark_ready(struct ev_loop *loop)
+{
+    loop->ready_in = polls;
+}
+
+void descriptors_poll(void)
+{
+    polls++;
+    kernel_visit_ready_loops(mark_ready);
 }
 
 bool worker_is_wanted(const struct worker *worker)
 {
     return atomic_load_explicit(&worker->task_state, memory_order_relaxed) ||
            worker->pollers.next != &worker->pollers || worker->flushes.next != &worker->flushes ||
-           worker->loop->watched & readable_descriptors;
+           worker->loop->ready_in == polls;
 }
 
 nanos worker_next_timer(const struct worker *worker)
@@ -63,9 +64,6 @@ WRAP(ev_loop_destroy);
 WRAP(ev_set_userdata);
 WRAP(ev_set_loop_release_cb);
 WRAP(ev_async_start);
-WRAP(ev_io_start);
-WRAP(ev_io_stop);
-WRAP(ev_run);
 WRAP(log_allowed);
 void __wrap_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
     PRINTF_LIKE(3);
@@ -97,34 +95,6 @@ void __wrap_ev_set_loop_release_cb(struct ev_loop *loop, void (*release)(struct 
 void __wrap_ev_async_start(struct ev_loop *loop, ev_async *watcher)
 {
     (void)loop, (void)watcher;
-}
-
-void __wrap_ev_io_start(struct ev_loop *loop, ev_io *watcher)
-{
-    watcher->active = true;
-    watchers[watcher->fd] = watcher;
-    loop->watched |= bit_of(watcher->fd);
-}
-
-void __wrap_ev_io_stop(struct ev_loop *loop, ev_io *watcher)
-{
-    if (!watcher->active)
-        return;
-    watcher->active = false;
-    watchers[watcher->fd] = NULL;
-    loop->watched &= ~bit_of(watcher->fd);
-}
-
-int __wrap_ev_run(struct ev_loop *loop, int flags)
-{
-    (void)flags;
-    for (uint64_t left = loop->watched & readable_descriptors; left; left &= loop->watched) {
-        ev_io *watcher = watchers[__builtin_ctzll(left)];
-
-        left &= left - 1;
-        ev_cb(watcher)(loop, watcher, EV_READ);
-    }
-    return 0;
 }
 
 bool __wrap_log_allowed(struct log_limit *limit, nanos now)

@@ -3,10 +3,12 @@
 #include "core.h"
 #include "plumbing.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MAPPINGS_MAX 1024U
 #define POOLS_MAX 128U
@@ -34,12 +36,23 @@ static struct watched_pool {
 } pools[POOLS_MAX];
 
 static unsigned pool_count;
+static unsigned shared_mappings;
 static const struct pool *ending_pool;
 static _Thread_local long blocks;
 
 void memory_begin(void)
 {
     blocks = 0;
+}
+
+int memory_share(void *memory, size_t size)
+{
+    int memfd = memfd_create("sim", MFD_ALLOW_SEALING);
+
+    CHECK(ftruncate(memfd, (off_t)size) == 0 && pwrite(memfd, &memory, sizeof memory, 0) > 0 &&
+              fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0,
+          "cannot make a memfd: %m");
+    return memfd;
 }
 
 void memory_note_idle_pools(void)
@@ -63,6 +76,7 @@ unsigned memory_pooled_objects(void)
 void memory_end(void)
 {
     CHECK(blocks <= 0, "leak: %ld blocks of the heap", blocks);
+    CHECK(shared_mappings == 0, "leak: a mapping of a client's memory");
     for (unsigned i = 0; i < MAPPINGS_MAX && mappings[i].memory; i++)
         CHECK(!mappings[i].in_use, "leak: a mapping of %zu bytes", mappings[i].size);
 }
@@ -120,8 +134,13 @@ void *__wrap_mmap64(void *address, size_t size, int protection, int flags, int f
 {
     struct mapping *mapping = mappings;
 
+    if (file >= 0) {
+        CHECK(pread(file, &address, sizeof address, 0) > 0, "cannot read a memfd: %m");
+        shared_mappings++;
+        return address;
+    }
     while (mapping->memory && (mapping->in_use || mapping->size != size))
-        CHECK(++mapping < mappings + MAPPINGS_MAX, "too many mappings");
+        CHECK(++mapping < mappings + MAPPINGS_MAX - 1, "too many mappings");
     if (!mapping->memory)
         mapping->memory = __real_mmap64(address, size, protection, flags, file, offset);
     CHECK(mapping->memory != MAP_FAILED, "cannot map %zu bytes", size);
@@ -134,8 +153,12 @@ int __wrap_munmap(void *memory, size_t size)
 {
     struct mapping *mapping = mappings;
 
-    while (mapping->memory != memory)
-        CHECK(++mapping < mappings + MAPPINGS_MAX, "what was never mapped is unmapped");
+    while (mapping->memory && mapping->memory != memory)
+        mapping++;
+    if (!mapping->memory) {
+        CHECK(shared_mappings--, "what was never mapped is unmapped");
+        return 0;
+    }
     memset(memory, 0,
            ending_pool ? ending_pool->touched * ending_pool->object_size : MIN(size, MAPPING_HEAD));
     mapping->in_use = false;

@@ -16,7 +16,8 @@ int descriptor_open(void);
 void descriptor_close(int descriptor);
 void descriptor_set_readable(int descriptor, bool readable);
 
-/* Whether the worker has anything to do, apart from its timers. */
+/* Whether the worker has anything to do, apart from its timers, as of the last poll. */
+void descriptors_poll(void);
 bool worker_is_wanted(const struct worker *worker);
 nanos worker_next_timer(const struct worker *worker);
 
@@ -27,6 +28,9 @@ bool grace_is_idle(void);
 /* memory.c */
 
 void memory_begin(void);
+
+/* A sealed memfd whose mapping is the memory itself, so that one address names each byte. */
+int memory_share(void *memory, size_t size);
 
 /* Pools made since the last call hold now what they hold in an idle node. */
 void memory_note_idle_pools(void);

@@ -9,14 +9,22 @@
 
 #include <errno.h>
 
+/* Off, since a request still fails when the first path that it tries is dead. */
+#define RAILS_MAY_DIE false
+
 #define RECOVERY_TRIES 7
 #define RECOVERY_LENGTH 9000U
 
 /* Longer than a handshake backs off, and than an idle connection lives. */
 #define EXPIRY_TIME (800 * SECOND)
 
+/* A gateway that was still starting at its first check is checked again after 5 s. */
+#define GATEWAY_START_TIME (6 * SECOND)
+
 static struct {
-    bool calm; /* nothing goes wrong but the order of things, so all must succeed */
+    bool calm;      /* nothing goes wrong but the order of things, so all must succeed */
+    bool rails_die; /* in a calm run */
+    struct lnet_limits small_limits;
     uint64_t awaited_frame;
 } run;
 
@@ -54,33 +62,122 @@ static struct conditions draw_conditions(void)
     return conditions;
 }
 
-static struct host_plan draw_plan(bool small_nids)
-{
-    struct host_plan plan = {.small_nids = small_nids};
+/* A host of a cluster. A router is on two TCP networks, and comes before the other hosts. */
+struct member {
+    bool has_efa;
+    unsigned tcp_nets;
+};
 
-    plan.rails = DRAW_FROM(1, 1, 2);
+#define EFA     \
+    {           \
+        true, 0 \
+    }
+#define BOTH    \
+    {           \
+        true, 1 \
+    }
+#define TCP(net)           \
+    {                      \
+        false, 1U << (net) \
+    }
+#define EFA_ROUTER \
+    {              \
+        true, 3    \
+    }
+#define TCP_ROUTER(net)    \
+    {                      \
+        false, 3U << (net) \
+    }
+
+static const struct member clusters[][HOSTS_MAX] = {
+    {EFA, EFA},
+    {EFA, EFA},
+    {EFA, EFA},
+    {EFA, EFA, EFA},
+    {EFA, EFA, EFA},
+    {EFA, EFA, EFA, EFA},
+    {BOTH, BOTH},
+    {BOTH, BOTH},
+    {BOTH, BOTH, BOTH},
+    {TCP(0), TCP(0)},
+    {TCP(0), TCP(0), TCP(0)},
+    {EFA_ROUTER, BOTH, TCP(1)},
+    {EFA_ROUTER, BOTH, BOTH, TCP(1)},
+    {TCP_ROUTER(0), TCP(0), TCP(1)},
+    {EFA_ROUTER, EFA_ROUTER, BOTH, TCP(1)},
+    {EFA_ROUTER, TCP_ROUTER(1), BOTH, TCP(2)},
+};
+
+static struct host_plan draw_plan(const struct member *member)
+{
+    struct host_plan plan = {.tcp_nets = member->tcp_nets};
+
+    plan.rails = member->has_efa ? DRAW_FROM(1, 1, 2) : 0;
+    if (__builtin_popcount(member->tcp_nets) > 1)
+        plan.settings.router_memory = world.is_small ? DRAW_FROM(32, 64) << 10 : 8U << 20;
+    plan.has_server = one_in(3);
+    plan.settings.limits = world.is_small ? &run.small_limits : NULL;
     plan.settings.workers = DRAW_FROM(1, 1, 2, WORKERS_MAX);
     plan.settings.transaction_timeout = (run.calm ? 10 : DRAW_FROM(2, 3, 5)) * SECOND;
     plan.settings.retry_count = draw(3);
     plan.settings.health_sensitivity = DRAW_FROM(0, 100, 500);
     plan.settings.recovery_interval = SECOND;
-    plan.settings.discovery = !one_in(3);
-    plan.settings.fallback = one_in(3);
+    plan.settings.discovery = !one_in(3) || run.rails_die;
+    plan.settings.fallback = one_in(3) || run.rails_die;
     plan.tunables.peer_timeout = DRAW_FROM(2, 180, 180, 400);
     plan.tunables.peer_credits = DRAW_FROM(1, 3, 128);
     plan.tunables.credits = DRAW_FROM(2, 256);
     return plan;
 }
 
+/* An IMMEDIATE that must wait is kept in a send slab, and is lost if there is none. */
+static void draw_small_limits(bool is_routed)
+{
+    bool has_few_send_slabs = one_in(2) && !(run.calm && is_routed);
+
+    run.small_limits = lnet_default_limits;
+    if (has_few_send_slabs)
+        run.small_limits.send_slab_bytes = 32U << 10;
+    if (has_few_send_slabs && run.calm)
+        return;
+    run.small_limits.lazy_worker = (struct lnet_lazy_load){2, 32U << 10};
+    run.small_limits.lazy_portal = (struct lnet_lazy_load){1, 16U << 10};
+}
+
+static void start_cluster(void)
+{
+    const struct member *members = clusters[draw(ARRAY_LENGTH(clusters))];
+
+    world.split_rate = 4;
+    world.is_small = one_in(2);
+    draw_small_limits(__builtin_popcount(members->tcp_nets) > 1);
+    for (unsigned i = 0; i < HOSTS_MAX && (members[i].has_efa || members[i].tcp_nets); i++) {
+        const struct host_plan plan = draw_plan(&members[i]);
+
+        host_create(&plan);
+    }
+    if (run.rails_die)
+        disruption_kill_rails();
+    for (unsigned i = 0; i < world.host_count; i++)
+        disruption_start_host(&world.hosts[i]);
+    if (world.is_routed && (run.calm || one_in(2)))
+        world_run_for(GATEWAY_START_TIME);
+}
+
+static uint64_t frames_so_far(void)
+{
+    return sim.tallies[TALLY_FRAMES] + sim.tallies[TALLY_SEGMENTS];
+}
+
 static bool has_moved_on(void)
 {
-    return sim.tallies[TALLY_FRAMES] >= run.awaited_frame;
+    return frames_so_far() >= run.awaited_frame;
 }
 
 /* Counting frames stops in the middle of a handshake or a transfer, as a time seldom does. */
 static void pause_a_little(void)
 {
-    run.awaited_frame = sim.tallies[TALLY_FRAMES] + 1 + draw(12);
+    run.awaited_frame = frames_so_far() + 1 + draw(12);
     if (one_in(2))
         world_run_until(has_moved_on, 5 * MILLISECOND);
     else if (!one_in(4))
@@ -98,7 +195,11 @@ static void act(void)
 
 static bool is_at_rest(void)
 {
-    return world_is_quiet() && rules_all_answered();
+    bool rests = world_is_quiet() && rules_all_answered();
+
+    for (unsigned i = 0; i < world.host_count && rests; i++)
+        rests = host_references_are_back(&world.hosts[i]);
+    return rests;
 }
 
 static void settle(void)
@@ -110,8 +211,9 @@ static void settle(void)
     jobs_unlink_all();
     if (!world_run_until(is_at_rest, RECOVERY_TIME)) {
         rules_check_answered();
-        sim_fail("leak: the nodes are idle, with %u objects out of their pools",
-                 memory_pooled_objects());
+        sim_fail(
+            "leak: the nodes are idle, with %u objects out of their pools or a reference to an NI",
+            memory_pooled_objects());
     }
     for (unsigned i = 0; i < world.host_count; i++)
         host_check_idle(&world.hosts[i]);
@@ -131,9 +233,11 @@ static void check_recovery(nanos faults_lasted)
 {
     struct host *from = draw_host();
     struct host *to = draw_host();
-    const struct nid *target = &to->nids[draw(to->plan.rails)];
+    const struct nid *target = host_draw_nid(to, from);
     enum lnet_type type = one_in(2) ? LNET_PUT : LNET_GET;
 
+    if (nid_is_any(target))
+        return;
     world_run_for(MILLISECOND); /* for dead clients to leave their places */
     for (unsigned i = 0; i < RECOVERY_TRIES; i++) {
         struct job *entry = traffic_offer(to, type, RECOVERY_LENGTH);
@@ -152,12 +256,16 @@ static void check_recovery(nanos faults_lasted)
 
 static void check_expiry(void)
 {
+    for (unsigned i = 0; i < world.host_count; i++)
+        clients_dismiss(&world.hosts[i]);
     world_doze(EXPIRY_TIME);
     for (unsigned i = 0; i < ADAPTERS_MAX; i++) {
         const struct device *device = fabric.adapters[i].device;
 
-        CHECK(!device || device->mock.ah_count == 0, "leak: %s keeps an idle address handle",
+        CHECK(!device || device_mr_count(device) == device->idle_mrs, "leak: %s keeps an MR",
               fabric.adapters[i].name);
+        CHECK(!device || device->mock.ah_count == 0 || world.is_routed,
+              "leak: %s keeps an idle address handle", fabric.adapters[i].name);
     }
 }
 
@@ -165,20 +273,18 @@ void scenario_run(uint64_t seed)
 {
     sim_begin(seed);
     run.calm = one_in(8);
+    run.rails_die = run.calm && one_in(3) && RAILS_MAY_DIE;
     disruptions_begin();
 
     const struct conditions conditions = draw_conditions();
     unsigned half_open_rate = one_in(8) ? 2 : 0;
-    bool small_nids = one_in(3);
 
     world_begin(&conditions, half_open_rate, DRAW_FROM(20, 150, 500) * MICROSECOND);
-    for (unsigned count = DRAW_FROM(2, 2, 2, 3, 3, HOSTS_MAX); count; count--) {
-        const struct host_plan plan = draw_plan(small_nids);
-
-        disruption_start_host(host_create(&plan));
-    }
+    start_cluster();
     for (unsigned count = 6 + draw(36); count; count--)
         act();
+    if (run.rails_die)
+        world_run_until(operations_have_ended, RECOVERY_TIME);
     disruptions_end();
     settle();
     check_recovery(sim.now - SIM_START);

@@ -1,4 +1,5 @@
 /* Picks what happens next: the agenda's first item, or one loop iteration of one thread. */
+#include "client.h"
 #include "core.h"
 #include "host.h"
 #include "plumbing.h"
@@ -76,6 +77,7 @@ static struct iteration next_iteration(nanos stride)
 {
     struct iteration next = {.due = sim_next_due()};
 
+    descriptors_poll();
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
         for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
             nanos due = thread_due(&host->threads[i], lnet_node_loop(host->node, i), stride);
@@ -107,6 +109,9 @@ static bool advance(nanos end, nanos stride)
     iteration.host->threads[iteration.thread].ready_at = NEVER;
     world.running = worker;
     worker_step(worker, sim.now);
+    clients_poll(iteration.host);
+    CHECK(iteration.host->node->router.budget.size <= iteration.host->plan.settings.router_memory,
+          "limit: %c's router buffers exceed its memory", iteration.host->name);
     return true;
 }
 
@@ -127,8 +132,9 @@ bool world_run_until(bool (*condition)(void), nanos longest)
 
 bool world_is_quiet(void)
 {
-    if (fabric.work_count || !grace_is_idle() || memory_pooled_objects())
+    if (fabric.work_count || !grace_is_idle() || memory_pooled_objects() || !tcp_is_idle())
         return false;
+    descriptors_poll();
     for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
         for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
             if (worker_is_wanted(lnet_node_loop(host->node, i)))

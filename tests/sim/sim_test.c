@@ -71,7 +71,7 @@ static void start_two_hosts(uint64_t seed, struct host_plan plan, struct conditi
 {
     sim_begin(seed);
     plan.settings.workers = 1 + draw(WORKERS_MAX);
-    plan.small_nids = one_in(2);
+    plan.tcp_nets = one_in(2);
     conditions.latency = 20 * MICROSECOND;
     conditions.send_depth = conditions.receive_depth = 1024;
     conditions.qp_limit = MOCK_QPS_MAX;

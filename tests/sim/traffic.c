@@ -19,7 +19,7 @@ struct exchange {
 
 static uint32_t draw_length(void)
 {
-    if (one_in(4000))
+    if (one_in(4000) && !world.is_small)
         return LNET_MTU;
     return DRAW_FROM(0, 1, 200, 1000, EFA_IMMEDIATE_MAX, EFA_IMMEDIATE_MAX + 1, 8800, 9000, 9001,
                      10000);
@@ -89,18 +89,20 @@ static void start(const struct exchange *exchange, struct host *from, unsigned i
         .portal = exchange->spec.portal,
         .offset = exchange->spec.manage_remote ? index * exchange->length : 0,
     };
-    const struct nid *source = &from->nids[draw(from->plan.rails)];
+    const struct nid *source = host_draw_nid(from, from);
 
-    spec.target = &exchange->to->nids[draw(exchange->to->plan.rails)];
+    spec.target = host_draw_nid(exchange->to, from);
+    if (world.has_dead_rails && !from->plan.tcp_nets)
+        spec.target = exchange->to->nids; /* a dead large NID tells nothing of the others */
     if (from == exchange->to && one_in(4))
         spec.target = &nid_loopback;
-    else if (one_in(8) && !nid_is_any(source))
+    else if (one_in(8) && nid_net(source) == nid_net(spec.target) && !world.has_dead_rails)
         spec.source = source;
     spec.timeout = draw_timeout(exchange->sure);
     spec.ack = exchange->type == LNET_PUT && one_in(2);
     spec.send_event = one_in(4);
     spec.truncate = one_in(2);
-    spec.exact_nid = one_in(4);
+    spec.exact_nid = one_in(4) && !world.has_dead_rails;
     if (client && !nid_is_any(spec.target))
         operation_start(client, &spec, exchange->entry, exchange->sure && exchange->entry);
 }
@@ -116,6 +118,8 @@ void traffic_exchange(bool sure)
     exchange.length = draw_length();
     exchange.count = exchange.length == LNET_MTU ? 1 : DRAW_FROM(1, 1, 1, 1, 2, 2, 3, 6);
     offer(&exchange);
+    if (sure || !one_in(4))
+        clients_await_servers();
     for (unsigned i = 0; i < exchange.count; i++)
         start(&exchange, one_in(8) ? draw_host() : from, i);
 }

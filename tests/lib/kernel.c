@@ -1,20 +1,27 @@
 #include "kernel.h"
 
+#include "base/list.h"
+#include "server/closer.h"
+
 #include <errno.h>
 #include <ev.h>
 #include <poll.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <linux/tcp.h>
 
 #define FIRST_DESCRIPTOR (1 << 30) /* above any real one */
-#define FILES_MAX 64               /* for one input, since no number is used twice */
-#define WATCHERS_MAX (2 * FILES_MAX)
+#define FILES_MAX 16384U
+#define WATCHERS_MAX 256U
 
 FAKE(socket);
 FAKE(bind);
@@ -41,11 +48,20 @@ FAKE(ev_io_start);
 FAKE(ev_io_stop);
 FAKE(ev_run);
 FAKE(getrlimit64);
+FAKE(chmod);
+FAKE(getpwuid_r);
+FAKE(closer_take);
+FAKE(closer_take_connection);
 REAL(close);
 REAL(getrlimit64);
 
 /* glibc declares that poll() only writes the entries. */
 int fake_poll(struct pollfd *entries, nfds_t count, int timeout) __asm__("__wrap_poll");
+
+struct interest {
+    struct file *file;
+    struct epoll_event event;
+};
 
 struct file {
     struct socket socket;
@@ -58,18 +74,22 @@ struct file {
         COUNTER
     } kind;
     bool keeps_boundaries;
-    bool shut;
-    uint64_t count; /* of a counter, or the bytes written */
-    uint64_t members;
-    struct epoll_event interests[FILES_MAX];
+    uint64_t count; /* of a counter or a backlog, or the bytes written */
+    struct cds_list_head backlog;
+    struct cds_list_head node;  /* in its listener's backlog */
+    struct interest *interests; /* of an epoll set */
+    size_t interest_count;
+    int descriptor;
 };
 
+static struct file *files[FILES_MAX];
+static struct socket *sockets[FILES_MAX];
+
 static struct {
-    struct file *files[FILES_MAX];
+    size_t most_files;
     size_t file_count;
-    struct socket *sockets[FILES_MAX];
     size_t socket_count;
-    struct file *listener;
+    void (*observer)(struct socket *socket);
     struct {
         struct ev_loop *loop;
         ev_io *io;
@@ -86,7 +106,7 @@ void bytes_append(struct bytes *bytes, const void *data, size_t length)
         return;
     if (bytes->length + length > bytes->capacity) {
         bytes->capacity = MAX(bytes->length + length, 2 * bytes->capacity);
-        bytes->data = realloc(bytes->data, bytes->capacity);
+        bytes->data = reallocarray(bytes->data, bytes->capacity, 1);
         REQUIRE(bytes->data);
     }
     memcpy(bytes->data + bytes->length, data, length);
@@ -108,22 +128,30 @@ static int fail(int code)
 
 static int open_file(enum kind kind)
 {
-    if (kernel.file_count == FILES_MAX)
+    if (kernel.file_count == kernel.most_files)
         return fail(EMFILE);
-    struct file *file = allocate(sizeof *file);
+    struct file *file = calloc(1, sizeof *file);
 
+    REQUIRE(file);
     file->kind = kind;
     file->socket.may_read = file->socket.may_write = UNLIMITED;
-    kernel.files[kernel.file_count] = file;
-    return FIRST_DESCRIPTOR + (int)kernel.file_count++;
+    CDS_INIT_LIST_HEAD(&file->backlog);
+    files[kernel.file_count] = file;
+    return file->descriptor = FIRST_DESCRIPTOR + (int)kernel.file_count++;
+}
+
+static void observe(struct file *file)
+{
+    if (kernel.observer && file->kind == CONNECTED)
+        kernel.observer(&file->socket);
 }
 
 static struct file *file_of(int descriptor)
 {
     size_t index = (size_t)descriptor - FIRST_DESCRIPTOR;
 
-    REQUIRE(index < kernel.file_count && !kernel.files[index]->socket.closed);
-    return kernel.files[index];
+    REQUIRE(index < kernel.file_count && !files[index]->socket.closed);
+    return files[index];
 }
 
 /* The product takes a descriptor's number for a count, and keeps callers to 3/4 of the limit. */
@@ -132,74 +160,53 @@ int fake_getrlimit64(__rlimit_resource_t resource, struct rlimit64 *limit)
     int status = real_getrlimit64(resource, limit);
 
     if (resource == RLIMIT_NOFILE)
-        limit->rlim_cur = (FIRST_DESCRIPTOR + FILES_MAX / 2UL) / 3 * 4;
+        limit->rlim_cur = (FIRST_DESCRIPTOR + kernel.most_files / 2) / 3 * 4;
     return status;
 }
 
 /* The far end */
 
-struct socket *kernel_call(void)
+void kernel_begin(size_t most_files, void (*observer)(struct socket *socket))
 {
-    int descriptor = open_file(BACKLOGGED);
+    kernel.most_files = MIN(most_files, FILES_MAX);
+    kernel.observer = observer;
+}
+
+static struct file *find_listener(const union socket_address *address)
+{
+    for (size_t i = 0; i < kernel.file_count; i++) {
+        const struct socket *socket = &files[i]->socket;
+
+        if (files[i]->kind == LISTENER && !socket->closed &&
+            (!address || memcmp(&address->local, &socket->bound.local, sizeof address->local) == 0))
+            return files[i];
+    }
+    return NULL;
+}
+
+struct socket *kernel_call(const union socket_address *address)
+{
+    struct file *listener = find_listener(address);
+    int descriptor = listener ? open_file(BACKLOGGED) : -1;
 
     if (descriptor < 0)
         return NULL;
-    file_of(descriptor)->keeps_boundaries = kernel.listener->keeps_boundaries;
-    kernel.listener->count++;
-    return kernel.sockets[kernel.socket_count++] = &file_of(descriptor)->socket;
+    struct file *file = file_of(descriptor);
+
+    file->keeps_boundaries = listener->keeps_boundaries;
+    list_join(&file->node, &listener->backlog);
+    listener->count++;
+    return sockets[kernel.socket_count++] = &file->socket;
+}
+
+size_t kernel_socket_count(void)
+{
+    return kernel.socket_count;
 }
 
 struct socket *kernel_socket(size_t index)
 {
-    return index < kernel.socket_count ? kernel.sockets[index] : NULL;
-}
-
-bool kernel_pick(struct input *input, size_t *index)
-{
-    uint8_t age = take8(input);
-
-    *index = kernel.socket_count ? kernel.socket_count - 1 - age % kernel.socket_count : 0;
-    return kernel.socket_count > 0;
-}
-
-void kernel_change(struct input *input)
-{
-    static const int errors[] = {0, EPIPE, ECONNRESET, ECONNREFUSED, ETIMEDOUT};
-    int error = PICK(input, errors);
-    size_t index;
-
-    if (!kernel_pick(input, &index))
-        return;
-    struct socket *socket = kernel.sockets[index];
-
-    socket->connecting = false;
-    socket->ended |= error != 0;
-    if (error && error != EPIPE)
-        socket->error = error;
-}
-
-void kernel_throttle(struct input *input)
-{
-    uint8_t how = take8(input);
-    size_t limit = take_size(input);
-    size_t index;
-
-    if (!kernel_pick(input, &index))
-        return;
-    struct socket *socket = kernel.sockets[index];
-
-    *(how & 1 ? &socket->may_write : &socket->may_read) = how & 2 ? UNLIMITED : limit;
-}
-
-void kernel_inject(struct input *input)
-{
-    size_t index;
-    bool found = kernel_pick(input, &index);
-    struct input raw = take_bytes(input, take16(input));
-
-    trial.tainted = true;
-    if (found && !kernel.sockets[index]->ended)
-        bytes_append(&kernel.sockets[index]->input, raw.bytes, raw.length);
+    return index < kernel.socket_count ? sockets[index] : NULL;
 }
 
 bool kernel_was_busy(void)
@@ -214,11 +221,12 @@ void kernel_end(void)
 {
     REQUIRE(kernel.watcher_count == 0 && kernel.passed_count == 0);
     for (size_t i = 0; i < kernel.file_count; i++) {
-        struct file *file = kernel.files[i];
+        struct file *file = files[i];
 
-        REQUIRE(file->socket.closed || file->kind == BACKLOGGED);
+        REQUIRE(file->socket.closed);
         free(file->socket.input.data);
         free(file->socket.output.data);
+        free(file->interests);
         free(file);
     }
     memset(&kernel, 0, sizeof kernel);
@@ -239,14 +247,14 @@ int fake_socket(int domain, int type, int protocol)
 int fake_bind(int descriptor, const struct sockaddr *address, socklen_t size)
 {
     REQUIRE(file_of(descriptor)->kind == UNCONNECTED && address && size);
+    memcpy(&file_of(descriptor)->socket.bound, address, MIN(size, sizeof(union socket_address)));
     return 0;
 }
 
 int fake_listen(int descriptor, int backlog)
 {
-    REQUIRE(!kernel.listener && backlog > 0);
-    kernel.listener = file_of(descriptor);
-    kernel.listener->kind = LISTENER;
+    REQUIRE(backlog > 0);
+    file_of(descriptor)->kind = LISTENER;
     return 0;
 }
 
@@ -257,39 +265,54 @@ int fake_connect(int descriptor, const struct sockaddr *address, socklen_t size)
     file->kind = CONNECTED;
     file->socket.outgoing = file->socket.connecting = true;
     memcpy(&file->socket.remote, address, MIN(size, sizeof file->socket.remote));
-    kernel.sockets[kernel.socket_count++] = &file->socket;
+    sockets[kernel.socket_count++] = &file->socket;
+    observe(file);
     return fail(EINPROGRESS);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the system call's signature */
 int fake_accept4(int descriptor, struct sockaddr *address, socklen_t *size, int flags)
 {
-    REQUIRE(file_of(descriptor)->kind == LISTENER && flags & SOCK_NONBLOCK);
-    for (size_t i = 0; i < kernel.file_count; i++) {
-        struct file *file = kernel.files[i];
+    struct file *listener = file_of(descriptor);
 
-        if (file->kind != BACKLOGGED)
-            continue;
-        file->kind = CONNECTED;
-        kernel.listener->count--;
-        if (address)
-            memcpy(address, &file->socket.remote, MIN(*size, sizeof file->socket.remote));
-        return FIRST_DESCRIPTOR + (int)i;
-    }
-    return fail(EAGAIN);
+    REQUIRE(listener->kind == LISTENER && flags & SOCK_NONBLOCK);
+    if (listener->count == 0)
+        return fail(EAGAIN);
+    struct file *file = CONTAINER_OF(list_pop(&listener->backlog), struct file, node);
+
+    file->kind = CONNECTED;
+    listener->count--;
+    if (address)
+        memcpy(address, &file->socket.remote, MIN(*size, sizeof file->socket.remote));
+    return file->descriptor;
 }
 
 int fake_shutdown(int descriptor, int how)
 {
-    file_of(descriptor)->shut = true;
+    file_of(descriptor)->socket.shut = true;
     file_of(descriptor)->socket.ended |= how == SHUT_RDWR;
+    observe(file_of(descriptor));
     return 0;
+}
+
+/* The connections in a listener's backlog are reset with it. */
+static void close_file(struct file *file)
+{
+    for (struct cds_list_head *node; (node = list_pop(&file->backlog));) {
+        struct file *waiting = CONTAINER_OF(node, struct file, node);
+
+        waiting->kind = CONNECTED;
+        waiting->socket.closed = waiting->socket.resets = true;
+        observe(waiting);
+    }
+    file->socket.closed = true;
+    observe(file);
 }
 
 int fake_close(int descriptor)
 {
     if (descriptor >= FIRST_DESCRIPTOR) {
-        file_of(descriptor)->socket.closed = true;
+        close_file(file_of(descriptor));
         return 0;
     }
     if (descriptor >= 0 && descriptor < FD_SETSIZE && FD_ISSET(descriptor, &kernel.passed)) {
@@ -301,8 +324,8 @@ int fake_close(int descriptor)
 
 int fake_setsockopt(int descriptor, int level, int name, const void *value, socklen_t size)
 {
-    (void)level, (void)name;
-    REQUIRE(file_of(descriptor) && value && size);
+    REQUIRE(value && size);
+    file_of(descriptor)->socket.resets |= level == SOL_SOCKET && name == SO_LINGER;
     return 0;
 }
 
@@ -313,8 +336,11 @@ int fake_getsockopt(int descriptor, int level, int name, void *value, socklen_t 
     const struct socket *socket = &file->socket;
 
     if (level == IPPROTO_TCP && name == TCP_INFO)
-        *(struct tcp_info *)value = (struct tcp_info){.tcpi_bytes_acked = file->count,
-                                                      .tcpi_notsent_bytes = socket->may_write == 0};
+        *(struct tcp_info *)value = (struct tcp_info){
+            .tcpi_bytes_acked = file->count - socket->output.length,
+            .tcpi_unacked = socket->output.length != 0,
+            .tcpi_notsent_bytes = socket->may_write == 0 || socket->stalled,
+        };
     else if (level == SOL_SOCKET && name == SO_PEERCRED)
         *(struct ucred *)value = (struct ucred){0, socket->user, socket->user};
     else if (level == SOL_SOCKET && name == SO_PEERGROUPS)
@@ -322,6 +348,33 @@ int fake_getsockopt(int descriptor, int level, int name, void *value, socklen_t 
     else
         return fail(ENOPROTOOPT);
     return 0;
+}
+
+int fake_chmod(const char *path, mode_t mode)
+{
+    REQUIRE(*path && !(mode & S_IRWXO));
+    return 0;
+}
+
+/* The real one may open a socket. */
+int fake_getpwuid_r(uid_t user, struct passwd *record, char *text, size_t size,
+                    struct passwd **found)
+{
+    snprintf(text, size, "user%u", user);
+    *record = (struct passwd){.pw_name = text};
+    *found = record;
+    return 0;
+}
+
+/* No thread is needed, since no close() here blocks. */
+void fake_closer_take(struct closer *closer, int descriptor)
+{
+    REQUIRE(closer && close(descriptor) == 0);
+}
+
+void fake_closer_take_connection(struct closer *closer, int socket)
+{
+    fake_closer_take(closer, socket);
 }
 
 /* Moving bytes */
@@ -400,6 +453,7 @@ ssize_t fake_recvmsg(int descriptor, struct msghdr *message, int flags)
     moved = scatter(message, socket->input.data, moved);
     bytes_consume(&socket->input, moved);
     spend(&socket->may_read, moved);
+    observe(file);
     return (ssize_t)moved;
 }
 
@@ -417,7 +471,7 @@ ssize_t fake_sendmsg(int descriptor, const struct msghdr *message, int flags)
     struct packet packet = {0};
 
     REQUIRE(flags & MSG_NOSIGNAL);
-    if (socket->error || file->shut)
+    if (socket->error || file->socket.shut)
         return fail(socket->error ? socket->error : EPIPE);
     if (socket->connecting || socket->may_write == 0)
         return fail(EAGAIN);
@@ -435,6 +489,7 @@ ssize_t fake_sendmsg(int descriptor, const struct msghdr *message, int flags)
     }
     file->count += packet.length;
     spend(&socket->may_write, packet.length);
+    observe(file);
     return (ssize_t)packet.length;
 }
 
@@ -493,10 +548,11 @@ static uint32_t events_of(const struct file *file, uint32_t wanted)
         return file->count ? wanted & EPOLLIN : 0;
     if (socket->input.length && socket->may_read)
         events |= EPOLLIN;
-    if (socket->may_write || file->shut)
+    if (socket->may_write || file->socket.shut)
         events |= EPOLLOUT;
     if (socket->ended)
-        events |= EPOLLIN | EPOLLRDHUP | (file->keeps_boundaries || file->shut ? EPOLLHUP : 0);
+        events |=
+            EPOLLIN | EPOLLRDHUP | (file->keeps_boundaries || file->socket.shut ? EPOLLHUP : 0);
     if (socket->error)
         events |= EPOLLOUT | EPOLLERR | EPOLLHUP;
     return events & (wanted | EPOLLERR | EPOLLHUP);
@@ -518,15 +574,20 @@ int fake_epoll_create1(int flags)
 int fake_epoll_ctl(int set, int operation, int descriptor, struct epoll_event *event)
 {
     struct file *epoll = file_of(set);
+    struct file *file = file_of(descriptor);
+    size_t at = 0;
 
-    REQUIRE(file_of(descriptor)->kind != EPOLL);
-    uint64_t bit = UINT64_C(1) << (descriptor - FIRST_DESCRIPTOR);
-
-    if ((operation == EPOLL_CTL_ADD) == ((epoll->members & bit) != 0))
+    REQUIRE(epoll->kind == EPOLL && file->kind != EPOLL);
+    while (at < epoll->interest_count && epoll->interests[at].file != file)
+        at++;
+    if ((operation == EPOLL_CTL_ADD) == (at < epoll->interest_count))
         return fail(operation == EPOLL_CTL_ADD ? EEXIST : ENOENT);
-    epoll->members = operation == EPOLL_CTL_DEL ? epoll->members & ~bit : epoll->members | bit;
-    if (operation != EPOLL_CTL_DEL)
-        epoll->interests[descriptor - FIRST_DESCRIPTOR] = *event;
+    if (operation == EPOLL_CTL_ADD)
+        epoll->interests =
+            reallocarray(epoll->interests, ++epoll->interest_count, sizeof *epoll->interests);
+    REQUIRE(epoll->interests);
+    epoll->interests[at] = operation == EPOLL_CTL_DEL ? epoll->interests[--epoll->interest_count]
+                                                      : (struct interest){file, *event};
     return 0;
 }
 
@@ -536,11 +597,9 @@ int fake_epoll_wait(int set, struct epoll_event *events, int most, int timeout)
     int count = 0;
 
     REQUIRE(timeout == 0);
-    for (uint64_t left = epoll->members; left && count < most; left &= left - 1) {
-        int index = __builtin_ctzll(left);
-
-        events[count] = epoll->interests[index];
-        events[count].events = events_of(kernel.files[index], events[count].events);
+    for (size_t i = 0; i < epoll->interest_count && count < most; i++) {
+        events[count] = epoll->interests[i].event;
+        events[count].events = events_of(epoll->interests[i].file, events[count].events);
         count += events[count].events != 0;
     }
     return count;
@@ -574,6 +633,14 @@ static bool is_ready(const ev_io *io)
     if (file->kind == EPOLL)
         return fake_epoll_wait(io->fd, &event, 1, 0) > 0;
     return events_of(file, io->events & EV_READ ? EPOLLIN : EPOLLOUT) != 0;
+}
+
+void kernel_visit_ready_loops(void (*visit)(struct ev_loop *loop))
+{
+    for (size_t i = 0; i < kernel.watcher_count; i++) {
+        if (is_ready(kernel.watchers[i].io))
+            visit(kernel.watchers[i].loop);
+    }
 }
 
 /* A watcher that a callback moves to an earlier place waits for the next loop iteration. */
