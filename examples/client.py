@@ -29,7 +29,7 @@ RESULT, GOODBYE = 0x300, 0x302
 EVENT_PUT, EVENT_SYNC = 2, 7
 
 ACK, ALLOW_PUT, AUTO_UNLINK, TRUNCATE = 0x1, 0x1, 0x8, 0x10
-SOURCE, SINK = 0x1, 0x2
+SINK, PRIVATE_SOURCE = 0x2, 0x4
 
 REQUEST = struct.Struct("=HHIQ")
 NOTICE = struct.Struct("=HHi")
@@ -86,8 +86,7 @@ class Client:
         except OSError as error:
             raise OSError(f"cannot reach efalnetd at {path}: {error.strerror}; start it") from None
         self.request(HELLO, number=1)
-        # Peers may read all of a source, so what we receive has a region of its own.
-        self.outgoing = self.add_region(0, SOURCE)
+        self.outgoing = self.add_region(0, PRIVATE_SOURCE)
         self.incoming = self.add_region(1, SINK)
 
     def read_packet(self) -> bytes:

@@ -1,12 +1,12 @@
 /*
- * Copies a file of any size between nodes, with queued operations on a zero-copy region.
+ * Copies a file of any size between nodes, with queued operations on a region.
  *
  *     copy receive FILE      on one node, first
  *     copy send NID FILE     on the other
  *
  * Each piece is a PUT whose header data is its place in the file, so pieces may arrive in any
  * order. When all are acknowledged, an empty PUT marks the end. The file is read straight into
- * the region from which the device sends, and written straight from that in which it receives.
+ * the region from which the daemon sends, and written straight from that in which it receives.
  */
 #include <efalnet.h>
 
@@ -60,7 +60,8 @@ static void send_file(struct efalnet *net, const char *nid, int file)
     struct efalnet_transfer put = {
         .portal = PORTAL, .flags = EFALNET_ACK, .timeout_ms = TIMEOUT_MS};
     check(efalnet_nid_parse(nid, &put.target));
-    check(efalnet_region_create(net, BUFFERS * EFALNET_MTU, EFALNET_REGION_SOURCE, &put.region));
+    check(efalnet_region_create(net, BUFFERS * EFALNET_MTU, EFALNET_REGION_PRIVATE_SOURCE,
+                                &put.region));
 
     unsigned in_flight = 0;
     while (in_flight < BUFFERS && send_piece(net, file, &put, in_flight))

@@ -163,9 +163,13 @@ void efalnet_offer_close(struct efalnet_offer *offer);
  * Regions
  */
 
+/* Takes the memory from the host's pool of huge pages, or fails with -ENOMEM. */
+#define EFALNET_REGION_HUGE_PAGES 0x10000U
+
 /*
- * Zeroed memory, of 1 to EFALNET_REGION_MAX bytes. The flags are EFALNET_REGION_SOURCE (peers may
- * read all of it), EFALNET_REGION_SINK, or both.
+ * Zeroed memory, of 1 to EFALNET_REGION_MAX bytes. To send from it, give
+ * EFALNET_REGION_PRIVATE_SOURCE, or EFALNET_REGION_SOURCE to save a copy if its peers may read all
+ * of it. To receive into it, give EFALNET_REGION_SINK.
  */
 int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
                           struct efalnet_region **region);

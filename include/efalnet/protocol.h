@@ -75,9 +75,10 @@ enum efalnet_record_type {
 #define EFALNET_ACK_DISABLE 0x0020U
 #define EFALNET_INSERT_FIRST 0x0040U /* match before the existing entries */
 
-/* Flags of REGION_ADD; at least one. */
-#define EFALNET_REGION_SOURCE 0x0001U /* data leaves from it, so peers may read it */
+/* Flags of REGION_ADD: at most one kind of source, a sink, or both. */
+#define EFALNET_REGION_SOURCE 0x0001U /* data leaves with no copy, so peers may read all of it */
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
+#define EFALNET_REGION_PRIVATE_SOURCE 0x0004U /* a peer can read only what is sent to it */
 
 #define EFALNET_RINGS_OVERFLOW \
     0x0001U                     /* flag of RINGS: struct efalnet_wire_overflow follows them */

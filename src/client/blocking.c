@@ -65,7 +65,7 @@ static ssize_t finish_transfer(struct efalnet *net, efalnet_id id, const char *a
 ssize_t efalnet_put(struct efalnet *net, const struct efalnet_nid *target, uint32_t portal,
                     uint64_t match_bits, const void *data, size_t length)
 {
-    int result = prepare_region(net, length, EFALNET_REGION_SOURCE, &net->put_region);
+    int result = prepare_region(net, length, EFALNET_REGION_PRIVATE_SOURCE, &net->put_region);
     if (result < 0)
         return result;
     if (length)

@@ -80,7 +80,8 @@ const char *efalnet_status_text(int status)
     case EFAULT:
         return "the buffer is not inside its region; check the offset and the length";
     case EACCES:
-        return "the region does not allow this; data leaves from a SOURCE and arrives in a SINK";
+        return "the region does not allow this; data leaves from a PRIVATE_SOURCE or SOURCE, and "
+               "arrives in a SINK";
     case EPERM:
         return "that portal is LNet's or Lustre's; use one from 34 to 49, or see "
                "'open_lustre_portals'";

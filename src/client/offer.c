@@ -43,7 +43,8 @@ static int offer_start(struct efalnet_offer *offer, uint64_t match_bits, const v
 {
     struct efalnet *net = offer->net;
     if (length) {
-        int result = efalnet_region_create(net, length, EFALNET_REGION_SOURCE, &offer->region);
+        int result =
+            efalnet_region_create(net, length, EFALNET_REGION_PRIVATE_SOURCE, &offer->region);
         if (result < 0)
             return result;
         memcpy(offer->region->data, data, length);

@@ -3,15 +3,16 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#define REGION_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
+#define SOURCE_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_PRIVATE_SOURCE)
+#define USE_FLAGS (SOURCE_FLAGS | EFALNET_REGION_SINK)
 
-int shared_memory_create(const char *name, size_t size, void **data)
+/* Returns the descriptor, or closes it and fails. */
+static int seal_and_map(int fd, size_t size, void **data)
 {
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0)
-        return client_fail_errno("make shared memory");
     /* The daemon requires this seal, without which its mapping could raise SIGBUS. */
     if (ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
         void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -25,6 +26,37 @@ int shared_memory_create(const char *name, size_t size, void **data)
     return result;
 }
 
+int shared_memory_create(const char *name, size_t size, void **data)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return fd < 0 ? client_fail_errno("make shared memory") : seal_and_map(fd, size, data);
+}
+
+/* Rounds *size up to whole pages. The daemon requires that all of them are allocated. */
+static int huge_memory_create(const char *name, size_t *size, void **data)
+{
+    struct stat file;
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB);
+    if (fd < 0)
+        return client_fail_errno("use huge pages");
+    int result = fstat(fd, &file);
+    if (result == 0) {
+        *size = roundup(*size, (size_t)file.st_blksize);
+        do
+            result = fallocate(fd, 0, 0, (off_t)*size);
+        while (result < 0 && errno == EINTR);
+    }
+    if (result == 0)
+        return seal_and_map(fd, *size, data);
+    result = errno == ENOSPC || errno == ENOMEM
+                 ? CLIENT_FAIL(-ENOMEM,
+                               "the host lacks %zu bytes of free huge pages; raise vm.nr_hugepages",
+                               *size)
+                 : client_fail_errno("use huge pages");
+    close(fd);
+    return result;
+}
+
 static int find_number(const struct efalnet *net)
 {
     for (int number = 0; number < (int)EFALNET_REGIONS; number++)
@@ -34,15 +66,18 @@ static int find_number(const struct efalnet *net)
                        EFALNET_REGIONS);
 }
 
-static int region_share(struct efalnet_region *region, uint16_t flags)
+static int region_share(struct efalnet_region *region, uint32_t flags)
 {
     void *data = NULL;
-    int fd = shared_memory_create("efalnet-region", region->size, &data);
+    region->mapped_size = region->size;
+    int fd = flags & EFALNET_REGION_HUGE_PAGES
+                 ? huge_memory_create("efalnet-region", &region->mapped_size, &data)
+                 : shared_memory_create("efalnet-region", region->size, &data);
     if (fd < 0)
         return fd;
     region->data = data;
     struct request add = {
-        .record = {EFALNET_REQUEST_REGION_ADD, flags, region->number, region->size},
+        .record = {EFALNET_REQUEST_REGION_ADD, flags & USE_FLAGS, region->number, region->size},
         .fd = &fd,
     };
     int result = connection_request(&region->net->conn, &add, NULL);
@@ -56,8 +91,10 @@ int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
     *region = NULL;
     if (size == 0 || size > EFALNET_REGION_MAX)
         return CLIENT_FAIL(-EINVAL, "a region has from 1 byte to 1 TiB, not %zu bytes", size);
-    if (flags == 0 || flags & ~REGION_FLAGS)
-        return CLIENT_FAIL(-EINVAL, "a region's flags are EFALNET_REGION_SOURCE, _SINK or both");
+    if (!(flags & USE_FLAGS) || (flags & SOURCE_FLAGS) == SOURCE_FLAGS ||
+        flags & ~(USE_FLAGS | EFALNET_REGION_HUGE_PAGES))
+        return CLIENT_FAIL(-EINVAL, "a region's flags are EFALNET_REGION_PRIVATE_SOURCE or "
+                                    "_SOURCE, _SINK, or a source and a sink");
     int number = find_number(net);
     if (number < 0)
         return number;
@@ -66,7 +103,7 @@ int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
         return client_fail_errno("make a region");
     *new = (struct efalnet_region){.net = net, .size = size, .number = (uint32_t)number};
 
-    int result = region_share(new, (uint16_t)flags);
+    int result = region_share(new, flags);
     if (result < 0) {
         region_free(new);
         return result;
@@ -89,7 +126,7 @@ void region_free(struct efalnet_region *region)
 {
     region->net->regions[region->number] = NULL;
     if (region->data)
-        munmap(region->data, region->size);
+        munmap(region->data, region->mapped_size);
     free(region);
 }
 

@@ -7,6 +7,7 @@ struct efalnet_region {
     struct efalnet *net;
     char *data;
     size_t size;
+    size_t mapped_size; /* in whole huge pages, if it has those */
     uint32_t number;
     uint32_t references; /* one for each slot with a buffer in it */
 };

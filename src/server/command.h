@@ -25,7 +25,6 @@ static inline const struct nid *read_optional_nid(const struct efalnet_nid *give
 
 /* Stray bytes after a short address would make a NID that prints as another and reaches nobody. */
 
-
 static inline int find_buffer(const struct session *session,
                               const struct efalnet_wire_command *command, bool as_source,
                               bool as_sink, struct lnet_buffer *buffer)
@@ -41,7 +40,7 @@ static inline int find_buffer(const struct session *session,
 
     if (command->region_offset > size || command->length > size - command->region_offset)
         return -EFAULT;
-    if ((as_source && !(region->flags & EFALNET_REGION_SOURCE)) ||
+    if ((as_source && !(region->flags & REGION_SOURCE_FLAGS)) ||
         (as_sink && !(region->flags & EFALNET_REGION_SINK)))
         return -EACCES;
     *buffer = lnet_region_buffer(&region->lnet, command->region_offset, command->length);

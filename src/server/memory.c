@@ -13,7 +13,14 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-static int map_memfd(int descriptor, size_t size, void **memory, struct error *error)
+/* A client's memfd that has passed check_memfd(). */
+struct memfd {
+    int descriptor;
+    bool has_huge_pages;
+    size_t footprint; /* the size to map, in whole pages */
+};
+
+static int check_memfd(int descriptor, size_t size, struct memfd *memfd, struct error *error)
 {
     struct stat status;
     struct statfs system;
@@ -23,26 +30,52 @@ static int map_memfd(int descriptor, size_t size, void **memory, struct error *e
                     "no descriptor came with the request; pass a memfd by SCM_RIGHTS");
     /* A file that shrank would kill the daemon at its next access. */
     int seals = fcntl(descriptor, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK))
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(descriptor, &system) != 0)
         return FAIL(error, -EINVAL, "the descriptor is not a memfd sealed with F_SEAL_SHRINK");
-    /* So would a hole that is punched in huge pages, when none is left to fill it. */
-    if (fstatfs(descriptor, &system) != 0 || system.f_type != TMPFS_MAGIC)
-        return FAIL(error, -EINVAL, "the memfd was made with MFD_HUGETLB; make it without");
     if (fstat(descriptor, &status) != 0 || (uint64_t)status.st_size < size)
         return FAIL(error, -EINVAL, "the memfd is shorter than %zu bytes", size);
-    *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (*memory == MAP_FAILED)
-        return FAIL(error, -errno, "cannot map the memfd for reading and writing: %m");
+    *memfd = (struct memfd){
+        .descriptor = descriptor,
+        .has_huge_pages = system.f_type != TMPFS_MAGIC,
+        .footprint = roundup(size, (size_t)system.f_bsize),
+    };
+    /* The client spends the time that it takes to zero them, not the control thread. */
+    if (memfd->has_huge_pages && (uint64_t)status.st_blocks * S_BLKSIZE < memfd->footprint)
+        return FAIL(error, -EINVAL,
+                    "the memfd has MFD_HUGETLB and holes; fill it with fallocate()");
     return 0;
 }
 
-/* The device pins whole pages. */
-static uint64_t footprint(uint64_t size)
+/*
+ * Touching a hole in huge pages raises SIGBUS if the pool is empty. The seal forbids new holes, and
+ * populating fills any that exist, or fails. The seal leaves existing mappings writable.
+ */
+static int secure_huge_pages(const struct memfd *memfd, void *memory, struct error *error)
 {
-    return roundup(size, (uint64_t)getpagesize());
+    if (fcntl(memfd->descriptor, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0)
+        return FAIL(error, -EINVAL,
+                    "cannot seal the memfd's huge pages: %m; do not set F_SEAL_SEAL");
+    if (madvise(memory, memfd->footprint, MADV_POPULATE_WRITE) == 0)
+        return 0;
+    if (errno == EINVAL)
+        return FAIL(error, -EOPNOTSUPP, "regions of huge pages need Linux 5.14 or later");
+    return FAIL(error, -ENOMEM, "the host has too few free huge pages; raise vm.nr_hugepages");
 }
 
-static int check_region(const struct session *session, struct error *error)
+static int map_memfd(const struct memfd *memfd, void **memory, struct error *error)
+{
+    *memory =
+        mmap(NULL, memfd->footprint, PROT_READ | PROT_WRITE, MAP_SHARED, memfd->descriptor, 0);
+    if (*memory == MAP_FAILED)
+        return FAIL(error, -errno, "cannot map the memfd for reading and writing: %m");
+    int status = memfd->has_huge_pages ? secure_huge_pages(memfd, *memory, error) : 0;
+
+    if (status)
+        munmap(*memory, memfd->footprint);
+    return status;
+}
+
+static int check_region(const struct session *session, struct memfd *memfd, struct error *error)
 {
     const struct efalnet_wire_request *record = &session->request.record;
 
@@ -52,31 +85,37 @@ static int check_region(const struct session *session, struct error *error)
         return FAIL(error, -EEXIST, "region %u exists already", record->number);
     if (record->size == 0 || record->size > EFALNET_REGION_MAX)
         return FAIL(error, -EINVAL, "a region has 1 to %" PRIu64 " bytes", EFALNET_REGION_MAX);
-    if (record->flags == 0 || record->flags & ~(EFALNET_REGION_SOURCE | EFALNET_REGION_SINK))
-        return FAIL(error, -EINVAL, "a region's flags are SOURCE, SINK or both");
-    if (session_is_administrator(session))
-        return 0;
-    return user_check_region(session->user, &session->server->policy.limits,
-                             footprint(record->size), error);
+    if (record->flags == 0 || record->flags & ~(REGION_SOURCE_FLAGS | EFALNET_REGION_SINK) ||
+        (record->flags & REGION_SOURCE_FLAGS) == REGION_SOURCE_FLAGS)
+        return FAIL(error, -EINVAL,
+                    "a region's flags are PRIVATE_SOURCE or SOURCE, SINK, or a source and a sink");
+    int status = check_memfd(session->request.descriptor, record->size, memfd, error);
+
+    if (status || session_is_administrator(session))
+        return status;
+    return user_check_region(session->user, &session->server->policy.limits, memfd->footprint,
+                             error);
 }
 
 int session_map_region(struct session *session, struct error *error)
 {
     struct request *request = &session->request;
     uint64_t size = request->record.size;
+    struct memfd memfd;
     void *memory;
     int status;
 
-    if ((status = check_region(session, error)) ||
-        (status = map_memfd(request->descriptor, size, &memory, error)))
+    if ((status = check_region(session, &memfd, error)) ||
+        (status = map_memfd(&memfd, &memory, error)))
         return status;
 
     struct session_region *region = cache_lines_alloc(sizeof *region);
     if (!region) {
-        munmap(memory, size);
+        munmap(memory, memfd.footprint);
         return FAIL(error, -ENOMEM, "the daemon is out of memory");
     }
     region->session = session;
+    region->footprint = memfd.footprint;
     region->flags = request->record.flags;
     lnet_region_init(&region->lnet, LNET_MEMORY_MEMFD,
                      region->flags & EFALNET_REGION_SOURCE ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
@@ -84,8 +123,8 @@ int session_map_region(struct session *session, struct error *error)
     request->region = region;
     session->region_count++;
     session->user->regions++;
-    session->memory += footprint(size);
-    session->user->memory += footprint(size);
+    session->memory += region->footprint;
+    session->user->memory += region->footprint;
     return 0;
 }
 
@@ -98,9 +137,9 @@ static void region_removed(struct lnet_region *lnet)
     assert(session->region_count > 0 && session->memory <= session->user->memory);
     session->region_count--;
     session->user->regions--;
-    session->memory -= footprint(lnet->whole.length);
-    session->user->memory -= footprint(lnet->whole.length);
-    munmap(lnet->whole.data, lnet->whole.length);
+    session->memory -= region->footprint;
+    session->user->memory -= region->footprint;
+    munmap(lnet->whole.data, region->footprint);
     free(region);
     unmapped(session);
 }
@@ -116,11 +155,16 @@ void session_unmap_region(struct session_region *region, void (*unmapped)(struct
 
 int session_map_rings(struct request *request, struct error *error)
 {
+    size_t size = rings_size(request->record.flags & EFALNET_RINGS_OVERFLOW);
+    struct memfd memfd;
     void *memory;
-    int status =
-        map_memfd(request->descriptor, rings_size(request->record.flags & EFALNET_RINGS_OVERFLOW),
-                  &memory, error);
+    int status = check_memfd(request->descriptor, size, &memfd, error);
 
+    if (status)
+        return status;
+    if (memfd.has_huge_pages)
+        return FAIL(error, -EINVAL, "rings take no huge pages; make the memfd without MFD_HUGETLB");
+    status = map_memfd(&memfd, &memory, error);
     if (status == 0)
         request->rings = memory;
     return status;

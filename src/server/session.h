@@ -12,11 +12,14 @@
 struct server;
 struct waiting_transfer;
 
+#define REGION_SOURCE_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_PRIVATE_SOURCE)
+
 struct session_region {
     struct lnet_region lnet;
     struct session *session;
     void (*unmapped)(struct session *session);
-    uint32_t flags; /* EFALNET_REGION_* */
+    size_t footprint; /* its whole pages, which are mapped, and which the device pins */
+    uint32_t flags;   /* EFALNET_REGION_* */
     uint32_t users;
     _Atomic uint32_t refs; /* counted by the control thread */
 };

@@ -206,6 +206,7 @@ Test(ctl, bench)
     struct process *server = start_on_b("serving", WORDS("bench", "--serve"));
 
     bench("put", "8");
+    ctl_json(a, WORDS("bench", b_nid, "--copy", "--size", "65537", "--seconds", "0.1"));
     bench("get", "65537");
     json_t *latency = bench("latency", "8");
     double median = json_number_value(json_at(latency, "p50_us"));

@@ -88,9 +88,10 @@ Test(hostile, takes_its_memory_away)
     cr_assert_eq(
         raw_request(raw, ADD_REGION, raw_memfd(REGION_SIZE, F_SEAL_GROW | F_SEAL_SEAL, NULL)),
         -EINVAL);
-    if (huge >= 0 && fcntl(huge, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
+    if (huge >= 0 && ftruncate(huge, 1 << 30) == 0 &&
+        fcntl(huge, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
         cr_assert_eq(raw_request(raw, ADD_REGION, huge), -EINVAL);
-        ASSERT_CONTAINS(raw_text(raw), "MFD_HUGETLB");
+        ASSERT_CONTAINS(raw_text(raw), "MFD_HUGETLB and holes");
     }
     cr_assert_eq(raw_request(raw, ADD_REGION, dup(memfd)), 0);
     raw_command(raw, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT | EFALNET_MANAGE_REMOTE,

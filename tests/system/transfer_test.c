@@ -1,5 +1,10 @@
 /* Data moves between the clients of real daemons, and arrives as it left. */
-#include "lib/client.h"
+#include "lib/raw.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define NODES 3
 #define CLIENTS_PER_NODE 4
@@ -359,4 +364,95 @@ Test(transfer, the_simple_calls_move_ordinary_memory)
         cr_assert_eq(memcmp(copy, b->source + 5, sizes[i]), 0);
         cr_assert_eq(efalnet_offer_wait(offer, PATIENCE_MS), 1);
     }
+}
+
+/* The rkey in the next of the trace's frames of that type. */
+static unsigned long next_rkey(char **trace, const char *frame)
+{
+    *trace = strstr(*trace, frame);
+    cr_assert_not_null(*trace);
+    *trace = strstr(*trace, " key=");
+    cr_assert_not_null(*trace);
+    return strtoul(*trace + strlen(" key="), NULL, 16);
+}
+
+/* The EFA LND's tests show what an rkey reads. This shows which calls give out the same one. */
+Test(transfer, two_peers_get_the_same_rkey_only_if_the_program_shares_its_region)
+{
+    struct client *from = client_start(1);
+    struct client *peers[] = {client_start(1), client_start(1)};
+    const char *file = pattern_file("payload", BULK);
+    struct process *tracer = process_await(ctl_start(from->daemon, WORDS("trace")), "tracing");
+    struct efalnet_offer *offer;
+    struct efalnet_inbox *inbox;
+    unsigned long rkeys[2][3];
+
+    MUST(efalnet_offer_open(from->net, PORTAL, 0, file_read(file, NULL), BULK, &offer));
+    for (size_t i = 0; i < ARRAY_LENGTH(peers); i++) {
+        MUST(efalnet_inbox_open(peers[i]->net, PORTAL, 0, 0, &inbox));
+        MUST(efalnet_put(from->net, &peers[i]->nid, PORTAL, 0, from->source + i, BULK));
+        MUST(efalnet_receive(inbox, peers[i]->sink, BULK, NULL, PATIENCE_MS));
+        cr_assert_eq(memcmp(peers[i]->sink, from->source + i, BULK), 0);
+        MUST(efalnet_get(peers[i]->net, &from->nid, PORTAL, 0, 0, peers[i]->sink, BULK));
+        cr_assert_eq(memcmp(peers[i]->sink, file_read(file, NULL), BULK), 0);
+        client_put(from, peers[i], (struct efalnet_transfer){.length = BULK, .flags = EFALNET_ACK});
+        EXPECT_EVENT(from, ACK, 0);
+    }
+    char *trace = process_output(process_stop(tracer), NULL);
+    for (size_t i = 0; i < ARRAY_LENGTH(peers); i++) {
+        rkeys[i][0] = next_rkey(&trace, "PUTR_REQ");
+        rkeys[i][1] = next_rkey(&trace, "GETR_ACK");
+        rkeys[i][2] = next_rkey(&trace, "PUTR_REQ");
+    }
+    for (size_t i = 0; i < 2; i++)
+        cr_assert(rkeys[0][i] != rkeys[1][0] && rkeys[0][i] != rkeys[1][1]);
+    cr_assert_eq(rkeys[0][2], rkeys[1][2]);
+}
+
+static int punch_hole(int memfd, off_t length)
+{
+    return fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, length) ? errno : 0;
+}
+
+/* The daemon relies on this. It can be seen with an empty pool. */
+Test(transfer, the_kernel_punches_no_hole_in_huge_pages_that_are_sealed_against_future_writes)
+{
+    int memfd = memfd_create("huge", MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB);
+
+    if (memfd < 0)
+        cr_skip_test("the kernel has no huge pages");
+    cr_assert_eq(ftruncate(memfd, 1 << 30), 0);
+    cr_assert_eq(punch_hole(memfd, 1 << 30), 0);
+    cr_assert_eq(fcntl(memfd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE), 0);
+    cr_assert_eq(punch_hole(memfd, 1 << 30), EPERM);
+}
+
+Test(transfer, a_region_of_huge_pages_carries_data_and_keeps_its_pages)
+{
+    struct client *from = client_start(1);
+    struct client *to = client_start(1);
+    struct stat file;
+    int result = efalnet_region_create(from->net, BULK, BOTH_KINDS | EFALNET_REGION_HUGE_PAGES,
+                                       &from->region);
+
+    if (result < 0) {
+        ASSERT_CONTAINS(efalnet_error(), "huge pages");
+        cr_skip_test("%s", efalnet_error());
+    }
+    fill_pattern(efalnet_region_data(from->region), BULK, 1);
+    client_attach(to, (struct efalnet_entry){
+                          .offset = SINK_OFFSET, .length = BULK, .flags = EFALNET_ALLOW_PUT});
+    client_put(from, to, (struct efalnet_transfer){.length = BULK, .flags = EFALNET_ACK});
+    EXPECT_EVENT(from, ACK, 0);
+    cr_assert_eq(memcmp(to->sink, efalnet_region_data(from->region), BULK), 0);
+    unsigned mappings = shared_mappings(from->daemon);
+    MUST(efalnet_region_destroy(from->region));
+    cr_assert_eq(shared_mappings(from->daemon), mappings - 1);
+
+    int memfd = memfd_create("huge", MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB);
+    cr_assert(fstat(memfd, &file) == 0 && fallocate(memfd, 0, 0, file.st_blksize) == 0 &&
+              fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
+    MUST(raw_request(raw_open(from->daemon, BY_SOCKET),
+                     REQUEST(REGION_ADD, .flags = BOTH_KINDS, .size = BULK), dup(memfd)));
+    cr_assert_eq(punch_hole(memfd, file.st_blksize), EPERM);
 }

@@ -39,13 +39,16 @@ struct operation {
 
 int bench_connect(struct session *session, struct bench_regions *regions)
 {
+    /* The source holds nothing secret, so it may be shared whole. */
+    uint32_t source = session->arguments.given & WITH(COPY) ? EFALNET_REGION_PRIVATE_SOURCE
+                                                            : EFALNET_REGION_SOURCE;
     int status = session_connect(session);
     if (!status)
         status = checked(
             efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SINK, &regions->sink));
     if (!status)
-        status = checked(efalnet_region_create(session->net, EFALNET_MTU, EFALNET_REGION_SOURCE,
-                                               &regions->source));
+        status =
+            checked(efalnet_region_create(session->net, EFALNET_MTU, source, &regions->source));
     if (!status)
         memset(efalnet_region_data(regions->source), 0xa5, EFALNET_MTU);
     return status;
@@ -257,7 +260,8 @@ int command_bench(struct session *session)
 {
     const struct arguments *arguments = &session->arguments;
     if (arguments->given & WITH(SERVE)) {
-        if (arguments->word_count || arguments->given & ~(WITH(SERVE) | GLOBAL_OPTIONS))
+        if (arguments->word_count ||
+            arguments->given & ~(WITH(SERVE) | WITH(COPY) | GLOBAL_OPTIONS))
             return MISUSE("'bench --serve' takes nothing more; the other end chooses what to run");
         return bench_serve(session);
     }

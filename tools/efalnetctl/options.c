@@ -32,6 +32,8 @@ static const struct option_spec common[OPTION_LIMIT] = {
     [OPTION_SECONDS] = {"seconds", "S", "how long to run (default 3)", .kind = VALUE_SECONDS},
     [OPTION_DEPTH] = {"depth", "N", "messages in flight (default 256, or 16 from 64 KiB)",
                       VALUE_NUMBER, 1, .most = 16384},
+    [OPTION_COPY] = {"copy", "", "send from a private source, as the simple calls do",
+                     .kind = VALUE_NONE},
     [OPTION_TEST] = {"test", "T", "ping, read (the default) or write; or several, with commas",
                      .kind = VALUE_TEXT},
     [OPTION_FROM] = {"from", "NIDS", "the clients, with commas (default: this node)",

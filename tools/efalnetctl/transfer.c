@@ -47,7 +47,7 @@ static int load_file(struct session *session, struct efalnet_transfer *put)
                             "or use 'serve' and 'get --offset'",
                             &input);
     if (!status)
-        status = connect_with_buffer(session, put, input.length, EFALNET_REGION_SOURCE);
+        status = connect_with_buffer(session, put, input.length, EFALNET_REGION_PRIVATE_SOURCE);
     if (!status && input.length)
         memcpy(efalnet_region_data(put->region), input.data, input.length);
     free(input.data);

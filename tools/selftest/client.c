@@ -220,7 +220,7 @@ int client_open(struct client *client, struct endpoint *endpoint, struct buffers
     *client = (struct client){.endpoint = endpoint, .buffers = buffers};
     struct span memory;
     if (endpoint_allocate(endpoint, capacity * CALL_MEMORY,
-                          EFALNET_REGION_SOURCE | EFALNET_REGION_SINK, &memory))
+                          EFALNET_REGION_PRIVATE_SOURCE | EFALNET_REGION_SINK, &memory))
         return EXIT_FAILURE;
     client->units = calloc(capacity, sizeof *client->units);
     if (!client->units)

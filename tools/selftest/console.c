@@ -159,9 +159,10 @@ static int add_members(struct console *console, const struct plan *plan)
     struct span memory;
     list->length = servers->count * SELFTEST_DESTINATION_SIZE;
     list->access = EFALNET_ALLOW_GET;
-    if (endpoint_allocate(&console->endpoint, list->length, EFALNET_REGION_SOURCE, &list->span) ||
+    if (endpoint_allocate(&console->endpoint, list->length, EFALNET_REGION_PRIVATE_SOURCE,
+                          &list->span) ||
         endpoint_allocate(&console->endpoint, (servers->count + clients->count) * CALL_MEMORY,
-                          EFALNET_REGION_SOURCE | EFALNET_REGION_SINK, &memory))
+                          EFALNET_REGION_PRIVATE_SOURCE | EFALNET_REGION_SINK, &memory))
         return EXIT_FAILURE;
     for (uint32_t i = 0; i < servers->count; i++) {
         uint64_t nid = servers->nids[i];

@@ -128,7 +128,7 @@ static int check_only_node(struct node *node)
     uint64_t oldest = 0;
     const struct efalnet_nid self = public_nid(nid_loopback);
     struct span memory;
-    if (endpoint_allocate(endpoint, sizeof token, EFALNET_REGION_SOURCE, &memory))
+    if (endpoint_allocate(endpoint, sizeof token, EFALNET_REGION_PRIVATE_SOURCE, &memory))
         return EXIT_FAILURE;
     memcpy(span_data(memory), &token, sizeof token);
     struct efalnet_entry entry = {

@@ -178,8 +178,8 @@ int rpc_server_open(struct rpc_server *server)
     struct span replies;
     if (endpoint_allocate(endpoint, REQUEST_BUFFERS * buffer_size, EFALNET_REGION_SINK,
                           &requests) ||
-        endpoint_allocate(endpoint, server->capacity * SELFTEST_MESSAGE_SIZE, EFALNET_REGION_SOURCE,
-                          &replies) ||
+        endpoint_allocate(endpoint, server->capacity * SELFTEST_MESSAGE_SIZE,
+                          EFALNET_REGION_PRIVATE_SOURCE, &replies) ||
         checked(efalnet_set_lazy(endpoint->session->net, server->portal, true)))
         return EXIT_FAILURE;
     server->rpcs = calloc(server->capacity, sizeof *server->rpcs);
