@@ -22,6 +22,7 @@ struct usage {
     json_int_t most_in_flight;
     json_int_t backlog;
     json_int_t held;
+    json_int_t router_waiting;
 };
 
 static uint32_t credits_of_first_link(const struct lnet_node *node, const struct nid *nid)
@@ -46,20 +47,22 @@ static struct usage usage_of(const struct view *view, const struct nid *nid)
         usage.most_in_flight += lnd_peers[i].most_in_flight;
         usage.backlog += lnd_peers[i].backlog;
         usage.held += lnd_peers[i].held;
+        usage.router_waiting += lnd_peers[i].router_waiting;
     }
     return usage;
 }
 
-/* As in the kernel, messages that wait make it negative, and a leaf's router credits never move. */
+/* As in the kernel, messages that wait make these negative. A router buffer takes no credit. */
 static json_t *show_credits(const struct usage *usage)
 {
     json_int_t available = usage->credits - usage->in_flight - usage->backlog;
+    json_int_t router = usage->router_waiting ? -usage->router_waiting : usage->credits;
 
     return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "max_ni_tx_credits", usage->credits,
                      "available_tx_credits", available, "min_tx_credits",
                      MIN(available, usage->credits - usage->most_in_flight), "tx_q_num_of_buf",
-                     usage->backlog, "available_rtr_credits", usage->credits, "min_rtr_credits",
-                     usage->credits, "refcount", 1 + usage->held);
+                     usage->backlog, "available_rtr_credits", router, "min_rtr_credits", router,
+                     "refcount", 1 + usage->held);
 }
 
 /* That of its worst path. */

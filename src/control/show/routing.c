@@ -41,12 +41,41 @@ json_t *show_routing(const struct view *view)
                      (int)router->state, "buffers", totals);
 }
 
-json_t *show_router_memory(const struct view *view)
+const char *route_drop_name(enum lnet_route_drop cause)
+{
+    static const char *const names[LNET_ROUTE_DROPS] = {
+        [LNET_DROP_ROUTING_OFF] = "routing_off",
+        [LNET_DROP_NO_ROUTE] = "no_route",
+        [LNET_DROP_LOOP] = "loop",
+        [LNET_DROP_FORGED_SOURCE] = "forged_source",
+        [LNET_DROP_LARGE_NID] = "large_nid",
+        [LNET_DROP_NO_BUFFER] = "no_buffer",
+        [LNET_DROP_RECEIVE_FAILED] = "receive_failed",
+        [LNET_DROP_SEND_FAILED] = "send_failed",
+    };
+
+    return names[cause];
+}
+
+json_t *show_router(const struct view *view)
 {
     const struct lnet_router *router = &view->node->router;
+    const struct lnet_forward_counters *counters = &view->stats.forwarding;
+    const struct count counts[] = {
+        {"enable", router->state},
+        {"limit bytes", router->budget.limit},
+        {"used bytes", view->stats.router_used},
+        {"allocated bytes", router->budget.size},
+        {"forwarded", counters->sent},
+        {"bytes forwarded", counters->sent_bytes},
+        {"buffer waits", counters->buffer_waits},
+    };
+    json_t *shown = add_counts(json_object(), counts, ARRAY_LENGTH(counts));
+    json_t *drops = json_array();
 
-    return json_pack("{s:i, s:I, s:I, s:I}", "enable", (int)router->state, "limit bytes",
-                     (json_int_t)router->budget.limit, "used bytes",
-                     (json_int_t)view->stats.router_used, "allocated bytes",
-                     (json_int_t)router->budget.size);
+    for (unsigned i = 0; i < LNET_ROUTE_DROPS; i++)
+        json_array_append_new(drops, json_pack("{s:s, s:I}", "cause", route_drop_name(i), "count",
+                                               (json_int_t)counters->drops[i]));
+    json_object_set_new(shown, "drops", drops);
+    return shown;
 }

@@ -54,8 +54,11 @@ json_t *show_paths(const struct view *view);
 json_t *show_status(const struct view *view);
 json_t *show_transfers(const struct view *view);
 json_t *show_routing(const struct view *view);
-json_t *show_router_memory(const struct view *view);
+json_t *show_router(const struct view *view);
 json_t *show_traffic(const struct view *view);
+
+/* A cause's name in `status`, `top` and the metrics. */
+const char *route_drop_name(enum lnet_route_drop cause);
 
 /* Closes those that show_connections() lists. Returns what a command is to. */
 int close_connections(struct control_call *call, const struct view *view);

@@ -7,12 +7,17 @@
 /* A handshake that is going well is over long before. */
 #define SLOW_HANDSHAKE (2 * SECOND)
 
+/* A drop needs attention for this long, so that an alert on it ends by itself. */
+#define RECENT_DROP (300 * SECOND)
+
 enum problem_kind {
     INTERFACE_DOWN,
     FALLBACK,
     UNHEALTHY,
     HANDSHAKE,
     ROUTE_DOWN,
+    NETWORK_SILENT,
+    ROUTER_DROP,
     PROBLEM_KINDS,
 };
 
@@ -95,11 +100,35 @@ static void check_routes(const struct lnet_node *node, struct problem *down)
     }
 }
 
+static void check_router(const struct view *view, struct problem *problems)
+{
+    const struct lnet_node *node = view->node;
+    const struct lnet_forward_counters *counters = &view->stats.forwarding;
+    struct problem *drops = &problems[ROUTER_DROP];
+    nanos latest = 0;
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (node->nis[i]->silent)
+            note(&problems[NETWORK_SILENT], &node->nis[i]->nid);
+    }
+    for (unsigned i = 0; i < LNET_ROUTE_DROPS; i++) {
+        if (!counters->drops[i] || counters->dropped_at[i] + RECENT_DROP < node->control->loop.now)
+            continue;
+        drops->count += (json_int_t)counters->drops[i];
+        if (counters->dropped_at[i] >= latest) {
+            latest = counters->dropped_at[i];
+            snprintf(drops->example.text, sizeof drops->example.text, "%s", route_drop_name(i));
+        }
+    }
+}
+
 static json_t *show_problems(const struct problem *problems)
 {
     static const char *const names[PROBLEM_KINDS] = {
-        [INTERFACE_DOWN] = "interface-down", [FALLBACK] = "fallback",     [UNHEALTHY] = "unhealthy",
-        [HANDSHAKE] = "handshake",           [ROUTE_DOWN] = "route-down",
+        [INTERFACE_DOWN] = "interface-down", [FALLBACK] = "fallback",
+        [UNHEALTHY] = "unhealthy",           [HANDSHAKE] = "handshake",
+        [ROUTE_DOWN] = "route-down",         [NETWORK_SILENT] = "network-silent",
+        [ROUTER_DROP] = "router-drop",
     };
     json_t *shown = json_array();
 
@@ -126,10 +155,12 @@ json_t *show_status(const struct view *view)
         json_object_set_new(interfaces, lnd_name(lnds[i]).text,
                             count_interfaces(node, lnds[i]->net_type, &problems[INTERFACE_DOWN]));
     check_routes(node, &problems[ROUTE_DOWN]);
-    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "version",
+    check_router(view, problems);
+    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o}", "version",
                      EFALNETD_VERSION, "uptime", (json_int_t)(view_uptime(view) / SECOND),
                      "workers", (json_int_t)node->settings.workers, "primary nid",
                      json_nid(&primary->nid), "interfaces", interfaces, "peers", peers,
                      "connections", connections, "clients", other_clients, "statistics",
-                     show_statistics(view), "attention", show_problems(problems));
+                     show_statistics(view), "router", show_router(view), "attention",
+                     show_problems(problems));
 }

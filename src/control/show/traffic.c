@@ -76,6 +76,7 @@ static json_t *show_lnd_peers(const struct view *view)
         json_set_count(shown, "forwarding", lnd_peer->forwarding);
         json_set_count(shown, "forwarded", times->count);
         json_set_count(shown, "forward nsec", times->total);
+        json_object_set_new(shown, "uses gateway", json_boolean(lnd_peer->uses_gateway));
 
         json_array_append_new(lnd_peers, add_traffic(shown, &lnd_peer->traffic));
     }
@@ -101,7 +102,7 @@ json_t *show_traffic(const struct view *view)
     const struct lnet_timings *timings = &view->stats.timings;
 
     return json_pack("{s:I, s:o, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
-                     "router", show_router_memory(view), "interfaces", show_interfaces(view),
-                     "links", show_lnd_peers(view), "latency", show_latency("put", &timings->put),
+                     "router", show_router(view), "interfaces", show_interfaces(view), "links",
+                     show_lnd_peers(view), "latency", show_latency("put", &timings->put),
                      show_latency("get", &timings->get));
 }

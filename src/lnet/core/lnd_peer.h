@@ -20,8 +20,9 @@ struct lnd_peer {
     uint32_t peers_removed;    /* the node's count, when the peer table last heard of this one */
     uint32_t held[LNET_ROLES]; /* messages that point here, and keep it from being freed */
     nanos next_failure_report;
-    nanos forwarded_at;  /* when it last gave us a message to forward; 0 if never */
-    size_t router_bytes; /* of router buffers that its payloads have yet to fill */
+    nanos forwarded_at;      /* when it last gave us a message to forward; 0 if never */
+    size_t router_bytes;     /* of router buffers that its payloads have yet to fill */
+    uint32_t router_waiting; /* its messages that wait for a router buffer */
     struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];
     struct lnet_traffic traffic;
     struct rcu_table_node table_node;

@@ -39,6 +39,8 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
         .most_in_flight = credits->most_in_flight,
         .held = lnd_peer_held(lnd_peer),
         .forwarding = lnd_peer->held[LNET_ROLE_FORWARDED],
+        .router_waiting = lnd_peer->router_waiting,
+        .uses_gateway = lnd_peer->forwarded_at != 0,
     };
 
     lnet_traffic_add(&tally->stats->traffic[ni->index], &lnd_peer->traffic);
@@ -86,8 +88,10 @@ static void add_forwarding(struct lnet_forward_counters *sum,
     sum->unsent_bytes += part->unsent_bytes;
     sum->buffer_waits += part->buffer_waits;
     sum->most_used += part->most_used;
-    for (size_t i = 0; i < LNET_ROUTE_DROPS; i++)
+    for (size_t i = 0; i < LNET_ROUTE_DROPS; i++) {
         sum->drops[i] += part->drops[i];
+        sum->dropped_at[i] = MAX(sum->dropped_at[i], part->dropped_at[i]);
+    }
 }
 
 static void record_worker(void *context)

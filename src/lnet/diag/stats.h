@@ -12,6 +12,8 @@ struct lnd_peer_stats {
     uint32_t backlog;
     uint32_t held;
     uint32_t forwarding; /* messages that have it as their next hop */
+    uint32_t router_waiting;
+    bool uses_gateway; /* it has sent us a message to forward */
 };
 
 struct lnet_connection_record {

@@ -208,6 +208,7 @@ static void waiting_ended(struct lnet_worker *worker, struct lnet_message *messa
     (void)worker;
     assert(status != 0);
     list_leave(&message->node);
+    message->lnd_peer->router_waiting--;
     lnet_forward_count_drop(message, LNET_DROP_NO_BUFFER);
     lnet_message_drop(message);
 }
@@ -218,6 +219,7 @@ NOINLINE static void await_buffer(struct lnet_message *message)
     struct lnet_forwarder *forwarder = &worker->forwarder;
 
     forwarder->counters.buffer_waits++;
+    message->lnd_peer->router_waiting++;
     message->waiting = true;
     message->finalize = waiting_ended;
     message->deadline = worker->loop.now + WAIT_MAX;
@@ -261,6 +263,7 @@ static bool admit_one(struct lnet_router_queue *queue)
         if (!take_slab(message))
             return false;
         list_leave(&message->node);
+        message->lnd_peer->router_waiting--;
         lnet_message_resume(message, 0);
         return true;
     }

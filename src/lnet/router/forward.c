@@ -22,6 +22,7 @@ COLD void lnet_forward_count_drop(const struct lnet_message *message, enum lnet_
     struct lnet_worker *worker = message->pool_owner;
 
     worker->forwarder.counters.drops[cause]++;
+    worker->forwarder.counters.dropped_at[cause] = worker->loop.now;
     log_limited(&worker->log_limit, worker->loop.now, "did not forward a %s from %s to %s: %s",
                 lnet_type_name(message->header.type), nid_text(&message->header.source).text,
                 nid_text(&message->header.destination).text, causes[cause]);
@@ -82,8 +83,8 @@ NOINLINE FLATTEN bool lnet_forward(struct lnet_message *message)
     if (!lnet_router_forwards(&worker->node->router))
         return refuse(message, LNET_DROP_ROUTING_OFF);
     if (!nid_is_well_formed(&header->destination))
-return refuse(message, LNET_DROP_NO_ROUTE);
-if (!nid_equal(&header->source, &sender->nid) && !may_come_from(message))
+        return refuse(message, LNET_DROP_NO_ROUTE);
+    if (!nid_equal(&header->source, &sender->nid) && !may_come_from(message))
         return refuse(message, LNET_DROP_FORGED_SOURCE);
     message->router_queue = lnet_router_queue_get(
         worker, &header->destination, is_local_net(worker->node, nid_net(&header->destination)));

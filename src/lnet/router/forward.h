@@ -30,6 +30,7 @@ struct lnet_forward_counters {
     uint64_t buffer_waits;
     uint64_t most_used;
     uint64_t drops[LNET_ROUTE_DROPS];
+    nanos dropped_at[LNET_ROUTE_DROPS];
 };
 
 /*

@@ -9,14 +9,6 @@ TestSuite(metrics, .fini = daemons_stop);
 
 #define ODD_INTERFACE "{\"traffic\": {\"interfaces\": [{\"interface\": \"a\\\"b\\\\c\\nd\"}]}}"
 
-static double value_of(const char *text, const char *series)
-{
-    const char *start = text_of("\nefalnetd_%s ", series);
-
-    ASSERT_CONTAINS(text, start);
-    return strtod(strstr(text, start) + strlen(start), NULL);
-}
-
 Test(metrics, they_count_by_interface_and_peer)
 {
     pair_start();
@@ -100,6 +92,7 @@ Test(metrics, promtool_accepts_them)
         cr_skip_test("promtool is not installed");
     pair_start();
     pair_put();
+    output_of(a, WORDS("set", "routing", "1"));
     promtool_check(output_of(a, WORDS("metrics")));
     promtool_check(output_given(ODD_INTERFACE, WORDS("metrics")));
 }

@@ -93,24 +93,28 @@ Test(status, a_large_node_fits_one_screen)
 
 Test(status, so_does_every_problem_at_once)
 {
-    static const char *const kinds[] = {"interface-down", "fallback", "unhealthy", "handshake",
-                                        "route-down"};
+    static const char *const kinds[] = {"interface-down", "fallback",   "unhealthy",
+                                        "handshake",      "route-down", "network-silent",
+                                        "router-drop"};
     const char *problems = "";
 
-    for (size_t i = 0; i < 5; i++)
+    for (size_t i = 0; i < 7; i++)
         problems = text_of("%s%s{\"kind\": \"%s\", \"count\": 10000, \"example\": "
                            "\"fe80:1111:2222:3333:4444:5555:6666:7777@efa\"}",
                            problems, i ? "," : "", kinds[i]);
-    const char *text = output_given(
-        text_of("{\"status\": {\"uptime\": 90061, \"interfaces\": {}, \"attention\": [%s]},"
-                "\"fault\": [{}, {}], \"missing\": [{\"interface\": \"rdmap79s0\","
-                "\"cause\": \"\\u001b[2J\\n%0500d\"}, {}]}",
-                problems, 0),
-        WORDS("status"));
+    const char *text =
+        output_given(text_of("{\"status\": {\"router\": {\"enable\": 2}, \"uptime\": 90061, "
+                             "\"interfaces\": {}, \"attention\": [%s]},"
+                             "\"fault\": [{}, {}], \"missing\": [{\"interface\": \"rdmap79s0\","
+                             "\"cause\": \"\\u001b[2J\\n%0500d\"}, {}]}",
+                             problems, 0),
+                     WORDS("status"));
 
     ASSERT_CONTAINS(text, "up 1d 1:01:01");
     ASSERT_CONTAINS(text, "Interfaces missing: 2 (rdmap79s0, ...); see 'doctor'\n    ?[2J?000");
     ASSERT_CONTAINS(text, "Fault injection rules: 2; see 'fault show'\n");
-    cr_assert_eq(occurrences(text, "; see '"), 7);
+    cr_assert_eq(occurrences(text, "; see '"), 9);
+    ASSERT_CONTAINS(text, "Routing      stopping, ");
+    ASSERT_CONTAINS(text, "Interfaces on a silent network: 10000;");
     assert_one_screen(text);
 }

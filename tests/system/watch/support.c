@@ -2,6 +2,8 @@
 
 #include "lib/fake_daemon.h"
 
+#include <stdlib.h>
+
 /* The `peer state` that lnetctl gives a multi-rail peer with no ping or push out. */
 #define DISCOVERY_IS_OVER 273
 
@@ -47,4 +49,12 @@ char *output_given(const char *answer, const char *const *words)
     struct process *process = ctl_run(&(struct daemon){.socket_path = fake->path}, words);
     fake_stop(fake);
     return process_output(process_expect(process, 0), NULL);
+}
+
+double value_of(const char *text, const char *series)
+{
+    const char *start = text_of("\nefalnetd_%s ", series);
+
+    ASSERT_CONTAINS(text, start);
+    return strtod(strstr(text, start) + strlen(start), NULL);
 }

@@ -14,3 +14,6 @@ void pair_put(void);
 
 /* A command's output, if the daemon gives this answer to every request. */
 char *output_given(const char *answer, const char *const *words);
+
+/* The value of a series, named without its prefix, in the output of `metrics`. */
+double value_of(const char *text, const char *series);

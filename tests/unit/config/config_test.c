@@ -187,6 +187,19 @@ Test(config, a_kernels_export_is_taken_as_it_is)
     cr_assert(!strstr(config.note, "statistics") && !strstr(config.note, "retry_count"));
 }
 
+Test(config, a_kernel_routers_export_and_backup_are_taken_as_they_are)
+{
+    const char *const paths[] = {SOURCE_ROOT "/tests/unit/config/router-export.yaml",
+                                 SOURCE_ROOT "/tests/unit/config/router-backup.yaml"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(paths); i++) {
+        accept_file(paths[i]);
+        cr_assert(config.routing && config.ni_count == 2, "%s", paths[i]);
+        cr_assert(strstr(config.note, "peer_buffer_credits") && strstr(config.note, "buffers"),
+                  "%s", config.note);
+    }
+}
+
 Test(config, only_a_file_without_networks_leaves_the_choice_to_the_daemon)
 {
     accept_text("net:\nroute: [{net: o2ib, gateway: 1.1.1.1@tcp}]");

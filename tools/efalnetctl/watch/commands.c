@@ -39,7 +39,7 @@ static const struct command commands[] = {
          WITH(NET) | WITH(GATEWAY) | WITH(HOP) | WITH(HOP_COUNT) | WITH(PRIORITY) | WITH(VERBOSE),
      .unread = NUMBER_FILTERS},
     {"routing show", "", "Say whether the node routes, and how much of its buffers is free",
-     "routing show", .run = command_show},
+     "routing show", .run = command_routing_show},
     {"udsp show", "[--idx N]", "List the UDSP selection rules", "udsp show", command_show,
      .optional = WITH(IDX) | WITH(VERBOSE), .unread = NUMBER_FILTERS},
     {"client show", "[-v]", "List the clients, with their portals and memory", "client show",

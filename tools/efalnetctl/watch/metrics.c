@@ -63,6 +63,29 @@ static const struct family peer_families[] = {
     {0},
 };
 
+static const struct family router_families[] = {
+    {"state", "enable", "Routing is off (0), on (1), stopping (2) or starting (3)."},
+    {"forwarded_messages_total", "forwarded", "Messages forwarded."},
+    {"forwarded_bytes_total", "bytes forwarded", "Payload forwarded."},
+    {"buffer_waits_total", "buffer waits", "Messages that waited for a router buffer."},
+    {"memory_used_bytes", "used bytes", "Router buffers that hold a message."},
+    {"memory_allocated_bytes", "allocated bytes", "Router buffers, in use or idle."},
+    {"memory_limit_bytes", "limit bytes", "The limit on router buffers."},
+    {0},
+};
+
+static const struct family drop_families[] = {
+    {"dropped_messages_total", "count", "Messages for other nodes that were not forwarded."},
+    {0},
+};
+
+static const struct family next_hop_families[] = {
+    {"forwarding_messages", "forwarding", "Messages that are queued for this next hop."},
+    {"forwarded_messages_total", "forwarded", "Messages forwarded to this next hop."},
+    {"forward_seconds_total", "forward nsec", "Time from their arrival to their departure."},
+    {0},
+};
+
 static const struct family transfer_families[] = {
     {"passes_total", "count", "Messages that have been through the state."},
     {"seconds_total", "total nsec", "Time that they spent in it."},
@@ -197,6 +220,16 @@ static void write_status(FILE *stream, const json_t *status)
     write_families(stream, "", statistics_families, NULL, json_object_get(status, "statistics"));
 }
 
+static void write_router(FILE *stream, const json_t *router, const json_t *lnd_peers)
+{
+    write_families(stream, "router_", router_families, NULL, router);
+    write_families(stream, "router_", drop_families,
+                   (const struct label[]){{"cause", "cause"}, {0}},
+                   json_object_get(router, "drops"));
+    if (integer_in(router, "enable"))
+        write_families(stream, "peer_", next_hop_families, peer_labels, lnd_peers);
+}
+
 static void write_traffic(FILE *stream, const json_t *traffic)
 {
     const json_t *interfaces = json_object_get(traffic, "interfaces");
@@ -206,6 +239,7 @@ static void write_traffic(FILE *stream, const json_t *traffic)
     write_families(stream, "interface_", traffic_families, interface_labels, interfaces);
     write_families(stream, "peer_", traffic_families, peer_labels, lnd_peers);
     write_families(stream, "peer_", peer_families, peer_labels, lnd_peers);
+    write_router(stream, json_object_get(traffic, "router"), lnd_peers);
     write_head(stream, "", "operation_duration_seconds", "histogram",
                "From the command to the final event, of operations that succeeded.");
     for (size_t i = 0; i < json_array_size(latencies); i++)

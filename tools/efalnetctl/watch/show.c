@@ -99,6 +99,18 @@ int command_stats_show(struct session *session)
     return status ? status : output_tree(session, tree, INDENT_MEDIUM);
 }
 
+int command_routing_show(struct session *session)
+{
+    json_t *tree;
+    int status = fetch_tree(session, &tree);
+    if (status)
+        return status;
+    if (session->arguments.given & WITH(JSON) || json_object_size(tree))
+        return output_tree(session, tree, INDENT_MEDIUM);
+    json_decref(tree); /* lnetctl prints nothing for a node that has never routed */
+    return EXIT_SUCCESS;
+}
+
 /* Prints a tree that is one list, and releases it. */
 static int output_list(const struct session *session, json_t *tree, const struct column *columns,
                        size_t count)

@@ -6,6 +6,10 @@
 
 #define CAUSE_SHOWN 73
 
+/* With more problems than this, an example that would take a second row is left out. */
+#define FEW_PROBLEMS 5
+#define SHORT_EXAMPLE 16
+
 static void add_problem(json_t *status, const char *kind, const json_t *list, const char *example)
 {
     const json_t *first = json_array_get(list, 0);
@@ -53,7 +57,7 @@ static void print_text(const char *text, size_t limit)
         fputs("...", stdout);
 }
 
-static void print_problem(const json_t *problem)
+static void print_problem(const json_t *problem, bool is_brief)
 {
     static const char *const kinds[][3] = {
         {"interface-down", "Interfaces down", "net show"},
@@ -61,6 +65,8 @@ static void print_problem(const json_t *problem)
         {"unhealthy", "Peers with a failing path", "peer path NID"},
         {"handshake", "Stalled handshakes", "doctor NID"},
         {"route-down", "Routes down", "route show -v"},
+        {"network-silent", "Interfaces on a silent network", "doctor NID"},
+        {"router-drop", "Messages not forwarded", "stats show"},
         {"interface-missing", "Interfaces missing", "doctor"},
         {"no-interface", "Nodes with no interface (this one)", "net add --help"},
         {"fault", "Fault injection rules", "fault show"},
@@ -71,7 +77,8 @@ static void print_problem(const json_t *problem)
         if (strcmp(kinds[i][0], text_in(problem, "kind")) == 0)
             kind = kinds[i];
     printf("  %s: %lld", kind[1], integer_in(problem, "count"));
-    if (*text_in(problem, "example")) {
+    if (*text_in(problem, "example") &&
+        (!is_brief || strlen(text_in(problem, "example")) <= SHORT_EXAMPLE)) {
         fputs(" (", stdout);
         print_text(text_in(problem, "example"), 64);
         fputs(integer_in(problem, "count") > 1 ? ", ...)" : ")", stdout);
@@ -132,11 +139,23 @@ static void print_traffic(const json_t *counts)
            integer_in(counts, "response_timeout_count"), integer_in(counts, "tcp_fallback_count"));
 }
 
+void status_print_router(const json_t *router)
+{
+    static const char *const states[] = {"off", "on", "stopping", "starting"};
+    size_t state = (size_t)integer_in(router, "enable");
+    printf("Routing      %s, ", state < ARRAY_LENGTH(states) ? states[state] : "?");
+    print_size(integer_in(router, "used bytes"));
+    fputs(" of ", stdout);
+    print_size(integer_in(router, "limit bytes"));
+    printf(" in use, %lld forwarded", integer_in(router, "forwarded"));
+}
+
 static void print_status(const json_t *status)
 {
     const json_t *peers = json_object_get(status, "peers");
     const json_t *connections = json_object_get(status, "connections");
     const json_t *problems = json_object_get(status, "attention");
+    const json_t *router = json_object_get(status, "router");
     print_release(status);
     printf("Primary NID  %s\n", text_in(status, "primary nid"));
     print_interfaces(json_object_get(status, "interfaces"));
@@ -146,9 +165,13 @@ static void print_status(const json_t *status)
            integer_in(connections, "connecting"));
     printf("Clients      %lld\n", integer_in(status, "clients"));
     print_traffic(json_object_get(status, "statistics"));
+    if (integer_in(router, "enable")) {
+        status_print_router(router);
+        putchar('\n');
+    }
     puts(json_array_size(problems) ? "Needs attention:" : "Nothing needs attention.");
     for (size_t i = 0; i < json_array_size(problems); i++)
-        print_problem(json_array_get(problems, i));
+        print_problem(json_array_get(problems, i), json_array_size(problems) > FEW_PROBLEMS);
 }
 
 int command_status(struct session *session)

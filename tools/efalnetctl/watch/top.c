@@ -16,6 +16,8 @@ enum counter {
     DROPPED,
     ERRORS,
     WAITS,
+    FORWARDED,
+    FORWARD_TIME,
     COUNTERS
 };
 
@@ -31,11 +33,14 @@ static const struct {
     [DROPPED] = {"dropped", "dropped_per_second", 1},
     [ERRORS] = {"errors", "errors_per_second", 1},
     [WAITS] = {"credit waits", "credit_waits_per_second", 1},
+    [FORWARDED] = {"forwarded", "forwarded_per_second", 1},
+    [FORWARD_TIME] = {"forward nsec"},
 };
 
 struct snapshot {
     json_int_t time;
     json_t *lnd_peers; /* keyed by local and peer NID */
+    json_t *router;    /* NULL while routing is off */
 };
 
 /* The change in a peer's counters between two snapshots. */
@@ -43,7 +48,14 @@ struct activity {
     const char *peer;
     json_int_t change[COUNTERS];
     json_int_t in_flight;
+    json_int_t forwarding;
 };
+
+static void free_snapshot(struct snapshot *snapshot)
+{
+    json_decref(snapshot->lnd_peers);
+    json_decref(snapshot->router);
+}
 
 static int take_snapshot(struct session *session, struct snapshot *snapshot)
 {
@@ -52,9 +64,11 @@ static int take_snapshot(struct session *session, struct snapshot *snapshot)
     if (status)
         return status;
     const json_t *traffic = json_object_get(tree, "traffic");
+    json_t *router = json_object_get(traffic, "router");
     json_t *lnd_peer;
     size_t i;
-    *snapshot = (struct snapshot){integer_in(traffic, "uptime nsec"), json_object()};
+    *snapshot = (struct snapshot){integer_in(traffic, "uptime nsec"), json_object(),
+                                  integer_in(router, "enable") ? json_incref(router) : NULL};
     json_array_foreach(json_object_get(traffic, "links"), i, lnd_peer) {
         char ends[160];
         snprintf(ends, sizeof ends, "%s %s", text_in(lnd_peer, "local nid"),
@@ -66,15 +80,19 @@ static int take_snapshot(struct session *session, struct snapshot *snapshot)
 }
 
 /* A counter that has fallen was reset, or belongs to a new LND peer. */
+static json_int_t change_of(const json_t *now, const json_t *before, const char *key)
+{
+    json_int_t change = integer_in(now, key) - integer_in(before, key);
+    return change < 0 ? integer_in(now, key) : change;
+}
+
 static struct activity activity_of(const json_t *lnd_peer, const json_t *before)
 {
     struct activity activity = {text_in(lnd_peer, "primary nid"),
-                                .in_flight = integer_in(lnd_peer, "in flight")};
-    for (size_t i = 0; i < COUNTERS; i++) {
-        json_int_t now = integer_in(lnd_peer, counters[i].counter);
-        json_int_t then = integer_in(before, counters[i].counter);
-        activity.change[i] = now < then ? now : now - then;
-    }
+                                .in_flight = integer_in(lnd_peer, "in flight"),
+                                .forwarding = integer_in(lnd_peer, "forwarding")};
+    for (size_t i = 0; i < COUNTERS; i++)
+        activity.change[i] = change_of(lnd_peer, before, counters[i].counter);
     return activity;
 }
 
@@ -83,6 +101,7 @@ static void add_activity(struct activity *sum, const struct activity *part)
     for (size_t i = 0; i < COUNTERS; i++)
         sum->change[i] += part->change[i];
     sum->in_flight += part->in_flight;
+    sum->forwarding += part->forwarding;
 }
 
 static int by_peer(const void *a, const void *b)
@@ -121,14 +140,34 @@ static size_t rank_peers(const struct snapshot *before, const struct snapshot *n
     return count;
 }
 
-static json_t *rates_of(const struct activity *activity, double seconds)
+static json_t *rates_of(const struct activity *activity, double seconds, bool is_router)
 {
     json_t *rates = json_pack("{s:s*}", "primary nid", activity->peer);
-    for (size_t i = 0; i < COUNTERS; i++)
+    for (size_t i = 0; i < (is_router ? FORWARD_TIME : FORWARDED); i++)
         json_object_set_new(rates, counters[i].rate,
                             json_real((double)activity->change[i] / counters[i].unit / seconds));
     json_object_set_new(rates, "in flight", json_integer(activity->in_flight));
+    if (is_router) {
+        double nsec =
+            (double)activity->change[FORWARD_TIME] / (double)MAX(activity->change[FORWARDED], 1);
+        json_object_set_new(rates, "forwarding", json_integer(activity->forwarding));
+        json_object_set_new(rates, "forward_us", json_real(nsec / 1000));
+    }
     return rates;
+}
+
+/* The router's present figures, with the rate of each cause of drops. NULL for a leaf. */
+static json_t *router_rates(const json_t *before, const json_t *now, double seconds)
+{
+    json_t *router = json_deep_copy(now);
+    json_t *drop;
+    size_t i;
+    json_array_foreach(json_object_get(router, "drops"), i, drop) {
+        const json_t *earlier = before ? json_array_get(json_object_get(before, "drops"), i) : drop;
+        json_object_set_new(drop, "per_second",
+                            json_real((double)change_of(drop, earlier, "count") / seconds));
+    }
+    return router;
 }
 
 /* NULL without memory. */
@@ -143,11 +182,25 @@ static json_t *compare_snapshots(const struct snapshot *before, const struct sna
     json_t *rows = json_array();
     for (size_t i = 0; i < count; i++) {
         add_activity(&total, &peers[i]);
-        json_array_append_new(rows, rates_of(&peers[i], seconds));
+        json_array_append_new(rows, rates_of(&peers[i], seconds, now->router));
     }
     free(peers);
-    return json_pack("{s:{s:f, s:o, s:o}}", "top", "seconds", seconds, "total",
-                     rates_of(&total, seconds), "peers", rows);
+    return json_pack("{s:{s:f, s:o, s:o, s:o*}}", "top", "seconds", seconds, "total",
+                     rates_of(&total, seconds, now->router), "peers", rows, "router",
+                     router_rates(before->router, now->router, seconds));
+}
+
+static void print_router(const json_t *router)
+{
+    const json_t *drop;
+    size_t i;
+    status_print_router(router);
+    json_array_foreach(json_object_get(router, "drops"), i, drop) {
+        double rate = json_real_value(json_object_get(drop, "per_second"));
+        if (rate > 0)
+            printf(", %s %.1f/s", text_in(drop, "cause"), rate);
+    }
+    putchar('\n');
 }
 
 static int print_table(const json_t *top, size_t most_peers)
@@ -162,12 +215,18 @@ static int print_table(const json_t *top, size_t most_peers)
         {"ERR/S", counters[ERRORS].rate},
         {"WAIT/S", counters[WAITS].rate},
         {"IN-FLIGHT", "in flight"},
+        {"FWD/S", counters[FORWARDED].rate},
+        {"QUEUE", "forwarding"},
+        {"FWD-US", "forward_us"},
     };
+    const json_t *router = json_object_get(top, "router");
     const json_t *peers = json_object_get(top, "peers");
     json_t *rows = json_pack("[O]", json_object_get(top, "total"));
     json_object_set_new(json_array_get(rows, 0), "primary nid", json_string("total"));
     for (size_t i = 0; i < MIN(json_array_size(peers), most_peers); i++)
         json_array_append(rows, json_array_get(peers, i));
+    if (router)
+        print_router(router);
     int status = table_print(columns, ARRAY_LENGTH(columns), rows);
     json_decref(rows);
     return status;
@@ -176,7 +235,8 @@ static int print_table(const json_t *top, size_t most_peers)
 /* Line wrapping is turned off, so that each table row takes one terminal row. */
 static int redraw(const json_t *top)
 {
-    const size_t other_rows = 3; /* the headings, the total and the cursor */
+    /* The headings, the total, the cursor and a router's line. */
+    const size_t other_rows = json_object_get(top, "router") ? 4 : 3;
     struct winsize window = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     fputs("\033[H\033[J\033[?7l", stdout);
@@ -228,9 +288,9 @@ int command_top(struct session *session)
         status = take_snapshot(session, &now);
         if (!status)
             status = print_frame(session, compare_snapshots(&before, &now));
-        json_decref(before.lnd_peers);
+        free_snapshot(&before);
         before = now;
     }
-    json_decref(before.lnd_peers);
+    free_snapshot(&before);
     return status;
 }

@@ -17,6 +17,7 @@ enum {
 #define NUMBER_FILTERS (WITH(HOP) | WITH(HOP_COUNT) | WITH(PRIORITY) | WITH(IDX))
 
 int command_show(struct session *session);
+int command_routing_show(struct session *session);
 int command_stats_show(struct session *session);
 int command_stats_transfers(struct session *session);
 int command_stats_reset(struct session *session);
@@ -30,6 +31,9 @@ int command_metrics(struct session *session);
 
 /* status.c: the tree that `status --json` prints. */
 int status_fetch(struct session *session, json_t **tree);
+
+/* status.c: a line on the `router` of an answer, without its newline. */
+void status_print_router(const json_t *router);
 
 /* metrics.c: writes nothing unless it succeeds. */
 int metrics_write(struct session *session, FILE *stream);
