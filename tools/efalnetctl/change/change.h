@@ -48,6 +48,7 @@ int command_route_change(struct session *session);
 int command_udsp_add(struct session *session);
 int command_udsp_del(struct session *session);
 int command_set(struct session *session);
+int command_set_routing(struct session *session);
 
 /* files.c */
 

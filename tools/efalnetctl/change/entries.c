@@ -172,3 +172,9 @@ int command_set(struct session *session)
 
     return change_request(session, pack_setting(words[0], words[1]), NULL);
 }
+
+int command_set_routing(struct session *session)
+{
+    session->command = "set"; /* the name that the daemon knows */
+    return change_request(session, pack_setting("routing", session->arguments.words[0]), NULL);
+}
