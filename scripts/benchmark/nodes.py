@@ -1,10 +1,10 @@
-"""Our side of a comparison: two daemons, with `efalnetctl bench` on each."""
+"""Our side of a comparison: two daemons, with `efalnetctl bench` on each, and perhaps a router."""
 
 import json
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,9 @@ class Setup:
         pin = ["taskset", "--cpu-list", ",".join(map(str, cores[1:] or cores))] if cores else []
         return [*pin, self.build / "tools/efalnetctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
 
+    def interface(self, host: Host, net: str) -> str:
+        return (self.device or f"soft:{host.address}") if net.startswith("efa") else host.address
+
     def config(self, host: Host, transport: str) -> str:
         """One interface, and the defaults but for a port that needs no privilege."""
 
@@ -61,10 +64,9 @@ class Setup:
         usual = {"accept_port": "9988", "accept": "all"}
         if cores := self.cores(host):
             usual["cpus"] = f"[{cores[0]}]"
-        device = self.device or f"soft:{host.address}"
         return CONFIG.format(
             transport=transport,
-            interface=device if transport == "efa" else host.address,
+            interface=self.interface(host, transport),
             tunables=mapping(self.tunables),
             settings=mapping(usual | self.settings),
         )
@@ -78,7 +80,7 @@ class Setup:
 class Node:
     def __init__(
         self, setup: Setup, host: Host, transport: str, cleanup: ExitStack,
-        environment: Sequence[str],
+        environment: Sequence[str] = (),
     ):
         folder = cleanup.enter_context(host.folder())
         command = setup.daemon_command(host, transport, folder)
@@ -87,10 +89,13 @@ class Node:
         self.daemon = cleanup.enter_context(host.start(*command, environment=environment))
         self.daemon.wait_until(lambda: "ready at" in self.daemon.output())
         cleanup.callback(self._check_daemon)
-        nets = [net for net in self.ask("net", "show")["net"] if net["net type"] == transport]
+        self.nid = self.nid_on(transport)
+
+    def nid_on(self, name: str) -> str:
+        nets = [net for net in self.ask("net", "show")["net"] if net["net type"] == name]
         if not nets:
             raise Failure(f"efalnetd has no interface: {self.daemon.output()}")
-        self.nid: str = nets[0]["local NI(s)"][0]["nid"]
+        return str(nets[0]["local NI(s)"][0]["nid"])
 
     def _check_daemon(self) -> None:
         if (status := self.daemon.popen.poll()) not in (None, 0):
@@ -98,6 +103,10 @@ class Node:
 
     def ask(self, *arguments: object) -> Any:
         return json.loads(self.host.run(*self.ctl, *arguments))
+
+    def add_route(self, net: str, gateway: str) -> None:
+        self.host.run(*self.ctl, "route", "add", "--net", net, "--gateway", gateway)
+        self.daemon.wait_until(lambda: self.ask("route", "show", "-v")["route"][0]["state"] == "up")
 
     def received(self) -> int:
         return int(self.ask("stats", "show")["statistics"]["recv_count"])
@@ -107,12 +116,13 @@ class Pair:
     """`environment` is for all four programs."""
 
     def __init__(
-        self, setup: Setup, transport: str, cleanup: ExitStack, environment: Sequence[str] = ()
+        self, setup: Setup, transport: str, cleanup: ExitStack, environment: Sequence[str] = (),
+        far_net: str | None = None,
     ):
         self._depth = setup.depth
         self.environment = environment
         self.near = Node(setup, setup.near, transport, cleanup, environment)
-        self.far = Node(setup, setup.far, transport, cleanup, environment)
+        self.far = Node(setup, setup.far, far_net or transport, cleanup, environment)
         self.server = cleanup.enter_context(
             setup.far.start(*self.far.ctl, "bench", "--serve", environment=environment)
         )
@@ -129,6 +139,19 @@ class Pair:
         report = json.loads(self.near.host.run(*self.command(op, size, seconds)))
         note_losses([report])
         return report
+
+
+def routed_pair(setup: Setup, transport: str, cleanup: ExitStack) -> Pair:
+    """Two nodes on different networks of one transport, with a router between them."""
+    far_net = f"{transport}1"
+    router = Node(replace(setup, pinned=False), Host("127.0.0.3"), transport, cleanup)
+    interface = setup.interface(Host("127.0.0.4"), far_net)
+    router.host.run(*router.ctl, "net", "add", "--net", far_net, "--if", interface)
+    router.host.run(*router.ctl, "set", "routing", "1")
+    pair = Pair(setup, transport, cleanup, far_net=far_net)
+    pair.near.add_route(far_net, router.nid)
+    pair.far.add_route(transport, router.nid_on(far_net))
+    return pair
 
 
 def note_losses(reports: Sequence[Any]) -> None:

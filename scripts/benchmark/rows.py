@@ -16,7 +16,7 @@ from statistics import median
 
 from .baselines import MIB, Baselines, Result
 from .hosts import Failure, Host, Process
-from .nodes import Pair, Setup, note_losses
+from .nodes import Pair, Setup, note_losses, routed_pair
 from .table import Runs, Target, compare, interleave, show, show_against
 
 SMALL = 64
@@ -104,6 +104,26 @@ def is_local(plan: Plan, row: str) -> bool:
     if plan.setup.far.shell:
         print(f"\nThe row '{row}' looks into the far end's processes, so it needs a single host.")
     return not plan.setup.far.shell
+
+
+def router(plan: Plan) -> None:
+    """The router is not pinned, so it shares the cores of the two ends."""
+    if plan.setup.far.shell:
+        print("\nThe row 'router' runs three nodes, so it needs a single host.")
+        return
+
+    def run(transport: str, is_routed: bool) -> float:
+        with ExitStack() as cleanup:
+            arguments = plan.setup, transport, cleanup
+            pair = routed_pair(*arguments) if is_routed else Pair(*arguments)
+            report = pair.bench("put", MIB, plan.seconds)
+        return float(report["mib_per_second"])
+
+    for transport in plan.setup.transports:
+        title = f"1 MiB PUTs, MiB a second: {plan.setup.label(transport)}"
+        routed: Runs = {"through a router": partial(run, transport, True)}
+        direct: Runs = {"direct": partial(run, transport, False)}
+        compare(title, routed, direct, plan.rounds, Target("at least", 0.5))
 
 
 def calls_of_one_run(pair: Pair, folder: str, seconds: float) -> dict[str, list[float]]:
@@ -232,5 +252,5 @@ def start(plan: Plan) -> None:
 
 
 ROWS: dict[str, Callable[[Plan], None]] = {
-    row.__name__: row for row in (rate, bandwidth, latency, syscalls, clients, idle, start)
+    row.__name__: row for row in (rate, bandwidth, latency, router, syscalls, clients, idle, start)
 }
