@@ -61,6 +61,7 @@ void check_host(struct report *report, const struct host_facts *host)
         if (lnds[i]->doctor && lnds[i]->doctor->check_known_peers)
             lnds[i]->doctor->check_known_peers(report, host);
     }
+    check_router(report, host);
 }
 
 void report_print(const struct report *report, FILE *stream)

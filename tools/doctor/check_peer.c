@@ -11,8 +11,9 @@ static const struct advice security_group = {
 };
 
 static const struct advice no_interface = {
-    "the network is not configured here, or its interfaces have failed; routes are not followed",
-    "mend the failures above, or add the network with 'efalnetctl net add'",
+    "the network is not configured here, or its interfaces have failed",
+    "mend the failures above, or add the network with 'efalnetctl net add', or a route to it"
+    " with 'efalnetctl route add'",
 };
 
 static bool is_silence(int status)
@@ -269,19 +270,25 @@ static void check_rail(struct report *report, const struct host_facts *host,
         check_traffic(report, peer, rail);
 }
 
-void check_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
+bool check_sink(struct report *report, const struct peer_facts *peer)
 {
-    if (peer->sink.status) {
+    if (peer->sink.status)
         report_error(report, "daemon", &peer->sink.error, "see the daemon's log",
                      "efalnetd takes no memory from us, so nothing can be sent");
+    return peer->sink.status == 0;
+}
+
+void check_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
+{
+    if (!check_sink(report, peer))
         return;
-    }
     check_tcp(report, host, peer);
-    if (peer->ping_status == 0 && peer->rail_count == 0)
+    if (peer->ping_status == 0 && peer->rail_count == 0 && !host->is_router)
         report_fail(report, "peer nid",
                     (struct advice){"it has no efa network, or its device is missing",
                                     "run the doctor, or lnetctl net show, on that host"},
                     "%s lists no EFA NID", nid_text(&peer->host).text);
     for (unsigned i = 0; i < peer->rail_count; i++)
         check_rail(report, host, peer, &peer->rails[i]);
+    check_return_route(report, host, peer);
 }

@@ -15,9 +15,24 @@ static int read_nid(const char *text, struct nid *nid)
 
     if (cause)
         return MISUSE("'%s' is not a NID: %s", text, cause);
-    if (nid->type != NET_TYPE_TCP && nid->type != NET_TYPE_EFA)
-        return MISUSE("the doctor checks NIDs on tcp and efa; try 'efalnetctl ping %s'", text);
+    if (nid->type == NET_TYPE_LO)
+        return MISUSE(
+            "the doctor checks NIDs on tcp and efa, and behind routers; try 'efalnetctl ping %s'",
+            text);
     return EXIT_SUCCESS;
+}
+
+static void examine_nid(struct examination *examination, const struct nid *nid,
+                        struct report *report)
+{
+    if (gather_routes(examination, nid)) {
+        if (check_sink(report, &examination->peer))
+            check_routes(report, &examination->host, &examination->routes);
+        return;
+    }
+    gather_peer(examination, nid);
+    gather_forwarding(examination);
+    check_peer(report, &examination->host, &examination->peer);
 }
 
 /* `nid` may be NULL. */
@@ -31,10 +46,8 @@ static int examine(const struct arguments *arguments, const struct nid *nid, str
         (uint32_t)arguments_number(arguments, OPTION_TIMEOUT, DEFAULT_TIMEOUT_MS);
     gather_host(examination, arguments->text[OPTION_CONFIG], arguments->text[OPTION_SOCKET]);
     check_host(report, &examination->host);
-    if (nid) {
-        gather_peer(examination, nid);
-        check_peer(report, &examination->host, &examination->peer);
-    }
+    if (nid)
+        examine_nid(examination, nid, report);
     examination_end(examination);
     free(examination);
     return EXIT_SUCCESS;
@@ -68,8 +81,8 @@ static const struct option_spec options[OPTION_LIMIT] = {
 
 static const struct command commands[] = {
     {"doctor", "[NID] [--config FILE] [--timeout S]",
-     "Find out why EFA does not work, here or to a peer", "doctor 10.0.0.2@tcp", command_doctor,
-     .optional = WITH(CONFIG) | WITH(TIMEOUT), .most_operands = 1},
+     "Find out why EFA or a route does not work, here or to a peer", "doctor 10.0.0.2@tcp",
+     command_doctor, .optional = WITH(CONFIG) | WITH(TIMEOUT), .most_operands = 1},
 };
 
 const struct command_group doctor_commands = {"Find a fault", options, commands,

@@ -8,6 +8,12 @@ json_t *ask_daemon(const struct examination *examination, const char *command,
 {
     json_t *request =
         json_pack("{s:s, s:s*}", "command", command, "nid", nid ? nid_text(nid).text : NULL);
+
+    return ask_daemon_with(examination, request);
+}
+
+json_t *ask_daemon_with(const struct examination *examination, json_t *request)
+{
     char *text = json_dumps(request, JSON_COMPACT);
     char *reply = NULL;
     json_t *answer = text && efalnet_control(examination->net, text, &reply) >= 0
@@ -20,7 +26,7 @@ json_t *ask_daemon(const struct examination *examination, const char *command,
     return answer;
 }
 
-static struct nid nid_in(const json_t *object, const char *key)
+struct nid nid_in(const json_t *object, const char *key)
 {
     struct nid nid;
 
@@ -85,7 +91,7 @@ static void ask_for_peers(struct examination *examination)
 }
 
 /* The daemon may have been started with another file than ours. */
-static void ask_for_port(struct examination *examination)
+static void ask_for_settings(struct examination *examination)
 {
     json_t *answer = ask_daemon(examination, "export", NULL);
     const struct config usual = config_default();
@@ -93,6 +99,8 @@ static void ask_for_port(struct examination *examination)
 
     if (answer && json_unpack(answer, "{s?{s?i}}", "efalnetd", "accept_port", &port) == 0)
         examination->host.port = (uint16_t)port;
+    if (answer)
+        examination->host.is_router = json_object_get(answer, "routing") != NULL;
     json_decref(answer);
 }
 
@@ -128,7 +136,7 @@ void consult_daemon(struct examination *examination, const char *socket_path)
         examination->net = NULL;
         return;
     }
-    ask_for_port(examination);
+    ask_for_settings(examination);
     ask_for_missing(examination);
     ask_for_peers(examination);
 }

@@ -33,4 +33,53 @@ struct peer_facts {
     struct ping ping;
     struct rail_facts rails[RAILS_MAX];
     unsigned rail_count;
+
+    /* On a router. */
+    uint64_t forwarded; /* to it */
+    bool uses_gateway;  /* it has sent us a message to forward */
 };
+
+#define GATEWAYS_MAX 16U
+#define SOURCES_MAX 8U
+
+struct gateway_facts {
+    struct nid nid;
+    int hops; /* of its route; -1 if not given */
+    bool route_is_up;
+    int ping_status;
+    struct ping ping;
+};
+
+/* One of our networks that has a working gateway, so that routed traffic may come from it. */
+struct source_facts {
+    struct nid local;
+    int ping_status; /* of the far node, from that NID */
+};
+
+/* The way to a NID that is on none of our networks. */
+struct route_facts {
+    struct nid asked;
+    struct gateway_facts gateways[GATEWAYS_MAX];
+    unsigned gateway_count;
+    struct source_facts sources[SOURCES_MAX];
+    unsigned source_count;
+};
+
+/* The node's first NI on the network that is up, or else its first there. NULL if it has none. */
+static inline const struct ping_interface *ping_find_net(const struct ping *ping, net_id net)
+{
+    const struct ping_interface *found = NULL;
+
+    for (uint32_t i = 0; i < ping->count; i++) {
+        const struct ping_interface *interface = &ping->interfaces[i];
+
+        if (nid_net(&interface->nid) == net && (!found || (interface->up && !found->up)))
+            found = interface;
+    }
+    return found;
+}
+
+static inline bool gateway_forwards(const struct gateway_facts *gateway)
+{
+    return gateway->ping_status == 0 && !(gateway->ping.features & PING_ROUTING_DISABLED);
+}

@@ -13,6 +13,7 @@ struct examination {
     uint32_t timeout_ms; /* of each step towards the peer */
     struct host_facts host;
     struct peer_facts peer;
+    struct route_facts routes;
 };
 
 /* host.c. `config_path` and `socket_path` may be NULL, for the defaults. */
@@ -26,6 +27,12 @@ void consult_daemon(struct examination *examination, const char *socket_path);
 json_t *ask_daemon(const struct examination *examination, const char *command,
                    const struct nid *nid);
 
+/* Likewise, and frees the request. */
+json_t *ask_daemon_with(const struct examination *examination, json_t *request);
+
+/* Zeros if the key holds no NID. */
+struct nid nid_in(const json_t *object, const char *key);
+
 /* dry_run.c */
 void dry_run_daemon(struct examination *examination);
 
@@ -37,6 +44,24 @@ struct known_peer *host_add_peer(struct host_facts *host, size_t count);
 
 /* peer.c, after gather_host(). */
 void gather_peer(struct examination *examination, const struct nid *nid);
+
+/* Gets the memory that daemon_ping() needs. Returns false, with the cause in the facts, if it
+ * cannot. */
+bool create_sink(struct examination *examination);
+
+/* Returns 0 or a negative errno. */
+int daemon_ping(const struct examination *examination, const struct nid *local,
+                const struct nid *remote, uint32_t sink_size, struct ping *ping);
+
+/* The nth of those that work on the NID's network, as the daemon pairs rails. NULL if none does. */
+const struct interface_facts *local_for(const struct host_facts *host, const struct nid *nid,
+                                        unsigned nth);
+
+/* route.c, after gather_host(). Returns false for a NID that gather_peer() is for. */
+bool gather_routes(struct examination *examination, const struct nid *nid);
+
+/* On a router, after gather_peer(): what has been forwarded to and from that peer. */
+void gather_forwarding(struct examination *examination);
 
 /* call.c: TCP without the daemon. These return 0 or a negative errno. */
 struct call {

@@ -18,6 +18,7 @@ static void load_config(struct examination *examination, const char *path)
     host->config_note = examination->config.note;
     host->port = (uint16_t)config_lnd_setting(&examination->config, "accept_port");
     host->workers = examination->config.workers;
+    host->is_router = examination->config.routing;
 }
 
 void gather_host(struct examination *examination, const char *config_path, const char *socket_path)

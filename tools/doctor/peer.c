@@ -18,8 +18,8 @@ static int await_reply(struct efalnet *net, const struct efalnet_transfer *get, 
     return ping_decode(reply.data, reply.length, ping) ? -EPROTO : 0;
 }
 
-static int daemon_ping(const struct examination *examination, const struct nid *local,
-                       const struct nid *remote, uint32_t sink_size, struct ping *ping)
+int daemon_ping(const struct examination *examination, const struct nid *local,
+                const struct nid *remote, uint32_t sink_size, struct ping *ping)
 {
     const struct efalnet_transfer get = {
         .region = examination->sink,
@@ -35,9 +35,8 @@ static int daemon_ping(const struct examination *examination, const struct nid *
     return await_reply(examination->net, &get, ping);
 }
 
-/* The nth of those that work on the NID's network, as the daemon pairs rails. NULL if none does. */
-static const struct interface_facts *local_for(const struct host_facts *host, const struct nid *nid,
-                                               unsigned nth)
+const struct interface_facts *local_for(const struct host_facts *host, const struct nid *nid,
+                                        unsigned nth)
 {
     const struct interface_facts *fitting[INTERFACES_MAX];
     unsigned count = 0;
@@ -154,18 +153,25 @@ static void add_rail(struct examination *examination, const struct nid *remote)
         try_rail(examination, rail);
 }
 
+bool create_sink(struct examination *examination)
+{
+    struct outcome *sink = &examination->peer.sink;
+
+    sink->status =
+        efalnet_region_create(examination->net, READ_SIZE, EFALNET_REGION_SINK, &examination->sink);
+    if (sink->status)
+        error_format(&sink->error, "%s", efalnet_error());
+    return sink->status == 0;
+}
+
 void gather_peer(struct examination *examination, const struct nid *nid)
 {
     struct peer_facts *peer = &examination->peer;
 
     peer->asked = *nid;
     peer->connect_status = peer->ping_status = NOT_TRIED;
-    if (examination->net &&
-        (peer->sink.status = efalnet_region_create(examination->net, READ_SIZE, EFALNET_REGION_SINK,
-                                                   &examination->sink))) {
-        error_format(&peer->sink.error, "%s", efalnet_error());
+    if (examination->net && !create_sink(examination))
         return;
-    }
     if (nid->type == NET_TYPE_TCP)
         peer->host = *nid;
     else

@@ -60,6 +60,7 @@ struct host_facts {
     bool config_is_absent; /* the default one, which need not exist */
     uint16_t port;
     unsigned workers;
+    bool is_router;
 
     struct outcome daemon;
     int pid;
@@ -99,6 +100,15 @@ static inline const struct interface_facts *host_tcp0(const struct host_facts *h
             return &host->interfaces[i];
     }
     return NULL;
+}
+
+static inline bool host_has_net(const struct host_facts *host, net_id net)
+{
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (host->interfaces[i].net == net)
+            return true;
+    }
+    return false;
 }
 
 /* Where a node with the TCP NID `own` looks for the host of a small NID. */
