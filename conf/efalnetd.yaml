@@ -35,6 +35,10 @@
 #    hop: 1
 #    priority: 0
 
+# Makes this node a router between its networks.
+#routing:
+#  enable: 1
+
 # Which paths to prefer; 0 is the highest priority. Without rules, EFA comes before TCP.
 #udsp:
 #  - src: efa
