@@ -45,16 +45,24 @@ int verbs_device_fd(const struct verbs_device *device)
     return device->context->async_fd;
 }
 
+void verbs_device_check(struct verbs_device *device)
+{
+    if (device->provider->responds && !device->provider->responds(device))
+        device->lost = true;
+}
+
 bool verbs_device_is_lost(struct verbs_device *device)
 {
     struct ibv_async_event event;
 
     if (verbs_device_fd(device) < 0)
-        return false;
+        return device->lost;
     while (ibv_get_async_event(device->context, &event) == 0) {
-        device->lost |= event.event_type == IBV_EVENT_DEVICE_FATAL;
+        if (event.event_type == IBV_EVENT_DEVICE_FATAL)
+            device->lost = true;
         ibv_ack_async_event(&event);
     }
-    device->lost |= errno == EIO;
+    if (errno == EIO)
+        device->lost = true;
     return device->lost;
 }

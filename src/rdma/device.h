@@ -44,7 +44,8 @@ enum verbs_access {
 
 struct verbs_mr {
     struct ibv_mr *mr;
-    uint32_t key;  /* the lkey or the rkey, by its access */
+    uint32_t key; /* the lkey or the rkey, by its access */
+    bool is_remote;
     uint64_t base; /* the address by which the device knows the first byte */
 };
 
@@ -55,7 +56,11 @@ struct verbs_mr {
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error);
 
-/* When this returns, the device touches the memory no more, also for a READ that it had begun. */
+/*
+ * When this returns, the device touches the memory no more, also for a READ that it had begun. If
+ * the device refuses to drop an rkey, it counts as lost, and this waits until its QPs are
+ * destroyed.
+ */
 void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr);
 
 /* The reference-counted AH of a GID. A worker may use it while it holds a reference. */
@@ -67,6 +72,9 @@ void verbs_ah_release(struct verbs_device *device, struct verbs_ah *ah);
 
 /* Readable when the device has an event for verbs_device_is_lost(); -1 if it never has one. */
 int verbs_device_fd(const struct verbs_device *device);
+
+/* Sends the device a command, and counts it as lost if it takes none. This can block for 30 s. */
+void verbs_device_check(struct verbs_device *device);
 
 /* Takes the device's events, and says whether it has failed for good. Never blocks. */
 bool verbs_device_is_lost(struct verbs_device *device);

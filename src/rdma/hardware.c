@@ -219,6 +219,20 @@ static void close_device(struct verbs_device *device)
     ibv_close_device(device->context);
 }
 
+/*
+ * The driver raises no event for a device that has reset or hung. The next admin command fails with
+ * ETIME, and all later ones with ENODEV. Queries are served from a cache, so this allocates a PD.
+ */
+static bool responds(struct verbs_device *device)
+{
+    struct ibv_pd *pd = ibv_alloc_pd(device->context);
+
+    if (!pd)
+        return errno != ETIME && errno != ENODEV && errno != EIO;
+    ibv_dealloc_pd(pd);
+    return true;
+}
+
 static int create_cq(struct ibv_context *context, uint32_t entries, struct verbs_pair *pair)
 {
     struct ibv_cq_init_attr_ex attributes = {.cqe = entries, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN};
@@ -328,6 +342,7 @@ const struct verbs_provider verbs_hardware_provider = {
     .close = close_device,
     .create_pair = create_pair,
     .destroy_pair = destroy_pair,
+    .responds = responds,
     .reg_mr_iova = ibv_reg_mr_iova,
     .dereg_mr = ibv_dereg_mr,
     .create_ah = ibv_create_ah,

@@ -15,6 +15,9 @@
 /* Bases stay in the range of ordinary addresses, which is what other programs give the device. */
 #define BASE_END (UINT64_C(1) << 47)
 
+#define RETRIES 3
+#define RETRY_MICROSECONDS 10000
+
 /* What the kernel counts against the memlock limit: every MR of every real device, in full. */
 static _Atomic uint64_t pinned_bytes;
 
@@ -79,19 +82,39 @@ int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
         return registration_failed(device, memory, length, errno, error);
     atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),
                               memory_order_relaxed);
-    *mr = (struct verbs_mr){.mr = made, .key = remote ? made->rkey : made->lkey, .base = base};
+    *mr = (struct verbs_mr){
+        .mr = made, .key = remote ? made->rkey : made->lkey, .is_remote = remote, .base = base};
     return 0;
+}
+
+/* Returns 0 or an errno. */
+static int deregister_with_retries(struct verbs_device *device, struct ibv_mr *mr)
+{
+    int cause = device->provider->dereg_mr(mr);
+
+    for (unsigned retries = 0; cause && retries < RETRIES; retries++) {
+        usleep(RETRY_MICROSECONDS);
+        cause = device->provider->dereg_mr(mr);
+    }
+    return cause;
 }
 
 void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr)
 {
     uint64_t pinned = bytes_to_pin(device, mr->mr->addr, mr->mr->length);
-    int cause = device->provider->dereg_mr(mr->mr);
+    int cause = deregister_with_retries(device, mr->mr);
 
     if (cause)
         log_error("%s did not deregister the MR with key %#" PRIx32 ": %s; check dmesg",
                   device->info.name, mr->key, strerror(cause));
-    else
+    /* Only our own WRs use an lkey. A peer can use an rkey for as long as we have a QP. */
+    if (cause && mr->is_remote) {
+        device->lost = true;
+        while (device->qp_count)
+            usleep(RETRY_MICROSECONDS);
+        cause = device->provider->dereg_mr(mr->mr);
+    }
+    if (!cause)
         atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
     mr->mr = NULL;
 }

@@ -23,7 +23,8 @@ struct verbs_device {
     struct verbs_device_info info;
     struct verbs_limits limits;
     bool can_limit_retries;
-    bool lost;
+    _Atomic bool lost;
+    _Atomic unsigned qp_count;
     struct rcu_table *ahs;
     uint64_t next_base; /* the IOVA of the next remote MR; 0 before the first */
 };
@@ -42,6 +43,8 @@ struct verbs_provider {
     int (*create_pair)(struct verbs_device *device, const struct verbs_qp_options *options,
                        struct verbs_pair *pair, struct error *error);
     void (*destroy_pair)(struct verbs_pair *pair);
+    /* Whether the device still runs commands. NULL for one that cannot fail so. */
+    bool (*responds)(struct verbs_device *device);
 
     /* As the libibverbs calls of these names. */
     struct ibv_mr *(*reg_mr_iova)(struct ibv_pd *pd, void *memory, size_t length, uint64_t iova,

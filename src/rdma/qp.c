@@ -143,6 +143,7 @@ static int start(struct verbs_qp *qp, struct error *error)
         status = device->provider->create_pair(device, &qp->options, &qp->pair, error);
     if (status < 0)
         return status;
+    device->qp_count++;
     qp->qp = device->provider->qp_to_qp_ex(qp->pair.qp);
     init_slots(qp);
     status = post_receives(qp);
@@ -195,8 +196,10 @@ void verbs_qp_destroy(struct verbs_qp *qp)
 {
     if (qp->batch)
         ibv_wr_abort(qp->qp);
-    if (qp->qp)
+    if (qp->qp) {
         qp->device->provider->destroy_pair(&qp->pair);
+        qp->device->qp_count--;
+    }
     if (qp->frames_mr.mr)
         verbs_mr_deregister(qp->device, &qp->frames_mr);
     if (qp->frames)

@@ -65,7 +65,7 @@ enum verbs_result {
     VERBS_OK,
     VERBS_RNR,         /* not delivered: no receive was posted */
     VERBS_NO_SUCH_QP,  /* not delivered: the peer has stopped or restarted */
-    VERBS_UNREACHABLE, /* not delivered: the peer never answered */
+    VERBS_UNREACHABLE, /* perhaps delivered: the peer never answered, or its answers are blocked */
     VERBS_SILENT,      /* perhaps delivered: the peer stopped answering */
     VERBS_REFUSED,     /* the peer's device refused the key, the range, the length or us */
     VERBS_LOCAL_ERROR, /* our device or QP failed */

@@ -6,14 +6,20 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* How long a revocation waits for the other grants. Their peers' READs fail after that. */
+#define DRAIN_TIME (2 * SECOND)
+
 struct verbs_rkey {
     struct verbs_mr mr;
     struct verbs_region *region;
     _Atomic uint32_t references; /* one for each grant, and one while workers can find it */
 
     /* The registrar's. */
+    bool is_retired;
     struct cds_list_head revoked_grants;
     struct rcu_callback grace;
+    struct task unlisted;
+    struct timer drain_limit;
     struct task drained;
 };
 
@@ -50,17 +56,12 @@ int verbs_region_register(struct verbs_region *region, enum verbs_access access,
     return status;
 }
 
-static void destroy_rkey(struct verbs_rkey *rkey)
-{
-    verbs_mr_deregister(rkey->region->device, &rkey->mr);
-    free(rkey);
-}
-
 void verbs_region_deregister(struct verbs_region *region)
 {
     if (region->remote) {
         assert(region->remote->references == 1);
-        destroy_rkey(region->remote);
+        verbs_mr_deregister(region->device, &region->remote->mr);
+        free(region->remote);
     }
     if (region->has_local)
         verbs_mr_deregister(region->device, &region->local);
@@ -95,20 +96,36 @@ bool verbs_grant(struct verbs_region *region, const uint8_t *data, struct verbs_
 }
 
 /* The region is still there, since the messages of the revoked grants use it. */
-static void rkey_drained(struct task *task)
+static void finish_revocations(struct verbs_rkey *rkey)
 {
-    struct verbs_rkey *rkey = CONTAINER_OF(task, struct verbs_rkey, drained);
-    struct cds_list_head grants;
     struct cds_list_head *node;
 
-    assert(rkey->references == 0 && !cds_list_empty(&rkey->revoked_grants));
-    list_take_all(&rkey->revoked_grants, &grants);
-    destroy_rkey(rkey);
-    while ((node = list_pop(&grants))) {
+    if (rkey->mr.mr) {
+        assert(!cds_list_empty(&rkey->revoked_grants));
+        rcu_sleep_begin();
+        verbs_mr_deregister(rkey->region->device, &rkey->mr);
+        rcu_sleep_end();
+    }
+    while ((node = list_pop(&rkey->revoked_grants))) {
         struct verbs_grant *grant = CONTAINER_OF(node, struct verbs_grant, node);
 
         worker_post(grant->worker, &grant->task, grant->revoked);
     }
+}
+
+static void rkey_drained(struct task *task)
+{
+    struct verbs_rkey *rkey = CONTAINER_OF(task, struct verbs_rkey, drained);
+
+    assert(rkey->references == 0);
+    worker_timer_cancel(&rkey->drain_limit);
+    finish_revocations(rkey);
+    free(rkey);
+}
+
+static void drain_time_ended(struct timer *timer)
+{
+    finish_revocations(CONTAINER_OF(timer, struct verbs_rkey, drain_limit));
 }
 
 static void release(struct verbs_rkey *rkey)
@@ -125,9 +142,22 @@ void verbs_grant_end(struct verbs_grant *grant)
     release(rkey);
 }
 
+/* No worker can make another grant under the rkey now. */
+static void rkey_unlisted(struct task *task)
+{
+    struct verbs_rkey *rkey = CONTAINER_OF(task, struct verbs_rkey, unlisted);
+
+    rkey->drain_limit.run = drain_time_ended;
+    if (rkey->references > 1)
+        worker_timer_ensure(rkey->region->registrar, &rkey->drain_limit, DRAIN_TIME);
+    release(rkey);
+}
+
 static void grace_ended(struct rcu_callback *callback)
 {
-    release(CONTAINER_OF(callback, struct verbs_rkey, grace));
+    struct verbs_rkey *rkey = CONTAINER_OF(callback, struct verbs_rkey, grace);
+
+    worker_post(rkey->region->registrar, &rkey->unlisted, rkey_unlisted);
 }
 
 static void retire_rkey(struct task *task)
@@ -135,7 +165,8 @@ static void retire_rkey(struct task *task)
     struct verbs_grant *grant = CONTAINER_OF(task, struct verbs_grant, task);
     struct verbs_rkey *rkey = grant->rkey;
 
-    grant->retired_rkey = cds_list_empty(&rkey->revoked_grants);
+    grant->retired_rkey = !rkey->is_retired;
+    rkey->is_retired = true;
     if (grant->retired_rkey) {
         assert(rkey->region->remote == rkey);
         atomic_store_explicit(&rkey->region->remote, NULL, memory_order_relaxed);
@@ -143,6 +174,8 @@ static void retire_rkey(struct task *task)
     }
     cds_list_add_tail(&grant->node, &rkey->revoked_grants);
     verbs_grant_end(grant);
+    if (!rkey->mr.mr) /* only this thread frees the rkey */
+        finish_revocations(rkey);
 }
 
 void verbs_grant_revoke(struct verbs_grant *grant, struct worker *worker,

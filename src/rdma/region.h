@@ -3,7 +3,7 @@
  *
  * The kernel makes an rkey for each transfer. In userspace that would block on firmware, so all the
  * grants of a region share one. To revoke a grant, that rkey is retired, and is deregistered once
- * the other grants under it have ended. Later grants get a new one.
+ * the other grants under it have ended, or after 2 s. Later grants get a new one.
  */
 #pragma once
 

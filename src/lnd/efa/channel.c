@@ -6,17 +6,26 @@
 
 static void report_broken(struct task *task)
 {
-    struct lnet_ni *ni = CONTAINER_OF(task, struct efa_channel, report)->ni;
+    const struct efa_channel *channel = CONTAINER_OF(task, struct efa_channel, report);
 
-    efa_ni_fail(ni, "a queue pair has failed");
-    lnet_ni_put(ni, ni->node->control);
+    efa_ni_fail(channel->ni, channel->failure);
+    lnet_ni_put(channel->ni, channel->ni->node->control);
+}
+
+COLD void efa_channel_fail(struct efa_channel *channel, const char *cause)
+{
+    if (channel->failure)
+        return;
+    channel->failure = cause;
+    lnet_ni_get(channel->ni, efa_channel_owner(channel));
+    worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
 }
 
 bool efa_channel_has_frame(const struct efa_channel *channel,
                            const struct verbs_completion *receive)
 {
     /* A broken QP flushes all its receives, which says nothing about any peer. */
-    if (receive->result != VERBS_OK && !channel->broken)
+    if (receive->result != VERBS_OK && !channel->failure)
         lnet_count_malformed(efa_channel_owner(channel), channel->ni, NULL,
                              verbs_explain(receive->vendor_error));
     return receive->result == VERBS_OK;
@@ -50,11 +59,8 @@ static bool poll_queue(struct poller *poller)
     size_t count = verbs_qp_poll(channel->qp, completions, COMPLETIONS_PER_POLL);
 
     /* Checked even with no completion: a QP that refuses its receives gives none. */
-    if (!channel->broken && verbs_qp_is_broken(channel->qp)) {
-        channel->broken = true;
-        lnet_ni_get(channel->ni, efa_channel_owner(channel));
-        worker_post(&channel->ni->node->control->loop, &channel->report, report_broken);
-    }
+    if (verbs_qp_is_broken(channel->qp))
+        efa_channel_fail(channel, "a queue pair has failed");
     if (count > 0)
         channel->complete(channel, completions, count);
     return count > 0;

@@ -17,7 +17,7 @@ struct efa_channel {
     struct timer withhold_timer; /* while a fault rule keeps receives unposted */
     uint64_t withhold_fault_id;
     struct task start;
-    bool broken;
+    const char *failure; /* why it takes the NI down, or NULL */
     struct task report;
 };
 
@@ -28,6 +28,9 @@ void efa_channel_start(struct efa_channel *channel);
 
 /* On the worker, or on the control thread if the worker is stopped. It may be repeated. */
 void efa_channel_close(struct efa_channel *channel);
+
+/* On the worker: has the control thread take the NI down. `cause` is a constant. */
+void efa_channel_fail(struct efa_channel *channel, const char *cause);
 
 /* Whether a receive completion holds a frame. A failed one is counted. */
 bool efa_channel_has_frame(const struct efa_channel *channel,

@@ -29,6 +29,9 @@ struct efa_ni {
     uint64_t epoch;
     struct efa_manager manager;
     ev_io device_events;
+    struct timer check_timer;
+    struct task check;
+    bool is_being_checked; /* the registrar has `check` */
 
     /* The source of an empty REPLY. The kernel READs even that, so it needs a valid rkey. */
     void *blank_page;

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define DEVICE_CHECK_INTERVAL (2 * SECOND)
+
 static struct efa_ni *from_lnet(struct lnet_ni *ni)
 {
     return CONTAINER_OF(ni, struct efa_ni, lnet);
@@ -35,6 +37,7 @@ static void stop_queue(struct lnet_ni_queue *queue)
 static void stop(struct lnet_ni *ni)
 {
     ev_io_stop(ni->node->control->loop.loop, &from_lnet(ni)->device_events);
+    worker_timer_cancel(&from_lnet(ni)->check_timer);
     efa_manager_close(from_lnet(ni));
     lnet_ni_call_queues(ni, stop_queue);
 }
@@ -45,13 +48,50 @@ void efa_ni_fail(struct lnet_ni *ni, const char *cause)
     stop(ni);
 }
 
+static void fail_if_lost(struct efa_ni *ni)
+{
+    if (ni->manager.channel.qp && verbs_device_is_lost(ni->device))
+        efa_ni_fail(&ni->lnet, "the device has failed or has been removed");
+}
+
 static void take_device_events(struct ev_loop *loop, ev_io *watcher, int events)
 {
-    struct efa_ni *ni = CONTAINER_OF(watcher, struct efa_ni, device_events);
-
     (void)loop, (void)events;
-    if (verbs_device_is_lost(ni->device))
-        efa_ni_fail(&ni->lnet, "the device has failed or has been removed");
+    fail_if_lost(CONTAINER_OF(watcher, struct efa_ni, device_events));
+}
+
+static void check_ended(struct task *task)
+{
+    struct efa_ni *ni = CONTAINER_OF(task, struct efa_ni, check);
+
+    ni->is_being_checked = false;
+    fail_if_lost(ni);
+    lnet_ni_put(&ni->lnet, ni->lnet.node->control);
+}
+
+/* On the registrar, since a dead device makes this block. */
+static void check_device(struct task *task)
+{
+    struct efa_ni *ni = CONTAINER_OF(task, struct efa_ni, check);
+
+    rcu_sleep_begin();
+    verbs_device_check(ni->device);
+    rcu_sleep_end();
+    worker_post(efa_control(ni), task, check_ended);
+}
+
+/* No event tells of a reset, or of an rkey that the registrar could not deregister. */
+static void watch_device(struct timer *timer)
+{
+    struct efa_ni *ni = CONTAINER_OF(timer, struct efa_ni, check_timer);
+
+    worker_timer_ensure(efa_control(ni), timer, DEVICE_CHECK_INTERVAL);
+    if (!ni->is_being_checked) {
+        ni->is_being_checked = true;
+        lnet_ni_get(&ni->lnet, ni->lnet.node->control);
+        worker_post(&ni->lnet.node->registrar.loop, &ni->check, check_device);
+    }
+    fail_if_lost(ni);
 }
 
 static bool is_busy(struct lnet_ni_queue *lnet)
@@ -187,6 +227,9 @@ int efa_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
         ev_io_init(&ni->device_events, take_device_events, verbs_device_fd(ni->device), EV_READ);
         ev_io_start(efa_control(ni)->loop, &ni->device_events);
     }
+    ni->check_timer.run = watch_device;
+    if (ni->lnet.is_hardware)
+        worker_timer_ensure(efa_control(ni), &ni->check_timer, DEVICE_CHECK_INTERVAL);
     efa_channel_start(&ni->manager.channel);
     for (unsigned i = 0; i < ni->lnet.queue_count; i++)
         efa_channel_start(&ni_queue_at(&ni->lnet, i)->channel);

@@ -221,7 +221,7 @@ static void request_failed(struct efa_transfer *transfer, enum verbs_result resu
         return;
     }
     lnd_peer_report_failure(&peer->lnet);
-    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+    if (result == VERBS_NO_SUCH_QP)
         efa_transfer_fail_unsent(transfer, -EHOSTUNREACH);
     else
         efa_transfer_abort(transfer, -ECOMM);
@@ -254,7 +254,7 @@ COLD static void step_failed(struct efa_transfer *transfer,
         return;
     }
     /* An answer is never resent: in a kernel, a duplicate would end another transfer. */
-    if (result == VERBS_NO_SUCH_QP || result == VERBS_UNREACHABLE)
+    if (result == VERBS_NO_SUCH_QP)
         mark_undelivered(transfer);
     efa_transfer_abort(transfer, -ECOMM);
 }

@@ -15,6 +15,9 @@
 /* How much longer an answer waits for an AH. The kernel waits for the answer for ever. */
 #define AH_WAIT_TIME (500 * SECOND)
 
+/* A device ends a READ from a dead peer by itself. One that is posted for this long is stuck. */
+#define READ_TIME_MAX (30 * SECOND)
+
 /* Random, so that an answer to a request from before our restart finds no transfer. */
 static uint64_t first_id(struct efa_queue *queue, const struct efa_transfer *transfer)
 {
@@ -228,9 +231,6 @@ static int overdue(struct efa_transfer *transfer)
 {
     const struct lnet_worker *worker = transfer->peer->lnet.queue->owner;
 
-    /* The device may still write the sink of a posted READ, so only its completion ends that. */
-    if (transfer->step == EFA_READ && transfer->posted)
-        return 0;
     if (transfer->message)
         return lnet_message_overdue(transfer->message, worker, transfer->epoch != 0);
     nanos deadline = transfer->step == EFA_AWAIT_DONE ? transfer->posted_at + IDLE_DONE_TIME
@@ -295,8 +295,12 @@ static void check(struct efa_transfer *transfer, void *unused)
     int status = overdue(transfer);
 
     (void)unused;
-    if (status)
+    /* The device may write the sink of a posted READ until it completes or its QP is destroyed. */
+    if (status && !(transfer->step == EFA_READ && transfer->posted))
         efa_transfer_expire(transfer, status);
+    else if (status && efa_now(transfer->peer) - transfer->posted_at >= READ_TIME_MAX)
+        efa_channel_fail(&efa_queue_of(transfer->peer)->channel,
+                         "the device does not complete a READ");
     else
         check_progress(transfer);
 }

@@ -285,12 +285,12 @@ void lnet_node_halt(struct lnet_node *node)
     lnet_node_begin_stop(node);
     for (unsigned i = 0; i < node->settings.workers; i++)
         worker_join_thread(&node->workers[i].loop);
-    worker_join_thread(&node->registrar.loop);
     node->halted = true;
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
         if (node->nis[i]->lnd->stop)
             node->nis[i]->lnd->stop(node->nis[i]);
     }
+    worker_join_thread(&node->registrar.loop); /* which may be waiting for an NI to stop */
     /* What LNet itself holds ends at its next sweep, so the clock is moved on. */
     do
         run_until_idle(node, SECOND);

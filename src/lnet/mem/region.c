@@ -41,7 +41,9 @@ static void register_region(struct task *task)
     struct lnet_registrar *registrar = &request->ni->node->registrar;
     struct error error;
 
+    rcu_sleep_begin();
     request->status = add_registration(request, &error);
+    rcu_sleep_end();
     if (request->status)
         log_limited(&registrar->log_limit, registrar->loop.now, "a transfer fails: %s", error.text);
     worker_post(request->worker, task, request->done);
@@ -83,7 +85,9 @@ static void remove_region(struct task *task)
 {
     struct lnet_region *region = CONTAINER_OF(task, struct lnet_region, removal);
 
+    rcu_sleep_begin();
     deregister_everywhere(region);
+    rcu_sleep_end();
     worker_post(region->owner, task, report_removed);
 }
 
@@ -102,8 +106,10 @@ void lnet_regions_deregister(struct lnet_ni *ni)
 {
     struct lnet_region *region;
 
+    rcu_sleep_begin();
     cds_list_for_each_entry(region, &ni->node->registrar.regions, node)
         deregister(region, ni->index);
+    rcu_sleep_end();
 }
 
 int lnet_registrar_init(struct lnet_registrar *registrar, nanos now, struct error *error)

@@ -57,7 +57,7 @@ struct lnet_region {
     void (*removed)(struct lnet_region *region);
 };
 
-/* The thread that registers and deregisters memory. */
+/* The thread that registers and deregisters memory. It is offline for RCU while it blocks. */
 struct lnet_registrar {
     struct worker loop;
     struct cds_list_head regions; /* those that have a table of registrations */

@@ -3,10 +3,12 @@
 #include "modelled.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MIB (1 << 20)
 #define BOTH_WAYS (EFALNET_REGION_SOURCE | EFALNET_REGION_SINK)
@@ -170,6 +172,71 @@ Test(daemon, a_region_past_the_memlock_limit_fails_its_transfers_alone)
     ASSERT_CONTAINS(daemon_log(daemon), "the memlock limit is 131072 KiB");
     exchange(bystander, peer, daemon_nid(peer, "efa"));
     exchange(greedy, peer, daemon_nid(peer, "efa"));
+}
+
+/* Starts a daemon whose device then has one of the model's faults, until "fault" is unlinked. */
+static struct daemon *start_with_fault(const char *fault)
+{
+    struct daemon *daemon = start(1, text_of(",%s=%s", fault, scratch_path("fault")), NULL);
+
+    close(creat(scratch_path("fault"), 0600));
+    return daemon;
+}
+
+static struct efalnet *begin_large_put(const struct daemon *from, const struct daemon *to,
+                                       struct efalnet_region **region)
+{
+    struct efalnet *net = daemon_open(from);
+
+    MUST(efalnet_region_create(net, MIB, BOTH_WAYS, region));
+    MUST(efalnet_queue_put(net, &(struct efalnet_transfer){.region = *region,
+                                                           .length = MIB,
+                                                           .target = daemon_nid(to, "efa"),
+                                                           .portal = PORTAL + 9}));
+    cr_assert_eq(efalnet_wait(net, &(struct efalnet_event){0}, 1, 0), 0);
+    return net;
+}
+
+Test(daemon, a_slow_registration_holds_up_only_the_transfer_that_needs_it)
+{
+    struct daemon *daemon = start_with_fault("slow_rkeys");
+    struct daemon *peer = start(2, "", NULL);
+    struct efalnet_region *region;
+    struct efalnet *slow = begin_large_put(daemon, peer, &region);
+    const struct efalnet_nid nid = daemon_nid(daemon, "efa");
+    struct efalnet *sender = daemon_open(peer);
+    struct efalnet_inbox *inbox;
+    struct efalnet_event event;
+
+    process_await(daemon->process, "a registration blocks");
+    MUST(efalnet_inbox_open(daemon_open(daemon), PORTAL, 1, 0, &inbox));
+    cr_assert_eq(efalnet_put(sender, &nid, PORTAL, 1, "hi", 2), 2);
+    cr_assert_eq(efalnet_receive(inbox, zeroed(2), 2, NULL, PATIENCE_MS), 2);
+    efalnet_inbox_close(inbox);
+    cr_assert_eq(json_array_size(efa_interfaces(daemon)), 1);
+    cr_assert_eq(efalnet_wait(slow, &event, 1, 0), 0);
+
+    unlink(scratch_path("fault"));
+    cr_assert_eq(efalnet_wait(slow, &event, 1, PATIENCE_MS), 1);
+    cr_assert_eq(event.status, -ENODATA);
+}
+
+Test(daemon, memory_whose_rkey_cannot_be_deregistered_is_kept_until_the_qps_have_gone)
+{
+    struct daemon *daemon = start_with_fault("stuck_rkeys");
+    struct efalnet_region *region;
+    struct efalnet *net = begin_large_put(daemon, start(2, "", NULL), &region);
+
+    cr_assert_eq(efalnet_wait(net, &(struct efalnet_event){0}, 1, PATIENCE_MS), 1);
+    MUST(efalnet_region_destroy(region));
+    process_await(daemon->process, "is out of use");
+    ASSERT_CONTAINS(daemon_log(daemon), "did not deregister");
+    /* The model aborts the daemon if it closes the device with that MR left. */
+}
+
+Test(daemon, a_device_that_has_stopped_taking_commands_is_taken_out_of_use)
+{
+    process_await(start_with_fault("dead")->process, "is out of use: the device has failed");
 }
 
 Test(daemon, workers_past_the_qp_limit_stop_the_start)

@@ -18,6 +18,7 @@
 #define PORT 1
 #define FIRST_PRIVILEGED_QKEY UINT32_C(0x80000000)
 #define SENDS_PER_DOORBELL 16
+#define COMPLETION_VECTORS 4
 
 struct context {
     atomic_int fd_after; /* the descriptor plus 1, or 0 if the place is free */
@@ -33,6 +34,7 @@ struct object {
     unsigned users;
     uint32_t number; /* of a key or an address handle */
     size_t pinned;
+    bool is_rkey;
     struct model_cq cq;
     struct model_qp qp;
 };
@@ -54,6 +56,11 @@ static int commands_before_refusal = -1;
 static void *user_pointer(uint64_t value)
 {
     return (void *)(uintptr_t)value; /* NOLINT(performance-no-int-to-ptr): the ABI has no other */
+}
+
+static bool exists(const char *path)
+{
+    return path && access(path, F_OK) == 0;
 }
 
 /* Appends to the response: first the core's part, then EFA's. */
@@ -140,7 +147,8 @@ static int get_context(struct call *call)
 
     if (fd < 0)
         return fd;
-    RESPOND(call, ib_uverbs_get_context_resp, .async_fd = fd, .num_comp_vectors = 1);
+    RESPOND(call, ib_uverbs_get_context_resp, .async_fd = fd,
+            .num_comp_vectors = COMPLETION_VECTORS);
     return RESPOND(call, efa_ibv_alloc_ucontext_resp,
                    .cmds_supp_udata_mask =
                        EFA_USER_CMDS_SUPP_UDATA_QUERY_DEVICE | EFA_USER_CMDS_SUPP_UDATA_CREATE_AH,
@@ -205,6 +213,8 @@ static int create_pd(struct call *call)
 {
     int status = is_full(call, MODEL_PD) ? -ENOMEM : 0;
 
+    if (exists(call->device->dead))
+        return -ENODEV; /* the driver has closed its admin queue */
     if (call->device->counts[MODEL_PD] == 0)
         status = model_hardware_start(call->device);
     if (status < 0)
@@ -252,6 +262,7 @@ static int create_key(struct call *call)
     size_t page = getpagesize();
     struct object key = {.kind = MODEL_KEY,
                          .uses = {find(call, MODEL_PD, request->pd_handle)},
+                         .is_rkey = request->access_flags & IBV_ACCESS_REMOTE_READ,
                          .pinned = roundup(request->start % page + request->length, page)};
     int status = check_key(call, key.pinned);
 
@@ -268,6 +279,8 @@ static int destroy_key(struct call *call)
     const struct ib_uverbs_dereg_mr *request = call->request;
     struct object *key = find(call, MODEL_KEY, request->mr_handle);
 
+    if (key->is_rkey && call->device->counts[MODEL_QP] && exists(call->device->stuck_rkeys))
+        return -EINVAL;
     soft_key_destroy(call->device->soft, key->number);
     pinned_bytes -= key->pinned;
     return drop(call, key);
@@ -316,12 +329,14 @@ static int create_cq(struct call *call)
     struct object *object;
     struct model_cq *cq;
 
-    if (request->cqe == 0 || request->cqe > largest_cq(call->device) ||
+    if (request->comp_vector >= COMPLETION_VECTORS || request->cqe == 0 ||
+        request->cqe > largest_cq(call->device) ||
         efa->cq_entry_size != sizeof(struct ring_completion) || efa->num_sub_cqs != MODEL_SIDES)
         return -EINVAL;
     if (is_full(call, MODEL_CQ) || call->device->counts[MODEL_PD] == 0)
         return -ENOMEM;
     object = add(call, &(struct object){.kind = MODEL_CQ});
+    call->device->vectors_used |= 1U << request->comp_vector;
     cq = &object->cq;
     cq->depth = request->cqe;
     cq->ring = model_ring_create(MODEL_SIDES * sizeof(struct ring_completion) * cq->depth);
@@ -519,12 +534,26 @@ static int run(const struct command *command, struct call *call)
     return command->run(call);
 }
 
+/* Firmware serves other commands meanwhile, so the lock is not held. */
+static void delay_registration(const struct call *call)
+{
+    const struct ib_uverbs_reg_mr *request = call->request;
+
+    if (!(request->access_flags & IBV_ACCESS_REMOTE_READ) || !exists(call->device->slow_rkeys))
+        return;
+    fputs("EFA model: a registration blocks\n", stderr);
+    while (exists(call->device->slow_rkeys))
+        usleep(1000);
+}
+
 int model_driver_command(int fd, const void *command)
 {
     const struct ib_uverbs_cmd_hdr *header = command;
     struct call call = unpack(context_of(fd), header);
     int status = -EOPNOTSUPP;
 
+    if (header->command == IB_USER_VERBS_CMD_REG_MR)
+        delay_registration(&call);
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
         if (commands[i].number == header->command)

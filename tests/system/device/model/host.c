@@ -71,6 +71,12 @@ static void apply_setting(struct model_device *device, const char *key, const ch
         device->limits[MODEL_ADDRESS] = number;
     else if (strcmp(key, "keys") == 0)
         device->limits[MODEL_KEY] = number;
+    else if (strcmp(key, "dead") == 0)
+        device->dead = value;
+    else if (strcmp(key, "slow_rkeys") == 0)
+        device->slow_rkeys = value;
+    else if (strcmp(key, "stuck_rkeys") == 0)
+        device->stuck_rkeys = value;
     else if (strcmp(key, "foreign") == 0)
         device->is_foreign = true;
     else if (strcmp(key, "forbidden") == 0)

@@ -44,7 +44,12 @@ struct model_device {
     int cpu; /* the one that its node has, or -1 */
     bool is_foreign;
     bool is_forbidden;
+    /* Each of these names a file, or is NULL. The device misbehaves while that file exists. */
+    const char *dead;        /* it fails to allocate a PD, as with a closed admin queue */
+    const char *slow_rkeys;  /* registering an rkey blocks */
+    const char *stuck_rkeys; /* deregistering an rkey fails until the QPs have gone */
     uint32_t capabilities;
+    uint32_t vectors_used; /* a bit for each completion vector that a CQ has had */
     uint32_t depth;
     uint32_t limits[MODEL_KINDS];
     uint32_t counts[MODEL_KINDS];

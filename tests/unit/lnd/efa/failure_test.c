@@ -143,6 +143,20 @@ SCENARIO(deadline, a_sink_is_not_handed_back_while_the_device_may_write_it)
     assert_answer(peer, EFA_GETR_DONE, 1, 20);
 }
 
+SCENARIO(deadline, a_read_that_never_completes_takes_the_interface_down)
+{
+    struct peer *peer = pair_start();
+    struct outcome *get = run_for(peer, LNET_GET, LARGE, SECOND);
+
+    peer->on_read = HOLD;
+    peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 1, LARGE);
+    pass(29 * SECOND);
+    cr_assert_not(get->ended || node.ni->failed);
+    pass(2 * SECOND);
+    cr_assert(get->ended && node.ni->failed);
+    assert_equal(get->status, -ENETDOWN);
+}
+
 SCENARIO(send, one_that_may_have_arrived_is_not_repeated)
 {
     struct peer *peer = pair_start();
@@ -155,15 +169,35 @@ SCENARIO(send, one_that_may_have_arrived_is_not_repeated)
     assert_equal(peer->probes, 2); /* each failure retires the connection */
 }
 
+/*
+ * The codes are those of the driver's efa_io_defs.h. By its SRD.txt, only 9 and 10 are the answer
+ * of a responder that has dropped the message. With 15, the answers alone may have been lost.
+ */
+SCENARIO(send, only_a_responders_refusal_proves_that_it_has_not_arrived)
+{
+    struct peer *peer = pair_start();
+
+    for (int code = 1; code <= 20; code++) {
+        unsigned before = peer->refused;
+
+        peer->on_send = code;
+        struct outcome *put = put_to(peer, 8);
+        UNTIL(peer->refused > before);
+        peer->on_send = DELIVER;
+        if (code == NO_SUCH_QP || code == BUSY)
+            peer_expect(peer, EFA_IMMEDIATE);
+        UNTIL(put->ended);
+        cr_assert_eq(put->status, code == NO_SUCH_QP || code == BUSY ? 0 : -ECOMM, "code %d", code);
+    }
+}
+
 SCENARIO(send, one_that_has_not_arrived_costs_no_key)
 {
     struct peer *peer = pair_start();
 
-    peer->on_send = UNREACHABLE;
-    assert_ends(put_to(peer, LARGE), -EHOSTUNREACH);
     peer->on_send = NO_SUCH_QP;
     assert_ends(put_to(peer, LARGE), -EHOSTUNREACH);
-    assert_equal(peer->refused, 1 + 3);
+    assert_equal(peer->refused, 3);
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
     UNTIL(node.gets->events);
     assert_equal(node.gets->status, -ECOMM);

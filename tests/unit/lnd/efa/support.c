@@ -11,6 +11,7 @@
 #define SPARE_HOST 200 /* the device of the node that stands for a peer's host */
 
 unsigned lookups;
+bool registered_online;
 struct faults faults;
 struct node node;
 
@@ -62,6 +63,7 @@ bool __wrap_verbs_qp_is_broken(const struct verbs_qp *queue)
 int __wrap_verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                              enum verbs_access access, struct verbs_mr *key, struct error *error)
 {
+    registered_online = urcu_qsbr_read_ongoing();
     if (faults.registrations == 0)
         return __real_verbs_mr_register(device, memory, length, access, key, error);
     faults.registrations--;

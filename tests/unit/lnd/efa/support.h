@@ -32,6 +32,7 @@
     } while (0)
 
 extern unsigned lookups; /* pings for a small NID */
+extern bool registered_online; /* whether the last registration held up RCU grace periods */
 
 /* Faults of the node's device. */
 extern struct faults {

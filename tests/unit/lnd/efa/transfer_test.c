@@ -567,6 +567,39 @@ SCENARIO(key, a_late_read_misses_an_entry_that_was_unlinked)
     check_get(let_go, -ECANCELED);
 }
 
+SCENARIO(key, a_registration_holds_up_no_grace_period)
+{
+    struct peer *peer = pair_start();
+
+    cr_assert(registered_online); /* the QPs' frames, on the control thread */
+    exposed_by_a_put(peer, &node.source);
+    cr_assert_not(registered_online);
+}
+
+SCENARIO(key, a_revocation_waits_two_seconds_at_most_for_other_transfers)
+{
+    static uint8_t seen[LARGE];
+    struct peer *peer = pair_start();
+    struct outcome *puts[3];
+    struct efa_frame requests[3];
+
+    for (unsigned i = 0; i < 3; i++) {
+        puts[i] = put_to(peer, LARGE);
+        requests[i] = peer_expect(peer, EFA_PUTR_REQ);
+    }
+    let_go(puts[0]);
+    rcu_wait_for_callbacks();
+    pass(2100 * MILLISECOND);
+    cr_assert(puts[0]->ended && !puts[1]->ended);
+    assert_equal(peer_read(peer, requests[0].descriptor, seen), BAD_KEY);
+
+    let_go(puts[1]);
+    cr_assert(puts[1]->ended);
+    assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 1);
+    peer_answer(peer, EFA_PUTR_DONE, requests[2].cookie, 0); /* it had read in time */
+    assert_ends(puts[2], 0);
+}
+
 SCENARIO(key, a_transfer_that_ends_within_a_second_of_its_unlink_costs_none)
 {
     struct peer *peer = pair_start();
