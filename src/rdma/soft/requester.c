@@ -96,6 +96,13 @@ static void disconnect(struct soft_connection *connection)
         finish_all(connection->qp, &connection->waiting, VERBS_CODE_UNREACHABLE);
 }
 
+/* The host is there, but its daemon is not. A real device would answer that it has no such QP. */
+static void fail_if_refused(struct soft_connection *connection, int cause)
+{
+    if (cause == ECONNREFUSED)
+        finish_all(connection->qp, &connection->waiting, VERBS_CODE_NO_SUCH_QP);
+}
+
 static void start_connect(struct soft_connection *connection)
 {
     struct soft_qp *qp = connection->qp;
@@ -116,8 +123,10 @@ static void start_connect(struct soft_connection *connection)
     setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
     if (bind(fd, (struct sockaddr *)&local, sizeof local) < 0 ||
         (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS) ||
-        !soft_stream_watch(&connection->stream, qp->epoll_fd, EPOLLOUT))
+        !soft_stream_watch(&connection->stream, qp->epoll_fd, EPOLLOUT)) {
+        fail_if_refused(connection, errno);
         disconnect(connection);
+    }
 }
 
 static void retry_later(struct soft_connection *connection, struct soft_request *request)
@@ -261,6 +270,11 @@ static bool receive(struct soft_connection *connection)
 /* The peer has gone, but the answers that it gave still count. */
 static void hang_up(struct soft_connection *connection)
 {
+    int cause = 0;
+
+    if (connection->state == CONNECTION_DIALLING)
+        getsockopt(connection->stream.fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    fail_if_refused(connection, cause);
     while (receive_once(connection) > 0)
         continue;
     disconnect(connection);

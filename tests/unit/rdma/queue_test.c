@@ -302,14 +302,14 @@ Test(queue, releasing_an_address_flushes_its_requests)
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 1);
 }
 
-Test(queue, an_absent_peer_is_unreachable_until_it_starts)
+Test(queue, an_absent_peer_has_no_qp_until_it_starts)
 {
     struct verbs_device *device = open_device(1);
     struct endpoint *near = open_endpoint(device, &default_options);
     struct verbs_destination far = {address_of(device, 2), 0, QKEY};
 
     send_text(near, &far, "anyone?", 1);
-    cr_assert_eq(completion_of(near, 1)->result, VERBS_UNREACHABLE);
+    cr_assert_eq(completion_of(near, 1)->result, VERBS_NO_SUCH_QP);
     open_endpoint(open_device(2), &default_options);
     send_text(near, &far, "anyone?", 2);
     cr_assert_eq(completion_of(near, 2)->result, VERBS_OK);
