@@ -118,7 +118,12 @@ struct lnet_lnd {
      */
     const char *fallback_key;
 
+    /* Optional: finds a NID on another network at which the node of `nid` can be discovered. */
+    bool (*find_host)(const struct lnet_node *node, const struct nid *nid, struct nid *host);
+
     /* Diagnosis. All of it is optional. */
+
+    const char *silence_cause; /* the likely one, when its paths fail and another LND's work */
 
     const struct lnd_doctor *doctor; /* see lnd/common/doctor.h */
 

@@ -66,14 +66,13 @@ static json_t *show_workers(const struct lnet_ni *ni)
     return json_sprintf("[%.*s]", length, text);
 }
 
-/* Health belongs to paths, so an interface is healthy while it is up, and is never pinged. */
 static json_t *show_health(const struct lnet_ni *ni, const struct lnet_traffic *traffic)
 {
     const uint64_t *counters = traffic->counters;
     bool up = lnet_ni_is_up(ni);
     const struct count counts[] = {
         {"fatal_error", !up},
-        {"health value", up ? LNET_HEALTH_MAX : 0},
+        {"health value", up ? ni->health : 0},
         {"interrupts", counters[LNET_SEND_INTERRUPTED]},
         {"dropped", 0},
         {"aborted", counters[LNET_SEND_ABORTED]},

@@ -1,6 +1,7 @@
 /* `stats transfers`, and `traffic show`, from which efalnetctl makes rates and metrics. */
 #include "control/show/show.h"
 #include "lnet/peer/path.h"
+#include "lnet/peer/peer.h"
 
 json_t *show_transfers(const struct view *view)
 {
@@ -55,9 +56,19 @@ static json_t *show_interfaces(const struct view *view)
                                   net_text(nid_net(&ni->nid)).text, "interface",
                                   i ? ni->interface : "lo", "up", lnet_ni_is_up(ni));
 
+        json_set_count(shown, "health", lnet_ni_is_up(ni) ? ni->health : 0);
         json_array_append_new(interfaces, add_traffic(shown, &view->stats.traffic[ni->index]));
     }
     return interfaces;
+}
+
+static unsigned path_health(const struct lnd_peer_stats *lnd_peer)
+{
+    const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(lnd_peer->ni->node, &lnd_peer->peer);
+
+    if (!peer_ni)
+        return LNET_HEALTH_MAX;
+    return peer_ni->reported_down ? 0 : lnet_health_of(lnd_peer->ni, peer_ni);
 }
 
 static json_t *show_lnd_peers(const struct view *view)
@@ -73,6 +84,7 @@ static json_t *show_lnd_peers(const struct view *view)
             (json_int_t)lnd_peer->in_flight, "waiting", (json_int_t)lnd_peer->backlog);
         const struct lnet_trip_times *times = &lnd_peer->traffic.trips[LNET_TRIP_FORWARD];
 
+        json_set_count(shown, "health", path_health(lnd_peer));
         json_set_count(shown, "forwarding", lnd_peer->forwarding);
         json_set_count(shown, "forwarded", times->count);
         json_set_count(shown, "forward nsec", times->total);

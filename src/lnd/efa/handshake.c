@@ -61,6 +61,7 @@ static void fail(struct efa_peer *peer, int status, const char *cause)
 static void fail_unreachable(struct efa_peer *peer, const char *cause)
 {
     fail(peer, -EHOSTUNREACH, cause);
+    lnd_peer_report_loss(&peer->lnet);
     efa_transfers_peer_lost(peer);
 }
 

@@ -302,6 +302,9 @@ bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame
 /* For a worker: sets `address` and `ah`, or `cause`, for efa_handshake_resolved(). */
 void efa_cm_resolve(struct efa_cm_work *work);
 
+/* The LND's find_host(): the NID on tcp0 of a small NID's host. */
+bool efa_find_host(const struct lnet_node *node, const struct nid *nid, struct nid *host);
+
 /* handshake.c */
 
 /* Begins a handshake if the initiator is inactive, or repeats a step that is overdue. */

@@ -144,6 +144,9 @@ const struct lnet_lnd efa_lnd = {
     .send = efa_send,
     .resume = efa_resume,
     .probe = probe,
+    .find_host = efa_find_host,
+    .silence_cause =
+        "EFA gets no answer; check that the security group allows all traffic from and to itself",
     .housekeep = efa_peer_housekeep,
     .leave_peer = efa_peer_leave,
     .describe = efa_peer_describe,

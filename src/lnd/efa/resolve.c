@@ -43,33 +43,30 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
     finish(work, "its host has no such NID; ping the host on tcp0 to see those that it has");
 }
 
-static const struct nid *own_ipv4_nid(const struct lnet_node *node)
+bool efa_find_host(const struct lnet_node *node, const struct nid *nid, struct nid *host)
 {
-    for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {
-        const struct nid *nid = &node->nis[i]->nid;
+    for (unsigned i = 0; i < lnet_node_ni_count(node) && !nid_is_large(nid); i++) {
+        const struct nid *own = &node->nis[i]->nid;
 
-        if (nid_net(nid) == net_make(NET_TYPE_TCP, 0) && !nid_is_large(nid))
-            return nid;
+        if (nid_net(own) == net_make(NET_TYPE_TCP, 0) && !nid_is_large(own)) {
+            *host = *own;
+            memcpy(host->address + 2, nid->address, 2);
+            return true;
+        }
     }
-    return NULL;
+    return false;
 }
 
 static void ping_host(struct efa_cm_work *work)
 {
     struct lnet_node *node = work->ni->lnet.node;
-    const struct nid *own = own_ipv4_nid(node);
+    struct lnet_query query = {
+        .asker = &work->ni->lnet, .urgent = true, .done = ping_ended, .context = work};
 
-    if (!own) {
+    if (!efa_find_host(node, &work->peer, &query.target)) {
         finish(work, "a small NID is found over tcp0 and IPv4, which this node lacks");
         return;
     }
-    struct lnet_query query = {.target = *own,
-                               .asker = &work->ni->lnet,
-                               .urgent = true,
-                               .done = ping_ended,
-                               .context = work};
-
-    memcpy(query.target.address + 2, work->peer.address, 2);
     if (lnet_pinger_ask(node, &query))
         finish(work, "the ping that finds a small NID could not be sent");
 }

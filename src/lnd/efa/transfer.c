@@ -112,7 +112,7 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
     struct lnet_message *message = transfer->message;
 
     assert(efa_step_is_request(transfer->step) && !transfer->posted);
-    transfer->connection->counters.errors++;
+    transfer->connection->counters.errors += status != 0;
     destroy(transfer);
     lnet_message_undelivered(message, status);
 }
@@ -263,6 +263,8 @@ static void check_progress(struct efa_transfer *transfer)
     } else if (transfer->step == EFA_AWAIT_QPS) {
         await_qps(transfer);
     } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
+        if (lnet_message_should_move(transfer->message))
+            efa_transfer_fail_unsent(transfer, 0);
         efa_handshake_drive(peer);
     } else if (list_is_member(&transfer->queue_node) && !peer->ah) {
         efa_peer_request_ah(peer);

@@ -28,6 +28,7 @@ void tcp_connect_cancel(struct tcp_peer *peer)
 
 static void give_up(struct tcp_peer *peer, const char *cause)
 {
+    peer->probing = false;
     peer->refusals = 0;
     if (peer->set_size != 0) {
         if (peer->completes_set)
@@ -76,6 +77,13 @@ static const char *explain(int code)
     default:
         return strerror(-code);
     }
+}
+
+/* Nothing listens there. A connection that is left may still hold a response. */
+static void note_refused(struct tcp_peer *peer, int code)
+{
+    if (code == -ECONNREFUSED && peer->connection_count == 0)
+        lnd_peer_report_loss(&peer->base);
 }
 
 static void take_refusal(struct tcp_peer *peer, uint32_t version)
@@ -147,6 +155,7 @@ static void send_hello(struct tcp_peer *peer)
         connecting->state = TCP_AWAIT_HELLO;
         tcp_connection_await_room(connecting, false);
     } else if (code != -EAGAIN) {
+        note_refused(peer, code);
         fail(peer, explain(code));
     }
 }
@@ -170,6 +179,7 @@ static void start(struct tcp_peer *peer, uint32_t type)
                    : tcp_connection_create(peer, descriptor, type, peer->version, &connecting);
 
     if (code) {
+        note_refused(peer, code);
         give_up(peer, explain(code));
         return;
     }
@@ -184,7 +194,7 @@ static uint32_t wanted_type(struct tcp_peer *peer)
     const uint32_t *have = peer->set_by_type;
 
     if (peer->set_size == 0)
-        return cds_list_empty(&peer->waiting) ? SOCKLND_NONE : SOCKLND_CONTROL;
+        return cds_list_empty(&peer->waiting) && !peer->probing ? SOCKLND_NONE : SOCKLND_CONTROL;
     if (!peer->completes_set)
         return SOCKLND_NONE;
     if (have[SOCKLND_CONTROL] == 0)

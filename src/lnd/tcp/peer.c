@@ -52,7 +52,7 @@ static void expire_waiting(struct tcp_peer *peer)
         struct lnet_message *message = CONTAINER_OF(node, struct lnet_message, node);
         int status = lnet_message_overdue(message, peer->base.queue->owner, false);
 
-        if (status)
+        if (status || (peer->set_size == 0 && lnet_message_should_move(message)))
             lnet_message_undelivered(message, status);
         else
             cds_list_add_tail(node, &peer->waiting);
@@ -159,9 +159,16 @@ void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message)
 /* A host that has forgotten the connection answers any frame with a reset. */
 void tcp_peer_probe(struct lnd_peer *base)
 {
+    struct tcp_peer *peer = tcp_peer_of(base);
     struct tcp_connection *connection;
 
-    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node) {
+    /* A new connection is refused, or tells the peer's incarnation. */
+    if (peer->connection_count == 0 && !tcp_peer_queue(peer)->stopped &&
+        lnet_ni_is_up(base->queue->ni)) {
+        peer->probing = true;
+        tcp_peer_flush_soon(peer);
+    }
+    cds_list_for_each_entry(connection, &peer->connections, node) {
         if (connection->state == TCP_ACTIVE && !tcp_connection_has_output(connection)) {
             tcp_send_noop(connection, 0);
             return;

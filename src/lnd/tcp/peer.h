@@ -20,6 +20,7 @@ struct tcp_peer {
 
     struct tcp_connection *connecting; /* one at a time */
     bool completes_set;                /* we began the set, so we connect the rest of it */
+    bool probing;                      /* it connects although no message waits */
     uint32_t refusals;                 /* in a row */
     uint32_t failures;                 /* in a row */
     nanos reconnect_at;

@@ -116,6 +116,7 @@ void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
     }
     if (connection->type == SOCKLND_CONTROL || peer->set_size == 0)
         peer->completes_set = connection->is_initiator;
+    peer->probing = false;
     peer->has_incarnation = true;
     peer->used_at = tcp_peer_now(peer);
     peer->incarnation = hello->incarnation;
@@ -133,6 +134,7 @@ void tcp_peer_close_all(struct tcp_peer *peer, int status, bool reset)
     struct tcp_connection *connection;
     struct tcp_connection *next;
 
+    peer->probing = false;
     if (peer->connecting)
         tcp_connection_close(peer->connecting, status, reset);
     cds_list_for_each_entry_safe(connection, next, &peer->connections, node)

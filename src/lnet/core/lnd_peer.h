@@ -23,6 +23,8 @@ struct lnd_peer {
     nanos forwarded_at;      /* when it last gave us a message to forward; 0 if never */
     size_t router_bytes;     /* of router buffers that its payloads have yet to fill */
     uint32_t router_waiting; /* its messages that wait for a router buffer */
+    nanos next_probe;
+    uint64_t last_loss; /* its queue's `losses` after that one, or 0 */
     struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];
     struct lnet_traffic traffic;
     struct rcu_table_node table_node;
@@ -66,6 +68,9 @@ void lnet_ni_queue_for_each_peer(struct lnet_ni_queue *queue,
 
 /* The path has failed or stalled. This lowers its health, so that traffic takes another. */
 void lnd_peer_report_failure(struct lnd_peer *lnd_peer);
+
+/* The peer is gone, so no request that has been sent to it so far will be answered. */
+void lnd_peer_report_loss(struct lnd_peer *lnd_peer);
 
 /* A handshake has succeeded. `restarted` says that the peer is a new incarnation. */
 void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted);

@@ -11,6 +11,8 @@ void lnet_ni_init(struct lnet_ni *ni, struct lnet_node *node, const struct lnet_
         .node = node,
         .tunables = options->tunables,
         .numa_node = -1,
+        .health = LNET_HEALTH_MAX,
+        .failed_peer = nid_any,
     };
     snprintf(ni->interface, sizeof ni->interface, "%s", options->interface);
 }

@@ -66,6 +66,11 @@ struct lnet_ni {
     nanos heard_at;
     bool silent; /* so it is reported as down */
 
+    /* See peer/ni_health.c. */
+    unsigned health;
+    struct nid failed_peer; /* the first since the NI last worked, or the any-NID */
+    struct timer recovery;
+
     enum lnet_ni_state state;
     nanos drain_deadline;
     struct timer removal_check;
@@ -81,6 +86,7 @@ struct lnet_ni_queue {
     /* LNet's own. */
     struct rcu_table *lnd_peers;
     uint32_t lnd_peer_count;
+    uint64_t losses; /* calls of lnd_peer_report_loss() */
     struct lnet_queue_credits credits[LNET_CREDIT_CLASSES];
     struct timer housekeep;
     struct lnet_traffic closed_traffic; /* of LND peers that are gone */

@@ -64,6 +64,8 @@ struct lnet_message {
     bool awaits_client;  /* its last match passed over an ME of a congested client */
     bool may_be_delayed; /* a fault rule is asked once its payload is here */
     uint16_t resends;
+    uint8_t retries; /* the resends that count against retry_count */
+    uint8_t moves;   /* see lnet_message_should_move() */
     int status;
     enum lnet_phase phase;
     nanos phase_began;
@@ -81,7 +83,8 @@ struct lnet_message {
     uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
     _Atomic uint64_t responder;        /* who may answer it; see lnet_responder_mark() */
     nanos started_at;
-    bool fetched; /* the LND has filled a GET's sink, and no REPLY will come */
+    uint64_t losses_when_sent; /* its queue's `losses` */
+    bool fetched;              /* the LND has filled a GET's sink, and no REPLY will come */
 
     /* Incoming, and a fetched GET's `initiator`. */
     struct nid initiator; /* the primary NID of the source's node; if forwarded, of the sender's */
@@ -114,6 +117,12 @@ static inline struct lnet_message *lnet_list_message(struct cds_list_head *node)
  */
 int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker *holder,
                          bool begun);
+
+/*
+ * For an outgoing message that waits for a connection, at each sweep. If this returns true, its
+ * path is no longer among the best, and the LND ends it as undelivered with status 0.
+ */
+bool lnet_message_should_move(struct lnet_message *message);
 
 /* An LND ends each outgoing message with one of these three. */
 

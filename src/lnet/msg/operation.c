@@ -12,6 +12,10 @@
 #define COOKIE_REPLY (UINT64_C(1) << 31)
 #define COOKIE_GENERATION_SHIFT 32
 
+/* How long a response may take before the LND probes the target, and how often it then does. */
+#define PROBE_INTERVAL (2 * SECOND)
+#define CHECK_INTERVAL (PROBE_INTERVAL / 2)
+
 static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_operation *operation)
 {
     if (++operation->generation == 0)
@@ -47,13 +51,14 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
 static void prepare_for_response(struct lnet_operation *operation,
                                  const struct lnet_operation_spec *spec)
 {
-    
+
     operation->buffer = spec->buffer;
     operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
     operation->send_event = spec->send_event;
     operation->truncate = spec->truncate;
     operation->request_is_back = false;
     operation->response_is_due = true;
+    operation->has_left = false;
     operation->response = NULL;
     atomic_store_explicit(&operation->request.responder, 0, memory_order_relaxed); /* nobody yet */
 }
@@ -70,7 +75,7 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
         return NULL;
     bool endless = spec->timeout == NEVER;
     struct lnet_message *request = &operation->request;
-bool is_ping = spec->portal == PING_PORTAL;
+    bool is_ping = spec->portal == PING_PORTAL;
 
     lnet_message_init_outgoing(request, LNET_ROLE_REQUEST,
                                is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_REQUEST, request_ended);
@@ -79,7 +84,7 @@ bool is_ping = spec->portal == PING_PORTAL;
     request->deadline =
         home->loop.now + (endless ? home->node->settings.transaction_timeout : spec->timeout);
     request->pool_owner = home;
-request->unlinked = &operation->unlinked;
+    request->unlinked = &operation->unlinked;
     request->target = *spec->target;
     if (spec->source)
         request->source = *spec->source;
@@ -209,7 +214,7 @@ NOINLINE static void await_response(struct lnet_operation *operation)
     struct lnet_message *request = &operation->request;
     struct lnet_worker *home = operation->client->home;
 
-    if (operation->send_event && request->status == 0) {
+    if (operation->send_event && request->status == 0 && !operation->has_left) {
         struct lnet_event event = describe_request(operation, request->header.type == LNET_PUT);
 
         operation->client->deliver(operation->client, &event);
@@ -219,7 +224,11 @@ NOINLINE static void await_response(struct lnet_operation *operation)
         stop_awaiting(operation);
     } else if (operation->response_is_due) {
         request->deadline = operation->deadline;
-        lnet_message_enter(home, request, LNET_PHASE_RESPONSE);
+        operation->next_check =
+            home->loop.now + (operation->has_left ? CHECK_INTERVAL : PROBE_INTERVAL);
+        if (!operation->has_left)
+            lnet_message_enter(home, request, LNET_PHASE_RESPONSE);
+        operation->has_left = true;
         list_join(&operation->awaiting_node, &home->awaiting);
         worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
     }
@@ -239,7 +248,8 @@ static void request_came_back(struct task *task)
     finish(operation, &event, true);
 }
 
-FLATTEN static void request_ended(struct lnet_worker *holder, struct lnet_message *request, int status)
+FLATTEN static void request_ended(struct lnet_worker *holder, struct lnet_message *request,
+                                  int status)
 {
     struct lnet_operation *operation = CONTAINER_OF(request, struct lnet_operation, request);
 
@@ -248,17 +258,38 @@ FLATTEN static void request_ended(struct lnet_worker *holder, struct lnet_messag
                      request_came_back);
 }
 
-static void probe_peer(struct task *task)
+/* On the worker of the request's LND peer. The request then goes home again. */
+static void check_target(struct task *task)
 {
     struct lnet_message *request = lnet_task_message(task);
     struct lnet_ni_queue *queue = request->queue;
     struct lnd_peer *lnd_peer = lnd_peer_find(queue, &request->hop);
+    bool timed_out = request->status == -ETIMEDOUT;
 
-    if (lnd_peer)
+    if (lnd_peer && timed_out)
         lnd_peer->traffic.counters[LNET_RESPONSE_TIMED_OUT]++;
-    if (lnd_peer && queue->ni->lnd->probe)
+    if (lnd_peer && !timed_out && lnd_peer->last_loss > request->losses_when_sent) {
+        request->status = -ECOMM;
+    } else if (lnd_peer && queue->ni->lnd->probe &&
+               (timed_out || queue->worker->now >= lnd_peer->next_probe)) {
+        lnd_peer->next_probe = queue->worker->now + PROBE_INTERVAL;
         queue->ni->lnd->probe(lnd_peer);
+    }
     request_ended(queue->owner, request, request->status);
+}
+
+static void begin_check(struct lnet_operation *operation)
+{
+    operation->request_is_back = false;
+    worker_post(operation->request.queue->worker, &operation->request.task, check_target);
+}
+
+/* A gateway's restart says nothing of a request that it had already forwarded. */
+static bool is_check_due(const struct lnet_operation *operation, nanos now)
+{
+    const struct lnet_message *request = &operation->request;
+
+    return now >= operation->next_check && nid_equal(&request->hop, &request->header.destination);
 }
 
 static void give_up(struct lnet_operation *operation, int status)
@@ -273,8 +304,7 @@ static void give_up(struct lnet_operation *operation, int status)
     }
     /* A peer that has restarted may ignore requests, so the LND is asked to probe it. */
     operation->client->home->counters[LNET_RESPONSE_TIMED_OUT]++;
-    operation->request_is_back = false;
-    worker_post(request->queue->worker, &request->task, probe_peer);
+    begin_check(operation);
 }
 
 void lnet_operation_cancel(struct lnet_operation *operation)
@@ -299,6 +329,8 @@ static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *remo
 
         if (status)
             give_up(operation, status);
+        else if (is_check_due(operation, home->loop.now))
+            begin_check(operation);
         else
             list_join(node, &home->awaiting);
     }
@@ -359,14 +391,16 @@ static void response_came_home(struct task *task)
     finish_if_complete(operation);
 }
 
-FLATTEN static void response_received(struct lnet_worker *holder, struct lnet_message *response, int status)
+FLATTEN static void response_received(struct lnet_worker *holder, struct lnet_message *response,
+                                      int status)
 {
     const struct lnet_operation *operation = response->operation;
 
     response->status = status ? status : response->status;
     if (response->status == 0)
         lnet_traffic_note_trip(&response->lnd_peer->traffic,
-                               response->header.type == LNET_ACK ? LNET_TRIP_PUT_ACK : LNET_TRIP_GET_REPLY,
+                               response->header.type == LNET_ACK ? LNET_TRIP_PUT_ACK
+                                                                 : LNET_TRIP_GET_REPLY,
                                operation->request.started_at, holder->loop.now);
     lnet_receive_end(response, status);
     worker_hand_over(&holder->loop, &operation->client->home->loop, &response->task,
@@ -382,14 +416,15 @@ bool lnet_operation_claim(struct lnet_message *response)
 
     /* The mark is read between two reads of the same cookie, so it is this operation's. */
     if (!operation || atomic_load_explicit(&operation->awaited, memory_order_acquire) != cookie ||
-        !was_asked(node, response, atomic_load_explicit(&operation->request.responder, memory_order_relaxed)) ||
+        !was_asked(node, response,
+                   atomic_load_explicit(&operation->request.responder, memory_order_relaxed)) ||
         !atomic_compare_exchange_strong_explicit(&operation->awaited, &cookie, 0,
                                                  memory_order_acq_rel, memory_order_relaxed))
         return false;
 
     response->operation = operation;
     response->finalize = response_received;
-response->unlinked = &operation->unlinked;
+    response->unlinked = &operation->unlinked;
     response->deadline = MIN(response->deadline, operation->deadline);
     if (header->type == LNET_ACK)
         return true;
@@ -399,5 +434,5 @@ response->unlinked = &operation->unlinked;
     }
     response->buffer = operation->buffer;
     response->buffer.length = MIN(header->payload_length, operation->buffer.length);
-return true;
+    return true;
 }

@@ -26,6 +26,8 @@ struct lnet_operation {
     uint32_t generation;
     bool request_is_back;
     bool response_is_due;
+    bool has_left;    /* the request has come back before, from its LND */
+    nanos next_check; /* of whether the target is still there */
     struct lnet_message *response;
     struct cds_list_head awaiting_node;
 };

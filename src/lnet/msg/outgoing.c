@@ -60,6 +60,7 @@ static struct lnet_worker *release(struct lnet_message *message)
 void lnet_message_sent(struct lnet_message *message, int status)
 {
     struct lnet_traffic *traffic = &message->lnd_peer->traffic;
+    message->losses_when_sent = message->lnd_peer->queue->losses;
     struct lnet_worker *holder = release(message);
 
     if (status == 0) {

@@ -5,6 +5,9 @@
 
 #include <errno.h>
 
+/* A message to a dead peer must in the end stay on one path, and fail with it. */
+#define MOVES_MAX 8U
+
 static void reach_queue(struct task *task)
 {
     struct lnet_message *message = lnet_task_message(task);
@@ -40,9 +43,10 @@ static inline void take_path(struct lnet_worker *holder, struct lnet_message *me
 
 /* Takes the less loaded of two, so that a path that has stalled soon gets nothing more. */
 static const struct lnet_path *balance(struct lnet_worker *sender, struct lnet_message *message,
-                                       const struct lnet_paths *paths) {
-uint32_t count = message->role == LNET_ROLE_FORWARDED ? paths->forward_count : paths->count;
-uint32_t at = (uint32_t)random_next(&sender->random) % count;
+                                       const struct lnet_paths *paths)
+{
+    uint32_t count = message->role == LNET_ROLE_FORWARDED ? paths->forward_count : paths->count;
+    uint32_t at = (uint32_t)random_next(&sender->random) % count;
     const struct lnet_path *path = &paths->path[at];
     const struct lnet_path *other = &paths->path[(at + 1) % count];
 
@@ -82,6 +86,27 @@ const struct lnet_paths *lnet_paths_to_nid(struct lnet_worker *worker, const str
     const struct lnet_table_entry *entry = find_target(worker, nid);
 
     return entry ? atomic_load_explicit(&entry->to_nid, memory_order_acquire) : NULL;
+}
+
+COLD bool lnet_message_should_move(struct lnet_message *message)
+{
+    const struct lnd_peer *lnd_peer = message->lnd_peer;
+
+    if (message->role == LNET_ROLE_RESPONSE || !nid_is_any(&message->source) ||
+        message->moves == MOVES_MAX)
+        return false;
+    const struct lnet_paths *paths = published_paths(lnd_peer->queue->owner, message);
+
+    /* Without health, a resent message would move back to the path on which it has failed. */
+    if (!paths || paths->count == 0 || lnd_peer->queue->ni->node->settings.health_sensitivity == 0)
+        return false;
+    for (uint32_t i = 0; i < paths->forward_count; i++) {
+        if (paths->path[i].queue == lnd_peer->queue &&
+            nid_equal(&paths->path[i].hop, &lnd_peer->nid))
+            return false;
+    }
+    message->moves++;
+    return true;
 }
 
 static void reach_control(struct task *task)
@@ -158,6 +183,24 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *messag
         select_to_node(node, target->peer, demands, selection);
 }
 
+/*
+ * A resend on a healthier path is free, so dead rails cannot use up retry_count before a working
+ * one is tried. A path across rails is 1 above the failed path without being known to be better.
+ */
+static bool may_resend(const struct lnet_node *node, struct lnet_message *message,
+                       const struct lnet_selection *selection)
+{
+    const struct lnet_peer_ni *hop = lnet_peer_ni_find(node, &message->hop);
+    const struct lnet_ni *ni = message->queue->ni;
+
+    if (!lnet_ni_is_up(ni) || (hop && selection->health > lnet_health_of(ni, hop) + 1))
+        return true;
+    if (message->retries >= node->settings.retry_count)
+        return false;
+    message->retries++;
+    return true;
+}
+
 void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message)
 {
     struct lnet_worker *control = node->control;
@@ -169,7 +212,7 @@ void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message
         return;
     }
     find_paths(node, message, &selection);
-    if (selection.count == 0) {
+    if (selection.count == 0 || (message->status && !may_resend(node, message, &selection))) {
         lnet_send_end(control, message, message->status ? message->status : selection.why_none);
         return;
     }
@@ -187,10 +230,6 @@ void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int s
 {
     struct lnet_node *node = holder->node;
 
-    if (status && message->resends >= node->settings.retry_count) {
-        lnet_send_end(holder, message, status);
-        return;
-    }
     /* The requester takes a response only from the NID that it asked. Only the gateway can vary. */
     if (message->role == LNET_ROLE_RESPONSE) {
         message->target = message->header.destination;

@@ -17,6 +17,8 @@ static inline void lnet_message_init_outgoing(struct lnet_message *message, enum
     message->credit_class = (uint8_t)credit_class;
     message->finalize = finalize;
     message->resends = 0;
+    message->retries = 0;
+    message->moves = 0;
     message->status = 0;
     message->phase = LNET_NO_PHASE;
     message->source.type = NET_TYPE_ANY;

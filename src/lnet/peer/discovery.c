@@ -280,6 +280,29 @@ static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
     }
 }
 
+static void host_answered(struct lnet_node *node, const struct lnet_query *query, int status,
+                          const struct ping *ping)
+{
+    if (status == 0)
+        lnet_discovery_take_answer(node, &query->target, ping);
+}
+
+/* The NID's own network may be blocked, and only discovery can find a path round it. */
+static void ask_host(struct lnet_node *node, const struct nid *nid)
+{
+    struct lnet_query query = {.done = host_answered};
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        const struct lnet_ni *ni = node->nis[i];
+
+        if (ni->lnd->find_host && lnet_ni_reaches(ni, nid) &&
+            ni->lnd->find_host(node, nid, &query.target)) {
+            lnet_pinger_ask(node, &query);
+            return;
+        }
+    }
+}
+
 static void sweep(struct timer *timer)
 {
     struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, hold_sweep);
@@ -292,10 +315,13 @@ static void sweep(struct timer *timer)
         struct lnet_peer_ni *peer_ni = CONTAINER_OF(item, struct lnet_peer_ni, holding_node);
 
         expire_held(peers->node, peer_ni);
-        if (control->now >= peer_ni->hold_until)
+        if (control->now >= peer_ni->hold_until) {
+            if (!peer_ni->peer->discovered && !peer_ni->peer->configured)
+                ask_host(peers->node, lnet_peer_ni_nid(peer_ni));
             end_discovery(peers->node, peer_ni->peer);
-        else if (!cds_list_empty(&peer_ni->held))
+        } else if (!cds_list_empty(&peer_ni->held)) {
             list_join(item, &peers->holding);
+        }
     }
     if (!cds_list_empty(&peers->holding))
         worker_timer_ensure(control, timer, LNET_SWEEP_INTERVAL);

@@ -59,24 +59,83 @@ static bool has_other_paths(const struct lnet_ni *ni, const struct lnet_peer_ni 
     return false;
 }
 
-void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
+static struct lnet_path_health *add_path(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni,
+                                         nanos ping_delay)
 {
-    struct lnet_node *node = ni->node;
-    unsigned sensitivity = node->settings.health_sensitivity;
+    struct lnet_path_health *path = malloc(sizeof *path);
+
+    if (!path)
+        return NULL;
+    *path = (struct lnet_path_health){.ni = ni, .peer_ni = peer_ni, .health = LNET_HEALTH_MAX};
+    cds_list_add_tail(&path->node, &ni->node->peers->unhealthy_paths);
+    cds_list_add_tail(&path->peer_ni_node, &peer_ni->unhealthy_paths);
+    schedule(path, ping_delay);
+    return path;
+}
+
+/* NULL if the path's health is not kept. Publish the peer afterwards. */
+static struct lnet_path_health *lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_settings *settings = &ni->node->settings;
     struct lnet_path_health *path = find(ni, peer_ni);
 
-    if (!path) {
-        if (sensitivity == 0 || ni->state != LNET_NI_ACTIVE || !has_other_paths(ni, peer_ni) ||
-            !(path = malloc(sizeof *path)))
-            return;
-        *path = (struct lnet_path_health){.ni = ni, .peer_ni = peer_ni, .health = LNET_HEALTH_MAX};
-        cds_list_add_tail(&path->node, &node->peers->unhealthy_paths);
-        cds_list_add_tail(&path->peer_ni_node, &peer_ni->unhealthy_paths);
-        schedule(path, node->settings.recovery_interval);
+    if (!path && settings->health_sensitivity && ni->state == LNET_NI_ACTIVE &&
+        has_other_paths(ni, peer_ni))
+        path = add_path(ni, peer_ni, settings->recovery_interval);
+    if (path) {
+        path->inferred = false;
+        path->failed_since_ping = true;
+        path->health -= MIN(path->health, settings->health_sensitivity);
     }
-    path->failed_since_ping = true;
-    path->health -= MIN(path->health, sensitivity);
-    lnet_peer_publish(node, peer_ni->peer);
+    return path;
+}
+
+/*
+ * A rail that has never answered may be blocked like the one that failed, so other networks go
+ * first until it does. It stays above the failed path, and above the paths across rails. A
+ * connected rail keeps its traffic, and the LND reports it if the ping stalls.
+ */
+static void probe_rail(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *context)
+{
+    const struct lnet_path_health *failed = context;
+    const struct lnet_query query = {
+        .target = peer_ni->entry.nid, .source = ni, .background = true};
+    struct lnet_path_health *path;
+
+    if (find(ni, peer_ni) || !lnet_ni_is_up(ni))
+        return;
+    if (peer_ni->established >> ni->index & 1) {
+        lnet_pinger_ask(ni->node, &query);
+    } else if ((path = add_path(ni, peer_ni, 0))) {
+        path->inferred = true;
+        path->health = MIN(failed->health + 2, LNET_HEALTH_MAX - 1);
+    }
+}
+
+void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_peer *peer = peer_ni->peer;
+    nanos now = ni->node->control->loop.now;
+    bool is_first = !find(ni, peer_ni);
+    struct lnet_path_health *path = lower(ni, peer_ni);
+
+    peer_ni->established &= ~(UINT64_C(1) << ni->index);
+    if (!path)
+        return;
+    if (is_first && peer->multi_rail && now >= peer->next_rail_probe) {
+        peer->next_rail_probe = now + LNET_STALL_TIME;
+        lnet_select_for_each_rail(ni->node, peer, nid_net(&ni->nid), probe_rail, path);
+    }
+    if (!path->counted_for_ni && !peer_ni->reported_down)
+        path->counted_for_ni = lnet_ni_health_take_failure(ni, peer);
+    lnet_peer_publish(ni->node, peer);
+}
+
+void lnet_health_take_handshake(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
+{
+    peer_ni->established |= peer_ni->linked & UINT64_C(1) << ni->index;
+    lnet_ni_health_restore(ni);
+    lnet_health_schedule_recovery(ni->node, peer_ni);
 }
 
 void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up)
@@ -90,7 +149,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
         /* The push that says that it is up again may be lost, or be overtaken by an older one. */
         lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
         if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
-            lnet_health_lower(selection.path[0].queue->ni, peer_ni);
+            lower(selection.path[0].queue->ni, peer_ni);
     }
 }
 
@@ -135,6 +194,8 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         return;
     }
     peer_ni->reported_down = false;
+    peer_ni->established |= peer_ni->linked & UINT64_C(1) << path->ni->index;
+    lnet_ni_health_restore(path->ni);
     take_answer(path);
     lnet_peer_publish(node, peer_ni->peer);
     lnet_discovery_update(node, peer_ni->peer);
@@ -150,6 +211,7 @@ static void send_due_pings(struct timer *timer)
         const struct lnet_query query = {
             .target = path->peer_ni->entry.nid,
             .source = path->ni,
+            .background = true,
             .done = ping_ended,
         };
 
@@ -214,6 +276,10 @@ void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
             continue;
         path->peer_ni->reported_down = false; /* no ping is left to find it up again */
         forget_path(path);
+    }
+    for (unsigned i = 0; i < LNET_NIS_MAX; i++) {
+        if (node->nis_by_index[i] && (!ni || ni->index == i))
+            lnet_ni_health_clear(node->nis_by_index[i]);
     }
 }
 

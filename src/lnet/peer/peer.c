@@ -195,7 +195,8 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
         struct lnet_peer_ni *peer_ni =
             cds_list_first_entry(&former, struct lnet_peer_ni, peer_node);
 
-        peer_ni->linked = 0; /* an LND peer that is used again reports that */
+        peer_ni->linked = peer_ni->established =
+            0; /* an LND peer that is used again reports that */
         detach_nid(node, peer, peer_ni);
     }
     peer->configured = false;
@@ -218,6 +219,7 @@ void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool 
     if (!peer_ni)
         return;
     peer_ni->linked = open ? peer_ni->linked | bit : peer_ni->linked & ~bit;
+    peer_ni->established &= peer_ni->linked;
     peer_ni->peer->idle = false;
     if (ni->node->peers->connection_watcher)
         worker_timer_ensure(&ni->node->control->loop, ni->node->peers->connection_watcher, SECOND);
@@ -329,6 +331,7 @@ void lnet_peers_destroy(struct lnet_node *node)
         return;
     cds_list_for_each_entry_safe(peer, next, &peers->all, node)
         forget(node, peer);
+    lnet_health_clear(node, NULL);
     lnet_routes_destroy(peers);
     lnet_udsps_destroy(peers);
     worker_timer_cancel(&peers->expiry);

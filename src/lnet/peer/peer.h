@@ -24,6 +24,7 @@ struct lnet_peer {
     bool uses_gateway; /* it routes through us, and has not pinged since routing was turned off */
     bool idle;         /* the last look for unused peers found it so */
     uint32_t pushed;   /* the last lnet_pinger_version() that it has acknowledged */
+    nanos next_rail_probe;
     struct lnet_paths *paths;
 };
 
@@ -31,7 +32,8 @@ struct lnet_peer_ni {
     struct lnet_table_entry entry;
     struct lnet_peer *peer;
     struct cds_list_head peer_node;
-    uint64_t linked; /* a bit for each local NI with an LND peer for it */
+    uint64_t linked;      /* a bit for each local NI with an LND peer for it */
+    uint64_t established; /* of those, the ones that have not failed since their handshake */
     bool reported_down;
     bool is_gateway;
     bool asking;  /* a discovery ping is out to it */
@@ -54,6 +56,8 @@ struct lnet_path_health {
     unsigned answers_with_failures; /* pings in a row that were answered although the path failed
                                        again */
     bool failed_since_ping;
+    bool inferred;       /* it has not failed itself, but another rail to the peer has */
+    bool counted_for_ni; /* see lnet_ni_health_take_failure() */
     nanos pinged_at;
     nanos next_ping; /* NEVER while one is out */
 };
@@ -66,9 +70,9 @@ struct lnet_route {
     uint32_t priority;
     bool alive;
     bool tried_other_rail; /* after a ping that failed */
-bool single_hop;  /* its gateway is itself on that network */
-    struct nid pinged; /* the NID of the gateway that the last check went to */
-nanos next_check; /* NEVER while one is out */
+    bool single_hop;       /* its gateway is itself on that network */
+    struct nid pinged;     /* the NID of the gateway that the last check went to */
+    nanos next_check;      /* NEVER while one is out */
 };
 
 /* A UDSP (user-defined selection policy). It covers the paths that match each of its patterns that
@@ -103,7 +107,7 @@ struct lnet_peers {
     struct timer hold_sweep;
     struct timer recovery;
     struct timer gateway_check;
-struct timer republish;
+    struct timer republish;
 };
 
 static inline const struct nid *lnet_peer_ni_nid(const struct lnet_peer_ni *peer_ni)
@@ -202,9 +206,12 @@ void lnet_discovery_update(struct lnet_node *node, struct lnet_peer *peer);
 
 void lnet_health_init(struct lnet_peers *peers);
 unsigned lnet_health_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni);
-void lnet_health_lower(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
 
-/* The peer says that this interface is up or down. One that is down is pinged until it answers. */
+/* The path has failed or stalled. The other rails of its network are then tested too. */
+void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
+void lnet_health_take_handshake(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni);
+
+/* The peer says that this NI is up or down. One that is down is pinged. Publish it afterwards. */
 void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_ni, bool up);
 
 /* The peer has been heard from, so ping its unhealthy paths soon. NULL stands for every peer. */
@@ -213,6 +220,17 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 
 /* Restores the health of an NI's paths, or with NULL of all. */
 void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
+
+/* ni_health.c */
+
+/* Returns whether the failure counts against the NI, which it does if another reaches the peer. */
+bool lnet_ni_health_take_failure(struct lnet_ni *ni, const struct lnet_peer *peer);
+
+/* A peer has answered through the NI. */
+void lnet_ni_health_restore(struct lnet_ni *ni);
+
+/* The same without a cause. The caller publishes the peers. */
+void lnet_ni_health_clear(struct lnet_ni *ni);
 
 /* route.c */
 

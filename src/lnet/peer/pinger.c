@@ -10,6 +10,7 @@
 #define SLOTS 160U
 #define PUSH_SINKS 8U
 #define URGENT_SLOTS 24U            /* kept for our ping buffer and for urgent queries */
+#define FOREGROUND_SLOTS 64U        /* kept from pings over paths that may be dead */
 #define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
 
 struct queued_query {
@@ -44,6 +45,7 @@ struct lnet_pinger {
     uint32_t sequence;
     uint32_t version;
     struct cds_list_head queue;
+    struct cds_list_head background_queue;
     unsigned queued;
     struct flush work;
 };
@@ -188,17 +190,21 @@ static void start_query(struct lnet_pinger *pinger, const struct lnet_query *que
         end_query(pinger, slot, -ENOMEM, 0);
 }
 
-static void work(struct flush *flush)
+static void fail_query(struct lnet_pinger *pinger, const struct lnet_query *query, int status)
 {
-    struct lnet_pinger *pinger = CONTAINER_OF(flush, struct lnet_pinger, work);
+    if (query->done)
+        query->done(pinger->node, query, status, NULL);
+}
+
+static void serve_queue(struct lnet_pinger *pinger, struct cds_list_head *queue,
+                        unsigned kept_slots)
+{
     bool stopping = lnet_node_is_stopping(pinger->node);
     struct queued_query *queued;
     struct queued_query *next;
 
-    if (pinger->ping_buffer_is_stale && pinger->free_slots && !stopping)
-        attach_ping_buffer(pinger);
-    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
-        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : URGENT_SLOTS);
+    cds_list_for_each_entry_safe(queued, next, queue, node) {
+        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : kept_slots);
         bool is_late = pinger->node->control->loop.now >= queued->deadline;
 
         if (!stopping && !is_late && !has_slot)
@@ -206,12 +212,21 @@ static void work(struct flush *flush)
         cds_list_del(&queued->node);
         pinger->queued--;
         if (stopping || is_late)
-            queued->query.done(pinger->node, &queued->query, stopping ? -ESHUTDOWN : -ETIMEDOUT,
-                               NULL);
+            fail_query(pinger, &queued->query, stopping ? -ESHUTDOWN : -ETIMEDOUT);
         else
             start_query(pinger, &queued->query);
         free(queued);
     }
+}
+
+static void work(struct flush *flush)
+{
+    struct lnet_pinger *pinger = CONTAINER_OF(flush, struct lnet_pinger, work);
+
+    if (pinger->ping_buffer_is_stale && pinger->free_slots && !lnet_node_is_stopping(pinger->node))
+        attach_ping_buffer(pinger);
+    serve_queue(pinger, &pinger->queue, URGENT_SLOTS);
+    serve_queue(pinger, &pinger->background_queue, FOREGROUND_SLOTS);
 }
 
 int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
@@ -231,7 +246,8 @@ int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
     if (query->urgent)
         cds_list_add(&queued->node, &pinger->queue);
     else
-        cds_list_add_tail(&queued->node, &pinger->queue);
+        cds_list_add_tail(&queued->node,
+                          query->background ? &pinger->background_queue : &pinger->queue);
     worker_flush_soon(&node->control->loop, &pinger->work);
     return 0;
 }
@@ -241,27 +257,35 @@ static bool concerns(const struct lnet_query *query, const struct lnet_ni *ni)
     return query->source == ni || query->asker == ni;
 }
 
-void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
+static void abort_queued(struct lnet_pinger *pinger, struct cds_list_head *queue,
+                         const struct lnet_ni *ni)
 {
-    struct lnet_pinger *pinger = node->pinger;
     struct queued_query *queued;
     struct queued_query *next;
 
-    cds_list_for_each_entry_safe(queued, next, &pinger->queue, node) {
+    cds_list_for_each_entry_safe(queued, next, queue, node) {
         if (concerns(&queued->query, ni)) {
             cds_list_del(&queued->node);
             pinger->queued--;
-            queued->query.done(node, &queued->query, -ENETDOWN, NULL);
+            fail_query(pinger, &queued->query, -ENETDOWN);
             free(queued);
         }
     }
+}
+
+void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
+{
+    struct lnet_pinger *pinger = node->pinger;
+
+    abort_queued(pinger, &pinger->queue, ni);
+    abort_queued(pinger, &pinger->background_queue, ni);
     for (struct slot *slot = pinger->slots; slot < pinger->slots + SLOTS; slot++) {
         struct lnet_query query = slot->query;
 
         if (slot->use == SLOT_QUERY && concerns(&query, ni)) {
             /* The operation keeps its buffer until it ends, and its end is then ignored. */
             slot->query = (struct lnet_query){.target = query.target, .is_push = query.is_push};
-            query.done(node, &query, -ENETDOWN, NULL);
+            fail_query(pinger, &query, -ENETDOWN);
         }
     }
 }
@@ -348,6 +372,7 @@ int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struc
     pinger->free_slots = SLOTS;
     pinger->work.run = work;
     CDS_INIT_LIST_HEAD(&pinger->queue);
+    CDS_INIT_LIST_HEAD(&pinger->background_queue);
     lnet_portal_set_lazy(node, PING_PORTAL, true);
     for (unsigned i = 0; i < PUSH_SINKS; i++)
         await_push(pinger, take_slot(pinger, SLOT_PUSH_SINK));

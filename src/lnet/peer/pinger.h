@@ -14,8 +14,9 @@ struct lnet_query {
     const struct lnet_ni *source; /* NULL: any */
     const struct lnet_ni *asker;  /* the NI that needs the answer, or NULL */
     bool is_push;
-    bool urgent; /* other queries may be waiting for this one */
-    lnet_query_done *done;
+    bool urgent;           /* other queries may be waiting for this one */
+    bool background;       /* it tests a path, and waits behind all others */
+    lnet_query_done *done; /* optional */
     void *context;
     uint32_t version; /* set to that of the ping data that a push carried */
 };

@@ -38,6 +38,27 @@ static struct lnet_paths *make_paths(const struct lnet_peer *peer,
     return paths;
 }
 
+static const char *fallback_cause(const struct lnet_node *node, const struct lnet_peer *peer,
+                                  const struct lnet_lnd *preferred)
+{
+    const char *cause = "no such interface is up here";
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+            const struct lnet_ni *ni = node->nis[i];
+
+            if (ni->lnd->net_type != preferred->net_type || !lnet_ni_is_up(ni) ||
+                !lnet_ni_reaches(ni, lnet_peer_ni_nid(peer_ni)))
+                continue;
+            if (!peer_ni->reported_down)
+                return preferred->silence_cause ? preferred->silence_cause : "its paths fail";
+            cause = "the peer's interfaces are down";
+        }
+    }
+    return cause;
+}
+
 static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
                          const struct lnet_selection *selection)
 {
@@ -50,9 +71,10 @@ static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
     peer->fell_back = fell_back;
     if (fell_back)
         log_limited(&node->peers->fallback_log_limit, control->loop.now,
-                    "traffic to %s falls back from %s to %s; '%s: false' forbids that",
+                    "traffic to %s falls back from %s to %s; '%s: false' forbids that; cause: %s",
                     nid_text(&peer->primary).text, selection->preferred->title,
-                    path->queue->ni->lnd->title, path->queue->ni->lnd->fallback_key);
+                    path->queue->ni->lnd->title, path->queue->ni->lnd->fallback_key,
+                    fallback_cause(node, peer, selection->preferred));
     else if (log_allowed(&node->peers->fallback_log_limit, control->loop.now))
         log_info("traffic to %s no longer falls back", nid_text(&peer->primary).text);
 }

@@ -29,10 +29,10 @@ static void take_report(struct task *task)
     if (report->kind == REPORT_IN_USE) {
         lnet_peer_ni_set_connected(ni, &report->lnd_peer->nid, true);
     } else if (peer_ni && report->kind == REPORT_FAILED) {
-        lnet_health_lower(ni, peer_ni);
+        lnet_health_take_failure(ni, peer_ni);
         lnet_routes_probe_gateway(ni->node, peer_ni);
     } else if (peer_ni) {
-        lnet_health_schedule_recovery(ni->node, peer_ni);
+        lnet_health_take_handshake(ni, peer_ni);
         if (report->kind == REPORT_RESTARTED)
             lnet_discovery_renew(ni->node, peer_ni);
     }
@@ -74,8 +74,15 @@ COLD void lnd_peer_report_failure(struct lnd_peer *lnd_peer)
     lnet_credits_fail_backlog(&lnd_peer->credits[LNET_CREDIT_REQUEST], 0);
 }
 
+COLD void lnd_peer_report_loss(struct lnd_peer *lnd_peer)
+{
+    lnd_peer->last_loss = ++lnd_peer->queue->losses;
+}
+
 void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted)
 {
+    if (restarted)
+        lnd_peer_report_loss(lnd_peer);
     lnd_peer->next_failure_report = 0;
     send_report(lnd_peer, restarted ? REPORT_RESTARTED : REPORT_ESTABLISHED);
 }

@@ -43,8 +43,8 @@ static int compare(const struct rank *a, const struct rank *b)
     if (a->lnd != b->lnd)
         return a->lnd < b->lnd ? -1 : 1;
     if (a->distance != b->distance)
-return a->distance < b->distance ? -1 : 1;
-return (a->gateway_penalty > b->gateway_penalty) - (a->gateway_penalty < b->gateway_penalty);
+        return a->distance < b->distance ? -1 : 1;
+    return (a->gateway_penalty > b->gateway_penalty) - (a->gateway_penalty < b->gateway_penalty);
 }
 
 static bool has_failed_on(const struct lnet_message *failed, const struct lnet_path *path)
@@ -87,8 +87,9 @@ static enum lnet_path_result result_of(const struct search *outcome, struct rank
     if (rank.distance != best->distance)
         return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
     if (rank.gateway_penalty != best->gateway_penalty)
-return rank.gateway_penalty / 2 == best->gateway_penalty / 2 ? LNET_PATH_ACROSS_RAILS : LNET_PATH_LESS_HEALTHY;
-if (is_selected(outcome->selection, path))
+        return rank.gateway_penalty / 2 == best->gateway_penalty / 2 ? LNET_PATH_ACROSS_RAILS
+                                                                     : LNET_PATH_LESS_HEALTHY;
+    if (is_selected(outcome->selection, path))
         return LNET_PATH_TAKEN;
     return outcome->has_one_source && path->queue->ni != outcome->selection->path[0].queue->ni
                ? LNET_PATH_OTHER_SOURCE
@@ -135,6 +136,9 @@ static void consider(struct search *search, struct lnet_candidate candidate, str
     if (order < 0) {
         selection->count = 0;
         search->best = rank;
+        selection->health =
+            LNET_HEALTH_MAX -
+            MIN(candidate.route ? rank.gateway_penalty / 2 : rank.penalty, LNET_HEALTH_MAX);
     }
     if (order <= 0 && selection->count < LNET_PATHS_MAX)
         selection->path[selection->count++] = path;
@@ -180,17 +184,20 @@ static unsigned health_across_rails(const struct lnet_ni *ni, const struct lnet_
     cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
         cds_list_for_each_entry(path, &other->unhealthy_paths, peer_ni_node) {
             if (other == peer_ni || path->ni == ni)
-                health = MIN(health, path->health + 1);
+                health = MIN(health, path->health + !path->inferred);
         }
     }
     return health;
 }
 
-static unsigned penalty_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni, bool on_one_rail)
+static unsigned penalty_of(const struct lnet_ni *ni, const struct lnet_peer_ni *peer_ni,
+                           bool on_one_rail)
 {
     if (peer_ni->reported_down)
         return LNET_HEALTH_MAX + 1;
-    return LNET_HEALTH_MAX - (on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni));
+    unsigned health = on_one_rail ? lnet_health_of(ni, peer_ni) : health_across_rails(ni, peer_ni);
+
+    return LNET_HEALTH_MAX - MIN(health, ni->health);
 }
 
 static void consider_pair(struct search *search, struct lnet_ni *ni,
@@ -239,12 +246,32 @@ struct neighbours {
     struct lnet_ni *nis[LNET_NIS_MAX];
 };
 
-static void find_neighbours(const struct lnet_node *node, const struct nid *nid, struct neighbours *found)
+static void find_neighbours(const struct lnet_node *node, const struct nid *nid,
+                            struct neighbours *found)
 {
     found->place = (struct place){0};
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         if (lnet_ni_reaches(node->nis[i], nid))
             found->nis[found->place.count++] = node->nis[i];
+    }
+}
+
+void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *peer, net_id net,
+                               lnet_rail_visitor *visit, void *context)
+{
+    struct lnet_peer_ni *peer_ni;
+    struct neighbours local;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        if (nid_net(lnet_peer_ni_nid(peer_ni)) != net)
+            continue;
+        struct place remote = place_in_peer(peer_ni);
+
+        find_neighbours(node, lnet_peer_ni_nid(peer_ni), &local);
+        for (; local.place.index < local.place.count; local.place.index++) {
+            if (share_a_rail(local.place, remote))
+                visit(local.nis[local.place.index], peer_ni, context);
+        }
     }
 }
 
@@ -265,8 +292,8 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
 }
 
 static void consider_route(struct search *search, const struct lnet_peer_ni *destination,
-                           const struct lnet_route *route, struct lnet_ni *ni, const struct nid *hop,
-                           unsigned gateway_penalty)
+                           const struct lnet_route *route, struct lnet_ni *ni,
+                           const struct nid *hop, unsigned gateway_penalty)
 {
     const struct nid *nid = lnet_peer_ni_nid(destination);
     struct lnet_candidate candidate = candidate_for(ni, nid);
@@ -299,7 +326,8 @@ static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *
     bool found = false;
 
     find_neighbours(search->node, lnet_peer_ni_nid(hop), &local);
-    for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes); local.place.index++) {
+    for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes);
+         local.place.index++) {
         struct lnet_ni *ni = local.nis[local.place.index];
         bool on_one_rail = share_a_rail(local.place, remote);
 
@@ -307,12 +335,14 @@ static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *
             continue;
         found = true;
         consider_route(search, destination, route, ni, lnet_peer_ni_nid(hop),
-                       hop->peer->takes_pushes ? 2 * penalty_of(ni, hop, on_one_rail) + !on_one_rail : 0);
+                       hop->peer->takes_pushes ? 2 * penalty_of(ni, hop, on_one_rail) + !on_one_rail
+                                               : 0);
     }
     return found;
 }
 
-/* Only the gateway's NIs on the route's own network count. The far end may have no route to others. */
+/* Only the gateway's NIs on the route's own network count. The far end may have no route to others.
+ */
 static void search_routes(struct search *search, const struct lnet_peer_ni *destination)
 {
     const struct lnet_route *route;
@@ -325,7 +355,8 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *dest
         bool found = false;
 
         cds_list_for_each_entry(hop, &gateway->peer->nis, peer_node) {
-            if (hop == gateway || (hop->peer->takes_pushes && nid_net(&hop->entry.nid) == nid_net(&route->gateway)))
+            if (hop == gateway ||
+                (hop->peer->takes_pushes && nid_net(&hop->entry.nid) == nid_net(&route->gateway)))
                 found |= search_gateway_ni(search, destination, route, hop);
         }
         if (!found)
@@ -339,7 +370,7 @@ static struct search begin_search(const struct lnet_node *node, struct lnet_dema
     selection->count = 0;
     selection->why_none = -ENETUNREACH;
     selection->other_sources = 0;
-selection->preferred = NULL;
+    selection->preferred = NULL;
     return (struct search){
         .node = node, .demands = demands, .preferred_priority = UINT64_MAX, .selection = selection};
 }

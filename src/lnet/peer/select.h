@@ -9,8 +9,9 @@ struct lnet_route;
 
 struct lnet_selection {
     uint32_t count;
-uint32_t other_sources; /* equally good paths from other NIs, which follow those `count` */
+    uint32_t other_sources; /* equally good paths from other NIs, which follow those `count` */
     int why_none;
+    unsigned health;                  /* of the paths' first hop */
     const struct lnet_lnd *preferred; /* what a fall-back stands in for, or NULL */
     struct lnet_path path[LNET_PATHS_MAX];
 };
@@ -25,6 +26,12 @@ void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni 
                         struct lnet_demands demands, struct lnet_selection *selection);
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
                          struct lnet_demands demands, struct lnet_selection *selection);
+
+typedef void lnet_rail_visitor(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *context);
+
+/* Visits the paths to the peer on that network whose two ends lie on one rail. */
+void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *peer, net_id net,
+                               lnet_rail_visitor *visit, void *context);
 
 /* Whether an interface or a route leads to the NID, up or not. */
 bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid);

@@ -20,13 +20,6 @@ static void assert_one_peer(const struct daemon *node, const char *primary, size
     cr_assert_eq(json_array_size(json_at(peers, "0/peer ni")), nid_count);
 }
 
-/* `from` has two rails. A push is acknowledged before it takes effect, so wait until it has. */
-static void introduce(struct daemon *from, struct daemon *to, const char *target)
-{
-    flow_run((struct flow_options){from, to, target, .count = 1});
-    UNTIL(json_array_size(json_at(node_peers(to), "0/peer ni")) == 2);
-}
-
 Test(discovery, two_nids_named_before_it_ends_make_one_peer)
 {
     struct daemon *a = start_on_two_rails(1, NULL);
@@ -40,7 +33,6 @@ Test(discovery, two_nids_named_before_it_ends_make_one_peer)
     cr_assert_eq(flow_finish(first)->failed, 0);
     cr_assert_eq(flow_finish(second)->failed, 0);
     assert_one_peer(a, tcp_nid(11), 2);
-    UNTIL(json_array_size(node_peers(b)) == 1);
     assert_one_peer(b, tcp_nid(1), 2);
 }
 
@@ -49,7 +41,6 @@ Test(discovery, traffic_takes_both_rails_and_comes_from_the_primary_nid)
     struct daemon *a = start_on_two_rails(1, NULL);
     struct daemon *b = start_on_two_rails(11, NULL);
 
-    introduce(a, b, tcp_nid(12));
     struct flow *flow = flow_run((struct flow_options){a, b, tcp_nid(12), .count = 200});
 
     cr_assert_eq(json_object_size(flow->targets), 2);
@@ -114,7 +105,6 @@ Test(discovery, a_peer_keeps_its_primary_nid_when_it_comes_back_with_a_new_first
     flow_run((struct flow_options){a, b, .count = 1});
     daemon_stop(b);
     b = start_on_two_rails(11, NULL);
-    introduce(b, a, NULL);
     cr_assert_eq(
         tally_of(flow_run((struct flow_options){b, a, .count = 20})->initiators, tcp_nid(12)), 20);
     assert_one_peer(a, tcp_nid(12), 2);
@@ -156,7 +146,6 @@ Test(discovery, a_static_peer_keeps_its_list_and_is_told_ours)
     struct daemon *b =
         node_start((struct node){.interfaces = WORDS(tcp_at(11), tcp_at(12), tcp_at(13))});
 
-    introduce(a, b, NULL);
     struct flow *flow = flow_run((struct flow_options){a, b, .count = 200});
 
     cr_assert_eq(json_object_size(flow->sources), 2);

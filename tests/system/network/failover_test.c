@@ -113,3 +113,45 @@ Test(failover, efa_when_packets_vanish)
 {
     cut_and_mend(true, silence);
 }
+
+/* As with a wrong security group. The time includes the first discovery. */
+static void fall_back_at_first_contact(unsigned rails, size_t named)
+{
+    const struct space *spaces[] = {space_create(), space_create()};
+    struct daemon *nodes[2];
+
+    for (unsigned i = 0; i < 2; i++) {
+        const char *interfaces[10] = {"tcp rail0"};
+
+        for (unsigned rail = 0; rail < rails; rail++) {
+            space_plug(spaces[i], rail);
+            interfaces[1 + rail] = text_of("efa soft:10.0.%u.%u", rail, spaces[i]->host);
+        }
+        space_run(spaces[i], "nft 'table inet cut { chain in { type filter hook input priority 0; "
+                             "tcp dport 9880 drop; }; }'");
+        nodes[i] = node_start((struct node){interfaces, .space = spaces[i]});
+    }
+    struct flow *flow = flow_open(
+        (struct flow_options){nodes[0], nodes[1], node_nid(nodes[1], named), .count = 40});
+    int64_t began_at = clock_ms();
+
+    cr_assert_eq(flow_finish(flow)->failed, 0, "%s", efalnet_status_text(flow->status));
+    cr_assert_lt(clock_ms() - began_at, FULL_RUN ? 2000 : 6000);
+    cr_assert_eq(tally_of(flow->targets, node_nid(nodes[1], 0)), 40);
+    cr_assert_not_null(strstr(daemon_log(nodes[0]), "security group"));
+}
+
+Test(failover, to_tcp_when_one_efa_rail_is_blocked)
+{
+    fall_back_at_first_contact(1, 0);
+}
+
+Test(failover, to_tcp_when_eight_efa_rails_are_blocked)
+{
+    fall_back_at_first_contact(8, 0);
+}
+
+Test(failover, to_tcp_when_a_blocked_efa_nid_is_named)
+{
+    fall_back_at_first_contact(8, 1);
+}

@@ -25,7 +25,7 @@ static char *json(const char *text)
 #define TRAFFIC                                                                                  \
     "'traffic': {'links': [{'primary nid': 'p', 'peer nid': 'r', 'local nid': 'l', 'sent': 31,"  \
     "'received': 32, 'dropped': 33, 'bytes sent': 34, 'bytes received': 35, 'errors': 36,"       \
-    "'credit waits': 37, 'in flight': 38, 'waiting': 39},"                                       \
+    "'credit waits': 37, 'in flight': 38, 'waiting': 39, 'health': 1000},"                       \
     "{'primary nid': 'p', 'peer nid': 's', 'in flight': 100}, {'primary nid': 'q', 'in flight':" \
     "1000}], 'latency': [{'op': 'get', 'total nsec': 2000000005,"                                \
     "'buckets': [{'below nsec': 1024, 'count': 40}, {'count': 41}]}]}"
@@ -65,7 +65,7 @@ Test(figures, of_metrics)
              "peer_dropped_messages_total" LINK " 33", "peer_sent_bytes_total" LINK " 34",
              "peer_received_bytes_total" LINK " 35", "peer_send_errors_total" LINK " 36",
              "peer_credit_waits_total" LINK " 37", "peer_in_flight_messages" LINK " 38",
-             "peer_waiting_messages" LINK " 39",
+             "peer_waiting_messages" LINK " 39", "peer_path_health" LINK " 1000",
              "operation_duration_seconds_bucket{op=\"get\",le=\"0.000001024\"} 40",
              "operation_duration_seconds_bucket{op=\"get\",le=\"+Inf\"} 81",
              "operation_duration_seconds_sum{op=\"get\"} 2.000000005",

@@ -22,6 +22,7 @@ Test(metrics, they_count_by_interface_and_peer)
     cr_expect_eq(value_of(text, "up"), 1);
     cr_expect_eq(value_of(text, "peers"), 1);
     cr_expect_eq(value_of(text, text_of("interface_up%s", interface)), 1);
+    cr_expect_eq(value_of(text, text_of("interface_health%s", interface)), 1000);
     cr_expect_eq(value_of(text, text_of("interface_sent_bytes_total%s", interface)), 100000);
     cr_expect_eq(value_of(text, text_of("peer_sent_bytes_total%s", peer)), 100000);
     cr_expect_eq(value_of(text, "tcp_fallbacks_total"), 0);

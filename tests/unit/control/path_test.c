@@ -66,7 +66,7 @@ static struct lnet_peer *add_peer(const struct scene *scene)
     for (size_t i = 0; i < count; i++) {
         lnet_peer_ni_find(node, &nids[i])->reported_down = marks[i] == '!';
         if (marks[i] == '?')
-            lnet_health_lower(node->nis[1 + i], lnet_peer_ni_find(node, &nids[i]));
+            lnet_health_take_failure(node->nis[1 + i], lnet_peer_ni_find(node, &nids[i]));
     }
     return lnet_peer_ni_find(node, nids)->peer;
 }

@@ -127,7 +127,7 @@ Test(operation, silence_times_out_and_makes_the_lnd_check_the_peer)
     cr_assert_eq(node_events_waiting(&node), 0);
     jump(LNET_SWEEP_INTERVAL);
     expect_final(LNET_EVENT_ACK, -ETIMEDOUT);
-    cr_assert(stub->probes == 1 && node_counter(&node, LNET_RESPONSE_TIMED_OUT) == 1);
+    cr_assert(stub->probes == 2 && node_counter(&node, LNET_RESPONSE_TIMED_OUT) == 1);
     cr_assert_eq(arrive(response_to(&put, 10), 0), -ENODATA);
     cr_assert_eq(node_events_waiting(&node), 0);
 }
@@ -259,4 +259,22 @@ Test(operation, odd_loopback_nids_leave_no_lnd_peer_behind)
     start(spec);
     jump(2 * SECOND);
     cr_assert_eq(node.lnet->nis[0]->queues[0]->lnd_peer_count, 0);
+}
+
+Test(operation, a_restart_ends_only_those_that_were_sent_before_it)
+{
+    struct lnet_operation_spec spec = operation_to(&far, LNET_GET, 1);
+
+    start(spec);
+    lnet_message_sent(next_sent(), 0);
+    spec.tag = 1;
+    start(spec);
+    lnd_peer_established(lnd_peer_of(&far), true);
+    lnet_message_sent(next_sent(), 0);
+    pass(3 * SECOND);
+    struct lnet_event event = node_next_event(&node).lnet;
+
+    cr_assert(event.tag == 0 && event.status == -ECOMM && stub->probes == 1);
+    pass(6 * SECOND);
+    cr_assert_eq(node_events_waiting(&node), 0);
 }

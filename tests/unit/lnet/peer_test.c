@@ -85,10 +85,12 @@ static unsigned health_of_near(void)
     return lnet_health_of(lnd_peer_of(&near)->queue->ni, lnet_peer_ni_find(node.lnet, &near));
 }
 
-/* Makes `near` and `far` one node, and fails the path to `near` that often. */
+/* Gives the node of `near` a NID on another network, and fails the path to `near` that often. */
 static void fail_near(unsigned times)
 {
-    cr_assert_eq(lnet_peer_configure(node.lnet, (struct nid[]){near, far}, 2, true, &error), 0);
+    const struct nid nids[] = {near, nid_named("10.0.0.2@tcp9")};
+
+    cr_assert_eq(lnet_peer_configure(node.lnet, nids, 2, true, &error), 0);
     for (unsigned i = 0; i < times; i++) {
         jump(i ? 250 * MILLISECOND : 0);
         lnd_peer_report_failure(lnd_peer_of(&near));
@@ -249,5 +251,46 @@ Test(peer, a_nid_on_a_network_that_we_lack_does_not_become_one)
         start(spec);
         expect_final(LNET_EVENT_REPLY, -ENETUNREACH);
         cr_assert_null(lnet_peer_ni_find(node.lnet, &elsewhere));
+    }
+}
+
+Test(peer, a_push_is_applied_before_it_is_acknowledged)
+{
+    const struct ping ping = {.features = DISCOVERS,
+                              .count = 2,
+                              .interfaces = {{.nid = far, .up = true}, {.nid = near, .up = true}}};
+    uint8_t bytes[PING_SIZE_MAX];
+    struct lnet_header push = request_from(&near, LNET_PUT, (uint32_t)ping_encode(&ping, bytes));
+
+    turn_discovery_on();
+    push.put.portal = PING_PORTAL;
+    push.match_bits = PING_MATCH_BITS;
+    push.handle = (struct lnet_handle){1, 2};
+    cr_assert_eq(stub_receive(lnd_peer_of(&near), &push, bytes), 0);
+    worker_step(&node.lnet->workers[0].loop, now);
+    cr_assert_null(stub_next_sent(stub), "the control thread has not run yet");
+    worker_step(&node.lnet->control->loop, now);
+    cr_assert(nid_equal(lnd_peer_primary(lnd_peer_of(&near)), &far));
+    worker_step(&node.lnet->workers[0].loop, now);
+    cr_assert_not(cds_list_empty(&stub->sent));
+}
+
+Test(peer, one_behind_a_router_is_kept_while_messages_go_to_it_or_come_from_it)
+{
+    struct nid target = nid_named("10.1.0.2@tcp1");
+    struct nid source = nid_named("10.1.0.3@tcp1");
+    const struct lnet_route route = {.net = nid_net(&target), .gateway = near, .hops = 1};
+    const struct lnet_header put = request_from(&source, LNET_PUT, 0);
+
+    cr_assert_eq(lnet_routes_set(node.lnet, &route, 1, &error), 0);
+    lnet_peer_ni_get(node.lnet, &target);
+    lnet_peer_ni_get(node.lnet, &source);
+    for (int minute = 0; minute < 4; minute++) {
+        answer(ping_after(0), 0, &target);
+        start(operation_to(&target, LNET_PUT, 0));
+        lnet_message_sent(next_sent(), 0);
+        stub_receive(lnd_peer_of(&near), &put, NULL);
+        jump(60 * SECOND);
+        cr_assert(lnet_peer_ni_find(node.lnet, &target) && lnet_peer_ni_find(node.lnet, &source));
     }
 }

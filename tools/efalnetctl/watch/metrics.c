@@ -54,12 +54,14 @@ static const struct family traffic_families[] = {
 
 static const struct family interface_families[] = {
     {"up", "up", "Whether the interface is up."},
+    {"health", "health", "From 0 to 1000. Below 1000, the interface fails with several peers."},
     {0},
 };
 
 static const struct family peer_families[] = {
     {"in_flight_messages", "in flight", "Messages that hold a credit."},
     {"waiting_messages", "waiting", "Messages that wait for a credit."},
+    {"path_health", "health", "From 0 to 1000. Below 1000, the path has failed or stalled."},
     {0},
 };
 

@@ -324,3 +324,32 @@ Test(pair, callers_leave_a_quarter_of_the_open_files)
     peer_write_put(known, nid_of(2), a, 8, 0);
     UNTIL(a->puts->events == 1);
 }
+
+/* Its bits match nothing, so no REPLY comes. */
+static struct outcome *get_in_vain(struct node *node, struct nid target)
+{
+    struct lnet_operation_spec get = operation_to(node, &target, LNET_GET, 1);
+
+    get.match_bits = 77;
+
+    struct outcome *outcome = node_run(node, get);
+
+    pass(5 * SECOND);
+    cr_assert_not(outcome->ended);
+    return outcome;
+}
+
+Test(pair, a_get_ends_soon_after_its_target_dies_or_restarts)
+{
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){0});
+
+    for (int restarts = 1; restarts >= 0; restarts--) {
+        struct outcome *get = get_in_vain(a, nid_of(2));
+
+        node_destroy(b);
+        b = restarts ? node_start(nid_of(2), (struct node_options){0}) : NULL;
+        pass(4 * SECOND);
+        cr_assert(get->ended && get->status == -ECOMM);
+    }
+}
