@@ -11,6 +11,7 @@
 enum {
     WITH_TCP = OWN_SETTING, /* which finds small NIDs, and is a second rail */
     AWAY_FROM_HOME = OWN_SETTING << 1,
+    SMALL_ROUTER = WITH_TCP, /* a router has TCP anyway */
 };
 
 /* The last frames of the node's that a peer would answer. */
@@ -252,12 +253,13 @@ void efa_begin(void)
     node_epoch = world.node->last_epoch;
 }
 
+#define EFA_STEPS                                                                      \
+    NODE_STEPS, send_raw, send_handshake, send_message, send_answer, efa_act_honestly, \
+        device_complete, device_fail, step_on_tcp
+
 static void feed(struct input *input)
 {
-    static step *const steps[] = {
-        NODE_STEPS,       send_raw,        send_handshake, send_message, send_answer,
-        efa_act_honestly, device_complete, device_fail,    step_on_tcp,
-    };
+    static step *const steps[] = {EFA_STEPS};
 
     node_begin(input);
     efa_begin();
@@ -272,3 +274,20 @@ static void feed(struct input *input)
 const struct target efa_target = {"efa", feed,
                                   INPUT_ACCEPTED | INPUT_REFUSED | BULK_SENT | BULK_FETCHED |
                                       BULK_RECEIVED | BULK_SERVED};
+
+static void feed_router(struct input *input)
+{
+    static step *const steps[] = {EFA_STEPS, node_switch_routing};
+
+    node_begin(input);
+    efa_begin();
+    tcp_begin(false);
+    node_begin_routing(world.settings & SMALL_ROUTER ? 96U << 10 : 4U << 20);
+    run_until_idle();
+    play(input, steps, ARRAY_LENGTH(steps), run_until_idle);
+    node_finish(efa_let_go);
+    node_end();
+}
+
+const struct target router_target = {
+    "router", feed_router, BULK_FORWARDED_TO_EFA | BULK_FORWARDED_TO_TCP | ROUTER_BUFFER_AWAITED};

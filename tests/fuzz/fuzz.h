@@ -65,6 +65,9 @@ enum depth {
     BULK_RECEIVED = 1 << 4,
     BULK_SERVED = 1 << 5,
     RINGS_USED = 1 << 6,
+    BULK_FORWARDED_TO_EFA = 1 << 7,
+    BULK_FORWARDED_TO_TCP = 1 << 8,
+    ROUTER_BUFFER_AWAITED = 1 << 9,
 };
 #define BULK_MIN 8744U
 
@@ -80,8 +83,8 @@ struct target {
     unsigned depth; /* what its corpus must reach */
 };
 
-extern const struct target efa_target, tcp_target, ping_target, selftest_target, client_target,
-    nid_target, soft_target;
+extern const struct target efa_target, tcp_target, router_target, ping_target, selftest_target,
+    client_target, nid_target, soft_target;
 
 /* NULL if there is none. */
 const struct target *target_named(const char *name);

@@ -5,6 +5,7 @@
 
 #include "lnet/client.h"
 #include "lnet/mem/region.h"
+#include "lnet/peer/peer.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -288,12 +289,44 @@ void node_switch(struct input *input)
         lnet_ni_set_up(ni, what & 1);
 }
 
+void node_begin_routing(size_t memory)
+{
+    const struct lnet_route route = {
+        .net = net_make(NET_TYPE_TCP, 1), .gateway = world.peers[1].tcp, .hops = -1};
+    struct error error;
+
+    world.remote = nid_make(route.net, (const uint8_t[4])HOST(9), 4);
+    world.router_memory = memory;
+    lnet_router_set_memory(world.node, memory);
+    REQUIRE(lnet_routes_set(world.node, &route, 1, &error) == 0);
+    lnet_router_switch(world.node, true);
+}
+
+void node_switch_routing(struct input *input)
+{
+    lnet_router_switch(world.node, take8(input) & 1);
+}
+
+static bool has_router_buffer_out(void)
+{
+    size_t idle = 0;
+
+    for (unsigned i = 0; i < WORKERS; i++) {
+        const struct lnet_forwarder *forwarder = &world.node->workers[i].forwarder;
+
+        idle += forwarder->slabs.idle_size;
+        trial.reached |= forwarder->counters.buffer_waits ? ROUTER_BUFFER_AWAITED : 0;
+    }
+    return world.node->router.budget.size != idle;
+}
+
 void node_run_until_idle(void)
 {
     for (int i = 0, quiet = 0; i < ITERATIONS_MAX && quiet < 2; i++) {
         world.now += MICROSECOND;
         bool busy = lnet_node_step(world.node, world.now);
         fake_rcu_wait_for_callbacks();
+        REQUIRE(world.node->router.budget.size <= world.router_memory);
         quiet = kernel_was_busy() || busy ? 0 : quiet + 1;
     }
     free_ended_slots();
@@ -345,7 +378,7 @@ static bool has_busy_slot(bool or_waiting_for_ever)
 
 static void wait_in_silence(void (*let_go)(void), bool for_all)
 {
-    for (int round = 0; has_busy_slot(for_all); round++) {
+    for (int round = 0; has_busy_slot(for_all) || has_router_buffer_out(); round++) {
         REQUIRE(round < 8);
         if (let_go)
             let_go();

@@ -42,6 +42,8 @@ struct peer {
 extern struct world {
     uint8_t settings;
     bool sends_any_payload; /* not only the pattern */
+    size_t router_memory;   /* 0 unless it is a router */
+    struct nid remote;      /* a node behind the second peer, which is the router's gateway */
     nanos now;
     struct lnet_node *node;
     struct lnet_ni *efa;
@@ -52,10 +54,15 @@ extern struct world {
 void node_begin(struct input *input);
 struct lnet_ni_options node_interface(uint8_t net_type, uint64_t workers);
 
+/* After both LNDs have begun. The step turns routing off or on. */
+void node_begin_routing(size_t memory);
+void node_switch_routing(struct input *input);
+
 /* Steps the workers until they have nothing to do. */
 void node_run_until_idle(void);
 
-/* Requires one final event for everything. `let_go` ends whatever only the device can end. */
+/* Requires one final event for everything, and every router buffer back. `let_go` ends whatever
+ * only the device can end. */
 void node_finish(void (*let_go)(void));
 
 /* Requires that every pool is full again. */

@@ -84,7 +84,12 @@ static void attach_ping(struct message *message, const struct peer *peer)
 
 void peer_hear(const struct lnet_header *header, void *way)
 {
-    REQUIRE(lnet_node_find_ni(world.node, &header->source));
+    if (!lnet_node_find_ni(world.node, &header->source)) {
+        REQUIRE(world.router_memory);
+        if (header->payload_length >= BULK_MIN && !trial.tainted)
+            trial.reached |= header->destination.type == NET_TYPE_EFA ? BULK_FORWARDED_TO_EFA
+                                                                      : BULK_FORWARDED_TO_TCP;
+    }
     if (header->type == LNET_GET ||
         (header->type == LNET_PUT && !lnet_handle_is_none(&header->handle)))
         requests[request_count++ % REQUESTS_KEPT] = (struct request){*header, way};
@@ -93,7 +98,7 @@ void peer_hear(const struct lnet_header *header, void *way)
 /* A REPLY does not say what it answers, so a handle tells whether it holds ping data. */
 void peer_check_payload(const struct lnet_header *header, const uint8_t *bytes, size_t length)
 {
-    if (world.sends_any_payload)
+    if (world.sends_any_payload || (world.router_memory && trial.tainted))
         return;
     if (header->type == LNET_PUT ? header->put.portal != PING_PORTAL
                                  : !trial.tainted && header->handle.object != PING_PORTAL)
@@ -139,6 +144,24 @@ void *peer_respond(const struct lnet_ni *ni, struct message *response)
     return NULL;
 }
 
+/* For a router, a byte chooses a request's destination, and may forge its source. */
+static void readdress(struct input *input, struct lnet_header *header)
+{
+    const struct nid large = nid_make(nid_net(&world.remote), (const uint8_t[16])HOST6(9), 16);
+    const struct nid unrouted = nid_make(net_make(NET_TYPE_TCP, 2), (const uint8_t[4])HOST(9), 4);
+    const struct nid others[] = {
+        world.peers[0].efa, world.peers[1].efa, world.peers[0].tcp,
+        world.peers[1].tcp, world.remote,       large,
+        unrouted,
+    };
+    uint8_t choice = take8(input);
+
+    if (choice & 7)
+        header->destination = others[(choice & 7) - 1];
+    if (choice & 7 && choice >> 5)
+        header->source = others[(choice >> 5) - 1];
+}
+
 /* The bits of `how` are: GET, response, ping, portal, match bits, no ACK, offset. */
 struct message peer_compose(struct input *input, struct peer *peer, const struct lnet_ni *ni)
 {
@@ -161,6 +184,8 @@ struct message peer_compose(struct input *input, struct peer *peer, const struct
     if (how & 2)
         return response_to(&requests[(request_count - 1 - (how >> 2)) % REQUESTS_KEPT].header,
                            length);
+    if (world.router_memory)
+        readdress(input, header);
     if (header->type == LNET_GET) {
         header->handle = (struct lnet_handle){1, portal};
         header->get.portal = portal;

@@ -49,6 +49,7 @@ static void replay(const struct target *target)
 
 REPLAY(efa)
 REPLAY(tcp)
+REPLAY(router)
 REPLAY(ping)
 REPLAY(selftest)
 REPLAY(client)
