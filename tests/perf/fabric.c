@@ -13,7 +13,7 @@
 
 static const char mark[4] = {'c', 'o', 's', 't'};
 
-static struct mock_device devices[2];
+static struct mock_device devices[4];
 static const struct worker *running;
 static bool bulk_is_sealed;
 
@@ -103,11 +103,11 @@ bool fabric_move(void)
     const struct mock_wr *wr;
     bool moved = false;
 
-    for (unsigned i = 0; i < 2 * MOCK_QPS_MAX; i++) {
+    for (unsigned i = 0; i < ARRAY_LENGTH(devices) * MOCK_QPS_MAX; i++) {
         unsigned side = i / MOCK_QPS_MAX;
         struct mock_qp *qp = devices[side].qps[i % MOCK_QPS_MAX];
 
-        while (qp && (wr = mock_peek_wr(qp)) && carry(qp->device, &devices[!side], wr)) {
+        while (qp && (wr = mock_peek_wr(qp)) && carry(qp->device, &devices[side ^ 1], wr)) {
             mock_complete(qp, mock_take_wr(qp)->id, VERBS_CODE_OK, NULL);
             moved = true;
         }
@@ -115,25 +115,28 @@ bool fabric_move(void)
     return moved;
 }
 
-static const struct mock_qp *qp_of(const struct worker *worker)
+static bool any_qp(const struct worker *worker, bool (*condition)(const struct mock_qp *))
 {
-    static const struct mock_qp none; /* the registrar's */
-
-    for (unsigned i = 0; i < 2 * MOCK_QPS_MAX; i++) {
+    for (unsigned i = 0; i < ARRAY_LENGTH(devices) * MOCK_QPS_MAX; i++) {
         const struct mock_qp *qp = devices[i / MOCK_QPS_MAX].qps[i % MOCK_QPS_MAX];
 
-        if (qp && qp->poller == worker)
-            return qp;
+        if (qp && qp->poller == worker && condition(qp))
+            return true;
     }
-    return &none;
+    return false;
+}
+
+static bool is_signalled(const struct mock_qp *qp)
+{
+    return qp->signalled;
 }
 
 bool fabric_has_work_for(const struct worker *worker)
 {
-    return mock_has_completion(qp_of(worker));
+    return any_qp(worker, mock_has_completion);
 }
 
 bool fabric_has_woken(const struct worker *worker)
 {
-    return qp_of(worker)->signalled;
+    return any_qp(worker, is_signalled);
 }

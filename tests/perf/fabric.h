@@ -1,5 +1,5 @@
 /*
- * Joins two mock EFA devices. fabric_move() carries out their WRs, between loop iterations.
+ * Joins mock EFA devices in pairs. fabric_move() carries out their WRs, between loop iterations.
  *
  * Each device has the number 0, and finds the other under every other number. The fabric exchanges
  * those two numbers in all that passes, so two whole nodes give each other any number of peers.

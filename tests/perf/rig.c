@@ -7,6 +7,7 @@
 #include "config/config.h"
 #include "lnd/efa/efa.h"
 #include "lnd/efa/frame.h"
+#include "lnet/peer/peer.h"
 #include "server/server.h"
 
 #include <stdio.h>
@@ -15,12 +16,17 @@
 
 #define ITERATION_TIME MICROSECOND
 #define NET net_make(NET_TYPE_EFA, 0)
+#define FAR_NET net_make(NET_TYPE_EFA, 1)
 
-struct rig_node rig_nodes[ENDS];
-volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 2];
+/* The fabric makes the target's number the XOR of the two numbers that the router has. */
+#define ROUTER_FOR_INITIATOR 1U
+#define ROUTER_FOR_TARGET 2U
+
+struct rig_node rig_nodes[NODES];
+volatile uint8_t rig_marks[NODES][RIG_WORKERS_MAX + 2];
 
 static struct timespec now = {.tv_sec = 1000};
-static enum end counted = ENDS;
+static enum end counted = NODES;
 
 /* In the place of libc's. NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 __attribute__((noinline)) int clock_gettime(clockid_t clock, struct timespec *time)
@@ -82,7 +88,7 @@ bool rig_step(void)
 {
     bool busy = false;
 
-    for (enum end end = 0; end < ENDS; end++) {
+    for (enum end end = 0; end < NODES && rig_nodes[end].node; end++) {
         for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
             busy |= run_if_wanted(end, i);
         busy |= fabric_move();
@@ -93,7 +99,7 @@ bool rig_step(void)
 void rig_rest(nanos time)
 {
     pass_time(time);
-    for (enum end end = 0; end < ENDS; end++) {
+    for (enum end end = 0; end < NODES && rig_nodes[end].node; end++) {
         for (unsigned i = 0; lnet_node_loop(rig_nodes[end].node, i); i++)
             run_worker(end, i, true);
     }
@@ -106,12 +112,19 @@ void rig_count(enum end end)
     counted = end;
 }
 
-struct nid rig_peer(uint32_t number)
+static struct nid nid_with_number(struct lnet_ni *ni, uint32_t number)
 {
-    struct efa_address address = efa_ni_address(rig_nodes[INITIATOR].ni);
+    struct efa_address address = efa_ni_address(ni);
 
     fabric_gid(number, address.gid);
-    return efa_large_nid(NET, &address);
+    return efa_large_nid(nid_net(&ni->nid), &address);
+}
+
+struct nid rig_peer(uint32_t number)
+{
+    if (rig_nodes[ROUTER].node)
+        return nid_with_number(rig_nodes[TARGET].ni, ROUTER_FOR_INITIATOR ^ ROUTER_FOR_TARGET);
+    return nid_with_number(rig_nodes[INITIATOR].ni, number);
 }
 
 static struct lnet_settings default_settings(unsigned workers)
@@ -126,39 +139,75 @@ static struct lnet_settings default_settings(unsigned workers)
         .recovery_interval = config.recovery_interval * SECOND,
         .discovery = config.discovery,
         .fallback = true,
+        .router_memory = (size_t)config.router_memory_mib << 20,
         .now = monotonic_now(),
         .wall_clock = monotonic_now(),
         .seed = 1,
     };
 }
 
-static void open_node(enum end end, unsigned workers)
+static struct lnet_ni *open_ni(struct lnet_node *node, net_id net)
+{
+    const struct lnet_ni_options options = {
+        .net = net,
+        .interface = net == NET ? "fabric" : "far",
+        .tunables = config_ni_default(net).tunables,
+        .workers = (1U << node->settings.workers) - 1,
+    };
+    struct lnet_ni *ni;
+    struct error error;
+
+    VERIFY(efa_ni_open(node, &options, &(struct efa_options){0}, &ni, &error) == 0, "%s",
+           error.text);
+    return ni;
+}
+
+static void open_node(enum end end, unsigned workers, net_id net)
 {
     struct rig_node *rig = &rig_nodes[end];
     const struct lnet_settings settings = default_settings(workers);
-    const struct lnet_ni_options options = {
-        .net = NET,
-        .interface = "fabric",
-        .tunables = config_ni_default(NET).tunables,
-        .workers = (1U << workers) - 1,
-    };
     struct server *server;
     struct error error;
 
     rig->address.sun_family = AF_UNIX;
     snprintf(rig->address.sun_path, sizeof rig->address.sun_path, "node-%d.sock", end);
     VERIFY(lnet_node_create(&settings, &lo_lnd, &rig->node, &error) == 0 &&
-               server_open(rig->node, rig->address.sun_path, &server, &error) == 0 &&
-               efa_ni_open(rig->node, &options, &(struct efa_options){0}, &rig->ni, &error) == 0,
+               server_open(rig->node, rig->address.sun_path, &server, &error) == 0,
            "%s", error.text);
+    rig->ni = open_ni(rig->node, net);
     for (unsigned i = 0; lnet_node_loop(rig->node, i); i++)
         worker_stop(lnet_node_loop(rig->node, i));
 }
 
-void rig_open(unsigned workers)
+static void add_route(enum end end, net_id net, struct nid gateway)
+{
+    const struct lnet_route route = {.net = net, .gateway = gateway, .hops = 1};
+    struct error error;
+
+    VERIFY(lnet_routes_set(rig_nodes[end].node, &route, 1, &error) == 0, "%s", error.text);
+}
+
+/* The fabric joins the devices in pairs, in the order in which they are opened. */
+static void open_router_and_target(unsigned workers)
+{
+    struct rig_node *router = &rig_nodes[ROUTER];
+
+    open_node(ROUTER, workers, NET);
+    struct lnet_ni *far = open_ni(router->node, FAR_NET);
+
+    open_node(TARGET, workers, FAR_NET);
+    lnet_router_switch(router->node, true);
+    add_route(INITIATOR, FAR_NET, nid_with_number(router->ni, ROUTER_FOR_INITIATOR));
+    add_route(TARGET, NET, nid_with_number(far, ROUTER_FOR_TARGET));
+}
+
+void rig_open(unsigned workers, bool routed)
 {
     rcu_thread_begin();
-    open_node(INITIATOR, workers);
-    open_node(TARGET, workers);
+    open_node(INITIATOR, workers, NET);
+    if (routed)
+        open_router_and_target(workers);
+    else
+        open_node(TARGET, workers, NET);
     rig_rest(0);
 }

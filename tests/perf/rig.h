@@ -1,4 +1,5 @@
-/* Two whole nodes on the fabric, stepped by one thread on a clock of its own. */
+/* Two whole nodes on the fabric, and perhaps a router, stepped by one thread on a clock of its own.
+ */
 #pragma once
 
 #include "lnet/core/node.h"
@@ -10,7 +11,9 @@
 enum end {
     INITIATOR,
     TARGET,
-    ENDS
+    ENDS,
+    ROUTER = ENDS, /* only in a routed rig */
+    NODES
 };
 
 /* What a worker's clients have done since its last loop iteration. */
@@ -27,12 +30,12 @@ struct rig_node {
     struct wakeup wakeups[RIG_WORKERS_MAX + 2];
 };
 
-extern struct rig_node rig_nodes[ENDS];
+extern struct rig_node rig_nodes[NODES];
 
 /* The sockets are made in the working directory. */
-void rig_open(unsigned workers);
+void rig_open(unsigned workers, bool routed);
 
-/* The NID of either node's peer with that number, from 1. */
+/* The NID of either node's peer with that number, from 1. In a routed rig it is the target. */
 struct nid rig_peer(uint32_t number);
 
 /* Moves the fabric, and runs each worker that has work. Returns whether any had. */
@@ -41,9 +44,9 @@ bool rig_step(void);
 /* Lets time pass, and runs every worker until none has work. */
 void rig_rest(nanos time);
 
-/* The loop iterations of this end, or of neither for ENDS, run inside the function
+/* The loop iterations of this end, or of none for NODES, run inside the function
  * counted_iteration(). */
 void rig_count(enum end end);
 
 /* A worker's iterations lie between two stores to its byte here, which a trace of memory shows. */
-extern volatile uint8_t rig_marks[ENDS][RIG_WORKERS_MAX + 2];
+extern volatile uint8_t rig_marks[NODES][RIG_WORKERS_MAX + 2];

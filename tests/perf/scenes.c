@@ -23,7 +23,7 @@
 #define COMPETING_STEPS 640U
 #define PEERS_AT_ONCE 100U
 
-static const char *const end_names[] = {"initiator", "target"};
+static const char *const end_names[] = {"initiator", "target", "router"};
 
 static const struct load small_put = {.type = EFALNET_COMMAND_PUT,
                                       .size = 64,
@@ -55,7 +55,7 @@ static void count_end(const char *row, enum end end, struct load *load, uint32_t
         load_run(load);
         load->first_peer += stride;
     }
-    rig_count(ENDS);
+    rig_count(NODES);
     snprintf(label, sizeof label, "%s|%s|%u", row, end_names[end], messages);
     CALLGRIND_DUMP_STATS_AT(label);
 }
@@ -68,6 +68,10 @@ static void measure(const char *row, struct load load)
     for (uint32_t sent = 0; sent < MESSAGES; sent += load.clients * load.batch)
         load_run(&load);
     CALLGRIND_START_INSTRUMENTATION;
+    if (rig_nodes[ROUTER].node) {
+        count_end(row, ROUTER, &load, 0);
+        return;
+    }
     count_end(row, INITIATOR, &load, 0);
     count_end(row, TARGET, &load, 0);
 }
@@ -88,6 +92,12 @@ static void scene_messages(void)
     measure("1 MiB PUT, alone", load_of(EFALNET_COMMAND_PUT, 0, EFALNET_MTU, 1));
     measure("1 MiB GET", bulk_get);
     measure("1 MiB GET, alone", load_of(EFALNET_COMMAND_GET, 0, EFALNET_MTU, 1));
+}
+
+static void scene_router(void)
+{
+    load_verify(small_put);
+    measure("64 B PUT, forwarded", small_put);
 }
 
 static void scene_entries(void)
@@ -229,17 +239,17 @@ int main(int argc, char **argv)
     } scenes[] = {
         {"messages", scene_messages, 1}, {"entries", scene_entries, 1},
         {"clients", scene_clients, 1},   {"peers", scene_peers, 1},
-        {"workers", scene_workers, 2},
+        {"workers", scene_workers, 2},   {"router", scene_router, 1},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(scenes) && argc == 2; i++) {
         if (strcmp(argv[1], scenes[i].name) != 0)
             continue;
-        rig_open(scenes[i].workers);
+        rig_open(scenes[i].workers, scenes[i].run == scene_router);
         load_set_clients(1);
         scenes[i].run();
         fflush(stdout);
         _exit(0); /* liburcu's destructor would wait for the nodes to end */
     }
-    errx(2, "name a scene: messages, entries, clients, peers or workers");
+    errx(2, "name a scene: messages, entries, clients, peers, workers or router");
 }
