@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -153,7 +154,8 @@ static struct efalnet_transfer draw_transfer(struct client *client, const struct
         .region = slot->region,
         .offset = region_offset(slot) + slot->stretch.offset,
         .length = slot->stretch.length,
-        .target = client->board->nids[peer % NODES][draw(client, INTERFACES)],
+        .target = board_target(client->board, client->index % NODES, peer % NODES,
+                               draw(client, INTERFACES)),
         .portal = FIRST_PORTAL + peer,
         .match_bits = slot->bulk,
         .remote_offset = draw(client, BUFFER_SHIFT_MAX),
@@ -293,6 +295,8 @@ static void tally_end(struct client *client, const struct efalnet_event *event)
         tally(client, event->type == EFALNET_EVENT_UNLINK ? TALLY_UNLINKED : TALLY_SUCCEEDED, 1);
         tally(client, TALLY_OVER_EFA, answered && event->sender.bytes[1] == NET_EFA);
         tally(client, TALLY_OVER_TCP, answered && event->sender.bytes[1] == NET_TCP);
+        tally(client, TALLY_ROUTED,
+              answered && memcmp(&event->sender, &event->source, sizeof event->source) != 0);
     }
 }
 

@@ -10,28 +10,63 @@
 
 #define PING_BITS (UINT64_C(1) << 63)
 #define PING_SIZE 4096
+#define GATEWAY_HOST 5
+
+const char *cluster_net_name(unsigned node, enum interface interface)
+{
+    if (node == ROUTED)
+        return "tcp1";
+    return interface >= FIRST_EFA ? "efa" : "tcp";
+}
 
 static const char *interface_name(unsigned node, enum interface interface)
 {
-    const char *address = loopback_address(10 * node + 1 + interface % 2);
+    const char *address =
+        loopback_address(10 * node + 1 + (node == ROUTED ? interface : interface % 2));
 
-    return interface >= FIRST_EFA ? efa_device_name(address) : address;
+    return interface >= FIRST_EFA && node != ROUTED ? efa_device_name(address) : address;
 }
 
-static const char *configuration(unsigned node)
+/* The steady node must have been started before the others. */
+static const char *routing(const struct board *board, unsigned node)
 {
-    static const unsigned workers[NODES] = {2, 2, 1};
+    const char *gateway = loopback_address(GATEWAY_HOST);
+    char efa[EFALNET_NID_TEXT_SIZE];
+
+    if (node == STEADY)
+        return text_of("  - {net type: tcp1, local NI(s): [interfaces: {0: '%s'}]}\n"
+                       "routing: {enable: 1}\n",
+                       gateway);
+    if (node == ROUTED)
+        return text_of("route: [{net: tcp, gateway: %s@tcp1}, {net: efa, gateway: %s@tcp1}]\n",
+                       gateway, gateway);
+    return text_of("route: [{net: tcp1, gateway: %s@tcp}, {net: tcp1, gateway: %s}]\n",
+                   interface_name(STEADY, FIRST_TCP),
+                   efalnet_nid_format(&board->nids[STEADY][FIRST_EFA], efa));
+}
+
+static const char *networks(unsigned node)
+{
+    return text_of(node == ROUTED
+                       ? "  - {net type: tcp1, local NI(s): [interfaces: {0: '%s', 1: '%s', 2: "
+                         "'%s', 3: '%s'}]}\n"
+                       : "  - {net type: tcp, local NI(s): [interfaces: {0: '%s', 1: '%s'}]}\n"
+                         "  - {net type: efa, local NI(s): [interfaces: {0: '%s', 1: '%s'}]}\n",
+                   interface_name(node, FIRST_TCP), interface_name(node, SECOND_TCP),
+                   interface_name(node, FIRST_EFA), interface_name(node, SECOND_EFA));
+}
+
+static const char *configuration(const struct board *board, unsigned node)
+{
+    static const unsigned workers[NODES] = {2, 2, 1, 1};
     const char *state = scratch_path(text_of("state-%u", node));
 
     cr_assert_eq(mkdir(state, 0700), 0);
-    return text_of("net:\n"
-                   "  - {net type: tcp, local NI(s): [interfaces: {0: '%s', 1: '%s'}]}\n"
-                   "  - {net type: efa, local NI(s): [interfaces: {0: '%s', 1: '%s'}]}\n"
-                   "global: {transaction_timeout: 4}\n"
-                   "efalnetd: {workers: %u, accept_port: 9988, state_directory: '%s'}\n",
-                   interface_name(node, FIRST_TCP), interface_name(node, SECOND_TCP),
-                   interface_name(node, FIRST_EFA), interface_name(node, SECOND_EFA), workers[node],
-                   state);
+    return text_of(
+        "net:\n%s%s"
+        "global: {transaction_timeout: 4}\n"
+        "efalnetd: {workers: %u, accept_port: 9988, router_memory_mib: 4, state_directory: '%s'}\n",
+        networks(node), routing(board, node), workers[node], state);
 }
 
 static struct board *make_board(void)
@@ -50,7 +85,8 @@ static void publish_nids(struct cluster *cluster, unsigned node)
     json_t *nets = daemon_show(cluster->daemons[node], "net show");
 
     for (unsigned i = 0; i < INTERFACES; i++) {
-        const char *path = text_of("net/%u/local NI(s)/%u/nid", 1 + i / 2, i % 2); /* 0 is lo */
+        const char *path = node == ROUTED ? text_of("net/1/local NI(s)/%u/nid", i) /* 0 is lo */
+                                          : text_of("net/%u/local NI(s)/%u/nid", 1 + i / 2, i % 2);
 
         MUST(efalnet_nid_parse(text_at(nets, path), &cluster->board->nids[node][i]));
     }
@@ -65,9 +101,11 @@ void cluster_start(struct cluster *cluster, uint64_t seed)
               "glibc.pthread.stack_cache_size=0");
 
     *cluster = (struct cluster){.board = make_board(), .random = {seed}};
+    MUST(efalnet_nid_parse(text_of("%s@tcp1", loopback_address(GATEWAY_HOST)),
+                           &cluster->board->gateway));
     for (unsigned node = 0; node < NODES; node++) {
         cluster->daemons[node] = daemon_start((struct daemon_options){
-            .yaml = configuration(node),
+            .yaml = configuration(cluster->board, node),
             .environment = node == STEADY && MEMORY_IS_MEASURABLE ? gauged : NULL,
         });
         publish_nids(cluster, node);
@@ -163,11 +201,16 @@ void cluster_await_healing(struct cluster *cluster)
         MUST(efalnet_region_create(net, PING_SIZE, EFALNET_REGION_SINK, &region));
         for (unsigned other = 0; other < NODES; other++) {
             const struct efalnet_nid *ours = cluster->board->nids[node];
-            const struct efalnet_nid *theirs = cluster->board->nids[other];
 
             for (unsigned i = 0; i < INTERFACES; i++) {
-                await_answer(net, region, ours[i], theirs[i]);
-                await_answer(net, region, ours[i ^ 1], theirs[i]); /* across the rails */
+                struct efalnet_nid theirs = board_target(cluster->board, node, other, i);
+
+                if (node == STEADY && other == ROUTED) {
+                    await_answer(net, region, cluster->board->gateway, theirs);
+                    continue;
+                }
+                await_answer(net, region, ours[i], theirs);
+                await_answer(net, region, ours[i ^ 1], theirs); /* across the rails */
             }
         }
         handle_close(net);
@@ -217,7 +260,7 @@ void cluster_change_net(struct cluster *cluster, unsigned node, const char *verb
                         enum interface interface)
 {
     process_expect(ctl_run(cluster->daemons[node],
-                           WORDS("net", verb, "--net", interface >= FIRST_EFA ? "efa" : "tcp",
-                                 "--if", interface_name(node, interface))),
+                           WORDS("net", verb, "--net", cluster_net_name(node, interface), "--if",
+                                 interface_name(node, interface))),
                    0);
 }

@@ -5,8 +5,6 @@
 #include "board.h"
 #include "lib/harness.h"
 
-#define STEADY 0U
-
 /* A sanitizer holds on to freed memory. ASan finds leaks itself, when a daemon exits. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define MEMORY_IS_MEASURABLE false
@@ -48,6 +46,8 @@ void cluster_kill_daemon(struct cluster *cluster, unsigned node, int signal_numb
 void cluster_start_daemon(struct cluster *cluster, unsigned node);
 void cluster_kill_client(struct cluster *cluster, unsigned client);
 void cluster_start_client(struct cluster *cluster, unsigned client);
+
+const char *cluster_net_name(unsigned node, enum interface interface);
 
 /* `verb` is "add" or "del". */
 void cluster_change_net(struct cluster *cluster, unsigned node, const char *verb,

@@ -82,7 +82,8 @@ static void add_interface(struct disruptions *disruptions, struct victim *victim
 
 static bool close_connections(struct disruptions *disruptions, struct victim *victim)
 {
-    const char *net = cluster_draw(disruptions->cluster, 2) ? "efa" : "tcp";
+    const char *net =
+        cluster_net_name(victim->index, cluster_draw(disruptions->cluster, INTERFACES));
     struct process *ctl =
         ctl_run(disruptions->cluster->daemons[victim->index], WORDS("conn", "close", "--net", net));
 

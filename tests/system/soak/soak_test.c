@@ -38,6 +38,7 @@ static const struct {
     [TALLY_CANCELED] = {"cancelled", 20},
     [TALLY_OVER_EFA] = {"answered over EFA", 600},
     [TALLY_OVER_TCP] = {"answered over TCP", 300},
+    [TALLY_ROUTED] = {"answered through the router", 100},
     [TALLY_BYTES] = {"bytes delivered and checked", 60 << 20},
 };
 
