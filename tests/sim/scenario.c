@@ -12,6 +12,9 @@
 /* Off, since a request still fails when the first path that it tries is dead. */
 #define RAILS_MAY_DIE false
 
+/* Four times the largest slab, like the least that a configuration allows. */
+#define SMALL_ROUTER_MEMORY (64U << 10)
+
 #define RECOVERY_TRIES 7
 #define RECOVERY_LENGTH 9000U
 
@@ -114,7 +117,7 @@ static struct host_plan draw_plan(const struct member *member)
 
     plan.rails = member->has_efa ? DRAW_FROM(1, 1, 2) : 0;
     if (__builtin_popcount(member->tcp_nets) > 1)
-        plan.settings.router_memory = world.is_small ? DRAW_FROM(32, 64) << 10 : 8U << 20;
+        plan.settings.router_memory = world.is_small ? SMALL_ROUTER_MEMORY : 4 * LNET_MTU;
     plan.has_server = one_in(3);
     plan.settings.limits = world.is_small ? &run.small_limits : NULL;
     plan.settings.workers = DRAW_FROM(1, 1, 2, WORKERS_MAX);
@@ -207,7 +210,8 @@ static void settle(void)
     CHECK(world_run_until(operations_have_ended, RECOVERY_TIME),
           "final event: an operation has outlived its time-out");
     if (run.calm)
-        world_run_for(100 * MILLISECOND); /* a PUT that has ended may still wait for its entry */
+        world_run_for(2 *
+                      SECOND); /* a PUT that has ended may still wait for a router or its entry */
     jobs_unlink_all();
     if (!world_run_until(is_at_rest, RECOVERY_TIME)) {
         rules_check_answered();
