@@ -67,16 +67,21 @@ static const struct host_plan one_rail = {
     .rails = 1,
 };
 
-static void start_two_hosts(uint64_t seed, struct host_plan plan, struct conditions conditions)
+static void begin_world(struct conditions conditions)
 {
-    sim_begin(seed);
-    plan.settings.workers = 1 + draw(WORKERS_MAX);
-    plan.tcp_nets = one_in(2);
     conditions.latency = 20 * MICROSECOND;
     conditions.send_depth = conditions.receive_depth = 1024;
     conditions.qp_limit = MOCK_QPS_MAX;
     conditions.ah_limit = ADAPTERS_MAX;
     world_begin(&conditions, 0, 20 * MICROSECOND);
+}
+
+static void start_two_hosts(uint64_t seed, struct host_plan plan, struct conditions conditions)
+{
+    sim_begin(seed);
+    plan.settings.workers = 1 + draw(WORKERS_MAX);
+    plan.tcp_nets = one_in(2);
+    begin_world(conditions);
     host_start(host_create(&plan));
     host_start(host_create(&plan));
 }
@@ -223,4 +228,34 @@ Test(simulation, recovery_does_not_spin_while_sends_arrive_and_fail)
         cr_assert_not(world_run_until(frame_is_posted, 20 * SECOND), "seed %ju", seed);
         world_end();
     }
+}
+
+/* The client's route names the gateway's EFA NID, and a router that hears nothing on tcp0 gives it
+ * up. */
+Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_with_its_gateway)
+{
+    static const unsigned tcp_nets[] = {3, 1, 2};
+    struct host *client = &world.hosts[1];
+    struct host *server = &world.hosts[2];
+
+    sim_begin(1);
+    begin_world((struct conditions){0});
+    for (unsigned i = 0; i < ARRAY_LENGTH(tcp_nets); i++) {
+        struct host_plan plan = one_rail;
+
+        plan.settings.workers = 1;
+        plan.settings.discovery = true;
+        plan.settings.router_memory = i == 0 ? 4 * LNET_MTU : 0;
+        plan.tcp_nets = tcp_nets[i];
+        plan.rails = tcp_nets[i] & 1;
+        host_start(host_create(&plan));
+    }
+    world_run_for(200 * SECOND);
+    const struct nid target = host_tcp_nid(client, 0);
+    struct job *entry = traffic_offer(client, LNET_PUT, LARGE);
+    struct job *job = traffic_move(server, &target, entry, LNET_PUT, 0, LARGE, SECOND);
+
+    cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
+    cr_assert_eq(job_status(job), 0, "%s", strerror(-job_status(job)));
+    world_end();
 }

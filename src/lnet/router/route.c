@@ -102,6 +102,28 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
         lnet_peers_publish(node);
 }
 
+static void ignore_answer(struct lnet_node *node, const struct lnet_query *query, int status,
+                          const struct ping *ping)
+{
+    (void)node, (void)query, (void)status, (void)ping;
+}
+
+/* A gateway reports a network as down unless it is pinged there, and then nobody reaches us on it.
+ */
+static void ping_other_nets(struct lnet_node *node, const struct nid *gateway)
+{
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer_ni, &lnet_peer_ni_find(node, gateway)->peer->nis, peer_node) {
+        const struct lnet_paths *paths = peer_ni->entry.to_nid;
+        const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ignore_answer};
+
+        if (nid_net(&query.target) != nid_net(gateway) && !peer_ni->is_gateway && paths &&
+            paths->count && nid_equal(&paths->path[0].hop, &query.target))
+            lnet_pinger_ask(node, &query);
+    }
+}
+
 /* One ping serves all the routes through a gateway. */
 static void check_gateway(struct lnet_node *node, const struct nid *gateway)
 {
@@ -119,6 +141,7 @@ static void check_gateway(struct lnet_node *node, const struct nid *gateway)
         else
             schedule(node, route, DEAD_CHECK_INTERVAL);
     }
+    ping_other_nets(node, gateway);
 }
 
 static void check_due_gateways(struct timer *timer)
