@@ -34,7 +34,7 @@ static const struct {
     [ERRORS] = {"errors", "errors_per_second", 1},
     [WAITS] = {"credit waits", "credit_waits_per_second", 1},
     [FORWARDED] = {"forwarded", "forwarded_per_second", 1},
-    [FORWARD_TIME] = {"forward nsec"},
+    [FORWARD_TIME] = {"forward nsec", NULL, 0}, /* shown as a mean, not a rate */
 };
 
 struct snapshot {
