@@ -8,6 +8,8 @@
 #define MAGIC 0x2be092beU
 #define DRIVER_VERSION 0x0102 /* of the kernel driver whose messages these are */
 #define NO_CONNECTION_ID UINT32_MAX
+/* A connection id is opaque to the other side. With this one, a responder offers windows. */
+#define WINDOWS_CONNECTION_ID 0x776e6477U
 
 /* Offsets and sizes of what every frame starts with. */
 enum {
@@ -186,7 +188,7 @@ static inline uint8_t *put_descriptor(uint8_t *at, const struct efa_descriptor *
 
 static uint8_t *put_qps(uint8_t *at, const struct efa_frame *frame)
 {
-    at = put32(at, NO_CONNECTION_ID);
+    at = put32(at, frame->type == EFA_CONN_REQ_ACK && frame->grants_windows ? WINDOWS_CONNECTION_ID : NO_CONNECTION_ID);
     at = put32(at, frame->qp_count);
     return put_bytes(at, frame->qps, frame->qp_count * EFA_QP_SIZE);
 }
@@ -338,6 +340,7 @@ static const char *read_handshake(const uint8_t *body, size_t rest, struct efa_f
     default:
         frame->epoch = load_le64(body + 2);
         frame->status = load_le16(body + 26);
+        frame->grants_windows = load_le32(body + 28) == WINDOWS_CONNECTION_ID;
         return read_qps(body + 32, rest, frame);
     }
 }

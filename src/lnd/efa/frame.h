@@ -25,6 +25,11 @@ enum efa_type {
     EFA_GETR_DONE,
 };
 
+/* A window request is a PUTR_REQ with an empty PUT to this portal. See window.c. */
+#define EFA_WINDOW_PORTAL UINT32_MAX
+#define EFA_WINDOW (1 << 20)
+#define EFA_PUT_CHARGE 512 /* what a PUT takes of a window, besides its length */
+
 /* A step of a fault rule is an `enum efa_type`, or this. */
 #define EFA_FAULT_READ (EFA_GETR_DONE + 1)
 
@@ -86,6 +91,7 @@ struct efa_frame {
     uint8_t highest_version;    /* PROBE_RESP */
     uint32_t qp_count;          /* REQ, REQ_ACK */
     const uint8_t *qps;         /* REQ, REQ_ACK: as on the wire; see efa_qp_decode() */
+    bool grants_windows;        /* REQ_ACK: see window.c */
 };
 
 #define EFA_QP_SIZE 6U

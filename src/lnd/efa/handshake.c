@@ -43,6 +43,7 @@ static void compose(struct efa_cm_work *work, enum efa_type type, uint8_t versio
         .highest_version = EFA_VERSION,
         .qp_count = status ? 0 : 1,
         .qps = work->qps,
+        .grants_windows = true,
     };
 }
 
@@ -319,6 +320,8 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
         fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
     else
         report_established(peer);
+    if (peer->initiator.state == EFA_ACTIVE)
+        efa_window_set_offered(peer, frame->grants_windows);
 }
 
 /* These return whether `work` now holds an answer to send. */

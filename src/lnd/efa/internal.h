@@ -47,7 +47,7 @@ struct efa_queue {
     struct cds_list_head ready;        /* peers with something to post */
     struct cds_list_head paused;       /* peers that back off after an RNR error */
     struct cds_list_head ah_peers;     /* peers that hold an AH */
-    struct cds_list_head slab_waiters; /* transfers */
+    struct cds_list_head slab_waiters; /* peers */
     struct flush slab_retry;
     struct flush flush;
     struct timer sweep;
@@ -92,6 +92,15 @@ struct efa_handshake {
     uint32_t received; /* the peer's CONN_PROBEs and CONN_REQs since `received_since` */
 };
 
+struct efa_window {
+    int32_t left;              /* bytes that our small PUTs may still take; negative when spent */
+    bool is_offered;           /* by the peer's responder; assumed until the handshake tells */
+    bool awaits_grant;         /* of the next window */
+    struct cds_list_head held; /* small PUTs that wait for it */
+    uint64_t request_id;       /* of our last window request, which may have ended */
+    uint64_t waiting_id;       /* of the peer's, likewise */
+};
+
 struct efa_peer {
     struct lnd_peer lnet;
     bool is_self;
@@ -114,6 +123,11 @@ struct efa_peer {
     struct cds_list_head requests; /* transfers that need an active initiator to go on */
     struct cds_list_head answers;  /* READs and answers, which need none */
     struct cds_list_head ni_queue_node;
+    struct efa_window window;
+    size_t kept_bytes;                 /* of the slabs that hold its IMMEDIATEs */
+    size_t source_bytes;               /* of the slabs that it is to read */
+    struct cds_list_head slab_waiters; /* transfers */
+    struct cds_list_head slab_node;
     uint32_t posted;
     nanos pause; /* the RNR back-off; 0 unless RNR errors began at `busy_since` */
     nanos busy_since;
@@ -132,6 +146,7 @@ enum efa_step {
     /* Waiting for LNet, the handshake, the peer or the registrar. */
     EFA_AWAIT_MATCH,
     EFA_AWAIT_QPS,
+    EFA_AWAIT_ROOM, /* the peer's window request, while many of its IMMEDIATEs are kept */
     EFA_AWAIT_GET_ACK,
     EFA_AWAIT_DONE,
     EFA_AWAIT_REVOKE,
@@ -467,6 +482,29 @@ void efa_take_completion(struct efa_queue *queue, struct verbs_completion *compl
 void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length);
 void efa_resume(struct lnet_message *message, int status);
 
+/* window.c */
+
+/* Charges a small PUT to the window. If that fails, the PUT goes to efa_window_exhausted(). */
+static inline bool efa_window_spend(struct efa_peer *peer, const struct lnet_message *put)
+{
+    peer->window.left -= (int32_t)put->header.payload_length + EFA_PUT_CHARGE;
+    return peer->window.left >= 0;
+}
+
+/* Sends the PUT in the next window, or holds it until that is granted. */
+void efa_window_exhausted(struct efa_transfer *put);
+
+/* Asks for the next window, unless a request is under way. */
+void efa_window_ask(struct efa_peer *peer);
+struct lnet_header efa_window_header(const struct efa_peer *peer);
+void efa_window_answered(struct efa_peer *peer, int status);
+void efa_window_set_offered(struct efa_peer *peer, bool is_offered);
+
+void efa_window_take_request(struct efa_transfer *request);
+
+/* Answers the peer's window request, if one waits and its answer is due. */
+void efa_window_check(struct efa_peer *peer);
+
 /* memory.c */
 
 int efa_region_register(struct lnet_ni *ni, struct lnet_region *region, enum lnet_access access,
@@ -489,5 +527,9 @@ static inline void efa_transfer_end_grant(struct efa_transfer *transfer)
 
 /* Finalizes the transfer once the peer can no longer read its source. */
 void efa_transfer_revoke(struct efa_transfer *transfer);
+
+/* Copies the payload of an IMMEDIATE that must wait. False if the peer has had its share. */
+bool efa_transfer_keep(struct efa_transfer *transfer, const uint8_t *payload);
+void efa_transfer_give_slab(struct efa_transfer *transfer);
 
 void efa_queue_retry_slabs(struct flush *flush);

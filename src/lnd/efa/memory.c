@@ -96,6 +96,44 @@ bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *re
     return true;
 }
 
+static size_t *slab_account(const struct efa_transfer *transfer)
+{
+    return transfer->done_type == EFA_IMMEDIATE ? &transfer->peer->kept_bytes
+                                                : &transfer->peer->source_bytes;
+}
+
+/* A peer may hold one part in `parts` of what is free, so that it cannot take all. */
+static bool take_slab(struct efa_transfer *transfer, uint32_t length, const struct nid *reader,
+                      unsigned parts)
+{
+    struct lnet_slab_pool *pool = &transfer->peer->lnet.queue->owner->send_slabs;
+    size_t *held = slab_account(transfer);
+
+    if (*held * parts > lnet_slab_pool_room(pool) ||
+        !(transfer->slab = lnet_slab_take(pool, length, reader)))
+        return false;
+    *held += lnet_slab_size(length);
+    return true;
+}
+
+void efa_transfer_give_slab(struct efa_transfer *transfer)
+{
+    *slab_account(transfer) -= lnet_slab_size((uint32_t)transfer->slab->region.whole.length);
+    lnet_slab_give(transfer->slab);
+    transfer->slab = NULL;
+}
+
+/* Its share is larger than a source's, since a source can wait and this would be lost. */
+bool efa_transfer_keep(struct efa_transfer *transfer, const uint8_t *payload)
+{
+    uint32_t length = transfer->message->header.payload_length;
+
+    if (!take_slab(transfer, length, &nid_any, 1))
+        return false;
+    memcpy(transfer->slab->data, payload, length);
+    return true;
+}
+
 static bool copy_to_slab(struct efa_transfer *transfer)
 {
     struct lnd_peer *lnd_peer = &transfer->peer->lnet;
@@ -104,8 +142,7 @@ static bool copy_to_slab(struct efa_transfer *transfer)
     const struct nid *reader = lnd_peer_primary(lnd_peer);
 
     assert(!transfer->slab && !transfer->grant.rkey);
-    transfer->slab = lnet_slab_take(pool, source->length, reader);
-    if (!transfer->slab) {
+    if (!take_slab(transfer, source->length, reader, 4)) {
         lnet_slab_pool_wait(pool, &efa_queue_of(transfer->peer)->slab_retry);
         return false;
     }
@@ -117,27 +154,45 @@ static bool copy_to_slab(struct efa_transfer *transfer)
     return exposed;
 }
 
+static bool serve_first_waiter(struct efa_peer *peer)
+{
+    if (cds_list_empty(&peer->slab_waiters) ||
+        !copy_to_slab(cds_list_first_entry(&peer->slab_waiters, struct efa_transfer, queue_node)))
+        return false;
+    struct efa_transfer *transfer =
+        CONTAINER_OF(list_pop(&peer->slab_waiters), struct efa_transfer, queue_node);
+
+    efa_transfer_queue(transfer, transfer->step);
+    return true;
+}
+
+/* Serves the peers round robin, until none can have another slab. */
 void efa_queue_retry_slabs(struct flush *flush)
 {
-    struct cds_list_head *waiting =
-        &CONTAINER_OF(flush, struct efa_queue, slab_retry)->slab_waiters;
+    struct efa_queue *queue = CONTAINER_OF(flush, struct efa_queue, slab_retry);
+    struct cds_list_head round;
+    struct cds_list_head *node;
 
-    while (!cds_list_empty(waiting) &&
-           copy_to_slab(cds_list_first_entry(waiting, struct efa_transfer, queue_node))) {
-        struct efa_transfer *transfer =
-            CONTAINER_OF(list_pop(waiting), struct efa_transfer, queue_node);
+    list_take_all(&queue->slab_waiters, &round);
+    while ((node = list_pop(&round))) {
+        struct efa_peer *peer = CONTAINER_OF(node, struct efa_peer, slab_node);
+        bool served = serve_first_waiter(peer);
 
-        efa_transfer_queue(transfer, transfer->step);
+        if (!cds_list_empty(&peer->slab_waiters))
+            list_join(node, served ? &round : &queue->slab_waiters);
     }
 }
 
 /* For a buffer that the peer may not read in place. Returns false if the transfer must wait. */
 NOINLINE static bool stage(struct efa_transfer *transfer)
 {
+    struct efa_peer *peer = transfer->peer;
+
     if (copy_to_slab(transfer))
         return true;
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
-    list_join(&transfer->queue_node, &efa_queue_of(transfer->peer)->slab_waiters);
+    list_join(&transfer->queue_node, &peer->slab_waiters);
+    list_join(&peer->slab_node, &efa_queue_of(peer)->slab_waiters);
     return false;
 }
 

@@ -121,12 +121,17 @@ void efa_peer_open(struct lnd_peer *lnd_peer)
     peer->is_self = nid_equal(&lnd_peer->nid, &lnd_peer->queue->ni->nid);
     CDS_INIT_LIST_HEAD(&peer->requests);
     CDS_INIT_LIST_HEAD(&peer->answers);
+    CDS_INIT_LIST_HEAD(&peer->slab_waiters);
+    CDS_INIT_LIST_HEAD(&peer->window.held);
+    peer->window.left = EFA_WINDOW;
+    peer->window.is_offered = true;
 }
 
 /* The AH is released later, by efa_peer_close() on the control thread. */
 void efa_peer_leave(struct lnd_peer *lnd_peer)
 {
     list_leave(&efa_peer_of(lnd_peer)->ah_node);
+    list_leave(&efa_peer_of(lnd_peer)->slab_node);
 }
 
 void efa_peer_close(struct lnd_peer *lnd_peer)
@@ -211,8 +216,9 @@ static void describe(struct efa_peer *peer, const struct efa_connection *connect
     if (connection->state == EFA_INACTIVE)
         return;
     const struct efa_queue *queue = efa_queue_of(peer);
-    uint32_t queued =
-        count_queued(&peer->requests, connection) + count_queued(&peer->answers, connection);
+    uint32_t queued = count_queued(&peer->requests, connection) +
+                      count_queued(&peer->answers, connection) +
+                      count_queued(&peer->window.held, connection);
     struct lnet_connection_info info = {
         .role = role,
         .state = states[connection->state],

@@ -160,7 +160,8 @@ void efa_queue_stop(struct efa_queue *queue)
     worker_flush_cancel(&queue->slab_retry);
     worker_timer_cancel(&queue->unpause);
     worker_timer_cancel(&queue->sweep);
-    while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->ah_peers))
+    while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->ah_peers) ||
+           list_pop(&queue->slab_waiters))
         continue;
 }
 

@@ -60,6 +60,7 @@ static void proceed(struct efa_transfer *transfer, int status)
 void efa_resume(struct lnet_message *message, int status)
 {
     struct efa_transfer *transfer = message->lnd_private;
+    struct efa_peer *peer = transfer->peer;
 
     assert(transfer->step == EFA_AWAIT_MATCH && transfer->message == message);
     if (transfer->done_type != EFA_IMMEDIATE) {
@@ -69,6 +70,19 @@ void efa_resume(struct lnet_message *message, int status)
     if (status == 0)
         lnet_buffer_write(&message->buffer, transfer->slab->data);
     efa_transfer_finalize(transfer, status);
+    efa_window_check(peer);
+}
+
+static void drop_immediate(struct efa_peer *peer, struct efa_transfer *transfer,
+                           struct lnet_message *message)
+{
+    log_limited(&peer->lnet.queue->owner->log_limit, efa_now(peer),
+                "dropped a small message from %s: too many of its messages wait for a receiver",
+                nid_text(&peer->lnet.nid).text);
+    if (transfer)
+        efa_transfer_finalize(transfer, -ENOBUFS);
+    else
+        lnet_message_received(message, -ENOBUFS);
 }
 
 /* An IMMEDIATE that must wait is copied to a slab, since its receive buffer is reposted. */
@@ -76,24 +90,20 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
                                 const uint8_t *payload)
 {
     struct efa_connection *responder = efa_responder(peer);
-    uint32_t length = message->header.payload_length;
     struct efa_transfer *transfer = responder->transfers < efa_limits.requests_served
                                         ? efa_transfer_create(peer, responder, message)
                                         : NULL;
 
     if (!transfer) {
-        lnet_message_received(message, -ENOBUFS);
+        drop_immediate(peer, NULL, message);
         return;
     }
     transfer->incoming = true;
     transfer->done_type = EFA_IMMEDIATE;
     transfer->step = EFA_AWAIT_MATCH;
-    transfer->slab = lnet_slab_take(&peer->lnet.queue->owner->send_slabs, length, &nid_any);
     message->lnd_private = transfer;
-    if (transfer->slab)
-        memcpy(transfer->slab->data, payload, length);
-    else
-        efa_transfer_finalize(transfer, -ENOBUFS);
+    if (!efa_transfer_keep(transfer, payload))
+        drop_immediate(peer, transfer, message);
 }
 
 static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
@@ -145,6 +155,12 @@ static void take_put_request(struct efa_transfer *transfer, const struct efa_fra
     const struct lnet_header *header = &frame->header;
     int status;
 
+    if (header->payload_length == 0 && header->type == LNET_PUT &&
+        header->put.portal == EFA_WINDOW_PORTAL) {
+        transfer->connection->counters.received--; /* it is no message */
+        efa_window_take_request(transfer);
+        return;
+    }
     if (header->type != LNET_PUT && header->type != LNET_REPLY) {
         count_malformed(transfer->peer, "a PUTR_REQ holds neither a PUT nor a REPLY");
         status = -EPROTO;
@@ -236,6 +252,13 @@ static void take_done(struct efa_transfer *transfer, const struct efa_frame *fra
     struct lnet_connection_counters *counters = &transfer->connection->counters;
     int status = efa_status_to_errno(frame->status);
 
+    if (!transfer->message && !transfer->incoming) {
+        struct efa_peer *peer = transfer->peer;
+
+        efa_transfer_finalize(transfer, 0);
+        efa_window_answered(peer, status);
+        return;
+    }
     if (frame->type == EFA_NACK && status == 0)
         status = -EREMOTEIO;
     counters->sent += !transfer->incoming;

@@ -33,7 +33,11 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
     }
     enum efa_step step = first_step(lnd_peer, message);
     transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
-    efa_transfer_queue(transfer, step);
+    if (step == EFA_SEND_IMMEDIATE && message->header.type == LNET_PUT &&
+        !efa_window_spend(peer, message))
+        efa_window_exhausted(transfer);
+    else
+        efa_transfer_queue(transfer, step);
 }
 
 static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
@@ -77,7 +81,7 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
     switch (transfer->step) {
     case EFA_SEND_PUT_REQUEST:
     case EFA_SEND_GET_REQUEST:
-        frame->header = transfer->message->header;
+        frame->header = transfer->message ? transfer->message->header : efa_window_header(peer);
         frame->cookie = efa_transfer_cookie(transfer, efa_epoch_label(peer));
         return transfer->step == EFA_SEND_GET_REQUEST || expose(transfer, &frame->descriptor);
     case EFA_SEND_GET_ACK:

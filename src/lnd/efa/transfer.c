@@ -9,7 +9,8 @@
 /* How long a peer that owes an answer may be silent before it is probed. */
 #define PROBE_AFTER (2 * SECOND)
 
-/* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it. */
+/* How long a GETR_DONE is expected when no buffer waits for it. A kernel may never send it.
+ * A window request waits as long for its PUTR_DONE. */
 #define IDLE_DONE_TIME SECOND
 
 /* How much longer an answer waits for an AH. The kernel waits for the answer for ever. */
@@ -67,8 +68,7 @@ static void destroy(struct efa_transfer *transfer)
     assert(transfer->connection->transfers > 0 && !transfer->awaits_registrar);
     efa_transfer_end_grant(transfer);
     if (transfer->slab)
-        lnet_slab_give(transfer->slab);
-    transfer->slab = NULL;
+        efa_transfer_give_slab(transfer);
     list_leave(&transfer->queue_node);
     return_to_pool(transfer);
 }
@@ -114,7 +114,8 @@ void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
     assert(efa_step_is_request(transfer->step) && !transfer->posted);
     transfer->connection->counters.errors += status != 0;
     destroy(transfer);
-    lnet_message_undelivered(message, status);
+    if (message)
+        lnet_message_undelivered(message, status);
 }
 
 COLD void efa_transfer_abort(struct efa_transfer *transfer, int status)
@@ -202,6 +203,7 @@ static void revoke_posted_get_ack(struct efa_transfer *transfer, int status)
 
     if (revoker) {
         revoker->incoming = true;
+        revoker->done_type = transfer->done_type;
         revoker->grant.rkey = transfer->grant.rkey;
         revoker->slab = transfer->slab;
         transfer->grant.rkey = NULL;
@@ -260,12 +262,16 @@ static void check_progress(struct efa_transfer *transfer)
     if (transfer->posted) {
         if (now - MAX(transfer->posted_at, peer->completed_at) >= LNET_STALL_TIME)
             lnd_peer_report_failure(&peer->lnet);
+    } else if (transfer->step == EFA_AWAIT_ROOM) {
+        efa_window_check(peer);
     } else if (transfer->step == EFA_AWAIT_QPS) {
         await_qps(transfer);
     } else if (efa_step_is_request(transfer->step) && peer->initiator.state != EFA_ACTIVE) {
-        if (lnet_message_should_move(transfer->message))
+        if (transfer->message && lnet_message_should_move(transfer->message))
             efa_transfer_fail_unsent(transfer, 0);
         efa_handshake_drive(peer);
+    } else if (peer->window.held.next == &transfer->queue_node) {
+        efa_window_ask(peer);
     } else if (list_is_member(&transfer->queue_node) && !peer->ah) {
         efa_peer_request_ah(peer);
     } else if (awaits_peer(transfer) &&
@@ -318,6 +324,8 @@ void efa_transfers_sweep(struct timer *timer)
 
 void efa_transfers_fail_queued(struct efa_peer *peer, int status)
 {
+    cds_list_splice(&peer->window.held, peer->requests.prev);
+    CDS_INIT_LIST_HEAD(&peer->window.held);
     while (!cds_list_empty(&peer->requests))
         efa_transfer_fail_unsent(
             cds_list_first_entry(&peer->requests, struct efa_transfer, queue_node), status);

@@ -654,6 +654,7 @@ SCENARIO(kernel, its_recorded_handshake_gets_the_answers_that_a_kernel_gave)
         GID = 63,
         RESPONSE_EPOCH = 65,
         ACK_EPOCH = 63,
+        CONNECTION_ID = 89,
         COUNT = 93
     };
     struct peer *peer = scripted_start((struct node_options){.small_nid = true});
@@ -677,6 +678,7 @@ SCENARIO(kernel, its_recorded_handshake_gets_the_answers_that_a_kernel_gave)
         store_le64(bytes + (type == EFA_CONN_PROBE ? RESPONSE_EPOCH : ACK_EPOCH), NODE_EFA->epoch);
         if (type == EFA_CONN_REQ) { /* we list one QP, where it lists eight */
             bytes[6] = (uint8_t)ours->length;
+            memcpy(bytes + CONNECTION_ID, "wdnw", 4); /* and we offer windows */
             length = COUNT;
         }
         cr_assert_arr_eq(ours->bytes, bytes, length);

@@ -1,5 +1,5 @@
 test('efa', executable('efa_test',
-  'failure_test.c', 'handshake_test.c', 'limit_test.c', 'peer.c', 'rule_test.c', 'support.c',
+  'failure_test.c', 'flow_test.c', 'handshake_test.c', 'limit_test.c', 'peer.c', 'rule_test.c', 'support.c',
   'transfer_test.c', 'version_test.c',
   c_args: '-DFRAMES_PATH="@0@"'.format(meson.current_source_dir() / '../../wire/efa-frames.txt'),
   link_args: '-Wl,--wrap=lnet_pinger_ask,' +

@@ -455,6 +455,7 @@ struct efa_frame peer_frame(struct peer *peer, enum efa_type type)
         .highest_version = peer->version,
         .qp_count = peer->qp_count,
         .qps = peer->wires->qps,
+        .grants_windows = peer->grants_windows,
         .payload = test_data,
     };
 }

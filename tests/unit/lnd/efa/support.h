@@ -31,7 +31,7 @@
             cr_assert_fail("%s is %lld, not %lld", #found, found_, wanted_);  \
     } while (0)
 
-extern unsigned lookups; /* pings for a small NID */
+extern unsigned lookups;       /* pings for a small NID */
 extern bool registered_online; /* whether the last registration held up RCU grace periods */
 
 /* Faults of the node's device. */
@@ -104,6 +104,7 @@ struct peer {
     uint64_t epoch;
     uint32_t qp_count;
     uint8_t version;         /* its highest, in which it sends */
+    bool grants_windows;     /* as a daemon does, and a kernel does not */
     bool scripts_handshakes; /* else it answers the node's by itself */
     enum device_answer on_handshake;
     enum device_answer on_send;
