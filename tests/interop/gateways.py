@@ -10,6 +10,10 @@ from setups import Setup, start_kernel, start_routing
 
 CLIENT, SERVER, KERNEL_ROUTER = 1, 2, 3
 
+# With any gateway: kefalnd takes a routed request's source for its neighbour, and the kernel logs
+# an error for each new peer network that its selection rule is not about.
+EFA_CLIENT_SAYS = (r"No peer NI for gateway \S+@tcp1\.", "Failed to apply UDSPs on lpn ")
+
 
 @dataclass
 class Layout:
@@ -65,6 +69,7 @@ class Site:
             raise Skip("this Lustre tree has no kefalnd")
         self.has_file_system = image.has_file_system
         self.notes = []
+        self.provokes = EFA_CLIENT_SAYS if "efa" in layout.near else ()
         self._guests = []
         network = Network(name, cleanup)
 

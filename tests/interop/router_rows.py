@@ -65,7 +65,7 @@ def serve(site):
     site.server.run("lctl set_param -n 'mdt.*.identity_upcall=NONE'")
 
     def has_osts():
-        return site.server.attempt("lctl get_param -n 'osp.*.prealloc_status'")[1].split() == ["0"] * 2
+        return site.server.attempt("lctl get_param -n 'osp.*.prealloc_status'")[1].split().count("0") == 2
 
     wait_for("the MDT to reach both OSTs", has_osts, 120)
     site.client.run("modprobe -a mgc osc mdc lov lmv lustre && mkdir -p /mnt")

@@ -19,6 +19,7 @@ class Pair:
     spreads: bool = False  # the kernel may take any network
     named_nid: str = None
     notes: list = field(default_factory=list)
+    provokes: tuple = ()  # as a row's, for every row
 
     def start_afresh(self):
         """Make the two strangers again, if we may restart the kernel's LNet."""

@@ -76,8 +76,7 @@ void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me)
     if (first)
         first->previous = me;
     /* Release: a reader that finds the ME sees all of it. */
-    atomic_store_explicit(at_head ? &chain->first : &me->previous->next, me,
-                          memory_order_release);
+    atomic_store_explicit(at_head ? &chain->first : &me->previous->next, me, memory_order_release);
     pthread_mutex_unlock(mutex);
 }
 

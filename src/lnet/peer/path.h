@@ -24,8 +24,8 @@ struct lnet_paths {
     struct nid primary;
     bool multi_rail;
     bool impaired; /* the NID is down or unhealthy, and its node has others */
-uint32_t count;
-uint32_t forward_count; /* a forwarded message has its own source, so it may use more */
+    uint32_t count;
+    uint32_t forward_count; /* a forwarded message has its own source, so it may use more */
     struct lnet_path path[];
 };
 

@@ -1,35 +1,8 @@
 /* The send path for responses, and the removal of an NI under it. */
 #include "lnet/msg/send.h"
-#include "lnet/peer/peer.h"
 #include "support.h"
 
 NODE_SUITE(send);
-
-/* Returns a NID behind the gateways `near` and `far`, whose first pings stay unanswered. */
-static struct nid add_gateways(void)
-{
-    struct nid remote = nid_named("10.1.0.9@tcp1");
-    const struct lnet_route routes[] = {{.net = nid_net(&remote), .gateway = near},
-                                        {.net = nid_net(&remote), .gateway = far}};
-
-    cr_assert_eq(lnet_routes_set(node.lnet, routes, 2, &(struct error){0}), 0);
-    jump(1);
-    lnet_message_sent(next_sent(), 0);
-    lnet_message_sent(next_sent(), 0);
-    return remote;
-}
-
-/* Fails the next message, which must then come again for the other gateway. */
-static struct lnet_message *resent(void)
-{
-    struct lnet_message *message = next_sent();
-    struct nid gateway = message->lnd_peer->nid;
-
-    lnet_message_undelivered(message, -EHOSTUNREACH);
-    cr_assert_eq(next_sent(), message);
-    cr_assert_not(nid_equal(&message->lnd_peer->nid, &gateway));
-    return message;
-}
 
 Test(send, a_reply_whose_gateway_fails_takes_another)
 {

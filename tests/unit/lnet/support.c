@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include "lnet/peer/peer.h"
+
 struct node node;
 struct stub_ni *stub;
 struct nid near, far;
@@ -160,4 +162,28 @@ struct event put_from_near(uint32_t length, uint32_t offset)
     put.put.offset = offset;
     cr_assert_eq(arrive(put, 0xab), 0);
     return node_next_event(&node);
+}
+
+struct nid add_gateways(void)
+{
+    struct nid remote = nid_named("10.1.0.9@tcp1");
+    const struct lnet_route routes[] = {{.net = nid_net(&remote), .gateway = near},
+                                        {.net = nid_net(&remote), .gateway = far}};
+
+    cr_assert_eq(lnet_routes_set(node.lnet, routes, 2, &(struct error){0}), 0);
+    jump(1);
+    lnet_message_sent(next_sent(), 0);
+    lnet_message_sent(next_sent(), 0);
+    return remote;
+}
+
+struct lnet_message *resent(void)
+{
+    struct lnet_message *message = next_sent();
+    struct nid gateway = message->lnd_peer->nid;
+
+    lnet_message_undelivered(message, -EHOSTUNREACH);
+    cr_assert_eq(next_sent(), message);
+    cr_assert_not(nid_equal(&message->lnd_peer->nid, &gateway));
+    return message;
 }

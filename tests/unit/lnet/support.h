@@ -46,3 +46,9 @@ int arrive(struct lnet_header header, uint8_t fill);
 
 /* The event of a PUT from `near`, which must match. */
 struct event put_from_near(uint32_t length, uint32_t offset);
+
+/* Returns a NID on tcp1, behind the gateways `near` and `far`. Their pings stay unanswered. */
+struct nid add_gateways(void);
+
+/* Fails the next message, which must then come again for the other gateway. */
+struct lnet_message *resent(void);

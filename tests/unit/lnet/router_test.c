@@ -1,0 +1,236 @@
+/* Forwarding from the network of `near` and `far` to a second one, which has the servers. */
+#include "support.h"
+
+#define MEMORY (16U << 20)
+#define SERVER_CREDITS 64
+
+static struct stub_ni *server_side;
+static struct nid server, other_server;
+
+static void begin(void)
+{
+    node_begin();
+    server = nid_named("10.1.0.2@tcp2");
+    other_server = nid_named("10.1.0.3@tcp2");
+    server_side = stub_ni_open(
+        node.lnet, (struct stub_options){
+                       .nid = nid_named("10.1.0.1@tcp2"),
+                       .tunables = {.peer_credits = SERVER_CREDITS, .credits = 4 * SERVER_CREDITS},
+                       .keeps_peers = true,
+                   });
+    lnet_router_set_memory(node.lnet, MEMORY);
+    lnet_router_switch(node.lnet, true);
+}
+
+TestSuite(router, .init = begin, .fini = world_end, .timeout = 60);
+
+static struct lnet_header message_for(const struct nid *destination, enum lnet_type type,
+                                      uint32_t length)
+{
+    struct lnet_header header = request_from(&near, type, length);
+
+    header.destination = *destination;
+    return header;
+}
+
+static struct lnet_message *next_forwarded(void)
+{
+    run_until_idle();
+    return stub_next_sent(server_side);
+}
+
+static uint64_t drops(enum lnet_route_drop cause)
+{
+    run_until_idle();
+    return node.lnet->workers[0].forwarder.counters.drops[cause] +
+           node.lnet->workers[1].forwarder.counters.drops[cause];
+}
+
+static size_t memory_used(void)
+{
+    run_until_idle();
+    return node.lnet->workers[0].forwarder.used + node.lnet->workers[1].forwarder.used;
+}
+
+/* Sends large PUTs from `near` until one has to wait. Returns how many did not. */
+static unsigned fill_queue_of(const struct nid *destination)
+{
+    unsigned count = 0;
+    int status;
+
+    while ((status = arrive(message_for(destination, LNET_PUT, LNET_MTU), 1)) == 0)
+        count++;
+    cr_assert_eq(status, STUB_WAITS);
+    return count;
+}
+
+Test(router, each_type_goes_on_unchanged_from_either_worker)
+{
+    const struct lnet_header put = message_for(&server, LNET_PUT, 3);
+    const struct lnet_header get = message_for(&server, LNET_GET, 5);
+    struct lnet_header headers[] = {put, get, response_to(&put, 3), response_to(&get, 5)};
+
+    for (size_t i = 0; i < 2 * ARRAY_LENGTH(headers); i++) {
+        struct lnet_header *header = &headers[i / 2];
+        uint8_t payload[8] = {0};
+        uint8_t expected[8] = {0};
+
+        header->source = i % 2 ? near : far;
+        header->destination = server;
+        cr_assert_eq(arrive(*header, 7), 0);
+        struct lnet_message *message = next_forwarded();
+
+        cr_assert(message && nid_equal(&message->lnd_peer->nid, &server));
+        cr_assert_arr_eq(&message->header, header, sizeof *header);
+        lnet_buffer_read(&message->buffer, payload);
+        cr_assert_arr_eq(payload, memset(expected, 7, header->payload_length), sizeof payload);
+        lnet_message_sent(message, 0);
+    }
+    cr_assert_eq(memory_used(), 0);
+    cr_assert_null(next_sent(), "a router acknowledges nothing");
+}
+
+static int arrive_from_server(const struct nid *destination)
+{
+    struct lnet_header get = message_for(destination, LNET_GET, 1);
+
+    get.source = server;
+    return stub_receive(lnd_peer_get(server_side->queues, &server), &get, memory);
+}
+
+Test(router, a_message_whose_next_hop_fails_takes_another)
+{
+    const struct nid remote = add_gateways();
+
+    arrive_from_server(&remote);
+    struct lnet_message *message = resent();
+
+    cr_assert(nid_equal(&message->header.source, &server) &&
+              nid_equal(&message->header.destination, &remote));
+    lnet_message_sent(message, 0);
+    cr_assert(drops(LNET_DROP_SEND_FAILED) == 0 && memory_used() == 0);
+}
+
+Test(router, a_message_with_no_other_next_hop_is_dropped)
+{
+    arrive(message_for(&server, LNET_PUT, 1), 1);
+    lnet_message_undelivered(next_forwarded(), -EHOSTUNREACH);
+    cr_assert(drops(LNET_DROP_SEND_FAILED) == 1 && memory_used() == 0);
+}
+
+Test(router, nothing_is_forwarded_while_routing_is_off)
+{
+    lnet_router_switch(node.lnet, false);
+    pass(3 * SECOND);
+    cr_assert_lt(arrive(message_for(&server, LNET_PUT, 1), 1), 0);
+    cr_assert(drops(LNET_DROP_ROUTING_OFF) == 1 && !next_forwarded());
+}
+
+Test(router, a_message_for_an_unknown_network_is_dropped)
+{
+    const struct nid unknown = nid_named("10.2.0.1@tcp1");
+
+    cr_assert_lt(arrive(message_for(&unknown, LNET_PUT, 1), 1), 0);
+    cr_assert_eq(drops(LNET_DROP_NO_ROUTE), 1);
+}
+
+Test(router, a_message_that_would_go_back_to_its_sender_is_dropped)
+{
+    const struct nid remote = add_gateways();
+    struct lnet_message *message;
+    unsigned forwarded = 0;
+
+    for (unsigned i = 0; i < 4; i++)
+        arrive(message_for(&remote, LNET_PUT, 1), 1);
+    for (; (message = next_sent()); forwarded++) {
+        cr_assert_not(nid_equal(&message->lnd_peer->nid, &near));
+        lnet_message_sent(message, 0);
+    }
+    cr_assert(forwarded < 4 && drops(LNET_DROP_LOOP) == 4 - forwarded && memory_used() == 0);
+}
+
+static int arrive_from_behind_near(const char *source)
+{
+    struct lnet_header header = message_for(&server, LNET_GET, 1);
+
+    header.source = nid_named(source);
+    return stub_receive(lnd_peer_of(&near), &header, memory);
+}
+
+Test(router, a_source_must_lie_behind_its_sender)
+{
+    add_gateways();
+    cr_assert_lt(arrive_from_behind_near("10.0.0.9@tcp"), 0);
+    cr_assert_lt(arrive_from_behind_near("10.1.0.9@tcp2"), 0);
+    cr_assert_lt(arrive_from_behind_near("10.3.0.9@tcp3"), 0);
+    cr_assert_eq(drops(LNET_DROP_FORGED_SOURCE), 3);
+    cr_assert_eq(arrive_from_behind_near("10.2.0.9@tcp1"), 0);
+    cr_assert_eq(drops(LNET_DROP_FORGED_SOURCE), 3);
+    lnet_message_sent(next_forwarded(), 0);
+}
+
+Test(router, a_payload_that_does_not_arrive_frees_its_buffer)
+{
+    const struct lnet_header put = message_for(&server, LNET_PUT, LNET_MTU);
+    struct lnet_message *message;
+
+    cr_assert_eq(lnet_accept(lnd_peer_of(&near), &put, LNET_PAYLOAD_FOLLOWS, &message), 0);
+    cr_assert_eq(memory_used(), lnet_slab_size(LNET_MTU));
+    lnet_message_received(message, -ECONNRESET);
+    cr_assert(drops(LNET_DROP_RECEIVE_FAILED) == 1 && memory_used() == 0 && !next_forwarded());
+}
+
+Test(router, a_full_queue_holds_its_sender_back_and_leaves_room_for_others)
+{
+    cr_assert_eq(fill_queue_of(&server), MEMORY / 2 / LNET_MTU);
+    cr_assert_eq(arrive(message_for(&server, LNET_PUT, 100), 1), 0, "a small message passes");
+    cr_assert_geq(fill_queue_of(&other_server), MEMORY / 4 / LNET_MTU - 1);
+    cr_assert_eq(stub->resumes, 0);
+
+    for (struct lnet_message *message; (message = next_forwarded());)
+        lnet_message_sent(message, 0);
+    cr_assert(stub->resumes == 2 && stub->resume_status == 0);
+    cr_assert(drops(LNET_DROP_NO_BUFFER) == 0 && memory_used() == 0);
+}
+
+Test(router, a_stalled_next_hop_holds_no_sender_back)
+{
+    fill_queue_of(&server);
+    pass(LNET_STALL_TIME + 2 * LNET_SWEEP_INTERVAL);
+    cr_assert(stub->resumes == 1 && stub->resume_status != 0);
+    cr_assert_lt(arrive(message_for(&server, LNET_PUT, LNET_MTU), 1), 0);
+    cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2);
+
+    lnet_message_sent(next_forwarded(), 0);
+    run_until_idle();
+    cr_assert_eq(fill_queue_of(&server), 1, "it is waited for again once it takes a message");
+}
+
+Test(router, a_sender_that_finishes_no_payload_leaves_most_of_the_memory)
+{
+    struct lnet_message *begun[MEMORY / LNET_MTU];
+    unsigned count = 0;
+
+    do {
+        const struct lnet_header put = message_for(&server, LNET_PUT, LNET_MTU);
+
+        cr_assert_eq(lnet_accept(lnd_peer_of(&near), &put, LNET_PAYLOAD_FOLLOWS, &begun[count]), 0);
+    } while (!begun[count++]->waiting);
+    cr_assert_lt(memory_used(), MEMORY / 3);
+    while (count--)
+        lnet_message_received(begun[count], -ECONNRESET);
+    cr_assert_eq(memory_used(), 0);
+}
+
+Test(router, a_network_that_falls_silent_is_reported_as_down)
+{
+    for (unsigned i = 0; i < 2; i++) {
+        pass(60 * SECOND);
+        arrive(message_for(&server, LNET_GET, 1), 0);
+        lnet_message_sent(next_forwarded(), 0);
+    }
+    cr_assert(server_side->ni.silent && !stub->ni.silent);
+    arrive_from_server(&near);
+    pass(2 * SECOND);
+    cr_assert_not(server_side->ni.silent);
+}
