@@ -8,6 +8,7 @@
 #include <efalnet/protocol.h>
 
 #include <getopt.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -86,6 +87,8 @@ int main(int argc, char **argv)
 
     if (status >= 0)
         return status;
+    /* Otherwise glibc raises this to 32 MiB, and keeps the memory of long replies and backlogs. */
+    mallopt(M_MMAP_THRESHOLD, 256 << 10);
 
     struct config_file file = {
         .path = options.config ? options.config : CONFIG_DEFAULT_PATH,

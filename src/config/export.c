@@ -68,15 +68,19 @@ static json_t *export_nets(const struct config *config, net_id first, bool with_
     return nets;
 }
 
-static json_t *export_peer(const struct config *config, size_t index)
+json_t *config_export_peer(const struct config_peer *peer)
 {
-    const struct config_peer *peer = &config->peers[index];
     json_t *nids = json_array();
 
     for (size_t i = 0; i < peer->nid_count; i++)
         nids = with_item(nids, json_pack("{s:s}", "nid", nid_text(&peer->nids[i]).text));
     return json_pack("{s:s, s:b, s:o}", "primary nid", nid_text(&peer->nids[0]).text, "Multi-Rail",
                      peer->multi_rail, "peer ni", nids);
+}
+
+static json_t *export_peer(const struct config *config, size_t index)
+{
+    return config_export_peer(&config->peers[index]);
 }
 
 static json_t *export_route(const struct config *config, size_t index)

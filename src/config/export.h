@@ -11,6 +11,9 @@
  */
 json_t *config_export(const struct config *config, net_id first, bool with_nids);
 
+/* One item of the section `peer`. */
+json_t *config_export_peer(const struct config_peer *peer);
+
 /* The mapping under `lnd tunables`. */
 struct lnet_lnd;
 json_t *config_export_lnd_tunables(const struct lnet_lnd *lnd,

@@ -203,6 +203,65 @@ static int reload(struct control_call *call)
     return status ? status : reply_with_note(call);
 }
 
+/* A copy of the configured peers, since the configuration may change while they are exported. */
+struct exported_peers {
+    struct control_list list;
+    struct config_peer peers[]; /* their NIDs follow */
+};
+
+static json_t *export_peer(struct control_list *list, size_t index)
+{
+    return config_export_peer(&CONTAINER_OF(list, struct exported_peers, list)->peers[index]);
+}
+
+static void release_peers(struct control_list *list)
+{
+    free(CONTAINER_OF(list, struct exported_peers, list));
+}
+
+static struct exported_peers *copy_peers(const struct config *config)
+{
+    size_t size = sizeof(struct exported_peers);
+
+    for (size_t i = 0; i < config->peer_count; i++)
+        size += sizeof(struct config_peer) + config->peers[i].nid_count * sizeof(struct nid);
+    struct exported_peers *copy = malloc(size);
+
+    if (!copy)
+        return NULL;
+    struct nid *nids = (struct nid *)&copy->peers[config->peer_count];
+
+    copy->list = (struct control_list){
+        .count = config->peer_count, .row = export_peer, .release = release_peers};
+    for (size_t i = 0; i < config->peer_count; i++) {
+        const struct config_peer *peer = &config->peers[i];
+
+        copy->peers[i] = *peer;
+        copy->peers[i].nids = memcpy(nids, peer->nids, peer->nid_count * sizeof *nids);
+        nids += peer->nid_count;
+    }
+    return copy;
+}
+
+static int reply_with_config(struct control_call *call, const struct config *config, net_id first,
+                             bool with_nids)
+{
+    if (config->peer_count == 0)
+        return control_reply(call, config_export(config, first, with_nids));
+    struct exported_peers *peers = copy_peers(config);
+
+    if (!peers)
+        return out_of_memory(call);
+    /* One peer gives the section its place. */
+    struct config rest = *config;
+
+    rest.peer_count = 1;
+    json_t *tree = config_export(&rest, first, with_nids);
+
+    json_array_clear(json_object_get(tree, "peer"));
+    return control_reply_list(call, tree, "peer", &peers->list);
+}
+
 static int export(struct control_call *call)
 {
     struct running *running = call->context;
@@ -215,7 +274,7 @@ static int export(struct control_call *call)
 
     /* The first interface of a file gives the primary NID, so a restart from this one keeps it. */
     const struct lnet_ni *primary = call->node->nis[lnet_node_ni_count(call->node) > 1 ? 1 : 0];
-    return control_reply(call, config_export(&running->config, nid_net(&primary->nid), !backup));
+    return reply_with_config(call, &running->config, nid_net(&primary->nid), !backup);
 }
 
 /* In lnetctl's order. The settings that we lack have the value that describes what we do. */
@@ -248,21 +307,6 @@ static int global_show(struct control_call *call)
     for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
         json_set_count(global, settings[i].key, settings[i].value);
     return control_reply(call, json_pack("{s:o}", "global", global));
-}
-
-static int peer_list(struct control_call *call)
-{
-    const struct lnet_peer *peer;
-    int status = control_unpack(call, "{}");
-
-    if (status)
-        return status;
-    json_t *list = json_array();
-    cds_list_for_each_entry(peer, &call->node->peers->all, node) {
-        if (peer->primary.type != NET_TYPE_LO)
-            json_array_append_new(list, json_pack("{s:o}", "nid", json_nid(&peer->primary)));
-    }
-    return control_reply(call, json_pack("{s:o}", "peer list", list));
 }
 
 static int net_missing(struct control_call *call)
@@ -322,7 +366,6 @@ static const struct control_command change_commands[] = {
     {"net missing", net_missing, .for_anyone = true},
     {"peer add", queue_change, .change = peer_add},
     {"peer del", queue_change, .change = peer_del},
-    {"peer list", peer_list, .for_anyone = true},
     {"route add", queue_change, .change = add_entry},
     {"route del", queue_change, .change = delete_entry},
     {"udsp add", queue_change, .change = add_entry},

@@ -93,5 +93,6 @@ static int show_clients(struct control_call *call)
 
 const struct control_command client_commands[] = {
     {"client show", show_clients, .for_anyone = true},
+    {"op show", server_show_operations, .for_anyone = true},
     {0},
 };

@@ -1,6 +1,7 @@
 #include "server/control.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 static const struct control_command *find(const struct control_command *command, const char *name)
 {
@@ -32,7 +33,14 @@ static int dispatch(struct control_call *call, const struct control_table *table
     return FAIL(&call->error, -EOPNOTSUPP, "the daemon has no command '%s'", name);
 }
 
-void control_run(struct control_call *call, const struct control_table *table, const char *text,
+static bool end_step(struct control_call *call, int status)
+{
+    if (status != CONTROL_PENDING && status != CONTROL_UNFINISHED)
+        control_finish(call, status);
+    return status == CONTROL_UNFINISHED;
+}
+
+bool control_run(struct control_call *call, const struct control_table *table, const char *text,
                  size_t length)
 {
     json_error_t cause;
@@ -43,16 +51,25 @@ void control_run(struct control_call *call, const struct control_table *table, c
                                : FAIL(&call->error, -EINVAL, "the control request is not JSON: %s",
                                       cause.text);
 
-    if (status != CONTROL_PENDING)
-        control_finish(call, status);
+    return end_step(call, status);
+}
+
+bool control_continue(struct control_call *call)
+{
+    return end_step(call, control_list_continue(call));
 }
 
 void control_finish(struct control_call *call, int status)
 {
-    char *text = status        ? strdup(call->error.text)
-                 : call->reply ? json_dumps(call->reply, JSON_COMPACT | JSON_REAL_PRECISION(10))
-                               : strdup("{}");
+    char *text = call->list ? control_list_end(call->list) : NULL;
 
+    call->list = NULL;
+    if (status) {
+        free(text);
+        text = strdup(call->error.text);
+    } else if (!text) {
+        text = call->reply ? json_dumps(call->reply, CONTROL_JSON_FORMAT) : strdup("{}");
+    }
     json_decref(call->request);
     json_decref(call->reply);
     call->answer(call, text || status ? status : -ENOMEM, text);

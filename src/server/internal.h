@@ -22,10 +22,12 @@ struct server {
     struct cds_list_head users;
     struct cds_list_head sessions;
     unsigned session_count;
-    struct cds_list_head calls;
-    struct flush run_call;
-    struct task next_call;
-    bool next_call_is_posted;
+    struct cds_list_head callers; /* users whose calls wait */
+    struct flush run_step;
+    struct task step_ended;
+    struct user *last_caller; /* until `step_ended` has run */
+    nanos step_began;
+    bool step_is_charged;
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 
@@ -33,3 +35,8 @@ struct server {
     _Atomic uint64_t portal_owners[LNET_PORTALS];
     struct trim_list trim_lists[LNET_WORKERS_MAX];
 };
+
+/* For the stop, after which no timer may hold a call. */
+void server_end_call_delays(struct server *server);
+
+int server_show_operations(struct control_call *call);

@@ -167,7 +167,7 @@ static struct server *create(struct lnet_node *node)
     }
     CDS_INIT_LIST_HEAD(&server->users);
     CDS_INIT_LIST_HEAD(&server->sessions);
-    CDS_INIT_LIST_HEAD(&server->calls);
+    CDS_INIT_LIST_HEAD(&server->callers);
     for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)
         CDS_INIT_LIST_HEAD(&server->trim_lists[i].sessions);
     return server;
@@ -209,6 +209,7 @@ void server_stop(struct server *server)
     unlink(server->address.sun_path);
     closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */
     server->listener.fd = -1;
+    server_end_call_delays(server);
     cds_list_for_each_entry(session, &server->sessions, node)
         session_stop(session);
 }
@@ -225,7 +226,7 @@ void server_close(struct server *server)
 
     if (!server)
         return;
-    worker_flush_cancel(&server->run_call);
+    worker_flush_cancel(&server->run_step);
     for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)
         worker_timer_cancel(&server->trim_lists[i].timer);
     cds_list_for_each_entry_safe(user, next, &server->users, node)

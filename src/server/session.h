@@ -10,7 +10,13 @@
 #include "wire/ring.h"
 
 struct server;
-struct waiting_transfer;
+
+/* Transfers beyond the in-flight limit wait here. In the ring they would block a later UNLINK. */
+struct waiting_transfer {
+    struct cds_list_head node;
+    struct efalnet_wire_command command;
+    nanos taken_at;
+};
 
 #define REGION_SOURCE_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_PRIVATE_SOURCE)
 

@@ -6,12 +6,6 @@
 #define PUT_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_ACK)
 #define GET_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_TRUNCATE)
 
-/* Transfers beyond the in-flight limit wait here. In the ring they would block a later UNLINK. */
-struct waiting_transfer {
-    struct cds_list_head node;
-    struct efalnet_wire_command command;
-};
-
 static int check(const struct session *session, const struct efalnet_wire_command *command,
                  bool is_put, const struct nid *target, struct lnet_buffer *buffer)
 {
@@ -72,6 +66,7 @@ COLD static int defer(struct session *session, const struct efalnet_wire_command
     if (!transfer)
         return -ENOMEM;
     transfer->command = *command;
+    transfer->taken_at = session_worker(session)->now;
     cds_list_add_tail(&transfer->node, &session->waiting);
     session->waiting_count++;
     occupy_slot(session, command, region, transfer, SLOT_WAITING);

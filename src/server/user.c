@@ -21,6 +21,7 @@ void user_set_limits(struct user *user, const struct user_limits *limits)
 void user_free(struct user *user)
 {
     cds_list_del(&user->node);
+    worker_timer_cancel(&user->call_delay);
     closer_release(user->closer);
     free(user->name);
     free(user);
@@ -43,6 +44,7 @@ struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user
         return NULL;
     }
     user->uid = uid;
+    CDS_INIT_LIST_HEAD(&user->calls);
     user_set_limits(user, limits);
     cds_list_add_tail(&user->node, users);
     return user;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/worker.h"
 #include "config/policy.h"
 
 #include <stdatomic.h>
@@ -24,6 +25,10 @@ struct user {
     _Atomic uint64_t unread; /* bytes of long replies, until a worker has sent them */
     struct quota entries;
     struct quota operations;
+
+    struct cds_list_head calls; /* its requests that wait for the control thread */
+    struct cds_list_head caller_node;
+    struct timer call_delay;
 };
 
 /* Adds the user if it is new, and frees those that have nothing left. NULL without memory. */

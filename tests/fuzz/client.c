@@ -270,10 +270,10 @@ static void ask_for_rings(struct input *input)
 static void send_control(struct input *input)
 {
     static const char *const names[] = {
-        NULL,          "net show",    "stats show",      "peer show",    "route show",
-        "udsp show",   "conn show",   "client show",     "status",       "peer path",
-        "conn close",  "stats reset", "stats transfers", "traffic show", "process show",
-        "trace start", "trace read",  "trace stop",
+        NULL,           "net show",    "stats show",  "peer show",       "route show",
+        "udsp show",    "conn show",   "client show", "op show",         "status",
+        "peer path",    "conn close",  "stats reset", "stats transfers", "traffic show",
+        "process show", "trace start", "trace read",  "trace stop",
     };
     struct {
         struct efalnet_wire_request record;

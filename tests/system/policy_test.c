@@ -2,6 +2,7 @@
 #include "lib/users.h"
 
 #include <grp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -132,7 +133,7 @@ Test(policy, anyone_may_look_and_only_administrators_may_touch)
 {
     const char *const *looking = WORDS(
         "client show", "conn show", "export", "fault show", "global show", "net missing",
-        "net show", "peer list", "peer path", "peer show", "process show", "route show",
+        "net show", "op show", "peer list", "peer path", "peer show", "process show", "route show",
         "routing show", "stats show", "stats transfers", "status", "traffic show", "udsp show");
     const char *const *touching =
         WORDS("conn close", "discover", "import", "net add", "net del", "net set", "peer add",
@@ -420,4 +421,97 @@ Test(policy, unread_replies_count_as_memory)
             continue;
         AWAIT(control_status(alice, "net show", "") == 0);
     }
+}
+
+Test(policy, op_show_lists_ones_own_operations_and_for_an_administrator_all)
+{
+    struct daemon *daemon = start("");
+    struct client *silent = client_start(1);
+    struct client *alice = client_as(ALICE, daemon);
+    struct efalnet *bob = open_as(BOB, daemon);
+
+    client_attach(alice, (struct efalnet_entry){.flags = EFALNET_ALLOW_PUT});
+    efalnet_id get =
+        client_get(alice, silent, (struct efalnet_transfer){.length = 5, .match_bits = 0x2a});
+    MUST(efalnet_sync(alice->net));
+    AWAIT(strcmp(text_at(control_ask(alice->net, "op show", ""), "op/0/state"), "response") == 0);
+    AWAIT(json_real_value(json_at(control_ask(alice->net, "op show", ""), "op/0/in state")) > 0.02);
+    client_put(alice, silent, (struct efalnet_transfer){.flags = EFALNET_ACK});
+    MUST(efalnet_sync(alice->net));
+
+    json_t *all = json_at(ctl_json(daemon, WORDS("op", "show")), "op");
+    cr_assert_eq(json_array_size(all), 2);
+    cr_assert(number_at(all, "0/uid") == ALICE && number_at(all, "0/pid") == getpid());
+    cr_assert(number_at(all, "0/portal") == PORTAL && number_at(all, "0/length") == 5);
+    cr_assert_str_eq(text_at(all, "0/op"), "get");
+    cr_assert_str_eq(text_at(all, "0/match bits"), "0x2a");
+    cr_assert_str_eq(text_at(all, "0/target"), daemon_nid_text(silent->daemon, "efa"));
+    cr_assert_str_eq(text_at(all, "1/op"), "put");
+    cr_assert_gt(json_real_value(json_at(all, "0/age")), json_real_value(json_at(all, "1/age")));
+    ASSERT_CONTAINS(output_of(daemon, WORDS("op", "show")), " response ");
+    cr_assert_eq(json_array_size(json_at(control_ask(bob, "op show", ""), "op")), 0);
+
+    MUST(efalnet_queue_unlink(alice->net, get));
+    EXPECT_EVENT(alice, REPLY, -ECANCELED);
+    cr_assert_str_eq(text_at(control_ask(alice->net, "op show", ""), "op/0/op"), "put");
+}
+
+static long kibibytes_of(const struct daemon *daemon, const char *field)
+{
+    const char *status = file_read(text_of("/proc/%d/status", daemon->process->pid), NULL);
+
+    return strtol(strstr(status, field) + strlen(field), NULL, 10);
+}
+
+static struct daemon *start_with_peers(unsigned count)
+{
+    char *peers = zeroed(64 * (size_t)count);
+    char *end = stpcpy(peers, "peer:\n");
+
+    for (unsigned i = 0; i < count; i++)
+        end += sprintf(end, "- primary nid: 10.1.%u.%u@tcp\n", i / 256, i % 256);
+    return start(peers);
+}
+
+static struct raw *ask_as(uid_t uid, const struct daemon *daemon, const char *json)
+{
+    struct raw *raw = raw_as(uid, daemon, BY_SOCKET);
+    struct {
+        struct efalnet_wire_request record;
+        char text[64];
+    } packet = {.record = REQUEST(CONTROL, .flags = 0)};
+
+    snprintf(packet.text, sizeof packet.text, "%s", json);
+    raw_send(raw, &packet, sizeof packet.record + strlen(json), NULL, 0);
+    return raw;
+}
+
+Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
+{
+    const unsigned count = FULL_RUN ? 65000 : 10000;
+    const long slack = 8192; /* a tree of the whole reply takes 15 KiB for each peer */
+    struct daemon *daemon = start_with_peers(count);
+    struct efalnet *bob = open_as(BOB, daemon);
+    long at_rest = kibibytes_of(daemon, "VmRSS:");
+    struct raw *alice[3];
+
+    for (size_t i = 0; i < ARRAY_LENGTH(alice); i++)
+        alice[i] = ask_as(ALICE, daemon, "{\"command\": \"peer show\", \"verbose\": 2}");
+    for (int i = 0; i < 3; i++)
+        control_ask(bob, "global show", "");
+    cr_assert_eq(poll(&(struct pollfd){.fd = alice[2]->socket, .events = POLLIN}, 1, 0), 0);
+    for (size_t i = 0; i < ARRAY_LENGTH(alice); i++) {
+        do
+            cr_assert_eq(raw_result(alice[i]), 0);
+        while (alice[i]->packet.notice.flags & EFALNET_MORE);
+    }
+    cr_assert_eq(json_array_size(json_at(control_ask(bob, "peer show", ""), "peer")), count);
+    cr_assert_eq(json_array_size(json_at(control_ask(bob, "peer list", ""), "peer list")), count);
+    cr_assert_eq(json_array_size(json_at(control_ask(bob, "export", ""), "peer")), count);
+    if (!strstr(COMPILER, "-fsanitize")) /* their allocators keep what is freed */
+        cr_assert_lt(kibibytes_of(daemon, "VmRSS:"), at_rest + slack, "it grew from %ld to %ld KiB",
+                     at_rest, kibibytes_of(daemon, "VmRSS:"));
+
+    ask_as(ALICE, daemon, "{\"command\": \"peer show\", \"verbose\": 2}");
+    daemon_stop(daemon);
 }

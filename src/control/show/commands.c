@@ -57,7 +57,13 @@ static int stats_transfers(struct control_call *call)
 
 static int traffic_show(struct control_call *call)
 {
-    return show(call, NEED_RECORDS, "traffic", show_traffic);
+    struct listing *listing;
+    int status = listing_open(call, &listing);
+
+    if (status || (status = listing_take_stats(listing, call)))
+        return status;
+    return listing_reply(listing, call, json_pack("{s:o}", "traffic", show_traffic(&listing->view)),
+                         "links", listing->view.stats.lnd_peer_count, show_lnd_peer_row);
 }
 
 static int route_show(struct control_call *call)
@@ -77,19 +83,48 @@ static int udsp_show(struct control_call *call)
 
 static int conn_show(struct control_call *call)
 {
-    return show(call, NEED_RECORDS, "conn", show_connections);
+    struct listing *listing;
+    int status = listing_open(call, &listing);
+
+    if (status || (status = listing_take_stats(listing, call)))
+        return status;
+    return listing_reply(listing, call, json_pack("{s:[]}", "conn"), "conn",
+                         listing->view.stats.connection_count, show_connection_row);
 }
 
 static int peer_show(struct control_call *call)
 {
-    struct view view;
-    int status = view_read(&view, call);
+    struct listing *listing;
+    int status = listing_open(call, &listing);
 
     if (status)
         return status;
-    if (view.has_nid && !lnet_peer_ni_find(call->node, &view.nid))
-        return FAIL(&call->error, -ENOENT, "no peer has the NID %s", nid_text(&view.nid).text);
-    return reply(call, &view, view.verbose ? NEED_RECORDS : NEED_NOTHING, "peer", show_peers);
+    const struct view *view = &listing->view;
+
+    if (view->has_nid && !lnet_peer_ni_find(call->node, &view->nid))
+        return FAIL(&call->error, -ENOENT, "no peer has the NID %s", nid_text(&view->nid).text);
+    if ((status = listing_take_peers(listing, call)) ||
+        (view->verbose && (status = listing_take_stats(listing, call))))
+        return status;
+    return listing_reply(listing, call, json_pack("{s:[]}", "peer"), "peer", listing->peer_count,
+                         show_peer_row);
+}
+
+static json_t *primary_nid_row(const struct listing *listing, size_t index)
+{
+    return json_pack("{s:o}", "nid", json_nid(&listing->primary_nids[index]));
+}
+
+static int peer_list(struct control_call *call)
+{
+    struct listing *listing;
+    int status = control_unpack(call, "{}");
+
+    if (status || (status = listing_open(call, &listing)) ||
+        (status = listing_take_peers(listing, call)))
+        return status;
+    return listing_reply(listing, call, json_pack("{s:[]}", "peer list"), "peer list",
+                         listing->peer_count, primary_nid_row);
 }
 
 static int peer_path(struct control_call *call)
@@ -136,6 +171,7 @@ const struct control_command show_commands[] = {
     {"stats reset", stats_reset, .for_anyone = false},
     {"traffic show", traffic_show, .for_anyone = true},
     {"peer show", peer_show, .for_anyone = true},
+    {"peer list", peer_list, .for_anyone = true},
     {"peer path", peer_path, .for_anyone = true},
     {"route show", route_show, .for_anyone = true},
     {"routing show", routing_show, .for_anyone = true},

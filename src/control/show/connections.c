@@ -4,15 +4,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-/* In seconds, to the millisecond. A worker's clock may be ahead of the control thread's. */
-static json_t *time_since(const struct view *view, nanos then)
-{
-    nanos now = view->node->control->loop.now;
-    uint64_t milliseconds = (now - MIN(then, now)) / MILLISECOND;
-
-    return json_real((double)milliseconds / 1000);
-}
-
 static void show_qps(const struct lnet_connection_info *info, json_t *shown)
 {
     json_t *numbers = json_array();
@@ -39,8 +30,8 @@ static json_t *show_connection(const struct view *view, const struct lnet_connec
     if (info->has_qps)
         show_qps(info, shown);
     json_set_count(shown, "worker", record->worker);
-    json_object_set_new(shown, "age", time_since(view, info->created_at));
-    json_object_set_new(shown, "idle", time_since(view, info->used_at));
+    json_object_set_new(shown, "age", json_seconds_since(info->created_at, view->now));
+    json_object_set_new(shown, "idle", json_seconds_since(info->used_at, view->now));
     json_set_count(shown, "in flight", info->in_flight);
     json_set_count(shown, "queued", info->queued);
     json_set_count(shown, "sent", info->counters.sent);
@@ -57,17 +48,12 @@ static bool includes(const struct view *view, const struct nid *peer)
     return view_includes_net(view, nid_net(peer)) && view_includes_nid(view, peer);
 }
 
-json_t *show_connections(const struct view *view)
+json_t *show_connection_row(const struct listing *listing, size_t index)
 {
-    json_t *connections = json_array();
+    const struct view *view = &listing->view;
+    const struct lnet_connection_record *record = &view->stats.connections[index];
 
-    for (size_t i = 0; i < view->stats.connection_count; i++) {
-        const struct lnet_connection_record *record = &view->stats.connections[i];
-
-        if (includes(view, &record->peer))
-            json_array_append_new(connections, show_connection(view, record));
-    }
-    return connections;
+    return includes(view, &record->peer) ? show_connection(view, record) : json_null();
 }
 
 int close_connections(struct control_call *call, const struct view *view)

@@ -171,14 +171,13 @@ static bool includes(const struct view *view, const struct lnet_peer *peer)
     return false;
 }
 
-json_t *show_peers(const struct view *view)
+json_t *show_peer_row(const struct listing *listing, size_t index)
 {
-    const struct lnet_peer *peer;
-    json_t *peers = json_array();
+    const struct view *view = &listing->view;
+    const struct nid *primary = &listing->primary_nids[index];
+    const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(view->node, primary);
 
-    cds_list_for_each_entry(peer, &view->node->peers->all, node) {
-        if (peer->primary.type != NET_TYPE_LO && includes(view, peer))
-            json_array_append_new(peers, show_peer(view, peer));
-    }
-    return peers;
+    if (!peer_ni || !nid_equal(&peer_ni->peer->primary, primary) || !includes(view, peer_ni->peer))
+        return json_null();
+    return show_peer(view, peer_ni->peer);
 }

@@ -5,12 +5,6 @@
 
 json_t *show_transfers(const struct view *view)
 {
-    static const char *const states[LNET_PHASES] = {
-        [LNET_PHASE_CREDIT] = "credit",     [LNET_PHASE_QUEUED] = "queued",
-        [LNET_PHASE_SENDING] = "sending",   [LNET_PHASE_PEER] = "peer",
-        [LNET_PHASE_MATCH] = "match",       [LNET_PHASE_READING] = "reading",
-        [LNET_PHASE_REVOKING] = "revoking", [LNET_PHASE_RESPONSE] = "response",
-    };
     json_t *rows = json_array();
 
     for (unsigned size = 0; size < LNET_SIZE_CLASSES; size++) {
@@ -24,8 +18,9 @@ json_t *show_transfers(const struct view *view)
                 {"max nsec", time->longest},
             };
 
-            json_array_append_new(rows, add_counts(json_pack("{s:s}", "state", states[phase]),
-                                                   counts, ARRAY_LENGTH(counts)));
+            json_array_append_new(rows,
+                                  add_counts(json_pack("{s:s}", "state", lnet_phase_name(phase)),
+                                             counts, ARRAY_LENGTH(counts)));
         }
     }
     return rows;
@@ -71,28 +66,23 @@ static unsigned path_health(const struct lnd_peer_stats *lnd_peer)
     return peer_ni->reported_down ? 0 : lnet_health_of(lnd_peer->ni, peer_ni);
 }
 
-static json_t *show_lnd_peers(const struct view *view)
+json_t *show_lnd_peer_row(const struct listing *listing, size_t index)
 {
-    json_t *lnd_peers = json_array();
+    const struct view *view = &listing->view;
+    const struct lnd_peer_stats *lnd_peer = &view->stats.lnd_peers[index];
+    const struct nid primary = lnet_primary_nid(view->node, &lnd_peer->peer);
+    json_t *shown =
+        json_pack("{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
+                  json_nid(&lnd_peer->peer), "local nid", json_nid(&lnd_peer->ni->nid), "in flight",
+                  (json_int_t)lnd_peer->in_flight, "waiting", (json_int_t)lnd_peer->backlog);
+    const struct lnet_trip_times *times = &lnd_peer->traffic.trips[LNET_TRIP_FORWARD];
 
-    for (size_t i = 0; i < view->stats.lnd_peer_count; i++) {
-        const struct lnd_peer_stats *lnd_peer = &view->stats.lnd_peers[i];
-        const struct nid primary = lnet_primary_nid(view->node, &lnd_peer->peer);
-        json_t *shown = json_pack(
-            "{s:o, s:o, s:o, s:I, s:I}", "primary nid", json_nid(&primary), "peer nid",
-            json_nid(&lnd_peer->peer), "local nid", json_nid(&lnd_peer->ni->nid), "in flight",
-            (json_int_t)lnd_peer->in_flight, "waiting", (json_int_t)lnd_peer->backlog);
-        const struct lnet_trip_times *times = &lnd_peer->traffic.trips[LNET_TRIP_FORWARD];
-
-        json_set_count(shown, "health", path_health(lnd_peer));
-        json_set_count(shown, "forwarding", lnd_peer->forwarding);
-        json_set_count(shown, "forwarded", times->count);
-        json_set_count(shown, "forward nsec", times->total);
-        json_object_set_new(shown, "uses gateway", json_boolean(lnd_peer->uses_gateway));
-
-        json_array_append_new(lnd_peers, add_traffic(shown, &lnd_peer->traffic));
-    }
-    return lnd_peers;
+    json_set_count(shown, "health", path_health(lnd_peer));
+    json_set_count(shown, "forwarding", lnd_peer->forwarding);
+    json_set_count(shown, "forwarded", times->count);
+    json_set_count(shown, "forward nsec", times->total);
+    json_object_set_new(shown, "uses gateway", json_boolean(lnd_peer->uses_gateway));
+    return add_traffic(shown, &lnd_peer->traffic);
 }
 
 static json_t *show_latency(const char *operation, const struct lnet_latency *latency)
@@ -115,6 +105,6 @@ json_t *show_traffic(const struct view *view)
 
     return json_pack("{s:I, s:o, s:o, s:o, s:[o, o]}", "uptime nsec", (json_int_t)view_uptime(view),
                      "router", show_router(view), "interfaces", show_interfaces(view), "links",
-                     show_lnd_peers(view), "latency", show_latency("put", &timings->put),
+                     json_array(), "latency", show_latency("put", &timings->put),
                      show_latency("get", &timings->get));
 }

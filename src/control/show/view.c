@@ -37,8 +37,12 @@ int view_read(struct view *view, struct control_call *call)
     const char *net = NULL;
     json_t *ranges = NULL;
 
-    *view = (struct view){
-        .node = call->node, .server = call->server, .hop = -1, .priority = -1, .index = -1};
+    *view = (struct view){.node = call->node,
+                          .server = call->server,
+                          .now = call->node->control->loop.now,
+                          .hop = -1,
+                          .priority = -1,
+                          .index = -1};
     int status = control_unpack(call, "{s?i, s?s, s?o, s?I, s?I, s?I}", "verbose", &view->verbose,
                                 "net", &net, "nid", &ranges, "hop", &view->hop, "priority",
                                 &view->priority, "idx", &view->index);

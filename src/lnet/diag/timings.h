@@ -20,6 +20,18 @@ enum lnet_phase {
     LNET_NO_PHASE = LNET_PHASES,
 };
 
+static inline const char *lnet_phase_name(enum lnet_phase phase)
+{
+    static const char *const names[LNET_PHASES] = {
+        [LNET_PHASE_CREDIT] = "credit",     [LNET_PHASE_QUEUED] = "queued",
+        [LNET_PHASE_SENDING] = "sending",   [LNET_PHASE_PEER] = "peer",
+        [LNET_PHASE_MATCH] = "match",       [LNET_PHASE_READING] = "reading",
+        [LNET_PHASE_REVOKING] = "revoking", [LNET_PHASE_RESPONSE] = "response",
+    };
+
+    return names[phase];
+}
+
 /* Up to 256 bytes, 4 KiB, 64 KiB and 1 MiB. */
 #define LNET_SIZE_CLASSES 4U
 

@@ -44,6 +44,8 @@ static const struct command commands[] = {
      .optional = WITH(IDX) | WITH(VERBOSE), .unread = NUMBER_FILTERS},
     {"client show", "[-v]", "List the clients, with their portals and memory", "client show",
      command_client_show, .optional = WITH(VERBOSE)},
+    {"op show", "[-v]", "List the unfinished PUTs and GETs, with their state and age", "op show",
+     command_op_show, .optional = WITH(VERBOSE)},
     {"conn show", "[--net NET] [--nid NIDS] [-v]", "List the connections", "conn show",
      command_conn_show, .optional = WITH(NET) | WITH(NID) | WITH(VERBOSE)},
     {"conn close", "[--net NET] [--nid NIDS]", "Close connections; the next message makes new ones",

@@ -164,6 +164,26 @@ int command_client_show(struct session *session)
     return status ? status : output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
+int command_op_show(struct session *session)
+{
+    static const struct column columns[] = {
+        {"PID", "pid"},          {"USER", "user"},
+        {"PROGRAM", "program"},  {"OP", "op"},
+        {"TARGET", "target"},    {"PORTAL", "portal"},
+        {"MATCH", "match bits"}, {"LENGTH", "length"},
+        {"STATE", "state"},      {"IN-STATE", "in state"},
+        {"AGE", "age"},          {"RESENDS", "resends"},
+    };
+    json_t *tree;
+    int status = session_ask(session, session->command, &tree);
+    if (status)
+        return status;
+    if (integer_in(tree, "omitted"))
+        complain("%lld more operations are not shown; 'client show' counts them for each client",
+                 integer_in(tree, "omitted"));
+    return output_list(session, tree, columns, ARRAY_LENGTH(columns));
+}
+
 static json_t *transfer_row(const json_t *time)
 {
     json_int_t size = integer_in(time, "max size");

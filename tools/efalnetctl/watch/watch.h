@@ -24,6 +24,7 @@ int command_stats_reset(struct session *session);
 int command_conn_show(struct session *session);
 int command_conn_close(struct session *session);
 int command_client_show(struct session *session);
+int command_op_show(struct session *session);
 int command_peer_path(struct session *session);
 int command_status(struct session *session);
 int command_top(struct session *session);
