@@ -63,6 +63,7 @@
 #  state_directory: /var/lib/efalnetd
 #  admin_group: none             # a group whose members may change the node, as root may
 #  open_lustre_portals: false    # true: every user may use Lustre's portals
+#  reserved_portals: []          # such as [{portal: 40, user: alice}, {portal: 41, group: ops}]
 #  user_limits:                  # for each user who is not an administrator
 #    connections: 256
 #    memory_mib: 1024

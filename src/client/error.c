@@ -86,7 +86,7 @@ const char *efalnet_status_text(int status)
         return "that portal is LNet's or Lustre's; use one from 34 to 49, or see "
                "'open_lustre_portals'";
     case EADDRINUSE:
-        return "that portal belongs to another user; use another";
+        return "that portal belongs to another user, or is in 'reserved_portals'; use another";
     case EDQUOT:
         return "this user is at its limit of operations; wait, or raise 'operations' under "
                "'user_limits'";

@@ -162,6 +162,24 @@ static json_t *export_start_settings(const struct config *config)
     return map;
 }
 
+static json_t *with_reserved_portals(json_t *map, const struct server_policy *policy)
+{
+    json_t *list = json_array();
+
+    for (unsigned portal = 0; portal < POLICY_PORTALS; portal++) {
+        const struct portal_reservation *reservation = &policy->reserved_portals[portal];
+        const char *key = reservation->kind == RESERVED_FOR_USER ? "user" : "group";
+
+        if (reservation->kind != NOT_RESERVED)
+            list = with_item(
+                list, json_pack("{s:i, s:s}", "portal", (int)portal, key, reservation->name));
+    }
+    if (!list || json_array_size(list))
+        return with(map, "reserved_portals", list);
+    json_decref(list);
+    return map;
+}
+
 static json_t *export_daemon(const struct config *config)
 {
     const struct user_limits *limits = &config->policy.limits;
@@ -171,6 +189,7 @@ static json_t *export_daemon(const struct config *config)
         map = with(map, "router_memory_mib", json_integer(config->router_memory_mib));
     map = with(map, "admin_group", json_string(config->admin_group));
     map = with(map, "open_lustre_portals", json_boolean(config->policy.open_lustre_portals));
+    map = with_reserved_portals(map, &config->policy);
     return with(map, "user_limits",
                 json_pack("{s:I, s:I, s:I, s:I}", "connections", (json_int_t)limits->connections,
                           "memory_mib", (json_int_t)(limits->memory >> 20), "entries",

@@ -13,12 +13,29 @@ struct user_limits {
     uint32_t operations;
 };
 
+#define POLICY_PORTALS 64U
+#define POLICY_NAME_SIZE 64U
+
+enum reserved_for {
+    NOT_RESERVED,
+    RESERVED_FOR_USER,
+    RESERVED_FOR_GROUP,
+};
+
+/* Only that user, or the members of that group, may attach to the portal or make it lazy. */
+struct portal_reservation {
+    enum reserved_for kind;
+    id_t id;
+    char name[POLICY_NAME_SIZE]; /* as written */
+};
+
 struct server_policy {
     /* Root and the daemon's own user are always administrators. */
     bool has_admin_group;
     gid_t admin_group;
     bool open_lustre_portals;
     struct user_limits limits;
+    struct portal_reservation reserved_portals[POLICY_PORTALS];
 };
 
 /* One user can take a quarter of a worker's operations and entries. */

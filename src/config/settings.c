@@ -4,6 +4,7 @@
 
 #include <grp.h>
 #include <limits.h>
+#include <pwd.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +16,8 @@ static struct key_list daemon_keys(void)
     for (size_t i = 0; i < lnd_count; i++)
         for (const struct lnd_parameter *setting = lnds[i]->settings; setting->key; setting++)
             key_list_add(&list, WORDS(setting->key));
-    key_list_add(&list,
-                 WORDS("state_directory", "admin_group", "open_lustre_portals", "user_limits"));
+    key_list_add(&list, WORDS("state_directory", "admin_group", "open_lustre_portals",
+                              "reserved_portals", "user_limits"));
     return list;
 }
 
@@ -119,9 +120,63 @@ static gid_t look_up_group(struct value value, const char *name)
     struct group *found = NULL;
 
     if (buffer && (getgrnam_r(name, &group, buffer, size, &found) != 0 || !found))
-        value_refuse(value, "this host knows no such group; create it, or give a number or none");
+        value_refuse(value, "this host knows no such group; create it, or give a number");
     free(buffer);
     return group.gr_gid;
+}
+
+static uid_t look_up_user(struct value value, const char *name)
+{
+    char buffer[16384];
+    struct passwd user = {0};
+    struct passwd *found = NULL;
+
+    if (getpwnam_r(name, &user, buffer, sizeof buffer, &found) != 0 || !found)
+        value_refuse(value, "this host knows no such user; create it, or give a number");
+    return user.pw_uid;
+}
+
+/* A user or a group, by name or by number. */
+static id_t read_id(struct value value, const char *text, bool is_group)
+{
+    if (strlen(text) >= POLICY_NAME_SIZE)
+        value_refuse(value, "expected a name of at most %u characters", POLICY_NAME_SIZE - 1);
+    if (text[strspn(text, "-0123456789")] == '\0')
+        return (id_t)value_number(value, 0, UINT32_MAX - 1, 0);
+    return is_group ? look_up_group(value, text) : look_up_user(value, text);
+}
+
+static void read_reservation(struct value map, struct server_policy *policy)
+{
+    CHECK_KEYS(map, WORDS("portal", "user", "group"));
+    struct value portal = value_required(map, "portal");
+    struct portal_reservation *reservation =
+        &policy->reserved_portals[value_number(portal, 1, POLICY_PORTALS - 1, 0)];
+    bool is_group = value_is_present(value_member(map, "group"));
+
+    if (is_group == value_is_present(value_member(map, "user")))
+        value_fail(map, "give either a user or a group");
+    if (reservation->kind != NOT_RESERVED)
+        value_refuse(portal, "it is listed twice");
+    struct value owner = value_member(map, is_group ? "group" : "user");
+    const char *text = value_text(owner);
+
+    if (!text)
+        return;
+    reservation->kind = is_group ? RESERVED_FOR_GROUP : RESERVED_FOR_USER;
+    reservation->id = read_id(owner, text, is_group);
+    snprintf(reservation->name, sizeof reservation->name, "%s", text);
+}
+
+static void read_reserved_portals(struct value list, struct server_policy *policy)
+{
+    if (!value_is_present(list))
+        return;
+    size_t count = value_length(list, POLICY_PORTALS - 1);
+
+    memset(policy->reserved_portals, 0, sizeof policy->reserved_portals);
+    for (size_t i = 0; i < count; i++)
+        read_reservation(value_item(list, i), policy);
 }
 
 static void read_admin_group(struct value value, struct config *config)
@@ -131,14 +186,10 @@ static void read_admin_group(struct value value, struct config *config)
 
     if (!text)
         return;
-    if (strlen(text) >= sizeof config->admin_group)
-        value_refuse(value, "expected a name of at most 63 characters");
     snprintf(config->admin_group, sizeof config->admin_group, "%s", text);
     policy->has_admin_group = strcmp(text, "none") != 0;
-    if (text[strspn(text, "-0123456789")] == '\0')
-        policy->admin_group = (gid_t)value_number(value, 0, UINT32_MAX - 1, 0);
-    else if (policy->has_admin_group)
-        policy->admin_group = look_up_group(value, text);
+    if (policy->has_admin_group)
+        policy->admin_group = read_id(value, text, true);
 }
 
 static void read_user_limits(struct value map, struct user_limits *limits)
@@ -177,6 +228,7 @@ static void read_daemon(struct value map, struct config *config)
     read_state_directory(value_member(map, "state_directory"), config);
     read_admin_group(value_member(map, "admin_group"), config);
     read_flag(map, "open_lustre_portals", &config->policy.open_lustre_portals);
+    read_reserved_portals(value_member(map, "reserved_portals"), &config->policy);
     read_user_limits(value_member(map, "user_limits"), &config->policy.limits);
 }
 

@@ -58,11 +58,32 @@ void identity_free(struct identity *identity)
     free(identity->groups);
 }
 
-bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy)
+static bool is_member(const struct identity *identity, gid_t group)
 {
-    for (size_t i = 0; policy->has_admin_group && i < identity->group_count; i++) {
-        if (identity->groups[i] == policy->admin_group)
+    for (size_t i = 0; i < identity->group_count; i++) {
+        if (identity->groups[i] == group)
             return true;
     }
-    return identity->uid == 0 || identity->uid == geteuid();
+    return false;
+}
+
+bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy)
+{
+    return (policy->has_admin_group && is_member(identity, policy->admin_group)) ||
+           identity->uid == 0 || identity->uid == geteuid();
+}
+
+uint64_t identity_others_portals(const struct identity *identity,
+                                 const struct server_policy *policy)
+{
+    uint64_t portals = 0;
+
+    for (unsigned portal = 0; portal < POLICY_PORTALS; portal++) {
+        const struct portal_reservation *reservation = &policy->reserved_portals[portal];
+
+        if ((reservation->kind == RESERVED_FOR_USER && reservation->id != identity->uid) ||
+            (reservation->kind == RESERVED_FOR_GROUP && !is_member(identity, reservation->id)))
+            portals |= UINT64_C(1) << portal;
+    }
+    return portals;
 }

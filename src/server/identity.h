@@ -15,3 +15,7 @@ struct identity {
 int identity_read(int socket, struct identity *identity);
 void identity_free(struct identity *identity);
 bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy);
+
+/* A bit for each portal that is reserved for someone else. */
+uint64_t identity_others_portals(const struct identity *identity,
+                                 const struct server_policy *policy);

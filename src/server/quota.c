@@ -43,6 +43,8 @@ int session_own_portal(struct session *session, uint32_t portal)
 {
     if (portal == PING_PORTAL || !session_may_use_portal(session, portal))
         return -EPERM;
+    if (atomic_load_explicit(&session->others_portals, memory_order_relaxed) >> portal & 1)
+        return -EADDRINUSE;
     if (session->owned_portals >> portal & 1)
         return 0;
 

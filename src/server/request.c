@@ -108,7 +108,8 @@ static int set_lazy(struct session *session, const struct efalnet_wire_request *
                     "use one from 34 to 49",
                     record->number);
     if (status)
-        return FAIL(error, status, "portal %u belongs to another user; use another",
+        return FAIL(error, status,
+                    "portal %u belongs to another user, or is in 'reserved_portals'; use another",
                     record->number);
     if (lazy != ((session->lazy_portals & bit) != 0)) {
         session->lazy_portals ^= bit;

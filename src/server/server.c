@@ -18,6 +18,8 @@
 /* The portals of the file system and of selftest, and the one reserved for Cray's DVS. */
 #define LUSTRE_PORTALS (PORTAL_RANGE(1, 33) | PORTAL_RANGE(50, 52) | PORTAL_RANGE(63, 63))
 
+_Static_assert(POLICY_PORTALS == LNET_PORTALS, "the configuration cannot include LNet's header");
+
 struct server_limits server_limits = {.clients = 4096, .in_flight = 16384, .event_backlog = 65536};
 
 static struct lnet_worker *least_loaded_worker(const struct server *server)
@@ -55,6 +57,9 @@ static void apply_policy(const struct server_policy *policy, struct session *ses
 
     atomic_store_explicit(&session->is_administrator, is_administrator, memory_order_relaxed);
     atomic_store_explicit(&session->closed_portals, is_administrator ? 0 : closed,
+                          memory_order_relaxed);
+    atomic_store_explicit(&session->others_portals,
+                          identity_others_portals(&session->identity, policy),
                           memory_order_relaxed);
 }
 

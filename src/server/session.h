@@ -90,6 +90,7 @@ struct session {
     /* Set by the control thread. */
     _Atomic bool is_administrator;
     _Atomic uint64_t closed_portals;
+    _Atomic uint64_t others_portals; /* reserved for someone else */
 
     ev_io readable;
     ev_io writable;

@@ -423,6 +423,33 @@ Test(policy, unread_replies_count_as_memory)
     }
 }
 
+Test(policy, a_reserved_portal_is_kept_for_its_user_or_group)
+{
+    struct daemon *daemon =
+        start(text_of("  reserved_portals: [{portal: 40, user: %d}, {portal: 41, group: %d}]\n",
+                      ALICE, ADMIN_GID));
+    struct raw *alice = raw_as(ALICE, daemon, BY_SOCKET);
+    struct raw *bob = raw_as(BOB, daemon, BY_SOCKET);
+
+    become(BOB, BOB, ADMIN_GID);
+    struct raw *member = raw_open(daemon, BY_SOCKET);
+    become_root();
+    cr_assert_eq(try_entry(bob, 40), -EADDRINUSE);
+    cr_assert_eq(try_entry(raw_open(daemon, BY_SOCKET), 40), -EADDRINUSE);
+    cr_assert_eq(try_lazy(bob, 41), -EADDRINUSE);
+    ASSERT_CONTAINS(raw_text(bob), "'reserved_portals'");
+    cr_assert(may_send(bob, EFALNET_COMMAND_PUT, 40));
+    cr_assert_eq(try_entry(alice, 40), 0);
+    cr_assert_eq(try_entry(member, 41), 0);
+    json_t *exported = daemon_ask(daemon, "export", "");
+    cr_assert_str_eq(text_at(exported, "efalnetd/reserved_portals/0/user"), text_of("%d", ALICE));
+    cr_assert_eq(number_at(exported, "efalnetd/reserved_portals/1/portal"), 41);
+
+    reload(daemon, text_of("  reserved_portals: [{portal: 40, user: %d}]\n", BOB));
+    cr_assert_eq(try_entry(alice, 40), -EADDRINUSE);
+    AWAIT(try_entry(bob, 40) == 0 && try_entry(alice, 41) == 0);
+}
+
 Test(policy, op_show_lists_ones_own_operations_and_for_an_administrator_all)
 {
     struct daemon *daemon = start("");

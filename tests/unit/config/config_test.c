@@ -165,6 +165,11 @@ static void expect_full_settings(void)
     cr_assert(policy->has_admin_group && policy->admin_group == 0 && policy->open_lustre_portals);
     cr_assert(policy->limits.connections == 0 && policy->limits.memory == UINT64_C(5) << 30);
     cr_assert(policy->limits.entries == 7 && policy->limits.operations == 9);
+
+    const struct portal_reservation *reserved = policy->reserved_portals;
+    cr_assert(reserved[40].kind == RESERVED_FOR_USER && reserved[40].id == 0);
+    cr_assert(reserved[63].kind == RESERVED_FOR_GROUP && reserved[63].id == 7);
+    cr_assert_eq(reserved[41].kind, NOT_RESERVED);
 }
 
 Test(config, settings_are_read)
@@ -483,6 +488,12 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
         {"global:\n  numa_range: far", ":2: numa_range: cannot use 'far'"},
         {"global:\n  retry_count: ''", ":2: retry_count: cannot use ''"},
         {"efalnetd: {admin_group: no such group}", "knows no such group"},
+        {"efalnetd: {reserved_portals: [{portal: 40, user: no such}]}", "knows no such user"},
+        {"efalnetd: {reserved_portals: [{portal: 64, user: 1}]}", "from 1 to 63"},
+        {"efalnetd: {reserved_portals: [{portal: 40}]}", "either a user or a group"},
+        {"efalnetd: {reserved_portals: [{portal: 40, user: }]}", "user"},
+        {"efalnetd: {reserved_portals: [{portal: 40, user: 1, group: 1}]}", "either a user or"},
+        {"efalnetd: {reserved_portals: [{portal: 40, user: 1}, {portal: 40, user: 2}]}", "twice"},
         {"efalnetd: {admin_group: -1}", "from 0 to 4294967294"},
         {"efalnetd: {user_limits: {memory_mib: 4294967296}}", "memory_mib: cannot use"},
         {"efalnetd: {cpus: }", "cpus: the value is missing"},

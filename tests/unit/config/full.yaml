@@ -54,6 +54,11 @@ efalnetd:
   state_directory: /srv/lnet
   admin_group: root
   open_lustre_portals: true
+  reserved_portals:
+  - portal: 40
+    user: root
+  - portal: 63
+    group: 7
   user_limits:
     connections: 0
     memory_mib: 5120
