@@ -5,6 +5,8 @@
 #include "control/recent.h"
 #include "lnd/lo/lo.h"
 
+#include <efalnet/protocol.h>
+
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +17,8 @@
 #define DRAIN_TIME (3 * SECOND)
 #define DRAIN_CHECK_INTERVAL (5 * MILLISECOND)
 
+#define DEFAULT_STATE_DIRECTORY "/var/lib/efalnetd"
+
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct daemon {
@@ -22,7 +26,6 @@ struct daemon {
     struct server *server;
     struct running running;
     struct service service;
-    char state_directory[PATH_MAX]; /* a copy, since each change replaces the configuration */
     struct recent_peers recent;
     ev_signal signals[ARRAY_LENGTH(handled_signals)];
     struct running_change reload; /* for SIGHUP */
@@ -34,7 +37,7 @@ struct daemon {
 static void begin_stop(struct daemon *daemon)
 {
     running_stop(&daemon->running);
-    recent_peers_close(&daemon->recent);
+    recent_peers_stop(&daemon->recent);
     lnet_node_begin_stop(daemon->node);
     if (daemon->server)
         server_stop(daemon->server);
@@ -150,6 +153,24 @@ static int configure(struct daemon *daemon, struct config *config, struct error 
     return status ? status : running_apply(running, config, error);
 }
 
+/* Only one daemon can have a socket, so a default that follows the socket is never shared. */
+static void open_state(struct daemon *daemon, const char *socket_path)
+{
+    const char *configured = daemon->running.config.state_directory;
+    struct state_directory directory = {configured ? configured : getenv("STATE_DIRECTORY"), false};
+    char beside_socket[PATH_MAX];
+
+    if (configured && strcmp(configured, CONFIG_NO_STATE) == 0)
+        return;
+    if (!directory.path || !*directory.path) {
+        snprintf(beside_socket, sizeof beside_socket, "%s.state", socket_path);
+        directory = strcmp(socket_path, EFALNET_DEFAULT_SOCKET) == 0
+                        ? (struct state_directory){DEFAULT_STATE_DIRECTORY, false}
+                        : (struct state_directory){beside_socket, true};
+    }
+    recent_peers_open(&daemon->recent, daemon->node, directory);
+}
+
 static int start(struct daemon *daemon, struct config *config, const char *socket_path,
                  struct error *error)
 {
@@ -165,12 +186,7 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
     if (in_force->ni_count == 0)
         log_warning("the section 'net' names no interface; 'efalnetctl net add' adds one");
     placement_cpus(node, in_force, cpus);
-
-    const char *state =
-        in_force->state_directory ? in_force->state_directory : getenv("STATE_DIRECTORY");
-    snprintf(daemon->state_directory, sizeof daemon->state_directory, "%s", state ? state : "");
-    if (*daemon->state_directory)
-        recent_peers_open(&daemon->recent, node, daemon->state_directory);
+    open_state(daemon, socket_path);
     lnet_router_await_pings(node);
     if ((status = lnet_node_start_threads(node, cpus, error)))
         return status;
@@ -190,6 +206,7 @@ int daemon_run(struct config *config, const struct config_file *file, const char
     };
 
     block_signals();
+    log_start_writer();
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
     rcu_thread_begin();
@@ -205,6 +222,7 @@ int daemon_run(struct config *config, const struct config_file *file, const char
         lnet_node_halt(daemon.node);
         server_close(daemon.server);
         lnet_node_destroy(daemon.node);
+        recent_peers_close(&daemon.recent);
     }
     rcu_thread_end();
     config_free(&daemon.running.config);

@@ -104,5 +104,6 @@ int main(int argc, char **argv)
     }
     if (status)
         log_error("%s", error.text);
+    log_stop_writer();
     return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }

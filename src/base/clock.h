@@ -23,3 +23,8 @@ static inline uint64_t wall_clock_now(void)
 {
     return clock_read(CLOCK_REALTIME);
 }
+
+static inline struct timespec timespec_of(nanos time)
+{
+    return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}

@@ -22,6 +22,13 @@ struct log_origin {
 void log_from(struct log_origin origin, enum log_level level, const char *format, ...)
     PRINTF_LIKE(3);
 
+/*
+ * Between these two, a thread writes the log from a bounded queue. A caller waits for its line, but
+ * only briefly, and not at all while the writer is behind. Lines that do not fit are counted.
+ */
+void log_start_writer(void);
+void log_stop_writer(void);
+
 #define log_line(...) log_from((struct log_origin){__FILE__, __func__, __LINE__}, __VA_ARGS__)
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)

@@ -6,6 +6,7 @@
 #include "lnet/lnd_config.h"
 #include "wire/nid_pattern.h"
 
+#define CONFIG_NO_STATE "none"
 #define CONFIG_DEFAULT_PATH "/etc/efalnetd/efalnetd.yaml"
 
 #define CONFIG_NIS_MAX 48U
@@ -55,7 +56,7 @@ struct config {
     uint32_t *cpus;
     size_t cpu_count;
     uint32_t lnd_settings[LNDS_MAX][LND_PARAMETERS_MAX]; /* in the order of `lnds` */
-    char *state_directory;                               /* or NULL */
+    char *state_directory;                               /* or NULL, or CONFIG_NO_STATE */
     char admin_group[POLICY_NAME_SIZE];                  /* as written */
     struct server_policy policy;
 

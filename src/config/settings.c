@@ -102,8 +102,8 @@ static void read_state_directory(struct value value, struct config *config)
 
     if (!text)
         return;
-    if (text[0] != '/' || strlen(text) >= PATH_MAX)
-        value_refuse(value, "expected an absolute path of less than %d bytes", PATH_MAX);
+    if ((text[0] != '/' && strcmp(text, CONFIG_NO_STATE) != 0) || strlen(text) >= PATH_MAX)
+        value_refuse(value, "expected none, or an absolute path of less than %d bytes", PATH_MAX);
 
     size_t size = strlen(text) + 1;
     free(config->state_directory);

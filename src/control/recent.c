@@ -4,25 +4,10 @@
 #include "lnet/peer/pinger.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define FORMAT_VERSION 1
 #define ENTRIES_MAX 16384U
-#define FILE_SIZE_MAX (4 << 20)
-
-struct path {
-    char text[PATH_MAX];
-};
-
-static struct path path_of(const struct recent_peers *recent, const char *suffix)
-{
-    struct path path;
-
-    snprintf(path.text, sizeof path.text, "%s/peers.json%s", recent->directory, suffix);
-    return path;
-}
+#define LOAD_WAIT SECOND
 
 static void list_entries(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
                          json_t *entries)
@@ -51,55 +36,11 @@ static json_t *describe_links(const struct lnet_node *node)
     return json_pack("{s:i, s:o}", "version", FORMAT_VERSION, "peers", entries);
 }
 
-static bool write_whole(const char *path, const json_t *content)
-{
-    FILE *file = fopen(path, "we");
-
-    if (!file)
-        return false;
-    bool written = json_dumpf(content, file, JSON_INDENT(1)) == 0 && fputc('\n', file) != EOF &&
-                   fflush(file) == 0 && fsync(fileno(file)) == 0;
-    return fclose(file) == 0 && written;
-}
-
-static void *replace_file(void *argument)
-{
-    struct recent_peers *recent = argument;
-    struct path draft = path_of(recent, ".new");
-    struct path path = path_of(recent, "");
-    bool written = write_whole(draft.text, recent->content) && rename(draft.text, path.text) == 0;
-    int cause = written ? 0 : errno;
-
-    if (cause && cause != recent->write_error)
-        log_warning("cannot write %s: %s", path.text, strerror(cause));
-    if (!written)
-        unlink(draft.text);
-    recent->write_error = cause;
-    json_decref(recent->content);
-    atomic_store_explicit(&recent->writing, false, memory_order_relaxed); /* the join orders */
-    return NULL;
-}
-
-static void join_writer(struct recent_peers *recent)
-{
-    if (recent->has_writer)
-        pthread_join(recent->writer, NULL);
-    recent->has_writer = false;
-}
-
 static void save(struct timer *timer)
 {
     struct recent_peers *recent = CONTAINER_OF(timer, struct recent_peers, save);
 
-    if (atomic_exchange_explicit(&recent->writing, true, memory_order_relaxed)) {
-        worker_timer_ensure(&recent->node->control->loop, timer, SECOND);
-        return;
-    }
-    join_writer(recent);
-    recent->content = describe_links(recent->node);
-    recent->has_writer = pthread_create(&recent->writer, NULL, replace_file, recent) == 0;
-    if (!recent->has_writer)
-        replace_file(recent);
+    state_file_replace(recent->file, describe_links(recent->node));
 }
 
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
@@ -155,45 +96,57 @@ static int ping_all(struct lnet_node *node, json_t *content, struct error *error
     return 0;
 }
 
-static int load(struct lnet_node *node, const char *path, struct error *error)
-{
-    struct stat status;
-    json_error_t json_error;
-
-    if (stat(path, &status) != 0)
-        return errno == ENOENT ? 0 : FAIL(error, -errno, "%m");
-    if (!S_ISREG(status.st_mode) || status.st_size > FILE_SIZE_MAX)
-        return FAIL(error, -EINVAL, "it is not a file of at most 4 MiB");
-    json_t *content = json_load_file(path, 0, &json_error);
-    if (!content)
-        return FAIL(error, -EINVAL, "it is damaged: %s", json_error.text);
-    int result = ping_all(node, content, error);
-    json_decref(content);
-    return result;
-}
-
-void recent_peers_open(struct recent_peers *recent, struct lnet_node *node, const char *directory)
+static void load(struct recent_peers *recent, nanos timeout)
 {
     struct error error;
+    json_t *content;
+    int status = state_file_take(recent->file, timeout, &content, &error);
 
-    *recent = (struct recent_peers){.node = node, .directory = directory, .save.run = save};
-    struct path path = path_of(recent, "");
+    if (content)
+        status = ping_all(recent->node, content, &error);
+    json_decref(content);
+    if (status == -EINPROGRESS)
+        worker_timer_ensure(&recent->node->control->loop, &recent->load, LOAD_WAIT);
+    else if (status)
+        log_warning("ignored %s: %s", state_file_path(recent->file), error.text);
+}
 
-    mkdir(directory, 0700); /* if it matters that this fails, saving says so */
-    if (load(node, path.text, &error))
-        log_warning("ignored %s: %s", path.text, error.text);
+static void load_later(struct timer *timer)
+{
+    load(CONTAINER_OF(timer, struct recent_peers, load), 0);
+}
+
+void recent_peers_open(struct recent_peers *recent, struct lnet_node *node,
+                       struct state_directory directory)
+{
+    struct state_file *file = state_file_open(directory, "peers.json");
+
+    if (!file) {
+        log_warning("no state is kept in %s: out of memory or threads", directory.path);
+        return;
+    }
+    *recent =
+        (struct recent_peers){.node = node, .file = file, .load.run = load_later, .save.run = save};
+    load(recent, LOAD_WAIT);
+    if (list_is_member(&recent->load.node))
+        log_warning("%s is slow to read; its peers will be pinged later", state_file_path(file));
     node->peers->connection_watcher = &recent->save;
+}
+
+void recent_peers_stop(struct recent_peers *recent)
+{
+    if (!recent->node)
+        return;
+    if (list_is_member(&recent->save.node))
+        save(&recent->save);
+    worker_timer_cancel(&recent->load);
+    worker_timer_cancel(&recent->save);
+    recent->node->peers->connection_watcher = NULL;
+    recent->node = NULL;
 }
 
 void recent_peers_close(struct recent_peers *recent)
 {
-    if (!recent->node)
-        return;
-    join_writer(recent);
-    if (list_is_member(&recent->save.node))
-        save(&recent->save);
-    join_writer(recent);
-    worker_timer_cancel(&recent->save);
-    recent->node->peers->connection_watcher = NULL;
-    recent->node = NULL;
+    state_file_close(recent->file);
+    recent->file = NULL;
 }

@@ -4,26 +4,22 @@
  */
 #pragma once
 
+#include "control/state_file.h"
 #include "lnet/core/node.h"
 
-#include <jansson.h>
-#include <pthread.h>
-
 struct recent_peers {
-    struct lnet_node *node; /* NULL if no state is kept */
-    const char *directory;
+    struct lnet_node *node; /* NULL if no state is kept, or once stopped */
+    struct state_file *file;
+    struct timer load; /* while the file is slow to read */
     struct timer save;
-
-    /* A thread does the writing, since callers and handshakes would wait for the disk too. */
-    pthread_t writer;
-    bool has_writer;
-    _Atomic bool writing;
-    json_t *content; /* the writer's, while it runs */
-    int write_error; /* likewise; the last errno, so that each cause is logged once */
 };
 
 /* Pings the peers in the directory's file, and keeps the file current. A bad file is ignored. */
-void recent_peers_open(struct recent_peers *recent, struct lnet_node *node, const char *directory);
+void recent_peers_open(struct recent_peers *recent, struct lnet_node *node,
+                       struct state_directory directory);
 
-/* Saves what has changed, before the node closes its connections. Also safe on a zeroed one. */
+/* Begins the last save, before the node closes its connections. Safe on a zeroed one. */
+void recent_peers_stop(struct recent_peers *recent);
+
+/* Waits a short while for that save. Safe on a zeroed one. */
 void recent_peers_close(struct recent_peers *recent);

@@ -1,6 +1,7 @@
 /* The server's state, which its sessions share. */
 #pragma once
 
+#include "server/reserve.h"
 #include "server/session.h"
 
 #include <sys/un.h>
@@ -18,6 +19,7 @@ struct server {
     struct sockaddr_un address;
     ev_io listener; /* its descriptor is -1 once stopped */
     struct timer resume;
+    struct reserve reserve;
     struct closer *closer; /* for rejected connections */
     struct cds_list_head users;
     struct cds_list_head sessions;

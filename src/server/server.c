@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #define ACCEPT_PAUSE (100 * MILLISECOND)
-#define REJECTED_MAX 256U /* that are not closed yet */
+#define CLIENT_DESCRIPTORS 2 /* its socket, and one for a moment */
+#define REJECTED_MAX 256U    /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
 
@@ -99,7 +100,28 @@ static int add_session(struct server *server, int socket, const struct identity 
     return 0;
 }
 
-static void admit(struct server *server, int socket)
+/* Makes room for one client. Returns whether that room is the reserve's own. */
+static bool free_descriptors(struct server *server)
+{
+    struct lnet_worker *control = server->node->control;
+    bool is_short = !reserve_fill(&server->reserve, server->listener.fd);
+
+    if (is_short)
+        log_limited(&control->log_limit, control->loop.now,
+                    "no descriptor is left, so only administrators can connect; raise the limit "
+                    "on open files (LimitNOFILE)");
+    reserve_release(&server->reserve, CLIENT_DESCRIPTORS);
+    return is_short;
+}
+
+/* Takes back what a client has left of the reserve, before peers' connections can. */
+static void restore_reserve(struct server *server)
+{
+    if (server->listener.fd >= 0 && server->reserve.count < RESERVE_SIZE - CLIENT_DESCRIPTORS)
+        reserve_fill(&server->reserve, server->listener.fd);
+}
+
+static void admit(struct server *server, int socket, bool is_short)
 {
     struct identity identity = {0};
     struct error error;
@@ -107,11 +129,14 @@ static void admit(struct server *server, int socket)
 
     if (status)
         error_format(&error, "cannot tell who the client is: %s", strerror(-status));
+    else if (is_short && !identity_is_administrator(&identity, &server->policy))
+        status = FAIL(&error, -EMFILE, "the daemon has no descriptor left; raise its LimitNOFILE");
     else
         status = add_session(server, socket, &identity, &error);
     if (status) {
         identity_free(&identity);
         reject(server, socket, status, error.text);
+        restore_reserve(server);
     }
 }
 
@@ -122,6 +147,7 @@ void server_remove_session(struct server *server, struct session *session)
     server->session_count--;
     server->load[session->client.home->index]--;
     session->user->connections--;
+    restore_reserve(server);
 }
 
 void server_extend(struct server *server, struct control_table commands)
@@ -140,6 +166,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct server *server = CONTAINER_OF(watcher, struct server, listener);
     struct lnet_worker *control = server->node->control;
+    bool is_short = free_descriptors(server);
     int socket = accept4(watcher->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     bool failed = socket < 0 && errno != EAGAIN && errno != ECONNABORTED;
 
@@ -147,7 +174,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
     if (failed)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
     if (socket >= 0)
-        admit(server, socket);
+        admit(server, socket, is_short);
     if (failed || closer_backlog(server->closer) >= REJECTED_MAX) {
         ev_io_stop(loop, watcher);
         worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
@@ -199,6 +226,7 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
     server->address = address;
     ev_io_init(&server->listener, accept_client, listener, EV_READ);
     ev_io_start(node->control->loop.loop, &server->listener);
+    free_descriptors(server);
     *opened = server;
     return 0;
 }
@@ -211,6 +239,7 @@ void server_stop(struct server *server)
         return;
     ev_io_stop(server->node->control->loop.loop, &server->listener);
     worker_timer_cancel(&server->resume);
+    reserve_release(&server->reserve, RESERVE_SIZE);
     unlink(server->address.sun_path);
     closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */
     server->listener.fd = -1;

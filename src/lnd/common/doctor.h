@@ -75,5 +75,12 @@ void system_device_node(struct interface_facts *device);
 void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size);
 unsigned system_prefix_length(const struct nid *local);
 
+/* Whether kernel LNet listens on that address in our network namespace. The daemon asks too. */
+bool system_kernel_lnet_has(const struct nid *local);
+
+#define KERNEL_LNET_REMEDY                                                                      \
+    "give efalnetd a network namespace and an address of its own (see 'Beside kernel LNet' in " \
+    "operating.md), or unmount Lustre and run lustre_rmmod"
+
 /* Notes a worker that may run on these cores, if none of them is near the device. */
 void interface_place_worker(struct interface_facts *device, const cpu_set_t *cpus);

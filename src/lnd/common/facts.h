@@ -34,6 +34,8 @@ struct interface_facts {
     int numa_node; /* -1 if unknown */
     int far_cpu;   /* of a worker that cannot run on that node, or -1 */
 
+    bool is_kernel_lnets; /* kernel LNet listens on its address */
+
     /* TCP, with the daemon down */
     int listen_status;
     char port_holder[64]; /* empty if no process is known */

@@ -185,22 +185,40 @@ static long process_with(const char *link)
     return pid;
 }
 
-void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size)
+static bool find_listener_for(const struct nid *local, uint16_t port, struct path *link)
 {
     static const uint8_t wildcard[16];
     size_t length = nid_is_large(local) ? 16 : 4;
+
+    return find_listener(local->address, length, port, link) ||
+           find_listener(wildcard, length, port, link) || find_listener(wildcard, 16, port, link);
+}
+
+void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size)
+{
     struct path link;
     char program[32];
-
-    if (!find_listener(local->address, length, port, &link) &&
-        !find_listener(wildcard, length, port, &link) && !find_listener(wildcard, 16, port, &link))
-        return;
-    long pid = process_with(link.text);
+    long pid = find_listener_for(local, port, &link) ? process_with(link.text) : 0;
 
     if (pid == 0)
         return;
     read_line(path_of("/proc/%ld/comm", pid), program, sizeof program);
     snprintf(holder, size, "%s, process %ld", program, pid);
+}
+
+/*
+ * LNet's own list of NIs takes CAP_NET_ADMIN, and does not say which namespace each is in.
+ * ksocklnd holds a reference to itself while it has an NI, and /proc/net shows only our namespace.
+ */
+bool system_kernel_lnet_has(const struct nid *local)
+{
+    struct path link;
+
+    if (read_number(path_of("%s/module/ksocklnd/refcnt", sysfs())) <= 0)
+        return false;
+    long port = read_number(path_of("%s/module/lnet/parameters/accept_port", sysfs()));
+
+    return find_listener_for(local, (uint16_t)port, &link) && process_with(link.text) == 0;
 }
 
 static uint32_t ipv4_of(const struct sockaddr *address)

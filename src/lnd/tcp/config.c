@@ -1,4 +1,5 @@
 /* From a configuration to tcp_ni_open(). */
+#include "lnd/common/doctor.h"
 #include "lnd/tcp/descriptor.h"
 
 #include "base/device_name.h"
@@ -41,5 +42,11 @@ int tcp_open(struct lnet_node *node, const struct lnet_ni_options *options, stru
         return FAIL(error, -EINVAL,
                     "%s has only IPv6, which cannot stand beside small EFA NIDs; set 'nids: large'",
                     options->interface);
+
+    struct nid nid =
+        nid_make(options->net, tcp.address.bytes, tcp.address.family == AF_INET6 ? 16 : 4);
+    if (system_kernel_lnet_has(&nid))
+        return FAIL(error, -EBUSY, "kernel LNet is using the address of %s; " KERNEL_LNET_REMEDY,
+                    nid_text(&nid).text);
     return tcp_ni_open(node, options, &tcp, ni, error);
 }

@@ -38,11 +38,9 @@ static void check_taken_port(struct report *report, const struct host_facts *hos
     struct advice advice = {"another program listens there",
                             "stop it, or give every node another 'accept_port'"};
 
-    if (!*holder && host->kernel.has_lnet) {
+    if (!*holder && interface->is_kernel_lnets) {
         holder = "the kernel";
-        advice = (struct advice){"the kernel's own LNet is running",
-                                 "unmount Lustre and run lustre_rmmod, or give efalnetd a network "
-                                 "namespace of its own"};
+        advice = (struct advice){"the kernel's own LNet is running", KERNEL_LNET_REMEDY};
     } else if (!*holder) {
         holder = "a process that this user cannot see";
     }
@@ -74,13 +72,32 @@ static void check_port(struct report *report, const struct host_facts *host,
                     "nothing can listen on port %u of %s", host->port, interface->name);
 }
 
+static void find_kernel_lnet(struct host_facts *host)
+{
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        struct interface_facts *interface = &host->interfaces[i];
+
+        if (net_type(interface->net) == NET_TYPE_TCP && interface->found.status == 0)
+            interface->is_kernel_lnets = system_kernel_lnet_has(&interface->nid);
+    }
+}
+
 static void check_kernel_lnet(struct report *report, const struct host_facts *host)
 {
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (host->interfaces[i].is_kernel_lnets) {
+            report_fail(report, "kernel lnet",
+                        (struct advice){"two nodes cannot have the same NIDs", KERNEL_LNET_REMEDY},
+                        "kernel LNet is using the address of %s", host->interfaces[i].name);
+            return;
+        }
+    }
     if (host->kernel.has_lnet)
-        report_warn(report, "kernel lnet",
-                    (struct advice){"once configured, it takes port 988 and the same NIDs",
-                                    "run lustre_rmmod, unless the two are kept apart on purpose"},
-                    "the kernel module lnet is loaded");
+        report_warn(
+            report, "kernel lnet",
+            (struct advice){"if it is given one of our addresses, it wants the same port and NIDs",
+                            "run lustre_rmmod, unless the two are kept apart on purpose"},
+            "the kernel module lnet is loaded");
     else
         report_ok(report, "kernel lnet", "the kernel module lnet is not loaded");
 }
@@ -99,4 +116,5 @@ static void check_host(struct report *report, const struct host_facts *host)
     check_kernel_lnet(report, host);
 }
 
-const struct lnd_doctor tcp_doctor = {.dry_run = try_address, .check_host = check_host};
+const struct lnd_doctor tcp_doctor = {
+    .dry_run = try_address, .gather = find_kernel_lnet, .check_host = check_host};

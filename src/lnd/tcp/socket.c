@@ -45,6 +45,8 @@ static int set_options(int descriptor)
         {SOL_SOCKET, SO_REUSEADDR, 1},
         {IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1}, /* so that many peers share a source port */
         {IPPROTO_TCP, TCP_NODELAY, 1},
+        /* A close still sends all data and a FIN, but leaves no TIME_WAIT to hold the port. */
+        {IPPROTO_TCP, TCP_LINGER2, -1},
         {SOL_SOCKET, SO_KEEPALIVE, 1},
         {IPPROTO_TCP, TCP_KEEPIDLE, 30},
         {IPPROTO_TCP, TCP_KEEPINTVL, 5},
@@ -113,6 +115,11 @@ int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *so
 
     if (descriptor < 0)
         return -errno;
+    /*
+     * Kernel LNet binds with SO_REUSEPORT alone. This lets it do so while a closed connection still
+     * sends, or is in TIME_WAIT after both ends closed at once. The listener must not have it.
+     */
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int));
     if (endpoint.any.sa_family == AF_INET6) {
         *source = nid_make(net, &endpoint.ipv6.sin6_addr, sizeof endpoint.ipv6.sin6_addr);
         *source_port = ntohs(endpoint.ipv6.sin6_port);

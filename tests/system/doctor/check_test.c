@@ -135,8 +135,9 @@ Test(check, the_tcp_interface_and_its_port)
     CASE("daemon,port", "failed port", "held by n", DOWN, tcp->listen_status = -EACCES,
          *tcp->port_holder = 'n');
     CASE("daemon,port", "failed port", "cannot see", DOWN, tcp->listen_status = -EADDRINUSE);
-    CASE("daemon,port", "failed port", "lustre_rmmod", DOWN, tcp->listen_status = -EADDRINUSE,
-         host.kernel.has_lnet = true);
+    CASE("daemon,port,kernel lnet", "failed port", "lustre_rmmod", DOWN,
+         tcp->listen_status = -EADDRINUSE, tcp->is_kernel_lnets = true);
+    CASE("kernel lnet", "failed kernel lnet", "network namespace", tcp->is_kernel_lnets = true);
     CASE("daemon,port", "failed port", "nothing can", DOWN, tcp->listen_status = -EADDRNOTAVAIL);
     CASE("", "warning kernel lnet", "is loaded", host.kernel.has_lnet = true);
 }
