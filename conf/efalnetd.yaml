@@ -60,7 +60,7 @@
 #  accept_port: 988              # the same on every node; below 1024 it needs privileges
 #  accept: secure                # all: also accept unprivileged source ports
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
-#  state_directory: /var/lib/efalnetd
+#  state_directory: /var/lib/efalnetd   # none: keep no state
 #  admin_group: none             # a group whose members may change the node, as root may
 #  open_lustre_portals: false    # true: every user may use Lustre's portals
 #  reserved_portals: []          # such as [{portal: 40, user: alice}, {portal: 41, group: ops}]

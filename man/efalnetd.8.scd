@@ -45,7 +45,7 @@ _/run/efalnetd/efalnetd.sock_
 	Where clients connect.
 
 _/var/lib/efalnetd_
-	The service's state.
+	The state. With another *--socket* _PATH_, it is in _PATH.state_.
 
 # EXIT STATUS
 

@@ -4,6 +4,17 @@ unit = configure_file(
   output: 'efalnetd.service',
   configuration: {'bindir': get_option('prefix') / get_option('bindir'), 'config': installed_config},
   install_dir: 'lib/systemd/system')
+
+# The drop-in is not active until the operator links it.
+helper_dir = get_option('prefix') / get_option('libexecdir') / 'efalnetd'
+install_data('efalnetd-netns', install_dir: helper_dir, install_mode: 'rwxr-xr-x')
+install_data('beside-lnet.conf', install_dir: get_option('datadir') / 'efalnetd')
+configure_file(
+  input: 'efalnetd-netns.service',
+  output: 'efalnetd-netns.service',
+  configuration: {'helper': helper_dir / 'efalnetd-netns'},
+  install_dir: 'lib/systemd/system')
+
 install_data('efalnetd.sysusers', rename: 'efalnetd.conf', install_dir: 'lib/sysusers.d')
 
 # systemd finds the unit under no other prefix, so no other needs the user.

@@ -8,12 +8,12 @@ from pathlib import Path
 from common import call, expect
 
 HERE = Path(__file__).resolve().parent
-HOST_MODULES = ("virtio_pci", "virtio_net", "crc32_generic", "crc32c_generic")
+HOST_MODULES = ("virtio_pci", "virtio_net", "crc32_generic", "crc32c_generic", "ipvlan")
 LUSTRE_MODULES = ("libcfs", "lnet", "ksocklnd", "kefalnd", "lnet_selftest")
 
 
 class Image:
-    def __init__(self, lustre, efa_include, folder, file_system=False):
+    def __init__(self, lustre, efa_include, folder, file_system=False, build=None):
         self._lustre = lustre
         self._root = folder / "root"
         paths = [*lustre.glob("libcfs/**/*.ko"), *lustre.glob("lnet/**/*.ko")]
@@ -30,6 +30,8 @@ class Image:
 
         shutil.rmtree(self._root, ignore_errors=True)
         self._add_programs()
+        if build:
+            self._add_daemon(build)
         ours = self._build_modules(folder / "modules", efa_include if self.has_efa else "")
         modules = [built[name] for name in LUSTRE_MODULES if name in built] + ours
         self.has_file_system = file_system and any(lustre.glob("lustre/*/osd_wbcfs.ko"))
@@ -61,13 +63,20 @@ class Image:
         for name in ("lnetctl", "lst"):
             self._add_program(self._lustre / "lnet/utils/.libs" / name)
 
-    def _add_program(self, program):
+    def _add_program(self, program, place="bin"):
         folders = [self._lustre / name for name in ("lnet/utils/lnetconfig", "lustre/utils")]
         libraries = ":".join(str(folder / ".libs") for folder in folders)
-        self._add(program, f"bin/{program.name}")
+        self._add(program, f"{place}/{program.name}")
         needed = call("ldd", program, env={**os.environ, "LD_LIBRARY_PATH": libraries})
         for arrow, library in re.findall(r"(=> )?(/\S+)", needed):
             self._add(library, f"lib/{Path(library).name}" if arrow else library)
+
+    def _add_daemon(self, build):
+        """For host_rows.py. Busybox's ip and setpriv are not enough for it."""
+        tools = [Path(shutil.which(name)) for name in ("dash", "ip", "setpriv")]
+        for program in (build / "efalnetd/efalnetd", build / "tools/efalnetctl/efalnetctl", *tools):
+            self._add_program(program, "usr/bin")
+        self._add(HERE.parents[1] / "systemd/efalnetd-netns", "usr/bin/efalnetd-netns")
 
     def _add_file_system(self):
         tools = self._lustre / "lustre/utils"

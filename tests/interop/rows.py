@@ -1,6 +1,7 @@
 """The matrix's rows, in the order in which they run. A row passes unless it raises."""
 
 import errno
+import re
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -168,21 +169,42 @@ def sender_killed(pair):
 
 
 def receiver_killed(pair):
-    """The listener's portal is lazy, so a PUT with other bits waits there, half done."""
-    bits = new_number()
-    with messages.listener(pair, bits + 1) as client:
-        await_held = watch_for_held_message(pair.daemon)
-        messages.start_from_kernel(pair, "put", MTU, bits)
+    """A delay rule keeps the PUT's payload unread until its listener is dead."""
+    bits, daemon = new_number(), pair.daemon
+
+    def bytes_moved():
+        return sum(daemon.bytes_moved(net_of(nid)) for nid in pair.our_nids)
+
+    with messages.listener(pair, bits) as client:
+        await_held, before = watch_for_held_message(daemon), bytes_moved()
+        daemon.ask("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
+                   "-p", messages.PORTAL, "--count", 1, "-l", 60)
         try:
+            messages.start_from_kernel(pair, "put", MTU, bits)
             await_held()
+            time.sleep(0.1)  # a lazy portal would have stored it by now
+            expect(bytes_moved() - before < MTU, "the daemon has read the whole PUT")
         finally:
             client.kill()
+            client.wait()
+            daemon.attempt("fault", "delay", "del", "-a")
             report = pair.kernel.finish(3)
     expect("SEND" in report.events and "ACK" not in report.events, f"it ended in {report.events}")
     exchange(pair)
 
 
+def await_full_health(pair):
+    """The kernel avoids a NID that has refused a message, until its next recovery ping."""
+
+    def is_healthy():
+        peer = pair.kernel.run(f"lnetctl peer show -v 3 --nid {pair.ours}")
+        return set(re.findall(r"health value: (\d+)", peer)) == {"1000"}
+
+    wait_for("the kernel to find all our NIDs healthy", is_healthy)
+
+
 def both_rails(pair):
+    await_full_health(pair)
     nets = {net_of(move(pair, MTU)) for move in (kernel_put, kernel_get) for _ in range(4)}
     expect(nets == {"efa", "tcp"}, f"the kernel's messages took only {nets}")
     nets = {net_of(move(pair, MTU)) for move in (daemon_put, daemon_get) for _ in range(2)}
