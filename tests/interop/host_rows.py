@@ -60,7 +60,9 @@ def in_namespace(pair):
     kernel.run(f"mkdir -p /run /var && ln -sfn /run /var/run && modprobe ipvlan && {NETNS} up")
     start(kernel, IN_NAMESPACE)
     try:
-        kernel.run(f"{CTL} ping {pair.ours} && {CTL} doctor --config /tmp/d/yaml")
+        kernel.run(f"{CTL} ping {pair.ours}")
+        report = kernel.attempt(f"{CTL} doctor --config /tmp/d/yaml")[1]
+        expect("warning  kernel lnet" in report, f"doctor said: {report}")
         for nid in (f"{OWN}@tcp", pair.theirs):
             (answer,) = pair.daemon.ask("ping", nid)["ping"]
             expect([ni["nid"] for ni in answer["peer_ni"]] == [nid], f"{nid} answered {answer}")
