@@ -20,6 +20,7 @@ struct server {
     ev_io listener; /* its descriptor is -1 once stopped */
     struct timer resume;
     struct reserve reserve;
+    struct timer refill;
     struct closer *closer; /* for rejected connections */
     struct cds_list_head users;
     struct cds_list_head sessions;

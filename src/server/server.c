@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #define ACCEPT_PAUSE (100 * MILLISECOND)
-#define CLIENT_DESCRIPTORS 2 /* its socket, and one for a moment */
+#define CLIENT_DESCRIPTORS 4 /* its socket, and what it passes while it sets up */
+#define REFILL_DELAY SECOND  /* time for that set-up */
 #define REJECTED_MAX 256U    /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
@@ -100,28 +101,34 @@ static int add_session(struct server *server, int socket, const struct identity 
     return 0;
 }
 
-/* Makes room for one client. Returns whether that room is the reserve's own. */
-static bool free_descriptors(struct server *server)
+/* Makes room for one client. If the process is short of descriptors, the reserve gives that room.
+ */
+static void free_descriptors(struct server *server)
 {
-    struct lnet_worker *control = server->node->control;
-    bool is_short = !reserve_fill(&server->reserve, server->listener.fd);
+    struct lnet_node *node = server->node;
 
-    if (is_short)
-        log_limited(&control->log_limit, control->loop.now,
-                    "no descriptor is left, so only administrators can connect; raise the limit "
-                    "on open files (LimitNOFILE)");
+    node->lacks_descriptors = !reserve_fill(&server->reserve, server->listener.fd);
     reserve_release(&server->reserve, CLIENT_DESCRIPTORS);
-    return is_short;
+    worker_timer_cancel(&server->refill);
+    if (!node->lacks_descriptors)
+        return;
+    log_limited(&node->control->log_limit, node->control->loop.now,
+                "no descriptor is left, so only administrators can connect; raise the limit on "
+                "open files (LimitNOFILE)");
+    worker_timer_ensure(&node->control->loop, &server->refill, REFILL_DELAY);
 }
 
-/* Takes back what a client has left of the reserve, before peers' connections can. */
-static void restore_reserve(struct server *server)
+static void refill_reserve(struct timer *timer)
 {
-    if (server->listener.fd >= 0 && server->reserve.count < RESERVE_SIZE - CLIENT_DESCRIPTORS)
-        reserve_fill(&server->reserve, server->listener.fd);
+    struct server *server = CONTAINER_OF(timer, struct server, refill);
+
+    if (reserve_fill(&server->reserve, server->listener.fd))
+        free_descriptors(server);
+    else
+        worker_timer_ensure(&server->node->control->loop, timer, REFILL_DELAY);
 }
 
-static void admit(struct server *server, int socket, bool is_short)
+static void admit(struct server *server, int socket)
 {
     struct identity identity = {0};
     struct error error;
@@ -129,14 +136,14 @@ static void admit(struct server *server, int socket, bool is_short)
 
     if (status)
         error_format(&error, "cannot tell who the client is: %s", strerror(-status));
-    else if (is_short && !identity_is_administrator(&identity, &server->policy))
+    else if (server->node->lacks_descriptors &&
+             !identity_is_administrator(&identity, &server->policy))
         status = FAIL(&error, -EMFILE, "the daemon has no descriptor left; raise its LimitNOFILE");
     else
         status = add_session(server, socket, &identity, &error);
     if (status) {
         identity_free(&identity);
         reject(server, socket, status, error.text);
-        restore_reserve(server);
     }
 }
 
@@ -147,7 +154,6 @@ void server_remove_session(struct server *server, struct session *session)
     server->session_count--;
     server->load[session->client.home->index]--;
     session->user->connections--;
-    restore_reserve(server);
 }
 
 void server_extend(struct server *server, struct control_table commands)
@@ -166,7 +172,8 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct server *server = CONTAINER_OF(watcher, struct server, listener);
     struct lnet_worker *control = server->node->control;
-    bool is_short = free_descriptors(server);
+
+    free_descriptors(server);
     int socket = accept4(watcher->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     bool failed = socket < 0 && errno != EAGAIN && errno != ECONNABORTED;
 
@@ -174,7 +181,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
     if (failed)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
     if (socket >= 0)
-        admit(server, socket, is_short);
+        admit(server, socket);
     if (failed || closer_backlog(server->closer) >= REJECTED_MAX) {
         ev_io_stop(loop, watcher);
         worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
@@ -191,6 +198,7 @@ static struct server *create(struct lnet_node *node)
         .node = node,
         .policy = server_policy_default(),
         .resume.run = resume_accepting,
+        .refill.run = refill_reserve,
         .closer = closer_create(),
     };
     if (!server->closer) {
@@ -239,6 +247,7 @@ void server_stop(struct server *server)
         return;
     ev_io_stop(server->node->control->loop.loop, &server->listener);
     worker_timer_cancel(&server->resume);
+    worker_timer_cancel(&server->refill);
     reserve_release(&server->reserve, RESERVE_SIZE);
     unlink(server->address.sun_path);
     closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */

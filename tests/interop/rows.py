@@ -177,8 +177,9 @@ def receiver_killed(pair):
 
     with messages.listener(pair, bits) as client:
         await_held, before = watch_for_held_message(daemon), bytes_moved()
-        daemon.ask("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
-                   "-p", messages.PORTAL, "--count", 1, "-l", 60)
+        added = daemon.attempt("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
+                               "-p", messages.PORTAL, "--count", 1, "-l", 60)
+        expect(added.returncode == 0, added.stderr.decode().strip())
         try:
             messages.start_from_kernel(pair, "put", MTU, bits)
             await_held()

@@ -195,8 +195,10 @@ static void pending_begin(struct pending_accept *pending)
 
 static int accept_one(struct tcp_ni *ni)
 {
-    struct pending_accept *pending = calloc(1, sizeof *pending);
+    if (ni->base.node->lacks_descriptors)
+        return -EMFILE;
 
+    struct pending_accept *pending = calloc(1, sizeof *pending);
     if (!pending)
         return -ENOMEM;
 

@@ -93,6 +93,7 @@ struct lnet_node {
     struct lnet_ni *nis_by_index[LNET_NIS_MAX]; /* with those that are being removed */
     unsigned removals;
     struct timer *failure_watcher; /* optional: fires when an NI has failed */
+    bool lacks_descriptors;        /* the free ones are the server's reserve, so accept no peer */
     struct timer *removal_watcher; /* optional: fires when the last removal has ended */
     unsigned fault_count;
     uint64_t last_fault_id;

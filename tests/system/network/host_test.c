@@ -127,19 +127,26 @@ static int tcp_socket_at(unsigned host, uint16_t port, struct sockaddr_in *addre
 Test(host, an_administrator_can_ask_when_no_descriptor_is_left)
 {
     struct daemon *a = start_at(1, NULL);
-    rlim_t most = open_descriptors(a) + 4;
+    rlim_t most = open_descriptors(a) + 16;
+    int callers[64];
     struct sockaddr_in address;
+    struct rlimit plenty;
 
-    cr_assert_eq(prlimit(a->process->pid, RLIMIT_NOFILE, &(struct rlimit){most, most}, NULL), 0);
-    for (unsigned i = 0; i < 64; i++) {
-        int caller = tcp_socket_at(1, UNPRIVILEGED_PORT, &address);
-
-        cr_assert_eq(connect(caller, (struct sockaddr *)&address, sizeof address), 0);
+    cr_assert_eq(prlimit(a->process->pid, RLIMIT_NOFILE, NULL, &plenty), 0);
+    cr_assert_eq(
+        prlimit(a->process->pid, RLIMIT_NOFILE, &(struct rlimit){most, plenty.rlim_max}, NULL), 0);
+    for (size_t i = 0; i < sizeof callers / sizeof *callers; i++) {
+        callers[i] = tcp_socket_at(1, UNPRIVILEGED_PORT, &address);
+        cr_assert_eq(connect(callers[i], (struct sockaddr *)&address, sizeof address), 0);
     }
     process_await(a->process, "Too many open files");
     for (unsigned i = 0; i < 20; i++)
         cr_assert_eq(statistic(a, "errors"), 0);
     ASSERT_CONTAINS(daemon_log(a), "only administrators");
+    for (size_t i = 0; i < sizeof callers / sizeof *callers; i++)
+        close(callers[i]);
+    cr_assert_eq(prlimit(a->process->pid, RLIMIT_NOFILE, &plenty, NULL), 0);
+    talk(start_at(2, NULL), a);
 }
 
 static bool can_bind(unsigned host)
