@@ -172,11 +172,14 @@ def receiver_killed(pair):
     """A delay rule keeps the PUT's payload unread until its listener is dead."""
     bits, daemon = new_number(), pair.daemon
 
-    def bytes_moved():
-        return sum(daemon.bytes_moved(net_of(nid)) for nid in pair.our_nids)
+    def is_unread(net):
+        """TCP counts a payload as soon as its header arrives."""
+        has_come = daemon.bytes_moved(net) - before[net] >= MTU
+        return not has_come or (net.startswith("tcp") and daemon.has_unread_input())
 
+    before = {net: daemon.bytes_moved(net) for net in map(net_of, pair.our_nids)}
     with messages.listener(pair, bits) as client:
-        await_held, before = watch_for_held_message(daemon), bytes_moved()
+        await_held = watch_for_held_message(daemon)
         added = daemon.attempt("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
                                "-p", messages.PORTAL, "--count", 1, "-l", 60)
         expect(added.returncode == 0, added.stderr.decode().strip())
@@ -184,7 +187,7 @@ def receiver_killed(pair):
             messages.start_from_kernel(pair, "put", MTU, bits)
             await_held()
             time.sleep(0.1)  # a lazy portal would have stored it by now
-            expect(bytes_moved() - before < MTU, "the daemon has read the whole PUT")
+            expect(all(map(is_unread, before)), "the daemon has read the whole PUT")
         finally:
             client.kill()
             client.wait()

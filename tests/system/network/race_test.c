@@ -30,8 +30,9 @@ static void send_first_from_both(struct daemon *a, struct daemon *b, bool in_ste
 
 static void race(const char *const *first, const char *const *second, size_t connections)
 {
-    struct daemon *a = node_prepare((struct node){.interfaces = first});
-    struct daemon *b = node_prepare((struct node){.interfaces = second});
+    const char *no_state = "state_directory: none"; /* or each would ping the other at its start */
+    struct daemon *a = node_prepare((struct node){first, .settings = no_state});
+    struct daemon *b = node_prepare((struct node){second, .settings = no_state});
 
     for (unsigned round = 0; round < ROUNDS; round++) {
         daemon_restart(a);
