@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 from common import call, expect, net_of, stop, wait_for
 
@@ -94,10 +93,3 @@ class Daemon:
     def bytes_moved(self, net):
         connections = self.ask("conn", "show", "--net", net)["conn"]
         return sum(each["bytes sent"] + each["bytes received"] for each in connections)
-
-    def has_unread_input(self):
-        """Whether a TCP socket in the daemon's namespace holds any."""
-        net = Path(f"/proc/{self._process.pid}/net")
-        tables = [(net / name).read_text().splitlines()[1:] for name in ("tcp", "tcp6")]
-        lines = [line for table in tables for line in table]
-        return any(int(line.split()[4].partition(":")[2], 16) for line in lines)

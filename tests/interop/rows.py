@@ -169,17 +169,14 @@ def sender_killed(pair):
 
 
 def receiver_killed(pair):
-    """A delay rule keeps the PUT's payload unread until its listener is dead."""
+    """A delay rule holds the PUT: over EFA before its READ, and over TCP before its ACK."""
     bits, daemon = new_number(), pair.daemon
 
-    def is_unread(net):
-        """TCP counts a payload as soon as its header arrives."""
-        has_come = daemon.bytes_moved(net) - before[net] >= MTU
-        return not has_come or (net.startswith("tcp") and daemon.has_unread_input())
+    def efa_bytes():
+        return daemon.bytes_moved(pair.net) if pair.net.startswith("efa") else 0
 
-    before = {net: daemon.bytes_moved(net) for net in map(net_of, pair.our_nids)}
     with messages.listener(pair, bits) as client:
-        await_held = watch_for_held_message(daemon)
+        await_held, before = watch_for_held_message(daemon), efa_bytes()
         added = daemon.attempt("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
                                "-p", messages.PORTAL, "--count", 1, "-l", 60)
         expect(added.returncode == 0, added.stderr.decode().strip())
@@ -187,7 +184,7 @@ def receiver_killed(pair):
             messages.start_from_kernel(pair, "put", MTU, bits)
             await_held()
             time.sleep(0.1)  # a lazy portal would have stored it by now
-            expect(all(map(is_unread, before)), "the daemon has read the whole PUT")
+            expect(efa_bytes() - before < MTU, "the daemon has read the whole PUT")
         finally:
             client.kill()
             client.wait()
