@@ -56,10 +56,9 @@ static void check_drain(struct timer *timer)
 
     if (!lnet_node_is_stopping(daemon->node) && !lnet_router_forwards(&daemon->node->router))
         stop_node(daemon);
-    if (!lnet_node_is_stopping(daemon->node))
-        worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);
-    else if (control->now >= daemon->drain_deadline ||
-             (server_client_count(daemon->server) == 0 && lnet_node_has_drained(daemon->node)))
+    if (lnet_node_is_stopping(daemon->node) &&
+        (control->now >= daemon->drain_deadline ||
+         (server_client_count(daemon->server) == 0 && lnet_node_has_drained(daemon->node))))
         worker_stop(control);
     else
         worker_timer_ensure(control, timer, DRAIN_CHECK_INTERVAL);
