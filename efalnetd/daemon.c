@@ -149,13 +149,15 @@ static int configure(struct daemon *daemon, struct config *config, struct error 
     running->server = daemon->server;
     running->service = &daemon->service;
     server_extend(daemon->server, control_commands(running));
-    return status ? status : running_apply(running, config, error);
+    if (status)
+        return status;
+    ni_manager_recall(running->ni_manager, recent_peers_endpoints(&daemon->recent));
+    return running_apply(running, config, error);
 }
 
 /* Only one daemon can have a socket, so a default that follows the socket is never shared. */
-static void open_state(struct daemon *daemon, const char *socket_path)
+static void open_state(struct daemon *daemon, const char *configured, const char *socket_path)
 {
-    const char *configured = daemon->running.config.state_directory;
     struct state_directory directory = {configured ? configured : getenv("STATE_DIRECTORY"), false};
     char beside_socket[PATH_MAX];
 
@@ -179,13 +181,15 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
     int status;
 
     watch_signals(daemon);
-    if ((status = server_open(node, socket_path, &daemon->server, error)) ||
-        (status = configure(daemon, config, error)))
+    if ((status = server_open(node, socket_path, &daemon->server, error)))
+        return status;
+    open_state(daemon, config->state_directory, socket_path);
+    if ((status = configure(daemon, config, error)))
         return status;
     if (in_force->ni_count == 0)
         log_warning("the section 'net' names no interface; 'efalnetctl net add' adds one");
     placement_cpus(node, in_force, cpus);
-    open_state(daemon, socket_path);
+    recent_peers_ping(&daemon->recent);
     lnet_router_await_pings(node);
     if ((status = lnet_node_start_threads(node, cpus, error)))
         return status;
@@ -197,6 +201,8 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
 int daemon_run(struct config *config, const struct config_file *file, const char *socket_path,
                struct error *error)
 {
+    if (!config->sets_workers)
+        config->workers = placement_default_workers(config);
     const struct lnet_settings settings = running_settings(config);
     struct daemon daemon = {
         .running = {.config = config_default(), .file = *file},

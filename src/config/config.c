@@ -39,6 +39,7 @@ static void copy_config(struct value root, const struct config *base, struct con
     const char *directory = base->state_directory;
 
     *copy = *base;
+    copy->nis_were_found = false;
     copy->routes = duplicate(root, base->routes, base->route_count, sizeof *base->routes);
     copy->udsps = duplicate(root, base->udsps, base->udsp_count, sizeof *base->udsps);
     copy->cpus = duplicate(root, base->cpus, base->cpu_count, sizeof *base->cpus);

@@ -34,7 +34,8 @@ struct config_udsp {
 
 /* Each list is in the file's order, but that interfaces stand by network and rules by `idx`. */
 struct config {
-    bool finds_nis; /* there is no `net` section, so the daemon is to choose the interfaces */
+    bool finds_nis;      /* there is no `net` section, so the daemon is to choose the interfaces */
+    bool nis_were_found; /* it has chosen them; an edit's copy does not inherit this */
     struct lnd_ni_config nis[CONFIG_NIS_MAX];
     size_t ni_count;
     struct config_peer *peers;
@@ -53,6 +54,7 @@ struct config {
     uint32_t router_memory_mib;
 
     uint32_t workers;
+    bool sets_workers; /* else the daemon chooses `workers` when it starts */
     uint32_t *cpus;
     size_t cpu_count;
     uint32_t lnd_settings[LNDS_MAX][LND_PARAMETERS_MAX]; /* in the order of `lnds` */

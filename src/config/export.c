@@ -145,7 +145,7 @@ static json_t *export_start_settings(const struct config *config)
     const struct config usual = config_default();
     json_t *map = json_object();
 
-    if (config->workers != usual.workers)
+    if (config->sets_workers && config->workers != usual.workers)
         map = with(map, "workers", json_integer(config->workers));
     if (config->cpu_count) {
         json_t *cpus = json_array();

@@ -220,6 +220,7 @@ static void read_daemon(struct value map, struct config *config)
 
     CHECK_KEYS(map, list.keys);
     read_number(map, "workers", 1, CONFIG_WORKERS_MAX, &config->workers);
+    config->sets_workers |= value_is_present(value_member(map, "workers"));
     read_cpus(value_member(map, "cpus"), config);
     read_number(map, "router_memory_mib", 4, 1U << 20, &config->router_memory_mib);
     for (size_t i = 0; i < lnd_count; i++)

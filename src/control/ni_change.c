@@ -129,7 +129,8 @@ int ni_manager_prepare(struct ni_manager *manager, struct config *config, bool m
     for (size_t i = 0; i < next->count && status == 0; i++) {
         if (!next->all[i].stays)
             status = open_new(manager, &next->all[i], error);
-        if (status == -ENODEV && may_wait)
+        if ((status == -ENODEV && may_wait) ||
+            (status < 0 && config->nis_were_found && next->all[i].lnd->divides_workers))
             status = 0;
     }
     return status;

@@ -14,6 +14,9 @@
 /* A failed device is reopened after this long, so that repeated failures cost little. */
 #define FAILURE_PAUSE (5 * SECOND)
 
+/* Setting a device up is costly, so the pause after a failed attempt doubles up to this. */
+#define RETRY_PAUSE_MAX (64 * SECOND)
+
 /* A kernel waits for ever for an answer that it is owed, so transfers under way get this long. */
 #define DRAIN_TIME SECOND
 
@@ -28,6 +31,8 @@ int managed_ni_open(struct ni_manager *manager, const struct ni_set *set,
         .interface = config->interface,
         .tunables = config->tunables,
         .workers = interface->workers,
+        .endpoint =
+            (uint32_t)json_integer_value(json_object_get(manager->endpoints, config->interface)),
         .plan = &set->plan,
         .settings = set->settings[lnd_index(interface->lnd->net_type)],
         .software_index = interface->software_index,
@@ -39,6 +44,10 @@ int managed_ni_open(struct ni_manager *manager, const struct ni_set *set,
         return status;
     log_info("%s is on %s", nid_text(&interface->ni->nid).text, config->interface);
     interface->reported.text[0] = '\0';
+    interface->retry_pause = 0;
+    if (interface->ni->endpoint)
+        json_object_set_new(manager->endpoints, config->interface,
+                            json_integer(interface->ni->endpoint));
     return 0;
 }
 
@@ -91,11 +100,33 @@ static void follow_failure(struct ni_manager *manager, struct managed_ni *interf
         worker_timer_ensure(control, &manager->retry, RETRY_INTERVAL);
 }
 
+static void reopen(struct ni_manager *manager, struct managed_ni *interface)
+{
+    struct worker *control = &manager->node->control->loop;
+    struct error error;
+
+    if (control->now < interface->retry_at) {
+        worker_timer_ensure(control, &manager->retry, RETRY_INTERVAL);
+        return;
+    }
+    int status = managed_ni_open(manager, manager->current, interface, &error);
+
+    if (status == 0) {
+        follow_link(manager, interface);
+        return;
+    }
+    if (status != -ENODEV && interface->lnd->divides_workers) {
+        interface->retry_pause =
+            MIN(MAX(2 * interface->retry_pause, RETRY_INTERVAL), RETRY_PAUSE_MAX);
+        interface->retry_at = control->now + interface->retry_pause;
+    }
+    report_missing(manager, interface, &error);
+}
+
 void ni_manager_refresh(void *context)
 {
     struct ni_manager *manager = context;
     struct ni_set *set = manager->current;
-    struct error error;
 
     for (size_t i = 0; i < set->count; i++) {
         struct managed_ni *interface = &set->all[i];
@@ -104,10 +135,10 @@ void ni_manager_refresh(void *context)
         /* An interface that is being removed may still have this one's address. */
         if (!interface->ni && (lnet_node_is_removing(manager->node) || manager->making_room))
             worker_timer_ensure(&manager->node->control->loop, &manager->retry, REMOVAL_WAIT);
-        else if (interface->ni || managed_ni_open(manager, set, interface, &error) == 0)
+        else if (interface->ni)
             follow_link(manager, interface);
         else
-            report_missing(manager, interface, &error);
+            reopen(manager, interface);
     }
 }
 
@@ -173,6 +204,7 @@ int ni_manager_open(struct lnet_node *node, struct ni_manager **opened, struct e
     if (!manager)
         return FAIL(error, -ENOMEM, "out of memory for the interfaces");
     manager->node = node;
+    manager->endpoints = json_object();
     manager->current = &manager->sets[0];
     manager->next = &manager->sets[1];
     manager->retry.run = retry;
@@ -187,6 +219,11 @@ int ni_manager_open(struct lnet_node *node, struct ni_manager **opened, struct e
     return status;
 }
 
+void ni_manager_recall(struct ni_manager *manager, json_t *endpoints)
+{
+    json_object_update(manager->endpoints, endpoints);
+}
+
 void ni_manager_close(struct ni_manager *manager)
 {
     if (!manager)
@@ -194,5 +231,6 @@ void ni_manager_close(struct ni_manager *manager)
     manager->node->failure_watcher = NULL;
     worker_timer_cancel(&manager->retry);
     netifs_close(manager->netifs);
+    json_decref(manager->endpoints);
     free(manager);
 }

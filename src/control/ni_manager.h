@@ -4,10 +4,15 @@
 #include "config/config.h"
 #include "lnet/core/node.h"
 
+#include <jansson.h>
+
 struct ni_manager;
 
 /* It starts with none. */
 int ni_manager_open(struct lnet_node *node, struct ni_manager **opened, struct error *error);
+
+/* Notes the endpoints that the interfaces had before a restart, by name. It may be NULL. */
+void ni_manager_recall(struct ni_manager *manager, json_t *endpoints);
 
 /* Stops watching. The node keeps the interfaces. Also safe on NULL. */
 void ni_manager_close(struct ni_manager *manager);
@@ -19,9 +24,10 @@ int ni_manager_find(struct ni_manager *manager, struct config *config, struct er
 
 /*
  * Opens the interfaces that are new in `config`. One that is missing is a failure, unless it
- * `may_wait`. An LND may correct its settings in `config` to suit the NIs that stay open.
- * NI_MANAGER_RETRY means that it has closed others to make room, and is to be called again when
- * their removal has ended. Whatever the result, one of the next two must follow at once.
+ * `may_wait`. A device that was found rather than named is never one. An LND may correct its
+ * settings in `config` to suit the NIs that stay open. NI_MANAGER_RETRY means that it has closed
+ * others to make room, and is to be called again when their removal has ended. Whatever the result,
+ * one of the next two must follow at once.
  */
 int ni_manager_prepare(struct ni_manager *manager, struct config *config, bool may_wait,
                        struct error *error);

@@ -10,9 +10,11 @@ struct managed_ni {
     const struct lnet_lnd *lnd;
     uint64_t workers;
     uint8_t software_index;
-    struct lnet_ni *ni;                 /* NULL until it is open */
-    struct error reported;              /* why it is not open, so that each cause is logged once */
-    nanos reopen_at;                    /* 0 unless it has failed */
+    struct lnet_ni *ni;    /* NULL until it is open */
+    struct error reported; /* why it is not open, so that each cause is logged once */
+    nanos reopen_at;       /* 0 unless it has failed */
+    nanos retry_at;        /* when a device that could not be opened is tried again */
+    nanos retry_pause;
     bool stays;                         /* during a change: it is in both sets */
     const struct lnd_ni_config *config; /* in its set's `configs` */
 };
@@ -30,6 +32,7 @@ struct ni_manager {
     struct lnet_node *node;
     struct netifs *netifs;
     struct timer retry;
+    json_t *endpoints; /* the last of each interface, by its name */
     struct ni_set sets[2];
     struct ni_set *current;
     struct ni_set *next; /* during a change */

@@ -1,8 +1,39 @@
 #include "control/placement.h"
 
+#include "base/device_name.h"
+#include "lnet/lnd_list.h"
+
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
+
+static size_t count_devices(const struct config *config, const struct lnet_lnd *lnd)
+{
+    char names[CONFIG_NIS_MAX][LND_INTERFACE_SIZE];
+    size_t count = 0;
+
+    if (config->finds_nis && lnd->finder)
+        return lnd->finder->find(NULL, names, CONFIG_NIS_MAX);
+    for (size_t i = 0; i < config->ni_count; i++)
+        count += net_type(config->nis[i].net) == lnd->net_type &&
+                 !soft_device_address(config->nis[i].interface);
+    return count;
+}
+
+unsigned placement_default_workers(const struct config *config)
+{
+    size_t devices = 0;
+    cpu_set_t allowed;
+
+    for (size_t i = 0; i < lnd_count; i++)
+        if (lnds[i]->divides_workers)
+            devices += count_devices(config, lnds[i]);
+    CPU_ZERO(&allowed);
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    size_t cores = config->cpu_count ? config->cpu_count : (size_t)CPU_COUNT(&allowed) / 2;
+
+    return (unsigned)MAX(MIN(MIN(devices, cores), CONFIG_WORKERS_MAX), 1);
+}
 
 uint64_t placement_workers(unsigned device, unsigned devices, unsigned workers)
 {

@@ -23,6 +23,17 @@ static void list_entries(const struct lnet_node *node, const struct lnet_peer_ni
     }
 }
 
+static json_t *describe_endpoints(const struct lnet_node *node)
+{
+    json_t *endpoints = json_object();
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++)
+        if (node->nis[i]->endpoint)
+            json_object_set_new(endpoints, node->nis[i]->interface,
+                                json_integer(node->nis[i]->endpoint));
+    return endpoints;
+}
+
 static json_t *describe_links(const struct lnet_node *node)
 {
     const struct lnet_peer *peer;
@@ -33,7 +44,8 @@ static json_t *describe_links(const struct lnet_node *node)
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
             list_entries(node, peer_ni, entries);
     }
-    return json_pack("{s:i, s:o}", "version", FORMAT_VERSION, "peers", entries);
+    return json_pack("{s:i, s:o, s:o}", "version", FORMAT_VERSION, "peers", entries, "endpoints",
+                     describe_endpoints(node));
 }
 
 static void save(struct timer *timer)
@@ -99,21 +111,35 @@ static int ping_all(struct lnet_node *node, json_t *content, struct error *error
 static void load(struct recent_peers *recent, nanos timeout)
 {
     struct error error;
-    json_t *content;
-    int status = state_file_take(recent->file, timeout, &content, &error);
+    int status = state_file_take(recent->file, timeout, &recent->content, &error);
 
-    if (content)
-        status = ping_all(recent->node, content, &error);
-    json_decref(content);
     if (status == -EINPROGRESS)
         worker_timer_ensure(&recent->node->control->loop, &recent->load, LOAD_WAIT);
     else if (status)
         log_warning("ignored %s: %s", state_file_path(recent->file), error.text);
 }
 
+json_t *recent_peers_endpoints(const struct recent_peers *recent)
+{
+    return json_object_get(recent->content, "endpoints");
+}
+
+void recent_peers_ping(struct recent_peers *recent)
+{
+    struct error error;
+
+    if (recent->content && ping_all(recent->node, recent->content, &error))
+        log_warning("ignored %s: %s", state_file_path(recent->file), error.text);
+    json_decref(recent->content);
+    recent->content = NULL;
+}
+
 static void load_later(struct timer *timer)
 {
-    load(CONTAINER_OF(timer, struct recent_peers, load), 0);
+    struct recent_peers *recent = CONTAINER_OF(timer, struct recent_peers, load);
+
+    load(recent, 0);
+    recent_peers_ping(recent);
 }
 
 void recent_peers_open(struct recent_peers *recent, struct lnet_node *node,
@@ -147,6 +173,7 @@ void recent_peers_stop(struct recent_peers *recent)
 
 void recent_peers_close(struct recent_peers *recent)
 {
+    json_decref(recent->content);
     state_file_close(recent->file);
     recent->file = NULL;
 }

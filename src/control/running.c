@@ -102,6 +102,8 @@ static void commit(struct running *running, struct config *wanted)
 
 int running_apply(struct running *running, struct config *wanted, struct error *error)
 {
+    if (running->has_started && !running->config.sets_workers && !wanted->sets_workers)
+        wanted->workers = running->config.workers;
     const char *key = running->has_started ? config_restart_key(&running->config, wanted) : NULL;
     int status = running_check(running, error);
 

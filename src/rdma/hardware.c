@@ -233,9 +233,15 @@ static bool responds(struct verbs_device *device)
     return true;
 }
 
-static int create_cq(struct ibv_context *context, uint32_t entries, struct verbs_pair *pair)
+static int create_cq(struct ibv_context *context, const struct verbs_qp_options *options,
+                     struct verbs_pair *pair)
 {
-    struct ibv_cq_init_attr_ex attributes = {.cqe = entries, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN};
+    /* The queues are rounded up, but never hold more than was asked: the caller counts. */
+    struct ibv_cq_init_attr_ex attributes = {
+        .cqe = options->send_depth + options->receive_depth,
+        .comp_vector = options->vector % (uint32_t)MAX(context->num_comp_vectors, 1),
+        .wc_flags = IBV_WC_EX_WITH_BYTE_LEN,
+    };
 
     pair->channel = ibv_create_comp_channel(context);
     if (!pair->channel || fcntl(pair->channel->fd, F_SETFL, O_NONBLOCK) < 0)
@@ -310,8 +316,7 @@ static void destroy_pair(struct verbs_pair *pair)
 static int create_pair(struct verbs_device *device, const struct verbs_qp_options *options,
                        struct verbs_pair *pair, struct error *error)
 {
-    /* The queues are rounded up, but never hold more than was asked: the caller counts. */
-    int status = create_cq(device->context, options->send_depth + options->receive_depth, pair);
+    int status = create_cq(device->context, options, pair);
     const char *step = "create a completion queue";
     bool has_cq = status == 0;
 

@@ -18,6 +18,8 @@
 
 #define FIRST_PRIVILEGED_QKEY UINT32_C(0x80000000)
 
+#define NUMBER_TRIES 256U /* a device has as many QPs */
+
 struct slot {
     struct verbs_wr_context context;
     uint8_t *frame;
@@ -134,12 +136,48 @@ static int allocate(struct verbs_qp *qp, struct error *error)
                              &qp->frames_mr, error);
 }
 
+/*
+ * The device chooses a QP's number, and no source says how. So lower numbers are held, in case it
+ * takes the lowest free one, and higher ones are given back, in case it goes round.
+ */
+static bool find_wanted_number(struct verbs_qp *qp)
+{
+    const struct verbs_provider *provider = qp->device->provider;
+    struct verbs_pair held[NUMBER_TRIES];
+    size_t held_count = 0;
+    uint32_t previous = UINT32_MAX;
+    struct error ignored;
+    bool found = false;
+
+    for (unsigned tries = 0; tries < NUMBER_TRIES && !found; tries++) {
+        struct verbs_pair pair = {0};
+
+        if (provider->create_pair(qp->device, &qp->options, &pair, &ignored))
+            break;
+        uint32_t number = pair.qp->qp_num;
+
+        found = number == qp->options.number;
+        if (found)
+            qp->pair = pair;
+        else if (number < qp->options.number)
+            held[held_count++] = pair;
+        else
+            provider->destroy_pair(&pair);
+        if (number == previous)
+            break; /* another program has the wanted one */
+        previous = number;
+    }
+    while (held_count > 0)
+        provider->destroy_pair(&held[--held_count]);
+    return found;
+}
+
 static int start(struct verbs_qp *qp, struct error *error)
 {
     struct verbs_device *device = qp->device;
     int status = allocate(qp, error);
 
-    if (status == 0)
+    if (status == 0 && !(qp->options.wants_number && find_wanted_number(qp)))
         status = device->provider->create_pair(device, &qp->options, &qp->pair, error);
     if (status < 0)
         return status;

@@ -14,6 +14,9 @@ struct verbs_qp_options {
     uint32_t frame_size;
     uint32_t qkey;
     uint8_t rnr_retry;
+    uint32_t vector;   /* the completion vector, modulo the device's count */
+    bool wants_number; /* try for `number`, and take another if the device will not give it */
+    uint16_t number;
 };
 
 /* The new QP is ready to send, and has every receive posted. */

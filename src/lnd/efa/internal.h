@@ -258,7 +258,7 @@ struct efa_cm_work {
 
 #define EFA_STOPPED "our interface has stopped"
 
-int efa_manager_open(struct efa_ni *ni, struct error *error);
+int efa_manager_open(struct efa_ni *ni, uint32_t endpoint, struct error *error);
 void efa_manager_close(struct efa_ni *ni);
 
 /* These three are for workers. */

@@ -270,7 +270,8 @@ static void complete(struct efa_channel *channel, struct verbs_completion *compl
     }
 }
 
-int efa_manager_open(struct efa_ni *ni, struct error *error)
+/* An NI's endpoint is its manager QP's number, plus 1. */
+int efa_manager_open(struct efa_ni *ni, uint32_t endpoint, struct error *error)
 {
     const struct verbs_qp_options options = {
         .send_depth = SEND_DEPTH,
@@ -278,6 +279,8 @@ int efa_manager_open(struct efa_ni *ni, struct error *error)
         .frame_size = efa_frame_size(ni),
         .qkey = MANAGER_QKEY,
         .rnr_retry = RNR_RETRY,
+        .wants_number = endpoint != 0,
+        .number = (uint16_t)(endpoint - 1),
     };
     struct efa_manager *manager = &ni->manager;
 
@@ -299,6 +302,11 @@ int efa_manager_open(struct efa_ni *ni, struct error *error)
     struct efa_address address = {.manager = {verbs_qp_number(manager->channel.qp), MANAGER_QKEY}};
     memcpy(address.gid, verbs_device_info(ni->device)->gid, sizeof address.gid);
     efa_metadata_encode(&address, ni->lnet.metadata);
+    ni->lnet.endpoint = address.manager.number + 1U;
+    if (endpoint && endpoint != ni->lnet.endpoint)
+        log_warning("%s did not get its manager QP number %u back, so kernel peers may take "
+                    "minutes to reach it",
+                    ni->lnet.interface, options.number);
     return 0;
 }
 

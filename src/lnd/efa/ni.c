@@ -201,7 +201,8 @@ static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
         return FAIL(error, -EOPNOTSUPP,
                     "%s has no RDMA READ, which LNet needs; use an instance type that has it",
                     options->interface);
-    if ((status = efa_manager_open(ni, error)) || (status = register_blank_page(ni, error)) ||
+    if ((status = efa_manager_open(ni, options->endpoint, error)) ||
+        (status = register_blank_page(ni, error)) ||
         (status = lnet_ni_create_queues(&ni->lnet, options->workers, efa_queue_create, error)))
         return status;
     make_nid(ni, options->net, efa_options);

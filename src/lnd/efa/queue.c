@@ -138,6 +138,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
         .frame_size = efa_frame_size(efa_ni_of(queue)),
         .qkey = queue->qp.qkey,
         .rnr_retry = RNR_RETRY,
+        .vector = owner->index + 1, /* the manager QP has 0 */
     };
 
     if (status == 0 &&

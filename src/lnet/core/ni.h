@@ -22,7 +22,8 @@ struct lnet_ni_options {
     net_id net;
     const char *interface;
     struct lnet_tunables tunables;
-    uint64_t workers; /* a bit for each worker that serves it */
+    uint64_t workers;  /* a bit for each worker that serves it */
+    uint32_t endpoint; /* that of the interface's last NI, also before a restart; or 0 */
 
     /* For the descriptor's open(). */
     const struct lnd_plan *plan;
@@ -53,8 +54,9 @@ struct lnet_ni {
     struct lnet_tunables tunables;
     uint8_t metadata[PING_METADATA_SIZE]; /* for pings, if nid_needs_metadata() */
     struct netif_address link; /* optional: the NI is up while the host has this address */
-    bool is_hardware;          /* its workers are pinned to cores near `numa_node` */
-    int numa_node;             /* -1 if unknown */
+    uint32_t endpoint; /* a number that peers remember, and the next NI should have too; or 0 */
+    bool is_hardware;  /* its workers are pinned to cores near `numa_node` */
+    int numa_node;     /* -1 if unknown */
     bool failed;
     unsigned index; /* below LNET_NIS_MAX; no other NI has it until this one is destroyed */
     unsigned queue_count;

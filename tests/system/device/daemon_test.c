@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -135,14 +136,62 @@ Test(daemon, a_device_without_read_is_refused)
     assert_refuses_in_one_line(prepare(1, ",without=read", NULL), "efa_0 has no RDMA READ");
 }
 
-Test(daemon, a_device_that_may_not_be_opened_is_not_taken_for_absent)
+Test(daemon, devices_that_were_found_but_cannot_be_used_are_reported_and_skipped)
 {
     leave_the_host();
 
-    const struct daemon *daemon = prepare(1, ",forbidden", "efalnetd:\n  workers: 1\n");
+    const char *others = text_of(",forbidden name=efa_1,pci=0000:4f:00.0,without=read,address=%s"
+                                 " name=efa_2,pci=0000:50:00.0,address=%s",
+                                 loopback_address(2), loopback_address(4));
+    struct daemon *daemon = start(1, others, "efalnetd:\n  workers: 1\n");
+    json_t *missing = json_at(daemon_ask(daemon, "net missing", ""), "missing");
 
-    ASSERT_CONTAINS(process_errors(process_expect(process_start(daemon->command), 1)),
-                    "/dev/infiniband/uverbs0: Permission denied");
+    ASSERT_CONTAINS(daemon_log(daemon), "/dev/infiniband/uverbs0: Permission denied");
+    cr_assert_eq(json_array_size(missing), 2);
+    ASSERT_CONTAINS(text_at(missing, "1/cause"), "efa_1 has no RDMA READ");
+    exchange_both_ways(daemon, start(3, "", NULL));
+}
+
+Test(daemon, by_default_each_device_has_a_worker_if_there_are_cores)
+{
+    leave_the_host();
+
+    const char *other = text_of(" name=efa_1,pci=0000:4f:00.0,address=%s", loopback_address(2));
+    int core = sched_getcpu();
+    struct daemon *daemon =
+        start(1, other, text_of("efalnetd:\n  cpus: [%d, %d, %d]\n", core, core, core));
+
+    cr_assert_eq(number_at(daemon_show(daemon, "status"), "status/workers"), 2);
+    kill(daemon->process->pid, SIGHUP);
+    process_await(daemon->process, "reloaded");
+}
+
+Test(daemon, the_manager_qp_gets_its_old_number_back)
+{
+    const char *state = scratch_path("peers.json");
+    struct daemon *daemon = prepare(1, "",
+                                    text_of("net:\n"
+                                            "  - net type: efa\n"
+                                            "    local NI(s):\n"
+                                            "      - interfaces: {0: efa_0}\n"
+                                            "efalnetd:\n"
+                                            "  state_directory: %s\n",
+                                            scratch_path("")));
+
+    json_t *saved =
+        json_pack("{s:i, s:[], s:{s:i}}", "version", 1, "peers", "endpoints", "efa_0", 8);
+
+    json_dump_file(saved, state, 0);
+    json_decref(saved);
+    for (int round = 0; round < 2; round++) {
+        daemon_restart(daemon);
+        cr_assert(strncmp(daemon_nid_text(daemon, "efa"), "7:1111:", 7) == 0);
+        if (round == 0) {
+            unlink(state);
+            exchange_both_ways(daemon, start(2, "", NULL));
+        }
+        daemon_stop(daemon);
+    }
 }
 
 Test(daemon, devices_without_channels_are_polled)

@@ -26,7 +26,11 @@ struct end {
     uint32_t last_error;
 };
 
-static struct verbs_qp_options options = {64, 64, 8900, QKEY, VERBS_RETRY_FOR_EVER};
+static struct verbs_qp_options options = {.send_depth = 64,
+                                          .receive_depth = 64,
+                                          .frame_size = 8900,
+                                          .qkey = QKEY,
+                                          .rnr_retry = VERBS_RETRY_FOR_EVER};
 static struct end near;
 static struct end far;
 static struct error error;
@@ -361,4 +365,25 @@ Test(library, a_fatal_event_marks_the_device_lost)
     cr_assert_eq(write(verbs_device_fd(near.device), &event, sizeof event), sizeof event);
     cr_assert(verbs_device_is_lost(near.device));
     cr_assert(verbs_device_is_lost(near.device));
+}
+
+Test(library, completion_vectors_wrap_round)
+{
+    options.vector = 6; /* the model has 4 */
+    open_alone("");
+    cr_assert_eq(model_host()->devices[0].vectors_used, 1U << 2);
+}
+
+Test(library, a_qp_number_that_is_taken_is_replaced_by_a_free_one)
+{
+    struct verbs_qp *qp;
+
+    options.wants_number = true;
+    options.number = 3;
+    open_alone("");
+    cr_assert_eq(verbs_qp_number(near.queue), 3);
+    cr_assert_eq(verbs_qp_create(near.device, &options, &qp, &error), 0);
+    cr_assert_eq(verbs_qp_number(qp), 0);
+    cr_assert_eq(model_host()->devices[0].counts[MODEL_QP], 2);
+    verbs_qp_destroy(qp);
 }

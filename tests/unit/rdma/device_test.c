@@ -47,7 +47,8 @@ Test(device, each_failure_to_open_names_its_cause)
 
 Test(device, gives_the_lowest_free_qp_number_up_to_its_limit)
 {
-    const struct verbs_qp_options options = {1, 1, 64, QKEY, 0};
+    const struct verbs_qp_options options = {
+        .send_depth = 1, .receive_depth = 1, .frame_size = 64, .qkey = QKEY};
     struct verbs_device *device = open_device(1);
     struct verbs_qp *queues[257];
 
@@ -67,11 +68,19 @@ Test(device, gives_the_lowest_free_qp_number_up_to_its_limit)
 Test(device, cuts_depths_and_refuses_other_bad_options)
 {
     static const struct verbs_qp_options bad[] = {
-        {0, 1, 64, 1, 0},   {1, 0, 64, 1, 0},          {1, 1, 0, 1, 0},
-        {1, 1, 8929, 1, 0}, {1, 1, 64, 0x80000000, 0}, {1, 1, 64, 1, 8},
+        {.send_depth = 0, .receive_depth = 1, .frame_size = 64},
+        {.send_depth = 1, .receive_depth = 0, .frame_size = 64},
+        {.send_depth = 1, .receive_depth = 1, .frame_size = 0},
+        {.send_depth = 1, .receive_depth = 1, .frame_size = 8929},
+        {.send_depth = 1, .receive_depth = 1, .frame_size = 64, .qkey = 0x80000000},
+        {.send_depth = 1, .receive_depth = 1, .frame_size = 64, .rnr_retry = 8},
     };
     struct verbs_device *device = open_device(1);
-    struct verbs_qp_options deep = {UINT32_MAX, UINT32_MAX, 64, QKEY, 0};
+    struct verbs_qp_options deep = {.send_depth = UINT32_MAX,
+                                    .receive_depth = UINT32_MAX,
+                                    .frame_size = 64,
+                                    .qkey = QKEY,
+                                    .rnr_retry = 0};
     struct verbs_qp *queue;
 
     for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
@@ -172,7 +181,11 @@ static struct endpoint *open_noted(struct verbs_device *device, uint32_t depth)
     noting = verbs_soft_provider;
     noting.create_pair = create_and_note_pair;
     device->provider = &noting;
-    return open_endpoint(device, &(struct verbs_qp_options){depth, 1, 64, QKEY, 7});
+    return open_endpoint(device, &(struct verbs_qp_options){.send_depth = depth,
+                                                            .receive_depth = 1,
+                                                            .frame_size = 64,
+                                                            .qkey = QKEY,
+                                                            .rnr_retry = 7});
 }
 
 static int post_directly(struct verbs_ah *address, const struct verbs_mr *sink,

@@ -197,7 +197,8 @@ Test(queue, a_wrong_qp_or_qkey_fails_that_send_alone)
 
 Test(queue, a_short_receive_buffer_fails_both_sides_and_is_used_again)
 {
-    struct verbs_qp_options small = {1, 1, 4, QKEY, 7};
+    struct verbs_qp_options small = {
+        .send_depth = 1, .receive_depth = 1, .frame_size = 4, .qkey = QKEY, .rnr_retry = 7};
     struct couple couple = open_couple(&default_options);
     struct endpoint *narrow = open_endpoint(couple.far_device, &small);
     struct verbs_destination to_narrow = {couple.to_far.ah, 1, QKEY};

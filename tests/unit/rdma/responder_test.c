@@ -100,7 +100,10 @@ Test(responder, a_connection_for_a_sleeping_qp_wakes_it)
 
 Test(responder, a_due_answer_keeps_the_channel_readable)
 {
-    struct endpoint *narrow = open_endpoint(device, &(struct verbs_qp_options){1, 1, 8, QKEY, 0});
+    struct endpoint *narrow = open_endpoint(
+        device,
+        &(struct verbs_qp_options){
+            .send_depth = 1, .receive_depth = 1, .frame_size = 8, .qkey = QKEY, .rnr_retry = 0});
     struct verbs_completion completion;
 
     cr_assert_eq(status_of_empty_send(peer, 1), 0);
