@@ -1,7 +1,5 @@
 #include "control/commands.h"
 
-#include "control/running.h"
-
 #include "config/export.h"
 #include "config/nid_range.h"
 #include "control/running.h"
