@@ -61,6 +61,7 @@ void lnet_send_deferred_ack(struct lnet_worker *home, const struct lnet_ack *ack
 struct lnet_client {
     struct lnet_worker *home;
     void (*deliver)(struct lnet_client *client, const struct lnet_event *event);
+    uint32_t user; /* clients with the same one share a quota of peers */
     _Atomic bool congested;
 };
 

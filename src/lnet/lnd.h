@@ -71,6 +71,7 @@ struct lnet_lnd {
     const char *title; /* its name in sentences */
 
     size_t peer_size;         /* of the LND's struct that begins with a struct lnd_peer */
+    bool stops_reading;       /* while a message waits, no other comes by its connection */
     bool joins_address_sizes; /* whether a small NID can reach a large one */
 
     /* Configuration. The checks return NULL, or a constant phrase that says what is wrong. */

@@ -233,7 +233,8 @@ struct session *session_create(struct server *server, struct lnet_worker *home, 
         free(session);
         return NULL;
     }
-    session->client = (struct lnet_client){.home = home, .deliver = session_deliver};
+    session->client =
+        (struct lnet_client){.home = home, .deliver = session_deliver, .user = identity->uid};
     session->server = server;
     session->socket = socket;
     session->rejected_descriptor = -1;

@@ -24,6 +24,9 @@ struct lnd_peer {
     size_t router_bytes;     /* of router buffers that its payloads have yet to fill */
     uint32_t router_waiting; /* its messages that wait for a router buffer */
     nanos next_probe;
+    uint32_t throttled;  /* its messages that wait until it holds fewer */
+    bool drops_requests; /* one has waited in vain, and it still holds too many */
+    nanos next_throttle_log;
     uint64_t last_loss; /* its queue's `losses` after that one, or 0 */
     struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];
     struct lnet_traffic traffic;

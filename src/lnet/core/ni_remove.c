@@ -44,6 +44,7 @@ static void end_waits(void *argument)
     if (!queue)
         return;
     lnet_delays_abort(queue);
+    lnet_throttle_abort(queue);
     lnet_lazy_abort(queue);
     lnet_router_buffers_abort(queue);
     if (ni->lnd->is_busy && ni->lnd->is_busy(queue))

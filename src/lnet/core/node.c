@@ -27,6 +27,8 @@ const struct lnet_limits lnet_default_limits = {
     .held_per_peer = 65536,
     .peer_nis = 131072,
     .queued_pings = 16384,
+    .unanswered_per_user = 16384,
+    .searched_mes = 32768,
 };
 
 static int init_worker(struct lnet_node *node, unsigned index, struct random *random,
@@ -44,10 +46,12 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     lnet_operations_init(worker);
     lnet_mes_init(worker);
     lnet_lazy_init(worker);
+    lnet_throttle_init(worker);
     lnet_delays_init(worker);
     lnet_slab_pool_init(&worker->send_slabs, node, &worker->loop, node->limits.send_slab_bytes);
     if (pool_init(&worker->messages, sizeof(struct lnet_message), node->limits.messages) ||
         pool_init(&worker->operations, sizeof(struct lnet_operation), node->limits.operations) ||
+        pool_init(&worker->backlogs, sizeof(struct lnet_backlog), node->limits.operations) ||
         pool_init(&worker->mes, sizeof(struct lnet_me), node->limits.mes))
         return FAIL(error, -ENOMEM, "cannot reserve a worker's address space; raise 'ulimit -v'");
     return lnet_forwarder_init(worker, error);
@@ -121,6 +125,7 @@ static void free_node(struct lnet_node *node)
         pool_destroy(&node->workers[i].messages);
         pool_destroy(&node->workers[i].operations);
         pool_destroy(&node->workers[i].mes);
+        pool_destroy(&node->workers[i].backlogs);
         worker_destroy(&node->workers[i].loop);
     }
     if (node->peer_nis)

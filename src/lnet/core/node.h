@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "lnet/lnd.h"
 #include "lnet/match/lazy.h"
+#include "lnet/msg/throttle.h"
 #include "lnet/router/forward.h"
 #include "lnet/router/router.h"
 
@@ -53,6 +54,7 @@ struct lnet_worker {
     struct pool messages;
     struct pool operations;
     struct pool mes;
+    struct pool backlogs;          /* see credit.h */
     struct cds_list_head awaiting; /* operations whose request has left */
     struct timer response_sweep;
     struct lnet_recent_target recent_targets[NID_SLOTS];
@@ -64,6 +66,7 @@ struct lnet_worker {
     struct timer delay_sweep;
     struct lnet_retired_mes retired_mes;
     struct lnet_lazy lazy;
+    struct lnet_throttle throttle;
     struct lnet_slab_pool send_slabs; /* for copies of buffers that a peer may not read in place */
     struct lnet_forwarder forwarder;
 };

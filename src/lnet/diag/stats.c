@@ -36,6 +36,7 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
         .ni = ni,
         .traffic = lnd_peer->traffic,
         .in_flight = credits->in_flight,
+        .backlog = credits->waiting,
         .most_in_flight = credits->most_in_flight,
         .held = lnd_peer_held(lnd_peer),
         .forwarding = lnd_peer->held[LNET_ROLE_FORWARDED],
@@ -46,9 +47,7 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
     lnet_traffic_add(&tally->stats->traffic[ni->index], &lnd_peer->traffic);
     if (!tally->lnd_peers)
         return;
-    for (const struct cds_list_head *node = credits->backlog.next; node != &credits->backlog;
-         node = node->next)
-        record.backlog++;
+
     fwrite(&record, sizeof record, 1, tally->lnd_peers);
     tally->lnd_peer = lnd_peer;
     if (ni->lnd->describe)

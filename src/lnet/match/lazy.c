@@ -97,9 +97,12 @@ static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_l
     worker->lazy.occupied |= UINT64_C(1) << portal;
     worker_timer_ensure(&worker->loop, &worker->lazy.sweep, LNET_SWEEP_INTERVAL);
 
-    enum lnet_match match =
-        lnet_lazy_goes_first(&worker->lazy, portal) ? LNET_MATCH_NONE : match_again(message);
+    bool is_behind =
+        lnet_lazy_goes_first(&worker->lazy, portal) || portal_of(message)->offer_is_unfinished;
+    enum lnet_match match = is_behind ? LNET_MATCH_NONE : match_again(message);
+
     if (match == LNET_MATCH_NONE) {
+        message->offer = portal_of(message)->offer - is_behind;
         lnet_message_enter(worker, message, LNET_PHASE_MATCH);
         message->deadline = worker->loop.now + time_limit;
         cds_list_add_tail(&message->node, list);
@@ -182,7 +185,17 @@ static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *li
     struct lnet_message *next;
 
     cds_list_for_each_entry_safe(message, next, list, node) {
+        if (message->offer == portal->offer && !only_front)
+            continue;
+        if (lnet_throttle_is_spent(message->pool_owner, message->header.put.portal)) {
+            portal->offer_is_unfinished = true;
+            return;
+        }
         enum lnet_match match = match_again(message);
+
+        message->offer = portal->offer;
+        if (match == LNET_MATCH_NONE && portal->load.count >= LNET_SEARCH_FREE)
+            lnet_throttle_charge(message->pool_owner, message->header.put.portal, 1);
 
         if (match == LNET_MATCH_NONE && only_front)
             return;
@@ -202,13 +215,24 @@ static void store_waiting(struct lnet_lazy_portal *portal)
         lnet_message_resume(lnet_list_message(list_pop(&portal->waiting)), 0);
 }
 
-static void offer_portal(struct lnet_worker *worker, uint32_t number)
+void lnet_lazy_continue_offer(struct lnet_worker *worker, uint32_t number)
 {
     struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
+
+    if (!portal->offer_is_unfinished)
+        return;
+    portal->offer_is_unfinished = false;
 
     offer_list(portal, &portal->stored, end_stored, false);
     offer_list(portal, &portal->waiting, end_waiting, false);
     store_waiting(portal);
+}
+
+static void offer_portal(struct lnet_worker *worker, uint32_t number)
+{
+    worker->lazy.portals[number].offer++;
+    worker->lazy.portals[number].offer_is_unfinished = true;
+    lnet_lazy_continue_offer(worker, number);
 }
 
 /* Takes the first PUT off the list if it is due by then. Deadlines are in the order of the list. */

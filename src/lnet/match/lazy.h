@@ -12,6 +12,8 @@ struct lnet_lazy_portal {
     struct cds_list_head stored;  /* PUTs whose payload is in a slab */
     struct cds_list_head waiting; /* PUTs that their LND holds back */
     struct lnet_lazy_load load;   /* of slabs, also those that are being filled */
+    uint32_t offer;               /* counts the offers of new MEs */
+    bool offer_is_unfinished;     /* the throttle has interrupted the last */
     nanos served_at;              /* when a PUT last got an ME, or the first began to wait */
     bool stalled;                 /* a PUT has waited in vain, and none has got an ME since */
 };
@@ -45,3 +47,6 @@ void lnet_lazy_abort(struct lnet_ni_queue *queue);
 
 /* The portal has an ME that it did not have. */
 void lnet_lazy_announce(struct lnet_node *node, uint32_t portal);
+
+/* Goes on with an offer of new MEs that the throttle has interrupted, if there is one. */
+void lnet_lazy_continue_offer(struct lnet_worker *worker, uint32_t number);

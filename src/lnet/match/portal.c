@@ -1,6 +1,7 @@
 /*
  * The match tables. Every worker walks the chains under RCU with no lock; those who change a chain
- * take one of a set of locks. MEs that ignore no bits are hashed by portal and match bits.
+ * take one of a set of locks. MEs that ignore no bits are hashed by their match bits. Each
+ * portal has its own buckets, and is charged for its long searches; see msg/throttle.h.
  */
 #include "lnet/match/match.h"
 
@@ -17,6 +18,7 @@ struct portal {
     _Alignas(CACHE_LINE) struct chain wildcards;
     _Atomic int lazy_requests;
     _Alignas(CACHE_LINE) _Atomic uint64_t waiters;
+    _Alignas(CACHE_LINE) struct chain buckets[BUCKETS];
 };
 
 struct lock {
@@ -26,13 +28,12 @@ struct lock {
 struct lnet_portals {
     struct portal portals[LNET_PORTALS];
     struct lock locks[LOCKS];
-    struct chain buckets[BUCKETS];
 };
 
 struct lnet_portals *lnet_portals_create(void)
 {
-    struct lnet_portals *portals =
-        mmap(NULL, sizeof *portals, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct lnet_portals *portals = mmap(NULL, sizeof *portals, PROT_READ | PROT_WRITE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     if (portals == MAP_FAILED)
         return NULL;
@@ -47,21 +48,21 @@ void lnet_portals_destroy(struct lnet_portals *portals)
         munmap(portals, sizeof *portals);
 }
 
-static uint32_t bucket_of(const struct lnet_node *node, uint32_t portal, uint64_t match_bits)
+static uint32_t bucket_of(const struct lnet_node *node, uint64_t match_bits)
 {
-    return (uint32_t)(random_mix(match_bits ^ node->hash_key) + portal) % BUCKETS;
+    return (uint32_t)random_mix(match_bits ^ node->hash_key) % BUCKETS;
 }
 
 static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spec *spec,
                                 pthread_mutex_t **mutex)
 {
     struct lnet_portals *portals = node->portals;
-    uint32_t bucket = bucket_of(node, spec->portal, spec->match_bits);
+    uint32_t bucket = bucket_of(node, spec->match_bits);
 
-    *mutex = &portals->locks[(spec->ignore_bits ? spec->portal : bucket) % LOCKS].mutex;
+    *mutex = &portals->locks[(spec->portal + (spec->ignore_bits ? 0 : bucket)) % LOCKS].mutex;
     pthread_mutex_lock(*mutex);
     return spec->ignore_bits ? &portals->portals[spec->portal].wildcards
-                             : &portals->buckets[bucket];
+                             : &portals->portals[spec->portal].buckets[bucket];
 }
 
 void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me)
@@ -94,34 +95,31 @@ void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me)
     pthread_mutex_unlock(mutex);
 }
 
-static enum lnet_match search(const struct chain *chain, uint32_t portal,
-                              struct lnet_message *message)
+static inline enum lnet_match search(const struct chain *chain, struct lnet_message *message)
 {
-    for (struct lnet_me *me = atomic_load_explicit(&chain->first, memory_order_acquire); me;
-         me = atomic_load_explicit(&me->next, memory_order_acquire)) {
-        const struct lnet_me_spec *spec = &me->spec;
+    enum lnet_match match = LNET_MATCH_NONE;
+    uint32_t passed = 0;
 
-        if ((spec->match_bits ^ message->header.match_bits) & ~spec->ignore_bits ||
-            spec->portal != portal)
-            continue;
-        enum lnet_match match = lnet_me_take(me, message);
-        if (match != LNET_MATCH_NONE)
-            return match;
+    for (struct lnet_me *me = atomic_load_explicit(&chain->first, memory_order_acquire); me;
+         me = atomic_load_explicit(&me->next, memory_order_acquire), passed++) {
+        if (!((me->spec.match_bits ^ message->header.match_bits) & ~me->spec.ignore_bits) &&
+            (match = lnet_me_take(me, message)) != LNET_MATCH_NONE)
+            break;
     }
-    return LNET_MATCH_NONE;
+    if (passed >= LNET_SEARCH_FREE)
+        lnet_throttle_charge(message->pool_owner, lnet_request_portal(&message->header), passed);
+    return match;
 }
 
 enum lnet_match lnet_portal_match(struct lnet_message *message)
 {
     const struct lnet_node *node = message->pool_owner->node;
-    const struct lnet_header *header = &message->header;
-    uint32_t portal = lnet_request_portal(header);
-    enum lnet_match match = search(&node->portals->portals[portal].wildcards, portal, message);
+    const struct portal *portal = &node->portals->portals[lnet_request_portal(&message->header)];
+    enum lnet_match match = search(&portal->wildcards, message);
 
     if (match != LNET_MATCH_NONE)
         return match;
-    return search(&node->portals->buckets[bucket_of(node, portal, header->match_bits)], portal,
-                  message);
+    return search(&portal->buckets[bucket_of(node, message->header.match_bits)], message);
 }
 
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)

@@ -1,6 +1,6 @@
 #include "lnet/msg/credit.h"
 
-#include "lnet/core/node.h"
+#include "lnet/msg/operation.h"
 
 static bool has_peer_credit(const struct lnet_peer_credits *peer)
 {
@@ -27,7 +27,7 @@ static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *
 
 static void update_lists(struct lnet_peer_credits *peer)
 {
-    if (cds_list_empty(&peer->backlog)) {
+    if (peer->waiting == 0) {
         list_leave(&peer->backlogged_node);
         list_leave(&peer->ready_node);
     } else if (peer->in_flight == 0) {
@@ -36,6 +36,71 @@ static void update_lists(struct lnet_peer_credits *peer)
     } else if (has_peer_credit(peer)) {
         list_join(&peer->ready_node, &peer->queue->ready);
     }
+}
+
+static struct pool *backlog_pool(const struct lnet_peer_credits *peer)
+{
+    return &CONTAINER_OF(peer->queue->worker, struct lnet_worker, loop)->backlogs;
+}
+
+static struct lnet_backlog *find_pooled(struct lnet_peer_credits *peer, uintptr_t party)
+{
+    struct cds_hlist_head *bucket =
+        &peer->queue->backlogs[random_mix(party ^ (uintptr_t)peer) % LNET_BACKLOG_BUCKETS];
+    struct lnet_backlog *backlog;
+
+    for (struct cds_hlist_node *node = bucket->next; node; node = node->next) {
+        backlog = CONTAINER_OF(node, struct lnet_backlog, hash_node);
+        if (backlog->peer == peer && backlog->party == party)
+            return backlog;
+    }
+    backlog = pool_take(backlog_pool(peer));
+    if (!backlog)
+        return &peer->first;
+    backlog->peer = peer;
+    backlog->party = party;
+    CDS_INIT_LIST_HEAD(&backlog->messages);
+    cds_hlist_add_head(&backlog->hash_node, bucket);
+    return backlog;
+}
+
+static void add_to_backlog(struct lnet_peer_credits *peer, struct lnet_message *message)
+{
+    uintptr_t party = message->role == LNET_ROLE_REQUEST
+                          ? (uintptr_t)CONTAINER_OF(message, struct lnet_operation, request)->client
+                          : message->role;
+
+    if (peer->waiting++ == 0)
+        peer->first.party = party;
+    struct lnet_backlog *backlog =
+        peer->first.party == party ? &peer->first : find_pooled(peer, party);
+
+    cds_list_add_tail(&message->node, &backlog->messages);
+    list_join(&backlog->turn_node, &peer->backlogs);
+}
+
+static void release_if_empty(struct lnet_peer_credits *peer, struct lnet_backlog *backlog)
+{
+    if (!cds_list_empty(&backlog->messages))
+        return;
+    list_leave(&backlog->turn_node);
+    if (backlog != &peer->first) {
+        cds_hlist_del(&backlog->hash_node);
+        pool_give(backlog_pool(peer), backlog);
+    }
+}
+
+static struct lnet_message *take_next(struct lnet_peer_credits *peer)
+{
+    struct lnet_backlog *backlog =
+        cds_list_first_entry(&peer->backlogs, struct lnet_backlog, turn_node);
+    struct lnet_message *message = lnet_list_message(list_pop(&backlog->messages));
+
+    peer->waiting--;
+    if (backlog->turn_node.next != &peer->backlogs)
+        cds_list_add_tail(list_pop(&peer->backlogs), &peer->backlogs);
+    release_if_empty(peer, backlog);
+    return message;
 }
 
 NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
@@ -49,7 +114,7 @@ NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_me
     /* Only the two ends know how long they will wait. The router ends this if the peer is dead. */
     if (message->role == LNET_ROLE_FORWARDED)
         message->deadline = NEVER;
-    cds_list_add_tail(&message->node, &peer->backlog);
+    add_to_backlog(peer, message);
     list_join(&peer->backlogged_node, &peer->queue->backlogged);
     update_lists(peer);
     worker_timer_ensure(&worker->loop, &peer->queue->sweep, LNET_SWEEP_INTERVAL);
@@ -63,7 +128,7 @@ void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
     }
     struct lnet_peer_credits *peer = &lnd_peer->credits[message->credit_class];
 
-    if (cds_list_empty(&peer->backlog) && has_peer_credit(peer) && has_queue_credit(peer))
+    if (peer->waiting == 0 && has_peer_credit(peer) && has_queue_credit(peer))
         send_on_credit(peer, message);
     else
         await_credit(peer, message);
@@ -95,9 +160,9 @@ static void drain(struct flush *flush)
 
         if (!has_queue_credit(peer))
             return;
-        assert(!cds_list_empty(&peer->backlog));
+        assert(peer->waiting != 0);
         list_pop(&queue->ready);
-        struct lnet_message *message = lnet_list_message(list_pop(&peer->backlog));
+        struct lnet_message *message = take_next(peer);
 
         struct lnet_worker *worker = message->lnd_peer->queue->owner;
 
@@ -113,26 +178,41 @@ static void drain(struct flush *flush)
 
 void lnet_credits_fail_backlog(struct lnet_peer_credits *credits, int status)
 {
-    struct cds_list_head *node;
-
-    while ((node = list_pop(&credits->backlog)))
-        lnet_message_undelivered(lnet_list_message(node), status);
+    while (credits->waiting)
+        lnet_message_undelivered(take_next(credits), status);
     update_lists(credits);
 }
 
-static void expire_backlog(struct lnet_peer_credits *peer)
+static void take_overdue(struct lnet_peer_credits *peer, struct lnet_backlog *backlog,
+                         struct cds_list_head *overdue)
 {
     struct lnet_message *message;
     struct lnet_message *next;
 
-    cds_list_for_each_entry_safe(message, next, &peer->backlog, node) {
-        int status = lnet_message_overdue(message, message->lnd_peer->queue->owner, false);
-
-        if (status) {
+    cds_list_for_each_entry_safe(message, next, &backlog->messages, node) {
+        message->status = lnet_message_overdue(message, message->lnd_peer->queue->owner, false);
+        if (message->status) {
             cds_list_del(&message->node);
-            lnet_message_sent(message, status);
+            cds_list_add_tail(&message->node, overdue);
+            peer->waiting--;
         }
     }
+    release_if_empty(peer, backlog);
+}
+
+/* Ending a message can queue another, so the overdue ones are first taken out. */
+static void expire_backlog(struct lnet_peer_credits *peer)
+{
+    struct lnet_backlog *backlog;
+    struct lnet_backlog *next;
+    struct cds_list_head overdue;
+    struct cds_list_head *node;
+
+    CDS_INIT_LIST_HEAD(&overdue);
+    cds_list_for_each_entry_safe(backlog, next, &peer->backlogs, turn_node)
+        take_overdue(peer, backlog, &overdue);
+    while ((node = list_pop(&overdue)))
+        lnet_message_sent(lnet_list_message(node), lnet_list_message(node)->status);
     update_lists(peer);
 }
 
@@ -174,6 +254,7 @@ void lnet_credits_init_peer(struct lnd_peer *lnd_peer)
 {
     for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
         lnd_peer->credits[i].queue = &lnd_peer->queue->credits[i];
-        CDS_INIT_LIST_HEAD(&lnd_peer->credits[i].backlog);
+        CDS_INIT_LIST_HEAD(&lnd_peer->credits[i].backlogs);
+        CDS_INIT_LIST_HEAD(&lnd_peer->credits[i].first.messages);
     }
 }

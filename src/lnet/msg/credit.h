@@ -7,6 +7,8 @@
 
 #include "base/worker.h"
 
+#include <urcu/hlist.h>
+
 struct lnd_peer;
 struct lnet_message;
 struct lnet_ni_queue;
@@ -18,6 +20,17 @@ enum lnet_credit_class {
     LNET_CREDIT_EXEMPT = LNET_CREDIT_CLASSES, /* pings, pushes and their responses */
 };
 
+#define LNET_BACKLOG_BUCKETS 256U
+
+/* The messages of one party that wait for one peer's credits. The parties take turns. */
+struct lnet_backlog {
+    struct lnet_peer_credits *peer;
+    uintptr_t party; /* a client, or else the messages' role */
+    struct cds_list_head messages;
+    struct cds_list_head turn_node;
+    struct cds_hlist_node hash_node;
+};
+
 struct lnet_queue_credits {
     struct worker *worker;
     uint32_t limit;
@@ -27,13 +40,16 @@ struct lnet_queue_credits {
     struct cds_list_head ready;      /* of those, the ones that have a credit of their own */
     struct flush drain;
     struct timer sweep;
+    struct cds_hlist_head backlogs[LNET_BACKLOG_BUCKETS]; /* those from the worker's pool */
 };
 
 struct lnet_peer_credits {
     struct lnet_queue_credits *queue;
     uint32_t in_flight;
     uint32_t most_in_flight;
-    struct cds_list_head backlog;
+    uint32_t waiting;              /* messages */
+    struct cds_list_head backlogs; /* that have messages; the next to send is first */
+    struct lnet_backlog first;     /* for the first party, and for any when the pool is empty */
     struct cds_list_head backlogged_node;
     struct cds_list_head ready_node;
 };

@@ -49,6 +49,7 @@ static enum lnet_counter classify(int status)
         return LNET_SEND_INTERRUPTED;
     case ENOMEM:
     case ENOBUFS:
+    case EDQUOT:
         return LNET_SEND_NO_MEMORY;
     case ECOMM:
         return LNET_SEND_BROKE_OFF;

@@ -68,16 +68,16 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
     return -EPROTO;
 }
 
-/* Bounds what one peer can make us hold. Our own operations bound the responses to them. */
-static bool has_room(const struct lnd_peer *lnd_peer, const struct lnet_header *header,
-                     bool forwards)
+/* Our own operations bound the responses to them. */
+static bool needs_throttle(const struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                           bool forwards)
 {
-    return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] <
-               lnd_peer->queue->ni->node->limits.held_per_peer ||
-           !(forwards || lnet_header_is_request(header));
+    return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] >=
+               lnd_peer->queue->owner->throttle.unchecked_held &&
+           (forwards || lnet_header_is_request(header));
 }
 
-static bool match_put(struct lnet_message *message)
+static inline bool match_put(struct lnet_message *message)
 {
     const struct lnet_worker *worker = message->pool_owner;
     uint32_t portal = message->header.put.portal;
@@ -95,7 +95,7 @@ static bool match_put(struct lnet_message *message)
     return match == LNET_MATCH_FOUND;
 }
 
-static bool match_get(struct lnet_message *message)
+static inline bool match_get(struct lnet_message *message)
 {
     if (message->header.get.portal == PING_PORTAL)
         lnet_ni_note_heard(message->lnd_peer->queue->ni);
@@ -112,7 +112,7 @@ static bool match_get(struct lnet_message *message)
 }
 
 /* Finds what takes the message, which sets its buffer and its finalizer. */
-static bool find_taker(struct lnet_message *message)
+static inline bool find_taker(struct lnet_message *message)
 {
     switch (message->header.type) {
     case LNET_PUT:
@@ -146,6 +146,24 @@ COLD static void consider_delay(struct lnet_message *message)
         message->waiting = lnet_delay(message, resume);
 }
 
+COLD void lnet_receive_continue(struct lnet_message *message)
+{
+    const struct lnet_ni *ni = message->lnd_peer->queue->ni;
+    bool forwards =
+        ni->nid.type != NET_TYPE_LO && !nid_equal(&message->header.destination, &ni->nid);
+    lnet_finalizer *refused = message->finalize;
+
+    message->waiting = false;
+    bool taken = forwards ? lnet_forward(message) : find_taker(message);
+
+    if (message->waiting)
+        return; /* for a buffer now */
+    if (!taken)
+        message->finalize = refused;
+    message->waiting = true;
+    lnet_message_resume(message, taken ? 0 : -ENODATA);
+}
+
 int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
                 enum lnet_arrival arrival, struct lnet_message **accepted)
 {
@@ -159,7 +177,9 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
     if (worker->has_faults && status == 0 &&
         lnet_fault_at_message(lnd_peer, header, LNET_FAULT_DROP))
         status = -ENODATA;
-    if (status == 0 && has_room(lnd_peer, header, forwards))
+    bool throttles = needs_throttle(lnd_peer, header, forwards);
+
+    if (status == 0 && (!throttles || lnet_throttle_admits(lnd_peer)))
         message = lnet_message_create(worker);
     if (!message) {
         count_drop(lnd_peer, header);
@@ -180,13 +200,16 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
     message->initiator = nid_equal(&header->source, &lnd_peer->nid)
                              ? *lnd_peer_primary(lnd_peer)
                              : lnet_primary_nid(worker->node, &header->source);
+    *accepted = message;
+    if (throttles && lnet_throttle_hold(message))
+        return 0;
     if (!(forwards ? lnet_forward(message) : find_taker(message))) {
+        *accepted = NULL;
         lnet_message_drop(message);
         return -ENODATA;
     }
     if (worker->has_faults)
         consider_delay(message);
-    *accepted = message;
     return 0;
 }
 

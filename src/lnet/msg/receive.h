@@ -18,3 +18,6 @@ void lnet_message_drop(struct lnet_message *message);
 
 /* Ends a message's wait: it has a buffer now (0), or is refused. */
 void lnet_message_resume(struct lnet_message *message, int status);
+
+/* Finds a taker for a message that the throttle has held back. */
+void lnet_receive_continue(struct lnet_message *message);

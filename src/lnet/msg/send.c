@@ -1,6 +1,7 @@
 /* Selects a path for a message, and passes the message to the worker that serves that path. */
 #include "lnet/msg/send.h"
 
+#include "lnet/msg/operation.h"
 #include "lnet/peer/peer.h"
 
 #include <errno.h>
@@ -109,12 +110,42 @@ COLD bool lnet_message_should_move(struct lnet_message *message)
     return true;
 }
 
+/* For a message with a source. Returns false if that NI does not reach the target by itself. */
+static bool take_direct_path(struct lnet_worker *holder, struct lnet_message *message)
+{
+    struct lnet_ni *ni = lnet_node_find_ni(holder->node, &message->source);
+
+    if (!ni || !lnet_ni_reaches(ni, &message->target) ||
+        lnet_node_find_ni(holder->node, &message->target))
+        return false;
+    struct lnet_path path = lnet_path_make(ni, &message->target, &message->target);
+
+    take_path(holder, message, &path);
+    return true;
+}
+
+/* For a request that has had no path yet. Returns whether it has ended, or is on its way. */
+static bool admit_request(struct lnet_node *node, struct lnet_message *request)
+{
+    const struct lnet_client *client =
+        CONTAINER_OF(request, struct lnet_operation, request)->client;
+    int status = client->home == node->control
+                     ? 0
+                     : lnet_peer_quota_admit(node, &request->target, client->user);
+
+    if (status)
+        lnet_send_end(node->control, request, status);
+    return status || take_direct_path(node->control, request);
+}
+
 static void reach_control(struct task *task)
 {
     struct lnet_message *message = lnet_task_message(task);
     struct lnet_node *node = message->pool_owner->node;
 
     lnet_peers_make_room(node);
+    if (message->role == LNET_ROLE_REQUEST && !message->queue && admit_request(node, message))
+        return;
     if (message->role == LNET_ROLE_FORWARDED) {
         /* It does not wait for discovery, which only finds the other rails of a neighbour. */
         if (message->router_queue->parent)
@@ -125,18 +156,11 @@ static void reach_control(struct task *task)
     lnet_send_from_control(node, message);
 }
 
+/* Only the control thread can admit a NID that is not known. */
 NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_message *message)
 {
-    struct lnet_node *node = sender->node;
-    struct lnet_ni *ni = lnet_node_find_ni(node, &message->source);
-
-    if (ni && lnet_ni_reaches(ni, &message->target) && !lnet_node_find_ni(node, &message->target)) {
-        struct lnet_path path = lnet_path_make(ni, &message->target, &message->target);
-
-        take_path(sender, message, &path);
-    } else {
-        worker_post(&node->control->loop, &message->task, reach_control);
-    }
+    if (!find_target(sender, &message->target) || !take_direct_path(sender, message))
+        worker_post(&sender->node->control->loop, &message->task, reach_control);
 }
 
 void lnet_send(struct lnet_worker *sender, struct lnet_message *message)

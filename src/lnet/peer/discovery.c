@@ -129,6 +129,7 @@ static void learn(struct lnet_node *node, struct lnet_peer_ni *source, const str
     bool multi_rail = ping->features & PING_MULTI_RAIL;
     bool takes_pushes = multi_rail && ping->features & PING_DISCOVERY && node->settings.discovery;
 
+    lnet_peer_quota_release(source);
     if (!peer->configured) {
         peer = merge(node, source, ping, takes_pushes);
         peer->multi_rail = multi_rail;

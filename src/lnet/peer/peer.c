@@ -66,6 +66,7 @@ static void free_peer_ni(struct rcu_callback *callback)
 static void destroy_peer_ni(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     lnet_health_forget(peer_ni);
+    lnet_peer_quota_release(peer_ni);
     cds_list_del(&peer_ni->peer_node);
     rcu_table_remove(node->peer_nis, &peer_ni->entry.node);
     atomic_fetch_add_explicit(&node->table_generation, 1, memory_order_release);
@@ -314,6 +315,7 @@ int lnet_peers_create(struct lnet_node *node, struct error *error)
     peers->node = node;
     peers->expiry.run = expire;
     CDS_INIT_LIST_HEAD(&peers->all);
+    CDS_INIT_LIST_HEAD(&peers->quotas);
     CDS_INIT_LIST_HEAD(&peers->rules);
     lnet_discovery_init(peers);
     lnet_health_init(peers);

@@ -28,12 +28,20 @@ struct lnet_peer {
     struct lnet_paths *paths;
 };
 
+/* A user whose requests have made NIDs known that have not answered yet. */
+struct lnet_peer_quota {
+    struct cds_list_head node;
+    uint32_t user;
+    uint32_t unanswered;
+};
+
 struct lnet_peer_ni {
     struct lnet_table_entry entry;
     struct lnet_peer *peer;
     struct cds_list_head peer_node;
     uint64_t linked;      /* a bit for each local NI with an LND peer for it */
     uint64_t established; /* of those, the ones that have not failed since their handshake */
+    struct lnet_peer_quota *quota; /* that it counts against, or NULL */
     bool reported_down;
     bool is_gateway;
     bool asking;  /* a discovery ping is out to it */
@@ -93,6 +101,7 @@ struct lnet_peers {
     struct lnet_node *node;
     struct cds_list_head all;
     unsigned peer_ni_count;
+    struct cds_list_head quotas;
     struct cds_list_head holding;
     struct cds_list_head unhealthy_paths;
     struct cds_list_head
@@ -149,6 +158,14 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer);
 
 void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool open);
 void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
+
+/* quota.c */
+
+/* Makes a request's target known, at its user's expense. Returns 0, -EDQUOT or -ENOMEM. */
+int lnet_peer_quota_admit(struct lnet_node *node, const struct nid *target, uint32_t user);
+
+/* The NID has answered, or is being forgotten. */
+void lnet_peer_quota_release(struct lnet_peer_ni *peer_ni);
 
 /* publish.c */
 

@@ -32,6 +32,7 @@ static void take_report(struct task *task)
         lnet_health_take_failure(ni, peer_ni);
         lnet_routes_probe_gateway(ni->node, peer_ni);
     } else if (peer_ni) {
+        lnet_peer_quota_release(peer_ni);
         lnet_health_take_handshake(ni, peer_ni);
         if (report->kind == REPORT_RESTARTED)
             lnet_discovery_renew(ni->node, peer_ni);

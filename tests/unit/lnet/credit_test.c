@@ -24,6 +24,12 @@ static unsigned hold_sent(void)
     return held_count - before;
 }
 
+static void ignore_event(struct lnet_client *client, const struct lnet_event *event)
+{
+    (void)client;
+    (void)event;
+}
+
 static void release_held(unsigned from)
 {
     for (unsigned i = from; i < held_count; i++)
@@ -105,4 +111,23 @@ Test(credit, our_own_backlog_does_not_shut_the_peer_out)
     run_until_idle();
     attach(entry_of(10));
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), 0);
+}
+
+Test(credit, clients_take_turns_at_a_peers_credits)
+{
+    static struct lnet_client other;
+    struct lnet_operation_spec spec = operation_to(&far, LNET_GET, 1);
+
+    other = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
+    start_puts(&far, PEER_CREDITS + 20);
+    hold_sent();
+    for (int i = 0; i < 2; i++)
+        lnet_operation_start(lnet_operation_create(&other, &spec));
+    run_until_idle();
+    for (unsigned i = 0; i < 6; i++) {
+        lnet_message_sent(held[i], 0);
+        cr_assert_eq(hold_sent(), 1);
+        cr_assert_eq(held[held_count - 1]->header.type, i == 1 || i == 3 ? LNET_GET : LNET_PUT);
+    }
+    release_held(6);
 }

@@ -286,3 +286,63 @@ Test(match, ended_entries_return_to_their_pool_after_a_grace_period)
     }
     cr_assert_eq(pool_in_use(&node.client.home->mes), 0);
 }
+
+/* Attaches more MEs than a portal may pass over at once. None of them takes a PUT. */
+static void attach_many(uint64_t ignore_bits)
+{
+    struct lnet_me_spec spec = entry_of(1);
+
+    node.lnet->limits.searched_mes = 150;
+    spec.allow_put = false;
+    spec.ignore_bits = ignore_bits;
+    for (int i = 0; i < 200; i++)
+        attach(spec);
+}
+
+static void check_long_searches(uint64_t ignore_bits)
+{
+    struct lnet_me_spec elsewhere = entry_of(1);
+    struct lnet_header put = request_from(&near, LNET_PUT, 0);
+
+    attach_many(ignore_bits);
+    attach(entry_of(1));
+    elsewhere.portal++;
+    attach(elsewhere);
+    for (put.put.header_data = 0; put.put.header_data < 4; put.put.header_data++)
+        cr_assert_eq(arrive(put, 0), put.put.header_data ? STUB_WAITS : 0);
+    cr_assert_eq(node_next_event(&node).lnet.header_data, 0);
+    put.put.portal++;
+    cr_assert_eq(arrive(put, 0), 0);
+    cr_assert_eq(node_next_event(&node).lnet.portal, elsewhere.portal);
+    for (uint64_t i = 1; i < 4; i++) {
+        jump(MILLISECOND);
+        cr_assert_eq(node_events_waiting(&node), 1);
+        cr_assert_eq(node_next_event(&node).lnet.header_data, i);
+    }
+}
+
+Test(match, long_searches_among_equal_bits_wait_in_order_and_hold_up_no_other_portal)
+{
+    check_long_searches(0);
+}
+
+Test(match, long_searches_with_ignore_bits_do_the_same)
+{
+    check_long_searches(1);
+}
+
+Test(match, an_offer_to_stored_puts_makes_one_long_search_at_a_time)
+{
+    struct lnet_header put = request_from(&near, LNET_PUT, 0);
+
+    lnet_portal_set_lazy(node.lnet, PORTAL, true);
+    for (put.put.header_data = 0; put.put.header_data < 4; put.put.header_data++)
+        cr_assert_eq(arrive(put, 0), 0);
+    attach_many(0);
+    attach(entry_of(1));
+    for (uint64_t i = 0; i < 4; i++) {
+        cr_assert_eq(node_events_waiting(&node), 1);
+        cr_assert_eq(node_next_event(&node).lnet.header_data, i);
+        jump(MILLISECOND);
+    }
+}

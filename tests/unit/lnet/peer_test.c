@@ -294,3 +294,25 @@ Test(peer, one_behind_a_router_is_kept_while_messages_go_to_it_or_come_from_it)
         cr_assert(lnet_peer_ni_find(node.lnet, &target) && lnet_peer_ni_find(node.lnet, &source));
     }
 }
+
+Test(peer, a_user_can_make_only_so_many_known_that_do_not_answer)
+{
+    struct nid third = nid_named("10.0.0.4@tcp");
+    struct lnet_operation_spec from_source = operation_to(&far, LNET_PUT, 0);
+
+    node.lnet->limits.unanswered_per_user = 1;
+    from_source.source = &node.nid;
+    start(operation_to(&near, LNET_PUT, 0));
+    cr_assert_eq(node_events_waiting(&node), 0);
+    start(from_source);
+    expect_final(LNET_EVENT_SEND, -EDQUOT);
+    cr_assert_null(lnet_peer_ni_find(node.lnet, &far));
+
+    node.client.user++;
+    start(from_source);
+    run_until_idle();
+    node.client.user--;
+    lnd_peer_established(lnd_peer_of(&near), false);
+    start(operation_to(&third, LNET_PUT, 0));
+    cr_assert_eq(node_events_waiting(&node), 0);
+}

@@ -389,6 +389,8 @@ SCENARIO(small_nid, is_found_by_one_ping_over_tcp)
     cr_assert_arr_eq(node.ni->nid.address, (uint8_t *)&own + 2, 2);
     assert_equal(efa_ni_address(node.ni).manager.qkey, 0x1111);
     struct outcome *puts[] = {put_to(peer, 8), put_to(peer, 8)};
+    lnet_node_step(node.lnet, now); /* the control thread admits the new NID */
+    worker_step(&node.lnet->workers[0].loop, now);
     assert_state(peer, "initiator", "PROBE_TCP");
     assert_arrives(peer, puts[0]);
     assert_arrives(peer, puts[1]);
