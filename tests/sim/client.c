@@ -325,10 +325,15 @@ struct client *client_at(struct host *host, unsigned place)
     *client = (struct client){.host = host, .place = where};
     client->lnet.home = &host->node->workers[draw(host->plan.settings.workers)];
     client->lnet.deliver = deliver;
-    if (host->server && place == CLIENTS_PER_HOST - 1)
-        client->rings = rings_open(host->socket_path, arenas[host - world.hosts][place][0],
-                                   arenas[host - world.hosts][place][1], ARENA_SIZE);
-    where->shares_source = client->rings || one_in(2);
+    bool uses_server = host->server && place == CLIENTS_PER_HOST - 1;
+
+    /* The server may still hold the regions of the last client here, so they must be alike. */
+    if (!uses_server || !where->used[true])
+        where->shares_source = one_in(2);
+    if (uses_server)
+        client->rings =
+            rings_open(host->socket_path, arenas[host - world.hosts][place][0],
+                       arenas[host - world.hosts][place][1], ARENA_SIZE, where->shares_source);
     for (unsigned i = 0; i < 2; i++) {
         client->regions[i].client = client;
         lnet_region_init(&client->regions[i].lnet, LNET_MEMORY_MEMFD,
@@ -344,6 +349,10 @@ void client_kill(struct client *client)
     TRACE("%c: client %td goes", client->host->name, client - clients);
     client->dying = true;
     leave_if_done(client);
+    if (client->rings && one_in(2)) { /* the server has to unlink what is left */
+        rings_hang_up(client->rings);
+        return;
+    }
     for (struct job *job = jobs; job < jobs + job_count; job++) {
         if (job->client == client)
             job_unlink(job);
@@ -407,11 +416,7 @@ void clients_dismiss(struct host *host)
 
 void clients_remove(struct host *host)
 {
-    struct client *client = server_client_of(host);
-
     clients_poll(host);
-    if (client)
-        rings_fail_untaken(client->rings, &client->lnet);
     for (struct job *job = jobs; job < jobs + job_count; job++)
         CHECK(job->client->host != host || !is_live(job),
               "final event: job %u has had none, and its node has halted", id_of(job));

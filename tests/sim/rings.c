@@ -21,6 +21,7 @@ struct rings {
     struct ring_end events;
     struct socket *socket;
     unsigned requests; /* that have had no result */
+    uint32_t failed;   /* fail_untaken() has looked at the commands before this */
     int memfds[MEMORIES];
 };
 
@@ -46,8 +47,10 @@ static void request(struct rings *rings, struct efalnet_wire_request record, int
     send_packet(rings, (struct packet){sizeof record, memfd >= 0, {memfd}}, &record);
 }
 
-struct rings *rings_open(const char *path, uint8_t *sink, uint8_t *source, size_t size)
+struct rings *rings_open(const char *path, uint8_t *sink, uint8_t *source, size_t size,
+                         bool shares_source)
 {
+    uint16_t source_flag = shares_source ? EFALNET_REGION_SOURCE : EFALNET_REGION_PRIVATE_SOURCE;
     union socket_address address = {.local.sun_family = AF_UNIX};
     struct rings *rings = calloc(1, sizeof *rings);
 
@@ -62,7 +65,7 @@ struct rings *rings_open(const char *path, uint8_t *sink, uint8_t *source, size_
             (struct efalnet_wire_request){EFALNET_REQUEST_HELLO, 0, EFALNET_PROTOCOL_VERSION, 0},
             -1);
     for (uint32_t region = SINK; region <= SOURCE; region++) {
-        uint16_t flags = region == SINK ? EFALNET_REGION_SINK : EFALNET_REGION_SOURCE;
+        uint16_t flags = region == SINK ? EFALNET_REGION_SINK : source_flag;
 
         request(rings,
                 (struct efalnet_wire_request){EFALNET_REQUEST_REGION_ADD, flags, region, size},
@@ -173,12 +176,30 @@ static void take_notices(struct rings *rings)
     while (output->length) {
         memcpy(&packet, output->data, sizeof packet);
         memcpy(&notice, output->data + sizeof packet, sizeof notice);
-        CHECK(notice.status == 0 || notice.status == -ESHUTDOWN,
+        CHECK(notice.status == 0 || notice.status == -ESHUTDOWN || rings->socket->ended,
               "the server refuses a client: %.*s", (int)(packet.length - sizeof notice),
               output->data + sizeof packet + sizeof notice);
         rings->requests -= notice.type == EFALNET_NOTICE_RESULT && notice.status == 0;
         bytes_consume(output, sizeof packet + packet.length);
     }
+}
+
+static void fail_untaken(struct rings *rings, struct lnet_client *client)
+{
+    for (uint32_t i = MAX(*rings->commands.their_count, rings->failed); i < rings->commands.count;
+         i++) {
+        const struct efalnet_wire_command *command =
+            &rings->shared.commands[i % EFALNET_RING_RECORDS];
+        struct lnet_event event = {LNET_EVENT_UNLINK, true, -ESHUTDOWN, .tag = command->slot};
+
+        if (command->type == EFALNET_COMMAND_GET)
+            event.kind = LNET_EVENT_REPLY;
+        if (command->type == EFALNET_COMMAND_PUT)
+            event.kind = command->flags & EFALNET_ACK ? LNET_EVENT_ACK : LNET_EVENT_SEND;
+        if (command->type != EFALNET_COMMAND_UNLINK)
+            client->deliver(client, &event);
+    }
+    rings->failed = rings->commands.count;
 }
 
 void rings_poll(struct rings *rings, struct lnet_client *client)
@@ -201,25 +222,11 @@ void rings_poll(struct rings *rings, struct lnet_client *client)
     }
     if (ring_publish(&rings->events))
         notify(rings, EFALNET_NOTICE_WAKE);
+    if (rings->socket->closed)
+        fail_untaken(rings, client);
 }
 
 bool rings_are_drained(const struct rings *rings)
 {
     return rings->socket->closed || *rings->commands.their_count == rings->commands.count;
-}
-
-void rings_fail_untaken(struct rings *rings, struct lnet_client *client)
-{
-    for (uint32_t i = *rings->commands.their_count; i != rings->commands.count; i++) {
-        const struct efalnet_wire_command *command =
-            &rings->shared.commands[i % EFALNET_RING_RECORDS];
-        struct lnet_event event = {LNET_EVENT_UNLINK, true, -ESHUTDOWN, .tag = command->slot};
-
-        if (command->type == EFALNET_COMMAND_GET)
-            event.kind = LNET_EVENT_REPLY;
-        if (command->type == EFALNET_COMMAND_PUT)
-            event.kind = command->flags & EFALNET_ACK ? LNET_EVENT_ACK : LNET_EVENT_SEND;
-        if (command->type != EFALNET_COMMAND_UNLINK)
-            client->deliver(client, &event);
-    }
 }

@@ -6,7 +6,8 @@
 struct rings;
 
 /* The server maps the two regions, a sink and a source of `size` bytes, at these same addresses. */
-struct rings *rings_open(const char *path, uint8_t *sink, uint8_t *source, size_t size);
+struct rings *rings_open(const char *path, uint8_t *sink, uint8_t *source, size_t size,
+                         bool shares_source);
 void rings_hang_up(struct rings *rings);
 
 /* Once the server has been closed. */
@@ -18,11 +19,9 @@ void rings_attach(struct rings *rings, const struct lnet_me_spec *spec);
 void rings_unlink(struct rings *rings, uint32_t tag);
 void rings_pause(struct rings *rings, bool paused);
 
-/* Hands over the commands, and gives each new event to the client's deliver(). */
+/* Hands over the commands, and gives each new event to the client's deliver(). Once the server has
+ * closed the socket, this ends the commands that it never took, as libefalnet does. */
 void rings_poll(struct rings *rings, struct lnet_client *client);
 
 /* Whether the server has taken every command, or will take no more. */
 bool rings_are_drained(const struct rings *rings);
-
-/* Ends the commands that a server which has gone never took, as libefalnet does. */
-void rings_fail_untaken(struct rings *rings, struct lnet_client *client);
