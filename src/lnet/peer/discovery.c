@@ -163,6 +163,45 @@ void lnet_discovery_take_answer(struct lnet_node *node, const struct nid *source
         end_discovery(node, peer_ni->peer);
 }
 
+static bool find_host(struct lnet_node *node, const struct nid *nid, struct nid *host)
+{
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        const struct lnet_ni *ni = node->nis[i];
+
+        if (ni->lnd->find_host && lnet_ni_reaches(ni, nid) && ni->lnd->find_host(node, nid, host))
+            return true;
+    }
+    return false;
+}
+
+static void host_answered(struct lnet_node *node, const struct lnet_query *query, int status,
+                          const struct ping *ping)
+{
+    struct lnet_peer_ni *peer_ni;
+    struct lnet_peer_ni *next;
+    struct nid host;
+
+    if (status == 0) {
+        lnet_discovery_take_answer(node, &query->target, ping);
+        return;
+    }
+    cds_list_for_each_entry_safe(peer_ni, next, &node->peers->holding, holding_node) {
+        if (!peer_ni->asking && find_host(node, lnet_peer_ni_nid(peer_ni), &host) &&
+            nid_equal(&host, &query->target))
+            release_held(node, peer_ni);
+    }
+}
+
+/* The NID's own network may be blocked, and only discovery can find a path round it. */
+static bool ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+{
+    struct lnet_query query = {.done = host_answered};
+
+    return !peer_ni->peer->discovered && !peer_ni->peer->configured &&
+           find_host(node, lnet_peer_ni_nid(peer_ni), &query.target) &&
+           lnet_pinger_ask(node, &query) == 0;
+}
+
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
                        const struct ping *ping)
 {
@@ -178,6 +217,8 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         peer->discovery_done = false; /* the next request asks again */
         lnet_peer_publish(node, peer);
     }
+    if (!cds_list_empty(&peer_ni->held) && ask_host(node, peer_ni))
+        return;
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         release_held(node, peer_ni); /* each then succeeds or fails by itself */
 }
@@ -281,29 +322,6 @@ static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
     }
 }
 
-static void host_answered(struct lnet_node *node, const struct lnet_query *query, int status,
-                          const struct ping *ping)
-{
-    if (status == 0)
-        lnet_discovery_take_answer(node, &query->target, ping);
-}
-
-/* The NID's own network may be blocked, and only discovery can find a path round it. */
-static void ask_host(struct lnet_node *node, const struct nid *nid)
-{
-    struct lnet_query query = {.done = host_answered};
-
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        const struct lnet_ni *ni = node->nis[i];
-
-        if (ni->lnd->find_host && lnet_ni_reaches(ni, nid) &&
-            ni->lnd->find_host(node, nid, &query.target)) {
-            lnet_pinger_ask(node, &query);
-            return;
-        }
-    }
-}
-
 static void sweep(struct timer *timer)
 {
     struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, hold_sweep);
@@ -317,8 +335,7 @@ static void sweep(struct timer *timer)
 
         expire_held(peers->node, peer_ni);
         if (control->now >= peer_ni->hold_until) {
-            if (!peer_ni->peer->discovered && !peer_ni->peer->configured)
-                ask_host(peers->node, lnet_peer_ni_nid(peer_ni));
+            ask_host(peers->node, peer_ni);
             end_discovery(peers->node, peer_ni->peer);
         } else if (!cds_list_empty(&peer_ni->held)) {
             list_join(item, &peers->holding);
