@@ -335,6 +335,10 @@ void disruption_kill_rails(void)
         if (all || i % RAILS_MAX)
             isolate(&fabric.adapters[i], RECOVERY_TIME);
     }
+    for (unsigned i = 0; i < ADAPTERS_MAX; i++) { /* a message to its own host does not leave it */
+        for (unsigned rail = 0; rail < RAILS_MAX; rail++)
+            cut(&fabric.adapters[i], &fabric.adapters[i - i % RAILS_MAX + rail], 0);
+    }
 }
 
 void disruptions_begin(void)

@@ -9,9 +9,6 @@
 
 #include <errno.h>
 
-/* Off, since a request still fails when the first path that it tries is dead. */
-#define RAILS_MAY_DIE false
-
 /* Four times the largest slab, like the least that a configuration allows. */
 #define SMALL_ROUTER_MEMORY (64U << 10)
 
@@ -122,8 +119,8 @@ static struct host_plan draw_plan(const struct member *member)
     plan.settings.limits = world.is_small ? &run.small_limits : NULL;
     plan.settings.workers = DRAW_FROM(1, 1, 2, WORKERS_MAX);
     plan.settings.transaction_timeout = (run.calm ? 10 : DRAW_FROM(2, 3, 5)) * SECOND;
-    plan.settings.retry_count = draw(3);
-    plan.settings.health_sensitivity = DRAW_FROM(0, 100, 500);
+    plan.settings.retry_count = run.rails_die ? 2 : draw(3);
+    plan.settings.health_sensitivity = run.rails_die ? 100 : DRAW_FROM(0, 100, 500);
     plan.settings.recovery_interval = SECOND;
     plan.settings.discovery = !one_in(3) || run.rails_die;
     plan.settings.fallback = one_in(3) || run.rails_die;
@@ -277,7 +274,7 @@ void scenario_run(uint64_t seed)
 {
     sim_begin(seed);
     run.calm = one_in(8);
-    run.rails_die = run.calm && one_in(3) && RAILS_MAY_DIE;
+    run.rails_die = run.calm && one_in(3);
     disruptions_begin();
 
     const struct conditions conditions = draw_conditions();
