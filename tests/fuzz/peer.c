@@ -100,6 +100,8 @@ void peer_check_payload(const struct lnet_header *header, const uint8_t *bytes, 
 {
     if (world.sends_any_payload || (world.router_memory && trial.tainted))
         return;
+    if (header->type == LNET_REPLY && nid_equal(&header->source, &header->destination))
+        return; /* the node may have pinged itself, and the client checks its own sinks */
     if (header->type == LNET_PUT ? header->put.portal != PING_PORTAL
                                  : !trial.tainted && header->handle.object != PING_PORTAL)
         REQUIRE(is_from_pattern(bytes, length));
