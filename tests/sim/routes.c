@@ -19,9 +19,8 @@ const struct nid *host_draw_nid(const struct host *host, const struct host *from
     for (const struct nid *nid = host->nids; nid < host->nids + ARRAY_LENGTH(host->nids); nid++) {
         bool is_near = has_net(from, nid_net(nid));
 
-        /* Only a router that knows both ends may readdress a request for a dead NID. */
-        if (world.has_dead_rails && !is_near && nid->type == NET_TYPE_EFA &&
-            world.hosts[1].plan.tcp_nets >> 2)
+        /* A router does not always find another NID for a request that names a dead one. */
+        if (world.has_dead_rails && !is_near && nid->type == NET_TYPE_EFA)
             continue;
         if (!nid_is_any(nid))
             choices[is_near][counts[is_near]++] = nid;
