@@ -19,9 +19,6 @@ const struct nid *host_draw_nid(const struct host *host, const struct host *from
     for (const struct nid *nid = host->nids; nid < host->nids + ARRAY_LENGTH(host->nids); nid++) {
         bool is_near = has_net(from, nid_net(nid));
 
-        /* A router does not always find another NID for a request that names a dead one. */
-        if (world.has_dead_rails && !is_near && nid->type == NET_TYPE_EFA)
-            continue;
         if (!nid_is_any(nid))
             choices[is_near][counts[is_near]++] = nid;
     }
@@ -63,8 +60,7 @@ static size_t add_gateway(const struct host *host, const struct host *router,
 
     if (host->plan.rails && !nid_is_any(&by_efa.gateway))
         count = add_routes(router, near, by_efa, routes);
-    if (!count || world.has_dead_rails || !host->plan.settings.discovery ||
-        !router->plan.settings.discovery)
+    if (!count || !host->plan.settings.discovery || !router->plan.settings.discovery)
         count += add_routes(router, near, by_tcp, routes + count);
     return count;
 }

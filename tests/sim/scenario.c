@@ -147,10 +147,13 @@ static void draw_small_limits(bool is_routed)
 static void start_cluster(void)
 {
     const struct member *members = clusters[draw(ARRAY_LENGTH(clusters))];
+    bool is_routed = __builtin_popcount(members->tcp_nets) > 1;
 
+    /* Routed requests do not always find a way round dead rails. */
+    run.rails_die = run.calm && !is_routed && one_in(3);
     world.split_rate = 4;
     world.is_small = one_in(2);
-    draw_small_limits(__builtin_popcount(members->tcp_nets) > 1);
+    draw_small_limits(is_routed);
     for (unsigned i = 0; i < HOSTS_MAX && (members[i].has_efa || members[i].tcp_nets); i++) {
         const struct host_plan plan = draw_plan(&members[i]);
 
@@ -274,7 +277,6 @@ void scenario_run(uint64_t seed)
 {
     sim_begin(seed);
     run.calm = one_in(8);
-    run.rails_die = run.calm && one_in(3);
     disruptions_begin();
 
     const struct conditions conditions = draw_conditions();
