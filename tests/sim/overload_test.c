@@ -41,10 +41,6 @@ static struct model {
     size_t most_memory;
 } model;
 
-#define FOR_EACH_CONNECTION(name)                                                             \
-    for (struct connection *name = model.connections; name < model.connections + model.count; \
-         name++)
-
 static struct nid nid_of(unsigned net, unsigned host)
 {
     const uint8_t address[] = {10, (uint8_t)net, (uint8_t)(host >> 8), (uint8_t)host};
@@ -169,8 +165,9 @@ static void advance(struct connection *connection)
 static void run_for(nanos duration)
 {
     for (nanos end = now + duration; now < end; now += TICK) {
-        FOR_EACH_CONNECTION(connection)
-        {
+        for (unsigned i = 0; i < model.count; i++) {
+            struct connection *connection = &model.connections[i];
+
             if (connection->busy_until <= now)
                 advance(connection);
         }
@@ -208,11 +205,13 @@ static struct lnet_node *add_router(void)
 /* Two routers with that many credits could give all their memory to each other's messages. */
 static struct stub_ni *add_ni(struct lnet_node *router, unsigned net, unsigned host)
 {
-    return stub_ni_open(router, (struct stub_options){.nid = nid_of(net, 0xff00 + host),
-                                                      .tunables = {180, 128, 1024},
-                                                      .keeps_peers = true,
-                                                      .send = queue_message,
-                                                      .resume = resume});
+    return stub_ni_open(router,
+                        (struct stub_options){
+                            .nid = nid_of(net, 0xff00 + host),
+                            .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 1024},
+                            .keeps_peers = true,
+                            .send = queue_message,
+                            .resume = resume});
 }
 
 static struct connection *add_servers(struct stub_ni *ni)
@@ -241,13 +240,15 @@ static void begin(void)
 static void end(void)
 {
     model.clients_rest = true;
-    FOR_EACH_CONNECTION(connection)
-    {
+    for (unsigned i = 0; i < model.count; i++) {
+        struct connection *connection = &model.connections[i];
+
         connection->silent = false;
     }
     run_for((CLIENTS + 200) * TIME_FOR_MTU);
-    FOR_EACH_CONNECTION(connection)
-    {
+    for (unsigned i = 0; i < model.count; i++) {
+        struct connection *connection = &model.connections[i];
+
         cr_assert_eq(connection->busy_until, 0, "a connection stands still");
     }
     for (unsigned i = 0; i < model.router_count; i++)
