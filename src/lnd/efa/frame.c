@@ -1,5 +1,6 @@
 #include "lnd/efa/frame.h"
 
+#include "base/common.h"
 #include "wire/bytes.h"
 
 #include <byteswap.h>
@@ -25,13 +26,18 @@ _Static_assert(HEAD_SIZE + LNET_HEADER_SIZE + EFA_IMMEDIATE_MAX == EFA_FRAME_MAX
 
 static const struct {
     const char *name;
-    uint8_t body_size; /* without an LNet header, a payload, a list of QPs or a version range */
+    uint8_t body_size; /* in 0x82, without a payload, a list of QPs or a version range */
 } types[EFA_GETR_DONE + 1] = {
-    [EFA_CONN_PROBE] = {"CONN_PROBE", 40}, [EFA_CONN_PROBE_RESP] = {"CONN_PROBE_RESP", 20},
-    [EFA_CONN_REQ] = {"CONN_REQ", 64},     [EFA_CONN_REQ_ACK] = {"CONN_REQ_ACK", 36},
-    [EFA_IMMEDIATE] = {"IMMEDIATE", 0},    [EFA_NACK] = {"NACK", 10},
-    [EFA_PUTR_REQ] = {"PUTR_REQ", 24},     [EFA_PUTR_DONE] = {"PUTR_DONE", 10},
-    [EFA_GETR_REQ] = {"GETR_REQ", 8},      [EFA_GETR_ACK] = {"GETR_ACK", 32},
+    [EFA_CONN_PROBE] = {"CONN_PROBE", 40},
+    [EFA_CONN_PROBE_RESP] = {"CONN_PROBE_RESP", 20},
+    [EFA_CONN_REQ] = {"CONN_REQ", 64},
+    [EFA_CONN_REQ_ACK] = {"CONN_REQ_ACK", 36},
+    [EFA_IMMEDIATE] = {"IMMEDIATE", LNET_HEADER_SIZE},
+    [EFA_NACK] = {"NACK", 10},
+    [EFA_PUTR_REQ] = {"PUTR_REQ", LNET_HEADER_SIZE + 24},
+    [EFA_PUTR_DONE] = {"PUTR_DONE", 10},
+    [EFA_GETR_REQ] = {"GETR_REQ", LNET_HEADER_SIZE + 8},
+    [EFA_GETR_ACK] = {"GETR_ACK", 32},
     [EFA_GETR_DONE] = {"GETR_DONE", 10},
 };
 
@@ -188,7 +194,8 @@ static inline uint8_t *put_descriptor(uint8_t *at, const struct efa_descriptor *
 
 static uint8_t *put_qps(uint8_t *at, const struct efa_frame *frame)
 {
-    at = put32(at, frame->type == EFA_CONN_REQ_ACK && frame->grants_windows ? WINDOWS_CONNECTION_ID : NO_CONNECTION_ID);
+    at = put32(at, frame->type == EFA_CONN_REQ_ACK && frame->grants_windows ? WINDOWS_CONNECTION_ID
+                                                                            : NO_CONNECTION_ID);
     at = put32(at, frame->qp_count);
     return put_bytes(at, frame->qps, frame->qp_count * EFA_QP_SIZE);
 }
@@ -426,8 +433,10 @@ static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *fra
 
     size_t stated = load_le16(bytes + AT_LENGTH);
     size_t head = version == EFA_VERSION_SMALL ? SMALL_HEAD_SIZE : HEAD_SIZE;
-    size_t fixed = head + types[frame->type].body_size +
-                   (efa_type_has_header(frame->type) ? header_size(version) : 0);
+    size_t fixed = head + types[frame->type].body_size;
+
+    if (efa_type_has_header(frame->type))
+        fixed -= LNET_HEADER_SIZE - header_size(version);
     if (stated < fixed)
         return "too short for its type";
 
@@ -439,6 +448,11 @@ static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *fra
     return read_body(bytes + head, stated - fixed, frame, version);
 }
 
+NOINLINE static const char *read_small_frame(const uint8_t *bytes, struct efa_frame *frame)
+{
+    return read_frame(bytes, frame, EFA_VERSION_SMALL);
+}
+
 const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame)
 {
     const char *cause = check_start(bytes, length);
@@ -447,5 +461,5 @@ const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_fra
         return cause;
     /* With a constant version, the compiler folds the offsets. */
     return bytes[AT_VERSION] == EFA_VERSION ? read_frame(bytes, frame, EFA_VERSION)
-                                            : read_frame(bytes, frame, EFA_VERSION_SMALL);
+                                            : read_small_frame(bytes, frame);
 }

@@ -31,13 +31,18 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
         lnet_message_sent(message, -ENOMEM);
         return;
     }
-    enum efa_step step = first_step(lnd_peer, message);
-    transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
-    if (step == EFA_SEND_IMMEDIATE && message->header.type == LNET_PUT &&
-        !efa_window_spend(peer, message))
+    enum efa_step step = EFA_SEND_IMMEDIATE;
+
+    transfer->done_type = EFA_PUTR_DONE;
+    if (message->header.type != LNET_PUT || message->header.payload_length > EFA_IMMEDIATE_MAX) {
+        step = first_step(lnd_peer, message);
+        if (step == EFA_SEND_GET_REQUEST)
+            transfer->done_type = EFA_GETR_DONE;
+    } else if (!efa_window_spend(peer, message)) {
         efa_window_exhausted(transfer);
-    else
-        efa_transfer_queue(transfer, step);
+        return;
+    }
+    efa_transfer_queue(transfer, step);
 }
 
 static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
