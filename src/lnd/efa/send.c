@@ -296,6 +296,7 @@ NOINLINE static void post_small_request(struct efa_queue *queue, struct efa_tran
 {
     const struct lnet_message *message = transfer->message;
 
+    assert(message || transfer->step == EFA_SEND_PUT_REQUEST); /* a window request has none */
     if (message &&
         (nid_is_large(&message->header.source) || nid_is_large(&message->header.destination)))
         efa_transfer_fail_unsent(transfer, -EPROTONOSUPPORT);
