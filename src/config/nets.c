@@ -62,12 +62,15 @@ static void check_room(struct value name, const struct config *config, net_id ne
         value_refuse(name, "at most %u interfaces are allowed", CONFIG_NIS_MAX);
 }
 
-/* An interface can serve several LNDs, but only one network of each. */
+/* The NI itself, or one that has its interface and cannot share that. */
 static struct lnd_ni_config *find_ni(struct lnd_ni_config *nis, size_t count,
                                      const struct lnd_ni_config *ni)
 {
+    const struct lnet_lnd *lnd = lnd_for(net_type(ni->net));
+
     for (size_t i = 0; i < count; i++)
-        if (net_type(nis[i].net) == net_type(ni->net) &&
+        if ((lnd && lnd->shares_interface ? nis[i].net == ni->net
+                                          : net_type(nis[i].net) == net_type(ni->net)) &&
             strcmp(nis[i].interface, ni->interface) == 0)
             return &nis[i];
     return NULL;

@@ -81,6 +81,7 @@ struct lnet_lnd {
     const char *const *kernel_tunables; /* optional: accepted with a note; ends in NULL */
     unsigned max_nis;                   /* optional */
     bool nid_names_interface;           /* a NID's address can stand for its interface's name */
+    bool shares_interface;              /* one interface can serve several of its networks */
     const struct lnd_finder *finder;    /* optional */
 
     /* Optional: checks an interface's name, without looking at the host. */

@@ -98,7 +98,8 @@ class Site:
             back = routes(layout.near, [f"{ipv4(KERNEL_ROUTER)}@tcp2"])
         rule = ["udsp add --dst '*.*.*.*@efa' --priority 0"] * ("efa" in layout.near)
         self.kernel = self.client = boot(CLIENT, layout.near, rule + routes([far], near_nids))
-        self.server = boot(SERVER, (far,), back)
+        rule = ["udsp add --dst efa --priority 0"] * ("efa" in layout.near)
+        self.server = boot(SERVER, (far,), rule + back)
         self.router = True  # so the rig ignores what the kernels log until the routes are up
         self.client_nid, self.server_nid = f"{ipv4(CLIENT)}@tcp", f"{ipv4(SERVER)}@{far}"
         self.is_serving = False

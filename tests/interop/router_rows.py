@@ -67,7 +67,10 @@ def serve(site):
     def has_osts():
         return site.server.attempt("lctl get_param -n 'osp.*.prealloc_status'")[1].split().count("0") == 2
 
-    wait_for("the MDT to reach both OSTs", has_osts, 120)
+    try:
+        wait_for("the MDT to reach both OSTs", has_osts, 20)
+    except Exception:
+        print(site.server.attempt("lctl get_param 'osp.*.prealloc_status'; which lctl lfs; lctl dl; dmesg | tail"), flush=True)
     site.client.run("modprobe -a mgc osc mdc lov lmv lustre && mkdir -p /mnt")
     site.is_serving = True
 

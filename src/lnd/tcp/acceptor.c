@@ -3,6 +3,7 @@
 #include "lnd/tcp/handshake.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -94,6 +95,50 @@ static bool check_read(struct pending_accept *pending, int result)
     return result == 0;
 }
 
+static struct nid nid_on_net(const struct nid *nid, net_id net)
+{
+    return nid_make(net, nid->address, 4U + nid->extra_length);
+}
+
+/* Another NI that listens on the same address and port, and has that NID unless it is NULL. */
+static struct tcp_ni *find_sibling(const struct tcp_ni *ni, const struct nid *nid)
+{
+    const struct lnet_node *node = ni->base.node;
+
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        struct lnet_ni *other = node->nis[i];
+        struct nid own = nid_on_net(&ni->base.nid, nid_net(&other->nid));
+
+        if (other != &ni->base && other->lnd == ni->base.lnd && nid_equal(&other->nid, &own) &&
+            tcp_ni_of(other)->acceptor.worker &&
+            tcp_ni_of(other)->options.port == ni->options.port && (!nid || nid_equal(nid, &own)))
+            return tcp_ni_of(other);
+    }
+    return NULL;
+}
+
+/* On an error, `pending` is freed. */
+static bool pending_link(struct pending_accept *pending, struct tcp_ni *ni)
+{
+    struct tcp_acceptor *acceptor = &ni->acceptor;
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = pending};
+
+    /* A real peer sends its hello at once, so dropping the oldest socket does not lock it out. */
+    if (acceptor->pending_count == tcp_limits.pending_accepts)
+        pending_reject(cds_list_first_entry(&acceptor->pending_list, struct pending_accept, node),
+                       "it is the oldest of too many that have sent no hello");
+    pending->ni = ni;
+    pending->source = nid_on_net(&pending->source, nid_net(&ni->base.nid));
+    pending->deadline = acceptor->worker->now + HELLO_TIMEOUT;
+    cds_list_add_tail(&pending->node, &acceptor->pending_list);
+    acceptor->pending_count++;
+    worker_timer_before(acceptor->worker, &acceptor->timer, pending->deadline);
+    if (epoll_ctl(acceptor->readable.fd, EPOLL_CTL_ADD, pending->accepted.descriptor, &event) == 0)
+        return true;
+    pending_reject(pending, strerror(errno));
+    return false;
+}
+
 static bool pending_read_request(struct pending_accept *pending)
 {
     struct nid target;
@@ -102,7 +147,13 @@ static bool pending_read_request(struct pending_accept *pending)
     if (!check_read(pending, tcp_socket_read_request(pending->accepted.descriptor,
                                                      &pending->hello_buffer, &target)))
         return false;
-    if (!nid_equal(&target, &pending->ni->base.nid)) {
+    struct tcp_ni *sibling = find_sibling(pending->ni, &target);
+
+    if (sibling) {
+        pending_unlink(pending);
+        if (!pending_link(pending, sibling))
+            return false;
+    } else if (!nid_equal(&target, &pending->ni->base.nid)) {
         error_format(&cause, "it asks for %s; check the NID and its network number at the peer",
                      nid_text(&target).text);
         pending_reject(pending, cause.text);
@@ -168,29 +219,17 @@ static void pending_readable(struct ev_loop *loop, ev_io *watcher, int events)
         pending_read(ready[i].data.ptr);
 }
 
-static void pending_begin(struct pending_accept *pending)
+static void pending_begin(struct pending_accept *pending, struct tcp_ni *ni)
 {
-    struct tcp_ni *ni = pending->ni;
-    struct tcp_acceptor *acceptor = &ni->acceptor;
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = pending};
-
-    pending->deadline = acceptor->worker->now + HELLO_TIMEOUT;
     pending->accepted.is_unprivileged =
         tcp_ni_is_privileged(ni) && pending->source_port > TCP_PRIVILEGED_PORT_MAX;
-    cds_list_add_tail(&pending->node, &acceptor->pending_list);
-    acceptor->pending_count++;
-    if (pending->accepted.is_unprivileged && !ni->options.accept_unprivileged) {
+    if (!pending_link(pending, ni))
+        return;
+    if (pending->accepted.is_unprivileged && !ni->options.accept_unprivileged)
         pending_reject(pending, "its port is not privileged; let the peer bind low ports, or set "
                                 "'accept: all'");
-        return;
-    }
-    if (epoll_ctl(acceptor->readable.fd, EPOLL_CTL_ADD, pending->accepted.descriptor, &event) !=
-        0) {
-        pending_reject(pending, strerror(errno));
-        return;
-    }
-    worker_timer_before(acceptor->worker, &acceptor->timer, pending->deadline);
-    pending_read(pending);
+    else
+        pending_read(pending);
 }
 
 static int accept_one(struct tcp_ni *ni)
@@ -208,14 +247,8 @@ static int accept_one(struct tcp_ni *ni)
         free(pending);
         return descriptor;
     }
-    /* A real peer sends its hello at once, so dropping the oldest socket does not lock it out. */
-    if (ni->acceptor.pending_count == tcp_limits.pending_accepts)
-        pending_reject(
-            cds_list_first_entry(&ni->acceptor.pending_list, struct pending_accept, node),
-            "it is the oldest of too many that have sent no hello");
-    pending->ni = ni;
     pending->accepted.descriptor = descriptor;
-    pending_begin(pending);
+    pending_begin(pending, ni);
     return 0;
 }
 
@@ -280,10 +313,22 @@ static const char *listen_remedy(int code)
     }
 }
 
+/* NIs on one address share a listening socket. Each connection request names the one it is for. */
+static int open_listener(const struct tcp_ni *ni)
+{
+    const struct tcp_ni *sibling = find_sibling(ni, NULL);
+
+    if (!sibling || nid_equal(&sibling->base.nid, &ni->base.nid))
+        return tcp_socket_listen(&ni->base.nid, ni->options.port);
+    int descriptor = fcntl(sibling->acceptor.listener.fd, F_DUPFD_CLOEXEC, 0);
+
+    return descriptor < 0 ? -errno : descriptor;
+}
+
 int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
 {
     struct tcp_acceptor *acceptor = &ni->acceptor;
-    int descriptor = tcp_socket_listen(&ni->base.nid, ni->options.port);
+    int descriptor = open_listener(ni);
 
     if (descriptor < 0)
         return FAIL(error, descriptor, "%s cannot listen on port %u: %s%s",

@@ -66,6 +66,7 @@ const struct lnet_lnd tcp_lnd = {
             [TCP_FALLBACK] = {"tcp_fallback", true, .is_flag = true},
         },
     .nid_names_interface = true,
+    .shares_interface = true,
     .finder = &tcp_finder,
     .check_name = tcp_check_name,
     .open = tcp_open,

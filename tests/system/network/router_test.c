@@ -75,6 +75,18 @@ Test(router, forwards_between_tcp_networks)
     cross("tcp", "tcp1");
 }
 
+Test(router, two_networks_may_share_an_interface)
+{
+    struct daemon *router = node_start((struct node){
+        WORDS(tcp_at(10), text_of("tcp1 %s", loopback_address(10))), .sections = ROUTING});
+    struct daemon *b = start_leaf(WORDS("tcp1"), 2, route_to("tcp", router, "tcp1"));
+
+    cross_both_ways(start_leaf(WORDS("tcp"), 1, route_to("tcp1", router, "tcp")), b, router);
+    output_of(router, WORDS("net", "del", "--net", "tcp"));
+    flow_run((struct flow_options){start_on(WORDS("tcp1"), 3, NULL), router, .count = 4});
+    cr_assert_gt(number_at(node_interface(router, 0), "statistics/recv_count"), 80);
+}
+
 Test(router, forwards_between_efa_networks)
 {
     cross("efa", "efa1");

@@ -295,8 +295,8 @@ Test(config, an_export_loads_imports_and_deletes_any_number_of_times)
 Test(config, an_edit_is_checked_against_what_is_there)
 {
     static const char *const cases[][2] = {
-        {"net:\n" NET("tcp1", "eth0"),
-         "text:2: interfaces: cannot use 'eth0': it is already on the network tcp"},
+        {"net:\n" NET("efa2", "soft:127.0.0.2"),
+         "text:2: interfaces: cannot use 'soft:127.0.0.2': it is already on the network efa1"},
         {"peer: [{primary nid: 23.4.79.0@efa1}]", "whose primary NID is 10.0.23.4@tcp"},
         {PEER_NI("10.0.0.9@tcp"), "belongs to the peer 10.0.0.9@tcp"},
         {"peer: [{primary nid: 10.0.0.9, peer ni: [{nid: 1.1.1.1}]}]", "needs 'Multi-Rail: true'"},
@@ -537,7 +537,7 @@ Test(config, bad_interfaces_are_refused)
         {NI("tunables: {peer_credits: -2}"), "peer_credits: cannot use '-2'"},
         {"net: [{net type: tcp, local NI(s): [{interfaces: {0: a, 0: b}}]}]", "already"},
         {"net: [{net type: tcp, local NI(s): [{interfaces: {0: a, tunables: b}}]}]", "'tunables'"},
-        {TCP NET("tcp1", "eth0"), ":3: interfaces: cannot use 'eth0': it is listed twice"},
+        {TCP NET("tcp", "eth0"), ":3: interfaces: cannot use 'eth0': it is listed twice"},
         {"net:\n" NET("tcp", "eth0,eth1"), "one interface"},
         {"net:\n" NET("tcp", "soft:127.0.0.1"), "belongs on an efa network"},
         {"net:\n" NET("efa", "soft:eth0"), "followed by an IPv4 address"},
