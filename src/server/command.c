@@ -32,7 +32,8 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
 
     if (command->flags & ~ATTACH_FLAGS || !(spec.allow_put || spec.allow_get) ||
         spec.portal >= LNET_PORTALS || spec.threshold > LNET_THRESHOLD_MAX ||
-        spec.max_size > command->length || !(nid_is_any(&spec.nid) || nid_is_well_formed(&spec.nid)))
+        spec.max_size > command->length ||
+        !(nid_is_any(&spec.nid) || nid_is_well_formed(&spec.nid)))
         return -EINVAL;
     int status = session_own_portal(session, spec.portal);
     if (status ||

@@ -80,7 +80,8 @@ static inline bool nid_is_well_formed(const struct nid *nid)
 {
     if (nid_is_any(nid) || nid->type == 0)
         return false;
-    return nid_is_large(nid) ? nid->extra_length == 12 : memcmp(nid->address + 4, (uint8_t[12]){0}, 12) == 0;
+    return nid_is_large(nid) ? nid->extra_length == 12
+                             : memcmp(nid->address + 4, (uint8_t[12]){0}, 12) == 0;
 }
 
 static inline net_id net_make(uint8_t type, uint16_t number)

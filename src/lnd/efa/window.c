@@ -21,7 +21,8 @@ void efa_window_ask(struct efa_peer *peer)
 {
     struct efa_transfer *request;
 
-    if (peer->initiator.state != EFA_ACTIVE || efa_transfer_find(efa_queue_of(peer), peer->window.request_id) ||
+    if (peer->initiator.state != EFA_ACTIVE ||
+        efa_transfer_find(efa_queue_of(peer), peer->window.request_id) ||
         !(request = efa_transfer_create(peer, &peer->initiator, NULL)))
         return;
     peer->window.request_id = request->id;
