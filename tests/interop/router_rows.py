@@ -64,13 +64,10 @@ def serve(site):
         )
     site.server.run("lctl set_param -n 'mdt.*.identity_upcall=NONE'")
 
-    def has_osts():
-        return site.server.attempt("lctl get_param -n 'osp.*.prealloc_status'")[1].split().count("0") == 2
+    # lctl colours what it writes to a terminal.
+    states = "lctl get_param -n 'osp.*.prealloc_status' | cat"
 
-    try:
-        wait_for("the MDT to reach both OSTs", has_osts, 20)
-    except Exception:
-        print(site.server.attempt("lctl get_param 'osp.*.prealloc_status'; which lctl lfs; lctl dl; dmesg | tail"), flush=True)
+    wait_for("the MDT to reach both OSTs", lambda: site.server.run(states).split() == ["0"] * 2, 120)
     site.client.run("modprobe -a mgc osc mdc lov lmv lustre && mkdir -p /mnt")
     site.is_serving = True
 
