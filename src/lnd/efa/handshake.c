@@ -219,6 +219,11 @@ static void adopt_address(struct efa_peer *peer, struct efa_cm_work *work)
     peer->has_address = true;
 }
 
+static bool is_heard_in_step(const struct efa_peer *peer)
+{
+    return peer->heard_at > peer->handshake.retry_at - peer->handshake.interval;
+}
+
 void efa_handshake_resolved(struct task *task)
 {
     struct efa_cm_work *work = efa_cm_of_task(task);
@@ -229,6 +234,8 @@ void efa_handshake_resolved(struct task *task)
         peer = NULL; /* the handshake has moved on */
     if (peer && work->out_of_ahs) {
         fail(peer, -ENOBUFS, work->cause);
+    } else if (peer && work->cause && is_heard_in_step(peer)) {
+        resolve(peer); /* the ping may have met the instance before this one */
     } else if (peer && work->cause) {
         fail_unreachable(peer, work->cause);
     } else if (peer) {
