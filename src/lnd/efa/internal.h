@@ -152,6 +152,7 @@ enum efa_step {
     EFA_AWAIT_REVOKE,
 };
 
+/* One exchange with a peer, in either direction. `step` is what it posts or awaits next. */
 struct efa_transfer {
     enum efa_step step;
     bool posted;
@@ -396,6 +397,8 @@ void efa_queue_pause(struct efa_peer *peer);
 /* NULL if the NI queue's pool is empty. */
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message);
+
+/* Posts that step at once if the peer is ready for it, or else leaves it to post_ready(). */
 void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step);
 
 /* Returns the message to LNet, and sends the frame of `done_type` with `status`. */

@@ -55,7 +55,10 @@ static inline struct verbs_destination next_destination(struct efa_transfer *tra
     return (struct verbs_destination){transfer->peer->ah, qp.number, qp.qkey};
 }
 
-/* An empty source is named by the blank page. Returns false if the transfer must wait. */
+/*
+ * Fills in the address and rkey that the peer is to READ. A transfer without a message has no
+ * source, so it names the NI's blank page. Returns false if the transfer must wait.
+ */
 static bool expose(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
 {
     const struct efa_ni *ni = efa_ni_of(efa_queue_of(transfer->peer));
@@ -291,7 +294,10 @@ COLD static bool inject_fault(struct efa_queue *queue, struct efa_transfer *tran
     return true;
 }
 
-/* A routed message may name a large NID, for which version 0x81 has no room. */
+/*
+ * Posts a request of any size in version 0x81, which has room for small NIDs only. A routed message
+ * may name a large NID, and then fails.
+ */
 NOINLINE static void post_small_request(struct efa_queue *queue, struct efa_transfer *transfer)
 {
     const struct lnet_message *message = transfer->message;

@@ -27,7 +27,7 @@ struct lnd_peer {
     uint32_t throttled;  /* its messages that wait until it holds fewer */
     bool drops_requests; /* one has waited in vain, and it still holds too many */
     nanos next_throttle_log;
-    uint64_t last_loss; /* its queue's `losses` after that one, or 0 */
+    uint64_t last_loss; /* its queue's `losses` after this peer was last reported lost, or 0 */
     struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];
     struct lnet_traffic traffic;
     struct rcu_table_node table_node;

@@ -73,7 +73,7 @@ struct lnet_message {
     const _Atomic bool *unlinked; /* its operation's or its ME's flag, or NULL */
     struct task task;
     struct lnet_worker *pool_owner;
-    struct nid hop; /* the next, or the last */
+    struct nid hop; /* the neighbour that it goes to or, if incoming, that it came from */
 
     /* Outgoing. An incoming PUT that is to be acknowledged has a `queue` too. */
     struct nid target;
@@ -83,7 +83,7 @@ struct lnet_message {
     uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
     _Atomic uint64_t responder;        /* who may answer it; see lnet_responder_mark() */
     nanos started_at;
-    uint64_t losses_when_sent; /* its queue's `losses` */
+    uint64_t losses_when_sent; /* its queue's `losses` then, to notice a later loss of its peer */
     bool fetched;              /* the LND has filled a GET's sink, and no REPLY will come */
 
     /* Incoming, and a fetched GET's `initiator`. */

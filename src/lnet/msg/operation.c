@@ -28,7 +28,7 @@ static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_oper
     };
 }
 
-/* The NIDs come with the path, and the handle with the start. */
+/* The NIDs are set when a path is selected, and the handle in lnet_operation_start(). */
 static void fill_header(struct lnet_header *header, const struct lnet_operation_spec *spec)
 {
     header->destination_pid = spec->pid;
@@ -116,7 +116,7 @@ void lnet_operation_start(struct lnet_operation *operation)
     lnet_send(home, &operation->request);
 }
 
-/* The caller says which it is, since for a PUT without a response that is known at compile time. */
+/* `is_put` is a parameter so that it is a constant for a PUT that wants no response. */
 static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
 {
     const struct lnet_header *header = &operation->request.header;

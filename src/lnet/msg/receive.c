@@ -68,7 +68,7 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
     return -EPROTO;
 }
 
-/* Our own operations bound the responses to them. */
+/* Responses to this node are never throttled, since its own operations bound their number. */
 static bool needs_throttle(const struct lnd_peer *lnd_peer, const struct lnet_header *header,
                            bool forwards)
 {

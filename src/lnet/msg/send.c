@@ -110,7 +110,10 @@ COLD bool lnet_message_should_move(struct lnet_message *message)
     return true;
 }
 
-/* For a message with a source. Returns false if that NI does not reach the target by itself. */
+/*
+ * For a message that must leave by the NI named in `source`. Returns false if that NI does not
+ * reach the target directly.
+ */
 static bool take_direct_path(struct lnet_worker *holder, struct lnet_message *message)
 {
     struct lnet_ni *ni = lnet_node_find_ni(holder->node, &message->source);

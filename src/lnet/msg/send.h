@@ -40,8 +40,7 @@ void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
 /* The same from any worker, for a message with a `hop`, a `queue` and a reference to that NI. */
 void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message);
 
-/* The published paths that end at that very NID, or NULL. They last until the worker's next task.
- */
+/* The published paths to exactly that NID, or NULL. They last until the worker's next task. */
 const struct lnet_paths *lnet_paths_to_nid(struct lnet_worker *worker, const struct nid *nid);
 
 /* Ends a finalized message's claim on its path and its NI. */
@@ -66,7 +65,7 @@ void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int
 
 void lnet_count_failure(uint64_t counters[LNET_COUNTERS], int status);
 
-/* Stands for who may answer a request, and whether through a router. */
+/* A hash of the NID that may answer a request, and of whether the answer is to be routed. */
 static inline uint64_t lnet_responder_mark(const struct lnet_node *node, const struct nid *nid,
                                            bool routed)
 {

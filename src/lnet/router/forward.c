@@ -103,7 +103,10 @@ bool lnet_forward_is_loop(const struct lnet_message *message, struct lnd_peer *n
            nid_net(&message->header.destination) == nid_net(&message->header.source);
 }
 
-/* The response then comes from another NID than was asked, which only a multi-rail node expects. */
+/*
+ * A request that goes to another NID of its destination is answered from that NID. Only a
+ * multi-rail initiator expects that.
+ */
 COLD bool lnet_forward_may_readdress(const struct lnet_node *node,
                                      const struct lnet_message *message)
 {

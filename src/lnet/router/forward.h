@@ -44,7 +44,7 @@ struct lnet_router_queue {
     uint32_t sending; /* messages in the send path */
     size_t used;      /* by the messages that have a buffer */
     nanos progress_at;
-    bool stalled;                 /* its next hop has taken nothing for LNET_STALL_TIME, or since */
+    bool stalled;                 /* no send has succeeded for LNET_STALL_TIME or longer */
     bool idle;                    /* it has had no message since the last housekeeping */
     _Atomic bool aborted;         /* its next hop is taken to be dead, so its messages are to end */
     struct cds_list_head waiting; /* messages without a buffer, whose senders are held back */
