@@ -21,7 +21,7 @@ MOUNTING = (
     r"Lustre: (MGS|rig-|ctl-rig|srv-rig|cli-ctl-rig|osd-wbcfs)[^!]*$",
 )
 # What kernels say of a gateway that leaves and returns.
-ROUTE_CHANGE = (r"route to \S+ through \S+ has gone from",)
+ROUTE_CHANGE = (r"route to \S+ through \S+ has gone from", "gateway but routing feature is not turned on")
 
 
 @contextmanager

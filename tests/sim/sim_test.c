@@ -29,6 +29,13 @@ Test(simulation, every_seed_keeps_the_promise)
         cr_expect_geq(sim.tallies[i], SEEDS / 100, "too few %s", tally_names[i]);
 }
 
+/* A router's next hop gets a new NI, and the transfers to it time out before a probe is due. */
+Test(simulation, a_peer_is_probed_when_a_transfer_to_it_times_out)
+{
+    scenario_run(27356);
+    cr_assert_gt(sim.tallies[TALLY_FRAMES], 0);
+}
+
 static char *trace_of(uint64_t seed)
 {
     char *text;

@@ -67,7 +67,7 @@ static json_t *show_credits(const struct usage *usage)
 
 /* That of its worst path. */
 static json_t *show_health(const struct view *view, const struct lnet_peer_ni *peer_ni,
-                           const uint64_t counters[LNET_COUNTERS])
+                           const uint64_t counters[LNET_PEER_COUNTERS])
 {
     const struct lnet_path_health healthy = {.health = LNET_HEALTH_MAX};
     const struct lnet_path_health *worst = &healthy;

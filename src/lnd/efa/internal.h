@@ -65,7 +65,7 @@ enum efa_state {
 
 /* An initiator carries our requests, and a responder the peer's. */
 struct efa_connection {
-    enum efa_state state;
+    enum efa_state state : 8;
     uint8_t version;   /* of the frames that we send on it; 0 until it has been active */
     uint32_t qp_count; /* the list outlives the active state, for answers that are still owed */
     uint32_t next_qp;
@@ -83,13 +83,13 @@ struct efa_handshake {
     uint8_t stale_rounds;
     bool met_stale_responder;
     bool peer_restarted;
+    uint32_t received; /* the peer's CONN_PROBEs and CONN_REQs since `received_since` */
     nanos address_fresh_until;
     nanos begun_at;
     nanos requested_at; /* its first CONN_REQ; 0 before that */
     nanos interval;
     nanos retry_at;
     nanos received_since;
-    uint32_t received; /* the peer's CONN_PROBEs and CONN_REQs since `received_since` */
 };
 
 struct efa_window {
@@ -124,8 +124,8 @@ struct efa_peer {
     struct cds_list_head answers;  /* READs and answers, which need none */
     struct cds_list_head ni_queue_node;
     struct efa_window window;
-    size_t kept_bytes;                 /* of the slabs that hold its IMMEDIATEs */
-    size_t source_bytes;               /* of the slabs that it is to read */
+    uint32_t kept_bytes;               /* of the slabs that hold its IMMEDIATEs */
+    uint32_t source_bytes;             /* of the slabs that it is to read */
     struct cds_list_head slab_waiters; /* transfers */
     struct cds_list_head slab_node;
     uint32_t posted;

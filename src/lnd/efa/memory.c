@@ -96,7 +96,7 @@ bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *re
     return true;
 }
 
-static size_t *slab_account(const struct efa_transfer *transfer)
+static uint32_t *slab_account(const struct efa_transfer *transfer)
 {
     return transfer->done_type == EFA_IMMEDIATE ? &transfer->peer->kept_bytes
                                                 : &transfer->peer->source_bytes;
@@ -107,18 +107,19 @@ static bool take_slab(struct efa_transfer *transfer, uint32_t length, const stru
                       unsigned parts)
 {
     struct lnet_slab_pool *pool = &transfer->peer->lnet.queue->owner->send_slabs;
-    size_t *held = slab_account(transfer);
+    uint32_t *held = slab_account(transfer);
 
-    if (*held * parts > lnet_slab_pool_room(pool) ||
+    if ((size_t)*held * parts > lnet_slab_pool_room(pool) ||
         !(transfer->slab = lnet_slab_take(pool, length, reader)))
         return false;
-    *held += lnet_slab_size(length);
+    *held += (uint32_t)lnet_slab_size(length);
     return true;
 }
 
 void efa_transfer_give_slab(struct efa_transfer *transfer)
 {
-    *slab_account(transfer) -= lnet_slab_size((uint32_t)transfer->slab->region.whole.length);
+    *slab_account(transfer) -=
+        (uint32_t)lnet_slab_size((uint32_t)transfer->slab->region.whole.length);
     lnet_slab_give(transfer->slab);
     transfer->slab = NULL;
 }

@@ -10,8 +10,8 @@ struct lnet_connection_counters {
     uint64_t received;
     uint64_t sent_bytes;
     uint64_t received_bytes;
-    uint64_t retries;
-    uint64_t errors;
+    uint32_t retries;
+    uint32_t errors;
 };
 
 /* Of a worker: errors, and other events that should be rare. */
@@ -25,13 +25,14 @@ enum lnet_counter {
     LNET_NO_ROUTE,
     LNET_PEER_UNREACHABLE,
     LNET_PEER_REFUSED,
-    LNET_RESPONSE_DROPPED,
     LNET_RESPONSE_TIMED_OUT,
+    LNET_CREDIT_AWAITED,
+    LNET_PEER_COUNTERS, /* those above are also kept for each LND peer and NI */
+    LNET_RESPONSE_DROPPED = LNET_PEER_COUNTERS,
     LNET_RESENT,
     LNET_RESEND_FAILED,
     LNET_RESEND_SUCCEEDED,
     LNET_FELL_BACK,
-    LNET_CREDIT_AWAITED,
     LNET_MALFORMED,
     LNET_STALE_FRAME,
     LNET_CLIENT_CONGESTED,
@@ -65,7 +66,7 @@ struct lnet_traffic {
     uint64_t received_bytes;
     uint64_t dropped_bytes;
     struct lnet_trip_times trips[LNET_TRIPS];
-    uint64_t counters[LNET_COUNTERS]; /* its failed attempts, late responses and credit waits */
+    uint64_t counters[LNET_PEER_COUNTERS];
 };
 
 static inline void lnet_trip_times_add(struct lnet_trip_times *sum, struct lnet_trip_times part)
@@ -99,6 +100,6 @@ static inline void lnet_traffic_add(struct lnet_traffic *sum, const struct lnet_
     sum->dropped_bytes += part->dropped_bytes;
     for (size_t trip = 0; trip < LNET_TRIPS; trip++)
         lnet_trip_times_add(&sum->trips[trip], part->trips[trip]);
-    for (size_t counter = 0; counter < LNET_COUNTERS; counter++)
+    for (size_t counter = 0; counter < LNET_PEER_COUNTERS; counter++)
         sum->counters[counter] += part->counters[counter];
 }

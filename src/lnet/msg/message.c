@@ -63,7 +63,7 @@ static enum lnet_counter classify(int status)
     }
 }
 
-COLD void lnet_count_failure(uint64_t counters[LNET_COUNTERS], int status)
+COLD void lnet_count_failure(uint64_t counters[LNET_PEER_COUNTERS], int status)
 {
     counters[LNET_SEND_FAILED]++;
     counters[classify(status)]++;

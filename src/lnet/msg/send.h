@@ -63,7 +63,7 @@ void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int s
 /* Counts the outcome, and finalizes the message. */
 void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int status);
 
-void lnet_count_failure(uint64_t counters[LNET_COUNTERS], int status);
+void lnet_count_failure(uint64_t counters[LNET_PEER_COUNTERS], int status);
 
 /* A hash of the NID that may answer a request, and of whether the answer is to be routed. */
 static inline uint64_t lnet_responder_mark(const struct lnet_node *node, const struct nid *nid,

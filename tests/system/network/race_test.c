@@ -58,3 +58,16 @@ Test(race, with_small_nids_leaves_those_of_both)
 {
     race(WORDS(efa_at(1), tcp_at(1)), WORDS(efa_at(2), tcp_at(2)), 5);
 }
+
+/* The first pings the second from its state file, and may meet the instance that is stopping. */
+Test(race, with_small_nids_and_saved_peers_fails_no_request)
+{
+    struct daemon *a = node_prepare((struct node){.interfaces = WORDS(efa_at(1), tcp_at(1))});
+    struct daemon *b = node_prepare((struct node){.interfaces = WORDS(efa_at(2), tcp_at(2))});
+
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        daemon_restart(a);
+        daemon_restart(b);
+        send_first_from_both(round & 1 ? a : b, round & 1 ? b : a, round & 2);
+    }
+}

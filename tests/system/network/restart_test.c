@@ -108,7 +108,8 @@ Test(state, the_file_is_versioned_and_only_ever_replaced_whole)
     daemon_stop(a);
 
     const char *expected =
-        text_of("{\"version\": 1, \"peers\": [{\"interface\": \"%s\", \"nid\": \"%s\"}]}",
+        text_of("{\"version\": 1, \"peers\": [{\"interface\": \"%s\", \"nid\": \"%s\"}], "
+                "\"endpoints\": {}}",
                 loopback_address(1), tcp_nid(2));
     cr_assert(json_equal(saved_state(), json_parse(expected)));
     for (ssize_t length = read(watch, events, sizeof events), at = 0; at < length;) {
