@@ -28,7 +28,8 @@ static int share_rings(struct efalnet *net)
     net->rings = rings;
     net->commands = ring_producer(&net->rings->command_ring);
     net->events = ring_consumer(&net->rings->event_ring);
-    struct request request = {.record = {EFALNET_REQUEST_RINGS, EFALNET_RINGS_OVERFLOW}, .fd = &fd};
+    struct request request = {
+        .record = {.type = EFALNET_REQUEST_RINGS, .flags = EFALNET_RINGS_OVERFLOW}, .fd = &fd};
     int result = connection_request(&net->conn, &request, NULL);
     close(fd);
     return result;

@@ -101,12 +101,12 @@ struct session {
     bool has_hello;
     bool socket_is_full;
 
-    struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     bool has_overflow;
+    bool commands_blocked; /* the poller was parked with commands left that there was no room for */
+    struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     struct ring_end commands;
     struct ring_end events;
     struct poller poller;
-    bool commands_blocked; /* the poller was parked with commands left that there was no room for */
     struct backlog backlog;
     int32_t events_read; /* read from the backlog, less two for each command admitted since */
     bool paused;         /* the client has more events than it wants */

@@ -8,7 +8,7 @@ static bool has_net(const struct host *host, net_id net)
 {
     if (net == net_make(NET_TYPE_EFA, 0))
         return host->plan.rails != 0;
-    return host->plan.tcp_nets >> net_number(net) & 1;
+    return net_type(net) == NET_TYPE_TCP && host->plan.tcp_nets >> net_number(net) & 1;
 }
 
 const struct nid *host_draw_nid(const struct host *host, const struct host *from)

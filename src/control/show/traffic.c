@@ -18,9 +18,10 @@ json_t *show_transfers(const struct view *view)
                 {"max nsec", time->longest},
             };
 
-            json_array_append_new(rows,
-                                  add_counts(json_pack("{s:s}", "state", lnet_phase_name(phase)),
-                                             counts, ARRAY_LENGTH(counts)));
+            json_array_append_new(
+                rows,
+                add_counts(json_pack("{s:s}", "state", lnet_phase_name((enum lnet_phase)phase)),
+                           counts, ARRAY_LENGTH(counts)));
         }
     }
     return rows;

@@ -74,11 +74,11 @@ struct efa_descriptor {
 struct efa_frame {
     uint8_t version;
     uint8_t type;
+    uint16_t status; /* PROBE_RESP, REQ_ACK, NACK and both DONEs */
     struct nid source;
     struct nid destination;
     uint64_t destination_epoch;
 
-    uint16_t status;                  /* PROBE_RESP, REQ_ACK, NACK and both DONEs */
     uint64_t cookie;                  /* all from NACK on; in GETR_ACK, the sink's */
     uint64_t source_cookie;           /* GETR_ACK */
     struct efa_descriptor descriptor; /* PUTR_REQ, GETR_ACK */
@@ -89,9 +89,9 @@ struct efa_frame {
     struct efa_address address; /* PROBE, REQ: the sender's */
     uint8_t lowest_version;     /* PROBE_RESP */
     uint8_t highest_version;    /* PROBE_RESP */
+    bool grants_windows;        /* REQ_ACK: see window.c */
     uint32_t qp_count;          /* REQ, REQ_ACK */
     const uint8_t *qps;         /* REQ, REQ_ACK: as on the wire; see efa_qp_decode() */
-    bool grants_windows;        /* REQ_ACK: see window.c */
 };
 
 #define EFA_QP_SIZE 6U

@@ -304,17 +304,15 @@ static void check(struct efa_transfer *transfer, void *unused)
     int status = overdue(transfer);
 
     (void)unused;
-    if (status == 0) {
-        check_progress(transfer);
-    } else if (transfer->step != EFA_READ || !transfer->posted) {
+    /* The device may write the sink of a posted READ until it completes or its QP is destroyed. */
+    if (status && !(transfer->step == EFA_READ && transfer->posted)) {
         /* A time-out can be shorter than PROBE_AFTER, and a peer that has restarted is silent. */
-        bool is_unanswered = status == -ETIMEDOUT && awaits_peer(transfer);
+        bool is_unanswered = status == -ETIMEDOUT && transfer->message && awaits_peer(transfer);
 
         efa_transfer_expire(transfer, status);
         if (is_unanswered)
             efa_handshake_probe(peer);
-    } else if (efa_now(peer) - transfer->posted_at >= READ_TIME_MAX) {
-        /* The device may write a posted READ's sink until it completes or its QP is destroyed. */
+    } else if (status && efa_now(peer) - transfer->posted_at >= READ_TIME_MAX) {
         efa_channel_fail(&efa_queue_of(peer)->channel, "the device does not complete a READ");
     } else {
         check_progress(transfer);

@@ -15,7 +15,7 @@ struct lnet_slab {
     struct cds_list_head bucket_node; /* these three are for while it is idle */
     struct cds_list_head idle_node;
     nanos idle_since;
-    _Alignas(max_align_t) uint8_t data[];
+    _Alignas(uint64_t) uint8_t data[];
 };
 
 /* A limit on slabs, which the pools of several workers may share. */

@@ -99,4 +99,4 @@ bool lnet_router_buffer_take(struct lnet_message *message);
 void lnet_router_buffer_give(struct lnet_message *message);
 
 /* Drops the messages that came by the NI queue and still wait for a buffer. */
-void lnet_router_buffers_abort(struct lnet_ni_queue *queue);
+void lnet_router_buffers_abort(struct lnet_ni_queue *removed);

@@ -101,8 +101,8 @@ struct arrival {
 struct peer {
     struct nid nid;
     struct efa_address address;
-    uint64_t epoch;
     uint32_t qp_count;
+    uint64_t epoch;
     uint8_t version;         /* its highest, in which it sends */
     bool grants_windows;     /* as a daemon does, and a kernel does not */
     bool scripts_handshakes; /* else it answers the node's by itself */
