@@ -27,10 +27,10 @@ struct slot {
     } state;
     bool overlaps; /* its PUTs may overwrite each other */
     bool waits_for_ever;
+    bool is_sink;
     struct lnet_operation *operation;
     struct lnet_me *entry;
     struct lnet_region region;
-    bool is_sink;
     size_t written; /* nothing from here on may have changed */
 };
 

@@ -55,14 +55,14 @@ struct job {
     bool must_succeed;
     struct lnet_buffer buffer;
     uint8_t *data;
-    uint32_t split; /* its bytes from here on come first in memory, as a second slice */
     struct lnet_slice slices[2];
+    uint32_t split; /* its bytes from here on come first in memory, as a second slice */
     int status;
-    uint32_t length; /* in the final event */
+    uint32_t length;   /* in the final event */
+    unsigned aimed_at; /* by so many operations */
 
     struct lnet_me *attached;
     struct lnet_me_spec entry_spec;
-    unsigned aimed_at; /* by so many operations */
     unsigned shares;
     unsigned failed_shares;
 
