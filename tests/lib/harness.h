@@ -60,6 +60,10 @@ char *file_read(const char *path, size_t *length);
 /* A loopback address that no other test has. `host` is from 1 to 254. */
 const char *loopback_address(unsigned host);
 
+/* That address as a NID on tcp, and on tcp1, which tests put behind a router. */
+const char *tcp_nid(unsigned host);
+const char *far_nid(unsigned host);
+
 /*
  * Processes. None outlives its test.
  */

@@ -118,3 +118,13 @@ const char *loopback_address(unsigned host)
 
     return text_of("127.%u.%u.%u", own >> 8, own & 0xff, host);
 }
+
+const char *tcp_nid(unsigned host)
+{
+    return text_of("%s@tcp", loopback_address(host));
+}
+
+const char *far_nid(unsigned host)
+{
+    return text_of("%s@tcp1", loopback_address(host));
+}

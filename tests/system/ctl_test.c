@@ -64,7 +64,7 @@ Test(ctl, ping_names_who_does_not_answer)
                     text_of("failed to ping %s: the peer does not answer", b_nid));
     cr_assert_lt(number_at(json_parse(process_output(ping, NULL)), "manage/0/errno"), 0);
 
-    ping = ctl_start(a, WORDS("ping", text_of("%s@tcp", loopback_address(1))));
+    ping = ctl_start(a, WORDS("ping", tcp_nid(1)));
     ASSERT_CONTAINS(process_errors(process_expect(ping, 1)), "no interface on that network");
     assert_fails(ctl_start(a, WORDS("ping", "300.1.1.1@efa")), 2, "'300.1.1.1@efa' is not a NID");
 }

@@ -366,8 +366,8 @@ Test(console, refuses_what_would_crash_a_kernel_before_it_connects)
 
 Test(console, needs_a_small_nid_of_its_own)
 {
-    struct process *console = ctl_run(daemon_start((struct daemon_options){0}),
-                                      WORDS("selftest", text_of("%s@tcp", loopback_address(9))));
+    struct process *console =
+        ctl_run(daemon_start((struct daemon_options){0}), WORDS("selftest", tcp_nid(9)));
     ASSERT_CONTAINS(process_errors(process_expect(console, 1)), "no small NID");
 }
 

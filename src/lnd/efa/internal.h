@@ -156,12 +156,13 @@ enum efa_step {
 struct efa_transfer {
     enum efa_step step;
     bool posted;
-    bool awaits_registrar; /* for an MR or a revocation */
-    bool incoming;         /* the peer began it */
-    uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
+    bool incoming; /* the peer began it */
+    bool is_kept;  /* an incoming IMMEDIATE that waits in `slab` for its match */
     uint8_t resends;
-    int status;  /* for its answer or its message */
-    uint64_t id; /* the low 48 bits of its cookies */
+    bool awaits_registrar; /* for an MR or a revocation */
+    uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
+    int status;            /* for its answer or its message */
+    uint64_t id;           /* the low 48 bits of its cookies */
     struct efa_peer *peer;
     struct efa_connection *connection;
     struct lnet_message *message; /* NULL once it has been returned to LNet */
@@ -399,7 +400,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
                                          struct lnet_message *message);
 
 /* Posts that step at once if the peer is ready for it, or else leaves it to post_ready(). */
-void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step);
+void efa_transfer_submit(struct efa_transfer *transfer, enum efa_step step);
 
 /* Returns the message to LNet, and sends the frame of `done_type` with `status`. */
 void efa_transfer_answer(struct efa_transfer *transfer, int status, int message_status);

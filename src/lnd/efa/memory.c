@@ -60,7 +60,7 @@ static void registration_ended(struct task *task)
     if (transfer->registration.status)
         efa_transfer_expire(transfer, -ENOMEM);
     else
-        efa_transfer_queue(transfer, transfer->step);
+        efa_transfer_submit(transfer, transfer->step);
 }
 
 COLD static void await_registration(struct efa_transfer *transfer, struct lnet_region *region,
@@ -98,8 +98,7 @@ bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *re
 
 static uint32_t *slab_account(const struct efa_transfer *transfer)
 {
-    return transfer->done_type == EFA_IMMEDIATE ? &transfer->peer->kept_bytes
-                                                : &transfer->peer->source_bytes;
+    return transfer->is_kept ? &transfer->peer->kept_bytes : &transfer->peer->source_bytes;
 }
 
 /* A peer may hold one part in `parts` of what is free, so that it cannot take all. */
@@ -163,7 +162,7 @@ static bool serve_first_waiter(struct efa_peer *peer)
     struct efa_transfer *transfer =
         CONTAINER_OF(list_pop(&peer->slab_waiters), struct efa_transfer, queue_node);
 
-    efa_transfer_queue(transfer, transfer->step);
+    efa_transfer_submit(transfer, transfer->step);
     return true;
 }
 

@@ -23,7 +23,7 @@ static void start_read(struct efa_transfer *transfer)
 {
     transfer->bytes_read = 0;
     if (transfer->message->buffer.length)
-        efa_transfer_queue(transfer, EFA_READ);
+        efa_transfer_submit(transfer, EFA_READ);
     else
         efa_transfer_answer(transfer, 0, 0); /* the descriptor of an empty payload may be stale */
 }
@@ -35,7 +35,7 @@ static void send_get_ack(struct efa_transfer *transfer)
         lnet_message_received(transfer->message, 0);
         transfer->message = NULL;
     }
-    efa_transfer_queue(transfer, EFA_SEND_GET_ACK);
+    efa_transfer_submit(transfer, EFA_SEND_GET_ACK);
 }
 
 /* Continues an incoming request, once LNet has accepted (0) or refused it. */
@@ -63,7 +63,7 @@ void efa_resume(struct lnet_message *message, int status)
     struct efa_peer *peer = transfer->peer;
 
     assert(transfer->step == EFA_AWAIT_MATCH && transfer->message == message);
-    if (transfer->done_type != EFA_IMMEDIATE) {
+    if (!transfer->is_kept) {
         proceed(transfer, status);
         return;
     }
@@ -99,7 +99,7 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
         return;
     }
     transfer->incoming = true;
-    transfer->done_type = EFA_IMMEDIATE;
+    transfer->is_kept = true;
     transfer->step = EFA_AWAIT_MATCH;
     message->lnd_private = transfer;
     if (!efa_transfer_keep(transfer, payload))

@@ -42,7 +42,7 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
         efa_window_exhausted(transfer);
         return;
     }
-    efa_transfer_queue(transfer, step);
+    efa_transfer_submit(transfer, step);
 }
 
 static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
@@ -192,7 +192,7 @@ static void step_succeeded(struct efa_transfer *transfer)
         counters->received_bytes += transfer->read_length;
         transfer->bytes_read += transfer->read_length;
         if (transfer->bytes_read < transfer->message->buffer.length)
-            efa_transfer_queue(transfer, EFA_READ);
+            efa_transfer_submit(transfer, EFA_READ);
         else
             efa_transfer_answer(transfer, 0, 0);
     } else {
@@ -218,7 +218,7 @@ static void send_again(struct efa_transfer *transfer)
     if (transfer->step == EFA_SEND_GET_ACK && transfer->status)
         efa_transfer_refuse_get(transfer, transfer->status); /* its MD was unlinked */
     else
-        efa_transfer_queue(transfer, transfer->step);
+        efa_transfer_submit(transfer, transfer->step);
 }
 
 static void request_failed(struct efa_transfer *transfer, enum verbs_result result)
@@ -298,7 +298,7 @@ COLD static bool inject_fault(struct efa_queue *queue, struct efa_transfer *tran
  * Posts a request of any size in version 0x81, which has room for small NIDs only. A routed message
  * may name a large NID, and then fails.
  */
-NOINLINE static void post_small_request(struct efa_queue *queue, struct efa_transfer *transfer)
+NOINLINE static void post_small_nid_request(struct efa_queue *queue, struct efa_transfer *transfer)
 {
     const struct lnet_message *message = transfer->message;
 
@@ -319,7 +319,7 @@ void efa_post(struct efa_transfer *transfer)
     if (queue->lnet.owner->has_faults && inject_fault(queue, transfer))
         return;
     if (transfer->connection->version == EFA_VERSION_SMALL && efa_step_is_request(transfer->step))
-        post_small_request(queue, transfer);
+        post_small_nid_request(queue, transfer);
     else if (transfer->step == EFA_SEND_IMMEDIATE)
         post_immediate(queue, transfer, EFA_VERSION);
     else if (transfer->step == EFA_READ)

@@ -39,6 +39,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
         transfer->id = first_id(queue, transfer);
     transfer->posted = false;
     transfer->incoming = false;
+    transfer->is_kept = false;
     transfer->resends = 0;
     transfer->status = 0;
     transfer->peer = peer;
@@ -146,7 +147,7 @@ NOINLINE static void enqueue(struct efa_transfer *transfer, struct cds_list_head
     efa_queue_schedule(transfer->peer);
 }
 
-void efa_transfer_queue(struct efa_transfer *transfer, enum efa_step step)
+void efa_transfer_submit(struct efa_transfer *transfer, enum efa_step step)
 {
     struct efa_peer *peer = transfer->peer;
     struct efa_queue *queue = efa_queue_of(peer);
@@ -177,7 +178,7 @@ NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int
     transfer->status = status;
     transfer->deadline = lnet_transfer_deadline(transfer->peer->lnet.queue->owner);
     list_leave(&transfer->queue_node);
-    efa_transfer_queue(transfer, EFA_SEND_ANSWER);
+    efa_transfer_submit(transfer, EFA_SEND_ANSWER);
     if (message && !incoming && message_status == 0)
         lnet_message_fetched(message, message->buffer.length);
     else if (message)

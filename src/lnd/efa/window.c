@@ -27,7 +27,7 @@ void efa_window_ask(struct efa_peer *peer)
         return;
     peer->window.request_id = request->id;
     request->done_type = EFA_PUTR_DONE;
-    efa_transfer_queue(request, EFA_SEND_PUT_REQUEST);
+    efa_transfer_submit(request, EFA_SEND_PUT_REQUEST);
 }
 
 struct lnet_header efa_window_header(const struct efa_peer *peer)
@@ -58,7 +58,7 @@ COLD void efa_window_exhausted(struct efa_transfer *put)
     window->left = EFA_WINDOW;
     window->awaits_grant = window->is_offered;
     efa_window_spend(peer, put->message);
-    efa_transfer_queue(put, EFA_SEND_IMMEDIATE);
+    efa_transfer_submit(put, EFA_SEND_IMMEDIATE);
     if (window->awaits_grant)
         efa_window_ask(peer);
 }
@@ -76,7 +76,7 @@ void efa_window_answered(struct efa_peer *peer, int status)
         struct efa_transfer *put = CONTAINER_OF(node, struct efa_transfer, queue_node);
 
         if (efa_window_spend(peer, put->message))
-            efa_transfer_queue(put, EFA_SEND_IMMEDIATE);
+            efa_transfer_submit(put, EFA_SEND_IMMEDIATE);
         else
             efa_window_exhausted(put);
     }

@@ -43,8 +43,7 @@ int tcp_open(struct lnet_node *node, const struct lnet_ni_options *options, stru
                     "%s has only IPv6, which cannot stand beside small EFA NIDs; set 'nids: large'",
                     options->interface);
 
-    struct nid nid =
-        nid_make(options->net, tcp.address.bytes, tcp.address.family == AF_INET6 ? 16 : 4);
+    struct nid nid = tcp_nid_of(options->net, &tcp.address);
     if (system_kernel_lnet_has(&nid))
         return FAIL(error, -EBUSY, "kernel LNet is using the address of %s; " KERNEL_LNET_REMEDY,
                     nid_text(&nid).text);

@@ -18,7 +18,7 @@ static void try_address(const struct dry_run *run, struct interface_facts *inter
     if (interface->found.status)
         return;
     interface->up = netifs_is_up(run->plan.netifs, &address);
-    interface->nid = nid_make(interface->net, address.bytes, address.family == AF_INET ? 4 : 16);
+    interface->nid = tcp_nid_of(interface->net, &address);
 
     int listener = tcp_socket_listen(&interface->nid, port);
     interface->listen_status = MIN(listener, 0);

@@ -91,6 +91,11 @@ const struct lnet_lnd tcp_lnd = {
     .destroy = destroy,
 };
 
+struct nid tcp_nid_of(net_id net, const struct netif_address *address)
+{
+    return nid_make(net, address->bytes, address->family == AF_INET6 ? 16 : 4);
+}
+
 int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
                 const struct tcp_options *tcp_options, struct lnet_ni **ni, struct error *error)
 {
@@ -100,7 +105,7 @@ int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
     if (!made)
         return FAIL(error, -ENOMEM, "out of memory");
     lnet_ni_init(&made->base, node, &tcp_lnd, options);
-    made->base.nid = nid_make(options->net, address->bytes, address->family == AF_INET6 ? 16 : 4);
+    made->base.nid = tcp_nid_of(options->net, address);
     made->base.link = *address;
     made->options = *tcp_options;
     made->incarnation = lnet_node_new_epoch(node);

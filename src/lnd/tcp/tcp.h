@@ -22,6 +22,8 @@ struct tcp_options {
     struct netif_address address;
 };
 
+struct nid tcp_nid_of(net_id net, const struct netif_address *address);
+
 /* Listens on the address and adds the interface to the node. On the control thread. */
 int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
                 const struct tcp_options *tcp_options, struct lnet_ni **ni, struct error *error);

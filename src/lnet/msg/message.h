@@ -60,9 +60,9 @@ struct lnet_message {
     uint8_t credit_class; /* an enum lnet_credit_class */
     uint8_t arrival;      /* an enum lnet_arrival */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
-    bool met_congestion;
-    bool awaits_client;  /* its last match passed over an ME of a congested client */
-    bool may_be_delayed; /* a fault rule is asked once its payload is here */
+    bool met_congestion;  /* some match of it has passed over an ME of a congested client */
+    bool awaits_client;   /* its last match passed over an ME of a congested client */
+    bool may_be_delayed;  /* a fault rule is asked once its payload is here */
     uint16_t resends;
     uint8_t retries; /* the resends that count against retry_count */
     uint8_t moves;   /* see lnet_message_should_move() */

@@ -23,9 +23,10 @@ struct lnet_paths {
     struct rcu_callback grace;
     struct nid primary;
     bool multi_rail;
-    bool impaired; /* the NID is down or unhealthy, and its node has others */
-    uint32_t count;
-    uint32_t forward_count; /* a forwarded message has its own source, so it may use more */
+    bool impaired;  /* the NID is down or unhealthy, and its node has others */
+    uint32_t count; /* of the first paths, which our own messages may take */
+    /* Of all paths. A forwarded message keeps its source NID, so it may leave by any of our NIs. */
+    uint32_t forward_count;
     struct lnet_path path[];
 };
 

@@ -19,11 +19,6 @@ static struct daemon *node;
 
 TestSuite(change, .fini = daemons_stop, .timeout = 120);
 
-static const char *tcp_nid(unsigned host)
-{
-    return text_of("%s@tcp", loopback_address(host));
-}
-
 /* An entry of `net`. */
 static const char *net(const char *type, unsigned host)
 {
@@ -88,7 +83,7 @@ Test(change, interfaces_are_added_tuned_and_deleted)
 
     node = start(text_of(SETTINGS "net:\n%s", net("tcp", 1)));
     RUN("net", "add", "--net", "tcp0", "--if", pair, "--peer-credits", "16", "--peer-timeout", "0");
-    RUN("net", "add", "--nid", text_of("%s@tcp1", loopback_address(4)));
+    RUN("net", "add", "--nid", far_nid(4));
     RUN("net", "add", "--net", "efa", "--if", soft);
     RUN("net", "set", "--nid", tcp_nid(3), "--conns-per-peer", "4");
     RUN("net", "set", "--all", "--credits", "99");

@@ -13,11 +13,6 @@ static struct daemon *node;
 #define OUTPUT(...) process_output(process_expect(CTL(__VA_ARGS__), 0), NULL)
 #define JSON(...) process_json(CTL("--json", __VA_ARGS__))
 
-static const char *peer(void)
-{
-    return text_of("%s@tcp", loopback_address(2));
-}
-
 static const char *file_with(const char *text)
 {
     return scratch_write("file", text, strlen(text));
@@ -32,7 +27,7 @@ static void start(void)
                         "peer: [{primary nid: %s, peer ni: [{nid: 8@gni}]}]\n"
                         "global: {discovery: 0}\n"
                         "efalnetd: {workers: 2, accept_port: 9988}\n",
-                        loopback_address(1), peer())});
+                        loopback_address(1), tcp_nid(2))});
     node->command.words =
         WORDS(daemon_with_gni, "--config", node->config_path, "--socket", node->socket_path);
     daemon_restart(node);
@@ -42,7 +37,7 @@ TestSuite(lnd, .init = start, .fini = daemons_stop);
 
 static struct process *put(const char *payload)
 {
-    return CTL("put", peer(), "--portal", "40", "--match", "1", file_with(payload));
+    return CTL("put", tcp_nid(2), "--portal", "40", "--match", "1", file_with(payload));
 }
 
 static struct process *import(const char *entry)
@@ -76,7 +71,7 @@ Test(lnd, is_shown)
 
 Test(lnd, is_selected_and_traced)
 {
-    json_t *path = json_at(JSON("peer", "path", peer()), "path");
+    json_t *path = json_at(JSON("peer", "path", tcp_nid(2)), "path");
 
     cr_assert_str_eq(text_at(path, "taken/0/peer nid"), "8@gni");
     cr_assert_str_eq(text_at(path, "rejected/0/verdict"), "gni-first");

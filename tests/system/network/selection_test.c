@@ -197,11 +197,6 @@ Test(health, an_interface_reported_down_is_used_again_once_it_answers_a_ping)
 
 /* The near node is on tcp, the far one on tcp1, and router N has host 10 + N and 20 + N. */
 
-static const char *far_nid(unsigned host)
-{
-    return text_of("%s@tcp1", loopback_address(host));
-}
-
 static struct scripted_peer *start_router(unsigned number, uint32_t features)
 {
     return scripted_peer_start(features, WORDS(tcp_nid(10 + number), far_nid(20 + number)));

@@ -101,8 +101,7 @@ void cluster_start(struct cluster *cluster, uint64_t seed)
               "glibc.pthread.stack_cache_size=0");
 
     *cluster = (struct cluster){.board = make_board(), .random = {seed}};
-    MUST(efalnet_nid_parse(text_of("%s@tcp1", loopback_address(GATEWAY_HOST)),
-                           &cluster->board->gateway));
+    MUST(efalnet_nid_parse(far_nid(GATEWAY_HOST), &cluster->board->gateway));
     for (unsigned node = 0; node < NODES; node++) {
         cluster->daemons[node] = daemon_start((struct daemon_options){
             .yaml = configuration(cluster->board, node),

@@ -5,11 +5,6 @@
 
 static struct daemon *gateway;
 
-static const char *far_nid(unsigned host)
-{
-    return text_of("%s@tcp1", loopback_address(host));
-}
-
 static bool route_is_up(const struct daemon *node)
 {
     return strstr(output_of(node, WORDS("route", "show", "-v")), "state: up");
