@@ -239,17 +239,15 @@ static void name_peer(struct peer *peer, uint8_t host)
 void efa_begin(void)
 {
     static const uint8_t host[] = HOST(2);
-    const struct lnet_ni_options options =
-        node_interface(NET_TYPE_EFA, world.settings & AWAY_FROM_HOME ? 2 : 1);
-    const struct efa_options efa = {.host_address = world.settings & LARGE_NIDS ? NULL : host};
-    struct error error;
+    const struct stack_ni spec = {.workers = world.settings & AWAY_FROM_HOME ? 2 : 1,
+                                  .address = world.settings & LARGE_NIDS ? NULL : host};
 
     memset(questions, 0, sizeof questions);
     question_count = 0;
     name_peer(&world.peers[0], 1);
     name_peer(&world.peers[1], 4);
     device_prepare(world.settings & SCARCITY ? 2 : 64, hear);
-    REQUIRE(efa_ni_open(world.node, &options, &efa, &world.efa, &error) == 0);
+    world.efa = node_open(NET_TYPE_EFA, spec);
     node_epoch = world.node->last_epoch;
 }
 

@@ -1,13 +1,11 @@
 #include "node.h"
 
+#include "lib/fake_log.h"
 #include "lib/kernel.h"
-#include "lnd/lo/lo.h"
-
 #include "lnet/client.h"
 #include "lnet/mem/region.h"
 #include "lnet/peer/peer.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,7 +13,6 @@
 #define SLOTS 16U
 #define ITERATIONS_MAX 64
 #define TIMEOUT (30 * SECOND)
-#define WALL_CLOCK UINT64_C(0x1800000000000000)
 
 /* An operation or an entry. Its buffer is freed once it has ended, so a late access shows. */
 struct slot {
@@ -38,39 +35,8 @@ struct world world;
 
 static struct lnet_client client;
 static struct slot slots[SLOTS];
-static struct bytes graces; /* RCU callbacks that are due */
 
-FAKE(rcu_after_grace);
-FAKE(rcu_wait_for_callbacks);
-FAKE(rcu_table_create);
 FAKE(pool_destroy);
-FAKE(log_from) PRINTF_LIKE(3);
-FAKE(log_allowed);
-REAL(pool_destroy);
-
-/* With one thread, a grace period has passed whenever no worker is in a loop iteration. */
-void fake_rcu_after_grace(struct rcu_callback *callback, void (*function)(struct rcu_callback *))
-{
-    callback->run = function;
-    bytes_append(&graces, &callback, sizeof(void *));
-}
-
-void fake_rcu_wait_for_callbacks(void)
-{
-    while (graces.length) {
-        struct rcu_callback *callback;
-
-        memcpy(&callback, graces.data, sizeof(void *));
-        bytes_consume(&graces, sizeof(void *));
-        callback->run(callback);
-    }
-}
-
-/* Setting up the real number of buckets would take most of an input's time. */
-struct rcu_table *fake_rcu_table_create(void)
-{
-    return (struct rcu_table *)cds_lfht_new_flavor(2, 2, 2, 0, &urcu_qsbr_flavor, NULL);
-}
 
 void fake_pool_destroy(struct pool *pool)
 {
@@ -78,22 +44,10 @@ void fake_pool_destroy(struct pool *pool)
     real_pool_destroy(pool);
 }
 
-bool fake_log_allowed(struct log_limit *limit, nanos now)
+static void show_line(const char *line)
 {
-    (void)limit, (void)now;
-    return true;
-}
-
-void fake_log_from(struct log_origin origin, enum log_level level, const char *format, ...)
-{
-    char text[1024];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
     if (getenv("FUZZ_LOG"))
-        fprintf(stderr, "%s, level %d: %s\n", origin.function, level, text);
+        fprintf(stderr, "%s\n", line);
 }
 
 /* The client */
@@ -291,14 +245,13 @@ void node_switch(struct input *input)
 
 void node_begin_routing(size_t memory)
 {
-    const struct lnet_route route = {
-        .net = net_make(NET_TYPE_TCP, 1), .gateway = world.peers[1].tcp, .hops = -1};
-    struct error error;
+    const net_id net = net_make(NET_TYPE_TCP, 1);
 
-    world.remote = nid_make(route.net, (const uint8_t[4])HOST(9), 4);
+    world.remote = nid_make(net, (const uint8_t[4])HOST(9), 4);
     world.router_memory = memory;
     lnet_router_set_memory(world.node, memory);
-    REQUIRE(lnet_routes_set(world.node, &route, 1, &error) == 0);
+    stack_set_route(world.node,
+                    (struct lnet_route){.net = net, .gateway = world.peers[1].tcp, .hops = -1});
     lnet_router_switch(world.node, true);
 }
 
@@ -309,15 +262,11 @@ void node_switch_routing(struct input *input)
 
 static bool has_router_buffer_out(void)
 {
-    size_t idle = 0;
-
     for (unsigned i = 0; i < WORKERS; i++) {
-        const struct lnet_forwarder *forwarder = &world.node->workers[i].forwarder;
-
-        idle += forwarder->slabs.idle_size;
-        trial.reached |= forwarder->counters.buffer_waits ? ROUTER_BUFFER_AWAITED : 0;
+        if (world.node->workers[i].forwarder.counters.buffer_waits)
+            trial.reached |= ROUTER_BUFFER_AWAITED;
     }
-    return world.node->router.budget.size != idle;
+    return stack_router_bytes(world.node);
 }
 
 void node_run_until_idle(void)
@@ -325,7 +274,7 @@ void node_run_until_idle(void)
     for (int i = 0, quiet = 0; i < ITERATIONS_MAX && quiet < 2; i++) {
         world.now += MICROSECOND;
         bool busy = lnet_node_step(world.node, world.now);
-        fake_rcu_wait_for_callbacks();
+        rcu_wait_for_callbacks();
         REQUIRE(world.node->router.budget.size <= world.router_memory);
         quiet = kernel_was_busy() || busy ? 0 : quiet + 1;
     }
@@ -334,8 +283,6 @@ void node_run_until_idle(void)
 
 void node_begin(struct input *input)
 {
-    struct error error;
-
     world = (struct world){.settings = take8(input), .now = 1000 * SECOND};
     const struct lnet_settings settings = {
         .workers = WORKERS,
@@ -345,26 +292,23 @@ void node_begin(struct input *input)
         .recovery_interval = SECOND,
         .discovery = world.settings & DISCOVERY,
         .fallback = true,
-        .now = world.now,
-        .wall_clock = WALL_CLOCK,
     };
 
     rcu_thread_begin();
-    REQUIRE(lnet_node_create(&settings, &lo_lnd, &world.node, &error) == 0);
+    log_observer = show_line;
+    world.node = stack_create(settings, world.now);
     client = (struct lnet_client){.home = &world.node->workers[0], .deliver = take_event};
     peers_begin();
 }
 
-struct lnet_ni_options node_interface(uint8_t type, uint64_t workers)
+struct lnet_ni *node_open(uint8_t net_type, struct stack_ni spec)
 {
     uint32_t credits = world.settings & SCARCITY ? 1 : 8;
 
-    return (struct lnet_ni_options){
-        .net = net_make(type, 0),
-        .interface = "fuzz",
-        .tunables = {180, credits, 4 * credits, {1}},
-        .workers = workers,
-    };
+    spec.net = net_make(net_type, 0);
+    spec.interface = "fuzz";
+    spec.tunables = (struct lnet_tunables){180, credits, 4 * credits, {1}};
+    return stack_open(world.node, spec);
 }
 
 static bool has_busy_slot(bool or_waiting_for_ever)
@@ -405,6 +349,4 @@ void node_end(void)
     lnet_node_destroy(world.node);
     rcu_thread_end();
     kernel_end();
-    free(graces.data);
-    graces = (struct bytes){0};
 }

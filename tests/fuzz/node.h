@@ -5,9 +5,8 @@
 #pragma once
 
 #include "fuzz.h"
+#include "lib/stack.h"
 #include "lnd/efa/frame.h"
-
-#include "lnet/core/node.h"
 
 #define PEERS 2
 
@@ -52,7 +51,9 @@ extern struct world {
 } world;
 
 void node_begin(struct input *input);
-struct lnet_ni_options node_interface(uint8_t net_type, uint64_t workers);
+
+/* Fills in the network, the interface and the tunables. */
+struct lnet_ni *node_open(uint8_t net_type, struct stack_ni spec);
 
 /* After both LNDs have begun. The step turns routing off or on. */
 void node_begin_routing(size_t memory);

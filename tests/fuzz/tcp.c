@@ -232,21 +232,17 @@ void tcp_step(struct input *input)
 
 void tcp_begin(bool accept_unprivileged)
 {
-    const struct lnet_ni_options options = node_interface(NET_TYPE_TCP, 3);
     const struct nid nid = nid_of_host(2);
-    struct tcp_options tcp = {
-        .port = PORT,
-        .accept_unprivileged = accept_unprivileged,
-        .address.family = nid_is_large(&nid) ? AF_INET6 : AF_INET,
-    };
-    struct error error;
+    const struct stack_ni spec = {.address = nid.address,
+                                  .is_ipv6 = nid_is_large(&nid),
+                                  .port = PORT,
+                                  .accept_unprivileged = accept_unprivileged};
 
     memset(connections, 0, sizeof connections);
-    memcpy(tcp.address.bytes, nid.address, sizeof nid.address);
     /* One below us and one above, since that decides whose call stands. They differ in worker. */
     world.peers[0].tcp = nid_of_host(1);
     world.peers[1].tcp = nid_of_host(4);
-    REQUIRE(tcp_ni_open(world.node, &options, &tcp, &world.tcp, &error) == 0);
+    world.tcp = node_open(NET_TYPE_TCP, spec);
 }
 
 static void feed(struct input *input)

@@ -52,8 +52,6 @@ FAKE(chmod);
 FAKE(getpwuid_r);
 FAKE(closer_take);
 FAKE(closer_take_connection);
-REAL(close);
-REAL(getrlimit64);
 
 /* glibc declares that poll() only writes the entries. */
 int fake_poll(struct pollfd *entries, nfds_t count, int timeout) __asm__("__wrap_poll");

@@ -14,16 +14,27 @@ test_support = declare_dependency(
   include_directories: [test_include, source_include],
   dependencies: test_support_uses)
 
-# Fakes that run in the test's own process. The first needs no Criterion.
-fakes = declare_dependency(
-  link_with: static_library('fakes', 'stub_lnd.c', dependencies: lo),
-  include_directories: test_include, dependencies: lo)
+# Fakes that run in the test's own process. Only those with stepped_node need Criterion.
+stack = declare_dependency(
+  link_with: static_library('stack', 'fake_log.c', 'stack.c', 'stub_lnd.c', dependencies: lnds),
+  include_directories: test_include, dependencies: lnds)
 stepped_node = declare_dependency(
-  link_with: static_library('stepped_node', 'node.c', 'reports.c', dependencies: [fakes, criterion]),
-  dependencies: [fakes, criterion])
+  link_with: static_library('stepped_node', 'node.c', 'reports.c', dependencies: [stack, criterion]),
+  dependencies: [stack, criterion])
 lnd_reports = declare_dependency(
   link_args: '-Wl,--wrap=lnd_peer_report_failure,--wrap=lnd_peer_established,--wrap=log_from',
   dependencies: stepped_node)
+unlimited_log = declare_dependency(
+  link_args: '-Wl,--wrap=log_from,--wrap=log_allowed', dependencies: stack)
+
+rcu_fakes = [
+  'quiesce', 'after_grace', 'wait_for_callbacks', 'table_create', 'table_destroy', 'table_add',
+  'table_remove', 'table_find', 'table_first', 'table_next',
+]
+fake_rcu = declare_dependency(
+  link_with: static_library('fake_rcu', 'fake_rcu.c', dependencies: base),
+  link_args: '-Wl,--wrap=rcu_' + ',--wrap=rcu_'.join(rcu_fakes),
+  include_directories: test_include)
 
 # The linker meets this before src/rdma, and so never takes that library's hardware.c.
 mock_efa = declare_dependency(

@@ -59,24 +59,9 @@ static uint32_t cq_depth(const struct mock_qp *qp)
 
 /* Descriptors */
 
-static int open_descriptor(void)
-{
-    return mock_hooks.open_descriptor ? mock_hooks.open_descriptor() : eventfd(0, EFD_NONBLOCK);
-}
-
-static void close_descriptor(int descriptor)
-{
-    if (mock_hooks.close_descriptor)
-        mock_hooks.close_descriptor(descriptor);
-    else
-        close(descriptor);
-}
-
 static void set_readable(int descriptor, bool readable)
 {
-    if (mock_hooks.set_readable)
-        mock_hooks.set_readable(descriptor, readable);
-    else if (readable)
+    if (readable)
         eventfd_write(descriptor, 1);
     else
         eventfd_read(descriptor, &(eventfd_t){0});
@@ -427,7 +412,7 @@ static int create_pair(struct verbs_device *verbs, const struct verbs_qp_options
         .read_byte_len = mock_read_length,
         .read_vendor_err = mock_read_code,
     };
-    qp->channel.fd = open_descriptor();
+    qp->channel.fd = eventfd(0, EFD_NONBLOCK);
     *pair =
         (struct verbs_pair){device->lacks_channels ? NULL : &qp->channel, &qp->cq, &qp->qp.qp_base};
     return 0;
@@ -440,7 +425,7 @@ static void destroy_pair(struct verbs_pair *pair)
     NOTIFY(destroy_qp, qp);
     ASAN_UNPOISON_MEMORY_REGION(qp->frames_start, qp->frames_end - qp->frames_start);
     qp->device->qps[qp->index] = NULL;
-    close_descriptor(qp->channel.fd);
+    close(qp->channel.fd);
     free(qp->wrs);
     free(qp->receives);
     free(qp->completions);
@@ -469,7 +454,7 @@ static int open_device(struct verbs_device *verbs, const char *name, struct erro
         return FAIL(error, -EBUSY, "%s is open already", name);
     device->context = (struct ibv_context){
         .ops = {.post_recv = mock_post_receives, .req_notify_cq = mock_arm},
-        .async_fd = open_descriptor(),
+        .async_fd = eventfd(0, EFD_NONBLOCK),
     };
     CDS_INIT_LIST_HEAD(&device->mrs);
     verbs->context = &device->context;
@@ -485,7 +470,7 @@ static void close_device(struct verbs_device *verbs)
         VERIFY(!device->qps[i], "leak: %s is closed with a QP", verbs->info.name);
     VERIFY(cds_list_empty(&device->mrs), "leak: %s is closed with an MR", verbs->info.name);
     VERIFY(!device->ah_count, "leak: %s is closed with an AH", verbs->info.name);
-    close_descriptor(device->context.async_fd);
+    close(device->context.async_fd);
     NOTIFY(close, device);
 }
 

@@ -95,11 +95,6 @@ extern const struct mock_hooks {
     /* The program polls a CQ, and is given one completion. */
     void (*poll)(struct mock_qp *qp);
     void (*polled)(struct mock_qp *qp, const struct mock_completion *completion);
-
-    /* The descriptors of devices and completion channels. Without these they are eventfds. */
-    int (*open_descriptor)(void);
-    void (*close_descriptor)(int descriptor);
-    void (*set_readable)(int descriptor, bool readable);
 } mock_hooks;
 
 /* The oldest posted WR that has not been taken, or NULL. It is valid until the next post. */

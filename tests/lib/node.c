@@ -1,10 +1,11 @@
 #include "node.h"
 
-#include "lnd/lo/lo.h"
+#include "fake_log.h"
 #include "verify.h"
 #include "wire/bytes.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define TICK (50 * MICROSECOND)
@@ -32,11 +33,20 @@ static struct world {
     unsigned history_count;
 } world;
 
+static void note_line(const char *line)
+{
+    size_t used = strlen(reports.log);
+
+    reports.lines++;
+    snprintf(reports.log + used, sizeof reports.log - used, "%s", line);
+}
+
 void world_begin(nanos longest_wait, void (*step_peers)(void))
 {
     struct random random = {1};
 
     world = (struct world){.longest_wait = longest_wait, .step_peers = step_peers};
+    log_observer = note_line;
     rcu_thread_begin();
     for (size_t i = 0; i < sizeof test_data; i += sizeof(uint64_t))
         store_le64(test_data + i, random_next(&random));
@@ -172,15 +182,13 @@ static void replace_node(const struct node *old, struct node *replacement)
 void node_create(struct node *node, struct lnet_settings settings)
 {
     uint8_t *memory = calloc(2, LNET_MTU);
-    struct error error;
 
-    settings.workers = MAX(settings.workers, 1);
-    settings.now = settings.wall_clock = settings.seed = now;
+    settings.seed = now;
     *node = (struct node){.history = calloc(1, sizeof *node->history)};
     VERIFY(memory && node->history && world.history_count < ARRAY_LENGTH(world.histories),
            "no room for a node");
     world.histories[world.history_count++] = node->history;
-    cr_assert_eq(lnet_node_create(&settings, &lo_lnd, &node->lnet, &error), 0, "%s", error.text);
+    node->lnet = stack_create(settings, now);
     node->client = (struct lnet_client){.home = node->lnet->workers, .deliver = take_event};
     lnet_region_init(&node->source, LNET_MEMORY_MEMFD, LNET_EXPOSE_TO_ALL,
                      memcpy(memory, test_data, LNET_MTU), LNET_MTU);

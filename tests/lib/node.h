@@ -2,8 +2,8 @@
 #pragma once
 
 #include "lnet/client.h"
-#include "lnet/core/node.h"
 #include "lnet/mem/region.h"
+#include "stack.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

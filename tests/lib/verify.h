@@ -8,6 +8,6 @@
 #define REQUIRE(condition) \
     VERIFY(condition, "%s:%d: broken invariant: %s", __FILE__, __LINE__, #condition)
 
-/* Declares fake_NAME(), which the linker's --wrap puts in the place of NAME(). */
-#define FAKE(name) __typeof__(name) fake_##name __asm__("__wrap_" #name)
-#define REAL(name) __typeof__(name) real_##name __asm__("__real_" #name)
+/* Declares fake_NAME(), which the linker's --wrap puts in the place of NAME(), and real_NAME(). */
+#define FAKE(name) \
+    __typeof__(name) real_##name __asm__("__real_" #name), fake_##name __asm__("__wrap_" #name)

@@ -4,7 +4,7 @@ if get_option('b_sanitize') != 'none' or not cc.has_header('valgrind/callgrind.h
 endif
 
 cost_scenes = executable('scenes', 'client.c', 'fabric.c', 'load.c', 'rig.c', 'scenes.c',
-  dependencies: [mock_efa, control],
+  dependencies: [mock_efa, stack, control],
   link_args: whole_program_link_args)
 
 # What the counts depend on besides the source. It names their baseline.

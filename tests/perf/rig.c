@@ -1,10 +1,10 @@
 #include "rig.h"
 
 #include "fabric.h"
+#include "lib/stack.h"
 #include "lib/verify.h"
-#include "lnd/lo/lo.h"
 
-#include "config/config.h"
+#include "control/running.h"
 #include "lnd/efa/efa.h"
 #include "lnd/efa/frame.h"
 #include "lnet/peer/peer.h"
@@ -127,53 +127,27 @@ struct nid rig_peer(uint32_t number)
     return nid_with_number(rig_nodes[INITIATOR].ni, number);
 }
 
-static struct lnet_settings default_settings(unsigned workers)
-{
-    const struct config config = config_default();
-
-    return (struct lnet_settings){
-        .workers = workers,
-        .transaction_timeout = config.transaction_timeout * SECOND,
-        .retry_count = config.retry_count,
-        .health_sensitivity = config.health_sensitivity,
-        .recovery_interval = config.recovery_interval * SECOND,
-        .discovery = config.discovery,
-        .fallback = true,
-        .router_memory = (size_t)config.router_memory_mib << 20,
-        .now = monotonic_now(),
-        .wall_clock = monotonic_now(),
-        .seed = 1,
-    };
-}
-
 static struct lnet_ni *open_ni(struct lnet_node *node, net_id net)
 {
-    const struct lnet_ni_options options = {
-        .net = net,
-        .interface = net == NET ? "fabric" : "far",
-        .tunables = config_ni_default(net).tunables,
-        .workers = (1U << node->settings.workers) - 1,
-    };
-    struct lnet_ni *ni;
-    struct error error;
-
-    VERIFY(efa_ni_open(node, &options, &(struct efa_options){0}, &ni, &error) == 0, "%s",
-           error.text);
-    return ni;
+    return stack_open(node, (struct stack_ni){.net = net,
+                                              .interface = net == NET ? "fabric" : "far",
+                                              .tunables = config_ni_default(net).tunables});
 }
 
 static void open_node(enum end end, unsigned workers, net_id net)
 {
     struct rig_node *rig = &rig_nodes[end];
-    const struct lnet_settings settings = default_settings(workers);
+    const struct config config = config_default();
+    struct lnet_settings settings = running_settings(&config);
     struct server *server;
     struct error error;
 
+    settings.workers = workers;
+    settings.seed = 1;
+    rig->node = stack_create(settings, monotonic_now());
     rig->address.sun_family = AF_UNIX;
     snprintf(rig->address.sun_path, sizeof rig->address.sun_path, "node-%d.sock", end);
-    VERIFY(lnet_node_create(&settings, &lo_lnd, &rig->node, &error) == 0 &&
-               server_open(rig->node, rig->address.sun_path, &server, &error) == 0,
-           "%s", error.text);
+    VERIFY(server_open(rig->node, rig->address.sun_path, &server, &error) == 0, "%s", error.text);
     rig->ni = open_ni(rig->node, net);
     for (unsigned i = 0; lnet_node_loop(rig->node, i); i++)
         worker_stop(lnet_node_loop(rig->node, i));
@@ -181,10 +155,8 @@ static void open_node(enum end end, unsigned workers, net_id net)
 
 static void add_route(enum end end, net_id net, struct nid gateway)
 {
-    const struct lnet_route route = {.net = net, .gateway = gateway, .hops = 1};
-    struct error error;
-
-    VERIFY(lnet_routes_set(rig_nodes[end].node, &route, 1, &error) == 0, "%s", error.text);
+    stack_set_route(rig_nodes[end].node,
+                    (struct lnet_route){.net = net, .gateway = gateway, .hops = 1});
 }
 
 /* The fabric joins the devices in pairs, in the order in which they are opened. */

@@ -211,9 +211,6 @@ const struct mock_hooks mock_hooks = {
     .destroy_ah = destroy_ah,
     .doorbell = take_wrs,
     .polled = note_polled,
-    .open_descriptor = descriptor_open,
-    .close_descriptor = descriptor_close,
-    .set_readable = descriptor_set_readable,
 };
 
 bool device_may_write(const struct device *device, const uint8_t *memory, size_t length)

@@ -2,24 +2,41 @@
 
 #include "client.h"
 #include "core.h"
+#include "lib/fake_log.h"
+#include "lib/fake_rcu.h"
 #include "lib/kernel.h"
-#include "lnd/efa/efa.h"
-#include "lnd/lo/lo.h"
 #include "lnd/tcp/tcp.h"
 #include "lnet/peer/peer.h"
 #include "plumbing.h"
 #include "rules.h"
 #include "server/server.h"
 
-#define WALL_CLOCK (UINT64_C(1700000000) * SECOND)
 #define DRAIN_TIME (3 * SECOND)
 #define DRAIN_CHECK_INTERVAL (100 * MILLISECOND)
 
 struct world world;
 
+static void trace_line(const char *line)
+{
+    sim_trace("log: %s", line);
+}
+
+static void end_grace_period(void *unused)
+{
+    (void)unused;
+    rcu_wait_for_callbacks();
+}
+
+static void begin_grace_period(void)
+{
+    sim_after(draw_time(MICROSECOND, 20 * MILLISECOND), end_grace_period, NULL);
+}
+
 void world_begin(const struct conditions *conditions, unsigned half_open_rate, nanos longest_wakeup)
 {
     world = (struct world){.longest_wakeup = longest_wakeup};
+    log_observer = sim.trace ? trace_line : NULL;
+    grace_observer = begin_grace_period;
     memory_begin();
     tcp_begin();
     fabric_begin(conditions);
@@ -52,37 +69,25 @@ struct nid host_tcp_nid(const struct host *host, unsigned net)
 
 static void open_tcp(struct host *host, unsigned net)
 {
-    const struct nid *nid = &host->nids[RAILS_MAX + net];
-    struct tcp_options tcp = {.port = 988, .address.family = AF_INET};
-    struct error error;
+    const struct nid nid = host->nids[RAILS_MAX + net] = host_tcp_nid(host, net);
+    struct stack_ni spec = {nid_net(&nid), "eth", host->plan.tunables, .address = nid.address};
 
-    host->nids[RAILS_MAX + net] = host_tcp_nid(host, net);
-    struct lnet_ni_options options = {
-        .net = nid_net(nid),
-        .interface = "eth",
-        .tunables = host->plan.tunables,
-        .workers = (1U << host->plan.settings.workers) - 1,
-    };
-
-    options.tunables.lnd[TCP_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2);
-    memcpy(tcp.address.bytes, nid->address, 4);
-    CHECK(tcp_ni_open(host->node, &options, &tcp, &host->nis[RAILS_MAX + net], &error) == 0, "%s",
-          error.text);
+    spec.tunables.lnd[TCP_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2);
+    host->nis[RAILS_MAX + net] = stack_open(host->node, spec);
 }
 
 static int open_efa(struct host *host, unsigned rail, uint64_t workers)
 {
     const struct nid tcp = host_tcp_nid(host, 0);
-    const struct efa_options efa = {.host_address = host->plan.tcp_nets & 1 ? tcp.address : NULL};
-    const struct lnet_ni_options options = {
+    const struct stack_ni spec = {
         .net = net_make(NET_TYPE_EFA, 0),
         .interface = host_adapter(host, rail)->name,
         .tunables = host->plan.tunables,
         .workers = workers,
+        .address = host->plan.tcp_nets & 1 ? tcp.address : NULL,
     };
     struct error error;
-
-    int status = efa_ni_open(host->node, &options, &efa, &host->nis[rail], &error);
+    int status = stack_try_open(host->node, spec, &host->nis[rail], &error);
 
     if (status == 0) {
         struct device *device = host_adapter(host, rail)->device;
@@ -90,8 +95,7 @@ static int open_efa(struct host *host, unsigned rail, uint64_t workers)
         host->nids[rail] = host->nis[rail]->nid;
         device->idle_mrs = device_mr_count(device);
     }
-    TRACE("%s opens: %s", options.interface,
-          status ? error.text : nid_text(&host->nids[rail]).text);
+    TRACE("%s opens: %s", spec.interface, status ? error.text : nid_text(&host->nids[rail]).text);
     return status;
 }
 
@@ -190,10 +194,8 @@ void host_start(struct host *host)
     struct error error;
 
     TRACE("%c starts", host->name);
-    settings.now = sim.now;
-    settings.wall_clock = WALL_CLOCK + sim.now;
     settings.seed = random_next(&sim.random);
-    CHECK(lnet_node_create(&settings, &lo_lnd, &host->node, &error) == 0, "%s", error.text);
+    host->node = stack_create(settings, sim.now);
     memory_note_idle_pools();
     for (unsigned i = 0; lnet_node_loop(host->node, i); i++)
         host->threads[i] = (struct thread){.ready_at = NEVER};
@@ -279,91 +281,6 @@ void host_crash(struct host *host)
     tcp_reset(host, 1);
     begin_stop(host);
     take_apart(host);
-}
-
-static void check_lnd_peer(struct lnd_peer *lnd_peer, void *unused)
-{
-    (void)unused;
-    uint32_t credits = lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight +
-                       lnd_peer->credits[LNET_CREDIT_RESPONSE].in_flight;
-
-    CHECK(!credits && !lnd_peer_held(lnd_peer) && !lnd_peer->router_bytes,
-          "leak: %s's peer %s has %u credits, %u messages out", lnd_peer->queue->ni->interface,
-          nid_text(&lnd_peer->nid).text, credits, lnd_peer_held(lnd_peer));
-}
-
-/* A peer that is taken to have an LND peer is never forgotten. */
-static void check_lnd_peers_exist(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
-{
-    const struct nid *nid = lnet_peer_ni_nid(peer_ni);
-
-    for (uint64_t left = peer_ni->linked; left; left &= left - 1) {
-        const struct lnet_ni *ni = node->nis_by_index[__builtin_ctzll(left)];
-
-        CHECK(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),
-              "leak: peer %s is kept for an LND peer that is gone", nid_text(nid).text);
-    }
-}
-
-static void count_lnd_peer(struct lnd_peer *lnd_peer, void *count)
-{
-    (void)lnd_peer;
-    ++*(uint64_t *)count;
-}
-
-bool host_references_are_back(const struct host *host)
-{
-    uint64_t references = 0;
-    uint64_t lnd_peers = 0;
-
-    for (unsigned index = 0; index < lnet_node_ni_count(host->node); index++) {
-        const struct lnet_ni *ni = host->node->nis[index];
-
-        for (unsigned i = 0; i < ni->queue_count; i++)
-            lnet_ni_queue_for_each_peer(ni->queues[i], count_lnd_peer, &lnd_peers);
-        for (unsigned i = 0; i <= host->plan.settings.workers; i++)
-            references += ni->references[i].taken - ni->references[i].released;
-    }
-    return references == lnd_peers;
-}
-
-static void check_slabs(const struct host *host)
-{
-    size_t router_slabs = host->node->router.budget.size;
-
-    for (unsigned i = 0; i < host->plan.settings.workers; i++) {
-        const struct lnet_worker *worker = &host->node->workers[i];
-
-        CHECK(worker->send_slabs.budget->size == worker->send_slabs.idle_size &&
-                  worker->lazy.slabs.budget->size == worker->lazy.slabs.idle_size &&
-                  !worker->forwarder.used,
-              "leak: %c's worker %u has a slab out", host->name, i);
-        router_slabs -= worker->forwarder.slabs.idle_size;
-    }
-    CHECK(router_slabs == 0, "leak: %c has %zu bytes of router buffers out", host->name,
-          router_slabs);
-}
-
-void host_check_idle(const struct host *host)
-{
-    const struct lnet_peer *peer;
-    const struct lnet_peer_ni *peer_ni;
-
-    cds_list_for_each_entry(peer, &host->node->peers->all, node) {
-        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-            check_lnd_peers_exist(host->node, peer_ni);
-    }
-    for (size_t i = 0; i < ARRAY_LENGTH(host->nis); i++) {
-        const struct lnet_ni *ni = host->nis[i];
-
-        for (unsigned queue = 0; ni && queue < ni->queue_count; queue++) {
-            for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++)
-                CHECK(!ni->queues[queue]->credits[j].in_flight, "leak: %s has credits out",
-                      ni->interface);
-            lnet_ni_queue_for_each_peer(ni->queues[queue], check_lnd_peer, NULL);
-        }
-    }
-    check_slabs(host);
 }
 
 static bool all_is_over(void)

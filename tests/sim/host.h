@@ -3,6 +3,7 @@
 
 #include "core.h"
 #include "fabric.h"
+#include "lib/stack.h"
 #include "lnet/diag/fault.h"
 
 #define WORKERS_MAX 3U
@@ -107,13 +108,6 @@ void host_stop(struct host *host);
 
 /* As on SIGKILL, for its peers. It is still taken apart, to see that it can be. */
 void host_crash(struct host *host);
-
-/* Checks that every credit and slab is back, and that no peer is kept for an LND peer
- * that is gone. */
-void host_check_idle(const struct host *host);
-
-/* Whether only LND peers hold references to its NIs. */
-bool host_references_are_back(const struct host *host);
 
 /* schedule.c */
 

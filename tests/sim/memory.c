@@ -87,50 +87,49 @@ static void *counted(void *block)
     return block;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
-WRAP(malloc);
-WRAP(calloc);
-WRAP(aligned_alloc);
-WRAP(reallocarray);
-WRAP(free);
-WRAP(mmap64);
-WRAP(munmap);
-WRAP(pool_init);
-WRAP(pool_destroy);
+FAKE(malloc);
+FAKE(calloc);
+FAKE(aligned_alloc);
+FAKE(reallocarray);
+FAKE(free);
+FAKE(mmap64);
+FAKE(munmap);
+FAKE(pool_init);
+FAKE(pool_destroy);
 
-void *__wrap_malloc(size_t size)
+void *fake_malloc(size_t size)
 {
-    void *block = counted(__real_malloc(size));
+    void *block = counted(real_malloc(size));
 
     return block ? memset(block, FRESH_BYTE, size) : NULL;
 }
 
-void *__wrap_calloc(size_t count, size_t size)
+void *fake_calloc(size_t count, size_t size)
 {
-    return counted(__real_calloc(count, size));
+    return counted(real_calloc(count, size));
 }
 
-void *__wrap_aligned_alloc(size_t alignment, size_t size)
+void *fake_aligned_alloc(size_t alignment, size_t size)
 {
-    return counted(__real_aligned_alloc(alignment, size));
+    return counted(real_aligned_alloc(alignment, size));
 }
 
-void *__wrap_reallocarray(void *block, size_t count, size_t size)
+void *fake_reallocarray(void *block, size_t count, size_t size)
 {
     blocks += !block;
-    return __real_reallocarray(block, count, size);
+    return real_reallocarray(block, count, size);
 }
 
-void __wrap_free(void *block)
+void fake_free(void *block)
 {
     if (!block)
         return;
     blocks--;
     memset(block, FREED_BYTE, malloc_usable_size(block));
-    __real_free(block);
+    real_free(block);
 }
 
-void *__wrap_mmap64(void *address, size_t size, int protection, int flags, int file, off64_t offset)
+void *fake_mmap64(void *address, size_t size, int protection, int flags, int file, off64_t offset)
 {
     struct mapping *mapping = mappings;
 
@@ -142,14 +141,14 @@ void *__wrap_mmap64(void *address, size_t size, int protection, int flags, int f
     while (mapping->memory && (mapping->in_use || mapping->size != size))
         CHECK(++mapping < mappings + MAPPINGS_MAX - 1, "too many mappings");
     if (!mapping->memory)
-        mapping->memory = __real_mmap64(address, size, protection, flags, file, offset);
+        mapping->memory = real_mmap64(address, size, protection, flags, file, offset);
     CHECK(mapping->memory != MAP_FAILED, "cannot map %zu bytes", size);
     mapping->size = size;
     mapping->in_use = true;
     return mapping->memory;
 }
 
-int __wrap_munmap(void *memory, size_t size)
+int fake_munmap(void *memory, size_t size)
 {
     struct mapping *mapping = mappings;
 
@@ -165,14 +164,14 @@ int __wrap_munmap(void *memory, size_t size)
     return 0;
 }
 
-int __wrap_pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
+int fake_pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
 {
     CHECK(pool_count < POOLS_MAX, "too many pools");
     pools[pool_count++] = (struct watched_pool){.pool = pool, .is_new = true};
-    return __real_pool_init(pool, object_size, capacity);
+    return real_pool_init(pool, object_size, capacity);
 }
 
-void __wrap_pool_destroy(struct pool *pool)
+void fake_pool_destroy(struct pool *pool)
 {
     CHECK(pool_in_use(pool) == 0, "leak: a pool ends with %u objects of %zu bytes out",
           pool_in_use(pool), pool->object_size);
@@ -181,7 +180,6 @@ void __wrap_pool_destroy(struct pool *pool)
             pools[i] = pools[--pool_count];
     }
     ending_pool = pool;
-    __real_pool_destroy(pool);
+    real_pool_destroy(pool);
     ending_pool = NULL;
 }
-/* NOLINTEND(bugprone-reserved-identifier) */

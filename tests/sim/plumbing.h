@@ -1,29 +1,18 @@
 /*
- * What stands in for libev, liburcu, the log and the allocators, by the linker's --wrap. The real
- * ones would bring in a thread, and system calls that cost more than a whole seed.
+ * What stands in for libev and the allocators, by the linker's --wrap. The real ones would make
+ * system calls that cost more than a whole seed.
  */
 #pragma once
 
 #include "base/worker.h"
-
-/* Declares both ends of a wrap. The name must also be in meson.build. */
-#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
+#include "lib/verify.h"
 
 /* loop.c */
-
-/* A descriptor that only ev_io watchers can use. */
-int descriptor_open(void);
-void descriptor_close(int descriptor);
-void descriptor_set_readable(int descriptor, bool readable);
 
 /* Whether the worker has anything to do, apart from its timers, as of the last poll. */
 void descriptors_poll(void);
 bool worker_is_wanted(const struct worker *worker);
 nanos worker_next_timer(const struct worker *worker);
-
-/* grace.c */
-
-bool grace_is_idle(void);
 
 /* memory.c */
 

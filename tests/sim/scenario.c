@@ -201,7 +201,7 @@ static bool is_at_rest(void)
     bool rests = world_is_quiet() && rules_all_answered();
 
     for (unsigned i = 0; i < world.host_count && rests; i++)
-        rests = host_references_are_back(&world.hosts[i]);
+        rests = stack_references_are_back(world.hosts[i].node);
     return rests;
 }
 
@@ -220,7 +220,7 @@ static void settle(void)
             memory_pooled_objects());
     }
     for (unsigned i = 0; i < world.host_count; i++)
-        host_check_idle(&world.hosts[i]);
+        stack_check_idle(world.hosts[i].node);
 }
 
 /* A region whose key could not be replaced stays without one, so its client must start again. */

@@ -2,6 +2,7 @@
 #include "client.h"
 #include "core.h"
 #include "host.h"
+#include "lib/fake_rcu.h"
 #include "plumbing.h"
 
 #define ITERATIONS_MAX 2000000U
@@ -31,13 +32,12 @@ void host_stall(struct host *host, unsigned thread, nanos duration)
     }
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
-WRAP(worker_call);
-WRAP(worker_catch_up);
+FAKE(worker_call);
+FAKE(worker_catch_up);
 
 /* As with a thread, the call comes behind the worker's tasks, and perhaps behind a whole iteration.
  */
-void __wrap_worker_call(struct worker *worker, void (*function)(void *), void *argument)
+void fake_worker_call(struct worker *worker, void (*function)(void *), void *argument)
 {
     struct lnet_worker *owner = CONTAINER_OF(worker, struct lnet_worker, loop);
     const struct worker *caller = world.running;
@@ -46,21 +46,20 @@ void __wrap_worker_call(struct worker *worker, void (*function)(void *), void *a
         world_enter(owner);
         if (draw(2))
             worker_step(worker, sim.now);
-        __real_worker_catch_up(worker);
+        real_worker_catch_up(worker);
     }
-    __real_worker_call(worker, function, argument);
+    real_worker_call(worker, function, argument);
     world.running = caller;
 }
 
-void __wrap_worker_catch_up(struct worker *worker)
+void fake_worker_catch_up(struct worker *worker)
 {
     const struct worker *caller = world.running;
 
     world_enter(CONTAINER_OF(worker, struct lnet_worker, loop));
-    __real_worker_catch_up(worker);
+    real_worker_catch_up(worker);
     world.running = caller;
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 static nanos thread_due(struct thread *thread, const struct worker *worker, nanos stride)
 {

@@ -1,7 +1,7 @@
 /* Each verdict of `peer path`, on a node whose interfaces carry nothing. */
 #include "control/commands.h"
+#include "lib/stack.h"
 #include "lib/stub_lnd.h"
-#include "lnd/lo/lo.h"
 #include "lnet/lnd_list.h"
 #include "lnet/peer/peer.h"
 
@@ -133,7 +133,7 @@ static void begin(bool tcp_fallback)
                                            .health_sensitivity = 100,
                                            .fallback = tcp_fallback};
 
-    cr_assert_eq(lnet_node_create(&settings, &lo_lnd, &node, &error), 0);
+    node = stack_create(settings, 0);
 }
 
 static void check(const struct scene *scene)

@@ -1,7 +1,7 @@
 #include "support.h"
 
+#include "lib/verify.h"
 #include "lnd/efa/efa.h"
-#include "lnd/tcp/tcp.h"
 #include "lnet/peer/pinger.h"
 
 #include <arpa/inet.h>
@@ -41,39 +41,37 @@ static unsigned handles_in_use(void)
     return count;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
-#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
-WRAP(lnet_pinger_ask);
-WRAP(verbs_qp_is_broken);
-WRAP(verbs_mr_register);
-WRAP(verbs_ah_acquire);
-WRAP(verbs_ah_release);
+FAKE(lnet_pinger_ask);
+FAKE(verbs_qp_is_broken);
+FAKE(verbs_mr_register);
+FAKE(verbs_ah_acquire);
+FAKE(verbs_ah_release);
 
-int __wrap_lnet_pinger_ask(struct lnet_node *asker, const struct lnet_query *query)
+int fake_lnet_pinger_ask(struct lnet_node *asker, const struct lnet_query *query)
 {
     lookups += nid_net(&query->target) == net_make(NET_TYPE_TCP, 0);
-    return __real_lnet_pinger_ask(asker, query);
+    return real_lnet_pinger_ask(asker, query);
 }
 
-bool __wrap_verbs_qp_is_broken(const struct verbs_qp *queue)
+bool fake_verbs_qp_is_broken(const struct verbs_qp *queue)
 {
-    return faults.queues_broken || __real_verbs_qp_is_broken(queue);
+    return faults.queues_broken || real_verbs_qp_is_broken(queue);
 }
 
-int __wrap_verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
-                             enum verbs_access access, struct verbs_mr *key, struct error *error)
+int fake_verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
+                           enum verbs_access access, struct verbs_mr *key, struct error *error)
 {
     registered_online = urcu_qsbr_read_ongoing();
     if (faults.registrations == 0)
-        return __real_verbs_mr_register(device, memory, length, access, key, error);
+        return real_verbs_mr_register(device, memory, length, access, key, error);
     faults.registrations--;
     return FAIL(error, -ENOMEM, "the test has no key to spare");
 }
 
-int __wrap_verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16],
-                            struct verbs_ah **address, struct error *error)
+int fake_verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16],
+                          struct verbs_ah **address, struct error *error)
 {
-    int status = __real_verbs_ah_acquire(device, gid, address, error);
+    int status = real_verbs_ah_acquire(device, gid, address, error);
 
     if (status)
         return status;
@@ -82,18 +80,16 @@ int __wrap_verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16],
     handle->references++;
     if (!faults.out_of_handles && (!faults.handle_limit || handles_in_use() <= faults.handle_limit))
         return 0;
-    __wrap_verbs_ah_release(device, *address);
+    fake_verbs_ah_release(device, *address);
     *address = NULL;
     return FAIL(error, -ENOMEM, "the test has no address handle to spare");
 }
 
-void __wrap_verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
+void fake_verbs_ah_release(struct verbs_device *device, struct verbs_ah *address)
 {
     find_handle(address)->references--;
-    __real_verbs_ah_release(device, address);
+    real_verbs_ah_release(device, address);
 }
-
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 void scenario_end(void)
 {
@@ -110,46 +106,27 @@ static void create_node(struct node *created, unsigned workers)
                                                 .recovery_interval = SECOND});
 }
 
-static struct lnet_ni_options ni_options(net_id net, const char *interface, uint32_t peer_timeout)
-{
-    return (struct lnet_ni_options){
-        .net = net,
-        .interface = interface,
-        .tunables = {.peer_timeout = peer_timeout, .peer_credits = 2048, .credits = 4096},
-        .workers = UINT64_MAX,
-    };
-}
-
-static void open_tcp(struct lnet_node *lnet, unsigned host)
-{
-    struct lnet_ni_options options = ni_options(net_make(NET_TYPE_TCP, 0), "lo", 0);
-    struct tcp_options tcp = {.port = 9888, .accept_unprivileged = false};
-    uint32_t address = host_address(host);
-    struct lnet_ni *ni;
-    struct error error;
-
-    tcp.address.family = AF_INET;
-    memcpy(tcp.address.bytes, &address, sizeof address);
-    cr_assert_eq(tcp_ni_open(lnet, &options, &tcp, &ni, &error), 0, "%s", error.text);
-}
-
-/* `host` is 0 for a large NID. */
+/* `host` is 0 for a large NID. A small one needs a TCP NI beside it. */
 static struct lnet_ni *open_efa(struct lnet_node *lnet, unsigned device, unsigned host,
                                 uint32_t peer_timeout)
 {
     uint32_t address = host_address(host);
-    struct efa_options efa = {.host_address = host ? (const uint8_t *)&address : NULL};
-    struct lnet_ni *ni;
-    struct error error;
+    struct stack_ni spec = {
+        .net = net_make(NET_TYPE_TCP, 0),
+        .interface = "lo",
+        .tunables = {.peer_credits = 2048, .credits = 4096},
+        .address = host ? &address : NULL,
+        .port = 9888,
+    };
     char name[32];
 
     if (host)
-        open_tcp(lnet, host);
+        stack_open(lnet, spec);
     snprintf(name, sizeof name, "soft:%s", inet_ntoa((struct in_addr){host_address(device)}));
-
-    struct lnet_ni_options options = ni_options(net_make(NET_TYPE_EFA, 0), name, peer_timeout);
-    cr_assert_eq(efa_ni_open(lnet, &options, &efa, &ni, &error), 0, "%s", error.text);
-    return ni;
+    spec.net = net_make(NET_TYPE_EFA, 0);
+    spec.interface = name;
+    spec.tunables.peer_timeout = peer_timeout;
+    return stack_open(lnet, spec);
 }
 
 void host_publish(unsigned host, const struct efa_address *address, struct nid *nid)

@@ -53,22 +53,19 @@ uint16_t world_port(void)
 
 int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error)
 {
-    struct lnet_ni_options ni = {
+    const struct stack_ni spec = {
         .net = nid_net(&nid),
         .interface = "lo",
         .tunables = {.peer_credits = 64,
                      .credits = 256,
                      .lnd[TCP_CONNS_PER_PEER] = options.conns_per_peer},
-        .workers = UINT64_MAX,
-    };
-    struct tcp_options tcp = {
+        .address = nid.address,
+        .is_ipv6 = nid_is_large(&nid),
         .port = port = options.port ? options.port : port,
         .accept_unprivileged = options.accept_unprivileged,
-        .address.family = nid_is_large(&nid) ? AF_INET6 : AF_INET,
     };
 
-    memcpy(tcp.address.bytes, nid.address, sizeof nid.address);
-    return tcp_ni_open(node->lnet, &ni, &tcp, &node->ni, error);
+    return stack_try_open(node->lnet, spec, &node->ni, error);
 }
 
 struct node *node_start(struct nid nid, struct node_options options)
