@@ -27,6 +27,8 @@ struct lnd_ni_config config_ni_default(net_id net)
     struct lnd_ni_config ni = {
         .net = net, .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 4096}};
 
+    if (lnd && lnd->peer_credits)
+        ni.tunables.peer_credits = lnd->peer_credits;
     for (size_t i = 0; lnd && lnd->tunables[i].key; i++)
         ni.tunables.lnd[i] = lnd->tunables[i].initial;
     return ni;

@@ -24,9 +24,11 @@ struct lnet_connection_info {
     uint64_t local_epoch;
     uint64_t peer_epoch;
     bool has_qps;
-    uint16_t local_qp;
+    uint32_t local_qp;
     uint32_t peer_qp_count;
     uint16_t peer_qps[LNET_CONNECTION_QPS_SHOWN];
+    uint32_t queue_depth; /* 0 where connections have no credits of their own */
+    uint32_t credits;     /* that are left of those */
     nanos created_at;
     nanos used_at;
     uint32_t in_flight;
@@ -71,7 +73,7 @@ struct lnet_lnd {
     const char *title; /* its name in sentences */
 
     size_t peer_size;         /* of the LND's struct that begins with a struct lnd_peer */
-    bool stops_reading;       /* while a message waits, no other comes by its connection */
+    bool holds_senders_back;  /* only a few messages can come behind one that waits */
     bool joins_address_sizes; /* whether a small NID can reach a large one */
 
     /* Configuration. The checks return NULL, or a constant phrase that says what is wrong. */
@@ -79,6 +81,7 @@ struct lnet_lnd {
     struct lnd_parameter tunables[LND_PARAMETERS_MAX + 1];
     struct lnd_parameter settings[LND_PARAMETERS_MAX + 1];
     const char *const *kernel_tunables; /* optional: accepted with a note; ends in NULL */
+    uint32_t peer_credits;              /* optional: the default of that tunable */
     unsigned max_nis;                   /* optional */
     bool nid_names_interface;           /* a NID's address can stand for its interface's name */
     bool shares_interface;              /* one interface can serve several of its networks */

@@ -19,7 +19,7 @@ static const struct net_kind {
     bool dotted; /* its addresses are written as IPv4 or IPv6; the others' as numbers */
 } kinds[] = {
     {"tcp", NET_TYPE_TCP, true}, {"efa", NET_TYPE_EFA, true},
-    {"lo", NET_TYPE_LO, false},  {"o2ib", 5, true},
+    {"lo", NET_TYPE_LO, false},  {"o2ib", NET_TYPE_O2IB, true},
     {"gni", 13, false},          {"gip", 14, true},
     {"ptlf", 15, false},         {"kfi", 16, false},
     {"bxi3f", 19, false},        {NULL, 0, false},

@@ -7,6 +7,7 @@
 
 enum net_type {
     NET_TYPE_TCP = 2,
+    NET_TYPE_O2IB = 5,
     NET_TYPE_LO = 9,
     NET_TYPE_EFA = 18,
     NET_TYPE_ANY = 0xff,

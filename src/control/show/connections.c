@@ -29,6 +29,10 @@ static json_t *show_connection(const struct view *view, const struct lnet_connec
     json_object_set_new(shown, "peer epoch", json_sprintf("%" PRIu64, info->peer_epoch));
     if (info->has_qps)
         show_qps(info, shown);
+    if (info->queue_depth) {
+        json_set_count(shown, "queue depth", info->queue_depth);
+        json_set_count(shown, "credits", info->credits);
+    }
     json_set_count(shown, "worker", record->worker);
     json_object_set_new(shown, "age", json_seconds_since(info->created_at, view->now));
     json_object_set_new(shown, "idle", json_seconds_since(info->used_at, view->now));

@@ -86,13 +86,15 @@ static json_t *show_health(const struct lnet_ni *ni, const struct lnet_traffic *
     return add_counts(json_object(), counts, ARRAY_LENGTH(counts));
 }
 
-/* lnetctl prints `timeout` and `tos` after an LND's own. */
+/* lnetctl always prints `timeout` and `tos`. An LND that has them takes 0 for not set. */
 static json_t *show_lnd_tunables(const struct lnet_ni *ni)
 {
     json_t *shown = config_export_lnd_tunables(ni->lnd, &ni->tunables);
 
-    json_set_count(shown, "timeout", howmany(ni->node->transfer_timeout, SECOND));
-    json_object_set_new(shown, "tos", json_integer(-1));
+    if (!json_integer_value(json_object_get(shown, "timeout")))
+        json_set_count(shown, "timeout", howmany(ni->node->transfer_timeout, SECOND));
+    if (!json_integer_value(json_object_get(shown, "tos")))
+        json_object_set_new(shown, "tos", json_integer(-1));
     return shown;
 }
 

@@ -1,3 +1,5 @@
 lnd_common = declare_dependency(
-  link_with: static_library('lnd_common', 'report.c', 'system.c', dependencies: [lnet, jansson]),
-  dependencies: [lnet, jansson])
+  link_with: static_library('lnd_common', 'peer.c', 'registration.c', 'report.c', 'system.c',
+    c_args: whole_program_args,
+    dependencies: [lnet, rdma, jansson]),
+  dependencies: [lnet, rdma, jansson])

@@ -9,7 +9,7 @@ static inline void set_text(json_t *fields, const char *key, const char *text)
     json_object_set_new(fields, key, json_string(text));
 }
 
-static inline void set_number(json_t *fields, const char *key, uint32_t number)
+static inline void set_number(json_t *fields, const char *key, int64_t number)
 {
     json_object_set_new(fields, key, json_integer(number));
 }

@@ -513,7 +513,6 @@ void efa_window_check(struct efa_peer *peer);
 
 int efa_region_register(struct lnet_ni *ni, struct lnet_region *region, enum lnet_access access,
                         struct lnet_registration **registration, struct error *error);
-void efa_region_deregister(struct lnet_registration *registration);
 
 /* These two return false if the transfer must wait. It is queued again, or ended, later. */
 

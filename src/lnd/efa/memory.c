@@ -2,53 +2,23 @@
  * A transfer's memory: the source that its peer is granted, or the sink of its READ. A transfer
  * that lacks an MR or a slab waits here, and is then queued at the same step again.
  */
+#include "lnd/common/registration.h"
 #include "lnd/efa/internal.h"
 
 #include <errno.h>
-#include <stdlib.h>
-
-struct efa_registration {
-    struct lnet_registration lnet;
-    struct verbs_region verbs;
-};
-
-static struct verbs_region *verbs_region_of(struct lnet_registration *registration)
-{
-    return registration ? &CONTAINER_OF(registration, struct efa_registration, lnet)->verbs : NULL;
-}
 
 int efa_region_register(struct lnet_ni *ni, struct lnet_region *region, enum lnet_access access,
                         struct lnet_registration **registration, struct error *error)
 {
-    if (!*registration) {
-        struct efa_registration *made = malloc(sizeof *made);
-
-        if (!made)
-            return FAIL(error, -ENOMEM, "out of memory for a region's MRs");
-        made->lnet.ni = ni;
-        made->verbs = (struct verbs_region){
-            .device = CONTAINER_OF(ni, struct efa_ni, lnet)->device,
-            .registrar = &ni->node->registrar.loop,
-            .memory = region->whole.data,
-            .size = region->whole.length,
-        };
-        *registration = &made->lnet;
-    }
-    return verbs_region_register(verbs_region_of(*registration),
-                                 access == LNET_ACCESS_SINK ? VERBS_LOCAL_WRITE : VERBS_REMOTE_READ,
-                                 error);
-}
-
-void efa_region_deregister(struct lnet_registration *registration)
-{
-    verbs_region_deregister(verbs_region_of(registration));
-    free(CONTAINER_OF(registration, struct efa_registration, lnet));
+    return lnd_region_register(ni, CONTAINER_OF(ni, struct efa_ni, lnet)->device, region,
+                               access == LNET_ACCESS_LOCAL ? VERBS_LOCAL_WRITE : VERBS_REMOTE_READ,
+                               registration, error);
 }
 
 static struct verbs_region *find_mrs(const struct efa_transfer *transfer,
                                      const struct lnet_region *region)
 {
-    return verbs_region_of(lnet_region_registration(region, transfer->peer->lnet.queue->ni->index));
+    return lnd_region_mrs(transfer->peer->lnet.queue->ni, region);
 }
 
 static void registration_ended(struct task *task)
@@ -87,7 +57,7 @@ bool efa_transfer_find_sink(struct efa_transfer *transfer, struct verbs_read *re
     struct verbs_address local;
 
     if (!mrs || !verbs_region_as_sink(mrs, slice.data, &local)) {
-        await_registration(transfer, slice.region, LNET_ACCESS_SINK);
+        await_registration(transfer, slice.region, LNET_ACCESS_LOCAL);
         return false;
     }
     read->lkey = local.key;
@@ -209,7 +179,7 @@ bool efa_transfer_grant(struct efa_transfer *transfer, struct efa_descriptor *de
     struct verbs_address remote;
 
     if (!mrs || !verbs_grant(mrs, slice.data, &transfer->grant, &remote)) {
-        await_registration(transfer, slice.region, LNET_ACCESS_SOURCE);
+        await_registration(transfer, slice.region, LNET_ACCESS_REMOTE_READ);
         return false;
     }
     *descriptor = (struct efa_descriptor){remote.address, remote.key, source->length};

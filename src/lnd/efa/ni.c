@@ -1,4 +1,5 @@
 /* Opening and closing an EFA NI, and the LND's descriptor. */
+#include "lnd/common/registration.h"
 #include "lnd/efa/descriptor.h"
 #include "lnd/efa/internal.h"
 
@@ -155,7 +156,7 @@ const struct lnet_lnd efa_lnd = {
     .reset_counters = efa_peer_reset_counters,
     .is_busy = is_busy,
     .register_region = efa_region_register,
-    .deregister_region = efa_region_deregister,
+    .deregister_region = lnd_region_deregister,
     .close_peer = efa_peer_close,
     .stop = stop,
     .destroy = destroy,

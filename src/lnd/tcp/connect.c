@@ -9,16 +9,7 @@
 #define REFUSAL_PAUSE_MAX SECOND
 #define REFUSALS_MAX 12U
 
-/* Short, since a message waits out the pause: it may be the first for a peer that is back. */
-#define FAILURE_PAUSE_MIN (10 * MILLISECOND)
-#define FAILURE_PAUSE_MAX (200 * MILLISECOND)
-
 #define BULK_CONNECTIONS_MAX ((tcp_limits.connections_per_peer - 1) / 2)
-
-static nanos doubled(nanos first, nanos most, uint32_t times)
-{
-    return MIN(first << MIN(times, 16U), most);
-}
 
 void tcp_connect_cancel(struct tcp_peer *peer)
 {
@@ -32,16 +23,16 @@ static void give_up(struct tcp_peer *peer, const char *cause)
     peer->refusals = 0;
     if (peer->set_size != 0) {
         if (peer->completes_set)
-            tcp_peer_warn(peer, "continuing with fewer connections: %s", cause);
+            lnd_peer_warn(&peer->base, "continuing with fewer connections: %s", cause);
         peer->completes_set = false;
         return;
     }
     peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
-    peer->reconnect_at =
-        tcp_peer_now(peer) + doubled(FAILURE_PAUSE_MIN, FAILURE_PAUSE_MAX, peer->failures++);
-    tcp_peer_warn(peer, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port, cause);
+    peer->reconnect_at = tcp_peer_now(peer) + lnd_reconnect_pause(peer->failures++);
+    lnd_peer_warn(&peer->base, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port,
+                  cause);
     lnd_peer_report_failure(&peer->base);
-    tcp_messages_fail(&peer->waiting, -EHOSTUNREACH);
+    lnd_unsent_fail(&peer->waiting, -EHOSTUNREACH);
 }
 
 static void fail(struct tcp_peer *peer, const char *cause)
@@ -96,8 +87,8 @@ static void take_refusal(struct tcp_peer *peer, uint32_t version)
     } else if (peer->refusals == REFUSALS_MAX) {
         give_up(peer, "the peer keeps refusing; see its log");
     } else {
-        peer->reconnect_at =
-            tcp_peer_now(peer) + doubled(REFUSAL_PAUSE_MIN, REFUSAL_PAUSE_MAX, peer->refusals++);
+        peer->reconnect_at = tcp_peer_now(peer) +
+                             lnd_back_off(REFUSAL_PAUSE_MIN, REFUSAL_PAUSE_MAX, peer->refusals++);
     }
     tcp_peer_flush_soon(peer);
 }

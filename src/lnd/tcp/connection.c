@@ -175,7 +175,7 @@ static nanos output_stall(struct tcp_connection *connection, nanos now)
 
 static bool time_out(struct tcp_connection *connection, const char *cause)
 {
-    tcp_peer_warn(connection->peer, "giving up the connection: %s for %u s", cause,
+    lnd_peer_warn(&connection->peer->base, "giving up the connection: %s for %u s", cause,
                   (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
     tcp_peer_fail(connection, -ETIMEDOUT);
     return false;

@@ -75,7 +75,7 @@ const struct lnet_lnd tcp_lnd = {
     .doctor = &tcp_doctor,
 
     .peer_size = sizeof(struct tcp_peer),
-    .stops_reading = true,
+    .holds_senders_back = true,
     .open_peer = tcp_peer_open,
     .send = tcp_peer_send,
     .resume = tcp_receive_resume,

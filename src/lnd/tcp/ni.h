@@ -32,7 +32,6 @@ struct tcp_queue {
     struct flush reap;
     struct cds_list_head watched; /* the LND peers that have a deadline */
     struct cds_list_head closed;  /* connections, freed once no event can point at them */
-    struct log_limit log_limit;
 
     /* Shared by its connections; neither holds anything between calls. */
     uint8_t input[TCP_SCRATCH_SIZE];

@@ -47,8 +47,9 @@ static bool exceeds_file_share(int descriptor)
 static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
 {
     if (exceeds_file_share(accepted->descriptor)) {
-        tcp_peer_warn(peer, "refused a connection, since peers may have only three quarters of the "
-                            "open files; raise that limit");
+        lnd_peer_warn(&peer->base,
+                      "refused a connection, since peers may have only three quarters of the "
+                      "open files; raise that limit");
         return false;
     }
     if (!accepted->is_unprivileged) {
@@ -58,7 +59,7 @@ static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
     }
     if (peer->connection_count < tcp_limits.connections_per_peer)
         return true;
-    tcp_peer_warn(peer, "refused a connection, since the peer has %u connections already",
+    lnd_peer_warn(&peer->base, "refused a connection, since the peer has %u connections already",
                   peer->connection_count);
     return false;
 }
@@ -71,7 +72,7 @@ static void establish(struct tcp_peer *peer, const struct tcp_accepted *accepted
                                      hello->version, &connection);
 
     if (code) {
-        tcp_peer_warn(peer, "cannot accept a connection: %s", strerror(-code));
+        lnd_peer_warn(&peer->base, "cannot accept a connection: %s", strerror(-code));
     } else if (send_hello(tcp_peer_ni(peer), accepted, connection->type) != 0) {
         tcp_connection_close(connection, -ECONNRESET, true);
     } else if (accepted->is_unprivileged) {

@@ -4,8 +4,6 @@
 #include "lnd/tcp/handshake.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 /* A frame of this size goes on a bulk connection. The kernel's min_bulk. */
 #define BULK_FRAME_MIN 1024U
@@ -15,49 +13,6 @@
 
 /* How long idle connections stay open. The kernel reconnects when it needs to. */
 #define IDLE_MAX (900 * SECOND)
-
-void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...)
-{
-    char text[256];
-    va_list arguments;
-
-    if (!log_allowed(&tcp_peer_queue(peer)->log_limit, tcp_peer_now(peer)))
-        return;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    log_warning("%s to %s: %s", nid_text(&peer->base.queue->ni->nid).text,
-                nid_text(&peer->base.nid).text, text);
-}
-
-/* Ending a message can queue another, so these two work on a private list. */
-
-void tcp_messages_fail(struct cds_list_head *messages, int status)
-{
-    struct cds_list_head failed;
-    struct cds_list_head *node;
-
-    list_take_all(messages, &failed);
-    while ((node = list_pop(&failed)))
-        lnet_message_undelivered(CONTAINER_OF(node, struct lnet_message, node), status);
-}
-
-static void expire_waiting(struct tcp_peer *peer)
-{
-    struct cds_list_head unchecked;
-    struct cds_list_head *node;
-
-    list_take_all(&peer->waiting, &unchecked);
-    while ((node = list_pop(&unchecked))) {
-        struct lnet_message *message = CONTAINER_OF(node, struct lnet_message, node);
-        int status = lnet_message_overdue(message, peer->base.queue->owner, false);
-
-        if (status || (peer->set_size == 0 && lnet_message_should_move(message)))
-            lnet_message_undelivered(message, status);
-        else
-            cds_list_add_tail(node, &peer->waiting);
-    }
-}
 
 void tcp_peer_watch(struct tcp_peer *peer)
 {
@@ -102,7 +57,7 @@ static void assign(struct tcp_peer *peer, struct lnet_message *message)
         cds_list_add_tail(&message->node, &peer->waiting);
     } else if (connection->version != SOCKLND_V4 &&
                (nid_is_large(&header->destination) || nid_is_large(&header->source))) {
-        tcp_peer_warn(peer,
+        lnd_peer_warn(&peer->base,
                       "a message from %s to %s cannot cross: socklnd V%u has no room for "
                       "a large NID; reach that network over IPv6",
                       nid_text(&header->source).text, nid_text(&header->destination).text,
@@ -218,7 +173,7 @@ void tcp_peer_sweep(struct tcp_peer *peer)
             break;
         }
     }
-    expire_waiting(peer);
+    lnd_unsent_expire(&peer->waiting, peer->set_size == 0);
     tcp_connect_sweep(peer);
     if (tcp_connect_if_needed(peer) || has_deadline)
         tcp_peer_watch(peer);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "lnd/common/peer.h"
 #include "lnd/tcp/ni.h"
 
 struct tcp_peer {
@@ -71,12 +72,6 @@ void tcp_peer_reset_counters(struct lnd_peer *base);
 /* Includes the peer in sweeps until it has no deadline left. */
 void tcp_peer_watch(struct tcp_peer *peer);
 void tcp_peer_sweep(struct tcp_peer *peer);
-
-/* Logs a warning, within the queue's rate limit. */
-void tcp_peer_warn(struct tcp_peer *peer, const char *format, ...) PRINTF_LIKE(2);
-
-/* Fails a list of unsent messages. */
-void tcp_messages_fail(struct cds_list_head *messages, int status);
 
 /* set.c */
 

@@ -38,8 +38,8 @@ static int acknowledge(struct tcp_connection *connection, uint64_t cookie)
                                                              : connection,
                              cookie);
     if (code)
-        tcp_peer_warn(peer, "giving up the connection: the peer does not read the zero-copy "
-                            "acknowledgements that it asks for");
+        lnd_peer_warn(&peer->base, "giving up the connection: the peer does not read the zero-copy "
+                                   "acknowledgements that it asks for");
     return code;
 }
 
@@ -166,7 +166,7 @@ static void take_end(struct tcp_connection *connection, int code)
 {
     /* The kernel closes with a reset, so that is as normal as the end of the stream. */
     if (code != ECONNRESET && code != EPIPE) {
-        tcp_peer_warn(connection->peer, "lost a connection: %s", strerror(code));
+        lnd_peer_warn(&connection->peer->base, "lost a connection: %s", strerror(code));
         if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE)
             lnd_peer_report_failure(&connection->peer->base);
     }

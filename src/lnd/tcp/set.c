@@ -85,7 +85,7 @@ void tcp_peer_fail(struct tcp_connection *connection, int status)
     }
     lnd_peer_report_failure(&peer->base);
     reset_set(peer, status);
-    tcp_messages_fail(&peer->waiting, status);
+    lnd_unsent_fail(&peer->waiting, status);
 }
 
 void tcp_peer_drop_stale_set(struct tcp_peer *peer, const struct socklnd_hello *hello)
@@ -140,5 +140,5 @@ void tcp_peer_close_all(struct tcp_peer *peer, int status, bool reset)
     cds_list_for_each_entry_safe(connection, next, &peer->connections, node)
         tcp_connection_close(connection, status, reset);
     forget_set(peer);
-    tcp_messages_fail(&peer->waiting, status);
+    lnd_unsent_fail(&peer->waiting, status);
 }

@@ -51,7 +51,7 @@ static void register_region(struct task *task)
 
 void lnet_region_register(struct lnet_registration_request *request)
 {
-    assert(request->access == LNET_ACCESS_SINK || request->region->exposure != LNET_EXPOSE_NEVER);
+    assert(request->access == LNET_ACCESS_LOCAL || request->region->exposure != LNET_EXPOSE_NEVER);
     worker_post(&request->ni->node->registrar.loop, &request->task, register_region);
 }
 

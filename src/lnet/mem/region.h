@@ -25,8 +25,8 @@ enum lnet_exposure {
 };
 
 enum lnet_access {
-    LNET_ACCESS_SINK,   /* the device writes it */
-    LNET_ACCESS_SOURCE, /* a peer reads it */
+    LNET_ACCESS_LOCAL, /* only our own device reads or writes it */
+    LNET_ACCESS_REMOTE_READ,
 };
 
 /* Contiguous bytes of a region. */

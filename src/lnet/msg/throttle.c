@@ -40,7 +40,7 @@ bool lnet_throttle_admits(struct lnd_peer *lnd_peer)
         lnd_peer->drops_requests = false;
         return true;
     }
-    bool waits = lnd_peer->queue->ni->lnd->stops_reading && !lnd_peer->drops_requests;
+    bool waits = lnd_peer->queue->ni->lnd->holds_senders_back && !lnd_peer->drops_requests;
 
     if (worker->loop.now >= lnd_peer->next_throttle_log) {
         lnd_peer->next_throttle_log = worker->loop.now + PEER_WAIT_MAX;
@@ -97,7 +97,7 @@ bool lnet_throttle_hold(struct lnet_message *message)
     struct lnd_peer *lnd_peer = message->lnd_peer;
     struct lnet_worker *worker = message->pool_owner;
 
-    if (!lnd_peer->queue->ni->lnd->stops_reading ||
+    if (!lnd_peer->queue->ni->lnd->holds_senders_back ||
         is_within_share(lnd_peer, lnd_peer->throttled + 1))
         return hold_for_portal(message);
     lnd_peer->throttled++;

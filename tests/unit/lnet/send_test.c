@@ -51,7 +51,7 @@ Test(send, peers_that_take_no_replies_are_held_back_and_leave_room_for_others)
     struct lnet_worker *worker = node.lnet->workers;
     struct nid peer = near;
 
-    stub->lnd.stops_reading = true;
+    stub->lnd.holds_senders_back = true;
     node.lnet->limits.held_per_peer = lnet_default_limits.held_per_peer;
     for (int i = 0; i < 100; i++) {
         peer.address[3] += 2;
