@@ -18,6 +18,7 @@ libev = cc.find_library('ev', has_headers: 'ev.h')
 liburcu = [dependency('liburcu-qsbr'), dependency('liburcu-cds')]
 libibverbs = dependency('libibverbs')
 libefa = dependency('libefa')
+librdmacm = dependency('librdmacm')
 libnl = [dependency('libnl-3.0'), dependency('libnl-route-3.0')]
 libyaml = dependency('yaml-0.1')
 jansson = dependency('jansson')

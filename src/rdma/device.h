@@ -1,6 +1,6 @@
 /*
- * An EFA device, real or software, with its MRs and AHs. These calls can block on firmware, so no
- * worker makes them.
+ * An EFA device, real or software, with its MRs and AHs. An RC device has the MRs alone. These
+ * calls can block on firmware, so no worker makes them.
  */
 #pragma once
 
@@ -38,8 +38,9 @@ void verbs_device_close(struct verbs_device *device);
 const struct verbs_device_info *verbs_device_info(const struct verbs_device *device);
 
 enum verbs_access {
-    VERBS_LOCAL_WRITE, /* the sink of our READs */
-    VERBS_REMOTE_READ, /* the source of a peer's */
+    VERBS_LOCAL_WRITE,  /* the sink of our READs, and on an RC device the source of our WRITEs */
+    VERBS_REMOTE_READ,  /* the source of a peer's */
+    VERBS_REMOTE_WRITE, /* the sink of a peer's WRITE, on an RC device */
 };
 
 struct verbs_mr {
@@ -50,8 +51,9 @@ struct verbs_mr {
 };
 
 /*
- * Each rkey gets a `base` of its own, so that a stale descriptor misses even if the device reuses
- * the rkey's number.
+ * Each rkey for READs gets a `base` of its own, so that a stale descriptor misses even if the
+ * device reuses the rkey's number. One for WRITEs has the memory's address, since siw ignores any
+ * other.
  */
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error);

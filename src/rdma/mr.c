@@ -66,18 +66,28 @@ static int registration_failed(const struct verbs_device *device, const void *me
                 length, name);
 }
 
+static int flags_of(const struct verbs_device *device, enum verbs_access access)
+{
+    if (access == VERBS_REMOTE_READ)
+        return IBV_ACCESS_REMOTE_READ;
+    if (access == VERBS_REMOTE_WRITE)
+        return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    return IBV_ACCESS_LOCAL_WRITE | (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
+}
+
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error)
 {
-    bool remote = access == VERBS_REMOTE_READ;
-    uint64_t base = remote ? fresh_base(device, memory, length) : (uintptr_t)memory;
+    bool remote = access != VERBS_LOCAL_WRITE;
+    uint64_t base =
+        access == VERBS_REMOTE_READ ? fresh_base(device, memory, length) : (uintptr_t)memory;
     struct ibv_mr *made;
 
-    if (remote && !device->info.can_read)
+    if (access == VERBS_REMOTE_READ && !device->info.can_read)
         return FAIL(error, -EOPNOTSUPP, "%s has no RDMA READ; use an instance type that has",
                     device->info.name);
-    made = device->provider->reg_mr_iova(device->pd, memory, length, base,
-                                         remote ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
+    made =
+        device->provider->reg_mr_iova(device->pd, memory, length, base, flags_of(device, access));
     if (!made)
         return registration_failed(device, memory, length, errno, error);
     atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),

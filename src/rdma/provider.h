@@ -23,6 +23,7 @@ struct verbs_device {
     struct verbs_device_info info;
     struct verbs_limits limits;
     bool can_limit_retries;
+    bool has_windows;
     _Atomic bool lost;
     _Atomic unsigned qp_count;
     struct rcu_table *ahs;

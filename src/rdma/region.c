@@ -44,7 +44,7 @@ static int register_remote(struct verbs_region *region, struct error *error)
 int verbs_region_register(struct verbs_region *region, enum verbs_access access,
                           struct error *error)
 {
-    assert(worker_is_current(region->registrar));
+    assert(worker_is_current(region->registrar) && access != VERBS_REMOTE_WRITE);
     if (access == VERBS_REMOTE_READ)
         return region->remote ? 0 : register_remote(region, error);
     if (region->has_local)

@@ -125,7 +125,10 @@ uint32_t rc_write_room(const struct rc_connection *connection);
 uint8_t *rc_next_frame(struct rc_connection *connection);
 void rc_send(struct rc_connection *connection, uint32_t length, struct verbs_wr_context wr);
 
-/* An RDMA WRITE of `length` bytes, not 0. verbs_region_as_sink() gives `local`. */
+/*
+ * An RDMA WRITE. verbs_region_as_sink() gives `local`. One of 0 bytes uses neither address, and
+ * needs no grant and no receive at the peer.
+ */
 void rc_write(struct rc_connection *connection, struct verbs_address local,
               struct verbs_address remote, uint32_t length, struct verbs_wr_context wr);
 

@@ -1,7 +1,6 @@
 /* The model's device: its listening socket, and its tables of keys and address handles. */
 #include "rdma/soft/internal.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,72 +8,21 @@
 
 static const uint8_t gid_prefix[12] = {0xfe, 0x80};
 
-static bool is_unicast(struct in_addr host)
-{
-    in_addr_t value = ntohl(host.s_addr);
-
-    return value != INADDR_ANY && value != INADDR_BROADCAST && !IN_MULTICAST(value);
-}
-
-/* Returns the socket or a negative errno. */
-static int listen_on(struct in_addr host)
-{
-    struct sockaddr_in local = {
-        .sin_family = AF_INET, .sin_port = htons(SOFT_PORT), .sin_addr = host};
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    const int on = 1;
-    int cause;
-
-    if (fd < 0)
-        return -errno;
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-        bind(fd, (struct sockaddr *)&local, sizeof local) == 0 && listen(fd, SOMAXCONN) == 0)
-        return fd;
-    cause = errno;
-    close(fd);
-    return -cause;
-}
-
-static int open_failed(struct in_addr host, int status, struct error *error)
-{
-    char text[INET_ADDRSTRLEN];
-
-    inet_ntop(AF_INET, &host, text, sizeof text);
-    switch (status) {
-    case -EINVAL:
-        return FAIL(error, status, "a software device needs one address of this host, not %s",
-                    text);
-    case -EADDRNOTAVAIL:
-        return FAIL(error, -ENODEV,
-                    "%s is not an address of this host; give the software device one that is, "
-                    "such as 127.0.0.2",
-                    text);
-    case -EADDRINUSE:
-        return FAIL(error, status,
-                    "port %d of %s is taken, perhaps by another software device; stop that, or "
-                    "use another address",
-                    SOFT_PORT, text);
-    default:
-        return FAIL(error, status, "cannot start a software device on %s: %s", text,
-                    strerror(-status));
-    }
-}
-
 int soft_device_open(struct in_addr address, uint64_t seed, struct soft_device **device,
                      struct error *error)
 {
-    int listener = is_unicast(address) ? listen_on(address) : -EINVAL;
+    int listener = soft_listen(address, SOFT_PORT, error);
     struct soft_device *opened;
 
     if (listener < 0)
-        return open_failed(address, listener, error);
+        return listener;
     opened = calloc(1, sizeof *opened);
     if (opened)
         opened->regions = calloc(SOFT_KEYS_MAX, sizeof(struct soft_region *));
     if (!opened || !opened->regions) {
         free(opened);
         close(listener);
-        return open_failed(address, -ENOMEM, error);
+        return FAIL(error, -ENOMEM, "out of memory for a software device");
     }
     opened->host = address;
     opened->listener = listener;
@@ -187,11 +135,7 @@ uint8_t *soft_key_resolve(const struct soft_device *device, const struct soft_ra
     if (range->key == 0 || range->key > SOFT_KEYS_MAX)
         return NULL;
     region = device->regions[range->key - 1];
-    if (!region || (region->access & access) != access || range->address < region->base ||
-        range->length > region->length ||
-        range->address - region->base > region->length - range->length)
-        return NULL;
-    return region->memory + (range->address - region->base);
+    return region ? soft_region_resolve(region, range, access) : NULL;
 }
 
 static bool address_is(const struct soft_address *address, struct in_addr host)
@@ -223,7 +167,7 @@ int soft_address_create(struct soft_device *device, const uint8_t gid[16])
     int number;
 
     memcpy(&host, gid + sizeof gid_prefix, sizeof host);
-    if (memcmp(gid, gid_prefix, sizeof gid_prefix) != 0 || !is_unicast(host))
+    if (memcmp(gid, gid_prefix, sizeof gid_prefix) != 0 || !soft_is_unicast(host))
         return -EINVAL;
     soft_device_pause(device);
     number = soft_address_find(device, host, -1);

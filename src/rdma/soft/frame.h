@@ -9,6 +9,13 @@ enum soft_kind {
     SOFT_SEND = 1,
     SOFT_READ = 2,
     SOFT_ANSWER = 3,
+
+    /* Between RC devices only. */
+    SOFT_WRITE = 4,
+    SOFT_CONNECT = 5,
+    SOFT_ACCEPT = 6,
+    SOFT_REJECT = 7,
+    SOFT_READY = 8,
 };
 
 /* As on the wire, but in the host's byte order. */

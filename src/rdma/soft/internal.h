@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/random.h"
+#include "rdma/ring.h"
 #include "rdma/soft/frame.h"
 #include "rdma/soft/model.h"
 #include "rdma/soft/stream.h"
@@ -68,35 +69,6 @@ struct soft_receive {
     struct soft_range range;
 };
 
-/* The places in use of an array that is used in a circle. */
-struct soft_ring {
-    uint32_t first;
-    uint32_t count;
-    uint32_t size;
-};
-
-/* `offset` is at most the size. */
-static inline uint32_t soft_ring_index(const struct soft_ring *ring, uint32_t offset)
-{
-    uint32_t index = ring->first + offset;
-
-    return index < ring->size ? index : index - ring->size;
-}
-
-static inline uint32_t soft_ring_push(struct soft_ring *ring)
-{
-    return soft_ring_index(ring, ring->count++);
-}
-
-static inline uint32_t soft_ring_pop(struct soft_ring *ring)
-{
-    uint32_t index = ring->first;
-
-    ring->first = soft_ring_index(ring, 1);
-    ring->count--;
-    return index;
-}
-
 struct soft_qp {
     struct soft_device *device;
     struct soft_qp_options options;
@@ -116,9 +88,9 @@ struct soft_qp {
     uint32_t sends_held; /* from the post until the completion is taken */
     uint32_t receives_held;
     struct soft_receive *receives;
-    struct soft_ring receive_ring;
+    struct verbs_ring receive_ring;
     struct soft_completion *completions;
-    struct soft_ring completion_ring;
+    struct verbs_ring completion_ring;
 
     struct soft_requester requester;
     struct soft_responder responder;

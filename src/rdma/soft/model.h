@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "rdma/soft/memory.h"
 #include "rdma/status.h"
 
 #include <netinet/in.h>
@@ -46,13 +47,6 @@ enum soft_access {
     SOFT_REMOTE_READ = 2,
 };
 
-struct soft_region {
-    uint8_t *memory;
-    size_t length;
-    uint64_t base;
-    unsigned access;
-};
-
 /* Returns the key, which is both the local and the remote one, or a negative errno. */
 int soft_key_create(struct soft_device *device, const struct soft_region *region);
 
@@ -77,12 +71,6 @@ int soft_qp_create(struct soft_device *device, const struct soft_qp_options *opt
                    struct soft_qp **qp);
 void soft_qp_destroy(struct soft_qp *qp);
 uint16_t soft_qp_number(const struct soft_qp *qp);
-
-struct soft_range {
-    uint64_t address;
-    uint32_t length;
-    uint32_t key;
-};
 
 struct soft_work {
     uint64_t id;

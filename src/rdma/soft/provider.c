@@ -274,13 +274,6 @@ static void destroy_pair(struct verbs_pair *pair)
 }
 
 /* Fails as libibverbs does. */
-static void *discard(void *object, int status)
-{
-    free(object);
-    errno = -status;
-    return NULL;
-}
-
 static struct ibv_mr *reg_mr_iova(struct ibv_pd *pd, void *memory, size_t length, uint64_t iova,
                                   int access)
 {
@@ -295,7 +288,7 @@ static struct ibv_mr *reg_mr_iova(struct ibv_pd *pd, void *memory, size_t length
     int key = mr ? soft_key_create(model_of(pd->context), &region) : -ENOMEM;
 
     if (key < 0)
-        return discard(mr, key);
+        return soft_discard(mr, key);
     *mr = (struct ibv_mr){.context = pd->context,
                           .pd = pd,
                           .addr = memory,
@@ -319,7 +312,7 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attribute
         ah ? soft_address_create(model_of(pd->context), attributes->grh.dgid.raw) : -ENOMEM;
 
     if (number < 0)
-        return discard(ah, number);
+        return soft_discard(ah, number);
     *ah = (struct ibv_ah){.context = pd->context, .pd = pd, .handle = number};
     return ah;
 }

@@ -150,16 +150,16 @@ int soft_qp_post_receive(struct soft_qp *qp, uint64_t id, const struct soft_rang
     if (qp->receives_held == qp->options.receive_depth)
         return -ENOMEM;
     qp->receives_held++;
-    qp->receives[soft_ring_push(&qp->receive_ring)] = (struct soft_receive){id, *range};
+    qp->receives[verbs_ring_push(&qp->receive_ring)] = (struct soft_receive){id, *range};
     return 0;
 }
 
 /* Shuffles it among those not yet taken. Nothing is held back, so a lone one loses no time. */
 void soft_qp_complete(struct soft_qp *qp, const struct soft_completion *completion)
 {
-    struct soft_ring *ring = &qp->completion_ring;
-    uint32_t last = soft_ring_push(ring);
-    uint32_t chosen = soft_ring_index(ring, (uint32_t)random_next(&qp->random) % ring->count);
+    struct verbs_ring *ring = &qp->completion_ring;
+    uint32_t last = verbs_ring_push(ring);
+    uint32_t chosen = verbs_ring_index(ring, (uint32_t)random_next(&qp->random) % ring->count);
 
     qp->completions[last] = qp->completions[chosen];
     qp->completions[chosen] = *completion;
@@ -169,7 +169,7 @@ bool soft_qp_take(struct soft_qp *qp, struct soft_completion *completion)
 {
     if (qp->completion_ring.count == 0)
         return false;
-    *completion = qp->completions[soft_ring_pop(&qp->completion_ring)];
+    *completion = qp->completions[verbs_ring_pop(&qp->completion_ring)];
     if (completion->is_receive)
         qp->receives_held--;
     else

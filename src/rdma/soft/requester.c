@@ -106,11 +106,7 @@ static void fail_if_refused(struct soft_connection *connection, int cause)
 static void start_connect(struct soft_connection *connection)
 {
     struct soft_qp *qp = connection->qp;
-    struct sockaddr_in local = {.sin_family = AF_INET, .sin_addr = qp->device->host};
-    struct sockaddr_in remote = {
-        .sin_family = AF_INET, .sin_port = htons(SOFT_PORT), .sin_addr = connection->host};
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    const int on = 1;
 
     if (fd < 0) {
         finish_all(qp, &connection->waiting, VERBS_CODE_INTERNAL);
@@ -120,9 +116,7 @@ static void start_connect(struct soft_connection *connection)
     connection->state = CONNECTION_DIALLING;
     connection->has_answered = false;
     expect_answer(connection);
-    setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
-    if (bind(fd, (struct sockaddr *)&local, sizeof local) < 0 ||
-        (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS) ||
+    if (!soft_stream_connect(&connection->stream, qp->device->host, connection->host, SOFT_PORT) ||
         !soft_stream_watch(&connection->stream, qp->epoll_fd, EPOLLOUT)) {
         fail_if_refused(connection, errno);
         disconnect(connection);

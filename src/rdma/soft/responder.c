@@ -36,14 +36,14 @@ struct connection {
     struct soft_qp *qp;
     struct in_addr host;
     int address_number; /* where its AH was last found */
-    struct soft_ring read_ring;
+    struct verbs_ring read_ring;
     struct read_answer reads[READS_QUEUED_MAX];
     struct soft_stream stream; /* the output holds the answers that have no data */
 };
 
 static struct read_answer *read_at(struct connection *connection, uint32_t offset)
 {
-    return &connection->reads[soft_ring_index(&connection->read_ring, offset)];
+    return &connection->reads[verbs_ring_index(&connection->read_ring, offset)];
 }
 
 static bool has_begun(const struct read_answer *answer)
@@ -53,7 +53,7 @@ static bool has_begun(const struct read_answer *answer)
 
 static void drop_first_read(struct connection *connection)
 {
-    struct read_answer *answer = &connection->reads[soft_ring_pop(&connection->read_ring)];
+    struct read_answer *answer = &connection->reads[verbs_ring_pop(&connection->read_ring)];
 
     if (!answer->copy)
         return;
@@ -201,7 +201,7 @@ static void answer_read(struct connection *connection, const struct soft_header 
         answer_briefly(connection, request, VERBS_CODE_BAD_REMOTE_KEY);
         return;
     }
-    answer = &connection->reads[soft_ring_push(&connection->read_ring)];
+    answer = &connection->reads[verbs_ring_push(&connection->read_ring)];
     *answer = (struct read_answer){
         .header_left = SOFT_HEADER_SIZE, .key = range.key, .data = data, .data_left = range.length};
     encode_answer(request, VERBS_CODE_OK, range.length, answer->header);
@@ -217,7 +217,7 @@ static enum verbs_code deliver(struct soft_qp *qp, const struct soft_header *req
 
     if (qp->receive_ring.count == 0)
         return VERBS_CODE_NO_RECEIVE;
-    receive = &qp->receives[soft_ring_pop(&qp->receive_ring)];
+    receive = &qp->receives[verbs_ring_pop(&qp->receive_ring)];
     memory = soft_key_resolve(qp->device, &receive->range, SOFT_LOCAL_WRITE);
     completion.id = receive->id;
     if (!memory) {

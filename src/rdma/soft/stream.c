@@ -1,5 +1,6 @@
 #include "rdma/soft/stream.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -14,6 +15,63 @@ void soft_buffer_consume(struct soft_buffer *buffer, size_t length)
         memmove(buffer->bytes, buffer->bytes + length, buffer->length);
 }
 
+bool soft_is_unicast(struct in_addr host)
+{
+    in_addr_t value = ntohl(host.s_addr);
+
+    return value != INADDR_ANY && value != INADDR_BROADCAST && !IN_MULTICAST(value);
+}
+
+/* Returns the socket or a negative errno. */
+static int listen_on(struct in_addr host, uint16_t port)
+{
+    struct sockaddr_in local = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = host};
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    int cause;
+
+    if (fd < 0)
+        return -errno;
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+        bind(fd, (struct sockaddr *)&local, sizeof local) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    cause = errno;
+    close(fd);
+    return -cause;
+}
+
+static int listen_failed(struct in_addr host, uint16_t port, int status, struct error *error)
+{
+    char text[INET_ADDRSTRLEN];
+
+    inet_ntop(AF_INET, &host, text, sizeof text);
+    switch (status) {
+    case -EINVAL:
+        return FAIL(error, status, "a software device needs one address of this host, not %s",
+                    text);
+    case -EADDRNOTAVAIL:
+        return FAIL(error, -ENODEV,
+                    "%s is not an address of this host; give the software device one that is, "
+                    "such as 127.0.0.2",
+                    text);
+    case -EADDRINUSE:
+        return FAIL(error, status,
+                    "port %d of %s is taken, perhaps by another software device; stop that, or "
+                    "use another address",
+                    port, text);
+    default:
+        return FAIL(error, status, "cannot start a software device on %s: %s", text,
+                    strerror(-status));
+    }
+}
+
+int soft_listen(struct in_addr host, uint16_t port, struct error *error)
+{
+    int fd = soft_is_unicast(host) ? listen_on(host, port) : -EINVAL;
+
+    return fd < 0 ? listen_failed(host, port, fd, error) : fd;
+}
+
 void soft_stream_open(struct soft_stream *stream, int fd)
 {
     const int on = 1;
@@ -25,6 +83,19 @@ void soft_stream_open(struct soft_stream *stream, int fd)
     stream->events = 0;
     stream->input.length = 0;
     stream->output.length = 0;
+}
+
+bool soft_stream_connect(struct soft_stream *stream, struct in_addr host, struct in_addr peer,
+                         uint16_t port)
+{
+    struct sockaddr_in local = {.sin_family = AF_INET, .sin_addr = host};
+    struct sockaddr_in remote = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = peer};
+    const int on = 1;
+
+    setsockopt(stream->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+    return bind(stream->fd, (struct sockaddr *)&local, sizeof local) == 0 &&
+           (connect(stream->fd, (struct sockaddr *)&remote, sizeof remote) == 0 ||
+            errno == EINPROGRESS);
 }
 
 void soft_stream_close(struct soft_stream *stream)

@@ -1,8 +1,9 @@
 /* A non-blocking TCP connection in an epoll set, with a buffer each way for all but bulk data. */
 #pragma once
 
-#include "base/common.h"
+#include "base/error.h"
 
+#include <netinet/in.h>
 #include <sys/epoll.h>
 #include <sys/types.h>
 #include <sys/uio.h>
@@ -42,7 +43,16 @@ struct soft_stream {
     struct soft_buffer output;
 };
 
+bool soft_is_unicast(struct in_addr host);
+
+/* Returns the socket or a negative errno, which is -ENODEV if the host lacks the address. */
+int soft_listen(struct in_addr host, uint16_t port, struct error *error);
+
 void soft_stream_open(struct soft_stream *stream, int fd);
+
+/* Begins to connect from `host`. False, with errno set, if that has failed already. */
+bool soft_stream_connect(struct soft_stream *stream, struct in_addr host, struct in_addr peer,
+                         uint16_t port);
 void soft_stream_close(struct soft_stream *stream);
 
 /* Makes a system call only if `events`, which is not 0, has changed. False if that fails. */

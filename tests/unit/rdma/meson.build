@@ -4,3 +4,8 @@ test('rdma', executable('rdma_test',
   link_args: '-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=malloc,--wrap=calloc',
   dependencies: [rdma, criterion]),
   timeout: 180)
+
+test('rc', executable('rc_test',
+  'rc/connection_test.c', 'rc/grant_test.c', 'rc/soft_test.c', 'rc/support.c',
+  dependencies: [rdma, criterion]),
+  timeout: 180)
