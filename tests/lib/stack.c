@@ -2,6 +2,7 @@
 
 #include "lnd/efa/efa.h"
 #include "lnd/lo/lo.h"
+#include "lnd/o2ib/o2ib.h"
 #include "lnd/tcp/tcp.h"
 #include "lnet/peer/peer.h"
 #include "verify.h"
@@ -50,6 +51,13 @@ int stack_try_open(struct lnet_node *node, struct stack_ni spec, struct lnet_ni 
                                         address_of(&spec)};
 
         return tcp_ni_open(node, &options, &tcp, ni, error);
+    }
+    case NET_TYPE_O2IB: {
+        struct o2ib_options o2ib = {.service = spec.port ? spec.port : O2IB_SERVICE_DEFAULT,
+                                    .requires_privileged_port = spec.requires_privileged_port};
+
+        VERIFY(rc_soft_name_parse(spec.interface, &o2ib.address, &o2ib.kind), "no software device");
+        return o2ib_ni_open(node, &options, &o2ib, ni, error);
     }
     default:
         return FAIL(error, -EINVAL, "the tests have no LND for %s", net_text(spec.net).text);

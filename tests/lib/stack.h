@@ -9,7 +9,7 @@
 
 struct stack_ni {
     net_id net;            /* its type chooses the LND */
-    const char *interface; /* on efa, the device */
+    const char *interface; /* on efa and o2ib, the device */
     struct lnet_tunables tunables;
     uint64_t workers; /* a bit for each; 0 is all */
 
@@ -17,8 +17,9 @@ struct stack_ni {
      */
     const void *address;
     bool is_ipv6;
-    uint16_t port; /* 0 is the LND's default */
-    bool accept_unprivileged;
+    uint16_t port;                 /* 0 is the LND's default */
+    bool accept_unprivileged;      /* on tcp */
+    bool requires_privileged_port; /* on o2ib */
 };
 
 /* Its clocks start at `now`. It has only 0@lo, and at least one worker. */

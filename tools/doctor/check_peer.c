@@ -1,6 +1,7 @@
 /* The checks on the way to a peer, step by step. A step that fails ends those that need it. */
 #include "doctor/check.h"
 #include "lnd/efa/doctor.h"
+#include "lnet/lnd_list.h"
 
 #include <errno.h>
 
@@ -270,6 +271,26 @@ static void check_rail(struct report *report, const struct host_facts *host,
         check_traffic(report, peer, rail);
 }
 
+/* For an LND that the doctor knows only by its descriptor. */
+static void check_other_rail(struct report *report, const struct host_facts *host,
+                             const struct rail_facts *rail)
+{
+    const struct lnet_lnd *lnd = lnd_for(rail->remote.type);
+    struct nid_text name = nid_text(&rail->remote);
+    struct error cause;
+
+    error_format(&cause, "%s", lnd && lnd->silence_cause ? lnd->silence_cause : "it is silent");
+    if (!daemon_is_up(host))
+        report_skip(report, "ping", "a ping of %s needs the daemon", name.text);
+    else if (!rail->local)
+        report_fail(report, "ping", no_interface, "no interface here reaches %s", name.text);
+    else if (rail->ping_status == 0)
+        report_ok(report, "ping", "%s answers %s", name.text, nid_text(&rail->local->nid).text);
+    else
+        report_error(report, "ping", &cause, "see the daemon's log", "the ping of %s fails: %s",
+                     name.text, strerror(-rail->ping_status));
+}
+
 bool check_sink(struct report *report, const struct peer_facts *peer)
 {
     if (peer->sink.status)
@@ -288,7 +309,11 @@ void check_peer(struct report *report, const struct host_facts *host, const stru
                     (struct advice){"it has no efa network, or its device is missing",
                                     "run the doctor, or lnetctl net show, on that host"},
                     "%s lists no EFA NID", nid_text(&peer->host).text);
-    for (unsigned i = 0; i < peer->rail_count; i++)
-        check_rail(report, host, peer, &peer->rails[i]);
+    for (unsigned i = 0; i < peer->rail_count; i++) {
+        if (peer->rails[i].remote.type == NET_TYPE_EFA)
+            check_rail(report, host, peer, &peer->rails[i]);
+        else
+            check_other_rail(report, host, &peer->rails[i]);
+    }
     check_return_route(report, host, peer);
 }

@@ -16,9 +16,7 @@ static int read_nid(const char *text, struct nid *nid)
     if (cause)
         return MISUSE("'%s' is not a NID: %s", text, cause);
     if (nid->type == NET_TYPE_LO)
-        return MISUSE(
-            "the doctor checks NIDs on tcp and efa, and behind routers; try 'efalnetctl ping %s'",
-            text);
+        return MISUSE("the doctor checks the NIDs of other nodes; try 'efalnetctl ping %s'", text);
     return EXIT_SUCCESS;
 }
 

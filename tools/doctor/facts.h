@@ -13,7 +13,7 @@ enum stage {
     STAGE_ACTIVE,
 };
 
-/* One of the peer's EFA interfaces. */
+/* One of the peer's interfaces that is not on TCP. Only EFA has READs and stages. */
 struct rail_facts {
     struct nid remote;
     const struct interface_facts *local; /* NULL if none works on its network */

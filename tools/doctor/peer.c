@@ -123,6 +123,8 @@ static void try_rail(const struct examination *examination, struct rail_facts *r
     struct ping ping;
 
     rail->ping_status = daemon_ping(examination, local, &rail->remote, PING_SIZE_MAX, &ping);
+    if (local->type != NET_TYPE_EFA)
+        return;
     if (rail->ping_status == 0 || stage_of(examination, rail) == STAGE_ACTIVE)
         rail->read_status = daemon_ping(examination, local, &rail->remote, READ_SIZE, &ping);
     rail->stage = stage_of(examination, rail);
@@ -153,6 +155,13 @@ static void add_rail(struct examination *examination, const struct nid *remote)
         try_rail(examination, rail);
 }
 
+/* An EFA NID counts even if this host lacks its network, since that is then the fault. */
+static bool is_rail(const struct host_facts *host, const struct nid *nid)
+{
+    return nid->type == NET_TYPE_EFA ||
+           (nid->type != NET_TYPE_TCP && host_has_net(host, nid_net(nid)));
+}
+
 bool create_sink(struct examination *examination)
 {
     struct outcome *sink = &examination->peer.sink;
@@ -178,12 +187,12 @@ void gather_peer(struct examination *examination, const struct nid *nid)
         find_host(examination);
     if (peer->host.type && (peer->local = local_for(&examination->host, &peer->host, 0)))
         try_tcp(examination);
-    if (nid->type == NET_TYPE_EFA) {
+    if (nid->type != NET_TYPE_TCP) {
         add_rail(examination, nid);
         return;
     }
     for (uint32_t i = 0; i < peer->ping.count && peer->rail_count < RAILS_MAX; i++) {
-        if (peer->ping.interfaces[i].nid.type == NET_TYPE_EFA)
+        if (is_rail(&examination->host, &peer->ping.interfaces[i].nid))
             add_rail(examination, &peer->ping.interfaces[i].nid);
     }
 }

@@ -69,6 +69,13 @@ void report_missing(struct report *report, const char *check,
 /* Reports whether it is missing, down or up. */
 void check_interface(struct report *report, const struct interface_facts *interface);
 
+/* For a real device that has opened. */
+void check_numa(struct report *report, const struct interface_facts *device);
+
+/* For an LND with real devices, whose buffers pin `at_start` bytes in a daemon that starts. */
+void check_memlock(struct report *report, const struct host_facts *host, unsigned devices,
+                   int64_t at_start);
+
 /* system.c: what /sys, /proc and /dev say. */
 struct kernel_facts system_kernel(void);
 void system_device_node(struct interface_facts *device);

@@ -26,7 +26,8 @@ struct interface_facts {
     bool up;
     struct nid nid; /* zeros unless it is on TCP or the daemon has it */
 
-    /* EFA */
+    /* EFA and o2ib */
+    bool is_rdma;
     bool software;
     bool can_read;
     char node[96]; /* in /dev, if known */

@@ -1,6 +1,9 @@
 #include "lnd/common/doctor.h"
 
+#include "wire/header.h"
+
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdarg.h>
 
 static const char *const result_names[RESULTS] = {"ok", "skipped", "warning", "failed"};
@@ -94,4 +97,43 @@ void check_interface(struct report *report, const struct interface_facts *interf
                     (struct advice){"it has lost its link or its address",
                                     "see ip address, and bring it up"},
                     "%s is down", interface->name);
+}
+
+void check_numa(struct report *report, const struct interface_facts *device)
+{
+    if (device->numa_node < 0)
+        report_skip(report, "numa", "%s belongs to no NUMA node", device->name);
+    else if (device->far_cpu >= 0)
+        report_warn(report, "numa",
+                    (struct advice){"'cpus' or the process's affinity keeps it there, so its "
+                                    "traffic crosses between sockets",
+                                    "leave 'cpus' out, or name cores of that node; lscpu lists "
+                                    "them"},
+                    "%s is on node %d, but core %d of its worker is not", device->name,
+                    device->numa_node, device->far_cpu);
+    else
+        report_ok(report, "numa", "%s is on node %d, where its workers can run", device->name,
+                  device->numa_node);
+}
+
+void check_memlock(struct report *report, const struct host_facts *host, unsigned devices,
+                   int64_t at_start)
+{
+    const char *remedy = "set LimitMEMLOCK=infinity, as the packaged unit does, or ulimit -l "
+                         "unlimited";
+    const char *whose = daemon_is_up(host) ? "efalnetd" : "a daemon started from here";
+    /* One that runs has its buffers, and needs room for a client's largest message. */
+    int64_t needed = daemon_is_up(host) ? host->pinned + (int64_t)LNET_MTU * devices : at_start;
+
+    if (host->memlock == MEMLOCK_UNLIMITED)
+        report_ok(report, "memlock", "%s may pin any amount of memory", whose);
+    else if (host->memlock < needed)
+        report_fail(report, "memlock",
+                    (struct advice){"the hard limit on locked memory is too low", remedy},
+                    "%s may pin %" PRId64 " KiB, and needs %" PRId64, whose, host->memlock / 1024,
+                    needed / 1024);
+    else
+        report_warn(report, "memlock",
+                    (struct advice){"clients' regions count against it, once for each MR", remedy},
+                    "%s may pin only %" PRId64 " KiB", whose, host->memlock / 1024);
 }

@@ -4,13 +4,9 @@
 #include "lnd/efa/descriptor.h"
 #include "rdma/device.h"
 
-#include <inttypes.h>
-
-#define MIB (INT64_C(1) << 20)
-
 /* Rounded up: a worker's 2,048 frames, and for a device its manager's 384 and the ping buffers. */
-#define WORKER_PINS (18 * MIB)
-#define DEVICE_PINS (7 * MIB)
+#define WORKER_PINS (INT64_C(18) << 20)
+#define DEVICE_PINS (INT64_C(7) << 20)
 
 static bool is_hardware(const struct interface_facts *interface)
 {
@@ -93,23 +89,6 @@ static void check_permissions(struct report *report, const struct host_facts *ho
                   device->name);
 }
 
-static void check_numa(struct report *report, const struct interface_facts *device)
-{
-    if (device->numa_node < 0)
-        report_skip(report, "numa", "%s belongs to no NUMA node", device->name);
-    else if (device->far_cpu >= 0)
-        report_warn(report, "numa",
-                    (struct advice){"'cpus' or the process's affinity keeps it there, so its "
-                                    "traffic crosses between sockets",
-                                    "leave 'cpus' out, or name cores of that node; lscpu lists "
-                                    "them"},
-                    "%s is on node %d, but core %d of its worker is not", device->name,
-                    device->numa_node, device->far_cpu);
-    else
-        report_ok(report, "numa", "%s is on node %d, where its workers can run", device->name,
-                  device->numa_node);
-}
-
 static void check_device(struct report *report, const struct host_facts *host,
                          const struct interface_facts *device)
 {
@@ -156,30 +135,15 @@ static void check_devices(struct report *report, const struct host_facts *host)
     }
 }
 
-static void check_memlock(struct report *report, const struct host_facts *host)
+static void check_pins(struct report *report, const struct host_facts *host)
 {
-    const char *remedy = "set LimitMEMLOCK=infinity, as the packaged unit does, or ulimit -l "
-                         "unlimited";
-    const char *whose = daemon_is_up(host) ? "efalnetd" : "a daemon started from here";
     unsigned devices = count_if(host, is_hardware);
-    /* One that runs has its buffers, and needs room for a client's largest message. */
-    int64_t needed = daemon_is_up(host)
-                         ? host->pinned + MIB * devices
-                         : MAX(host->workers, devices) * WORKER_PINS + devices * DEVICE_PINS;
 
     if (devices == 0)
         report_skip(report, "memlock", "only a real device pins memory");
-    else if (host->memlock == MEMLOCK_UNLIMITED)
-        report_ok(report, "memlock", "%s may pin any amount of memory", whose);
-    else if (host->memlock < needed)
-        report_fail(report, "memlock",
-                    (struct advice){"the hard limit on locked memory is too low", remedy},
-                    "%s may pin %" PRId64 " KiB, and needs %" PRId64, whose, host->memlock / 1024,
-                    needed / 1024);
     else
-        report_warn(report, "memlock",
-                    (struct advice){"clients' regions count against it, once for each MR", remedy},
-                    "%s may pin only %" PRId64 " KiB", whose, host->memlock / 1024);
+        check_memlock(report, host, devices,
+                      MAX(host->workers, devices) * WORKER_PINS + devices * DEVICE_PINS);
 }
 
 bool check_small_nid(struct report *report, const struct nid *own, const struct nid *small,
@@ -278,11 +242,19 @@ static void gather(struct host_facts *host)
         host->prefix_length = system_prefix_length(&host_tcp0(host)->nid);
 }
 
+static bool is_rdma(const struct interface_facts *interface)
+{
+    return interface->is_rdma;
+}
+
+/* A node with TCP alone is taken to be missing its EFA, but one on another fabric is not. */
 static void check_host(struct report *report, const struct host_facts *host)
 {
+    if (count_if(host, interface_is_efa) == 0 && count_if(host, is_rdma) != 0)
+        return;
     check_driver(report, host);
     check_devices(report, host);
-    check_memlock(report, host);
+    check_pins(report, host);
 }
 
 const struct lnd_doctor efa_doctor = {

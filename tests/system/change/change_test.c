@@ -99,7 +99,7 @@ Test(change, interfaces_are_added_tuned_and_deleted)
 
     REFUSE(1, "already on the network efa", "net", "add", "--net", "efa", "--if", soft);
     REFUSE(1, "no_such_link", "net", "add", "--net", "tcp", "--if", "no_such_link");
-    REFUSE(1, "must be tcp or efa", "net", "add", "--net", "o2ib", "--if", "ib0");
+    REFUSE(1, "must be o2ib or tcp or efa", "net", "add", "--net", "kfi", "--if", "cxi0");
     REFUSE(1, "no rule matches", "net", "add", "--ip2net", "tcp2(lo) 0.0.0.*");
     REFUSE(2, "--net tcp --if eth0", "net", "add", "--net", "tcp");
     REFUSE(1, "credits: cannot use '0'", "net", "set", "--net", "tcp", "--credits", "0");

@@ -54,7 +54,7 @@ Test(lnd, is_configured_with_its_own_tunable)
     assert_ends(import("net type: gni, interfaces: 7, lnd tunables: {max_payload: 0}"), 1,
                 "from 1 to 1048576");
     assert_ends(import("net type: gni, interfaces: eth0"), 1, "expected a number");
-    assert_ends(import("net type: kfi, interfaces: 7"), 1, "must be gni or tcp or efa");
+    assert_ends(import("net type: kfi, interfaces: 7"), 1, "must be gni or o2ib or tcp or efa");
 }
 
 Test(lnd, is_shown)

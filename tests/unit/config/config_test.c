@@ -522,7 +522,7 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
 Test(config, bad_interfaces_are_refused)
 {
     EXPECT_REFUSALS(
-        {"net:\n" NET("o2ib", "ib0"), ":2: net type: cannot use 'o2ib': a local network must be"},
+        {"net:\n" NET("kfi", "cxi0"), ":2: net type: cannot use 'kfi': a local network must be"},
         {"net: [{net type: tcp}]", "needs the key 'local NI(s)'"},
         {"net: [{net type: tcp, local NI(s): [{status: up}]}]", "needs the key 'interfaces'"},
         {"net: [{net type: efa, local NI(s): [{nid: 1.1.1.1@efa}]}]", "follows from its device"},

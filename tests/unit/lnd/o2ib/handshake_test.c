@@ -1,0 +1,313 @@
+/* Connecting and accepting, against the scripted peer. */
+#include "support.h"
+
+#include <byteswap.h>
+
+static struct node *start(struct node_options options)
+{
+    peer_start();
+    return node_start(1, options);
+}
+
+static void assert_carries_a_put(struct node *node, struct link *link)
+{
+    unsigned events = node->puts->events;
+
+    link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_PUT, 10));
+    UNTIL(node->puts->events == events + 1);
+}
+
+/* The active side */
+
+BOTH_TEST(we_call_with_our_depth_and_keep_to_the_smaller_one_of_the_connack)
+{
+    struct node *node = start((struct node_options){.depth = 300});
+    struct lnet_connection_info info;
+
+    for (int i = 0; i < 12; i++)
+        node_post(node, peer.nid, 64);
+    struct wire call = peer_await_call();
+
+    cr_assert(call.magic == 0x0be91b91 && call.version == 0x12 && call.type == 0xc0);
+    cr_assert(call.credits == 0 && call.length == 56 && call.checksum == 0);
+    cr_assert(call.source == nid_to_small(&node->nid) && call.target == nid_to_small(&peer.nid));
+    cr_assert(call.source_incarnation != 0 && call.target_incarnation == 0);
+    cr_assert(call.parameters.depth == 255 && call.parameters.fragments == 257 &&
+              call.parameters.size == 4096);
+    call.parameters.depth = 10;
+    struct link *link = peer_accept(connack_for(call));
+
+    UNTIL(link->received == 10);
+    run_briefly();
+    cr_assert_eq(node_connections(node, "ACTIVE", &info), 1);
+    cr_assert(info.queue_depth == 10 && info.credits == 0 && info.queued == 2);
+    cr_assert(info.peer_epoch == PEER_INCARNATION && strcmp(info.role, "initiator") == 0);
+    link_return(link, 2);
+    node_finish(node);
+}
+
+BOTH_TEST(we_retry_after_a_race_a_stale_connection_and_figures_that_are_too_large)
+{
+    struct node *node = start((struct node_options){.depth = 32});
+
+    node_post(node, peer.nid, 64);
+    for (int i = 0; i < 20; i++) {
+        peer_await_call();
+        peer_reject(1, (struct wire_parameters){0});
+    }
+    peer_await_call();
+    peer_reject(5, (struct wire_parameters){8, 256, 4096});
+    cr_assert_eq(peer_await_call().parameters.depth, 32);
+    peer_reject(7, (struct wire_parameters){8, 256, 4096});
+    cr_assert_eq(peer_await_call().parameters.depth, 8);
+    peer_reject(6, (struct wire_parameters){8, 256, 4096});
+    struct wire call = peer_await_call();
+
+    cr_assert(call.parameters.depth == 8 && call.parameters.fragments == 256);
+    link_expect(peer_accept(connack_for(call)), O2IB_IMMEDIATE);
+    node_finish(node);
+    cr_assert_eq(reports.failures, 0);
+}
+
+ROCE_TEST(a_reject_that_no_retry_can_mend_fails_the_messages_and_names_the_cause)
+{
+    static const struct {
+        uint8_t reason;
+        struct wire_parameters parameters;
+        const char *cause;
+    } cases[] = {
+        {2, {0}, "has no resources"},
+        {3, {0}, "check that it has this NID"},
+        {6, {8, 257, 4096}, "our fragment count"},
+        {7, {8, 257, 4096}, "our queue depth"},
+        {7, {0}, "our queue depth"},
+        {9, {0}, "still starting"},
+    };
+    struct node *node = start((struct node_options){0});
+
+    for (unsigned i = 0; i < ARRAY_LENGTH(cases); i++) {
+        struct outcome *put = node_post(node, peer.nid, 64);
+
+        *reports.log = '\0';
+        peer_await_call();
+        peer_reject(cases[i].reason, cases[i].parameters);
+        UNTIL(put->ended);
+        cr_assert(put->status == -EHOSTUNREACH && peer.requests == i + 1);
+        ASSERT_LOGGED(cases[i].cause);
+        jump(20 * SECOND);
+    }
+}
+
+ROCE_TEST(retries_are_bounded)
+{
+    struct node *node = start((struct node_options){0});
+    struct outcome *put = node_post(node, peer.nid, 64);
+
+    for (int i = 0; i <= 32; i++) {
+        jump(100 * MILLISECOND);
+        peer_await_call();
+        peer_reject(5, (struct wire_parameters){0});
+        run_briefly();
+    }
+    UNTIL(put->ended);
+    cr_assert_eq(put->status, -EHOSTUNREACH);
+    ASSERT_LOGGED("keeps rejecting");
+}
+
+ROCE_TEST(a_connack_that_exceeds_our_request_or_names_another_is_refused)
+{
+    struct node *node = start((struct node_options){0});
+
+    for (unsigned flaw = 0; flaw < 6; flaw++) {
+        struct outcome *put = node_post(node, peer.nid, 64);
+        struct wire connack = connack_for(peer_await_call());
+
+        FLAW(0, connack.parameters.depth++);
+        FLAW(1, connack.parameters.fragments++);
+        FLAW(2, connack.parameters.size++);
+        FLAW(3, connack.source++);
+        FLAW(4, connack.target_incarnation++);
+        FLAW(5, connack.version--);
+        struct link *link = peer_accept(connack);
+
+        UNTIL(put->ended && !link->rc);
+        cr_assert(put->status == -EHOSTUNREACH && link->received == 0, "flaw %u", flaw);
+        cr_assert_eq(node_counter(node, LNET_MALFORMED), flaw + 1);
+        jump(SECOND);
+    }
+}
+
+ROCE_TEST(a_call_that_gets_no_answer_is_reported_and_then_given_up)
+{
+    struct node *node = start((struct node_options){0});
+    struct outcome *put = node_post(node, peer.nid, 64);
+
+    peer_await_call();
+    pass(2 * SECOND);
+    cr_assert(reports.failures > 0 && !put->ended);
+    cr_assert_eq(node_connections(node, "CONNECTING", NULL), 1);
+    pass(11 * SECOND);
+    cr_assert(put->ended && put->status == -EHOSTUNREACH);
+    ASSERT_LOGGED("no answer");
+}
+
+IWARP_TEST(we_send_first_on_each_connection_that_we_make)
+{
+    struct node *node = start((struct node_options){.conns_per_peer = 2});
+
+    node_post(node, peer.nid, 64);
+    struct link *first = peer_accept(connack_for(peer_await_call()));
+    struct link *second = peer_accept(connack_for(peer_await_call()));
+
+    UNTIL(first->received == 1 && second->noops == 1);
+    node_finish(node);
+    cr_assert_eq(first->noops, 0);
+}
+
+/* The passive side */
+
+BOTH_TEST(we_lower_the_depth_and_correct_a_stale_incarnation_instead_of_rejecting)
+{
+    struct node *node = start((struct node_options){.depth = 16});
+    struct wire call = peer_connreq(node);
+
+    call.parameters = (struct wire_parameters){128, 256, 4096};
+    call.target_incarnation = 77;
+    struct link *link = peer_call(node, call);
+
+    cr_assert(link->depth == 16 && link->head.parameters.fragments == 256);
+    cr_assert_neq(link->head.target_incarnation, 77);
+    assert_carries_a_put(node, link);
+    cr_assert_eq(peer_call(node, peer_connreq(node))->depth, 8);
+}
+
+ROCE_TEST(we_offer_a_depth_of_at_least_eight)
+{
+    cr_assert_eq(peer_join(node_start(1, (struct node_options){.depth = 1}))->depth, 8);
+}
+
+BOTH_TEST(a_wrong_connreq_is_rejected_as_fatal)
+{
+    struct node *node = start((struct node_options){0});
+
+    for (unsigned flaw = 0; flaw < 8; flaw++) {
+        struct wire call = peer_connreq(node);
+
+        FLAW(0, call.magic++);
+        FLAW(1, call.version--);
+        FLAW(2, call.type++);
+        FLAW(3, call.length++);
+        FLAW(4, call.source++); /* not its address */
+        FLAW(5, call.target++);
+        FLAW(6, call.parameters.depth = 0);
+        FLAW(7, call.parameters.size++);
+        cr_assert_eq(reject_reason(peer_call(node, call)), 3, "flaw %u", flaw);
+    }
+    cr_assert_eq(node->ni->queues[0]->lnd_peer_count, 0);
+    assert_carries_a_put(node, peer_join(node));
+}
+
+ROCE_TEST(a_caller_is_rejected_while_we_are_down_or_it_has_its_share_of_connections)
+{
+    struct node *node = start((struct node_options){0});
+
+    lnet_ni_set_up(node->ni, false);
+    cr_assert_eq(reject_reason(peer_call(node, peer_connreq(node))), 2);
+    lnet_ni_set_up(node->ni, true);
+    o2ib_limits.connections_per_peer = 2;
+    peer_join(node);
+    peer_join(node);
+    cr_assert_eq(reject_reason(peer_call(node, peer_connreq(node))), 2);
+}
+
+ROCE_TEST(a_big_endian_caller_is_understood)
+{
+    struct node *node = start((struct node_options){0});
+    struct wire call = peer_connreq(node);
+    struct lnet_connection_info info;
+
+    call = (struct wire){bswap_32(call.magic),
+                         bswap_16(call.version),
+                         call.type,
+                         .length = bswap_32(call.length),
+                         .source = bswap_64(call.source),
+                         .source_incarnation = bswap_64(call.source_incarnation),
+                         .target = bswap_64(call.target),
+                         .parameters = {bswap_16(DEPTH), bswap_16(257), bswap_32(4096)}};
+    cr_assert(peer_call(node, call)->is_established);
+    UNTIL(node_connections(node, "ACTIVE", &info));
+    cr_assert(info.peer_epoch == PEER_INCARNATION && info.queue_depth == DEPTH);
+}
+
+BOTH_TEST(a_new_incarnation_closes_the_old_connections)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *old = peer_join(node);
+    struct outcome *put = node_post(node, peer.nid, BULK);
+
+    link_expect(old, O2IB_PUT_REQ);
+    peer.incarnation++;
+    struct link *link = peer_join(node);
+
+    UNTIL(!old->rc && put->ended);
+    cr_assert(put->status == -ECOMM && reports.restarted == 1);
+    assert_carries_a_put(node, link);
+}
+
+BOTH_TEST(we_accept_a_caller_whom_we_are_calling_and_keep_both_connections)
+{
+    struct node *node = start((struct node_options){0});
+
+    node_post(node, peer.nid, 64);
+    struct wire call = peer_await_call();
+    struct link *theirs = peer_join(node);
+
+    link_expect(theirs, O2IB_IMMEDIATE);
+    struct link *ours = peer_accept(connack_for(call));
+
+    UNTIL(node_connections(node, "ACTIVE", NULL) == 2);
+    for (int i = 0; i < 4; i++)
+        node_post(node, peer.nid, 64);
+    node_finish(node);
+    cr_assert(theirs->received == 3 && ours->received == 2, "they are used in rotation");
+}
+
+ROCE_TEST(after_losing_a_race_we_use_the_winners_connection)
+{
+    struct node *node = start((struct node_options){0});
+
+    node_post(node, peer.nid, 64);
+    peer_await_call();
+    struct link *theirs = peer_join(node);
+
+    peer_reject(1, (struct wire_parameters){0});
+    link_expect(theirs, O2IB_IMMEDIATE);
+    pass(2 * SECOND);
+    cr_assert(peer.requests == 1 && reports.failures == 0);
+}
+
+IWARP_TEST(we_send_nothing_on_a_connection_until_its_caller_has)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *link = peer_call(node, peer_connreq(node));
+
+    node_post(node, peer.nid, 64);
+    cr_assert(link_is_quiet(link) && link->noops == 0 && peer.requests == 0);
+    cr_assert_eq(node_connections(node, "ACCEPTED", NULL), 1);
+    link_return(link, 0);
+    link_expect(link, O2IB_IMMEDIATE);
+    node_finish(node);
+}
+
+IWARP_TEST(a_caller_that_stays_silent_is_called_back_and_in_the_end_closed)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *silent = peer_call(node, peer_connreq(node));
+
+    node_post(node, peer.nid, 64);
+    pass(2 * SECOND);
+    link_expect(peer_accept(connack_for(peer_await_call())), O2IB_IMMEDIATE);
+    pass(205 * SECOND);
+    UNTIL(!silent->rc);
+    cr_assert_eq(node_connections(node, "ACTIVE", NULL), 1);
+}

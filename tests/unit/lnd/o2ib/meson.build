@@ -1,0 +1,4 @@
+test('o2ib', executable('o2ib_test',
+  'credit_test.c', 'handshake_test.c', 'pair_test.c', 'peer.c', 'support.c', 'transfer_test.c',
+  dependencies: lnd_reports),
+  timeout: 300)
