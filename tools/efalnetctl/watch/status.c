@@ -1,5 +1,6 @@
 /* status: at most 24 rows of 80 columns, however large the node. */
 #include "efalnetctl/watch/watch.h"
+#include "lnet/lnd_list.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -101,13 +102,22 @@ static void print_release(const json_t *status)
            integer_in(status, "workers"), integer_in(status, "workers") == 1 ? "" : "s");
 }
 
+/* Having none is worth a mention only for the types that the daemon looks for by itself. */
+static bool is_shown(const char *type, const json_t *counts)
+{
+    net_id net;
+    const struct lnet_lnd *lnd = net_parse(type, &net) ? NULL : lnd_for(net_type(net));
+
+    return integer_in(counts, "up") || integer_in(counts, "down") || (lnd && lnd->finder);
+}
+
 static void print_interfaces(json_t *interfaces)
 {
     const char *name;
     const json_t *counts;
     fputs("Interfaces   ", stdout);
     json_object_foreach(interfaces, name, counts) {
-        if (!json_is_object(counts))
+        if (!is_shown(name, counts))
             continue;
         for (const char *c = name; *c; c++)
             putchar(isalnum((unsigned char)*c) ? toupper((unsigned char)*c) : '?');
