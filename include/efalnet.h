@@ -26,12 +26,18 @@ struct efalnet_offer;  /* data that peers may GET */
 /* Identifies an operation or entry until its final event. It is positive and never reused. */
 typedef int64_t efalnet_id;
 
+/* A flag of a transfer or an entry: it may have any length, and moves in pieces of EFALNET_MTU. */
+#define EFALNET_LARGE 0x10000U
+/* With this flag too, a transfer has EFALNET_EVENT_PROGRESS events before its final one. */
+#define EFALNET_PROGRESS 0x20000U
+#define EFALNET_EVENT_PROGRESS 0x80
+
 /* A PUT or a GET. */
 struct efalnet_transfer {
     uint64_t user_data;            /* comes back in its events */
     struct efalnet_region *region; /* may be NULL if length is 0 */
     uint64_t offset;               /* of the buffer in the region */
-    uint64_t length;               /* at most EFALNET_MTU */
+    uint64_t length;               /* at most EFALNET_MTU, without EFALNET_LARGE */
     struct efalnet_nid target;
     uint32_t portal;
     uint64_t match_bits;
@@ -41,7 +47,8 @@ struct efalnet_transfer {
     uint32_t timeout_ms;       /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
     uint32_t pid;              /* of the target; 0 means LNet's usual PID, 12345 */
     struct efalnet_nid source; /* the local interface to use; zeros for any */
-    uint32_t reserved[7];
+    uint32_t reserved[5];
+    uint64_t large_offset; /* with EFALNET_LARGE, in place of remote_offset */
 };
 
 /* A match entry (ME) and its buffer (MD). Peers may PUT to it, GET from it, or both. */
@@ -49,7 +56,7 @@ struct efalnet_entry {
     uint64_t user_data;
     struct efalnet_region *region;
     uint64_t offset;
-    uint64_t length;         /* below 4 GiB */
+    uint64_t length;         /* below 4 GiB, without EFALNET_LARGE */
     struct efalnet_nid peer; /* the only node that may match; zeros for any */
     uint32_t portal;
     uint64_t match_bits;
@@ -80,7 +87,10 @@ struct efalnet_event {
     struct efalnet_nid sender; /* the last hop */
     struct efalnet_nid target; /* our interface; if nothing arrived, the transfer's target */
     uint32_t pid;              /* of the source */
-    uint32_t reserved[11];
+    uint32_t reserved[7];
+    /* With EFALNET_LARGE, in place of offset and length. A transfer reports its total so far. */
+    uint64_t large_offset;
+    uint64_t large_length;
 };
 
 /*
@@ -153,11 +163,30 @@ void efalnet_inbox_close(struct efalnet_inbox *inbox);
 int efalnet_offer_open(struct efalnet *net, uint32_t portal, uint64_t match_bits, const void *data,
                        size_t length, struct efalnet_offer **offer);
 
+/*
+ * Opens an offer of a regular file of any size. One of over 16 MiB is read as GETs arrive, while
+ * the program waits in the library. If it changes, efalnet_offer_wait() fails with -ESTALE.
+ */
+int efalnet_offer_file(struct efalnet *net, uint32_t portal, uint64_t match_bits, int fd,
+                       struct efalnet_offer **offer);
+
 /* Waits for a GET. Returns how many were answered since the last call, -ETIMEDOUT or -EINTR. */
 ssize_t efalnet_offer_wait(struct efalnet_offer *offer, int timeout_ms);
 
 /* NULL is allowed. */
 void efalnet_offer_close(struct efalnet_offer *offer);
+
+#define EFALNET_WHOLE UINT64_MAX /* as a length: up to the end, wherever that is */
+
+/* Runs ten times a second, and may not use the handle. Any result but 0 cancels the transfer. */
+typedef int efalnet_progress(void *context, uint64_t done, uint64_t total);
+
+/*
+ * Writes up to get->length bytes, from get->large_offset in what the target offers, to `fd`.
+ * Returns how many. `get` has no region. `progress` may be NULL.
+ */
+int64_t efalnet_get_file(struct efalnet *net, const struct efalnet_transfer *get, int fd,
+                         efalnet_progress *progress, void *context);
 
 /*
  * Regions

@@ -37,6 +37,7 @@ enum efalnet_record_type {
     EFALNET_EVENT_SEND = 5,   /* final for any other PUT; see also EFALNET_SEND_EVENT */
     EFALNET_EVENT_UNLINK = 6, /* final for an entry that was unlinked while idle, or refused */
     EFALNET_EVENT_SYNC = 7,   /* the final event of a SYNC */
+    EFALNET_EVENT_DEMAND = 8, /* a GET of an entry with EFALNET_ON_DEMAND awaits its ANSWER */
 
     /* struct efalnet_wire_command, from the client. */
     EFALNET_COMMAND_PUT = 0x100,
@@ -44,6 +45,7 @@ enum efalnet_record_type {
     EFALNET_COMMAND_ATTACH = 0x102,
     EFALNET_COMMAND_UNLINK = 0x103, /* cancels or removes the slot's user; has no event itself */
     EFALNET_COMMAND_SYNC = 0x104,   /* ends once all earlier commands have been taken */
+    EFALNET_COMMAND_ANSWER = 0x105, /* gives a DEMAND its data; takes no slot */
 
     /* struct efalnet_wire_request, from the client, alone in a packet. Each gets a RESULT. */
     EFALNET_REQUEST_HELLO = 0x200,         /* number: the protocol version. The first packet. */
@@ -74,6 +76,7 @@ enum efalnet_record_type {
 #define EFALNET_TRUNCATE 0x0010U      /* truncate a long message, not drop it; also for GET */
 #define EFALNET_ACK_DISABLE 0x0020U
 #define EFALNET_INSERT_FIRST 0x0040U /* match before the existing entries */
+#define EFALNET_ON_DEMAND 0x0080U    /* ask for each GET's data; not through libefalnet */
 
 /* Flags of REGION_ADD: at most one kind of source, a sink, or both. */
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves with no copy, so peers may read all of it */
@@ -82,6 +85,7 @@ enum efalnet_record_type {
 
 #define EFALNET_RINGS_OVERFLOW \
     0x0001U                     /* flag of RINGS: struct efalnet_wire_overflow follows them */
+#define EFALNET_REFUSE 0x0001U  /* flag of ANSWER */
 #define EFALNET_LAZY_ON 0x0001U /* flag of LAZY */
 #define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: more text follows */
 #define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
@@ -100,7 +104,7 @@ struct efalnet_wire_command {
     uint32_t pid;              /* 0 means 12345 for PUT and GET, and any for ATTACH */
     struct efalnet_nid nid;    /* the target; for ATTACH the sender to match, optional */
     struct efalnet_nid source; /* PUT, GET: the local interface to use, optional */
-    uint64_t header_data;      /* PUT */
+    uint64_t header_data;      /* PUT; for ANSWER, the DEMAND's */
     uint32_t remote_offset;    /* PUT, GET */
     uint32_t timeout_ms;       /* PUT, GET; 0 is the daemon's transaction_timeout */
     uint64_t ignore_bits;      /* ATTACH */

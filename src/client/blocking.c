@@ -1,4 +1,6 @@
 /* Calls that queue one operation and wait for its end. */
+#include "client/blocking.h"
+
 #include "client/commands.h"
 #include "client/events.h"
 #include "client/region.h"
@@ -6,9 +8,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void store_event(void *owner, const struct efalnet_event *event)
+static bool store_event(void *owner, struct efalnet_event *event)
 {
     *(struct efalnet_event *)owner = *event;
+    return false;
 }
 
 static bool is_final(const void *owner)
@@ -16,19 +19,27 @@ static bool is_final(const void *owner)
     return ((const struct efalnet_event *)owner)->flags & EFALNET_FINAL;
 }
 
-/* `id` is what a queueing call returned. */
-static int finish(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
+int blocking_finish(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
 {
     *final = (struct efalnet_event){0};
     if (commands_set_handler(net, id, store_event, final) < 0)
         return (int)id;
-    return events_await_end(net, is_final, final);
+    events_await_end(net, is_final, final);
+    return final->status == -ESHUTDOWN ? connection_check(&net->conn) : 0;
+}
+
+int blocking_fail(const char *action, const struct efalnet_transfer *transfer, int status)
+{
+    char nid[EFALNET_NID_TEXT_SIZE];
+    return CLIENT_FAIL(status, "%s %s (portal %u, match bits %#" PRIx64 ") failed: %s", action,
+                       efalnet_nid_format(&transfer->target, nid), transfer->portal,
+                       transfer->match_bits, efalnet_status_text(status));
 }
 
 int efalnet_sync(struct efalnet *net)
 {
     struct efalnet_event final;
-    int result = finish(net, efalnet_queue_sync(net, 0), &final);
+    int result = blocking_finish(net, efalnet_queue_sync(net, 0), &final);
     if (result == 0 && final.status < 0)
         return CLIENT_FAIL(final.status, "%s", efalnet_status_text(final.status));
     return result;
@@ -51,15 +62,12 @@ static ssize_t finish_transfer(struct efalnet *net, efalnet_id id, const char *a
                                const struct efalnet_transfer *transfer)
 {
     struct efalnet_event final;
-    int result = finish(net, id, &final);
+    int result = blocking_finish(net, id, &final);
     if (result < 0)
         return result;
     if (final.status == 0)
         return final.length < transfer->length ? final.length : (ssize_t)transfer->length;
-    char nid[EFALNET_NID_TEXT_SIZE];
-    return CLIENT_FAIL(final.status, "%s %s (portal %u, match bits %#" PRIx64 ") failed: %s",
-                       action, efalnet_nid_format(&transfer->target, nid), transfer->portal,
-                       transfer->match_bits, efalnet_status_text(final.status));
+    return blocking_fail(action, transfer, final.status);
 }
 
 ssize_t efalnet_put(struct efalnet *net, const struct efalnet_nid *target, uint32_t portal,

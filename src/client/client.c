@@ -68,7 +68,7 @@ void efalnet_close(struct efalnet *net)
         munmap(net->rings, rings_size(true));
     fifo_free(&net->backlog);
     fifo_free(&net->deferred);
-    free(net->slots.array);
+    slots_free(&net->slots);
     free(net);
 }
 

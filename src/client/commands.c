@@ -7,9 +7,7 @@
 #include "client/region.h"
 
 #include <inttypes.h>
-
-_Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_transfer) == 136, "a released layout");
-_Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_entry) == 136, "a released layout");
+#include <stdlib.h>
 
 int commands_check_length(uint64_t length)
 {
@@ -17,7 +15,7 @@ int commands_check_length(uint64_t length)
         return 0;
     return CLIENT_FAIL(-EMSGSIZE,
                        "%" PRIu64 " bytes are over LNet's limit of 1 MiB (%u bytes) for a message; "
-                       "move the data in pieces",
+                       "move the data in pieces, as EFALNET_LARGE does",
                        length, EFALNET_MTU);
 }
 
@@ -27,34 +25,6 @@ int commands_check_portal(uint32_t portal)
         return 0;
     return CLIENT_FAIL(-EINVAL, "there is no portal %u; use one from 1 to %u", portal,
                        EFALNET_PORTALS - 1);
-}
-
-static inline int check_buffer(const struct efalnet *net, const struct efalnet_region *region,
-                               uint64_t offset, uint64_t length)
-{
-    if (!region && length == 0)
-        return 0;
-    if (!region || region->net != net)
-        return CLIENT_FAIL(-EBADF, "the buffer needs a region that was created on this handle");
-    if (offset > region->size || length > region->size - offset)
-        return CLIENT_FAIL(-EFAULT,
-                           "%" PRIu64 " bytes at offset %" PRIu64 " do not fit a region of %zu",
-                           length, offset, region->size);
-    return 0;
-}
-
-/*
- * Reserved fields must be zero, so that later releases can use them. The daemon checks the low 16
- * flags.
- */
-static int check_unused(uint32_t flags, const uint32_t *reserved, size_t size)
-{
-    uint32_t set = flags >> 16;
-    for (size_t i = 0; i < size / sizeof *reserved; i++)
-        set |= reserved[i];
-    if (set)
-        return CLIENT_FAIL(-EINVAL, "a reserved field or flag is set; zero the struct first");
-    return 0;
 }
 
 static inline int push(struct efalnet *net, const struct efalnet_wire_command *command)
@@ -104,19 +74,9 @@ static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command 
     return slot->id;
 }
 
-static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_transfer *transfer,
-                                 uint16_t type, uint16_t final_type)
+efalnet_id commands_transfer(struct efalnet *net, const struct efalnet_transfer *transfer,
+                             uint16_t type)
 {
-    int result = check_unused(transfer->flags, transfer->reserved, sizeof transfer->reserved);
-    if (result == 0)
-        result = commands_check_length(transfer->length);
-    if (result == 0)
-        result = commands_check_portal(transfer->portal);
-    if (result == 0)
-        result = check_buffer(net, transfer->region, transfer->offset, transfer->length);
-    if (result < 0)
-        return result;
-
     /* With every field named, the compiler does not zero the whole first. */
     struct efalnet_wire_command command = {
         .type = type,
@@ -138,32 +98,12 @@ static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_trans
         .max_size = 0,
         .reserved = {0},
     };
-    return start(net, &command, transfer->region, final_type, transfer->user_data);
+    return start(net, &command, transfer->region, commands_final_type(type, transfer->flags),
+                 transfer->user_data);
 }
 
-efalnet_id efalnet_queue_put(struct efalnet *net, const struct efalnet_transfer *transfer)
+efalnet_id commands_attach(struct efalnet *net, const struct efalnet_entry *entry)
 {
-    return queue_transfer(net, transfer, EFALNET_COMMAND_PUT,
-                          transfer->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND);
-}
-
-efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer *transfer)
-{
-    return queue_transfer(net, transfer, EFALNET_COMMAND_GET, EFALNET_EVENT_REPLY);
-}
-
-efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry)
-{
-    int result = check_unused(entry->flags, entry->reserved, sizeof entry->reserved);
-    if (result == 0 && entry->length > UINT32_MAX)
-        result = CLIENT_FAIL(-EFBIG, "an entry holds less than 4 GiB; attach several");
-    if (result == 0)
-        result = commands_check_portal(entry->portal);
-    if (result == 0)
-        result = check_buffer(net, entry->region, entry->offset, entry->length);
-    if (result < 0)
-        return result;
-
     struct efalnet_wire_command command = {
         .type = EFALNET_COMMAND_ATTACH,
         .flags = (uint16_t)entry->flags,
@@ -191,6 +131,10 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
     struct slot *slot = slots_find(&net->slots, id);
     if (!slot)
         return CLIENT_FAIL(-ENOENT, "that operation has ended already");
+    if (slot->compound) {
+        slot->compound->unlink(slot->compound);
+        return 0;
+    }
     if (slot->unlinking || net->conn.state != CONNECTION_OPEN)
         return 0;
     /* The daemon takes commands in order, so this cannot unlink the slot's next operation. */
@@ -213,6 +157,46 @@ efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handle
         slot->owner = owner;
     }
     return id;
+}
+
+int commands_begin_compound(struct compound *compound, uint64_t user_data)
+{
+    struct slots *slots = &compound->net->slots;
+    int number = slots_acquire(slots);
+    if (number < 0)
+        return number;
+    struct slot *slot = &slots->array[number];
+    slot->final_type = EFALNET_EVENT_UNLINK; /* any marks the slot as used */
+    slot->user_data = user_data;
+    slot->region_references = NULL;
+    slot->compound = compound;
+    compound->id = slot->id;
+    return 0;
+}
+
+void commands_free_compound(struct compound *compound)
+{
+    struct slots *slots = &compound->net->slots;
+    if (compound->id)
+        slots_release(slots, slots_find(slots, compound->id));
+    free(compound);
+}
+
+bool commands_report(struct compound *compound, struct efalnet_event *event)
+{
+    const struct slot slot = *slots_find(&compound->net->slots, compound->id);
+    event->id = slot.id;
+    event->user_data = slot.user_data;
+    if (event->flags & EFALNET_FINAL)
+        commands_free_compound(compound);
+    return !slot.handler || slot.handler(slot.owner, event);
+}
+
+void commands_answer(struct efalnet *net, struct efalnet_wire_command answer)
+{
+    answer.type = EFALNET_COMMAND_ANSWER;
+    if (net->conn.state == CONNECTION_OPEN && push(net, &answer) == 0)
+        commands_flush(net); /* Without an answer, the GET times out. */
 }
 
 void commands_force_unlink(struct efalnet *net, efalnet_id id)

@@ -3,6 +3,28 @@
 
 #include "client/handle.h"
 
+/* These queue one message or one ordinary entry, which the caller has checked. */
+efalnet_id commands_transfer(struct efalnet *net, const struct efalnet_transfer *transfer,
+                             uint16_t type);
+efalnet_id commands_attach(struct efalnet *net, const struct efalnet_entry *entry);
+
+static inline uint16_t commands_final_type(uint16_t transfer_type, uint32_t flags)
+{
+    if (transfer_type == EFALNET_COMMAND_GET)
+        return EFALNET_EVENT_REPLY;
+    return flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
+}
+
+/* Submits an ANSWER at once. */
+void commands_answer(struct efalnet *net, struct efalnet_wire_command answer);
+
+/* Gives the compound its id. Free it if that fails, or if none of its parts can be queued. */
+int commands_begin_compound(struct compound *compound, uint64_t user_data);
+void commands_free_compound(struct compound *compound);
+
+/* Makes a part's event the compound's, which a final one frees. Returns what a handler does. */
+bool commands_report(struct compound *compound, struct efalnet_event *event);
+
 /* Sends the events of a successfully queued operation to `handler`. Returns `id`. */
 efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handler *handler,
                                 void *owner);

@@ -60,6 +60,8 @@ const char *efalnet_status_text(int status)
         return "no answer in time; the peer is down, or nothing there matches the portal and bits";
     case ENODATA:
         return "nothing on the peer matches the portal and bits; start the receiver first";
+    case ESTALE:
+        return "the offered file was changed or replaced during the transfer; get it again";
     case ECANCELED:
         return "it was unlinked before it finished";
     case ECOMM:

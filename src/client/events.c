@@ -14,6 +14,9 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_event) == 192, "a re
 /* A few round trips. If the answer comes within this time, neither side needs a WAKE. */
 #define SPIN_TIME (100 * MICROSECOND)
 
+/* The library's own events can cause further ones, so a wait checks its time between batches. */
+#define OWN_EVENTS_BATCH 256
+
 /* Peers decide how many events an entry has, so the number of deferred ones is bounded. */
 #define DEFERRED_ARRIVALS_MAX 65536U
 
@@ -41,6 +44,7 @@ static inline void translate(const struct slot *slot, const struct efalnet_wire_
     event->target = record->target;
     event->pid = record->pid;
     memset(event->reserved, 0, sizeof event->reserved);
+    event->large_offset = event->large_length = 0;
 }
 
 static void fail_corrupt_ring(struct efalnet *net)
@@ -98,25 +102,31 @@ static void release_records(struct efalnet *net)
         connection_wake_daemon(&net->conn);
 }
 
+/* Returns true if `event` is now for the caller. */
+static inline bool dispatch(struct efalnet *net, struct slot *slot,
+                            const struct efalnet_wire_event *record, struct efalnet_event *event)
+{
+    event_handler *handler = slot->handler;
+    void *owner = slot->owner;
+    translate(slot, record, event);
+    if (event->flags & EFALNET_FINAL)
+        slots_release(&net->slots, slot);
+    return !handler || handler(owner, event);
+}
+
 /* Finds the caller's next event in the ring, and handles the library's own on the way. */
 static bool take_from_ring(struct efalnet *net, struct efalnet_event *event)
 {
     const struct efalnet_wire_event *record;
-    while ((record = next_record(net))) {
+    for (int own = 0; own < OWN_EVENTS_BATCH && (record = next_record(net)); own++) {
         uint32_t number = record->slot;
-        if (number >= net->slots.capacity || !net->slots.array[number].final_type) {
+        if (number >= net->slots.capacity || !net->slots.array[number].final_type ||
+            net->slots.array[number].compound) {
             fail_corrupt_ring(net);
             break;
         }
-        struct slot *slot = &net->slots.array[number];
-        event_handler *handler = slot->handler;
-        void *owner = slot->owner;
-        translate(slot, record, event);
-        if (event->flags & EFALNET_FINAL)
-            slots_release(&net->slots, slot);
-        if (!handler)
+        if (dispatch(net, &net->slots.array[number], record, event))
             return true;
-        handler(owner, event);
     }
     return false;
 }
@@ -135,24 +145,26 @@ static bool take_deferred(struct efalnet *net, struct efalnet_event *event)
     return true;
 }
 
-/* After the connection has ended, synthesizes the final event of one of the caller's slots. */
+static bool abort_slot(struct efalnet *net, struct slot *slot, struct efalnet_event *event)
+{
+    const struct efalnet_wire_event record = {
+        .type = slot->final_type,
+        .flags = EFALNET_FINAL,
+        .status = -ESHUTDOWN,
+        .portal = (uint16_t)slot->portal,
+        .match_bits = slot->match_bits,
+        .target = slot->target,
+    };
+    return dispatch(net, slot, &record, event);
+}
+
+/* After the connection has ended, synthesizes final events. A compound ends with its parts. */
 static bool take_aborted(struct efalnet *net, struct efalnet_event *event)
 {
     while (net->conn.state == CONNECTION_ENDED && net->next_to_abort < net->slots.capacity) {
         struct slot *slot = &net->slots.array[net->next_to_abort++];
-        if (!slot->final_type || slot->handler)
-            continue;
-        struct efalnet_wire_event record = {
-            .type = slot->final_type,
-            .flags = EFALNET_FINAL,
-            .status = -ESHUTDOWN,
-            .portal = (uint16_t)slot->portal,
-            .match_bits = slot->match_bits,
-            .target = slot->target,
-        };
-        translate(slot, &record, event);
-        slots_release(&net->slots, slot);
-        return true;
+        if (slot->final_type && !slot->compound && abort_slot(net, slot, event))
+            return true;
     }
     return false;
 }
@@ -253,6 +265,7 @@ static int wait_for_batch(struct efalnet *net, struct efalnet_event *events, int
             return taken;
         if (net->conn.state == CONNECTION_ENDED)
             return connection_check(&net->conn);
+        commands_flush(net); /* what the handlers have queued */
         if (!deadline)
             deadline = deadline_after(timeout_ms);
         else if (net->conn.state == CONNECTION_OPEN && deadline <= monotonic_now())
@@ -276,23 +289,33 @@ int efalnet_wait(struct efalnet *net, struct efalnet_event *events, unsigned cou
     return result == -EAGAIN ? 0 : result;
 }
 
+static void defer(struct efalnet *net, const struct efalnet_event *event)
+{
+    struct efalnet_event *deferred = fifo_push(&net->deferred);
+    if (!deferred) {
+        connection_end(&net->conn, CONNECTION_ENDED,
+                       "no memory to keep events; call efalnet_wait() more");
+        return;
+    }
+    *deferred = *event;
+    net->deferred_arrivals += !(event->flags & EFALNET_FINAL);
+    if (net->deferred_arrivals >= DEFERRED_ARRIVALS_MAX && !net->conn.paused)
+        connection_pause(&net->conn, true);
+}
+
 /* Empties the ring, and defers the caller's events to efalnet_wait(). */
 static void defer_events(struct efalnet *net)
 {
     struct efalnet_event event;
-    while (take_from_ring(net, &event)) {
-        struct efalnet_event *deferred = fifo_push(&net->deferred);
-        if (!deferred) {
-            connection_end(&net->conn, CONNECTION_ENDED,
-                           "no memory to keep events; call efalnet_wait() more");
-            break;
-        }
-        *deferred = event;
-        net->deferred_arrivals += !(event.flags & EFALNET_FINAL);
-        if (net->deferred_arrivals >= DEFERRED_ARRIVALS_MAX && !net->conn.paused)
-            connection_pause(&net->conn, true);
-    }
+    while (take_from_ring(net, &event))
+        defer(net, &event);
     release_records(net);
+    /* A handler's owner may be on the stack of the call that is about to fail. */
+    for (uint32_t i = 0; net->conn.state == CONNECTION_ENDED && i < net->slots.capacity; i++) {
+        struct slot *slot = &net->slots.array[i];
+        if (slot->final_type && slot->handler && !slot->compound && abort_slot(net, slot, &event))
+            defer(net, &event);
+    }
 }
 
 static int await_done(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
@@ -307,6 +330,7 @@ static int await_done(struct efalnet *net, bool (*done)(const void *owner), cons
             return 0;
         if (net->conn.state == CONNECTION_ENDED)
             return connection_check(&net->conn);
+        commands_flush(net); /* what the handlers have queued */
         if (needs_arrival && net->conn.paused)
             return CLIENT_FAIL(-ENOBUFS,
                                "nothing can arrive while %u events are unread; call efalnet_wait()",
@@ -325,6 +349,12 @@ int events_await(struct efalnet *net, bool (*done)(const void *owner), const voi
                  int timeout_ms)
 {
     return await_done(net, done, owner, timeout_ms, true);
+}
+
+int events_await_own(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
+                     int timeout_ms)
+{
+    return await_done(net, done, owner, timeout_ms, false);
 }
 
 int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const void *owner)

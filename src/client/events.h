@@ -5,10 +5,14 @@
 
 /*
  * Handles events until `done(owner)`; or fails with -ETIMEDOUT, -EINTR, -ENOBUFS or -ESHUTDOWN.
- * After -ESHUTDOWN no handler is called again.
+ * When the connection ends, every handler first gets its final event.
  */
 int events_await(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
                  int timeout_ms);
+
+/* The same for the end of a transfer, which unread events cannot hold up. */
+int events_await_own(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
+                     int timeout_ms);
 
 /* Waits for final events, which always come. It has no timeout and ignores signals. */
 int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const void *owner);

@@ -23,6 +23,12 @@ static inline void *fifo_first(const struct fifo *fifo)
     return fifo->length ? fifo->items + fifo->first * fifo->item_size : NULL;
 }
 
+static inline void *fifo_at(const struct fifo *fifo, size_t index)
+{
+    assert(index < fifo->length);
+    return fifo->items + ((fifo->first + index) & (fifo->capacity - 1)) * fifo->item_size;
+}
+
 static inline void fifo_pop(struct fifo *fifo)
 {
     assert(fifo->length > 0);

@@ -1,7 +1,7 @@
 /*
  * The state behind a handle. Each layer of the library uses only those listed before it:
- * error, deadline, fifo; slots, connection; handle; region; commands; events; blocking, lazy;
- * inbox, offer; client.
+ * error, deadline, fifo; slots, connection; handle; region; commands; events, large,
+ * served_file; queue; blocking, lazy; inbox, offer, get_file; client.
  */
 #pragma once
 

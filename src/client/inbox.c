@@ -32,7 +32,7 @@ struct efalnet_inbox {
     bool holds_lazy;
 };
 
-static void on_event(void *owner, const struct efalnet_event *event)
+static bool on_event(void *owner, struct efalnet_event *event)
 {
     struct efalnet_inbox *inbox = owner;
     struct buffer *buffer = &inbox->buffers[event->user_data];
@@ -42,15 +42,16 @@ static void on_event(void *owner, const struct efalnet_event *event)
     if (event->type == EFALNET_EVENT_UNLINK && event->status < 0)
         inbox->failure = event->status;
     if (event->type != EFALNET_EVENT_PUT || event->status < 0)
-        return;
+        return false;
 
     struct efalnet_event *message = fifo_push(&inbox->messages);
     if (!message) {
         inbox->failure = -ENOMEM;
-        return;
+        return false;
     }
     *message = *event;
     buffer->unread++;
+    return false;
 }
 
 static bool buffer_is_free(const struct buffer *buffer)
@@ -80,6 +81,8 @@ static int take_failure(struct efalnet_inbox *inbox)
     inbox->failure = 0;
     if (failure == 0)
         return 0;
+    if (failure == -ESHUTDOWN && inbox->net->conn.state != CONNECTION_OPEN)
+        return connection_check(&inbox->net->conn);
     return CLIENT_FAIL(failure, "cannot receive on portal %u: %s", inbox->entry.portal,
                        efalnet_status_text(failure));
 }

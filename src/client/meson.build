@@ -1,12 +1,13 @@
 version_script = meson.current_source_dir() / 'libefalnet.map'
 efalnet_library = shared_library('efalnet',
   'blocking.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
-  'fifo.c', 'inbox.c', 'lazy.c', 'nid.c', 'offer.c', 'region.c', 'slots.c',
+  'fifo.c', 'get_file.c', 'inbox.c', 'large_entry.c', 'large_transfer.c', 'lazy.c', 'nid.c',
+  'offer.c', 'queue.c', 'region.c', 'served_file.c', 'slots.c',
   include_directories: [public_include, source_include],
   dependencies: wire,
   link_args: '-Wl,--version-script=' + version_script,
   link_depends: version_script,
-  version: '1.0.0',
+  version: '1.1.0',
   install: true)
 libefalnet = declare_dependency(link_with: efalnet_library, include_directories: public_include)
 

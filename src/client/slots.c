@@ -28,3 +28,11 @@ struct slot *slots_find(const struct slots *slots, efalnet_id id)
     struct slot *slot = &slots->array[number];
     return slot->final_type && slot->id == id ? slot : NULL;
 }
+
+void slots_free(struct slots *slots)
+{
+    for (uint32_t i = 0; i < slots->capacity; i++)
+        if (slots->array[i].final_type)
+            free(slots->array[i].compound);
+    free(slots->array);
+}

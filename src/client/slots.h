@@ -6,8 +6,21 @@
 #include <assert.h>
 #include <stdbool.h>
 
-/* Handles the events of an operation that the library queued for itself. It must not block. */
-typedef void event_handler(void *owner, const struct efalnet_event *event);
+/*
+ * Handles an event of an operation that the library queued for itself. It must not wait for events.
+ * Returns true if it has turned the event into one for the caller.
+ */
+typedef bool event_handler(void *owner, struct efalnet_event *event);
+
+/*
+ * An operation or entry that the library makes of several. It has a slot, and so an id, that the
+ * daemon never sees. It is the first member of a block from malloc().
+ */
+struct compound {
+    struct efalnet *net;
+    efalnet_id id;
+    void (*unlink)(struct compound *compound);
+};
 
 /* An operation or entry, from its queueing to its final event. */
 struct slot {
@@ -18,6 +31,7 @@ struct slot {
     uint64_t user_data;
     event_handler *handler; /* NULL if the events are the caller's */
     void *owner;
+    struct compound *compound;   /* NULL if the slot is one of the daemon's */
     uint32_t *region_references; /* the count in the buffer's region; NULL without a buffer */
     char *buffer;
     /* Used to synthesize the final event if the daemon dies. */
@@ -48,6 +62,7 @@ static inline int slots_acquire(struct slots *slots)
     slot->id = (slot->id <= INT64_MAX - EFALNET_SLOTS ? slot->id : number) + EFALNET_SLOTS;
     slot->unlinking = false;
     slot->handler = NULL;
+    slot->compound = NULL;
     return (int)number;
 }
 
@@ -62,3 +77,4 @@ static inline void slots_release(struct slots *slots, struct slot *slot)
 }
 
 struct slot *slots_find(const struct slots *slots, efalnet_id id);
+void slots_free(struct slots *slots);

@@ -8,7 +8,7 @@
 
 struct lnet_node;
 
-/* LNet's own values. */
+/* LNet's own values, and then the socket protocol's. */
 enum lnet_event_kind {
     LNET_EVENT_GET = 1,
     LNET_EVENT_PUT,
@@ -16,6 +16,7 @@ enum lnet_event_kind {
     LNET_EVENT_ACK,
     LNET_EVENT_SEND,
     LNET_EVENT_UNLINK,
+    LNET_EVENT_DEMAND = 8, /* a GET waits for lnet_on_demand_answer(); header_data is its ticket */
 };
 
 struct lnet_event {
@@ -57,12 +58,21 @@ struct lnet_ack {
 bool lnet_event_defer_ack(const struct lnet_event *event, struct lnet_ack *ack);
 void lnet_send_deferred_ack(struct lnet_worker *home, const struct lnet_ack *ack);
 
+/* The GETs that wait for a client to supply their data. It starts zeroed. */
+struct lnet_pending_gets {
+    struct cds_list_head gets; /* valid while `count` is not 0 */
+    uint32_t count;
+    uint32_t last_ticket;
+    struct timer sweep;
+};
+
 /* Other workers read it through its MEs, so it is freed only after a grace period. */
 struct lnet_client {
     struct lnet_worker *home;
     void (*deliver)(struct lnet_client *client, const struct lnet_event *event);
     uint32_t user; /* clients with the same one share a quota of peers */
     _Atomic bool congested;
+    struct lnet_pending_gets pending;
 };
 
 /* A congested client's MEs match nothing, and PUTs that they would match wait for it. */
@@ -111,11 +121,16 @@ struct lnet_me_spec {
     bool ack_disable;
     bool auto_unlink;
     bool insert_first;
+    bool on_demand; /* for GETs only: the client says where in the buffer each one's data is */
 };
 
 /* NULL if the worker has too many. No event comes before this returns. */
 struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec);
 void lnet_me_unlink(struct lnet_me *me);
+
+/* Sends part of the ME's buffer, or refuses the GET with `status`. Ignores a GET that has ended. */
+void lnet_on_demand_answer(struct lnet_client *client, uint64_t ticket, uint64_t offset,
+                           uint32_t length, int status);
 
 /* A portal is lazy while more calls have set it than have cleared it. Any thread may call this. */
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy);

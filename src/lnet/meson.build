@@ -1,7 +1,7 @@
 lnet_library = static_library('lnet',
   'core/lnd_peer.c', 'core/ni.c', 'core/ni_remove.c', 'core/node.c',
   'diag/delay.c', 'diag/fault.c', 'diag/stats.c', 'diag/trace.c',
-  'match/lazy.c', 'match/me.c', 'match/portal.c',
+  'match/lazy.c', 'match/me.c', 'match/on_demand.c', 'match/portal.c',
   'mem/buffer.c', 'mem/region.c', 'mem/slab.c',
   'msg/credit.c', 'msg/message.c', 'msg/operation.c', 'msg/outgoing.c', 'msg/receive.c',
   'msg/respond.c', 'msg/send.c', 'msg/throttle.c',

@@ -3,7 +3,7 @@
 
 #define ATTACH_FLAGS                                                                       \
     (EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE | EFALNET_AUTO_UNLINK | \
-     EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST)
+     EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST | EFALNET_ON_DEMAND)
 
 _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes");
 /* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */
@@ -28,11 +28,14 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
         .ack_disable = command->flags & EFALNET_ACK_DISABLE,
         .auto_unlink = command->flags & EFALNET_AUTO_UNLINK,
         .insert_first = command->flags & EFALNET_INSERT_FIRST,
+        .on_demand = command->flags & EFALNET_ON_DEMAND,
     };
 
     if (command->flags & ~ATTACH_FLAGS || !(spec.allow_put || spec.allow_get) ||
         spec.portal >= LNET_PORTALS || spec.threshold > LNET_THRESHOLD_MAX ||
         spec.max_size > command->length ||
+        (spec.on_demand &&
+         (spec.allow_put || spec.max_size || !spec.manage_remote || !spec.truncate)) ||
         !(nid_is_any(&spec.nid) || nid_is_well_formed(&spec.nid)))
         return -EINVAL;
     int status = session_own_portal(session, spec.portal);
@@ -83,12 +86,27 @@ NOINLINE static int run_other(struct session *session, const struct efalnet_wire
     return command->flags ? -EINVAL : 0;
 }
 
+NOINLINE static void run_slotless(struct session *session,
+                                  const struct efalnet_wire_command *command)
+{
+    int status = command->flags & EFALNET_REFUSE ? -ENODATA : 0;
+
+    if (command->type != EFALNET_COMMAND_ANSWER) {
+        session_end(session, -EPROTO, "unknown command type 0x%x", command->type);
+        return;
+    }
+    if (command->flags & ~EFALNET_REFUSE || !is_zero(command->reserved, sizeof command->reserved))
+        status = -EINVAL;
+    lnet_on_demand_answer(&session->client, command->header_data, command->region_offset,
+                          command->length, status);
+}
+
 void session_run_command(struct session *session, const struct efalnet_wire_command *command)
 {
     int status;
 
     if (command->type < EFALNET_COMMAND_PUT || command->type > EFALNET_COMMAND_SYNC)
-        session_end(session, -EPROTO, "unknown command type 0x%x", command->type);
+        run_slotless(session, command);
     else if (command->slot >= EFALNET_SLOTS)
         session_end(session, -EPROTO, "slot %u is not below %u", command->slot, EFALNET_SLOTS);
     else if (command->type == EFALNET_COMMAND_UNLINK)

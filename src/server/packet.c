@@ -54,7 +54,7 @@ static bool take_packet(struct session *session, const uint8_t *packet, size_t l
     } else if (descriptor >= 0 && type != EFALNET_REQUEST_REGION_ADD &&
                type != EFALNET_REQUEST_RINGS) {
         session_end(session, -EPROTO, "a descriptor came with a record of type 0x%x", type);
-    } else if (type >= EFALNET_COMMAND_PUT && type <= EFALNET_COMMAND_SYNC) {
+    } else if (type >= EFALNET_COMMAND_PUT && type <= EFALNET_COMMAND_ANSWER) {
         take_commands(session, packet, length);
     } else if (type == EFALNET_NOTICE_WAKE) {
         session_take_wake(session);

@@ -139,7 +139,7 @@ static void hear_event(struct client *client, const struct efalnet_wire_event *e
 
     if (client->rings && trial.tainted)
         return; /* it may have scribbled the event itself */
-    REQUIRE(event->type >= EFALNET_EVENT_GET && event->type <= EFALNET_EVENT_SYNC);
+    REQUIRE(event->type >= EFALNET_EVENT_GET && event->type <= EFALNET_EVENT_DEMAND);
     REQUIRE(event->status <= 0 && event->reserved == 0);
     if (is_arrival && event->portal == PORTAL && state.server)
         REQUIRE(client == bystander || client->socket->user == 0);

@@ -87,7 +87,7 @@ static uint16_t receive(struct raw *raw)
     while (length < 0 && errno == ECONNRESET);
     raw->packet_length = (size_t)MAX(length, 0);
     raw->packet.bytes[raw->packet_length] = 0;
-    raw->next_event = length > 0 && raw->packet.notice.type <= EFALNET_EVENT_SYNC ? 0 : SIZE_MAX;
+    raw->next_event = length > 0 && raw->packet.notice.type <= EFALNET_EVENT_DEMAND ? 0 : SIZE_MAX;
     return length > 0 ? raw->packet.notice.type : 0;
 }
 

@@ -150,8 +150,6 @@ Test(ctl, put_and_get_say_that_nothing_matches)
                                     pattern_file("short", 5))),
                  1, cause);
     assert_fails(ctl_start(a, WORDS("get", b_nid, ON_PORTAL("7"), "--length", "65537")), 1, cause);
-    assert_fails(ctl_start(a, WORDS("get", b_nid, ON_PORTAL("7"), "--length", "1048577")), 2,
-                 "1048576");
 }
 
 Test(ctl, get_and_serve)

@@ -208,7 +208,7 @@ ON_BOTH_CARRIERS(a_bad_slot_or_type_ends_only_its_client)
         {COMMAND(SYNC, .slot = 1), "slot 1 is still in use"},
         {COMMAND(PUT, .slot = EFALNET_SLOTS), "is not below 262144"},
         {COMMAND(UNLINK, .slot = UINT32_MAX), "is not below 262144"},
-        {{.type = EFALNET_COMMAND_SYNC + 1}, "type 0x105"},
+        {{.type = EFALNET_COMMAND_ANSWER + 1}, "type 0x106"},
         {{.type = EFALNET_EVENT_PUT}, "type 0x2"},
         {{.type = 0}, "type 0x0"},
     };

@@ -113,6 +113,37 @@ int output_flush(void);
 /* Sends the output to a file from now on. A descriptor of -1 is reported with errno. */
 int output_redirect(int descriptor, const char *name);
 
+/* output_file.c */
+
+/* A file that gets its name only once it is whole. */
+struct output_file {
+    int fd;
+    char *path;
+    char *partial; /* its name until then; NULL for a device or a pipe */
+};
+
+/* Close it also if opening fails. From here on, signals set stop_requested(). */
+int output_file_open(struct output_file *file, const char *path);
+
+/* Keeps the file if `status` is success, and otherwise removes it. Returns the final status. */
+int output_file_close(struct output_file *file, int status);
+
+/* progress.c */
+
+/* A progress bar on standard error, if that is a terminal. */
+struct progress {
+    bool enabled;
+    bool shown;
+    nanos began;
+};
+
+/* There is no bar if the data, which goes to `data_fd`, is on a terminal too. */
+struct progress progress_begin(int data_fd);
+void progress_show(struct progress *bar, uint64_t done, uint64_t total);
+
+/* `total` is negative after a failure. */
+void progress_end(struct progress *bar, int64_t total);
+
 /* table.c */
 
 struct column {

@@ -13,10 +13,12 @@ static const struct option_spec common[OPTION_LIMIT] = {
                        0, .most = EFALNET_PORTALS - 1},
     [OPTION_MATCH] = {"match", "BITS", "the 64 match bits, in decimal or after 0x", VALUE_NUMBER, 0,
                       .most = UINT64_MAX},
-    [OPTION_LENGTH] = {"length", "N", "how many bytes to ask for, up to 1048576",
-                       VALUE_MESSAGE_SIZE, 0, .most = UINT64_MAX},
-    [OPTION_OFFSET] = {"offset", "N", "where to start in the target's buffer", VALUE_NUMBER, 0,
-                       .most = UINT32_MAX},
+    [OPTION_LENGTH] = {"length", "N", "at most this many bytes, with K, M or G (default: all)",
+                       VALUE_BYTES, 0, .most = UINT64_MAX},
+    [OPTION_OFFSET] = {"offset", "N", "where to start in the target's buffer", VALUE_BYTES, 0,
+                       .most = UINT64_MAX},
+    [OPTION_OUTPUT] = {"output", "FILE", "write to FILE, which appears only when it is whole",
+                       .kind = VALUE_PATH},
     [OPTION_ACK] = {"ack", "", "wait until the target has the message", .kind = VALUE_NONE},
     [OPTION_COUNT] = {"count", "N", "end after N messages", VALUE_NUMBER, 0, .most = UINT64_MAX},
     [OPTION_TIMEOUT] = {"timeout", "S", "give up after S seconds", .kind = VALUE_SECONDS},
@@ -75,10 +77,25 @@ const char *number_scan(const char *text, uint64_t *number)
     return isdigit((unsigned char)*text) && !errno ? end : NULL;
 }
 
+const char *unit_scan(const char *text, uint64_t *number)
+{
+    static const char units[] = "KMG";
+    const char *unit = *text ? strchr(units, toupper((unsigned char)*text)) : NULL;
+    if (!unit)
+        return text;
+    uint64_t factor = UINT64_C(1024) << 10 * (unit - units);
+    return __builtin_mul_overflow(*number, factor, number) ? NULL : text + 1;
+}
+
 static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
 {
     const char *end = number_scan(text, number);
+    if (end && (spec->kind == VALUE_BYTES || spec->kind == VALUE_MESSAGE_SIZE))
+        end = unit_scan(end, number);
     bool valid = end && !*end;
+    if (spec->kind == VALUE_BYTES && !valid)
+        return MISUSE("--%s takes a number of bytes, as in 4096, 64K or 6G, not '%s'", spec->name,
+                      text);
     if (spec->kind == VALUE_MESSAGE_SIZE && (!valid || *number > EFALNET_MTU))
         return MISUSE("--%s takes a number of bytes up to LNet's limit of 1 MiB (%u), not '%s'",
                       spec->name, EFALNET_MTU, text);

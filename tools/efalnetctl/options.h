@@ -9,6 +9,7 @@ enum option_id {
     OPTION_MATCH,
     OPTION_LENGTH,
     OPTION_OFFSET,
+    OPTION_OUTPUT,
     OPTION_ACK,
     OPTION_COUNT,
     OPTION_TIMEOUT,
@@ -41,6 +42,7 @@ enum value_kind {
     VALUE_TEXTS, /* may be repeated */
     VALUE_PATH,  /* any bytes */
     VALUE_NUMBER,
+    VALUE_BYTES,
     VALUE_MESSAGE_SIZE,
     VALUE_SECONDS,
     VALUE_LEVEL, /* optional, and 1 if left out */
@@ -96,6 +98,9 @@ static inline uint64_t arguments_number(const struct arguments *arguments, enum 
 
 /* Reads a number, decimal or after 0x. Returns what follows it, or NULL if there is none. */
 const char *number_scan(const char *text, uint64_t *number);
+
+/* Multiplies by a leading K, M or G. Returns what follows, or NULL on overflow. */
+const char *unit_scan(const char *text, uint64_t *number);
 
 /* The name of the first option in a set that is not empty. */
 const char *options_first_name(const struct arguments *arguments, option_set options);

@@ -3,8 +3,6 @@
 #include "selftest/test.h"
 #include "wire/nid.h"
 
-#include <ctype.h>
-
 #define DEFAULT_CONCURRENCY 8
 #define DEFAULT_RUN_MS 3000
 #define DEFAULT_TIMEOUT_MS 10000
@@ -69,11 +67,10 @@ static int parse_size(const char *text, uint32_t *length)
 {
     uint64_t number;
     const char *end = number_scan(text, &number);
-    int unit = end ? toupper((unsigned char)*end) : 0;
-    int shift = unit == 'K' ? 10 : unit == 'M' ? 20 : 0;
-    if (!end || end[shift != 0] || number > EFALNET_MTU >> shift)
+    end = end ? unit_scan(end, &number) : NULL;
+    if (!end || *end || number > EFALNET_MTU)
         return MISUSE("--size takes sizes up to 1M, as in 4096, 4K,64K or 4K..1M, not '%s'", text);
-    *length = (uint32_t)number << shift;
+    *length = (uint32_t)number;
     if (!selftest_length_is_safe(*length))
         return MISUSE("a size of %u would crash a kernel node; use a multiple of 8, from 8 up",
                       *length);

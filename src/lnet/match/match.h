@@ -50,3 +50,8 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message);
 
 /* The transfer has ended. The message goes to its ME's home worker, and becomes an event there. */
 void lnet_me_finalize(struct lnet_worker *holder, struct lnet_message *message, int status);
+
+/* on_demand.c */
+
+/* Asks the ME's client for a GET's data. A direct GET is then `waiting`; any other has arrived. */
+void lnet_on_demand_ask(struct lnet_message *get);

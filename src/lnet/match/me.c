@@ -45,8 +45,10 @@ static bool place(const struct lnet_me_spec *spec, const struct lnet_header *hea
                   uint32_t *offset, uint32_t *length)
 {
     *offset = spec->manage_remote ? lnet_request_offset(header) : (uint32_t)state;
-    if (*offset > spec->buffer.length)
-        return false;
+    if (*offset > spec->buffer.length) {
+        *length = 0;
+        return spec->on_demand; /* whose offsets are not places in its buffer */
+    }
     uint32_t room = MIN(spec->buffer.length - *offset, LNET_MTU);
     if (spec->max_size)
         room = MIN(room, spec->max_size);
@@ -154,7 +156,9 @@ static void match_came_home(struct task *task)
         .tag = me->spec.tag,
         .portal = me->spec.portal,
         .match_bits = header->match_bits,
-        .header_data = header->type == LNET_PUT ? header->put.header_data : 0,
+        .header_data = header->type == LNET_PUT ? header->put.header_data
+                       : me->spec.on_demand     ? message->ticket
+                                                : 0,
         .offset = message->me_offset,
         .length = message->status ? 0 : message->buffer.length,
         .requested_length = requested_length(header),

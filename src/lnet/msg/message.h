@@ -89,7 +89,10 @@ struct lnet_message {
     /* Incoming, and a fetched GET's `initiator`. */
     struct nid initiator; /* the primary NID of the source's node; if forwarded, of the sender's */
     uint32_t me_offset;
-    uint32_t offer; /* its lazy portal's `offer` when it last found no ME */
+    union {
+        uint32_t offer;  /* a PUT: its lazy portal's `offer` when it last found no ME */
+        uint32_t ticket; /* a GET of an on-demand ME: 0 until its client has been asked */
+    };
     uint32_t reply_length;
     uint32_t router_cost;
     struct lnet_me *me;

@@ -108,6 +108,9 @@ static inline bool match_get(struct lnet_message *message)
         message->buffer.length = 0;
     }
     message->finalize = lnet_get_received;
+    message->ticket = 0;
+    if (message->arrival == LNET_DIRECT_GET && message->me->spec.on_demand)
+        lnet_on_demand_ask(message);
     return true;
 }
 

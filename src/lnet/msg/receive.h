@@ -10,6 +10,9 @@ void lnet_get_received(struct lnet_worker *holder, struct lnet_message *get, int
 /* On the ME's home worker, after the event of a PUT that has a `queue` to be acknowledged by. */
 void lnet_put_acknowledge(struct lnet_worker *home, struct lnet_message *put);
 
+/* On the ME's home worker: sends the REPLY to a GET that has a `queue`, unless `status` fails. */
+void lnet_get_reply_late(struct lnet_worker *home, struct lnet_message *get, int status);
+
 /* Counts a message as received or as dropped, and parts it from its LND peer. */
 void lnet_receive_end(struct lnet_message *message, int status);
 

@@ -113,14 +113,12 @@ FLATTEN void lnet_put_received(struct lnet_worker *holder, struct lnet_message *
     lnet_me_finalize(holder, put, status);
 }
 
-static void send_reply(struct lnet_worker *holder, struct lnet_message *get)
+static struct lnet_message *create_reply(struct lnet_worker *holder, struct lnet_message *get)
 {
     struct lnet_message *reply = create_response(holder);
 
-    if (!reply) {
-        lnet_me_finalize(holder, get, -ENOMEM);
-        return;
-    }
+    if (!reply)
+        return NULL;
     get->buffer.length = get->reply_length;
     reply->header = get->header;
     turn_round(reply, LNET_REPLY, get->header.get.portal == PING_PORTAL);
@@ -128,7 +126,34 @@ static void send_reply(struct lnet_worker *holder, struct lnet_message *get)
     reply->buffer = get->buffer;
     reply->unlinked = get->unlinked;
     reply->get = get;
-    lnet_send_to_peer(get->lnd_peer, reply);
+    return reply;
+}
+
+static void send_reply(struct lnet_worker *holder, struct lnet_message *get)
+{
+    struct lnet_message *reply = create_reply(holder, get);
+
+    if (reply)
+        lnet_send_to_peer(get->lnd_peer, reply);
+    else
+        lnet_me_finalize(holder, get, -ENOMEM);
+}
+
+void lnet_get_reply_late(struct lnet_worker *home, struct lnet_message *get, int status)
+{
+    struct lnet_message *reply = status ? NULL : create_reply(home, get);
+    struct lnet_ni_queue *queue = get->queue;
+
+    get->queue = NULL;
+    if (!reply) {
+        lnet_ni_put(queue->ni, home);
+        lnet_me_finalize(home, get, status ? status : -ENOMEM);
+        return;
+    }
+    reply->hop = get->hop;
+    reply->queue = queue;
+    reply->deadline = lnet_transfer_deadline(home);
+    lnet_send_on_queue(home, reply);
 }
 
 FLATTEN void lnet_get_received(struct lnet_worker *holder, struct lnet_message *get, int status)
@@ -136,7 +161,10 @@ FLATTEN void lnet_get_received(struct lnet_worker *holder, struct lnet_message *
     lnet_receive_end(get, status);
     get->queue = NULL;
     if (status == 0 && get->arrival != LNET_DIRECT_GET) {
-        send_reply(holder, get);
+        if (get->me->spec.on_demand)
+            lnet_on_demand_ask(get);
+        else
+            send_reply(holder, get);
         return;
     }
     if (status == 0) {

@@ -146,8 +146,8 @@ Test(queued, bad_operations_fail_at_once_and_have_no_event)
         {{.region = region, .offset = UINT64_MAX, .length = 2}, -EFAULT, "do not fit"},
         {{.length = 1}, -EBADF, "region"},
         {{.portal = 64}, -EINVAL, "portal 64"},
-        {{.flags = 1 << 16}, -EINVAL, "reserved"},
-        {{.reserved[6] = 1}, -EINVAL, "reserved"},
+        {{.flags = 1U << 31}, -EINVAL, "reserved"},
+        {{.reserved[4] = 1}, -EINVAL, "reserved"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         expect_error(efalnet_queue_put(net, &cases[i].put), cases[i].code, cases[i].words);
