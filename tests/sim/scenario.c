@@ -149,8 +149,8 @@ static void start_cluster(void)
     const struct member *members = clusters[draw(ARRAY_LENGTH(clusters))];
     bool is_routed = __builtin_popcount(members->tcp_nets) > 1;
 
-    /* Routed requests do not always find a way round dead rails. */
-    run.rails_die = run.calm && !is_routed && one_in(3);
+    /* Probes to dead rails can fill a send queue of two slots for longer than a time-out. */
+    run.rails_die = run.calm && one_in(3) && fabric.conditions.send_depth > 2;
     world.split_rate = 4;
     world.is_small = one_in(2);
     draw_small_limits(is_routed);

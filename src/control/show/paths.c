@@ -24,6 +24,7 @@ static const struct {
     [LNET_PATH_NO_GATEWAY] = {"no-gateway", "no local interface that is up reaches the gateway"},
     [LNET_PATH_ROUTE_DOWN] = {"route-down", "the route is down; the daemon's log has the cause"},
     [LNET_PATH_MORE_HOPS] = {"hops", "another route has fewer hops"},
+    [LNET_PATH_OTHER_NETWORK] = {"network", "the route names its gateway on another network"},
 };
 
 struct paths {

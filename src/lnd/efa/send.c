@@ -305,7 +305,7 @@ NOINLINE static void post_small_nid_request(struct efa_queue *queue, struct efa_
     assert(message || transfer->step == EFA_SEND_PUT_REQUEST); /* a window request has none */
     if (message &&
         (nid_is_large(&message->header.source) || nid_is_large(&message->header.destination)))
-        efa_transfer_fail_unsent(transfer, -EPROTONOSUPPORT);
+        efa_transfer_fail_unsent(transfer, -EAFNOSUPPORT);
     else if (transfer->step == EFA_SEND_IMMEDIATE)
         post_immediate(queue, transfer, EFA_VERSION_SMALL);
     else

@@ -28,7 +28,8 @@ int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker 
 
     if (cause) {
         /* A response or an incoming message belongs to an exchange that the peer has begun. */
-        if (message->role == LNET_ROLE_REQUEST && !begun)
+        if (!begun && (message->role == LNET_ROLE_REQUEST ||
+                       (message->role == LNET_ROLE_FORWARDED && cause == -ECANCELED)))
             return cause;
         message->deadline = MIN(message->deadline, holder->loop.now + CANCEL_GRACE_TIME);
     }

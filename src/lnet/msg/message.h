@@ -77,7 +77,7 @@ struct lnet_message {
 
     /* Outgoing. An incoming PUT that is to be acknowledged has a `queue` too. */
     struct nid target;
-    struct nid source;           /* the NI that it must leave by, or the any-NID */
+    struct nid local_nid;        /* of the NI that it must leave by, or the any-NID */
     struct lnet_ni_queue *queue; /* that was selected, or NULL; it holds a reference to the NI */
     struct lnet_peer_credits *credits; /* of which it holds one, or NULL */
     uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
@@ -87,7 +87,10 @@ struct lnet_message {
     bool fetched;              /* the LND has filled a GET's sink, and no REPLY will come */
 
     /* Incoming, and a fetched GET's `initiator`. */
-    struct nid initiator; /* the primary NID of the source's node; if forwarded, of the sender's */
+    union {
+        struct nid initiator;    /* the primary NID of the source's node */
+        struct nid previous_hop; /* once it is to be forwarded: that of the sender's node */
+    };
     uint32_t me_offset;
     union {
         uint32_t offer;  /* a PUT: its lazy portal's `offer` when it last found no ME */

@@ -87,10 +87,10 @@ struct lnet_operation *lnet_operation_create(struct lnet_client *client,
     request->unlinked = &operation->unlinked;
     request->target = *spec->target;
     if (spec->source)
-        request->source = *spec->source;
+        request->local_nid = *spec->source;
     request->started_at = home->loop.now;
     /* Discovery itself uses pings, so a ping cannot wait for it. */
-    request->exact_nid = spec->exact_nid || spec->source || is_ping;
+    request->exact_nid = spec->exact_nid || spec->source || (is_ping && spec->type == LNET_GET);
 
     operation->client = client;
     operation->tag = spec->tag;
@@ -377,7 +377,8 @@ static bool was_asked(const struct lnet_node *node, const struct lnet_message *r
 
     /* The last router may hand a request to another interface of the same node. */
     return asked == lnet_responder_mark(node, routed ? &response->initiator : source, routed) ||
-           asked == lnet_responder_mark(node, source, routed);
+           asked == lnet_responder_mark(node, source, routed) ||
+           (routed && asked == LNET_ANY_ROUTED_RESPONDER);
 }
 
 static void response_came_home(struct task *task)

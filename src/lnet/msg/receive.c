@@ -182,7 +182,7 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
         status = -ENODATA;
     bool throttles = needs_throttle(lnd_peer, header, forwards);
 
-    if (status == 0 && (!throttles || lnet_throttle_admits(lnd_peer)))
+    if (status == 0 && (!throttles || lnet_throttle_admits(lnd_peer, forwards)))
         message = lnet_message_create(worker);
     if (!message) {
         count_drop(lnd_peer, header);

@@ -93,9 +93,11 @@ COLD bool lnet_message_should_move(struct lnet_message *message)
 {
     const struct lnd_peer *lnd_peer = message->lnd_peer;
 
-    if (message->role == LNET_ROLE_RESPONSE || !nid_is_any(&message->source) ||
+    if (message->role == LNET_ROLE_RESPONSE || !nid_is_any(&message->local_nid) ||
         message->moves == MOVES_MAX)
         return false;
+    if (message->role == LNET_ROLE_FORWARDED && message->exact_nid)
+        message->exact_nid = !lnet_forward_may_readdress(lnd_peer->queue->owner, message);
     const struct lnet_paths *paths = published_paths(lnd_peer->queue->owner, message);
 
     /* Without health, a resent message would move back to the path on which it has failed. */
@@ -111,12 +113,12 @@ COLD bool lnet_message_should_move(struct lnet_message *message)
 }
 
 /*
- * For a message that must leave by the NI named in `source`. Returns false if that NI does not
+ * For a message that must leave by the NI named in `local_nid`. Returns false if that NI does not
  * reach the target directly.
  */
 static bool take_direct_path(struct lnet_worker *holder, struct lnet_message *message)
 {
-    struct lnet_ni *ni = lnet_node_find_ni(holder->node, &message->source);
+    struct lnet_ni *ni = lnet_node_find_ni(holder->node, &message->local_nid);
 
     if (!ni || !lnet_ni_reaches(ni, &message->target) ||
         lnet_node_find_ni(holder->node, &message->target))
@@ -134,11 +136,29 @@ static bool admit_request(struct lnet_node *node, struct lnet_message *request)
         CONTAINER_OF(request, struct lnet_operation, request)->client;
     int status = client->home == node->control
                      ? 0
-                     : lnet_peer_quota_admit(node, &request->target, client->user);
+                     : lnet_peer_quota_admit(node, &request->target, &nid_any, client->user);
 
     if (status)
         lnet_send_end(node->control, request, status);
     return status || take_direct_path(node->control, request);
+}
+
+/* Returns whether it has ended. It does not wait for discovery, which only finds other rails. */
+static bool admit_forwarded(struct lnet_node *node, struct lnet_message *message)
+{
+    if (!message->router_queue->parent)
+        return false;
+    int status = lnet_peer_quota_admit(node, &message->target, &message->previous_hop, 0);
+
+    if (status) {
+        lnet_send_end(node->control, message, status);
+        return true;
+    }
+    const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &message->target);
+
+    if (peer_ni && !peer_ni->peer->discovered)
+        lnet_discovery_start(node, &message->target);
+    return false;
 }
 
 static void reach_control(struct task *task)
@@ -150,9 +170,8 @@ static void reach_control(struct task *task)
     if (message->role == LNET_ROLE_REQUEST && !message->queue && admit_request(node, message))
         return;
     if (message->role == LNET_ROLE_FORWARDED) {
-        /* It does not wait for discovery, which only finds the other rails of a neighbour. */
-        if (message->router_queue->parent)
-            lnet_discovery_start(node, &message->target);
+        if (admit_forwarded(node, message))
+            return;
     } else if (!message->exact_nid && lnet_discovery_hold(node, &message->target, message)) {
         return;
     }
@@ -168,7 +187,7 @@ NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_me
 
 void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
 {
-    if (!nid_is_any(&message->source)) {
+    if (!nid_is_any(&message->local_nid)) {
         send_from_source(sender, message);
         return;
     }
@@ -196,10 +215,10 @@ static void find_paths(struct lnet_node *node, const struct lnet_message *messag
     struct lnet_demands demands = {.failed = message->status ? message : NULL};
     struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &message->target);
 
-    if (!nid_is_any(&message->source))
-        demands.source = lnet_node_find_ni(node, &message->source);
+    if (!nid_is_any(&message->local_nid))
+        demands.source = lnet_node_find_ni(node, &message->local_nid);
     selection->count = 0;
-    if (!demands.source && !nid_is_any(&message->source))
+    if (!demands.source && !nid_is_any(&message->local_nid))
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
         selection->why_none =
@@ -257,18 +276,17 @@ void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int s
 {
     struct lnet_node *node = holder->node;
 
+    message->status = status;
     /* The requester takes a response only from the NID that it asked. Only the gateway can vary. */
     if (message->role == LNET_ROLE_RESPONSE) {
         message->target = message->header.destination;
-        message->source = message->header.source;
+        message->local_nid = message->header.source;
         message->exact_nid = true;
     } else if (message->role == LNET_ROLE_FORWARDED) {
-        message->exact_nid = !lnet_forward_may_readdress(node, message);
+        message->exact_nid = !lnet_forward_may_readdress(holder, message);
         message->deadline = lnet_transfer_deadline(holder);
     }
-    /* This follows the LND's failure report in the same task queue, so the selection knows of it.
-     */
-    message->status = status;
+    /* The LND's failure report is ahead in the same task queue, so the selection knows of it. */
     worker_post(&node->control->loop, &message->task, reach_control);
 }
 

@@ -21,7 +21,7 @@ static inline void lnet_message_init_outgoing(struct lnet_message *message, enum
     message->moves = 0;
     message->status = 0;
     message->phase = LNET_NO_PHASE;
-    message->source.type = NET_TYPE_ANY;
+    message->local_nid.type = NET_TYPE_ANY;
     message->queue = NULL;
     message->credits = NULL;
     message->path_load = NULL;
@@ -64,6 +64,8 @@ void lnet_resend(struct lnet_worker *holder, struct lnet_message *message, int s
 void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int status);
 
 void lnet_count_failure(uint64_t counters[LNET_PEER_COUNTERS], int status);
+
+#define LNET_ANY_ROUTED_RESPONDER UINT64_MAX
 
 /* A hash of the NID that may answer a request, and of whether the answer is to be routed. */
 static inline uint64_t lnet_responder_mark(const struct lnet_node *node, const struct nid *nid,

@@ -32,11 +32,13 @@ static bool is_within_share(const struct lnd_peer *lnd_peer, uint32_t waiting)
            peer_share(lnd_peer->queue->owner);
 }
 
-bool lnet_throttle_admits(struct lnd_peer *lnd_peer)
+bool lnet_throttle_admits(struct lnd_peer *lnd_peer, bool forwards)
 {
     struct lnet_worker *worker = lnd_peer->queue->owner;
 
-    if (is_within_share(lnd_peer, lnd_peer->throttled)) {
+    /* A gateway must answer pings, however many of the peer's messages wait for a buffer. */
+    if (is_within_share(lnd_peer,
+                        lnd_peer->throttled + (forwards ? 0 : lnd_peer->router_waiting))) {
         lnd_peer->drops_requests = false;
         return true;
     }

@@ -24,7 +24,7 @@ struct lnet_throttle {
 void lnet_throttle_init(struct lnet_worker *worker);
 
 /* Whether the LND peer may give us a message, which may yet have to wait. */
-bool lnet_throttle_admits(struct lnd_peer *lnd_peer);
+bool lnet_throttle_admits(struct lnd_peer *lnd_peer, bool forwards);
 
 /* Returns whether it has made the message wait. lnet_receive_continue() then follows. */
 bool lnet_throttle_hold(struct lnet_message *message);

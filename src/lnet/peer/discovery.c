@@ -6,6 +6,8 @@
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
+#include <errno.h>
+
 /* After this long, held requests go to the NID that they name, although discovery has not ended. */
 #define HOLD_TIME SECOND
 
@@ -34,7 +36,8 @@ static void push_ended(struct lnet_node *node, const struct lnet_query *query, i
 /* Returns whether a push is out. */
 static bool push(struct lnet_node *node, struct lnet_peer *peer, const struct nid *target)
 {
-    const struct lnet_query query = {.target = *target, .is_push = true, .done = push_ended};
+    const struct lnet_query query = {
+        .target = *target, .is_push = true, .to_node = peer->discovery_done, .done = push_ended};
 
     if (!peer->takes_pushes || peer->pushed == lnet_pinger_version(node))
         return false;
@@ -64,9 +67,14 @@ static void push_ended(struct lnet_node *node, const struct lnet_query *query, i
     peer_ni->pushing = false;
     if (status == 0)
         peer->pushed = query->version;
+    /* A peer that is only slow may still send through this gateway. One that refuses has gone. */
+    if (query->version == lnet_pinger_version(node) && status != -ETIMEDOUT)
+        peer->uses_gateway = false;
     end_discovery(node, peer);
-    /* A failed push is repeated only if our NIs have changed, or there is another path. */
+    /* A failed push is repeated only if our NIs have changed, a drain waits for it, or there is
+     * another path. */
     if (status == 0 || query->version != lnet_pinger_version(node) ||
+        (peer->uses_gateway && node->router.state == LNET_ROUTING_STOPPING) ||
         (peer->paths && peer->paths->count &&
          !nid_equal(&peer->paths->path[0].destination, &query->target)))
         lnet_discovery_update(node, peer);
@@ -192,8 +200,7 @@ static void host_answered(struct lnet_node *node, const struct lnet_query *query
     }
 }
 
-/* The NID's own network may be blocked, and only discovery can find a path round it. */
-static bool ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
+bool lnet_discovery_ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
 {
     struct lnet_query query = {.done = host_answered};
 
@@ -217,7 +224,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         peer->discovery_done = false; /* the next request asks again */
         lnet_peer_publish(node, peer);
     }
-    if (!cds_list_empty(&peer_ni->held) && ask_host(node, peer_ni))
+    if (!cds_list_empty(&peer_ni->held) && lnet_discovery_ask_host(node, peer_ni))
         return;
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         release_held(node, peer_ni); /* each then succeeds or fails by itself */
@@ -265,8 +272,10 @@ void lnet_discovery_start(struct lnet_node *node, const struct nid *nid)
 {
     struct lnet_peer_ni *peer_ni = is_own(node, nid) ? NULL : lnet_peer_ni_get_target(node, nid);
 
-    if (peer_ni && !peer_ni->peer->discovered)
-        send_ping(node, peer_ni);
+    if (!peer_ni || peer_ni->asking || !node->settings.discovery)
+        return;
+    send_ping(node, peer_ni);
+    lnet_discovery_ask_host(node, peer_ni);
 }
 
 void lnet_discovery_switched(struct lnet_node *node)
@@ -335,7 +344,7 @@ static void sweep(struct timer *timer)
 
         expire_held(peers->node, peer_ni);
         if (control->now >= peer_ni->hold_until) {
-            ask_host(peers->node, peer_ni);
+            lnet_discovery_ask_host(peers->node, peer_ni);
             end_discovery(peers->node, peer_ni->peer);
         } else if (!cds_list_empty(&peer_ni->held)) {
             list_join(item, &peers->holding);

@@ -120,6 +120,7 @@ void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
     struct lnet_path_health *path = lower(ni, peer_ni);
 
     peer_ni->established &= ~(UINT64_C(1) << ni->index);
+    peer_ni->failed_undiscovered = !path && !peer->discovered;
     if (!path)
         return;
     if (is_first && peer->multi_rail && now >= peer->next_rail_probe) {
@@ -134,6 +135,7 @@ void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
 void lnet_health_take_handshake(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
 {
     peer_ni->established |= peer_ni->linked & UINT64_C(1) << ni->index;
+    peer_ni->failed_undiscovered = false;
     lnet_ni_health_restore(ni);
     lnet_health_schedule_recovery(ni->node, peer_ni);
 }
@@ -143,7 +145,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
     struct lnet_selection selection;
 
     peer_ni->reported_down = !up;
-    if (up) {
+    if (up && !peer_ni->failed_undiscovered) {
         lnet_health_schedule_recovery(node, peer_ni);
     } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
         /* The push that says that it is up again may be lost, or be overtaken by an older one. */
@@ -151,6 +153,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
         if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
             lower(selection.path[0].queue->ni, peer_ni);
     }
+    peer_ni->failed_undiscovered = false;
 }
 
 static void back_off(struct lnet_path_health *path, unsigned doublings)

@@ -22,9 +22,9 @@ struct lnet_path {
 struct lnet_paths {
     struct rcu_callback grace;
     struct nid primary;
-    bool multi_rail;
-    bool impaired;  /* the NID is down or unhealthy, and its node has others */
-    uint32_t count; /* of the first paths, which our own messages may take */
+    bool single_rail; /* the node is known not to be multi-rail */
+    bool impaired;    /* the NID is down or unhealthy, and its node has others */
+    uint32_t count;   /* of the first paths, which our own messages may take */
     /* Of all paths. A forwarded message keeps its source NID, so it may leave by any of our NIs. */
     uint32_t forward_count;
     struct lnet_path path[];

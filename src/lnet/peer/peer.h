@@ -21,16 +21,18 @@ struct lnet_peer {
     bool discovery_done; /* messages to it no longer wait for discovery */
     bool fell_back;
     bool has_pinged;
-    bool uses_gateway; /* it routes through us, and has not pinged since routing was turned off */
+    bool uses_gateway; /* it routes through us, and may not know that routing is being turned off */
     bool idle;         /* the last look for unused peers found it so */
     uint32_t pushed;   /* the last lnet_pinger_version() that it has acknowledged */
     nanos next_rail_probe;
     struct lnet_paths *paths;
 };
 
-/* A user whose requests have made NIDs known that have not answered yet. */
+/* A user, or a node that uses this router, whose messages have made NIDs known that have not
+ * answered yet. */
 struct lnet_peer_quota {
     struct cds_list_head node;
+    struct nid sender; /* the any-NID for a user */
     uint32_t user;
     uint32_t unanswered;
 };
@@ -42,6 +44,7 @@ struct lnet_peer_ni {
     uint64_t linked;      /* a bit for each local NI with an LND peer for it */
     uint64_t established; /* of those, the ones that have not failed since their handshake */
     struct lnet_peer_quota *quota; /* that it counts against, or NULL */
+    bool failed_undiscovered;      /* when no other path was known, so no health was lowered */
     bool reported_down;
     bool is_gateway;
     bool asking;  /* a discovery ping is out to it */
@@ -161,8 +164,9 @@ void lnet_peers_interfaces_changed(struct lnet_node *node, bool new_interface);
 
 /* quota.c */
 
-/* Makes a request's target known, at its user's expense. Returns 0, -EDQUOT or -ENOMEM. */
-int lnet_peer_quota_admit(struct lnet_node *node, const struct nid *target, uint32_t user);
+/* Makes a target known, at its sender's or user's expense. Returns 0, -EDQUOT or -ENOMEM. */
+int lnet_peer_quota_admit(struct lnet_node *node, const struct nid *target,
+                          const struct nid *sender, uint32_t user);
 
 /* The NID has answered, or is being forgotten. */
 void lnet_peer_quota_release(struct lnet_peer_ni *peer_ni);
@@ -199,8 +203,14 @@ void lnet_discovery_init(struct lnet_peers *peers);
 bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
                          struct lnet_message *request);
 
-/* Pings the NID in the background, unless its peer has been discovered. */
+/* Pings the NID in the background, which also connects to it. */
 void lnet_discovery_start(struct lnet_node *node, const struct nid *nid);
+
+/*
+ * Pings an undiscovered NID's node on another network, if its LND knows of one. The NID's own
+ * network may be blocked, and only discovery can find a path round it.
+ */
+bool lnet_discovery_ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 
 /* The setting has been turned on or off. */
 void lnet_discovery_switched(struct lnet_node *node);

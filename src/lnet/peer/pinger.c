@@ -177,6 +177,7 @@ static void start_query(struct lnet_pinger *pinger, const struct lnet_query *que
         .portal = PING_PORTAL,
         .match_bits = PING_MATCH_BITS,
         .timeout = MIN(QUERY_TIMEOUT, pinger->node->settings.transaction_timeout),
+        .exact_nid = !query->to_node,
         .ack = query->is_push,
         .truncate = true,
     };

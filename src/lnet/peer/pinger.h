@@ -14,6 +14,7 @@ struct lnet_query {
     const struct lnet_ni *source; /* NULL: any */
     const struct lnet_ni *asker;  /* the NI that needs the answer, or NULL */
     bool is_push;
+    bool to_node;          /* a push may go to any NID of the target's node */
     bool urgent;           /* other queries may be waiting for this one */
     bool background;       /* it tests a path, and waits behind all others */
     lnet_query_done *done; /* optional */

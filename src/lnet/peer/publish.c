@@ -27,7 +27,7 @@ static struct lnet_paths *make_paths(const struct lnet_peer *peer,
 
     if (paths) {
         paths->primary = peer->primary;
-        paths->multi_rail = peer->multi_rail;
+        paths->single_rail = peer->discovered && !peer->multi_rail;
         paths->impaired =
             peer_ni && peer->multi_rail && lnet_peer_has_several_nis(peer) &&
             (peer_ni->reported_down || peer_ni->unhealthy_paths.next != &peer_ni->unhealthy_paths);
@@ -63,7 +63,9 @@ static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
                          const struct lnet_selection *selection)
 {
     const struct lnet_path *path = &selection->path[0];
-    bool fell_back = selection->count && path->is_fallback;
+    /* A fall-back on a route is logged once, for the gateway. */
+    bool fell_back =
+        selection->count && path->is_fallback && nid_equal(&path->hop, &path->destination);
     struct lnet_worker *control = node->control;
 
     if (peer->fell_back == fell_back)

@@ -14,7 +14,9 @@ struct rank {
     uint64_t priority;
     int lnd; /* the negative of the LND's rank */
     uint64_t distance;
-    unsigned gateway_penalty; /* of a route: twice that of its first hop, plus 1 across rails */
+    /* Of a route's first hop. */
+    unsigned gateway_penalty;
+    unsigned gateway_distance; /* 1 across rails, and 2 more on another network than the route's */
 };
 
 struct search {
@@ -44,7 +46,9 @@ static int compare(const struct rank *a, const struct rank *b)
         return a->lnd < b->lnd ? -1 : 1;
     if (a->distance != b->distance)
         return a->distance < b->distance ? -1 : 1;
-    return (a->gateway_penalty > b->gateway_penalty) - (a->gateway_penalty < b->gateway_penalty);
+    if (a->gateway_penalty != b->gateway_penalty)
+        return a->gateway_penalty < b->gateway_penalty ? -1 : 1;
+    return (int)a->gateway_distance - (int)b->gateway_distance;
 }
 
 static bool has_failed_on(const struct lnet_message *failed, const struct lnet_path *path)
@@ -87,8 +91,10 @@ static enum lnet_path_result result_of(const struct search *outcome, struct rank
     if (rank.distance != best->distance)
         return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
     if (rank.gateway_penalty != best->gateway_penalty)
-        return rank.gateway_penalty / 2 == best->gateway_penalty / 2 ? LNET_PATH_ACROSS_RAILS
-                                                                     : LNET_PATH_LESS_HEALTHY;
+        return LNET_PATH_LESS_HEALTHY;
+    if (rank.gateway_distance != best->gateway_distance)
+        return rank.gateway_distance / 2 == best->gateway_distance / 2 ? LNET_PATH_ACROSS_RAILS
+                                                                       : LNET_PATH_OTHER_NETWORK;
     if (is_selected(outcome->selection, path))
         return LNET_PATH_TAKEN;
     return outcome->has_one_source && path->queue->ni != outcome->selection->path[0].queue->ni
@@ -138,7 +144,7 @@ static void consider(struct search *search, struct lnet_candidate candidate, str
         search->best = rank;
         selection->health =
             LNET_HEALTH_MAX -
-            MIN(candidate.route ? rank.gateway_penalty / 2 : rank.penalty, LNET_HEALTH_MAX);
+            MIN(candidate.route ? rank.gateway_penalty : rank.penalty, LNET_HEALTH_MAX);
     }
     if (order <= 0 && selection->count < LNET_PATHS_MAX)
         selection->path[selection->count++] = path;
@@ -291,9 +297,39 @@ static void search_direct(struct search *search, const struct lnet_peer_ni *peer
     }
 }
 
+static void note_preferred(struct search *search, const struct lnet_lnd *lnd,
+                           const struct nid *local, const struct nid *remote)
+{
+    if (lnd->rank == LND_RANK_LOW)
+        return;
+    uint64_t priority = lnet_udsps_priority(search->node, local, remote);
+
+    if (priority < search->preferred_priority) {
+        search->preferred_priority = priority;
+        search->selection->preferred = lnd;
+    }
+}
+
+/* Finds the best path to the NID that a fall-back would stand in for, whether it works or not. */
+static void find_preferred(struct search *search, const struct nid *remote)
+{
+    const struct lnet_node *node = search->node;
+    /* A device that is missing has no address yet, but the UDSPs for its network hold. */
+    const struct nid missing = nid_make(nid_net(remote), (uint8_t[4]){0}, 4);
+
+    for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
+        if (node->peers->expected_nets[i].net == nid_net(remote))
+            note_preferred(search, node->peers->expected_nets[i].lnd, &missing, remote);
+    }
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], remote))
+            note_preferred(search, node->nis[i]->lnd, &node->nis[i]->nid, remote);
+    }
+}
+
 static void consider_route(struct search *search, const struct lnet_peer_ni *destination,
                            const struct lnet_route *route, struct lnet_ni *ni,
-                           const struct nid *hop, unsigned gateway_penalty)
+                           const struct lnet_peer_ni *hop, bool on_one_rail)
 {
     const struct nid *nid = lnet_peer_ni_nid(destination);
     struct lnet_candidate candidate = candidate_for(ni, nid);
@@ -301,7 +337,6 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
         .penalty = destination->reported_down,
         .priority = route->priority,
         .distance = (uint64_t)MAX(route->hops, 1),
-        .gateway_penalty = gateway_penalty,
     };
 
     candidate.route = route;
@@ -310,10 +345,28 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
         refuse(search, candidate, ni ? LNET_PATH_ROUTE_DOWN : LNET_PATH_NO_GATEWAY);
         return;
     }
-    struct lnet_path path = lnet_path_make(ni, nid, hop);
+    const struct nid *next = lnet_peer_ni_nid(hop);
+    bool leaves_net = nid_net(next) != nid_net(&route->gateway);
+    /* A gateway refuses a message that comes to one of its NIDs for another. */
+    bool is_for_gateway = hop->peer == destination->peer;
+    struct lnet_path path = lnet_path_make(ni, is_for_gateway ? next : nid, next);
 
-    /* The last router may hand a request to another NI of the destination's node. */
-    path.responder_mark = lnet_responder_mark(search->node, &destination->peer->primary, true);
+    path.is_fallback = leaves_net && ni->lnd->fallback_key && search->selection->preferred;
+    candidate.is_fallback = path.is_fallback;
+    if (path.is_fallback && !search->node->settings.fallback) {
+        refuse(search, candidate, LNET_PATH_FALLBACK_FORBIDDEN);
+        return;
+    }
+    if (hop->peer->takes_pushes) {
+        rank.gateway_penalty = penalty_of(ni, hop, on_one_rail);
+        rank.gateway_distance = 2 * leaves_net + !on_one_rail;
+    }
+    /* The last router may hand a request to another NID, which only discovery tells us of. */
+    if (!is_for_gateway)
+        path.responder_mark =
+            destination->peer->discovered || destination->peer->configured
+                ? lnet_responder_mark(search->node, &destination->peer->primary, true)
+                : LNET_ANY_ROUTED_RESPONDER;
     consider(search, candidate, rank, path);
 }
 
@@ -329,19 +382,17 @@ static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *
     for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes);
          local.place.index++) {
         struct lnet_ni *ni = local.nis[local.place.index];
-        bool on_one_rail = share_a_rail(local.place, remote);
-
         if (!lnet_ni_is_up(ni) || !may_leave_by(search, ni))
             continue;
         found = true;
-        consider_route(search, destination, route, ni, lnet_peer_ni_nid(hop),
-                       hop->peer->takes_pushes ? 2 * penalty_of(ni, hop, on_one_rail) + !on_one_rail
-                                               : 0);
+        consider_route(search, destination, route, ni, hop, share_a_rail(local.place, remote));
     }
     return found;
 }
 
-/* Only the gateway's NIs on the route's own network count. The far end may have no route to others.
+/*
+ * The gateway's NIs on other networks than the route's serve only if they are healthier, since the
+ * far end may have no route back to those networks.
  */
 static void search_routes(struct search *search, const struct lnet_peer_ni *destination)
 {
@@ -354,13 +405,13 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *dest
         const struct lnet_peer_ni *hop;
         bool found = false;
 
+        find_preferred(search, &route->gateway);
         cds_list_for_each_entry(hop, &gateway->peer->nis, peer_node) {
-            if (hop == gateway ||
-                (hop->peer->takes_pushes && nid_net(&hop->entry.nid) == nid_net(&route->gateway)))
+            if (hop == gateway || hop->peer->takes_pushes)
                 found |= search_gateway_ni(search, destination, route, hop);
         }
         if (!found)
-            consider_route(search, destination, route, NULL, NULL, 0);
+            consider_route(search, destination, route, NULL, NULL, false);
     }
 }
 
@@ -430,36 +481,6 @@ void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni 
     struct search search = begin_search(node, demands, selection);
 
     search_to_nid(&search, peer_ni);
-}
-
-static void note_preferred(struct search *search, const struct lnet_lnd *lnd,
-                           const struct nid *local, const struct nid *remote)
-{
-    if (lnd->rank == LND_RANK_LOW)
-        return;
-    uint64_t priority = lnet_udsps_priority(search->node, local, remote);
-
-    if (priority < search->preferred_priority) {
-        search->preferred_priority = priority;
-        search->selection->preferred = lnd;
-    }
-}
-
-/* Finds the best path to the NID that a fall-back would stand in for, whether it works or not. */
-static void find_preferred(struct search *search, const struct nid *remote)
-{
-    const struct lnet_node *node = search->node;
-    /* A device that is missing has no address yet, but the UDSPs for its network hold. */
-    const struct nid missing = nid_make(nid_net(remote), (uint8_t[4]){0}, 4);
-
-    for (unsigned i = 0; i < node->peers->expected_net_count; i++) {
-        if (node->peers->expected_nets[i].net == nid_net(remote))
-            note_preferred(search, node->peers->expected_nets[i].lnd, &missing, remote);
-    }
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (lnet_ni_reaches(node->nis[i], remote))
-            note_preferred(search, node->nis[i]->lnd, &node->nis[i]->nid, remote);
-    }
 }
 
 static void search_to_first_nid(struct search *search, const struct lnet_peer *peer)

@@ -57,6 +57,7 @@ enum lnet_path_result {
     LNET_PATH_NO_GATEWAY, /* no interface that is up reaches it */
     LNET_PATH_ROUTE_DOWN,
     LNET_PATH_MORE_HOPS,
+    LNET_PATH_OTHER_NETWORK, /* than the one on which the route names its gateway */
     LNET_PATH_RESULTS,
 };
 

@@ -27,8 +27,11 @@
 /* Pings wait behind a message on its connection, and Lustre 2.15 resets that after 16 s. */
 #define WAIT_MAX (10 * SECOND)
 
+/* This leaves a next hop the time to be reached on another path, which begins at a stall. */
+#define OVERFLOW_TIME (2 * LNET_STALL_TIME)
+
 /* Stalled queues are emptied this early if they keep another from having any buffer at all. */
-#define EARLY_ABORT_TIME (2 * LNET_STALL_TIME)
+#define EARLY_ABORT_TIME (3 * LNET_STALL_TIME)
 
 #define HOUSEKEEP_INTERVAL (250 * MILLISECOND)
 
@@ -148,8 +151,11 @@ static bool queue_has_room(const struct lnet_message *message)
     size_t threshold =
         (free - cost) * (message->header.payload_length <= SMALL_PAYLOAD_MAX ? SMALL_FACTOR : 1);
 
-    return queue->used <= threshold &&
-           (!queue->parent || queue->parent->used <= NETWORK_FACTOR * threshold);
+    /* Every worker may have a queue for the same next hop, so each gets a part of the threshold. */
+    size_t workers = message->pool_owner->node->settings.workers;
+
+    return queue->used * workers <= threshold &&
+           (!queue->parent || queue->parent->used * workers <= NETWORK_FACTOR * threshold);
 }
 
 /* A slab that the next hop has a key for already saves registering one. */
@@ -222,7 +228,9 @@ NOINLINE static void await_buffer(struct lnet_message *message)
     message->lnd_peer->router_waiting++;
     message->waiting = true;
     message->finalize = waiting_ended;
-    message->deadline = worker->loop.now + WAIT_MAX;
+    message->deadline = message->lnd_peer->queue->ni->lnd->holds_senders_back
+                            ? worker->loop.now + WAIT_MAX
+                            : lnet_transfer_deadline(worker);
     cds_list_add_tail(&message->node, &message->router_queue->waiting);
     list_join(&message->router_queue->waiting_node, &forwarder->waiting_queues);
     worker_timer_ensure(&worker->loop, &forwarder->sweep, LNET_SWEEP_INTERVAL);
@@ -298,8 +306,6 @@ static void refuse_waiting(struct lnet_router_queue *queue, nanos time,
         if (message->deadline <= time || message->lnd_peer->queue == removed) {
             list_leave(&message->node);
             lnet_message_resume(message, -ENODATA);
-        } else if (!removed) {
-            return;
         }
     }
 }
@@ -317,6 +323,20 @@ static nanos stall_of(const struct lnet_router_queue *queue, nanos now)
     return queue->sending ? now - queue->progress_at : 0;
 }
 
+/* A message that waits only because of its own sender's unfinished payloads does not count. */
+static bool is_starved(const struct lnet_router_queue *queue)
+{
+    const struct lnet_message *message;
+
+    if (queue->used)
+        return false;
+    cds_list_for_each_entry(message, &queue->waiting, node) {
+        if (sender_has_room(message))
+            return true;
+    }
+    return false;
+}
+
 /* Runs while messages wait. Another worker may have freed memory, or may be keeping idle slabs. */
 static void sweep(struct timer *timer)
 {
@@ -327,11 +347,10 @@ static void sweep(struct timer *timer)
 
     admit_waiting(&forwarder->admit);
     cds_list_for_each_entry(queue, &forwarder->waiting_queues, waiting_node) {
-        queue->stalled |= stall_of(queue, now) >= LNET_STALL_TIME;
-        refuse_waiting(queue,
-                       refuses_overflow(queue) || lnet_node_is_stopping(worker->node) ? NEVER : now,
-                       NULL);
-        if (queue->used == 0 && !cds_list_empty(&queue->waiting))
+        queue->stalled |= stall_of(queue, now) >= OVERFLOW_TIME;
+        if (refuses_overflow(queue) || lnet_node_is_stopping(worker->node))
+            refuse_waiting(queue, NEVER, NULL);
+        if (is_starved(queue))
             atomic_store_explicit(&worker->node->router.starved_at, now, memory_order_relaxed);
     }
     if (!cds_list_empty(&forwarder->waiting_queues)) {
@@ -358,6 +377,7 @@ static void housekeep(struct timer *timer)
     struct lnet_router_queue *next;
 
     cds_list_for_each_entry_safe(queue, next, &forwarder->queues, node) {
+        refuse_waiting(queue, now, NULL);
         if (stall_of(queue, now) >= abort_time)
             atomic_store_explicit(&queue->aborted, true, memory_order_relaxed);
         if (queue->idle && !queue->used && !queue->children && cds_list_empty(&queue->waiting))

@@ -60,9 +60,13 @@ NOINLINE static bool may_come_from(const struct lnet_message *message)
         return true;
     if (is_local_net(node, source_net))
         return false;
+    /* Routes need not be symmetric, and a message that ends on a local network cannot loop. */
+    bool is_last_hop = is_local_net(node, nid_net(&message->header.destination));
+
     cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (route->net == source_net && (nid_net(&route->gateway) == nid_net(&sender->nid) ||
-                                         is_same_node(node, &route->gateway, sender)))
+        if (route->net == source_net &&
+            ((is_last_hop && nid_net(&route->gateway) == nid_net(&sender->nid)) ||
+             is_same_node(node, &route->gateway, sender)))
             return true;
     }
     return false;
@@ -92,30 +96,32 @@ NOINLINE FLATTEN bool lnet_forward(struct lnet_message *message)
         return refuse(message, LNET_DROP_NO_ROUTE);
     sender->forwarded_at = worker->loop.now;
     lnet_ni_note_heard(sender->queue->ni);
-    message->initiator = *lnd_peer_primary(sender);
+    message->previous_hop = *lnd_peer_primary(sender);
     message->started_at = worker->loop.now;
     return lnet_router_buffer_take(message) || refuse(message, LNET_DROP_NO_BUFFER);
 }
 
 bool lnet_forward_is_loop(const struct lnet_message *message, struct lnd_peer *next_hop)
 {
-    return nid_equal(lnd_peer_primary(next_hop), &message->initiator) ||
+    return nid_equal(lnd_peer_primary(next_hop), &message->previous_hop) ||
            nid_net(&message->header.destination) == nid_net(&message->header.source);
 }
 
 /*
  * A request that goes to another NID of its destination is answered from that NID. Only a
- * multi-rail initiator expects that.
+ * multi-rail initiator expects that. One beyond another router is not known here, and is taken to
+ * be multi-rail, as nodes are by default.
  */
-COLD bool lnet_forward_may_readdress(const struct lnet_node *node,
-                                     const struct lnet_message *message)
+COLD bool lnet_forward_may_readdress(struct lnet_worker *worker, const struct lnet_message *message)
 {
-    const struct lnet_table_entry *source = lnet_table_find(node, &message->header.source);
-    const struct lnet_paths *paths =
-        source ? atomic_load_explicit(&source->to_nid, memory_order_acquire) : NULL;
+    const struct lnet_paths *to = lnet_paths_to_nid(worker, &message->target);
 
-    return lnet_header_is_request(&message->header) && message->router_queue->parent && paths &&
-           paths->multi_rail;
+    if (!lnet_header_is_request(&message->header) || !message->router_queue->parent || !to ||
+        !(to->impaired || message->status))
+        return false;
+    const struct lnet_paths *from = lnet_paths_to_nid(worker, &message->header.source);
+
+    return !from || !from->single_rail;
 }
 
 static enum lnet_route_drop cause_of(int status)
@@ -176,8 +182,7 @@ static void send_on(struct lnet_worker *worker, struct lnet_message *message)
                                                                         : LNET_CREDIT_RESPONSE,
                                send_ended);
     message->target = message->header.destination;
-    message->exact_nid =
-        !(paths && paths->impaired && lnet_forward_may_readdress(worker->node, message));
+    message->exact_nid = !(paths && paths->impaired && lnet_forward_may_readdress(worker, message));
     message->deadline = lnet_transfer_deadline(worker);
     message->unlinked = &queue->aborted;
     lnet_send(worker, message);

@@ -44,7 +44,7 @@ struct lnet_router_queue {
     uint32_t sending; /* messages in the send path */
     size_t used;      /* by the messages that have a buffer */
     nanos progress_at;
-    bool stalled;                 /* no send has succeeded for LNET_STALL_TIME or longer */
+    bool stalled;                 /* no send has succeeded for a while */
     bool idle;                    /* it has had no message since the last housekeeping */
     _Atomic bool aborted;         /* its next hop is taken to be dead, so its messages are to end */
     struct cds_list_head waiting; /* messages without a buffer, whose senders are held back */
@@ -74,8 +74,9 @@ bool lnet_forward(struct lnet_message *message);
 /* Whether a forwarded message would go back where it came from, if it were sent to that peer. */
 bool lnet_forward_is_loop(const struct lnet_message *message, struct lnd_peer *next_hop);
 
-/* Whether a forwarded message may go to another NID of its destination. */
-bool lnet_forward_may_readdress(const struct lnet_node *node, const struct lnet_message *message);
+/* Whether a forwarded message should go to another NID of its destination, as its own is failing.
+ */
+bool lnet_forward_may_readdress(struct lnet_worker *worker, const struct lnet_message *message);
 
 /* The finalizer of a message that has got its buffer. */
 void lnet_forward_received(struct lnet_worker *worker, struct lnet_message *message, int status);

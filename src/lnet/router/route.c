@@ -65,7 +65,7 @@ static const struct nid *nid_to_ping(const struct lnet_node *node, const struct 
 {
     const struct lnet_peer *peer = lnet_peer_ni_find(node, gateway)->peer;
     const struct lnet_paths *paths = peer->takes_pushes ? peer->paths : NULL;
-    const struct nid *best = gateway;
+    const struct nid *best = paths && paths->count ? &paths->path[0].destination : gateway;
 
     for (uint32_t i = paths ? paths->count : 0; i-- > 0;) {
         const struct nid *nid = &paths->path[i].destination;
@@ -142,6 +142,8 @@ static void check_gateway(struct lnet_node *node, const struct nid *gateway)
             schedule(node, route, DEAD_CHECK_INTERVAL);
     }
     ping_other_nets(node, gateway);
+    if (node->settings.discovery)
+        lnet_discovery_ask_host(node, lnet_peer_ni_find(node, gateway));
 }
 
 static void check_due_gateways(struct timer *timer)

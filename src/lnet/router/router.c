@@ -138,14 +138,15 @@ void lnet_router_take_ping(struct lnet_node *node, const struct nid *source)
     }
 }
 
-/* A peer that takes no pushes learns of the change only at its next ping. */
+/* A peer that has acknowledged no push of the change learns of it only at its next ping. */
 static bool all_peers_know(const struct lnet_node *node)
 {
     const struct lnet_peer *peer;
     const struct lnet_peer_ni *peer_ni;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
-        if (peer->uses_gateway && !peer->takes_pushes)
+        if (peer->uses_gateway &&
+            !(peer->takes_pushes && peer->pushed == lnet_pinger_version(node)))
             return false;
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             if (peer_ni->pushing)

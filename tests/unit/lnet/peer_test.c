@@ -5,8 +5,6 @@
 #include "lnet/peer/peer.h"
 
 #define SENSITIVITY 100
-#define DISCOVERS (PING_NI_STATUS | PING_MULTI_RAIL | PING_DISCOVERY)
-#define STEP (100 * MILLISECOND)
 
 static struct error error;
 
@@ -22,56 +20,6 @@ static void begin_with_health(void)
 }
 
 TestSuite(peer, .init = begin_with_health, .fini = world_end, .timeout = 60);
-
-static void turn_discovery_on(void)
-{
-    struct lnet_settings settings = node.lnet->settings;
-
-    settings.discovery = true;
-    lnet_node_adjust(node.lnet, &settings);
-}
-
-/* The next ping, which must leave after that long, to within two steps. */
-static struct lnet_message *ping_after(nanos expected)
-{
-    struct lnet_message *request;
-    nanos waited = 0;
-
-    for (jump(1); !(request = next_sent()); jump(STEP)) {
-        cr_assert_leq(waited, expected, "no ping after %ju ms", expected / MILLISECOND);
-        waited += STEP;
-    }
-    cr_assert_geq(waited + STEP, expected, "a ping after %ju ms, not %ju", waited / MILLISECOND,
-                  expected / MILLISECOND);
-    cr_assert(request->header.type == LNET_GET && request->header.get.portal == PING_PORTAL);
-    return request;
-}
-
-/* The node that was asked lists that NID, and `other` unless it is NULL. */
-static void answer(struct lnet_message *request, int send_status, const struct nid *other)
-{
-    struct ping ping = {.features = DISCOVERS, .count = other ? 2 : 1};
-    uint8_t bytes[PING_SIZE_MAX];
-
-    ping.interfaces[0] = (struct ping_interface){.nid = request->hop, .up = true};
-    ping.interfaces[1] = (struct ping_interface){.nid = other ? *other : nid_any, .up = true};
-
-    struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));
-
-    cr_assert_eq(stub_receive(request->lnd_peer, &reply, bytes), 0);
-    lnet_message_sent(request, send_status);
-    run_until_idle();
-}
-
-static void acknowledge_push(void)
-{
-    struct lnet_message *push = next_sent();
-
-    cr_assert(push && push->header.type == LNET_PUT && push->header.put.portal == PING_PORTAL);
-    cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
-    lnet_message_sent(push, 0);
-    run_until_idle();
-}
 
 static void lose(struct lnet_message *request)
 {
@@ -293,6 +241,16 @@ Test(peer, one_behind_a_router_is_kept_while_messages_go_to_it_or_come_from_it)
         jump(60 * SECOND);
         cr_assert(lnet_peer_ni_find(node.lnet, &target) && lnet_peer_ni_find(node.lnet, &source));
     }
+}
+
+Test(peer, a_failure_before_discovery_counts_once_another_path_is_known)
+{
+    turn_discovery_on();
+    lnet_peer_ni_get(node.lnet, &near);
+    lnd_peer_report_failure(lnd_peer_of(&near));
+    lnet_discovery_start(node.lnet, &far);
+    answer(ping_after(0), 0, &near);
+    cr_assert_eq(health_of_near(), LNET_HEALTH_MAX - SENSITIVITY);
 }
 
 Test(peer, a_user_can_make_only_so_many_known_that_do_not_answer)

@@ -187,3 +187,51 @@ struct lnet_message *resent(void)
     cr_assert_not(nid_equal(&message->lnd_peer->nid, &gateway));
     return message;
 }
+
+void turn_discovery_on(void)
+{
+    struct lnet_settings settings = node.lnet->settings;
+
+    settings.discovery = true;
+    lnet_node_adjust(node.lnet, &settings);
+}
+
+struct lnet_message *ping_after(nanos expected)
+{
+    struct lnet_message *request;
+    nanos waited = 0;
+
+    for (jump(1); !(request = next_sent()); jump(STEP)) {
+        cr_assert_leq(waited, expected, "no ping after %ju ms", expected / MILLISECOND);
+        waited += STEP;
+    }
+    cr_assert_geq(waited + STEP, expected, "a ping after %ju ms, not %ju", waited / MILLISECOND,
+                  expected / MILLISECOND);
+    cr_assert(request->header.type == LNET_GET && request->header.get.portal == PING_PORTAL);
+    return request;
+}
+
+void answer(struct lnet_message *request, int send_status, const struct nid *other)
+{
+    struct ping ping = {.features = DISCOVERS, .count = other ? 2 : 1};
+    uint8_t bytes[PING_SIZE_MAX];
+
+    ping.interfaces[0] = (struct ping_interface){.nid = request->hop, .up = true};
+    ping.interfaces[1] = (struct ping_interface){.nid = other ? *other : nid_any, .up = true};
+
+    struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));
+
+    cr_assert_eq(stub_receive(request->lnd_peer, &reply, bytes), 0);
+    lnet_message_sent(request, send_status);
+    run_until_idle();
+}
+
+void acknowledge_push(void)
+{
+    struct lnet_message *push = next_sent();
+
+    cr_assert(push && push->header.type == LNET_PUT && push->header.put.portal == PING_PORTAL);
+    cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
+    lnet_message_sent(push, 0);
+    run_until_idle();
+}

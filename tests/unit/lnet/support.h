@@ -13,6 +13,8 @@
 #define LAZY_COUNT 8 /* for a worker */
 #define LAZY_SHARE 2 /* for a portal */
 #define HELD_PER_PEER 32
+#define DISCOVERS (PING_NI_STATUS | PING_MULTI_RAIL | PING_DISCOVERY)
+#define STEP (100 * MILLISECOND)
 #define TRANSACTION_TIMEOUT (150 * SECOND)
 
 extern struct node node;
@@ -52,3 +54,13 @@ struct nid add_gateways(void);
 
 /* Fails the next message, which must then come again for the other gateway. */
 struct lnet_message *resent(void);
+
+void turn_discovery_on(void);
+
+/* The next ping, which must leave after that long, to within two steps. */
+struct lnet_message *ping_after(nanos expected);
+
+/* The node that was asked lists that NID, and `other` unless it is NULL. */
+void answer(struct lnet_message *request, int send_status, const struct nid *other);
+
+void acknowledge_push(void);

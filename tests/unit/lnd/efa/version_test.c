@@ -100,6 +100,6 @@ SCENARIO(version_0x81, never_carries_a_header_with_a_large_nid)
     get.header.source = nid_named("fd00::1@tcp7");
     peer_send(peer, get);
     UNTIL(node.gets->events);
-    assert_equal(node.gets->status, -EPROTONOSUPPORT);
+    assert_equal(node.gets->status, -EAFNOSUPPORT);
     cr_assert(peer_is_quiet(peer));
 }
