@@ -11,9 +11,10 @@ const char *range_order_error(const char *text)
 {
     while (*(text += strcspn(text, "0123456789"))) {
         char *end;
-        unsigned long low = strtoul(text, &end, 10);
+        unsigned long low = strtoul(text, &end, nid_number_base(text));
 
-        if (end[0] == '-' && isdigit((unsigned char)end[1]) && strtoul(end + 1, NULL, 10) < low)
+        if (end[0] == '-' && isdigit((unsigned char)end[1]) &&
+            strtoul(end + 1, NULL, nid_number_base(end + 1)) < low)
             return "a range is reversed; write its low end first";
         text = end;
     }
@@ -49,10 +50,21 @@ static bool append(struct nid_range *range, struct nid nid)
     return true;
 }
 
+static bool append_numeric(const struct nid_pattern_list *list, net_id net, struct nid_range *range)
+{
+    for (uint64_t address = 0; (address = nid_pattern_list_next(list, address)) <= UINT32_MAX;
+         address++)
+        if (!append(range, nid_from_small((uint64_t)net << 32 | address)))
+            return false;
+    return true;
+}
+
 static bool append_addresses(const struct nid_pattern *pattern, net_id net, struct nid_range *range)
 {
     uint8_t address[16];
 
+    if (!net_type_is_dotted(pattern->type))
+        return append_numeric(&pattern->addresses, net, range);
     for (int field = 0; field < pattern->address_length; field++)
         address[field] = (uint8_t)next_allowed(pattern, field, 0);
     do {

@@ -23,10 +23,7 @@ static void read_pattern(struct value value, struct nid_pattern *pattern)
 /* However they are spelt. */
 static bool is_same_pattern(const struct nid_pattern *a, const struct nid_pattern *b)
 {
-    return a->type == b->type && nid_pattern_is_net(a) == nid_pattern_is_net(b) &&
-           a->address_length == b->address_length &&
-           memcmp(&a->numbers, &b->numbers, sizeof a->numbers) == 0 &&
-           memcmp(a->address_sets, b->address_sets, sizeof a->address_sets) == 0;
+    return nid_pattern_is_net(a) == nid_pattern_is_net(b) && nid_pattern_equal(a, b);
 }
 
 static bool has_same_patterns(const struct config_udsp *a, const struct config_udsp *b)

@@ -166,7 +166,7 @@ static const char *parse_numeric(const char *text, net_id net, struct nid *nid)
 {
     uint32_t address;
 
-    if (!parse_number(text, strncmp(text, "0x", 2) == 0 ? 16 : 10, UINT32_MAX, &address))
+    if (!parse_number(text, nid_number_base(text), UINT32_MAX, &address))
         return "an address on this network must be a 32-bit number";
     *nid =
         net_type(net) == NET_TYPE_LO ? nid_loopback : nid_from_small((uint64_t)net << 32 | address);

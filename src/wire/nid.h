@@ -127,5 +127,11 @@ const char *net_parse(const char *text, net_id *net);
 /* Whether its addresses are written as IPv4 or IPv6, and not as numbers. */
 bool net_type_is_dotted(uint8_t type);
 
+/* For strtoul(). A leading 0 does not mean octal. */
+static inline int nid_number_base(const char *text)
+{
+    return text[0] == '0' && (text[1] == 'x' || text[1] == 'X') ? 16 : 10;
+}
+
 /* Reads only a network's name, and moves `text` past it. */
 const char *net_type_parse(const char **text, uint8_t *type);

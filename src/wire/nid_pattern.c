@@ -13,20 +13,20 @@ static bool take_char(const char **text, char wanted)
     return true;
 }
 
-static bool take_number(const char **text, uint16_t limit, uint16_t *number)
+static bool take_number(const char **text, uint32_t limit, uint32_t *number)
 {
     char *end;
 
     if (!isdigit((unsigned char)**text))
         return false;
-    unsigned long value = strtoul(*text, &end, 10);
+    unsigned long long value = strtoull(*text, &end, nid_number_base(*text));
     *text = end;
-    *number = (uint16_t)value;
+    *number = (uint32_t)value;
     return value <= limit;
 }
 
 /* `n`, `low-high` or `low-high/step` */
-static bool take_range(const char **text, uint16_t limit, struct nid_pattern_range *range)
+static bool take_range(const char **text, uint32_t limit, struct nid_pattern_range *range)
 {
     if (!take_number(text, limit, &range->low))
         return false;
@@ -40,7 +40,7 @@ static bool take_range(const char **text, uint16_t limit, struct nid_pattern_ran
 }
 
 /* `*`, `n` or `[range,range]` */
-static bool take_list(const char **text, uint16_t limit, struct nid_pattern_list *list)
+static bool take_list(const char **text, uint32_t limit, struct nid_pattern_list *list)
 {
     struct nid_pattern_range *first = &list->ranges[0];
 
@@ -74,6 +74,21 @@ static bool list_has(const struct nid_pattern_list *list, unsigned value)
     return false;
 }
 
+uint64_t nid_pattern_list_next(const struct nid_pattern_list *list, uint64_t from)
+{
+    uint64_t lowest = UINT64_MAX;
+
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct nid_pattern_range *range = &list->ranges[i];
+        uint64_t steps = from > range->low ? (from - range->low - 1) / range->step + 1 : 0;
+        uint64_t next = range->low + steps * range->step;
+
+        if (next <= range->high && next < lowest)
+            lowest = next;
+    }
+    return lowest;
+}
+
 static void allow(struct nid_pattern *pattern, unsigned place, unsigned value)
 {
     pattern->address_sets[place][value / 8] |= (uint8_t)(1U << value % 8);
@@ -92,13 +107,24 @@ static const char *parse_net(const char *text, struct nid_pattern *pattern)
     return NULL;
 }
 
+/* One list, on a network such as kfi or gni. */
+static const char *parse_numeric(const char *text, struct nid_pattern *pattern)
+{
+    uint32_t limit = pattern->type == NET_TYPE_LO ? 0 : UINT32_MAX;
+
+    pattern->address_length = 4;
+    if (take_list(&text, limit, &pattern->addresses) && *text == '@')
+        return NULL;
+    return limit ? "an address on this network must be a 32-bit number, *, or a list such as "
+                   "[1,4-8,10-20/2] of at most 32 items"
+                 : "the only address on lo is 0";
+}
+
 /* Four fields, each of them a list. */
 static const char *parse_fields(const char *text, struct nid_pattern *pattern)
 {
     struct nid_pattern_list list;
 
-    if (!net_type_is_dotted(pattern->type))
-        return "an address on this network must be one 32-bit number, or *";
     pattern->address_length = 4;
     for (unsigned place = 0; place < 4; place++) {
         if (!take_list(&text, UINT8_MAX, &list) || !take_char(&text, place < 3 ? '.' : '@'))
@@ -138,7 +164,7 @@ static const char *parse_prefix(const char *text, struct nid_pattern *pattern)
         return cause;
 
     pattern->address_length = 4 + nid.extra_length;
-    uint16_t bits = 8 * pattern->address_length;
+    uint32_t bits = 8U * pattern->address_length;
     text += length;
     if (take_char(&text, '/') && (!take_number(&text, bits, &bits) || *text != '@'))
         return "the prefix length must be from 0 to 32, or to 128 for IPv6";
@@ -156,6 +182,8 @@ static const char *parse(const char *text, struct nid_pattern *pattern)
     const char *cause = parse_net(at ? at + 1 : text, pattern);
     if (cause || !at || strncmp(text, "*@", 2) == 0)
         return cause;
+    if (!net_type_is_dotted(pattern->type))
+        return parse_numeric(text, pattern);
     return text + strcspn(text, "*[") < at ? parse_fields(text, pattern)
                                            : parse_prefix(text, pattern);
 }
@@ -181,6 +209,8 @@ bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *ni
         return false;
     if (pattern->address_length != 0 && pattern->address_length != 4 + nid->extra_length)
         return false;
+    if (pattern->address_length != 0 && !net_type_is_dotted(pattern->type))
+        return list_has(&pattern->addresses, (uint32_t)nid_to_small(nid));
     for (unsigned place = 0; place < pattern->address_length; place++) {
         unsigned value = nid->address[place];
 
@@ -188,4 +218,14 @@ bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *ni
             return false;
     }
     return true;
+}
+
+_Static_assert(sizeof(struct nid_pattern_list) <= sizeof((struct nid_pattern){0}.address_sets),
+               "comparing the sets compares the list that shares their place");
+
+bool nid_pattern_equal(const struct nid_pattern *a, const struct nid_pattern *b)
+{
+    return a->type == b->type && a->address_length == b->address_length &&
+           memcmp(&a->numbers, &b->numbers, sizeof a->numbers) == 0 &&
+           memcmp(a->address_sets, b->address_sets, sizeof a->address_sets) == 0;
 }

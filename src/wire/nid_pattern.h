@@ -1,4 +1,4 @@
-/* A set of NIDs, as rules name it: `efa`, `tcp*`, `10.0.[1-4].*@tcp`, `10.0.0.0/8@tcp`. */
+/* A set of NIDs, as rules name it: `efa`, `tcp*`, `10.0.[1-4].*@tcp`, `[8-15]@kfi`. */
 #pragma once
 
 #include "wire/nid.h"
@@ -8,9 +8,9 @@
 struct nid_pattern_list {
     uint32_t count;
     struct nid_pattern_range {
-        uint16_t low;
-        uint16_t high;
-        uint16_t step;
+        uint32_t low;
+        uint32_t high;
+        uint32_t step;
     } ranges[NID_PATTERN_RANGES_MAX];
 };
 
@@ -20,7 +20,10 @@ struct nid_pattern {
     uint8_t type;
     struct nid_pattern_list numbers; /* of the network */
     uint8_t address_length;          /* 4 or 16; 0 for any address */
-    uint8_t address_sets[16][32];    /* for each byte of the address, a bit for each value */
+    union {
+        uint8_t address_sets[16][32];      /* if dotted: for each byte, a bit for each value */
+        struct nid_pattern_list addresses; /* otherwise */
+    };
 };
 
 static inline bool nid_pattern_is_set(const struct nid_pattern *pattern)
@@ -36,6 +39,12 @@ static inline bool nid_pattern_is_net(const struct nid_pattern *pattern)
 
 /* An unset pattern matches nothing. A network without a number is number 0, as in a NID. */
 bool nid_pattern_matches(const struct nid_pattern *pattern, const struct nid *nid);
+
+/* Whether they have the same network type, lists and addresses, however those are spelt. */
+bool nid_pattern_equal(const struct nid_pattern *a, const struct nid_pattern *b);
+
+/* The lowest number of the list that is `from` or more. It is above UINT32_MAX if there is none. */
+uint64_t nid_pattern_list_next(const struct nid_pattern_list *list, uint64_t from);
 
 /* As a filter, where one that is not set lets all pass. */
 static inline bool nid_pattern_allows(const struct nid_pattern *pattern, const struct nid *nid)

@@ -37,14 +37,16 @@ static void check_parsed_nid(const struct nid *nid)
 /* No pattern is empty: the lowest value of each of its lists makes a NID that it matches. */
 static struct nid lowest_member(const struct nid_pattern *set)
 {
+    net_id net = net_make(set->type, (uint16_t)set->numbers.ranges[0].low);
     uint8_t address[16] = {0};
 
+    if (!net_type_is_dotted(set->type))
+        return nid_from_small((uint64_t)net << 32 | set->addresses.ranges[0].low);
     for (unsigned place = 0; place < set->address_length; place++) {
         while (!(set->address_sets[place][address[place] / 8] >> address[place] % 8 & 1))
             REQUIRE(++address[place] != 0);
     }
-    return nid_make(net_make(set->type, set->numbers.ranges[0].low), address,
-                    MAX(set->address_length, 4));
+    return nid_make(net, address, MAX(set->address_length, 4));
 }
 
 static void check_pattern(const char *text, const struct nid *probe)

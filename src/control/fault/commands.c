@@ -11,10 +11,7 @@
 /* A network is the same with the number 0 and without a number. */
 static bool pattern_is_chosen(const struct nid_pattern *pattern, const struct nid_pattern *wanted)
 {
-    return !nid_pattern_is_set(wanted) ||
-           (pattern->type == wanted->type && pattern->address_length == wanted->address_length &&
-            memcmp(&pattern->numbers, &wanted->numbers, sizeof wanted->numbers) == 0 &&
-            memcmp(pattern->address_sets, wanted->address_sets, sizeof wanted->address_sets) == 0);
+    return !nid_pattern_is_set(wanted) || nid_pattern_equal(pattern, wanted);
 }
 
 static bool is_chosen(const struct lnet_fault *fault, const struct fault_choice *choice)

@@ -84,3 +84,68 @@ Test(lnd, is_selected_and_traced)
     cr_assert_str_eq(text_at(record, "message"), "PUT");
     cr_assert_eq(number_at(record, "length"), 5);
 }
+
+/* It lacks that LND, so it reaches gni and kfi through a router, as the real daemon does. */
+static struct daemon *start_leaf(void)
+{
+    process_expect(CTL("set", "discovery", "1"), 0); /* or the router is slow to stop */
+    process_expect(CTL("set", "routing", "1"), 0);
+    struct daemon *leaf = daemon_start(
+        (struct daemon_options){.yaml = text_of("net: [{net type: tcp, interfaces: {0: %s}}]\n"
+                                                "route: [{net: gni, gateway: %s}]\n"
+                                                "efalnetd: {accept_port: 9988}\n",
+                                                loopback_address(3), tcp_nid(1))});
+
+    ASSERT_CONTAINS(output_of(leaf, WORDS("ping", tcp_nid(1))), "nid: 7@gni");
+    AWAIT(strstr(output_of(leaf, WORDS("route", "show", "-v")), "state: up"));
+    return leaf;
+}
+
+#define LEAF(...) output_of(leaf, WORDS(__VA_ARGS__))
+
+Test(lnd, a_numeric_nid_is_reached_through_a_router)
+{
+    struct daemon *leaf = start_leaf();
+    struct process *tracer =
+        process_await(CTL("trace", "--nid", "0x9@gni", "--count", "1"), "tracing");
+
+    ASSERT_CONTAINS(LEAF("peer", "path", "9@gni"), tcp_nid(1));
+    process_expect(ctl_run(leaf, WORDS("ping", "9@gni", "--timeout", "0.1")), 1);
+    ASSERT_CONTAINS(process_output(process_expect(tracer, 0), NULL), "7@gni > 9@gni GET");
+
+    LEAF("fault", "drop", "add", "-s", "*", "-d", "[8-10]@gni", "-x", "-r", "1");
+    struct process *ping =
+        process_expect(ctl_run(leaf, WORDS("ping", "[9-10]@gni", "--timeout", "0.1")), 1);
+    ASSERT_CONTAINS(process_output(ping, NULL), "failed to ping 10@gni");
+    cr_assert_gt(number_at(ctl_json(leaf, WORDS("fault", "drop", "show")), "fault/0/ds_dropped"),
+                 0);
+    LEAF("fault", "drop", "del", "-s", "*", "-d", "[0x8-0xa]@gni0");
+    cr_assert_null(strstr(LEAF("fault", "show"), "gni"));
+}
+
+Test(lnd, numeric_ranges_are_configured_and_survive_an_export)
+{
+    struct daemon *leaf = start_leaf();
+
+    LEAF("route", "add", "--net", "kfi2", "--gateway", tcp_nid(1));
+    LEAF("peer", "add", "--prim_nid", "0x1234@kfi2", "--nid", "[4661-4664]@kfi2,9@gni");
+    LEAF("peer", "del", "--prim_nid", "4660@kfi2", "--nid", "[4661-4663/2]@kfi2");
+    LEAF("udsp", "add", "--dst", "[4664-5000]@kfi*", "--priority", "3");
+
+    const char *exported = file_with(LEAF("export"));
+    daemon_restart(leaf);
+    process_expect(ctl_run(leaf, WORDS("import", exported)), 0);
+
+    json_t *shown = ctl_json(leaf, WORDS("peer", "show", "--nid", "[4662-5000]@kfi*", "-v", "4"));
+    cr_assert_eq(json_array_size(json_at(shown, "peer")), 1);
+    cr_assert_str_eq(text_at(shown, "peer/0/primary nid"), "4660@kfi2");
+    cr_assert_eq(json_array_size(json_at(shown, "peer/0/peer ni")), 4);
+    cr_assert_str_eq(text_at(shown, "peer/0/peer ni/1/nid"), "4662@kfi2");
+
+    json_t *path = ctl_json(leaf, WORDS("peer", "path", "4660@kfi2"));
+    ASSERT_CONTAINS(text_at(path, "path/taken/0/peer nid"), "@kfi2");
+    ASSERT_CONTAINS(LEAF("udsp", "show"), "[4664-5000]@kfi*");
+    ASSERT_CONTAINS(LEAF("route", "show", "--net", "kfi2"), tcp_nid(1));
+    LEAF("route", "del", "--net", "kfi2");
+    cr_assert_str_empty(LEAF("route", "show", "--net", "kfi2"));
+}

@@ -224,11 +224,13 @@ Test(config, odd_but_real_names_of_interfaces_are_taken)
 
 Test(config, a_range_stands_for_its_nids_in_order)
 {
-    static const char *const expected[] = {"2.1.0.2@tcp", "2.1.0.6@tcp",     "2.3.0.2@tcp",
-                                           "2.3.0.6@tcp", "2001:db8::1@tcp", "3.3.3.3@efa1",
-                                           "3.3.3.3@efa2"};
+    static const char *const expected[] = {"2.1.0.2@tcp",    "2.1.0.6@tcp",     "2.3.0.2@tcp",
+                                           "2.3.0.6@tcp",    "2001:db8::1@tcp", "3.3.3.3@efa1",
+                                           "3.3.3.3@efa2",   "7@gni",           "9@gni",
+                                           "4294967295@gni", "255@kfi1",        "256@kfi1"};
 
-    accept_text(PEER_NI("2.[3,1].0.[2-7/4]@tcp,2001:db8::1@tcp 3.3.3.3@efa[1-2]"));
+    accept_text(PEER_NI("2.[3,1].0.[2-7/4]@tcp,2001:db8::1@tcp 3.3.3.3@efa[1-2] "
+                        "[4294967295,9,7-10/2]@gni,[0xff-0x100]@kfi1"));
     cr_assert_eq(config.peers[0].nid_count, 1 + ARRAY_LENGTH(expected));
     for (size_t i = 0; i < ARRAY_LENGTH(expected); i++)
         cr_expect_str_eq(nid_text(&config.peers[0].nids[1 + i]).text, expected[i]);

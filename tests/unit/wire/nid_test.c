@@ -96,6 +96,9 @@ Test(pattern, matches_what_it_names_and_no_more)
         {"2001:db8::1@tcp[0-1]", "2001:db8::1@tcp", "2001:db8::2@tcp"},
         {"2001:db8::/33@tcp", "2001:db8:7fff::9@tcp", "2001:db8:8000::@tcp"},
         {"12@gni", "12@gni", "13@gni"},
+        {"[250-300,70000]@gni", "256@gni", "249@gni"},
+        {"[0x100-0X1ff/16]@kfi*", "272@kfi2", "273@kfi2"},
+        {"[1-4294967295/4294967294]@kfi", "4294967295@kfi", "0@kfi"},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
@@ -124,7 +127,9 @@ Test(pattern, bad_text_is_refused_and_sets_nothing)
         {"10.0.0.[256]@tcp", "four fields"},
         {"10.0.0.[]@tcp", "four fields"},
         {"1.1.1.[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]@tcp", "32"},
-        {"1.0.0.[2]@lo", "32-bit number"},
+        {"1.0.0.[2]@kfi", "32-bit number"},
+        {"[1-4294967296]@gni", "32-bit number"},
+        {"[0-1]@lo", "only address"},
         {"10.0.0.0/33@tcp", "prefix"},
         {"10.0.0.0/8x@tcp", "prefix"},
     };
