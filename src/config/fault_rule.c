@@ -290,7 +290,8 @@ static bool suits_lnd(const struct nid_pattern *pattern, const struct lnet_lnd *
     return !nid_pattern_is_set(pattern) || pattern->type == lnd->net_type;
 }
 
-/* The rule is for the first LND that suits its NIDs and has all of its steps. */
+/* The rule is for the first LND that suits its NIDs and has all of its steps. If none has them,
+ * the error is that of the first. */
 static int read_steps(const json_t *list, struct lnet_fault_spec *spec, struct error *error)
 {
     char titles[128] = "";
@@ -302,6 +303,8 @@ static int read_steps(const json_t *list, struct lnet_fault_spec *spec, struct e
     int status =
         REFUSE(error, "only %s has these steps; name such a NID, or use 'fault drop'", titles);
 
+    struct error later;
+
     for (size_t i = 0; i < lnd_count && status; i++) {
         const struct vocabulary steps = fault_steps(lnds[i]);
 
@@ -310,6 +313,7 @@ static int read_steps(const json_t *list, struct lnet_fault_spec *spec, struct e
         spec->net_type = lnds[i]->net_type;
         spec->types = 0;
         status = read_words(&steps, list, &spec->types, error);
+        error = &later;
     }
     return status;
 }

@@ -1,4 +1,5 @@
 /* The `net` section: the local interfaces. */
+#include "base/device_name.h"
 #include "base/netif.h"
 #include "base/text.h"
 #include "config/sections.h"
@@ -30,7 +31,7 @@ static const char *name_error(const struct lnd_ni_config *ni)
     if (name[strspn(name, "0123456789")] == ':' && netif_address_family(name) != AF_INET6)
         return "expected an IPv6 address, or a plain space after the colon, as in '0: eth0'";
     for (const char *at = name; *at; at++)
-        if (!isgraph((unsigned char)*at) || strchr(",/@", *at))
+        if (!isgraph((unsigned char)*at) || strchr(soft_device_address(name) ? ",@" : ",/@", *at))
             return "expected one interface's name or address, such as eth0 or 10.0.0.1";
     return lnd && lnd->check_name ? lnd->check_name(name) : NULL;
 }

@@ -39,7 +39,7 @@ struct client *client_open(struct daemon *daemon)
     struct client *client = zeroed(sizeof *client);
 
     client->daemon = daemon;
-    client->nid = daemon_nid(daemon, "efa");
+    client->nid = daemon_nid(daemon, device_net);
     client->net = daemon_open(daemon);
     MUST(efalnet_region_create(client->net, SINK_OFFSET + SINK_SIZE,
                                EFALNET_REGION_SOURCE | EFALNET_REGION_SINK, &client->region));

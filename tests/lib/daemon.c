@@ -41,14 +41,14 @@ static const char *const *join(const char *const *first, const char *const *seco
 const char *daemon_yaml(const char *device, unsigned workers)
 {
     return text_of("net:\n"
-                   "  - net type: efa\n"
+                   "  - net type: %s\n"
                    "    local NI(s):\n"
                    "      - interfaces:\n"
                    "          0: %s\n"
                    "efalnetd:\n"
                    "  workers: %u\n"
                    "  nids: large\n",
-                   device, workers ? workers : 1);
+                   device_net, device, workers ? workers : 1);
 }
 
 static bool has_default_route(void)

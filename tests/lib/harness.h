@@ -119,8 +119,10 @@ void assert_fails(struct process *process, int status, const char *cause);
 void skip_without_namespaces(void);
 
 /*
- * The EFA device of the daemon that has a given loopback address
+ * The device of the daemon that has a given loopback address
  */
+
+extern const char device_net[]; /* "efa", unless a test is linked with another device */
 
 const char *efa_device_name(const char *address);
 const char *const *efa_device_environment(const char *address);
@@ -149,7 +151,7 @@ struct daemon {
     const char *socket_path;
 };
 
-/* One EFA interface, with large NIDs. */
+/* One interface on `device_net`. On EFA, its NIDs are large. */
 const char *daemon_yaml(const char *device, unsigned workers);
 
 /* Returns once it is ready. */

@@ -212,7 +212,7 @@ static void check_acks_wait_for_events(enum carrier carrier, const char *net)
 
 Test(delivery, an_ack_waits_until_its_event_is_in_the_ring)
 {
-    check_acks_wait_for_events(BY_RINGS, "efa");
+    check_acks_wait_for_events(BY_RINGS, device_net);
 }
 
 Test(delivery, an_ack_waits_until_its_event_is_in_the_socket)

@@ -7,6 +7,13 @@
 
 TestSuite(failure, .fini = daemons_stop);
 
+/* On o2ib, the connection of whichever node spoke first carries both directions. */
+static json_t *outgoing_connection(const struct daemon *daemon)
+{
+    return strcmp(device_net, "efa") == 0 ? connection_of(daemon, "initiator")
+                                          : json_at(daemon_show(daemon, "conn show"), "conn/0");
+}
+
 static void check_restart(unsigned workers, void (*end)(struct daemon *))
 {
     struct client *a = client_start(workers);
@@ -14,7 +21,7 @@ static void check_restart(unsigned workers, void (*end)(struct daemon *))
 
     assert_healthy(a, b);
     for (int restarted_speaks_first = 0; restarted_speaks_first <= 1; restarted_speaks_first++) {
-        const char *epoch = text_at(connection_of(a->daemon, "initiator"), "peer epoch");
+        const char *epoch = text_at(outgoing_connection(a->daemon), "peer epoch");
 
         await_drained(b->daemon);
         end(b->daemon);
@@ -24,9 +31,9 @@ static void check_restart(unsigned workers, void (*end)(struct daemon *))
             assert_healthy(b, a);
         assert_healthy(a, b);
 
-        const char *new_epoch = text_at(connection_of(a->daemon, "initiator"), "peer epoch");
+        const char *new_epoch = text_at(outgoing_connection(a->daemon), "peer epoch");
         cr_assert_str_neq(new_epoch, epoch);
-        cr_assert_str_eq(new_epoch, text_at(connection_of(b->daemon, "responder"), "local epoch"));
+        cr_assert_str_eq(new_epoch, text_at(outgoing_connection(b->daemon), "local epoch"));
     }
 }
 
@@ -217,7 +224,7 @@ static void check_killed_requester(const char *operation)
 {
     struct client *a = client_start(4);
     struct client *b = client_start(1);
-    const char *target = daemon_nid_text(b->daemon, "efa");
+    const char *target = daemon_nid_text(b->daemon, device_net);
     struct process *server = ctl_start(b->daemon, WORDS("bench", "--serve"));
 
     process_await(server, "serving");
@@ -294,8 +301,8 @@ Test(failure, the_key_of_a_killed_client_is_revoked)
 
     prepare_to_hold(a, b);
     struct process *victim = ctl_start(
-        a->daemon, WORDS("put", daemon_nid_text(b->daemon, "efa"), "--portal", "41", "--match", "0",
-                         "--timeout", "60", pattern_file("sent", EFALNET_MTU)));
+        a->daemon, WORDS("put", daemon_nid_text(b->daemon, device_net), "--portal", "41", "--match",
+                         "0", "--timeout", "60", pattern_file("sent", EFALNET_MTU)));
     AWAIT(statistic(b->daemon, "msgs_alloc") == 1);
     kill_client(victim, a->daemon, 2);
     assert_late_read_fails(b);

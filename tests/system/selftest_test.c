@@ -29,12 +29,12 @@ static struct host a, b, c;
 static void start_host(struct host *host, unsigned number, const char *net)
 {
     const char *address = loopback_address(number);
-    const char *efa = text_of("  - {net type: efa, local NI(s): [interfaces: {0: '%s'}]}\n",
-                              efa_device_name(address));
+    const char *rdma = text_of("  - {net type: %s, local NI(s): [interfaces: {0: '%s'}]}\n", net,
+                               efa_device_name(address));
     const char *yaml = text_of("net:\n"
                                "  - {net type: tcp, local NI(s): [interfaces: {0: %s}]}\n%s"
                                "efalnetd: {nids: small, accept_port: 19988}\n",
-                               address, strcmp(net, "efa") == 0 ? efa : "");
+                               address, strcmp(net, "tcp") != 0 ? rdma : "");
     host->daemon = daemon_start((struct daemon_options){.yaml = yaml, .host = number});
     host->nid = daemon_nid_text(host->daemon, net);
 }
@@ -255,6 +255,11 @@ static void sweep(const char *net)
 Test(console, sweeps_over_tcp)
 {
     sweep("tcp");
+}
+
+Test(console, sweeps_over_o2ib)
+{
+    sweep("o2ib");
 }
 
 Test(console, sweeps_over_efa)

@@ -3,6 +3,8 @@
 
 #include "lib/harness.h"
 
+const char device_net[] = "efa";
+
 const char *const *model_environment(const char *name, const char *devices)
 {
     const char **variables = zeroed(4 * sizeof *variables);

@@ -225,5 +225,5 @@ Test(peer, what_is_no_nid_of_ours_is_wrong_usage)
     ASSERT_CONTAINS(process_errors(process_expect(doctor_in_words(daemon, "x@efa"), 2)),
                     "'x@efa' is not a NID");
     ASSERT_CONTAINS(process_errors(process_expect(doctor_in_words(daemon, "0@lo"), 2)),
-                    "on tcp and efa");
+                    "of other nodes");
 }

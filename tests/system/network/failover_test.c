@@ -25,14 +25,14 @@ static const struct cut silence = {
     "nft delete table inet cut",
 };
 
-static struct daemon *start_in(const struct space *space, bool efa)
+static struct daemon *start_in(const struct space *space, const char *net)
 {
     space_plug(space, 0);
     space_plug(space, 1);
     return node_start((struct node){
-        efa ? WORDS(text_of("efa soft:10.0.0.%u", space->host),
-                    text_of("efa soft:10.0.1.%u", space->host))
-            : WORDS("tcp rail0", "tcp rail1"),
+        strcmp(net, "tcp") != 0 ? WORDS(text_of("%s soft:10.0.0.%u", net, space->host),
+                                        text_of("%s soft:10.0.1.%u", net, space->host))
+                                : WORDS("tcp rail0", "tcp rail1"),
         .space = space,
     });
 }
@@ -43,12 +43,12 @@ static bool has_given_up(const struct daemon *node, const char *nid)
            node_health_of(node, nid) < 1000;
 }
 
-static void cut_and_mend(bool efa, struct cut cut)
+static void cut_and_mend(const char *net, struct cut cut)
 {
     const struct space *near = space_create();
     const struct space *far = space_create();
-    struct daemon *a = start_in(near, efa);
-    struct daemon *b = start_in(far, efa);
+    struct daemon *a = start_in(near, net);
+    struct daemon *b = start_in(far, net);
     const char *cut_nid = node_nid(b, 0);
     const char *other_nid = node_nid(b, 1);
     struct flow *flow = flow_open((struct flow_options){a, b, .timeout_ms = TIMEOUT_MS});
@@ -86,32 +86,42 @@ static void cut_and_mend(bool efa, struct cut cut)
 
 Test(failover, tcp_when_our_link_goes_down)
 {
-    cut_and_mend(false, near_link);
+    cut_and_mend("tcp", near_link);
 }
 
 Test(failover, tcp_when_the_peers_link_goes_down)
 {
-    cut_and_mend(false, far_link);
+    cut_and_mend("tcp", far_link);
 }
 
 Test(failover, tcp_when_packets_vanish)
 {
-    cut_and_mend(false, silence);
+    cut_and_mend("tcp", silence);
 }
 
 Test(failover, efa_when_our_link_goes_down)
 {
-    cut_and_mend(true, near_link);
+    cut_and_mend("efa", near_link);
 }
 
 Test(failover, efa_when_the_peers_link_goes_down)
 {
-    cut_and_mend(true, far_link);
+    cut_and_mend("efa", far_link);
 }
 
 Test(failover, efa_when_packets_vanish)
 {
-    cut_and_mend(true, silence);
+    cut_and_mend("efa", silence);
+}
+
+Test(failover, o2ib_when_our_link_goes_down)
+{
+    cut_and_mend("o2ib", near_link);
+}
+
+Test(failover, o2ib_when_packets_vanish)
+{
+    cut_and_mend("o2ib", silence);
 }
 
 /* As with a wrong security group. The time includes the first discovery. */

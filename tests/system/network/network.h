@@ -47,6 +47,7 @@ struct daemon *node_start(struct node node);
 /* Interfaces on the test's own loopback addresses, and the NID of the first kind. */
 const char *tcp_at(unsigned host);
 const char *efa_at(unsigned host);
+const char *o2ib_at(unsigned host);
 
 /* What `net show` says of an interface, by its place after 0@lo. NULL if there are fewer. */
 json_t *node_interface(const struct daemon *node, size_t index);

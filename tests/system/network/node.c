@@ -41,6 +41,11 @@ const char *efa_at(unsigned host)
     return text_of("efa soft:%s", loopback_address(host));
 }
 
+const char *o2ib_at(unsigned host)
+{
+    return text_of("o2ib soft:%s", loopback_address(host));
+}
+
 json_t *node_interface(const struct daemon *node, size_t index)
 {
     json_t *nets = json_at(daemon_show(node, "net show"), "net");

@@ -17,8 +17,9 @@ static struct daemon *start_on(const char *const *nets, unsigned host, const cha
 
     for (unsigned i = 0; nets[i]; i++) {
         bool is_efa = nets[i][0] == 'e';
+        bool is_tcp = nets[i][0] == 't';
 
-        interfaces[i] = text_of("%s %s%s", nets[i], is_efa ? "soft:" : "", loopback_address(host));
+        interfaces[i] = text_of("%s %s%s", nets[i], is_tcp ? "" : "soft:", loopback_address(host));
         host += !is_efa || !nets[i + 1] || strcmp(nets[i + 1], "tcp") != 0;
     }
     return node_start((struct node){interfaces, .sections = sections});
@@ -90,6 +91,20 @@ Test(router, two_networks_may_share_an_interface)
 Test(router, forwards_between_efa_networks)
 {
     cross("efa", "efa1");
+}
+
+Test(router, forwards_between_tcp_and_o2ib)
+{
+    cross("tcp", "o2ib");
+}
+
+Test(router, forwards_between_efa_and_o2ib)
+{
+    struct daemon *router = start_on(WORDS(EFA_SIDE, "o2ib"), 10, ROUTING);
+
+    cross_both_ways(start_leaf(WORDS(EFA_SIDE), 1, route_to("o2ib", router, "efa")),
+                    start_leaf(WORDS("o2ib"), 2, routes_to_efa_side(router, "o2ib")), router);
+    cr_assert_geq(number_at(node_interface(router, 0), "statistics/recv_count"), 40);
 }
 
 Test(router, forwards_from_efa_to_tcp_over_several_hops)

@@ -196,7 +196,7 @@ static const struct command commands[] = {
      .run = command_reset},
     {"fault point add",
      "--step STEP --action ACTION [--status N] [--peer NID] [-o NID] [-r N | -i S] [--count N]",
-     "Make a step of an EFA handshake or transfer go wrong",
+     "Make a step of an EFA or o2ib handshake or transfer go wrong",
      "fault point add --step PUTR_DONE --action withhold --count 1", command_add_point,
      WITH(STEP) | WITH(ACTION), .optional = ANY_RULE | WITH(STATUS) | WITH(PEER)},
     {"fault point del", "-a | --id N", "Delete rules for steps", "fault point del --id 1",
