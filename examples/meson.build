@@ -1,5 +1,5 @@
 examples = {}
-foreach name : ['hello', 'request', 'reply', 'copy']
+foreach name : ['hello', 'request', 'reply', 'copy', 'checkpoint']
   examples += {name: executable(name, name + '.c', dependencies: libefalnet)}
 endforeach
 python_client = files('client.py')

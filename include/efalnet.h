@@ -189,6 +189,35 @@ int64_t efalnet_get_file(struct efalnet *net, const struct efalnet_transfer *get
                          efalnet_progress *progress, void *context);
 
 /*
+ * RPC. A service is a portal and a number. The daemon gives each call its own reply address.
+ */
+
+/* A request that efalnet_serve() has returned. Keep it until you reply, in any order. */
+struct efalnet_request {
+    struct efalnet_nid caller;
+    uint32_t reserved[3];
+    uint64_t reply_bits;
+    uint64_t deadline; /* in nanoseconds of CLOCK_MONOTONIC, or UINT64_MAX for none */
+};
+
+/* Sends a request once, and returns the reply's length, the server's status or -ETIMEDOUT. */
+ssize_t efalnet_call(struct efalnet *net, const struct efalnet_nid *server, uint32_t portal,
+                     uint32_t service, const void *request, size_t length, void *reply, size_t size,
+                     int timeout_ms);
+
+/* Opens an inbox for efalnet_serve(). */
+int efalnet_service_open(struct efalnet *net, uint32_t portal, uint32_t service,
+                         struct efalnet_inbox **inbox);
+
+/* Like efalnet_receive(), but skips expired requests, and fails the calls that exceed `size`. */
+ssize_t efalnet_serve(struct efalnet_inbox *inbox, void *data, size_t size,
+                      struct efalnet_request *request, int timeout_ms);
+
+/* Sends a copy of `data`, and does not wait. A negative errno as `status` fails the call. */
+int efalnet_reply(struct efalnet *net, const struct efalnet_request *request, int status,
+                  const void *data, size_t length);
+
+/*
  * Regions
  */
 
@@ -216,6 +245,13 @@ int efalnet_region_destroy(struct efalnet_region *region);
 efalnet_id efalnet_queue_put(struct efalnet *net, const struct efalnet_transfer *transfer);
 efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer *transfer);
 efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry);
+
+/*
+ * A call to the service request->match_bits. The reply goes to `reply_offset` in the request's
+ * region, and has up to `reply_size` bytes. The final event is EFALNET_EVENT_REPLY.
+ */
+efalnet_id efalnet_queue_call(struct efalnet *net, const struct efalnet_transfer *request,
+                              uint64_t reply_offset, uint32_t reply_size);
 
 /* Its event means that the daemon has taken all earlier commands, and attached their entries. */
 efalnet_id efalnet_queue_sync(struct efalnet *net, uint64_t user_data);

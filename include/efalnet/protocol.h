@@ -20,6 +20,8 @@
 #define EFALNET_REGIONS 1024U          /* a client's regions */
 #define EFALNET_CONTROL_MAX (1U << 24) /* an administrator's control request */
 
+#define EFALNET_REPLY_PORTAL 20U /* of reply addresses, for all users; Lustre has no use for it */
+
 #define EFALNET_REGION_MAX (UINT64_C(1) << 40) /* the bytes of a region */
 
 /* A NID in LNet's general form. Where one is optional, all zeros means any. */
@@ -77,6 +79,12 @@ enum efalnet_record_type {
 #define EFALNET_ACK_DISABLE 0x0020U
 #define EFALNET_INSERT_FIRST 0x0040U /* match before the existing entries */
 #define EFALNET_ON_DEMAND 0x0080U    /* ask for each GET's data; not through libefalnet */
+
+/*
+ * A flag of ATTACH: the daemon picks unique match bits. A flag of the PUT that
+ * follows: its header data is those bits. Not through libefalnet, which has efalnet_queue_call().
+ */
+#define EFALNET_REPLY_ADDRESS 0x0100U
 
 /* Flags of REGION_ADD: at most one kind of source, a sink, or both. */
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves with no copy, so peers may read all of it */

@@ -2,6 +2,7 @@
 #include "client/inbox.h"
 #include "client/offer.h"
 #include "client/region.h"
+#include "client/service.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,7 @@ int efalnet_open(const char *socket_path, struct efalnet **net)
     struct efalnet *new = calloc(1, sizeof *new);
     if (!new)
         return client_fail_errno("make a handle");
+    new->next_expiry = NEVER;
     new->backlog.item_size = sizeof(struct efalnet_wire_command);
     new->deferred.item_size = sizeof(struct efalnet_event);
 
@@ -58,6 +60,7 @@ void efalnet_close(struct efalnet *net)
 {
     if (!net)
         return;
+    service_finish_replies(net);
     connection_close(&net->conn);
     inboxes_free(net);
     offers_free(net);

@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define EXPIRY_INTERVAL (5 * MILLISECOND) /* at least, between two searches of the slots */
+
 int commands_check_length(uint64_t length)
 {
     if (length <= EFALNET_MTU)
@@ -132,7 +134,7 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
     if (!slot)
         return CLIENT_FAIL(-ENOENT, "that operation has ended already");
     if (slot->compound) {
-        slot->compound->unlink(slot->compound);
+        slot->compound->unlink(slot->compound, -ECANCELED);
         return 0;
     }
     if (slot->unlinking || net->conn.state != CONNECTION_OPEN)
@@ -161,7 +163,8 @@ efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handle
 
 int commands_begin_compound(struct compound *compound, uint64_t user_data)
 {
-    struct slots *slots = &compound->net->slots;
+    struct efalnet *net = compound->net;
+    struct slots *slots = &net->slots;
     int number = slots_acquire(slots);
     if (number < 0)
         return number;
@@ -171,6 +174,8 @@ int commands_begin_compound(struct compound *compound, uint64_t user_data)
     slot->region_references = NULL;
     slot->compound = compound;
     compound->id = slot->id;
+    if (compound->deadline)
+        net->next_expiry = MIN(net->next_expiry, compound->deadline);
     return 0;
 }
 
@@ -190,6 +195,26 @@ bool commands_report(struct compound *compound, struct efalnet_event *event)
     if (event->flags & EFALNET_FINAL)
         commands_free_compound(compound);
     return !slot.handler || slot.handler(slot.owner, event);
+}
+
+void commands_expire(struct efalnet *net, nanos now)
+{
+    nanos next = NEVER;
+
+    for (uint32_t i = 0; i < net->slots.capacity; i++) {
+        const struct slot *slot = &net->slots.array[i];
+        struct compound *compound = slot->final_type ? slot->compound : NULL;
+
+        if (!compound || !compound->deadline)
+            continue;
+        if (compound->deadline > now) {
+            next = MIN(next, compound->deadline);
+        } else {
+            compound->deadline = 0;
+            compound->unlink(compound, -ETIMEDOUT);
+        }
+    }
+    net->next_expiry = MAX(next, now + EXPIRY_INTERVAL);
 }
 
 void commands_answer(struct efalnet *net, struct efalnet_wire_command answer)

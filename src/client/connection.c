@@ -11,6 +11,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -239,7 +240,8 @@ static int connect_to(int socket, const char *path)
 
 int connection_open(struct connection *conn, const char *path)
 {
-    conn->poll_fd = conn->ready_fd = -1;
+    conn->poll_fd = conn->ready_fd = conn->timer_fd = -1;
+    conn->timer_due = NEVER;
     conn->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (conn->socket < 0)
         return client_fail_errno("make a socket");
@@ -264,6 +266,7 @@ void connection_close(struct connection *conn)
 {
     close_if_open(conn->poll_fd);
     close_if_open(conn->ready_fd);
+    close_if_open(conn->timer_fd);
     close_if_open(conn->socket);
 }
 
@@ -273,16 +276,21 @@ void connection_mark_ready(struct connection *conn)
         conn->ready = eventfd_write(conn->ready_fd, 1) == 0;
 }
 
-void connection_mark_idle(struct connection *conn)
+static int watch(int poll_fd, int fd)
+{
+    return epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+}
+
+void connection_mark_idle(struct connection *conn, nanos due)
 {
     eventfd_t count;
     if (conn->ready)
         conn->ready = eventfd_read(conn->ready_fd, &count) != 0;
-}
-
-static int watch(int poll_fd, int fd)
-{
-    return epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+    if (conn->poll_fd < 0 || due == conn->timer_due)
+        return;
+    const struct itimerspec timer = {.it_value = timespec_of(due == NEVER ? 0 : MAX(due, 1))};
+    timerfd_settime(conn->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
+    conn->timer_due = due;
 }
 
 int connection_poll_fd(struct connection *conn)
@@ -292,10 +300,13 @@ int connection_poll_fd(struct connection *conn)
     /* The eventfd signals events that the library holds, for which no WAKE will come. */
     if (conn->ready_fd < 0)
         conn->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int fd = conn->ready_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+    if (conn->timer_fd < 0)
+        conn->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    int fd = conn->ready_fd < 0 || conn->timer_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
     if (fd < 0)
         return client_fail_errno("make a descriptor to poll");
-    if (watch(fd, conn->socket) < 0 || watch(fd, conn->ready_fd) < 0) {
+    if (watch(fd, conn->socket) < 0 || watch(fd, conn->ready_fd) < 0 ||
+        watch(fd, conn->timer_fd) < 0) {
         int result = client_fail_errno("make a descriptor to poll");
         close(fd);
         return result;

@@ -16,10 +16,12 @@ struct connection {
     int socket;
     enum connection_state state;
     bool paused; /* the daemon has been told to match nothing to our entries */
-    /* efalnet_fd() is an epoll set of the socket and an eventfd. Both are -1 until it is called. */
+    /* efalnet_fd() is an epoll set of the socket, an eventfd and a timerfd, made on first use. */
     int poll_fd;
     int ready_fd;
     bool ready;
+    int timer_fd;
+    nanos timer_due;
     int goodbye_status;
     char end_cause[256];
     char packet[EFALNET_PACKET_MAX]; /* the last one received */
@@ -57,4 +59,6 @@ bool connection_skip_notice(struct connection *conn);
 /* The descriptor is readable while the socket is, and from mark_ready until mark_idle. */
 int connection_poll_fd(struct connection *conn);
 void connection_mark_ready(struct connection *conn);
-void connection_mark_idle(struct connection *conn);
+
+/* The descriptor becomes readable again at `due`, unless that is NEVER. */
+void connection_mark_idle(struct connection *conn, nanos due);

@@ -206,12 +206,12 @@ static bool prepare_sleep(struct efalnet *net, int timeout_ms)
 
 static int sleep_until_work(struct efalnet *net, nanos deadline)
 {
-    int timeout_ms = deadline_remaining_ms(deadline);
+    int timeout_ms = deadline_remaining_ms(MIN(deadline, net->next_expiry));
     int result = 0;
     if (prepare_sleep(net, timeout_ms)) {
         struct pollfd readable = {.fd = net->conn.socket, .events = POLLIN};
         int count = timeout_ms ? poll(&readable, 1, timeout_ms) : 0;
-        if (count == 0)
+        if (count == 0 && deadline <= net->next_expiry)
             return -ETIMEDOUT;
         if (count < 0)
             result = client_fail_errno("wait for efalnetd");
@@ -238,6 +238,13 @@ static int await_work(struct efalnet *net, nanos deadline)
     return result;
 }
 
+static void run_timers(struct efalnet *net)
+{
+    nanos now = net->next_expiry == NEVER ? 0 : monotonic_now();
+    if (now >= net->next_expiry)
+        commands_expire(net, now);
+}
+
 static int take_batch(struct efalnet *net, struct efalnet_event *events, int count)
 {
     int taken = 0;
@@ -259,6 +266,7 @@ static int wait_for_batch(struct efalnet *net, struct efalnet_event *events, int
 {
     nanos deadline = 0; /* A busy caller never reads the clock. */
     for (;;) {
+        run_timers(net);
         commands_flush(net);
         int taken = take_batch(net, events, count);
         if (taken > 0)
@@ -283,9 +291,10 @@ int efalnet_wait(struct efalnet *net, struct efalnet_event *events, unsigned cou
     int result = wait_for_batch(net, events, count > INT_MAX ? INT_MAX : (int)count, timeout_ms);
     /* The descriptor stays readable until a wait finds nothing, and so has requested a WAKE. */
     if (result == 0 || result == -EAGAIN)
-        connection_mark_idle(&net->conn);
-    if (result != 0)
+        connection_mark_idle(&net->conn, net->next_expiry);
+    if (result != 0 || net->has_arrivals)
         connection_mark_ready(&net->conn);
+    net->has_arrivals &= result != 0;
     return result == -EAGAIN ? 0 : result;
 }
 
@@ -324,6 +333,7 @@ static int await_done(struct efalnet *net, bool (*done)(const void *owner), cons
     connection_mark_ready(&net->conn);
     nanos deadline = deadline_after(timeout_ms);
     for (;;) {
+        run_timers(net);
         commands_flush(net);
         defer_events(net);
         if (done(owner))
@@ -343,6 +353,12 @@ static int await_done(struct efalnet *net, bool (*done)(const void *owner), cons
         if (result < 0)
             return result;
     }
+}
+
+void events_take_ready(struct efalnet *net)
+{
+    connection_mark_ready(&net->conn);
+    defer_events(net);
 }
 
 int events_await(struct efalnet *net, bool (*done)(const void *owner), const void *owner,

@@ -14,5 +14,8 @@ int events_await(struct efalnet *net, bool (*done)(const void *owner), const voi
 int events_await_own(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
                      int timeout_ms);
 
+/* Handles the events that are in the ring, and does not wait. */
+void events_take_ready(struct efalnet *net);
+
 /* Waits for final events, which always come. It has no timeout and ignores signals. */
 int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const void *owner);

@@ -1,7 +1,7 @@
 /*
  * The state behind a handle. Each layer of the library uses only those listed before it:
  * error, deadline, fifo; slots, connection; handle; region; commands; events, large,
- * served_file; queue; blocking, lazy; inbox, offer, get_file; client.
+ * served_file; queue; blocking, lazy, staging; inbox, offer, get_file, call; service; client.
  */
 #pragma once
 
@@ -23,8 +23,10 @@ struct efalnet {
     uint32_t deferred_arrivals; /* how many of those are not final */
     struct slots slots;
     uint32_t next_to_abort; /* the slots below this have had their synthesized final event */
+    nanos next_expiry;      /* no compound's deadline needs a check before this; or NEVER */
     struct contention contention;
     uint64_t events_since_wait;
+    bool has_arrivals; /* an inbox or an offer has had an event since efalnet_wait() was idle */
     bool last_wait_was_long;
     bool socket_was_readable; /* at the end of the last sleep */
     struct connection conn;
@@ -37,6 +39,8 @@ struct efalnet {
     uint32_t timeout_ms;
     struct efalnet_region *put_region;
     struct efalnet_region *get_region;
+    SLIST_HEAD(, efalnet_region) staging; /* the regions for copies of requests and replies */
+    uint32_t replies_in_flight;
     LIST_HEAD(, efalnet_inbox) inboxes;
     LIST_HEAD(, efalnet_offer) offers;
 };

@@ -22,13 +22,18 @@ struct buffer {
     uint32_t unread;
 };
 
+struct message {
+    struct efalnet_event event; /* its user data is the buffer's index */
+    nanos taken_at;             /* from the ring */
+};
+
 struct efalnet_inbox {
     LIST_ENTRY(efalnet_inbox) link;
     struct efalnet *net;
     struct efalnet_entry entry; /* what the buffers have in common */
     struct buffer buffers[BUFFERS];
-    struct fifo messages; /* their events, whose user data is the buffer's index */
-    int failure;          /* why a buffer was refused, or a message could not be kept */
+    struct fifo messages;
+    int failure; /* why a buffer was refused, or a message could not be kept */
     bool holds_lazy;
 };
 
@@ -37,6 +42,7 @@ static bool on_event(void *owner, struct efalnet_event *event)
     struct efalnet_inbox *inbox = owner;
     struct buffer *buffer = &inbox->buffers[event->user_data];
     assert(buffer->id == event->id);
+    inbox->net->has_arrivals = true;
     if (event->flags & EFALNET_FINAL)
         buffer->id = 0;
     if (event->type == EFALNET_EVENT_UNLINK && event->status < 0)
@@ -44,12 +50,12 @@ static bool on_event(void *owner, struct efalnet_event *event)
     if (event->type != EFALNET_EVENT_PUT || event->status < 0)
         return false;
 
-    struct efalnet_event *message = fifo_push(&inbox->messages);
+    struct message *message = fifo_push(&inbox->messages);
     if (!message) {
         inbox->failure = -ENOMEM;
         return false;
     }
-    *message = *event;
+    *message = (struct message){*event, monotonic_now()};
     buffer->unread++;
     return false;
 }
@@ -112,7 +118,7 @@ int efalnet_inbox_open(struct efalnet *net, uint32_t portal, uint64_t match_bits
     if (!new)
         return client_fail_errno("make an inbox");
     new->net = net;
-    new->messages.item_size = sizeof(struct efalnet_event);
+    new->messages.item_size = sizeof(struct message);
     new->entry = (struct efalnet_entry){
         .length = BUFFER_SIZE,
         .portal = portal,
@@ -157,13 +163,45 @@ static int await_message(struct efalnet_inbox *inbox, int timeout_ms)
     return result;
 }
 
-ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
-                        struct efalnet_event *event, int timeout_ms)
+struct efalnet *inbox_handle(const struct efalnet_inbox *inbox)
+{
+    return inbox->net;
+}
+
+bool inbox_is_empty(const struct efalnet_inbox *inbox)
+{
+    return inbox->messages.length == 0;
+}
+
+int inbox_peek(struct efalnet_inbox *inbox, int timeout_ms, struct efalnet_event *event,
+               nanos *taken_at)
 {
     int result = await_message(inbox, timeout_ms);
     if (result < 0)
         return result;
-    struct efalnet_event message = *(struct efalnet_event *)fifo_first(&inbox->messages);
+    const struct message *message = fifo_first(&inbox->messages);
+    *event = message->event;
+    *taken_at = message->taken_at;
+    return 0;
+}
+
+void inbox_pop(struct efalnet_inbox *inbox)
+{
+    const struct message *message = fifo_first(&inbox->messages);
+    struct buffer *buffer = &inbox->buffers[message->event.user_data];
+    assert(buffer->unread > 0);
+    buffer->unread--;
+    fifo_pop(&inbox->messages);
+    attach_free_buffers(inbox); /* If this fails, a later call tries again and reports it. */
+}
+
+ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
+                        struct efalnet_event *event, int timeout_ms)
+{
+    struct efalnet_event message;
+    int result = inbox_peek(inbox, timeout_ms, &message, &(nanos){0});
+    if (result < 0)
+        return result;
     if (event) {
         *event = message;
         event->user_data = event->id = event->offset = 0; /* internal to the inbox */
@@ -175,10 +213,7 @@ ssize_t efalnet_receive(struct efalnet_inbox *inbox, void *data, size_t size,
                            message.length, size);
     if (message.length)
         memcpy(data, message.data, message.length);
-    fifo_pop(&inbox->messages);
-    assert(inbox->buffers[message.user_data].unread > 0);
-    inbox->buffers[message.user_data].unread--;
-    attach_free_buffers(inbox); /* If this fails, a later call tries again and reports it. */
+    inbox_pop(inbox);
     return message.length;
 }
 

@@ -16,10 +16,11 @@ struct large_entry {
     efalnet_id segments[]; /* 0 unless attached */
 };
 
-static void unlink_segments(struct compound *compound)
+static void unlink_segments(struct compound *compound, int status)
 {
     struct large_entry *large = CONTAINER_OF(compound, struct large_entry, compound);
 
+    (void)status;
     for (uint32_t i = 0; i < large->count && !large->ending; i++)
         commands_force_unlink(compound->net, large->segments[i]);
     large->ending = true;
@@ -32,7 +33,7 @@ static bool on_segment(void *owner, struct efalnet_event *event)
     if (event->flags & EFALNET_FINAL) {
         large->segments[event->user_data] = 0;
         large->attached--;
-        unlink_segments(&large->compound);
+        unlink_segments(&large->compound, 0);
     }
     if (event->type == EFALNET_EVENT_UNLINK) {
         if (large->status == 0)
@@ -95,6 +96,6 @@ efalnet_id large_attach(struct efalnet *net, const struct efalnet_entry *entry, 
     }
     large->status = result;
     if (result < 0)
-        unlink_segments(&large->compound);
+        unlink_segments(&large->compound, 0);
     return large->compound.id;
 }

@@ -107,9 +107,9 @@ static void begin_end(struct large_transfer *large, int status)
         commands_force_unlink(large->compound.net, piece_at(large, number)->id);
 }
 
-static void cancel(struct compound *compound)
+static void cancel(struct compound *compound, int status)
 {
-    begin_end(CONTAINER_OF(compound, struct large_transfer, compound), -ECANCELED);
+    begin_end(CONTAINER_OF(compound, struct large_transfer, compound), status);
 }
 
 /* Whether the failure may be the path's. Until a piece has arrived, a time-out means no match. */

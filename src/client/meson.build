@@ -1,8 +1,8 @@
 version_script = meson.current_source_dir() / 'libefalnet.map'
 efalnet_library = shared_library('efalnet',
-  'blocking.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
+  'blocking.c', 'call.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
   'fifo.c', 'get_file.c', 'inbox.c', 'large_entry.c', 'large_transfer.c', 'lazy.c', 'nid.c',
-  'offer.c', 'queue.c', 'region.c', 'served_file.c', 'slots.c',
+  'offer.c', 'queue.c', 'region.c', 'served_file.c', 'service.c', 'slots.c', 'staging.c',
   include_directories: [public_include, source_include],
   dependencies: wire,
   link_args: '-Wl,--version-script=' + version_script,

@@ -36,6 +36,7 @@ static bool on_event(void *owner, struct efalnet_event *event)
         served_file_take(&offer->file, event);
     if (is_data && event->type == EFALNET_EVENT_GET && event->status == 0)
         offer->answered++;
+    offer->net->has_arrivals = true;
     if (event->flags & EFALNET_FINAL) {
         *(is_data ? &offer->id : &offer->record_id) = 0;
         offer->end_status = event->status < 0 ? event->status : -ESHUTDOWN;

@@ -9,8 +9,8 @@
 _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_transfer) == 136, "a released layout");
 _Static_assert(sizeof(void *) != 8 || sizeof(struct efalnet_entry) == 136, "a released layout");
 
-static inline int check_buffer(const struct efalnet *net, const struct efalnet_region *region,
-                               uint64_t offset, uint64_t length)
+int queue_check_buffer(const struct efalnet *net, const struct efalnet_region *region,
+                       uint64_t offset, uint64_t length)
 {
     if (!region && length == 0)
         return 0;
@@ -33,10 +33,10 @@ static int check_unused(uint64_t set, const uint32_t *reserved, size_t size)
     return 0;
 }
 
-/* The daemon checks the low 16 flags. */
+/* The daemon checks the low 16 flags, but two of those are not for the library's callers. */
 static uint32_t library_flags(uint32_t flags)
 {
-    return flags & ~UINT32_C(0xffff);
+    return flags & (~UINT32_C(0xffff) | EFALNET_REPLY_ADDRESS | EFALNET_ON_DEMAND);
 }
 
 int queue_check_transfer(const struct efalnet_transfer *transfer, bool is_large)
@@ -56,7 +56,7 @@ static efalnet_id queue_transfer(struct efalnet *net, const struct efalnet_trans
     bool is_large = transfer->flags & EFALNET_LARGE;
     int result = queue_check_transfer(transfer, is_large);
     if (result == 0)
-        result = check_buffer(net, transfer->region, transfer->offset, transfer->length);
+        result = queue_check_buffer(net, transfer->region, transfer->offset, transfer->length);
     if (result < 0)
         return result;
     return is_large ? large_transfer(net, transfer, type, 0)
@@ -76,14 +76,14 @@ efalnet_id efalnet_queue_get(struct efalnet *net, const struct efalnet_transfer 
 efalnet_id efalnet_queue_attach(struct efalnet *net, const struct efalnet_entry *entry)
 {
     bool is_large = entry->flags & EFALNET_LARGE;
-    uint32_t flags = library_flags(entry->flags) | (entry->flags & EFALNET_ON_DEMAND);
+    uint32_t flags = library_flags(entry->flags);
     int result = check_unused(flags & ~EFALNET_LARGE, entry->reserved, sizeof entry->reserved);
     if (result == 0 && !is_large && entry->length > UINT32_MAX)
         result = CLIENT_FAIL(-EFBIG, "an entry of 4 GiB or more needs EFALNET_LARGE");
     if (result == 0)
         result = commands_check_portal(entry->portal);
     if (result == 0)
-        result = check_buffer(net, entry->region, entry->offset, entry->length);
+        result = queue_check_buffer(net, entry->region, entry->offset, entry->length);
     if (result < 0)
         return result;
     return is_large ? large_attach(net, entry, entry->length) : commands_attach(net, entry);

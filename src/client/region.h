@@ -10,6 +10,8 @@ struct efalnet_region {
     size_t mapped_size; /* in whole huge pages, if it has those */
     uint32_t number;
     uint32_t references; /* one for each slot with a buffer in it */
+    SLIST_ENTRY(efalnet_region) staging_link;
+    size_t staged; /* the bytes that staging has handed out */
 };
 
 /* Maps new memory that can be passed to the daemon, and returns its memfd. */

@@ -1,6 +1,8 @@
 /* The table of operations in flight. Freed slots are reused first, so that numbers stay low. */
 #pragma once
 
+#include "base/common.h"
+
 #include <efalnet.h>
 
 #include <assert.h>
@@ -19,7 +21,8 @@ typedef bool event_handler(void *owner, struct efalnet_event *event);
 struct compound {
     struct efalnet *net;
     efalnet_id id;
-    void (*unlink)(struct compound *compound);
+    void (*unlink)(struct compound *compound, int status); /* -ECANCELED or -ETIMEDOUT */
+    nanos deadline;                                        /* 0 for none */
 };
 
 /* An operation or entry, from its queueing to its final event. */

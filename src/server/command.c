@@ -3,11 +3,23 @@
 
 #define ATTACH_FLAGS                                                                       \
     (EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE | EFALNET_AUTO_UNLINK | \
-     EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST | EFALNET_ON_DEMAND)
+     EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST | EFALNET_ON_DEMAND |   \
+     EFALNET_REPLY_ADDRESS)
 
 _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes");
 /* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */
 _Static_assert(EFALNET_MTU == LNET_MTU && EFALNET_PORTALS == LNET_PORTALS, "the same limits");
+
+/* No user owns the reply portal, since the daemon picks the bits of each entry there. */
+static int take_address(struct session *session, uint16_t flags, struct lnet_me_spec *spec)
+{
+    if (!(flags & EFALNET_REPLY_ADDRESS))
+        return session_own_portal(session, spec->portal);
+    if (spec->portal != EFALNET_REPLY_PORTAL || spec->match_bits || spec->ignore_bits)
+        return -EINVAL;
+    spec->match_bits = session_new_reply_bits(session);
+    return 0;
+}
 
 static int attach(struct session *session, const struct efalnet_wire_command *command)
 {
@@ -38,7 +50,7 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
          (spec.allow_put || spec.max_size || !spec.manage_remote || !spec.truncate)) ||
         !(nid_is_any(&spec.nid) || nid_is_well_formed(&spec.nid)))
         return -EINVAL;
-    int status = session_own_portal(session, spec.portal);
+    int status = take_address(session, command->flags, &spec);
     if (status ||
         (status = find_buffer(session, command, spec.allow_get, spec.allow_put, &spec.buffer)))
         return status;
@@ -48,6 +60,8 @@ static int attach(struct session *session, const struct efalnet_wire_command *co
     if (!entry)
         return -ENOMEM;
     occupy_slot(session, command, region_of(&spec.buffer), entry, SLOT_ENTRY);
+    if (command->flags & EFALNET_REPLY_ADDRESS)
+        session->reply_bits = spec.match_bits;
     return 0;
 }
 
@@ -79,6 +93,7 @@ void session_unlink_all(struct session *session)
 
 NOINLINE static int run_other(struct session *session, const struct efalnet_wire_command *command)
 {
+    session->reply_bits = 0;
     if (!is_zero(command->reserved, sizeof command->reserved))
         return -EINVAL;
     if (command->type == EFALNET_COMMAND_ATTACH)

@@ -12,6 +12,11 @@ struct trim_list {
     struct timer timer;
 };
 
+/* A worker's count of reply addresses. */
+struct reply_counter {
+    _Alignas(CACHE_LINE) uint64_t last;
+};
+
 struct server {
     /* The control thread's. */
     struct lnet_node *node;
@@ -34,9 +39,12 @@ struct server {
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 
+    uint64_t wall_clock_offset; /* from a worker's time, as it was at the start */
+
     /* The owner's UID in the high half, and the count of its sessions there in the low half. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];
     struct trim_list trim_lists[LNET_WORKERS_MAX];
+    struct reply_counter reply_counters[LNET_WORKERS_MAX];
 };
 
 /* For the stop, after which no timer may hold a call. */

@@ -1,6 +1,6 @@
 /*
- * What sessions share: their user's quotas, and portal ownership. A session takes quota in batches
- * and returns it late, so that a message touches no shared cache line.
+ * What sessions share: their user's quotas, portal ownership and reply addresses. A session takes
+ * quota in batches and returns it late, so that a message touches no shared cache line.
  */
 #include "server/internal.h"
 
@@ -61,6 +61,16 @@ int session_own_portal(struct session *session, uint32_t portal)
     session->owned_portals |= UINT64_C(1) << portal;
     session_trim_soon(session);
     return 0;
+}
+
+/* The time in nanoseconds, and the worker. A count cannot outrun that clock. */
+uint64_t session_new_reply_bits(struct session *session)
+{
+    const struct lnet_worker *home = session->client.home;
+    uint64_t *last = &session->server->reply_counters[home->index].last;
+
+    *last = MAX(*last + 1, session->server->wall_clock_offset + home->loop.now);
+    return (*last * LNET_WORKERS_MAX + home->index) | UINT64_C(1) << 63;
 }
 
 void session_trim(struct session *session)

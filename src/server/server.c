@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "base/clock.h"
 #include "server/closer.h"
 #include "server/internal.h"
 #include "server/listener.h"
@@ -200,6 +201,7 @@ static struct server *create(struct lnet_node *node)
         .resume.run = resume_accepting,
         .refill.run = refill_reserve,
         .closer = closer_create(),
+        .wall_clock_offset = wall_clock_now() - monotonic_now(),
     };
     if (!server->closer) {
         free(server);

@@ -121,6 +121,7 @@ struct session {
     struct cds_list_head trim_node;
     uint64_t owned_portals;
     uint64_t lazy_portals;
+    uint64_t reply_bits; /* of the last reply address, until a PUT has taken them; or 0 */
     uint32_t portal_entries[LNET_PORTALS];
     struct request request;
 
@@ -215,6 +216,9 @@ bool session_refill_quota(struct session *session, struct quota_cache *cache);
 
 /* Makes the session's user the portal's owner. Returns 0, -EPERM or -EADDRINUSE. */
 int session_own_portal(struct session *session, uint32_t portal);
+
+/* Match bits that no other call has, on this node or before its restart. Never 0. */
+uint64_t session_new_reply_bits(struct session *session);
 
 /* Returns the quota and the portals that the session holds but does not use. */
 void session_trim(struct session *session);

@@ -15,7 +15,7 @@ static int check(const struct session *session, const struct efalnet_wire_comman
     if (command->length > LNET_MTU)
         return -EMSGSIZE;
     if (!session_may_use_portal(session, command->portal) &&
-        (is_put || command->portal != PING_PORTAL))
+        command->portal != (is_put ? EFALNET_REPLY_PORTAL : PING_PORTAL))
         return -EPERM;
     return find_buffer(session, command, is_put, !is_put, buffer);
 }
@@ -93,13 +93,27 @@ static void take(struct session *session, const struct efalnet_wire_command *com
         session_finalize_command(session, command, status);
 }
 
+/* If its reply address was refused, the PUT keeps the flag, and so fails its check. */
+NOINLINE static void take_with_reply_address(struct session *session,
+                                             struct efalnet_wire_command put)
+{
+    if (session->reply_bits) {
+        put.flags &= (uint16_t)~EFALNET_REPLY_ADDRESS;
+        put.header_data = session->reply_bits;
+        session->reply_bits = 0;
+    }
+    take(session, &put, true, true);
+}
+
 void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
 {
-    /* Two calls, so that the compiler specialises each. */
-    if (command->type == EFALNET_COMMAND_PUT)
-        take(session, command, true, true);
-    else
+    /* Separate calls, so that the compiler specialises each. */
+    if (command->type == EFALNET_COMMAND_GET)
         take(session, command, false, true);
+    else if (command->flags & EFALNET_REPLY_ADDRESS)
+        take_with_reply_address(session, *command);
+    else
+        take(session, command, true, true);
 }
 
 static void stop_waiting(struct session *session, struct waiting_transfer *transfer)

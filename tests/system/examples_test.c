@@ -1,6 +1,8 @@
 /* The programs in examples/, from the build folder and against an installed tree. */
 #include "lib/client.h"
 
+#include <sys/stat.h>
+
 static struct daemon *a;
 static struct daemon *b;
 static const char *b_nid;
@@ -85,6 +87,18 @@ Test(examples, file_copy)
         process_expect(receiver, 0);
         assert_same_files(copy, original);
     }
+}
+
+Test(examples, since_0_1_the_checkpoint_service)
+{
+    const char *original = pattern_file("original", 17 * EFALNET_MTU + 1);
+    const char *program = example("checkpoint");
+
+    process_await(start_on(b, WORDS("env", "-C", scratch_path(""), program, "serve")), "listening");
+    process_expect(start_on(a, WORDS(program, b_nid, original, "12")), 0);
+    assert_same_files(scratch_path("12"), original);
+    cr_assert_eq(mkdir(scratch_path("13"), 0700), 0);
+    assert_fails(start_on(a, WORDS(program, b_nid, original, "13")), 1, "server: Is a directory");
 }
 
 Test(examples, the_python_client)

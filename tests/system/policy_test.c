@@ -65,7 +65,8 @@ static void check_portals(struct raw *raw, bool lustre, bool push)
         bool open = lustre || (portal >= 34 && portal <= 49) || (portal >= 53 && portal <= 62);
 
         cr_assert_eq(try_entry(raw, portal), open ? 0 : -EPERM, "portal %u", portal);
-        cr_assert_eq(may_send(raw, EFALNET_COMMAND_PUT, portal), open, "portal %u", portal);
+        cr_assert_eq(may_send(raw, EFALNET_COMMAND_PUT, portal),
+                     open || portal == EFALNET_REPLY_PORTAL, "portal %u", portal);
         cr_assert_eq(may_send(raw, EFALNET_COMMAND_GET, portal), open, "portal %u", portal);
     }
     cr_assert_eq(try_entry(raw, 0), -EPERM);

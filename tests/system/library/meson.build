@@ -1,4 +1,4 @@
-library_test = executable('library_test', 'file_test.c', 'large_test.c',
+library_test = executable('library_test', 'file_test.c', 'large_test.c', 'rpc_test.c',
   link_with: network_support, dependencies: network_uses)
 test('library', library_test,
   args: '--jobs=4', env: network_environment, depends: test_programs, timeout: 600)
