@@ -1,12 +1,14 @@
 -- A Wireshark dissector for the pcap files of `efalnetctl trace`: the pseudo-header (efatrace), the
--- frames of LNet's EFA driver (efalnd), and the LNet header (efalnet). See docs/reference/trace.md.
+-- frames of LNet's EFA and o2ib drivers (efalnd, o2iblnd), and the LNet header (efalnet). See
+-- docs/reference/trace.md.
 
 local trace = Proto("efatrace", "efalnetd Trace")
 local efalnd = Proto("efalnd", "LNet over EFA")
+local o2iblnd = Proto("o2iblnd", "LNet over InfiniBand, RoCE and iWARP")
 local lnet = Proto("efalnet", "LNet Message")
 
 local TRACE_MAGIC, TRACE_VERSION, PSEUDO_HEADER_SIZE = "EFLN", 1, 56
-local KIND_FRAME, KIND_HEADER, INCOMING = 1, 2, 0
+local KIND_EFA, KIND_HEADER, KIND_O2IB, INCOMING = 1, 2, 3, 0
 local MAGIC, VERSION_SMALL, VERSION, FRAME_MAX = 0x2be092be, 0x81, 0x82, 8900
 local NID_SIZE, SMALL_NID_SIZE, LNET_TAIL_SIZE, LNET_MTU, QP_SIZE = 20, 8, 56, 1048576, 6
 local ACK, PUT, GET, REPLY = 0, 1, 2, 3
@@ -35,7 +37,7 @@ end
 
 local trace_fields = declare(trace, "efatrace.", {
     { "uint8", "version", "Version" },
-    { "uint8", "kind", "Kind", base.DEC, { "EFA frame", "LNet header" } },
+    { "uint8", "kind", "Kind", base.DEC, { "EFA frame", "LNet header", "o2ib frame" } },
     { "uint8", "direction", "Direction", base.DEC, { [0] = "in", [1] = "out" } },
     { "uint16", "worker", "Worker (65535 is the control thread)" },
     { "uint32", "lost", "Records lost before this one" },
@@ -92,13 +94,17 @@ local message_fields = declare(lnet, "efalnet.", {
     { "bytes", "payload", "Payload" },
 })
 
-local malformed = ProtoExpert.new("efalnd.malformed", "Malformed", expert.group.MALFORMED,
-    expert.severity.ERROR)
+local function malformed_mark(name)
+    return ProtoExpert.new(name, "Malformed", expert.group.MALFORMED, expert.severity.ERROR)
+end
+
+local malformed, o2ib_malformed = malformed_mark("efalnd.malformed"), malformed_mark("o2iblnd.malformed")
 local unreadable = ProtoExpert.new("efatrace.unknown", "Not a record of a known version",
     expert.group.UNDECODED, expert.severity.WARN)
 local gap = ProtoExpert.new("efatrace.gap", "Records were lost before this one",
     expert.group.SEQUENCE, expert.severity.WARN)
 efalnd.experts = { malformed }
+o2iblnd.experts = { o2ib_malformed }
 trace.experts = { unreadable, gap }
 
 -- NIDs, as lnetctl prints them.
@@ -125,8 +131,10 @@ local function nid_text(net_type, number, address)
     return address .. "@" .. net .. (number == 0 and "" or string.format("%d", number))
 end
 
-local function read_nid(bytes)
-    if bytes:len() == 8 then
+local function read_nid(bytes, big_endian)
+    if big_endian then
+        return nid_text(bytes(1, 1):uint(), bytes(2, 2):uint(), bytes(4, 4):uint())
+    elseif bytes:len() == 8 then
         return nid_text(bytes(6, 1):uint(), bytes(4, 2):le_uint(), bytes(0, 4):le_uint())
     end
     local address = bytes(0, 1):uint() == 0 and bytes(4, 4):uint() or tostring(bytes(4, 16):ipv6())
@@ -159,13 +167,23 @@ function Reader:number(name, size)
     return size == 8 and bytes:le_uint64() or bytes:le_uint()
 end
 
+-- A number in the sender's byte order.
+function Reader:host_number(name, size)
+    if not self.big_endian then
+        return self:number(name, size)
+    end
+    local bytes = self:take(size)
+    self.tree:add(self.fields[name], bytes)
+    return size == 8 and bytes:uint64() or bytes:uint()
+end
+
 function Reader:bytes(name, size)
     self.tree:add(self.fields[name], self:take(size))
 end
 
-function Reader:nid(name, size)
+function Reader:nid(name, size, big_endian)
     local bytes = self:take(size)
-    local text = read_nid(bytes)
+    local text = read_nid(bytes, big_endian)
     self.tree:add(self.fields[name], bytes, text)
     return text
 end
@@ -228,10 +246,27 @@ local function lnet_header(reader)
     require_that(length <= LNET_MTU, "a payload of more than 1 MiB")
     require_that(length == 0 or kind == PUT or kind == REPLY, "an ACK or a GET with a payload")
     reader.at = finish
-    return length
+    return length, kind
 end
 
--- The bodies of the frames. `rest` is how many bytes follow a body's fixed part.
+-- For a frame that goes on after its LNet header. Returns the message's type.
+local function inner_header(reader)
+    local tree, fields = reader.tree, reader.fields
+    local _, kind = lnet_header(reader)
+    reader.tree, reader.fields = tree, fields
+    return kind
+end
+
+local function header_and_payload(reader, room, fault)
+    local length = lnet_header(reader)
+    require_that(length <= room, fault)
+    local kept = math.min(length, reader.tvb:len() - reader.at)
+    if kept > 0 then
+        reader:bytes("payload", kept)
+    end
+end
+
+-- The bodies of EFA's frames. `rest` is how many bytes follow a body's fixed part.
 
 local function status(reader)
     local number = reader:number("status", 2)
@@ -299,12 +334,7 @@ local function request_ack(reader, rest)
 end
 
 local function immediate(reader, rest)
-    local length = lnet_header(reader)
-    require_that(length <= rest, "less payload than its LNet header announces")
-    local kept = math.min(length, reader.tvb:len() - reader.at)
-    if kept > 0 then
-        reader:bytes("payload", kept)
-    end
+    header_and_payload(reader, rest, "less payload than its LNet header announces")
 end
 
 local function completion(reader)
@@ -313,9 +343,7 @@ local function completion(reader)
 end
 
 local function get_request(reader)
-    local tree = reader.tree
-    lnet_header(reader)
-    reader.tree, reader.fields = tree, frame_fields
+    inner_header(reader)
     cookie(reader)
 end
 
@@ -358,7 +386,7 @@ local function frame_start(reader, length)
     return bodies[name], stated, version == VERSION and NID_SIZE or SMALL_NID_SIZE
 end
 
-local function frame(reader)
+local function efa_frame(reader)
     local length = reader.tvb:reported_len() - reader.at
     reader:enter(efalnd, frame_fields, length)
     local body, stated, nid_size = frame_start(reader, length)
@@ -375,7 +403,152 @@ local function frame(reader)
     body.read(reader, rest)
 end
 
+-- o2ib's frames, and the private data of its rejects. Each body is given its frame's length.
+
+local O2IB_MAGIC, O2IB_VERSION, O2IB_FRAME_MAX = 0x0be91b91, 0x12, 4096
+local O2IB_HEADER_SIZE, O2IB_IMMEDIATE_SIZE, O2IB_REJECT_SIZE = 48, 120, 24
+local O2IB_FRAGMENT_SIZE, O2IB_FRAGMENTS_MAX, O2IB_CONNREQ = 12, 257, 0xc0
+
+local function o2ib_parameters(reader)
+    reader:note("depth=%d", reader:host_number("queue_depth", 2))
+    reader:host_number("max_fragments", 2)
+    reader:host_number("message_size", 4)
+end
+
+local function o2ib_descriptor(reader, length)
+    reader:host_number("key", 4)
+    local count = reader:host_number("fragments", 4)
+    require_that(count > 0 and count <= O2IB_FRAGMENTS_MAX,
+        "a descriptor with no fragment, or with more than 257")
+    require_that(reader.at - reader.frame_at + count * O2IB_FRAGMENT_SIZE <= length,
+        "it ends inside its descriptor")
+    for _ = 1, count do
+        reader:host_number("fragment_length", 4)
+        reader:host_number("fragment_address", 8)
+    end
+end
+
+local function o2ib_immediate(reader, length)
+    header_and_payload(reader, length - O2IB_IMMEDIATE_SIZE, "an IMMEDIATE is shorter than its payload")
+end
+
+local function o2ib_put_request(reader)
+    local kind = inner_header(reader)
+    require_that(kind == PUT or kind == REPLY, "a PUT_REQ holds neither a PUT nor a REPLY")
+    cookie(reader)
+end
+
+local function o2ib_put_ack(reader, length)
+    cookie(reader)
+    reader:number("sink_cookie", 8)
+    o2ib_descriptor(reader, length)
+end
+
+local function o2ib_get_request(reader, length)
+    require_that(inner_header(reader) == GET, "a GET_REQ holds no GET")
+    cookie(reader)
+    o2ib_descriptor(reader, length)
+end
+
+local function o2ib_completion(reader)
+    cookie(reader)
+    local number = reader:host_number("status", 4)
+    reader:note("status=%d", number < 2 ^ 31 and number or number - 2 ^ 32)
+end
+
+-- `size` is the least length of the frame.
+local o2ib_bodies = {
+    [0xc0] = { name = "CONNREQ", size = 56, read = o2ib_parameters },
+    [0xc1] = { name = "CONNACK", size = 56, read = o2ib_parameters },
+    [0xd0] = { name = "NOOP", size = O2IB_HEADER_SIZE, read = function() end },
+    [0xd1] = { name = "IMMEDIATE", size = O2IB_IMMEDIATE_SIZE, read = o2ib_immediate },
+    [0xd2] = { name = "PUT_REQ", size = 128, read = o2ib_put_request },
+    [0xd3] = { name = "PUT_NAK", size = 60, read = o2ib_completion },
+    [0xd4] = { name = "PUT_ACK", size = 84, read = o2ib_put_ack },
+    [0xd5] = { name = "PUT_DONE", size = 60, read = o2ib_completion },
+    [0xd6] = { name = "GET_REQ", size = 148, read = o2ib_get_request },
+    [0xd7] = { name = "GET_DONE", size = 60, read = o2ib_completion },
+}
+local o2ib_types = {}
+for number, body in pairs(o2ib_bodies) do
+    o2ib_types[number] = body.name
+end
+local o2ib_reasons = {
+    "race", "no resources", "fatal", "incompatible", "stale", "fragments", "queue depth",
+    "bad service", "early",
+}
+
+local o2ib_fields = declare(o2iblnd, "o2iblnd.", {
+    { "uint32", "magic", "Magic", base.HEX },
+    { "uint16", "version", "Version", base.HEX },
+    { "uint8", "type", "Type", base.HEX, o2ib_types },
+    { "uint8", "credits", "Credits returned" },
+    { "uint32", "length", "Length" },
+    { "uint32", "checksum", "Checksum", base.HEX },
+    { "string", "src", "Source NID" },
+    { "uint64", "epoch", "Incarnation" },
+    { "string", "dst", "Destination NID" },
+    { "uint64", "dst_epoch", "Destination incarnation" },
+    { "uint8", "reason", "Reason for the reject", base.DEC, o2ib_reasons },
+    { "uint16", "queue_depth", "Queue depth" },
+    { "uint16", "max_fragments", "Most fragments" },
+    { "uint32", "message_size", "Largest message" },
+    { "uint64", "cookie", "Cookie", base.HEX },
+    { "uint64", "sink_cookie", "Sink cookie", base.HEX },
+    { "int32", "status", "Status (bytes, or a negative errno)" },
+    { "uint32", "key", "Key to WRITE with", base.HEX },
+    { "uint32", "fragments", "Fragments" },
+    { "uint32", "fragment_length", "Fragment's length" },
+    { "uint64", "fragment_address", "Fragment's address", base.HEX },
+})
+
+local function o2ib_reject(reader)
+    local reason = reader:number("reason", 1)
+    reader:note("REJECT reason=%d (%s)", reason, o2ib_reasons[reason] or "unknown")
+    reader:take(1)
+    reader:host_number("epoch", 8)
+    o2ib_parameters(reader)
+end
+
+-- The checks are the daemon's, in its order.
+local function o2ib_frame(reader)
+    local arrived = reader.tvb:reported_len() - reader.at
+    local too_short = "it is shorter than a frame's header"
+    reader:enter(o2iblnd, o2ib_fields, arrived)
+    require_that(arrived >= O2IB_HEADER_SIZE or arrived == O2IB_REJECT_SIZE, too_short)
+    reader.frame_at = reader.at
+    local start = reader:take(8)
+    reader.at, reader.big_endian = reader.frame_at, start(0, 4):uint() == O2IB_MAGIC
+    local has_magic = reader:host_number("magic", 4) == O2IB_MAGIC
+    local version = reader:host_number("version", 2)
+    if arrived == O2IB_REJECT_SIZE then
+        require_that(has_magic and start(6, 1):uint() < O2IB_CONNREQ, too_short)
+        return o2ib_reject(reader)
+    end
+    require_that(has_magic, "its magic is not o2iblnd's")
+    require_that(version == O2IB_VERSION, "its version is not 0x12")
+    local body, credits = o2ib_bodies[reader:number("type", 1)], reader:number("credits", 1)
+    local length = reader:host_number("length", 4)
+    reader:host_number("checksum", 4)
+    reader:nid("src", SMALL_NID_SIZE, reader.big_endian)
+    reader:host_number("epoch", 8)
+    reader:nid("dst", SMALL_NID_SIZE, reader.big_endian)
+    reader:host_number("dst_epoch", 8)
+    require_that(length <= math.min(arrived, O2IB_FRAME_MAX), "its length is more than has arrived")
+    require_that(body, "an unknown type")
+    reader:note("%s credits=%d", body.name, credits)
+    require_that(length >= body.size, "it is too short for its type")
+    reader.nid_size = SMALL_NID_SIZE
+    body.read(reader, length)
+end
+
 -- The pseudo-header.
+
+local kinds = {
+    [KIND_EFA] = { title = "EFALND", read = efa_frame, malformed = malformed },
+    [KIND_HEADER] = { title = "LNet", read = lnet_header, malformed = malformed },
+    [KIND_O2IB] = { title = "O2IBLND", read = o2ib_frame, malformed = o2ib_malformed },
+}
 
 local function is_known(tvb)
     return tvb:len() >= PSEUDO_HEADER_SIZE and tvb(0, 4):raw() == TRACE_MAGIC and
@@ -387,7 +560,7 @@ local function record(reader, columns)
     reader:take(4)
     reader:number("version", 1)
     local size = reader:take(1):uint()
-    local kind, direction = reader:number("kind", 1), reader:number("direction", 1)
+    local kind, direction = kinds[reader:number("kind", 1)], reader:number("direction", 1)
     reader:number("worker", 2)
     reader:take(2)
     if reader:number("lost", 4) > 0 then
@@ -396,12 +569,11 @@ local function record(reader, columns)
     local near, far = reader:nid("local", 20), reader:nid("peer", 20)
     columns.src = direction == INCOMING and far or near
     columns.dst = direction == INCOMING and near or far
-    columns.protocol = kind == KIND_FRAME and "EFALND" or "LNet"
+    columns.protocol = kind and kind.title or "LNet"
     reader:take(size - PSEUDO_HEADER_SIZE)
-    if kind == KIND_FRAME then
-        frame(reader)
-    elseif kind == KIND_HEADER then
-        lnet_header(reader)
+    if kind then
+        reader.malformed = kind.malformed
+        kind.read(reader)
     end
 end
 
@@ -416,7 +588,7 @@ function trace.dissector(tvb, pinfo, root)
     if not whole and type(thrown) ~= "table" then
         error(thrown)
     elseif not whole and thrown.fault then
-        reader.tree:add_proto_expert_info(malformed, thrown.fault)
+        reader.tree:add_proto_expert_info(reader.malformed, thrown.fault)
         reader:note("[Malformed: %s]", thrown.fault)
     elseif not whole then
         reader:note("[cut short by the capture]")
