@@ -5,6 +5,7 @@
 #include "rdma/provider.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,6 +39,23 @@ void verbs_device_close(struct verbs_device *device)
 const struct verbs_device_info *verbs_device_info(const struct verbs_device *device)
 {
     return &device->info;
+}
+
+int verbs_pci_number(const struct ibv_device *identity, const char *attribute)
+{
+    char path[PATH_MAX];
+    char text[16];
+    FILE *file;
+    int number = -1;
+
+    snprintf(path, sizeof path, "%s/device/%s", identity->ibdev_path, attribute);
+    file = fopen(path, "re");
+    if (!file)
+        return -1;
+    if (fgets(text, sizeof text, file))
+        number = (int)strtol(text, NULL, 0);
+    fclose(file);
+    return number;
 }
 
 int verbs_device_fd(const struct verbs_device *device)

@@ -21,24 +21,6 @@ static bool is_efa(struct ibv_context *context)
     return efadv_query_device(context, &attributes, sizeof attributes) == 0;
 }
 
-/* Returns -1 if there is none. */
-static int read_pci_number(const struct ibv_device *identity, const char *attribute)
-{
-    char path[PATH_MAX];
-    char text[16];
-    FILE *file;
-    int number = -1;
-
-    snprintf(path, sizeof path, "%s/device/%s", identity->ibdev_path, attribute);
-    file = fopen(path, "re");
-    if (!file)
-        return -1;
-    if (fgets(text, sizeof text, file))
-        number = (int)strtol(text, NULL, 0);
-    fclose(file);
-    return number;
-}
-
 static int open_any(struct ibv_device *identity, struct ibv_context **context, struct error *error)
 {
     const char *name = ibv_get_device_name(identity);
@@ -62,7 +44,7 @@ static int open_efa(struct ibv_device *identity, struct ibv_context **context, s
     int status = open_any(identity, context, error);
 
     if (status < 0)
-        return read_pci_number(identity, "vendor") == PCI_VENDOR_AMAZON ? status : -ENODEV;
+        return verbs_pci_number(identity, "vendor") == PCI_VENDOR_AMAZON ? status : -ENODEV;
     if (is_efa(*context))
         return 0;
     ibv_close_device(*context);
@@ -192,7 +174,7 @@ static int prepare(struct verbs_device *device)
     memcpy(device->info.gid, gid.raw, sizeof device->info.gid);
     snprintf(device->info.name, sizeof device->info.name, "%s", ibv_get_device_name(identity));
     read_pci_address(identity->ibdev_path, &device->info);
-    device->info.numa_node = read_pci_number(identity, "numa_node");
+    device->info.numa_node = verbs_pci_number(identity, "numa_node");
     if (device->context->async_fd >= 0 && fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK) < 0)
         return -errno;
     device->pd = ibv_alloc_pd(device->context);

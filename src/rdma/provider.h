@@ -63,5 +63,8 @@ extern const struct verbs_provider verbs_soft_provider;
 
 #define VERBS_PORT 1
 
+/* A number from the sysfs folder of the PCI device, such as "numa_node". -1 if it has none. */
+int verbs_pci_number(const struct ibv_device *identity, const char *attribute);
+
 struct ibv_ah *verbs_ah_ibv(const struct verbs_ah *ah);
 enum verbs_result verbs_result_of(uint32_t vendor_error);

@@ -137,8 +137,8 @@ void rc_repost(struct rc_connection *connection, const uint8_t *frame);
 
 /*
  * A peer's right to write contiguous bytes, for one transfer. It is a type 2 memory window where
- * the device has them, and otherwise an MR of exactly those bytes. A buffer of several slices needs
- * a slab. The owner sets the two functions, and keeps the struct until its last one has run.
+ * the device has sound ones, and otherwise an MR of exactly those bytes. A buffer of several slices
+ * needs a slab. The owner sets the two functions, and keeps the struct until its last one has run.
  */
 struct rc_grant {
     /* Only after rc_grant() has returned false. With a negative errno, the grant has ended. */

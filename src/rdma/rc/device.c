@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define RXE_VENDOR_ID 0xffffff
 #define BACKLOG 1024
 #define EVENTS_PER_ITERATION 16
 
@@ -156,6 +157,12 @@ static bool has_windows(struct ibv_pd *pd)
     return window != NULL;
 }
 
+/* rxe checks a WRITE against a window's MR only, so any window opens a client's whole region. */
+static bool checks_window_ranges(const struct ibv_device_attr *attributes)
+{
+    return attributes->vendor_id != RXE_VENDOR_ID;
+}
+
 static int prepare_verbs(struct rc_device *device, struct error *error)
 {
     struct verbs_device *verbs = &device->verbs;
@@ -166,7 +173,8 @@ static int prepare_verbs(struct rc_device *device, struct error *error)
     verbs->provider = &device->provider->verbs;
     verbs->context = context;
     verbs->info.software = device->options.kind != RC_HARDWARE;
-    verbs->info.numa_node = -1;
+    verbs->info.numa_node =
+        verbs->info.software ? -1 : verbs_pci_number(context->device, "numa_node");
     snprintf(verbs->info.name, sizeof verbs->info.name, "%s", context->device->name);
     verbs->pd = cause ? NULL : device->provider->alloc_pd(context);
     if (!verbs->pd)
@@ -174,7 +182,8 @@ static int prepare_verbs(struct rc_device *device, struct error *error)
                     verbs->info.name, strerror(cause ? cause : errno));
     device->cq_size_max = limits.max_cqe;
     device->info.is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
-    device->info.has_windows = verbs->has_windows = has_windows(verbs->pd);
+    device->info.has_windows = verbs->has_windows =
+        (checks_window_ranges(&limits) || device->options.trusts_windows) && has_windows(verbs->pd);
     return 0;
 }
 

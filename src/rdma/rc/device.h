@@ -40,7 +40,8 @@ struct rc_request {
 struct rc_device_options {
     enum rc_device_kind kind;
     struct in_addr address;
-    uint16_t port; /* the service, to listen on and to connect to */
+    uint16_t port;       /* the service, to listen on and to connect to */
+    bool trusts_windows; /* for tests: use them even where the device does not check their ranges */
     struct worker *control;
     struct worker *registrar;
     void *context;

@@ -151,6 +151,7 @@ static void bind_window(struct rc_window *window, const struct verbs_region *reg
     /* A bind names the window by its old rkey, and libibverbs leaves it to us to track that. */
     window->mw->rkey = window->rkey;
     window->rkey = ibv_inc_rkey(window->rkey);
+    slot->request.imm_data = 0; /* it overlays invalidate_rkey, and rxe refuses a bind with one */
     slot->request.bind_mw.mw = window->mw;
     slot->request.bind_mw.rkey = window->rkey;
     slot->request.bind_mw.bind_info = (struct ibv_mw_bind_info){region->local.mr, (uintptr_t)data,

@@ -7,5 +7,6 @@ test('rdma', executable('rdma_test',
 
 test('rc', executable('rc_test',
   'rc/connection_test.c', 'rc/grant_test.c', 'rc/soft_test.c', 'rc/support.c',
+  'rc/threads_test.c',
   dependencies: [rdma, criterion]),
   timeout: 180)

@@ -157,7 +157,7 @@ static bool translate(const struct ibv_send_wr *request, struct soft_rc_work *wo
         work->rkey = request->bind_mw.mw->rkey;
         work->new_rkey = request->bind_mw.rkey;
         work->access = bind->mw_access_flags;
-        return true;
+        return request->imm_data == 0; /* as on rxe */
     case IBV_WR_LOCAL_INV:
         work->rkey = request->invalidate_rkey;
         return true;

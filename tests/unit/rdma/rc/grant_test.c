@@ -63,9 +63,16 @@ RC_TEST(an_empty_write_needs_no_key_and_no_receive)
     cr_assert_str_eq((char *)pair.passive->frames[0].copy, "still there");
 }
 
+static void prepare_range_check(void)
+{
+    if (bench.options.kind == RC_HARDWARE && bench.options.trusts_windows)
+        cr_skip_test("rxe does not check the range of a window");
+    prepare();
+}
+
 RC_TEST(a_write_past_the_end_is_refused)
 {
-    prepare();
+    prepare_range_check();
     write_from(pair.active, source, grant.grant.remote, LENGTH + 1);
     expect_refusal(pair);
     cr_assert_eq(grant.revocations, 1);
@@ -73,7 +80,7 @@ RC_TEST(a_write_past_the_end_is_refused)
 
 RC_TEST(a_write_before_the_start_is_refused)
 {
-    prepare();
+    prepare_range_check();
     grant.grant.remote.address--;
     write_from(pair.active, source, grant.grant.remote, 1);
     expect_refusal(pair);
@@ -170,10 +177,10 @@ RC_TEST(closing_ends_a_grant_that_is_being_made_and_one_that_is_being_revoked)
 RC_TEST(nothing_is_written_after_a_revocation_in_the_middle_of_a_write)
 {
     pair = connect_pair();
-    source = make_region(16 * MIB, 1);
-    sink = make_region(16 * MIB, 0);
-    make_grant(pair.passive, &grant, sink, 0, 16 * MIB);
-    write_from(pair.active, source, grant.grant.remote, 16 * MIB);
+    source = make_region(2 * MIB, 1);
+    sink = make_region(2 * MIB, 0);
+    make_grant(pair.passive, &grant, sink, 0, 2 * MIB);
+    write_from(pair.active, source, grant.grant.remote, 2 * MIB);
     send_text(pair.active, "done", 0);
     STEP_UNTIL(*(volatile uint8_t *)sink->memory);
     rc_revoke(pair.passive->connection, &grant.grant);

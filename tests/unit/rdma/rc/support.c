@@ -52,6 +52,7 @@ static void failed(void *context, const struct rc_failure *failure)
     cr_assert(!end->has_failed);
     end->has_failed = true;
     end->failure = *failure;
+    cr_log_info("a connection has failed: %s", failure->cause.text);
 }
 
 static void closed(void *context)
@@ -66,6 +67,10 @@ static void requested(void *context, struct rc_connection *connection,
                       const struct rc_request *request)
 {
     cr_assert(context == &bench && !bench.requester);
+    if (bench.take_request) {
+        bench.take_request(connection, request);
+        return;
+    }
     bench.requester = connection;
     bench.request = request;
 }
@@ -114,6 +119,7 @@ void bench_open(enum rc_device_kind kind)
     bench.options = (struct rc_device_options){.kind = kind,
                                                .address = address_for(kind),
                                                .port = (uint16_t)(10000 + getpid() % 20000),
+                                               .trusts_windows = getenv("RC_TEST_WINDOWS") != NULL,
                                                .control = &bench.control,
                                                .registrar = &bench.registrar,
                                                .context = &bench,

@@ -1,7 +1,7 @@
 /*
  * One RC device that connects to itself, with workers that the test steps. Each RC_TEST runs on the
  * software device with both sets of rules. If $RC_TEST_INTERFACE names a network interface, it runs
- * on that interface's RDMA device too.
+ * on that interface's RDMA device too. $RC_TEST_WINDOWS makes it use rxe's memory windows.
  */
 #pragma once
 
@@ -61,6 +61,7 @@ extern struct bench {
     bool is_iwarp;
     struct rc_connection *requester; /* the request that has to be answered */
     const struct rc_request *request;
+    void (*take_request)(struct rc_connection *, const struct rc_request *); /* instead, if set */
     unsigned losses;
     struct rc_options defaults; /* of the connections made from now on */
 } bench;
