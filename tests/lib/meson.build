@@ -37,11 +37,11 @@ fake_rcu = declare_dependency(
   include_directories: test_include)
 
 # The linker meets this before src/rdma, and so never takes that library's hardware.c.
-mock_efa = declare_dependency(
-  link_with: static_library('mock_efa', 'mock_efa.c', dependencies: rdma),
+mock_efa_library = static_library('mock_efa', 'mock_efa.c', dependencies: rdma)
+mock_efa = declare_dependency(link_with: mock_efa_library,
   include_directories: test_include, dependencies: rdma)
 strict_mock_efa = declare_dependency(
-  link_with: static_library('strict_wr', 'strict_wr.c', dependencies: rdma),
+  link_with: [mock_efa_library, static_library('strict_wr', 'strict_wr.c', dependencies: rdma)],
   link_args: '-Wl,--wrap=verbs_qp_send,--wrap=verbs_qp_read',
   dependencies: mock_efa)
 

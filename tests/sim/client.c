@@ -245,6 +245,8 @@ static void take_back_buffer(struct job *job)
         CHECK(!device || !device_may_write(device, job->data, buffer->length),
               "after the end: a READ can still write the buffer of job %u", id_of(job));
     }
+    CHECK(!rc_peer_may_write(job->data, buffer->length),
+          "after the end: a peer can still write the buffer of job %u", id_of(job));
     CHECK(is_zero(job->data, buffer->length), "wrong byte: job %u holds what no event names",
           id_of(job));
 }

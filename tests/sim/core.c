@@ -39,6 +39,7 @@ const char *const tally_names[TALLIES] = {
     [TALLY_SEGMENTS] = "TCP segments",
     [TALLY_FULL_WINDOWS] = "TCP segments that met a full receiver",
     [TALLY_RESETS] = "TCP connections reset",
+    [TALLY_WRITES] = "pieces of RDMA WRITEs",
     [TALLY_FORWARDED] = "messages forwarded",
     [TALLY_BUFFER_WAITS] = "waits for a router buffer",
     [TALLY_RING_EVENTS] = "events through the server",

@@ -11,6 +11,7 @@
 static struct {
     bool renumbers;    /* a device may give other QP numbers after a restart */
     unsigned kinds[4]; /* of disruption, that this run has */
+    bool disturbs_o2ib;
     bool over;
     bool lazy[HOSTS_MAX];
 } run;
@@ -298,6 +299,43 @@ static void reset_tcp(struct host *host)
     tcp_reset(host, DRAW_FROM(1, 3));
 }
 
+static void restore_o2ib(void *argument)
+{
+    struct host *host = argument;
+
+    for (unsigned net = 0; net < TCP_NETS && host_is_up(host); net++) {
+        if (host->is_lost[net] && host->nis[RAILS_MAX + net])
+            host_close_o2ib(host, net, 0);
+        if (lnet_node_is_removing(host->node)) {
+            sim_after(10 * MILLISECOND, restore_o2ib, host);
+            return;
+        }
+        if (host->plan.tcp_nets >> net & 1 && !host->nis[RAILS_MAX + net])
+            host_reopen_o2ib(host, net);
+    }
+}
+
+static void disturb_o2ib(struct host *host)
+{
+    unsigned net = draw(TCP_NETS);
+    struct lnet_ni *ni = host->nis[RAILS_MAX + net];
+
+    if (!ni || world.ip_lnds[net] == IP_TCP || host->is_lost[net])
+        return;
+    if (one_in(2)) {
+        TRACE("%s closes its connections", ni->interface);
+        world_enter(host->node->control);
+        lnet_ni_disconnect(ni, NULL);
+        return;
+    }
+    host->is_lost[net] = one_in(2);
+    if (host->is_lost[net])
+        rc_lose(ni);
+    else
+        host_close_o2ib(host, net, draw(2) * SECOND);
+    sim_after(draw_absence(), restore_o2ib, host);
+}
+
 static void resume_routing(void *argument)
 {
     struct host *host = argument;
@@ -343,7 +381,7 @@ void disruption_kill_rails(void)
 
 void disruptions_begin(void)
 {
-    run = (__typeof__(run)){.renumbers = one_in(4)};
+    run = (__typeof__(run)){.renumbers = one_in(4), .disturbs_o2ib = sim.seed % 8 == 7};
     for (unsigned i = 0; i < ARRAY_LENGTH(run.kinds); i++)
         run.kinds[i] = draw(ARRAY_LENGTH(disruptions));
 }
@@ -354,6 +392,8 @@ void disruption_strike(void)
 
     if (world.is_routed && one_in(8))
         suspend_routing();
+    else if (host_is_up(host) && run.disturbs_o2ib && world.has_o2ib && one_in(2))
+        disturb_o2ib(host);
     else if (host_is_up(host))
         disruptions[run.kinds[draw(ARRAY_LENGTH(run.kinds))]](host);
 }
@@ -376,6 +416,18 @@ static void repair(struct host *host, unsigned rail)
     CHECK(world_run_until(no_host_is_removing, 30 * SECOND), "progress: an NI is never destroyed");
     if (!host->nis[rail])
         host_open_rail(host, rail);
+}
+
+static bool o2ib_is_restored(void)
+{
+    for (const struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
+        for (unsigned net = 0; net < TCP_NETS; net++) {
+            if (host->plan.tcp_nets >> net & 1 &&
+                (host->is_lost[net] || !host->nis[RAILS_MAX + net]))
+                return false;
+        }
+    }
+    return true;
 }
 
 static bool no_host_is_stopping(void)
@@ -405,4 +457,5 @@ void disruptions_end(void)
         for (unsigned rail = 0; rail < host->plan.rails; rail++)
             repair(host, rail);
     }
+    CHECK(world_run_until(o2ib_is_restored, 30 * SECOND), "progress: an NI is never destroyed");
 }

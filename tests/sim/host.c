@@ -5,6 +5,7 @@
 #include "lib/fake_log.h"
 #include "lib/fake_rcu.h"
 #include "lib/kernel.h"
+#include "lnd/o2ib/o2ib.h"
 #include "lnd/tcp/tcp.h"
 #include "lnet/peer/peer.h"
 #include "plumbing.h"
@@ -54,7 +55,7 @@ struct host *host_create(const struct host_plan *plan)
     /* Nothing can be made or removed at this path. */
     snprintf(host->socket_path, sizeof host->socket_path, "/dev/null/%c", host->name);
     world.is_routed |= host_is_router(host);
-    TRACE("%c has %u workers, %u rails, TCP networks %#x, discovery %s, router memory %zu",
+    TRACE("%c has %u workers, %u rails, IP networks %#x, discovery %s, router memory %zu",
           host->name, plan->settings.workers, plan->rails, plan->tcp_nets,
           plan->settings.discovery ? "on" : "off", plan->settings.router_memory);
     return host;
@@ -64,16 +65,43 @@ struct nid host_tcp_nid(const struct host *host, unsigned net)
 {
     const uint8_t address[] = {10, 0, (uint8_t)net, (uint8_t)(1 + (host - world.hosts))};
 
-    return nid_make(net_make(NET_TYPE_TCP, (uint16_t)net), address, sizeof address);
+    return nid_make(world_net(net), address, sizeof address);
 }
 
-static void open_tcp(struct host *host, unsigned net)
+static void open_ip(struct host *host, unsigned net)
 {
     const struct nid nid = host->nids[RAILS_MAX + net] = host_tcp_nid(host, net);
     struct stack_ni spec = {nid_net(&nid), "eth", host->plan.tunables, .address = nid.address};
+    char device[VERBS_NAME_MAX];
 
-    spec.tunables.lnd[TCP_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2);
+    if (world.ip_lnds[net] == IP_TCP) {
+        spec.tunables.lnd[TCP_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2);
+    } else {
+        spec.tunables.lnd[O2IB_CONNS_PER_PEER] = DRAW_FROM(1, 1, 2, 4);
+        snprintf(device, sizeof device, "soft:10.0.%u.%u%s", net, nid.address[3],
+                 world.ip_lnds[net] == IP_IWARP ? "/iwarp" : "");
+        spec.interface = device;
+    }
     host->nis[RAILS_MAX + net] = stack_open(host->node, spec);
+    host->is_lost[net] = false;
+}
+
+void host_reopen_o2ib(struct host *host, unsigned net)
+{
+    TRACE("%c opens o2ib%u", host->name, net);
+    world_enter(host->node->control);
+    open_ip(host, net);
+    memory_note_idle_pools();
+    host_set_routes(host);
+}
+
+void host_close_o2ib(struct host *host, unsigned net, nanos drain_time)
+{
+    TRACE("%c deletes o2ib%u", host->name, net);
+    world_enter(host->node->control);
+    lnet_ni_remove(host->nis[RAILS_MAX + net], drain_time);
+    host->nis[RAILS_MAX + net] = NULL;
+    sim.tallies[TALLY_DELETIONS]++;
 }
 
 static int open_efa(struct host *host, unsigned rail, uint64_t workers)
@@ -202,7 +230,7 @@ void host_start(struct host *host)
     world_enter(host->node->control);
     for (unsigned net = 0; net < TCP_NETS; net++) {
         if (host->plan.tcp_nets >> net & 1)
-            open_tcp(host, net);
+            open_ip(host, net);
     }
     memory_note_idle_pools();
     for (unsigned rail = 0; rail < host->plan.rails; rail++)

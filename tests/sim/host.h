@@ -35,6 +35,7 @@ struct host {
     nanos stop_deadline;
     struct lnet_ni *nis[RAILS_MAX + TCP_NETS]; /* the rails first */
     struct nid nids[RAILS_MAX + TCP_NETS];     /* the last that each had */
+    bool is_lost[TCP_NETS];                    /* the RC device of that NI */
     struct thread threads[WORKERS_MAX + 2];
 };
 
@@ -42,6 +43,12 @@ struct world {
     struct host hosts[HOSTS_MAX];
     unsigned host_count;
     unsigned split_rate; /* one buffer in so many has two slices */
+    bool has_o2ib;
+    enum ip_lnd {
+        IP_TCP,
+        IP_ROCE,
+        IP_IWARP,
+    } ip_lnds[TCP_NETS];
     bool is_routed;
     bool is_small;        /* the limits leave no room for a whole MTU */
     bool has_dead_rails;  /* so a request must leave the choice of its path to LNet */
@@ -60,6 +67,11 @@ static inline bool host_is_up(const struct host *host)
 static inline bool host_is_router(const struct host *host)
 {
     return host->plan.settings.router_memory != 0;
+}
+
+static inline net_id world_net(unsigned net)
+{
+    return net_make(world.ip_lnds[net] == IP_TCP ? NET_TYPE_TCP : NET_TYPE_O2IB, (uint16_t)net);
 }
 
 static inline struct host *draw_host(void)
@@ -86,6 +98,10 @@ struct nid host_tcp_nid(const struct host *host, unsigned net);
 /* With those of its interfaces that open. */
 void host_start(struct host *host);
 void host_open_rail(struct host *host, unsigned rail);
+
+/* Both are for an o2ib NI of a host that is up. */
+void host_reopen_o2ib(struct host *host, unsigned net);
+void host_close_o2ib(struct host *host, unsigned net, nanos drain_time);
 
 /* At once, as when the time to drain has run out. */
 void host_close_rail(struct host *host, unsigned rail);
@@ -134,6 +150,14 @@ const struct nid *host_draw_nid(const struct host *host, const struct host *from
 /* Through each router that is its neighbour. Those must have been started before. */
 void host_set_routes(struct host *host);
 void host_set_routing(struct host *host, bool on);
+
+/* rc.c */
+
+/* Also checks that each key with which a peer can write lies in one live buffer. */
+bool rc_peer_may_write(const uint8_t *memory, size_t length);
+
+/* The NI's device is removed, or its address moves. */
+void rc_lose(const struct lnet_ni *ni);
 
 /* tcp.c */
 

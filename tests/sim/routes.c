@@ -8,7 +8,8 @@ static bool has_net(const struct host *host, net_id net)
 {
     if (net == net_make(NET_TYPE_EFA, 0))
         return host->plan.rails != 0;
-    return net_type(net) == NET_TYPE_TCP && host->plan.tcp_nets >> net_number(net) & 1;
+    return net_number(net) < TCP_NETS && net == world_net(net_number(net)) &&
+           host->plan.tcp_nets >> net_number(net) & 1;
 }
 
 const struct nid *host_draw_nid(const struct host *host, const struct host *from)
@@ -38,7 +39,7 @@ static size_t add_routes(const struct host *router, unsigned near, struct lnet_r
     size_t count = 0;
 
     for (uint16_t net = 0; net < TCP_NETS; net++) {
-        route.net = net_make(NET_TYPE_TCP, net);
+        route.net = world_net(net);
         if (upwards ? net > near : net < near)
             routes[count++] = route;
     }
@@ -54,14 +55,14 @@ static size_t add_gateway(const struct host *host, const struct host *router,
 {
     unsigned near = (unsigned)__builtin_ctz(host->plan.tcp_nets & router->plan.tcp_nets);
     const struct lnet_route by_efa = {.gateway = router->nids[0], .hops = -1};
-    const struct lnet_route by_tcp = {
+    const struct lnet_route by_ip = {
         .gateway = host_tcp_nid(router, near), .hops = -1, .priority = 1};
     size_t count = 0;
 
     if (host->plan.rails && !nid_is_any(&by_efa.gateway))
         count = add_routes(router, near, by_efa, routes);
     if (!count || !host->plan.settings.discovery || !router->plan.settings.discovery)
-        count += add_routes(router, near, by_tcp, routes + count);
+        count += add_routes(router, near, by_ip, routes + count);
     return count;
 }
 

@@ -62,7 +62,7 @@ static struct conditions draw_conditions(void)
     return conditions;
 }
 
-/* A host of a cluster. A router is on two TCP networks, and comes before the other hosts. */
+/* A host of a cluster. A router is on two IP networks, and comes before the other hosts. */
 struct member {
     bool has_efa;
     unsigned tcp_nets;
@@ -76,7 +76,7 @@ struct member {
     {           \
         true, 1 \
     }
-#define TCP(net)           \
+#define IP(net)            \
     {                      \
         false, 1U << (net) \
     }
@@ -84,7 +84,7 @@ struct member {
     {              \
         true, 3    \
     }
-#define TCP_ROUTER(net)    \
+#define IP_ROUTER(net)     \
     {                      \
         false, 3U << (net) \
     }
@@ -99,13 +99,13 @@ static const struct member clusters[][HOSTS_MAX] = {
     {BOTH, BOTH},
     {BOTH, BOTH},
     {BOTH, BOTH, BOTH},
-    {TCP(0), TCP(0)},
-    {TCP(0), TCP(0), TCP(0)},
-    {EFA_ROUTER, BOTH, TCP(1)},
-    {EFA_ROUTER, BOTH, BOTH, TCP(1)},
-    {TCP_ROUTER(0), TCP(0), TCP(1)},
-    {EFA_ROUTER, EFA_ROUTER, BOTH, TCP(1)},
-    {EFA_ROUTER, TCP_ROUTER(1), BOTH, TCP(2)},
+    {IP(0), IP(0)},
+    {IP(0), IP(0), IP(0)},
+    {EFA_ROUTER, BOTH, IP(1)},
+    {EFA_ROUTER, BOTH, BOTH, IP(1)},
+    {IP_ROUTER(0), IP(0), IP(1)},
+    {EFA_ROUTER, EFA_ROUTER, BOTH, IP(1)},
+    {EFA_ROUTER, IP_ROUTER(1), BOTH, IP(2)},
 };
 
 static struct host_plan draw_plan(const struct member *member)
@@ -144,9 +144,28 @@ static void draw_small_limits(bool is_routed)
     run.small_limits.lazy_portal = (struct lnet_lazy_load){1, 16U << 10};
 }
 
+/* With o2ib on its last network, and perhaps on others. EFA's small NIDs need tcp0. */
+static const struct member *draw_o2ib_cluster(void)
+{
+    const struct member *members;
+    unsigned nets;
+
+    do {
+        members = clusters[draw(ARRAY_LENGTH(clusters))];
+        nets = members[0].tcp_nets | members[1].tcp_nets;
+    } while (members->has_efa && nets <= 1);
+    for (unsigned net = members->has_efa; nets >> net; net++) {
+        if (nets >> net == 1 || one_in(2))
+            world.ip_lnds[net] = DRAW_FROM(IP_ROCE, IP_IWARP);
+    }
+    world.has_o2ib = true;
+    return members;
+}
+
 static void start_cluster(void)
 {
-    const struct member *members = clusters[draw(ARRAY_LENGTH(clusters))];
+    const struct member *members =
+        sim.seed % 4 == 3 ? draw_o2ib_cluster() : clusters[draw(ARRAY_LENGTH(clusters))];
     bool is_routed = __builtin_popcount(members->tcp_nets) > 1;
 
     /* Probes to dead rails can fill a send queue of two slots for longer than a time-out. */

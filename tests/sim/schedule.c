@@ -14,10 +14,26 @@ struct iteration {
     unsigned thread;
 };
 
+static void enter(struct worker *worker)
+{
+    worker->now = sim.now;
+    world.running = worker;
+}
+
 void world_enter(struct lnet_worker *worker)
 {
-    worker->loop.now = sim.now;
-    world.running = &worker->loop;
+    enter(&worker->loop);
+}
+
+static bool has_halted(const struct worker *worker)
+{
+    for (const struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
+        for (unsigned i = 0; host->node && lnet_node_loop(host->node, i); i++) {
+            if (lnet_node_loop(host->node, i) == worker)
+                return host->node->halted;
+        }
+    }
+    sim_fail("a worker of no node is called");
 }
 
 void host_stall(struct host *host, unsigned thread, nanos duration)
@@ -39,11 +55,10 @@ FAKE(worker_catch_up);
  */
 void fake_worker_call(struct worker *worker, void (*function)(void *), void *argument)
 {
-    struct lnet_worker *owner = CONTAINER_OF(worker, struct lnet_worker, loop);
     const struct worker *caller = world.running;
 
-    if (!owner->node->halted && worker != caller) {
-        world_enter(owner);
+    if (!has_halted(worker) && worker != caller) {
+        enter(worker);
         if (draw(2))
             worker_step(worker, sim.now);
         real_worker_catch_up(worker);
@@ -56,7 +71,7 @@ void fake_worker_catch_up(struct worker *worker)
 {
     const struct worker *caller = world.running;
 
-    world_enter(CONTAINER_OF(worker, struct lnet_worker, loop));
+    enter(worker);
     real_worker_catch_up(worker);
     world.running = caller;
 }

@@ -1,4 +1,5 @@
-/* The network beneath the real TCP LND. It joins the fake kernel's sockets in pairs. */
+/* The network beneath the TCP LND and the software RC devices. It joins the fake kernel's sockets
+ * in pairs. */
 #include "core.h"
 #include "host.h"
 #include "lib/kernel.h"

@@ -3,6 +3,7 @@
 #include "client.h"
 #include "core.h"
 #include "lnd/efa/frame.h"
+#include "lnd/o2ib/frame.h"
 #include "lnet/client.h"
 
 #define SURE_TIMEOUT (8 * SECOND)
@@ -21,6 +22,8 @@ static uint32_t draw_length(void)
 {
     if (one_in(4000) && !world.is_small)
         return LNET_MTU;
+    if (world.has_o2ib && one_in(4))
+        return O2IB_IMMEDIATE_MAX + draw(2);
     return DRAW_FROM(0, 1, 200, 1000, EFA_IMMEDIATE_MAX, EFA_IMMEDIATE_MAX + 1, 8800, 9000, 9001,
                      10000);
 }

@@ -14,6 +14,19 @@ struct soft_rc_set {
     bool is_signalled;
 };
 
+struct soft_rc_key {
+    union {
+        struct ibv_mr mr;
+        struct ibv_mw mw;
+    };
+    uint32_t key;
+    bool is_window;
+    struct soft_region region;  /* its access is in IBV_ACCESS_ flags */
+    unsigned bound_windows;     /* of an MR */
+    struct soft_rc_key *parent; /* of a window, while it is bound */
+    uint32_t qp_number;
+};
+
 struct soft_rc_device {
     struct rdma_event_channel channel;
     struct ibv_context context;

@@ -7,19 +7,6 @@
 #define TAG_BITS 8
 #define FIRST_CAPACITY 64U
 
-struct soft_rc_key {
-    union {
-        struct ibv_mr mr;
-        struct ibv_mw mw;
-    };
-    uint32_t key;
-    bool is_window;
-    struct soft_region region;  /* its access is in IBV_ACCESS_ flags */
-    unsigned bound_windows;     /* of an MR */
-    struct soft_rc_key *parent; /* of a window, while it is bound */
-    uint32_t qp_number;
-};
-
 static struct soft_rc_key *find(const struct soft_rc_device *device, uint32_t key)
 {
     uint32_t index = (key >> TAG_BITS) - 1;
