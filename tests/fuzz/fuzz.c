@@ -174,8 +174,8 @@ bool is_blank(const uint8_t *bytes, size_t length)
 const struct target *target_named(const char *name)
 {
     static const struct target *const targets[] = {
-        &efa_target,    &tcp_target, &ping_target, &selftest_target,
-        &client_target, &nid_target, &soft_target, &router_target,
+        &efa_target, &tcp_target,  &ping_target,   &selftest_target, &client_target,
+        &nid_target, &soft_target, &router_target, &o2ib_target,
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(targets); i++) {

@@ -83,8 +83,8 @@ struct target {
     unsigned depth; /* what its corpus must reach */
 };
 
-extern const struct target efa_target, tcp_target, router_target, ping_target, selftest_target,
-    client_target, nid_target, soft_target;
+extern const struct target efa_target, tcp_target, o2ib_target, router_target, ping_target,
+    selftest_target, client_target, nid_target, soft_target;
 
 /* NULL if there is none. */
 const struct target *target_named(const char *name);

@@ -63,7 +63,7 @@ static void check_data(struct slot *slot, const struct lnet_event *event)
     size_t offset = slot->entry ? event->offset : 0;
 
     if (event->length >= BULK_MIN && !trial.tainted && event->sender &&
-        event->sender->type == (world.efa ? NET_TYPE_EFA : NET_TYPE_TCP))
+        event->sender->type == (world.efa ? world.efa : world.tcp)->nid.type)
         trial.reached |= depths[event->kind];
     if (event->length == 0 || event->kind > LNET_EVENT_REPLY)
         return;
@@ -306,7 +306,7 @@ struct lnet_ni *node_open(uint8_t net_type, struct stack_ni spec)
     uint32_t credits = world.settings & SCARCITY ? 1 : 8;
 
     spec.net = net_make(net_type, 0);
-    spec.interface = "fuzz";
+    spec.interface = spec.interface ? spec.interface : "fuzz";
     spec.tunables = (struct lnet_tunables){180, credits, 4 * credits, {1}};
     return stack_open(world.node, spec);
 }

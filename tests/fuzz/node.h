@@ -31,7 +31,7 @@ enum setting {
 
 struct peer {
     struct nid efa; /* zeros where the node has no such interface */
-    struct nid tcp;
+    struct nid tcp; /* or its o2ib NID, which is an IP address too */
     struct efa_address address;
     uint64_t epoch;
     uint8_t listing; /* what its ping data says */
@@ -46,13 +46,13 @@ extern struct world {
     nanos now;
     struct lnet_node *node;
     struct lnet_ni *efa;
-    struct lnet_ni *tcp;
+    struct lnet_ni *tcp; /* or the o2ib NI */
     struct peer peers[PEERS];
 } world;
 
 void node_begin(struct input *input);
 
-/* Fills in the network, the interface and the tunables. */
+/* Fills in the network, the tunables and, if it has none, the interface. */
 struct lnet_ni *node_open(uint8_t net_type, struct stack_ni spec);
 
 /* After both LNDs have begun. The step turns routing off or on. */
@@ -69,7 +69,7 @@ void node_finish(void (*let_go)(void));
 /* Requires that every pool is full again. */
 void node_end(void);
 
-/* The steps with which the scripts of both LNDs begin. */
+/* The steps with which the scripts of all LNDs begin. */
 void node_send(struct input *input);
 void node_attach(struct input *input);
 void node_unlink(struct input *input);

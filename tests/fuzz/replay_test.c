@@ -49,6 +49,7 @@ static void replay(const struct target *target)
 
 REPLAY(efa)
 REPLAY(tcp)
+REPLAY(o2ib)
 REPLAY(router)
 REPLAY(ping)
 REPLAY(selftest)
