@@ -59,6 +59,8 @@
 #  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
 #  accept_port: 988              # the same on every node; below 1024 it needs privileges
 #  accept: secure                # all: also accept unprivileged source ports
+#  o2ib_service: 987             # as accept_port, for o2ib
+#  o2ib_require_privileged_port: false
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
 #  state_directory: /var/lib/efalnetd   # none: keep no state
 #  admin_group: none             # a group whose members may change the node, as root may

@@ -88,10 +88,10 @@ static bool lacks_credits(const struct o2ib_peer *peer)
 void o2ib_peer_sweep(struct o2ib_peer *peer)
 {
     struct o2ib_connection *connection;
-    struct o2ib_connection *next;
     bool has_deadline = false;
 
-    cds_list_for_each_entry_safe(connection, next, &peer->connections, node)
+    /* A sweep never frees its own connection, but what it ends may free a closed one. */
+    cds_list_for_each_entry(connection, &peer->connections, node)
         has_deadline |= o2ib_connection_sweep(connection);
 
     bool is_stalled = !cds_list_empty(&peer->waiting) && lacks_credits(peer);

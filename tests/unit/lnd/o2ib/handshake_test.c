@@ -1,4 +1,6 @@
 /* Connecting and accepting, against the scripted peer. */
+#include "lib/verify.h"
+#include "lnd/o2ib/internal.h"
 #include "support.h"
 
 #include <byteswap.h>
@@ -218,6 +220,32 @@ ROCE_TEST(a_caller_is_rejected_while_we_are_down_or_it_has_its_share_of_connecti
     peer_join(node);
     peer_join(node);
     cr_assert_eq(reject_reason(peer_call(node, peer_connreq(node))), 2);
+}
+
+static uint16_t callers_port;
+
+FAKE(o2ib_accept_request);
+
+void fake_o2ib_accept_request(void *ni, struct rc_connection *rc, const struct rc_request *request)
+{
+    static struct rc_request changed;
+
+    if (callers_port) {
+        changed = *request;
+        changed.peer.sin_port = htons(callers_port);
+    }
+    real_o2ib_accept_request(ni, rc, callers_port ? &changed : request);
+}
+
+ROCE_TEST(a_port_above_1023_is_rejected_only_if_that_is_configured)
+{
+    struct node *strict = start((struct node_options){.requires_privileged_port = true});
+
+    callers_port = 1024;
+    cr_assert_eq(reject_reason(peer_call(strict, peer_connreq(strict))), 3);
+    peer_join(node_start(2, (struct node_options){0}));
+    callers_port = 1023;
+    peer_join(strict);
 }
 
 ROCE_TEST(a_big_endian_caller_is_understood)

@@ -198,4 +198,9 @@ BOTH_TEST(a_router_forwards_every_size_between_two_o2ib_networks)
     pass(SECOND);
     check_sizes(a, b);
     check_sizes(b, a);
+
+    struct outcome *put = node_post(a, nid_named("fd00::1@o2ib1"), 1);
+
+    UNTIL(put->ended);
+    cr_assert_eq(put->status, -EAFNOSUPPORT, "%s", strerror(-put->status));
 }
