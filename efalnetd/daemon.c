@@ -183,6 +183,7 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
     watch_signals(daemon);
     if ((status = server_open(node, socket_path, &daemon->server, error)))
         return status;
+    socket_path = server_path(daemon->server);
     open_state(daemon, config->state_directory, socket_path);
     if ((status = configure(daemon, config, error)))
         return status;
@@ -191,6 +192,7 @@ static int start(struct daemon *daemon, struct config *config, const char *socke
     placement_cpus(node, in_force, cpus);
     recent_peers_ping(&daemon->recent);
     lnet_router_await_pings(node);
+    server_await_returning_clients(daemon->server);
     if ((status = lnet_node_start_threads(node, cpus, error)))
         return status;
     log_info("ready at %s", socket_path);

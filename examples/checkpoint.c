@@ -43,7 +43,7 @@ int main(int argc, char **argv)
     uint32_t id = argc == 4 ? (uint32_t)strtoul(argv[3], NULL, 0) : 0;
     if (argc != 2 && argc != 4)
         errx(2, "usage: checkpoint serve, or checkpoint NID FILE ID");
-    if (efalnet_open(NULL, &net) < 0)
+    if (efalnet_connect(NULL, EFALNET_RECONNECT, &net) < 0)
         errx(1, "%s", efalnet_error());
     if (argc == 2 && efalnet_service_open(net, PORTAL, SERVICE, &service) == 0) {
         fputs("listening\n", stderr);

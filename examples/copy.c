@@ -112,8 +112,6 @@ static void receive_file(struct efalnet *net, int file)
     uint64_t size = UINT64_MAX;
     for (uint64_t received = 0; received < size;) {
         struct efalnet_event piece = next_event(net);
-        if (piece.type != EFALNET_EVENT_PUT)
-            errx(EXIT_FAILURE, "efalnetd has stopped before the end of the file");
         if (piece.length == 0)
             size = piece.header_data;
         write_piece(file, &piece);
@@ -129,7 +127,7 @@ int main(int argc, char **argv)
         errx(2, "usage: copy receive FILE, then copy send NID FILE");
 
     struct efalnet *net;
-    check(efalnet_open(NULL, &net));
+    check(efalnet_connect(NULL, EFALNET_RECONNECT, &net));
     const char *path = argv[argc - 1];
     int file = open(path, sending ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC, 0666);
     if (file < 0)

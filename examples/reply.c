@@ -20,7 +20,8 @@ int main(int argc, char **argv)
 
     if (argc > 2 || count == 0)
         errx(2, "usage: reply [COUNT]");
-    if (efalnet_open(NULL, &net) < 0 || efalnet_service_open(net, PORTAL, SERVICE, &service) < 0)
+    if (efalnet_connect(NULL, EFALNET_RECONNECT, &net) < 0 ||
+        efalnet_service_open(net, PORTAL, SERVICE, &service) < 0)
         errx(1, "%s", efalnet_error());
     fputs("listening\n", stderr);
     for (; count > 0; count--) {

@@ -19,7 +19,8 @@ int main(int argc, char **argv)
 
     if (argc != 3)
         errx(2, "usage: request NID TEXT");
-    if (efalnet_nid_parse(argv[1], &server) < 0 || efalnet_open(NULL, &net) < 0)
+    if (efalnet_nid_parse(argv[1], &server) < 0 ||
+        efalnet_connect(NULL, EFALNET_RECONNECT, &net) < 0)
         errx(1, "%s", efalnet_error());
     ssize_t length = efalnet_call(net, &server, PORTAL, SERVICE, argv[2], strlen(argv[2]), reply,
                                   sizeof reply, TIMEOUT_MS);

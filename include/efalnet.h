@@ -100,6 +100,15 @@ struct efalnet_event {
 /* A NULL path means $EFALNET_SOCKET, or else EFALNET_DEFAULT_SOCKET. Failure leaves *net NULL. */
 int efalnet_open(const char *socket_path, struct efalnet **net);
 
+/*
+ * When the daemon restarts, the handle connects again and restores its regions, entries, inboxes
+ * and offers. Transfers in flight end with -ECONNABORTED, and new ones wait for the daemon.
+ */
+#define EFALNET_RECONNECT 0x1U
+
+/* efalnet_open(), with flags. */
+int efalnet_connect(const char *socket_path, uint32_t flags, struct efalnet **net);
+
 /* Aborts all operations, and frees every region, inbox and offer. NULL is allowed. */
 void efalnet_close(struct efalnet *net);
 

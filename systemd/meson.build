@@ -4,6 +4,7 @@ unit = configure_file(
   output: 'efalnetd.service',
   configuration: {'bindir': get_option('prefix') / get_option('bindir'), 'config': installed_config},
   install_dir: 'lib/systemd/system')
+install_data('efalnetd.socket', install_dir: 'lib/systemd/system')
 
 # The drop-in is not active until the operator links it.
 helper_dir = get_option('prefix') / get_option('libexecdir') / 'efalnetd'

@@ -91,12 +91,17 @@ enum efalnet_record_type {
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
 #define EFALNET_REGION_PRIVATE_SOURCE 0x0004U /* a peer can read only what is sent to it */
 
-#define EFALNET_RINGS_OVERFLOW \
-    0x0001U                     /* flag of RINGS: struct efalnet_wire_overflow follows them */
+/* Flags of RINGS. */
+#define EFALNET_RINGS_OVERFLOW 0x0001U /* struct efalnet_wire_overflow follows them */
+#define EFALNET_RINGS_STOPPING 0x0002U /* the client wants EFALNET_STOPPING */
+
+/* Flags of events. */
+#define EFALNET_FINAL 0x0001U    /* the slot and the buffer are free again */
+#define EFALNET_STOPPING 0x0002U /* a final event from after the daemon began to stop */
+
 #define EFALNET_REFUSE 0x0001U  /* flag of ANSWER */
 #define EFALNET_LAZY_ON 0x0001U /* flag of LAZY */
 #define EFALNET_MORE 0x0001U    /* flag of CONTROL and RESULT: more text follows */
-#define EFALNET_FINAL 0x0001U   /* flag of an event: the slot and the buffer are free again */
 
 #define EFALNET_NO_TIMEOUT UINT32_MAX /* wait for the ACK or REPLY until it is unlinked */
 

@@ -1,13 +1,14 @@
 /* Opening and closing a handle, and control requests. */
+#include "client/events.h"
 #include "client/inbox.h"
 #include "client/offer.h"
+#include "client/reconnect.h"
 #include "client/region.h"
 #include "client/service.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 const char *efalnet_version(void)
 {
@@ -20,35 +21,28 @@ static const char *default_socket(void)
     return path && *path ? path : EFALNET_DEFAULT_SOCKET;
 }
 
-static int share_rings(struct efalnet *net)
-{
-    void *rings = NULL;
-    int fd = shared_memory_create("efalnet-rings", rings_size(true), &rings);
-    if (fd < 0)
-        return fd;
-    net->rings = rings;
-    net->commands = ring_producer(&net->rings->command_ring);
-    net->events = ring_consumer(&net->rings->event_ring);
-    struct request request = {
-        .record = {.type = EFALNET_REQUEST_RINGS, .flags = EFALNET_RINGS_OVERFLOW}, .fd = &fd};
-    int result = connection_request(&net->conn, &request, NULL);
-    close(fd);
-    return result;
-}
-
 int efalnet_open(const char *socket_path, struct efalnet **net)
 {
+    return efalnet_connect(socket_path, 0, net);
+}
+
+int efalnet_connect(const char *socket_path, uint32_t flags, struct efalnet **net)
+{
     *net = NULL;
+    if (flags & ~EFALNET_RECONNECT)
+        return CLIENT_FAIL(-EINVAL, "a handle's only flag is EFALNET_RECONNECT");
     struct efalnet *new = calloc(1, sizeof *new);
     if (!new)
         return client_fail_errno("make a handle");
-    new->next_expiry = NEVER;
+    new->next_expiry = new->retry_at = NEVER;
+    new->slots.saves = flags &EFALNET_RECONNECT;
     new->backlog.item_size = sizeof(struct efalnet_wire_command);
     new->deferred.item_size = sizeof(struct efalnet_event);
 
     int result = connection_open(&new->conn, socket_path ? socket_path : default_socket());
     if (result == 0)
-        result = share_rings(new);
+        result = reconnect_share_rings(new);
+    new->conn.reconnects = new->slots.saves;
     if (result < 0)
         efalnet_close(new);
     else
@@ -82,5 +76,5 @@ int efalnet_control(struct efalnet *net, const char *request, char **reply)
     if (strlen(request) > EFALNET_CONTROL_MAX)
         return CLIENT_FAIL(-EMSGSIZE, "a control request has at most %u bytes",
                            EFALNET_CONTROL_MAX);
-    return connection_request(&net->conn, &control, reply);
+    return events_request(net, &control, reply);
 }

@@ -4,7 +4,9 @@
  */
 #include "client/commands.h"
 
+#include "base/clock.h"
 #include "client/region.h"
+#include "client/saved.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -42,6 +44,22 @@ static inline int push(struct efalnet *net, const struct efalnet_wire_command *c
     return 0;
 }
 
+int commands_push(struct efalnet *net, struct efalnet_wire_command command)
+{
+    return push(net, &command);
+}
+
+NOINLINE static int save_and_push(struct efalnet *net, struct efalnet_wire_command command)
+{
+    struct saved_command *saved = &net->slots.saved[command.slot];
+
+    *saved = (struct saved_command){.command = command, .sequence = net->slots.sequence++};
+    if (net->conn.state == CONNECTION_OPEN)
+        return push(net, &command);
+    saved_hold(saved, monotonic_now());
+    return 0;
+}
+
 /* Gives the command a slot and its region, and queues it. */
 static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command *command,
                                struct efalnet_region *region, uint16_t final_type,
@@ -68,7 +86,7 @@ static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command 
         command->region = region->number;
     }
     command->slot = (uint32_t)number;
-    result = push(net, command);
+    result = net->slots.saves ? save_and_push(net, *command) : push(net, command);
     if (result < 0) {
         slots_release(&net->slots, slot);
         return result;
@@ -137,8 +155,13 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
         slot->compound->unlink(slot->compound, -ECANCELED);
         return 0;
     }
-    if (slot->unlinking || net->conn.state != CONNECTION_OPEN)
+    if (slot->unlinking)
         return 0;
+    if (net->conn.state != CONNECTION_OPEN) {
+        slot->unlinking = net->conn.has_news = true;
+        connection_mark_ready(&net->conn);
+        return 0;
+    }
     /* The daemon takes commands in order, so this cannot unlink the slot's next operation. */
     struct efalnet_wire_command command = {
         .type = EFALNET_COMMAND_UNLINK,

@@ -15,6 +15,9 @@ static inline uint16_t commands_final_type(uint16_t transfer_type, uint32_t flag
     return flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
 }
 
+/* Queues a command whose slot is set up. */
+int commands_push(struct efalnet *net, struct efalnet_wire_command command);
+
 /* Submits an ANSWER at once. */
 void commands_answer(struct efalnet *net, struct efalnet_wire_command answer);
 

@@ -3,6 +3,7 @@
 #include "client/deadline.h"
 
 #include <assert.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,9 +16,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* A stopped or stuck daemon still has a socket, so connect() and HELLO have a timeout. */
-#define HELLO_TIMEOUT_SECONDS 5
-
 /* A packet from the daemon. The text is in conn->packet, and is not terminated. */
 struct notice {
     struct efalnet_wire_notice record;
@@ -25,19 +23,34 @@ struct notice {
     size_t length;
 };
 
-void connection_end(struct connection *conn, enum connection_state state, const char *format, ...)
+/* The socket is not closed, so that poll() reports it as readable. */
+static void shut_down(struct connection *conn, enum connection_state state)
 {
     assert(state != CONNECTION_OPEN);
-    if (conn->state == CONNECTION_OPEN) {
+    shutdown(conn->socket, SHUT_RDWR);
+    conn->state = MAX(conn->state, state);
+    conn->has_news = true;
+}
+
+void connection_end(struct connection *conn, enum connection_state state, const char *format, ...)
+{
+    if (conn->state == CONNECTION_OPEN || conn->reconnects) {
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(conn->end_cause, sizeof conn->end_cause, format, arguments);
         va_end(arguments);
-        /* The socket is not closed, so that poll() reports it as readable. */
-        shutdown(conn->socket, SHUT_RDWR);
     }
-    if (state > conn->state)
-        conn->state = state;
+    conn->reconnects = false;
+    shut_down(conn, state);
+}
+
+/* The daemon has gone, through no fault of ours. */
+static void lose(struct connection *conn, const char *cause)
+{
+    if (conn->reconnects)
+        shut_down(conn, CONNECTION_DRAINING);
+    else
+        connection_end(conn, CONNECTION_DRAINING, "%s", cause);
 }
 
 static ssize_t receive_packet(struct connection *conn)
@@ -57,7 +70,7 @@ static bool receive_notice(struct connection *conn, struct notice *notice)
     if (size < 0 && errno == EAGAIN)
         return false;
     if (size < (ssize_t)sizeof notice->record) {
-        connection_end(conn, CONNECTION_DRAINING, "%s", efalnet_status_text(-ESHUTDOWN));
+        lose(conn, efalnet_status_text(-ESHUTDOWN));
         return false;
     }
     memcpy(&notice->record, conn->packet, sizeof notice->record);
@@ -65,8 +78,11 @@ static bool receive_notice(struct connection *conn, struct notice *notice)
     notice->length = (size_t)size - sizeof notice->record;
     if (notice->record.type != EFALNET_NOTICE_GOODBYE)
         return true;
-    connection_end(conn, CONNECTION_DRAINING, "efalnetd closed the connection: %.*s",
-                   (int)notice->length, notice->text);
+    if (conn->reconnects && notice->record.status == -ESHUTDOWN)
+        shut_down(conn, CONNECTION_DRAINING);
+    else
+        connection_end(conn, CONNECTION_DRAINING, "efalnetd closed the connection: %.*s",
+                       (int)notice->length, notice->text);
     conn->goodbye_status = notice->record.status;
     return false;
 }
@@ -88,11 +104,11 @@ void connection_wake_daemon(struct connection *conn)
 
 void connection_pause(struct connection *conn, bool paused)
 {
-    assert(paused != conn->paused);
     struct efalnet_wire_notice notice = {
         .type = paused ? EFALNET_NOTICE_PAUSE : EFALNET_NOTICE_RESUME,
     };
-    while (send(conn->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
+    while (conn->state == CONNECTION_OPEN &&
+           send(conn->socket, &notice, sizeof notice, MSG_NOSIGNAL) < 0 && errno == EINTR)
         continue;
     conn->paused = paused;
 }
@@ -151,8 +167,7 @@ static int await_result(struct connection *conn, nanos deadline, struct notice *
         }
         struct pollfd readable = {.fd = conn->socket, .events = POLLIN};
         if (poll(&readable, 1, deadline_remaining_ms(deadline)) == 0) {
-            connection_end(conn, CONNECTION_DRAINING,
-                           "efalnetd does not answer; check whether it is stopped or stuck");
+            lose(conn, "efalnetd does not answer; check whether it is stopped or stuck");
             return CLIENT_FAIL(-ETIMEDOUT, "%s", conn->end_cause);
         }
     }
@@ -175,9 +190,8 @@ static int read_result(struct connection *conn, nanos deadline, FILE *text, int 
 
 int connection_request(struct connection *conn, const struct request *request, char **reply)
 {
-    int result = connection_check(conn);
-    if (result < 0)
-        return result;
+    if (conn->state != CONNECTION_OPEN)
+        return CLIENT_FAIL(-ESHUTDOWN, "%s", conn->end_cause);
     char *text = NULL;
     size_t length;
     FILE *stream = open_memstream(&text, &length);
@@ -186,7 +200,7 @@ int connection_request(struct connection *conn, const struct request *request, c
 
     connection_mark_ready(conn); /* Reading the result may consume a WAKE. */
     int status = 0;
-    result = send_request(conn, request);
+    int result = send_request(conn, request);
     if (result == 0)
         result = read_result(conn, deadline_after(request->timeout_ms ? request->timeout_ms : -1),
                              stream, &status);
@@ -225,7 +239,7 @@ static int connect_to(int socket, const char *path)
     memcpy(address.sun_path, path, length);
 
     /* SO_SNDTIMEO also limits connect(). */
-    struct timeval limit = {.tv_sec = HELLO_TIMEOUT_SECONDS};
+    struct timeval limit = {.tv_sec = CONNECTION_TIMEOUT_MS / 1000};
     setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     while (connect(socket, (struct sockaddr *)&address, sizeof address) < 0) {
         int code = errno;
@@ -238,6 +252,11 @@ static int connect_to(int socket, const char *path)
     return 0;
 }
 
+static const struct request hello = {
+    .record = {.type = EFALNET_REQUEST_HELLO, .number = EFALNET_PROTOCOL_VERSION},
+    .timeout_ms = CONNECTION_TIMEOUT_MS,
+};
+
 int connection_open(struct connection *conn, const char *path)
 {
     conn->poll_fd = conn->ready_fd = conn->timer_fd = -1;
@@ -248,10 +267,9 @@ int connection_open(struct connection *conn, const char *path)
     int result = connect_to(conn->socket, path);
     if (result < 0)
         return result;
-    struct request hello = {
-        .record = {.type = EFALNET_REQUEST_HELLO, .number = EFALNET_PROTOCOL_VERSION},
-        .timeout_ms = HELLO_TIMEOUT_SECONDS * 1000,
-    };
+    conn->path = strdup(path);
+    if (!conn->path)
+        return client_fail_errno("make a handle");
     result = connection_request(conn, &hello, NULL);
     return result < 0 && conn->goodbye_status < 0 ? conn->goodbye_status : result;
 }
@@ -268,6 +286,7 @@ void connection_close(struct connection *conn)
     close_if_open(conn->ready_fd);
     close_if_open(conn->timer_fd);
     close_if_open(conn->socket);
+    free(conn->path);
 }
 
 void connection_mark_ready(struct connection *conn)
@@ -279,6 +298,41 @@ void connection_mark_ready(struct connection *conn)
 static int watch(int poll_fd, int fd)
 {
     return epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+}
+
+void connection_drop(struct connection *conn)
+{
+    assert(conn->state == CONNECTION_ENDED);
+    if (conn->poll_fd >= 0) /* since a forked child may hold the socket open */
+        epoll_ctl(conn->poll_fd, EPOLL_CTL_DEL, conn->socket, NULL);
+    close_if_open(conn->socket);
+    conn->socket = -1;
+}
+
+void connection_begin_reopen(struct connection *conn)
+{
+    assert(conn->socket < 0);
+    conn->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (conn->socket < 0 || connect_to(conn->socket, conn->path) < 0 ||
+        fcntl(conn->socket, F_SETFL, 0) < 0 || send_request(conn, &hello) < 0 ||
+        (conn->poll_fd >= 0 && watch(conn->poll_fd, conn->socket) < 0))
+        connection_drop(conn);
+}
+
+bool connection_finish_reopen(struct connection *conn)
+{
+    struct efalnet_wire_notice result = {0};
+    ssize_t size = receive_packet(conn);
+
+    if (size < 0 && errno == EAGAIN)
+        return false;
+    if (size >= (ssize_t)sizeof result)
+        memcpy(&result, conn->packet, sizeof result);
+    if (result.type == EFALNET_NOTICE_RESULT && result.status == 0)
+        conn->state = CONNECTION_OPEN;
+    else
+        connection_drop(conn);
+    return conn->state == CONNECTION_OPEN;
 }
 
 void connection_mark_idle(struct connection *conn, nanos due)
@@ -305,7 +359,7 @@ int connection_poll_fd(struct connection *conn)
     int fd = conn->ready_fd < 0 || conn->timer_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
     if (fd < 0)
         return client_fail_errno("make a descriptor to poll");
-    if (watch(fd, conn->socket) < 0 || watch(fd, conn->ready_fd) < 0 ||
+    if ((conn->socket >= 0 && watch(fd, conn->socket) < 0) || watch(fd, conn->ready_fd) < 0 ||
         watch(fd, conn->timer_fd) < 0) {
         int result = client_fail_errno("make a descriptor to poll");
         close(fd);

@@ -60,6 +60,10 @@ const char *efalnet_status_text(int status)
         return "no answer in time; the peer is down, or nothing there matches the portal and bits";
     case ENODATA:
         return "nothing on the peer matches the portal and bits; start the receiver first";
+    case ECONNABORTED:
+        return "efalnetd stopped while this was in flight; it may or may not have taken effect";
+    case ENOTCONN:
+        return "efalnetd has stopped and is not back yet; nothing was sent";
     case ESTALE:
         return "the offered file was changed or replaced during the transfer; get it again";
     case ECANCELED:

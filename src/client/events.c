@@ -3,6 +3,8 @@
 
 #include "client/commands.h"
 #include "client/deadline.h"
+#include "client/reconnect.h"
+#include "client/saved.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -72,9 +74,12 @@ static const struct efalnet_wire_event *next_overflow_record(struct efalnet *net
 static const struct efalnet_wire_event *next_last_record(struct efalnet *net)
 {
     const struct efalnet_wire_event *record = next_overflow_record(net);
-    if (!record)
-        net->conn.state = CONNECTION_ENDED;
-    return record;
+    if (record)
+        return record;
+    net->conn.state = CONNECTION_ENDED;
+    if (net->conn.reconnects)
+        reconnect_begin(net);
+    return NULL;
 }
 
 /* The ring's next record, which stays valid until release_records(); or NULL. */
@@ -109,6 +114,9 @@ static inline bool dispatch(struct efalnet *net, struct slot *slot,
     event_handler *handler = slot->handler;
     void *owner = slot->owner;
     translate(slot, record, event);
+    if (net->slots.saves &&
+        !saved_take_event(&net->slots.saved[slot - net->slots.array], slot, event))
+        return false;
     if (event->flags & EFALNET_FINAL)
         slots_release(&net->slots, slot);
     return !handler || handler(owner, event);
@@ -145,12 +153,13 @@ static bool take_deferred(struct efalnet *net, struct efalnet_event *event)
     return true;
 }
 
-static bool abort_slot(struct efalnet *net, struct slot *slot, struct efalnet_event *event)
+static bool abort_slot(struct efalnet *net, struct slot *slot, int status,
+                       struct efalnet_event *event)
 {
     const struct efalnet_wire_event record = {
         .type = slot->final_type,
         .flags = EFALNET_FINAL,
-        .status = -ESHUTDOWN,
+        .status = status,
         .portal = (uint16_t)slot->portal,
         .match_bits = slot->match_bits,
         .target = slot->target,
@@ -158,15 +167,37 @@ static bool abort_slot(struct efalnet *net, struct slot *slot, struct efalnet_ev
     return dispatch(net, slot, &record, event);
 }
 
+static bool has_slots_to_check(const struct efalnet *net)
+{
+    return net->conn.has_news || net->next_to_abort < net->abort_limit;
+}
+
 /* After the connection has ended, synthesizes final events. A compound ends with its parts. */
 static bool take_aborted(struct efalnet *net, struct efalnet_event *event)
 {
-    while (net->conn.state == CONNECTION_ENDED && net->next_to_abort < net->slots.capacity) {
-        struct slot *slot = &net->slots.array[net->next_to_abort++];
-        if (slot->final_type && !slot->compound && abort_slot(net, slot, event))
+    while (net->conn.state == CONNECTION_ENDED && has_slots_to_check(net)) {
+        if (net->next_to_abort == net->abort_limit) {
+            net->conn.has_news = false;
+            net->next_to_abort = 0;
+            net->abort_limit = net->slots.capacity;
+            continue;
+        }
+        uint32_t number = net->next_to_abort++;
+        struct slot *slot = &net->slots.array[number];
+        if (!slot->final_type || slot->compound)
+            continue;
+        int status = net->conn.reconnects
+                         ? saved_check(&net->slots.saved[number], slot, monotonic_now())
+                         : -ESHUTDOWN;
+        if (status != SAVED_STAYS && abort_slot(net, slot, status, event))
             return true;
     }
     return false;
+}
+
+static nanos next_timer(const struct efalnet *net)
+{
+    return MIN(net->next_expiry, net->retry_at);
 }
 
 static bool has_work(struct efalnet *net)
@@ -192,6 +223,8 @@ static bool spin(struct efalnet *net, nanos now, nanos deadline)
 /* Asks for a WAKE. Returns false if there is work after all. */
 static bool prepare_sleep(struct efalnet *net, int timeout_ms)
 {
+    if (net->conn.state == CONNECTION_ENDED)
+        return net->conn.reconnects && !has_slots_to_check(net);
     /* With a timeout of 0 the caller polls for itself, so no stale WAKE may stay in the socket. */
     if (timeout_ms == 0) {
         while (connection_skip_notice(&net->conn))
@@ -206,12 +239,12 @@ static bool prepare_sleep(struct efalnet *net, int timeout_ms)
 
 static int sleep_until_work(struct efalnet *net, nanos deadline)
 {
-    int timeout_ms = deadline_remaining_ms(MIN(deadline, net->next_expiry));
+    int timeout_ms = deadline_remaining_ms(MIN(deadline, next_timer(net)));
     int result = 0;
     if (prepare_sleep(net, timeout_ms)) {
         struct pollfd readable = {.fd = net->conn.socket, .events = POLLIN};
         int count = timeout_ms ? poll(&readable, 1, timeout_ms) : 0;
-        if (count == 0 && deadline <= net->next_expiry)
+        if (count == 0 && deadline <= next_timer(net))
             return -ETIMEDOUT;
         if (count < 0)
             result = client_fail_errno("wait for efalnetd");
@@ -243,6 +276,8 @@ static void run_timers(struct efalnet *net)
     nanos now = net->next_expiry == NEVER ? 0 : monotonic_now();
     if (now >= net->next_expiry)
         commands_expire(net, now);
+    if (net->conn.state == CONNECTION_ENDED && net->conn.reconnects && !has_slots_to_check(net))
+        reconnect_continue(net);
 }
 
 static int take_batch(struct efalnet *net, struct efalnet_event *events, int count)
@@ -271,7 +306,7 @@ static int wait_for_batch(struct efalnet *net, struct efalnet_event *events, int
         int taken = take_batch(net, events, count);
         if (taken > 0)
             return taken;
-        if (net->conn.state == CONNECTION_ENDED)
+        if (connection_is_over(&net->conn))
             return connection_check(&net->conn);
         commands_flush(net); /* what the handlers have queued */
         if (!deadline)
@@ -291,7 +326,7 @@ int efalnet_wait(struct efalnet *net, struct efalnet_event *events, unsigned cou
     int result = wait_for_batch(net, events, count > INT_MAX ? INT_MAX : (int)count, timeout_ms);
     /* The descriptor stays readable until a wait finds nothing, and so has requested a WAKE. */
     if (result == 0 || result == -EAGAIN)
-        connection_mark_idle(&net->conn, net->next_expiry);
+        connection_mark_idle(&net->conn, next_timer(net));
     if (result != 0 || net->has_arrivals)
         connection_mark_ready(&net->conn);
     net->has_arrivals &= result != 0;
@@ -319,10 +354,13 @@ static void defer_events(struct efalnet *net)
     while (take_from_ring(net, &event))
         defer(net, &event);
     release_records(net);
+    while (net->conn.reconnects && take_aborted(net, &event))
+        defer(net, &event);
     /* A handler's owner may be on the stack of the call that is about to fail. */
-    for (uint32_t i = 0; net->conn.state == CONNECTION_ENDED && i < net->slots.capacity; i++) {
+    for (uint32_t i = 0; connection_is_over(&net->conn) && i < net->slots.capacity; i++) {
         struct slot *slot = &net->slots.array[i];
-        if (slot->final_type && slot->handler && !slot->compound && abort_slot(net, slot, &event))
+        if (slot->final_type && slot->handler && !slot->compound &&
+            abort_slot(net, slot, -ESHUTDOWN, &event))
             defer(net, &event);
     }
 }
@@ -338,7 +376,7 @@ static int await_done(struct efalnet *net, bool (*done)(const void *owner), cons
         defer_events(net);
         if (done(owner))
             return 0;
-        if (net->conn.state == CONNECTION_ENDED)
+        if (connection_is_over(&net->conn))
             return connection_check(&net->conn);
         commands_flush(net); /* what the handlers have queued */
         if (needs_arrival && net->conn.paused)
@@ -378,8 +416,46 @@ int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const
     int result;
     do
         result = await_done(net, done, owner, -1, false);
-    while (result < 0 && net->conn.state != CONNECTION_ENDED);
+    while (result < 0 && !connection_is_over(&net->conn));
     return result;
+}
+
+static bool is_open(const void *owner)
+{
+    return ((const struct connection *)owner)->state == CONNECTION_OPEN;
+}
+
+static int await_daemon(struct efalnet *net, nanos deadline)
+{
+    int result;
+
+    connection_mark_ready(&net->conn);
+    while (is_open(&net->conn) && connection_skip_notice(&net->conn))
+        continue; /* It may have gone while we were idle. */
+    do
+        result = is_open(&net->conn)
+                     ? 0
+                     : events_await_own(net, is_open, &net->conn, deadline_remaining_ms(deadline));
+    while (result == -EINTR);
+    if (result == -ETIMEDOUT)
+        return CLIENT_FAIL(-ENOTCONN, "%s", efalnet_status_text(-ENOTCONN));
+    return result;
+}
+
+int events_request(struct efalnet *net, const struct request *request, char **reply)
+{
+    nanos deadline = deadline_after(HOLD_TIME_MS);
+
+    for (;;) {
+        int result = net->conn.reconnects ? await_daemon(net, deadline) : 0;
+        if (result < 0)
+            return result;
+        result = connection_request(&net->conn, request, reply);
+        if (result == 0 || !connection_is_away(&net->conn))
+            return result;
+        if (request->record.type == EFALNET_REQUEST_CONTROL)
+            return CLIENT_FAIL(-ECONNABORTED, "%s", efalnet_status_text(-ECONNABORTED));
+    }
 }
 
 int efalnet_fd(struct efalnet *net)

@@ -19,3 +19,6 @@ void events_take_ready(struct efalnet *net);
 
 /* Waits for final events, which always come. It has no timeout and ignores signals. */
 int events_await_end(struct efalnet *net, bool (*done)(const void *owner), const void *owner);
+
+/* connection_request(), which waits for a daemon that is away. It may handle events. */
+int events_request(struct efalnet *net, const struct request *request, char **reply);

@@ -1,7 +1,8 @@
 /*
  * The state behind a handle. Each layer of the library uses only those listed before it:
- * error, deadline, fifo; slots, connection; handle; region; commands; events, large,
- * served_file; queue; blocking, lazy, staging; inbox, offer, get_file, call; service; client.
+ * error, deadline, fifo; shared_memory, slots, connection; saved, handle; commands; reconnect,
+ * large, served_file; events; region, queue; blocking, lazy, staging; inbox, offer, get_file, call;
+ * service; client.
  */
 #pragma once
 
@@ -22,7 +23,8 @@ struct efalnet {
     struct fifo deferred;       /* the caller's events that arrived during a blocking call */
     uint32_t deferred_arrivals; /* how many of those are not final */
     struct slots slots;
-    uint32_t next_to_abort; /* the slots below this have had their synthesized final event */
+    uint32_t next_to_abort; /* the search for slots that must end has come this far */
+    uint32_t abort_limit;   /* and stops here */
     nanos next_expiry;      /* no compound's deadline needs a check before this; or NEVER */
     struct contention contention;
     uint64_t events_since_wait;
@@ -30,6 +32,9 @@ struct efalnet {
     bool last_wait_was_long;
     bool socket_was_readable; /* at the end of the last sleep */
     struct connection conn;
+    nanos retry_at; /* NEVER unless the daemon is away */
+    nanos retry_delay;
+    uint32_t restarts;
 
     struct efalnet_region *regions[EFALNET_REGIONS];
     bool lazy_requested[EFALNET_PORTALS];      /* by efalnet_set_lazy() */

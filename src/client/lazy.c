@@ -1,18 +1,12 @@
 #include "client/lazy.h"
 
 #include "client/commands.h"
-
-static int request_lazy(struct efalnet *net, uint32_t portal, uint16_t flags)
-{
-    struct request request = {
-        .record = {.type = EFALNET_REQUEST_LAZY, .flags = flags, .number = portal},
-    };
-    return connection_request(&net->conn, &request, NULL);
-}
+#include "client/events.h"
 
 int lazy_hold(struct efalnet *net, uint32_t portal)
 {
-    int result = net->lazy_references[portal] ? 0 : request_lazy(net, portal, EFALNET_LAZY_ON);
+    const struct request on = lazy_request(portal, EFALNET_LAZY_ON);
+    int result = net->lazy_references[portal] ? 0 : events_request(net, &on, NULL);
     if (result == 0)
         net->lazy_references[portal]++;
     return result;
@@ -21,7 +15,9 @@ int lazy_hold(struct efalnet *net, uint32_t portal)
 int lazy_release(struct efalnet *net, uint32_t portal)
 {
     assert(net->lazy_references[portal] > 0);
-    return --net->lazy_references[portal] ? 0 : request_lazy(net, portal, 0);
+    const struct request off = lazy_request(portal, 0);
+    int result = --net->lazy_references[portal] ? 0 : connection_request(&net->conn, &off, NULL);
+    return connection_is_away(&net->conn) ? 0 : result;
 }
 
 int efalnet_set_lazy(struct efalnet *net, uint32_t portal, int lazy)

@@ -1,61 +1,14 @@
 #include "client/region.h"
 
-#include <fcntl.h>
+#include "client/events.h"
+#include "client/shared_memory.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/param.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define SOURCE_FLAGS (EFALNET_REGION_SOURCE | EFALNET_REGION_PRIVATE_SOURCE)
 #define USE_FLAGS (SOURCE_FLAGS | EFALNET_REGION_SINK)
-
-/* Returns the descriptor, or closes it and fails. */
-static int seal_and_map(int fd, size_t size, void **data)
-{
-    /* The daemon requires this seal, without which its mapping could raise SIGBUS. */
-    if (ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
-        void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-        if (mapping != MAP_FAILED) {
-            *data = mapping;
-            return fd;
-        }
-    }
-    int result = client_fail_errno("make shared memory");
-    close(fd);
-    return result;
-}
-
-int shared_memory_create(const char *name, size_t size, void **data)
-{
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    return fd < 0 ? client_fail_errno("make shared memory") : seal_and_map(fd, size, data);
-}
-
-/* Rounds *size up to whole pages. The daemon requires that all of them are allocated. */
-static int huge_memory_create(const char *name, size_t *size, void **data)
-{
-    struct stat file;
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB);
-    if (fd < 0)
-        return client_fail_errno("use huge pages");
-    int result = fstat(fd, &file);
-    if (result == 0) {
-        *size = roundup(*size, (size_t)file.st_blksize);
-        do
-            result = fallocate(fd, 0, 0, (off_t)*size);
-        while (result < 0 && errno == EINTR);
-    }
-    if (result == 0)
-        return seal_and_map(fd, *size, data);
-    result = errno == ENOSPC || errno == ENOMEM
-                 ? CLIENT_FAIL(-ENOMEM,
-                               "the host lacks %zu bytes of free huge pages; raise vm.nr_hugepages",
-                               *size)
-                 : client_fail_errno("use huge pages");
-    close(fd);
-    return result;
-}
 
 static int find_number(const struct efalnet *net)
 {
@@ -76,12 +29,13 @@ static int region_share(struct efalnet_region *region, uint32_t flags)
     if (fd < 0)
         return fd;
     region->data = data;
-    struct request add = {
-        .record = {EFALNET_REQUEST_REGION_ADD, flags & USE_FLAGS, region->number, region->size},
-        .fd = &fd,
-    };
-    int result = connection_request(&region->net->conn, &add, NULL);
-    close(fd);
+    region->fd = fd;
+    const struct request add = region_add_request(region);
+    int result = events_request(region->net, &add, NULL);
+    if (!region->net->conn.reconnects) {
+        close(fd);
+        region->fd = -1;
+    }
     return result;
 }
 
@@ -95,13 +49,17 @@ int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
         flags & ~(USE_FLAGS | EFALNET_REGION_HUGE_PAGES))
         return CLIENT_FAIL(-EINVAL, "a region's flags are EFALNET_REGION_PRIVATE_SOURCE or "
                                     "_SOURCE, _SINK, or a source and a sink");
+    if (flags & EFALNET_REGION_HUGE_PAGES && net->conn.reconnects)
+        return CLIENT_FAIL(-EOPNOTSUPP, "a restarted daemon cannot map huge pages again, so use a "
+                                        "handle without EFALNET_RECONNECT for them");
     int number = find_number(net);
     if (number < 0)
         return number;
     struct efalnet_region *new = malloc(sizeof *new);
     if (!new)
         return client_fail_errno("make a region");
-    *new = (struct efalnet_region){.net = net, .size = size, .number = (uint32_t)number};
+    *new = (struct efalnet_region){
+        .net = net, .size = size, .fd = -1, .flags = flags & USE_FLAGS, .number = (uint32_t)number};
 
     int result = region_share(new, flags);
     if (result < 0) {
@@ -127,6 +85,8 @@ void region_free(struct efalnet_region *region)
     region->net->regions[region->number] = NULL;
     if (region->data)
         munmap(region->data, region->mapped_size);
+    if (region->fd >= 0)
+        close(region->fd);
     free(region);
 }
 

@@ -8,12 +8,20 @@ struct efalnet_region {
     char *data;
     size_t size;
     size_t mapped_size; /* in whole huge pages, if it has those */
+    int fd;             /* kept only if the handle reconnects; or -1 */
+    uint16_t flags;
     uint32_t number;
     uint32_t references; /* one for each slot with a buffer in it */
     SLIST_ENTRY(efalnet_region) staging_link;
     size_t staged; /* the bytes that staging has handed out */
 };
 
-/* Maps new memory that can be passed to the daemon, and returns its memfd. */
-int shared_memory_create(const char *name, size_t size, void **data);
+static inline struct request region_add_request(const struct efalnet_region *region)
+{
+    return (struct request){
+        .record = {EFALNET_REQUEST_REGION_ADD, region->flags, region->number, region->size},
+        .fd = &region->fd,
+    };
+}
+
 void region_free(struct efalnet_region *region);

@@ -135,6 +135,11 @@ static void end_get(struct served_file *file, uint64_t ticket)
 
 void served_file_take(struct served_file *file, const struct efalnet_event *event)
 {
+    if (file->restarts != file->net->restarts) {
+        file->restarts = file->net->restarts;
+        file->demands.length = 0;
+        memset(file->tickets, 0, sizeof file->tickets);
+    }
     if (event->type == EFALNET_EVENT_DEMAND) {
         struct demand *demand = fifo_push(&file->demands);
 

@@ -14,6 +14,7 @@ struct served_file {
     char *buffers;                         /* of EFALNET_MTU bytes each */
     uint64_t tickets[SERVED_FILE_BUFFERS]; /* of the GET that each buffer answers; 0 if free */
     struct fifo demands;                   /* the GETs that wait for a buffer */
+    uint32_t restarts;                     /* the handle's, when those tickets were given */
     int failure;                           /* once set, every GET is refused */
 };
 

@@ -10,6 +10,12 @@ int slots_grow(struct slots *slots)
         return CLIENT_FAIL(-EAGAIN, "%u operations and entries are open; wait for some to end",
                            EFALNET_SLOTS);
     uint32_t capacity = slots->capacity ? 2 * slots->capacity : 64;
+    if (slots->saves) {
+        struct saved_command *saved = reallocarray(slots->saved, capacity, sizeof *saved);
+        if (!saved)
+            return client_fail_errno("queue an operation");
+        slots->saved = saved;
+    }
     struct slot *array = reallocarray(slots->array, capacity, sizeof *array);
     if (!array)
         return client_fail_errno("queue an operation");
@@ -35,4 +41,5 @@ void slots_free(struct slots *slots)
         if (slots->array[i].final_type)
             free(slots->array[i].compound);
     free(slots->array);
+    free(slots->saved);
 }

@@ -43,7 +43,20 @@ struct slot {
     struct efalnet_nid target;
 };
 
+/* What a handle that reconnects knows of a slot's command; see saved.h. */
+struct saved_command {
+    struct efalnet_wire_command command;
+    uint64_t sequence; /* in the order of queueing */
+    nanos held_until;  /* 0 unless it waits for a daemon */
+    uint32_t matches;  /* an entry's, so far */
+    uint32_t end;      /* of the furthest of those */
+    uint32_t base;     /* the bytes of the entry before the part that is attached */
+};
+
 struct slots {
+    bool saves;
+    struct saved_command *saved; /* one for each slot, if it saves */
+    uint64_t sequence;
     struct slot *array;
     uint32_t capacity;
     uint32_t first_free; /* `capacity` if none is */

@@ -82,6 +82,8 @@ NOINLINE static void unlink_slot(struct session *session, uint32_t index)
 void session_unlink_all(struct session *session)
 {
     session->unlinked = true;
+    if (session->wants_stopping && session->goodbye_status == -ESHUTDOWN)
+        session->final_flags |= EFALNET_STOPPING;
     for (uint32_t portal = 0; portal < LNET_PORTALS; portal++) {
         if (session->lazy_portals >> portal & 1)
             lnet_portal_set_lazy(session_node(session), portal, false);
@@ -146,6 +148,8 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
         struct efalnet_wire_command command =
             session->rings->commands[ring_advance(&session->commands)];
 
+        /* If we are killed, the client knows that what is not consumed has had no effect. */
+        ring_commit(&session->commands);
         /* The client can still write the record, so the compiler must not read it there again. */
         atomic_signal_fence(memory_order_seq_cst);
         session_run_command(session, &command);

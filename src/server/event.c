@@ -44,7 +44,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
         return;
     }
     record->type = (uint16_t)event->kind;
-    record->flags = event->final ? EFALNET_FINAL : 0;
+    record->flags = event->final ? session->final_flags : 0;
     record->slot = event->tag;
     record->status = status_for(session, event->status);
     record->portal = (uint16_t)event->portal;
@@ -87,7 +87,7 @@ NOINLINE void session_finalize_command(struct session *session,
     if (record) {
         *record = (struct efalnet_wire_event){
             .type = final_event_type(command),
-            .flags = EFALNET_FINAL,
+            .flags = session->final_flags,
             .slot = command->slot,
             .status = status_for(session, status),
             .portal = (uint16_t)command->portal,

@@ -22,7 +22,8 @@ struct server {
     struct lnet_node *node;
     struct server_policy policy;
     struct sockaddr_un address;
-    ev_io listener; /* its descriptor is -1 once stopped */
+    ev_io listener;     /* its descriptor is -1 once stopped */
+    struct timer grace; /* armed while clients return after a restart */
     struct timer resume;
     struct reserve reserve;
     struct timer refill;
@@ -36,6 +37,7 @@ struct server {
     struct user *last_caller; /* until `step_ended` has run */
     nanos step_began;
     bool step_is_charged;
+    bool is_activated; /* the socket is systemd's, and outlives us */
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
 

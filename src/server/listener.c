@@ -1,10 +1,28 @@
 #include "server/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
+
+int listener_inherit(struct sockaddr_un *address, struct error *error)
+{
+    const int listener = SD_LISTEN_FDS_START;
+    int count = sd_listen_fds(false);
+
+    if (count == 0)
+        return -ENOENT;
+    *address = (struct sockaddr_un){0};
+    if (count != 1 || sd_is_socket_unix(listener, SOCK_SEQPACKET, 1, NULL, 0) <= 0 ||
+        getsockname(listener, (struct sockaddr *)address, &(socklen_t){sizeof *address - 1}) != 0 ||
+        !*address->sun_path || fcntl(listener, F_SETFL, O_NONBLOCK) != 0)
+        return FAIL(error, -EINVAL,
+                    "socket activation must pass one socket, from ListenSequentialPacket=PATH");
+    return listener;
+}
 
 /* Removes the socket of a daemon that was killed, and nothing else. */
 static int clear_path(const struct sockaddr_un *address, struct error *error)

@@ -5,5 +5,8 @@
 
 #include <sys/un.h>
 
+/* Returns the socket that systemd has passed, and its address; or -ENOENT if it has passed none. */
+int listener_inherit(struct sockaddr_un *address, struct error *error);
+
 /* Takes the place of a killed daemon's socket. Returns a descriptor or a negative errno. */
 int listener_open(const struct sockaddr_un *address, struct error *error);

@@ -34,6 +34,7 @@ static void finish_on_worker(struct task *task)
         session->regions[request->record.number] = request->region;
     if (request->rings) {
         session->has_overflow = request->record.flags & EFALNET_RINGS_OVERFLOW;
+        session->wants_stopping = request->record.flags & EFALNET_RINGS_STOPPING;
         session_use_rings(session, request->rings);
     }
     if (request->exceeds_close_limit)
@@ -167,7 +168,7 @@ static bool has_unknown_fields(const struct efalnet_wire_request *record, size_t
         return text_length || record->size || record->flags & ~EFALNET_LAZY_ON;
     case EFALNET_REQUEST_RINGS:
         return text_length || record->number || record->size ||
-               record->flags & ~EFALNET_RINGS_OVERFLOW;
+               record->flags & ~(EFALNET_RINGS_OVERFLOW | EFALNET_RINGS_STOPPING);
     default:
         return text_length || record->size || record->flags;
     }

@@ -6,6 +6,7 @@
 #include "server/listener.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -14,7 +15,8 @@
 #define ACCEPT_PAUSE (100 * MILLISECOND)
 #define CLIENT_DESCRIPTORS 4 /* its socket, and what it passes while it sets up */
 #define REFILL_DELAY SECOND  /* time for that set-up */
-#define REJECTED_MAX 256U    /* that are not closed yet */
+#define RESTART_GRACE SECOND
+#define REJECTED_MAX 256U /* that are not closed yet */
 
 #define PORTAL_RANGE(first, last) ((UINT64_MAX >> (63 - (last))) & (UINT64_MAX << (first)))
 
@@ -228,7 +230,10 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
     struct server *server = create(node);
     if (!server)
         return FAIL(error, -ENOMEM, "out of memory for the server");
-    int listener = listener_open(&address, error);
+    int listener = listener_inherit(&address, error);
+    server->is_activated = listener >= 0;
+    if (listener == -ENOENT)
+        listener = listener_open(&address, error);
     if (listener < 0) {
         server_close(server);
         return listener;
@@ -241,6 +246,35 @@ int server_open(struct lnet_node *node, const char *path, struct server **opened
     return 0;
 }
 
+const char *server_path(const struct server *server)
+{
+    return server->address.sun_path;
+}
+
+static void set_all_lazy(struct server *server, bool lazy)
+{
+    for (uint32_t portal = PING_PORTAL + 1; portal < LNET_PORTALS; portal++) {
+        if (portal != EFALNET_REPLY_PORTAL)
+            lnet_portal_set_lazy(server->node, portal, lazy);
+    }
+}
+
+static void end_grace(struct timer *timer)
+{
+    set_all_lazy(CONTAINER_OF(timer, struct server, grace), false);
+}
+
+/* A PUT must not be lost because it comes before a waiting client has attached its entries. */
+void server_await_returning_clients(struct server *server)
+{
+    if (!server->is_activated ||
+        poll(&(struct pollfd){.fd = server->listener.fd, .events = POLLIN}, 1, 0) <= 0)
+        return;
+    set_all_lazy(server, true);
+    server->grace.run = end_grace;
+    worker_timer_ensure(&server->node->control->loop, &server->grace, RESTART_GRACE);
+}
+
 void server_stop(struct server *server)
 {
     struct session *session;
@@ -248,10 +282,12 @@ void server_stop(struct server *server)
     if (server->listener.fd < 0)
         return;
     ev_io_stop(server->node->control->loop.loop, &server->listener);
+    worker_timer_cancel(&server->grace);
     worker_timer_cancel(&server->resume);
     worker_timer_cancel(&server->refill);
     reserve_release(&server->reserve, RESERVE_SIZE);
-    unlink(server->address.sun_path);
+    if (!server->is_activated)
+        unlink(server->address.sun_path);
     closer_take(server->closer, server->listener.fd); /* with the connections that wait in it */
     server->listener.fd = -1;
     server_end_call_delays(server);

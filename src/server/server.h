@@ -7,6 +7,12 @@
 int server_open(struct lnet_node *node, const char *path, struct server **opened,
                 struct error *error);
 
+/* The path that was given, unless systemd has passed a socket. */
+const char *server_path(const struct server *server);
+
+/* Makes the portals lazy for a moment, if clients wait at systemd's socket. For the start. */
+void server_await_returning_clients(struct server *server);
+
 /* Sets the control commands that live outside the server. */
 void server_extend(struct server *server, struct control_table commands);
 

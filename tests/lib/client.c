@@ -35,12 +35,17 @@ void assert_same_files(const char *path, const char *other_path)
 
 struct client *client_open(struct daemon *daemon)
 {
+    return client_connect(daemon, 0);
+}
+
+struct client *client_connect(struct daemon *daemon, uint32_t flags)
+{
     static uint64_t seed;
     struct client *client = zeroed(sizeof *client);
 
     client->daemon = daemon;
     client->nid = daemon_nid(daemon, device_net);
-    client->net = daemon_open(daemon);
+    client->net = daemon_connect(daemon, flags);
     MUST(efalnet_region_create(client->net, SINK_OFFSET + SINK_SIZE,
                                EFALNET_REGION_SOURCE | EFALNET_REGION_SINK, &client->region));
     client->source = efalnet_region_data(client->region);

@@ -25,6 +25,7 @@ struct client {
 };
 
 struct client *client_open(struct daemon *daemon);
+struct client *client_connect(struct daemon *daemon, uint32_t flags);
 
 /* On a daemon of its own. */
 struct client *client_start(unsigned workers);

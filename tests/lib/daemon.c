@@ -171,9 +171,14 @@ static struct efalnet **find_handle(const struct efalnet *net)
 
 struct efalnet *daemon_open(const struct daemon *daemon)
 {
+    return daemon_connect(daemon, 0);
+}
+
+struct efalnet *daemon_connect(const struct daemon *daemon, uint32_t flags)
+{
     struct efalnet **net = find_handle(NULL);
 
-    MUST(efalnet_open(daemon->socket_path, net));
+    MUST(efalnet_connect(daemon->socket_path, flags, net));
     return *net;
 }
 

@@ -176,6 +176,7 @@ char *daemon_log(const struct daemon *daemon);
 
 /* Leave it to daemons_stop(), or close it with handle_close(). */
 struct efalnet *daemon_open(const struct daemon *daemon);
+struct efalnet *daemon_connect(const struct daemon *daemon, uint32_t flags);
 void handle_close(struct efalnet *net);
 
 /* efalnetctl on a daemon's socket: in the background, to its end, and with --json. */

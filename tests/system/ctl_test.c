@@ -170,17 +170,24 @@ Test(ctl, get_and_serve)
     assert_fails(ctl_start(b, WORDS("serve", ON_PORTAL("7"), scratch_path("absent"))), 1, "absent");
 }
 
-Test(ctl, servers_fail_when_their_daemon_stops)
+Test(ctl, listen_and_serve_outlast_their_daemon_and_bench_does_not)
 {
-    struct process *servers[] = {
-        start_on_b("listening", WORDS("listen", "--portal", "40")),
-        start_on_b("serving", WORDS("serve", ON_PORTAL("7"), pattern_file("served", 10))),
-        start_on_b("serving", WORDS("bench", "--serve")),
-    };
+    const char *file = pattern_file("served", 17 * EFALNET_MTU);
+    struct process *listener = start_on_b("listening", WORDS("listen", "--portal", "40"));
+    struct process *server = start_on_b("serving", WORDS("serve", ON_PORTAL("7"), file));
+    struct process *bench_server = start_on_b("serving", WORDS("bench", "--serve"));
 
-    daemon_stop(b);
-    for (size_t i = 0; i < ARRAY_LENGTH(servers); i++)
-        ASSERT_CONTAINS(process_errors(process_expect(servers[i], 1)), "efalnetd has stopped");
+    daemon_restart(b);
+    ASSERT_CONTAINS(process_errors(process_expect(bench_server, 1)), "efalnetd has stopped");
+    AWAIT(
+        ctl_run(a, WORDS("get", b_nid, ON_PORTAL("7"), "--output", scratch_path("copy")))->status ==
+        0);
+    assert_same_files(scratch_path("copy"), file);
+    AWAIT(ctl_run(a, WORDS("put", b_nid, ON_PORTAL("1"), "--ack", pattern_file("sent", BULK)))
+              ->status == 0);
+    daemon_kill(b);
+    assert_same_files(process_stop(listener)->output_path, scratch_path("sent"));
+    process_stop(server);
 }
 
 /* Returns the run's report, whose count the far daemon must bear out. */

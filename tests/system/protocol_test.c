@@ -358,7 +358,7 @@ Test(protocol, a_bad_field_fails_only_its_request)
         {REQUEST(REGION_REMOVE, .number = UINT32_MAX), -EBADF},
         {REQUEST(RINGS, .flags = 0), -EBUSY},
         {REQUEST(RINGS, .number = 1), -EINVAL},
-        {REQUEST(RINGS, .flags = 2), -EINVAL},
+        {REQUEST(RINGS, .flags = 4), -EINVAL},
         {REQUEST(LAZY, .number = 0), -EINVAL},
         {REQUEST(LAZY, .number = EFALNET_PORTALS), -EINVAL},
         {REQUEST(LAZY, .number = PORTAL, .flags = 2), -EINVAL},

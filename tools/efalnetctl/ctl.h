@@ -25,6 +25,7 @@ struct session {
 
 /* Commands check their arguments first, so that wrong usage is reported without a daemon. */
 int session_connect(struct session *session);
+int session_connect_to_serve(struct session *session); /* across restarts of the daemon */
 
 /* Connects if need be, and sends a control request, which it releases. `answer` may be NULL. */
 int session_control(struct session *session, json_t *request, json_t **answer);

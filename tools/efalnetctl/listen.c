@@ -109,7 +109,7 @@ int command_listen(struct session *session)
         .entry = entry,
         .wanted = arguments_number(arguments, OPTION_COUNT, UINT64_MAX),
     };
-    int status = session_connect(session);
+    int status = session_connect_to_serve(session);
     if (!status)
         status = start(&listener);
     if (!status)

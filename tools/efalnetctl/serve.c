@@ -44,7 +44,7 @@ static int offer_file(struct session *session, struct efalnet_offer **offer)
     int fd;
     int status = open_file(arguments->words[0], &fd);
     if (!status)
-        status = session_connect(session);
+        status = session_connect_to_serve(session);
     if (!status)
         status =
             checked(efalnet_offer_file(session->net, (uint32_t)arguments->number[OPTION_PORTAL],

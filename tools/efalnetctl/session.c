@@ -8,6 +8,12 @@ int session_connect(struct session *session)
     return checked(efalnet_open(session->arguments.text[OPTION_SOCKET], &session->net));
 }
 
+int session_connect_to_serve(struct session *session)
+{
+    return checked(
+        efalnet_connect(session->arguments.text[OPTION_SOCKET], EFALNET_RECONNECT, &session->net));
+}
+
 int session_control(struct session *session, json_t *request, json_t **answer)
 {
     char *text = json_dumps(request, JSON_COMPACT);

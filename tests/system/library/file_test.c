@@ -1,5 +1,6 @@
 /* Files of any size, by efalnetctl's serve and get, and the calls beneath them. */
 #include "lib/client.h"
+#include "system/library/scale.h"
 #include "system/network/network.h"
 
 #include <fcntl.h>
@@ -260,7 +261,7 @@ static int64_t received_on(size_t rail)
 
 static void lose_a_rail(const char *const *near_rails, const char *const *far_rails)
 {
-    const uint64_t size = FULL_RUN ? 6 * GIB : 96 * MIB;
+    const uint64_t size = scaled(48, 3072) * 2 * MIB;
     const struct space *spaces[] = {space_create(), space_create()};
 
     for (unsigned i = 0; i < 4; i++)
