@@ -33,18 +33,22 @@ class Setup:
     tunables: dict[str, str]
     depth: int | None
     pinned: bool
+    router: Host | None = None
 
     def label(self, transport: str) -> str:
         efa = "EFA" if self.device else "software EFA"
         return f"efalnetd, {efa if transport == 'efa' else 'TCP'}"
 
     def cores(self, host: Host) -> list[int]:
-        """On one machine each node has half of them, as if it had a machine of its own."""
+        """On one machine each node has half of them, as if it had a machine of its own.
+
+        A router copies as much as both ends together, so it gets one half and they share the other.
+        """
         if not self.pinned or "workers" in self.settings:
             return []
         cores = sorted(os.sched_getaffinity(0))
         half = max(1, len(cores) // 2)
-        return cores[:half] if host is self.near else cores[-half:]
+        return cores[-half:] if host is (self.router or self.far) else cores[:half]
 
     def client_command(self, host: Host, folder: str) -> list[object]:
         """It shares the worker's core only if its node has no other."""
@@ -144,7 +148,9 @@ class Pair:
 def routed_pair(setup: Setup, transport: str, cleanup: ExitStack) -> Pair:
     """Two nodes on different networks of one transport, with a router between them."""
     far_net = f"{transport}1"
-    router = Node(replace(setup, pinned=False), Host("127.0.0.3"), transport, cleanup)
+    host = Host("127.0.0.3")
+    setup = replace(setup, router=host)
+    router = Node(setup, host, transport, cleanup)
     interface = setup.interface(Host("127.0.0.4"), far_net)
     router.host.run(*router.ctl, "net", "add", "--net", far_net, "--if", interface)
     router.host.run(*router.ctl, "set", "routing", "1")

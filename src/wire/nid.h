@@ -105,6 +105,11 @@ static inline net_id nid_net(const struct nid *nid)
     return net_make(nid->type, (uint16_t)(nid->number[0] << 8 | nid->number[1]));
 }
 
+static inline bool nid_same_net(const struct nid *a, const struct nid *b)
+{
+    return a->type == b->type && memcmp(a->number, b->number, sizeof a->number) == 0;
+}
+
 /* `length` is 4 or 16, and `address` is in network order. */
 struct nid nid_make(net_id net, const void *address, size_t length);
 

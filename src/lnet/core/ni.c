@@ -168,6 +168,15 @@ struct lnet_ni_queue *lnet_ni_queue_on(const struct lnet_ni *ni, const struct ln
     return NULL;
 }
 
+bool lnet_node_is_on_net(const struct lnet_node *node, net_id net)
+{
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (nid_net(&node->nis[i]->nid) == net)
+            return true;
+    }
+    return false;
+}
+
 struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid)
 {
     for (unsigned i = 0; i < lnet_node_ni_count(node); i++) {

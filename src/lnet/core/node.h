@@ -167,6 +167,9 @@ static inline unsigned lnet_node_ni_count(const struct lnet_node *node)
 /* The NI in use with that NID, or NULL. */
 struct lnet_ni *lnet_node_find_ni(const struct lnet_node *node, const struct nid *nid);
 
+/* Whether an NI other than the loopback one is on that network. */
+bool lnet_node_is_on_net(const struct lnet_node *node, net_id net);
+
 /* Only its one writer raises a count, so this needs no locked instruction. */
 static inline void lnet_count_reference(_Atomic uint64_t *count)
 {

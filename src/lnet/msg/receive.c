@@ -58,7 +58,7 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
         cause = "its source is the any-NID";
     else if (nid_equal(destination, &ni->nid) || ni->nid.type == NET_TYPE_LO)
         return 0;
-    else if (nid_net(destination) == nid_net(&ni->nid) || lnet_node_find_ni(ni->node, destination))
+    else if (nid_same_net(destination, &ni->nid) || lnet_node_find_ni(ni->node, destination))
         cause = "it is addressed to another interface";
     else if (arrival == LNET_DIRECT_GET)
         cause = "a GET for another network must not ask for RDMA";

@@ -185,19 +185,30 @@ NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_me
         worker_post(&sender->node->control->loop, &message->task, reach_control);
 }
 
-void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
+static inline void take_one_of(struct lnet_worker *sender, struct lnet_message *message,
+                               const struct lnet_paths *paths)
 {
-    if (!nid_is_any(&message->local_nid)) {
-        send_from_source(sender, message);
-        return;
-    }
-    const struct lnet_paths *paths = published_paths(sender, message);
-
     if (paths && paths->count)
         take_path(sender, message,
                   paths->forward_count == 1 ? paths->path : balance(sender, message, paths));
     else
         worker_post(&sender->node->control->loop, &message->task, reach_control);
+}
+
+void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
+{
+    if (nid_is_any(&message->local_nid))
+        take_one_of(sender, message, published_paths(sender, message));
+    else
+        send_from_source(sender, message);
+}
+
+void lnet_send_forwarded(struct lnet_worker *sender, struct lnet_message *message)
+{
+    const struct lnet_paths *paths = lnet_paths_to_nid(sender, &message->target);
+
+    message->exact_nid = !(paths && paths->impaired && lnet_forward_may_readdress(sender, message));
+    take_one_of(sender, message, message->exact_nid ? paths : published_paths(sender, message));
 }
 
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */

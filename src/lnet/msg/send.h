@@ -34,6 +34,9 @@ static inline void lnet_message_init_outgoing(struct lnet_message *message, enum
  */
 void lnet_send(struct lnet_worker *sender, struct lnet_message *message);
 
+/* The same for another node's message, which keeps its destination NID unless that is failing. */
+void lnet_send_forwarded(struct lnet_worker *sender, struct lnet_message *message);
+
 /* The same over a given first path, on that path's worker. The header has both its NIDs. */
 void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
 

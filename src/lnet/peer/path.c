@@ -53,6 +53,6 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
 
 bool lnet_ni_reaches(const struct lnet_ni *ni, const struct nid *nid)
 {
-    return nid_net(&ni->nid) == nid_net(nid) &&
+    return nid_same_net(&ni->nid, nid) &&
            (ni->lnd->joins_address_sizes || nid_is_large(&ni->nid) == nid_is_large(nid));
 }

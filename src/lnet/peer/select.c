@@ -164,7 +164,7 @@ static struct place place_in_peer(const struct lnet_peer_ni *peer_ni)
     cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
         if (other == peer_ni)
             place.index = place.count;
-        place.count += nid_net(&other->entry.nid) == nid_net(&peer_ni->entry.nid);
+        place.count += nid_same_net(&other->entry.nid, &peer_ni->entry.nid);
     }
     return place;
 }
@@ -346,7 +346,7 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
         return;
     }
     const struct nid *next = lnet_peer_ni_nid(hop);
-    bool leaves_net = nid_net(next) != nid_net(&route->gateway);
+    bool leaves_net = !nid_same_net(next, &route->gateway);
     /* A gateway refuses a message that comes to one of its NIDs for another. */
     bool is_for_gateway = hop->peer == destination->peer;
     struct lnet_path path = lnet_path_make(ni, is_for_gateway ? next : nid, next);

@@ -93,8 +93,8 @@ static void destroy_queue(struct lnet_forwarder *forwarder, struct lnet_router_q
     free(queue);
 }
 
-NOINLINE static struct lnet_router_queue *look_up_queue(struct lnet_worker *worker,
-                                                        const struct nid *key, bool is_local)
+static struct lnet_router_queue *look_up_queue(struct lnet_worker *worker, const struct nid *key,
+                                               bool is_local)
 {
     struct lnet_router_queue *queue = find_queue(worker, key);
 
@@ -111,15 +111,36 @@ NOINLINE static struct lnet_router_queue *look_up_queue(struct lnet_worker *work
     return create_queue(worker, key, parent);
 }
 
-struct lnet_router_queue *lnet_router_queue_get(struct lnet_worker *worker,
-                                                const struct nid *destination, bool is_local)
+static struct lnet_router_queue *recent_queue(const struct lnet_worker *worker,
+                                              const struct nid *key)
 {
-    struct nid key = is_local ? *destination : network_key(destination, false);
-    struct lnet_router_queue **recent = &worker->forwarder.recent_queues[nid_slot(&key)];
+    struct lnet_router_queue *queue = worker->forwarder.recent_queues[nid_slot(key)];
 
-    if (!*recent || !nid_equal(&(*recent)->key, &key))
-        *recent = look_up_queue(worker, &key, is_local);
-    return *recent;
+    return queue && nid_equal(&queue->key, key) ? queue : NULL;
+}
+
+NOINLINE static struct lnet_router_queue *queue_for(struct lnet_worker *worker,
+                                                    const struct nid *destination)
+{
+    if (!nid_is_well_formed(destination))
+        return NULL;
+    bool is_local = lnet_node_is_on_net(worker->node, nid_net(destination));
+    struct nid key = is_local ? *destination : network_key(destination, false);
+    struct lnet_router_queue *queue = recent_queue(worker, &key);
+
+    if (!queue)
+        queue = worker->forwarder.recent_queues[nid_slot(&key)] =
+            look_up_queue(worker, &key, is_local);
+    return queue;
+}
+
+struct lnet_router_queue *lnet_router_queue_get(struct lnet_worker *worker,
+                                                const struct nid *destination)
+{
+    struct lnet_router_queue *queue = recent_queue(worker, destination);
+
+    /* Without a parent it is a network's queue, whose key a peer has sent as a destination. */
+    return queue && queue->parent ? queue : queue_for(worker, destination);
 }
 
 static size_t cost_of(const struct lnet_message *message)
@@ -136,8 +157,10 @@ static size_t free_memory(const struct lnet_forwarder *forwarder)
 
 static bool sender_has_room(const struct lnet_message *message)
 {
-    return message->lnd_peer->router_bytes <=
-           free_memory(&message->pool_owner->forwarder) / SENDER_DIVISOR;
+    size_t unfinished = message->lnd_peer->router_bytes;
+
+    return !unfinished ||
+           unfinished <= free_memory(&message->pool_owner->forwarder) / SENDER_DIVISOR;
 }
 
 static bool queue_has_room(const struct lnet_message *message)

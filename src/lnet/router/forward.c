@@ -28,15 +28,6 @@ COLD void lnet_forward_count_drop(const struct lnet_message *message, enum lnet_
                 nid_text(&message->header.destination).text, causes[cause]);
 }
 
-static bool is_local_net(const struct lnet_node *node, net_id net)
-{
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (nid_net(&node->nis[i]->nid) == net)
-            return true;
-    }
-    return false;
-}
-
 static bool is_same_node(const struct lnet_node *node, const struct nid *nid,
                          struct lnd_peer *lnd_peer)
 {
@@ -58,14 +49,14 @@ NOINLINE static bool may_come_from(const struct lnet_message *message)
 
     if (nid_equal(&message->initiator, lnd_peer_primary(sender)))
         return true;
-    if (is_local_net(node, source_net))
+    if (lnet_node_is_on_net(node, source_net))
         return false;
     /* Routes need not be symmetric, and a message that ends on a local network cannot loop. */
-    bool is_last_hop = is_local_net(node, nid_net(&message->header.destination));
+    bool is_last_hop = lnet_node_is_on_net(node, nid_net(&message->header.destination));
 
     cds_list_for_each_entry(route, &node->peers->routes, node) {
         if (route->net == source_net &&
-            ((is_last_hop && nid_net(&route->gateway) == nid_net(&sender->nid)) ||
+            ((is_last_hop && nid_same_net(&route->gateway, &sender->nid)) ||
              is_same_node(node, &route->gateway, sender)))
             return true;
     }
@@ -86,17 +77,16 @@ NOINLINE FLATTEN bool lnet_forward(struct lnet_message *message)
 
     if (!lnet_router_forwards(&worker->node->router))
         return refuse(message, LNET_DROP_ROUTING_OFF);
-    if (!nid_is_well_formed(&header->destination))
-        return refuse(message, LNET_DROP_NO_ROUTE);
-    if (!nid_equal(&header->source, &sender->nid) && !may_come_from(message))
-        return refuse(message, LNET_DROP_FORGED_SOURCE);
-    message->router_queue = lnet_router_queue_get(
-        worker, &header->destination, is_local_net(worker->node, nid_net(&header->destination)));
+    if (!nid_equal(&header->source, &sender->nid)) {
+        if (!may_come_from(message))
+            return refuse(message, LNET_DROP_FORGED_SOURCE);
+        message->previous_hop = *lnd_peer_primary(sender); /* else it is the initiator */
+    }
+    message->router_queue = lnet_router_queue_get(worker, &header->destination);
     if (!message->router_queue)
         return refuse(message, LNET_DROP_NO_ROUTE);
     sender->forwarded_at = worker->loop.now;
     lnet_ni_note_heard(sender->queue->ni);
-    message->previous_hop = *lnd_peer_primary(sender);
     message->started_at = worker->loop.now;
     return lnet_router_buffer_take(message) || refuse(message, LNET_DROP_NO_BUFFER);
 }
@@ -104,7 +94,7 @@ NOINLINE FLATTEN bool lnet_forward(struct lnet_message *message)
 bool lnet_forward_is_loop(const struct lnet_message *message, struct lnd_peer *next_hop)
 {
     return nid_equal(lnd_peer_primary(next_hop), &message->previous_hop) ||
-           nid_net(&message->header.destination) == nid_net(&message->header.source);
+           nid_same_net(&message->header.destination, &message->header.source);
 }
 
 /*
@@ -173,7 +163,6 @@ FLATTEN static void send_ended(struct lnet_worker *holder, struct lnet_message *
 static void send_on(struct lnet_worker *worker, struct lnet_message *message)
 {
     struct lnet_router_queue *queue = message->router_queue;
-    const struct lnet_paths *paths = lnet_paths_to_nid(worker, &message->header.destination);
 
     if (queue->sending++ == 0)
         queue->progress_at = worker->loop.now;
@@ -182,10 +171,9 @@ static void send_on(struct lnet_worker *worker, struct lnet_message *message)
                                                                         : LNET_CREDIT_RESPONSE,
                                send_ended);
     message->target = message->header.destination;
-    message->exact_nid = !(paths && paths->impaired && lnet_forward_may_readdress(worker, message));
     message->deadline = lnet_transfer_deadline(worker);
     message->unlinked = &queue->aborted;
-    lnet_send(worker, message);
+    lnet_send_forwarded(worker, message);
 }
 
 FLATTEN void lnet_forward_received(struct lnet_worker *worker, struct lnet_message *message,

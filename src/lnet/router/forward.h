@@ -93,7 +93,7 @@ void lnet_forwarder_destroy(struct lnet_forwarder *forwarder);
 
 /* The queue of a message's destination. NULL without a route, or without memory. */
 struct lnet_router_queue *lnet_router_queue_get(struct lnet_worker *worker,
-                                                const struct nid *destination, bool is_local);
+                                                const struct nid *destination);
 
 /* Gives the message a buffer, or makes it wait for one. Returns false if it is to be dropped. */
 bool lnet_router_buffer_take(struct lnet_message *message);

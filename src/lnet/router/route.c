@@ -72,7 +72,7 @@ static const struct nid *nid_to_ping(const struct lnet_node *node, const struct 
 
         if (nid_equal(nid, gateway))
             return gateway;
-        if (nid_net(nid) == nid_net(gateway))
+        if (nid_same_net(nid, gateway))
             best = nid;
     }
     return best;
@@ -118,7 +118,7 @@ static void ping_other_nets(struct lnet_node *node, const struct nid *gateway)
         const struct lnet_paths *paths = peer_ni->entry.to_nid;
         const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ignore_answer};
 
-        if (nid_net(&query.target) != nid_net(gateway) && !peer_ni->is_gateway && paths &&
+        if (!nid_same_net(&query.target, gateway) && !peer_ni->is_gateway && paths &&
             paths->count && nid_equal(&paths->path[0].hop, &query.target))
             lnet_pinger_ask(node, &query);
     }
