@@ -62,5 +62,7 @@ subdir('wireshark')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()
+  # Its assertions expand to so much code that optimising them takes longer than running them.
+  criterion = declare_dependency(dependencies: criterion, compile_args: ['-O0', '-U_FORTIFY_SOURCE'])
   subdir('tests')
 endif

@@ -8,9 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#if defined(__SANITIZE_THREAD__) /* which is slow, and finds little in one thread */
-#define SEEDS 100U
-#elif defined(__SANITIZE_ADDRESS__)
+#if defined(__SANITIZE_ADDRESS__)
 #define SEEDS 1000U
 #else
 #define SEEDS 3000U
