@@ -95,30 +95,38 @@ static const char *check_lnds(const struct config *config, const char **key)
 
 static void read_sections(struct value root, struct edit *edit)
 {
-    struct value net = value_member(root, "net");
-    struct value daemon = value_member(root, "efalnetd");
-
     CHECK_KEYS(root,
                WORDS("net", "ip2nets", "peer", "route", "udsp", "routing", "global", "efalnetd"),
                .reports = WORDS("buffers", "numa", "statistics"));
     if (!value_is_present(root))
         return;
-    config_read_nets(net, edit);
+    config_read_nets(value_member(root, "net"), edit);
     config_read_ip2nets(value_member(root, "ip2nets"), edit);
     config_read_peers(value_member(root, "peer"), edit);
     config_read_routes(value_member(root, "route"), edit);
     config_read_udsps(value_member(root, "udsp"), edit);
     config_read_global(value_member(root, "global"), edit);
-    config_read_daemon(daemon, edit);
+    config_read_daemon(value_member(root, "efalnetd"), edit);
     read_routing(value_member(root, "routing"), edit);
     value_note(value_member(root, "buffers"));
     value_note(value_member(root, "numa"));
+}
 
+static void check_with_lnds(struct value root, const struct edit *edit)
+{
     const char *key = "";
     const char *problem = check_lnds(edit->config, &key);
-    struct value setting = value_member(daemon, key);
+    struct value setting = value_member(value_member(root, "efalnetd"), key);
     if (problem)
-        value_fail(setting.node ? setting : net, "%s", problem);
+        value_fail(setting.node ? setting : value_member(root, "net"), "%s", problem);
+}
+
+static void clear(struct config *config)
+{
+    for (size_t i = 0; i < config->peer_count; i++)
+        free(config->peers[i].nids);
+    config->ni_count = config->peer_count = config->route_count = config->udsp_count = 0;
+    config->finds_nis = config->routing = false;
 }
 
 int config_edit(const struct config *base, const struct config_change *change,
@@ -130,7 +138,14 @@ int config_edit(const struct config *base, const struct config_change *change,
     struct edit edit = {.config = changed, .action = change->action, .is_command = !change->name};
 
     copy_config(root, base, changed);
-    read_sections(root, &edit);
+    if (change->action == CONFIG_CLEAR)
+        clear(changed);
+    else if (document.is_modprobe)
+        config_read_modules(root, &edit);
+    else
+        read_sections(root, &edit);
+    if (value_is_present(root) && change->action != CONFIG_CLEAR)
+        check_with_lnds(root, &edit);
     document_describe_notes(&document, changed->note, sizeof changed->note);
 
     int status = document_close(&document);
@@ -167,8 +182,7 @@ int config_check(const struct config *config, struct error *error)
 
 void config_free(struct config *config)
 {
-    for (size_t i = 0; i < config->peer_count; i++)
-        free(config->peers[i].nids);
+    clear(config);
     free(config->peers);
     free(config->routes);
     free(config->udsps);

@@ -68,7 +68,8 @@ struct config {
 enum config_action {
     CONFIG_ADD,
     CONFIG_DELETE,
-    CONFIG_TUNE, /* only changes the tunables of interfaces that are there */
+    CONFIG_TUNE,  /* only changes the tunables of interfaces that are there */
+    CONFIG_CLEAR, /* removes all interfaces, peers, routes and rules, whatever the text lists */
 };
 
 /* Text in the file's form, and what to do with the things that it lists. */

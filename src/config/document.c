@@ -36,15 +36,24 @@ void document_fail(struct document *document, int code, size_t line, const char 
         error_format(document->error, "%s:%zu: %s", document->path, line, cause.text);
 }
 
-/* Reads a byte more than the limit, if there is one. The caller frees the result. */
+/* Reads more than the limit, if there is more. The caller frees the result. */
 static unsigned char *read_file(struct document *document, size_t *length)
 {
     FILE *file = fopen(document->path, "re");
-    unsigned char *bytes = file ? malloc(DOCUMENT_SIZE_MAX + 1) : NULL;
+    unsigned char *bytes = NULL;
+    bool failed = !file;
 
-    if (bytes)
-        *length = fread(bytes, 1, DOCUMENT_SIZE_MAX + 1, file);
-    if (!bytes || ferror(file))
+    *length = 0;
+    for (size_t size = 0; !failed && *length == size && size <= DOCUMENT_SIZE_MAX;) {
+        unsigned char *grown = realloc(bytes, size = MIN(2 * size + BUFSIZ, DOCUMENT_SIZE_MAX + 1));
+
+        if (grown) {
+            bytes = grown;
+            *length += fread(bytes + *length, 1, size - *length, file);
+        }
+        failed = !grown || ferror(file);
+    }
+    if (failed)
         document_fail(document, -errno, 0, "cannot read the configuration: %s", strerror(errno));
     if (file)
         fclose(file);
@@ -153,9 +162,10 @@ static void check_limits(struct document *document, yaml_parser_t *parser)
                           type == YAML_FLOW_SEQUENCE_END_TOKEN);
         references += type == YAML_ANCHOR_TOKEN || type == YAML_ALIAS_TOKEN ||
                       type == YAML_TAG_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
-        nodes += type == YAML_KEY_TOKEN || type == YAML_VALUE_TOKEN ||
-                 type == YAML_BLOCK_ENTRY_TOKEN || type == YAML_FLOW_ENTRY_TOKEN ||
-                 type == YAML_FLOW_SEQUENCE_START_TOKEN || type == YAML_FLOW_MAPPING_START_TOKEN;
+        nodes += type == YAML_DOCUMENT_START_TOKEN || type == YAML_KEY_TOKEN ||
+                 type == YAML_VALUE_TOKEN || type == YAML_BLOCK_ENTRY_TOKEN ||
+                 type == YAML_FLOW_ENTRY_TOKEN || type == YAML_FLOW_SEQUENCE_START_TOKEN ||
+                 type == YAML_FLOW_MAPPING_START_TOKEN;
         if (nodes > DOCUMENT_NODES_MAX)
             document_fail(document, -EFBIG, line, "more than %d keys and values",
                           DOCUMENT_NODES_MAX);
@@ -181,14 +191,12 @@ static void load(struct document *document, yaml_parser_t *parser)
     yaml_document_t next;
     bool more = yaml_parser_load(parser, &document->yaml);
 
-    /* A last line of `---` starts an empty document, which does no harm. */
-    while (more && yaml_parser_load(parser, &next)) {
+    while (more && document->status == 0 && yaml_parser_load(parser, &next)) {
         const yaml_node_t *root = yaml_document_get_root_node(&next);
 
-        more = root && document_node_is_null(root);
-        if (root && !more)
-            document_fail(document, -EINVAL, next.start_mark.line + 1,
-                          "a second YAML document starts here; remove the '---' to join the two");
+        more = root;
+        if (root && !document_node_is_null(root))
+            document_append(document, &next);
         yaml_document_delete(&next);
     }
 }
@@ -219,11 +227,16 @@ struct value document_open(struct document *document, const char *path, const vo
     if (length > DOCUMENT_SIZE_MAX)
         document_fail(document, -EFBIG, 0, "a configuration may be at most %u MiB",
                       DOCUMENT_SIZE_MAX >> 20);
-    if (contents.bytes) {
+    document->is_modprobe =
+        contents.bytes && document->status == 0 && modprobe_recognizes(contents.bytes, length);
+    if (document->is_modprobe) {
+        modprobe_load(document, contents.bytes, length);
+    } else if (contents.bytes) {
         run_parser(document, contents, check_limits);
         run_parser(document, contents, load);
     }
     free(from_file);
+    document_join(document);
 
     yaml_node_t *root = yaml_document_get_root_node(&document->yaml);
     return (struct value){document, root, NULL, root ? root->start_mark.line + 1 : 1};

@@ -23,6 +23,8 @@ struct document {
     int status;
     const char *noted[32]; /* the keys of value_note(), each once */
     size_t noted_count;
+    size_t joined;    /* items and pairs that join.c has appended */
+    bool is_modprobe; /* the root has a mapping of options for each module */
 };
 
 struct value {
@@ -49,6 +51,20 @@ int document_close(struct document *document);
 void document_fail(struct document *document, int code, size_t line, const char *format, ...)
     PRINTF_LIKE(4);
 bool document_node_is_null(const yaml_node_t *node);
+
+/* join.c */
+
+/* Adds the sections of a later document, which the caller still deletes. */
+void document_append(struct document *document, yaml_document_t *next);
+
+/* Makes one section of those that have the same key. */
+void document_join(struct document *document);
+
+/* modprobe.c */
+
+/* Whether the first line that is no comment starts with one of modprobe's commands. */
+bool modprobe_recognizes(const unsigned char *bytes, size_t length);
+void modprobe_load(struct document *document, const unsigned char *bytes, size_t length);
 
 /* value.c */
 
@@ -99,6 +115,10 @@ void key_list_add(struct key_list *list, const char *const *keys);
 /* Demands a mapping, or nothing at all, whose keys are among these and each there once. */
 void value_check_keys(struct value map, struct keys keys);
 #define CHECK_KEYS(map, ...) value_check_keys(map, (struct keys){.known = __VA_ARGS__})
+
+/* The members of a mapping whose keys are known to be plain text, in order. */
+size_t value_pair_count(struct value map);
+struct value value_pair(struct value map, size_t index);
 
 struct value value_member(struct value map, const char *key);
 struct value value_required(struct value map, const char *key);

@@ -1,6 +1,7 @@
 config_library = static_library('config',
-  'config.c', 'document.c', 'export.c', 'fault_rule.c', 'ip2nets.c', 'nearest.c', 'nets.c',
-  'nid_range.c', 'peers.c', 'routes.c', 'settings.c', 'tunables.c', 'udsps.c', 'value.c',
+  'config.c', 'document.c', 'export.c', 'fault_rule.c', 'host.c', 'ip2nets.c', 'join.c',
+  'modprobe.c', 'modules.c', 'nearest.c', 'nets.c', 'nid_range.c', 'peers.c', 'routes.c',
+  'settings.c', 'statements.c', 'tunables.c', 'udsps.c', 'value.c',
   dependencies: [lnds, jansson, libyaml])
 config = declare_dependency(link_with: config_library, dependencies: [lnds, jansson, libyaml])
 

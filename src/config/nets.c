@@ -2,6 +2,7 @@
 #include "base/device_name.h"
 #include "base/netif.h"
 #include "base/text.h"
+#include "config/host.h"
 #include "config/sections.h"
 
 #include <ctype.h>
@@ -149,13 +150,9 @@ void config_edit_ni(struct edit *edit, struct value name, const char *text, net_
 /* Entries */
 
 /* The interface that has the NID now, or else the NID's address. */
-static void read_by_nid(struct value value, net_id net, struct value net_entry, struct value entry,
-                        struct edit *edit)
+static void read_by_nid(struct value value, struct nid nid, net_id net, struct value net_entry,
+                        struct value entry, struct edit *edit)
 {
-    struct nid nid;
-
-    if (!value_nid(value, &nid))
-        return;
     if (nid_net(&nid) != net)
         value_refuse(value, "it is not on the network %s", net_text(net).text);
 
@@ -181,7 +178,11 @@ static void read_local_ni(struct value entry, net_id net, struct value net_entry
 
     /* Beside a name, the NID is only what the interface had on the host that wrote the file. */
     if (nid.node && !value_member(entry, "interfaces").node) {
-        read_by_nid(nid, net, net_entry, entry, edit);
+        struct nid_range range;
+
+        value_nid_range(nid, &range);
+        for (size_t i = 0; i < range.count; i++)
+            read_by_nid(nid, range.nids[i], net, net_entry, entry, edit);
         return;
     }
     struct value names = value_required(entry, "interfaces");
@@ -215,21 +216,48 @@ static void read_whole_net(struct value entry, struct value type, const net_id *
     }
 }
 
-bool value_local_net(struct value value, net_id *net)
+bool config_check_local_net(struct value source, net_id net)
 {
     char names[LNDS_MAX * 16] = "";
 
-    if (!value_net(value, net) || lnd_for(net_type(*net)))
-        return value_is_present(value);
+    if (lnd_for(net_type(net)))
+        return value_is_present(source);
     for (size_t i = lnd_count; i-- > 0;)
         text_append(names, sizeof names, " or ", lnd_name(lnds[i]).text);
-    value_refuse(value, "a local network must be %s", names);
+    value_refuse(source, "a local network must be %s", names);
     return false;
+}
+
+bool value_local_net(struct value value, net_id *net)
+{
+    return value_net(value, net) && config_check_local_net(value, *net);
+}
+
+/* As lnetctl, it takes the first network interface that is up. Devices are all taken. */
+size_t config_edit_default_nis(struct edit *edit, struct value source, net_id net,
+                               struct value entry)
+{
+    const struct lnet_lnd *lnd = lnd_for(net_type(net));
+    char names[CONFIG_NIS_MAX][LND_INTERFACE_SIZE];
+    size_t count = 0;
+
+    if (lnd && lnd->finder && lnd->nid_names_interface) {
+        struct ifaddrs *host = host_addresses(source);
+
+        if (host_first_interface(host))
+            snprintf(names[count++], sizeof names[0], "%s", host_first_interface(host));
+        freeifaddrs(host);
+    } else if (lnd && lnd->finder) {
+        count = lnd->finder->find(NULL, names, lnd->max_nis ? lnd->max_nis : CONFIG_NIS_MAX);
+    }
+    for (size_t i = 0; i < count; i++)
+        config_edit_ni(edit, source, names[i], net, entry, entry);
+    return count;
 }
 
 static void read_local_nis(struct value entry, net_id net, struct edit *edit)
 {
-    struct value list = value_required(entry, "local NI(s)");
+    struct value list = value_member(entry, "local NI(s)");
     size_t count = value_length(list, CONFIG_NIS_MAX);
 
     if (count == 0)
@@ -250,8 +278,14 @@ static void read_net(struct value entry, struct edit *edit)
     bool is_flat = value_member(entry, "interfaces").node || value_member(entry, "nid").node;
     net_id net = 0;
 
-    CHECK_KEYS(entry, WORDS("net type", "local NI(s)", NI_KEYS),
+    CHECK_KEYS(entry, WORDS("net type", "local NI(s)", "ip2net", NI_KEYS),
                .reports = WORDS("net", NI_REPORTS));
+    if (value_member(entry, "ip2net").node) {
+        if (type.node || is_flat || has_list)
+            value_fail(entry, "'ip2net' names its own networks and interfaces; give it alone");
+        config_read_rule_text(value_member(entry, "ip2net"), entry, edit);
+        return;
+    }
     if (!type.node && edit->action == CONFIG_TUNE && !is_flat && !has_list) {
         read_whole_net(entry, type, NULL, edit);
         return;
@@ -264,10 +298,12 @@ static void read_net(struct value entry, struct edit *edit)
         value_fail(entry, "'interfaces' and 'nid' belong to an item of 'local NI(s)'; indent them");
     else if (is_flat)
         read_local_ni(entry, net, entry, edit);
-    else if (has_list || edit->action == CONFIG_ADD)
+    else if (has_list)
         read_local_nis(entry, net, edit);
-    else
+    else if (edit->action != CONFIG_ADD)
         read_whole_net(entry, type, &net, edit);
+    else if (config_edit_default_nis(edit, type, net, entry) == 0)
+        value_refuse(type, "this host has no interface for it; name one under 'local NI(s)'");
 }
 
 void config_read_nets(struct value list, struct edit *edit)

@@ -112,9 +112,10 @@ size_t range_item_length(const char *text, const char *separators)
 {
     size_t length = 0;
 
-    for (bool inside = false; text[length] && (inside || !strchr(separators, text[length]));
-         length++)
-        inside = text[length] == '[' || (inside && text[length] != ']');
+    for (size_t depth = 0; text[length] && (depth || !strchr(separators, text[length])); length++) {
+        depth += text[length] == '[' || text[length] == '(';
+        depth -= depth && (text[length] == ']' || text[length] == ')');
+    }
     return length;
 }
 

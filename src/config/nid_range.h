@@ -17,5 +17,5 @@ const char *nid_range_expand(const char *text, struct nid_range *range);
 /* NULL, or such a phrase if the text has a `high-low` in it. */
 const char *range_order_error(const char *text);
 
-/* As strcspn(), but a separator in brackets does not count. */
+/* As strcspn(), but a separator in brackets or parentheses does not count. */
 size_t range_item_length(const char *text, const char *separators);

@@ -22,7 +22,28 @@ void config_read_udsps(struct value list, struct edit *edit);
 void config_read_global(struct value map, struct edit *edit);
 void config_read_daemon(struct value map, struct edit *edit);
 
+/* The whole of a file of modprobe's. */
+void config_read_modules(struct value root, struct edit *edit);
+
+/* The kernel's `networks` or `ip2nets`. The interfaces get the tunables of `entry`. */
+void config_read_rule_text(struct value source, struct value entry, struct edit *edit);
+
+/* The kernel's `routes`, after the networks. Returns whether this node is among the gateways. */
+bool config_read_route_text(struct value source, struct edit *edit);
+
+/* settings.c */
+
+/* `key` is that of a number in the section `global`. */
+void config_read_global_number(struct value value, const char *key, struct edit *edit);
+void config_read_lnd_setting(struct value value, const struct lnd_parameter *setting,
+                             uint32_t *result);
+
 /* tunables.c */
+
+#define COMMON_TUNABLES "peer_timeout", "peer_credits", "credits"
+
+/* Reads the one that the value's key names, if that is one. */
+void config_read_tunable(struct value value, const struct lnet_lnd *lnd, struct lnd_ni_config *ni);
 
 /* Reads the tunables of an entry for a network or an interface. */
 void config_read_tunables(struct value entry, struct lnd_ni_config *ni);
@@ -34,6 +55,11 @@ const char *config_check_cpts(const char *text);
 
 /* Checks that a local interface can be on the network. */
 bool value_local_net(struct value value, net_id *net);
+bool config_check_local_net(struct value source, net_id net);
+
+/* Adds or deletes those of a network that names none. Returns how many this host has. */
+size_t config_edit_default_nis(struct edit *edit, struct value source, net_id net,
+                               struct value entry);
 
 /* Adds or deletes one, with the tunables of `net_entry` and then those of `ni_entry`. */
 void config_edit_ni(struct edit *edit, struct value name, const char *text, net_id net,

@@ -50,13 +50,36 @@ static void read_flag(struct value map, const char *key, bool *setting)
     *setting = value_flag(value_member(map, key), *setting);
 }
 
-/* To delete a setting is to give it its default. */
-static void read_global_number(struct value map, const char *key, uint32_t low, uint32_t high,
-                               const struct edit *edit, uint32_t *setting, uint32_t usual)
+static const struct global_number {
+    const char *key;
+    uint32_t low;
+    uint32_t high;
+    size_t offset; /* in struct config */
+} global_numbers[] = {
+    {"transaction_timeout", 1, 86400, offsetof(struct config, transaction_timeout)},
+    {"retry_count", 0, 255, offsetof(struct config, retry_count)},
+    {"health_sensitivity", 0, 1000, offsetof(struct config, health_sensitivity)},
+    {"recovery_interval", 1, 86400, offsetof(struct config, recovery_interval)},
+};
+
+static uint32_t *setting_in(struct config *config, const struct global_number *number)
 {
-    read_number(map, key, low, high, setting);
-    if (edit->action == CONFIG_DELETE && value_member(map, key).node)
-        *setting = usual;
+    return (uint32_t *)((char *)config + number->offset);
+}
+
+/* To delete a setting is to give it its default. */
+void config_read_global_number(struct value value, const char *key, struct edit *edit)
+{
+    const struct global_number *number = global_numbers;
+    struct config usual = config_default();
+
+    while (strcmp(number->key, key) != 0)
+        number++;
+    uint32_t *setting = setting_in(edit->config, number);
+
+    *setting = (uint32_t)value_number(value, number->low, number->high, *setting);
+    if (edit->action == CONFIG_DELETE && value.node)
+        *setting = *setting_in(&usual, number);
 }
 
 void config_read_global(struct value map, struct edit *edit)
@@ -71,13 +94,9 @@ void config_read_global(struct value map, struct edit *edit)
                                "router_sensitivity", "lnd_timeout", "response_tracking",
                                "recovery_limit", "max_recovery_ping_interval"),
                .reports = WORDS("seq_no"));
-    read_global_number(map, "transaction_timeout", 1, 86400, edit, &config->transaction_timeout,
-                       usual.transaction_timeout);
-    read_global_number(map, "retry_count", 0, 255, edit, &config->retry_count, usual.retry_count);
-    read_global_number(map, "health_sensitivity", 0, 1000, edit, &config->health_sensitivity,
-                       usual.health_sensitivity);
-    read_global_number(map, "recovery_interval", 1, 86400, edit, &config->recovery_interval,
-                       usual.recovery_interval);
+    for (size_t i = 0; i < ARRAY_LENGTH(global_numbers); i++)
+        config_read_global_number(value_member(map, global_numbers[i].key), global_numbers[i].key,
+                                  edit);
     read_flag(map, "discovery", &config->discovery);
     if (edit->action == CONFIG_DELETE && value_member(map, "discovery").node)
         config->discovery = usual.discovery;
@@ -204,14 +223,15 @@ static void read_user_limits(struct value map, struct user_limits *limits)
     limits->memory = (uint64_t)mebibytes << 20;
 }
 
-static void read_lnd_setting(struct value map, const struct lnd_parameter *setting, uint32_t *value)
+void config_read_lnd_setting(struct value value, const struct lnd_parameter *setting,
+                             uint32_t *result)
 {
     if (setting->is_flag)
-        *value = value_flag(value_member(map, setting->key), *value);
+        *result = value_flag(value, *result);
     else if (setting->choices)
-        *value = value_choice(value_member(map, setting->key), setting->choices, (int)*value);
+        *result = value_choice(value, setting->choices, (int)*result);
     else
-        read_number(map, setting->key, setting->low, setting->high, value);
+        *result = (uint32_t)value_number(value, setting->low, setting->high, *result);
 }
 
 static void read_daemon(struct value map, struct config *config)
@@ -225,7 +245,8 @@ static void read_daemon(struct value map, struct config *config)
     read_number(map, "router_memory_mib", 4, 1U << 20, &config->router_memory_mib);
     for (size_t i = 0; i < lnd_count; i++)
         for (size_t j = 0; lnds[i]->settings[j].key; j++)
-            read_lnd_setting(map, &lnds[i]->settings[j], &config->lnd_settings[i][j]);
+            config_read_lnd_setting(value_member(map, lnds[i]->settings[j].key),
+                                    &lnds[i]->settings[j], &config->lnd_settings[i][j]);
     read_state_directory(value_member(map, "state_directory"), config);
     read_admin_group(value_member(map, "admin_group"), config);
     read_flag(map, "open_lustre_portals", &config->policy.open_lustre_portals);

@@ -77,35 +77,42 @@ static uint32_t read_tunable(struct value value, int64_t low, int64_t high, uint
     return (uint32_t)value_number(value, low, high, current);
 }
 
-static void read_lnd_tunable(struct value map, const struct lnd_parameter *tunable, uint32_t *value)
+static void read_lnd_tunable(struct value given, const struct lnd_parameter *tunable,
+                             uint32_t *value)
 {
-    *value = read_tunable(value_member(map, tunable->key), tunable->low, tunable->high, *value,
-                          tunable->initial);
+    *value = read_tunable(given, tunable->low, tunable->high, *value, tunable->initial);
     if (*value == 0 && tunable->zero_is_initial)
         *value = tunable->initial;
 }
 
-static void read_common(struct value map, const struct lnet_lnd *lnd, struct lnd_ni_config *ni)
+void config_read_tunable(struct value value, const struct lnet_lnd *lnd, struct lnd_ni_config *ni)
 {
     const struct lnet_tunables usual = config_ni_default(ni->net).tunables;
-    struct lnet_tunables *tunables = &ni->tunables;
-    struct key_list known = {{"peer_timeout", "peer_credits", "credits", "CPT"}, 4};
+    struct lnet_tunables *own = &ni->tunables;
+
+    if (strcmp(value.key, "peer_timeout") == 0)
+        own->peer_timeout = read_tunable(value, 0, 86400, own->peer_timeout, usual.peer_timeout);
+    if (strcmp(value.key, "peer_credits") == 0)
+        own->peer_credits = read_tunable(value, 1, 65535, own->peer_credits, usual.peer_credits);
+    if (strcmp(value.key, "credits") == 0)
+        own->credits = read_tunable(value, 1, 1 << 20, own->credits, usual.credits);
+    for (size_t i = 0; lnd->tunables[i].key; i++)
+        if (strcmp(value.key, lnd->tunables[i].key) == 0)
+            read_lnd_tunable(value, &lnd->tunables[i], &own->lnd[i]);
+}
+
+static void read_common(struct value map, const struct lnet_lnd *lnd, struct lnd_ni_config *ni)
+{
+    struct key_list known = {{COMMON_TUNABLES, "CPT"}, 4};
     struct key_list kernel = {{"peer_buffer_credits"}, 1};
 
-    for (size_t i = 0; lnd->tunables[i].key; i++) {
-        if (!lnd->tunables[i].is_also_common)
-            continue;
-        key_list_add(&known, WORDS(lnd->tunables[i].key));
-        read_lnd_tunable(map, &lnd->tunables[i], &tunables->lnd[i]);
-    }
+    for (size_t i = 0; lnd->tunables[i].key; i++)
+        if (lnd->tunables[i].is_also_common)
+            key_list_add(&known, WORDS(lnd->tunables[i].key));
     key_list_add(&kernel, lnd->kernel_tunables);
     CHECK_KEYS(map, known.keys, .kernel = kernel.keys);
-    tunables->peer_timeout = read_tunable(value_member(map, "peer_timeout"), 0, 86400,
-                                          tunables->peer_timeout, usual.peer_timeout);
-    tunables->peer_credits = read_tunable(value_member(map, "peer_credits"), 1, 65535,
-                                          tunables->peer_credits, usual.peer_credits);
-    tunables->credits =
-        read_tunable(value_member(map, "credits"), 1, 1 << 20, tunables->credits, usual.credits);
+    for (size_t i = 0; i < known.count; i++)
+        config_read_tunable(value_member(map, known.keys[i]), lnd, ni);
     check_cpts(value_member(map, "CPT"));
 }
 
@@ -117,7 +124,8 @@ static void read_lnd(struct value map, const struct lnet_lnd *lnd, struct lnd_ni
 
     for (size_t i = 0; lnd->tunables[i].key; i++) {
         key_list_add(&known, WORDS(lnd->tunables[i].key));
-        read_lnd_tunable(map, &lnd->tunables[i], &ni->tunables.lnd[i]);
+        read_lnd_tunable(value_member(map, lnd->tunables[i].key), &lnd->tunables[i],
+                         &ni->tunables.lnd[i]);
     }
     key_list_add(&kernel, lnd->kernel_tunables);
     for (const char *const *key = kernel_lnd_tunables; *key; key++)
@@ -128,7 +136,7 @@ static void read_lnd(struct value map, const struct lnet_lnd *lnd, struct lnd_ni
             if (key_list_has(&known, other->key) || key_list_has(&kernel, other->key))
                 continue;
             key_list_add(&known, WORDS(other->key));
-            read_lnd_tunable(map, other, &(uint32_t){0});
+            read_lnd_tunable(value_member(map, other->key), other, &(uint32_t){0});
         }
     }
     CHECK_KEYS(map, known.keys, .kernel = kernel.keys);

@@ -3,6 +3,7 @@
 #include "config/nearest.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -144,7 +145,7 @@ static struct value child(struct value parent, int index)
     return parent;
 }
 
-static size_t pair_count(struct value map)
+size_t value_pair_count(struct value map)
 {
     if (!value_is(map, YAML_MAPPING_NODE))
         return 0;
@@ -164,12 +165,21 @@ static struct value value_at(struct value map, size_t index)
     return value;
 }
 
+struct value value_pair(struct value map, size_t index)
+{
+    struct value value = value_at(map, index);
+
+    value.key = text_of(key_at(map, index).node);
+    assert(value.key);
+    return value;
+}
+
 /* The index of the first pair with that key, or the number of pairs. */
 static size_t find_key(struct value map, const char *wanted)
 {
     size_t index = 0;
 
-    for (; index < pair_count(map); index++) {
+    for (; index < value_pair_count(map); index++) {
         const char *key = text_of(key_at(map, index).node);
 
         if (key && strcmp(key, wanted) == 0)
@@ -225,7 +235,7 @@ void value_check_keys(struct value map, struct keys keys)
     if (!value_is_empty(map) && !value_is(map, YAML_MAPPING_NODE))
         value_refuse(map, "expected 'key: value' lines; the keys are %s", join(keys.known).text);
 
-    for (size_t i = 0; i < pair_count(map); i++) {
+    for (size_t i = 0; i < value_pair_count(map); i++) {
         struct value key = key_at(map, i);
         const char *text = text_of(key.node);
 
@@ -248,7 +258,7 @@ struct value value_member(struct value map, const char *key)
     size_t index = find_key(map, key);
     struct value member = {map.document, NULL, key, map.line};
 
-    if (index < pair_count(map))
+    if (index < value_pair_count(map))
         member = value_at(map, index);
     member.key = key;
     return member;
@@ -296,7 +306,7 @@ size_t value_series_length(struct value series, size_t limit)
     if (!value_is(series, YAML_MAPPING_NODE))
         return value_length(series, limit);
 
-    size_t length = within_limit(series, pair_count(series), limit);
+    size_t length = within_limit(series, value_pair_count(series), limit);
     for (size_t i = 0; i < length; i++) {
         struct value key = key_at(series, i);
         const char *text = text_of(key.node);
@@ -339,7 +349,15 @@ int64_t value_number(struct value value, int64_t low, int64_t high, int64_t fall
 
     const char *text = text_of(value.node);
     char *end = NULL;
-    int64_t number = text ? strtoimax(text, &end, 10) : 0;
+    int64_t number = text ? strtoimax(text, &end, 0) : 0;
+    int64_t decimal = text ? strtoimax(text, NULL, 10) : 0;
+
+    /* Commands and modules take 050 for octal, but lnetctl's readers of YAML disagree on it. */
+    if (text && value.document->path && !value.document->is_modprobe && text[0] == '0' &&
+        isdigit((unsigned char)text[1]) && number != decimal) {
+        value_refuse(value, "a leading zero can mean octal; write the number without it");
+        return fallback;
+    }
     if (text && end != text && *end == '\0' && number >= low && number <= high)
         return number;
     value_refuse(value, "expected a whole number from %" PRId64 " to %" PRId64, low, high);

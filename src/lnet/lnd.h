@@ -59,7 +59,8 @@ struct lnd_frame_summary {
 
 /* How an LND finds interfaces when the configuration names none. The phrases go into messages. */
 struct lnd_finder {
-    /* Writes up to `most` names, and returns how many. */
+    /* Writes up to `most` names, and returns how many. Only with `nid_names_interface` is
+     * `netifs` sure to be given. */
     size_t (*find)(struct netifs *netifs, char (*names)[LND_INTERFACE_SIZE], size_t most);
     const char *takes;  /* follows "the daemon would take" */
     const char *needs;  /* follows "this host has no" */
@@ -82,10 +83,11 @@ struct lnet_lnd {
     struct lnd_parameter settings[LND_PARAMETERS_MAX + 1];
     const char *const *kernel_tunables; /* optional: accepted with a note; ends in NULL */
     uint32_t peer_credits;              /* optional: the default of that tunable */
-    unsigned max_nis;                   /* optional */
-    bool nid_names_interface;           /* a NID's address can stand for its interface's name */
-    bool shares_interface;              /* one interface can serve several of its networks */
-    const struct lnd_finder *finder;    /* optional */
+    const char *kernel_module; /* optional: whose options in a modprobe file are its tunables */
+    unsigned max_nis;          /* optional */
+    bool nid_names_interface;  /* a NID's address can stand for its interface's name */
+    bool shares_interface;     /* one interface can serve several of its networks */
+    const struct lnd_finder *finder; /* optional */
 
     /* Optional: checks an interface's name, without looking at the host. */
     const char *(*check_name)(const char *name);

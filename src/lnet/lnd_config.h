@@ -24,6 +24,8 @@ struct lnd_parameter {
     const char *const *choices; /* optional: the value is an index into these words */
     bool is_flag;
     bool takes_restart;
+    const char *module; /* optional: the kernel module that has it too, */
+    const char *option; /* under this name */
 };
 
 struct lnet_tunables {

@@ -123,6 +123,7 @@ const struct lnet_lnd efa_lnd = {
     .title = "EFA",
     .settings = {[EFA_NIDS] = {"nids", .choices = efa_nids_choices}},
     .max_nis = 32,
+    .kernel_module = "kefalnd",
     .finder = &efa_finder,
     .check_name = efa_check_name,
     .check_config = efa_check_config,

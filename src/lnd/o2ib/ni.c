@@ -122,6 +122,8 @@ static const char *const kernel_tunables[] = {
     NULL,
 };
 
+#define KERNEL_MODULE "ko2iblnd"
+
 const struct lnet_lnd o2ib_lnd = {
     .net_type = NET_TYPE_O2IB,
     .title = "o2ib",
@@ -135,11 +137,13 @@ const struct lnet_lnd o2ib_lnd = {
     .settings =
         {
             [O2IB_SERVICE] = {"o2ib_service", O2IB_SERVICE_DEFAULT, 1, UINT16_MAX,
-                              .takes_restart = true},
+                              .takes_restart = true, .module = KERNEL_MODULE, .option = "service"},
             [O2IB_REQUIRE_PRIVILEGED_PORT] = {"o2ib_require_privileged_port", .is_flag = true,
-                                              .takes_restart = true},
+                                              .takes_restart = true, .module = KERNEL_MODULE,
+                                              .option = "require_privileged_port"},
         },
     .kernel_tunables = kernel_tunables,
+    .kernel_module = KERNEL_MODULE,
     .peer_credits = DEFAULT_DEPTH,
     .nid_names_interface = true,
     .check_name = o2ib_check_name,

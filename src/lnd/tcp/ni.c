@@ -61,10 +61,13 @@ const struct lnet_lnd tcp_lnd = {
     .tunables = {[TCP_CONNS_PER_PEER] = {"conns_per_peer", 1, 0, 127, .zero_is_initial = true}},
     .settings =
         {
-            [TCP_ACCEPT_PORT] = {"accept_port", 988, 1, UINT16_MAX, .takes_restart = true},
-            [TCP_ACCEPT] = {"accept", .choices = accept_choices, .takes_restart = true},
+            [TCP_ACCEPT_PORT] = {"accept_port", 988, 1, UINT16_MAX, .takes_restart = true,
+                                 .module = "lnet", .option = "accept_port"},
+            [TCP_ACCEPT] = {"accept", .choices = accept_choices, .takes_restart = true,
+                            .module = "lnet", .option = "accept"},
             [TCP_FALLBACK] = {"tcp_fallback", true, .is_flag = true},
         },
+    .kernel_module = "ksocklnd",
     .nid_names_interface = true,
     .shares_interface = true,
     .finder = &tcp_finder,

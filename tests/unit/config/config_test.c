@@ -211,7 +211,7 @@ Test(config, only_a_file_without_networks_leaves_the_choice_to_the_daemon)
     cr_assert(config.finds_nis && !*config.note);
     accept_text("net: []");
     cr_assert(!config.finds_nis);
-    accept_text("ip2nets: [{net-spec: tcp1, interfaces: [nowhere, lo], ip-range: 127.*.*.1}]");
+    accept_text("ip2nets: [{net-spec: tcp1, interfaces: [lo], ip-range: 127.*.*.1}]");
     cr_assert(!config.finds_nis && config.ni_count == 1 && net_number(config.nis[0].net) == 1);
     cr_assert_str_eq(config.nis[0].interface, "lo");
 }
@@ -434,8 +434,12 @@ Test(config, files_are_taken_as_people_save_them)
         NI("CPT: [0,1]") "global: {discovery: 0}",
         NI("CPT: '[0-6/2, 9]'") "global: {discovery: 0}",
         NI("lnd tunables: {peercredits_hiw: 0, conns_per_peer: 0}") "global: {discovery: 0}",
-        "global: {discovery: 0}\nip2nets:\n- {net-spec: o2ib, ip-range: {0: 0.0.0.*}}\n"
-        "- {net-spec: tcp, interfaces: {0: eth0}}",
+        TCP "---\nglobal: {discovery: 0}\n---\n",
+        "---\n...\n---\nnet:\nglobal: {retry_count: 1}\n" TCP "global: {discovery: 0}\nnet: []",
+        "{\"global\": {\"discovery\": 0}}\n---\n" TCP,
+        "options lnet networks=tcp(eth0) lnet_peer_discovery_disabled=1",
+        "\xef\xbb\xbf# LNet\r\n\r\nalias ko2iblnd-opa ko2iblnd\r\n\toptions lnet \\\r\n"
+        "  'networks=\"tcp0(eth0)\"' # one port\r\noptions lnet lnet-peer-discovery-disabled\r\n",
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
@@ -463,7 +467,10 @@ Test(config, bad_yaml_is_refused_with_its_line)
         {"efalnetd:\n  nids:\xc2\xa0small\n  workers: 1\n", ":2: not valid YAML: replace"},
         {"efalnetd:\n  cpus: [1,\n", "not valid YAML"},
         {"\n# caf\xe9 au lait\n", ":2: invalid trailing UTF-8 octet; save the file as UTF-8"},
-        {"net:\n---\npeer:\n", ":2: a second YAML document"},
+        {"net:\n---\n- peer\n", ":3: cannot use a list"},
+        {"global: {discovery: 1}\n---\nglobal: {discovery: 0}",
+         ":3: global: the key 'discovery' is already on line 1"},
+        {"net: []\n---\npeer:\n- primary nid: x", ":4: primary nid: cannot use 'x'"},
         {"net: *nowhere\n", ":1: not valid YAML: found undefined alias"},
         {"net: &self [*self]\n", "net: cannot use a list"},
         {"A# lnetctl export\nnet:\n", ":1: not valid YAML: this line is a shell's command"},
@@ -474,7 +481,7 @@ Test(config, bad_yaml_is_refused_with_its_line)
         {"```yaml\nnet:\n```\n", "Markdown fence"}, {"global: {<<: {}}", "merge key"},
         {"net:\n" NET("tcp", "0:eth0"), "a plain space after the colon"},
         {"# from lnetctl export\nnet: a: b\n", ":2: not valid YAML: mapping values"},
-        {"options lnet networks=tcp\n", "expected 'key: value' lines"});
+        {"networks=tcp\n", "expected 'key: value' lines"});
 }
 
 Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
@@ -500,7 +507,9 @@ Test(config, a_bad_key_or_value_is_refused_with_what_is_allowed)
         {"efalnetd: {user_limits: {memory_mib: 4294967296}}", "memory_mib: cannot use"},
         {"efalnetd: {cpus: }", "cpus: the value is missing"},
         {"efalnetd:\n  worker: 2\n", ":2: efalnetd: unknown key 'worker'; did you mean 'workers'?"},
-        {"net:\nglobal:\nnet:\n", ":3: the key 'net' is already on line 1"},
+        {"net: []\nglobal:\nnet: {}\n", ":3: the key 'net' is already on line 1"},
+        {"global: {retry_count: 010}", "a leading zero can mean octal"},
+        {"global: {retry_count: 09}", "a leading zero can mean octal"},
         {"efalnetd:\n  workers: 65\n",
          ":2: workers: cannot use '65': expected a whole number from 1 to 64"},
         {"efalnetd: {workers: 2.5}", "whole number"}, {"efalnetd: {workers: }", "whole number"},
@@ -525,7 +534,8 @@ Test(config, bad_interfaces_are_refused)
 {
     EXPECT_REFUSALS(
         {"net:\n" NET("kfi", "cxi0"), ":2: net type: cannot use 'kfi': a local network must be"},
-        {"net: [{net type: tcp}]", "needs the key 'local NI(s)'"},
+        {"net: [{net type: tcp, local NI(s): }]", "list at least one"},
+        {"net: [{net type: tcp, ip2net: tcp}]", "give it alone"},
         {"net: [{net type: tcp, local NI(s): [{status: up}]}]", "needs the key 'interfaces'"},
         {"net: [{net type: efa, local NI(s): [{nid: 1.1.1.1@efa}]}]", "follows from its device"},
         {"net: [{net type: tcp, local NI(s): [{nid: 1.1.1.1@tcp1}]}]", "not on the network tcp"},
@@ -578,6 +588,68 @@ Test(config, bad_peers_routes_and_rules_are_refused)
         {"udsp: [{src: tcp, priority: 1, action: {priority: 2}}]", "give it once"},
         {"udsp: [{src: ib, priority: 1}]", "src: cannot use 'ib'"},
         {"udsp: [{dst: tcp, rte: 1.1.1.1@tcp}]", "rules for routers"});
+}
+
+Test(config, appended_sections_are_joined)
+{
+    accept_text("route: &none []\npeer: *none\n" TCP "route: [{net: gni, gateway: 1.1.1.1@tcp1}]\n"
+                "---\nnet:\n" NET("tcp1", "eth1") "global: {retry_count: 0x10}");
+    cr_assert(config.ni_count == 2 && config.route_count == 1 && config.peer_count == 0);
+    cr_assert_eq(config.retry_count, 16);
+
+    char *list = repeat("statistics: &a\n", "- ", "\n", 10000);
+    char *text = repeat(list, "statistics: *a #", "\n", 201);
+    free(list);
+    expect_refusal(text, "more than 2000000 keys and values");
+    free(text);
+}
+
+Test(config, the_options_of_modules_are_read)
+{
+    accept_text("options ksocklnd peer_credits=020 conns_per_peer=4 nagle=0\n"
+                "options kefalnd credits=0x100\noptions ptlrpc at_min=40\n"
+                "options ko2iblnd service=9987\n"
+                "install lnet /sbin/modprobe --ignore-install lnet && echo \"it's up\n"
+                "options lnet networks=tcp(a),efa(b) accept=all accept_port=9988 ip2nets=\"\"\n"
+                "options lnet lnet_retry_count=4 lnet_transaction_timeout=9 forwarding=enabled\n");
+    cr_assert(config.nis[0].tunables.peer_credits == 16 && config.nis[0].tunables.lnd[0] == 4);
+    cr_assert(config.nis[0].tunables.credits == 4096 && config.nis[1].tunables.credits == 256);
+    cr_assert(setting("accept") && setting("accept_port") == 9988 && config.routing);
+    cr_assert_eq(setting("o2ib_service"), 9987);
+    cr_assert(config.retry_count == 4 && config.transaction_timeout == 9);
+    cr_assert(strstr(config.note, ": nagle, ptlrpc"), "%s", config.note);
+    accept_edit(CONFIG_DELETE, "options lnet networks=efa(b) lnet_retry_count=4");
+    cr_assert(config.ni_count == 1 && config.retry_count == 2);
+}
+
+#define LNET "options lnet networks=tcp(a) "
+
+Test(config, bad_options_of_modules_are_refused)
+{
+    EXPECT_REFUSALS(
+        {"#\noptions lnet network=tcp", ":2: network: unknown option; did you mean 'networks'?"},
+        {"options lnet networks = tcp", "no space beside the '='"},
+        {"options lnet networks=tcp(a), tcp1(b)", "double quotes"},
+        {"options lnet networks=\xe2\x80\x9ctcp(a)\xe2\x80\x9d", "networks: cannot use"},
+        {"options lnet \\\nnetworks=\"tcp(a),\ntcp1(b)\"", ":2: a quote is not closed"},
+        {LNET "\nnet: []", ":2: expected a line of modprobe's"},
+        {"options lnet networks=tcp(a", "a ')' is missing"},
+        {"options lnet networks=tcp()", "name an interface for tcp"},
+        {"options lnet networks=tcp(a)tcp1(b)", "commas between networks"},
+        {"options lnet networks=gni(a)", "a local network must be"},
+        {"options lnet ip2nets=\"tcp(a) 0.0.0.1\"", "no rule matches"},
+        {"options lnet ip2nets=\"tcp(a) 10.0.*\"", "four fields"},
+        {LNET "ip2nets=tcp(b)", "either 'networks' or 'ip2nets'"},
+        {LNET "lnet_retry_count=256", "lnet_retry_count: cannot use '256'"},
+        {LNET "forwarding=1", "expected disabled or enabled"},
+        {LNET "routes=gni", "a network and its gateways"},
+        {LNET "routes=\"1.1.1.1@tcp gni\"", "routes: cannot use"},
+        {LNET "routes=\"gni 1.1.1.1@tcp:x\"", "expected a priority"},
+        {LNET "routes=\"gni* 1.1.1.1@tcp\"", "at most 1024 routes"},
+        {LNET "routes=\"gni* 1.1.1.*@tcp9\"", "more than 65536 routes"},
+        {LNET "\noptions ksocklnd credits=0", ":2: credits: cannot use '0'"},
+        {"options ksocklnd credits=9", "name its interfaces"});
+    expect_limit("", "options module", "\n", 4096, "more than 4096 modules and options");
 }
 
 Test(config, each_limit_is_exact)
