@@ -69,6 +69,22 @@ static int set(struct control_call *call)
     return edit(call, CONFIG_ADD, json_incref(call->request));
 }
 
+/* A node with no interface has no use for the peers that it had discovered. */
+static int unconfigure(struct control_call *call)
+{
+    struct lnet_peer *peer;
+    struct lnet_peer *next;
+    int status = control_unpack(call, "{}");
+
+    if (status || (status = edit(call, CONFIG_CLEAR, json_object())))
+        return status;
+    cds_list_for_each_entry_safe(peer, next, &call->node->peers->all, node) {
+        if (peer->discovered)
+            lnet_peer_remove(call->node, peer);
+    }
+    return 0;
+}
+
 static bool range_has(const struct nid_range *range, const struct nid *nid)
 {
     for (size_t i = 0; i < range->count; i++)
@@ -125,9 +141,9 @@ static int delete_discovered(struct control_call *call, struct lnet_peer *peer)
 }
 
 /* Text that is no NID or range is left for the reader of entries to refuse. */
-static int refuse_own_nids(struct control_call *call, json_t *entry, const char *key)
+static int refuse_own_nids(struct control_call *call, json_t *entry)
 {
-    const char *text = json_string_value(json_object_get(entry, key));
+    const char *text = json_string_value(json_object_get(entry, "nid"));
     struct nid_range range = {0};
 
     if (!text || nid_range_expand(text, &range))
@@ -138,14 +154,23 @@ static int refuse_own_nids(struct control_call *call, json_t *entry, const char 
     return 0;
 }
 
-/* A file may list this node among the peers, since it is often the whole cluster's. */
+static bool is_own_nid(struct control_call *call, const char *text)
+{
+    struct nid nid;
+
+    return text && !nid_parse(text, &nid) && lnet_node_find_ni(call->node, &nid);
+}
+
+/* A cluster's script, like its file, may list this node. Only another's claim to a NID is wrong. */
 static int peer_add(struct control_call *call)
 {
     json_t *list = json_object_get(call->request, "peer ni");
-    int status = refuse_own_nids(call, call->request, "primary nid");
+    int status = 0;
 
+    if (is_own_nid(call, json_string_value(json_object_get(call->request, "primary nid"))))
+        return add_entry(call);
     for (size_t i = 0; i < MIN(json_array_size(list), PING_INTERFACES_MAX) && status == 0; i++)
-        status = refuse_own_nids(call, json_array_get(list, i), "nid");
+        status = refuse_own_nids(call, json_array_get(list, i));
     return status ? status : add_entry(call);
 }
 
@@ -373,6 +398,7 @@ static const struct control_command change_commands[] = {
     {"discover", .run = command_discover},
     {"import", queue_change, .change = import},
     {"export", export, .for_anyone = true},
+    {"lnet unconfigure", queue_change, .change = unconfigure},
     {"reload", queue_change, .change = reload},
     {0},
 };

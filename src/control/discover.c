@@ -32,14 +32,25 @@ static json_t *show_peer(const struct lnet_peer *peer)
                      peer->multi_rail, "peer_ni", nids);
 }
 
+static json_t *show_this_node(const struct lnet_node *node)
+{
+    json_t *nids = json_array();
+    const unsigned first = lnet_node_ni_count(node) > 1; /* after 0@lo, unless that is all */
+
+    for (unsigned i = first; i < lnet_node_ni_count(node); i++)
+        json_array_append_new(nids, json_pack("{s:o}", "nid", json_nid(&node->nis[i]->nid)));
+    return json_pack("{s:o, s:b, s:o}", "primary nid", json_nid(&node->nis[first]->nid),
+                     "Multi-Rail", true, "peer_ni", nids);
+}
+
 /* Every node matches a ping, so silence means that the node is not there. */
 static json_t *show_failure(const struct nid *nid, int status)
 {
     int code = status == -ETIMEDOUT ? -EHOSTUNREACH : status;
 
-    return json_pack("{s:n, s:i, s:o}", "discover", "errno", code, "descr",
-                     json_sprintf("failed to discover %s: %s", nid_text(nid).text,
-                                  status == -EALREADY ? "it is this node" : strerror(-code)));
+    return json_pack(
+        "{s:n, s:i, s:o}", "discover", "errno", code, "descr",
+        json_sprintf("failed to discover %s: %s", nid_text(nid).text, strerror(-code)));
 }
 
 /* Frees the discovery. */
@@ -89,8 +100,12 @@ static void ask_all(struct lnet_node *node, struct discovery *discovery)
             .target = discovery->range.nids[i], .done = take_answer, .context = target};
 
         target->discovery = discovery;
-        target->status =
-            lnet_node_find_ni(node, &query.target) ? -EALREADY : lnet_pinger_ask(node, &query);
+        if (lnet_node_find_ni(node, &query.target)) {
+            target->found = show_this_node(node);
+            target->status = target->found ? 0 : -ENOMEM;
+            continue;
+        }
+        target->status = lnet_pinger_ask(node, &query);
         discovery->unanswered += target->status == 0;
     }
 }

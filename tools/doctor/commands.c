@@ -80,7 +80,8 @@ static const struct option_spec options[OPTION_LIMIT] = {
 static const struct command commands[] = {
     {"doctor", "[NID] [--config FILE] [--timeout S]",
      "Find out why EFA or a route does not work, here or to a peer", "doctor 10.0.0.2@tcp",
-     command_doctor, .optional = WITH(CONFIG) | WITH(TIMEOUT), .most_operands = 1},
+     command_doctor, .optional = WITH(CONFIG) | WITH(TIMEOUT), .most_operands = 1,
+     .nid_operands = 1},
 };
 
 const struct command_group doctor_commands = {"Find a fault", options, commands,

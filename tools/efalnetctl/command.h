@@ -16,6 +16,7 @@ struct command {
     option_set unread; /* numbers that the command reads itself: lists, or -1 for any */
     int least_operands;
     int most_operands;
+    int nid_operands;    /* how many of the first are NIDs, in which host names are resolved */
     const char *letters; /* LETTERS(), where lnetctl's differ from those of the group */
 };
 
@@ -29,6 +30,8 @@ struct command_group {
 extern const struct command_group watch_commands;
 extern const struct command_group watch_peer_commands;
 extern const struct command_group change_commands;
+extern const struct command_group file_commands;
+extern const struct command_group lnetctl_commands;
 extern const struct command_group doctor_commands;
 extern const struct command_group trace_commands;
 extern const struct command_group fault_commands;

@@ -19,6 +19,7 @@ struct session {
     const char *command;        /* as in the table: "net show" */
     struct arguments arguments; /* whose words are the operands */
     struct efalnet *net;        /* NULL until session_connect(); main() closes it */
+    json_t *resolved;           /* holds the arguments in which host names were replaced */
 };
 
 /* session.c */
@@ -54,6 +55,9 @@ int parse_nid(const char *text, struct efalnet_nid *nid);
 
 /* Reads the operands, each a NID or a range of them. */
 int parse_nid_ranges(const struct arguments *arguments, struct nid_range *range);
+
+/* Replaces host names by addresses, in options that take NIDs and in the first `operands`. */
+int resolve_hosts(struct session *session, int operands);
 
 /* A NID that names one interface has the same bytes in the API as on the wire. */
 static inline struct efalnet_nid public_nid(struct nid nid)

@@ -1,11 +1,14 @@
 /* efalnetctl: finds the command, checks its arguments against its row in the table, and runs it. */
+#include "config/nearest.h"
 #include "efalnetctl/command.h"
 
 #include <string.h>
 
+#define NAME_SIZE 32
+
 static const struct command_group *const groups[] = {
-    &watch_commands, &watch_peer_commands, &change_commands,  &doctor_commands,
-    &trace_commands, &fault_commands,      &traffic_commands,
+    &watch_commands, &watch_peer_commands, &change_commands,  &file_commands,    &doctor_commands,
+    &trace_commands, &fault_commands,      &traffic_commands, &lnetctl_commands,
 };
 
 /* How many of the first words begin the name. `rest` gets what they leave of it. */
@@ -98,13 +101,38 @@ static void list_commands(struct prefix prefix)
 
 static int print_help(const struct arguments *arguments)
 {
-    puts("Usage: efalnetctl [--socket PATH] [--json] COMMAND");
+    puts("Usage: efalnetctl [--socket PATH] [--json] [help] COMMAND");
     list_commands(find_prefix(arguments));
     puts("\nOptions:");
     options_print_help(arguments, GLOBAL_OPTIONS);
     puts("\nExample: efalnetctl net show --help\n"
          "The exit status is 0 on success, 1 on failure and 2 on wrong usage.");
     return EXIT_SUCCESS;
+}
+
+/* The word of a command's name that was probably meant after the prefix, or "". */
+static void suggest(struct prefix prefix, const char *wanted, char suggestion[NAME_SIZE])
+{
+    size_t least = SIZE_MAX;
+
+    *suggestion = '\0';
+    for (size_t i = 0; i < ARRAY_LENGTH(groups); i++) {
+        for (size_t j = 0; j < groups[i]->count; j++) {
+            const char *name = groups[i]->commands[j].name;
+            struct nearest nearest = {.wanted = wanted};
+            char word[NAME_SIZE];
+
+            if (strncmp(name, prefix.example, prefix.length) != 0)
+                continue;
+            name += prefix.length;
+            snprintf(word, sizeof word, "%.*s", (int)strcspn(name, " "), name);
+            nearest_consider(&nearest, (const char *const[]){word, NULL});
+            if (nearest_is_close(&nearest) && nearest.distance < least) {
+                least = nearest.distance;
+                memcpy(suggestion, word, sizeof word);
+            }
+        }
+    }
 }
 
 static int refuse_command(const struct arguments *arguments)
@@ -116,6 +144,13 @@ static int refuse_command(const struct arguments *arguments)
         return MISUSE(
             "'%.*s' needs one of its own commands, as in '%s'; see 'efalnetctl %.*s--help'",
             prefix.length - 1, prefix.example, prefix.example, prefix.length, prefix.example);
+
+    char suggestion[NAME_SIZE];
+    suggest(prefix, arguments->words[prefix.word_count], suggestion);
+    if (*suggestion)
+        return MISUSE("'%.*s%s' is not a command; did you mean '%.*s%s'?", prefix.length,
+                      prefix.example, arguments->words[prefix.word_count], prefix.length,
+                      prefix.example, suggestion);
     return MISUSE("'%.*s%s' is not a command; see 'efalnetctl %.*s--help'", prefix.length,
                   prefix.example, arguments->words[prefix.word_count], prefix.length,
                   prefix.example);
@@ -141,11 +176,34 @@ static int check_arguments(const struct command *command, const struct arguments
     return EXIT_SUCCESS;
 }
 
+/* As in lnetctl, "help net" and "net help" stand for "net --help". */
+static void translate_help(int argc, char **argv, char **words)
+{
+    static char option[] = "--help";
+    struct arguments arguments;
+
+    arguments_parse(argc, argv, NULL, NULL, words, true, &arguments);
+    int place = find_prefix(&arguments).word_count;
+
+    if (place == arguments.word_count || strcmp(words[place], "help") != 0)
+        return;
+    for (int i = 1; i < argc; i++)
+        if (argv[i] == words[place])
+            argv[i] = option;
+}
+
 static int run(struct session *session, int argc, char **argv, char **words)
 {
     struct arguments *arguments = &session->arguments;
     const struct option_spec *options;
+    if (!find_command(argc, argv, words, &options))
+        translate_help(argc, argv, words);
     const struct command *command = find_command(argc, argv, words, &options);
+
+    /* Which options there are depends on the command, so a mistyped one is reported first. */
+    arguments_parse(argc, argv, NULL, NULL, words, true, arguments);
+    if (!command && arguments->word_count && !(arguments->given & (WITH(HELP) | WITH(VERSION))))
+        return refuse_command(arguments);
     int status = arguments_parse(argc, argv, options, command ? command->letters : NULL, words,
                                  false, arguments);
     if (status)
@@ -165,6 +223,8 @@ static int run(struct session *session, int argc, char **argv, char **words)
     status = arguments_convert(arguments, command->unread);
     if (!status)
         status = check_arguments(command, arguments);
+    if (!status)
+        status = resolve_hosts(session, command->nid_operands);
     return status ? status : command->run(session);
 }
 
@@ -174,6 +234,7 @@ int main(int argc, char **argv)
     char **words = calloc(argc, sizeof *words);
     int status = words ? run(&session, argc, argv, words) : FAILURE("out of memory");
     efalnet_close(session.net);
+    json_decref(session.resolved);
     free(words);
     return status ? status : output_flush();
 }

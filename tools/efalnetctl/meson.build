@@ -6,7 +6,7 @@ subdir('watch')
 efalnetctl_uses = [tools, libefalnet, wire, jansson, libyaml, change_dependencies,
   doctor_dependencies, trace_dependencies, watch_dependencies]
 efalnetctl = executable('efalnetctl',
-  'input.c', 'listen.c', 'main.c', 'nid.c', 'options.c', 'output.c', 'output_file.c',
+  'input.c', 'listen.c', 'lnetctl.c', 'main.c', 'nid.c', 'options.c', 'output.c', 'output_file.c',
   'ping.c', 'progress.c', 'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c',
   histogram_source, bench_sources,
   change_sources, doctor_sources, fault_sources, selftest_sources, trace_sources, watch_sources,

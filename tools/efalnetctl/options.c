@@ -1,3 +1,4 @@
+#include "config/nearest.h"
 #include "efalnetctl/ctl.h"
 
 #include <ctype.h>
@@ -69,12 +70,22 @@ static int letter_of(const struct arguments *arguments, int id)
     return spec_of(arguments, id)->letter;
 }
 
-const char *number_scan(const char *text, uint64_t *number)
+static const char *scan(const char *text, int base, uint64_t *number)
 {
     char *end;
     errno = 0;
-    *number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    *number = strtoull(text, &end, base);
     return isdigit((unsigned char)*text) && !errno ? end : NULL;
+}
+
+const char *number_scan(const char *text, uint64_t *number)
+{
+    return scan(text, strncasecmp(text, "0x", 2) == 0 ? 16 : 10, number);
+}
+
+const char *c_number_scan(const char *text, uint64_t *number)
+{
+    return scan(text, 0, number);
 }
 
 const char *unit_scan(const char *text, uint64_t *number)
@@ -89,7 +100,7 @@ const char *unit_scan(const char *text, uint64_t *number)
 
 static int parse_number(const struct option_spec *spec, const char *text, uint64_t *number)
 {
-    const char *end = number_scan(text, number);
+    const char *end = (spec->kind == VALUE_C_NUMBER ? c_number_scan : number_scan)(text, number);
     if (end && (spec->kind == VALUE_BYTES || spec->kind == VALUE_MESSAGE_SIZE))
         end = unit_scan(end, number);
     bool valid = end && !*end;
@@ -172,13 +183,30 @@ static void take_option(struct arguments *arguments, int code, char **argv)
     arguments->uses[arguments->use_count++] = (struct option_use){id, arguments->text[id]};
 }
 
-static int refuse(int code, char **argv)
+static int refuse_name(const struct arguments *arguments, const char *word)
+{
+    char name[64];
+    struct nearest nearest = {.wanted = name};
+
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 2, "="), word + 2);
+    for (int id = 0; id < OPTION_LIMIT; id++)
+        nearest_consider(&nearest, (const char *const[]){spec_of(arguments, id)->name, NULL});
+    if (nearest.distance == 0)
+        return MISUSE("--%s takes no value", nearest.word);
+    if (nearest_is_close(&nearest))
+        return MISUSE("%s is not an option; did you mean --%s?", word, nearest.word);
+    return MISUSE("%s is not an option; see 'efalnetctl --help'", word);
+}
+
+static int refuse(const struct arguments *arguments, int code, char **argv)
 {
     if (code == ':')
         return MISUSE("%s needs a value", argv[optind - 1]);
     if (optopt > 0 && optopt < FIRST_ID)
         return MISUSE("-%c is not an option; see 'efalnetctl --help'", optopt);
-    return MISUSE("%s is not an option; see 'efalnetctl --help'", argv[optind - 1]);
+    if (strncmp(argv[optind - 1], "--", 2) != 0)
+        return MISUSE("%s is not an option; see 'efalnetctl --help'", argv[optind - 1]);
+    return refuse_name(arguments, argv[optind - 1]);
 }
 
 /* The options as getopt_long() takes them. */
@@ -219,11 +247,16 @@ int arguments_parse(int argc, char **argv, const struct option_spec *own, const 
         else if (code != ':' && code != '?')
             take_option(arguments, code, argv);
         else if (!quiet)
-            return refuse(code, argv);
+            return refuse(arguments, code, argv);
     }
     while (optind < argc) /* after "--" */
         words[arguments->word_count++] = argv[optind++];
     return EXIT_SUCCESS;
+}
+
+bool option_takes_nids(const struct arguments *arguments, int id)
+{
+    return strncmp(spec_of(arguments, id)->value, "NID", 3) == 0;
 }
 
 const char *options_first_name(const struct arguments *arguments, option_set options)

@@ -42,6 +42,7 @@ enum value_kind {
     VALUE_TEXTS, /* may be repeated */
     VALUE_PATH,  /* any bytes */
     VALUE_NUMBER,
+    VALUE_C_NUMBER, /* as lnetctl reads one: also octal after 0 */
     VALUE_BYTES,
     VALUE_MESSAGE_SIZE,
     VALUE_SECONDS,
@@ -51,7 +52,7 @@ enum value_kind {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of the tables */
 struct option_spec {
     const char *name;
-    const char *value;
+    const char *value; /* its name in the help. Host names are resolved in NID and NIDS. */
     const char *help;
     enum value_kind kind;
     uint64_t least;
@@ -98,9 +99,13 @@ static inline uint64_t arguments_number(const struct arguments *arguments, enum 
 
 /* Reads a number, decimal or after 0x. Returns what follows it, or NULL if there is none. */
 const char *number_scan(const char *text, uint64_t *number);
+const char *c_number_scan(const char *text, uint64_t *number); /* for VALUE_C_NUMBER */
 
 /* Multiplies by a leading K, M or G. Returns what follows, or NULL on overflow. */
 const char *unit_scan(const char *text, uint64_t *number);
+
+/* Whether the option's value is one or more NIDs. */
+bool option_takes_nids(const struct arguments *arguments, int id);
 
 /* The name of the first option in a set that is not empty. */
 const char *options_first_name(const struct arguments *arguments, option_set options);

@@ -195,7 +195,6 @@ Test(change, a_peer_is_discovered_and_forgotten)
         ASSERT_CONTAINS(text_at(tree, "manage/0/descr"),
                         text_of("failed to %s %s: ", *command, tcp_nid(3)));
     }
-    REFUSE(1, "it is this node", "discover", tcp_nid(1));
     REFUSE(2, "more than 1024 NIDs", "discover", "127.*.*.*@tcp");
 }
 
@@ -480,7 +479,6 @@ Test(change, slips_are_named)
     REFUSE(2, "give --if once", "net", "add", "--net", "tcp1", "--if", loopback_address(2), "--if",
            loopback_address(3));
     REFUSE(2, "'net shwo' is not a command", "net", "shwo");
-    REFUSE(1, "is this node", "peer", "add", "--prim_nid", tcp_nid(1));
     REFUSE(1, "is this node", "peer", "add", "--prim_nid", tcp_nid(3), "--nid",
            text_of("%s,%s", tcp_nid(4), tcp_nid(1)));
     REFUSE(0, "nothing to do", "lnet", "configure");

@@ -7,7 +7,8 @@ network_environment = environment()
 network_environment.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 
 network_test = executable('network_test',
-  'discovery_test.c', 'failover_test.c', 'host_test.c', 'interface_test.c', 'race_test.c',
+  'discovery_test.c', 'failover_test.c', 'host_test.c', 'interface_test.c', 'lnetctl_test.c',
+  'race_test.c',
   'restart_test.c', 'router_test.c', 'selection_test.c',
   c_args: '-DSTATE_V1_PATH="@0@"'.format(meson.current_source_dir() / 'peers-v1.json'),
   link_with: network_support, dependencies: network_uses)

@@ -14,10 +14,15 @@ Test(usage, a_name_is_followed_as_far_as_it_goes)
          "'fault delay' needs one of its own commands, as in 'fault delay add'; see 'efalnetctl "
          "fault delay --help'"},
         {WORDS("fault", "delay", "ad"),
-         "'fault delay ad' is not a command; see 'efalnetctl fault delay --help'"},
+         "'fault delay ad' is not a command; did you mean 'fault delay add'?"},
         {WORDS("stats", "shwo", "now"),
-         "'stats shwo' is not a command; see 'efalnetctl stats --help'"},
-        {WORDS("stat"), "'stat' is not a command; see 'efalnetctl --help'"},
+         "'stats shwo' is not a command; did you mean 'stats show'?"},
+        {WORDS("stats", "everything"),
+         "'stats everything' is not a command; see 'efalnetctl stats --help'"},
+        {WORDS("net", "ad", "--if", "eth0"), "did you mean 'net add'?"},
+        {WORDS("peer", "add", "--prim-nid=1@gni"), "did you mean --prim_nid?"},
+        {WORDS("status", "--json=1"), "--json takes no value"},
+        {WORDS("stat"), "'stat' is not a command; did you mean 'stats'?"},
     };
     const struct daemon *absent = daemon_prepare((struct daemon_options){0});
 
@@ -27,6 +32,9 @@ Test(usage, a_name_is_followed_as_far_as_it_goes)
 
     cr_assert_eq(occurrences(help, "\n  fault "), 4, "%s", help);
     cr_assert_eq(occurrences(help, "\n  fault delay "), 4, "%s", help);
+    cr_assert_str_eq(output_of(absent, WORDS("help", "fault", "delay")), help);
+    cr_assert_str_eq(output_of(absent, WORDS("fault", "delay", "help")), help);
+    ASSERT_CONTAINS(output_of(absent, WORDS("help", "ping")), "Usage: efalnetctl ping");
 }
 
 /* JSON has no room for it, and the request would mean something else without it. */
@@ -51,10 +59,10 @@ Test(usage, a_value_that_is_not_utf8_is_refused_and_not_left_out)
     cr_assert_eq(number_at(ctl_json(a, WORDS("global", "show")), "global/retry_count"), 1);
 }
 
-Test(usage, numbers_are_never_octal_and_seconds_keep_their_milliseconds)
+Test(usage, lnetctls_numbers_may_be_octal_and_seconds_keep_their_milliseconds)
 {
     a = daemon_start((struct daemon_options){0});
-    output_of(a, WORDS("fault", "delay", "add", "-s*", "-d*", "-p010", "-i1.003", "-l1.001"));
+    output_of(a, WORDS("fault", "delay", "add", "-s*", "-d*", "-p012", "-i1.003", "-l1.001"));
     json_t *rule = json_at(ctl_json(a, WORDS("fault", "show")), "fault/0");
 
     cr_expect_eq(number_at(rule, "fa_ptl_mask"), 1 << 10);

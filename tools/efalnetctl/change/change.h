@@ -29,10 +29,11 @@ enum change_option {
     OPTION_DST,
     OPTION_RTE,
     OPTION_IDX,
-    OPTION_ADD,
-    OPTION_DEL,
-    OPTION_BACKUP,
+    OPTION_AUTH_KEY,
+    OPTION_TRAFFIC_CLASS,
 };
+
+#define CHANGE_TITLE "Change the node"
 
 #define TUNABLE_OPTIONS \
     (WITH(PEER_TIMEOUT) | WITH(PEER_CREDITS) | WITH(CREDITS) | WITH(CONNS_PER_PEER))
@@ -49,8 +50,3 @@ int command_udsp_add(struct session *session);
 int command_udsp_del(struct session *session);
 int command_set(struct session *session);
 int command_set_routing(struct session *session);
-
-/* files.c */
-
-int command_import(struct session *session);
-int command_export(struct session *session);

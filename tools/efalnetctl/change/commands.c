@@ -44,20 +44,6 @@ static int global_show(struct session *session)
     return show(session, INDENT_MEDIUM);
 }
 
-static int reload(struct session *session)
-{
-    return change_request(session, json_object(), NULL);
-}
-
-static int configure(struct session *session)
-{
-    int status = session_connect(session);
-
-    if (!status)
-        complain("there is nothing to do: LNet is configured while efalnetd runs");
-    return status;
-}
-
 static int pack_targets(const struct arguments *arguments, json_t **request)
 {
     struct nid_range range = {0};
@@ -111,7 +97,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_FORCE] = FLAG("force", "", "as without it", .letter = 'f'),
     [OPTION_IF] =
         TEXT("if", "IF,...", "names or addresses of interfaces, or EFA devices", .letter = 'i'),
-    [OPTION_IP2NET] = TEXT("ip2net", "RULE", "those whose address matches: 'tcp(eth0) 10.0.*.*'"),
+    [OPTION_IP2NET] = TEXT("ip2net", "RULES", "by the host's addresses: 'tcp(eth0) 10.0.*.*; ...'"),
     [OPTION_ALL] = FLAG("all", "", "every one"),
     [OPTION_PEER_TIMEOUT] =
         TEXT("peer-timeout", "S", "how long an idle EFA connection is kept", .letter = 't'),
@@ -123,7 +109,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_CPT] = TEXT("cpt", "LIST", IGNORED),
     [OPTION_TOS] = TEXT("tos", "N", IGNORED),
     [OPTION_LND_TIMEOUT] = TEXT("lnd-timeout", "S", IGNORED),
-    [OPTION_HEALTH] = {"health", "N", IGNORED, VALUE_NUMBER, .most = 1000},
+    [OPTION_HEALTH] = {"health", "N", IGNORED, VALUE_C_NUMBER, .most = 1000},
     [OPTION_SKIP_MR_ROUTE_SETUP] = FLAG("skip-mr-route-setup", "", "as without it"),
     [OPTION_PRIM_NID] = TEXT("prim_nid", "NID", "the peer's primary NID", .letter = 'k'),
     [OPTION_NON_MR] = FLAG("non_mr", "", "the peer is not multi-rail", .letter = 'm'),
@@ -138,30 +124,32 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_RTE] =
         TEXT("rte", "PATTERN", "not supported; give the route a priority", .letter = 'r'),
     [OPTION_IDX] = TEXT("idx", "N", "the rule's place in the list, from 0"),
-    [OPTION_ADD] =
-        FLAG("add", "", "add or update what the file lists (the default)", .letter = 'a'),
-    [OPTION_DEL] = FLAG("del", "", "delete what the file lists", .letter = 'd'),
-    [OPTION_BACKUP] = FLAG("backup", "", "leave out this host's own NIDs", .letter = 'b'),
+    [OPTION_AUTH_KEY] = TEXT("auth-key", "N", IGNORED),
+    [OPTION_TRAFFIC_CLASS] = TEXT("traffic-class", "CLASS", IGNORED),
 };
 
 #define NI_OPTIONS (WITH(NET) | WITH(IF) | WITH(NID))
 
 static const struct command commands[] = {
-    {"net add", "--net NET --if IF,... | --nid NID | --ip2net RULE [OPTION...]",
+    {"net add", "--net NET --if IF,... | --nid NID | --ip2net RULES [OPTION...]",
      "Add local interfaces", "net add --net efa --if rdmap79s0 --peer-credits 64",
      command_net_change,
      .optional = NI_OPTIONS | WITH(IP2NET) | TUNABLE_OPTIONS | WITH(PEER_BUFFER_CREDITS) |
-                 WITH(CPT) | WITH(TOS) | WITH(SKIP_MR_ROUTE_SETUP),
+                 WITH(CPT) | WITH(TOS) | WITH(AUTH_KEY) | WITH(TRAFFIC_CLASS) |
+                 WITH(SKIP_MR_ROUTE_SETUP),
      .letters = LETTERS(
          [OPTION_NET] = 'n', [OPTION_IF] = 'i', [OPTION_IP2NET] = 'p', [OPTION_PEER_TIMEOUT] = 't',
          [OPTION_PEER_CREDITS] = 'c', [OPTION_PEER_BUFFER_CREDITS] = 'b', [OPTION_CREDITS] = 'r',
-         [OPTION_CPT] = 's', [OPTION_CONNS_PER_PEER] = 'm', [OPTION_SKIP_MR_ROUTE_SETUP] = 'k')},
+         [OPTION_CPT] = 's', [OPTION_CONNS_PER_PEER] = 'm', [OPTION_SKIP_MR_ROUTE_SETUP] = 'k',
+         [OPTION_AUTH_KEY] = 'a', [OPTION_TRAFFIC_CLASS] = 'T')},
     {"net del", "--net NET [--if IF,...] | --nid NID",
      "Remove a network, or some of its interfaces", "net del --net tcp --if ens6",
      command_net_change, .optional = NI_OPTIONS},
     {"net set", "--net NET [--if IF,...] | --nid NID | --all OPTION...", "Tune local interfaces",
      "net set --net tcp --conns-per-peer 4", command_net_change,
-     .optional = NI_OPTIONS | WITH(ALL) | TUNABLE_OPTIONS | WITH(HEALTH) | WITH(LND_TIMEOUT)},
+     .optional = NI_OPTIONS | WITH(ALL) | TUNABLE_OPTIONS | WITH(HEALTH) | WITH(LND_TIMEOUT),
+     .letters = LETTERS([OPTION_ALL] = 'a', [OPTION_NET] = 'i', [OPTION_LND_TIMEOUT] = 'l',
+                        [OPTION_CONNS_PER_PEER] = 'm', [OPTION_NID] = 'n', [OPTION_HEALTH] = 't')},
     {"peer add", "--prim_nid NID [--nid NIDS] [--non_mr]", "Describe a peer, or add NIDs to one",
      "peer add --prim_nid 10.0.1.7@tcp --nid '1.7.[79-80].0@efa'", command_peer_change,
      .optional = WITH(PRIM_NID) | WITH(NID) | WITH(NON_MR) | WITH(LOCK_PRIM),
@@ -173,7 +161,8 @@ static const struct command commands[] = {
      .letters = LETTERS([OPTION_PRIM_NID] = 'k', [OPTION_NID] = 'n', [OPTION_FORCE] = 'f')},
     {"peer list", "", "List the peers' primary NIDs", "peer list", .run = peer_list},
     {"discover", "NID...", "Learn the NIDs of peers now", "discover '10.0.1.[2-9]@tcp'", discover,
-     .optional = WITH(FORCE), .least_operands = 1, .most_operands = INT_MAX},
+     .optional = WITH(FORCE), .least_operands = 1, .most_operands = INT_MAX,
+     .nid_operands = INT_MAX},
     {"route add", "--net NET --gateway NID [--hop N] [--priority N]",
      "Add a route to a remote network", "route add --net o2ib --gateway 10.0.0.254@tcp",
      command_route_change, .required = WITH(NET) | WITH(GATEWAY),
@@ -194,15 +183,7 @@ static const struct command commands[] = {
     {"set", "KEY VALUE", "Change a key of the section global or efalnetd", "set retry_count 0",
      command_set, .least_operands = 2, .most_operands = 2},
     {"global show", "", "Print the global settings", "global show", .run = global_show},
-    {"import", "[--add | --del] [FILE]", "Apply a file, or standard input: all of it or nothing",
-     "import /etc/lnet.conf", command_import, .optional = WITH(ADD) | WITH(DEL),
-     .most_operands = 1},
-    {"export", "[--backup] [FILE]", "Print the configuration in force, or write it to FILE",
-     "export --backup saved.yaml", command_export, .optional = WITH(BACKUP), .most_operands = 1},
-    {"reload", "", "Make the node match the daemon's file again", "reload", .run = reload},
-    {"lnet configure", "", "Check that the daemon runs, for scripts that were written for lnetctl",
-     "lnet configure", .run = configure},
 };
 
-const struct command_group change_commands = {"Change the node", options, commands,
+const struct command_group change_commands = {CHANGE_TITLE, options, commands,
                                               ARRAY_LENGTH(commands)};

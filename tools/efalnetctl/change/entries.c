@@ -10,16 +10,17 @@ static bool is_one_of(option_set options)
     return __builtin_popcountll(options) == 1;
 }
 
-/* The pieces between separators, as a list. */
-static json_t *split(const char *text, size_t length, const char *separators)
+/* The pieces between commas, as a list. */
+static json_t *split(const char *text)
 {
     json_t *list = json_array();
 
-    for (size_t start = 0, piece; start <= length; start += piece + 1) {
-        piece = range_item_length(text + start, separators);
-        piece = MIN(piece, length - start);
-        json_array_append_new(list, json_stringn(text + start, piece));
-    }
+    do {
+        size_t length = range_item_length(text, ",");
+
+        json_array_append_new(list, json_stringn(text, length));
+        text += length;
+    } while (*text++);
     return list;
 }
 
@@ -31,26 +32,6 @@ static json_t *pack_tunables(const char *const *text)
         text[OPTION_CREDITS], "peer_buffer_credits", text[OPTION_PEER_BUFFER_CREDITS], "CPT",
         text[OPTION_CPT], "lnd tunables", "conns_per_peer", text[OPTION_CONNS_PER_PEER], "tos",
         text[OPTION_TOS], "timeout", text[OPTION_LND_TIMEOUT]);
-}
-
-/* NET[(IF,...)] [RANGE...], which is an entry of the section ip2nets. */
-static int add_by_pattern(struct session *session, json_t *entry)
-{
-    const char *text = session->arguments.text[OPTION_IP2NET];
-    size_t length = strcspn(text, "( ");
-
-    json_object_set_new(entry, "net-spec", json_stringn(text, length));
-    text += length;
-    if (*text == '(') {
-        length = strcspn(++text, ")");
-        json_object_set_new(entry, "interfaces", split(text, length, ","));
-        text += length + (text[length] == ')');
-    }
-    text += strspn(text, " ");
-    if (*text)
-        json_object_set_new(entry, "ip-range", split(text, strlen(text), " "));
-    session->command = "set";
-    return change_request(session, json_pack("{s:[o]}", "ip2nets", entry), NULL);
 }
 
 static int check_net_options(const struct session *session)
@@ -83,13 +64,14 @@ int command_net_change(struct session *session)
         return status;
     if (text[OPTION_HEALTH])
         complain("ignoring --health: health belongs to paths here, and pings restore it");
-    if (text[OPTION_IP2NET])
-        return add_by_pattern(session, pack_tunables(text));
+    if (text[OPTION_AUTH_KEY] || text[OPTION_TRAFFIC_CLASS])
+        complain("ignoring --auth-key and --traffic-class, which are for kfi networks");
     if (!net && text[OPTION_NID])
-        net = strchr(text[OPTION_NID], '@') ? strchr(text[OPTION_NID], '@') + 1 : "tcp";
+        net = strchr(text[OPTION_NID], '@') ? strrchr(text[OPTION_NID], '@') + 1 : "tcp";
 
-    json_t *entry = json_pack("{s:s*, s:s*, s:o*}", "net type", net, "nid", text[OPTION_NID],
-                              "interfaces", names ? split(names, strlen(names), ",") : NULL);
+    json_t *entry =
+        json_pack("{s:s*, s:s*, s:s*, s:o*}", "net type", net, "ip2net", text[OPTION_IP2NET], "nid",
+                  text[OPTION_NID], "interfaces", names ? split(names) : NULL);
     json_object_update_new(entry, pack_tunables(text));
     return change_request(session, entry, NULL);
 }

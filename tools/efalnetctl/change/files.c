@@ -1,5 +1,6 @@
-/* import and export. */
+/* import, export and reload. */
 #include "efalnetctl/change/change.h"
+#include "efalnetctl/command.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,15 @@
 
 /* In base64, it fits a control request. */
 #define IMPORT_SIZE_MAX (11U << 20)
+
+enum {
+    OPTION_ADD = OPTION_OWN,
+    OPTION_DEL,
+    OPTION_SHOW,
+    OPTION_EXEC,
+    OPTION_OLD_API,
+    OPTION_BACKUP,
+};
 
 /* A file may have any encoding, and JSON has one. */
 static json_t *pack_bytes(const struct input *input)
@@ -33,7 +43,7 @@ static json_t *pack_name(const char *path)
     return name ? name : json_string("the file");
 }
 
-int command_import(struct session *session)
+static int command_import(struct session *session)
 {
     const struct arguments *arguments = &session->arguments;
     const char *path = arguments->word_count ? arguments->words[0] : "-";
@@ -42,6 +52,9 @@ int command_import(struct session *session)
 
     if (deletes && arguments->given & WITH(ADD))
         return MISUSE("give --add or --del, not both");
+    if (arguments->given & (WITH(SHOW) | WITH(EXEC)))
+        return MISUSE("a file can only add or delete here; run the show commands, 'ping' or "
+                      "'discover' yourself");
 
     int status = input_read(path, IMPORT_SIZE_MAX,
                             "larger than the 11 MiB that import takes; use it as the daemon's "
@@ -99,7 +112,7 @@ static int write_file(const struct session *session, json_t *tree, const char *p
     return status;
 }
 
-int command_export(struct session *session)
+static int command_export(struct session *session)
 {
     const struct arguments *arguments = &session->arguments;
     const char *path = arguments->word_count ? arguments->words[0] : "-";
@@ -114,3 +127,30 @@ int command_export(struct session *session)
     json_decref(tree);
     return status;
 }
+
+static int command_reload(struct session *session)
+{
+    return change_request(session, json_object(), NULL);
+}
+
+static const struct option_spec options[OPTION_LIMIT] = {
+    [OPTION_ADD] = {"add", "", "add or update what the file lists (the default)", .letter = 'a'},
+    [OPTION_DEL] = {"del", "", "delete what the file lists", .letter = 'd'},
+    [OPTION_SHOW] = {"show", "", "not supported; use the show commands", .letter = 's'},
+    [OPTION_EXEC] = {"exec", "", "not supported; use ping or discover", .letter = 'e'},
+    [OPTION_OLD_API] = {"old-api", "", "as without it", .letter = 'o'},
+    [OPTION_BACKUP] = {"backup", "", "leave out this host's own NIDs", .letter = 'b'},
+};
+
+static const struct command commands[] = {
+    {"import", "[--add | --del] [FILE]", "Apply a file, or standard input: all of it or nothing",
+     "import /etc/lnet.conf", command_import,
+     .optional = WITH(ADD) | WITH(DEL) | WITH(SHOW) | WITH(EXEC) | WITH(OLD_API),
+     .most_operands = 1},
+    {"export", "[--backup] [FILE]", "Print the configuration in force, or write it to FILE",
+     "export --backup saved.yaml", command_export, .optional = WITH(BACKUP), .most_operands = 1},
+    {"reload", "", "Make the node match the daemon's file again", "reload", .run = command_reload},
+};
+
+const struct command_group file_commands = {CHANGE_TITLE, options, commands,
+                                            ARRAY_LENGTH(commands)};

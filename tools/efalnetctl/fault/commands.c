@@ -42,7 +42,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
                           .letter = 'o'},
     [OPTION_MESSAGE] = {"message", "TYPE", "only PUT, ACK, GET or REPLY; may be repeated",
                         .kind = VALUE_TEXTS, .letter = 'm'},
-    [OPTION_RATE] = {"rate", "N", "strike one in N", VALUE_NUMBER, 1, UINT32_MAX, 'r'},
+    [OPTION_RATE] = {"rate", "N", "strike one in N", VALUE_C_NUMBER, 1, UINT32_MAX, 'r'},
     [OPTION_INTERVAL] = {"interval", "S", "strike once in S seconds", .kind = VALUE_SECONDS,
                          .letter = 'i'},
     [OPTION_LATENCY] = {"latency", "S", "hold a message for S seconds", .kind = VALUE_SECONDS,
@@ -63,7 +63,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
 static json_t *list_item(const struct option_use *use)
 {
     uint64_t number;
-    const char *end = use->id == OPTION_PORTAL ? number_scan(use->text, &number) : NULL;
+    const char *end = use->id == OPTION_PORTAL ? c_number_scan(use->text, &number) : NULL;
 
     return end && !*end ? json_integer((json_int_t)number) : json_string(use->text);
 }

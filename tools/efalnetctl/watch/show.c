@@ -86,10 +86,17 @@ int command_show(struct session *session)
     int status = fetch_tree(session, &tree);
     if (status)
         return status;
-    if (session->arguments.given & WITH(JSON) || json_array_size(only_value(tree)))
-        return output_tree(session, tree, INDENT_WIDE);
-    json_decref(tree); /* lnetctl prints nothing for an empty list */
-    return EXIT_SUCCESS;
+    const char *net = session->arguments.text[OPTION_NET];
+    bool is_empty = json_array_size(only_value(tree)) == 0;
+
+    if (session->arguments.given & WITH(JSON) || !is_empty)
+        status = output_tree(session, tree, INDENT_WIDE);
+    else
+        json_decref(tree); /* lnetctl prints nothing for an empty list */
+    /* Boot scripts add a network if this fails. */
+    if (!status && is_empty && net && strcmp(session->command, "net show") == 0)
+        return FAILURE("this node has no open interface on %s", net);
+    return status;
 }
 
 int command_stats_show(struct session *session)
