@@ -7,19 +7,7 @@
 #define CPTS_MAX 4096U
 
 /* Some releases of lnetctl print one LND's tunables for every network. */
-static const char *const kernel_lnd_tunables[] = {
-    "timeout",
-    "tos",
-    "nqps",
-    "peercredits_hiw",
-    "map_on_demand",
-    "concurrent_sends",
-    "fmr_pool_size",
-    "fmr_flush_trigger",
-    "fmr_cache",
-    "ntx",
-    NULL,
-};
+static const char *const kernel_lnd_tunables[] = {"timeout", "tos", "nqps", NULL};
 
 struct lnd_ni_config config_ni_default(net_id net)
 {
@@ -127,7 +115,8 @@ static void read_lnd(struct value map, const struct lnet_lnd *lnd, struct lnd_ni
         read_lnd_tunable(value_member(map, lnd->tunables[i].key), &lnd->tunables[i],
                          &ni->tunables.lnd[i]);
     }
-    key_list_add(&kernel, lnd->kernel_tunables);
+    for (size_t i = 0; i < lnd_count; i++)
+        key_list_add(&kernel, lnds[i]->kernel_tunables);
     for (const char *const *key = kernel_lnd_tunables; *key; key++)
         if (!key_list_has(&known, *key))
             key_list_add(&kernel, WORDS(*key));

@@ -47,12 +47,11 @@ static int print_address(FILE *out, const char *name)
     int code = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
 
     if (code == 0) {
-        const struct addrinfo *ipv4 = found;
+        const struct addrinfo *chosen = found;
 
-        while (ipv4 && ipv4->ai_family != AF_INET)
-            ipv4 = ipv4->ai_next;
-        const struct addrinfo *chosen = ipv4 ? ipv4 : found;
-
+        for (const struct addrinfo *at = found->ai_next; at; at = at->ai_next)
+            if (chosen->ai_family != AF_INET && at->ai_family == AF_INET)
+                chosen = at;
         code = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address, sizeof address, NULL, 0,
                            NI_NUMERICHOST);
         freeaddrinfo(found);

@@ -170,7 +170,7 @@ Test(lnetctl, a_boot_script_runs)
     cr_expect_eq(number_at(node_interface(node, 0), "tunables/credits"), 40);
     RUN("net", "set", "-i", "tcp", "-m", "3");
     cr_expect_eq(number_at(node_interface(node, 0), "lnd tunables/conns_per_peer"), 3);
-    RUN("net", "add", "--nid", ETH0 "1," ETH1 "1");
+    RUN("net", "add", "--nid", "10.40.0.5@tcp1,10.41.0.5@tcp1");
 
     const char *shown = RUN("net", "show", "--net", "tcp");
     RUN("import", "--del", scratch_write("shown", shown, strlen(shown)));

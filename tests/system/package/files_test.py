@@ -89,10 +89,10 @@ class ManPages(unittest.TestCase):
 
     def test_the_configuration_has_every_key(self):
         keys = set()
-        for source in (SOURCE / "src/config").glob("*.c"):
+        for source in (SOURCE / "src/config").glob("*.[ch]"):
             # The first list of a check has the keys that mean something here.
             lists = r"(?:CHECK_KEYS|value_check_keys)\([^;]*?WORDS\((?:\"[^\"]*\"|[^)\"])*"
-            lists += r"|key_list (?:list|known) = [^;]*|key_list_add\(&list,[^;]*"
+            lists += r"|key_list (?:list|known) = [^;]*|key_list_add\(&list,[^;]*|COMMON_TUNABLES .*"
             for words in re.findall(lists, source.read_text()):
                 keys.update(re.findall(r'"([^"]+)"', words))
         for source in (SOURCE / "src/lnd").glob("*/*.c"):
