@@ -34,21 +34,11 @@ void enter_namespace(void)
     run_command("ip link set lo up");
 }
 
-void node_step(struct node *node)
-{
-    lnet_node_step(node->lnet, now);
-}
-
 struct nid nid_of(unsigned host)
 {
     uint32_t address = host_address(host);
 
     return nid_make(net_make(NET_TYPE_TCP, 0), &address, sizeof address);
-}
-
-uint16_t world_port(void)
-{
-    return port;
 }
 
 int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error)

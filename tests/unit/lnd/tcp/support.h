@@ -21,11 +21,8 @@ void tcp_world_begin(void);
 void enter_namespace(void);
 void run_command(const char *command);
 
-void node_step(struct node *node);
-
 /* A loopback address of this process's own. A higher `host` makes a higher NID. */
 struct nid nid_of(unsigned host);
-uint16_t world_port(void);
 
 int node_open(struct node *node, struct nid nid, struct node_options options, struct error *error);
 struct node *node_start(struct nid nid, struct node_options options);
