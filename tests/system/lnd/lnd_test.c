@@ -65,7 +65,7 @@ Test(lnd, is_shown)
     cr_assert_eq(number_at(ni, "lnd tunables/max_payload"), 5);
     ASSERT_CONTAINS(OUTPUT("status"), "EFA 0 of 0 up, TCP 1 of 1 up, GNI 1 of 1 up, 0 missing");
 
-    struct process *doctor = process_expect(CTL("doctor", "--config", node->config_path), 1);
+    struct process *doctor = process_expect(CTL("doctor", "--config", node->config_path), 0);
     ASSERT_CONTAINS(process_output(doctor, NULL), "interface 7 discards its messages");
 }
 
