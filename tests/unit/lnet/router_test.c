@@ -254,7 +254,7 @@ Test(router, a_sender_that_finishes_no_payload_leaves_most_of_the_memory)
 {
     unsigned count = begin_puts();
 
-    cr_assert_lt(memory_used(), MEMORY / 3);
+    cr_assert_leq(memory_used(), MEMORY / 5 + lnet_slab_size(LNET_MTU));
     cut_puts(count);
     cr_assert_eq(memory_used(), 0);
 }
