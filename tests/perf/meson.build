@@ -5,7 +5,7 @@ endif
 
 cost_scenes = executable('scenes', 'client.c', 'fabric.c', 'load.c', 'rig.c', 'scenes.c',
   dependencies: [mock_efa, stack, control],
-  link_args: whole_program_link_args)
+  link_args: [whole_program_link_args, '-Wl,--wrap=mmap64'])
 
 # What the counts depend on besides the source. It names their baseline.
 toolchain = [cc.get_id(), cc.version(), host_machine.cpu_family()]

@@ -7,15 +7,21 @@
 #include "control/running.h"
 #include "lnd/efa/efa.h"
 #include "lnd/efa/frame.h"
+#include "lnd/o2ib/internal.h"
 #include "lnet/peer/peer.h"
+#include "rdma/rc/internal.h"
+#include "rdma/soft/rc/internal.h"
 #include "server/server.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 #define ITERATION_TIME MICROSECOND
 #define NET net_make(NET_TYPE_EFA, 0)
+#define O2IB_NET net_make(NET_TYPE_O2IB, 0)
 #define FAR_NET net_make(NET_TYPE_EFA, 1)
 
 /* The fabric makes the target's number the XOR of the two numbers that the router has. */
@@ -72,15 +78,34 @@ static void run_worker(enum end end, unsigned index, bool is_woken)
     rig_marks[end][index] = 0;
 }
 
+/* The worker's CQ on o2ib, if the software device has work for it. */
+static const struct rc_cq *ready_cq(enum end end, unsigned index)
+{
+    const struct lnet_ni *ni = rig_nodes[end].ni;
+
+    if (ni->lnd != &o2ib_lnd || index >= ni->queue_count)
+        return NULL;
+    const struct rc_cq *cq = CONTAINER_OF(ni->queues[index], struct o2ib_queue, lnet)->cq;
+
+    return poll(&(struct pollfd){cq->channel->fd, POLLIN, 0}, 1, 0) > 0 ? cq : NULL;
+}
+
+static bool must_wake_for(const struct rc_cq *cq)
+{
+    return !list_is_member(&cq->poller.node) || soft_rc_channel_of(cq->channel)->set.is_signalled;
+}
+
 static bool run_if_wanted(enum end end, unsigned index)
 {
     struct worker *worker = lnet_node_loop(rig_nodes[end].node, index);
     struct wakeup wakeup = rig_nodes[end].wakeups[index];
-    bool has_work = wakeup.commands || wakeup.socket || fabric_has_work_for(worker) ||
+    const struct rc_cq *cq = ready_cq(end, index);
+    bool has_work = cq || wakeup.commands || wakeup.socket || fabric_has_work_for(worker) ||
                     atomic_load_explicit(&worker->task_state, memory_order_relaxed);
 
     if (has_work)
-        run_worker(end, index, wakeup.socket || fabric_has_woken(worker));
+        run_worker(end, index,
+                   wakeup.socket || fabric_has_woken(worker) || (cq && must_wake_for(cq)));
     return has_work;
 }
 
@@ -122,6 +147,8 @@ static struct nid nid_with_number(struct lnet_ni *ni, uint32_t number)
 
 struct nid rig_peer(uint32_t number)
 {
+    if (rig_nodes[TARGET].ni->lnd == &o2ib_lnd)
+        return rig_nodes[TARGET].ni->nid;
     if (rig_nodes[ROUTER].node)
         return nid_with_number(rig_nodes[TARGET].ni, ROUTER_FOR_INITIATOR ^ ROUTER_FOR_TARGET);
     return nid_with_number(rig_nodes[INITIATOR].ni, number);
@@ -129,8 +156,15 @@ struct nid rig_peer(uint32_t number)
 
 static struct lnet_ni *open_ni(struct lnet_node *node, net_id net)
 {
+    static unsigned hosts;
+    char soft[LND_INTERFACE_SIZE];
+
+    snprintf(soft, sizeof soft, "soft:127.%d.%d.%u", 1 + getpid() / 256 % 254, getpid() % 256,
+             ++hosts);
     return stack_open(node, (struct stack_ni){.net = net,
-                                              .interface = net == NET ? "fabric" : "far",
+                                              .interface = net == O2IB_NET ? soft
+                                                           : net == NET    ? "fabric"
+                                                                           : "far",
                                               .tunables = config_ni_default(net).tunables});
 }
 
@@ -173,13 +207,15 @@ static void open_router_and_target(unsigned workers)
     add_route(TARGET, NET, nid_with_number(far, ROUTER_FOR_TARGET));
 }
 
-void rig_open(unsigned workers, bool routed)
+void rig_open(unsigned workers, enum rig_kind kind)
 {
+    const net_id net = kind == RIG_O2IB ? O2IB_NET : NET;
+
     rcu_thread_begin();
-    open_node(INITIATOR, workers, NET);
-    if (routed)
+    open_node(INITIATOR, workers, net);
+    if (kind == RIG_ROUTED)
         open_router_and_target(workers);
     else
-        open_node(TARGET, workers, NET);
+        open_node(TARGET, workers, net);
     rig_rest(0);
 }

@@ -32,10 +32,16 @@ struct rig_node {
 
 extern struct rig_node rig_nodes[NODES];
 
-/* The sockets are made in the working directory. */
-void rig_open(unsigned workers, bool routed);
+enum rig_kind {
+    RIG_EFA,
+    RIG_ROUTED, /* on EFA too */
+    RIG_O2IB,   /* on the software RC device, in place of the fabric */
+};
 
-/* The NID of either node's peer with that number, from 1. In a routed rig it is the target. */
+/* The sockets are made in the working directory. */
+void rig_open(unsigned workers, enum rig_kind kind);
+
+/* The NID of either node's peer with that number, from 1. Except in RIG_EFA, it is the target. */
 struct nid rig_peer(uint32_t number);
 
 /* Moves the fabric, and runs each worker that has work. Returns whether any had. */

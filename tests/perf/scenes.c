@@ -2,7 +2,9 @@
  */
 #include "fabric.h"
 #include "lib/verify.h"
+#include "lnd/o2ib/o2ib.h"
 #include "load.h"
+#include "rdma/soft/rc/internal.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -10,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
@@ -22,6 +25,7 @@
 #define MANY_PEERS 10000U
 #define COMPETING_STEPS 640U
 #define PEERS_AT_ONCE 100U
+#define CONNECTIONS 32U
 
 static const char *const end_names[] = {"initiator", "target", "router"};
 
@@ -184,6 +188,45 @@ static void scene_peers(void)
     count_end("an evicted peer, alone", TARGET, &evicted, 1);
 }
 
+static size_t mapped_bytes;
+
+FAKE(mmap64);
+
+void *fake_mmap64(void *address, size_t length, int protection, int flags, int file, off_t offset)
+{
+    mapped_bytes += length;
+    return real_mmap64(address, length, protection, flags, file, offset);
+}
+
+/* The software device's queues stand in for those of a real one. Its socket does not count. */
+static void measure_idle_connections(void)
+{
+    struct lnet_ni *ni = rig_nodes[INITIATOR].ni;
+    struct lnet_tunables tunables = ni->tunables;
+    size_t before = heap_in_use() + mapped_bytes;
+
+    tunables.lnd[O2IB_CONNS_PER_PEER] = CONNECTIONS;
+    lnet_ni_tune(ni, &tunables);
+    lnet_ni_disconnect(ni, NULL);
+    load_run(&small_put);
+    for (unsigned i = 0; i < 10 * CONNECTIONS; i++)
+        rig_rest(MILLISECOND);
+    printf("bytes for an o2ib connection|%zu\n",
+           (heap_in_use() + mapped_bytes - before) / ENDS / CONNECTIONS -
+               sizeof(struct soft_rc_socket));
+    VERIFY(lnet_ni_disconnect(ni, NULL) == CONNECTIONS, "not all connections were made");
+}
+
+static void scene_o2ib(void)
+{
+    load_verify(small_put);
+    measure("64 B PUT on o2ib", small_put);
+    measure("64 B PUT on o2ib, alone", load_of(EFALNET_COMMAND_PUT, 0, 64, 1));
+    measure("9,000 B PUT on o2ib", load_of(EFALNET_COMMAND_PUT, 0, BY_READ, 8));
+    CALLGRIND_STOP_INSTRUMENTATION;
+    measure_idle_connections();
+}
+
 static void print_landmarks(void)
 {
     pthread_attr_t attributes;
@@ -236,20 +279,22 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
         unsigned workers;
+        enum rig_kind kind;
     } scenes[] = {
-        {"messages", scene_messages, 1}, {"entries", scene_entries, 1},
-        {"clients", scene_clients, 1},   {"peers", scene_peers, 1},
-        {"workers", scene_workers, 2},   {"router", scene_router, 1},
+        {"messages", scene_messages, 1, RIG_EFA}, {"entries", scene_entries, 1, RIG_EFA},
+        {"clients", scene_clients, 1, RIG_EFA},   {"peers", scene_peers, 1, RIG_EFA},
+        {"workers", scene_workers, 2, RIG_EFA},   {"router", scene_router, 1, RIG_ROUTED},
+        {"o2ib", scene_o2ib, 1, RIG_O2IB},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(scenes) && argc == 2; i++) {
         if (strcmp(argv[1], scenes[i].name) != 0)
             continue;
-        rig_open(scenes[i].workers, scenes[i].run == scene_router);
+        rig_open(scenes[i].workers, scenes[i].kind);
         load_set_clients(1);
         scenes[i].run();
         fflush(stdout);
         _exit(0); /* liburcu's destructor would wait for the nodes to end */
     }
-    errx(2, "name a scene: messages, entries, clients, peers, workers or router");
+    errx(2, "name a scene: messages, entries, clients, peers, workers, router or o2ib");
 }
