@@ -22,7 +22,6 @@ static void give_up(struct o2ib_peer *peer, const char *cause)
     peer->probing = false;
     peer->wants_more = false;
     peer->rejects = 0;
-    peer->ceiling = (struct o2ib_parameters){0};
     if (!cds_list_empty(&peer->active)) {
         lnd_peer_warn(&peer->lnet, "continuing with fewer connections: %s", cause);
         return;
@@ -163,8 +162,10 @@ void o2ib_connect_accepted(struct o2ib_connection *connection, const struct rc_p
 /* Lowers the ceiling to the peer's figure. False if that would not help. */
 static bool lower(uint16_t *ceiling, uint16_t requested, uint16_t allowed)
 {
+    if (allowed == 0 || allowed >= requested)
+        return false;
     *ceiling = allowed;
-    return allowed != 0 && allowed < requested;
+    return true;
 }
 
 /* Returns NULL if another attempt may succeed, and else why none will. */
@@ -172,6 +173,7 @@ static const char *negotiate(struct o2ib_connection *connection, const struct o2
 {
     struct o2ib_parameters *ceiling = &connection->peer->ceiling;
 
+    connection->peer->ceiling_incarnation = reject->incarnation;
     if (reject->version != O2IB_VERSION)
         return "the peer speaks another version of o2iblnd than 0x12";
     switch (reject->reason) {

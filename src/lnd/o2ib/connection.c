@@ -108,10 +108,8 @@ static void deactivate(struct o2ib_connection *connection, enum o2ib_state state
 {
     struct o2ib_peer *peer = connection->peer;
 
-    if (connection->state == O2IB_ACTIVE && connection->is_initiator) {
+    if (connection->state == O2IB_ACTIVE && connection->is_initiator)
         peer->reconnect_at = connection->created_at + RECONNECT_INTERVAL;
-        peer->ceiling = (struct o2ib_parameters){0}; /* it may come back with other tunables */
-    }
     if (peer->connecting == connection)
         peer->connecting = NULL;
     connection->state = state;

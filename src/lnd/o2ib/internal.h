@@ -40,6 +40,7 @@ struct o2ib_peer {
     /* The active side. It makes one connection at a time. */
     struct o2ib_connection *connecting;
     struct o2ib_parameters ceiling; /* from the peer's rejects; zeros where it has named none */
+    uint64_t ceiling_incarnation;   /* that named it */
     bool probing;                   /* connect even though no message waits */
     bool wants_more;                /* connect until there are conns_per_peer */
     uint32_t rejects;
@@ -121,7 +122,6 @@ struct o2ib_connection {
     enum o2ib_state state;
     bool is_initiator;
     bool owes_first_frame; /* on iWARP, the passive side waits for it */
-    bool is_violated;      /* the peer has broken the protocol, so its later frames are ignored */
     int status;            /* for the messages that its closing ends */
     struct o2ib_endpoint local;
     struct o2ib_endpoint remote;

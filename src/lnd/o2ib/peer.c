@@ -30,6 +30,8 @@ void o2ib_peer_learn_incarnation(struct o2ib_peer *peer, uint64_t incarnation)
 
     peer->has_restarted |= peer->incarnation != 0 && peer->incarnation != incarnation;
     peer->incarnation = incarnation;
+    if (incarnation != peer->ceiling_incarnation)
+        peer->ceiling = (struct o2ib_parameters){0}; /* it may have other tunables now */
     cds_list_for_each_entry(connection, &peer->connections, node) {
         if (connection->state != O2IB_CONNECTING && connection->remote.incarnation != incarnation)
             o2ib_connection_close(connection, -ECOMM);

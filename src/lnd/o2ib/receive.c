@@ -212,12 +212,10 @@ static inline const char *check_endpoints(const struct o2ib_connection *connecti
     return NULL;
 }
 
-/* A closing connection can answer nothing, but still delivers what has arrived whole. */
 static bool is_ignored(const struct o2ib_connection *connection, uint8_t type)
 {
-    return (connection->state == O2IB_CLOSING && (type == O2IB_PUT_REQ || type == O2IB_GET_REQ)) ||
-           (o2ib_worker(connection->peer)->has_faults && o2ib_type_name(type) &&
-            o2ib_fault_at(connection->peer, type, LNET_FAULT_IGNORE));
+    return o2ib_worker(connection->peer)->has_faults &&
+           o2ib_fault_at(connection->peer, type, LNET_FAULT_IGNORE);
 }
 
 NOINLINE static const char *dispatch(struct o2ib_connection *connection,
@@ -241,13 +239,8 @@ COLD static void take_violation(struct o2ib_connection *connection, const char *
 {
     struct o2ib_peer *peer = connection->peer;
 
-    if (connection->state == O2IB_CLOSING) {
-        o2ib_worker(peer)->counters[LNET_STALE_FRAME]++;
-    } else {
-        lnet_count_malformed(o2ib_worker(peer), o2ib_peer_ni(peer), &peer->lnet.nid, cause);
-        o2ib_connection_close(connection, -ECOMM);
-    }
-    connection->is_violated = true;
+    lnet_count_malformed(o2ib_worker(peer), o2ib_peer_ni(peer), &peer->lnet.nid, cause);
+    o2ib_connection_close(connection, -ECOMM);
 }
 
 FLATTEN void o2ib_take_frame(void *context, const uint8_t *bytes, uint32_t length)
@@ -257,10 +250,9 @@ FLATTEN void o2ib_take_frame(void *context, const uint8_t *bytes, uint32_t lengt
     struct o2ib_frame frame;
     const char *cause = o2ib_frame_decode(bytes, length, &frame);
 
+    assert(connection->state >= O2IB_ACCEPTED && connection->state < O2IB_CLOSING);
     lnet_trace_frame(o2ib_worker(peer), o2ib_peer_ni(peer), LNET_INCOMING, bytes, length);
     connection->heard_at = o2ib_now(peer);
-    if (connection->is_violated)
-        return;
     if (connection->state == O2IB_ACCEPTED)
         o2ib_connection_activate(connection);
     if (!cause && !(cause = check_endpoints(connection, &frame)) &&

@@ -71,6 +71,28 @@ BOTH_TEST(we_retry_after_a_race_a_stale_connection_and_figures_that_are_too_larg
     cr_assert_eq(reports.failures, 0);
 }
 
+/* A kernel logs an error for each such reject. */
+ROCE_TEST(the_peers_depth_is_remembered_until_it_restarts)
+{
+    static const uint16_t depths[] = {8, 8, 8, 32};
+    struct node *node = start((struct node_options){.depth = 32});
+
+    for (size_t i = 0; i < ARRAY_LENGTH(depths); i++) {
+        node_post(node, peer.nid, 64);
+        if (i == 0) {
+            peer_await_call();
+            peer_reject(7, (struct wire_parameters){8, 257, 4096});
+        }
+        peer.incarnation += i == 2;
+        struct link *link = peer_accept(connack_for(peer_await_call()));
+
+        cr_assert_eq(link->depth, depths[i], "connection %zu", i);
+        node_finish(node);
+        rc_close(link->rc);
+        UNTIL(node_connections(node, "ACTIVE", NULL) == 0);
+    }
+}
+
 ROCE_TEST(a_reject_that_no_retry_can_mend_fails_the_messages_and_names_the_cause)
 {
     static const struct {
@@ -106,10 +128,8 @@ ROCE_TEST(retries_are_bounded)
     struct outcome *put = node_post(node, peer.nid, 64);
 
     for (int i = 0; i <= 32; i++) {
-        jump(100 * MILLISECOND);
         peer_await_call();
         peer_reject(5, (struct wire_parameters){0});
-        run_briefly();
     }
     UNTIL(put->ended);
     cr_assert_eq(put->status, -EHOSTUNREACH);

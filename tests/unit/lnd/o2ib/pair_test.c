@@ -94,6 +94,7 @@ BOTH_TEST(a_peer_that_is_gone_fails_at_once_and_is_reached_when_it_is_back)
     struct node *a = node_start(1, usual);
 
     for (unsigned restarts = 0; restarts < 3; restarts++) {
+        jump(SECOND);
         struct node *b = node_start(2, usual);
 
         a->failed = 0;

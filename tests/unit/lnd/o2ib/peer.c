@@ -244,6 +244,8 @@ void peer_reject(uint8_t reason, struct wire_parameters parameters)
     memcpy(data.bytes, &reject, sizeof reject);
     rc_reject(peer.requester, &data);
     peer.requester = NULL;
+    run_briefly();
+    jump(100 * MILLISECOND); /* the node's longest pause */
 }
 
 /* Frames */
