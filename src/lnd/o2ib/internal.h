@@ -306,7 +306,7 @@ void o2ib_connect_sweep(struct o2ib_connection *connection);
 /* accept.c: the passive side */
 
 /* The device's requested(), which runs on the registrar. */
-void o2ib_accept_request(void *ni, struct rc_connection *rc, const struct rc_request *request);
+void o2ib_accept_request(void *context, struct rc_connection *rc, const struct rc_request *details);
 
 /* send.c */
 

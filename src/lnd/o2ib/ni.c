@@ -131,8 +131,8 @@ const struct lnet_lnd o2ib_lnd = {
         {
             [O2IB_CONNS_PER_PEER] = {"conns_per_peer", 1, 0, 127, .zero_is_initial = true,
                                      .is_also_common = true},
-            [O2IB_TIMEOUT] = {"timeout", 0, 0, 86400},
-            [O2IB_TOS] = {"tos", 0, 0, UINT8_MAX},
+            [O2IB_TIMEOUT] = {"timeout", .high = 86400},
+            [O2IB_TOS] = {"tos", .high = UINT8_MAX},
         },
     .settings =
         {
