@@ -1,6 +1,6 @@
 #include "server/closer.h"
 
-#include "base/common.h"
+#include "base/interruption.h"
 #include "base/list.h"
 
 #include <errno.h>
@@ -8,11 +8,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
-/* A signal ends a socket's lingering. Nobody else has a use for this one. */
-#define INTERRUPTION SIGURG
+/* A signal ends a socket's lingering. */
 #define INTERRUPTION_INTERVAL (200 * MICROSECOND)
 
 struct job {
@@ -76,29 +74,16 @@ static void work(struct closer *closer)
     }
 }
 
-static void be_interrupted(int signal)
-{
-    (void)signal;
-}
-
 static void *thread_main(void *closer)
 {
-    const struct timespec interval = {.tv_nsec = INTERRUPTION_INTERVAL};
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = INTERRUPTION};
-    sigset_t others;
-    timer_t timer;
+    struct interruption interruption;
+    sigset_t all;
 
-    sigfillset(&others);
-    sigdelset(&others, INTERRUPTION);
-    pthread_sigmask(SIG_SETMASK, &others, NULL);
-    event._sigev_un._tid = gettid(); /* older glibc has no other name for it */
-    bool has_timer = timer_create(CLOCK_MONOTONIC, &event, &timer) == 0;
-
-    if (has_timer)
-        timer_settime(timer, 0, &(struct itimerspec){interval, interval}, NULL);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, NULL);
+    interruption_start(&interruption, INTERRUPTION_INTERVAL);
     work(closer);
-    if (has_timer)
-        timer_delete(timer);
+    interruption_stop(&interruption);
     return NULL;
 }
 
@@ -142,19 +127,10 @@ unsigned closer_backlog(struct closer *closer)
     return backlog;
 }
 
-static void handle_interruptions(void)
-{
-    const struct sigaction action = {.sa_handler = be_interrupted, .sa_flags = SA_RESTART};
-
-    sigaction(INTERRUPTION, &action, NULL);
-}
-
 struct closer *closer_create(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct closer *closer = calloc(1, sizeof *closer);
 
-    pthread_once(&once, handle_interruptions);
     if (closer) {
         pthread_mutex_init(&closer->lock, NULL);
         CDS_INIT_LIST_HEAD(&closer->jobs);

@@ -38,7 +38,8 @@ struct rc_handlers {
     /* Comes before any frame. `data` is what the peer accepted with; it is empty if we accepted. */
     void (*established)(void *context, const struct rc_private_data *data);
 
-    /* Frames come in order. Each stays valid until rc_repost() or closed(). */
+    /* Frames come in order, and none once it is closing. Each stays valid until rc_repost() or
+     * closed(). */
     void (*received)(void *context, const uint8_t *frame, uint32_t length);
 
     /*

@@ -1,9 +1,12 @@
 /* Real InfiniBand, RoCE and iWARP devices, through librdmacm and libibverbs. */
+#include "base/interruption.h"
 #include "rdma/rc/provider.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+
+#define CONNECT_CALL_TIME (1500 * MILLISECOND) /* enough for TCP to repeat its SYN once */
 
 static int open_event_channel(const struct rc_device_options *options,
                               struct rdma_event_channel **channel, struct error *error)
@@ -30,6 +33,22 @@ static struct ibv_comp_channel *create_comp_channel(struct ibv_context *context)
     return channel;
 }
 
+/* siw waits within the call for its TCP connection, and a silent host would take two minutes. */
+static int connect_briefly(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+{
+    struct interruption interruption;
+
+    if (id->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
+        return rdma_connect(id, parameters);
+    interruption_start(&interruption, CONNECT_CALL_TIME);
+    int status = rdma_connect(id, parameters);
+
+    interruption_stop(&interruption);
+    if (status != 0 && errno == EINTR)
+        errno = ETIMEDOUT;
+    return status;
+}
+
 const struct rc_provider rc_hardware_provider = {
     .verbs = {.reg_mr_iova = ibv_reg_mr_iova,
               .dereg_mr = ibv_dereg_mr,
@@ -49,7 +68,7 @@ const struct rc_provider rc_hardware_provider = {
     .resolve_route = rdma_resolve_route,
     .create_qp = rdma_create_qp,
     .destroy_qp = rdma_destroy_qp,
-    .connect = rdma_connect,
+    .connect = connect_briefly,
     .accept = rdma_accept,
     .reject = rdma_reject,
     .disconnect = rdma_disconnect,

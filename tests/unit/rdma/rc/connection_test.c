@@ -1,8 +1,10 @@
 /* Connecting, SENDs and closing. */
 #include "support.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* InfiniBand pads private data with zeroes, and iWARP delivers it as it was sent. */
 static void expect_data(const struct rc_private_data *data, const char *text, unsigned padded)
@@ -91,25 +93,45 @@ RC_TEST(accepting_for_a_peer_that_gave_up_fails)
     cr_assert(passive->has_failed && !active->has_failed);
 }
 
+static void accept_at_once(struct rc_connection *connection, const struct rc_request *request)
+{
+    (void)request;
+    bench.requester = connection;
+    accept_next("answer");
+}
+
 RC_TEST(a_connection_can_be_closed_at_every_step_of_its_set_up)
 {
+    bench.take_request = accept_at_once;
     for (unsigned steps = 0; steps < 12; steps++) {
         struct end *active = start_connect(bench.options.address, "request");
 
-        for (unsigned i = 0; i < steps; i++) {
+        for (unsigned i = 0; i < steps; i++)
             step();
-            if (bench.requester)
-                accept_next("answer");
-        }
         rc_close(active->connection);
-        while (active->connection) {
-            step();
-            if (bench.requester)
-                accept_next("answer");
-        }
+        STEP_UNTIL(!active->connection);
         cr_assert(!active->has_failed, "%s", active->failure.cause.text);
     }
 }
+
+static void a_silent_peer_does_not_hold_the_registrar(void)
+{
+    const char *text = getenv("RC_TEST_SILENT_ADDRESS");
+    nanos start = monotonic_now();
+    struct in_addr silent;
+
+    if (!text)
+        cr_skip_test("RC_TEST_SILENT_ADDRESS is not set");
+    cr_assert_eq(inet_pton(AF_INET, text, &silent), 1);
+    struct end *active = start_connect(silent, "request");
+
+    STEP_UNTIL(active->has_failed || monotonic_now() - start > 3 * SECOND);
+    cr_assert_lt(monotonic_now() - start, 20 * SECOND);
+    cr_assert(!active->has_failed || active->failure.kind == RC_UNREACHABLE);
+    connect_pair();
+}
+
+RC_TEST_ON(hardware, a_silent_peer_does_not_hold_the_registrar, RC_HARDWARE)
 
 RC_TEST(frames_and_completions_keep_their_order_round_the_rings)
 {
