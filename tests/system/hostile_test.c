@@ -157,7 +157,7 @@ Test(hostile, sends_descriptors_that_do_not_close)
         const char *goodbye; /* NULL if only the request fails */
     } cases[] = {
         {ADD_REGION, 16, 0, -EINVAL, NULL},
-        {REQUEST(RINGS, .flags = 2), 16, 0, -EINVAL, NULL},
+        {REQUEST(RINGS, .flags = 0x80), 16, 0, -EINVAL, NULL},
         {ADD_REGION, 16, 1, -EPROTO, "more than one descriptor"},
         {ADD_REGION, 16, 252, -EPROTO, "more than one descriptor"},
         {ADD_REGION, 15, 0, -EPROTO, "15 bytes"},
