@@ -151,7 +151,7 @@ int running_reload(struct running *running, struct error *error)
 
     if (status)
         return status;
-    service_reloading();
+    service_reloading(running->service);
     status = reload(running, error);
     if (status == NI_MANAGER_RETRY)
         return status;

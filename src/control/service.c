@@ -1,14 +1,47 @@
 #include "control/service.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 /* How stale the line of status may be. */
 #define STATUS_INTERVAL (2 * SECOND)
 
 /* An answer is seen a tick after its probe, so this leaves a slow worker half of the period. */
 #define TICKS_PER_WATCHDOG 4
+
+/* sd_notify() blocks while the manager's socket is full. This returns false instead. */
+PRINTF_LIKE(1) static bool notify(const char *format, ...)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un manager = {.sun_family = AF_UNIX};
+    char text[256];
+    va_list arguments;
+
+    if (!path || strlen(path) > sizeof manager.sun_path)
+        return false;
+    memcpy(manager.sun_path, path, strlen(path));
+    if (*path == '@')
+        *manager.sun_path = '\0'; /* an abstract name */
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    int descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (descriptor < 0)
+        return false;
+    ssize_t sent = sendto(descriptor, text, strlen(text), 0, (struct sockaddr *)&manager,
+                          (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+
+    close(descriptor);
+    return sent >= 0;
+}
 
 static void describe(const struct service *service, char *text, size_t size)
 {
@@ -26,20 +59,21 @@ static void describe(const struct service *service, char *text, size_t size)
         snprintf(text, size, "no interface yet%s", note);
 }
 
-static void refresh_status(struct service *service)
+/* Sends what the manager has not heard yet, in order. The next tick sends what is left. */
+static void report(struct service *service)
 {
     char text[sizeof service->status];
 
+    if (service->owes_reloading &&
+        !notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, service->owes_reloading / MICROSECOND))
+        return;
+    service->owes_reloading = 0;
     describe(service, text, sizeof text);
-    if (strcmp(text, service->status) != 0 && sd_notifyf(0, "STATUS=%s", text) > 0)
-        snprintf(service->status, sizeof service->status, "%s", text);
-}
-
-/* Returns whether a service manager was told. */
-static bool announce_ready(struct service *service)
-{
-    describe(service, service->status, sizeof service->status);
-    return sd_notifyf(0, "READY=1\nSTATUS=%s", service->status) != 0;
+    if ((service->owes_ready || strcmp(text, service->status) != 0) &&
+        notify("%sSTATUS=%s", service->owes_ready ? "READY=1\n" : "", text)) {
+        service->owes_ready = false;
+        memcpy(service->status, text, sizeof text);
+    }
 }
 
 static void answer_probe(struct task *task)
@@ -79,7 +113,7 @@ static void feed_watchdog(struct service *service)
     int worker = silent_worker(service);
 
     if (worker < 0) {
-        sd_notify(0, "WATCHDOG=1");
+        notify("WATCHDOG=1");
         probe_workers(service);
     } else if (silence >= service->watchdog / 2 && !service->stall_reported) {
         log_error("worker %d has not answered for %" PRIu64
@@ -102,7 +136,7 @@ static void tick(struct timer *timer)
 {
     struct service *service = CONTAINER_OF(timer, struct service, tick);
 
-    refresh_status(service);
+    report(service);
     if (service->watchdog)
         feed_watchdog(service);
     schedule_tick(service);
@@ -114,8 +148,10 @@ void service_ready(struct service *service, struct lnet_node *node)
 
     service->node = node;
     service->tick.run = tick;
-    if (!announce_ready(service))
+    if (!getenv("NOTIFY_SOCKET"))
         return;
+    service->owes_ready = true;
+    report(service);
     if (sd_watchdog_enabled(0, &microseconds) > 0) {
         service->watchdog = microseconds * MICROSECOND;
         probe_workers(service);
@@ -123,20 +159,24 @@ void service_ready(struct service *service, struct lnet_node *node)
     schedule_tick(service);
 }
 
-void service_reloading(void)
+void service_reloading(struct service *service)
 {
-    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, monotonic_now() / MICROSECOND);
+    service->owes_reloading = monotonic_now();
+    service->owes_ready = false;
+    report(service);
 }
 
 void service_reloaded(struct service *service, bool accepted)
 {
     service->reload_refused = !accepted;
-    if (!lnet_node_is_stopping(service->node))
-        announce_ready(service);
+    if (lnet_node_is_stopping(service->node))
+        return;
+    service->owes_ready = true;
+    report(service);
 }
 
 void service_stopping(struct service *service)
 {
     worker_timer_cancel(&service->tick);
-    sd_notify(0, "STOPPING=1\nSTATUS=finishing the transfers that have begun");
+    notify("STOPPING=1\nSTATUS=finishing the transfers that have begun");
 }

@@ -20,6 +20,8 @@ struct service {
     nanos probed_at;
     bool stall_reported;
     bool reload_refused;
+    bool owes_ready;      /* these two have not been sent yet */
+    nanos owes_reloading; /* when the reload began, or 0 */
     char status[192];
     struct service_probe probes[LNET_WORKERS_MAX];
 };
@@ -28,7 +30,7 @@ struct service {
 void service_ready(struct service *service, struct lnet_node *node);
 
 /* Around a reload of the configuration file, also one that is refused. */
-void service_reloading(void);
+void service_reloading(struct service *service);
 void service_reloaded(struct service *service, bool accepted);
 
 void service_stopping(struct service *service);

@@ -80,7 +80,7 @@ Test(service, states_and_status_follow_the_node)
     expect_status("", "interfaces up: 0 of 1");
 
     for (int accepted = 0; accepted < 2; accepted++) {
-        service_reloading();
+        service_reloading(&service);
         cr_assert(strstr(heard(), "RELOADING=1\nMONOTONIC_USEC="));
         service_reloaded(&service, accepted);
         expect_status("READY=1\n", accepted ? "interfaces up: 0 of 1"
@@ -92,6 +92,24 @@ Test(service, states_and_status_follow_the_node)
     lnet_ni_set_up(node.lnet->nis[1], true);
     jump(10 * SECOND);
     cr_assert_str_empty(heard());
+}
+
+Test(service, a_manager_that_does_not_read_blocks_nothing_and_hears_the_state_later, .timeout = 20)
+{
+    FILE *limit = fopen("/proc/sys/net/unix/max_dgram_qlen", "re");
+    char text[32];
+
+    manage("");
+    cr_assert(limit && fgets(text, sizeof text, limit) && fclose(limit) == 0);
+    for (long i = strtol(text, NULL, 10) + 2; i > 0; i--)
+        service_reloading(&service);
+    service_reloaded(&service, true);
+    while (*heard())
+        continue;
+    jump(10 * SECOND);
+    cr_assert(strstr(heard(), "RELOADING=1"));
+    expect_status("READY=1\n", "interfaces up: 1 of 1");
+    service_stopping(&service);
 }
 
 Test(service, the_watchdog_is_fed_only_while_every_thread_answers)
