@@ -219,9 +219,15 @@ static void adopt_address(struct efa_peer *peer, struct efa_cm_work *work)
     peer->has_address = true;
 }
 
-static bool is_heard_in_step(const struct efa_peer *peer)
+/* Goes on from PROBE_TCP, once the peer's address has been adopted. */
+static void address_found(struct efa_peer *peer)
 {
-    return peer->heard_at > peer->handshake.retry_at - peer->handshake.interval;
+    peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
+    peer->handshake.ended_attempt = peer->handshake.attempt; /* sent to the old address */
+    if (peer->is_self)
+        connect_to_self(peer);
+    else
+        probe(peer);
 }
 
 void efa_handshake_resolved(struct task *task)
@@ -234,18 +240,11 @@ void efa_handshake_resolved(struct task *task)
         peer = NULL; /* the handshake has moved on */
     if (peer && work->out_of_ahs) {
         fail(peer, -ENOBUFS, work->cause);
-    } else if (peer && work->cause && is_heard_in_step(peer)) {
-        resolve(peer); /* the ping may have met the instance before this one */
     } else if (peer && work->cause) {
         fail_unreachable(peer, work->cause);
     } else if (peer) {
         adopt_address(peer, work);
-        peer->handshake.address_fresh_until = efa_now(peer) + ADDRESS_FRESH_TIME;
-        peer->handshake.ended_attempt = peer->handshake.attempt; /* sent to the old address */
-        if (peer->is_self)
-            connect_to_self(peer);
-        else
-            probe(peer);
+        address_found(peer);
     }
     efa_cm_discard(work);
 }
@@ -363,6 +362,9 @@ static bool take_request(struct efa_cm_work *work)
             peer->handshake.interval = PROBE_INTERVAL_MIN;
             peer->handshake.retry_at = efa_now(peer);
         }
+        /* Our ping may have gone to the instance before this one, and then ends in a failure. */
+        if (peer->initiator.state == EFA_PROBE_TCP)
+            address_found(peer);
         report_established(peer);
     }
     compose(work, EFA_CONN_REQ_ACK, frame->version, frame->epoch, status);

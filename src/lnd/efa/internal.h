@@ -247,9 +247,10 @@ struct efa_cm_work {
     struct verbs_ah *ah; /* a reference, or NULL */
     uint32_t attempt;
     unsigned rnr_retries;
-    bool inbound;      /* it began as a peer's frame */
-    bool untrusted;    /* an answer to a NID that is_trusted() has not accepted */
-    bool is_active;    /* it counts in `untrusted_active` */
+    bool inbound;   /* it began as a peer's frame */
+    bool untrusted; /* an answer to a NID that is_trusted() has not accepted */
+    bool is_active; /* it counts in `untrusted_active` */
+    bool is_ping_repeated;
     bool out_of_ahs;   /* the cause is that our device has no free AH */
     const char *cause; /* why it has failed, or NULL */
     nanos deadline;    /* of its wait for an AH */

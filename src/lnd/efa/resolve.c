@@ -6,6 +6,8 @@
 #include "lnd/efa/internal.h"
 #include "lnet/peer/pinger.h"
 
+#include <errno.h>
+
 static void report(struct efa_cm_work *work)
 {
     efa_cm_to_worker(work, efa_handshake_resolved);
@@ -20,12 +22,19 @@ static void finish(struct efa_cm_work *work, const char *cause)
         efa_cm_await_ah(work, report);
 }
 
+static void ping_host(struct efa_cm_work *work);
+
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,
                        const struct ping *ping)
 {
     struct efa_cm_work *work = query->context;
 
     (void)node;
+    if (status == -ECOMM && !work->is_ping_repeated) {
+        work->is_ping_repeated = true; /* the host's LNet has stopped, and may be back by now */
+        ping_host(work);
+        return;
+    }
     if (status) {
         finish(work, "its host does not answer the ping on tcp0 that finds a small NID; "
                      "both hosts must lie in one /16");

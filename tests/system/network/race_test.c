@@ -24,8 +24,10 @@ static void send_first_from_both(struct daemon *a, struct daemon *b, bool in_ste
         daemon_resume(a);
         daemon_resume(b);
     }
-    cr_assert_eq(flow_finish(forth)->failed, 0, "%s", daemon_log(a));
-    cr_assert_eq(flow_finish(back)->failed, 0, "%s", daemon_log(b));
+    flow_finish(forth);
+    flow_finish(back);
+    cr_assert(!forth->failed && !back->failed, "statuses %d and %d, and the logs:\n%s\n%s",
+              forth->status, back->status, daemon_log(a), daemon_log(b));
 }
 
 static void race(const char *const *first, const char *const *second, size_t connections)

@@ -406,6 +406,33 @@ SCENARIO(small_nid, needs_no_ping_once_it_has_connected)
     assert_equal(lookups, 0);
 }
 
+/* The ping has reached an instance that was stopping, and the next one sends first. */
+SCENARIO(small_nid, that_connects_during_its_lookup_is_not_failed_by_it)
+{
+    struct peer *peer = small_start();
+
+    faults.holds_lookup = true;
+    struct outcome *put = put_to(peer, 8);
+
+    UNTIL(lookups == 1);
+    peer_connect(peer);
+    assert_arrives(peer, put);
+    lookup_fail(-ETIMEDOUT);
+    assert_state(peer, "initiator", "ACTIVE");
+}
+
+SCENARIO(small_nid, is_looked_up_again_if_its_host_restarts_during_the_lookup)
+{
+    struct peer *peer = small_start();
+
+    faults.holds_lookup = true;
+    struct outcome *put = put_to(peer, 8);
+
+    UNTIL(lookups == 1);
+    lookup_fail(-ECOMM);
+    assert_arrives(peer, put);
+}
+
 SCENARIO(small_nid, is_looked_up_again_when_a_probe_fails)
 {
     struct peer *peer = small_start();

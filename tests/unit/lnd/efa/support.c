@@ -47,10 +47,24 @@ FAKE(verbs_mr_register);
 FAKE(verbs_ah_acquire);
 FAKE(verbs_ah_release);
 
+static struct lnet_query held_lookup;
+
 int fake_lnet_pinger_ask(struct lnet_node *asker, const struct lnet_query *query)
 {
-    lookups += nid_net(&query->target) == net_make(NET_TYPE_TCP, 0);
-    return real_lnet_pinger_ask(asker, query);
+    bool is_lookup = nid_net(&query->target) == net_make(NET_TYPE_TCP, 0);
+
+    lookups += is_lookup;
+    if (!is_lookup || !faults.holds_lookup)
+        return real_lnet_pinger_ask(asker, query);
+    faults.holds_lookup = false;
+    held_lookup = *query;
+    return 0;
+}
+
+void lookup_fail(int status)
+{
+    held_lookup.done(node.lnet, &held_lookup, status, NULL);
+    run_briefly();
 }
 
 bool fake_verbs_qp_is_broken(const struct verbs_qp *queue)

@@ -40,7 +40,10 @@ extern struct faults {
     bool out_of_handles;
     unsigned handle_limit;  /* 0: none */
     unsigned registrations; /* so many more fail */
+    bool holds_lookup;      /* the next ping for a small NID stays out until lookup_fail() */
 } faults;
+
+void lookup_fail(int status);
 
 /* Requires that the node holds nothing any more, and that no peer has a frame it did not expect. */
 void scenario_end(void);
