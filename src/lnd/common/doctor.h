@@ -82,7 +82,7 @@ void system_device_node(struct interface_facts *device);
 void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size);
 unsigned system_prefix_length(const struct nid *local);
 
-/* Whether kernel LNet listens on that address in our network namespace. The daemon asks too. */
+/* Whether kernel LNet has that NID, or uses its address for TCP. The daemon asks too. */
 bool system_kernel_lnet_has(const struct nid *local);
 
 #define KERNEL_LNET_REMEDY                                                                      \

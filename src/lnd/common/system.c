@@ -142,8 +142,27 @@ static struct nid_text proc_endpoint(const uint8_t *address, size_t length, uint
     return endpoint;
 }
 
-/* Writes the link by which /proc shows the listener on that address, if there is one. */
-static bool find_listener(const uint8_t *address, size_t length, uint16_t port, struct path *link)
+/* A socket in /proc/net: a listener, or with `remote_port` a connection from any local port. */
+static bool is_wanted(const char *line, const char *wanted, uint16_t remote_port, struct path *link)
+{
+    char local[64];
+    char port[8];
+    char state[4];
+    char inode[24];
+
+    if (sscanf(line, "%*s %63s %*[^:]:%7s %3s %*s %*s %*s %*s %*s %23s", local, port, state,
+               inode) != 4)
+        return false;
+    *link = path_of("socket:[%s]", inode);
+    if (!remote_port)
+        return strtol(state, NULL, 16) == TCP_LISTEN && strcmp(local, wanted) == 0;
+    return strtol(state, NULL, 16) == TCP_ESTABLISHED && strtol(port, NULL, 16) == remote_port &&
+           strncmp(local, wanted, strcspn(wanted, ":") + 1) == 0;
+}
+
+/* Writes the link by which /proc shows the first such socket, if there is one. */
+static bool find_socket(const uint8_t *address, size_t length, uint16_t port, uint16_t remote_port,
+                        struct path *link)
 {
     FILE *table = fopen(length == 4 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
     struct nid_text wanted = proc_endpoint(address, length, port);
@@ -152,17 +171,8 @@ static bool find_listener(const uint8_t *address, size_t length, uint16_t port, 
 
     if (!table)
         return false;
-    while (!found && fgets(line, sizeof line, table)) {
-        char local[64];
-        char state[4];
-        char inode[24];
-
-        found =
-            sscanf(line, "%*s %63s %*s %3s %*s %*s %*s %*s %*s %23s", local, state, inode) == 3 &&
-            strcmp(local, wanted.text) == 0 && strtol(state, NULL, 16) == TCP_LISTEN;
-        if (found)
-            *link = path_of("socket:[%s]", inode);
-    }
+    while (!found && fgets(line, sizeof line, table))
+        found = is_wanted(line, wanted.text, remote_port, link);
     fclose(table);
     return found;
 }
@@ -190,8 +200,8 @@ static bool find_listener_for(const struct nid *local, uint16_t port, struct pat
     static const uint8_t wildcard[16];
     size_t length = nid_is_large(local) ? 16 : 4;
 
-    return find_listener(local->address, length, port, link) ||
-           find_listener(wildcard, length, port, link) || find_listener(wildcard, 16, port, link);
+    return find_socket(local->address, length, port, 0, link) ||
+           find_socket(wildcard, length, port, 0, link) || find_socket(wildcard, 16, port, 0, link);
 }
 
 void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size)
@@ -206,19 +216,42 @@ void system_port_holder(const struct nid *local, uint16_t port, char *holder, si
     snprintf(holder, size, "%s, process %ld", program, pid);
 }
 
+/* Only root can read this list. */
+static bool kernel_lists(const struct nid *nid)
+{
+    FILE *list = fopen(path_of("%s/kernel/debug/lnet/nis", sysfs()).text, "re");
+    struct nid listed;
+    char line[256];
+    bool found = false;
+
+    if (!list)
+        return false;
+    while (!found && fgets(line, sizeof line, list)) {
+        line[strcspn(line, " ")] = '\0';
+        found = !nid_parse(line, &listed) && nid_equal(&listed, nid);
+    }
+    fclose(list);
+    return found;
+}
+
 /*
- * LNet's own list of NIs takes CAP_NET_ADMIN, and does not say which namespace each is in.
- * ksocklnd holds a reference to itself while it has an NI, and /proc/net shows only our namespace.
+ * Any user can see the sockets of ksocklnd, which belong to no process. It holds a reference to
+ * itself while it has an NI, and /proc/net shows only our namespace.
  */
 bool system_kernel_lnet_has(const struct nid *local)
 {
     struct path link;
 
-    if (read_number(path_of("%s/module/ksocklnd/refcnt", sysfs())) <= 0)
+    if (kernel_lists(local))
+        return true;
+    if (local->type != NET_TYPE_TCP ||
+        read_number(path_of("%s/module/ksocklnd/refcnt", sysfs())) <= 0)
         return false;
     long port = read_number(path_of("%s/module/lnet/parameters/accept_port", sysfs()));
 
-    return find_listener_for(local, (uint16_t)port, &link) && process_with(link.text) == 0;
+    return (find_listener_for(local, (uint16_t)port, &link) ||
+            find_socket(local->address, nid_is_large(local) ? 16 : 4, 0, (uint16_t)port, &link)) &&
+           process_with(link.text) == 0;
 }
 
 static uint32_t ipv4_of(const struct sockaddr *address)

@@ -1,6 +1,11 @@
 /* Addresses, ports, and interfaces that come late. */
 #include "network.h"
 
+#include "lib/raw.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+
 TestSuite(interfaces, .fini = daemons_stop);
 
 static const struct space *plugged_space(void)
@@ -136,4 +141,58 @@ Test(interfaces, a_rule_holds_for_one_that_comes_later)
 Test(interfaces, a_device_that_comes_later_takes_the_traffic)
 {
     add_a_preferred_interface("efa soft:10.0.1.1", "efa soft:10.0.1.2", NULL);
+}
+
+/* A host on which ksocklnd has an NI. `nis` is what debugfs lists. */
+static struct daemon *prepare_beside_kernel(const char *nis)
+{
+    const char *sysfs = scratch_path("sys");
+    const char *script = text_of(
+        "mkdir -p %s; cd %s; mkdir -p kernel/debug/lnet module/ksocklnd module/lnet/parameters; "
+        "echo 1 >module/ksocklnd/refcnt; echo %d >module/lnet/parameters/accept_port; "
+        "printf 'nid status\\n%s up\\n' >kernel/debug/lnet/nis",
+        sysfs, sysfs, UNPRIVILEGED_PORT, nis);
+
+    process_expect(process_run((struct command){.words = WORDS("sh", "-ec", script)}), 0);
+    setenv("SYSFS_PATH", sysfs, 1);
+    return node_prepare((struct node){.interfaces = WORDS(tcp_at(1), efa_at(1))});
+}
+
+static void expect_refusal(const struct daemon *daemon)
+{
+    ASSERT_CONTAINS(process_errors(process_expect(process_run(daemon->command), 1)),
+                    "Beside kernel LNet");
+}
+
+Test(interfaces, a_nid_that_the_kernel_lists_is_refused)
+{
+    struct daemon *daemon = prepare_beside_kernel("0@lo");
+
+    daemon_restart(daemon);
+    const char *nids[] = {node_nid(daemon, 0), node_nid(daemon, 1)};
+
+    daemon_stop(daemon);
+    for (size_t i = 0; i < ARRAY_LENGTH(nids); i++)
+        expect_refusal(prepare_beside_kernel(nids[i]));
+}
+
+Test(interfaces, an_address_that_the_kernel_connects_from_is_refused_without_a_listener)
+{
+    struct sockaddr_in from = {AF_INET, 0, {inet_addr(loopback_address(1))}, {0}};
+    struct sockaddr_in to = {
+        AF_INET, htons(UNPRIVILEGED_PORT), {inet_addr(loopback_address(2))}, {0}};
+    int server = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int client = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int pair[2];
+
+    cr_assert(bind(server, (struct sockaddr *)&to, sizeof to) == 0 && listen(server, 1) == 0);
+    cr_assert(bind(client, (struct sockaddr *)&from, sizeof from) == 0 &&
+              connect(client, (struct sockaddr *)&to, sizeof to) == 0);
+    /* While it is in flight, the socket belongs to no process, like one of the kernel's. */
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair), 0);
+    struct raw *carrier = zeroed(sizeof *carrier);
+
+    carrier->socket = pair[0];
+    raw_send(carrier, "", 1, &client, 1);
+    expect_refusal(prepare_beside_kernel("0@lo"));
 }
