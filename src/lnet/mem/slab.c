@@ -154,7 +154,7 @@ static void expire(struct timer *timer)
     while (oldest_idle(pool) && pool->worker->now - oldest_idle(pool)->idle_since >= IDLE_TIME)
         evict_oldest(pool);
     if (oldest_idle(pool))
-        worker_timer_ensure(pool->worker, timer, IDLE_TIME);
+        worker_timer_ensure(pool->worker, timer, IDLE_TIME / 10);
 }
 
 void lnet_slab_pool_trim(struct lnet_slab_pool *pool)

@@ -19,6 +19,9 @@
 /* Receive buffers are touched for the first time until about then. */
 #define WARM_SECONDS 120
 
+/* The daemon frees a slab that has been idle for 5 s. */
+#define SLABS_FREED_SECONDS 6
+
 /* The last two keep the mark of the busiest moment so far, and a spare stack has 8 MiB. */
 #define HEAP_TOLERANCE_KIB 512
 #define MAPPED_TOLERANCE_KIB 12288
@@ -170,6 +173,8 @@ static void check_usage(struct soak *soak)
 /* The least of several looks, as a recovery ping or a closing connection holds a little more. */
 static struct usage usage_at_rest(struct cluster *cluster)
 {
+    if (MEMORY_IS_MEASURABLE)
+        sleep(SLABS_FREED_SECONDS); /* or they would hide a leak of their size */
     struct usage least = usage_of(cluster);
 
     for (unsigned i = 0; i < 4; i++) {
