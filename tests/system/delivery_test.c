@@ -200,6 +200,7 @@ static void check_acks_wait_for_events(enum carrier carrier, const char *net)
     raw_command(raw, COMMAND(ATTACH, .slot = 9, .flags = EFALNET_ALLOW_PUT, .portal = PORTAL));
     raw_sync(raw);
     queue_puts(from, to, count, 0, EFALNET_ACK);
+    MUST(efalnet_sync(from->net)); /* the library submits what it holds only within its calls */
     AWAIT((acknowledged += take_successes(from, 10), statistic(to->daemon, "recv_count") >= count));
     for (unsigned more; (more = take_successes(from, BRIEF_MS));)
         acknowledged += more;
