@@ -73,7 +73,8 @@ const char *efalnet_status_text(int status)
     case ESHUTDOWN:
         return "efalnetd has stopped; start it and connect again";
     case ENOBUFS:
-        return "the local EFA device is at its limit of address handles; use fewer peers at once";
+        return "the peer's program has stopped receiving, or the local EFA device is at its limit "
+               "of address handles; try again later";
     case ENOMEM:
         return "efalnetd or the peer is out of memory; try again with less in flight";
     case EMSGSIZE:

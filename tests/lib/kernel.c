@@ -337,7 +337,8 @@ int fake_getsockopt(int descriptor, int level, int name, void *value, socklen_t 
         *(struct tcp_info *)value = (struct tcp_info){
             .tcpi_bytes_acked = file->count - socket->output.length,
             .tcpi_unacked = socket->output.length != 0,
-            .tcpi_notsent_bytes = socket->may_write == 0 || socket->stalled,
+            .tcpi_notsent_bytes = socket->may_write == 0,
+            .tcpi_retransmits = socket->stalled,
         };
     else if (level == SOL_SOCKET && name == SO_PEERCRED)
         *(struct ucred *)value = (struct ucred){0, socket->user, socket->user};

@@ -191,7 +191,8 @@ static void take_share(struct job *entry, const struct lnet_event *event)
     entry->shares++;
     entry->failed_shares += event->status != 0;
     CHECK(entry->shares - entry->failed_shares <= entry->aimed_at &&
-              (!threshold || entry->shares <= threshold),
+              (!threshold ||
+               entry->shares - (entry->is_source ? 0 : entry->failed_shares) <= threshold),
           "duplicate: entry %u has taken too many messages", id_of(entry));
     if (event->kind == LNET_EVENT_PUT)
         take_put(entry, event);

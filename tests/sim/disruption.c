@@ -34,7 +34,7 @@ static nanos draw_absence(void)
     return one_in(2) ? draw_time(100 * MICROSECOND, MILLISECOND) : draw_duration();
 }
 
-static void set_lazy(struct host *host, bool lazy)
+void host_set_lazy(struct host *host, bool lazy)
 {
     if (run.lazy[host - world.hosts] != lazy)
         lnet_portal_set_lazy(host->node, LAZY_PORTAL, lazy);
@@ -47,7 +47,7 @@ void disruption_start_host(struct host *host)
         host_adapter(host, rail)->first_qp_number = (uint16_t)draw(3);
     host_start(host);
     run.lazy[host - world.hosts] = false;
-    set_lazy(host, true);
+    host_set_lazy(host, true);
 }
 
 static void start_again(void *argument)
@@ -217,7 +217,7 @@ static void congest(struct host *host)
 static void toggle_laziness(struct host *host)
 {
     TRACE("%c's portal %u changes its laziness", host->name, LAZY_PORTAL);
-    set_lazy(host, !run.lazy[host - world.hosts]);
+    host_set_lazy(host, !run.lazy[host - world.hosts]);
 }
 
 static void break_device(struct host *host)

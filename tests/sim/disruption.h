@@ -9,6 +9,8 @@ void disruptions_begin(void);
 /* Silently, and so that one path is left between any two hosts. */
 void disruption_kill_rails(void);
 
+void host_set_lazy(struct host *host, bool lazy);
+
 /* Starts it with its lazy portal, and perhaps with other QP numbers than it had. */
 void disruption_start_host(struct host *host);
 

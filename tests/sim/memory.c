@@ -14,8 +14,8 @@
 #define POOLS_MAX 128U
 
 /*
- * Clearing a whole mapping would take longer than a seed. Beyond this much, the match table is
- * empty chains, and ping buffers are written before they are read.
+ * Clearing a whole mapping would take longer than a seed. Beyond this much, ping buffers are
+ * written before they are read.
  */
 #define MAPPING_HEAD (32U << 10)
 
@@ -160,6 +160,8 @@ int fake_munmap(void *memory, size_t size)
     }
     memset(memory, 0,
            ending_pool ? ending_pool->touched * ending_pool->object_size : MIN(size, MAPPING_HEAD));
+    if (!ending_pool && size >= 64U << 20)
+        madvise(memory, size, MADV_DONTNEED); /* the portals, which may have been left lazy */
     mapping->in_use = false;
     return 0;
 }

@@ -232,14 +232,18 @@ static void settle(void)
         world_run_for(2 *
                       SECOND); /* a PUT that has ended may still wait for a router or its entry */
     jobs_unlink_all();
+    for (unsigned i = 0; i < world.host_count; i++)
+        host_set_lazy(&world.hosts[i], false); /* or PUTs would wait there for an entry */
     if (!world_run_until(is_at_rest, RECOVERY_TIME)) {
         rules_check_answered();
         sim_fail(
             "leak: the nodes are idle, with %u objects out of their pools or a reference to an NI",
             memory_pooled_objects());
     }
-    for (unsigned i = 0; i < world.host_count; i++)
+    for (unsigned i = 0; i < world.host_count; i++) {
         stack_check_idle(world.hosts[i].node);
+        host_set_lazy(&world.hosts[i], true);
+    }
 }
 
 /* A region whose key could not be replaced stays without one, so its client must start again. */

@@ -73,18 +73,6 @@ void efa_resume(struct lnet_message *message, int status)
     efa_window_check(peer);
 }
 
-static void drop_immediate(struct efa_peer *peer, struct efa_transfer *transfer,
-                           struct lnet_message *message)
-{
-    log_limited(&peer->lnet.queue->owner->log_limit, efa_now(peer),
-                "dropped a small message from %s: too many of its messages wait for a receiver",
-                nid_text(&peer->lnet.nid).text);
-    if (transfer)
-        efa_transfer_finalize(transfer, -ENOBUFS);
-    else
-        lnet_message_received(message, -ENOBUFS);
-}
-
 /* An IMMEDIATE that must wait is copied to a slab, since its receive buffer is reposted. */
 COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *message,
                                 const uint8_t *payload)
@@ -94,16 +82,22 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
                                         ? efa_transfer_create(peer, responder, message)
                                         : NULL;
 
-    if (!transfer) {
-        drop_immediate(peer, NULL, message);
-        return;
+    if (transfer) {
+        transfer->incoming = true;
+        transfer->is_kept = true;
+        transfer->step = EFA_AWAIT_MATCH;
+        message->lnd_private = transfer;
+        if (efa_transfer_keep(transfer, payload))
+            return;
+        transfer->message = NULL;
+        efa_transfer_finalize(transfer, 0);
     }
-    transfer->incoming = true;
-    transfer->is_kept = true;
-    transfer->step = EFA_AWAIT_MATCH;
-    message->lnd_private = transfer;
-    if (!efa_transfer_keep(transfer, payload))
-        drop_immediate(peer, transfer, message);
+    if (lnet_message_end_wait(message, payload))
+        return;
+    responder->counters.errors++;
+    log_limited(&peer->lnet.queue->owner->log_limit, efa_now(peer),
+                "dropped a small message from %s: too many of its messages wait for a receiver",
+                nid_text(&peer->lnet.nid).text);
 }
 
 static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)

@@ -20,7 +20,6 @@ static struct lo_ni *lo_ni_of(const struct lnd_peer *lnd_peer)
     return CONTAINER_OF(lnd_peer->queue, struct lo_ni, queue);
 }
 
-/* As over a network, the sender does not learn that its message was refused. */
 static void lo_resume(struct lnet_message *incoming, int status)
 {
     struct lnet_message *outgoing = incoming->lnd_private;
@@ -29,7 +28,7 @@ static void lo_resume(struct lnet_message *incoming, int status)
     if (status == 0)
         lnet_buffer_copy(&incoming->buffer, &outgoing->buffer);
     lnet_message_received(incoming, status);
-    lnet_message_sent(outgoing, 0);
+    lnet_message_sent(outgoing, status);
 }
 
 static void deliver(struct flush *flush)
@@ -43,7 +42,7 @@ static void deliver(struct flush *flush)
 
         lnet_trace_header(outgoing->lnd_peer, LNET_OUTGOING, &outgoing->header);
         if (lnet_accept(outgoing->lnd_peer, &outgoing->header, LNET_PAYLOAD_FOLLOWS, &incoming)) {
-            lnet_message_sent(outgoing, 0);
+            lnet_message_sent(outgoing, 0); /* as over a network, the sender does not learn of it */
             continue;
         }
         incoming->lnd_private = outgoing;

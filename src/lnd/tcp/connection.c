@@ -158,6 +158,13 @@ void tcp_connection_handle(struct tcp_connection *connection, uint32_t events)
         tcp_receive(connection);
 }
 
+static void note_held_back(struct tcp_connection *connection, bool held_back)
+{
+    if (connection->held_back != held_back)
+        tcp_socket_set_user_timeout(connection->descriptor, !held_back);
+    connection->held_back = held_back;
+}
+
 /* For how long the peer has taken none of our output. */
 static nanos output_stall(struct tcp_connection *connection, nanos now)
 {
@@ -170,6 +177,12 @@ static nanos output_stall(struct tcp_connection *connection, nanos now)
         connection->acknowledged = progress.acknowledged;
         connection->progress_at = now;
     }
+    if (progress.answers)
+        connection->answered_at = now;
+    if (progress.stalled && progress.answers)
+        connection->peer->used_at = now;
+    note_held_back(connection, progress.outstanding && (connection->held_back ||
+                                                        (progress.stalled && progress.answers)));
     return progress.stalled ? now - connection->progress_at : 0;
 }
 
@@ -177,6 +190,8 @@ static bool time_out(struct tcp_connection *connection, const char *cause)
 {
     lnd_peer_warn(&connection->peer->base, "giving up the connection: %s for %u s", cause,
                   (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
+    if (connection->state == TCP_ACTIVE)
+        lnd_peer_report_loss(&connection->peer->base);
     tcp_peer_fail(connection, -ETIMEDOUT);
     return false;
 }
@@ -186,8 +201,9 @@ static bool sweep_open(struct tcp_connection *connection, nanos now)
     bool in_frame = tcp_stream_is_in_frame(&connection->stream);
     nanos stall = output_stall(connection, now);
 
-    if (stall >= TCP_SOCKET_TIMEOUT)
-        return time_out(connection, "the peer has taken no data");
+    /* A reset would lose what the socket holds, so a peer that is only slow keeps it. */
+    if (stall >= TCP_SOCKET_TIMEOUT && now - connection->answered_at >= TCP_SOCKET_TIMEOUT)
+        return time_out(connection, "the peer's host has not answered");
     if (in_frame && now - connection->heard_at >= TCP_SOCKET_TIMEOUT)
         return time_out(connection, "the peer has been silent in mid-frame");
     if (stall >= LNET_STALL_TIME && connection->state == TCP_ACTIVE)

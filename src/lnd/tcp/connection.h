@@ -43,7 +43,9 @@ struct tcp_connection {
     struct tcp_tx_buffer tx_buffer;
     bool blocked;     /* the socket is full */
     bool outstanding; /* the socket may hold unacknowledged bytes */
+    bool held_back;   /* the peer's window has stalled some of those */
     uint64_t acknowledged;
+    nanos answered_at; /* when the peer's host was last seen to answer */
     nanos progress_at; /* of the output; in TCP_DRAINING, when that began */
 
     union {

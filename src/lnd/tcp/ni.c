@@ -22,13 +22,15 @@ size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t ve
     return socklnd_hello_encode(&hello, bytes);
 }
 
-/* Finds acknowledgements that the next flush will write. A blocked socket does not count. */
+/* A close would put these bytes at risk, although their messages count as sent. */
 static void note_pending_output(struct lnd_peer *peer, void *pending)
 {
     struct tcp_connection *connection;
 
     cds_list_for_each_entry(connection, &tcp_peer_of(peer)->connections, node)
-        *(bool *)pending |= connection->tx_buffer.length != 0 && !connection->blocked;
+        *(bool *)pending |=
+            tcp_connection_has_output(connection) ||
+            (connection->outstanding && tcp_socket_progress(connection->descriptor).outstanding);
 }
 
 static bool is_busy(struct lnet_ni_queue *queue)

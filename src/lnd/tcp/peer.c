@@ -133,8 +133,20 @@ void tcp_peer_probe(struct lnd_peer *base)
 
 void tcp_peer_interrupt(struct lnd_peer *base)
 {
-    if (!tcp_queue_of(base->queue)->stopped)
-        tcp_peer_close_all(tcp_peer_of(base), -ENETDOWN, true);
+    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_connection *connection;
+
+    if (tcp_peer_queue(peer)->stopped)
+        return;
+    if (base->queue->ni->state != LNET_NI_DRAINING) {
+        tcp_peer_close_all(peer, -ENETDOWN, true);
+        return;
+    }
+    /* The NI is being deleted but its link works, so what has begun to leave may finish. */
+    cds_list_for_each_entry(connection, &peer->connections, node)
+        tcp_send_requeue(connection);
+    peer->probing = peer->completes_set = false;
+    lnd_unsent_fail(&peer->waiting, -ENETDOWN);
 }
 
 /* Drains the connections: received data is still read, and unsent messages use new ones. */

@@ -167,8 +167,10 @@ static void take_end(struct tcp_connection *connection, int code)
     /* The kernel closes with a reset, so that is as normal as the end of the stream. */
     if (code != ECONNRESET && code != EPIPE) {
         lnd_peer_warn(&connection->peer->base, "lost a connection: %s", strerror(code));
-        if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE)
+        if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE) {
             lnd_peer_report_failure(&connection->peer->base);
+            lnd_peer_report_loss(&connection->peer->base); /* Linux has given up on the host */
+        }
     }
     tcp_peer_take_close(connection);
     tcp_connection_close(connection, -ECONNRESET, false);

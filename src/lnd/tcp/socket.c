@@ -195,18 +195,24 @@ struct tcp_progress tcp_socket_progress(int descriptor)
         .acknowledged = info.tcpi_bytes_acked,
         .outstanding = info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0,
         .stalled = info.tcpi_retransmits != 0 || info.tcpi_notsent_bytes != 0,
+        .answers = info.tcpi_retransmits == 0 && info.tcpi_probes <= 1,
     };
+}
+
+void tcp_socket_set_user_timeout(int descriptor, bool enabled)
+{
+    const int timeout_ms = enabled ? 55000 : INT32_MAX;
+
+    setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout_ms, sizeof timeout_ms);
 }
 
 void tcp_socket_cap_back_off(int descriptor)
 {
     const int rto_max_ms = 1000;
-    /* Faster retries would reach their count sooner, so a time limit replaces the count. */
-    const int user_timeout_ms = 55000;
 
-    if (setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &rto_max_ms, sizeof rto_max_ms) == 0)
-        setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &user_timeout_ms,
-                   sizeof user_timeout_ms);
+    /* Faster retries would reach their count sooner, so a time limit replaces the count. */
+    setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &rto_max_ms, sizeof rto_max_ms);
+    tcp_socket_set_user_timeout(descriptor, true);
 }
 
 void tcp_socket_close(int descriptor)

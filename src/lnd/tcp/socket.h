@@ -18,6 +18,7 @@ struct tcp_progress {
     uint64_t acknowledged; /* bytes so far */
     bool outstanding;      /* the socket holds unacknowledged bytes */
     bool stalled;          /* and they are unsent or being retransmitted */
+    bool answers;          /* the peer's host does, so a stall is only its closed window */
 };
 
 union tcp_endpoint {
@@ -49,6 +50,9 @@ bool tcp_socket_has_hung_up(int descriptor);
 
 /* Caps the retransmission timeout where Linux allows, so that a repaired link is used soon. */
 void tcp_socket_cap_back_off(int descriptor);
+
+/* Linux would also end a connection whose peer is alive but keeps its window closed. */
+void tcp_socket_set_user_timeout(int descriptor, bool enabled);
 struct tcp_progress tcp_socket_progress(int descriptor);
 
 /* Closes so that what was written still arrives. */

@@ -16,6 +16,7 @@ struct lnet_limits {
     size_t send_slab_bytes;
     struct lnet_lazy_load lazy_worker; /* payloads that wait on lazy portals */
     struct lnet_lazy_load lazy_portal; /* what a portal may hold even beyond that */
+    size_t overflow_bytes;             /* of PUTs that can wait nowhere else */
 
     uint32_t lnd_peers;      /* for each NI queue */
     uint32_t admitted_peers; /* of those, how many there may be when a new peer connects */

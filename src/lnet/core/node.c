@@ -22,6 +22,7 @@ const struct lnet_limits lnet_default_limits = {
     .send_slab_bytes = 256U << 20,
     .lazy_worker = {.count = 4096, .bytes = 64U << 20},
     .lazy_portal = {.count = 256, .bytes = 4U << 20},
+    .overflow_bytes = 256U << 20,
     .lnd_peers = 65536,
     .admitted_peers = 49152,
     .held_per_peer = 65536,
@@ -77,6 +78,7 @@ static int init_node(struct lnet_node *node, struct error *error)
     atomic_init(&node->primary_generation, 1);
 
     CDS_INIT_LIST_HEAD(&node->faults);
+    pthread_mutex_init(&node->full_portals.lock, NULL);
     node->workers = cache_lines_alloc(workers_size);
     node->portals = lnet_portals_create();
     node->peer_nis = rcu_table_create();

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "lnet/lnd.h"
 #include "lnet/match/lazy.h"
+#include "lnet/msg/full_portal.h"
 #include "lnet/msg/throttle.h"
 #include "lnet/router/forward.h"
 #include "lnet/router/router.h"
@@ -91,6 +92,7 @@ struct lnet_node {
     struct cds_list_head faults;
     struct lnet_registrar registrar;
     struct lnet_router router;
+    struct lnet_full_portals full_portals;
 
     /* The control thread's. */
     struct lnet_ni *nis_by_index[LNET_NIS_MAX]; /* with those that are being removed */

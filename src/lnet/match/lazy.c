@@ -1,7 +1,9 @@
 /*
  * A PUT's payload is stored in a slab, which frees the connection and the sender's credit for other
- * portals. Beyond the limit of slabs, the LND holds the sender back. A PUT is dropped only when its
- * portal has taken nothing for nearly as long as a sender waits.
+ * portals. Beyond the limit of slabs, the LND holds the sender back. That blocks other portals too,
+ * so after nearly as long as a sender waits, the PUTs move to the overflow. Only a PUT that its
+ * program shows no sign of wanting expires. A GET waits like a PUT without a payload, but always
+ * expires.
  */
 #include "lnet/match/lazy.h"
 
@@ -12,14 +14,13 @@
 
 static struct lnet_lazy_portal *portal_of(const struct lnet_message *message)
 {
-    return &message->pool_owner->lazy.portals[message->header.put.portal];
+    return &message->pool_owner->lazy.portals[lnet_request_portal(&message->header)];
 }
 
-/* A sender that sees no progress for a transfer's time-out resets the connection, and loses more.
- */
+/* A kernel that sees no progress for a transfer's time-out, or for 50 s, resets the connection. */
 static nanos wait_limit(const struct lnet_node *node)
 {
-    return node->transfer_timeout / 5 * 4;
+    return MIN(node->transfer_timeout, 50 * SECOND) / 5 * 4;
 }
 
 static bool fits(const struct lnet_lazy_load *load, size_t bytes,
@@ -41,19 +42,36 @@ static void give_back_slab(struct lnet_message *message)
     lnet_slab_give(message->slab);
 }
 
-/* Ends the wait of a stored PUT, which has an ME now or is to be dropped. */
+/* Whether the message is a PUT that its program is likely to take, once it goes on receiving. */
+static bool is_expected(const struct lnet_message *message)
+{
+    const struct lnet_worker *worker = message->pool_owner;
+    const struct lnet_header *header = &message->header;
+
+    return header->type == LNET_PUT &&
+           (message->awaits_me || worker->loop.now < portal_of(message)->expects_until ||
+            lnet_portal_has_exhausted(worker->node, header->put.portal, header->match_bits));
+}
+
+/* Ends the wait of a stored request, which has an ME now or is to be dropped. */
 static void end_stored(struct lnet_message *message, enum lnet_match match)
 {
     struct lnet_worker *worker = message->pool_owner;
 
     lnet_message_enter(worker, message, LNET_NO_PHASE);
-    if (match == LNET_MATCH_FOUND)
+    if (match == LNET_MATCH_FOUND) {
+        lnet_receive_matched(message);
         lnet_buffer_write(&message->buffer, message->slab->data);
+    }
     give_back_slab(message);
-    if (match == LNET_MATCH_FOUND)
-        lnet_put_received(worker, message, 0);
-    else
+    if (message->lnd_peer && match == LNET_MATCH_FOUND)
+        message->finalize(worker, message, 0);
+    else if (message->lnd_peer)
         lnet_message_drop(message);
+    else if (match == LNET_MATCH_FOUND)
+        lnet_me_finalize(worker, message, 0);
+    else
+        lnet_message_free(worker, message);
 }
 
 /* The finalizer of a PUT that is dropped or that the LND gives up while it waits. */
@@ -67,21 +85,39 @@ static void waiting_ended(struct lnet_worker *holder, struct lnet_message *messa
 
 static void end_waiting(struct lnet_message *message, enum lnet_match match)
 {
+    message->waiting = false;
     if (match == LNET_MATCH_FOUND)
-        message->finalize = lnet_put_received;
+        lnet_receive_matched(message);
+    if (message->waiting)
+        return; /* for its ME's data now */
+    message->waiting = true;
     lnet_message_resume(message, match == LNET_MATCH_FOUND ? 0 : -ENODATA);
 }
 
-/* On a portal that is not lazy, a PUT waits only while a congested client has an ME for it. */
+/* Unless it is a PUT on a lazy portal, a request waits only for an ME that is already there. */
 static enum lnet_match match_again(struct lnet_message *message)
 {
-    message->awaits_client = false;
+    message->awaits_me = false;
     enum lnet_match match = lnet_portal_match(message);
 
-    if (match == LNET_MATCH_NONE && !message->awaits_client &&
-        !lnet_portal_is_lazy(message->pool_owner->node, message->header.put.portal))
+    if (match == LNET_MATCH_NONE && !message->awaits_me &&
+        !(message->header.type == LNET_PUT &&
+          lnet_portal_is_lazy(message->pool_owner->node, message->header.put.portal)))
         return LNET_MATCH_REFUSED;
     return match;
+}
+
+/* Makes the portal's new MEs known to this worker, and includes the portal in its sweeps. */
+static void occupy(const struct lnet_message *message)
+{
+    struct lnet_worker *worker = message->pool_owner;
+    uint32_t portal = lnet_request_portal(&message->header);
+
+    lnet_portal_add_waiter(worker->node, portal, worker->index);
+    if (!(worker->lazy.occupied >> portal & 1))
+        portal_of(message)->served_at = worker->loop.now;
+    worker->lazy.occupied |= UINT64_C(1) << portal;
+    worker_timer_ensure(&worker->loop, &worker->lazy.sweep, LNET_SWEEP_INTERVAL);
 }
 
 /* Matches once more, now that those who attach an ME know of this worker. Else queues the PUT. */
@@ -89,14 +125,9 @@ static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_l
                                       nanos time_limit)
 {
     struct lnet_worker *worker = message->pool_owner;
-    uint32_t portal = message->header.put.portal;
+    uint32_t portal = lnet_request_portal(&message->header);
 
-    lnet_portal_add_waiter(worker->node, portal, worker->index);
-    if (!(worker->lazy.occupied >> portal & 1))
-        portal_of(message)->served_at = worker->loop.now;
-    worker->lazy.occupied |= UINT64_C(1) << portal;
-    worker_timer_ensure(&worker->loop, &worker->lazy.sweep, LNET_SWEEP_INTERVAL);
-
+    occupy(message);
     bool is_behind =
         lnet_lazy_goes_first(&worker->lazy, portal) || portal_of(message)->offer_is_unfinished;
     enum lnet_match match = is_behind ? LNET_MATCH_NONE : match_again(message);
@@ -110,14 +141,20 @@ static enum lnet_match match_or_queue(struct lnet_message *message, struct cds_l
     return match;
 }
 
-static void slab_filled(struct lnet_worker *holder, struct lnet_message *message, int status)
+static void store(struct lnet_message *message, nanos time_limit)
 {
-    enum lnet_match match = status ? LNET_MATCH_REFUSED
-                                   : match_or_queue(message, &portal_of(message)->stored,
-                                                    holder->node->settings.transaction_timeout);
+    enum lnet_match match = match_or_queue(message, &portal_of(message)->stored, time_limit);
 
     if (match != LNET_MATCH_NONE)
         end_stored(message, match);
+}
+
+static void slab_filled(struct lnet_worker *holder, struct lnet_message *message, int status)
+{
+    if (status)
+        end_stored(message, LNET_MATCH_REFUSED);
+    else
+        store(message, holder->node->settings.transaction_timeout);
 }
 
 /* A payload that is still at its sender waits there briefly, since that saves a copy. */
@@ -126,27 +163,39 @@ static bool wants_slab(const struct lnet_message *message)
     const struct lnet_worker *worker = message->pool_owner;
 
     return message->arrival == LNET_PAYLOAD_FOLLOWS ||
-           (worker->lazy.occupied >> message->header.put.portal & 1 &&
+           (message->arrival == LNET_PAYLOAD_REMOTE &&
+            worker->lazy.occupied >> message->header.put.portal & 1 &&
             worker->loop.now - portal_of(message)->served_at >= LNET_SWEEP_INTERVAL);
 }
 
-static bool take_slab(struct lnet_message *message)
+static bool has_room(const struct lnet_worker *worker, const struct lnet_lazy_portal *portal,
+                     uint32_t length)
+{
+    return fits(&portal->load, length, &worker->node->limits.lazy_portal) ||
+           fits(&worker->lazy.total, length, &worker->node->limits.lazy_worker);
+}
+
+static bool take_slab(struct lnet_message *message, lnet_finalizer *filled)
 {
     struct lnet_lazy *lazy = &message->pool_owner->lazy;
-    const struct lnet_limits *limits = &message->pool_owner->node->limits;
-    struct lnet_lazy_load *load = &portal_of(message)->load;
     uint32_t length = message->header.payload_length;
 
-    if (!wants_slab(message) ||
-        !(fits(load, length, &limits->lazy_portal) ||
-          fits(&lazy->total, length, &limits->lazy_worker)) ||
-        !(message->slab = lnet_slab_take(&lazy->slabs, length, &nid_any)))
+    if (!(message->slab = lnet_slab_take(&lazy->slabs, length, &nid_any)))
         return false;
-    change_load(load, message, 1);
+    change_load(&portal_of(message)->load, message, 1);
     change_load(&lazy->total, message, 1);
     message->buffer = lnet_slab_buffer(message->slab, length);
-    message->finalize = slab_filled;
+    message->finalize = filled;
     return true;
+}
+
+static bool begin_storing(struct lnet_message *message)
+{
+    const struct lnet_lazy_portal *portal = portal_of(message);
+
+    return wants_slab(message) && !lnet_overflow_first(&portal->overflow) &&
+           has_room(message->pool_owner, portal, message->header.payload_length) &&
+           take_slab(message, slab_filled);
 }
 
 static void count_overflow(const struct lnet_message *message)
@@ -155,26 +204,83 @@ static void count_overflow(const struct lnet_message *message)
 
     worker->counters[LNET_LAZY_OVERFLOW]++;
     log_limited(&worker->log_limit, worker->loop.now,
-                "dropped a PUT from %s: the queue of portal %u is full, and its program has "
+                "dropped a %s from %s: the queue of portal %u is full, and its program has "
                 "stopped receiving",
-                nid_text(&message->header.source).text, message->header.put.portal);
+                lnet_type_name(message->header.type), nid_text(&message->header.source).text,
+                lnet_request_portal(&message->header));
+}
+
+/* Frees a message without counting it, since its PUT lives on in the overflow. */
+static void release(struct lnet_message *message)
+{
+    occupy(message);
+    lnet_message_enter(message->pool_owner, message, LNET_NO_PHASE);
+    message->lnd_peer->held[LNET_ROLE_INCOMING]--;
+    lnet_message_free(message->pool_owner, message);
+}
+
+static void overflow_slab_filled(struct lnet_worker *holder, struct lnet_message *message,
+                                 int status)
+{
+    (void)holder;
+    if (status == 0 &&
+        lnet_overflow_add(&portal_of(message)->overflow, message, message->slab->data)) {
+        give_back_slab(message);
+        release(message);
+        return;
+    }
+    if (status == 0)
+        count_overflow(message);
+    end_stored(message, LNET_MATCH_REFUSED);
+}
+
+/* For a stalled portal. A neighbour that still has its payload is refused instead, and sees it. */
+static bool begin_overflow(struct lnet_message *message)
+{
+    if (is_expected(message) &&
+        (message->arrival == LNET_PAYLOAD_FOLLOWS ||
+         !nid_equal(&message->header.source, &message->hop)) &&
+        take_slab(message, overflow_slab_filled))
+        return true;
+    count_overflow(message);
+    return false;
+}
+
+static void note_expectation(struct lnet_worker *worker, uint32_t number)
+{
+    if (!lnet_portal_takes_puts(worker->node, number))
+        worker->lazy.portals[number].expects_until = worker->loop.now + wait_limit(worker->node);
+}
+
+bool lnet_lazy_overflow(struct lnet_message *message, const uint8_t *payload)
+{
+    if (message->finalize != waiting_ended)
+        return false;
+    note_expectation(message->pool_owner, lnet_request_portal(&message->header));
+    if (!is_expected(message) ||
+        !lnet_overflow_add(&portal_of(message)->overflow, message, payload))
+        return false;
+    list_leave(&message->node);
+    release(message);
+    return true;
 }
 
 NOINLINE bool lnet_lazy_admit(struct lnet_message *message)
 {
     struct lnet_lazy_portal *portal = portal_of(message);
 
-    if (take_slab(message))
+    if (begin_storing(message))
         return true;
-    if (portal->stalled) {
-        count_overflow(message);
-        return false;
-    }
+    if (portal->stalled)
+        return begin_overflow(message);
     enum lnet_match match =
         match_or_queue(message, &portal->waiting, wait_limit(message->pool_owner->node));
 
     message->waiting = match == LNET_MATCH_NONE;
-    message->finalize = message->waiting ? waiting_ended : lnet_put_received;
+    if (message->waiting)
+        message->finalize = waiting_ended;
+    else if (match == LNET_MATCH_FOUND)
+        lnet_receive_matched(message);
     return match != LNET_MATCH_REFUSED;
 }
 
@@ -187,7 +293,7 @@ static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *li
     cds_list_for_each_entry_safe(message, next, list, node) {
         if (message->offer == portal->offer && !only_front)
             continue;
-        if (lnet_throttle_is_spent(message->pool_owner, message->header.put.portal)) {
+        if (lnet_throttle_is_spent(message->pool_owner, lnet_request_portal(&message->header))) {
             portal->offer_is_unfinished = true;
             return;
         }
@@ -195,7 +301,7 @@ static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *li
 
         message->offer = portal->offer;
         if (match == LNET_MATCH_NONE && portal->load.count >= LNET_SEARCH_FREE)
-            lnet_throttle_charge(message->pool_owner, message->header.put.portal, 1);
+            lnet_throttle_charge(message->pool_owner, lnet_request_portal(&message->header), 1);
 
         if (match == LNET_MATCH_NONE && only_front)
             return;
@@ -208,10 +314,30 @@ static void offer_list(struct lnet_lazy_portal *portal, struct cds_list_head *li
     }
 }
 
+/* Moves PUTs from the overflow into slabs, as far as there is room. They are due at once. */
+static void store_overflow(struct lnet_worker *worker, struct lnet_lazy_portal *portal)
+{
+    struct lnet_overflow_put *put;
+    struct lnet_message *message;
+
+    while ((put = lnet_overflow_first(&portal->overflow)) &&
+           (portal->load.count == 0 || has_room(worker, portal, put->header.payload_length)) &&
+           (message = lnet_receive_begin(put->lnd_peer, &put->header, LNET_PAYLOAD_FOLLOWS))) {
+        if (!take_slab(message, slab_filled)) {
+            release(message);
+            return;
+        }
+        lnet_buffer_write(&message->buffer, put->payload);
+        lnet_overflow_remove(put);
+        store(message, 0);
+    }
+}
+
 /* Moves waiting PUTs into slabs, as far as there is room. */
 static void store_waiting(struct lnet_lazy_portal *portal)
 {
-    while (!cds_list_empty(&portal->waiting) && take_slab(lnet_list_message(portal->waiting.next)))
+    while (!cds_list_empty(&portal->waiting) &&
+           begin_storing(lnet_list_message(portal->waiting.next)))
         lnet_message_resume(lnet_list_message(list_pop(&portal->waiting)), 0);
 }
 
@@ -224,6 +350,7 @@ void lnet_lazy_continue_offer(struct lnet_worker *worker, uint32_t number)
     portal->offer_is_unfinished = false;
 
     offer_list(portal, &portal->stored, end_stored, false);
+    store_overflow(worker, portal);
     offer_list(portal, &portal->waiting, end_waiting, false);
     store_waiting(portal);
 }
@@ -235,39 +362,27 @@ static void offer_portal(struct lnet_worker *worker, uint32_t number)
     lnet_lazy_continue_offer(worker, number);
 }
 
-/* Takes the first PUT off the list if it is due by then. Deadlines are in the order of the list. */
-static struct lnet_message *pop_due(struct cds_list_head *list, nanos time)
+/* The first of the list if it is due by then. Those behind it wait their turn. */
+static struct lnet_message *first_due(struct cds_list_head *list, nanos time)
 {
-    if (cds_list_empty(list) || lnet_list_message(list->next)->deadline > time)
-        return NULL;
-    return lnet_list_message(list_pop(list));
+    return cds_list_empty(list) || lnet_list_message(list->next)->deadline > time
+               ? NULL
+               : lnet_list_message(list->next);
 }
 
-static void sweep_portal(struct lnet_worker *worker, uint32_t number)
+static void expire(struct lnet_lazy_portal *portal, nanos now)
 {
-    struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
-    bool closed = lnet_node_is_stopping(worker->node);
     struct lnet_message *message;
 
-    if (!lnet_portal_is_lazy(worker->node, number)) {
-        offer_list(portal, &portal->stored, end_stored, true);
-        offer_list(portal, &portal->waiting, end_waiting, true);
-    }
-    while ((message = pop_due(&portal->stored, closed ? NEVER : worker->loop.now)))
+    while ((message = first_due(&portal->stored, now)) && !is_expected(message)) {
+        list_leave(&message->node);
         end_stored(message, LNET_MATCH_REFUSED);
-    if (!closed)
-        store_waiting(portal);
-    while ((message =
-                pop_due(&portal->waiting, closed || portal->stalled ? NEVER : worker->loop.now))) {
-        portal->stalled = !closed;
-        if (portal->stalled)
-            count_overflow(message);
-        end_waiting(message, LNET_MATCH_REFUSED);
     }
-    if (portal->load.count == 0 && cds_list_empty(&portal->waiting)) {
-        portal->stalled = false;
-        worker->lazy.occupied &= ~(UINT64_C(1) << number);
-        lnet_portal_remove_waiter(worker->node, number, worker->index);
+    store_waiting(portal);
+    while ((message = first_due(&portal->waiting, portal->stalled ? NEVER : now))) {
+        list_leave(&message->node);
+        portal->stalled = true;
+        lnet_message_resume(message, begin_overflow(message) ? 0 : -ENODATA);
     }
 }
 
@@ -278,9 +393,32 @@ static void abort_list(const struct lnet_ni_queue *queue, struct cds_list_head *
     struct lnet_message *next;
 
     cds_list_for_each_entry_safe(message, next, list, node) {
-        if (message->lnd_peer->queue == queue) {
+        if (!queue || (message->lnd_peer && message->lnd_peer->queue == queue)) {
             list_leave(&message->node);
             end(message, LNET_MATCH_REFUSED);
+        }
+    }
+}
+
+/* Drops what came by the queue, or with NULL all. */
+static void abort_portal(struct lnet_lazy_portal *portal, const struct lnet_ni_queue *queue)
+{
+    abort_list(queue, &portal->stored, end_stored);
+    lnet_overflow_drop(&portal->overflow, queue);
+    abort_list(queue, &portal->waiting, end_waiting);
+}
+
+/* A stored PUT that wants no ACK needs its NI no more, so it stays, with no LND peer. */
+static void detach_stored(struct lnet_lazy_portal *portal, const struct lnet_ni_queue *queue)
+{
+    struct lnet_message *put;
+
+    cds_list_for_each_entry(put, &portal->stored, node) {
+        if (put->lnd_peer && put->lnd_peer->queue == queue && put->header.type == LNET_PUT &&
+            lnet_handle_is_none(&put->header.handle)) {
+            lnet_receive_end(put, 0);
+            put->lnd_peer = NULL;
+            put->queue = NULL;
         }
     }
 }
@@ -288,8 +426,30 @@ static void abort_list(const struct lnet_ni_queue *queue, struct cds_list_head *
 void lnet_lazy_abort(struct lnet_ni_queue *queue)
 {
     for (uint32_t number = 0; number < LNET_PORTALS; number++) {
-        abort_list(queue, &queue->owner->lazy.portals[number].stored, end_stored);
-        abort_list(queue, &queue->owner->lazy.portals[number].waiting, end_waiting);
+        detach_stored(&queue->owner->lazy.portals[number], queue);
+        abort_portal(&queue->owner->lazy.portals[number], queue);
+    }
+}
+
+static void sweep_portal(struct lnet_worker *worker, uint32_t number)
+{
+    struct lnet_lazy_portal *portal = &worker->lazy.portals[number];
+
+    if (!lnet_portal_is_lazy(worker->node, number)) {
+        offer_list(portal, &portal->stored, end_stored, true);
+        offer_list(portal, &portal->waiting, end_waiting, true);
+    }
+    if (lnet_node_is_stopping(worker->node))
+        abort_portal(portal, NULL);
+    note_expectation(worker, number);
+    expire(portal, worker->loop.now);
+    store_overflow(worker, portal);
+    lnet_overflow_remind(&portal->overflow, worker->loop.now);
+    if (portal->load.count == 0 && cds_list_empty(&portal->waiting) &&
+        !lnet_overflow_first(&portal->overflow)) {
+        portal->stalled = false;
+        worker->lazy.occupied &= ~(UINT64_C(1) << number);
+        lnet_portal_remove_waiter(worker->node, number, worker->index);
     }
 }
 
@@ -334,6 +494,7 @@ void lnet_lazy_init(struct lnet_worker *worker)
     for (uint32_t number = 0; number < LNET_PORTALS; number++) {
         CDS_INIT_LIST_HEAD(&worker->lazy.portals[number].stored);
         CDS_INIT_LIST_HEAD(&worker->lazy.portals[number].waiting);
+        lnet_overflow_init(&worker->lazy.portals[number].overflow);
     }
     worker->lazy.sweep.run = sweep;
 

@@ -33,6 +33,12 @@ void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me);
 void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me);
 bool lnet_portal_is_lazy(const struct lnet_node *node, uint32_t portal);
 
+/* Whether any ME for PUTs is attached. */
+bool lnet_portal_takes_puts(const struct lnet_node *node, uint32_t portal);
+
+/* Whether these bits fit one of the last MEs that PUTs have exhausted on a lazy portal. */
+bool lnet_portal_has_exhausted(const struct lnet_node *node, uint32_t portal, uint64_t match_bits);
+
 /* The workers that hold PUTs for the portal. Each call is a full barrier among these three. */
 void lnet_portal_add_waiter(struct lnet_node *node, uint32_t portal, unsigned worker);
 void lnet_portal_remove_waiter(struct lnet_node *node, uint32_t portal, unsigned worker);

@@ -1,6 +1,7 @@
 /*
  * An ME with its MD. Any worker reserves room in it for a message by one compare-and-swap on its
  * state. Its home worker counts the matches that have ended, and so knows which event is the last.
+ * A PUT that is cut in its stream gives its reservation back, since its sender sends it again.
  */
 #include "lnet/match/match.h"
 #include "lnet/msg/receive.h"
@@ -15,9 +16,9 @@ static uint32_t matches_taken(uint64_t state)
     return (uint32_t)(state >> STATE_TAKEN_SHIFT) & LNET_THRESHOLD_MAX;
 }
 
-static uint64_t state_after(const struct lnet_me_spec *spec, uint64_t state, uint32_t end)
+static uint64_t make_state(const struct lnet_me_spec *spec, uint32_t count, uint32_t end)
 {
-    uint32_t taken = (matches_taken(state) + 1) & LNET_THRESHOLD_MAX;
+    uint32_t taken = count & LNET_THRESHOLD_MAX;
     bool exhausted = (spec->threshold && taken == spec->threshold) ||
                      (spec->max_size && spec->max_size > spec->buffer.length - end);
 
@@ -56,6 +57,15 @@ static bool place(const struct lnet_me_spec *spec, const struct lnet_header *hea
     return spec->truncate || *length == requested_length(header);
 }
 
+static enum lnet_match pass_closed(const struct lnet_me *me, struct lnet_message *message)
+{
+    /* An exhausted ME stays in its chain only while a match of it may yet fail. */
+    if (message->header.type == LNET_PUT &&
+        !atomic_load_explicit(&me->unlinked, memory_order_relaxed))
+        message->awaits_me = true;
+    return LNET_MATCH_NONE;
+}
+
 enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
 {
     const struct lnet_me_spec *spec = &me->spec;
@@ -65,21 +75,22 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
     uint32_t length;
 
     if (!(message->header.type == LNET_PUT ? spec->allow_put : spec->allow_get) ||
-        state & STATE_CLOSED || !allows_sender(spec, message))
+        !allows_sender(spec, message))
         return LNET_MATCH_NONE;
-    if (atomic_load_explicit(&me->client->congested, memory_order_relaxed)) {
+    if (!(state & STATE_CLOSED) &&
+        atomic_load_explicit(&me->client->congested, memory_order_relaxed)) {
         message->pool_owner->counters[LNET_CLIENT_CONGESTED] += !message->met_congestion;
-        message->met_congestion = message->awaits_client = true;
+        message->met_congestion = message->awaits_me = true;
         return LNET_MATCH_NONE;
     }
     do {
         if (state & STATE_CLOSED)
-            return LNET_MATCH_NONE;
+            return pass_closed(me, message);
         if (!place(spec, &message->header, state, &offset, &length))
             return LNET_MATCH_REFUSED;
-    } while (!atomic_compare_exchange_weak_explicit(&me->state, &state,
-                                                    state_after(spec, state, offset + length),
-                                                    memory_order_acquire, memory_order_acquire));
+    } while (!atomic_compare_exchange_weak_explicit(
+        &me->state, &state, make_state(spec, matches_taken(state) + 1, offset + length),
+        memory_order_acquire, memory_order_acquire));
     message->me = me;
     message->me_offset = offset;
     message->unlinked = &me->unlinked;
@@ -121,7 +132,7 @@ void lnet_mes_init(struct lnet_worker *worker)
     CDS_INIT_LIST_HEAD(&worker->retired_mes.expiring);
 }
 
-/* Takes a closed ME out of its chain, and retires it if it has ended. Returns whether it has. */
+/* Takes an ME out of its chain once it is closed for good. Returns whether it has retired it. */
 static bool retire_if_ended(struct lnet_me *me)
 {
     struct lnet_worker *home = me->client->home;
@@ -129,15 +140,35 @@ static bool retire_if_ended(struct lnet_me *me)
 
     if (!(state & STATE_CLOSED))
         return false;
-    if (me->listed)
+    bool is_unlinked = atomic_load_explicit(&me->unlinked, memory_order_relaxed);
+    bool is_idle = matches_taken(state) == me->finished;
+
+    if (me->listed && (is_idle || is_unlinked)) {
         lnet_portal_remove(home->node, me);
-    me->listed = false;
-    if (matches_taken(state) != me->finished ||
-        !(me->spec.auto_unlink || atomic_load_explicit(&me->unlinked, memory_order_relaxed)))
+        me->listed = false;
+    }
+    if (!is_idle || !(me->spec.auto_unlink || is_unlinked))
         return false;
     cds_list_add_tail(&me->retired_node, &home->retired_mes.collecting);
     start_grace(&home->retired_mes);
     return true;
+}
+
+/* Undoes a failed PUT's match. Its space is used again unless a later match lies behind it. */
+COLD static void give_back(struct lnet_me *me, const struct lnet_message *put)
+{
+    const struct lnet_me_spec *spec = &me->spec;
+    uint64_t state = atomic_load_explicit(&me->state, memory_order_relaxed);
+    uint32_t end;
+
+    do {
+        end = (uint32_t)state;
+        if (end == put->me_offset + put->buffer.length)
+            end = spec->manage_remote ? 0 : put->me_offset;
+    } while (!atomic_compare_exchange_weak_explicit(&me->state, &state,
+                                                    make_state(spec, matches_taken(state) - 1, end),
+                                                    memory_order_release, memory_order_relaxed));
+    lnet_lazy_announce(me->client->home->node, spec->portal);
 }
 
 static void match_came_home(struct task *task)
@@ -148,7 +179,11 @@ static void match_came_home(struct task *task)
     struct lnet_client *client = me->client;
     struct lnet_worker *home = client->home;
 
-    me->finished = (me->finished + 1) & LNET_THRESHOLD_MAX;
+    if (message->status && header->type == LNET_PUT && message->arrival == LNET_PAYLOAD_FOLLOWS &&
+        !atomic_load_explicit(&me->unlinked, memory_order_relaxed))
+        give_back(me, message);
+    else
+        me->finished = (me->finished + 1) & LNET_THRESHOLD_MAX;
     struct lnet_event event = {
         .kind = header->type == LNET_PUT ? LNET_EVENT_PUT : LNET_EVENT_GET,
         .final = retire_if_ended(me),
@@ -178,9 +213,14 @@ static void match_came_home(struct task *task)
 
 void lnet_me_finalize(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
+    struct lnet_worker *home = message->me->client->home;
+
     message->status = status;
-    worker_hand_over(&holder->loop, &message->me->client->home->loop, &message->task,
-                     match_came_home);
+    /* A home worker that cannot keep up would leave this one without messages, and it would drop.
+     */
+    if (home != holder && pool_in_use(&holder->messages) > holder->messages.capacity / 8 * 7)
+        lnet_throttle_charge(holder, message->me->spec.portal, holder->node->limits.searched_mes);
+    worker_hand_over(&holder->loop, &home->loop, &message->task, match_came_home);
 }
 
 struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_spec *spec)

@@ -9,15 +9,24 @@
 
 #define BUCKETS (1U << 18)
 #define LOCKS 256U
+#define PATTERNS 16U
 
 struct chain {
     struct lnet_me *_Atomic first;
+};
+
+/* The match bits that may be 1, and those that may be 0. A zeroed pattern fits nothing. */
+struct pattern {
+    _Atomic uint64_t ones;
+    _Atomic uint64_t zeros;
 };
 
 struct portal {
     _Alignas(CACHE_LINE) struct chain wildcards;
     _Atomic int lazy_requests;
     _Alignas(CACHE_LINE) _Atomic uint64_t waiters;
+    _Atomic uint32_t put_mes;
+    struct pattern exhausted[PATTERNS];
     _Alignas(CACHE_LINE) struct chain buckets[BUCKETS];
 };
 
@@ -65,6 +74,41 @@ static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spe
                              : &portals->portals[spec->portal].buckets[bucket];
 }
 
+static void set_pattern(struct pattern *pattern, uint64_t ones, uint64_t zeros)
+{
+    atomic_store_explicit(&pattern->ones, ones, memory_order_relaxed);
+    atomic_store_explicit(&pattern->zeros, zeros, memory_order_relaxed);
+}
+
+static void note_put_me_gone(struct lnet_node *node, const struct lnet_me *me)
+{
+    const struct lnet_me_spec *spec = &me->spec;
+    struct portal *portal = &node->portals->portals[spec->portal];
+
+    atomic_fetch_sub_explicit(&portal->put_mes, 1, memory_order_relaxed);
+    if (lnet_portal_is_lazy(node, spec->portal) &&
+        !atomic_load_explicit(&me->unlinked, memory_order_relaxed))
+        set_pattern(&portal->exhausted[bucket_of(node, spec->match_bits) % PATTERNS],
+                    spec->match_bits | spec->ignore_bits, ~spec->match_bits | spec->ignore_bits);
+}
+
+bool lnet_portal_has_exhausted(const struct lnet_node *node, uint32_t portal, uint64_t match_bits)
+{
+    const struct pattern *patterns = node->portals->portals[portal].exhausted;
+
+    for (unsigned i = 0; i < PATTERNS; i++) {
+        if (!(match_bits & ~atomic_load_explicit(&patterns[i].ones, memory_order_relaxed)) &&
+            !(~match_bits & ~atomic_load_explicit(&patterns[i].zeros, memory_order_relaxed)))
+            return true;
+    }
+    return false;
+}
+
+bool lnet_portal_takes_puts(const struct lnet_node *node, uint32_t portal)
+{
+    return atomic_load_explicit(&node->portals->portals[portal].put_mes, memory_order_relaxed) != 0;
+}
+
 void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me)
 {
     pthread_mutex_t *mutex;
@@ -79,6 +123,9 @@ void lnet_portal_insert(struct lnet_node *node, struct lnet_me *me)
     /* Release: a reader that finds the ME sees all of it. */
     atomic_store_explicit(at_head ? &chain->first : &me->previous->next, me, memory_order_release);
     pthread_mutex_unlock(mutex);
+    if (me->spec.allow_put)
+        atomic_fetch_add_explicit(&node->portals->portals[me->spec.portal].put_mes, 1,
+                                  memory_order_relaxed);
 }
 
 /* The ME keeps its `next`, for readers that have reached it. */
@@ -93,6 +140,8 @@ void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me)
     atomic_store_explicit(me == first ? &chain->first : &me->previous->next, next,
                           memory_order_release);
     pthread_mutex_unlock(mutex);
+    if (me->spec.allow_put)
+        note_put_me_gone(node, me);
 }
 
 static inline enum lnet_match search(const struct chain *chain, struct lnet_message *message)
@@ -124,8 +173,13 @@ enum lnet_match lnet_portal_match(struct lnet_message *message)
 
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)
 {
-    atomic_fetch_add_explicit(&node->portals->portals[portal].lazy_requests, lazy ? 1 : -1,
-                              memory_order_relaxed);
+    struct portal *changed = &node->portals->portals[portal];
+
+    if (atomic_fetch_add_explicit(&changed->lazy_requests, lazy ? 1 : -1, memory_order_relaxed) !=
+        0)
+        return;
+    for (unsigned i = 0; i < PATTERNS; i++)
+        set_pattern(&changed->exhausted[i], 0, 0); /* an earlier program's */
 }
 
 bool lnet_portal_is_lazy(const struct lnet_node *node, uint32_t portal)

@@ -61,7 +61,7 @@ struct lnet_message {
     uint8_t arrival;      /* an enum lnet_arrival */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
     bool met_congestion;  /* some match of it has passed over an ME of a congested client */
-    bool awaits_client;   /* its last match passed over an ME of a congested client */
+    bool awaits_me;       /* its last match passed over an ME that may yet take it */
     bool may_be_delayed;  /* a fault rule is asked once its payload is here */
     uint16_t resends;
     uint8_t retries; /* the resends that count against retry_count */
@@ -93,7 +93,7 @@ struct lnet_message {
     };
     uint32_t me_offset;
     union {
-        uint32_t offer;  /* a PUT: its lazy portal's `offer` when it last found no ME */
+        uint32_t offer;  /* its lazy portal's `offer` when it last found no ME */
         uint32_t ticket; /* a GET of an on-demand ME: 0 until its client has been asked */
     };
     uint32_t reply_length;
@@ -155,6 +155,9 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
 
 /* With a failure, this also ends the wait of a message whose payload follows. */
 void lnet_message_received(struct lnet_message *message, int status);
+
+/* The same for an LND that has the payload but cannot keep it. False if the message is lost. */
+bool lnet_message_end_wait(struct lnet_message *message, const uint8_t *payload);
 
 /* Counts bytes from a peer that make no sense, and logs why within a limit. `from` may be NULL. */
 void lnet_count_malformed(struct lnet_worker *worker, const struct lnet_ni *ni,

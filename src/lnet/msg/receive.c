@@ -9,7 +9,7 @@
 
 #include <errno.h>
 
-static void count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header)
+void lnet_count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header)
 {
     lnd_peer->traffic.dropped[header->type]++;
     lnd_peer->traffic.dropped_bytes += header->payload_length;
@@ -22,7 +22,7 @@ void lnet_receive_end(struct lnet_message *message, int status)
 
     lnd_peer->held[LNET_ROLE_INCOMING]--;
     if (status) {
-        count_drop(lnd_peer, header);
+        lnet_count_drop(lnd_peer, header);
     } else {
         lnd_peer->traffic.received[header->type]++;
         lnd_peer->traffic.received_bytes += header->payload_length ? message->buffer.length : 0;
@@ -89,29 +89,42 @@ static inline bool match_put(struct lnet_message *message)
 
     message->finalize = lnet_put_received;
     if (match == LNET_MATCH_NONE &&
-        (message->met_congestion || lnet_portal_is_lazy(worker->node, portal) || goes_first) &&
+        (message->awaits_me || lnet_portal_is_lazy(worker->node, portal) || goes_first) &&
         (portal != PING_PORTAL || message->header.match_bits == PING_MATCH_BITS))
         return lnet_lazy_admit(message);
     return match == LNET_MATCH_FOUND;
+}
+
+void lnet_receive_matched(struct lnet_message *request)
+{
+    if (request->header.type == LNET_PUT) {
+        request->finalize = lnet_put_received;
+        return;
+    }
+    request->finalize = lnet_get_received;
+    request->ticket = 0;
+    if (request->arrival != LNET_DIRECT_GET) {
+        /* Nothing is to be received, so the source is set aside until the REPLY is made. */
+        request->reply_length = request->buffer.length;
+        request->buffer.length = 0;
+    } else if (request->me->spec.on_demand) {
+        lnet_on_demand_ask(request);
+    }
 }
 
 static inline bool match_get(struct lnet_message *message)
 {
     if (message->header.get.portal == PING_PORTAL)
         lnet_ni_note_heard(message->lnd_peer->queue->ni);
-    if (message->header.get.portal >= LNET_PORTALS ||
-        lnet_portal_match(message) != LNET_MATCH_FOUND)
+    if (message->header.get.portal >= LNET_PORTALS)
         return false;
-    if (message->arrival != LNET_DIRECT_GET) {
-        /* Nothing is to be received, so the source is set aside until the REPLY is made. */
-        message->reply_length = message->buffer.length;
-        message->buffer.length = 0;
-    }
-    message->finalize = lnet_get_received;
-    message->ticket = 0;
-    if (message->arrival == LNET_DIRECT_GET && message->me->spec.on_demand)
-        lnet_on_demand_ask(message);
-    return true;
+    enum lnet_match match = lnet_portal_match(message);
+
+    if (match == LNET_MATCH_FOUND)
+        lnet_receive_matched(message);
+    else if (match == LNET_MATCH_NONE && message->awaits_me)
+        return lnet_lazy_admit(message);
+    return match == LNET_MATCH_FOUND;
 }
 
 /* Finds what takes the message, which sets its buffer and its finalizer. */
@@ -123,7 +136,7 @@ static inline bool find_taker(struct lnet_message *message)
     case LNET_GET:
         return match_get(message);
     default:
-        return lnet_operation_claim(message);
+        return lnet_operation_claim(message) || lnet_full_portals_claim(message);
     }
 }
 
@@ -167,6 +180,33 @@ COLD void lnet_receive_continue(struct lnet_message *message)
     lnet_message_resume(message, taken ? 0 : -ENODATA);
 }
 
+struct lnet_message *lnet_receive_begin(struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                                        enum lnet_arrival arrival)
+{
+    struct lnet_worker *worker = lnd_peer->queue->owner;
+    struct lnet_message *message = lnet_message_create(worker);
+
+    if (!message)
+        return NULL;
+    message->header = *header;
+    message->waiting = false;
+    message->node.next = NULL;
+    message->role = LNET_ROLE_INCOMING;
+    message->arrival = (uint8_t)arrival;
+    message->met_congestion = false;
+    message->awaits_me = false;
+    message->may_be_delayed = false;
+    message->status = 0;
+    message->phase = LNET_NO_PHASE;
+    message->lnd_peer = lnd_peer;
+    lnd_peer->held[LNET_ROLE_INCOMING]++;
+    message->hop = lnd_peer->nid;
+    message->initiator = nid_equal(&header->source, &lnd_peer->nid)
+                             ? *lnd_peer_primary(lnd_peer)
+                             : lnet_primary_nid(worker->node, &header->source);
+    return message;
+}
+
 int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
                 enum lnet_arrival arrival, struct lnet_message **accepted)
 {
@@ -183,26 +223,11 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
     bool throttles = needs_throttle(lnd_peer, header, forwards);
 
     if (status == 0 && (!throttles || lnet_throttle_admits(lnd_peer, forwards)))
-        message = lnet_message_create(worker);
+        message = lnet_receive_begin(lnd_peer, header, arrival);
     if (!message) {
-        count_drop(lnd_peer, header);
+        lnet_count_drop(lnd_peer, header);
         return status ? status : -ENOMEM;
     }
-    message->header = *header;
-    message->waiting = false;
-    message->node.next = NULL;
-    message->role = LNET_ROLE_INCOMING;
-    message->arrival = (uint8_t)arrival;
-    message->met_congestion = false;
-    message->may_be_delayed = false;
-    message->status = 0;
-    message->phase = LNET_NO_PHASE;
-    message->lnd_peer = lnd_peer;
-    lnd_peer->held[LNET_ROLE_INCOMING]++;
-    message->hop = lnd_peer->nid;
-    message->initiator = nid_equal(&header->source, &lnd_peer->nid)
-                             ? *lnd_peer_primary(lnd_peer)
-                             : lnet_primary_nid(worker->node, &header->source);
     *accepted = message;
     if (throttles && lnet_throttle_hold(message))
         return 0;
@@ -214,6 +239,15 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
     if (worker->has_faults)
         consider_delay(message);
     return 0;
+}
+
+COLD bool lnet_message_end_wait(struct lnet_message *message, const uint8_t *payload)
+{
+    assert(message->waiting && message->arrival == LNET_PAYLOAD_FOLLOWS);
+    if (lnet_lazy_overflow(message, payload))
+        return true;
+    lnet_message_received(message, -ENOBUFS);
+    return false;
 }
 
 void lnet_message_received(struct lnet_message *message, int status)

@@ -13,6 +13,20 @@ void lnet_put_acknowledge(struct lnet_worker *home, struct lnet_message *put);
 /* On the ME's home worker: sends the REPLY to a GET that has a `queue`, unless `status` fails. */
 void lnet_get_reply_late(struct lnet_worker *home, struct lnet_message *get, int status);
 
+/* Tells the source of that PUT whether its portal is full; see full_portal.h. */
+void lnet_send_portal_notice(struct lnd_peer *lnd_peer, const struct lnet_header *put,
+                             bool is_full);
+
+/* An incoming message that nothing has taken yet. NULL if the worker has too many. */
+struct lnet_message *lnet_receive_begin(struct lnd_peer *lnd_peer, const struct lnet_header *header,
+                                        enum lnet_arrival arrival);
+
+/* Readies a PUT or a GET that has matched an ME for its LND, which is to receive it. A direct GET
+ * of an on-demand ME is `waiting` afterwards. */
+void lnet_receive_matched(struct lnet_message *request);
+
+void lnet_count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header);
+
 /* Counts a message as received or as dropped, and parts it from its LND peer. */
 void lnet_receive_end(struct lnet_message *message, int status);
 

@@ -28,13 +28,13 @@ static struct lnet_message *create_response(struct lnet_worker *worker)
 }
 
 /* Turns a message that has a request's header into the response to that request. */
-static void turn_round(struct lnet_message *message, enum lnet_type type, bool is_ping)
+static void turn_round(struct lnet_message *message, enum lnet_type type, bool is_exempt)
 {
     struct lnet_header *header = &message->header;
     struct nid requester = header->source;
 
     lnet_message_init_outgoing(message, LNET_ROLE_RESPONSE,
-                               is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE,
+                               is_exempt ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE,
                                type == LNET_ACK ? ack_ended : reply_ended);
     header->source = header->destination;
     header->destination = requester;
@@ -100,6 +100,22 @@ void lnet_send_deferred_ack(struct lnet_worker *home, const struct lnet_ack *ack
     put->queue = lnet_ni_queue_for(ni, &ack->sender);
     lnet_ni_get(ni, home);
     lnet_put_acknowledge(home, put);
+}
+
+COLD void lnet_send_portal_notice(struct lnd_peer *lnd_peer, const struct lnet_header *put,
+                                  bool is_full)
+{
+    struct lnet_message *notice = create_response(lnd_peer->queue->owner);
+
+    if (!notice)
+        return;
+    notice->header = *put;
+    turn_round(notice, LNET_ACK, true);
+    notice->header.payload_length = 0;
+    notice->header.handle = LNET_NOTICE_HANDLE;
+    notice->header.match_bits = put->put.portal;
+    notice->header.ack.length = is_full;
+    lnet_send_to_peer(lnd_peer, notice);
 }
 
 FLATTEN void lnet_put_received(struct lnet_worker *holder, struct lnet_message *put, int status)

@@ -117,7 +117,7 @@ COLD void lnet_throttle_charge(struct lnet_worker *worker, uint32_t portal, uint
 {
     struct lnet_throttle *throttle = &worker->throttle;
 
-    throttle->searched[portal] += mes;
+    throttle->searched[portal] += MIN(mes, UINT32_MAX - throttle->searched[portal]);
     worker_timer_ensure(&worker->loop, &throttle->tick, TICK);
     if (lnet_throttle_is_spent(worker, portal)) {
         throttle->slow_portals |= UINT64_C(1) << portal;

@@ -427,6 +427,7 @@ static bool take_events(struct client *client, int64_t time)
 static void work(struct client *client)
 {
     int64_t time = monotonic_ms();
+    bool is_lazy = true;
 
     while (!atomic_load(&client->board->over) && take_events(client, time)) {
         unsigned rest = atomic_load(&client->board->rest);
@@ -434,6 +435,11 @@ static void work(struct client *client)
 
         time = monotonic_ms();
         client->now += MIN(time - before, 2 * BEAT_MS);
+        if (is_lazy == (rest != 0)) { /* at rest, late PUTs would wait for an entry for ever */
+            is_lazy = !rest;
+            if (efalnet_set_lazy(client->net, FIRST_PORTAL + client->index, is_lazy) < 0)
+                expect_kill(client, efalnet_error());
+        }
         unlink_due(client, rest);
         check_none_lost(client, client->now - LOST_AFTER_MS);
         if (!rest && time / BEAT_MS != before / BEAT_MS)

@@ -55,7 +55,7 @@ Test(lazy, a_put_that_an_entry_does_not_want_goes_on_waiting)
     cr_assert_eq(node_events_waiting(&node), 1);
 }
 
-Test(lazy, a_get_never_waits)
+Test(lazy, a_get_does_not_wait_for_a_new_entry)
 {
     cr_assert_eq(arrive(request_from(&near, LNET_GET, 1), 0), -ENODATA);
 }
@@ -93,8 +93,40 @@ Test(lazy, a_remote_payload_that_keeps_waiting_is_stored_which_frees_its_credit)
     cr_assert(node_next_event(&node).lnet.length == 50 && memory[49] == 7);
 }
 
-Test(lazy, the_wait_ends_after_the_transaction_timeout)
+static void attach_for_other_bits(void)
 {
+    struct lnet_me_spec other = entry_of(100);
+
+    other.match_bits++;
+    attach(other);
+}
+
+Test(lazy, a_put_waits_without_limit_on_a_portal_that_has_no_entry)
+{
+    arrive(request_from(&far, LNET_PUT, 1), 1);
+    jump(10 * TRANSACTION_TIMEOUT);
+    attach(entry_of(100));
+    cr_assert_eq(node_events_waiting(&node), 1);
+}
+
+Test(lazy, a_put_waits_without_limit_after_its_like_have_exhausted_an_entry)
+{
+    struct lnet_me_spec one = entry_of(100);
+
+    attach_for_other_bits();
+    one.threshold = 1;
+    one.auto_unlink = true;
+    attach(one);
+    put_from_near(1, 0);
+    arrive(request_from(&far, LNET_PUT, 1), 1);
+    jump(10 * TRANSACTION_TIMEOUT);
+    attach(one);
+    cr_assert_eq(node_events_waiting(&node), 1);
+}
+
+Test(lazy, a_put_that_no_entry_wants_ends_after_the_transaction_timeout)
+{
+    attach_for_other_bits();
     arrive(request_from(&far, LNET_PUT, 1), 1);
     jump(TRANSACTION_TIMEOUT - SECOND);
     cr_assert_eq(lnd_peer_of(&far)->traffic.dropped[LNET_PUT], 0);
@@ -144,23 +176,108 @@ Test(lazy, a_put_that_is_held_back_is_stored_once_there_is_room)
     cr_assert(node_events_waiting(&node) == 1 && stub->resumes == 1 && stub->resume_status == 0);
 }
 
-Test(lazy, a_portal_that_takes_nothing_drops_before_its_senders_time_out_and_then_at_once)
+static void expect_notice(bool is_full)
 {
-    struct lnet_me_spec one = entry_of(100);
+    struct lnet_message *notice = next_sent();
 
+    cr_assert(notice && notice->header.type == LNET_ACK && notice->header.match_bits == PORTAL);
+    cr_assert(nid_equal(&notice->header.destination, &far));
+    cr_assert_eq(notice->header.ack.length, is_full);
+    lnet_message_sent(notice, 0);
+}
+
+static void stall(void)
+{
     park_remote_put_beyond_the_limit();
     jump(node.lnet->transfer_timeout * 3 / 4);
     cr_assert_eq(stub->resumes, 0);
     jump(node.lnet->transfer_timeout / 8);
-    cr_assert_eq(stub->resume_status, -ENODATA);
-    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), -ENODATA);
-    cr_assert_eq(node_counter(&node, LNET_LAZY_OVERFLOW), 2);
+    cr_assert_eq(stub->resume_status, -ENODATA, "this sender still has the payload");
+}
 
-    one.threshold = 1;
-    attach(one);
-    run_until_idle();
-    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), 0);
-    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), STUB_WAITS);
+Test(lazy, a_portal_that_takes_nothing_keeps_what_comes_in_order_and_tells_the_sender)
+{
+    stall();
+    for (uint8_t fill = 2; fill <= 30; fill++)
+        cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), fill), 0);
+    expect_notice(true);
+    cr_assert_null(next_sent());
+    jump(10 * TRANSACTION_TIMEOUT);
+    expect_notice(true);
+
+    attach(entry_of(100));
+    cr_assert_eq(node_events_waiting(&node), LAZY_COUNT + 29);
+    for (uint8_t fill = 2; fill <= 30; fill++)
+        cr_assert_eq(memory[LAZY_COUNT + fill - 2], fill);
+    expect_notice(false);
+    cr_assert_eq(node.lnet->workers[1].lazy.overflow_bytes, 0);
+}
+
+Test(lazy, a_sender_that_ignores_the_notice_gets_half_of_the_overflow_until_the_portal_closes)
+{
+    node.lnet->limits.overflow_bytes = 8 * LNET_MTU;
+    stall();
+    for (int i = 0; i < 6; i++)
+        arrive(request_from(&far, LNET_PUT, LNET_MTU), 0);
+    cr_assert_eq(node_counter(&node, LNET_LAZY_OVERFLOW), 1 + 2,
+                 "one is stored, and three overflow");
+    lnet_portal_set_lazy(node.lnet, PORTAL, false);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_eq(node.lnet->workers[1].lazy.overflow_bytes, 0);
+    cr_assert_eq(lnd_peer_of(&far)->traffic.dropped[LNET_PUT], LAZY_COUNT + 7);
+}
+
+Test(lazy, puts_that_no_entry_wants_do_not_overflow)
+{
+    attach_for_other_bits();
+    stall();
+    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), -ENODATA);
+    cr_assert_null(next_sent());
+}
+
+static int notify(const struct nid *neighbour, const struct nid *source, bool is_full)
+{
+    const struct lnet_header notice = {
+        .destination = node.nid,
+        .source = *source,
+        .source_pid = LNET_PID,
+        .type = LNET_ACK,
+        .handle = LNET_NOTICE_HANDLE,
+        .match_bits = PORTAL,
+        .ack.length = is_full,
+    };
+
+    return stub_receive(lnd_peer_of(neighbour), &notice, memory);
+}
+
+static int status_of_put(const struct nid *target, uint32_t portal)
+{
+    struct lnet_operation_spec put = operation_to(target, LNET_PUT, 1);
+
+    put.portal = portal;
+    start(put);
+    struct lnet_message *sent = next_sent();
+
+    if (sent)
+        lnet_message_sent(sent, 0);
+    return node_next_event(&node).lnet.status;
+}
+
+Test(lazy, a_notice_fails_puts_to_that_portal_alone_until_it_is_withdrawn_or_lapses)
+{
+    cr_assert_eq(notify(&near, &far, true), -ENODATA, "a neighbour cannot speak for another");
+    cr_assert_eq(status_of_put(&far, PORTAL), 0);
+    notify(&far, &far, true);
+    cr_assert_eq(status_of_put(&far, PORTAL), -ENOBUFS);
+    cr_assert_eq(status_of_put(&far, PORTAL + 1), 0);
+    cr_assert_eq(status_of_put(&near, PORTAL), 0);
+    notify(&far, &far, false);
+    cr_assert_eq(status_of_put(&far, PORTAL), 0);
+    notify(&far, &far, true);
+    jump(4 * SECOND);
+    cr_assert_eq(status_of_put(&far, PORTAL), -ENOBUFS);
+    jump(2 * SECOND);
+    cr_assert_eq(status_of_put(&far, PORTAL), 0);
 }
 
 Test(lazy, a_flooded_portal_leaves_the_others_their_share)
@@ -212,4 +329,55 @@ Test(lazy, puts_wait_for_a_congested_client_and_follow_in_order)
     cr_assert_eq(node_events_waiting(&node), 2);
     cr_assert_arr_eq(memory, "\1\2", 3);
     cr_assert_eq(node_counter(&node, LNET_CLIENT_CONGESTED), 1);
+}
+
+Test(lazy, a_get_waits_for_a_congested_client_on_any_portal)
+{
+    struct lnet_header get = request_from(&far, LNET_GET, 7);
+    struct lnet_message *direct;
+
+    lnet_portal_set_lazy(node.lnet, PORTAL, false);
+    attach(entry_of(100));
+    lnet_client_set_congested(&node.client, true);
+    cr_assert_eq(arrive(get, 0), 0, "it is stored, so it holds up no connection");
+    cr_assert_eq(lnet_accept(lnd_peer_of(&far), &get, LNET_DIRECT_GET, &direct), 0);
+    jump(10 * SECOND);
+    cr_assert(!next_sent() && stub->resumes == 0);
+    lnet_client_set_congested(&node.client, false);
+
+    struct lnet_message *reply = next_sent();
+
+    cr_assert(reply && reply->header.type == LNET_REPLY && reply->header.payload_length == 7);
+    lnet_message_sent(reply, 0);
+    for (int i = 0; i < 2; i++) {
+        struct lnet_event event = node_next_event(&node).lnet;
+
+        cr_assert(event.kind == LNET_EVENT_GET && event.length == 7);
+    }
+}
+
+Test(lazy, a_stored_put_outlives_its_interface)
+{
+    arrive(request_from(&far, LNET_PUT, 1), 7);
+    lnet_ni_remove(node.ni, 0);
+    for (int i = 0; i < 10 && lnet_node_is_removing(node.lnet); i++)
+        jump(LNET_SWEEP_INTERVAL);
+    cr_assert_not(lnet_node_is_removing(node.lnet));
+    attach(entry_of(100));
+    cr_assert(node_events_waiting(&node) == 1 && memory[0] == 7);
+}
+
+Test(lazy, a_home_worker_that_is_behind_holds_senders_back)
+{
+    struct lnet_worker *receiver = &node.lnet->workers[1];
+    uint32_t taken = 0;
+    int status;
+
+    attach(entry_of(0));
+    while ((status = arrive(request_from(&far, LNET_PUT, 0), 0)) == 0)
+        taken++;
+    cr_assert(status == STUB_WAITS && taken < receiver->messages.capacity);
+    jump(MILLISECOND);
+    jump(MILLISECOND);
+    cr_assert(stub->resumes == 1 && stub->resume_status == 0);
 }

@@ -112,6 +112,23 @@ static void keep_puts(struct peer *peer, unsigned count)
     pass(10 * MILLISECOND);
 }
 
+SCENARIO(window, a_kernel_that_floods_beyond_its_slabs_loses_nothing)
+{
+    struct peer *peer = pair_start();
+
+    node.lnet->workers[0].send_slabs.own_budget.limit = 1 << 20;
+    pause_the_portal();
+    struct outcome *entry = node_attach(&node, OTHER_BITS, &node.sink, LARGE);
+
+    lnet_client_set_congested(&node.client, true);
+    keep_puts(peer, 160);
+    cr_assert_lt(node_transfers(), 100);
+    lnet_client_set_congested(&node.client, false);
+    UNTIL(entry->events == 160);
+    for (int is_full = 1; is_full >= 0; is_full--) /* a kernel ignores these notices */
+        assert_equal(peer_expect(peer, EFA_IMMEDIATE).header.ack.length, is_full);
+}
+
 SCENARIO(window, is_granted_as_soon_as_the_kept_puts_have_been_taken)
 {
     struct peer *peer = pair_start();

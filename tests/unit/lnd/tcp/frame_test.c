@@ -142,20 +142,58 @@ Test(frames, a_peer_that_leaves_2_mib_of_acknowledgements_unread_is_given_up)
     cr_assert_eq(node->status, -ENOBUFS);
 }
 
-Test(frames, a_stopping_node_waits_for_a_noop_unless_the_peer_does_not_read)
+Test(frames, a_stopping_node_waits_until_the_peer_has_all_that_was_sent)
 {
-    const struct lnet_lnd *lnd = node->ni->lnd;
-    struct lnet_ni_queue *queue = node->ni->queues[0];
-
-    keep_one_connection();
-    lnd->probe(lnd_peer_find(queue, &peer));
-    cr_assert(lnd->is_busy && lnd->is_busy(queue));
-    cr_assert_eq(peer_read_frame(in).frame.type, SOCKLND_NOOP);
-    fill_socket();
-    peer_write_put(in, peer, node, 0, 2);
-    UNTIL(node->puts->events == 1);
+    setsockopt(out.descriptor, SOL_SOCKET, SO_RCVBUF, &(int){65536}, sizeof(int));
+    node_post(node, &peer, LNET_MTU / 4);
+    node_finish(node);
     run_briefly();
-    cr_assert_not(lnd->is_busy(queue));
+    cr_assert_not(lnet_node_has_drained(node->lnet));
+    peer_read_frame(out);
+    UNTIL(lnet_node_has_drained(node->lnet));
+}
+
+Test(frames, an_interface_that_is_deleted_delivers_what_was_sent)
+{
+    setsockopt(out.descriptor, SOL_SOCKET, SO_RCVBUF, &(int){65536}, sizeof(int));
+    node_post(node, &peer, LNET_MTU / 4);
+    node_finish(node);
+    lnet_ni_remove(node->ni, 100 * SECOND);
+    run_briefly();
+    cr_assert_eq(peer_read_frame(out).header.payload_length, LNET_MTU / 4);
+    cr_assert_eq(peer_await_close(out), 0);
+    UNTIL(!lnet_node_is_removing(node->lnet));
+}
+
+Test(frames, a_put_that_is_cut_leaves_its_entry_to_the_resend)
+{
+    struct lnet_header header = put_header(peer, node, 10);
+
+    header.match_bits = 77;
+    lnet_me_attach(&node->client,
+                   &(struct lnet_me_spec){.match_bits = 77,
+                                          .portal = PORTAL,
+                                          .pid = LNET_PID_ANY,
+                                          .nid = nid_any,
+                                          .buffer = lnet_region_buffer(&node->sink, 0, 10),
+                                          .threshold = 1,
+                                          .allow_put = true,
+                                          .auto_unlink = true});
+    peer_write_head(in, &header, 0);
+    peer_write(in, test_data, 5);
+    run_briefly();
+    peer_write_head(control, &header, 0); /* before the node has seen the first one fail */
+    peer_write(control, test_data, 10);
+    run_briefly();
+    tcp_socket_abort(in.descriptor);
+    UNTIL(node_events_waiting(node) == 2);
+
+    struct lnet_event cut = node_next_event(node).lnet;
+    struct lnet_event whole = node_next_event(node).lnet;
+
+    cr_assert(cut.status == -ECONNRESET && !cut.final);
+    cr_assert(whole.status == 0 && whole.final && whole.offset == 0);
+    cr_assert_arr_eq(sink_of(node), test_data, 10);
 }
 
 Test(frames, a_cookie_of_a_set_that_has_ended_is_forgotten)
@@ -276,18 +314,19 @@ Test(frames, at_a_reset_the_begun_message_fails_and_the_others_go_on_a_new_set)
     cr_assert_eq(node->status, -ECONNRESET);
 }
 
-Test(frames, a_peer_that_stops_reading_is_reported_and_then_given_up)
+Test(frames, a_peer_that_stops_reading_is_reported_but_gets_all_that_was_sent)
 {
-    fill_socket();
+    unsigned left = fill_socket();
+    unsigned sent = node->ended;
+
     pass(1300 * MILLISECOND);
     cr_assert_gt(reports.failures, 0);
-    pass(48 * SECOND);
-    cr_assert(node->failed == 0 && peer_is_quiet(control));
-    for (int i = 0; i < 200 && node->failed == 0; i++)
-        pass(SECOND); /* a late acknowledgement is progress, and starts the time again */
-    cr_assert_eq(node->ended, node->started);
-    cr_assert_eq(node->status, -ETIMEDOUT);
-    cr_assert_eq(peer_await_close(control), ECONNRESET);
+    pass(1000 * SECOND);
+    cr_assert(node->ended == node->started && node->status == -ETIMEDOUT);
+    cr_assert_leq(node->failed, left);
+    cr_assert(peer_is_quiet(control));
+    for (unsigned i = 0; i < sent; i++)
+        peer_read_frame(out);
 }
 
 Test(frames, a_peer_that_stops_in_mid_frame_is_given_up)

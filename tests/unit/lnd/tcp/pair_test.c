@@ -86,6 +86,47 @@ Test(pair, a_receiver_that_is_behind_stops_reading_and_loses_nothing)
     node_finish(a);
 }
 
+Test(pair, a_receiver_that_takes_nothing_gets_every_put_that_was_sent_and_blocks_no_other)
+{
+    struct lnet_limits limits = lnet_default_limits;
+
+    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){3, 2 * LNET_MTU};
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+    struct node *b = node_start(nid_of(2), (struct node_options){.limits = &limits});
+    struct lnet_operation_spec put = node_operation(a, &b->nid, LNET_PUT, LNET_MTU / 4);
+
+    put.portal = PORTAL + 1;
+    lnet_portal_set_lazy(b->lnet, put.portal, true);
+    for (int i = 0; i < 400; i++)
+        node_run(a, put);
+    UNTIL(b->lnet->workers->lazy.total.count == 3);
+    pass(45 * SECOND);
+    UNTIL(a->ended == a->started);
+    cr_assert(a->failed != 0 && a->status == -ENOBUFS);
+    unsigned sent = a->started - a->failed;
+    struct outcome *other = node_run(a, operation_to(a, &b->nid, LNET_PUT, LNET_MTU));
+
+    UNTIL(other->ended);
+    cr_assert_eq(other->status, 0);
+    pass(200 * SECOND);
+    cr_assert_eq(node_run(a, put)->status, -ENOBUFS);
+
+    unsigned events = node_events_waiting(b);
+    struct lnet_me *entry = lnet_me_attach(
+        &b->client, &(struct lnet_me_spec){.match_bits = SINK_BITS,
+                                           .portal = put.portal,
+                                           .pid = LNET_PID_ANY,
+                                           .nid = nid_any,
+                                           .buffer = lnet_region_buffer(&b->sink, 0, LNET_MTU),
+                                           .allow_put = true,
+                                           .manage_remote = true});
+    cr_assert_eq(node_events_waiting(b) - events, sent);
+    run_briefly();
+    node_run(a, put);
+    UNTIL(node_events_waiting(b) - events == sent + 1);
+    lnet_me_unlink(entry);
+}
+
 Test(pair, moves_every_size_both_ways)
 {
     struct node *a = node_start(nid_of(1), (struct node_options){.workers = 2});
@@ -352,4 +393,22 @@ Test(pair, a_get_ends_soon_after_its_target_dies_or_restarts)
         pass(4 * SECOND);
         cr_assert(get->ended && get->status == -ECOMM);
     }
+}
+
+Test(pair, a_get_ends_with_its_connection_if_the_host_falls_silent)
+{
+    enter_namespace();
+
+    struct node *a = node_start(nid_of(1), (struct node_options){0});
+
+    node_start(nid_of(2), (struct node_options){0});
+    struct outcome *get = get_in_vain(a, nid_of(2));
+
+    run_command("tc qdisc add dev lo root pfifo limit 0");
+    pass(3 * SECOND);
+    usleep(1500000); /* Linux retransmits by the real clock */
+    pass(45 * SECOND);
+    cr_assert_not(get->ended);
+    pass(10 * SECOND);
+    cr_assert(get->ended && get->status == -ECOMM);
 }
