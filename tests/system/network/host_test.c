@@ -110,8 +110,8 @@ Test(host, a_full_standard_error_stops_nothing_and_lost_lines_are_counted)
     fill_pipe(fifo);
     struct efalnet *net = daemon_open(a);
 
-    for (unsigned i = 0; i < 300; i++)
-        control_ask(net, "reload", ""); /* each logs a line */
+    for (unsigned i = 0; i < 140; i++)
+        control_ask(net, "reload", ""); /* each logs a line, and 128 can wait */
     AWAIT(pipe_has(fifo, "lines were dropped"));
     fill_pipe(fifo);
     daemon_stop(a);
