@@ -5,6 +5,7 @@
 #include "control/running.h"
 #include "lnet/peer/peer.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <resolv.h>
 #include <stdlib.h>
@@ -332,6 +333,24 @@ static int global_show(struct control_call *call)
     return control_reply(call, json_pack("{s:o}", "global", global));
 }
 
+/* Without the file's path, which would fill the one line that `status` has for it. */
+static json_t *show_reload_failure(const struct running *running)
+{
+    struct error cause = running->reload_failure;
+    size_t length = strlen(running->file.path);
+    bool has_path =
+        strncmp(cause.text, running->file.path, length) == 0 && cause.text[length] == ':';
+    const char *text = cause.text + (has_path ? length + 1 : 0);
+
+    for (char *at = cause.text; *at; at++)
+        *at = (char)(isprint((unsigned char)*at) ? *at : '?');
+    if (!*text)
+        return NULL;
+    return json_sprintf("%s%s", isdigit((unsigned char)*text) && has_path ? "line " : "",
+                        text + (*text == ' '));
+}
+
+/* What the file asks for and the node lacks. */
 static int net_missing(struct control_call *call)
 {
     const struct running *running = call->context;
@@ -348,7 +367,8 @@ static int net_missing(struct control_call *call)
             json_array_append_new(list, json_pack("{s:s, s:s, s:s}", "net", net_text(ni->net).text,
                                                   "interface", ni->interface, "cause", cause));
     }
-    return control_reply(call, json_pack("{s:o}", "missing", list));
+    return control_reply(call, json_pack("{s:o, s:o*}", "missing", list, "reload failure",
+                                         show_reload_failure(running)));
 }
 
 struct queued_change {

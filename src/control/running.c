@@ -155,6 +155,7 @@ int running_reload(struct running *running, struct error *error)
     status = reload(running, error);
     if (status == NI_MANAGER_RETRY)
         return status;
+    running->reload_failure = status ? *error : (struct error){0};
     if (status)
         log_error("the reload has changed nothing: %s", error->text);
     else

@@ -30,7 +30,8 @@ struct running {
     struct config config;
     struct config_file file;
     bool has_started;
-    bool is_leaving; /* the daemon will stop once it has stopped routing */
+    bool is_leaving;             /* the daemon will stop once it has stopped routing */
+    struct error reload_failure; /* empty unless the last reload failed */
     struct lnet_node *node;
     struct server *server;
     struct service *service;

@@ -32,6 +32,9 @@ system_test = executable('system_test',
   c_args: system_paths,
   dependencies: [test_support, tools, wire])
 test('system', system_test, depends: system_programs, timeout: 900)
+test('system-full', system_test,
+  args: ['--filter', '@(delivery/tcp_senders_that_flood_*|policy/long_replies_*)'],
+  env: {'EFALNET_FULL_RUN': '1'}, depends: system_programs, suite: 'full', timeout: 900)
 
 subdir('compat')
 subdir('device')

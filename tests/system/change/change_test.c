@@ -513,3 +513,17 @@ Test(change, an_export_replaces_its_file_whole_or_not_at_all)
     cr_assert_str_eq(file_read(path, NULL), RUN("export"));
     cr_assert(stat(path, &status) == 0 && (status.st_mode & ACCESSPERMS) == 0640);
 }
+
+Test(change, status_shows_a_failed_reload_until_one_succeeds)
+{
+    node = start(both_nets(1));
+    rewrite_config("net: []\nglobal: {retry_count: many}");
+    REFUSE(1, "cannot use 'many'", "reload");
+    ASSERT_CONTAINS(RUN("status"), "failed to reload: 1; see 'reload'\n"
+                                   "    line 2: retry_count: cannot use 'many'");
+    RUN("set", "retry_count", "1");
+    cr_assert_str_eq(json_string_value(SHOW("status/attention/0/kind", "status")), "reload-failed");
+    rewrite_config(both_nets(1));
+    RUN("reload");
+    ASSERT_CONTAINS(RUN("status"), "Nothing needs attention");
+}

@@ -105,6 +105,7 @@ Test(status, so_does_every_problem_at_once)
     const char *text =
         output_given(text_of("{\"status\": {\"router\": {\"enable\": 2}, \"uptime\": 90061, "
                              "\"interfaces\": {}, \"attention\": [%s]},"
+                             "\"reload failure\": \"line 2\", "
                              "\"fault\": [{}, {}], \"missing\": [{\"interface\": \"rdmap79s0\","
                              "\"cause\": \"\\u001b[2J\\n%0500d\"}, {}]}",
                              problems, 0),
@@ -113,7 +114,7 @@ Test(status, so_does_every_problem_at_once)
     ASSERT_CONTAINS(text, "up 1d 1:01:01");
     ASSERT_CONTAINS(text, "Interfaces missing: 2 (rdmap79s0, ...); see 'doctor'\n    ?[2J?000");
     ASSERT_CONTAINS(text, "Fault injection rules: 2; see 'fault show'\n");
-    cr_assert_eq(occurrences(text, "; see '"), 9);
+    cr_assert_eq(occurrences(text, "; see '"), 10);
     ASSERT_CONTAINS(text, "Routing      stopping, ");
     ASSERT_CONTAINS(text, "Interfaces on a silent network: 10000;");
     assert_one_screen(text);

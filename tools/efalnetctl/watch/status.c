@@ -42,6 +42,10 @@ int status_fetch(struct session *session, json_t **tree)
         if (!json_array_size(interfaces) && strcmp(text_in(status, "primary nid"), "0@lo") == 0)
             json_array_append_new(json_object_get(status, "attention"),
                                   json_pack("{s:s, s:i}", "kind", "no-interface", "count", 1));
+        if (json_object_get(missing, "reload failure"))
+            json_array_append_new(json_object_get(status, "attention"),
+                                  json_pack("{s:s, s:i, s:s}", "kind", "reload-failed", "count", 1,
+                                            "cause", text_in(missing, "reload failure")));
         add_problem(status, "fault", rules, NULL);
     }
     json_decref(missing);
@@ -70,6 +74,7 @@ static void print_problem(const json_t *problem, bool is_brief)
         {"router-drop", "Messages not forwarded", "stats show"},
         {"interface-missing", "Interfaces missing", "doctor"},
         {"no-interface", "Nodes with no interface (this one)", "net add --help"},
+        {"reload-failed", "Files that failed to reload", "reload"},
         {"fault", "Fault injection rules", "fault show"},
     };
     const char *const unknown[] = {NULL, text_in(problem, "kind"), "status --json"};
