@@ -64,7 +64,7 @@
 #  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
 #  state_directory: /var/lib/efalnetd   # none: keep no state
 #  admin_group: none             # a group whose members may change the node, as root may
-#  open_lustre_portals: false    # true: every user may use Lustre's portals
+#  lustre_group: none            # a group that may use Lustre's portals, and so act as any user there
 #  reserved_portals: []          # such as [{portal: 40, user: alice}, {portal: 41, group: ops}]
 #  user_limits:                  # for each user who is not an administrator
 #    connections: 256

@@ -91,7 +91,7 @@ const char *efalnet_status_text(int status)
                "arrives in a SINK";
     case EPERM:
         return "that portal is LNet's or Lustre's; use one from 34 to 49, or see "
-               "'open_lustre_portals'";
+               "'lustre_group'";
     case EADDRINUSE:
         return "that portal belongs to another user, or is in 'reserved_portals'; use another";
     case EDQUOT:

@@ -16,7 +16,6 @@ struct config config_default(void)
         .discovery = true,
         .router_memory_mib = 1024,
         .workers = 1,
-        .admin_group = "none",
         .policy = server_policy_default(),
     };
 

@@ -59,7 +59,6 @@ struct config {
     size_t cpu_count;
     uint32_t lnd_settings[LNDS_MAX][LND_PARAMETERS_MAX]; /* in the order of `lnds` */
     char *state_directory;                               /* or NULL, or CONFIG_NO_STATE */
-    char admin_group[POLICY_NAME_SIZE];                  /* as written */
     struct server_policy policy;
 
     char note[1024]; /* a line on what the last reading has ignored, or "" */

@@ -187,8 +187,8 @@ static json_t *export_daemon(const struct config *config)
 
     if (config->router_memory_mib != config_default().router_memory_mib)
         map = with(map, "router_memory_mib", json_integer(config->router_memory_mib));
-    map = with(map, "admin_group", json_string(config->admin_group));
-    map = with(map, "open_lustre_portals", json_boolean(config->policy.open_lustre_portals));
+    map = with(map, "admin_group", json_string(config->policy.admin_group.name));
+    map = with(map, "lustre_group", json_string(config->policy.lustre_group.name));
     map = with_reserved_portals(map, &config->policy);
     return with(map, "user_limits",
                 json_pack("{s:I, s:I, s:I, s:I}", "connections", (json_int_t)limits->connections,

@@ -29,11 +29,17 @@ struct portal_reservation {
     char name[POLICY_NAME_SIZE]; /* as written */
 };
 
+/* A group whose members have a right. */
+struct policy_group {
+    bool is_set;
+    gid_t id;
+    char name[POLICY_NAME_SIZE]; /* as written */
+};
+
 struct server_policy {
     /* Root and the daemon's own user are always administrators. */
-    bool has_admin_group;
-    gid_t admin_group;
-    bool open_lustre_portals;
+    struct policy_group admin_group;
+    struct policy_group lustre_group; /* may use Lustre's portals, as administrators may */
     struct user_limits limits;
     struct portal_reservation reserved_portals[POLICY_PORTALS];
 };
@@ -42,6 +48,8 @@ struct server_policy {
 static inline struct server_policy server_policy_default(void)
 {
     return (struct server_policy){
+        .admin_group.name = "none",
+        .lustre_group.name = "none",
         .limits = {.connections = 256, .memory = 1U << 30, .entries = 262144, .operations = 65536},
     };
 }

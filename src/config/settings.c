@@ -16,8 +16,8 @@ static struct key_list daemon_keys(void)
     for (size_t i = 0; i < lnd_count; i++)
         for (const struct lnd_parameter *setting = lnds[i]->settings; setting->key; setting++)
             key_list_add(&list, WORDS(setting->key));
-    key_list_add(&list, WORDS("state_directory", "admin_group", "open_lustre_portals",
-                              "reserved_portals", "user_limits"));
+    key_list_add(&list, WORDS("state_directory", "admin_group", "lustre_group", "reserved_portals",
+                              "user_limits"));
     return list;
 }
 
@@ -198,17 +198,16 @@ static void read_reserved_portals(struct value list, struct server_policy *polic
         read_reservation(value_item(list, i), policy);
 }
 
-static void read_admin_group(struct value value, struct config *config)
+static void read_group(struct value value, struct policy_group *group)
 {
     const char *text = value_text(value);
-    struct server_policy *policy = &config->policy;
 
     if (!text)
         return;
-    snprintf(config->admin_group, sizeof config->admin_group, "%s", text);
-    policy->has_admin_group = strcmp(text, "none") != 0;
-    if (policy->has_admin_group)
-        policy->admin_group = read_id(value, text, true);
+    snprintf(group->name, sizeof group->name, "%s", text);
+    group->is_set = strcmp(text, "none") != 0;
+    if (group->is_set)
+        group->id = read_id(value, text, true);
 }
 
 static void read_user_limits(struct value map, struct user_limits *limits)
@@ -248,8 +247,8 @@ static void read_daemon(struct value map, struct config *config)
             config_read_lnd_setting(value_member(map, lnds[i]->settings[j].key),
                                     &lnds[i]->settings[j], &config->lnd_settings[i][j]);
     read_state_directory(value_member(map, "state_directory"), config);
-    read_admin_group(value_member(map, "admin_group"), config);
-    read_flag(map, "open_lustre_portals", &config->policy.open_lustre_portals);
+    read_group(value_member(map, "admin_group"), &config->policy.admin_group);
+    read_group(value_member(map, "lustre_group"), &config->policy.lustre_group);
     read_reserved_portals(value_member(map, "reserved_portals"), &config->policy);
     read_user_limits(value_member(map, "user_limits"), &config->policy.limits);
 }

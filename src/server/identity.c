@@ -67,10 +67,15 @@ static bool is_member(const struct identity *identity, gid_t group)
     return false;
 }
 
+bool identity_is_in(const struct identity *identity, const struct policy_group *group)
+{
+    return group->is_set && is_member(identity, group->id);
+}
+
 bool identity_is_administrator(const struct identity *identity, const struct server_policy *policy)
 {
-    return (policy->has_admin_group && is_member(identity, policy->admin_group)) ||
-           identity->uid == 0 || identity->uid == geteuid();
+    return identity_is_in(identity, &policy->admin_group) || identity->uid == 0 ||
+           identity->uid == geteuid();
 }
 
 uint64_t identity_others_portals(const struct identity *identity,

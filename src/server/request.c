@@ -105,7 +105,7 @@ static int set_lazy(struct session *session, const struct efalnet_wire_request *
 
     if (status == -EPERM)
         return FAIL(error, status,
-                    "portal %u is Lustre's, and needs an administrator or 'open_lustre_portals'; "
+                    "portal %u is Lustre's, and needs an administrator or 'lustre_group'; "
                     "use one from 34 to 49",
                     record->number);
     if (status)

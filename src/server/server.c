@@ -57,8 +57,8 @@ static void reject(struct server *server, int socket, int status, const char *ca
 static void apply_policy(const struct server_policy *policy, struct session *session)
 {
     bool is_administrator = identity_is_administrator(&session->identity, policy);
-    uint64_t closed =
-        UINT64_C(1) << PING_PORTAL | (policy->open_lustre_portals ? 0 : LUSTRE_PORTALS);
+    bool uses_lustre = identity_is_in(&session->identity, &policy->lustre_group);
+    uint64_t closed = UINT64_C(1) << PING_PORTAL | (uses_lustre ? 0 : LUSTRE_PORTALS);
 
     atomic_store_explicit(&session->is_administrator, is_administrator, memory_order_relaxed);
     atomic_store_explicit(&session->closed_portals, is_administrator ? 0 : closed,

@@ -363,7 +363,7 @@ static void set_limits(struct input *input)
 {
     uint8_t limit = take8(input);
     const struct server_policy policy = {
-        .open_lustre_portals = limit & 4,
+        .lustre_group = {.is_set = limit & 4, .id = 54321},
         .limits = {limit & 3, (limit & 3) * MEMORY_SIZE, limit & 3, limit & 3},
     };
 

@@ -73,10 +73,10 @@ static void check_portals(struct raw *raw, bool lustre, bool push)
     cr_assert_eq(may_send(raw, EFALNET_COMMAND_PUT, 0), push);
     cr_assert_eq(try_lazy(raw, 12), lustre ? 0 : -EPERM);
     if (!lustre)
-        ASSERT_CONTAINS(raw_text(raw), "'open_lustre_portals'");
+        ASSERT_CONTAINS(raw_text(raw), "'lustre_group'");
 }
 
-Test(policy, lustres_portals_need_an_administrator_until_they_are_opened)
+Test(policy, lustres_portals_need_an_administrator_or_the_lustre_group)
 {
     struct daemon *daemon = start("");
     struct raw *alice = raw_as(ALICE, daemon, BY_RINGS);
@@ -87,8 +87,11 @@ Test(policy, lustres_portals_need_an_administrator_until_they_are_opened)
     cr_assert_gt(MUST(efalnet_get(open_as(BOB, daemon), &peer, 0, PING_BITS, 0, ping, sizeof ping)),
                  0);
     check_portals(alice, false, false);
-    reload(daemon, "  open_lustre_portals: true\n");
+    reload(daemon, text_of("  lustre_group: %d\n", BOB));
+    check_portals(alice, false, false);
+    reload(daemon, text_of("  lustre_group: %d\n", ALICE));
     check_portals(alice, true, false);
+    cr_assert_eq(control_status(open_as(ALICE, daemon), "reload", ""), -EPERM);
     reload(daemon, "");
     check_portals(alice, false, false);
     raw_command(alice, COMMAND(SYNC, .slot = EFALNET_SLOTS)); /* its GOODBYE frees its portals */

@@ -162,7 +162,8 @@ static void expect_full_settings(void)
     cr_assert_str_eq(config.state_directory, "/srv/lnet");
 
     const struct server_policy *policy = &config.policy;
-    cr_assert(policy->has_admin_group && policy->admin_group == 0 && policy->open_lustre_portals);
+    cr_assert(policy->admin_group.is_set && policy->admin_group.id == 0);
+    cr_assert(policy->lustre_group.is_set && policy->lustre_group.id == 0);
     cr_assert(policy->limits.connections == 0 && policy->limits.memory == UINT64_C(5) << 30);
     cr_assert(policy->limits.entries == 7 && policy->limits.operations == 9);
 
@@ -285,7 +286,7 @@ Test(config, an_export_loads_imports_and_deletes_any_number_of_times)
         cr_assert_eq(edit(CONFIG_DELETE, text), 0, "%s", error.text);
         cr_assert_eq(config.ni_count + config.peer_count + config.route_count + config.udsp_count,
                      0);
-        cr_assert(config.retry_count == 2 && config.discovery && config.policy.has_admin_group);
+        cr_assert(config.retry_count == 2 && config.discovery && config.policy.admin_group.is_set);
     }
     for (int i = 0; i < 2; i++) {
         cr_assert_eq(edit(CONFIG_ADD, text), 0, "%s", error.text);

@@ -53,7 +53,7 @@ efalnetd:
   tcp_fallback: false
   state_directory: /srv/lnet
   admin_group: root
-  open_lustre_portals: true
+  lustre_group: root
   reserved_portals:
   - portal: 40
     user: root
