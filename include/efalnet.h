@@ -240,6 +240,18 @@ int efalnet_reply(struct efalnet *net, const struct efalnet_request *request, in
  */
 int efalnet_region_create(struct efalnet *net, size_t size, uint32_t flags,
                           struct efalnet_region **region);
+
+/*
+ * The first `size` bytes of a memfd, which is sealed against shrinking. Any number of handles may
+ * import one. `data` is the program's own mapping of it, or NULL to have one made.
+ */
+int efalnet_region_import(struct efalnet *net, int memfd, void *data, size_t size, uint32_t flags,
+                          struct efalnet_region **region);
+
+/* The same for a dma-buf, whose data is NULL. `gpu` is a PCI address, or NULL for any device. */
+int efalnet_region_import_dmabuf(struct efalnet *net, int dmabuf, const char *gpu, size_t size,
+                                 uint32_t flags, struct efalnet_region **region);
+
 void *efalnet_region_data(const struct efalnet_region *region);
 size_t efalnet_region_size(const struct efalnet_region *region);
 

@@ -90,6 +90,7 @@ enum efalnet_record_type {
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves with no copy, so peers may read all of it */
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */
 #define EFALNET_REGION_PRIVATE_SOURCE 0x0004U /* a peer can read only what is sent to it */
+#define EFALNET_REGION_DMABUF 0x0008U         /* not a memfd; its GPU's PCI address may follow */
 
 /* Flags of RINGS. */
 #define EFALNET_RINGS_OVERFLOW 0x0001U /* struct efalnet_wire_overflow follows them */

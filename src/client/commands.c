@@ -82,7 +82,7 @@ static inline efalnet_id start(struct efalnet *net, struct efalnet_wire_command 
     slot->buffer = NULL;
     if (region) {
         region->references++;
-        slot->buffer = region->data + command->region_offset;
+        slot->buffer = region_at(region, command->region_offset);
         command->region = region->number;
     }
     command->slot = (uint32_t)number;

@@ -47,7 +47,8 @@ const char *efalnet_status_text(int status)
     case EAFNOSUPPORT:
         return "a large NID cannot cross that TCP connection; reach the network over IPv6";
     case EOPNOTSUPP:
-        return "the peer or the device does not support this; see the daemon's log";
+        return "the peer or the device does not support this, or no path can carry a dma-buf; see "
+               "the daemon's log";
     case EPROTO:
         return "the peer broke the wire protocol; see the daemon's log";
     case EREMOTEIO:

@@ -162,7 +162,7 @@ static bool report(struct large_transfer *large, struct efalnet_event *event, bo
                         : (uint16_t)EFALNET_EVENT_PROGRESS;
     event->flags = final ? EFALNET_FINAL : 0;
     event->status = final ? large->status : 0;
-    event->data = large->whole.region ? large->whole.region->data + large->whole.offset : NULL;
+    event->data = region_at(large->whole.region, large->whole.offset);
     event->match_bits = large->whole.match_bits;
     event->offset = event->length = event->requested_length = 0;
     event->large_offset = large->whole.large_offset;

@@ -47,7 +47,7 @@ void saved_hold(struct saved_command *saved, nanos now)
 static void count_match(struct saved_command *saved, struct efalnet_event *event)
 {
     event->offset += saved->base;
-    if (saved->base)
+    if (event->data)
         event->data = (char *)event->data + saved->base;
     saved->matches += saved->matches < UINT32_MAX;
     if (!(saved->command.flags & EFALNET_ON_DEMAND))

@@ -6,6 +6,7 @@
 
 #include "lnet/core/lnd_peer.h"
 #include "lnet/core/ni.h"
+#include "lnet/mem/dmabuf.h"
 #include "lnet/msg/message.h"
 #include "wire/fault_spec.h"
 #include "wire/trace_record.h"
@@ -164,6 +165,12 @@ struct lnet_lnd {
      * the LND goes on to lnet_message_received().
      */
     void (*resume)(struct lnet_message *message, int status);
+
+    /*
+     * For NIs with a `dmabuf_device`: has the device move a copy of `payload` to the message's
+     * buffer, and then calls lnet_message_received().
+     */
+    void (*copy_to_dmabuf)(struct lnet_message *message, const uint8_t *payload);
 
     /* Optional: a response has not come, so check that the peer is there and has not restarted. */
     void (*probe)(struct lnd_peer *lnd_peer);

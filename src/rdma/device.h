@@ -6,6 +6,7 @@
 
 #include "base/device_name.h"
 #include "base/error.h"
+#include "base/pci.h"
 
 #define PCI_VENDOR_AMAZON 0x1d0f
 #define VERBS_NAME_MAX 64
@@ -17,8 +18,10 @@ struct verbs_device_info {
     uint8_t gid[16];
     bool software;
     bool can_read;
+    bool takes_dmabuf;
     uint32_t send_size; /* the longest SEND */
     int numa_node;      /* -1 if unknown */
+    struct pci_path pci_path;
     uint8_t pci_bus;
     uint8_t pci_devfn; /* of a software device: 0, since only the node knows its place */
 };
@@ -47,7 +50,8 @@ struct verbs_mr {
     struct ibv_mr *mr;
     uint32_t key; /* the lkey or the rkey, by its access */
     bool is_remote;
-    uint64_t base; /* the address by which the device knows the first byte */
+    uint64_t pinned; /* the bytes that count against the memlock limit */
+    uint64_t base;   /* the address by which the device knows the first byte */
 };
 
 /*
@@ -57,6 +61,10 @@ struct verbs_mr {
  */
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error);
+
+/* The same for the start of a dma-buf, on a device that takes them. `memory` is not touched. */
+int verbs_mr_register_dmabuf(struct verbs_device *device, int dmabuf, void *memory, size_t length,
+                             enum verbs_access access, struct verbs_mr *mr, struct error *error);
 
 /*
  * When this returns, the device touches the memory no more, also for a READ that it had begun. If

@@ -123,6 +123,7 @@ static void read_pci_address(const char *folder, struct verbs_device_info *info)
     snprintf(path, sizeof path, "%s/device", folder);
     if (!realpath(path, target))
         return;
+    info->pci_path = pci_path_in(target);
     cursor = strchr(strrchr(target, '/'), ':');
     if (!cursor)
         return;
@@ -173,6 +174,7 @@ static int prepare(struct verbs_device *device)
         return -EIO;
     memcpy(device->info.gid, gid.raw, sizeof device->info.gid);
     snprintf(device->info.name, sizeof device->info.name, "%s", ibv_get_device_name(identity));
+    device->info.takes_dmabuf = true;
     read_pci_address(identity->ibdev_path, &device->info);
     device->info.numa_node = verbs_pci_number(identity, "numa_node");
     if (device->context->async_fd >= 0 && fcntl(device->context->async_fd, F_SETFL, O_NONBLOCK) < 0)
@@ -331,6 +333,7 @@ const struct verbs_provider verbs_hardware_provider = {
     .destroy_pair = destroy_pair,
     .responds = responds,
     .reg_mr_iova = ibv_reg_mr_iova,
+    .reg_dmabuf_mr = ibv_reg_dmabuf_mr,
     .dereg_mr = ibv_dereg_mr,
     .create_ah = ibv_create_ah,
     .destroy_ah = ibv_destroy_ah,

@@ -75,12 +75,24 @@ static int flags_of(const struct verbs_device *device, enum verbs_access access)
     return IBV_ACCESS_LOCAL_WRITE | (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
 }
 
+static uint64_t base_for(struct verbs_device *device, const void *memory, size_t length,
+                         enum verbs_access access)
+{
+    return access == VERBS_REMOTE_READ ? fresh_base(device, memory, length) : (uintptr_t)memory;
+}
+
+static struct verbs_mr describe(struct ibv_mr *made, enum verbs_access access, uint64_t base)
+{
+    bool remote = access != VERBS_LOCAL_WRITE;
+
+    return (struct verbs_mr){
+        .mr = made, .key = remote ? made->rkey : made->lkey, .is_remote = remote, .base = base};
+}
+
 int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
                       enum verbs_access access, struct verbs_mr *mr, struct error *error)
 {
-    bool remote = access != VERBS_LOCAL_WRITE;
-    uint64_t base =
-        access == VERBS_REMOTE_READ ? fresh_base(device, memory, length) : (uintptr_t)memory;
+    uint64_t base = base_for(device, memory, length, access);
     struct ibv_mr *made;
 
     if (access == VERBS_REMOTE_READ && !device->info.can_read)
@@ -90,10 +102,25 @@ int verbs_mr_register(struct verbs_device *device, void *memory, size_t length,
         device->provider->reg_mr_iova(device->pd, memory, length, base, flags_of(device, access));
     if (!made)
         return registration_failed(device, memory, length, errno, error);
-    atomic_fetch_add_explicit(&pinned_bytes, bytes_to_pin(device, memory, length),
-                              memory_order_relaxed);
-    *mr = (struct verbs_mr){
-        .mr = made, .key = remote ? made->rkey : made->lkey, .is_remote = remote, .base = base};
+    *mr = describe(made, access, base);
+    mr->pinned = bytes_to_pin(device, memory, length);
+    atomic_fetch_add_explicit(&pinned_bytes, mr->pinned, memory_order_relaxed);
+    return 0;
+}
+
+int verbs_mr_register_dmabuf(struct verbs_device *device, int dmabuf, void *memory, size_t length,
+                             enum verbs_access access, struct verbs_mr *mr, struct error *error)
+{
+    uint64_t base = base_for(device, memory, length, access);
+    struct ibv_mr *made = device->provider->reg_dmabuf_mr(device->pd, 0, length, base, dmabuf,
+                                                          flags_of(device, access));
+
+    if (!made)
+        return FAIL(error, -errno,
+                    "cannot register a dma-buf of %zu bytes with %s: %m; the efa driver and the "
+                    "GPU's must both support that",
+                    length, device->info.name);
+    *mr = describe(made, access, base);
     return 0;
 }
 
@@ -111,7 +138,6 @@ static int deregister_with_retries(struct verbs_device *device, struct ibv_mr *m
 
 void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr)
 {
-    uint64_t pinned = bytes_to_pin(device, mr->mr->addr, mr->mr->length);
     int cause = deregister_with_retries(device, mr->mr);
 
     if (cause)
@@ -125,6 +151,6 @@ void verbs_mr_deregister(struct verbs_device *device, struct verbs_mr *mr)
         cause = device->provider->dereg_mr(mr->mr);
     }
     if (!cause)
-        atomic_fetch_sub_explicit(&pinned_bytes, pinned, memory_order_relaxed);
+        atomic_fetch_sub_explicit(&pinned_bytes, mr->pinned, memory_order_relaxed);
     mr->mr = NULL;
 }

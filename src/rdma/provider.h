@@ -50,6 +50,8 @@ struct verbs_provider {
     /* As the libibverbs calls of these names. */
     struct ibv_mr *(*reg_mr_iova)(struct ibv_pd *pd, void *memory, size_t length, uint64_t iova,
                                   int access);
+    struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *pd, uint64_t offset, size_t length,
+                                    uint64_t iova, int fd, int access);
     int (*dereg_mr)(struct ibv_mr *mr);
     struct ibv_ah *(*create_ah)(struct ibv_pd *pd, struct ibv_ah_attr *attributes);
     int (*destroy_ah)(struct ibv_ah *ah);

@@ -23,11 +23,19 @@ struct verbs_rkey {
     struct task drained;
 };
 
+static int register_mr(const struct verbs_region *region, enum verbs_access access,
+                       struct verbs_mr *mr, struct error *error)
+{
+    if (region->dmabuf)
+        return verbs_mr_register_dmabuf(region->device, *region->dmabuf, region->memory,
+                                        region->size, access, mr, error);
+    return verbs_mr_register(region->device, region->memory, region->size, access, mr, error);
+}
+
 static int register_remote(struct verbs_region *region, struct error *error)
 {
     struct verbs_rkey *rkey = cache_lines_alloc(sizeof *rkey);
-    int status = rkey ? verbs_mr_register(region->device, region->memory, region->size,
-                                          VERBS_REMOTE_READ, &rkey->mr, error)
+    int status = rkey ? register_mr(region, VERBS_REMOTE_READ, &rkey->mr, error)
                       : FAIL(error, -ENOMEM, "out of memory for an rkey");
 
     if (status) {
@@ -49,8 +57,7 @@ int verbs_region_register(struct verbs_region *region, enum verbs_access access,
         return region->remote ? 0 : register_remote(region, error);
     if (region->has_local)
         return 0;
-    int status = verbs_mr_register(region->device, region->memory, region->size, access,
-                                   &region->local, error);
+    int status = register_mr(region, access, &region->local, error);
 
     atomic_store_explicit(&region->has_local, status == 0, memory_order_release);
     return status;

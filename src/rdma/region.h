@@ -12,12 +12,13 @@
 
 struct verbs_rkey;
 
-/* The owner sets the first four fields, and zeroes the rest. */
+/* The owner sets the first five fields, and zeroes the rest. */
 struct verbs_region {
     struct verbs_device *device;
     struct worker *registrar; /* the thread that may block in the device's calls */
     uint8_t *memory;
     size_t size;
+    const int *dmabuf; /* NULL, or the descriptor for whose bytes `memory` stands */
 
     struct verbs_mr local; /* an MR of its own, so that a revocation fails no READ of ours */
     _Atomic bool has_local;

@@ -18,6 +18,10 @@ struct reply_counter {
 };
 
 struct server {
+    /* One for each worker. */
+    struct trim_list trim_lists[LNET_WORKERS_MAX];
+    struct reply_counter reply_counters[LNET_WORKERS_MAX];
+
     /* The control thread's. */
     struct lnet_node *node;
     struct server_policy policy;
@@ -29,6 +33,7 @@ struct server {
     struct timer refill;
     struct closer *closer; /* for rejected connections */
     struct cds_list_head users;
+    struct cds_list_head huge_regions;
     struct cds_list_head sessions;
     unsigned session_count;
     struct cds_list_head callers; /* users whose calls wait */
@@ -45,8 +50,6 @@ struct server {
 
     /* The owner's UID in the high half, and the count of its sessions there in the low half. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];
-    struct trim_list trim_lists[LNET_WORKERS_MAX];
-    struct reply_counter reply_counters[LNET_WORKERS_MAX];
 };
 
 /* For the stop, after which no timer may hold a call. */

@@ -18,6 +18,8 @@ struct memfd {
     int descriptor;
     bool has_huge_pages;
     size_t footprint; /* the size to map, in whole pages */
+    dev_t device;
+    ino_t inode;
 };
 
 static int check_memfd(int descriptor, size_t size, struct memfd *memfd, struct error *error)
@@ -38,6 +40,8 @@ static int check_memfd(int descriptor, size_t size, struct memfd *memfd, struct 
         .descriptor = descriptor,
         .has_huge_pages = system.f_type != TMPFS_MAGIC,
         .footprint = roundup(size, (size_t)system.f_bsize),
+        .device = status.st_dev,
+        .inode = status.st_ino,
     };
     /* The client spends the time that it takes to zero them, not the control thread. */
     if (memfd->has_huge_pages && (uint64_t)status.st_blocks * S_BLKSIZE < memfd->footprint)
@@ -67,7 +71,9 @@ static int map_memfd(const struct memfd *memfd, void **memory, struct error *err
     *memory =
         mmap(NULL, memfd->footprint, PROT_READ | PROT_WRITE, MAP_SHARED, memfd->descriptor, 0);
     if (*memory == MAP_FAILED)
-        return FAIL(error, -errno, "cannot map the memfd for reading and writing: %m");
+        return FAIL(error, -errno, "cannot map the memfd for reading and writing: %m%s",
+                    memfd->has_huge_pages ? "; huge pages are sealed once they have been a region"
+                                          : "");
     int status = memfd->has_huge_pages ? secure_huge_pages(memfd, *memory, error) : 0;
 
     if (status)
@@ -75,9 +81,10 @@ static int map_memfd(const struct memfd *memfd, void **memory, struct error *err
     return status;
 }
 
-static int check_region(const struct session *session, struct memfd *memfd, struct error *error)
+static int check_region(const struct session *session, struct error *error)
 {
     const struct efalnet_wire_request *record = &session->request.record;
+    uint32_t uses = record->flags & ~EFALNET_REGION_DMABUF;
 
     if (record->number >= EFALNET_REGIONS)
         return FAIL(error, -EINVAL, "regions are numbered below %u", EFALNET_REGIONS);
@@ -85,41 +92,116 @@ static int check_region(const struct session *session, struct memfd *memfd, stru
         return FAIL(error, -EEXIST, "region %u exists already", record->number);
     if (record->size == 0 || record->size > EFALNET_REGION_MAX)
         return FAIL(error, -EINVAL, "a region has 1 to %" PRIu64 " bytes", EFALNET_REGION_MAX);
-    if (record->flags == 0 || record->flags & ~(REGION_SOURCE_FLAGS | EFALNET_REGION_SINK) ||
-        (record->flags & REGION_SOURCE_FLAGS) == REGION_SOURCE_FLAGS)
+    if (uses == 0 || uses & ~(REGION_SOURCE_FLAGS | EFALNET_REGION_SINK) ||
+        (uses & REGION_SOURCE_FLAGS) == REGION_SOURCE_FLAGS)
         return FAIL(error, -EINVAL,
                     "a region's flags are PRIVATE_SOURCE or SOURCE, SINK, or a source and a sink");
-    int status = check_memfd(session->request.descriptor, record->size, memfd, error);
+    return 0;
+}
 
-    if (status || session_is_administrator(session))
+static int check_quota(const struct session *session, size_t footprint, struct error *error)
+{
+    if (session_is_administrator(session))
+        return 0;
+    return user_check_region(session->user, &session->server->policy.limits, footprint, error);
+}
+
+/* Sealed huge pages cannot be mapped for writing again. */
+static const struct session_region *find_huge_mapping(const struct server *server,
+                                                      const struct memfd *memfd)
+{
+    const struct session_region *other;
+
+    if ((fcntl(memfd->descriptor, F_GETFL) & O_ACCMODE) != O_RDWR)
+        return NULL;
+    cds_list_for_each_entry(other, &server->huge_regions, huge_node) {
+        if (other->huge_inode == memfd->inode && other->huge_device == memfd->device &&
+            other->mapped >= memfd->footprint)
+            return other;
+    }
+    return NULL;
+}
+
+static int map_client_memfd(struct session_region *region, void **memory, struct error *error)
+{
+    struct session *session = region->session;
+    struct memfd memfd;
+    int status =
+        check_memfd(session->request.descriptor, session->request.record.size, &memfd, error);
+
+    if (status || (status = check_quota(session, memfd.footprint, error)))
         return status;
-    return user_check_region(session->user, &session->server->policy.limits, memfd->footprint,
-                             error);
+    const struct session_region *other =
+        memfd.has_huge_pages ? find_huge_mapping(session->server, &memfd) : NULL;
+
+    if (other)
+        *memory = other->lnet.whole.data;
+    else if ((status = map_memfd(&memfd, memory, error)))
+        return status;
+    region->footprint = memfd.footprint;
+    region->mapped = other ? other->mapped : memfd.footprint;
+    region->huge_inode = memfd.inode;
+    region->huge_device = memfd.device;
+    if (memfd.has_huge_pages)
+        list_join(&region->huge_node, &session->server->huge_regions);
+    return 0;
+}
+
+/* The addresses only name its bytes. It takes none of the host's memory, but they count as that. */
+static int reserve_for_dmabuf(struct session_region *region, void **memory, struct error *error)
+{
+    struct session *session = region->session;
+    int status = session_check_dmabuf(session, &region->dmabuf, error);
+
+    region->footprint = region->mapped = session->request.record.size;
+    if (status || (status = check_quota(session, region->footprint, error)))
+        return status;
+    *memory = mmap(NULL, region->mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (*memory == MAP_FAILED)
+        return FAIL(error, -errno, "cannot reserve addresses for the dma-buf: %m");
+    session->request.descriptor = -1;
+    return 0;
+}
+
+static void unmap(struct session_region *region)
+{
+    const struct session_region *other;
+
+    if (region->lnet.dmabuf)
+        session_close_descriptor(region->session, region->dmabuf.descriptor);
+    if (list_is_member(&region->huge_node)) {
+        list_leave(&region->huge_node);
+        cds_list_for_each_entry(other, &region->session->server->huge_regions, huge_node) {
+            if (other->lnet.whole.data == region->lnet.whole.data)
+                return;
+        }
+    }
+    munmap(region->lnet.whole.data, region->mapped);
 }
 
 int session_map_region(struct session *session, struct error *error)
 {
     struct request *request = &session->request;
-    uint64_t size = request->record.size;
-    struct memfd memfd;
-    void *memory;
-    int status;
+    bool is_dmabuf = request->record.flags & EFALNET_REGION_DMABUF;
+    void *memory = NULL;
+    int status = check_region(session, error);
 
-    if ((status = check_region(session, &memfd, error)) ||
-        (status = map_memfd(&memfd, &memory, error)))
+    if (status)
         return status;
-
     struct session_region *region = cache_lines_alloc(sizeof *region);
-    if (!region) {
-        munmap(memory, memfd.footprint);
+    if (!region)
         return FAIL(error, -ENOMEM, "the daemon is out of memory");
-    }
     region->session = session;
-    region->footprint = memfd.footprint;
+    status = (is_dmabuf ? reserve_for_dmabuf : map_client_memfd)(region, &memory, error);
+    if (status) {
+        free(region);
+        return status;
+    }
     region->flags = request->record.flags;
-    lnet_region_init(&region->lnet, LNET_MEMORY_MEMFD,
+    lnet_region_init(&region->lnet, is_dmabuf ? LNET_MEMORY_DMABUF : LNET_MEMORY_MEMFD,
                      region->flags & EFALNET_REGION_SOURCE ? LNET_EXPOSE_TO_ALL : LNET_EXPOSE_NEVER,
-                     memory, size);
+                     memory, request->record.size);
+    region->lnet.dmabuf = is_dmabuf ? &region->dmabuf : NULL;
     request->region = region;
     session->region_count++;
     session->user->regions++;
@@ -139,7 +221,7 @@ static void region_removed(struct lnet_region *lnet)
     session->user->regions--;
     session->memory -= region->footprint;
     session->user->memory -= region->footprint;
-    munmap(lnet->whole.data, region->footprint);
+    unmap(region);
     free(region);
     unmapped(session);
 }

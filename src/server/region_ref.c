@@ -12,6 +12,8 @@ int region_ref_get(struct region_ref *ref, struct control_call *call, json_int_t
 
     if (!region)
         return FAIL(&call->error, -EBADF, "there is no region %" JSON_INTEGER_FORMAT, number);
+    if (region->lnet.dmabuf)
+        return FAIL(&call->error, -EINVAL, "the daemon cannot write to a dma-buf");
     atomic_fetch_add_explicit(&region->refs, 1, memory_order_relaxed);
     ref->region = region;
     ref->memory = region->lnet.whole.data;

@@ -87,8 +87,8 @@ static void run_on_control_thread(struct task *task)
         status = request->record.type == EFALNET_REQUEST_REGION_ADD
                      ? session_map_region(session, &error)
                      : session_map_rings(request, &error);
-    if (status)
-        set_result(request, status, strdup(error.text));
+    if (request->status == 0)
+        set_result(request, status, status ? strdup(error.text) : NULL);
     if (request->descriptor >= 0)
         request->exceeds_close_limit = !session_close_descriptor(session, request->descriptor);
     return_to_worker(session);
@@ -154,6 +154,7 @@ static int keep_text(struct session *session, const uint8_t *text, size_t length
     }
     memcpy(request->text + request->length, text, length);
     request->length += length;
+    request->text[request->length] = 0;
     return FOR_CONTROL;
 }
 
@@ -163,7 +164,7 @@ static bool has_unknown_fields(const struct efalnet_wire_request *record, size_t
     case EFALNET_REQUEST_CONTROL:
         return record->number || record->size || record->flags & ~EFALNET_MORE;
     case EFALNET_REQUEST_REGION_ADD:
-        return text_length;
+        return text_length && !(record->flags & EFALNET_REGION_DMABUF);
     case EFALNET_REQUEST_LAZY:
         return text_length || record->size || record->flags & ~EFALNET_LAZY_ON;
     case EFALNET_REQUEST_RINGS:
@@ -191,7 +192,7 @@ static int check(struct session *session, const uint8_t *text, size_t length, st
     case EFALNET_REQUEST_LAZY:
         return set_lazy(session, record, error);
     case EFALNET_REQUEST_REGION_ADD:
-        return FOR_CONTROL;
+        return length ? keep_text(session, text, length, error) : FOR_CONTROL;
     case EFALNET_REQUEST_REGION_REMOVE:
         return detach_region(session, record->number, error);
     case EFALNET_REQUEST_RINGS:

@@ -210,6 +210,7 @@ static struct server *create(struct lnet_node *node)
         return NULL;
     }
     CDS_INIT_LIST_HEAD(&server->users);
+    CDS_INIT_LIST_HEAD(&server->huge_regions);
     CDS_INIT_LIST_HEAD(&server->sessions);
     CDS_INIT_LIST_HEAD(&server->callers);
     for (size_t i = 0; i < ARRAY_LENGTH(server->trim_lists); i++)

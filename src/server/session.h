@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lnet/client.h"
-#include "lnet/mem/region.h"
+#include "lnet/mem/dmabuf.h"
 #include "server/control.h"
 #include "server/identity.h"
 #include "server/limits.h"
@@ -24,8 +24,13 @@ struct session_region {
     struct lnet_region lnet;
     struct session *session;
     void (*unmapped)(struct session *session);
-    size_t footprint; /* its whole pages, which are mapped, and which the device pins */
-    uint32_t flags;   /* EFALNET_REGION_* */
+    size_t footprint; /* its whole pages, which the device pins */
+    size_t mapped;    /* at least that */
+    struct lnet_dmabuf dmabuf;
+    ino_t huge_inode; /* with `huge_node`: regions of one memfd of huge pages share a mapping */
+    dev_t huge_device;
+    struct cds_list_head huge_node;
+    uint32_t flags; /* EFALNET_REGION_* */
     uint32_t users;
     _Atomic uint32_t refs; /* counted by the control thread */
 };
@@ -299,9 +304,15 @@ void session_flush_result(struct session *session);
 /* Frees the request's text, and gives back what its user was charged for it. */
 void session_drop_result(struct session *session);
 
+/* dmabuf.c, on the control thread */
+
+/* Checks the dma-buf of the session's request, and finds which NIs are to carry it. */
+int session_check_dmabuf(const struct session *session, struct lnet_dmabuf *dmabuf,
+                         struct error *error);
+
 /* memory.c, on the control thread */
 
-/* Maps what the session's request asks for, and leaves its descriptor open. */
+/* Maps what the session's request asks for, and takes over only a dma-buf's descriptor. */
 int session_map_region(struct session *session, struct error *error);
 /* Calls `unmapped` once no device can touch the memory, which may be before this returns. */
 void session_unmap_region(struct session_region *region, void (*unmapped)(struct session *));

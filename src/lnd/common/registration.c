@@ -25,6 +25,7 @@ int lnd_region_register(struct lnet_ni *ni, struct verbs_device *device, struct 
             .registrar = &ni->node->registrar.loop,
             .memory = region->whole.data,
             .size = region->whole.length,
+            .dmabuf = region->dmabuf ? &region->dmabuf->descriptor : NULL,
         };
         *registration = &made->lnet;
     }

@@ -36,6 +36,8 @@ struct efa_ni {
     /* The source of an empty REPLY. The kernel READs even that, so it needs a valid rkey. */
     void *blank_page;
     struct verbs_mr blank_mr;
+
+    struct verbs_ah *own_ah; /* for READs into a dma-buf from our own slabs; or NULL */
 };
 
 struct efa_queue {
@@ -157,7 +159,7 @@ struct efa_transfer {
     enum efa_step step;
     bool posted;
     bool incoming; /* the peer began it */
-    bool is_kept;  /* an incoming IMMEDIATE that waits in `slab` for its match */
+    bool is_kept;  /* an incoming IMMEDIATE that waits in `slab` for its match, or for a READ */
     uint8_t resends;
     bool awaits_registrar; /* for an MR or a revocation */
     uint8_t done_type;     /* of the frame that ends it, whichever side sends that */
@@ -486,6 +488,7 @@ void efa_take_completion(struct efa_queue *queue, struct verbs_completion *compl
 
 void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length);
 void efa_resume(struct lnet_message *message, int status);
+void efa_copy_to_dmabuf(struct lnet_message *message, const uint8_t *payload);
 
 /* window.c */
 
@@ -534,6 +537,9 @@ void efa_transfer_revoke(struct efa_transfer *transfer);
 
 /* Copies the payload of an IMMEDIATE that must wait. False if the peer has had its share. */
 bool efa_transfer_keep(struct efa_transfer *transfer, const uint8_t *payload);
+
+/* Makes its kept payload the source of the READ. Returns false if the transfer must wait. */
+bool efa_transfer_read_kept(struct efa_transfer *transfer, struct verbs_read *read);
 void efa_transfer_give_slab(struct efa_transfer *transfer);
 
 void efa_queue_retry_slabs(struct flush *flush);

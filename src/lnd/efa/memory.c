@@ -97,8 +97,9 @@ void efa_transfer_give_slab(struct efa_transfer *transfer)
 bool efa_transfer_keep(struct efa_transfer *transfer, const uint8_t *payload)
 {
     uint32_t length = transfer->message->header.payload_length;
+    const struct nid *own = &transfer->peer->lnet.queue->ni->nid;
 
-    if (!take_slab(transfer, length, &nid_any, 1))
+    if (!take_slab(transfer, length, transfer->message->waiting ? &nid_any : own, 1))
         return false;
     memcpy(transfer->slab->data, payload, length);
     return true;
@@ -166,6 +167,32 @@ NOINLINE static bool stage(struct efa_transfer *transfer)
     return false;
 }
 
+static bool grant_slice(struct efa_transfer *transfer, struct lnet_slice slice,
+                        struct verbs_address *remote)
+{
+    struct verbs_region *mrs = find_mrs(transfer, slice.region);
+
+    if (mrs && verbs_grant(mrs, slice.data, &transfer->grant, remote))
+        return true;
+    await_registration(transfer, slice.region, LNET_ACCESS_REMOTE_READ);
+    return false;
+}
+
+bool efa_transfer_read_kept(struct efa_transfer *transfer, struct verbs_read *read)
+{
+    struct lnet_buffer kept =
+        lnet_slab_buffer(transfer->slab, transfer->message->header.payload_length);
+    bool exposed = lnet_buffer_expose(&kept, &transfer->peer->lnet.queue->ni->nid);
+    struct verbs_address remote;
+
+    assert(exposed && read->length == transfer->message->buffer.length);
+    if (!exposed || !grant_slice(transfer, transfer->slab->region.whole, &remote))
+        return false;
+    read->remote_address = remote.address;
+    read->rkey = remote.key;
+    return true;
+}
+
 bool efa_transfer_grant(struct efa_transfer *transfer, struct efa_descriptor *descriptor)
 {
     const struct lnet_buffer *source = &transfer->message->buffer;
@@ -175,13 +202,10 @@ bool efa_transfer_grant(struct efa_transfer *transfer, struct efa_descriptor *de
         return false;
     struct lnet_slice slice =
         transfer->slab ? transfer->slab->region.whole : lnet_buffer_slice(source, 0);
-    struct verbs_region *mrs = find_mrs(transfer, slice.region);
     struct verbs_address remote;
 
-    if (!mrs || !verbs_grant(mrs, slice.data, &transfer->grant, &remote)) {
-        await_registration(transfer, slice.region, LNET_ACCESS_REMOTE_READ);
+    if (!grant_slice(transfer, slice, &remote))
         return false;
-    }
     *descriptor = (struct efa_descriptor){remote.address, remote.key, source->length};
     return true;
 }

@@ -111,6 +111,8 @@ static void destroy(struct lnet_ni *lnet)
 
     for (unsigned i = 0; i < lnet->queue_count; i++)
         efa_queue_destroy(ni_queue_at(lnet, i));
+    if (ni->own_ah)
+        verbs_ah_release(ni->device, ni->own_ah);
     if (ni->blank_mr.mr)
         verbs_mr_deregister(ni->device, &ni->blank_mr);
     if (ni->device)
@@ -146,6 +148,7 @@ const struct lnet_lnd efa_lnd = {
     .open_peer = efa_peer_open,
     .send = efa_send,
     .resume = efa_resume,
+    .copy_to_dmabuf = efa_copy_to_dmabuf,
     .probe = probe,
     .find_host = efa_find_host,
     .silence_cause =
@@ -174,6 +177,16 @@ static int register_blank_page(struct efa_ni *ni, struct error *error)
     memset(ni->blank_page, 0, size);
     return verbs_mr_register(ni->device, ni->blank_page, size, VERBS_REMOTE_READ, &ni->blank_mr,
                              error);
+}
+
+static int prepare_for_dmabufs(struct efa_ni *ni, struct error *error)
+{
+    const struct verbs_device_info *info = verbs_device_info(ni->device);
+
+    if (!info->takes_dmabuf)
+        return 0;
+    ni->lnet.dmabuf_device = &info->pci_path;
+    return verbs_ah_acquire(ni->device, info->gid, &ni->own_ah, error);
 }
 
 static void make_nid(struct efa_ni *ni, net_id net, const struct efa_options *options)
@@ -205,7 +218,7 @@ static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
                     "%s has no RDMA READ, which LNet needs; use an instance type that has it",
                     options->interface);
     if ((status = efa_manager_open(ni, options->endpoint, error)) ||
-        (status = register_blank_page(ni, error)) ||
+        (status = register_blank_page(ni, error)) || (status = prepare_for_dmabufs(ni, error)) ||
         (status = lnet_ni_create_queues(&ni->lnet, options->workers, efa_queue_create, error)))
         return status;
     make_nid(ni, options->net, efa_options);

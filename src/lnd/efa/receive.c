@@ -57,6 +57,13 @@ static void proceed(struct efa_transfer *transfer, int status)
     }
 }
 
+/* The CPU cannot write a dma-buf, so the device READs the payload from our own slab. */
+static void read_kept(struct efa_transfer *transfer)
+{
+    transfer->epoch = transfer->peer->epoch;
+    start_read(transfer);
+}
+
 void efa_resume(struct lnet_message *message, int status)
 {
     struct efa_transfer *transfer = message->lnd_private;
@@ -67,13 +74,17 @@ void efa_resume(struct lnet_message *message, int status)
         proceed(transfer, status);
         return;
     }
+    if (status == 0 && lnet_buffer_dmabuf(&message->buffer)) {
+        read_kept(transfer);
+        return;
+    }
     if (status == 0)
         lnet_buffer_write(&message->buffer, transfer->slab->data);
     efa_transfer_finalize(transfer, status);
     efa_window_check(peer);
 }
 
-/* An IMMEDIATE that must wait is copied to a slab, since its receive buffer is reposted. */
+/* An IMMEDIATE that waits or is for a dma-buf goes to a slab, as its receive buffer is reposted. */
 COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *message,
                                 const uint8_t *payload)
 {
@@ -87,17 +98,27 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
         transfer->is_kept = true;
         transfer->step = EFA_AWAIT_MATCH;
         message->lnd_private = transfer;
-        if (efa_transfer_keep(transfer, payload))
+        if (efa_transfer_keep(transfer, payload)) {
+            if (!message->waiting)
+                read_kept(transfer);
             return;
+        }
         transfer->message = NULL;
         efa_transfer_finalize(transfer, 0);
     }
-    if (lnet_message_end_wait(message, payload))
+    if (!message->waiting)
+        lnet_message_received(message, -ENOBUFS);
+    else if (lnet_message_end_wait(message, payload))
         return;
     responder->counters.errors++;
     log_limited(&peer->lnet.queue->owner->log_limit, efa_now(peer),
                 "dropped a small message from %s: too many of its messages wait for a receiver",
                 nid_text(&peer->lnet.nid).text);
+}
+
+void efa_copy_to_dmabuf(struct lnet_message *message, const uint8_t *payload)
+{
+    keep_immediate(efa_peer_of(message->lnd_peer), message, payload);
 }
 
 static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
@@ -106,7 +127,7 @@ static void take_immediate(struct efa_peer *peer, const struct efa_frame *frame)
 
     if (lnet_accept(&peer->lnet, &frame->header, LNET_PAYLOAD_FOLLOWS, &message))
         return;
-    if (message->waiting) {
+    if (message->waiting || lnet_buffer_dmabuf(&message->buffer)) {
         keep_immediate(peer, message, frame->payload);
         return;
     }

@@ -8,18 +8,22 @@
 /* How often a request is sent again after a new handshake, when its QP turns out to be gone. */
 #define RESENDS_MAX 2
 
+static inline bool needs_read(const struct lnet_buffer *buffer)
+{
+    return buffer->length > EFA_IMMEDIATE_MAX || lnet_buffer_dmabuf(buffer);
+}
+
 static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct lnet_message *message)
 {
     const struct lnet_header *header = &message->header;
 
+    if (!needs_read(&message->buffer))
+        return EFA_SEND_IMMEDIATE;
     if (header->type != LNET_GET)
-        return header->payload_length > EFA_IMMEDIATE_MAX ? EFA_SEND_PUT_REQUEST
-                                                          : EFA_SEND_IMMEDIATE;
+        return EFA_SEND_PUT_REQUEST;
     /* A routed GET is a bare header on every hop, and a forwarded one has no sink. */
-    return message->buffer.length > EFA_IMMEDIATE_MAX &&
-                   nid_equal(&header->destination, &lnd_peer->nid)
-               ? EFA_SEND_GET_REQUEST
-               : EFA_SEND_IMMEDIATE;
+    return nid_equal(&header->destination, &lnd_peer->nid) ? EFA_SEND_GET_REQUEST
+                                                           : EFA_SEND_IMMEDIATE;
 }
 
 FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
@@ -34,7 +38,7 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
     enum efa_step step = EFA_SEND_IMMEDIATE;
 
     transfer->done_type = EFA_PUTR_DONE;
-    if (message->header.type != LNET_PUT || message->header.payload_length > EFA_IMMEDIATE_MAX) {
+    if (message->header.type != LNET_PUT || needs_read(&message->buffer)) {
         step = first_step(lnd_peer, message);
         if (step == EFA_SEND_GET_REQUEST)
             transfer->done_type = EFA_GETR_DONE;
@@ -129,9 +133,13 @@ NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *tra
     };
 
     assert(!transfer->posted && transfer->bytes_read < transfer->message->buffer.length);
-    if (!efa_transfer_find_sink(transfer, &read))
+    if (!efa_transfer_find_sink(transfer, &read) ||
+        (transfer->is_kept && !efa_transfer_read_kept(transfer, &read)))
         return;
-    struct verbs_destination destination = next_destination(transfer);
+    const struct verbs_destination own = {efa_ni_of(queue)->own_ah, queue->qp.number,
+                                          queue->qp.qkey};
+    struct verbs_destination destination = transfer->is_kept ? own : next_destination(transfer);
+
     verbs_qp_read(queue->channel.qp, &destination, &read, begin_wr(transfer));
 }
 
@@ -189,7 +197,7 @@ static void step_succeeded(struct efa_transfer *transfer)
     } else if (transfer->step == EFA_SEND_ANSWER) {
         efa_transfer_finalize(transfer, 0);
     } else if (transfer->step == EFA_READ) {
-        counters->received_bytes += transfer->read_length;
+        counters->received_bytes += transfer->is_kept ? 0 : transfer->read_length;
         transfer->bytes_read += transfer->read_length;
         if (transfer->bytes_read < transfer->message->buffer.length)
             efa_transfer_submit(transfer, EFA_READ);

@@ -172,6 +172,13 @@ NOINLINE void efa_transfer_answer(struct efa_transfer *transfer, int status, int
     struct lnet_message *message = transfer->message;
     bool incoming = transfer->incoming;
 
+    if (transfer->is_kept) { /* its READ was from ourselves, and the peer awaits no answer */
+        struct efa_peer *peer = transfer->peer;
+
+        efa_transfer_finalize(transfer, message_status);
+        efa_window_check(peer);
+        return;
+    }
     assert(!transfer->grant.rkey && !transfer->awaits_registrar);
     transfer->connection->counters.errors += message_status != 0;
     transfer->message = NULL;

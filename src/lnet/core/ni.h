@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/netif.h"
+#include "base/pci.h"
 #include "lnet/diag/counters.h"
 #include "lnet/lnd_config.h"
 #include "lnet/msg/credit.h"
@@ -57,6 +58,7 @@ struct lnet_ni {
     uint32_t endpoint; /* a number that peers remember, and the next NI should have too; or 0 */
     bool is_hardware;  /* its workers are pinned to cores near `numa_node` */
     int numa_node;     /* -1 if unknown */
+    const struct pci_path *dmabuf_device; /* NULL unless its device moves dma-bufs */
     bool failed;
     unsigned index; /* below LNET_NIS_MAX; no other NI has it until this one is destroyed */
     unsigned queue_count;

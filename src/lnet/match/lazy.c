@@ -35,11 +35,16 @@ static void change_load(struct lnet_lazy_load *load, const struct lnet_message *
     load->bytes += sign * (ssize_t)message->header.payload_length;
 }
 
-static void give_back_slab(struct lnet_message *message)
+static struct lnet_slab *release_slab(struct lnet_message *message)
 {
     change_load(&portal_of(message)->load, message, -1);
     change_load(&message->pool_owner->lazy.total, message, -1);
-    lnet_slab_give(message->slab);
+    return message->slab;
+}
+
+static void give_back_slab(struct lnet_message *message)
+{
+    lnet_slab_give(release_slab(message));
 }
 
 /* Whether the message is a PUT that its program is likely to take, once it goes on receiving. */
@@ -53,6 +58,16 @@ static bool is_expected(const struct lnet_message *message)
             lnet_portal_has_exhausted(worker->node, header->put.portal, header->match_bits));
 }
 
+/* The LND may end the message at once, so it is parted from its slab first. */
+COLD static void end_in_dmabuf(struct lnet_message *message)
+{
+    struct lnet_slab *slab = release_slab(message);
+
+    message->deadline = lnet_transfer_deadline(message->pool_owner);
+    message->lnd_peer->queue->ni->lnd->copy_to_dmabuf(message, slab->data);
+    lnet_slab_give(slab);
+}
+
 /* Ends the wait of a stored request, which has an ME now or is to be dropped. */
 static void end_stored(struct lnet_message *message, enum lnet_match match)
 {
@@ -61,6 +76,10 @@ static void end_stored(struct lnet_message *message, enum lnet_match match)
     lnet_message_enter(worker, message, LNET_NO_PHASE);
     if (match == LNET_MATCH_FOUND) {
         lnet_receive_matched(message);
+        if (lnet_buffer_dmabuf(&message->buffer)) {
+            end_in_dmabuf(message);
+            return;
+        }
         lnet_buffer_write(&message->buffer, message->slab->data);
     }
     give_back_slab(message);

@@ -15,7 +15,8 @@ struct lnet_me {
     struct lnet_me *_Atomic next;
     struct lnet_me_spec spec;
     struct lnet_client *client;
-    _Atomic uint64_t state; /* see me.c */
+    const struct lnet_dmabuf *dmabuf; /* of its buffer */
+    _Atomic uint64_t state;           /* see me.c */
     _Atomic bool unlinked;
     struct lnet_me *previous; /* under its chain's lock; the first ME's is the last */
 

@@ -83,6 +83,10 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
         message->met_congestion = message->awaits_me = true;
         return LNET_MATCH_NONE;
     }
+    /* A stored PUT can outlive its NI. */
+    if (me->dmabuf &&
+        !(message->lnd_peer && lnet_ni_carries(message->lnd_peer->queue->ni, me->dmabuf)))
+        return LNET_MATCH_NONE;
     do {
         if (state & STATE_CLOSED)
             return pass_closed(me, message);
@@ -232,6 +236,7 @@ struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_
         return NULL;
     me->spec = *spec;
     me->client = client;
+    me->dmabuf = lnet_buffer_dmabuf(&spec->buffer);
     me->finished = 0;
     me->listed = true;
     atomic_store_explicit(&me->state, 0, memory_order_relaxed);

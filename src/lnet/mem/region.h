@@ -8,6 +8,7 @@
 #include "base/worker.h"
 #include "wire/nid.h"
 
+struct lnet_dmabuf;
 struct lnet_ni;
 struct lnet_node;
 struct lnet_region;
@@ -15,6 +16,7 @@ struct lnet_region;
 enum lnet_memory {
     LNET_MEMORY_DAEMON, /* the daemon's own, such as a slab */
     LNET_MEMORY_MEMFD,  /* a client's, which the client can write at any time */
+    LNET_MEMORY_DMABUF, /* a client's, which only devices can touch; see dmabuf.h */
 };
 
 /* Which peers may be given a key for a region. A key lets them read all of it. */
@@ -43,6 +45,7 @@ struct lnet_registration {
 
 struct lnet_region {
     struct lnet_slice whole;
+    const struct lnet_dmabuf *dmabuf; /* NULL for any other memory */
     enum lnet_memory memory;
     enum lnet_exposure exposure;
     struct nid reader; /* for LNET_EXPOSE_TO_ONE: that peer's primary NID, or the any-NID */

@@ -113,7 +113,10 @@ void lnet_operation_start(struct lnet_operation *operation)
     } else {
         *handle = LNET_NO_HANDLE;
     }
-    lnet_send(home, &operation->request);
+    if (lnet_buffer_dmabuf(&operation->request.buffer))
+        lnet_send_dmabuf(home, &operation->request);
+    else
+        lnet_send(home, &operation->request);
 }
 
 /* `is_put` is a parameter so that it is a constant for a PUT that wants no response. */
@@ -431,6 +434,10 @@ bool lnet_operation_claim(struct lnet_message *response)
         return true;
     if (header->payload_length > operation->buffer.length && !operation->truncate) {
         response->status = -EMSGSIZE;
+        return true;
+    }
+    if (!lnet_ni_carries(response->lnd_peer->queue->ni, lnet_buffer_dmabuf(&operation->buffer))) {
+        response->status = -EOPNOTSUPP; /* a router has chosen the NI */
         return true;
     }
     response->buffer = operation->buffer;

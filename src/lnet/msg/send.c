@@ -121,6 +121,7 @@ static bool take_direct_path(struct lnet_worker *holder, struct lnet_message *me
     struct lnet_ni *ni = lnet_node_find_ni(holder->node, &message->local_nid);
 
     if (!ni || !lnet_ni_reaches(ni, &message->target) ||
+        !lnet_ni_carries(ni, lnet_buffer_dmabuf(&message->buffer)) ||
         lnet_node_find_ni(holder->node, &message->target))
         return false;
     struct lnet_path path = lnet_path_make(ni, &message->target, &message->target);
@@ -211,19 +212,37 @@ void lnet_send_forwarded(struct lnet_worker *sender, struct lnet_message *messag
     take_one_of(sender, message, message->exact_nid ? paths : published_paths(sender, message));
 }
 
+NOINLINE void lnet_send_dmabuf(struct lnet_worker *sender, struct lnet_message *request)
+{
+    const struct lnet_paths *paths =
+        nid_is_any(&request->local_nid) ? published_paths(sender, request) : NULL;
+    const struct lnet_path *chosen = NULL;
+
+    for (uint32_t i = 0, usable = 0; paths && i < paths->count; i++) {
+        if (lnet_ni_carries(paths->path[i].queue->ni, lnet_buffer_dmabuf(&request->buffer)) &&
+            random_next(&sender->random) % ++usable == 0)
+            chosen = &paths->path[i];
+    }
+    if (chosen)
+        take_path(sender, request, chosen);
+    else
+        worker_post(&sender->node->control->loop, &request->task, reach_control);
+}
+
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
 static void select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
                            struct lnet_demands demands, struct lnet_selection *selection)
 {
     lnet_select_to_node(node, peer, demands, selection);
     if (selection->count == 0 && demands.failed && lnet_peer_has_several_nis(peer))
-        lnet_select_to_node(node, peer, (struct lnet_demands){0}, selection);
+        lnet_select_to_node(node, peer, (struct lnet_demands){.dmabuf = demands.dmabuf}, selection);
 }
 
 static void find_paths(struct lnet_node *node, const struct lnet_message *message,
                        struct lnet_selection *selection)
 {
-    struct lnet_demands demands = {.failed = message->status ? message : NULL};
+    struct lnet_demands demands = {.failed = message->status ? message : NULL,
+                                   .dmabuf = lnet_buffer_dmabuf(&message->buffer)};
     struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &message->target);
 
     if (!nid_is_any(&message->local_nid))

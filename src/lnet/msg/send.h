@@ -37,6 +37,9 @@ void lnet_send(struct lnet_worker *sender, struct lnet_message *message);
 /* The same for another node's message, which keeps its destination NID unless that is failing. */
 void lnet_send_forwarded(struct lnet_worker *sender, struct lnet_message *message);
 
+/* The same for a request whose buffer is in a dma-buf. */
+void lnet_send_dmabuf(struct lnet_worker *sender, struct lnet_message *request);
+
 /* The same over a given first path, on that path's worker. The header has both its NIDs. */
 void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message);
 

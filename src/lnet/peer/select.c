@@ -58,7 +58,8 @@ static bool has_failed_on(const struct lnet_message *failed, const struct lnet_p
 
 static bool may_leave_by(const struct search *search, const struct lnet_ni *ni)
 {
-    return !search->demands.source || search->demands.source == ni;
+    return (!search->demands.source || search->demands.source == ni) &&
+           lnet_ni_carries(ni, search->demands.dmabuf);
 }
 
 static bool is_selected(const struct lnet_selection *selection, const struct lnet_path *path)
@@ -419,7 +420,7 @@ static struct search begin_search(const struct lnet_node *node, struct lnet_dema
                                   struct lnet_selection *selection)
 {
     selection->count = 0;
-    selection->why_none = -ENETUNREACH;
+    selection->why_none = demands.dmabuf ? -EOPNOTSUPP : -ENETUNREACH;
     selection->other_sources = 0;
     selection->preferred = NULL;
     return (struct search){
@@ -462,7 +463,9 @@ static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer
     if (own) {
         struct lnet_ni *ni = own->lnd->loops_back ? own : search->node->nis[0];
 
-        consider(search, candidate_for(ni, nid), (struct rank){0}, lnet_path_make(ni, nid, nid));
+        if (lnet_ni_carries(ni, search->demands.dmabuf))
+            consider(search, candidate_for(ni, nid), (struct rank){0},
+                     lnet_path_make(ni, nid, nid));
         return;
     }
     search->ignores_health = peer->discovery_done && !peer->multi_rail;

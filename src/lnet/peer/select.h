@@ -19,6 +19,7 @@ struct lnet_selection {
 /* What one message asks of its path. Zeros ask nothing. */
 struct lnet_demands {
     const struct lnet_ni *source;
+    const struct lnet_dmabuf *dmabuf;
     const struct lnet_message *failed; /* not the path on which this has just failed */
 };
 

@@ -297,7 +297,7 @@ Test(daemon, workers_past_the_qp_limit_stop_the_start)
 
 Test(daemon, peers_past_the_address_handle_limit_take_turns)
 {
-    struct daemon *daemon = start(1, ",ahs=1", NULL);
+    struct daemon *daemon = start(1, ",ahs=2", NULL); /* one is its own */
     struct daemon *first = start_on_software(2);
 
     exchange_both_ways(daemon, first);

@@ -21,7 +21,7 @@ modelled_harness = declare_dependency(
   compile_args: '-DEFA_MODEL_LIBRARY="@0@"'.format(model_preload.full_path()),
   dependencies: test_support)
 
-test('device', executable('device_test', 'daemon_test.c', 'library_test.c',
+test('device', executable('device_test', 'daemon_test.c', 'dmabuf_test.c', 'library_test.c',
   link_whole: model_library,
   dependencies: [model_uses, modelled_harness]),
   depends: [test_programs, model_preload],

@@ -88,7 +88,7 @@ Test(limit, a_client_takes_the_last_key)
 /* A transfer that is never answered keeps the only handle from being evicted. */
 Test(limit, a_new_peer_finds_no_address_handle)
 {
-    struct daemon *daemon = start(",ahs=1", "", NULL);
+    struct daemon *daemon = start(",ahs=2", "", NULL); /* one is its own */
     struct client *holder = client_open(daemon);
     struct client *unlucky = client_open(daemon);
 
@@ -102,6 +102,6 @@ Test(limit, a_new_peer_finds_no_address_handle)
     assert_all_go_on();
     EXPECT_EVENT(unlucky, SEND, -ENOBUFS);
     ASSERT_CONTAINS(efalnet_status_text(-ENOBUFS), "limit of address handles");
-    ASSERT_CONTAINS(daemon_log(daemon), "limit of 1 address handles");
+    ASSERT_CONTAINS(daemon_log(daemon), "limit of 2 address handles");
     assert_all_go_on();
 }

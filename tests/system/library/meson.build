@@ -1,6 +1,6 @@
 rpc_load = executable('rpc_load', 'rpc_load.c', dependencies: libefalnet)
 library_test = executable('library_test',
-  'file_test.c', 'large_test.c', 'restart_test.c', 'rpc_test.c',
+  'file_test.c', 'import_test.c', 'large_test.c', 'restart_test.c', 'rpc_test.c',
   c_args: '-DRPC_LOAD="@0@"'.format(rpc_load.full_path()),
   link_with: network_support, dependencies: network_uses)
 test('library', library_test,

@@ -10,12 +10,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <limits.h>
 #include <linux/netlink.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -120,6 +122,56 @@ EXPORT int access(const char *path, int mode)
         return NEXT(access)(path, mode);
     snprintf(modelled, sizeof modelled, "%s%s", model_host()->sysfs, after_prefix(path, "/sys"));
     return NEXT(access)(modelled, mode);
+}
+
+EXPORT ssize_t readlink(const char *path, char *target, size_t size)
+{
+    char modelled[PATH_MAX];
+
+    if (!after_prefix(path, "/sys/bus/pci/devices/"))
+        return NEXT(readlink)(path, target, size);
+    snprintf(modelled, sizeof modelled, "%s/%s", model_host()->sysfs, strrchr(path, '/') + 1);
+    return NEXT(readlink)(modelled, target, size);
+}
+
+/* A memfd named "dmabuf" stands for a dma-buf. Returns its size, or 0 for any other file. */
+static size_t dmabuf_size(int fd)
+{
+    char path[32];
+    char target[32] = "";
+    struct stat status;
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (readlink(path, target, sizeof target - 1) < 0 || !after_prefix(target, "/memfd:dmabuf "))
+        return 0;
+    return fstat(fd, &status) == 0 ? (size_t)status.st_size : 0;
+}
+
+EXPORT FILE *fopen64(const char *path, const char *mode)
+{
+    const char *number = after_prefix(path, "/proc/self/fdinfo/");
+    size_t size = number ? dmabuf_size((int)strtol(number, NULL, 10)) : 0;
+    FILE *file = size ? fmemopen(NULL, 128, "w+") : NEXT(fopen64)(path, mode);
+
+    if (size && file) {
+        fprintf(file, "pos:\t0\nsize:\t%zu\ncount:\t1\nexp_name:\tmodel\n", size);
+        fseek(file, 0, SEEK_SET);
+    }
+    return file;
+}
+
+/* This command exists only as an ioctl. The mapping is the device's alone, and is never undone. */
+EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+                                        uint64_t iova, int fd, int access)
+{
+    if (offset + length > dmabuf_size(fd)) {
+        errno = EINVAL;
+        return NULL;
+    }
+    void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+
+    fprintf(stderr, "EFA model: %s registers a dma-buf\n", pd->context->device->name);
+    return ibv_reg_mr_iova2(pd, memory, length, iova, (unsigned)access);
 }
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t size)
