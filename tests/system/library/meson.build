@@ -10,3 +10,11 @@ test('library', library_test,
 test('library-full', library_test,
   args: ['--jobs=1', '--filter', '*/at_scale_*'], env: full_environment,
   depends: [test_programs, rpc_load], suite: 'full', is_parallel: false, timeout: 1800)
+
+# An interpreter cannot load a library that was built with a sanitizer.
+if get_option('b_sanitize') == 'none'
+  test('python', files('python_test.py'),
+    args: [meson.project_source_root(), meson.project_build_root()],
+    env: {'LD_LIBRARY_PATH': meson.project_build_root() / 'src/client'},
+    depends: [test_programs, efalnet_library, examples['request']], timeout: 300)
+endif
