@@ -129,7 +129,7 @@ void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
     }
     if (!path->counted_for_ni && !peer_ni->reported_down)
         path->counted_for_ni = lnet_ni_health_take_failure(ni, peer);
-    lnet_peer_publish(ni->node, peer);
+    lnet_peer_publish_soon(ni->node, peer);
 }
 
 void lnet_health_take_handshake(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
@@ -200,7 +200,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
     peer_ni->established |= peer_ni->linked & UINT64_C(1) << path->ni->index;
     lnet_ni_health_restore(path->ni);
     take_answer(path);
-    lnet_peer_publish(node, peer_ni->peer);
+    lnet_peer_publish_soon(node, peer_ni->peer);
     lnet_discovery_update(node, peer_ni->peer);
 }
 

@@ -319,6 +319,7 @@ int lnet_peers_create(struct lnet_node *node, struct error *error)
     CDS_INIT_LIST_HEAD(&peers->rules);
     lnet_discovery_init(peers);
     lnet_health_init(peers);
+    lnet_publish_init(peers);
     lnet_routes_init(peers);
     return 0;
 }
@@ -339,5 +340,6 @@ void lnet_peers_destroy(struct lnet_node *node)
     worker_timer_cancel(&peers->expiry);
     worker_timer_cancel(&peers->hold_sweep);
     worker_timer_cancel(&peers->recovery);
+    worker_flush_cancel(&peers->publish);
     free(peers);
 }

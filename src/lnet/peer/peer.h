@@ -26,6 +26,7 @@ struct lnet_peer {
     uint32_t pushed;   /* the last lnet_pinger_version() that it has acknowledged */
     nanos next_rail_probe;
     struct lnet_paths *paths;
+    struct cds_list_head stale_node;
 };
 
 /* A user, or a node that uses this router, whose messages have made NIDs known that have not
@@ -106,9 +107,11 @@ struct lnet_peers {
     unsigned peer_ni_count;
     struct cds_list_head quotas;
     struct cds_list_head holding;
+    struct cds_list_head stale; /* peers that `publish` is to publish */
+    struct flush publish;
     struct cds_list_head unhealthy_paths;
-    struct cds_list_head
-        routes; /* changed while the workers pause, as they read `net` and `gateway` */
+    /* Changed while the workers pause, as they read `net` and `gateway`. */
+    struct cds_list_head routes;
     struct cds_list_head rules;
     struct lnet_expected_net expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
@@ -176,6 +179,10 @@ void lnet_peer_quota_release(struct lnet_peer_ni *peer_ni);
 /* Lets workers see the peer as it is now. */
 void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer);
 void lnet_peers_publish(struct lnet_node *node);
+void lnet_publish_init(struct lnet_peers *peers);
+
+/* Once, at the end of the loop iteration. With many rails, one stall brings many reports. */
+void lnet_peer_publish_soon(struct lnet_node *node, struct lnet_peer *peer);
 
 /* For a peer whose NIDs have all left it. */
 void lnet_peer_unpublish(struct lnet_peer *peer);

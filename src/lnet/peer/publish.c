@@ -112,6 +112,27 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
         atomic_fetch_add_explicit(&node->primary_generation, 1, memory_order_release);
 }
 
+static void publish_stale(struct flush *flush)
+{
+    struct lnet_peers *peers = CONTAINER_OF(flush, struct lnet_peers, publish);
+    struct cds_list_head *node;
+
+    while ((node = list_pop(&peers->stale)))
+        lnet_peer_publish(peers->node, CONTAINER_OF(node, struct lnet_peer, stale_node));
+}
+
+void lnet_publish_init(struct lnet_peers *peers)
+{
+    CDS_INIT_LIST_HEAD(&peers->stale);
+    peers->publish.run = publish_stale;
+}
+
+void lnet_peer_publish_soon(struct lnet_node *node, struct lnet_peer *peer)
+{
+    list_join(&peer->stale_node, &node->peers->stale);
+    worker_flush_soon(&node->control->loop, &node->peers->publish);
+}
+
 void lnet_peers_publish(struct lnet_node *node)
 {
     struct lnet_peer *peer;
@@ -122,6 +143,7 @@ void lnet_peers_publish(struct lnet_node *node)
 
 void lnet_peer_unpublish(struct lnet_peer *peer)
 {
+    list_leave(&peer->stale_node);
     retire_paths(peer->paths);
     peer->paths = NULL;
 }
