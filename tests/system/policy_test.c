@@ -99,6 +99,24 @@ Test(policy, lustres_portals_need_an_administrator_or_the_lustre_group)
     check_portals(root, true, true);
 }
 
+Test(policy, selftest_tells_another_user_what_it_needs)
+{
+    const struct daemon *daemon = daemon_start((struct daemon_options){
+        .yaml = text_of("net: [{net type: tcp, interfaces: %s}]\nefalnetd: {accept_port: 9988}",
+                        loopback_address(1))});
+
+    become(ALICE, ALICE, ALICE); /* which skips the test without root */
+    become_root();
+    for (const char *const *word = WORDS("--serve", tcp_nid(9)); *word; word++)
+        assert_fails(
+            process_start((struct command){
+                .prefix = WORDS("setpriv", text_of("--reuid=%d", ALICE), "--inh-caps=+dac_override",
+                                "--ambient-caps=+dac_override"),
+                .words =
+                    WORDS(efalnetctl_path, "--socket", daemon->socket_path, "selftest", *word)}),
+            1, "run it as an administrator");
+}
+
 static bool administers(struct efalnet *net)
 {
     int status = control_status(net, "reload", "");

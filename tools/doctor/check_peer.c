@@ -24,6 +24,11 @@ static bool is_silence(int status)
 
 static struct advice advise_on_connection(const struct peer_facts *peer)
 {
+    if (peer->host_is_guessed && peer->connect_status == -ECONNREFUSED)
+        return (struct advice){
+            "a host is up at that address, but LNet does not listen on that port",
+            "start LNet or efalnetd there, with the same 'accept_port'; if that host is not the "
+            "peer, the peer lies in another /16"};
     if (peer->host_is_guessed)
         return (struct advice){
             "the peer is down or filtered, or lies in another /16 and so is not at this address",

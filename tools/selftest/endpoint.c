@@ -52,6 +52,8 @@ static void dispatch(struct endpoint *endpoint, const struct efalnet_event *even
         operation->id = 0;
     if (event->status == -ESHUTDOWN)
         endpoint_fail(endpoint, efalnet_status_text(event->status));
+    else if (event->status == -EPERM)
+        endpoint_fail(endpoint, ENDPOINT_NOT_PERMITTED);
     else if (operation->handle)
         operation->handle(operation->owner, event);
 }

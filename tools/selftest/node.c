@@ -139,9 +139,12 @@ static int check_only_node(struct node *node)
         .flags = EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE,
     };
     endpoint_attach(endpoint, &node->token_entry, &entry);
-    if (endpoint->status || checked(efalnet_get(endpoint->session->net, &self, entry.portal,
-                                                entry.match_bits, 0, &oldest, sizeof oldest)))
+    if (endpoint->status)
         return EXIT_FAILURE;
+    int64_t result = efalnet_get(endpoint->session->net, &self, entry.portal, entry.match_bits, 0,
+                                 &oldest, sizeof oldest);
+    if (result < 0)
+        return FAILURE("%s", result == -EPERM ? ENDPOINT_NOT_PERMITTED : efalnet_error());
     return oldest == token ? EXIT_SUCCESS
                            : FAILURE("another 'efalnetctl selftest --serve' is using this daemon; "
                                      "one is enough, so use that or stop it");

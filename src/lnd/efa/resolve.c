@@ -37,7 +37,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
     }
     if (status) {
         finish(work, "its host does not answer the ping on tcp0 that finds a small NID; "
-                     "both hosts must lie in one /16");
+                     "check that LNet runs there, and that both hosts lie in one /16");
         return;
     }
     for (uint32_t i = 0; i < ping->count; i++) {

@@ -164,6 +164,8 @@ Test(check, the_sixteen_rule)
 Test(check, the_peer_on_tcp)
 {
     CASE("tcp connection", "failed tcp", "does not listen", NO_TCP(-ECONNREFUSED));
+    CASE("tcp connection", "failed tcp", "does not listen", NO_TCP(-ECONNREFUSED),
+         peer.host_is_guessed = true);
     CASE("tcp connection", "failed tcp", "firewall", NO_TCP(-ETIMEDOUT));
     CASE("tcp connection", "failed tcp", "no route", NO_TCP(-ENETUNREACH));
     CASE("tcp connection", "failed tcp", "another /16", NO_TCP(-ETIMEDOUT),

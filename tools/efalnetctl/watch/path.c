@@ -16,7 +16,8 @@ static void print_peer(const json_t *path)
                text_in(path, "primary nid"),
                json_is_true(json_object_get(path, "Multi-Rail")) ? "" : "not known to be ");
     if (strcmp(peer, "undiscovered") == 0)
-        printf("Discovery may find more paths; 'efalnetctl discover %s' runs it now.\n", nid);
+        printf("Discovery may find more paths; an administrator can run it with 'discover %s'.\n",
+               nid);
 }
 
 static void print_choice(const json_t *taken)
