@@ -17,7 +17,8 @@ struct host_plan {
     struct lnet_tunables tunables;
     unsigned rails;
     bool has_server;   /* which its last client goes through */
-    unsigned tcp_nets; /* a bit for each. With tcp0, the rails have small NIDs. */
+    unsigned tcp_nets; /* a bit for each; `ip_lnds` may make one o2ib. With tcp0, the rails have
+                          small NIDs. */
 };
 
 struct thread {
