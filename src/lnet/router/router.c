@@ -145,11 +145,14 @@ static bool all_peers_know(const struct lnet_node *node)
     const struct lnet_peer_ni *peer_ni;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
-        if (peer->uses_gateway &&
-            !(peer->takes_pushes && peer->pushed == lnet_pinger_version(node)))
-            return false;
+        bool knows = !peer->uses_gateway ||
+                     (peer->takes_pushes && peer->pushed == lnet_pinger_version(node));
+
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
-            if (peer_ni->pushing)
+            const struct lnet_paths *paths = peer_ni->entry.to_nid;
+
+            /* With its links down, as when the host shuts down, nothing can come from the peer. */
+            if (peer_ni->pushing || (!knows && paths && paths->count))
                 return false;
         }
     }

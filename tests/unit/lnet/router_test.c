@@ -401,6 +401,16 @@ Test(router, a_drain_does_not_wait_for_a_peer_that_has_gone)
     cr_assert_eq(node.lnet->router.state, LNET_ROUTING_OFF);
 }
 
+Test(router, a_drain_does_not_wait_for_a_peer_whose_link_is_down)
+{
+    near_uses_router();
+    lnet_ni_set_up(node.ni, false);
+    run_until_idle();
+    lnet_router_switch(node.lnet, false);
+    pass(3 * SECOND);
+    cr_assert_eq(node.lnet->router.state, LNET_ROUTING_OFF);
+}
+
 Test(router, a_start_connects_to_discovered_peers_too)
 {
     near_uses_router();
