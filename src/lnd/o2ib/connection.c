@@ -58,6 +58,8 @@ void o2ib_connection_destroy(struct o2ib_connection *connection)
     assert(!connection->rc && !o2ib_connection_is_busy(connection));
     cds_list_del(&connection->node);
     connection->peer->connection_count--;
+    if (connection->peer->last_heard == connection)
+        connection->peer->last_heard = NULL;
     free(connection);
 }
 

@@ -27,9 +27,10 @@ struct o2ib_queue {
 
 struct o2ib_peer {
     struct lnd_peer lnet;
-    struct cds_list_head connections; /* in any state */
-    struct cds_list_head active;      /* those that take new messages, the next one first */
-    struct cds_list_head waiting;     /* messages that have no connection or credit yet */
+    struct cds_list_head connections;   /* in any state */
+    struct cds_list_head active;        /* those that take new messages, the next one first */
+    struct cds_list_head waiting;       /* messages that have no connection or credit yet */
+    struct o2ib_connection *last_heard; /* or NULL */
     uint32_t connection_count;
     struct flush flush;
     struct cds_list_head watched_node;

@@ -253,6 +253,7 @@ FLATTEN void o2ib_take_frame(void *context, const uint8_t *bytes, uint32_t lengt
     assert(connection->state >= O2IB_ACCEPTED && connection->state < O2IB_CLOSING);
     lnet_trace_frame(o2ib_worker(peer), o2ib_peer_ni(peer), LNET_INCOMING, bytes, length);
     connection->heard_at = o2ib_now(peer);
+    peer->last_heard = connection;
     if (connection->state == O2IB_ACCEPTED)
         o2ib_connection_activate(connection);
     if (!cause && !(cause = check_endpoints(connection, &frame)) &&

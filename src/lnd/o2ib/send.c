@@ -132,12 +132,18 @@ static inline bool can_take(struct o2ib_connection *connection, const struct lne
            (is_immediate(message) || connection->outgoing_count < connection->parameters.depth);
 }
 
-/* The next connection in rotation that can take the message now, or NULL. */
+/*
+ * The next connection in rotation that can take the message now, or NULL. A response prefers the
+ * one that the peer has used last, since rdma_cm may not have told us yet that it closed another.
+ */
 static inline struct o2ib_connection *pick(struct o2ib_peer *peer,
                                            const struct lnet_message *message)
 {
-    struct o2ib_connection *connection;
+    struct o2ib_connection *connection = peer->last_heard;
 
+    if (!lnet_header_is_request(&message->header) && connection &&
+        connection->state == O2IB_ACTIVE && can_take(connection, message))
+        return connection;
     cds_list_for_each_entry(connection, &peer->active, active_node) {
         if (!can_take(connection, message))
             continue;

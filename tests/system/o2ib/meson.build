@@ -4,12 +4,14 @@ o2ib_system_test = executable('o2ib_system_test', 'device.c', 'operator_test.c',
 
 # Of the ordinary system tests, those that expect nothing that only EFA does.
 o2ib_quick = [
-  'operator/*',
+  'operator/the_tunables_*',
+  'operator/a_trace_*',
   'transfer/every_size_both_ways_with_four_workers',
-  'transfer/what_is_too_long_is_cut',
-  'failure/a_transfer_ends_when_its_peer_*',
 ]
 o2ib_all = o2ib_quick + [
+  'operator/*',
+  'transfer/what_is_too_long_is_cut',
+  'failure/a_transfer_ends_when_its_peer_*',
   'transfer/every_size_both_ways_with_one_worker',
   'transfer/an_event_describes_its_message',
   'transfer/puts_wait_on_a_lazy_portal',

@@ -320,6 +320,21 @@ BOTH_TEST(we_accept_a_caller_whom_we_are_calling_and_keep_both_connections)
     cr_assert(theirs->received == 3 && ours->received == 2, "they are used in rotation");
 }
 
+/* The peer may have closed the other, and that news can come after its next request. */
+ROCE_TEST(responses_take_the_connection_that_the_peer_has_used_last)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *links[] = {peer_join(node), peer_join(node)};
+
+    for (unsigned i = 0; i < 4; i++) {
+        struct link *link = links[i / 2];
+
+        link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_GET, 10));
+        UNTIL(links[0]->received + links[1]->received == i + 1);
+        cr_assert_eq(link->received, i % 2 + 1);
+    }
+}
+
 ROCE_TEST(after_losing_a_race_we_use_the_winners_connection)
 {
     struct node *node = start((struct node_options){0});
