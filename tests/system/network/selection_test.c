@@ -1,6 +1,8 @@
 /* Which path a message takes: priorities, fall-back, health and routes. */
 #include "network.h"
 
+#include <stdlib.h>
+
 #include <errno.h>
 
 #define DEVICES 32U
@@ -71,13 +73,17 @@ Test(selection, traffic_spreads_over_32_devices_beside_tcp)
 {
     struct daemon *a = start_with_every_device(1);
     struct daemon *b = start_with_every_device(101);
-    struct flow *flow = flow_run((struct flow_options){a, b, .count = 40 * DEVICES});
+    struct flow *flow = flow_open((struct flow_options){a, b, .count = 0});
 
-    cr_assert_eq(json_array_size(json_at(node_peers(a), "0/peer ni")), DEVICES + 1);
+    /* On a loaded machine a rail may stall, and is then rightly avoided for a while. */
     for (unsigned i = 1; i <= DEVICES; i++) {
-        cr_assert_gt(tally_of(flow->sources, node_nid(a, i)), 0);
-        cr_assert_gt(tally_of(flow->targets, node_nid(b, i)), 0);
+        const char *source = node_nid(a, i);
+        const char *target = node_nid(b, i);
+
+        UNTIL(tally_of(flow->sources, source) && tally_of(flow->targets, target));
     }
+    cr_assert_eq(flow_finish(flow)->failed, 0, "%s", daemon_log(a));
+    cr_assert_eq(json_array_size(json_at(node_peers(a), "0/peer ni")), DEVICES + 1);
     cr_assert_lt(node_connections(a, NULL), 4 * DEVICES, "each device met every other");
 }
 
@@ -94,6 +100,19 @@ static const struct space *start_with_efa_blocked(const char *settings, struct d
     return space;
 }
 
+static long lowest_path_health(const struct daemon *node)
+{
+    const char *line = process_output(ctl_run(node, WORDS("metrics")), NULL);
+    long lowest = 1000;
+
+    while ((line = strstr(line + 1, "\nefalnetd_peer_path_health{"))) {
+        long health = strtol(strstr(line, "} ") + 2, NULL, 10);
+
+        lowest = health < lowest ? health : lowest;
+    }
+    return lowest;
+}
+
 Test(selection, falling_back_is_logged_and_counted_and_ends)
 {
     struct daemon *a;
@@ -105,6 +124,7 @@ Test(selection, falling_back_is_logged_and_counted_and_ends)
     UNTIL(tally_of(flow->targets, tcp_nid(2)) >= 100);
     ASSERT_CONTAINS(daemon_log(a),
                     text_of("warning: traffic to %s falls back from EFA to TCP", tcp_nid(2)));
+    cr_assert_lt(lowest_path_health(a), 1000);
     space_run(space, "nft delete table inet cut");
     UNTIL(tally_of(flow->targets, efa_nid) >= 100 && strstr(daemon_log(a), "no longer falls back"));
     cr_assert_eq(flow_finish(flow)->failed, 0);
