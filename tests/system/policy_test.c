@@ -4,6 +4,7 @@
 #include <grp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -522,9 +523,8 @@ static struct daemon *start_with_peers(unsigned count)
     return start(peers);
 }
 
-static struct raw *ask_as(uid_t uid, const struct daemon *daemon, const char *json)
+static struct raw *ask(struct raw *raw, const char *json)
 {
-    struct raw *raw = raw_as(uid, daemon, BY_SOCKET);
     struct {
         struct efalnet_wire_request record;
         char text[64];
@@ -533,6 +533,28 @@ static struct raw *ask_as(uid_t uid, const struct daemon *daemon, const char *js
     snprintf(packet.text, sizeof packet.text, "%s", json);
     raw_send(raw, &packet, sizeof packet.record + strlen(json), NULL, 0);
     return raw;
+}
+
+/* An epoll set lists its sockets in the order in which they became readable. */
+Test(policy, a_long_reply_is_overtaken_by_the_requests_of_another_user)
+{
+    struct daemon *daemon = start_with_peers(10000);
+    struct raw *raws[] = {raw_as(ALICE, daemon, BY_SOCKET), raw_as(BOB, daemon, BY_SOCKET),
+                          raw_as(BOB, daemon, BY_SOCKET)};
+    struct epoll_event ready[ARRAY_LENGTH(raws)];
+    int set = epoll_create1(EPOLL_CLOEXEC);
+
+    daemon_pause(daemon);
+    for (unsigned i = 0; i < ARRAY_LENGTH(raws); i++) {
+        epoll_ctl(set, EPOLL_CTL_ADD, raws[i]->socket, &(struct epoll_event){EPOLLIN, {.u32 = i}});
+        ask(raws[i],
+            i ? "{\"command\": \"global show\"}" : "{\"command\": \"peer show\", \"verbose\": 2}");
+    }
+    daemon_resume(daemon);
+    cr_assert_eq(poll(&(struct pollfd){.fd = raws[0]->socket, .events = POLLIN}, 1, PATIENCE_MS),
+                 1);
+    cr_assert_eq(epoll_wait(set, ready, ARRAY_LENGTH(ready), 0), 3);
+    cr_assert_eq(ready[2].data.u32, 0);
 }
 
 Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
@@ -545,7 +567,8 @@ Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
     struct raw *alice[3];
 
     for (size_t i = 0; i < ARRAY_LENGTH(alice); i++)
-        alice[i] = ask_as(ALICE, daemon, "{\"command\": \"peer show\", \"verbose\": 2}");
+        alice[i] =
+            ask(raw_as(ALICE, daemon, BY_SOCKET), "{\"command\": \"peer show\", \"verbose\": 2}");
     for (int i = 0; i < 3; i++)
         control_ask(bob, "global show", "");
     cr_assert_eq(poll(&(struct pollfd){.fd = alice[2]->socket, .events = POLLIN}, 1, 0), 0);
@@ -561,6 +584,6 @@ Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
         cr_assert_lt(kibibytes_of(daemon, "VmRSS:"), at_rest + slack, "it grew from %ld to %ld KiB",
                      at_rest, kibibytes_of(daemon, "VmRSS:"));
 
-    ask_as(ALICE, daemon, "{\"command\": \"peer show\", \"verbose\": 2}");
+    ask(raw_as(ALICE, daemon, BY_SOCKET), "{\"command\": \"peer show\", \"verbose\": 2}");
     daemon_stop(daemon);
 }

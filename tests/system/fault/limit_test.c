@@ -59,13 +59,16 @@ Test(limit, net_add_meets_one_of_the_device)
 
 Test(limit, a_region_is_pinned_only_by_the_devices_that_use_it)
 {
-    struct daemon *daemon = start("", "", "EFA_MODEL_MEMLOCK=262144");
+    struct daemon *daemon = start("", "", "EFA_MODEL_MEMLOCK=393216");
     struct efalnet *net = daemon_open(daemon);
     struct efalnet_region *region;
 
     MUST(efalnet_region_create(net, 96 * MIB, EFALNET_REGION_SOURCE, &region));
     cr_assert_eq(put_from_region(net, region, to->nid), -ENODATA);
     process_expect(add_second(daemon), 0);
+    /* The limit leaves room for this one on one device, but not on both. */
+    MUST(efalnet_region_create(net, 96 * MIB, EFALNET_REGION_SOURCE, &region));
+    cr_assert_eq(put_from_region(net, region, to->nid), -ENODATA);
     assert_all_go_on();
 }
 

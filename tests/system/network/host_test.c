@@ -184,3 +184,22 @@ Test(host, the_port_is_free_after_a_kill)
 {
     assert_port_is_freed(daemon_kill);
 }
+
+Test(host, the_kernel_can_bind_the_port_while_a_closed_connection_still_sends)
+{
+    struct daemon *a = start_at(1, NULL);
+    struct daemon *b = start_at(2, NULL);
+    struct sockaddr_in address;
+    int kernel = tcp_socket_at(1, UNPRIVILEGED_PORT, &address);
+
+    talk(b, a);
+    UNTIL(node_connections(a, "ACTIVE") == 3);
+    flow_open((struct flow_options){a, b, .count = 256});
+    daemon_pause(b);
+    UNTIL(statistic(a, "send_count") >= 200);
+    daemon_kill(a);
+    cr_assert_not(can_bind(1), "no connection is left");
+    cr_assert_eq(setsockopt(kernel, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int)), 0);
+    cr_assert_eq(bind(kernel, (struct sockaddr *)&address, sizeof address), 0);
+    daemon_resume(b);
+}
