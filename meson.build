@@ -25,6 +25,8 @@ jansson = dependency('jansson')
 libsystemd = dependency('libsystemd')
 libmicrohttpd = dependency('libmicrohttpd')
 libpcap = dependency('libpcap')
+libisal = dependency('libisal')
+libfuse = dependency('fuse3', version: '>= 3.12')
 
 # A message passes through five folders, so the daemon is optimised as a whole. The objects hold
 # plain code too, which the tests link: they replace functions, which inlining would defeat.
@@ -52,6 +54,7 @@ subdir('src/server')
 subdir('src/control')
 subdir('efalnetd')
 subdir('src/client')
+subdir('src/lustre')
 subdir('tools')
 subdir('examples')
 subdir('python')

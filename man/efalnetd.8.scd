@@ -11,7 +11,7 @@ efalnetd - an LNet node in userspace, over AWS EFA and TCP
 # DESCRIPTION
 
 LNet is Lustre's network layer. *efalnetd* speaks the kernel's protocols on the wire, and gives local programs LNet's PUT and
-GET through a Unix socket. It can also be an LNet router, as _routing.md_ describes. It does not mount Lustre.
+GET through a Unix socket. It can also be an LNet router, as _routing.md_ describes. *efalnetfs*(1) reads Lustre files through it.
 
 It stays in the foreground, and is usually run as the systemd service *efalnetd.service*. The operator's guide follows the
 reference sections below.

@@ -10,6 +10,7 @@ endif
 
 foreach page, sources : {
   'efalnetctl.1': [efalnetctl],
+  'efalnetfs.1': files('../docs/files.md'),
   'efalnet.3': files('../docs/api.md', '../include/efalnet.h'),
   'efalnetd.yaml.5': files('../docs/configuration.md'),
   'efalnetd.8': [efalnetd, files('../docs/operating.md')],

@@ -175,7 +175,7 @@ const struct target *target_named(const char *name)
 {
     static const struct target *const targets[] = {
         &efa_target, &tcp_target,  &ping_target,   &selftest_target, &client_target,
-        &nid_target, &soft_target, &router_target, &o2ib_target,
+        &nid_target, &soft_target, &router_target, &o2ib_target,     &lustre_target,
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(targets); i++) {

@@ -84,7 +84,7 @@ struct target {
 };
 
 extern const struct target efa_target, tcp_target, o2ib_target, router_target, ping_target,
-    selftest_target, client_target, nid_target, soft_target;
+    selftest_target, client_target, nid_target, soft_target, lustre_target;
 
 /* NULL if there is none. */
 const struct target *target_named(const char *name);

@@ -1,7 +1,7 @@
-fuzz_uses = [fake_kernel, fake_rcu, strict_mock_efa, unlimited_log, control, tools]
+fuzz_uses = [fake_kernel, fake_rcu, strict_mock_efa, unlimited_log, control, tools, lustre_server]
 fuzz_targets = declare_dependency(
   link_whole: static_library('fuzz_targets',
-    'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'node.c', 'o2ib.c', 'peer.c',
+    'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'lustre.c', 'node.c', 'o2ib.c', 'peer.c',
     'soft.c', 'tcp.c', selftest_pure_sources,
     dependencies: fuzz_uses),
   link_args: '-Wl,--wrap=pool_destroy',

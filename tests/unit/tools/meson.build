@@ -4,3 +4,13 @@ test('tools', executable('tools_test',
   c_args: '-DMESSAGES_PATH="@0@"'.format(meson.current_source_dir() / 'selftest-messages.txt'),
   dependencies: [test_support, tools, wire]),
   depends: efalnetctl, timeout: 180)
+
+efalnetfs_replay = executable('efalnetfs_replay', replay_driver_source,
+  objects: efalnetfs.extract_all_objects(recursive: false),
+  link_args: '-Wl,--wrap=geteuid,--wrap=getegid,--wrap=getgroups',
+  dependencies: [lustre_server, libfuse])
+test('efalnetfs', executable('efalnetfs_test', 'efalnetfs_test.c',
+  objects: efalnetfs.extract_objects('nodes.c'),
+  c_args: '-DEFALNETFS="@0@"'.format(efalnetfs_replay.full_path()),
+  dependencies: [test_support, tools, lustre]),
+  depends: efalnetfs_replay)

@@ -1,0 +1,92 @@
+/* An inode's memory, and how programs see it. */
+#include "lustre/client.h"
+
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+
+/* Programs size their reads by it, and each read costs a round trip. */
+#define FILE_BLOCK_SIZE (4 << 20)
+#define DIRECTORY_BLOCK_SIZE (1 << 20)
+#define OTHER_BLOCK_SIZE 4096
+
+void inode_free(struct inode *inode)
+{
+    free(inode->layout.bytes);
+    free(inode->acl.bytes);
+    *inode = (struct inode){0};
+}
+
+void inode_replace(struct inode *inode, struct inode *fresh)
+{
+    inode_free(inode);
+    *inode = *fresh;
+    *fresh = (struct inode){0};
+}
+
+static bool duplicate(struct span *span)
+{
+    const uint8_t *bytes = span->bytes;
+
+    span->bytes = span->length ? malloc(span->length) : NULL;
+    if (span->bytes)
+        memcpy(span->bytes, bytes, span->length);
+    return span->bytes || !span->length;
+}
+
+int inode_copy(struct inode *copy, const struct inode *inode, struct error *error)
+{
+    struct inode fresh = *inode;
+    bool has_layout = duplicate(&fresh.layout);
+
+    if (!duplicate(&fresh.acl) || !has_layout) {
+        inode_free(&fresh);
+        return OUT_OF_MEMORY(error);
+    }
+    inode_replace(copy, &fresh);
+    return 0;
+}
+
+void inode_merge(struct inode *inode, const struct object_attributes *part)
+{
+    const uint64_t changing[] = {part->version, part->size, part->mtime, part->ctime};
+
+    inode->blocks += part->blocks;
+    inode->atime = MAX(inode->atime, part->atime);
+    inode->mtime = MAX(inode->mtime, part->mtime);
+    inode->ctime = MAX(inode->ctime, part->ctime);
+    for (size_t i = 0; i < ARRAY_LENGTH(changing); i++)
+        inode->version = random_mix(inode->version + changing[i]);
+}
+
+int lustre_stat(struct caller *caller, struct inode *inode)
+{
+    return S_ISREG(inode->mode) ? file_stat(caller, inode) : directory_stat(caller, inode);
+}
+
+ino_t fid_inode_number(struct fid fid)
+{
+    /* A file from before Lustre 2.0 has its old number as its sequence. */
+    if (fid.sequence <= UINT32_MAX)
+        return fid.sequence;
+    return (fid.sequence << 24) + (fid.sequence >> 24 & UINT64_C(0xffffff0000)) + fid.object;
+}
+
+struct stat inode_stat(const struct inode *inode)
+{
+    return (struct stat){
+        .st_ino = fid_inode_number(inode->fid),
+        .st_mode = inode->mode,
+        .st_nlink = inode->links,
+        .st_uid = inode->uid,
+        .st_gid = inode->gid,
+        .st_rdev = makedev(inode->device >> 8 & 0xff, inode->device & 0xff),
+        .st_size = (off_t)inode->size,
+        .st_blksize = S_ISREG(inode->mode)   ? FILE_BLOCK_SIZE
+                      : S_ISDIR(inode->mode) ? DIRECTORY_BLOCK_SIZE
+                                             : OTHER_BLOCK_SIZE,
+        .st_blocks = (blkcnt_t)inode->blocks,
+        .st_atim.tv_sec = inode->atime,
+        .st_mtim.tv_sec = inode->mtime,
+        .st_ctim.tv_sec = inode->ctime,
+    };
+}

@@ -1,0 +1,121 @@
+/*
+ * A read-only Lustre client that holds no locks and caches nothing. Calls block, and any number of
+ * threads may make them, each with a caller of its own. A call that fails returns a negative errno
+ * and leaves the cause in the caller's `error`.
+ */
+#pragma once
+
+#include "lustre/ptlrpc.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define FSNAME_MAX 8U
+
+struct lustre;
+
+/* Where a file is: MGSNID[,NID][:NID]:/FSNAME[/PATH]. */
+struct lustre_address {
+    struct nid_list mgs;
+    char fsname[FSNAME_MAX + 1];
+    const char *path; /* in the text that was parsed */
+};
+
+/* Servers believe these ids. */
+struct caller {
+    struct lustre *fs;
+    uid_t uid;
+    gid_t gid;
+    const gid_t *groups;
+    size_t group_count;
+    struct error error;
+};
+
+struct fid {
+    uint64_t sequence;
+    uint32_t object;
+};
+
+/* What the servers said about a file at one time. It starts zeroed, and inode_free() ends it. */
+struct inode {
+    struct fid fid;
+    uint32_t mode, uid, gid, links, device;
+    int64_t atime, mtime, ctime;
+    /* Until lustre_stat() or lustre_read() has set this, size, blocks and times are only the MDT's.
+     */
+    bool has_size;
+    bool size_is_mdts; /* as for a file that is released, has no objects, or has mirrors in sync */
+    uint64_t size, blocks;
+    uint64_t version;   /* with has_size: differs after any write to a regular file */
+    struct span layout; /* a file's objects, or a directory's stripes */
+    struct span acl;    /* as the attribute system.posix_acl_access */
+    unsigned mirror;    /* the one to try first */
+};
+
+/* It keeps the data of an unlinked file, until the MDT evicts us. */
+struct open_handle {
+    struct import *mdt;
+    struct fid fid;
+    uint64_t cookie;
+};
+
+struct directory_entry {
+    struct fid fid;
+    uint32_t type; /* as in a mode, or 0 if unknown */
+    char *name;
+};
+
+/* Sorted by name, without "." and "..". */
+struct listing {
+    struct directory_entry *entries;
+    size_t count, room;
+};
+
+int lustre_parse_address(const char *text, struct lustre_address *address, struct error *error);
+
+/* Finds the file system's targets and its root, and sets caller->fs. */
+int lustre_connect(struct caller *caller, struct ptlrpc *ptlrpc,
+                   const struct lustre_address *address);
+
+/* Takes a few seconds at most. No other call may be running. */
+void lustre_disconnect(struct lustre *fs);
+
+int lustre_statfs(struct caller *caller, struct statvfs *space);
+
+/*
+ * These three replace *inode if they succeed. Only a lookup checks the caller's rights. A path is
+ * relative to the root, and `follow` is for a symbolic link at its end.
+ */
+int lustre_resolve(struct caller *caller, const char *path, bool follow, struct inode *inode);
+int lustre_lookup(struct caller *caller, const struct inode *directory, const char *name,
+                  struct inode *inode);
+int lustre_getattr(struct caller *caller, struct fid fid, struct inode *inode);
+
+/* Brings all of *inode up to date, which makes other clients flush their writes to the file. */
+int lustre_stat(struct caller *caller, struct inode *inode);
+
+int lustre_readlink(struct caller *caller, const struct inode *link, char target[PATH_MAX]);
+
+/* Checks the caller's right to read the directory. listing_free() ends the result. */
+int lustre_list(struct caller *caller, const struct inode *directory, struct listing *listing);
+void listing_free(struct listing *listing);
+
+/* The only check of the caller's right to read a file. */
+int lustre_open(struct caller *caller, const struct inode *inode, struct open_handle *handle);
+void lustre_close(struct caller *caller, const struct open_handle *handle);
+
+/*
+ * Returns every write that ended before the call, and is short only at the end of the file. It may
+ * update *inode, which can be of any age. -ESTALE means that the file is gone.
+ */
+ssize_t lustre_read(struct caller *caller, struct inode *inode, uint64_t offset,
+                    struct span buffer);
+
+/* Replaces *copy. */
+int inode_copy(struct inode *copy, const struct inode *inode, struct error *error);
+void inode_free(struct inode *inode);
+
+/* As a kernel client shows it. */
+struct stat inode_stat(const struct inode *inode);
+ino_t fid_inode_number(struct fid fid);

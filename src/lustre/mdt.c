@@ -1,0 +1,396 @@
+/* Requests to an MDT about one inode. */
+#include "lustre/client.h"
+
+#include <isa-l/crc.h>
+
+#define CAPABILITIES_TO_READ_ALL 0x6U /* CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH */
+#define INODE_ENCRYPTED 0x800000U
+#define LAYOUT_SIZE_GUESS 4096U /* the MDT enlarges its reply if need be */
+#define VALID_FOR_GETATTR \
+    (VALID_ID | VALID_LAYOUT | VALID_DIRECTORY_LAYOUT | VALID_STRIPES | VALID_ACL)
+
+/* ldlm_request and ldlm_reply */
+enum {
+    LOCK_FLAGS = 0,
+    LOCK_COUNT = 4,
+    LOCK_TYPE = 8,
+    LOCK_RESOURCE = 16,
+    LOCK_MODE = 48,
+    LOCK_BITS = 56,
+    LOCK_HANDLE = 88,
+    LOCK_REQUEST_SIZE = 104,
+    LOCK_DISPOSITION = 96,
+    LOCK_RESULT = 104,
+    LOCK_REPLY_SIZE = 112,
+};
+
+enum {
+    LOCK_HAS_INTENT = 0x1000,
+    LOCK_CANCEL_ON_BLOCK = 0x800000,
+    LOCK_TYPE_INODE_BITS = 13
+};
+enum {
+    MODE_PROTECTED_READ = 4,
+    MODE_CONCURRENT_READ = 16,
+    BIT_LOOKUP = 0x1,
+    BIT_DATA = 0x40
+};
+enum {
+    INTENT_OPEN = 0x1,
+    INTENT_GLIMPSE = 0x4000
+};
+enum {
+    DISPOSITION_NOT_FOUND = 0x4,
+    DISPOSITION_OPENED = 0x20
+};
+
+/* mdt_rec_create and mdt_rec_setattr */
+enum {
+    RECORD_OPCODE = 0,
+    RECORD_CAPABILITIES = 4,
+    RECORD_FSUID = 8,
+    RECORD_FSGID = 16,
+    RECORD_GROUP = 24,
+    RECORD_OTHER_GROUP = 32,
+    RECORD_FID = 40,
+    RECORD_CHILD_FID = 56,
+    RECORD_MODE = 112,
+    RECORD_FLAGS = 120,
+    RECORD_SIZE = 136,
+};
+
+enum {
+    REINT_SETATTR = 1,
+    REINT_OPEN = 6,
+    OPEN_READ = 0x1,
+    OPEN_BY_FID = 0x800000
+};
+#define IOEPOCH_SIZE 24U
+
+/* obd_statfs */
+enum {
+    SPACE_BLOCKS = 8,
+    SPACE_FREE = 16,
+    SPACE_AVAILABLE = 24,
+    SPACE_FILES = 32,
+    SPACE_FREE_FILES = 40,
+    SPACE_BLOCK_SIZE = 88,
+    SPACE_NAME_MAX = 92,
+    SPACE_SIZE = 144,
+};
+
+/*
+ * Identity
+ */
+
+static uint32_t capabilities(const struct caller *caller)
+{
+    return caller->uid == 0 ? CAPABILITIES_TO_READ_ALL : 0;
+}
+
+static uint32_t group_if_member(const struct caller *caller, uint32_t group)
+{
+    for (size_t i = 0; i < caller->group_count; i++)
+        if (caller->groups[i] == group)
+            return group;
+    return NO_GROUP;
+}
+
+void mdt_fill_body(uint8_t *body, const struct caller *caller, struct fid fid, uint64_t valid,
+                   uint32_t group)
+{
+    store_fid(body + MDT_FID, fid);
+    store_le64(body + MDT_VALID, valid);
+    store_le32(body + MDT_UID, caller->uid);
+    store_le32(body + MDT_FSUID, caller->uid);
+    store_le32(body + MDT_GID, caller->gid);
+    store_le32(body + MDT_FSGID, caller->gid);
+    store_le32(body + MDT_CAPABILITIES, capabilities(caller));
+    store_le32(body + MDT_GROUP, group_if_member(caller, group));
+}
+
+static void fill_record(uint8_t *record, const struct caller *caller, uint32_t opcode,
+                        struct fid fid, uint32_t group)
+{
+    store_le32(record + RECORD_OPCODE, opcode);
+    store_le32(record + RECORD_CAPABILITIES, capabilities(caller));
+    store_le32(record + RECORD_FSUID, caller->uid);
+    store_le32(record + RECORD_FSGID, caller->gid);
+    store_le32(record + RECORD_GROUP, group_if_member(caller, group));
+    store_le32(record + RECORD_OTHER_GROUP, NO_GROUP);
+    store_fid(record + RECORD_FID, fid);
+}
+
+/*
+ * Attributes
+ */
+
+static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error *error)
+{
+    const struct span *buffers = rpc->reply.buffers;
+    const uint8_t *body = buffers[1].bytes;
+    uint64_t valid = load_le64(body + MDT_VALID);
+    struct inode seen = {
+        .fid = load_fid(body + MDT_FID),
+        .mode = load_le32(body + MDT_MODE),
+        .uid = load_le32(body + MDT_UID),
+        .gid = load_le32(body + MDT_GID),
+        .links = load_le32(body + MDT_LINKS),
+        .device = load_le32(body + MDT_DEVICE),
+        .atime = (int64_t)load_le64(body + MDT_ATIME),
+        .mtime = (int64_t)load_le64(body + MDT_MTIME),
+        .ctime = (int64_t)load_le64(body + MDT_CTIME),
+        .has_size = valid & VALID_SIZE,
+        .size_is_mdts = valid & VALID_SIZE,
+        .size = valid & VALID_SIZE ? load_le64(body + MDT_SIZE) : 0,
+        .blocks = valid & VALID_SIZE ? load_le64(body + MDT_BLOCKS) : 0,
+    };
+
+    if (valid & (S_ISDIR(seen.mode) ? VALID_STRIPES : VALID_LAYOUT))
+        seen.layout = (struct span){buffers[2].bytes, load_le32(body + MDT_LAYOUT_SIZE)};
+    if (valid & VALID_ACL)
+        seen.acl = (struct span){buffers[3].bytes, load_le32(body + MDT_ACL_SIZE)};
+    if (seen.layout.length > buffers[2].length || seen.acl.length > buffers[3].length ||
+        seen.size > INT64_MAX || !(seen.mode & S_IFMT) || !(seen.has_size || seen.layout.length))
+        return RPC_MALFORMED(rpc, error, "inode");
+    if (valid & VALID_FLAGS && load_le32(body + MDT_FLAGS) & INODE_ENCRYPTED)
+        return FAIL(error, -ENOKEY, "it is encrypted, which efalnetfs does not support");
+    if (S_ISDIR(seen.mode) && seen.layout.length)
+        seen.has_size = false;
+    /* A write to a file whose size the MDT has must first change its layout. */
+    seen.version = crc32_iscsi(seen.layout.bytes, (int)seen.layout.length, 0);
+    return inode_copy(inode, &seen, error);
+}
+
+int lustre_getattr(struct caller *caller, struct fid fid, struct inode *inode)
+{
+    struct import *mdt;
+    struct rpc rpc;
+    int status = lustre_mdt_of(caller, fid, &mdt);
+
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_GETATTR, BODY_SIZE, MDT_BODY_SIZE, 0);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, fid, VALID_FOR_GETATTR, NO_GROUP);
+    store_le32(rpc_buffer(&rpc, 1) + MDT_LAYOUT_SIZE, LAYOUT_SIZE_GUESS);
+    status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
+    if (status >= 0)
+        status = decode_inode(&rpc, inode, &caller->error);
+    rpc_free(&rpc);
+    return status == -ENOENT ? FAIL(&caller->error, -ESTALE, "it has been removed") : status;
+}
+
+int mdt_lookup(struct caller *caller, struct fid parent, uint32_t group, const char *name,
+               struct inode *inode)
+{
+    uint32_t size = (uint32_t)strlen(name) + 1;
+    struct import *mdt;
+    struct rpc rpc;
+    int status = lustre_mdt_of(caller, parent, &mdt);
+
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_GETATTR_NAME, BODY_SIZE, MDT_BODY_SIZE, 0, size);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, parent, VALID_FOR_GETATTR, group);
+    store_le32(rpc_buffer(&rpc, 1) + MDT_LAYOUT_SIZE, LAYOUT_SIZE_GUESS);
+    memcpy(rpc_buffer(&rpc, 3), name, size);
+    status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
+    if (status >= 0) {
+        const uint8_t *body = rpc.reply.buffers[1].bytes;
+
+        status = load_le64(body + MDT_VALID) & VALID_REMOTE
+                     ? lustre_getattr(caller, load_fid(body + MDT_FID), inode)
+                     : decode_inode(&rpc, inode, &caller->error);
+    }
+    rpc_free(&rpc);
+    return status;
+}
+
+int lustre_readlink(struct caller *caller, const struct inode *link, char target[PATH_MAX])
+{
+    struct import *mdt;
+    struct rpc rpc;
+
+    if (!S_ISLNK(link->mode) || link->size == 0 || link->size >= PATH_MAX)
+        return FAIL(&caller->error, -EINVAL, "it is not a valid symbolic link");
+    int status = lustre_mdt_of(caller, link->fid, &mdt);
+
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_GETATTR, BODY_SIZE, MDT_BODY_SIZE, 0);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, link->fid, VALID_ID | VALID_LINK_TARGET, NO_GROUP);
+    store_le32(rpc_buffer(&rpc, 1) + MDT_LAYOUT_SIZE, (uint32_t)link->size + 1);
+    status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
+    const struct span text = rpc.reply.buffers[2];
+
+    if (status >= 0 &&
+        (text.length <= link->size || strnlen((char *)text.bytes, text.length) != link->size))
+        status = RPC_MALFORMED(&rpc, &caller->error, "symbolic link");
+    if (status >= 0)
+        memcpy(target, text.bytes, link->size + 1);
+    rpc_free(&rpc);
+    return MIN(status, 0);
+}
+
+int lustre_statfs(struct caller *caller, struct statvfs *space)
+{
+    struct import *mdt;
+    struct rpc rpc;
+    int status = lustre_import(caller, TARGET_MDT, 0, &mdt);
+
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_STATFS, BODY_SIZE, MDT_BODY_SIZE, 0);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, (struct fid){0}, VALID_SUM, NO_GROUP);
+    status = rpc_call(&rpc, SPACE_SIZE, &caller->error);
+    if (status >= 0) {
+        const uint8_t *bytes = rpc.reply.buffers[1].bytes;
+
+        *space = (struct statvfs){
+            .f_bsize = load_le32(bytes + SPACE_BLOCK_SIZE),
+            .f_frsize = load_le32(bytes + SPACE_BLOCK_SIZE),
+            .f_blocks = load_le64(bytes + SPACE_BLOCKS),
+            .f_bfree = load_le64(bytes + SPACE_FREE),
+            .f_bavail = load_le64(bytes + SPACE_AVAILABLE),
+            .f_files = load_le64(bytes + SPACE_FILES),
+            .f_ffree = load_le64(bytes + SPACE_FREE_FILES),
+            .f_namemax = load_le32(bytes + SPACE_NAME_MAX),
+        };
+    }
+    rpc_free(&rpc);
+    return MIN(status, 0);
+}
+
+/*
+ * Intents. They travel in requests for a lock, which the MDT may then grant.
+ */
+
+static void cancel_lock(struct import *mdt, const uint8_t *handle)
+{
+    struct error ignored;
+    struct rpc rpc;
+
+    RPC_INIT(&rpc, mdt, RPC_CANCEL, BODY_SIZE, LOCK_REQUEST_SIZE);
+    store_le32(rpc_buffer(&rpc, 1) + LOCK_COUNT, 1);
+    memcpy(rpc_buffer(&rpc, 1) + LOCK_HANDLE, handle, 8);
+    rpc_call(&rpc, 0, &ignored);
+    rpc_free(&rpc);
+}
+
+/* On success, buffer 2 of the reply is an mdt_body, and we hold no lock. */
+static int enqueue(struct rpc *rpc, struct fid fid, uint64_t intent, struct error *error)
+{
+    uint8_t *lock = rpc_buffer(rpc, 1);
+    bool is_open = intent == INTENT_OPEN;
+
+    store_le32(lock + LOCK_FLAGS, LOCK_HAS_INTENT | LOCK_CANCEL_ON_BLOCK);
+    store_le32(lock + LOCK_TYPE, LOCK_TYPE_INODE_BITS);
+    store_fid(lock + LOCK_RESOURCE, fid);
+    store_le32(lock + LOCK_MODE, is_open ? MODE_CONCURRENT_READ : MODE_PROTECTED_READ);
+    store_le64(lock + LOCK_BITS, is_open ? BIT_LOOKUP : BIT_DATA);
+    store_le64(lock + LOCK_HANDLE, ++rpc->import->lock_cookie);
+    store_le64(rpc_buffer(rpc, 2), intent);
+    int status = rpc_call(rpc, LOCK_REPLY_SIZE, error);
+
+    if (status < 0)
+        return status;
+    const uint8_t *reply = rpc->reply.buffers[1].bytes;
+    int32_t result = (int32_t)load_le32(reply + LOCK_RESULT);
+    uint64_t disposition = load_le64(reply + LOCK_DISPOSITION);
+
+    if (status == 0)
+        cancel_lock(rpc->import, reply + LOCK_HANDLE);
+    if (result == -ENOENT || disposition & DISPOSITION_NOT_FOUND)
+        return FAIL(error, -ESTALE, "it has been removed");
+    if (result)
+        return rpc_refused(rpc, result, error);
+    if (rpc->reply.buffers[2].length < MDT_BODY_SIZE ||
+        (is_open && !(disposition & DISPOSITION_OPENED)))
+        return RPC_MALFORMED(rpc, error, "reply");
+    return 0;
+}
+
+int lustre_open(struct caller *caller, const struct inode *inode, struct open_handle *handle)
+{
+    struct rpc rpc;
+
+    if (!S_ISREG(inode->mode) && !S_ISDIR(inode->mode))
+        return FAIL(&caller->error, -EINVAL, "it is neither a regular file nor a directory");
+    int status = lustre_mdt_of(caller, inode->fid, &handle->mdt);
+
+    if (status)
+        return status;
+    RPC_INIT(&rpc, handle->mdt, RPC_ENQUEUE, BODY_SIZE, LOCK_REQUEST_SIZE, 8, RECORD_SIZE, 0, 0, 1,
+             0, 0, 0, 0, 0);
+    uint8_t *record = rpc_buffer(&rpc, 3);
+
+    fill_record(record, caller, REINT_OPEN, inode->fid, inode->gid);
+    store_fid(record + RECORD_CHILD_FID, inode->fid);
+    store_le32(record + RECORD_MODE, inode->mode & S_IFMT);
+    store_le32(record + RECORD_FLAGS, OPEN_BY_FID | OPEN_READ);
+    status = enqueue(&rpc, inode->fid, INTENT_OPEN, &caller->error);
+    if (!status) {
+        handle->fid = inode->fid;
+        handle->cookie = load_le64(rpc.reply.buffers[2].bytes + MDT_HANDLE);
+    }
+    rpc_free(&rpc);
+    return status;
+}
+
+/* If this fails, the MDT closes the file when it drops our export. */
+void lustre_close(struct caller *caller, const struct open_handle *handle)
+{
+    struct error ignored;
+    struct rpc rpc;
+
+    RPC_INIT(&rpc, handle->mdt, RPC_CLOSE, BODY_SIZE, IOEPOCH_SIZE, RECORD_SIZE, 0);
+    store_le64(rpc_buffer(&rpc, 1), handle->cookie);
+    fill_record(rpc_buffer(&rpc, 2), caller, REINT_SETATTR, handle->fid, NO_GROUP);
+    rpc_call(&rpc, 0, &ignored);
+    rpc_free(&rpc);
+}
+
+/* The server-side lock makes writers flush first. */
+static int get_data_version(struct caller *caller, struct import *mdt, struct fid fid,
+                            uint64_t *version)
+{
+    struct rpc rpc;
+
+    RPC_INIT(&rpc, mdt, RPC_GETATTR, BODY_SIZE, MDT_BODY_SIZE, 0);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, fid, VALID_ID | VALID_FLAGS | VALID_DATA_VERSION,
+                  NO_GROUP);
+    store_le32(rpc_buffer(&rpc, 1) + MDT_FLAGS, FLAG_SERVER_LOCK);
+    int status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
+
+    if (status >= 0)
+        *version = load_le64(rpc.reply.buffers[1].bytes + MDT_VERSION);
+    rpc_free(&rpc);
+    return MIN(status, 0);
+}
+
+int mdt_glimpse(struct caller *caller, struct fid fid, struct object_attributes *attributes)
+{
+    struct import *mdt;
+    struct rpc rpc;
+    int status = lustre_mdt_of(caller, fid, &mdt);
+
+    if (!status)
+        status = get_data_version(caller, mdt, fid, &attributes->version);
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_ENQUEUE, BODY_SIZE, LOCK_REQUEST_SIZE, 8, RECORD_SIZE);
+    status = enqueue(&rpc, fid, INTENT_GLIMPSE, &caller->error);
+    const uint8_t *body = rpc.reply.buffers[2].bytes;
+
+    if (!status && !(load_le64(body + MDT_VALID) & VALID_DOM_SIZE))
+        status = FAIL(&caller->error, -EIO, "%s did not give the size of its data", mdt->uuid);
+    if (!status) {
+        attributes->size = load_le64(body + MDT_DOM_SIZE);
+        attributes->blocks = load_le64(body + MDT_DOM_BLOCKS);
+        attributes->atime = (int64_t)load_le64(body + MDT_ATIME);
+        attributes->mtime = (int64_t)load_le64(body + MDT_MTIME);
+        attributes->ctime = (int64_t)load_le64(body + MDT_CTIME);
+    }
+    rpc_free(&rpc);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* A ptlrpc driver on a clock of its own, whose server replays the recording under a test's script.
+ */
+#pragma once
+
+#include "recording.h"
+
+/* What the server is about to do with a request. A script may change any of it. */
+struct answer {
+    const struct rpc *rpc;
+    struct message reply; /* a copy, as is the bulk */
+    struct span bulk;
+    bool is_lost, is_bulk_lost, is_bulk_late;
+    int send_failure;
+    nanos delay;
+    uint32_t early_seconds; /* if not 0, an early reply asks for this long */
+};
+
+extern struct server {
+    struct ptlrpc ptlrpc;
+    void (*script)(struct answer *answer);
+    nanos now;
+    unsigned sent[RPC_TYPES];
+    unsigned unknown; /* requests that the recording lacks; they get -ENOENT */
+    unsigned in_flight;
+    bool is_full; /* the driver has no room */
+} server;
+
+void server_start(nanos patience, void (*script)(struct answer *));
+
+/* Starts afresh, and connects. */
+int server_connect(struct caller *caller, const char *address, void (*script)(struct answer *));
+void server_pass(nanos time);
+
+/* Makes the reply an error with only a body. */
+void answer_fail(struct answer *answer, int status);

@@ -1,0 +1,371 @@
+#include "efalnetfs/operations.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define GROUPS_MAX 1024 /* of a caller; the server learns of no later one */
+#define READS_IN_BACKGROUND 32
+#define ACL_ATTRIBUTE "system.posix_acl_access"
+
+/* One request, and the inode that it is about. */
+struct call {
+    fuse_req_t request;
+    const struct mount *mount;
+    struct node *node;
+    struct inode inode;
+    struct caller caller;
+};
+
+/* The kernel hands our pointers back as numbers. */
+static void *pointer_of(uint64_t number)
+{
+    return (void *)(uintptr_t)number; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static struct node *node_of(const struct mount *mount, fuse_ino_t number)
+{
+    return number == FUSE_ROOT_ID ? mount->root : pointer_of(number);
+}
+
+static int call_begin(struct call *call, fuse_req_t request, fuse_ino_t number)
+{
+    const struct mount *mount = fuse_req_userdata(request);
+    const struct fuse_ctx *context = fuse_req_ctx(request);
+
+    *call = (struct call){.request = request,
+                          .mount = mount,
+                          .node = node_of(mount, number),
+                          .caller = {.fs = mount->fs, .uid = context->uid, .gid = context->gid}};
+    return node_load(call->node, &call->inode, &call->caller.error);
+}
+
+/* Only the inode's own group travels. Finding the others reads /proc, so that is done sparingly. */
+static void find_group(struct call *call)
+{
+    gid_t groups[GROUPS_MAX];
+
+    if (call->caller.uid == 0 || call->caller.gid == call->inode.gid)
+        return;
+    int count = fuse_req_getgroups(call->request, GROUPS_MAX, groups);
+
+    for (int i = 0; i < MIN(count, GROUPS_MAX); i++) {
+        if (groups[i] == call->inode.gid) {
+            call->caller.groups = &call->inode.gid;
+            call->caller.group_count = 1;
+        }
+    }
+}
+
+/* A program gets only the errno, so a cause that says more is logged. */
+static void call_end(struct call *call, int status)
+{
+    static const int plain[] = {0, -ENOENT, -EACCES, -ESTALE, -ENAMETOOLONG, -EINTR};
+    bool is_plain = false;
+    char fid[48];
+
+    for (size_t i = 0; i < ARRAY_LENGTH(plain); i++)
+        is_plain |= status == plain[i];
+    if (!is_plain) {
+        snprintf(fid, sizeof fid, "[%#" PRIx64 ":%#x:0x0]", call->inode.fid.sequence,
+                 call->inode.fid.object);
+        complain(fid, call->caller.error.text);
+    }
+    if (status)
+        fuse_reply_err(call->request, -status);
+    inode_free(&call->inode);
+}
+
+static int out_of_memory(struct call *call)
+{
+    return FAIL(&call->caller.error, -ENOMEM, "out of memory");
+}
+
+static void on_init(void *mount, struct fuse_conn_info *connection)
+{
+    (void)mount;
+    /* With the first, the kernel asks for the attributes before each read from its cache. */
+    connection->want |= connection->capable & (FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_POSIX_ACL);
+    connection->max_background = READS_IN_BACKGROUND;
+    connection->congestion_threshold = READS_IN_BACKGROUND;
+}
+
+/*
+ * Names and attributes
+ */
+
+static int reply_entry(struct call *call, struct inode *child)
+{
+    struct node *node = node_get(child, fid_inode_number(call->inode.fid));
+
+    if (!node)
+        return out_of_memory(call);
+    const struct fuse_entry_param entry = {.ino = (uintptr_t)node,
+                                           .attr = node_store(node, child),
+                                           .attr_timeout = call->mount->options->cache,
+                                           .entry_timeout = call->mount->options->cache};
+
+    if (fuse_reply_entry(call->request, &entry))
+        node_forget(node, 1);
+    return 0;
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    struct inode child = {0};
+    struct call call;
+    int status = call_begin(&call, request, parent);
+
+    find_group(&call);
+    if (!status)
+        status = lustre_lookup(&call.caller, &call.inode, name, &child);
+    if (!status && !child.has_size)
+        status = lustre_stat(&call.caller, &child);
+    if (!status)
+        status = reply_entry(&call, &child);
+    inode_free(&child);
+    call_end(&call, status);
+}
+
+static void on_forget(fuse_req_t request, fuse_ino_t number, uint64_t lookups)
+{
+    if (number != FUSE_ROOT_ID)
+        node_forget(pointer_of(number), lookups);
+    fuse_reply_none(request);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
+{
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    (void)file;
+    if (!status)
+        status = lustre_stat(&call.caller, &call.inode);
+    if (!status) {
+        const struct stat stat = node_store(call.node, &call.inode);
+
+        fuse_reply_attr(request, &stat, call.mount->options->cache);
+    }
+    call_end(&call, status);
+}
+
+/* The kernel asks for the ACL right after the attributes, which brought it. */
+static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
+{
+    struct call call;
+    int status = call_begin(&call, request, number);
+    const struct span acl = call.inode.acl;
+    bool is_acl = strcmp(name, ACL_ATTRIBUTE) == 0;
+
+    if (status)
+        ;
+    else if (!is_acl || !acl.length)
+        fuse_reply_err(request, is_acl ? ENODATA : EOPNOTSUPP);
+    else if (size == 0)
+        fuse_reply_xattr(request, acl.length);
+    else if (size < acl.length)
+        fuse_reply_err(request, ERANGE);
+    else
+        fuse_reply_buf(request, (const char *)acl.bytes, acl.length);
+    call_end(&call, status);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t number)
+{
+    char target[PATH_MAX];
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    if (!status)
+        status = lustre_readlink(&call.caller, &call.inode, target);
+    if (!status)
+        fuse_reply_readlink(request, target);
+    call_end(&call, status);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t number)
+{
+    struct statvfs space;
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    if (!status)
+        status = lustre_statfs(&call.caller, &space);
+    if (!status)
+        fuse_reply_statfs(request, &space);
+    call_end(&call, status);
+}
+
+/*
+ * Files
+ */
+
+static void close_file(struct call *call, struct open_handle *handle)
+{
+    node_count_open(call->node, -1);
+    lustre_close(&call->caller, handle);
+    free(handle);
+}
+
+static int open_file(struct call *call, struct fuse_file_info *file)
+{
+    if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC)
+        return FAIL(&call->caller.error, -EROFS, "efalnetfs cannot write");
+    struct open_handle *handle = malloc(sizeof *handle);
+
+    find_group(call);
+    int status = handle ? lustre_open(&call->caller, &call->inode, handle) : out_of_memory(call);
+
+    if (status) {
+        free(handle);
+        return status;
+    }
+    node_count_open(call->node, 1);
+    file->fh = (uintptr_t)handle;
+    file->direct_io = (file->flags & O_DIRECT) != 0;
+    if (fuse_reply_open(call->request, file))
+        close_file(call, handle);
+    return 0;
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
+{
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    call_end(&call, status ? status : open_file(&call, file));
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    const struct span buffer = {malloc(size), size};
+    struct call call;
+    ssize_t result = call_begin(&call, request, number);
+
+    (void)file;
+    if (result == 0)
+        result = buffer.bytes ? lustre_read(&call.caller, &call.inode, (uint64_t)offset, buffer)
+                              : out_of_memory(&call);
+    if (result >= 0)
+        fuse_reply_buf(request, (const char *)buffer.bytes, (size_t)result);
+    free(buffer.bytes);
+    call_end(&call, (int)MIN(result, 0));
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
+{
+    struct call call;
+
+    call_begin(&call, request, number); /* closing needs no inode */
+    close_file(&call, pointer_of(file->fh));
+    fuse_reply_err(request, 0);
+    call_end(&call, 0);
+}
+
+/*
+ * Directories. One is read whole when it is opened or rewound, so that positions stay valid.
+ */
+
+struct open_directory {
+    struct listing listing;
+    bool is_fresh;
+};
+
+static void close_directory(struct open_directory *directory)
+{
+    if (directory)
+        listing_free(&directory->listing);
+    free(directory);
+}
+
+static int list(struct call *call, struct open_directory *directory)
+{
+    listing_free(&directory->listing);
+    find_group(call);
+    int status = lustre_list(&call->caller, &call->inode, &directory->listing);
+
+    directory->is_fresh = !status;
+    return status;
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
+{
+    struct open_directory *directory = calloc(1, sizeof *directory);
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    if (!status)
+        status = directory ? list(&call, directory) : out_of_memory(&call);
+    file->fh = (uintptr_t)directory;
+    if (status || fuse_reply_open(request, file))
+        close_directory(directory);
+    call_end(&call, status);
+}
+
+/* Positions 0 and 1 are "." and "..". Returns how much of the buffer is used. */
+static size_t add_entries(struct call *call, const struct listing *listing, size_t position,
+                          struct span buffer)
+{
+    size_t used = 0;
+
+    for (; position < listing->count + 2; position++) {
+        const struct directory_entry dot = {call->inode.fid, S_IFDIR, NULL};
+        const struct directory_entry *entry = position < 2 ? &dot : &listing->entries[position - 2];
+        const struct stat stat = {.st_ino = position == 1 ? node_parent(call->node)
+                                                          : fid_inode_number(entry->fid),
+                                  .st_mode = entry->type};
+        const char *name = position >= 2 ? entry->name : position ? ".." : ".";
+        size_t size = fuse_add_direntry(call->request, (char *)buffer.bytes + used,
+                                        buffer.length - used, name, &stat, (off_t)position + 1);
+
+        if (size > buffer.length - used)
+            break;
+        used += size;
+    }
+    return used;
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t number, size_t size, off_t position,
+                       struct fuse_file_info *file)
+{
+    struct open_directory *directory = pointer_of(file->fh);
+    const struct span buffer = {malloc(size), size};
+    struct call call;
+    int status = call_begin(&call, request, number);
+
+    if (!status && !buffer.bytes)
+        status = out_of_memory(&call);
+    if (!status && position == 0 && !directory->is_fresh)
+        status = list(&call, directory);
+    directory->is_fresh = false;
+    if (!status)
+        fuse_reply_buf(request, (const char *)buffer.bytes,
+                       add_entries(&call, &directory->listing, (size_t)position, buffer));
+    free(buffer.bytes);
+    call_end(&call, status);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
+{
+    (void)number;
+    close_directory(pointer_of(file->fh));
+    fuse_reply_err(request, 0);
+}
+
+const struct fuse_lowlevel_ops mount_operations = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .forget = on_forget,
+    .getattr = on_getattr,
+    .getxattr = on_getxattr,
+    .readlink = on_readlink,
+    .statfs = on_statfs,
+    .open = on_open,
+    .read = on_read,
+    .release = on_release,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .releasedir = on_releasedir,
+};

@@ -1,0 +1,18 @@
+/* The kernel's requests to a mount. */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+
+#include "efalnetfs/efalnetfs.h"
+#include "efalnetfs/nodes.h"
+
+#include <fuse_lowlevel.h>
+
+/* The session's user data. */
+struct mount {
+    struct lustre *fs;
+    const struct options *options;
+    struct node *root;
+};
+
+extern const struct fuse_lowlevel_ops mount_operations;
