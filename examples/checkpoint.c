@@ -1,6 +1,7 @@
 /* checkpoint serve          keeps checkpoints of any size in the current folder
  * checkpoint NID FILE ID    stores FILE there under ID, a number that no other job uses
- * The job offers its file and calls the server, which fetches it and replies once it is on disk. */
+ * The job offers its file and calls the server, which fetches it and replies once it is on disk.
+ * One user of a node at a time can offer on DATA_PORTAL, and whoever knows ID can read it. */
 #include <efalnet.h>
 
 #include <err.h>

@@ -117,8 +117,11 @@ class Handle(HandleBase):
         try:
             self._connection.call("submit")
             await self._until(lambda: operation.ended, operation)
-        finally:
+        except asyncio.CancelledError:
             self._cancel(operation)
+            if self._connection.net and not operation.ended:  # until then, it may use its region
+                await self._until(lambda: operation.ended, operation)
+            raise
         return operation.result()
 
     async def put(

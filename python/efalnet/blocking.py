@@ -52,8 +52,11 @@ class Handle(HandleBase):
     def _finish(self, operation: Operation[T]) -> T:
         try:
             self._await(operation)
-        finally:
+        except BaseException:
             self._cancel(operation)
+            if self._connection.net:
+                self._await(operation)  # until then, it may use its region
+            raise
         return operation.result()
 
     def put(

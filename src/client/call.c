@@ -53,7 +53,9 @@ static bool on_part(void *owner, struct efalnet_event *event)
     struct call *call = owner;
     bool is_entry = event->id == call->entry;
 
-    assert(event->flags & EFALNET_FINAL && (is_entry || event->id == call->put));
+    assert(is_entry || event->id == call->put);
+    if (!(event->flags & EFALNET_FINAL))
+        return false; /* a reply was cut short, and the entry stays for its resend */
     *(is_entry ? &call->entry : &call->put) = 0;
     if (event->type == EFALNET_EVENT_PUT && event->status == 0)
         take_reply(call, event);

@@ -4,6 +4,7 @@
  */
 #include "client/blocking.h"
 #include "client/commands.h"
+#include "client/deadline.h"
 #include "client/events.h"
 #include "client/large.h"
 #include "client/queue.h"
@@ -17,6 +18,7 @@
 #include <unistd.h>
 
 #define RING_PIECES 16U
+#define RECORD_TRIES 3U
 #define PROGRESS_INTERVAL_MS 100
 
 struct download {
@@ -27,6 +29,10 @@ struct download {
     efalnet_id id;        /* 0 once it has ended */
     efalnet_id record_id; /* 0 unless the record is being read */
     struct file_record record;
+    unsigned record_tries;
+    efalnet_progress *progress;
+    void *context;
+    nanos progress_due;
     uint64_t written;
     uint64_t total;
     int status;
@@ -63,11 +69,25 @@ static bool has_record(const struct download *download)
     return le64toh(download->record.magic) == FILE_RECORD_MAGIC;
 }
 
+static event_handler on_record;
+
+static void read_record(struct download *download)
+{
+    efalnet_id id = queue_record(download);
+
+    commands_set_handler(download->net, id, on_record, download);
+    download->record_id = MAX(id, 0);
+    download->record_tries++;
+}
+
 static bool on_record(void *owner, struct efalnet_event *event)
 {
     struct download *download = owner;
 
     download->record_id = 0;
+    if (event->status && event->status != -ENODATA && download->id &&
+        download->record_tries < RECORD_TRIES)
+        read_record(download);
     if (event->status == 0 && event->length == sizeof download->record)
         memcpy(&download->record, event->data, sizeof download->record);
     if (!has_record(download))
@@ -94,6 +114,15 @@ static void write_out(struct download *download, uint64_t end)
         commands_force_unlink(download->net, download->id);
 }
 
+static void report_progress(struct download *download)
+{
+    if (!download->progress || !download->id || monotonic_now() < download->progress_due)
+        return;
+    download->progress_due = deadline_after(PROGRESS_INTERVAL_MS);
+    if (download->progress(download->context, download->written, download->total))
+        commands_force_unlink(download->net, download->id);
+}
+
 static bool on_progress(void *owner, struct efalnet_event *event)
 {
     struct download *download = owner;
@@ -103,13 +132,8 @@ static bool on_progress(void *owner, struct efalnet_event *event)
         download->status = event->status;
         return false;
     }
-    /* What fits one message needs no record. */
-    if (!download->written && event->large_length == EFALNET_MTU && download->total > EFALNET_MTU) {
-        efalnet_id id =
-            commands_set_handler(download->net, queue_record(download), on_record, download);
-        download->record_id = MAX(id, 0);
-    }
     write_out(download, event->large_length);
+    report_progress(download);
     return false;
 }
 
@@ -123,7 +147,7 @@ static bool is_idle(const void *owner)
     return has_ended(owner) && !((const struct download *)owner)->record_id;
 }
 
-static int run(struct download *download, efalnet_progress *progress, void *context)
+static int run(struct download *download)
 {
     struct efalnet *net = download->net;
     efalnet_id id = large_transfer(net, &download->get, EFALNET_COMMAND_GET, download->ring_size);
@@ -131,10 +155,14 @@ static int run(struct download *download, efalnet_progress *progress, void *cont
     if (commands_set_handler(net, id, on_progress, download) < 0)
         return (int)id;
     download->id = id;
+    download->progress_due = deadline_after(PROGRESS_INTERVAL_MS);
+    /* It leaves with the first piece. What fits one message needs no record. */
+    if (download->total > EFALNET_MTU)
+        read_record(download);
     while (download->id) {
-        events_await_own(net, has_ended, download, progress ? PROGRESS_INTERVAL_MS : -1);
-        if (download->id && progress && progress(context, download->written, download->total))
-            commands_force_unlink(net, download->id);
+        events_await_own(net, has_ended, download,
+                         download->progress ? deadline_remaining_ms(download->progress_due) : -1);
+        report_progress(download);
     }
     commands_force_unlink(net, download->record_id);
     return events_await_end(net, is_idle, download);
@@ -179,7 +207,12 @@ static int explain(const struct download *download, int status)
 int64_t efalnet_get_file(struct efalnet *net, const struct efalnet_transfer *get, int fd,
                          efalnet_progress *progress, void *context)
 {
-    struct download download = {.net = net, .get = *get, .fd = fd, .total = get->length};
+    struct download download = {.net = net,
+                                .get = *get,
+                                .fd = fd,
+                                .total = get->length,
+                                .progress = progress,
+                                .context = context};
     int result = queue_check_transfer(get, true);
 
     if (result == 0 && (get->region || get->offset))
@@ -192,7 +225,7 @@ int64_t efalnet_get_file(struct efalnet *net, const struct efalnet_transfer *get
     result = efalnet_region_create(net, download.ring_size + sizeof download.record,
                                    EFALNET_REGION_SINK, &download.get.region);
     if (result == 0)
-        result = run(&download, progress, context);
+        result = run(&download);
     if (result == 0 && !download.status && !download.write_error && has_record(&download))
         download.status = check_record(&download);
     if (result == 0 && (download.status || download.write_error))

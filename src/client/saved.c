@@ -49,6 +49,8 @@ static void count_match(struct saved_command *saved, struct efalnet_event *event
     event->offset += saved->base;
     if (event->data)
         event->data = (char *)event->data + saved->base;
+    if (event->type == EFALNET_EVENT_PUT && event->status && !(event->flags & EFALNET_FINAL))
+        return; /* the daemon gives the match back, for a resend */
     saved->matches += saved->matches < UINT32_MAX;
     if (!(saved->command.flags & EFALNET_ON_DEMAND))
         saved->end = MAX(saved->end, event->offset + event->length);

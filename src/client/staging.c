@@ -2,19 +2,42 @@
 #include "client/staging.h"
 
 #define STAGING_SIZE (4 * (size_t)EFALNET_MTU)
+#define REGIONS_MAX 64U
+
+/* Returns the first with room, or NULL. Keeps one idle region beyond that, and frees the others. */
+static struct efalnet_region *find_room(struct efalnet *net, size_t length, unsigned *count)
+{
+    struct efalnet_region *found = NULL;
+    bool has_spare = false;
+
+    for (struct efalnet_region **link = &SLIST_FIRST(&net->staging), *region; (region = *link);) {
+        struct efalnet_region *next = SLIST_NEXT(region, staging_link);
+        bool is_idle = !region->references;
+
+        if (is_idle && has_spare && efalnet_region_destroy(region) == 0) {
+            *link = next;
+            continue;
+        }
+        if (is_idle)
+            region->staged = 0;
+        has_spare |= is_idle && found;
+        if (!found && length <= region->size - region->staged)
+            found = region;
+        link = &SLIST_NEXT(region, staging_link);
+        ++*count;
+    }
+    return found;
+}
 
 int staging_take(struct efalnet *net, size_t length, struct efalnet_region **region,
                  uint64_t *offset)
 {
-    struct efalnet_region *found;
+    unsigned count = 0;
 
     assert(length <= STAGING_SIZE);
-    for (found = SLIST_FIRST(&net->staging); found; found = SLIST_NEXT(found, staging_link)) {
-        if (!found->references)
-            found->staged = 0;
-        if (length <= found->size - found->staged)
-            break;
-    }
+    struct efalnet_region *found = find_room(net, length, &count);
+    if (!found && count == REGIONS_MAX)
+        return CLIENT_FAIL(-ENOBUFS, "256 MiB of replies have not left yet; wait, and try again");
     if (!found) {
         int result = efalnet_region_create(
             net, STAGING_SIZE, EFALNET_REGION_PRIVATE_SOURCE | EFALNET_REGION_SINK, &found);

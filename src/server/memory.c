@@ -106,17 +106,18 @@ static int check_quota(const struct session *session, size_t footprint, struct e
     return user_check_region(session->user, &session->server->policy.limits, footprint, error);
 }
 
-/* Sealed huge pages cannot be mapped for writing again. */
-static const struct session_region *find_huge_mapping(const struct server *server,
+/* Sealed huge pages cannot be mapped for writing again. Inode numbers can repeat, so users share
+ * none. */
+static const struct session_region *find_huge_mapping(const struct session *session,
                                                       const struct memfd *memfd)
 {
     const struct session_region *other;
 
     if ((fcntl(memfd->descriptor, F_GETFL) & O_ACCMODE) != O_RDWR)
         return NULL;
-    cds_list_for_each_entry(other, &server->huge_regions, huge_node) {
-        if (other->huge_inode == memfd->inode && other->huge_device == memfd->device &&
-            other->mapped >= memfd->footprint)
+    cds_list_for_each_entry(other, &session->server->huge_regions, huge_node) {
+        if (other->session->user == session->user && other->huge_inode == memfd->inode &&
+            other->huge_device == memfd->device && other->mapped >= memfd->footprint)
             return other;
     }
     return NULL;
@@ -132,7 +133,7 @@ static int map_client_memfd(struct session_region *region, void **memory, struct
     if (status || (status = check_quota(session, memfd.footprint, error)))
         return status;
     const struct session_region *other =
-        memfd.has_huge_pages ? find_huge_mapping(session->server, &memfd) : NULL;
+        memfd.has_huge_pages ? find_huge_mapping(session, &memfd) : NULL;
 
     if (other)
         *memory = other->lnet.whole.data;

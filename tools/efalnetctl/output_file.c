@@ -49,6 +49,8 @@ int output_file_open(struct output_file *file, const char *path)
 
 int output_file_close(struct output_file *file, int status)
 {
+    if (!status && file->partial && fsync(file->fd) < 0)
+        status = FAILURE("cannot write the data: %s", strerror(errno));
     if (file->fd >= 0 && close(file->fd) < 0 && !status)
         status = FAILURE("cannot write the data: %s", strerror(errno));
     if (!status && file->partial && rename(file->partial, file->path) < 0)

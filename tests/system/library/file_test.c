@@ -234,8 +234,8 @@ Test(file, a_terminal_shows_a_bar)
                                         ADDRESS, "--output", pipe)});
     FILE *stream = fopen(pipe, "re");
 
-    cr_assert_gt(read(terminal, shown, 8), 0);
-    cr_assert_str_eq(shown, "\r0 MiB, ");
+    while (!strstr(shown, " ]   0% of 20 MiB"))
+        cr_assert_gt(read(terminal, shown, sizeof shown - 1), 0);
     process_resume(server);
     read_to_end(stream, 0, 20 * MIB);
     process_expect(get, 0);

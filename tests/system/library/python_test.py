@@ -107,11 +107,12 @@ class Blocking(Node, unittest.TestCase):
         net.close()
         self.assertRaises(ValueError, inbox.receive, 0)
 
-    def test_a_signal_cancels_a_call(self):
+    def test_a_signal_cancels_a_transfer(self):
         net = self.open(efalnet)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.1)
-        self.assertRaises(KeyboardInterrupt, net.call, SELF, 41, 1, timeout=None)
+        with self.assertRaises(KeyboardInterrupt), net.region(LARGE) as region:
+            net.get_into(SELF, 40, 1, region, timeout=None)
         self.assertRaises(TimeoutError, net.call, SELF, 41, 1, timeout=0.01)
 
     def test_the_examples_in_both_languages_answer_each_other(self):
@@ -170,6 +171,11 @@ class Asyncio(Node, unittest.IsolatedAsyncioTestCase):
                 self.assertEqual(await net.put(SELF, 40, 2, b"abc"), 3)
                 self.assertEqual(await net.put_from(SELF, 40, 2, region, span=slice(5)), 5)
         self.assertIn("statistics", await net.control("stats show"))
+
+    async def test_a_cancelled_transfer_frees_its_region(self):
+        net = self.open(aio)
+        with self.assertRaises(asyncio.TimeoutError), net.region(LARGE) as region:
+            await asyncio.wait_for(net.get_into(SELF, 40, 1, region), 0.05)
 
     async def test_the_daemon_s_stop_ends_every_wait(self):
         net = self.open(aio)

@@ -6,10 +6,12 @@
 #include <efalnet.h>
 
 #include <err.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -74,7 +76,8 @@ int main(int argc, char **argv)
 
     if (argc == 4 && seteuid((uid_t)strtoul(argv[2], NULL, 10)) < 0)
         err(1, "seteuid");
-    setfsuid(0); /* for the folder of the socket */
+    setfsuid(0);                      /* for the folder of the socket */
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* the change of user has cleared it */
     check(efalnet_connect(NULL, EFALNET_RECONNECT, &net));
     if (argc != 4)
         serve(net);

@@ -148,6 +148,22 @@ Test(rpc, a_blocking_call_keeps_its_deadline_while_the_daemon_is_stuck)
     assert_no_event(a);
 }
 
+Test(rpc, replies_that_do_not_leave_are_bounded_and_their_memory_returns)
+{
+    const struct efalnet_request request = {
+        .caller = a->nid, .reply_bits = 1, .deadline = UINT64_MAX};
+    unsigned mappings = shared_mappings(b->daemon);
+    unsigned count = 0;
+
+    daemon_pause(a->daemon);
+    while (count < 300 && efalnet_reply(b->net, &request, 0, b->source, EFALNET_MTU) == 0)
+        count++;
+    cr_assert_eq(count, 256, "%s", efalnet_error());
+    daemon_resume(a->daemon);
+    AWAIT(efalnet_reply(b->net, &request, 0, "x", 1) == 0 &&
+          shared_mappings(b->daemon) <= mappings + 3);
+}
+
 Test(rpc, failures_reach_the_caller)
 {
     call(a, 0, 1, PATIENCE_MS);
