@@ -4,51 +4,55 @@ import json
 from dataclasses import dataclass
 
 from common import Skip, wait_for
-from daemon import Daemon
 from guest import HOST, Guest, Network, ipv4
-from setups import Setup, start_kernel, start_routing
+from setups import DAEMON_GUEST, O2IB_KERNEL_SAYS, Setup, place_daemon, start_kernel, start_routing
 
 CLIENT, SERVER, KERNEL_ROUTER = 1, 2, 3
 
 # With any gateway: kefalnd takes a routed request's source for its neighbour, and the kernel logs
 # an error for each new peer network that its selection rule is not about.
-EFA_CLIENT_SAYS = (r"No peer NI for gateway \S+@tcp1\.", "Failed to apply UDSPs on lpn ")
+EFA_CLIENT_SAYS = (r"No peer NI for gateway \S+@(tcp1|o2ib)\.", "Failed to apply UDSPs on lpn ")
 
 
 @dataclass
 class Layout:
-    """The client is on `near`, the last of which is under test, and the daemons' far side is tcp1."""
+    """The client is on `near`, the last of which is under test, and the daemons' far side is `far`."""
 
     near: tuple
     gateways: int = 2
     chained: bool = False  # a kernel router leads on from tcp1 to the server on tcp2
+    driver: str = None  # the far side is o2ib on this software RDMA device, with one gateway
+
+    @property
+    def far(self):
+        return "o2ib" if self.driver else "tcp1"
+
+    def near_address(self, index):
+        return ipv4(DAEMON_GUEST if self.driver else HOST - 2 * index)
+
+    def far_address(self, index):
+        return ipv4(DAEMON_GUEST if self.driver else HOST - 2 * index - 1)
 
 
 SITES = {
     "gateway-efa": Layout(("tcp", "efa")),
     "gateway-tcp": Layout(("tcp",)),
     "gateway-chain": Layout(("tcp",), gateways=1, chained=True),
+    "gateway-o2ib": Layout(("tcp", "efa"), gateways=1, driver="rxe"),
 }
-
-
-def near_address(index):
-    return HOST - 2 * index
-
-
-def far_address(index):
-    return HOST - 2 * index - 1
 
 
 def gateway_config(layout, index):
     names = {
-        "tcp": ipv4(near_address(index)),
-        "efa": f"soft:{ipv4(near_address(index))}",
-        "tcp1": ipv4(far_address(index)),
+        "tcp": layout.near_address(index),
+        "efa": f"soft:{layout.near_address(index)}",
+        "tcp1": layout.far_address(index),
+        "o2ib": "eth0",
     }
     return {
         "net": [
             {"net type": net, "local NI(s)": [{"interfaces": {"0": names[net]}}]}
-            for net in (*layout.near, "tcp1")
+            for net in (*layout.near, layout.far)
         ],
         "route": [{"net": "tcp2", "gateway": f"{ipv4(KERNEL_ROUTER)}@tcp1"}] * layout.chained,
         "routing": {"enable": 1},
@@ -67,31 +71,36 @@ class Site:
         self.layout = layout = SITES[name]
         if "efa" in layout.near and not image.has_efa:
             raise Skip("this Lustre tree has no kefalnd")
+        if layout.driver:
+            image.require_o2ib(layout.driver)
         self.has_file_system = image.has_file_system
         self.notes = []
         self.provokes = EFA_CLIENT_SAYS if "efa" in layout.near else ()
+        self.provokes += O2IB_KERNEL_SAYS if layout.driver else ()
         self._guests = []
         network = Network(name, cleanup)
 
         def boot(number, nets, commands):
             self._guests.append(Guest(image, network, number, folder, cleanup))
-            return start_kernel(self._guests[-1], number, Setup(nets), nets, commands)
+            setup = Setup(nets, driver=layout.driver if "o2ib" in nets else None)
+            return start_kernel(self._guests[-1], number, setup, nets, commands)
 
         indexes = range(layout.gateways)
-        for number in range(far_address(indexes[-1]), HOST):
+        for number in range(HOST - 2 * layout.gateways + 1, HOST):
             network.add_address(number)
         self.gateways = []
         for index in indexes:
             home = folder / f"gateway{index}"
             home.mkdir()
-            (home / "efalnetd.yaml").write_text(json.dumps(gateway_config(layout, index)))
-            self.gateways.append(Daemon(build, home / "efalnetd.yaml", home, network.prefix))
+            config = home / "efalnetd.yaml"
+            config.write_text(json.dumps(gateway_config(layout, index)))
+            self.gateways.append(place_daemon(image, network, build, config, layout.driver, cleanup))
             cleanup.callback(self.gateways[-1].stop)
         self.daemon = self.gateways[0]
 
-        far = "tcp2" if layout.chained else "tcp1"
-        near_nids = [f"{ipv4(near_address(index))}@tcp" for index in indexes]
-        back = routes(layout.near, [f"{ipv4(far_address(index))}@tcp1" for index in indexes])
+        far = "tcp2" if layout.chained else layout.far
+        near_nids = [f"{layout.near_address(index)}@tcp" for index in indexes]
+        back = routes(layout.near, [f"{layout.far_address(index)}@{layout.far}" for index in indexes])
         self.kernel_router = None
         if layout.chained:
             self.kernel_router = boot(KERNEL_ROUTER, ("tcp1", "tcp2"), back)
@@ -137,7 +146,7 @@ class Site:
         return self.total(lambda gateway: gateway.bytes_moved(self.layout.near[-1]))
 
     def halt(self):
+        for gateway in self.gateways:  # first, since a router is slow to stop if its peers are silent
+            gateway.halt()
         for guest in self._guests:
             guest.halt()
-        for gateway in self.gateways:
-            gateway.stop()

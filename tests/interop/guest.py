@@ -3,9 +3,13 @@
 import os
 import re
 import select
+import shlex
+import signal
 import subprocess
+import time
 
 from common import call, expect, stop
+from image import RDMA_DRIVERS
 
 # Both ranges are reserved for benchmarks. The host is number 254.
 HOST = 254
@@ -47,7 +51,9 @@ class Network:
 
 class Guest:
     def __init__(self, image, network, number, folder, cleanup):
+        self._folder = folder
         self._log = folder / f"guest{number}.log"
+        self._process_count = 0
         self._qemu = subprocess.Popen(
             [
                 *network.prefix, "qemu-system-x86_64", "-accel", "tcg", "-m", "2560",
@@ -57,6 +63,7 @@ class Guest:
                 "-serial", f"file:{self._log}", "-serial", "stdio",
                 "-netdev", f"tap,id=net,ifname={network.add_tap(number)},script=no,downscript=no",
                 "-device", f"virtio-net-pci,netdev=net,mac=52:54:00:00:00:{number:02x},romfile=",
+                "-virtfs", f"local,path={folder},mount_tag=folder,security_model=none",
             ],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0,
         )
@@ -70,6 +77,36 @@ class Guest:
         self._qemu.stdin.write(line.encode() + b"\n")
         return self._answer()
 
+    def run(self, *lines):
+        status, output = self.shell(" && ".join(lines))
+        expect(status == 0, f"cannot set up the guest: {output.strip()}")
+        return output
+
+    def bring_up(self, address, driver=None):
+        """`driver` puts a software RDMA device on eth0."""
+        self.run(
+            "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad",
+            "ip link set lo up",
+            "ip link set eth0 up",
+            f"ip address add {address} dev eth0",
+            "until grep -q up /sys/class/net/eth0/operstate; do sleep 0.1; done",
+        )
+        if driver:
+            self.run(
+                f"modprobe -a crc32_generic crc32c_generic rdma_ucm {RDMA_DRIVERS[driver]}",
+                f"rdma link add {driver}0 type {driver} netdev eth0",
+            )
+
+    def share_folder(self):
+        """The guest then has the host's folder at the same path."""
+        folder = shlex.quote(str(self._folder))
+        self.run("modprobe -a 9pnet_virtio 9p", f"mkdir -p {folder}",
+                 f"mount -t 9p -o trans=virtio,msize=262144 folder {folder}")
+
+    def spawn(self, line):
+        self._process_count += 1
+        return GuestProcess(self, line, self._folder / f"status{self._process_count}")
+
     def _answer(self):
         said = b""
         while not (end := re.search(rb"@@status (\d+)\n$", said)):
@@ -80,3 +117,38 @@ class Guest:
             expect(more, f"the guest has hung or gone; see {self._log}")
             said += more
         return int(end[1]), said[: end.start()].decode(errors="replace")
+
+
+class GuestProcess:
+    """A program in a guest's background, with Popen's methods. It needs the shared folder."""
+
+    def __init__(self, guest, line, status_file):
+        self._guest, self._line, self._status_file = guest, line, status_file
+        status_file.write_text("")
+        self._pid = int(guest.run(
+            f"rm -f /tmp/pid; ({line} & echo $! >/tmp/pid; wait $!;"
+            f" echo $? >>{shlex.quote(str(status_file))}) >/dev/null 2>&1 &"
+            " until [ -s /tmp/pid ]; do usleep 1000; done; cat /tmp/pid"
+        ))
+
+    def poll(self):
+        status = self._status_file.read_text()
+        return int(status) if status else None
+
+    def wait(self, timeout=60):
+        deadline = time.monotonic() + timeout
+        while (status := self.poll()) is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(self._line, timeout)
+            time.sleep(0.02)
+        return status
+
+    def _send(self, number):
+        if self.poll() is None:
+            self._guest.shell(f"kill -{number:d} {self._pid}")
+
+    def terminate(self):
+        self._send(signal.SIGTERM)
+
+    def kill(self):
+        self._send(signal.SIGKILL)

@@ -1,9 +1,11 @@
-"""Rows about sharing a host with kernel LNet. They run a second daemon inside the guest."""
+"""Rows that run more of our programs in a guest: beside kernel LNet, or on its RDMA device."""
 
 import json
+import re
 import shlex
 
-from common import expect, wait_for
+from common import Skip, expect, wait_for
+from daemon import DEVICE_TESTS, GUEST_BUILD
 from guest import ipv4
 from rows import SHUTDOWN, Row
 
@@ -93,7 +95,20 @@ def applies(pair):
     return is_plain and pair.kernel.attempt("test -x /usr/bin/efalnetd-netns")[0] == 0
 
 
+def device_tests(pair):
+    """The tests of the software RC device must hold on Linux's devices too."""
+    guest, program = pair.daemon.kernel, GUEST_BUILD / DEVICE_TESTS
+    if guest.attempt(f"test -x {program}")[0] != 0:
+        raise Skip(f"{DEVICE_TESTS} is not built")
+    said = guest.run(f"mkdir -p /dev/shm && RC_TEST_INTERFACE=eth0 {program} --filter 'hardware/*'"
+                     " --jobs 1 --color=never")
+    passed = int(re.search(r"Passing: (\d+)", said)[1])
+    expect(passed, f"no test ran: {said}")
+    pair.notes.append(f"{passed} tests")
+
+
 ROWS = [
+    Row("device tests", device_tests, ("siw: got TERMINATE",), applies=lambda pair: pair.daemon.kernel),
     Row("same host: refused", refused, applies=applies),
     Row("same host: own namespace", in_namespace, applies=applies),
     Row("same host: port handed over", port_handed_over, SHUTDOWN, applies=applies),

@@ -3,17 +3,22 @@
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
-from common import call, expect
+from common import Skip, call, expect
+from daemon import CLIENT, DEVICE_TESTS, GUEST_BUILD, SERVER
 
 HERE = Path(__file__).resolve().parent
-HOST_MODULES = ("virtio_pci", "virtio_net", "crc32_generic", "crc32c_generic", "ipvlan")
-LUSTRE_MODULES = ("libcfs", "lnet", "ksocklnd", "kefalnd", "lnet_selftest")
+HOST_MODULES = ("virtio_pci", "virtio_net", "crc32_generic", "crc32c_generic", "ipvlan", "9p",
+                "9pnet_virtio", "rdma_ucm")
+LUSTRE_MODULES = ("libcfs", "lnet", "ksocklnd", "kefalnd", "ko2iblnd", "lnet_selftest")
+# Linux's software RDMA drivers, RoCE and iWARP, and their modules.
+RDMA_DRIVERS = {"rxe": "rdma_rxe", "siw": "siw"}
 
 
 class Image:
-    def __init__(self, lustre, efa_include, folder, file_system=False, build=None):
+    def __init__(self, lustre, efa_include, folder, build, file_system=False):
         self._lustre = lustre
         self._root = folder / "root"
         paths = [*lustre.glob("libcfs/**/*.ko"), *lustre.glob("lnet/**/*.ko")]
@@ -24,14 +29,17 @@ class Image:
         expect(self.kernel.exists(), f"install Linux {self.release}, for which Lustre is built")
         self.has_efa = "kefalnd" in built
         expect(efa_include or not self.has_efa, "give --efa-include, the folder of efa_verbs.h")
+        self._has_o2ib = "ko2iblnd" in built
+        self._drivers = [name for name, module in RDMA_DRIVERS.items() if self._is_installed(module)]
         header = (lustre / "config.h").read_text()
         self.version = re.search(r'define PACKAGE_VERSION "(.*)"', header)[1]
         self.has_large_nids = [int(part) for part in self.version.split(".")[:2]] >= [2, 16]
 
         shutil.rmtree(self._root, ignore_errors=True)
         self._add_programs()
-        if build:
-            self._add_daemon(build)
+        self._add_daemon(build)
+        if self._has_o2ib:
+            self._add_rdma(build)
         ours = self._build_modules(folder / "modules", efa_include if self.has_efa else "")
         modules = [built[name] for name in LUSTRE_MODULES if name in built] + ours
         self.has_file_system = file_system and any(lustre.glob("lustre/*/osd_wbcfs.ko"))
@@ -42,6 +50,16 @@ class Image:
         self.initrd = folder / "initrd"
         names = "\n".join(str(path.relative_to(self._root)) for path in self._root.rglob("*"))
         call("cpio", "-o", "-H", "newc", "-O", self.initrd, input=names, cwd=self._root)
+
+    def require_o2ib(self, driver):
+        if not self._has_o2ib:
+            raise Skip("this Lustre tree has no ko2iblnd")
+        if driver not in self._drivers:
+            raise Skip(f"Linux {self.release} has no module {RDMA_DRIVERS[driver]}")
+
+    def _is_installed(self, module):
+        command = ["modinfo", "-k", self.release, module]
+        return subprocess.run(command, capture_output=True).returncode == 0
 
     def _add(self, source, place):
         target = self._root / str(place).lstrip("/")
@@ -72,11 +90,25 @@ class Image:
             self._add(library, f"lib/{Path(library).name}" if arrow else library)
 
     def _add_daemon(self, build):
-        """For host_rows.py. Busybox's ip and setpriv are not enough for it."""
-        tools = [Path(shutil.which(name)) for name in ("dash", "ip", "setpriv")]
-        for program in (build / "efalnetd/efalnetd", build / "tools/efalnetctl/efalnetctl", *tools):
-            self._add_program(program, "usr/bin")
+        """Busybox's ip and setpriv are not enough for host_rows.py."""
+        for name in ("dash", "ip", "setpriv"):
+            self._add_program(Path(shutil.which(name)), "usr/bin")
+        for name in (SERVER, CLIENT):
+            program = GUEST_BUILD / name
+            self._add_program(build / name, program.parent)
+            (self._root / "usr/bin" / program.name).symlink_to(program)
         self._add(HERE.parents[1] / "systemd/efalnetd-netns", "usr/bin/efalnetd-netns")
+
+    def _add_rdma(self, build):
+        """libibverbs loads its providers at run time, so ldd does not list them."""
+        self._add_program(Path(shutil.which("rdma")))
+        if (build / DEVICE_TESTS).exists():
+            self._add_program(build / DEVICE_TESTS, (GUEST_BUILD / DEVICE_TESTS).parent)
+        for driver in self._drivers:
+            providers = list(Path("/usr/lib").glob(f"*/libibverbs/lib{driver}-rdmav*.so"))
+            expect(providers, f"install ibverbs-providers, for {driver}")
+            self._add_program(providers[0], "lib")
+            self._add(f"/etc/libibverbs.d/{driver}.driver", f"etc/libibverbs.d/{driver}.driver")
 
     def _add_file_system(self):
         tools = self._lustre / "lustre/utils"
@@ -84,7 +116,7 @@ class Image:
             self._add_program(tools / ".libs" / name)
         self._add(tools / "mount_osd_wbcfs.so", "lustre/utils/mount_osd_wbcfs.so")
         for name in ("etc", "run", "sbin"):
-            (self._root / name).mkdir()
+            (self._root / name).mkdir(exist_ok=True)
         (self._root / "etc/mtab").symlink_to("/proc/mounts")
         (self._root / "sbin/modprobe").symlink_to("/bin/busybox")
 
@@ -96,7 +128,7 @@ class Image:
 
     def _add_modules(self, modules):
         home = Path("/lib/modules", self.release)
-        needed = set(HOST_MODULES)
+        needed = {*HOST_MODULES, *(RDMA_DRIVERS[driver] for driver in self._drivers)}
         for module in modules:
             needed.update(filter(None, call("modinfo", "-F", "depends", module).strip().split(",")))
             self._add(module, home / module.name)

@@ -16,8 +16,8 @@ Report = namedtuple("Report", "events checksum")
 # A warning or worse, or a network error: LNet logs those as information, but with their source.
 COMPLAINT = re.compile(r"^<[0-4]>|\(\S+\.c:\d+:\w+\(\)\)")
 
-# Signs of a busy host.
-NOISE = re.compile(r"<\d>\[.*?\] (hrtimer: interrupt took|clocksource:|tsc:)")
+# Signs of a busy host, and of a software RDMA device on virtio, which reports no speed.
+NOISE = re.compile(r"<\d>\[.*?\] (hrtimer: interrupt took|clocksource:|tsc:|eth0 speed is unknown)")
 # A warning with its stack counts as one entry.
 ENTRY = re.compile(r"^[^\n]*\[ cut here \].*?\[ end trace [^\n]*|^[^\n]+", re.MULTILINE | re.DOTALL)
 

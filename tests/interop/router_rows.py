@@ -19,6 +19,8 @@ TIMED_OUT = re.compile(r"Request sent has (timed out|failed)")
 MOUNTING = (
     r"Lustre: (Lustre: Build Version|Mounted rig|Unmounted rig)",
     r"Lustre: (MGS|rig-|ctl-rig|srv-rig|cli-ctl-rig|osd-wbcfs)[^!]*$",
+    # A slow server's early reply, the only kind at offset 0, can come after its real reply.
+    r"Dropping PUT from \S+ portal 4 match \d+ offset 0 length 224:",
 )
 # What kernels say of a gateway that leaves and returns.
 ROUTE_CHANGE = (r"route to \S+ through \S+ has gone from", "gateway but routing feature is not turned on")
@@ -157,7 +159,7 @@ ROWS = [
         Row(f"routed: lst {test}", partial(through_lst, test), OWN_WARNING, "lnet_selftest")
         for test in ("ping", "read", "write")
     ),
-    Row("routed: file system", file_tree, MOUNTING, "lnet", has_two_gateways),
+    Row("routed: file system", file_tree, MOUNTING, "lnet", lambda site: not site.layout.chained),
     Row("routed: a gateway stops under dd", partial(under_dd, "stop"), MOUNTING + ROUTE_CHANGE, "lnet",
         has_two_gateways),
     # Messages are lost with it, so the kernels have much to say.

@@ -14,8 +14,10 @@ from messages import MTU, address, daemon_get, daemon_put, kernel_get, kernel_pu
 
 # 8743 bytes is the most that EFA sends without a READ.
 SIZES = (1, 8743, 8744, 65537, MTU)
+# 3976 bytes is the most that o2ib sends without a WRITE. A kernel's buffer is a list of pages.
+O2IB_SIZES = (3975, 3976, 3977, 4095, 4096, 4097, MTU - 1)
 # Lengths asked for, and the room that there is.
-CUTS = ((4000, 100), (65537, 100), (65537, 10000))
+CUTS = ((3000, 100), (65537, 100), (65537, 10000))
 SILENCE = 200
 
 
@@ -72,9 +74,15 @@ def truncation(put, get, pair):
         get(pair, size, room)
 
 
-def is_refused(pair, size):
-    """Only EFA's READ flows say that nothing matched. Everything else is met with silence."""
-    return pair.net == "efa" and size > 8743
+def o2ib_sizes(put, get, pair):
+    for size in O2IB_SIZES:
+        put(pair, size)
+        get(pair, size)
+
+
+def is_refused(pair, size, is_kernel_get=False):
+    """Only EFA's READ flows and o2ib's GET_REQ say that nothing matched. The rest get silence."""
+    return size > 8743 and (pair.net == "efa" or (is_o2ib(pair) and is_kernel_get))
 
 
 def daemon_no_match(pair):
@@ -95,8 +103,8 @@ def daemon_no_match(pair):
 
 def kernel_no_match(pair):
     for size in (100, 65537):
-        refused = is_refused(pair, size) and not pair.spreads
         for verb in ("put", "get"):
+            refused = is_refused(pair, size, verb == "get") and not pair.spreads
             bits = new_number()
             with messages.server(pair, bits + 1, bytes(size)):
                 messages.start_from_kernel(pair, verb, size, bits)
@@ -169,14 +177,14 @@ def sender_killed(pair):
 
 
 def receiver_killed(pair):
-    """A delay rule holds the PUT: over EFA before its READ, and over TCP before its ACK."""
+    """A delay rule holds the PUT: before its READ or WRITE, or over TCP before its ACK."""
     bits, daemon = new_number(), pair.daemon
 
-    def efa_bytes():
-        return daemon.bytes_moved(pair.net) if pair.net.startswith("efa") else 0
+    def rdma_bytes():
+        return 0 if pair.net.startswith("tcp") else daemon.bytes_moved(pair.net)
 
     with messages.listener(pair, bits) as client:
-        await_held, before = watch_for_held_message(daemon), efa_bytes()
+        await_held, before = watch_for_held_message(daemon), rdma_bytes()
         added = daemon.attempt("fault", "delay", "add", "-s", "*", "-d", "*", "-m", "PUT",
                                "-p", messages.PORTAL, "--count", 1, "-l", 60)
         expect(added.returncode == 0, added.stderr.decode().strip())
@@ -184,7 +192,7 @@ def receiver_killed(pair):
             messages.start_from_kernel(pair, "put", MTU, bits)
             await_held()
             time.sleep(0.1)  # a lazy portal would have stored it by now
-            expect(efa_bytes() - before < MTU, "the daemon has read the whole PUT")
+            expect(rdma_bytes() - before < MTU, "the daemon has read the whole PUT")
         finally:
             client.kill()
             client.wait()
@@ -247,12 +255,19 @@ def after_silence(pair):
     exchange(pair)
 
 
-NO_MATCH = (rf"Dropping (PUT|GET) from \S+ portal {messages.PORTAL} ",)
+NO_MATCH = (rf"Dropping (PUT|GET) from \S+ portal {messages.PORTAL} ", "PUT_NACK from ")
+# When an iWARP peer disconnects, the kernel may see its flushed receives before the event.
+FLUSHED = (r"Rx from \S+@o2ib failed: 5$", r"Closing conn .*@o2ib: error -5\b")
 # LNet says these whenever it is shut down, even if it has never had a peer.
-SHUTDOWN = ("Active lazy portal 0 on exit", r"lnet_acceptor_remove_socket.*Interface \S+ not found")
+SHUTDOWN = ("Active lazy portal 0 on exit", r"lnet_acceptor_remove_socket.*Interface \S+ not found",
+            *FLUSHED)
 # We push to a peer that has restarted. If that overtakes our answer to its discovery ping, the
 # kernel withdraws the ping, and then drops the answer.
 RESTART = (*SHUTDOWN, r"Dropping REPLY from \S+ for invalid MD")
+
+
+def is_o2ib(pair):
+    return pair.net.startswith("o2ib")
 
 
 def rows_from(side, ping, discovery, put, get, no_match):
@@ -261,6 +276,7 @@ def rows_from(side, ping, discovery, put, get, no_match):
     for verb, move in (("PUT", put), ("GET", get)):
         for size in SIZES:
             yield Row(f"{side}: {verb} {size}", partial(move, size=size))
+    yield Row(f"{side}: o2ib's boundaries", partial(o2ib_sizes, put, get), applies=is_o2ib)
     yield Row(f"{side}: truncation", partial(truncation, put, get))
     yield Row(f"{side}: no match", no_match, NO_MATCH)
 
@@ -278,8 +294,8 @@ TRANSFERS = [
 UPSETS = [
     Row("sending client killed", sender_killed),
     Row("receiving client killed", receiver_killed),
-    Row("daemon restarted, kernel sends", partial(daemon_restart, "stop", kernel_put)),
-    Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put)),
+    Row("daemon restarted, kernel sends", partial(daemon_restart, "stop", kernel_put), FLUSHED),
+    Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put), FLUSHED),
     Row("LNet restarted, daemon sends", partial(kernel_restart, daemon_put), RESTART),
     Row("LNet restarted, kernel sends", partial(kernel_restart, kernel_put), RESTART),
     Row("traffic before silence", fall_silent, SHUTDOWN),

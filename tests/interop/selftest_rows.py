@@ -4,9 +4,9 @@ import re
 from contextlib import contextmanager
 from functools import partial
 
-from common import expect, is_large, wait_for
+from common import Skip, expect, is_large, wait_for
 from messages import MTU
-from rows import Row
+from rows import Row, is_o2ib
 
 CONCURRENCIES = (1, 16)
 LOOPS = 2
@@ -18,8 +18,17 @@ def lst(pair, *commands):
     return pair.kernel.run("export LST_SESSION=1 && " + " && ".join(f"lst {c}" for c in commands))
 
 
+def connect_to_itself(pair):
+    """lst needs that connection, and would not try again. See SELF_CONNECTION."""
+    ping = f"lnetctl ping --timeout 2 {pair.theirs}"
+    if all(pair.kernel.attempt(ping)[0] for _ in range(30)):
+        raise Skip("the kernel cannot connect to itself")
+
+
 @contextmanager
 def kernel_session(pair, client, server):
+    if is_o2ib(pair):
+        connect_to_itself(pair)
     with pair.daemon.client("selftest", "--serve", ready="serving"):
         lst(pair, "new_session interop")
         try:
@@ -39,7 +48,8 @@ def run_batch(pair, test, concurrency):
         f" --concurrency {concurrency} {what}",
         f"run {name}",
     )
-    wait_for(f"the batch {name} to end", lambda: "] is stopped" in lst(pair, f"query {name}"), 100)
+    query = f"query --timeout 60 {name}"  # the answer waits behind the batch's data
+    wait_for(f"the batch {name} to end", lambda: "] is stopped" in lst(pair, query), 100)
     errors = lst(pair, "show_error --session clients servers")
     expect(re.findall(r"Total (\d+) error nodes", errors) == ["0", "0"], errors)
 
@@ -69,13 +79,14 @@ def as_console(test, pair):
     """First the console is its own client. Then the kernel is the client of our node."""
     ours, theirs = pair.our_nids[0], pair.their_nids[0]
     check = () if test == "ping" else ("--size", "1M", "--check", "full")
+    seconds = 1 if test == "ping" else 8 if is_o2ib(pair) else 2  # time for 16 MiB
     with pair.daemon.client("selftest", "--serve", ready="serving"):
         for nodes in ((theirs,), (ours, "--from", theirs)):
             for concurrency in CONCURRENCIES:
                 before = bytes_moved(pair)
                 (result,) = pair.daemon.ask(
                     "selftest", *nodes, "--test", test, *check, "--concurrency", concurrency,
-                    "--seconds", 1 if test == "ping" else 2, "--timeout", 60,
+                    "--seconds", seconds, "--timeout", 60,
                 )["selftest"]
                 expect(result["requests"] and not result["errors"], f"the result is {result}")
                 expect_moved(pair, before, 320 if test == "ping" else MTU)

@@ -1,10 +1,11 @@
 """The matrix's columns: a daemon and a kernel, configured to meet in one way."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 from common import Skip, expect, net_of, wait_for
-from daemon import Daemon
+from daemon import Daemon, GuestDaemon
 from guest import HOST, Guest, Network, ipv4, ipv6
 from kernel import Kernel, remote_shell
 
@@ -40,7 +41,7 @@ class Pair:
             wait_for("the routes to come up", are_up, 130)
 
     def kernels(self):
-        return [self.router, self.kernel] if self.router else [self.kernel]
+        return [kernel for kernel in (self.router, self.kernel, self.daemon.kernel) if kernel]
 
     def read_nids(self):
         """A large EFA NID may change with each restart."""
@@ -64,6 +65,7 @@ class Setup:
     large: bool = False
     multi_rail: bool = False
     routed: bool = False
+    driver: str = None  # of the guests' software RDMA devices, for o2ib
 
     @property
     def uses_ipv6(self):
@@ -77,12 +79,23 @@ SETUPS = {
     "tcp-ipv6": Setup(("tcp",), large=True),
     "multi-rail": Setup(("tcp", "efa"), multi_rail=True),
     "routed": Setup(("tcp",), routed=True),
+    "o2ib-rxe": Setup(("o2ib",), driver="rxe"),
+    "o2ib-siw": Setup(("o2ib",), driver="siw"),
 }
 FAR_NET = "tcp1"
+DAEMON_GUEST = 9
+# The daemon's default depth is above the kernel's, so it is rejected once and then asks for less.
+O2IB_KERNEL_SAYS = (r"Can't accept conn from \S+, queue depth too large",)
+# lst makes a kernel connect to itself. On iWARP its first message can overtake its own accept.
+SELF_CONNECTION = (rf"kiblnd_\w+\(\)\) .*\b{re.escape(ipv4(1))}@o2ib",)
 
 
 def daemon_config(setup):
-    names = {"tcp": ipv6(HOST) if setup.uses_ipv6 else ipv4(HOST), "efa": f"soft:{ipv4(HOST)}"}
+    names = {
+        "tcp": ipv6(HOST) if setup.uses_ipv6 else ipv4(HOST),
+        "efa": f"soft:{ipv4(HOST)}",
+        "o2ib": "eth0",
+    }
     return {
         "net": [
             {"net type": net, "local NI(s)": [{"interfaces": {"0": names[net]}}]}
@@ -96,12 +109,8 @@ def daemon_config(setup):
 def start_kernel(guest, number, setup, nets, more):
     """`more` is lnetctl's commands after the networks."""
     address = f"{ipv6(number)}/64" if setup.uses_ipv6 else f"{ipv4(number)}/24"
+    guest.bring_up(address, setup.driver)
     boot = [
-        "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad",
-        "ip link set lo up",
-        "ip link set eth0 up",
-        f"ip address add {address} dev eth0",
-        "until grep -q up /sys/class/net/eth0/operstate; do sleep 0.1; done",
         # Every error is to reach the log, those of the network too.
         "modprobe libcfs libcfs_console_ratelimit=0",
         "echo +neterror >/sys/kernel/debug/lnet/printk",
@@ -110,8 +119,9 @@ def start_kernel(guest, number, setup, nets, more):
     ]
     if "efa" in nets:
         boot += [f"modprobe softefa address={ipv4(number)}", "modprobe kefalnd"]
-    status, output = guest.shell(" && ".join(boot))
-    expect(status == 0, f"cannot load LNet in the guest: {output.strip()}")
+    if "o2ib" in nets:
+        boot += ["modprobe ko2iblnd"]
+    guest.run(*boot)
 
     commands = ["lnet configure --large" if setup.large else "lnet configure"]
     commands += [f"net add --net {net} --if {'efa_0' if net == 'efa' else 'eth0'}" for net in nets]
@@ -119,6 +129,15 @@ def start_kernel(guest, number, setup, nets, more):
     start += " && modprobe -a poke lnet_selftest"
     end = "rmmod poke lnet_selftest && lnetctl lnet unconfigure"
     return Kernel(guest.shell, f"if [ -d /sys/module/poke ]; then {end}; fi && {start}")
+
+
+def place_daemon(image, network, build, config, driver, cleanup):
+    """The host needs no RDMA of its own: a daemon that uses `driver` gets a guest."""
+    if not driver:
+        return Daemon(build, config, config.parent, network.prefix)
+    guest = Guest(image, network, DAEMON_GUEST, config.parent, cleanup)
+    guest.bring_up(f"{ipv4(DAEMON_GUEST)}/24", driver)
+    return GuestDaemon(guest, config, config.parent)
 
 
 def start_routing(router):
@@ -139,6 +158,8 @@ def pair_with_guests(name, image, build, folder, cleanup):
         raise Skip("this Lustre tree has no kefalnd")
     if setup.large and not image.has_large_nids:
         raise Skip("this Lustre has no large NIDs")
+    if setup.driver:
+        image.require_o2ib(setup.driver)
     network = Network(name, cleanup)
 
     def boot(number, nets, *more):
@@ -147,7 +168,7 @@ def pair_with_guests(name, image, build, folder, cleanup):
 
     config = folder / "efalnetd.yaml"
     config.write_text(json.dumps(daemon_config(setup), indent=2))
-    daemon = Daemon(build, config, folder, network.prefix)
+    daemon = place_daemon(image, network, build, config, setup.driver, cleanup)
     net = setup.nets[-1]
     if setup.routed:
         router = boot(1, (net, FAR_NET))
@@ -156,7 +177,10 @@ def pair_with_guests(name, image, build, folder, cleanup):
         return Pair(daemon, kernel, net, FAR_NET, router)
     has_preference = len(setup.nets) > 1 and not setup.multi_rail
     rules = [f"udsp add --src {net} --priority 0"] if has_preference else []
-    return Pair(daemon, boot(1, setup.nets, *rules), net, net, spreads=setup.multi_rail)
+    kernel = boot(1, setup.nets, *rules)
+    provokes = O2IB_KERNEL_SAYS if setup.driver else ()
+    provokes += SELF_CONNECTION if setup.driver == "siw" else ()
+    return Pair(daemon, kernel, net, net, spreads=setup.multi_rail, provokes=provokes)
 
 
 def pair_with_node(arguments, folder):
