@@ -211,6 +211,21 @@ static bool has_closed(struct tcp_connection *connection, nanos now)
     return tcp_socket_has_hung_up(connection->descriptor);
 }
 
+/* A long queue alone could fill the overflow of a portal that has since been reported as full. */
+static void fail_refused(struct tcp_connection *connection)
+{
+    struct lnet_message *message;
+    struct lnet_message *next;
+
+    cds_list_for_each_entry_safe(message, next, &connection->queue, node) {
+        if ((connection->written == 0 || message != first_message(connection)) &&
+            lnet_full_portals_refuse(message)) {
+            dequeue(connection, message);
+            lnet_message_sent(message, -ENOBUFS);
+        }
+    }
+}
+
 void tcp_send_write(struct tcp_connection *connection)
 {
     struct tcp_queue *queue = tcp_peer_queue(connection->peer);
@@ -221,6 +236,8 @@ void tcp_send_write(struct tcp_connection *connection)
         connection->progress_at = now;
     connection->outstanding = true;
     connection->used_at = now;
+    if (connection->queued_bytes > 4 * LNET_MTU)
+        fail_refused(connection);
     while (code == 0 && tcp_connection_has_output(connection))
         code = write_batch(connection);
     if (code == -EAGAIN)

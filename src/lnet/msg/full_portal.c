@@ -87,7 +87,9 @@ COLD bool lnet_full_portals_refuse(const struct lnet_message *message)
     const struct lnet_header *header = &message->header;
     bool found;
 
-    if (message->role != LNET_ROLE_REQUEST || header->type != LNET_PUT)
+    if (message->role != LNET_ROLE_REQUEST || header->type != LNET_PUT ||
+        worker->loop.now >=
+            atomic_load_explicit(&worker->node->full_portals.until, memory_order_relaxed))
         return false;
     const struct lnet_full_portal *entry =
         find(&worker->node->full_portals,

@@ -90,14 +90,15 @@ Test(pair, a_receiver_that_takes_nothing_gets_every_put_that_was_sent_and_blocks
 {
     struct lnet_limits limits = lnet_default_limits;
 
-    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){3, 2 * LNET_MTU};
+    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){3, 3 * LNET_MTU};
+    limits.overflow_bytes = 96 * LNET_MTU; /* a sender's half is less than its 64 credits */
     struct node *a = node_start(nid_of(1), (struct node_options){0});
     struct node *b = node_start(nid_of(2), (struct node_options){.limits = &limits});
-    struct lnet_operation_spec put = node_operation(a, &b->nid, LNET_PUT, LNET_MTU / 4);
+    struct lnet_operation_spec put = node_operation(a, &b->nid, LNET_PUT, LNET_MTU);
 
     put.portal = PORTAL + 1;
     lnet_portal_set_lazy(b->lnet, put.portal, true);
-    for (int i = 0; i < 400; i++)
+    for (int i = 0; i < 200; i++)
         node_run(a, put);
     UNTIL(b->lnet->workers->lazy.total.count == 3);
     pass(45 * SECOND);
