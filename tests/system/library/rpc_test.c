@@ -158,7 +158,8 @@ Test(rpc, replies_that_do_not_leave_are_bounded_and_their_memory_returns)
     daemon_pause(a->daemon);
     while (count < 300 && efalnet_reply(b->net, &request, 0, b->source, EFALNET_MTU) == 0)
         count++;
-    cr_assert_eq(count, 256, "%s", efalnet_error());
+    cr_assert_geq(count, 256); /* more if the first have timed out meanwhile */
+    cr_assert_leq(shared_mappings(b->daemon), mappings + 64);
     daemon_resume(a->daemon);
     AWAIT(efalnet_reply(b->net, &request, 0, "x", 1) == 0 &&
           shared_mappings(b->daemon) <= mappings + 3);
