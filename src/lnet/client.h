@@ -121,7 +121,8 @@ struct lnet_me_spec {
     bool ack_disable;
     bool auto_unlink;
     bool insert_first;
-    bool on_demand; /* for GETs only: the client says where in the buffer each one's data is */
+    bool shares_portal; /* with other users, so no message may queue there for this client */
+    bool on_demand;     /* for GETs only: the client says where in the buffer each one's data is */
 };
 
 /* NULL if the worker has too many. No event comes before this returns. */
@@ -134,3 +135,6 @@ void lnet_on_demand_answer(struct lnet_client *client, uint64_t ticket, uint64_t
 
 /* A portal is lazy while more calls have set it than have cleared it. Any thread may call this. */
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy);
+
+/* Clears the flag for a client, which thereby says that it wants no more of the waiting PUTs. */
+void lnet_client_leave_portal(struct lnet_client *client, uint32_t portal);

@@ -76,6 +76,7 @@ struct lnet_lnd {
 
     size_t peer_size;         /* of the LND's struct that begins with a struct lnd_peer */
     bool holds_senders_back;  /* only a few messages can come behind one that waits */
+    bool hides_no_match;      /* the sender of a remote payload sees success if nothing takes it */
     bool joins_address_sizes; /* whether a small NID can reach a large one */
 
     /* Configuration. The checks return NULL, or a constant phrase that says what is wrong. */

@@ -17,6 +17,7 @@ static int take_address(struct session *session, uint16_t flags, struct lnet_me_
         return session_own_portal(session, spec->portal);
     if (spec->portal != EFALNET_REPLY_PORTAL || spec->match_bits || spec->ignore_bits)
         return -EINVAL;
+    spec->shares_portal = true;
     spec->match_bits = session_new_reply_bits(session);
     return 0;
 }
@@ -86,7 +87,7 @@ void session_unlink_all(struct session *session)
         session->final_flags |= EFALNET_STOPPING;
     for (uint32_t portal = 0; portal < LNET_PORTALS; portal++) {
         if (session->lazy_portals >> portal & 1)
-            lnet_portal_set_lazy(session_node(session), portal, false);
+            lnet_client_leave_portal(&session->client, portal);
     }
     session->lazy_portals = 0;
     for (uint32_t i = 0; i < session->slots_touched; i++)

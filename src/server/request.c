@@ -114,7 +114,10 @@ static int set_lazy(struct session *session, const struct efalnet_wire_request *
                     record->number);
     if (lazy != ((session->lazy_portals & bit) != 0)) {
         session->lazy_portals ^= bit;
-        lnet_portal_set_lazy(session_node(session), record->number, lazy);
+        if (lazy)
+            lnet_portal_set_lazy(session_node(session), record->number, true);
+        else
+            lnet_client_leave_portal(&session->client, record->number);
     }
     return 0;
 }

@@ -162,6 +162,7 @@ const struct lnet_lnd o2ib_lnd = {
 
     .peer_size = sizeof(struct o2ib_peer),
     .holds_senders_back = true,
+    .hides_no_match = true,
     .open_peer = o2ib_peer_open,
     .send = o2ib_send,
     .resume = o2ib_resume,

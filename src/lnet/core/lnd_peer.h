@@ -23,6 +23,7 @@ struct lnd_peer {
     nanos forwarded_at;      /* when it last gave us a message to forward; 0 if never */
     size_t router_bytes;     /* of router buffers that its payloads have yet to fill */
     uint32_t router_waiting; /* its messages that wait for a router buffer */
+    uint32_t overflow_bytes; /* of its PUTs in its worker's overflow */
     nanos next_probe;
     uint32_t throttled;  /* its messages that wait until it holds fewer */
     bool drops_requests; /* one has waited in vain, and it still holds too many */

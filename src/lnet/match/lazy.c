@@ -253,11 +253,12 @@ static void overflow_slab_filled(struct lnet_worker *holder, struct lnet_message
     end_stored(message, LNET_MATCH_REFUSED);
 }
 
-/* For a stalled portal. A neighbour that still has its payload is refused instead, and sees it. */
+/* For a stalled portal. A neighbour that still has its payload is refused, if it can see that. */
 static bool begin_overflow(struct lnet_message *message)
 {
     if (is_expected(message) &&
         (message->arrival == LNET_PAYLOAD_FOLLOWS ||
+         message->lnd_peer->queue->ni->lnd->hides_no_match ||
          !nid_equal(&message->header.source, &message->hop)) &&
         take_slab(message, overflow_slab_filled))
         return true;

@@ -66,6 +66,17 @@ static enum lnet_match pass_closed(const struct lnet_me *me, struct lnet_message
     return LNET_MATCH_NONE;
 }
 
+/* On a shared portal a one-shot ME matches all the same, since it has one event in any case. */
+COLD static bool pass_congested(const struct lnet_me *me, struct lnet_message *message)
+{
+    if (me->spec.shares_portal && me->spec.threshold == 1)
+        return false;
+    message->pool_owner->counters[LNET_CLIENT_CONGESTED] += !message->met_congestion;
+    message->met_congestion = true;
+    message->awaits_me |= !me->spec.shares_portal;
+    return true;
+}
+
 enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
 {
     const struct lnet_me_spec *spec = &me->spec;
@@ -78,11 +89,9 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
         !allows_sender(spec, message))
         return LNET_MATCH_NONE;
     if (!(state & STATE_CLOSED) &&
-        atomic_load_explicit(&me->client->congested, memory_order_relaxed)) {
-        message->pool_owner->counters[LNET_CLIENT_CONGESTED] += !message->met_congestion;
-        message->met_congestion = message->awaits_me = true;
+        atomic_load_explicit(&me->client->congested, memory_order_relaxed) &&
+        pass_congested(me, message))
         return LNET_MATCH_NONE;
-    }
     /* A stored PUT can outlive its NI. */
     if (me->dmabuf &&
         !(message->lnd_peer && lnet_ni_carries(message->lnd_peer->queue->ni, me->dmabuf)))

@@ -30,6 +30,7 @@ static size_t put_size(const struct lnet_header *header)
 static void charge(struct lnet_overflow_sender *sender, ssize_t bytes)
 {
     sender->bytes += bytes;
+    sender->lnd_peer->overflow_bytes += (uint32_t)bytes;
     sender->lnd_peer->queue->owner->lazy.overflow_bytes += bytes;
 }
 
@@ -77,10 +78,14 @@ bool lnet_overflow_add(struct lnet_overflow *overflow, const struct lnet_message
     struct lnet_overflow_sender *sender = find_sender(overflow, message);
     size_t size = put_size(&message->header);
 
-    /* A sender may hold as much as is still free, so that it cannot take all. */
-    if (worker->lazy.overflow_bytes + (sender ? sender->bytes : SENDER_CHARGE) + size >
-        worker->node->limits.overflow_bytes)
+    /* A neighbour may hold as much as is still free, however many sources it names. */
+    if (worker->lazy.overflow_bytes + message->lnd_peer->overflow_bytes + size +
+            (sender ? 0 : SENDER_CHARGE) >
+        worker->node->limits.overflow_bytes) {
+        if (!sender)
+            lnet_send_portal_notice(message->lnd_peer, &message->header, true);
         return false;
+    }
     struct lnet_overflow_put *put = malloc(size);
 
     if (!put || !(sender || (sender = add_sender(overflow, message)))) {

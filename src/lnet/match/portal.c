@@ -19,6 +19,7 @@ struct chain {
 struct pattern {
     _Atomic uint64_t ones;
     _Atomic uint64_t zeros;
+    const struct lnet_client *_Atomic owner; /* only ever compared */
 };
 
 struct portal {
@@ -74,22 +75,70 @@ static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spe
                              : &portals->portals[spec->portal].buckets[bucket];
 }
 
-static void set_pattern(struct pattern *pattern, uint64_t ones, uint64_t zeros)
+static void set_pattern(struct pattern *pattern, const struct lnet_client *owner, uint64_t ones,
+                        uint64_t zeros)
 {
     atomic_store_explicit(&pattern->ones, ones, memory_order_relaxed);
     atomic_store_explicit(&pattern->zeros, zeros, memory_order_relaxed);
+    atomic_store_explicit(&pattern->owner, owner, memory_order_relaxed);
+}
+
+static const struct lnet_client *owner_of(const struct pattern *pattern)
+{
+    return atomic_load_explicit(&pattern->owner, memory_order_relaxed);
+}
+
+/* How good a place it is for the client's pattern. Another client's is the last to be replaced. */
+enum fit {
+    FIT_FOREIGN,
+    FIT_OWN,
+    FIT_FREE,
+    FIT_SAME
+};
+
+static enum fit fit_of(const struct pattern *pattern, const struct lnet_client *client,
+                       uint64_t ones, uint64_t zeros)
+{
+    if (owner_of(pattern) != client)
+        return owner_of(pattern) ? FIT_FOREIGN : FIT_FREE;
+    return atomic_load_explicit(&pattern->ones, memory_order_relaxed) == ones &&
+                   atomic_load_explicit(&pattern->zeros, memory_order_relaxed) == zeros
+               ? FIT_SAME
+               : FIT_OWN;
+}
+
+/* A program wants more PUTs like those that have exhausted an ME, until it unlinks such an ME. */
+static void update_patterns(struct lnet_node *node, const struct lnet_me *me)
+{
+    const struct lnet_me_spec *spec = &me->spec;
+    struct pattern *patterns = node->portals->portals[spec->portal].exhausted;
+    uint64_t ones = spec->match_bits | spec->ignore_bits;
+    uint64_t zeros = ~spec->match_bits | spec->ignore_bits;
+    uint32_t first = bucket_of(node, spec->match_bits);
+    struct pattern *best = &patterns[first % PATTERNS];
+    enum fit best_fit = FIT_FOREIGN;
+
+    for (unsigned i = 0; i < PATTERNS && best_fit != FIT_SAME; i++) {
+        struct pattern *pattern = &patterns[(first + i) % PATTERNS];
+        enum fit fit = fit_of(pattern, me->client, ones, zeros);
+
+        if (fit > best_fit) {
+            best = pattern;
+            best_fit = fit;
+        }
+    }
+    if (!atomic_load_explicit(&me->unlinked, memory_order_relaxed))
+        set_pattern(best, me->client, ones, zeros);
+    else if (best_fit == FIT_SAME)
+        set_pattern(best, NULL, 0, 0);
 }
 
 static void note_put_me_gone(struct lnet_node *node, const struct lnet_me *me)
 {
-    const struct lnet_me_spec *spec = &me->spec;
-    struct portal *portal = &node->portals->portals[spec->portal];
-
-    atomic_fetch_sub_explicit(&portal->put_mes, 1, memory_order_relaxed);
-    if (lnet_portal_is_lazy(node, spec->portal) &&
-        !atomic_load_explicit(&me->unlinked, memory_order_relaxed))
-        set_pattern(&portal->exhausted[bucket_of(node, spec->match_bits) % PATTERNS],
-                    spec->match_bits | spec->ignore_bits, ~spec->match_bits | spec->ignore_bits);
+    atomic_fetch_sub_explicit(&node->portals->portals[me->spec.portal].put_mes, 1,
+                              memory_order_relaxed);
+    if (lnet_portal_is_lazy(node, me->spec.portal))
+        update_patterns(node, me);
 }
 
 bool lnet_portal_has_exhausted(const struct lnet_node *node, uint32_t portal, uint64_t match_bits)
@@ -179,7 +228,19 @@ void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)
         0)
         return;
     for (unsigned i = 0; i < PATTERNS; i++)
-        set_pattern(&changed->exhausted[i], 0, 0); /* an earlier program's */
+        set_pattern(&changed->exhausted[i], NULL, 0, 0); /* an earlier program's */
+}
+
+void lnet_client_leave_portal(struct lnet_client *client, uint32_t portal)
+{
+    struct lnet_node *node = client->home->node;
+    struct pattern *patterns = node->portals->portals[portal].exhausted;
+
+    for (unsigned i = 0; i < PATTERNS; i++) {
+        if (owner_of(&patterns[i]) == client)
+            set_pattern(&patterns[i], NULL, 0, 0);
+    }
+    lnet_portal_set_lazy(node, portal, false);
 }
 
 bool lnet_portal_is_lazy(const struct lnet_node *node, uint32_t portal)

@@ -1,7 +1,7 @@
 #include "lnet/msg/full_portal.h"
 
 #include "lnet/msg/receive.h"
-#include "lnet/peer/path.h"
+#include "lnet/peer/peer.h"
 
 #define NOTICE_LIFETIME (5 * LNET_NOTICE_INTERVAL)
 
@@ -63,13 +63,15 @@ static void notice_received(struct lnet_worker *holder, struct lnet_message *not
     lnet_message_free(holder, notice);
 }
 
-/* A neighbour speaks only for itself or for another network, and a user's process for no node. */
+/* Only a gateway speaks for another node, and a user's process speaks for none. */
 static bool is_credible(const struct lnet_message *notice)
 {
     const struct nid *source = &notice->header.source;
 
     return notice->header.source_pid == LNET_PID &&
-           (nid_equal(source, &notice->hop) || nid_net(source) != nid_net(&notice->hop));
+           (nid_equal(source, &notice->hop) ||
+            lnet_routes_lead_through(notice->pool_owner->node, nid_net(source), notice->lnd_peer,
+                                     false));
 }
 
 COLD bool lnet_full_portals_claim(struct lnet_message *response)

@@ -88,8 +88,10 @@ static inline bool match_put(struct lnet_message *message)
     enum lnet_match match = goes_first ? LNET_MATCH_NONE : lnet_portal_match(message);
 
     message->finalize = lnet_put_received;
+    if (goes_first)
+        message->awaits_me = true; /* as far as we know */
     if (match == LNET_MATCH_NONE &&
-        (message->awaits_me || lnet_portal_is_lazy(worker->node, portal) || goes_first) &&
+        (message->awaits_me || lnet_portal_is_lazy(worker->node, portal)) &&
         (portal != PING_PORTAL || message->header.match_bits == PING_MATCH_BITS))
         return lnet_lazy_admit(message);
     return match == LNET_MATCH_FOUND;

@@ -281,6 +281,10 @@ void lnet_routes_republish_soon(struct lnet_node *node);
 /* Whether there is a route to that network, alive or not. */
 bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
 
+/* Likewise, with the neighbour as the gateway or, with `or_its_net`, any on its network. */
+bool lnet_routes_lead_through(const struct lnet_node *node, net_id net, struct lnd_peer *neighbour,
+                              bool or_its_net);
+
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);
 

@@ -28,14 +28,6 @@ COLD void lnet_forward_count_drop(const struct lnet_message *message, enum lnet_
                 nid_text(&message->header.destination).text, causes[cause]);
 }
 
-static bool is_same_node(const struct lnet_node *node, const struct nid *nid,
-                         struct lnd_peer *lnd_peer)
-{
-    struct nid primary = lnet_primary_nid(node, nid);
-
-    return nid_equal(&primary, lnd_peer_primary(lnd_peer));
-}
-
 /*
  * A reverse-path check of a source that is not the sender's own NID. LNet has no hop limit, so this
  * is also what ends a message that goes round a ring of routers.
@@ -45,22 +37,14 @@ NOINLINE static bool may_come_from(const struct lnet_message *message)
     const struct lnet_node *node = message->pool_owner->node;
     struct lnd_peer *sender = message->lnd_peer;
     net_id source_net = nid_net(&message->header.source);
-    const struct lnet_route *route;
 
     if (nid_equal(&message->initiator, lnd_peer_primary(sender)))
         return true;
     if (lnet_node_is_on_net(node, source_net))
         return false;
     /* Routes need not be symmetric, and a message that ends on a local network cannot loop. */
-    bool is_last_hop = lnet_node_is_on_net(node, nid_net(&message->header.destination));
-
-    cds_list_for_each_entry(route, &node->peers->routes, node) {
-        if (route->net == source_net &&
-            ((is_last_hop && nid_same_net(&route->gateway, &sender->nid)) ||
-             is_same_node(node, &route->gateway, sender)))
-            return true;
-    }
-    return false;
+    return lnet_routes_lead_through(
+        node, source_net, sender, lnet_node_is_on_net(node, nid_net(&message->header.destination)));
 }
 
 static bool refuse(const struct lnet_message *message, enum lnet_route_drop cause)

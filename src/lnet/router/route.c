@@ -205,6 +205,23 @@ bool lnet_routes_lead_to(const struct lnet_node *node, net_id net)
     return false;
 }
 
+bool lnet_routes_lead_through(const struct lnet_node *node, net_id net, struct lnd_peer *neighbour,
+                              bool or_its_net)
+{
+    const struct lnet_route *route;
+
+    cds_list_for_each_entry(route, &node->peers->routes, node) {
+        if (route->net != net)
+            continue;
+        struct nid gateway = lnet_primary_nid(node, &route->gateway);
+
+        if (nid_equal(&gateway, lnd_peer_primary(neighbour)) ||
+            (or_its_net && nid_same_net(&route->gateway, &neighbour->nid)))
+            return true;
+    }
+    return false;
+}
+
 static void free_routes(struct cds_list_head *routes)
 {
     struct cds_list_head *item;

@@ -124,6 +124,64 @@ Test(lazy, a_put_waits_without_limit_after_its_like_have_exhausted_an_entry)
     cr_assert_eq(node_events_waiting(&node), 1);
 }
 
+static struct lnet_me_spec exhaust_one(uint64_t bits)
+{
+    struct lnet_me_spec one = entry_of(100);
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    one.match_bits = put.match_bits = bits;
+    one.threshold = 1;
+    one.auto_unlink = true;
+    attach(one);
+    arrive(put, 1);
+    node_next_event(&node);
+    return one;
+}
+
+static bool a_put_expires(void)
+{
+    uint64_t dropped = lnd_peer_of(&far)->traffic.dropped[LNET_PUT];
+
+    arrive(request_from(&far, LNET_PUT, 1), 1);
+    jump(2 * TRANSACTION_TIMEOUT);
+    return lnd_peer_of(&far)->traffic.dropped[LNET_PUT] != dropped;
+}
+
+Test(lazy, puts_are_not_kept_for_a_program_that_has_unlinked_or_left)
+{
+    attach_for_other_bits();
+    lnet_me_unlink(attach(exhaust_one(BITS)));
+    node_next_event(&node);
+    cr_assert(a_put_expires());
+
+    lnet_portal_set_lazy(node.lnet, PORTAL, true);
+    exhaust_one(BITS);
+    lnet_client_leave_portal(&node.client, PORTAL);
+    cr_assert(a_put_expires());
+}
+
+static void ignore_event(struct lnet_client *client, const struct lnet_event *event)
+{
+    (void)client, (void)event;
+}
+
+Test(lazy, a_busy_client_does_not_make_the_portal_forget_a_stopped_one)
+{
+    struct lnet_client busy = {.home = node.client.home, .deliver = ignore_event};
+    struct lnet_header put = request_from(&near, LNET_PUT, 1);
+
+    attach_for_other_bits();
+    struct lnet_me_spec one = exhaust_one(BITS);
+
+    for (uint64_t bits = 0; bits < 200; bits++) {
+        one.match_bits = put.match_bits = bits;
+        cr_assert_not_null(lnet_me_attach(&busy, &one));
+        arrive(put, 1);
+        run_until_idle();
+    }
+    cr_assert_not(a_put_expires());
+}
+
 Test(lazy, a_put_that_no_entry_wants_ends_after_the_transaction_timeout)
 {
     attach_for_other_bits();
@@ -227,6 +285,60 @@ Test(lazy, a_sender_that_ignores_the_notice_gets_half_of_the_overflow_until_the_
     cr_assert_eq(lnd_peer_of(&far)->traffic.dropped[LNET_PUT], LAZY_COUNT + 7);
 }
 
+Test(lazy, a_remote_payload_overflows_if_its_sender_would_not_see_a_refusal)
+{
+    stub->lnd.hides_no_match = true;
+    park_remote_put_beyond_the_limit();
+    jump(node.lnet->transfer_timeout);
+    expect_notice(true);
+    attach(entry_of(100));
+    cr_assert_eq(node_events_waiting(&node), LAZY_COUNT + 1);
+    expect_notice(false);
+}
+
+Test(lazy, a_neighbour_gets_half_of_the_overflow_however_many_sources_it_names)
+{
+    struct lnet_header put = request_from(&far, LNET_PUT, 0);
+
+    node.lnet->limits.overflow_bytes = LNET_MTU;
+    stall();
+    for (uint8_t host = 1; host <= 20; host++) {
+        put.source = nid_make(net_make(NET_TYPE_TCP, 1), (uint8_t[4]){10, 1, 0, host}, 4);
+        stub_receive(lnd_peer_of(&far), &put, memory);
+        struct lnet_message *notice = next_sent();
+
+        cr_assert(notice && nid_equal(&notice->header.destination, &put.source));
+        lnet_message_sent(notice, 0);
+    }
+    cr_assert_leq(node.lnet->workers[1].lazy.overflow_bytes, LNET_MTU * 6 / 10);
+}
+
+Test(lazy, a_put_that_comes_just_as_a_stalled_portal_resumes_is_kept)
+{
+    struct lnet_header put = request_from(&far, LNET_PUT, 1);
+
+    attach_for_other_bits();
+    stall();
+    attach(entry_of(100));
+    cr_assert_eq(stub_receive(lnd_peer_of(&far), &put, memory), 0);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_eq(node_events_waiting(&node), LAZY_COUNT + 1);
+}
+
+Test(lazy, nothing_waits_on_a_shared_portal_for_a_congested_client)
+{
+    struct lnet_me_spec entry = entry_of(100);
+
+    lnet_portal_set_lazy(node.lnet, PORTAL, false);
+    lnet_client_set_congested(&node.client, true);
+    entry.shares_portal = true;
+    attach(entry);
+    cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 1), -ENODATA);
+    entry.threshold = 1;
+    attach(entry);
+    cr_assert_eq(put_from_near(1, 0).lnet.length, 1);
+}
+
 Test(lazy, puts_that_no_entry_wants_do_not_overflow)
 {
     attach_for_other_bits();
@@ -278,6 +390,16 @@ Test(lazy, a_notice_fails_puts_to_that_portal_alone_until_it_is_withdrawn_or_lap
     cr_assert_eq(status_of_put(&far, PORTAL), -ENOBUFS);
     jump(2 * SECOND);
     cr_assert_eq(status_of_put(&far, PORTAL), 0);
+}
+
+Test(lazy, only_a_gateway_can_give_notice_for_another_network)
+{
+    const struct nid remote = nid_named("10.1.0.9@tcp1");
+
+    cr_assert_eq(notify(&near, &remote, true), -ENODATA);
+    add_gateways();
+    cr_assert_eq(notify(&near, &remote, true), 0);
+    cr_assert_eq(status_of_put(&remote, PORTAL), -ENOBUFS);
 }
 
 Test(lazy, a_flooded_portal_leaves_the_others_their_share)
