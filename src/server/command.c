@@ -18,8 +18,7 @@ static int take_address(struct session *session, uint16_t flags, struct lnet_me_
     if (spec->portal != EFALNET_REPLY_PORTAL || spec->match_bits || spec->ignore_bits)
         return -EINVAL;
     spec->shares_portal = true;
-    spec->match_bits = session_new_reply_bits(session);
-    return 0;
+    return session_new_reply_bits(session, &spec->match_bits);
 }
 
 static int attach(struct session *session, const struct efalnet_wire_command *command)

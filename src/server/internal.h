@@ -12,15 +12,16 @@ struct trim_list {
     struct timer timer;
 };
 
-/* A worker's count of reply addresses. */
-struct reply_counter {
-    _Alignas(CACHE_LINE) uint64_t last;
+/* A worker's unused reply addresses. */
+struct reply_stock {
+    _Alignas(CACHE_LINE) uint64_t bits[32]; /* as much as getentropy() gives at once */
+    unsigned count;
 };
 
 struct server {
     /* One for each worker. */
     struct trim_list trim_lists[LNET_WORKERS_MAX];
-    struct reply_counter reply_counters[LNET_WORKERS_MAX];
+    struct reply_stock reply_stocks[LNET_WORKERS_MAX];
 
     /* The control thread's. */
     struct lnet_node *node;
@@ -45,8 +46,6 @@ struct server {
     bool is_activated; /* the socket is systemd's, and outlives us */
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];
-
-    uint64_t wall_clock_offset; /* from a worker's time, as it was at the start */
 
     /* The owner's UID in the high half, and the count of its sessions there in the low half. */
     _Atomic uint64_t portal_owners[LNET_PORTALS];

@@ -5,6 +5,7 @@
 #include "server/internal.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #define TRIM_INTERVAL (100 * MILLISECOND)
 #define BATCH_MAX 256U
@@ -63,14 +64,18 @@ int session_own_portal(struct session *session, uint32_t portal)
     return 0;
 }
 
-/* The time in nanoseconds, and the worker. A count cannot outrun that clock. */
-uint64_t session_new_reply_bits(struct session *session)
+/* Whoever can guess an address can answer the call, so they come from the kernel's generator. */
+int session_new_reply_bits(struct session *session, uint64_t *bits)
 {
-    const struct lnet_worker *home = session->client.home;
-    uint64_t *last = &session->server->reply_counters[home->index].last;
+    struct reply_stock *stock = &session->server->reply_stocks[session->client.home->index];
 
-    *last = MAX(*last + 1, session->server->wall_clock_offset + home->loop.now);
-    return (*last * LNET_WORKERS_MAX + home->index) | UINT64_C(1) << 63;
+    if (stock->count == 0) {
+        if (getentropy(stock->bits, sizeof stock->bits) < 0)
+            return -errno;
+        stock->count = ARRAY_LENGTH(stock->bits);
+    }
+    *bits = stock->bits[--stock->count] | UINT64_C(1) << 63;
+    return 0;
 }
 
 void session_trim(struct session *session)

@@ -203,7 +203,6 @@ static struct server *create(struct lnet_node *node)
         .resume.run = resume_accepting,
         .refill.run = refill_reserve,
         .closer = closer_create(),
-        .wall_clock_offset = wall_clock_now() - monotonic_now(),
     };
     if (!server->closer) {
         free(server);

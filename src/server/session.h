@@ -224,8 +224,8 @@ bool session_refill_quota(struct session *session, struct quota_cache *cache);
 /* Makes the session's user the portal's owner. Returns 0, -EPERM or -EADDRINUSE. */
 int session_own_portal(struct session *session, uint32_t portal);
 
-/* Match bits that no other call has, on this node or before its restart. Never 0. */
-uint64_t session_new_reply_bits(struct session *session);
+/* Draws the match bits of a reply address, which are never 0. */
+int session_new_reply_bits(struct session *session, uint64_t *bits);
 
 /* Returns the quota and the portals that the session holds but does not use. */
 void session_trim(struct session *session);

@@ -205,3 +205,20 @@ Test(rpc, a_request_does_not_leave_without_its_own_reply_address)
                              .portal = PORTAL));
     raw_expect_final(raw, EFALNET_EVENT_SEND, 2, -EINVAL);
 }
+
+Test(rpc, a_reply_address_tells_nothing_of_the_next)
+{
+    uint64_t ones = 0;
+    uint64_t zeros = 0;
+
+    for (int i = 0; i < 48; i++) {
+        call(a, 0, 0, PATIENCE_MS);
+        struct efalnet_request request = serve(a, 0);
+
+        ones |= request.reply_bits;
+        zeros |= ~request.reply_bits;
+        reply(request, "");
+        expect_reply(a, 0, "");
+    }
+    cr_assert_eq(ones & zeros, INT64_MAX, "every bit but the top one varies");
+}
