@@ -84,6 +84,7 @@ int file_stat(struct caller *caller, struct inode *inode)
             return status;
         inode->size = sum.size;
         inode->has_size = true;
+        inode->version_is_weak = sum.version_is_weak;
         inode_merge(inode, &(struct object_attributes){sum.size, sum.blocks, sum.version, sum.atime,
                                                        sum.mtime, sum.ctime});
         return 0;

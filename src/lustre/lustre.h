@@ -47,10 +47,11 @@ struct inode {
     bool has_size;
     bool size_is_mdts; /* as for a file that is released, has no objects, or has mirrors in sync */
     uint64_t size, blocks;
-    uint64_t version;   /* with has_size: differs after any write to a regular file */
-    struct span layout; /* a file's objects, or a directory's stripes */
-    struct span acl;    /* as the attribute system.posix_acl_access */
-    unsigned mirror;    /* the one to try first */
+    uint64_t version;     /* with has_size: differs after any write to a regular file */
+    bool version_is_weak; /* a server gave none, so it misses a write within the same second */
+    struct span layout;   /* a file's objects, or a directory's stripes */
+    struct span acl;      /* as the attribute system.posix_acl_access */
+    unsigned mirror;      /* the one to try first */
 };
 
 /* It keeps the data of an unlinked file, until the MDT evicts us. */

@@ -240,7 +240,7 @@ int lustre_statfs(struct caller *caller, struct statvfs *space)
 
     if (status)
         return status;
-    RPC_INIT(&rpc, mdt, RPC_STATFS, BODY_SIZE, MDT_BODY_SIZE, 0);
+    RPC_INIT(&rpc, mdt, RPC_STATFS, BODY_SIZE, MDT_BODY_SIZE);
     mdt_fill_body(rpc_buffer(&rpc, 1), caller, (struct fid){0}, VALID_SUM, NO_GROUP);
     status = rpc_call(&rpc, SPACE_SIZE, &caller->error);
     if (status >= 0) {

@@ -125,6 +125,7 @@ static int merge(struct inode *sum, const struct component *component, uint32_t 
     if (size > INT64_MAX)
         return FAIL(error, -EPROTO, "an object of the file has an impossible size");
     sum->size = MAX(sum->size, size);
+    sum->version_is_weak |= object->size && !object->version;
     inode_merge(sum, object);
     return 0;
 }

@@ -150,7 +150,7 @@ static int find_root(struct caller *caller, const char *path, struct mount *moun
     if (!status && !(mount->root = node_get(&root, fid_inode_number(root.fid))))
         status = FAIL(&caller->error, -ENOMEM, "out of memory");
     if (!status)
-        node_store(mount->root, &root);
+        node_store(mount->root, &root, 0);
     inode_free(&root);
     return status ? complain(mount->options->source, caller->error.text) : EXIT_SUCCESS;
 }

@@ -3,6 +3,10 @@
 #include <search.h>
 #include <stdlib.h>
 
+/* After either of these, another write would give a file a new ctime. */
+#define UNCHANGED_TIME (2 * SECOND)
+#define CTIME_AGE_SECONDS 60 /* allows for a writer whose clock is behind ours */
+
 struct node {
     struct fid fid; /* first, as the tree's key */
     struct inode inode;
@@ -10,6 +14,8 @@ struct node {
     uint64_t lookups;
     int opens;
     long mtime_nanoseconds;
+    nanos changed_at;    /* when its version was first seen */
+    bool may_hide_write; /* that version may outlast a write */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -104,15 +110,21 @@ ino_t node_parent(const struct node *node)
  * The kernel drops a file's cached pages when it is opened, and when its mtime changes. Lustre's
  * mtime has whole seconds, so each change that is seen while the file is open adds a nanosecond.
  */
-struct stat node_store(struct node *node, struct inode *inode)
+struct stat node_store(struct node *node, struct inode *inode, nanos now)
 {
     struct stat stat = inode_stat(inode);
 
     pthread_mutex_lock(&lock);
+    bool has_changed = inode->version != node->inode.version;
+
     if (!node->opens)
         node->mtime_nanoseconds = 0;
-    else if (inode->version != node->inode.version)
+    else if (has_changed || node->may_hide_write)
         node->mtime_nanoseconds = (node->mtime_nanoseconds + 1) % (long)SECOND;
+    if (has_changed)
+        node->changed_at = now;
+    node->may_hide_write = inode->version_is_weak && now < node->changed_at + UNCHANGED_TIME &&
+                           inode->ctime > (int64_t)(now / SECOND) - CTIME_AGE_SECONDS;
     stat.st_mtim.tv_nsec = node->mtime_nanoseconds;
     inode_free(&node->inode);
     node->inode = *inode;

@@ -14,7 +14,8 @@ void nodes_free(void);
 int node_load(const struct node *node, struct inode *inode, struct error *error);
 ino_t node_parent(const struct node *node);
 
-/* Keeps a complete inode, which it takes over, and returns the attributes for the kernel. */
-struct stat node_store(struct node *node, struct inode *inode);
+/* Keeps a complete inode, which it takes over, and returns the attributes for the kernel. `now` is
+ * the wall clock. */
+struct stat node_store(struct node *node, struct inode *inode, nanos now);
 
 void node_count_open(struct node *node, int change);

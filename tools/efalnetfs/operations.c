@@ -1,5 +1,7 @@
 #include "efalnetfs/operations.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -101,7 +103,7 @@ static int reply_entry(struct call *call, struct inode *child)
     if (!node)
         return out_of_memory(call);
     const struct fuse_entry_param entry = {.ino = (uintptr_t)node,
-                                           .attr = node_store(node, child),
+                                           .attr = node_store(node, child, wall_clock_now()),
                                            .attr_timeout = call->mount->options->cache,
                                            .entry_timeout = call->mount->options->cache};
 
@@ -143,7 +145,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     if (!status)
         status = lustre_stat(&call.caller, &call.inode);
     if (!status) {
-        const struct stat stat = node_store(call.node, &call.inode);
+        const struct stat stat = node_store(call.node, &call.inode, wall_clock_now());
 
         fuse_reply_attr(request, &stat, call.mount->options->cache);
     }

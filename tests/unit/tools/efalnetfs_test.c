@@ -90,7 +90,8 @@ Test(efalnetfs, wrong_usage)
 
 static long nanoseconds_shown(struct node *node, uint64_t version)
 {
-    return node_store(node, &(struct inode){.mode = S_IFREG, .version = version}).st_mtim.tv_nsec;
+    return node_store(node, &(struct inode){.mode = S_IFREG, .version = version}, 0)
+        .st_mtim.tv_nsec;
 }
 
 Test(efalnetfs, a_mount_shows_the_kernel_each_change_to_an_open_file)
@@ -106,4 +107,25 @@ Test(efalnetfs, a_mount_shows_the_kernel_each_change_to_an_open_file)
     node_count_open(node, -1);
     cr_assert_eq(nanoseconds_shown(node, 9), 0);
     node_forget(node, 2);
+}
+
+Test(efalnetfs, without_data_versions_a_mount_caches_only_once_the_ctime_has_settled)
+{
+    static const struct {
+        int64_t ctime;
+        nanos now;
+        long shown;
+    } steps[] = {{100, 500, 1}, {100, 500, 1}, {500, 500, 2},
+                 {500, 501, 3}, {500, 502, 4}, {500, 502, 4}};
+    struct node *node = node_get(&(struct inode){.fid = {1, 2}}, 0);
+
+    node_count_open(node, 1);
+    for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
+        struct inode inode = {
+            .ctime = steps[i].ctime, .version = steps[i].ctime, .version_is_weak = true};
+
+        cr_assert_eq(node_store(node, &inode, steps[i].now * SECOND).st_mtim.tv_nsec,
+                     steps[i].shown, "step %zu", i);
+    }
+    nodes_free();
 }
