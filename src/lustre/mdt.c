@@ -350,32 +350,13 @@ void lustre_close(struct caller *caller, const struct open_handle *handle)
     rpc_free(&rpc);
 }
 
-/* The server-side lock makes writers flush first. */
-static int get_data_version(struct caller *caller, struct import *mdt, struct fid fid,
-                            uint64_t *version)
-{
-    struct rpc rpc;
-
-    RPC_INIT(&rpc, mdt, RPC_GETATTR, BODY_SIZE, MDT_BODY_SIZE, 0);
-    mdt_fill_body(rpc_buffer(&rpc, 1), caller, fid, VALID_ID | VALID_FLAGS | VALID_DATA_VERSION,
-                  NO_GROUP);
-    store_le32(rpc_buffer(&rpc, 1) + MDT_FLAGS, FLAG_SERVER_LOCK);
-    int status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
-
-    if (status >= 0)
-        *version = load_le64(rpc.reply.buffers[1].bytes + MDT_VERSION);
-    rpc_free(&rpc);
-    return MIN(status, 0);
-}
-
+/* It gives no version: the MDT's data version has been seen to outlast a write. */
 int mdt_glimpse(struct caller *caller, struct fid fid, struct object_attributes *attributes)
 {
     struct import *mdt;
     struct rpc rpc;
     int status = lustre_mdt_of(caller, fid, &mdt);
 
-    if (!status)
-        status = get_data_version(caller, mdt, fid, &attributes->version);
     if (status)
         return status;
     RPC_INIT(&rpc, mdt, RPC_ENQUEUE, BODY_SIZE, LOCK_REQUEST_SIZE, 8, RECORD_SIZE);

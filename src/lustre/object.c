@@ -155,7 +155,7 @@ static int start_stat(const struct object_access *access, const struct component
                       struct inode *sum, struct cds_list_head *pieces)
 {
     if (component->kind == COMPONENT_ON_MDT) {
-        struct object_attributes object;
+        struct object_attributes object = {0};
         int status = mdt_glimpse(access->caller, access->fid, &object);
 
         return status ? status : merge(sum, component, 0, &object, &access->caller->error);
