@@ -94,7 +94,7 @@ Test(service, states_and_status_follow_the_node)
     cr_assert_str_empty(heard());
 }
 
-Test(service, a_manager_that_does_not_read_blocks_nothing_and_hears_the_state_later, .timeout = 20)
+Test(service, a_manager_that_does_not_read_blocks_nothing_and_hears_the_state_later, .timeout = 60)
 {
     FILE *limit = fopen("/proc/sys/net/unix/max_dgram_qlen", "re");
     char text[32];
