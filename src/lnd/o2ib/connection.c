@@ -90,6 +90,17 @@ struct rc_options o2ib_connection_options(struct o2ib_connection *connection, en
     return options;
 }
 
+/* The peer may have connected because it has lost the others, as when a link was down. */
+static void probe_active(struct o2ib_peer *peer)
+{
+    struct o2ib_connection *connection;
+
+    cds_list_for_each_entry(connection, &peer->active, active_node) {
+        o2ib_send_probe(connection);
+        connection->may_be_stale = connection->posted != 0;
+    }
+}
+
 void o2ib_connection_activate(struct o2ib_connection *connection)
 {
     struct o2ib_peer *peer = connection->peer;
@@ -97,6 +108,8 @@ void o2ib_connection_activate(struct o2ib_connection *connection)
     assert(connection->state < O2IB_ACTIVE);
     connection->state = O2IB_ACTIVE;
     connection->credits = connection->peer_credits = connection->parameters.depth;
+    if (!connection->is_initiator)
+        probe_active(peer);
     list_join(&connection->active_node, &peer->active);
     peer->probing = false;
     peer->failures = 0;

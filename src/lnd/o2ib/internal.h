@@ -122,6 +122,7 @@ struct o2ib_connection {
     struct rc_connection *rc; /* NULL once closed */
     enum o2ib_state state;
     bool is_initiator;
+    bool may_be_stale;     /* it takes no turn at messages until a WR has completed */
     bool owes_first_frame; /* on iWARP, the passive side waits for it */
     int status;            /* for the messages that its closing ends */
     struct o2ib_endpoint local;

@@ -145,7 +145,7 @@ static inline struct o2ib_connection *pick(struct o2ib_peer *peer,
         connection->state == O2IB_ACTIVE && can_take(connection, message))
         return connection;
     cds_list_for_each_entry(connection, &peer->active, active_node) {
-        if (!can_take(connection, message))
+        if (connection->may_be_stale || !can_take(connection, message))
             continue;
         if (connection->active_node.next != &peer->active) {
             cds_list_del(&connection->active_node);
@@ -396,6 +396,7 @@ FLATTEN void o2ib_take_completion(void *context, struct verbs_wr_context wr, boo
     assert(ok || connection->state == O2IB_CLOSING);
     connection->posted--;
     connection->progress_at = o2ib_now(peer);
+    connection->may_be_stale = false;
     if (o2ib_worker(peer)->has_faults && ok && wr.tag != TAG_PROBE)
         ok = !o2ib_fault_fails(connection, (uint8_t)wr.tag, LNET_FAULT_FAIL_COMPLETION);
     if (!cds_list_empty(&connection->ready) || !cds_list_empty(&peer->waiting) ||

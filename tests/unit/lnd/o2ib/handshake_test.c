@@ -374,3 +374,18 @@ IWARP_TEST(a_caller_that_stays_silent_is_called_back_and_in_the_end_closed)
     UNTIL(!silent->rc);
     cr_assert_eq(node_connections(node, "ACTIVE", NULL), 1);
 }
+
+ROCE_TEST(an_older_connection_is_probed_before_it_is_used_beside_a_new_one)
+{
+    struct node *node = start((struct node_options){0});
+
+    struct link *older = peer_join(node);
+    struct link *newer = peer_call(node, peer_connreq(node));
+
+    UNTIL(node_connections(node, "ACTIVE", NULL) == 2);
+    node_post(node, peer.nid, 1);
+    link_expect(newer, O2IB_IMMEDIATE);
+    node_finish(node);
+    node_post(node, peer.nid, 1);
+    link_expect(older, O2IB_IMMEDIATE);
+}
