@@ -252,7 +252,7 @@ Test(rule, what_makes_no_sense_is_refused_with_the_reason)
         {"delay del -a -s * -d *", "in one way"},
         {"delay add -s * -d * -r1", "missing --latency"},
         {"point del", "all, or an id"},
-        {"point add --step WRITE --action ignore", "GETR_DONE, READ"},
+        {"point add --step FETCH --action ignore", "GETR_DONE, READ"},
         {"point add --step READ --action withhold", "would deliver wrong bytes"},
         {"point add --step READ --action no_buffer", "never arrive here"},
         {"point add --step NACK --step GETR_ACK --action status", "GETR_ACK carries no status"},

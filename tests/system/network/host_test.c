@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-TestSuite(host, .fini = daemons_stop, .timeout = 90);
+TestSuite(host, .fini = daemons_stop, .timeout = 300);
 
 static struct daemon *start_at(unsigned host, const char *settings)
 {

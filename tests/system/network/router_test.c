@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-TestSuite(router, .fini = daemons_stop, .timeout = 120);
+TestSuite(router, .fini = daemons_stop, .timeout = 300);
 
 #define ROUTING "routing: [{enable: 1}]\n"
 

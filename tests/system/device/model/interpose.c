@@ -32,7 +32,10 @@
         (__typeof__(&(name)))next_function(&cache, #name); \
     })
 
-static void *next_function(void *_Atomic *cache, const char *name)
+/* Other libraries' constructors may call it before a sanitizer is ready. */
+#define RUNS_EARLY __attribute__((no_sanitize("address", "thread")))
+
+RUNS_EARLY static void *next_function(void *_Atomic *cache, const char *name)
 {
     void *function = atomic_load_explicit(cache, memory_order_relaxed);
 
@@ -147,10 +150,9 @@ static size_t dmabuf_size(int fd)
     return fstat(fd, &status) == 0 ? (size_t)status.st_size : 0;
 }
 
-EXPORT FILE *fopen64(const char *path, const char *mode)
+static FILE *open_fdinfo(const char *path, const char *mode)
 {
-    const char *number = after_prefix(path, "/proc/self/fdinfo/");
-    size_t size = number ? dmabuf_size((int)strtol(number, NULL, 10)) : 0;
+    size_t size = dmabuf_size((int)strtol(strrchr(path, '/') + 1, NULL, 10));
     FILE *file = size ? fmemopen(NULL, 128, "w+") : NEXT(fopen64)(path, mode);
 
     if (size && file) {
@@ -158,6 +160,14 @@ EXPORT FILE *fopen64(const char *path, const char *mode)
         fseek(file, 0, SEEK_SET);
     }
     return file;
+}
+
+RUNS_EARLY EXPORT FILE *fopen64(const char *path, const char *mode)
+{
+    static const char fdinfo[] = "/proc/self/fdinfo/";
+
+    return strncmp(path, fdinfo, sizeof fdinfo - 1) == 0 ? open_fdinfo(path, mode)
+                                                         : NEXT(fopen64)(path, mode);
 }
 
 /* This command exists only as an ioctl. The mapping is the device's alone, and is never undone. */
