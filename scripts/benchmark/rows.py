@@ -21,6 +21,7 @@ from .table import Runs, Target, compare, interleave, show, show_against
 
 SMALL = 64
 CLIENTS = 256
+FILE_MIB = 2048
 CALL_KINDS = ["sched_yield", "event loop", "doorbell", "transport"]  # as in syscalls.c
 
 
@@ -107,7 +108,6 @@ def is_local(plan: Plan, row: str) -> bool:
 
 
 def router(plan: Plan) -> None:
-    """The router is not pinned, so it shares the cores of the two ends."""
     if plan.setup.far.shell:
         print("\nThe row 'router' runs three nodes, so it needs a single host.")
         return
@@ -124,6 +124,36 @@ def router(plan: Plan) -> None:
         routed: Runs = {"through a router": partial(run, transport, True)}
         direct: Runs = {"direct": partial(run, transport, False)}
         compare(title, routed, direct, plan.rounds, Target("at least", 0.5))
+
+
+def file(plan: Plan) -> None:
+    """The file is in the page cache, and its copy is discarded, so that no disk sets the rate."""
+    far = plan.setup.far
+    path = f"{plan.cleanup.enter_context(far.folder())}/file"
+    address = ["--portal", "40", "--match", "1"]
+    far.run("truncate", "--size", f"{FILE_MIB}M", path)
+    far.run("cksum", path)
+
+    def run_bench(transport: str) -> float:
+        with ExitStack() as cleanup:
+            report = Pair(plan.setup, transport, cleanup).bench("get", MIB, plan.seconds)
+        return float(report["mib_per_second"])
+
+    def run_get(transport: str) -> float:
+        with ExitStack() as cleanup:
+            pair = Pair(plan.setup, transport, cleanup)
+            server = cleanup.enter_context(far.start(*pair.far.ctl, "serve", *address, path))
+            server.wait_until(lambda: "serving" in server.output())
+            began = time.monotonic()
+            pair.near.host.run(*pair.near.ctl, "get", pair.far.nid, *address, "--output", os.devnull)
+            seconds = time.monotonic() - began
+        return FILE_MIB / seconds
+
+    for transport in plan.setup.transports:
+        title = f"A file, MiB a second: {plan.setup.label(transport)}"
+        served: Runs = {"serve and get": partial(run_get, transport)}
+        bench: Runs = {"1 MiB GETs of bench": partial(run_bench, transport)}
+        compare(title, served, bench, plan.rounds, Target("at least", 0.8))
 
 
 def calls_of_one_run(pair: Pair, folder: str, seconds: float) -> dict[str, list[float]]:
@@ -252,5 +282,6 @@ def start(plan: Plan) -> None:
 
 
 ROWS: dict[str, Callable[[Plan], None]] = {
-    row.__name__: row for row in (rate, bandwidth, latency, router, syscalls, clients, idle, start)
+    row.__name__: row
+    for row in (rate, bandwidth, latency, router, file, syscalls, clients, idle, start)
 }
