@@ -181,7 +181,8 @@ EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size
     void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
 
     fprintf(stderr, "EFA model: %s registers a dma-buf\n", pd->context->device->name);
-    return ibv_reg_mr_iova2(pd, memory, length, iova, (unsigned)access);
+    /* Linking libibverbs would load libnl, whose constructors call us, into every program. */
+    return NEXT(ibv_reg_mr_iova2)(pd, memory, length, iova, (unsigned)access);
 }
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t size)
