@@ -6,6 +6,7 @@
 #include "load.h"
 #include "rdma/soft/rc/internal.h"
 
+#include <link.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -227,6 +228,17 @@ static void scene_o2ib(void)
     measure_idle_connections();
 }
 
+/* The first object is the program. */
+static int print_thread_locals(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    for (unsigned i = 0; i < object->dlpi_phnum; i++) {
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            printf("tls %p %zx\n", object->dlpi_tls_data, (size_t)object->dlpi_phdr[i].p_memsz);
+    }
+    return 1;
+}
+
 static void print_landmarks(void)
 {
     pthread_attr_t attributes;
@@ -236,6 +248,7 @@ static void print_landmarks(void)
     pthread_getattr_np(pthread_self(), &attributes);
     pthread_attr_getstack(&attributes, &stack, &size);
     printf("stack %p %zx\n", stack, size);
+    dl_iterate_phdr(print_thread_locals, NULL);
     printf("marks %p %zx\n", (void *)rig_marks, sizeof rig_marks[0]);
     printf("program %lx %lx\n", getauxval(AT_PHDR) & -getauxval(AT_PAGESZ), getauxval(AT_PAGESZ));
     fflush(stdout);
