@@ -293,7 +293,7 @@ TRANSFERS = [
 ]
 UPSETS = [
     Row("sending client killed", sender_killed),
-    Row("receiving client killed", receiver_killed),
+    Row("receiving client killed", receiver_killed, ("PUT_NACK from ",)),
     Row("daemon restarted, kernel sends", partial(daemon_restart, "stop", kernel_put), FLUSHED),
     Row("daemon killed, daemon sends", partial(daemon_restart, "kill", daemon_put), FLUSHED),
     Row("LNet restarted, daemon sends", partial(kernel_restart, daemon_put), RESTART),
