@@ -112,21 +112,29 @@ static void probe_rail(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *c
     }
 }
 
+static void probe_other_rails(struct lnet_path_health *failed)
+{
+    struct lnet_node *node = failed->ni->node;
+    struct lnet_peer *peer = failed->peer_ni->peer;
+
+    if (peer->multi_rail && node->control->loop.now >= peer->next_rail_probe) {
+        peer->next_rail_probe = node->control->loop.now + LNET_STALL_TIME;
+        lnet_select_for_each_rail(node, peer, nid_net(&failed->ni->nid), probe_rail, failed);
+    }
+}
+
 void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
 {
     struct lnet_peer *peer = peer_ni->peer;
-    nanos now = ni->node->control->loop.now;
     bool is_first = !find(ni, peer_ni);
     struct lnet_path_health *path = lower(ni, peer_ni);
 
     peer_ni->established &= ~(UINT64_C(1) << ni->index);
-    peer_ni->failed_undiscovered = !path && !peer->discovered;
+    peer_ni->failed_undiscovered = !peer->discovered;
     if (!path)
         return;
-    if (is_first && peer->multi_rail && now >= peer->next_rail_probe) {
-        peer->next_rail_probe = now + LNET_STALL_TIME;
-        lnet_select_for_each_rail(ni->node, peer, nid_net(&ni->nid), probe_rail, path);
-    }
+    if (is_first)
+        probe_other_rails(path);
     if (!path->counted_for_ni && !peer_ni->reported_down)
         path->counted_for_ni = lnet_ni_health_take_failure(ni, peer);
     lnet_peer_publish_soon(ni->node, peer);
@@ -153,6 +161,9 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
         if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
             lower(selection.path[0].queue->ni, peer_ni);
     }
+    if (peer_ni->failed_undiscovered && !cds_list_empty(&peer_ni->unhealthy_paths))
+        probe_other_rails(
+            cds_list_first_entry(&peer_ni->unhealthy_paths, struct lnet_path_health, peer_ni_node));
     peer_ni->failed_undiscovered = false;
 }
 

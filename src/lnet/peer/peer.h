@@ -45,7 +45,7 @@ struct lnet_peer_ni {
     uint64_t linked;      /* a bit for each local NI with an LND peer for it */
     uint64_t established; /* of those, the ones that have not failed since their handshake */
     struct lnet_peer_quota *quota; /* that it counts against, or NULL */
-    bool failed_undiscovered;      /* when no other path was known, so no health was lowered */
+    bool failed_undiscovered;      /* when its node's other paths were not known yet */
     bool reported_down;
     bool is_gateway;
     bool asking;  /* a discovery ping is out to it */
