@@ -31,3 +31,7 @@ foreach line : import('fs').read(version_script).split('\n')
       install_dir: get_option('mandir') / 'man3')
   endif
 endforeach
+
+install_symlink('mount.efalnetfs.8',
+  pointing_to: '../man1/efalnetfs.1',
+  install_dir: get_option('mandir') / 'man8')

@@ -23,7 +23,12 @@ MOUNTING = (
     r"Dropping PUT from \S+ portal 4 match \d+ offset 0 length 224:",
 )
 # What kernels say of a gateway that leaves and returns.
-ROUTE_CHANGE = (r"route to \S+ through \S+ has gone from", "gateway but routing feature is not turned on")
+ROUTE_CHANGE = (
+    r"route to \S+ through \S+ has gone from", "gateway but routing feature is not turned on",
+    # Their pings, if one is due while it is away.
+    "Error -111 connecting", "was refused: check that Lustre", "Deleting packet type 2 len 0 ",
+    "No usable routes to ",
+)
 
 
 @contextmanager
