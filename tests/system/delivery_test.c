@@ -91,7 +91,11 @@ Test(delivery, tcp_senders_that_flood_a_slow_inbox_lose_nothing)
         if (clock_ms() - arrived_at > QUIET_MS)
             cr_assert_fail("only %u of %u arrived", received, total);
     }
-    cr_assert_eq(statistic(to->daemon, "drop_count"), 0);
+    /* The response to a push or a ping may come too late, behind the flood, and is dropped. */
+    json_t *dropped = json_at(ctl_json(to->daemon, WORDS("net", "show", "-v", "3")),
+                              "net/1/local NI(s)/0/dropped_stats");
+
+    cr_assert(number_at(dropped, "put") == 0 && number_at(dropped, "get") == 0);
 }
 
 static void check_paused_inbox(const char *net, unsigned count, uint32_t length, bool fits_the_pool)
