@@ -13,20 +13,30 @@ add_project_arguments(
     '-Wno-sign-conversion'),
   language: 'c')
 
+# Each least version is the oldest that the code has been built against.
 threads = dependency('threads')
 libev = cc.find_library('ev', has_headers: 'ev.h')
-liburcu = [dependency('liburcu-qsbr'), dependency('liburcu-cds')]
-libibverbs = dependency('libibverbs')
+liburcu = [dependency('liburcu-qsbr', version: '>= 0.12'), dependency('liburcu-cds')]
+# rdma-core's libraries have their own numbers, which end in its release. These are release 37's.
+libibverbs = dependency('libibverbs', version: '>= 1.14.37')
 libefa = dependency('libefa')
 librdmacm = dependency('librdmacm')
-libnl = [dependency('libnl-3.0'), dependency('libnl-route-3.0')]
-libyaml = dependency('yaml-0.1')
-jansson = dependency('jansson')
-libsystemd = dependency('libsystemd')
-libmicrohttpd = dependency('libmicrohttpd')
-libpcap = dependency('libpcap')
-libisal = dependency('libisal')
-libfuse = dependency('fuse3', version: '>= 3.12')
+libnl = [dependency('libnl-3.0', version: '>= 3.4'), dependency('libnl-route-3.0')]
+libyaml = dependency('yaml-0.1', version: '>= 0.2.2')
+jansson = dependency('jansson', version: '>= 2.13')
+libsystemd = dependency('libsystemd', version: '>= 247')
+
+libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.72', required: get_option('metrics'))
+libpcap = dependency('libpcap', version: '>= 1.10', required: get_option('capture'))
+libisal = dependency('libisal', version: '>= 2.30', required: get_option('efalnetfs'))
+libfuse = dependency('fuse3', version: '>= 3.10', required: get_option('fuse').require(
+  libisal.found(), error_message: 'it is a part of efalnetfs, which is not being built'))
+summary({
+  'metrics': libmicrohttpd.found(),
+  'capture': libpcap.found(),
+  'efalnetfs': libisal.found(),
+  'fuse': libfuse.found(),
+}, section: 'Optional parts', bool_yn: true)
 
 # A message passes through five folders, so the daemon is optimised as a whole. The objects hold
 # plain code too, which the tests link: they replace functions, which inlining would defeat.
@@ -54,7 +64,9 @@ subdir('src/server')
 subdir('src/control')
 subdir('efalnetd')
 subdir('src/client')
-subdir('src/lustre')
+if libisal.found()
+  subdir('src/lustre')
+endif
 subdir('tools')
 subdir('examples')
 subdir('python')
@@ -66,6 +78,8 @@ subdir('wireshark')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()
+  assert(libmicrohttpd.found() and libpcap.found() and libfuse.found(),
+    'The tests need every optional part: metrics, capture, efalnetfs and fuse')
   # Its assertions expand to so much code that optimising them takes longer than running them.
   criterion = declare_dependency(dependencies: criterion, compile_args: ['-O0', '-U_FORTIFY_SOURCE'])
   subdir('tests')

@@ -1,20 +1,25 @@
 install_subdir('../docs', strip_directory: true, install_dir: get_option('datadir') / 'doc' / 'efalnetd')
 
 # Two pages are made from their program's --help, so the build must be able to run it.
-scdoc = find_program('scdoc', native: true, required: false)
+scdoc = find_program('scdoc', native: true, required: get_option('man').require(
+  meson.can_run_host_binaries(), error_message: 'the programs do not run on this machine'))
+summary('man', scdoc.found(), section: 'Optional parts', bool_yn: true)
 man_pages = []
-if not scdoc.found() or not meson.can_run_host_binaries()
-  warning('No man pages: they need scdoc, and programs that run on this machine')
+if not scdoc.found()
   subdir_done()
 endif
 
-foreach page, sources : {
+page_sources = {
   'efalnetctl.1': [efalnetctl],
-  'efalnetfs.1': files('../docs/files.md'),
   'efalnet.3': files('../docs/api.md', '../include/efalnet.h'),
   'efalnetd.yaml.5': files('../docs/configuration.md'),
   'efalnetd.8': [efalnetd, files('../docs/operating.md')],
 }
+if libisal.found()
+  page_sources += {'efalnetfs.1': files('../docs/files.md')}
+endif
+
+foreach page, sources : page_sources
   man_pages += custom_target(page,
     input: page + '.scd',
     output: page,
@@ -32,6 +37,8 @@ foreach line : import('fs').read(version_script).split('\n')
   endif
 endforeach
 
-install_symlink('mount.efalnetfs.8',
-  pointing_to: '../man1/efalnetfs.1',
-  install_dir: get_option('mandir') / 'man8')
+if libfuse.found()
+  install_symlink('mount.efalnetfs.8',
+    pointing_to: '../man1/efalnetfs.1',
+    install_dir: get_option('mandir') / 'man8')
+endif

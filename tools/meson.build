@@ -4,4 +4,6 @@ subdir('bench')
 subdir('doctor')
 subdir('selftest')
 subdir('efalnetctl')
-subdir('efalnetfs')
+if libisal.found()
+  subdir('efalnetfs')
+endif

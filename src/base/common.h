@@ -14,6 +14,8 @@
 #define COLD __attribute__((noinline, cold))
 /* For per-message loops: inlines every callee that is not NOINLINE or COLD. */
 #define FLATTEN __attribute__((flatten))
+/* A function that a build option may leave out. Its address is then NULL. */
+#define OPTIONAL __attribute__((weak))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))

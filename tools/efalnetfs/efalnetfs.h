@@ -23,7 +23,7 @@ int command_ls(struct caller *caller, const char *path, const struct options *op
 int command_stat(struct caller *caller, const char *path, const struct options *options);
 int command_cat(struct caller *caller, const char *path, const struct options *options);
 int command_cp(struct caller *caller, const char *path, const struct options *options);
-int command_mount(struct caller *caller, const char *path, const struct options *options);
+OPTIONAL int command_mount(struct caller *caller, const char *path, const struct options *options);
 
 /* Says on standard error what went wrong with `subject`, and returns EXIT_FAILURE. */
 int complain(const char *subject, const char *cause);

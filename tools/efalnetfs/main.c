@@ -217,6 +217,9 @@ int main(int argc, char **argv)
     struct lustre_address address;
     struct error error;
 
+    if (!command->run)
+        return complain(command->name, "it needs libfuse, and this efalnetfs was built without it "
+                                       "(Meson option 'fuse')");
     if (lustre_parse_address(options.source, &address, &error))
         refuse(options.source, error.text);
     if (is_helper)

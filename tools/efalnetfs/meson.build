@@ -1,9 +1,19 @@
+efalnetfs_mount = []
+if libfuse.found()
+  efalnetfs_mount = declare_dependency(
+    link_whole: static_library('mount', 'loop.c', 'mount.c', 'operations.c',
+      dependencies: [tools, lustre, libfuse, libsystemd]))
+endif
+
 efalnetfs = executable('efalnetfs',
-  'complain.c', 'copy.c', 'download.c', 'list.c', 'main.c', 'mount.c', 'nodes.c', 'operations.c',
-  'parallel.c', 'stop.c',
-  dependencies: [tools, lustre, libfuse, libsystemd],
+  'complain.c', 'copy.c', 'download.c', 'list.c', 'main.c', 'nodes.c', 'parallel.c', 'stop.c',
+  dependencies: [tools, lustre, efalnetfs_mount],
   install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
   install: true)
+
+if not libfuse.found()
+  subdir_done()
+endif
 
 # mount(8) runs this for the type "efalnetfs".
 install_symlink('mount.efalnetfs',

@@ -2,7 +2,6 @@
 #include "efalnetfs/operations.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
 #include <systemd/sd-daemon.h>
@@ -10,15 +9,11 @@
 
 /* The kernel asks for this in reads of 1 MiB that run at once, and so span the stripes. */
 #define READ_AHEAD_KIB "16384"
-#define THREADS_MAX 64U
-#define WAKE_SIGNAL SIGUSR1
 
 struct session {
     struct mount mount;
     struct fuse_session *fuse;
     char *directory;
-    pthread_t loop;
-    _Atomic bool is_looping;
 };
 
 static int create_session(struct session *session)
@@ -89,42 +84,6 @@ static void *finish_mounting(void *context)
     return NULL;
 }
 
-static void do_nothing(int number)
-{
-    (void)number;
-}
-
-/* libfuse's loop notices the request only when a signal interrupts its wait. */
-static void end_loop(void *context)
-{
-    struct session *session = context;
-
-    fuse_session_exit(session->fuse);
-    while (session->is_looping && !pthread_equal(session->loop, pthread_self())) {
-        pthread_kill(session->loop, WAKE_SIGNAL);
-        usleep(50000);
-    }
-}
-
-static int run_loop(struct session *session)
-{
-    struct fuse_loop_config *config = fuse_loop_cfg_create();
-
-    if (!config)
-        return -ENOMEM;
-    fuse_loop_cfg_set_max_threads(config, THREADS_MAX);
-    sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
-    session->loop = pthread_self();
-    session->is_looping = true;
-    stop_set_action(end_loop, session);
-    int status = fuse_session_loop_mt(session->fuse, config);
-
-    session->is_looping = false;
-    stop_set_action(NULL, NULL);
-    fuse_loop_cfg_destroy(config);
-    return status;
-}
-
 static int serve(struct session *session)
 {
     pthread_t finisher;
@@ -132,7 +91,7 @@ static int serve(struct session *session)
     if (fuse_session_mount(session->fuse, session->directory))
         return complain(session->directory, "cannot mount there");
     int started = -pthread_create(&finisher, NULL, finish_mounting, session);
-    int status = started ? started : run_loop(session);
+    int status = started ? started : loop_run(session->fuse);
 
     fuse_session_unmount(session->fuse);
     if (!started)

@@ -1,7 +1,7 @@
 /* The kernel's requests to a mount. */
 #pragma once
 
-#define FUSE_USE_VERSION 312
+#define FUSE_USE_VERSION 35
 
 #include "efalnetfs/efalnetfs.h"
 #include "efalnetfs/nodes.h"
@@ -16,3 +16,6 @@ struct mount {
 };
 
 extern const struct fuse_lowlevel_ops mount_operations;
+
+/* Answers requests until an unmount or a stop. Returns 0 or a negative errno. */
+int loop_run(struct fuse_session *fuse);

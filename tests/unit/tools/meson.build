@@ -8,7 +8,7 @@ test('tools', executable('tools_test',
 efalnetfs_replay = executable('efalnetfs_replay', replay_driver_source,
   objects: efalnetfs.extract_all_objects(recursive: false),
   link_args: '-Wl,--wrap=geteuid,--wrap=getegid,--wrap=getgroups',
-  dependencies: [lustre_server, libfuse])
+  dependencies: [lustre_server, efalnetfs_mount])
 test('efalnetfs', executable('efalnetfs_test', 'efalnetfs_test.c',
   objects: efalnetfs.extract_objects('nodes.c'),
   c_args: '-DEFALNETFS="@0@"'.format(efalnetfs_replay.full_path()),

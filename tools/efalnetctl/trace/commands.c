@@ -119,6 +119,9 @@ static int check_options(const struct arguments *arguments)
     const char *path = arguments->text[OPTION_WRITE];
     const char *nid = arguments->text[OPTION_NID];
 
+    if (path && !capture_open)
+        return FAILURE("--write needs libpcap, and this efalnetctl was built without it "
+                       "(Meson option 'capture'); without --write, trace prints lines");
     if (path && arguments->given & WITH(JSON))
         return MISUSE("--write makes a pcap, and --json prints lines; give one of them");
     if (path && strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
@@ -160,7 +163,7 @@ static int command_trace(struct session *session)
     if (!status)
         status = start(&tracer);
     if (!status && arguments->text[OPTION_WRITE])
-        status = sink_open_pcap(&tracer.sink, arguments->text[OPTION_WRITE]);
+        status = capture_open(&tracer.sink, arguments->text[OPTION_WRITE]);
     if (!status)
         status = follow(&tracer);
     sink_close(&tracer.sink);

@@ -1,2 +1,2 @@
 trace_sources = files('commands.c', 'decode.c', 'sink.c')
-trace_dependencies = [libpcap]
+capture_sources = files('capture.c')

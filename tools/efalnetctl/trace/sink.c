@@ -1,12 +1,7 @@
 /* Where records go: lines of text or of JSON, or a pcap. */
 #include "efalnetctl/trace/trace.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <time.h>
-#include <unistd.h>
-
-#define PSEUDO_SIZE ((uint32_t)sizeof(struct trace_pseudo_header))
 
 static void print_start(const struct record *record, json_t *fields)
 {
@@ -42,51 +37,10 @@ static void print_line(const struct record *record, json_t *fields)
     }
 }
 
-static int fail_to_write(const struct sink *sink)
-{
-    return FAILURE("cannot write to %s: %s", sink->path, strerror(errno));
-}
-
-/* A trace shows memory keys, and may show payloads. */
-static FILE *create_private(const char *path)
-{
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-
-    return descriptor < 0 ? NULL : fdopen(descriptor, "w");
-}
-
-int sink_open_pcap(struct sink *sink, const char *path)
-{
-    bool is_output = strcmp(path, "-") == 0;
-
-    sink->path = is_output ? "standard output" : path;
-    sink->pcap = pcap_open_dead_with_tstamp_precision(DLT_USER0, PSEUDO_SIZE + TRACE_CAPTURE_MAX,
-                                                      PCAP_TSTAMP_PRECISION_NANO);
-    if (!sink->pcap)
-        return FAILURE("out of memory");
-    /* libpcap closes the stream, and main() still needs stdout. */
-    FILE *file = is_output ? fdopen(dup(STDOUT_FILENO), "w") : create_private(path);
-
-    sink->dumper = file ? pcap_dump_fopen(sink->pcap, file) : NULL;
-    return sink->dumper ? sink_flush(sink) : fail_to_write(sink);
-}
-
-static int dump(const struct sink *sink, const struct record *record)
-{
-    const struct pcap_pkthdr header = {
-        .ts = {(time_t)(record->time / SECOND), (suseconds_t)(record->time % SECOND)},
-        .caplen = PSEUDO_SIZE + record->captured,
-        .len = PSEUDO_SIZE + record->length,
-    };
-
-    pcap_dump((u_char *)sink->dumper, &header, (const u_char *)&record->packet);
-    return ferror(pcap_dump_file(sink->dumper)) ? fail_to_write(sink) : EXIT_SUCCESS;
-}
-
 int sink_write(struct sink *sink, const struct record *record)
 {
     if (sink->dumper)
-        return dump(sink, record);
+        return capture_write(sink, record);
     json_t *fields = record_decode(record);
 
     if (!fields)
@@ -101,15 +55,11 @@ int sink_write(struct sink *sink, const struct record *record)
 
 int sink_flush(struct sink *sink)
 {
-    if (!sink->dumper)
-        return output_flush();
-    return pcap_dump_flush(sink->dumper) == 0 ? EXIT_SUCCESS : fail_to_write(sink);
+    return sink->dumper ? capture_flush(sink) : output_flush();
 }
 
 void sink_close(struct sink *sink)
 {
-    if (sink->dumper)
-        pcap_dump_close(sink->dumper);
     if (sink->pcap)
-        pcap_close(sink->pcap);
+        capture_close(sink);
 }

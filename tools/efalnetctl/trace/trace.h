@@ -4,8 +4,6 @@
 #include "efalnetctl/ctl.h"
 #include "wire/trace_record.h"
 
-#include <pcap/pcap.h>
-
 /* A record in host order. Its packet is as in a pcap, and filled up with zeros where it was cut. */
 struct record {
     uint64_t time;
@@ -24,12 +22,16 @@ json_t *record_decode(const struct record *record);
 struct sink {
     bool as_json;
     const char *path;
-    pcap_t *pcap;
-    pcap_dumper_t *dumper;
+    struct pcap *pcap;
+    struct pcap_dumper *dumper;
 };
 
-/* "-" is standard output. Close the sink also after a failure. */
-int sink_open_pcap(struct sink *sink, const char *path);
 int sink_write(struct sink *sink, const struct record *record);
 int sink_flush(struct sink *sink);
 void sink_close(struct sink *sink);
+
+/* capture.c: makes the sink a pcap. "-" is standard output. Close the sink also after a failure. */
+OPTIONAL int capture_open(struct sink *sink, const char *path);
+OPTIONAL int capture_write(const struct sink *sink, const struct record *record);
+OPTIONAL int capture_flush(const struct sink *sink);
+OPTIONAL void capture_close(struct sink *sink);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <microhttpd.h>
 #include <netdb.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -126,6 +127,21 @@ static void announce_address(int listener)
     catch_stop_and_say(line);
 }
 
+static void serve_until_stopped(struct MHD_Daemon *server)
+{
+    struct pollfd events = {.fd = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+                            .events = POLLIN};
+
+    while (!stop_requested()) {
+        MHD_UNSIGNED_LONG_LONG due_ms;
+
+        MHD_run(server);
+        bool is_due = MHD_get_timeout(server, &due_ms) == MHD_YES && due_ms < STOP_CHECK_MS;
+
+        poll(&events, 1, is_due ? (int)due_ms : STOP_CHECK_MS);
+    }
+}
+
 int metrics_serve(struct session *session)
 {
     int listener;
@@ -139,8 +155,7 @@ int metrics_serve(struct session *session)
     if (!server)
         return FAILURE("cannot start the HTTP server: %s", strerror(errno));
     announce_address(listener);
-    while (!stop_requested())
-        MHD_run_wait(server, STOP_CHECK_MS);
+    serve_until_stopped(server);
     MHD_stop_daemon(server);
     return EXIT_SUCCESS;
 }

@@ -1,3 +1,3 @@
-watch_sources = files('commands.c', 'exporter.c', 'metrics.c', 'path.c', 'show.c', 'status.c',
+watch_sources = files('commands.c', 'metrics.c', 'path.c', 'show.c', 'status.c',
   'top.c')
-watch_dependencies = [libmicrohttpd]
+exporter_sources = files('exporter.c')

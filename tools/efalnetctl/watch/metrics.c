@@ -280,6 +280,10 @@ int command_metrics(struct session *session)
 {
     if (session->arguments.given & WITH(JSON))
         return MISUSE("metrics are Prometheus text; for JSON see 'status' and 'stats show'");
-    return session->arguments.given & WITH(LISTEN) ? metrics_serve(session)
-                                                   : metrics_write(session, stdout);
+    if (!(session->arguments.given & WITH(LISTEN)))
+        return metrics_write(session, stdout);
+    if (!metrics_serve)
+        return FAILURE("--listen needs libmicrohttpd, and this efalnetctl was built without it "
+                       "(Meson option 'metrics'); without --listen, metrics prints them");
+    return metrics_serve(session);
 }

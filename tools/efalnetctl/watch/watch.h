@@ -41,4 +41,4 @@ int metrics_write(struct session *session, FILE *stream);
 void metrics_write_absence(FILE *stream);
 
 /* exporter.c */
-int metrics_serve(struct session *session);
+OPTIONAL int metrics_serve(struct session *session);
