@@ -96,7 +96,7 @@ static bool on_record(void *owner, struct efalnet_event *event)
 
     download->total = MIN(download->total, size - MIN(size, download->get.large_offset));
     if (download->id)
-        large_transfer_shorten(download->net, download->id, download->total);
+        large_transfer_take_record(download->net, download->id, download->total);
     return false;
 }
 

@@ -10,8 +10,8 @@
 efalnet_id large_transfer(struct efalnet *net, const struct efalnet_transfer *transfer,
                           uint16_t command_type, uint64_t wrap);
 
-/* Tells a transfer that the target's data ends after `length` of its bytes. */
-void large_transfer_shorten(struct efalnet *net, efalnet_id id, uint64_t length);
+/* The target has a file's record, by which its data ends after `length` of the transfer's bytes. */
+void large_transfer_take_record(struct efalnet *net, efalnet_id id, uint64_t length);
 
 /* `size` is the entry's length, unless the entry has EFALNET_ON_DEMAND. */
 efalnet_id large_attach(struct efalnet *net, const struct efalnet_entry *entry, uint64_t size);

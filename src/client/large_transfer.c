@@ -39,6 +39,7 @@ struct large_transfer {
     uint64_t moved; /* by the pieces before `first` */
     uint32_t window;
     uint32_t in_flight;
+    bool has_record;
     bool ending;
     int status;
     struct piece pieces[WINDOW_MAX];
@@ -115,6 +116,9 @@ static void cancel(struct compound *compound, int status)
 /* Whether the failure may be the path's. Until a piece has arrived, a time-out means no match. */
 static bool may_resend(const struct large_transfer *large, int status)
 {
+    /* Only a file's record can show that another offer has answered the later pieces. */
+    if (large->wrap && !large->has_record && large->next > 1)
+        return false;
     if (status == -ECOMM || status == -ECONNRESET)
         return true;
     return large->moved && (status == -ETIMEDOUT || status == -EHOSTUNREACH || status == -ENETDOWN);
@@ -215,11 +219,12 @@ efalnet_id large_transfer(struct efalnet *net, const struct efalnet_transfer *tr
     return result;
 }
 
-void large_transfer_shorten(struct efalnet *net, efalnet_id id, uint64_t length)
+void large_transfer_take_record(struct efalnet *net, efalnet_id id, uint64_t length)
 {
     struct compound *compound = slots_find(&net->slots, id)->compound;
     struct large_transfer *large = CONTAINER_OF(compound, struct large_transfer, compound);
 
+    large->has_record = true;
     large->whole.length = MIN(large->whole.length, length);
     if (!has_piece(large, large->first))
         begin_end(large, 0);

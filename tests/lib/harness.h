@@ -32,6 +32,12 @@
 /* The suite `full` sets this variable, for more rounds and tighter limits. */
 #define FULL_RUN (getenv("EFALNET_FULL_RUN") != NULL)
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
 int64_t clock_ms(void);
 void pause_before(int64_t until, const char *condition, const char *file, int line);
 void assert_contains(const char *text, const char *part, const char *file, int line);

@@ -187,6 +187,29 @@ Test(file, one_that_is_replaced_in_the_middle_is_noticed)
     assert_fails(get, 1, "changed or replaced");
 }
 
+Test(file, data_without_a_record_is_never_resumed_from_another_offer)
+{
+    const char *nid = start(tcp_at);
+    const char *data = file_read(stamped_file(0, 40 * MIB), NULL);
+    const char *pipe = make_pipe();
+    struct efalnet *net = daemon_open(b);
+    struct efalnet_offer *offer;
+
+    MUST(efalnet_offer_open(net, 40, 7, data, 40 * MIB, &offer));
+    struct process *get = GET(a, nid, "--timeout", "3", "--output", pipe);
+    FILE *stream = fopen(pipe, "re");
+
+    read_stamps(stream, 0, MIB);
+    AWAIT(statistic(b, "drop_count") == 1); /* the GET of the record */
+    efalnet_offer_close(offer);
+    process_start((struct command){.words = WORDS("cksum", pipe)});
+    AWAIT(statistic(b, "drop_count") > 1);
+    MUST(efalnet_offer_open(net, 40, 7, data, 40 * MIB, &offer));
+    assert_fails(get, 1, "the server no longer answers");
+    efalnet_offer_close(offer);
+    fclose(stream);
+}
+
 Test(file, a_stalled_server_holds_up_nobody_and_a_signal_removes_the_partial_copy)
 {
     const char *nid = start(efa_at);
@@ -249,9 +272,7 @@ static void assert_stays_small(const struct process *process)
     long mib = strtol(peak + strlen("VmHWM:"), NULL, 10) / 1024;
 
     cr_log_info("%s: at most %ld MiB", process->name, mib);
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    cr_assert_lt(mib, 128);
-#endif
+    cr_assert(SANITIZED || mib < 128);
 }
 
 static int64_t received_on(size_t rail)

@@ -6,11 +6,7 @@
 #include "lib/harness.h"
 
 /* A sanitizer holds on to freed memory. ASan finds leaks itself, when a daemon exits. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define MEMORY_IS_MEASURABLE false
-#else
-#define MEMORY_IS_MEASURABLE true
-#endif
+#define MEMORY_IS_MEASURABLE (!SANITIZED)
 
 /* In the order of the board's NIDs. The steady node keeps the first of each kind throughout. */
 enum interface {
