@@ -17,9 +17,11 @@ network_test = executable('network_test',
 test('network', network_test,
   args: '--jobs=4', env: network_environment, depends: test_programs, timeout: 600)
 
-# 500 rounds of each race, and the 2 s in which traffic must have left a rail that is cut.
 full_environment = environment({'EFALNET_FULL_RUN': '1'})
 full_environment.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
-test('network-full', network_test,
-  args: ['--jobs=1', '--filter', '@(failover|race)/*'], env: full_environment,
+test('race-full', network_test, args: ['--jobs=4', '--filter', 'race/*'], env: full_environment,
+  depends: test_programs, suite: 'full', timeout: 1800)
+# Traffic must leave a rail that is cut within 2 s, so these run alone.
+test('failover-full', network_test,
+  args: ['--jobs=1', '--filter', 'failover/*'], env: full_environment,
   depends: test_programs, suite: 'full', is_parallel: false, timeout: 1800)

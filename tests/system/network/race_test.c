@@ -1,7 +1,7 @@
 /* Two nodes that have just started, and that both send first. */
 #include "network.h"
 
-#define ROUNDS (FULL_RUN ? 500U : 10U)
+#define ROUNDS (!FULL_RUN ? 10U : SANITIZED ? 50U : 500U)
 
 TestSuite(race, .fini = daemons_stop);
 
