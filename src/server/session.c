@@ -17,6 +17,9 @@
 #define CLOSING_MAX 64U /* descriptors of one user */
 #define PACKET_BATCH 16
 #define HANGUP_CHECK_INTERVAL SECOND
+#define LUSTRE_DATA_PORTAL 8
+#define LUSTRE_DIRECTORY_PORTAL 14
+#define BULK_WAIT (30 * SECOND)
 
 bool session_close_descriptor(struct session *session, int descriptor)
 {
@@ -138,16 +141,40 @@ COLD void session_end(struct session *session, int status, const char *format, .
     session_flush_soon(session); /* the rest waits, since LNet may be in the middle of an event */
 }
 
+static bool is_fully_closed(const struct session *session)
+{
+    return poll(&(struct pollfd){.fd = session->socket}, 1, 0) > 0;
+}
+
+/*
+ * A Lustre server keeps writers waiting until its bulk is acknowledged, for up to 100 s, and not
+ * every LND can refuse a PUT. So the session of a reader that has died lasts until its bulk has
+ * come.
+ */
+static bool awaits_bulk(struct session *session)
+{
+    nanos now = session_worker(session)->now;
+
+    if (session->ending || !(session->portal_entries[LUSTRE_DATA_PORTAL] ||
+                             session->portal_entries[LUSTRE_DIRECTORY_PORTAL]))
+        return false;
+    if (!session->bulk_deadline && is_fully_closed(session))
+        session->bulk_deadline = now + BULK_WAIT;
+    return now < session->bulk_deadline;
+}
+
 void session_hang_up(struct session *session)
 {
-    session_end(session, -EPIPE, "the client has closed its end");
+    if (!awaits_bulk(session))
+        session_end(session, -EPIPE, "the client has closed its end");
 }
 
 static bool wants_packets(const struct session *session)
 {
     if (session->ending)
         return session->lingering; /* only to hear that there is room for more events */
-    return !session->request.pending && (session->rings || session_takes_commands(session));
+    return !session->request.pending && !session->bulk_deadline &&
+           (session->rings || session_takes_commands(session));
 }
 
 static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -174,7 +201,7 @@ static void check_hangup(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, hangup_check);
 
-    if (poll(&(struct pollfd){.fd = session->socket}, 1, 0) > 0)
+    if (is_fully_closed(session))
         session_hang_up(session);
     session_flush_soon(session);
 }

@@ -105,6 +105,7 @@ struct session {
     struct flush flush;
     bool has_hello;
     bool socket_is_full;
+    nanos bulk_deadline; /* set once a Lustre client has died with bulk on its way */
 
     bool has_overflow;
     bool wants_stopping;   /* EFALNET_RINGS_STOPPING */

@@ -100,6 +100,27 @@ Test(policy, lustres_portals_need_an_administrator_or_the_lustre_group)
     check_portals(root, true, true);
 }
 
+Test(policy, a_lustre_reader_that_dies_still_takes_its_bulk)
+{
+    struct daemon *daemon = start("");
+    struct raw *reader = raw_open(daemon, BY_RINGS);
+    const struct efalnet_nid nid = daemon_nid(daemon, "efa");
+    struct efalnet *server = daemon_open(start(""));
+
+    for (uint32_t slot = 0; slot < 2; slot++)
+        raw_command(reader, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK,
+                                    .slot = slot, .portal = 8, .match_bits = slot, .threshold = 1));
+    raw_sync(reader);
+    shutdown(reader->socket, SHUT_RDWR);
+    usleep(200000);
+    efalnet_set_timeout(server, 20000);
+    MUST(efalnet_put(server, &nid, 8, 0, NULL, 0));
+    int64_t began = clock_ms();
+
+    daemon_stop(daemon);
+    cr_assert_lt(clock_ms() - began, 20000, "the second entry held up the stop");
+}
+
 Test(policy, selftest_tells_another_user_what_it_needs)
 {
     const struct daemon *daemon = daemon_start((struct daemon_options){
