@@ -6,6 +6,9 @@
 #include <stdlib.h>
 
 #define DISCONNECT_TIME (3 * SECOND)
+#define MISSING_TIME                                                            \
+    (30 * SECOND) /* for which a target that the log lacked is not sought again \
+                   */
 
 /* Sequences of files. Those below the first normal one are all on MDT 0. */
 #define SEQUENCE_OLD_FIRST 12U
@@ -39,8 +42,9 @@ struct lustre {
     struct fid root;
     struct import mgs;
 
-    pthread_mutex_t
-        log_lock; /* held while the log is read; for `targets` and writes to `imports` */
+    /* Held while the log is read, for the next two and for writes to `imports`. */
+    pthread_mutex_t log_lock;
+    nanos missing_until[TARGET_KINDS][TARGET_INDEX_MAX + 1];
     struct cds_list_head targets;
     struct import *_Atomic imports[TARGET_KINDS][TARGET_INDEX_MAX + 1];
 
@@ -83,16 +87,30 @@ static int read_targets(struct lustre *fs, struct error *error)
     struct error ignored;
     struct rpc rpc;
 
-    pthread_mutex_lock(&fs->log_lock);
     int status = config_log_read(&log, &fs->mgs, fs->fsname, error);
 
     for (size_t i = log.devices.count; !status && i-- > 0;)
         status = add_target(fs, &log.devices.items[i], error);
     RPC_INIT(&rpc, &fs->mgs, RPC_DISCONNECT, BODY_SIZE);
     rpc_call(&rpc, 0, &ignored);
-    pthread_mutex_unlock(&fs->log_lock);
     rpc_free(&rpc);
     config_log_free(&log);
+    return status;
+}
+
+static int seek_target(struct lustre *fs, enum target_kind kind, uint32_t index,
+                       struct error *error)
+{
+    nanos *missing_until = &fs->missing_until[kind][index];
+    int status = 0;
+
+    pthread_mutex_lock(&fs->log_lock);
+    if (!fs->imports[kind][index] && ptlrpc_now(fs->ptlrpc) >= *missing_until) {
+        status = read_targets(fs, error);
+        if (status != -EINTR)
+            *missing_until = ptlrpc_now(fs->ptlrpc) + MISSING_TIME;
+    }
+    pthread_mutex_unlock(&fs->log_lock);
     return status;
 }
 
@@ -101,7 +119,8 @@ int lustre_import(struct caller *caller, enum target_kind kind, uint32_t index,
 {
     struct lustre *fs = caller->fs;
     bool is_index = index <= TARGET_INDEX_MAX;
-    int status = is_index && !fs->imports[kind][index] ? read_targets(fs, &caller->error) : 0;
+    int status =
+        is_index && !fs->imports[kind][index] ? seek_target(fs, kind, index, &caller->error) : 0;
 
     if (status)
         return status == -EINTR ? status : -EIO;
@@ -222,6 +241,13 @@ int lustre_connect(struct caller *caller, struct ptlrpc *ptlrpc,
         caller->fs = NULL;
     }
     return status;
+}
+
+void lustre_allow_interrupts(struct lustre *fs, bool (*is_interrupted)(void))
+{
+    pthread_mutex_lock(&fs->ptlrpc->lock);
+    fs->ptlrpc->is_interrupted = is_interrupted;
+    pthread_mutex_unlock(&fs->ptlrpc->lock);
 }
 
 void lustre_disconnect(struct lustre *fs)

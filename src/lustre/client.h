@@ -3,10 +3,6 @@
 
 #include "lustre/lustre.h"
 
-#include <errno.h>
-
-#define OUT_OF_MEMORY(error) FAIL(error, -ENOMEM, "out of memory")
-
 /* Makes room for one more item. NULL if there is no memory, and `items` then stays as it is. */
 void *array_grow(void *items, size_t count, size_t *room, size_t item_size);
 
@@ -43,6 +39,7 @@ enum mdt_body_field {
     MDT_ATIME = 64,
     MDT_CTIME = 72,
     MDT_BLOCKS = 80,
+    MDT_STATE = 96,
     MDT_FSUID = 104,
     MDT_FSGID = 108,
     MDT_CAPABILITIES = 112,
@@ -73,14 +70,22 @@ enum mdt_body_field {
 #define VALID_REMOTE UINT64_C(0x100000000)
 #define VALID_STRIPES UINT64_C(0x400000000)
 #define VALID_ACL UINT64_C(0x8000000000)
+#define VALID_STATE UINT64_C(0x800000000)
 #define VALID_SUM UINT64_C(0x10000000000)
 
 #define FLAG_SERVER_LOCK 0x800U
 #define NO_GROUP UINT32_MAX
 
-/* `group` owns the file, and travels if the caller is in it. */
+#define RECORD_SIZE 136U /* of an mdt_rec_create or an mdt_rec_setattr */
+
+/* Only one of the caller's further groups can travel: the one that decides on R_OK or X_OK. */
+uint32_t caller_group(const struct caller *caller, const struct inode *inode, int right);
+
 void mdt_fill_body(uint8_t *body, const struct caller *caller, struct fid fid, uint64_t valid,
                    uint32_t group);
+
+/* lustre_getattr(), after a pause. */
+int mdt_getattr_after(struct caller *caller, struct fid fid, nanos delay, struct inode *inode);
 
 /* Looks in one directory, or in one stripe. */
 int mdt_lookup(struct caller *caller, struct fid parent, uint32_t group, const char *name,
@@ -101,6 +106,12 @@ void inode_merge(struct inode *inode, const struct object_attributes *part);
 /* Frees *inode, and moves *fresh there. */
 void inode_replace(struct inode *inode, struct inode *fresh);
 
-/* lustre_stat() for each kind of inode. */
-int file_stat(struct caller *caller, struct inode *inode);
-int directory_stat(struct caller *caller, struct inode *inode);
+#define LAYOUT_ATTEMPTS 10
+#define LAYOUT_KEEPS_CHANGING(error) \
+    FAIL(error, -EIO, "its layout changed %d times in a row", LAYOUT_ATTEMPTS)
+
+bool inode_is_released(const struct inode *inode);
+
+/* lustre_complete() for each kind of inode. */
+int file_complete(struct caller *caller, struct inode *inode);
+int directory_complete(struct caller *caller, struct inode *directory);

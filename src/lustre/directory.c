@@ -1,5 +1,6 @@
 /* Directories, which may be striped over several MDTs. */
 #include "lustre/client.h"
+#include "lustre/name_hash.h"
 
 #include <stdlib.h>
 
@@ -7,9 +8,12 @@
 enum {
     STRIPES_MAGIC = 0,
     STRIPES_COUNT = 4,
+    STRIPES_HASH = 12,
     STRIPES_FIDS = 56
 };
 #define STRIPES_MAGIC_V1 0x0CD20CD0U
+#define HASH_TYPE 0xffffU
+#define HASH_UNSETTLED 0xbc000000U /* a migration, a split or a merge runs, or it is damaged */
 
 /* lu_dirpage and lu_dirent */
 enum {
@@ -33,6 +37,7 @@ enum {
 
 /* The MDT allocates all that is asked for, and most directories are small. */
 #define FIRST_READ_SIZE (32U << 10)
+#define LISTING_MAX (UINT64_C(2) << 30) /* in bytes of pages: some 30 million names */
 
 /* A plain directory is its own only stripe. */
 static int count_stripes(const struct inode *directory, struct error *error)
@@ -60,15 +65,46 @@ static struct fid stripe_fid(const struct inode *directory, int index)
                          : directory->fid;
 }
 
-/* Asking each stripe is right for every hash function, and during a migration too. */
+static uint32_t hash_field(const struct inode *directory)
+{
+    return directory->layout.length ? load_le32(directory->layout.bytes + STRIPES_HASH) : 0;
+}
+
+/* An entry moves at most once for each change of layout, so it cannot escape two rounds. */
+static int rounds_needed(const struct inode *directory)
+{
+    return hash_field(directory) & HASH_UNSETTLED ? 2 : 1;
+}
+
 static int search_stripes(struct caller *caller, const struct inode *directory, const char *name,
                           struct inode *inode)
 {
     int count = count_stripes(directory, &caller->error);
-    int status = count < 0 ? count : -ENOENT;
 
-    for (int i = 0; i < count && status == -ENOENT; i++)
-        status = mdt_lookup(caller, stripe_fid(directory, i), directory->gid, name, inode);
+    if (count < 0)
+        return count;
+    uint32_t group = caller_group(caller, directory, X_OK);
+    int rounds = rounds_needed(directory);
+    int known = rounds == 1 ? name_stripe(name, hash_field(directory) & HASH_TYPE, count) : -1;
+    int status = -ENOENT;
+
+    if (known >= 0)
+        return mdt_lookup(caller, stripe_fid(directory, known), group, name, inode);
+    for (int i = 0; i < rounds * count && status == -ENOENT; i++)
+        status = mdt_lookup(caller, stripe_fid(directory, i % count), group, name, inode);
+    return status;
+}
+
+/* Replaces *directory with the MDT's. -EAGAIN if its layout is no longer the same. */
+static int confirm_stripes(struct caller *caller, struct inode *directory)
+{
+    struct inode fresh = {0};
+    int status = lustre_getattr(caller, directory->fid, &fresh);
+
+    if (status)
+        return status;
+    status = spans_equal(directory->layout, fresh.layout) ? 0 : -EAGAIN;
+    inode_replace(directory, &fresh);
     return status;
 }
 
@@ -80,7 +116,7 @@ static bool is_dots(const char *name, size_t length)
 int lustre_lookup(struct caller *caller, const struct inode *directory, const char *name,
                   struct inode *inode)
 {
-    struct inode fresh = {0};
+    struct inode parent = {0};
 
     if (strlen(name) > NAME_MAX)
         return FAIL(&caller->error, -ENAMETOOLONG, "%s", strerror(ENAMETOOLONG));
@@ -90,16 +126,24 @@ int lustre_lookup(struct caller *caller, const struct inode *directory, const ch
 
     if (status != -ENOENT)
         return status;
-    status = lustre_getattr(caller, directory->fid, &fresh);
+    status = inode_copy(&parent, directory, &caller->error);
     if (!status)
-        status = spans_equal(directory->layout, fresh.layout)
-                     ? -ENOENT
-                     : search_stripes(caller, &fresh, name, inode);
-    inode_free(&fresh);
+        status = -ENOENT;
+    for (int attempt = 1; status == -ENOENT; attempt++) {
+        int change = confirm_stripes(caller, &parent);
+
+        if (change != -EAGAIN) {
+            status = change ? change : status;
+            break;
+        }
+        status = attempt < LAYOUT_ATTEMPTS ? search_stripes(caller, &parent, name, inode)
+                                           : LAYOUT_KEEPS_CHANGING(&caller->error);
+    }
+    inode_free(&parent);
     return status;
 }
 
-static int merge_stripes(struct caller *caller, struct inode *directory)
+int directory_complete(struct caller *caller, struct inode *directory)
 {
     int count = count_stripes(directory, &caller->error);
     int status = MIN(count, 0);
@@ -119,13 +163,6 @@ static int merge_stripes(struct caller *caller, struct inode *directory)
     directory->has_size = !status;
     inode_free(&stripe);
     return status;
-}
-
-int directory_stat(struct caller *caller, struct inode *inode)
-{
-    int status = lustre_getattr(caller, inode->fid, inode);
-
-    return status || inode->has_size ? status : merge_stripes(caller, inode);
 }
 
 /*
@@ -211,6 +248,9 @@ static int read_pages(struct caller *caller, struct rpc *rpc, struct listing *li
 
     if (status < 0)
         return status;
+    listing->page_bytes += rpc->bulk_length;
+    if (listing->page_bytes > LISTING_MAX)
+        return FAIL(&caller->error, -EFBIG, "the directory is larger than 2 GiB");
     status = add_pages(listing, (struct span){rpc->bulk.bytes, rpc->bulk_length}, hash);
     if (status == -ENOMEM)
         return OUT_OF_MEMORY(&caller->error);
@@ -262,15 +302,32 @@ static void sort_uniquely(struct listing *listing)
     listing->count = kept;
 }
 
-static int list_stripes(struct caller *caller, struct fid fid, struct listing *listing)
+static int list_stripes(struct caller *caller, const struct inode *directory,
+                        struct listing *listing)
+{
+    int count = count_stripes(directory, &caller->error);
+    int status = MIN(count, 0);
+
+    for (int i = 0; !status && i < rounds_needed(directory) * count; i++)
+        status = list_stripe(caller, stripe_fid(directory, i % count), listing);
+    return status;
+}
+
+/* A listing counts only if the layout is the same afterwards, so that of `known` may be old. */
+static int list_settled(struct caller *caller, const struct inode *known, struct listing *listing)
 {
     struct inode directory = {0};
-    int status = lustre_getattr(caller, fid, &directory);
-    int count = status ? status : count_stripes(&directory, &caller->error);
+    int status = inode_copy(&directory, known, &caller->error) ? -ENOMEM : -EAGAIN;
 
-    status = MIN(count, 0);
-    for (int i = 0; !status && i < count; i++)
-        status = list_stripe(caller, stripe_fid(&directory, i), listing);
+    for (int attempt = 0; status == -EAGAIN && attempt < LAYOUT_ATTEMPTS; attempt++) {
+        listing_free(listing);
+        int listed = list_stripes(caller, &directory, listing);
+
+        status = listed == -EINTR ? listed : confirm_stripes(caller, &directory);
+        status = status ? status : listed;
+    }
+    if (status == -EAGAIN)
+        status = LAYOUT_KEEPS_CHANGING(&caller->error);
     inode_free(&directory);
     return status;
 }
@@ -280,11 +337,11 @@ int lustre_list(struct caller *caller, const struct inode *directory, struct lis
     struct open_handle handle;
 
     *listing = (struct listing){0};
-    int status = lustre_open(caller, directory, &handle);
+    int status = lustre_open(caller, directory, R_OK, &handle);
 
     if (status)
         return status;
-    status = list_stripes(caller, directory->fid, listing);
+    status = list_settled(caller, directory, listing);
     lustre_close(caller, &handle);
     if (status)
         listing_free(listing);

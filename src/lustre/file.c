@@ -1,10 +1,8 @@
 /*
  * Regular files, read without holding a lock. A layout can change at any time and OSTs do not check
- * it, so whatever comes from objects counts only if the MDT shows the same layout afterwards.
+ * it, so data counts only if the MDT shows the same layout afterwards.
  */
 #include "lustre/object.h"
-
-#define LAYOUT_ATTEMPTS 10
 
 /* A range to read, or an inode that sums the objects' attributes. */
 struct job {
@@ -21,19 +19,20 @@ static int run_on_mirror(const struct object_access *access, const struct job *j
     return objects_stat(access, job->sum);
 }
 
-/* Leaves inode->mirror at one that works. */
-static int run_on_any_mirror(struct caller *caller, struct inode *inode, const struct job *job)
+static int run_on_any_mirror(struct caller *caller, const struct inode *inode,
+                             const struct job *job)
 {
     struct layout layout;
     int status = layout_parse(&layout, inode->layout, &caller->error);
 
     if (status)
         return status;
-    for (size_t left = layout.mirror_count; left > 0; left--, inode->mirror++) {
-        const struct mirror *mirror = &layout.mirrors[inode->mirror % layout.mirror_count];
+    for (size_t i = 0; i < layout.mirror_count; i++) {
+        const struct object_access access = {caller, inode->fid, &layout.mirrors[i],
+                                             i + 1 == layout.mirror_count};
 
-        status = run_on_mirror(&(struct object_access){caller, inode->fid, mirror, left == 1}, job);
-        if (status >= 0)
+        status = run_on_mirror(&access, job);
+        if (status >= 0 || status == -EINTR)
             break;
     }
     layout_free(&layout);
@@ -54,42 +53,40 @@ static int confirm_layout(struct caller *caller, struct inode *inode)
         inode_free(&fresh);
         return FAIL(&caller->error, -ESTALE, "it is no longer a regular file");
     }
-    fresh.mirror = inode->mirror;
     inode_replace(inode, &fresh);
     return is_same;
 }
 
-static int keeps_changing(struct caller *caller)
-{
-    return FAIL(&caller->error, -EIO, "the file's layout changed %d times in a row",
-                LAYOUT_ATTEMPTS);
-}
-
-int file_stat(struct caller *caller, struct inode *inode)
+/* Objects that a migration has replaced still hold every write from before it, or are gone. */
+int file_complete(struct caller *caller, struct inode *inode)
 {
     for (int attempt = 0; attempt < LAYOUT_ATTEMPTS; attempt++) {
         struct inode sum = {0};
-        bool asks_objects = !inode->size_is_mdts;
-        int status =
-            asks_objects ? run_on_any_mirror(caller, inode, &(struct job){.sum = &sum}) : 0;
-        int is_same = confirm_layout(caller, inode);
+        int status = run_on_any_mirror(caller, inode, &(struct job){.sum = &sum});
 
-        if (is_same < 0)
-            return is_same;
-        if (!inode->size_is_mdts && !(is_same && asks_objects))
-            continue;
-        if (inode->size_is_mdts)
+        if (!status) {
+            inode->size = sum.size;
+            inode->has_size = true;
+            inode->has_unversioned_data = sum.has_unversioned_data;
+            inode_merge(inode, &(struct object_attributes){sum.size, sum.blocks, sum.version,
+                                                           sum.atime, sum.mtime, sum.ctime});
             return 0;
-        if (status)
-            return status;
-        inode->size = sum.size;
-        inode->has_size = true;
-        inode->version_is_weak = sum.version_is_weak;
-        inode_merge(inode, &(struct object_attributes){sum.size, sum.blocks, sum.version, sum.atime,
-                                                       sum.mtime, sum.ctime});
-        return 0;
+        }
+        int is_same = status == -EINTR ? status : confirm_layout(caller, inode);
+
+        if (is_same)
+            return is_same < 0 ? is_same : status;
+        if (inode->has_size)
+            return 0;
     }
-    return keeps_changing(caller);
+    return LAYOUT_KEEPS_CHANGING(&caller->error);
+}
+
+static int file_stat(struct caller *caller, struct inode *inode)
+{
+    int status = confirm_layout(caller, inode);
+
+    return status < 0 ? status : lustre_complete(caller, inode);
 }
 
 /*
@@ -108,7 +105,7 @@ static ssize_t read_once(struct caller *caller, struct inode *inode, bool is_fre
     buffer.length = MIN(buffer.length, inode->size - offset);
     int result = run_on_any_mirror(caller, inode, &(struct job){offset, buffer, NULL});
     bool has_zeros = result == 1;
-    int status = inode_copy(&after, inode, &caller->error);
+    int status = result == -EINTR ? result : inode_copy(&after, inode, &caller->error);
 
     if (!status)
         status = has_zeros ? file_stat(caller, &after) : confirm_layout(caller, &after);
@@ -129,14 +126,16 @@ ssize_t lustre_read(struct caller *caller, struct inode *inode, uint64_t offset,
     if (!S_ISREG(inode->mode))
         return FAIL(&caller->error, -EINVAL, "it is not a regular file");
     for (int attempt = 0; attempt < LAYOUT_ATTEMPTS; attempt++) {
-        bool is_inside =
-            inode->has_size && offset <= inode->size && buffer.length <= inode->size - offset;
+        bool is_inside = inode->has_size && !inode_is_released(inode) && offset <= inode->size &&
+                         buffer.length <= inode->size - offset;
         ssize_t result = is_inside ? 0 : file_stat(caller, inode);
 
+        if (result == 0 && offset < inode->size)
+            result = lustre_restore(caller, inode);
         if (result == 0 && buffer.length)
             result = read_once(caller, inode, !is_inside || attempt > 0, offset, buffer);
         if (result != -EAGAIN)
             return result;
     }
-    return keeps_changing(caller);
+    return LAYOUT_KEEPS_CHANGING(&caller->error);
 }

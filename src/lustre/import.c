@@ -100,14 +100,12 @@ static void prepare_connect(struct import *import)
     uint8_t *data = rpc_buffer(rpc, 4);
 
     rpc->patience = CONNECT_PATIENCE;
-    if (!import->handle) {
-        import->cookie = random_next(&import->ptlrpc->random) | 1;
+    if (!import->handle)
         store_le32(rpc_buffer(rpc, 0) + BODY_CONNECT_FLAGS, BODY_CONNECT_INITIAL);
-    }
     import->connection++;
     memcpy(rpc_buffer(rpc, 1), import->uuid, UUID_SIZE - 1);
     memcpy(rpc_buffer(rpc, 2), import->ptlrpc->uuid, UUID_SIZE - 1);
-    store_le64(rpc_buffer(rpc, 3), import->cookie);
+    store_le64(rpc_buffer(rpc, 3), import->ptlrpc->cookie);
     store_le64(data + DATA_FLAGS, wanted_flags[import->kind]);
     store_le32(data + DATA_VERSION, VERSION_2_15);
     store_le32(data + DATA_BULK_MAX, RPC_BULK_MAX);
@@ -120,10 +118,14 @@ static void prepare_connect(struct import *import)
     }
 }
 
-/* An MDT's export holds our open files, so it is kept even while nothing is asked of it. */
+/*
+ * An MDT's export holds our open files. Once none is left, disconnecting frees those whose reply or
+ * close was lost. A failing target is tried a while longer, for requests that went to a mirror.
+ */
 static bool is_needed(struct import *import)
 {
-    return !cds_list_empty(&import->queued) || (import->kind == TARGET_MDT && import->handle);
+    return !cds_list_empty(&import->queued) || (import->open_files && import->handle) ||
+           (import->is_missed && import->ptlrpc->now < import->last_used + IDLE_TIME);
 }
 
 static bool prepare_upkeep(struct import *import)
@@ -147,6 +149,7 @@ bool import_prepare_control(struct import *import)
         return prepare_upkeep(import);
     if (!is_needed(import)) {
         import->state = IMPORT_IDLE;
+        import->is_missed = false;
         return false;
     }
     if (import->state == IMPORT_IDLE)
@@ -198,6 +201,7 @@ void import_lost(struct import *import, int status, const char *cause)
 void import_disconnected(struct import *import)
 {
     import->state = IMPORT_IDLE;
+    import->is_missed = false;
     import->handle = 0;
     if (cds_list_empty(&import->queued))
         list_leave(&import->node);
@@ -263,6 +267,7 @@ void import_control_ended(struct import *import)
     } else if (rpc->type == RPC_STATFS && rpc->status) {
         retry_later(import, "it is recovering");
     } else if (rpc->type == RPC_STATFS) {
+        import->is_missed = false;
         import->state = IMPORT_FULL;
     }
 }

@@ -1,6 +1,8 @@
 /* An inode's memory, and how programs see it. */
 #include "lustre/client.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
 
@@ -58,9 +60,24 @@ void inode_merge(struct inode *inode, const struct object_attributes *part)
         inode->version = random_mix(inode->version + changing[i]);
 }
 
+int lustre_complete(struct caller *caller, struct inode *inode)
+{
+    if (inode->has_size)
+        return 0;
+    return S_ISREG(inode->mode) ? file_complete(caller, inode) : directory_complete(caller, inode);
+}
+
 int lustre_stat(struct caller *caller, struct inode *inode)
 {
-    return S_ISREG(inode->mode) ? file_stat(caller, inode) : directory_stat(caller, inode);
+    int status = lustre_getattr(caller, inode->fid, inode);
+
+    return status ? status : lustre_complete(caller, inode);
+}
+
+const char *fid_format(struct fid fid, char text[FID_TEXT_SIZE])
+{
+    snprintf(text, FID_TEXT_SIZE, "[%#" PRIx64 ":%#x:0x0]", fid.sequence, fid.object);
+    return text;
 }
 
 ino_t fid_inode_number(struct fid fid)

@@ -30,6 +30,7 @@ enum {
 
 /* lov_comp_md and its entries */
 enum {
+    COMPOSITE_FLAGS = 12,
     COMPOSITE_COUNT = 14,
     COMPOSITE_ENTRIES = 32
 };
@@ -49,6 +50,8 @@ enum {
     ENTRY_HAS_OBJECTS = 0x10,
     ENTRY_PARITY = 0x80
 };
+#define MIRRORS_STATE 0x3U
+#define MIRRORS_READ_ONLY 0x1U
 #define ENTRY_HINTS 0x66U /* preferred, not to be synchronised, and room to extend into */
 
 static int malformed(struct error *error)
@@ -93,9 +96,7 @@ static int parse_plain(struct component *component, struct span plain, bool has_
     uint32_t pattern = load_le32(plain.bytes + PLAIN_PATTERN);
 
     if (pattern & PATTERN_RELEASED)
-        return FAIL(error, -ENODATA,
-                    "the file is released to an archive, and efalnetfs cannot restore it; run "
-                    "'lfs hsm_restore' on a kernel client");
+        return FAIL(error, -ENODATA, "it is released to an archive");
     if (!has_objects)
         return 0;
     if (pattern == PATTERN_STRIPED || pattern == PATTERN_OVERSTRIPED)
@@ -158,6 +159,13 @@ static int parse_mirror(struct layout *layout, struct span bytes, size_t first, 
 static int parse_composite(struct layout *layout, struct span bytes, size_t count,
                            struct error *error)
 {
+    uint64_t total = 0;
+
+    /* Entries that shared their objects could make millions of requests. */
+    for (size_t i = 0; i < count; i++)
+        total += load_le32(entry_at(bytes, i) + ENTRY_LENGTH);
+    if (total > bytes.length)
+        return malformed(error);
     for (size_t first = 0, end = 1; first < count; end++) {
         if (end < count && mirror_id(entry_at(bytes, end)) == mirror_id(entry_at(bytes, first)))
             continue;
@@ -178,10 +186,32 @@ static int parse_single(struct layout *layout, struct span bytes, struct error *
     return bytes.length ? parse_plain(layout->components, bytes, true, error) : 0;
 }
 
+static bool has_entries(struct span bytes)
+{
+    return bytes.length >= COMPOSITE_ENTRIES && load_le32(bytes.bytes) == MAGIC_COMPOSITE;
+}
+
+/* A release marks every component, so the first one tells. */
+enum layout_state layout_state(struct span bytes)
+{
+    bool is_composite = has_entries(bytes) && bytes.length >= COMPOSITE_ENTRIES + ENTRY_SIZE;
+    size_t first = is_composite ? load_le32(entry_at(bytes, 0) + ENTRY_OFFSET) : 0;
+
+    if (first + PLAIN_OBJECTS > bytes.length)
+        return LAYOUT_WRITABLE;
+    uint32_t magic = load_le32(bytes.bytes + first);
+
+    if ((magic == MAGIC_PLAIN || magic == MAGIC_WITH_POOL) &&
+        load_le32(bytes.bytes + first + PLAIN_PATTERN) & PATTERN_RELEASED)
+        return LAYOUT_RELEASED;
+    if (is_composite && (bytes.bytes[COMPOSITE_FLAGS] & MIRRORS_STATE) == MIRRORS_READ_ONLY)
+        return LAYOUT_READ_ONLY;
+    return LAYOUT_WRITABLE;
+}
+
 int layout_parse(struct layout *layout, struct span bytes, struct error *error)
 {
-    bool is_composite =
-        bytes.length >= COMPOSITE_ENTRIES && load_le32(bytes.bytes) == MAGIC_COMPOSITE;
+    bool is_composite = has_entries(bytes);
     size_t count = is_composite ? load_le16(bytes.bytes + COMPOSITE_COUNT) : 1;
     int status;
 

@@ -33,6 +33,14 @@ struct layout {
     struct component *components;
 };
 
+enum layout_state {
+    LAYOUT_WRITABLE,
+    LAYOUT_READ_ONLY, /* its mirrors are in sync, and a write must first change it */
+    LAYOUT_RELEASED,
+};
+
+enum layout_state layout_state(struct span bytes);
+
 /* Refuses what it does not know with -EOPNOTSUPP, and a released file with -ENODATA. */
 int layout_parse(struct layout *layout, struct span bytes, struct error *error);
 void layout_free(struct layout *layout);

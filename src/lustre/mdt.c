@@ -1,5 +1,6 @@
 /* Requests to an MDT about one inode. */
-#include "lustre/client.h"
+#include "lustre/layout.h"
+#include "lustre/lock.h"
 
 #include <isa-l/crc.h>
 
@@ -9,36 +10,8 @@
 #define VALID_FOR_GETATTR \
     (VALID_ID | VALID_LAYOUT | VALID_DIRECTORY_LAYOUT | VALID_STRIPES | VALID_ACL)
 
-/* ldlm_request and ldlm_reply */
-enum {
-    LOCK_FLAGS = 0,
-    LOCK_COUNT = 4,
-    LOCK_TYPE = 8,
-    LOCK_RESOURCE = 16,
-    LOCK_MODE = 48,
-    LOCK_BITS = 56,
-    LOCK_HANDLE = 88,
-    LOCK_REQUEST_SIZE = 104,
-    LOCK_DISPOSITION = 96,
-    LOCK_RESULT = 104,
-    LOCK_REPLY_SIZE = 112,
-};
+#define STATE_RESTORING 0x1U
 
-enum {
-    LOCK_HAS_INTENT = 0x1000,
-    LOCK_CANCEL_ON_BLOCK = 0x800000,
-    LOCK_TYPE_INODE_BITS = 13
-};
-enum {
-    MODE_PROTECTED_READ = 4,
-    MODE_CONCURRENT_READ = 16,
-    BIT_LOOKUP = 0x1,
-    BIT_DATA = 0x40
-};
-enum {
-    INTENT_OPEN = 0x1,
-    INTENT_GLIMPSE = 0x4000
-};
 enum {
     DISPOSITION_NOT_FOUND = 0x4,
     DISPOSITION_OPENED = 0x20
@@ -56,16 +29,28 @@ enum {
     RECORD_CHILD_FID = 56,
     RECORD_MODE = 112,
     RECORD_FLAGS = 120,
-    RECORD_SIZE = 136,
 };
 
 enum {
     REINT_SETATTR = 1,
     REINT_OPEN = 6,
     OPEN_READ = 0x1,
+    OPEN_EXECUTE = 0x4,
     OPEN_BY_FID = 0x800000
 };
 #define IOEPOCH_SIZE 24U
+
+/* An ACL as an extended attribute */
+enum {
+    ACL_HEADER_SIZE = 4,
+    ACL_RIGHTS = 2,
+    ACL_ID = 4,
+    ACL_ENTRY_SIZE = 8
+};
+enum {
+    ACL_OWNING_GROUP = 0x4,
+    ACL_NAMED_GROUP = 0x8
+};
 
 /* obd_statfs */
 enum {
@@ -96,6 +81,27 @@ static uint32_t group_if_member(const struct caller *caller, uint32_t group)
     return NO_GROUP;
 }
 
+/* Any of the caller's groups in an ACL may grant a right. If none does, one of them denies it. */
+uint32_t caller_group(const struct caller *caller, const struct inode *inode, int right)
+{
+    uint32_t denying = group_if_member(caller, inode->gid);
+
+    for (size_t at = ACL_HEADER_SIZE; at + ACL_ENTRY_SIZE <= inode->acl.length;
+         at += ACL_ENTRY_SIZE) {
+        const uint8_t *entry = inode->acl.bytes + at;
+        uint16_t tag = load_le16(entry);
+        uint32_t group = group_if_member(
+            caller, tag == ACL_OWNING_GROUP ? inode->gid : load_le32(entry + ACL_ID));
+
+        if ((tag != ACL_OWNING_GROUP && tag != ACL_NAMED_GROUP) || group == NO_GROUP)
+            continue;
+        if (load_le16(entry + ACL_RIGHTS) & right)
+            return group;
+        denying = group;
+    }
+    return denying;
+}
+
 void mdt_fill_body(uint8_t *body, const struct caller *caller, struct fid fid, uint64_t valid,
                    uint32_t group)
 {
@@ -106,7 +112,7 @@ void mdt_fill_body(uint8_t *body, const struct caller *caller, struct fid fid, u
     store_le32(body + MDT_GID, caller->gid);
     store_le32(body + MDT_FSGID, caller->gid);
     store_le32(body + MDT_CAPABILITIES, capabilities(caller));
-    store_le32(body + MDT_GROUP, group_if_member(caller, group));
+    store_le32(body + MDT_GROUP, group);
 }
 
 static void fill_record(uint8_t *record, const struct caller *caller, uint32_t opcode,
@@ -116,7 +122,7 @@ static void fill_record(uint8_t *record, const struct caller *caller, uint32_t o
     store_le32(record + RECORD_CAPABILITIES, capabilities(caller));
     store_le32(record + RECORD_FSUID, caller->uid);
     store_le32(record + RECORD_FSGID, caller->gid);
-    store_le32(record + RECORD_GROUP, group_if_member(caller, group));
+    store_le32(record + RECORD_GROUP, group);
     store_le32(record + RECORD_OTHER_GROUP, NO_GROUP);
     store_fid(record + RECORD_FID, fid);
 }
@@ -141,7 +147,7 @@ static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error
         .mtime = (int64_t)load_le64(body + MDT_MTIME),
         .ctime = (int64_t)load_le64(body + MDT_CTIME),
         .has_size = valid & VALID_SIZE,
-        .size_is_mdts = valid & VALID_SIZE,
+        .is_restoring = valid & VALID_STATE && load_le64(body + MDT_STATE) & STATE_RESTORING,
         .size = valid & VALID_SIZE ? load_le64(body + MDT_SIZE) : 0,
         .blocks = valid & VALID_SIZE ? load_le64(body + MDT_BLOCKS) : 0,
     };
@@ -155,14 +161,19 @@ static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error
         return RPC_MALFORMED(rpc, error, "inode");
     if (valid & VALID_FLAGS && load_le32(body + MDT_FLAGS) & INODE_ENCRYPTED)
         return FAIL(error, -ENOKEY, "it is encrypted, which efalnetfs does not support");
-    if (S_ISDIR(seen.mode) && seen.layout.length)
+    /* The MDT goes on vouching for the size of a file that has lost its mirrors and grown. */
+    if (seen.layout.length &&
+        (S_ISDIR(seen.mode) || layout_state(seen.layout) == LAYOUT_WRITABLE)) {
         seen.has_size = false;
+        seen.size = seen.blocks = 0;
+    }
+    seen.size_is_mdts = seen.has_size;
     /* A write to a file whose size the MDT has must first change its layout. */
     seen.version = crc32_iscsi(seen.layout.bytes, (int)seen.layout.length, 0);
     return inode_copy(inode, &seen, error);
 }
 
-int lustre_getattr(struct caller *caller, struct fid fid, struct inode *inode)
+int mdt_getattr_after(struct caller *caller, struct fid fid, nanos delay, struct inode *inode)
 {
     struct import *mdt;
     struct rpc rpc;
@@ -173,11 +184,17 @@ int lustre_getattr(struct caller *caller, struct fid fid, struct inode *inode)
     RPC_INIT(&rpc, mdt, RPC_GETATTR, BODY_SIZE, MDT_BODY_SIZE, 0);
     mdt_fill_body(rpc_buffer(&rpc, 1), caller, fid, VALID_FOR_GETATTR, NO_GROUP);
     store_le32(rpc_buffer(&rpc, 1) + MDT_LAYOUT_SIZE, LAYOUT_SIZE_GUESS);
+    rpc.delay = delay;
     status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
     if (status >= 0)
         status = decode_inode(&rpc, inode, &caller->error);
     rpc_free(&rpc);
     return status == -ENOENT ? FAIL(&caller->error, -ESTALE, "it has been removed") : status;
+}
+
+int lustre_getattr(struct caller *caller, struct fid fid, struct inode *inode)
+{
+    return mdt_getattr_after(caller, fid, 0, inode);
 }
 
 int mdt_lookup(struct caller *caller, struct fid parent, uint32_t group, const char *name,
@@ -265,31 +282,19 @@ int lustre_statfs(struct caller *caller, struct statvfs *space)
  * Intents. They travel in requests for a lock, which the MDT may then grant.
  */
 
-static void cancel_lock(struct import *mdt, const uint8_t *handle)
+static void cancel_lock(struct import *mdt, uint64_t handle)
 {
     struct error ignored;
     struct rpc rpc;
 
-    RPC_INIT(&rpc, mdt, RPC_CANCEL, BODY_SIZE, LOCK_REQUEST_SIZE);
-    store_le32(rpc_buffer(&rpc, 1) + LOCK_COUNT, 1);
-    memcpy(rpc_buffer(&rpc, 1) + LOCK_HANDLE, handle, 8);
+    lock_cancel_request(&rpc, mdt, handle);
     rpc_call(&rpc, 0, &ignored);
     rpc_free(&rpc);
 }
 
 /* On success, buffer 2 of the reply is an mdt_body, and we hold no lock. */
-static int enqueue(struct rpc *rpc, struct fid fid, uint64_t intent, struct error *error)
+static int enqueue(struct rpc *rpc, bool is_open, struct error *error)
 {
-    uint8_t *lock = rpc_buffer(rpc, 1);
-    bool is_open = intent == INTENT_OPEN;
-
-    store_le32(lock + LOCK_FLAGS, LOCK_HAS_INTENT | LOCK_CANCEL_ON_BLOCK);
-    store_le32(lock + LOCK_TYPE, LOCK_TYPE_INODE_BITS);
-    store_fid(lock + LOCK_RESOURCE, fid);
-    store_le32(lock + LOCK_MODE, is_open ? MODE_CONCURRENT_READ : MODE_PROTECTED_READ);
-    store_le64(lock + LOCK_BITS, is_open ? BIT_LOOKUP : BIT_DATA);
-    store_le64(lock + LOCK_HANDLE, ++rpc->import->lock_cookie);
-    store_le64(rpc_buffer(rpc, 2), intent);
     int status = rpc_call(rpc, LOCK_REPLY_SIZE, error);
 
     if (status < 0)
@@ -298,8 +303,8 @@ static int enqueue(struct rpc *rpc, struct fid fid, uint64_t intent, struct erro
     int32_t result = (int32_t)load_le32(reply + LOCK_RESULT);
     uint64_t disposition = load_le64(reply + LOCK_DISPOSITION);
 
-    if (status == 0)
-        cancel_lock(rpc->import, reply + LOCK_HANDLE);
+    if (lock_granted(rpc))
+        cancel_lock(rpc->import, lock_granted(rpc));
     if (result == -ENOENT || disposition & DISPOSITION_NOT_FOUND)
         return FAIL(error, -ESTALE, "it has been removed");
     if (result)
@@ -310,7 +315,8 @@ static int enqueue(struct rpc *rpc, struct fid fid, uint64_t intent, struct erro
     return 0;
 }
 
-int lustre_open(struct caller *caller, const struct inode *inode, struct open_handle *handle)
+int lustre_open(struct caller *caller, const struct inode *inode, int right,
+                struct open_handle *handle)
 {
     struct rpc rpc;
 
@@ -320,16 +326,16 @@ int lustre_open(struct caller *caller, const struct inode *inode, struct open_ha
 
     if (status)
         return status;
-    RPC_INIT(&rpc, handle->mdt, RPC_ENQUEUE, BODY_SIZE, LOCK_REQUEST_SIZE, 8, RECORD_SIZE, 0, 0, 1,
-             0, 0, 0, 0, 0);
+    lock_request(&rpc, handle->mdt, LOCK_FOR_OPEN, inode->fid);
     uint8_t *record = rpc_buffer(&rpc, 3);
 
-    fill_record(record, caller, REINT_OPEN, inode->fid, inode->gid);
+    fill_record(record, caller, REINT_OPEN, inode->fid, caller_group(caller, inode, right));
     store_fid(record + RECORD_CHILD_FID, inode->fid);
     store_le32(record + RECORD_MODE, inode->mode & S_IFMT);
-    store_le32(record + RECORD_FLAGS, OPEN_BY_FID | OPEN_READ);
-    status = enqueue(&rpc, inode->fid, INTENT_OPEN, &caller->error);
+    store_le32(record + RECORD_FLAGS, OPEN_BY_FID | OPEN_READ | (right == X_OK ? OPEN_EXECUTE : 0));
+    status = enqueue(&rpc, true, &caller->error);
     if (!status) {
+        handle->mdt->open_files++;
         handle->fid = inode->fid;
         handle->cookie = load_le64(rpc.reply.buffers[2].bytes + MDT_HANDLE);
     }
@@ -337,7 +343,7 @@ int lustre_open(struct caller *caller, const struct inode *inode, struct open_ha
     return status;
 }
 
-/* If this fails, the MDT closes the file when it drops our export. */
+/* If this fails, the MDT closes the file when we next disconnect. */
 void lustre_close(struct caller *caller, const struct open_handle *handle)
 {
     struct error ignored;
@@ -347,6 +353,7 @@ void lustre_close(struct caller *caller, const struct open_handle *handle)
     store_le64(rpc_buffer(&rpc, 1), handle->cookie);
     fill_record(rpc_buffer(&rpc, 2), caller, REINT_SETATTR, handle->fid, NO_GROUP);
     rpc_call(&rpc, 0, &ignored);
+    handle->mdt->open_files--;
     rpc_free(&rpc);
 }
 
@@ -359,8 +366,8 @@ int mdt_glimpse(struct caller *caller, struct fid fid, struct object_attributes 
 
     if (status)
         return status;
-    RPC_INIT(&rpc, mdt, RPC_ENQUEUE, BODY_SIZE, LOCK_REQUEST_SIZE, 8, RECORD_SIZE);
-    status = enqueue(&rpc, fid, INTENT_GLIMPSE, &caller->error);
+    lock_request(&rpc, mdt, LOCK_ON_MDT_DATA, fid);
+    status = enqueue(&rpc, false, &caller->error);
     const uint8_t *body = rpc.reply.buffers[2].bytes;
 
     if (!status && !(load_le64(body + MDT_VALID) & VALID_DOM_SIZE))

@@ -70,8 +70,10 @@ static int add_piece(const struct object_access *access, const struct component 
         RPC_INIT(rpc, target, type, BODY_SIZE, OBDO_BYTES, IO_SIZE, RANGE_SIZE, 0, 0);
     else
         RPC_INIT(rpc, target, type, BODY_SIZE, OBDO_BYTES, 0);
-    if (!access->is_last)
+    if (!access->is_last) {
         rpc->patience = MIN(rpc->patience, MIRROR_PATIENCE);
+        rpc->has_alternative = true;
+    }
     store_le64(rpc_buffer(rpc, 1) + OBDO_VALID, VALID_OBJECT);
     if (is_on_mdt)
         store_fid(rpc_buffer(rpc, 1) + OBDO_ID, access->fid);
@@ -125,7 +127,8 @@ static int merge(struct inode *sum, const struct component *component, uint32_t 
     if (size > INT64_MAX)
         return FAIL(error, -EPROTO, "an object of the file has an impossible size");
     sum->size = MAX(sum->size, size);
-    sum->version_is_weak |= object->size && !object->version;
+    sum->has_unversioned_data |=
+        component->kind == COMPONENT_ON_OSTS && object->size && !object->version;
     inode_merge(sum, object);
     return 0;
 }

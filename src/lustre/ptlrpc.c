@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define IN_FLIGHT_MAX 8U /* for each target */
+#define IN_FLIGHT_MAX 8U /* for each target with bulk, and as many without */
 #define XID_STEP 128U    /* a server masks the low bits of a bulk's match bits */
 
 /* What a request tells the server that it will wait, and what an early reply may make of that. */
@@ -42,12 +42,16 @@ static const struct rpc_format formats[TARGET_KINDS][RPC_TYPES] = {
     [TARGET_MDT][RPC_CANCEL] = {103, 4, 17, 18, 0},
     [TARGET_MDT][RPC_CLOSE] = {35, 2, 23, 10, 0},
     [TARGET_MDT][RPC_READ] = {3, 3, 13, 10, 8},
+    [TARGET_MDT][RPC_HSM_REQUEST] = {58, 2, 12, 10, 0},
+    [TARGET_MDT][RPC_HSM_ACTION] = {56, 2, 12, 10, 0},
 
     [TARGET_OST][RPC_CONNECT] = {8, 1, 28, 4, 0},
     [TARGET_OST][RPC_DISCONNECT] = {9, 1, 28, 4, 0},
     [TARGET_OST][RPC_PING] = {400, 1, 28, 4, 0},
     [TARGET_OST][RPC_STATFS] = {13, 3, 28, 4, 0},
     [TARGET_OST][RPC_GETATTR] = {1, 3, 28, 4, 0},
+    [TARGET_OST][RPC_ENQUEUE] = {101, 4, 28, 4, 0},
+    [TARGET_OST][RPC_CANCEL] = {103, 4, 17, 18, 0},
     [TARGET_OST][RPC_READ] = {3, 3, 6, 4, 8},
 };
 
@@ -65,6 +69,16 @@ void ptlrpc_init(struct ptlrpc *ptlrpc, const struct ptlrpc_driver *driver, uint
     snprintf(ptlrpc->uuid, sizeof ptlrpc->uuid, "efalnetfs-%016" PRIx64, high);
     /* Processes on one node share the reply portals, so their xids must not meet. */
     ptlrpc->xid = (random_next(&ptlrpc->random) >> 2) / XID_STEP * XID_STEP;
+    ptlrpc->cookie = random_next(&ptlrpc->random) | 1;
+}
+
+nanos ptlrpc_now(struct ptlrpc *ptlrpc)
+{
+    pthread_mutex_lock(&ptlrpc->lock);
+    nanos now = ptlrpc->now;
+
+    pthread_mutex_unlock(&ptlrpc->lock);
+    return now;
 }
 
 void ptlrpc_stop_after(struct ptlrpc *ptlrpc, nanos delay)
@@ -120,6 +134,7 @@ static void detach(struct rpc *rpc)
     if (rpc->xid) {
         import->ptlrpc->driver->release(import->ptlrpc, rpc);
         import->in_flight--;
+        import->bulk_in_flight -= rpc->bulk.length > 0;
         rpc->xid = 0;
     }
 }
@@ -193,7 +208,8 @@ static void take_status(struct rpc *rpc)
     if (status == -ENOTCONN || status == -ENODEV) {
         lose_connection(import, status,
                         status == -ENODEV ? "it does not serve this target" : "it evicted us");
-    } else if ((status == -EINPROGRESS || status == -EAGAIN) && !is_control(rpc)) {
+    } else if ((status == -EINPROGRESS || (status == -EAGAIN && !rpc->takes_eagain)) &&
+               !is_control(rpc)) {
         snprintf(import->cause, sizeof import->cause, "it is busy");
         rpc->not_before = import->ptlrpc->now + SECOND;
         requeue(rpc);
@@ -283,6 +299,7 @@ static bool send_request(struct rpc *rpc)
     list_leave(&rpc->node);
     list_join(&rpc->node, &import->sent);
     import->in_flight++;
+    import->bulk_in_flight += rpc->bulk.length > 0;
     import->last_sent = rpc->sent_at = ptlrpc->now;
     rpc->deadline = ptlrpc->now + timeout + NETWORK_SLACK;
     if (rpc->type == RPC_DISCONNECT)
@@ -290,16 +307,24 @@ static bool send_request(struct rpc *rpc)
     return true;
 }
 
+/* A question about a file does not wait its turn behind the reading ahead. */
+static bool has_room(const struct import *import, const struct rpc *rpc)
+{
+    if (rpc->type == RPC_DISCONNECT)
+        return !import->in_flight;
+    if (rpc->bulk.length)
+        return import->bulk_in_flight < IN_FLIGHT_MAX;
+    return import->in_flight - import->bulk_in_flight < IN_FLIGHT_MAX;
+}
+
 static void send_queued(struct import *import)
 {
     struct rpc *rpc, *next;
 
     cds_list_for_each_entry_safe(rpc, next, &import->queued, node) {
-        unsigned most = rpc->type == RPC_DISCONNECT ? 1 : IN_FLIGHT_MAX;
-
-        if (import->state != IMPORT_FULL || import->in_flight >= most)
+        if (import->state != IMPORT_FULL)
             return;
-        if (import->ptlrpc->now >= rpc->not_before && !send_request(rpc))
+        if (has_room(import, rpc) && import->ptlrpc->now >= rpc->not_before && !send_request(rpc))
             return;
     }
 }
@@ -330,7 +355,9 @@ static void expire_queued(struct import *import)
         }
         if (is_full && !rpc->sent_at)
             return;
-        if (import->ptlrpc->now >= rpc->began + rpc->patience) {
+        if (import->ptlrpc->now >= rpc->began + rpc->patience ||
+            (rpc->has_alternative && import->is_missed)) {
+            import->is_missed |= rpc->has_alternative && !is_full;
             rpc->import_failed = true;
             finish(rpc, -EIO);
         }
@@ -354,6 +381,14 @@ static void run_import(struct import *import)
         list_leave(&import->node);
 }
 
+static void wake_all(struct cds_list_head *rpcs)
+{
+    struct rpc *rpc;
+
+    cds_list_for_each_entry(rpc, rpcs, node)
+        pthread_cond_signal(&rpc->done);
+}
+
 void ptlrpc_run(struct ptlrpc *ptlrpc, nanos now)
 {
     struct import *import, *next;
@@ -361,6 +396,13 @@ void ptlrpc_run(struct ptlrpc *ptlrpc, nanos now)
     ptlrpc->now = now;
     cds_list_for_each_entry_safe(import, next, &ptlrpc->active, node)
         run_import(import);
+    if (!ptlrpc->is_interrupted || now < ptlrpc->woke_at + SECOND)
+        return;
+    ptlrpc->woke_at = now;
+    cds_list_for_each_entry(import, &ptlrpc->active, node) {
+        wake_all(&import->queued);
+        wake_all(&import->sent);
+    }
 }
 
 /*
@@ -378,6 +420,7 @@ void rpc_start(struct rpc *rpc)
     rpc->sent_at = 0;
     pthread_mutex_lock(&ptlrpc->lock);
     rpc->began = ptlrpc->now + SECOND; /* `now` may be that old */
+    rpc->not_before = ptlrpc->now + rpc->delay;
     list_join(&rpc->node, &import->queued);
     list_join(&import->node, &ptlrpc->active);
     ptlrpc->driver->run(ptlrpc);
@@ -395,16 +438,30 @@ int rpc_refused(const struct rpc *rpc, int64_t status, struct error *error)
                 rpc->import->uuid, rpc->format->opcode, status, strerror(number));
 }
 
+/* A server holds its lock until its bulk is taken, so we stay for that. */
+static bool is_interrupted(const struct rpc *rpc)
+{
+    const struct ptlrpc *ptlrpc = rpc->import->ptlrpc;
+
+    return ptlrpc->is_interrupted && ptlrpc->now >= rpc->began && rpc->type != RPC_DISCONNECT &&
+           !(rpc->xid && rpc->bulk.length) && ptlrpc->is_interrupted();
+}
+
 int rpc_wait(struct rpc *rpc, size_t size, struct error *error)
 {
     struct import *import = rpc->import;
     struct ptlrpc *ptlrpc = import->ptlrpc;
 
     pthread_mutex_lock(&ptlrpc->lock);
-    while (!rpc->is_done)
+    while (!rpc->is_done && !is_interrupted(rpc))
         ptlrpc->driver->wait(ptlrpc, rpc);
-    if (rpc->import_failed)
+    if (!rpc->is_done) {
+        rpc->import_failed = true;
+        finish(rpc, -EINTR);
+        error_format(error, "interrupted");
+    } else if (rpc->import_failed) {
         error_format(error, "cannot use %s: %s", import->uuid, import->cause);
+    }
     pthread_mutex_unlock(&ptlrpc->lock);
     if (rpc->import_failed)
         return rpc->status;

@@ -1,6 +1,6 @@
 /*
  * ptlrpc, Lustre's RPC layer. It does no I/O and reads no clock: a driver moves the bytes and says
- * what time it is. No request changes the file system, so any may be repeated under a new xid.
+ * what time it is. Every request may be repeated, and then gets a new xid.
  */
 #pragma once
 
@@ -48,6 +48,8 @@ enum rpc_type {
     RPC_CANCEL,
     RPC_CLOSE,
     RPC_READ,
+    RPC_HSM_REQUEST,
+    RPC_HSM_ACTION,
     RPC_TYPES
 };
 
@@ -63,7 +65,10 @@ struct rpc {
     struct message request;
     struct span bulk; /* where the server's data goes, if it sends any */
     nanos patience;   /* how long to keep trying */
+    nanos delay;      /* before it is first sent */
     enum rpc_type type;
+    bool has_alternative; /* it fails at once at a target that has outlasted another's patience */
+    bool takes_eagain;    /* as an answer, and not as a sign of a busy server */
 
     /* The result. */
     int status;
@@ -76,7 +81,7 @@ struct rpc {
     void *slot;                /* the driver's */
     nanos began, not_before, sent_at, deadline;
     bool has_bulk, is_done;
-    bool import_failed; /* the cause is the import's */
+    bool import_failed; /* the status is not a server's */
     pthread_cond_t done;
     uint8_t room[RPC_REQUEST_MAX];
 };
@@ -110,15 +115,16 @@ struct import {
 
     struct cds_list_head node; /* in ptlrpc's `active` */
     enum import_state state;
-    unsigned current; /* in `nodes` */
-    uint64_t handle;  /* of the target's export, or 0 */
-    uint64_t cookie;
+    unsigned current;    /* in `nodes` */
+    uint64_t handle;     /* of the target's export, or 0 */
     uint32_t connection; /* rises with every attempt to connect */
     _Atomic bool has_crc32c;
     _Atomic uint64_t lock_cookie; /* of the latest request for a lock */
+    _Atomic unsigned open_files;
 
     struct cds_list_head queued, sent;
-    unsigned in_flight;
+    unsigned in_flight, bulk_in_flight;
+    bool is_missed;     /* a request with an alternative has given up on it */
     struct rpc control; /* connects, pings and disconnects */
     unsigned failures;  /* since it was last FULL */
     nanos retry_at, last_sent, last_used;
@@ -145,11 +151,15 @@ struct ptlrpc {
     pthread_mutex_t lock; /* for this, the imports, and requests that have started */
     struct random random;
     char uuid[UUID_SIZE];
+    uint64_t cookie; /* the MGS refuses a client that it still knows under another */
     uint64_t xid;
     nanos now;
+    nanos woke_at;  /* when it last woke all who wait */
     nanos patience; /* of a new request */
     nanos stop_at;
     struct cds_list_head active; /* imports that are not idle, or have requests */
+    /* If set, a thread that waits calls it every second, with the lock held. True gives -EINTR. */
+    bool (*is_interrupted)(void);
 };
 
 void ptlrpc_init(struct ptlrpc *ptlrpc, const struct ptlrpc_driver *driver, uint64_t seed,
@@ -157,6 +167,9 @@ void ptlrpc_init(struct ptlrpc *ptlrpc, const struct ptlrpc_driver *driver, uint
 
 /* Every request that has not ended `delay` from now fails with -EINTR, as do later ones. */
 void ptlrpc_stop_after(struct ptlrpc *ptlrpc, nanos delay);
+
+/* The driver's time, which may be a second old. */
+nanos ptlrpc_now(struct ptlrpc *ptlrpc);
 
 /* Appends a NID, unless the list has it or is full. */
 void nid_list_add(struct nid_list *list, const struct efalnet_nid *nid);

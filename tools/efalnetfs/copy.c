@@ -1,8 +1,10 @@
 /* cat and cp. */
 #include "efalnetfs/download.h"
+#include "efalnetfs/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -24,6 +26,7 @@ static mode_t creation_mask;
 
 /* One thing to copy. Its paths are on the heap, since a deep tree has many of them on the stack. */
 struct item {
+    const struct item *parent;
     struct caller caller;
     struct inode inode;
     char *source, *destination;
@@ -51,40 +54,59 @@ static char *join(const char *directory, const char *name)
     return asprintf(&path, "%s/%s", directory, name) < 0 ? NULL : path;
 }
 
+/* As with cp(1), a file that is replaced keeps its mode and its owner. */
+static int inherit(const struct item *item, int fd)
+{
+    struct stat old;
+
+    if (lstat(item->destination, &old) || !S_ISREG(old.st_mode))
+        return fchmod(fd, local_mode(item));
+    if (faccessat(AT_FDCWD, item->destination, W_OK, AT_EACCESS))
+        return -1;
+    /* Only root can give a file away. Another group must not get the old one's rights. */
+    if (fchown(fd, old.st_uid, old.st_gid) && fchown(fd, (uid_t)-1, old.st_gid))
+        old.st_mode &= ~S_IRWXG;
+    return fchmod(fd, old.st_mode & 0777);
+}
+
+static int write_file(struct item *item, const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+
+    if (fd < 0)
+        return local_failure(item, "create");
+    int status = inherit(item, fd) ? local_failure(item, "replace")
+                                   : download(&item->caller, &item->inode, fd, true);
+
+    return close(fd) && !status ? local_failure(item, "write") : status;
+}
+
+static int write_link(struct item *item, const char *path)
+{
+    char target[PATH_MAX];
+    int status = lustre_readlink(&item->caller, &item->inode, target);
+
+    return !status && symlink(target, path) ? local_failure(item, "create") : status;
+}
+
 /* The copy gets its name only once it is whole, so a failure loses no earlier file. */
 static int copy_file(struct item *item)
 {
     const char *slash = strrchr(item->destination, '/');
     char *temporary;
 
-    if (asprintf(&temporary, "%.*s.efalnetfs-XXXXXX",
-                 slash ? (int)(slash + 1 - item->destination) : 0, item->destination) < 0)
+    if (asprintf(&temporary, "%.*s.efalnetfs-%016" PRIx64,
+                 slash ? (int)(slash + 1 - item->destination) : 0, item->destination,
+                 random_seed()) < 0)
         return local_failure(item, "create");
-    int fd = mkostemp(temporary, O_CLOEXEC);
-    int status = fd < 0 || fchmod(fd, local_mode(item))
-                     ? local_failure(item, "create")
-                     : download(&item->caller, &item->inode, fd, true);
+    int status = (S_ISLNK(item->inode.mode) ? write_link : write_file)(item, temporary);
 
-    if (fd >= 0 && close(fd) && !status)
-        status = local_failure(item, "write");
     if (!status && rename(temporary, item->destination))
         status = local_failure(item, "create");
-    if (status && fd >= 0)
+    if (status)
         unlink(temporary);
     free(temporary);
     return status;
-}
-
-static int copy_link(struct item *item)
-{
-    char target[PATH_MAX];
-    int status = lustre_readlink(&item->caller, &item->inode, target);
-
-    if (status || symlink(target, item->destination) == 0)
-        return status;
-    if (errno != EEXIST || unlink(item->destination) || symlink(target, item->destination))
-        return local_failure(item, "create");
-    return 0;
 }
 
 static void item_free(struct item *item)
@@ -99,7 +121,8 @@ static bool copy_entry(void *context, size_t index)
 {
     struct item *parent = context;
     const char *name = parent->listing.entries[index].name;
-    struct item item = {.caller = parent->caller,
+    struct item item = {.parent = parent,
+                        .caller = parent->caller,
                         .source = join(parent->source, name),
                         .destination = join(parent->destination, name)};
 
@@ -120,6 +143,10 @@ static bool copy_entry(void *context, size_t index)
 static int copy_directory(struct item *item)
 {
     struct stat existing;
+
+    for (const struct item *above = item->parent; above; above = above->parent)
+        if (fids_equal(above->inode.fid, item->inode.fid))
+            return FAIL(&item->caller.error, -ELOOP, "the directory contains itself");
     int status = lustre_list(&item->caller, &item->inode, &item->listing);
 
     if (status)
@@ -141,9 +168,7 @@ static void copy_item(struct item *item)
 
     if (S_ISDIR(item->inode.mode))
         status = copy_directory(item);
-    else if (S_ISLNK(item->inode.mode))
-        status = copy_link(item);
-    else if (S_ISREG(item->inode.mode))
+    else if (S_ISREG(item->inode.mode) || S_ISLNK(item->inode.mode))
         status = copy_file(item);
     else
         status = FAIL(&item->caller.error, -EINVAL, "a device, socket or FIFO is not copied");
@@ -162,7 +187,7 @@ static void copy_into_special(struct item *item)
         close(fd);
 }
 
-/* As in cp(1), the copy goes into an existing directory, and through a link to a file. */
+/* As in cp(1), the copy goes into an existing directory, and a file's goes through a link. */
 static void copy_top(struct item *item, const char *destination)
 {
     char source[PATH_MAX];
@@ -176,8 +201,9 @@ static void copy_top(struct item *item, const char *destination)
     if (exists && S_ISDIR(existing.st_mode))
         item->destination = join(destination, strcmp(name, "..") == 0 ? "." : name);
     else
-        item->destination =
-            exists && !is_special ? realpath(destination, NULL) : strdup(destination);
+        item->destination = exists && !is_special && S_ISREG(item->inode.mode)
+                                ? realpath(destination, NULL)
+                                : strdup(destination);
     if (!item->destination)
         item->has_failed = complain(destination, strerror(errno));
     else if (is_special)

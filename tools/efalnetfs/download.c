@@ -1,6 +1,6 @@
 #include "efalnetfs/download.h"
 
-#include "base/clock.h"
+#include "efalnetfs/progress.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,53 +8,6 @@
 
 #define CHUNK_SIZE (UINT64_C(4) << 20) /* each thread holds one */
 #define HOLE_SIZE (64U << 10)
-#define PROGRESS_INTERVAL (100 * MILLISECOND)
-
-static struct {
-    pthread_mutex_t lock;
-    bool is_enabled, is_shown;
-    nanos began, next;
-    uint64_t files, bytes;
-} progress = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void progress_show(nanos now)
-{
-    double mib = (double)progress.bytes / (1 << 20);
-
-    fprintf(stderr, "%ju files, %.0f MiB, %.0f MiB/s\033[K\r", (uintmax_t)progress.files, mib,
-            mib * (double)SECOND / (double)(now - progress.began));
-    progress.is_shown = true;
-    progress.next = now + PROGRESS_INTERVAL;
-}
-
-static void progress_add(uint64_t files, uint64_t bytes)
-{
-    if (!progress.is_enabled)
-        return;
-    nanos now = monotonic_now();
-
-    pthread_mutex_lock(&progress.lock);
-    progress.files += files;
-    progress.bytes += bytes;
-    if (now >= progress.next)
-        progress_show(now);
-    pthread_mutex_unlock(&progress.lock);
-}
-
-void progress_begin(void)
-{
-    progress.is_enabled = isatty(STDERR_FILENO);
-    progress.began = monotonic_now();
-    progress.next = progress.began + PROGRESS_INTERVAL;
-}
-
-void progress_end(void)
-{
-    if (progress.is_shown) {
-        progress_show(monotonic_now());
-        fputc('\n', stderr);
-    }
-}
 
 struct transfer {
     struct caller caller;
@@ -133,7 +86,7 @@ static ssize_t read_chunk(struct caller *caller, const struct inode *inode, uint
     if (stop_requested())
         return FAIL(&caller->error, -EINTR, "interrupted");
     if (!buffer.bytes)
-        return FAIL(&caller->error, -ENOMEM, "out of memory");
+        return OUT_OF_MEMORY(&caller->error);
     ssize_t result = inode_copy(&own, inode, &caller->error);
 
     if (result == 0)
@@ -180,8 +133,10 @@ static int download_open(struct caller *caller, struct inode *inode, int fd, boo
                                 .is_sparse = is_sparse,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .turned = PTHREAD_COND_INITIALIZER};
-    int status = lustre_stat(caller, inode);
+    int status = lustre_complete(caller, inode);
 
+    if (!status)
+        status = lustre_restore(caller, inode);
     if (status)
         return status;
     parallel_for((inode->size + CHUNK_SIZE - 1) / CHUNK_SIZE, move_chunk, &transfer);
@@ -202,7 +157,7 @@ int download(struct caller *caller, struct inode *inode, int fd, bool is_sparse)
 
     if (S_ISDIR(inode->mode))
         return FAIL(&caller->error, -EISDIR, "%s", strerror(EISDIR));
-    int status = lustre_open(caller, inode, &handle);
+    int status = lustre_open(caller, inode, R_OK, &handle);
 
     if (status)
         return status;

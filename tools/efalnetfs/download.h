@@ -5,10 +5,6 @@
 
 /*
  * Writes the file to `fd`, as far as it reached when the call began. With `is_sparse`, `fd` is a
- * new regular file, and long runs of zeros become holes.
+ * new regular file, and long runs of zeros become holes. The inode must just have been looked up.
  */
 int download(struct caller *caller, struct inode *inode, int fd, bool is_sparse);
-
-/* Between these, a line on standard error counts what download() moves, if that is a terminal. */
-void progress_begin(void);
-void progress_end(void);

@@ -85,11 +85,11 @@ static void print_row(const struct row *row, const char *name, bool is_terminal)
 static int fill_row(struct caller *caller, struct inode *inode, struct row *row)
 {
     char target[PATH_MAX];
-    int status = inode->has_size ? 0 : lustre_stat(caller, inode);
+    int status = lustre_complete(caller, inode);
 
     if (!status && S_ISLNK(inode->mode) && !(status = lustre_readlink(caller, inode, target)) &&
         !(row->target = strdup(target)))
-        return FAIL(&caller->error, -ENOMEM, "out of memory");
+        return OUT_OF_MEMORY(&caller->error);
     if (!status)
         row->stat = inode_stat(inode);
     return status;
@@ -191,8 +191,10 @@ int command_ls(struct caller *caller, const char *path, const struct options *op
 
 static void print_inode(const struct inode *inode)
 {
-    printf("type: %s\nfid: '[%#" PRIx64 ":%#x:0x0]'\ninode: %ju\n", type_of(inode->mode)->name,
-           inode->fid.sequence, inode->fid.object, (uintmax_t)fid_inode_number(inode->fid));
+    char fid[FID_TEXT_SIZE];
+
+    printf("type: %s\nfid: '%s'\ninode: %ju\n", type_of(inode->mode)->name,
+           fid_format(inode->fid, fid), (uintmax_t)fid_inode_number(inode->fid));
     printf("size: %" PRIu64 "\nblocks: %" PRIu64 "\n", inode->size, inode->blocks);
     printf("mode: '%04o'\nlinks: %u\nuid: %u\ngid: %u\n", inode->mode & 07777, inode->links,
            inode->uid, inode->gid);
@@ -205,8 +207,8 @@ int command_stat(struct caller *caller, const char *path, const struct options *
     struct inode inode = {0};
     int status = lustre_resolve(caller, path, false, &inode);
 
-    if (!status && !inode.has_size)
-        status = lustre_stat(caller, &inode);
+    if (!status)
+        status = lustre_complete(caller, &inode);
     if (!status)
         print_inode(&inode);
     inode_free(&inode);

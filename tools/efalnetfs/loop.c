@@ -3,7 +3,7 @@
  * request, so one thread is always free to read the next. libfuse's own loop stops at 10 threads
  * since 3.12, and older versions lack the call that raises that limit.
  */
-#include "efalnetfs/operations.h"
+#include "efalnetfs/refresh.h"
 
 #include "base/list.h"
 
@@ -137,6 +137,7 @@ int loop_run(struct fuse_session *fuse)
     if (!started)
         TEMP_FAILURE_RETRY(sem_wait(&loop.end));
     stop_set_action(NULL, NULL);
+    refresh_end_all();
     end_threads(&loop);
     sem_destroy(&loop.end);
     return started ? started : loop.status;

@@ -1,12 +1,14 @@
 efalnetfs_mount = []
 if libfuse.found()
   efalnetfs_mount = declare_dependency(
-    link_whole: static_library('mount', 'loop.c', 'mount.c', 'operations.c',
+    link_whole: static_library('mount', 'interrupt.c', 'loop.c', 'mount.c', 'operations.c',
+      'refresh.c',
       dependencies: [tools, lustre, libfuse, libsystemd]))
 endif
 
 efalnetfs = executable('efalnetfs',
-  'complain.c', 'copy.c', 'download.c', 'list.c', 'main.c', 'nodes.c', 'parallel.c', 'stop.c',
+  'complain.c', 'copy.c', 'download.c', 'list.c', 'main.c', 'nodes.c', 'parallel.c', 'progress.c',
+  'stop.c',
   dependencies: [tools, lustre, efalnetfs_mount],
   install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
   install: true)

@@ -1,5 +1,5 @@
 /* A mount's beginning and end. */
-#include "efalnetfs/operations.h"
+#include "efalnetfs/interrupt.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,7 +13,6 @@
 struct session {
     struct mount mount;
     struct fuse_session *fuse;
-    char *directory;
 };
 
 static int create_session(struct session *session)
@@ -33,7 +32,7 @@ static int create_session(struct session *session)
                                          &session->mount);
     fuse_opt_free_args(&arguments);
     free(options);
-    return session->fuse ? EXIT_SUCCESS : complain(session->directory, "cannot start FUSE");
+    return session->fuse ? EXIT_SUCCESS : complain(session->mount.directory, "cannot start FUSE");
 }
 
 /* FUSE itself can only lower the read-ahead, from 128 KiB. */
@@ -78,8 +77,8 @@ static void *finish_mounting(void *context)
     const struct session *session = context;
     struct stat root;
 
-    if (stat(session->directory, &root) == 0)
-        raise_read_ahead(session->directory, root.st_dev);
+    if (stat(session->mount.directory, &root) == 0)
+        raise_read_ahead(session->mount.directory, root.st_dev);
     announce(session->mount.options);
     return NULL;
 }
@@ -88,15 +87,17 @@ static int serve(struct session *session)
 {
     pthread_t finisher;
 
-    if (fuse_session_mount(session->fuse, session->directory))
-        return complain(session->directory, "cannot mount there");
+    if (fuse_session_mount(session->fuse, session->mount.directory))
+        return complain(session->mount.directory, "cannot mount there");
+    session->mount.fd = fuse_session_fd(session->fuse);
+    lustre_allow_interrupts(session->mount.fs, is_interrupted);
     int started = -pthread_create(&finisher, NULL, finish_mounting, session);
     int status = started ? started : loop_run(session->fuse);
 
     fuse_session_unmount(session->fuse);
     if (!started)
         pthread_join(finisher, NULL);
-    return status < 0 ? complain(session->directory, strerror(-status)) : EXIT_SUCCESS;
+    return status < 0 ? complain(session->mount.directory, strerror(-status)) : EXIT_SUCCESS;
 }
 
 static int find_root(struct caller *caller, const char *path, struct mount *mount)
@@ -107,19 +108,20 @@ static int find_root(struct caller *caller, const char *path, struct mount *moun
     if (!status && !S_ISDIR(root.mode))
         status = FAIL(&caller->error, -ENOTDIR, "%s", strerror(ENOTDIR));
     if (!status && !(mount->root = node_get(&root, fid_inode_number(root.fid))))
-        status = FAIL(&caller->error, -ENOMEM, "out of memory");
+        status = OUT_OF_MEMORY(&caller->error);
     if (!status)
-        node_store(mount->root, &root, 0);
+        node_store(mount->root, &root, nodes_ticket());
     inode_free(&root);
     return status ? complain(mount->options->source, caller->error.text) : EXIT_SUCCESS;
 }
 
 int command_mount(struct caller *caller, const char *path, const struct options *options)
 {
-    struct session session = {.mount = {.fs = caller->fs, .options = options},
-                              .directory = realpath(options->destination, NULL)};
+    struct session session = {.mount = {.fs = caller->fs,
+                                        .options = options,
+                                        .directory = realpath(options->destination, NULL)}};
 
-    if (!session.directory)
+    if (!session.mount.directory)
         return complain(options->destination, strerror(errno));
     int result = find_root(caller, path, &session.mount);
 
@@ -130,6 +132,6 @@ int command_mount(struct caller *caller, const char *path, const struct options 
         fuse_session_destroy(session.fuse);
     }
     nodes_free();
-    free(session.directory);
+    free(session.mount.directory);
     return result;
 }

@@ -1,11 +1,10 @@
 #include "efalnetfs/nodes.h"
 
+#include "base/clock.h"
+
+#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
-
-/* After either of these, another write would give a file a new ctime. */
-#define UNCHANGED_TIME (2 * SECOND)
-#define CTIME_AGE_SECONDS 60 /* allows for a writer whose clock is behind ours */
 
 struct node {
     struct fid fid; /* first, as the tree's key */
@@ -13,13 +12,18 @@ struct node {
     ino_t parent;
     uint64_t lookups;
     int opens;
-    long mtime_nanoseconds;
-    nanos changed_at;    /* when its version was first seen */
-    bool may_hide_write; /* that version may outlast a write */
+    uint64_t ticket; /* of `inode` */
+
+    /* The kernel's cache. */
+    bool has_pages, is_stale;
+    struct watch watch;
+    uint64_t checking, checked; /* the tickets of a running check, and of the last that passed */
+    pthread_cond_t check_ended;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *tree;
+static _Atomic uint64_t last_ticket;
 
 static int compare_fids(const void *left, const void *right)
 {
@@ -40,7 +44,7 @@ static struct node *find_or_add(struct fid fid)
 
     if (!node)
         return NULL;
-    node->fid = node->inode.fid = fid;
+    *node = (struct node){.fid = fid, .inode.fid = fid, .check_ended = PTHREAD_COND_INITIALIZER};
     if (tsearch(node, &tree, compare_fids))
         return node;
     free(node);
@@ -63,6 +67,7 @@ struct node *node_get(const struct inode *inode, ino_t parent)
 static void node_free(void *node)
 {
     inode_free(&((struct node *)node)->inode);
+    free(((struct node *)node)->watch.locks); /* the disconnect drops them */
     free(node);
 }
 
@@ -106,37 +111,128 @@ ino_t node_parent(const struct node *node)
     return parent;
 }
 
-/*
- * The kernel drops a file's cached pages when it is opened, and when its mtime changes. Lustre's
- * mtime has whole seconds, so each change that is seen while the file is open adds a nanosecond.
- */
-struct stat node_store(struct node *node, struct inode *inode, nanos now)
+struct stat node_stat(const struct node *node)
 {
-    struct stat stat = inode_stat(inode);
-
     pthread_mutex_lock(&lock);
-    bool has_changed = inode->version != node->inode.version;
+    struct stat stat = inode_stat(&node->inode);
 
-    if (!node->opens)
-        node->mtime_nanoseconds = 0;
-    else if (has_changed || node->may_hide_write)
-        node->mtime_nanoseconds = (node->mtime_nanoseconds + 1) % (long)SECOND;
-    if (has_changed)
-        node->changed_at = now;
-    node->may_hide_write = inode->version_is_weak && now < node->changed_at + UNCHANGED_TIME &&
-                           inode->ctime > (int64_t)(now / SECOND) - CTIME_AGE_SECONDS;
-    stat.st_mtim.tv_nsec = node->mtime_nanoseconds;
-    inode_free(&node->inode);
-    node->inode = *inode;
-    *inode = (struct inode){0};
     pthread_mutex_unlock(&lock);
     return stat;
 }
 
-void node_count_open(struct node *node, int change)
+uint64_t nodes_ticket(void)
+{
+    return ++last_ticket;
+}
+
+/* What was asked for later answers the earlier question too. */
+void node_store(struct node *node, struct inode *inode, uint64_t ticket)
 {
     pthread_mutex_lock(&lock);
-    node->opens += change;
+    if (ticket > node->ticket) {
+        node->is_stale |= node->ticket && inode->size != node->inode.size;
+        node->ticket = ticket;
+        inode_free(&node->inode);
+        node->inode = *inode;
+        *inode = (struct inode){0};
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void node_open(struct node *node)
+{
+    pthread_mutex_lock(&lock);
+    node->opens++;
+    pthread_mutex_unlock(&lock);
+}
+
+struct watch node_close(struct node *node)
+{
+    struct watch watch = {0};
+
+    pthread_mutex_lock(&lock);
+    assert(node->opens > 0);
+    if (--node->opens == 0) {
+        watch = node->watch;
+        node->watch = (struct watch){0};
+        node->has_pages = false; /* the kernel drops them at the next open */
+    }
     free_if_unused(node);
     pthread_mutex_unlock(&lock);
+    return watch;
+}
+
+bool node_is_open(const struct node *node)
+{
+    pthread_mutex_lock(&lock);
+    bool is_open = node->opens;
+
+    pthread_mutex_unlock(&lock);
+    return is_open;
+}
+
+int node_begin_check(struct node *node, bool (*is_interrupted)(void))
+{
+    uint64_t arrival = nodes_ticket();
+    nanos ask_at = monotonic_now() + SECOND;
+    int result = 0;
+
+    pthread_mutex_lock(&lock);
+    while (!result && node->checking && node->checked < arrival) {
+        pthread_cond_timedwait(&node->check_ended, &lock,
+                               &(struct timespec){.tv_sec = time(NULL) + 2});
+        if (monotonic_now() >= ask_at && is_interrupted())
+            result = -EINTR;
+    }
+    if (!result && node->checked < arrival) {
+        node->checking = nodes_ticket();
+        result = 1;
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+void node_end_check(struct node *node, bool has_passed)
+{
+    pthread_mutex_lock(&lock);
+    assert(node->checking);
+    if (has_passed)
+        node->checked = node->checking;
+    else
+        node->is_stale = true;
+    node->checking = 0;
+    pthread_cond_broadcast(&node->check_ended);
+    pthread_mutex_unlock(&lock);
+}
+
+struct watch *node_watch(struct node *node)
+{
+    return &node->watch;
+}
+
+void node_note_pages(struct node *node)
+{
+    pthread_mutex_lock(&lock);
+    node->has_pages = true;
+    pthread_mutex_unlock(&lock);
+}
+
+bool node_is_stale(struct node *node, bool has_changed)
+{
+    pthread_mutex_lock(&lock);
+    bool is_stale = node->is_stale || (has_changed && node->has_pages);
+
+    pthread_mutex_unlock(&lock);
+    return is_stale;
+}
+
+struct stat node_refresh(struct node *node)
+{
+    pthread_mutex_lock(&lock);
+    struct stat stat = inode_stat(&node->inode);
+
+    node->lookups++;
+    node->has_pages = node->is_stale = false;
+    pthread_mutex_unlock(&lock);
+    return stat;
 }

@@ -1,13 +1,15 @@
 #include "efalnetfs/operations.h"
 
-#include "base/clock.h"
+#include "efalnetfs/interrupt.h"
+#include "efalnetfs/refresh.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#define GROUPS_MAX 1024 /* of a caller; the server learns of no later one */
-#define READS_IN_BACKGROUND 32
+#define GROUPS_MAX 1024        /* of a caller; the server learns of no later one */
+#define READS_AHEAD 32         /* beyond them, the kernel reads only what a program waits for */
+#define READS_IN_BACKGROUND 96 /* some may wait long, for a restore or for one OST */
+#define OPEN_FOR_EXEC 0x20     /* among the flags of an open by execve() */
 #define ACL_ATTRIBUTE "system.posix_acl_access"
 
 /* One request, and the inode that it is about. */
@@ -17,6 +19,8 @@ struct call {
     struct node *node;
     struct inode inode;
     struct caller caller;
+    uint64_t ticket;
+    gid_t groups[GROUPS_MAX];
 };
 
 /* The kernel hands our pointers back as numbers. */
@@ -38,25 +42,24 @@ static int call_begin(struct call *call, fuse_req_t request, fuse_ino_t number)
     *call = (struct call){.request = request,
                           .mount = mount,
                           .node = node_of(mount, number),
-                          .caller = {.fs = mount->fs, .uid = context->uid, .gid = context->gid}};
+                          .caller = {.fs = mount->fs, .uid = context->uid, .gid = context->gid},
+                          .ticket = nodes_ticket()};
+    interrupt_watch(request);
     return node_load(call->node, &call->inode, &call->caller.error);
 }
 
-/* Only the inode's own group travels. Finding the others reads /proc, so that is done sparingly. */
-static void find_group(struct call *call)
+/* Finding the caller's further groups reads /proc, so it is done only if they can matter. */
+static void find_groups(struct call *call)
 {
-    gid_t groups[GROUPS_MAX];
+    const struct caller *caller = &call->caller;
 
-    if (call->caller.uid == 0 || call->caller.gid == call->inode.gid)
+    if (caller->uid == 0 || caller->uid == call->inode.uid ||
+        (caller->gid == call->inode.gid && !call->inode.acl.length))
         return;
-    int count = fuse_req_getgroups(call->request, GROUPS_MAX, groups);
+    int count = fuse_req_getgroups(call->request, GROUPS_MAX, call->groups);
 
-    for (int i = 0; i < MIN(count, GROUPS_MAX); i++) {
-        if (groups[i] == call->inode.gid) {
-            call->caller.groups = &call->inode.gid;
-            call->caller.group_count = 1;
-        }
-    }
+    call->caller.groups = call->groups;
+    call->caller.group_count = MIN(MAX(count, 0), GROUPS_MAX);
 }
 
 /* A program gets only the errno, so a cause that says more is logged. */
@@ -64,23 +67,16 @@ static void call_end(struct call *call, int status)
 {
     static const int plain[] = {0, -ENOENT, -EACCES, -ESTALE, -ENAMETOOLONG, -EINTR};
     bool is_plain = false;
-    char fid[48];
+    char fid[FID_TEXT_SIZE];
 
+    interrupt_watch(NULL);
     for (size_t i = 0; i < ARRAY_LENGTH(plain); i++)
         is_plain |= status == plain[i];
-    if (!is_plain) {
-        snprintf(fid, sizeof fid, "[%#" PRIx64 ":%#x:0x0]", call->inode.fid.sequence,
-                 call->inode.fid.object);
-        complain(fid, call->caller.error.text);
-    }
+    if (!is_plain)
+        complain(fid_format(call->inode.fid, fid), call->caller.error.text);
     if (status)
         fuse_reply_err(call->request, -status);
     inode_free(&call->inode);
-}
-
-static int out_of_memory(struct call *call)
-{
-    return FAIL(&call->caller.error, -ENOMEM, "out of memory");
 }
 
 static void on_init(void *mount, struct fuse_conn_info *connection)
@@ -89,22 +85,29 @@ static void on_init(void *mount, struct fuse_conn_info *connection)
     /* With the first, the kernel asks for the attributes before each read from its cache. */
     connection->want |= connection->capable & (FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_POSIX_ACL);
     connection->max_background = READS_IN_BACKGROUND;
-    connection->congestion_threshold = READS_IN_BACKGROUND;
+    connection->congestion_threshold = READS_AHEAD;
 }
 
 /*
  * Names and attributes
  */
 
+/* Until its attributes expire, the kernel reads an open file's pages without asking us. */
+static uint32_t unchecked_timeout(const struct call *call, const struct node *node)
+{
+    return node_is_open(node) ? 0 : call->mount->options->cache;
+}
+
 static int reply_entry(struct call *call, struct inode *child)
 {
     struct node *node = node_get(child, fid_inode_number(call->inode.fid));
 
     if (!node)
-        return out_of_memory(call);
+        return OUT_OF_MEMORY(&call->caller.error);
+    node_store(node, child, call->ticket);
     const struct fuse_entry_param entry = {.ino = (uintptr_t)node,
-                                           .attr = node_store(node, child, wall_clock_now()),
-                                           .attr_timeout = call->mount->options->cache,
+                                           .attr = node_stat(node),
+                                           .attr_timeout = unchecked_timeout(call, node),
                                            .entry_timeout = call->mount->options->cache};
 
     if (fuse_reply_entry(call->request, &entry))
@@ -116,13 +119,16 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct inode child = {0};
     struct call call;
+
+    if (parent == FUSE_ROOT_ID && refresh_take_lookup(request))
+        return;
     int status = call_begin(&call, request, parent);
 
-    find_group(&call);
+    find_groups(&call);
     if (!status)
         status = lustre_lookup(&call.caller, &call.inode, name, &child);
-    if (!status && !child.has_size)
-        status = lustre_stat(&call.caller, &child);
+    if (!status)
+        status = lustre_complete(&call.caller, &child);
     if (!status)
         status = reply_entry(&call, &child);
     inode_free(&child);
@@ -136,18 +142,55 @@ static void on_forget(fuse_req_t request, fuse_ino_t number, uint64_t lookups)
     fuse_reply_none(request);
 }
 
+static int examine(struct call *call)
+{
+    int status = lustre_stat(&call->caller, &call->inode);
+
+    if (!status)
+        node_store(call->node, &call->inode, call->ticket);
+    return status;
+}
+
+static int check_cache(struct call *call)
+{
+    struct caller *caller = &call->caller;
+    uint64_t ticket = nodes_ticket();
+    int status = lustre_stat(caller, &call->inode);
+    int is_same = status ? status : watch_renew(caller, &call->inode, node_watch(call->node));
+
+    if (is_same < 0)
+        return is_same;
+    node_store(call->node, &call->inode, ticket);
+    return node_is_stale(call->node, !is_same)
+               ? refresh_kernel(call->mount, call->node, &caller->error)
+               : 0;
+}
+
+/* Afterwards the kernel's size and pages are up to date, whether or not it takes our reply. */
+static int prepare_read(struct call *call)
+{
+    int status = node_begin_check(call->node, is_interrupted);
+
+    if (status <= 0)
+        return status;
+    status = check_cache(call);
+    node_end_check(call->node, !status);
+    return status;
+}
+
+/* The kernel names an open file only before a read() or an lseek() to the end. */
 static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
 {
     struct call call;
     int status = call_begin(&call, request, number);
 
-    (void)file;
     if (!status)
-        status = lustre_stat(&call.caller, &call.inode);
+        status = file ? prepare_read(&call) : examine(&call);
     if (!status) {
-        const struct stat stat = node_store(call.node, &call.inode, wall_clock_now());
+        const struct stat stat = node_stat(call.node);
 
-        fuse_reply_attr(request, &stat, call.mount->options->cache);
+        fuse_reply_attr(request, &stat,
+                        file ? call.mount->options->cache : unchecked_timeout(&call, call.node));
     }
     call_end(&call, status);
 }
@@ -205,7 +248,10 @@ static void on_statfs(fuse_req_t request, fuse_ino_t number)
 
 static void close_file(struct call *call, struct open_handle *handle)
 {
-    node_count_open(call->node, -1);
+    struct watch watch = node_close(call->node);
+
+    interrupt_watch(NULL);
+    watch_end(&watch);
     lustre_close(&call->caller, handle);
     free(handle);
 }
@@ -215,15 +261,17 @@ static int open_file(struct call *call, struct fuse_file_info *file)
     if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC)
         return FAIL(&call->caller.error, -EROFS, "efalnetfs cannot write");
     struct open_handle *handle = malloc(sizeof *handle);
+    int right = file->flags & OPEN_FOR_EXEC ? X_OK : R_OK;
 
-    find_group(call);
-    int status = handle ? lustre_open(&call->caller, &call->inode, handle) : out_of_memory(call);
+    find_groups(call);
+    int status = handle ? lustre_open(&call->caller, &call->inode, right, handle)
+                        : OUT_OF_MEMORY(&call->caller.error);
 
     if (status) {
         free(handle);
         return status;
     }
-    node_count_open(call->node, 1);
+    node_open(call->node);
     file->fh = (uintptr_t)handle;
     file->direct_io = (file->flags & O_DIRECT) != 0;
     if (fuse_reply_open(call->request, file))
@@ -247,9 +295,10 @@ static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t of
     ssize_t result = call_begin(&call, request, number);
 
     (void)file;
+    node_note_pages(call.node);
     if (result == 0)
         result = buffer.bytes ? lustre_read(&call.caller, &call.inode, (uint64_t)offset, buffer)
-                              : out_of_memory(&call);
+                              : OUT_OF_MEMORY(&call.caller.error);
     if (result >= 0)
         fuse_reply_buf(request, (const char *)buffer.bytes, (size_t)result);
     free(buffer.bytes);
@@ -285,7 +334,7 @@ static void close_directory(struct open_directory *directory)
 static int list(struct call *call, struct open_directory *directory)
 {
     listing_free(&directory->listing);
-    find_group(call);
+    find_groups(call);
     int status = lustre_list(&call->caller, &call->inode, &directory->listing);
 
     directory->is_fresh = !status;
@@ -299,7 +348,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     int status = call_begin(&call, request, number);
 
     if (!status)
-        status = directory ? list(&call, directory) : out_of_memory(&call);
+        status = directory ? list(&call, directory) : OUT_OF_MEMORY(&call.caller.error);
     file->fh = (uintptr_t)directory;
     if (status || fuse_reply_open(request, file))
         close_directory(directory);
@@ -338,7 +387,7 @@ static void on_readdir(fuse_req_t request, fuse_ino_t number, size_t size, off_t
     int status = call_begin(&call, request, number);
 
     if (!status && !buffer.bytes)
-        status = out_of_memory(&call);
+        status = OUT_OF_MEMORY(&call.caller.error);
     if (!status && position == 0 && !directory->is_fresh)
         status = list(&call, directory);
     directory->is_fresh = false;

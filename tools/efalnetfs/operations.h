@@ -13,6 +13,8 @@ struct mount {
     struct lustre *fs;
     const struct options *options;
     struct node *root;
+    char *directory; /* where it is mounted */
+    int fd;          /* of /dev/fuse */
 };
 
 extern const struct fuse_lowlevel_ops mount_operations;

@@ -130,6 +130,11 @@ static void silence_first_ost(struct answer *answer)
     answer->is_lost = strcmp(answer->rpc->import->uuid, "rig-OST0000_UUID") == 0;
 }
 
+static void silence_second_ost(struct answer *answer)
+{
+    answer->is_lost = strcmp(answer->rpc->import->uuid, "rig-OST0001_UUID") == 0;
+}
+
 Test(connection, another_mirror_stands_in)
 {
     struct inode *inode = find("tour/mirrored");
@@ -139,8 +144,12 @@ Test(connection, another_mirror_stands_in)
     nanos first = server.now;
 
     cr_assert(first > 0 && first < 20 * SECOND);
-    cr_assert_eq(read_checked(inode), FILE_SIZE);
+    cr_assert_eq(read_checked(find("tour/mirrored")), FILE_SIZE);
     cr_assert_eq(server.now, first);
+    server.script = NULL;
+    server_pass(15 * SECOND);
+    server.script = silence_second_ost;
+    cr_assert_eq(read_checked(find("tour/mirrored")), FILE_SIZE);
 }
 
 /* The last byte of a node's address says what is wrong with it. */
@@ -193,14 +202,20 @@ Test(connection, a_refusal_fails_at_once)
     }
 }
 
-Test(connection, an_idle_mdt_is_pinged_and_an_idle_ost_is_left)
+Test(connection, an_idle_target_is_left_unless_it_holds_an_open_file)
 {
+    struct open_handle handle;
+
+    MUST(lustre_open(&caller, find("tour/plain"), R_OK, &handle));
     cr_assert_eq(read_checked(find("tour/plain")), FILE_SIZE);
     unsigned disconnects = server.sent[RPC_DISCONNECT];
 
     server_pass(110 * SECOND);
     cr_assert_eq(server.sent[RPC_DISCONNECT], disconnects + 1);
     cr_assert_eq(server.sent[RPC_PING], 5);
+    lustre_close(&caller, &handle);
+    server_pass(30 * SECOND);
+    cr_assert_eq(server.sent[RPC_DISCONNECT], disconnects + 2);
     cr_assert_eq(read_checked(find("tour/plain")), FILE_SIZE);
 }
 
@@ -212,6 +227,48 @@ Test(connection, a_stop_ends_requests_soon)
     ptlrpc_stop_after(&server.ptlrpc, 2 * SECOND);
     FAILS(read_checked(inode), -EINTR, "interrupted");
     cr_assert_eq(server.now, 2 * SECOND);
+}
+
+static bool is_late(void)
+{
+    return server.now >= 3 * SECOND;
+}
+
+static void delay_reads(struct answer *answer)
+{
+    answer->delay = answer->rpc->type == RPC_READ ? 20 * SECOND : 0;
+}
+
+Test(connection, an_interrupt_ends_a_wait_but_leaves_no_bulk_behind)
+{
+    struct inode *inode = find("tour/plain");
+
+    lustre_allow_interrupts(caller.fs, is_late);
+    server.script = silence_osts;
+    FAILS(read_checked(inode), -EINTR, "interrupted");
+    cr_assert_eq(server.now, 3 * SECOND);
+    lustre_allow_interrupts(caller.fs, NULL);
+    server.script = delay_reads;
+    MUST(lustre_stat(&caller, inode));
+    lustre_allow_interrupts(caller.fs, is_late);
+    cr_assert_eq(read_checked(inode), FILE_SIZE);
+}
+
+static void lose_a_connect(struct answer *answer)
+{
+    static uint64_t cookie;
+
+    if (!is(answer, TARGET_MGS, RPC_CONNECT))
+        return;
+    answer->is_lost = !cookie;
+    cr_assert(!cookie || load_le64(rpc_buffer(answer->rpc, 3)) == cookie);
+    cookie = load_le64(rpc_buffer(answer->rpc, 3));
+}
+
+Test(connection, the_mgs_gets_the_same_cookie_after_a_lost_reply)
+{
+    disconnect();
+    MUST(server_connect(&caller, "198.18.0.7@tcp:" RECORDED_ADDRESS, lose_a_connect));
 }
 
 static void count_in_flight(struct answer *answer)

@@ -1,22 +1,14 @@
 /* Names, attributes and data: as the real server gave them, and as a script changes them. */
 #include "fixture.h"
 
-#include "lustre/client.h"
 #include "lustre/layout.h"
+#include "lustre/lock.h"
 
 TestSuite(files, .init = connect_plainly, .fini = disconnect, .timeout = 30);
 
 static unsigned times; /* for which a script is still to act */
 static struct fid second_stripe;
-
-static void answer_replace(struct answer *answer, struct span body, struct span more)
-{
-    message_create(&answer->reply, (struct span){realloc(answer->reply.bytes, 1024), 1024},
-                   (uint32_t[]){BODY_SIZE, (uint32_t)body.length, (uint32_t)more.length}, 3);
-    store_le32(reply_buffer(answer, 0) + BODY_TYPE, BODY_REPLY);
-    memcpy(reply_buffer(answer, 1), body.bytes, body.length);
-    memcpy(reply_buffer(answer, 2), more.bytes, more.length);
-}
+static uint32_t hash_field;
 
 Test(files, every_request_is_one_that_the_real_server_took)
 {
@@ -178,6 +170,7 @@ static const struct patch {
                {"tour/plain", 2, 4, 0x801, -EOPNOTSUPP, "pattern 0x801"},
                {"tour/plain", 2, 4, 0x40000001, -EOPNOTSUPP, "pattern 0x40000001"},
                {"tour/plain", 2, 4, 0x80000001, -ENODATA, "released"},
+               {"tour/composite", 2, 32 + 28, 300, -EPROTO, "malformed"},
                {"tour/plain", 2, 24, 0, -EPROTO, "malformed"},
                {"tour/plain", 2, 28, 2, -EPROTO, "malformed"},
                {"tour/plain", 2, 52, 7, -EIO, "rig-OST0007 is inactive"},
@@ -205,6 +198,84 @@ Test(files, what_cannot_be_read_names_its_cause)
     }
 }
 
+static void vouch_for_a_size(struct answer *answer)
+{
+    if (is(answer, TARGET_MDT, RPC_GETATTR) || answer->rpc->type == RPC_GETATTR_NAME) {
+        reply_buffer(answer, 1)[MDT_VALID] |= VALID_SIZE;
+        store_le64(reply_buffer(answer, 1) + MDT_SIZE, 100);
+    }
+}
+
+Test(files, the_mdts_size_counts_only_while_a_write_must_change_the_layout)
+{
+    server.script = vouch_for_a_size;
+    cr_assert_eq(read_checked(find("tour/plain")), FILE_SIZE);
+    cr_assert_eq(read_checked(find("tour/stale")), FILE_SIZE);
+    cr_assert_eq(find("tour/mirrored")->size, 100);
+}
+
+Test(files, a_missing_ost_is_not_sought_for_each_request)
+{
+    struct import *ost;
+    unsigned logs = server.sent[RPC_LOG_OPEN];
+
+    for (int i = 0; i < 4; i++) {
+        FAILS(lustre_import(&caller, TARGET_OST, 7, &ost), -EIO, "inactive");
+        cr_assert_eq(server.sent[RPC_LOG_OPEN], logs + 1 + i / 2);
+        server_pass(20 * SECOND);
+    }
+}
+
+static void let_a_writer_in(struct answer *answer)
+{
+    if (is(answer, TARGET_MDT, RPC_ENQUEUE)) { /* in the recording, a writer holds the data */
+        store_le32(reply_buffer(answer, 0) + BODY_STATUS, 0);
+        store_le64(reply_buffer(answer, 1) + LOCK_HANDLE, 1);
+    }
+    if (answer->rpc->type == RPC_CANCEL && times == RPC_CANCEL)
+        store_le32(reply_buffer(answer, 0) + BODY_STATUS, ESTALE);
+    if (is(answer, TARGET_OST, RPC_ENQUEUE) && times == RPC_ENQUEUE)
+        answer_fail(answer, -EAGAIN);
+}
+
+Test(files, without_versions_a_watch_vouches_only_while_its_locks_stand)
+{
+    static const struct {
+        enum rpc_type failing;
+        int is_same;
+    } steps[] = {{0, 0}, {0, 1}, {RPC_CANCEL, 0}, {RPC_ENQUEUE, 1}, {0, 0}, {0, 1}};
+    struct inode *inode = find("tour/composite");
+    struct watch watch = {0};
+
+    MUST(lustre_complete(&caller, inode));
+    server.script = let_a_writer_in;
+    for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
+        times = steps[i].failing;
+        cr_assert_eq(watch_renew(&caller, inode, &watch), steps[i].is_same, "step %zu", i);
+        cr_assert_eq(watch.count, 3);
+    }
+    inode->has_unversioned_data = false;
+    inode->version++;
+    cr_assert_eq(watch_renew(&caller, inode, &watch), 0);
+    cr_assert_eq(watch.count, 1);
+    cr_assert(watch_end(&watch) && server.now == 0 && server.unknown == 0);
+}
+
+Test(files, the_group_that_travels_is_one_that_has_the_right)
+{
+    uint8_t acl[] = {2, 0, 0, 0, 4, 0, 0, 0, 255, 255, 255, 255, 8, 0,
+                     1, 0, 6, 0, 0, 0, 8, 0, 4,   0,   7,   0,   0, 0};
+    const struct inode inode = {.gid = 5, .acl = {acl, sizeof acl}};
+    struct caller user = {.uid = 1, .gid = 1, .groups = (gid_t[]){5, 6, 7}, .group_count = 3};
+
+    cr_assert_eq(caller_group(&user, &inode, R_OK), 7);
+    cr_assert_eq(caller_group(&user, &inode, X_OK), 6);
+    user.group_count = 1;
+    cr_assert_eq(caller_group(&user, &inode, R_OK), 5);
+    user.group_count = 0;
+    cr_assert_eq(caller_group(&user, &inode, R_OK), NO_GROUP);
+}
+
 static void damage_pages(struct answer *answer)
 {
     if (answer->rpc->type != RPC_READPAGE)
@@ -224,21 +295,23 @@ Test(files, a_listing_cannot_loop_or_hold_a_path)
         FAILS(lustre_list(&caller, find("tour"), &listing), -EPROTO, "directory page");
 }
 
-/* The real server's back end has no striped directories, so this makes one of tour. */
+/* The recorded server has no striped directories, so this makes one of tour. */
 static void make_stripes(struct answer *answer)
 {
     static uint8_t stripes[56 + 2 * FID_SIZE];
-    static unsigned getattrs;
     uint8_t body[MDT_BODY_SIZE];
 
-    /* Its stripes are itself and tour/directory. `times` counts the getattrs of the whole. */
-    if (!is(answer, TARGET_MDT, RPC_GETATTR) || getattrs++ >= times)
+    /* Its stripes are itself and tour/directory. `times` counts down to the first stripe's getattr.
+     */
+    if (!is(answer, TARGET_MDT, RPC_GETATTR) || (times && --times == 0) ||
+        fids_equal(load_fid(rpc_buffer(answer->rpc, 1)), second_stripe))
         return;
     memcpy(body, reply_buffer(answer, 1), sizeof body);
     store_le64(body + MDT_VALID, VALID_ID | VALID_SIZE | VALID_STRIPES);
     store_le32(body + MDT_LAYOUT_SIZE, sizeof stripes);
     store_le32(stripes, 0x0CD20CD0);
     store_le32(stripes + 4, 2);
+    store_le32(stripes + 12, hash_field);
     store_fid(stripes + 56, load_fid(body + MDT_FID));
     store_fid(stripes + 56 + FID_SIZE, second_stripe);
     answer_replace(answer, (struct span){body, sizeof body},
@@ -257,17 +330,65 @@ Test(files, a_striped_directory_is_the_sum_of_its_stripes)
     size += directory->size;
     server.script = make_stripes;
     times = 2;
+    MUST(lustre_stat(&caller, directory));
+    cr_assert(directory->size == size && directory->links == 3);
     MUST(lustre_list(&caller, directory, &listing));
     cr_assert_eq(listing.count, 8);
     cr_assert_str_eq(listing.entries[2].name, "empty");
-    MUST(lustre_stat(&caller, directory));
-    cr_assert(directory->size == size && directory->links == 3);
     MUST(lustre_lookup(&caller, directory, "empty", &child));
     listing_free(&listing);
     inode_free(&child);
 }
 
-/* The real server's back end has no symbolic links, so this makes one of tour/stale. */
+static struct inode *striped_tour(uint32_t hash)
+{
+    second_stripe = find("tour/directory")->fid;
+    struct inode *directory = find("tour");
+
+    hash_field = hash;
+    server.script = make_stripes;
+    MUST(lustre_stat(&caller, directory));
+    server.sent[RPC_GETATTR_NAME] = 0;
+    return directory;
+}
+
+Test(files, a_lookup_asks_only_the_stripe_of_the_names_hash)
+{
+    struct inode *directory = striped_tour(1);
+    struct inode child = {0};
+
+    MUST(lustre_lookup(&caller, directory, "empty", &child)); /* its bytes have an odd sum */
+    cr_assert_eq(lustre_lookup(&caller, directory, "missing", &child), -ENOENT);
+    cr_assert_eq(server.sent[RPC_GETATTR_NAME], 2);
+    inode_free(&child);
+}
+
+Test(files, a_migrating_directory_is_gone_through_twice)
+{
+    struct inode *directory = striped_tour(0x80000001);
+    struct listing listing;
+
+    cr_assert_eq(lustre_lookup(&caller, directory, "missing", &(struct inode){0}), -ENOENT);
+    cr_assert_eq(server.sent[RPC_GETATTR_NAME], 4);
+    MUST(lustre_list(&caller, directory, &listing));
+    cr_assert(server.sent[RPC_READPAGE] == 4 && listing.count == 8);
+    listing_free(&listing);
+}
+
+Test(files, a_listing_starts_again_if_the_directory_has_split)
+{
+    struct listing listing;
+
+    second_stripe = find("tour/directory")->fid;
+    struct inode *directory = find("tour");
+
+    server.script = make_stripes;
+    MUST(lustre_list(&caller, directory, &listing));
+    cr_assert_eq(listing.count, 8);
+    listing_free(&listing);
+}
+
+/* The recorded server has no symbolic links, so this makes one of tour/stale. */
 static const char *link_target;
 
 static void make_link(struct answer *answer)

@@ -8,6 +8,7 @@ lustre_server = declare_dependency(
 replay_driver_source = files('replay_driver.c')
 
 test('lustre', executable('lustre_test', 'connection_test.c', 'files_test.c', 'fixture.c',
+  'restore_test.c',
   dependencies: [lustre_server, criterion]))
 
 executable('record', 'record.c',

@@ -1,10 +1,9 @@
 #include "recording.h"
 
 #include "lib/verify.h"
+#include "lustre/lock.h"
 
 #include <stdio.h>
-
-#define LOCK_HANDLE 88 /* in an ldlm_request */
 
 static struct exchange exchanges[512];
 static size_t exchange_count;

@@ -43,6 +43,16 @@ void answer_fail(struct answer *answer, int status)
     answer->is_bulk_lost = true;
 }
 
+void answer_replace(struct answer *answer, struct span body, struct span more)
+{
+    message_create(&answer->reply, (struct span){realloc(answer->reply.bytes, 1024), 1024},
+                   (uint32_t[]){BODY_SIZE, (uint32_t)body.length, (uint32_t)more.length}, 3);
+    store_le32(answer->reply.buffers[0].bytes + BODY_TYPE, BODY_REPLY);
+    memcpy(answer->reply.buffers[1].bytes, body.bytes, body.length);
+    if (more.length)
+        memcpy(answer->reply.buffers[2].bytes, more.bytes, more.length);
+}
+
 static void prepare(struct answer *answer, const struct rpc *rpc)
 {
     const struct exchange *exchange = recording_find(rpc);
@@ -137,6 +147,11 @@ static void step(struct ptlrpc *ptlrpc, struct rpc *awaited)
     (void)awaited;
     for (size_t i = 0; i < SLOTS; i++)
         has_delivered |= deliver(&slots[i]);
+    if (!has_delivered && server.real_second_us) {
+        pthread_mutex_unlock(&ptlrpc->lock);
+        usleep(server.real_second_us);
+        pthread_mutex_lock(&ptlrpc->lock);
+    }
     if (!has_delivered)
         server.now += SECOND;
     run(ptlrpc);

@@ -22,7 +22,8 @@ extern struct server {
     unsigned sent[RPC_TYPES];
     unsigned unknown; /* requests that the recording lacks; they get -ENOENT */
     unsigned in_flight;
-    bool is_full; /* the driver has no room */
+    unsigned real_second_us; /* how long an idle second really takes */
+    bool is_full;            /* the driver has no room */
 } server;
 
 void server_start(nanos patience, void (*script)(struct answer *));
@@ -33,3 +34,6 @@ void server_pass(nanos time);
 
 /* Makes the reply an error with only a body. */
 void answer_fail(struct answer *answer, int status);
+
+/* Makes it a success with these two buffers. */
+void answer_replace(struct answer *answer, struct span body, struct span more);

@@ -85,47 +85,38 @@ Test(efalnetfs, wrong_usage)
     ASSERT_CONTAINS(process_errors(RUN(2, "cp", tour)), "expected a source and");
     ASSERT_CONTAINS(process_errors(RUN(2, "ls", "-r", tour)), "another command");
     ASSERT_CONTAINS(process_errors(RUN(2, "ls", "/mnt/\033")), "/mnt/?: expected MGSNID");
+    ASSERT_CONTAINS(process_errors(RUN(2, "ls", "\xc2\x9b \x9b \xe2\x82\xac")),
+                    "?? ? \xe2\x82\xac:");
     ASSERT_CONTAINS(process_errors(RUN(2, "--timeout", "-1", "ls", tour)), "whole seconds");
 }
 
-static long nanoseconds_shown(struct node *node, uint64_t version)
+Test(efalnetfs, cp_keeps_the_mode_of_a_file_that_it_replaces)
 {
-    return node_store(node, &(struct inode){.mode = S_IFREG, .version = version}, 0)
-        .st_mtim.tv_nsec;
+    const char *path = scratch_write("copy", "old", 3);
+    struct stat copy;
+
+    cr_assert_eq(chmod(path, 0600), 0);
+    RUN(0, "cp", striped, path);
+    cr_assert(stat(path, &copy) == 0 && copy.st_mode == (S_IFREG | 0600));
+    expect_tour_file(path);
 }
 
-Test(efalnetfs, a_mount_shows_the_kernel_each_change_to_an_open_file)
+static void store(struct node *node, uint64_t size, uint64_t ticket)
+{
+    node_store(node, &(struct inode){.mode = S_IFREG, .size = size}, ticket);
+}
+
+Test(efalnetfs, a_slow_answer_does_not_replace_a_later_one)
 {
     struct node *node = node_get(&(struct inode){.fid = {1, 2}}, 0);
 
-    cr_assert_eq(node_get(&(struct inode){.fid = {1, 2}}, 0), node);
-    cr_assert_eq(nanoseconds_shown(node, 7), 0);
-    node_count_open(node, 1);
-    cr_assert_eq(nanoseconds_shown(node, 7), 0);
-    cr_assert_eq(nanoseconds_shown(node, 8), 1);
-    cr_assert_eq(nanoseconds_shown(node, 8), 1);
-    node_count_open(node, -1);
-    cr_assert_eq(nanoseconds_shown(node, 9), 0);
+    store(node, 10, 2);
+    store(node, 5, 1);
+    cr_assert(node_stat(node).st_size == 10 && !node_is_stale(node, true));
+    store(node, 20, 3);
+    cr_assert(node_is_stale(node, false));
+    cr_assert(node_refresh(node).st_size == 20 && !node_is_stale(node, true));
+    node_note_pages(node);
+    cr_assert(node_is_stale(node, true) && !node_is_stale(node, false));
     node_forget(node, 2);
-}
-
-Test(efalnetfs, without_data_versions_a_mount_caches_only_once_the_ctime_has_settled)
-{
-    static const struct {
-        int64_t ctime;
-        nanos now;
-        long shown;
-    } steps[] = {{100, 500, 1}, {100, 500, 1}, {500, 500, 2},
-                 {500, 501, 3}, {500, 502, 4}, {500, 502, 4}};
-    struct node *node = node_get(&(struct inode){.fid = {1, 2}}, 0);
-
-    node_count_open(node, 1);
-    for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
-        struct inode inode = {
-            .ctime = steps[i].ctime, .version = steps[i].ctime, .version_is_weak = true};
-
-        cr_assert_eq(node_store(node, &inode, steps[i].now * SECOND).st_mtim.tv_nsec,
-                     steps[i].shown, "step %zu", i);
-    }
-    nodes_free();
 }

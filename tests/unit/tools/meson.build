@@ -10,6 +10,7 @@ efalnetfs_replay = executable('efalnetfs_replay', replay_driver_source,
   link_args: '-Wl,--wrap=geteuid,--wrap=getegid,--wrap=getgroups',
   dependencies: [lustre_server, efalnetfs_mount])
 test('efalnetfs', executable('efalnetfs_test', 'efalnetfs_test.c',
+  libfuse.found() ? 'mount_test.c' : [],
   objects: efalnetfs.extract_objects('nodes.c'),
   c_args: '-DEFALNETFS="@0@"'.format(efalnetfs_replay.full_path()),
   dependencies: [test_support, tools, lustre]),
