@@ -16,6 +16,14 @@ configure_file(
   configuration: {'helper': helper_dir / 'efalnetd-netns'},
   install_dir: 'lib/systemd/system')
 
+if libfuse.found()
+  configure_file(
+    input: 'efalnetfs@.service',
+    output: 'efalnetfs@.service',
+    configuration: {'bindir': get_option('prefix') / get_option('bindir'), 'config_dir': config_directory},
+    install_dir: 'lib/systemd/system')
+endif
+
 install_data('efalnetd.sysusers', rename: 'efalnetd.conf', install_dir: 'lib/sysusers.d')
 
 # systemd finds the unit under no other prefix, so no other needs the user.
