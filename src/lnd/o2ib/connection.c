@@ -18,6 +18,13 @@
 /* The passive side's wait for the end of the handshake. */
 #define ACCEPT_TIMEOUT (30 * SECOND)
 
+/* How long siw waits for a first frame. By then the active side has taken the CONNACK. */
+#define FIRST_FRAME_WAIT SECOND
+
+/* The probes that follow our first frame on iWARP. Each waits twice as long as the last. */
+#define FIRST_PROBE_AFTER (50 * MILLISECOND)
+#define FIRST_PROBES 7U
+
 /* Prevents a tight loop with a peer that accepts and then closes. */
 #define RECONNECT_INTERVAL (10 * MILLISECOND)
 
@@ -178,6 +185,37 @@ static void check_progress(struct o2ib_connection *connection)
         o2ib_send_probe(connection);
 }
 
+/*
+ * The passive side's siw may have missed the first frame, and reads it only when more arrives. Each
+ * side sees to that, since the other may be a kernel. Both return whether they have more to do.
+ */
+
+static bool ask_for_first_frame(struct o2ib_connection *connection)
+{
+    if (!o2ib_device_info(connection->peer)->may_miss_first_frame)
+        return false;
+    if (o2ib_now(connection->peer) - connection->progress_at >= FIRST_FRAME_WAIT) {
+        o2ib_connection_activate(connection);
+        o2ib_send_ping(connection);
+    }
+    return true;
+}
+
+static bool follow_first_frame(struct o2ib_connection *connection)
+{
+    bool has_heard = connection->heard_at != connection->created_at;
+
+    if (has_heard || !connection->is_initiator || connection->first_probes == FIRST_PROBES ||
+        !o2ib_device_info(connection->peer)->is_iwarp)
+        return false;
+    if (o2ib_now(connection->peer) - connection->progress_at >= FIRST_PROBE_AFTER
+                                                                    << connection->first_probes) {
+        connection->first_probes++;
+        o2ib_send_probe(connection);
+    }
+    return true;
+}
+
 bool o2ib_connection_sweep(struct o2ib_connection *connection)
 {
     nanos now = o2ib_now(connection->peer);
@@ -191,6 +229,8 @@ bool o2ib_connection_sweep(struct o2ib_connection *connection)
             o2ib_connection_close(connection, -ETIMEDOUT);
         return true;
     }
+    if (connection->state == O2IB_ACCEPTED)
+        return ask_for_first_frame(connection);
     if (!o2ib_connection_may_post(connection))
         return false;
     o2ib_send_expire(connection);
@@ -199,7 +239,7 @@ bool o2ib_connection_sweep(struct o2ib_connection *connection)
     if (connection->state == O2IB_DRAINING &&
         (!o2ib_connection_is_busy(connection) || now >= connection->drain_deadline))
         o2ib_connection_close(connection, -ECOMM);
-    return o2ib_connection_is_busy(connection);
+    return follow_first_frame(connection) || o2ib_connection_is_busy(connection);
 }
 
 /* The RC layer's handlers */
@@ -208,6 +248,7 @@ static void established(void *context, const struct rc_private_data *data)
 {
     struct o2ib_connection *connection = context;
 
+    connection->progress_at = o2ib_now(connection->peer);
     if (connection->state == O2IB_CONNECTING) {
         o2ib_connect_accepted(connection, data);
     } else if (connection->state == O2IB_ACCEPTING) {

@@ -73,6 +73,9 @@ enum o2ib_step {
     O2IB_AWAIT_ACK,
     O2IB_WRITE,
 
+    /* The GET_REQ of o2ib_send_ping(). */
+    O2IB_AWAIT_GET_DONE,
+
     /* The frame of `end_type`. */
     O2IB_SEND_END,
     O2IB_AWAIT_COMPLETIONS,
@@ -124,6 +127,7 @@ struct o2ib_connection {
     bool is_initiator;
     bool may_be_stale;     /* it takes no turn at messages until a WR has completed */
     bool owes_first_frame; /* on iWARP, the passive side waits for it */
+    uint8_t first_probes;  /* on iWARP, those that have followed it */
     int status;            /* for the messages that its closing ends */
     struct o2ib_endpoint local;
     struct o2ib_endpoint remote;
@@ -317,6 +321,9 @@ void o2ib_send_flush(struct flush *flush);
 
 /* Makes the peer's device show that it still has the connection. */
 void o2ib_send_probe(struct o2ib_connection *connection);
+
+/* Makes the peer send a frame on a connection that has just become active. */
+void o2ib_send_ping(struct o2ib_connection *connection);
 void o2ib_take_completion(void *context, struct verbs_wr_context wr, bool ok);
 
 /* Ends the posted IMMEDIATEs that are overdue. Their payloads have been copied. */

@@ -158,16 +158,23 @@ static void take_put_done(struct o2ib_transfer *transfer, int32_t status)
     }
 }
 
-/* Returns NULL, or how the frame breaks the protocol. We send no GET_REQ, so no GET_DONE is due. */
+static enum o2ib_step step_awaiting(uint8_t answer)
+{
+    if (answer == O2IB_GET_DONE)
+        return O2IB_AWAIT_GET_DONE;
+    return answer == O2IB_PUT_DONE ? O2IB_AWAIT_DONE : O2IB_AWAIT_ACK;
+}
+
+/* Returns NULL, or how the frame breaks the protocol. */
 static const char *take_answer(struct o2ib_connection *connection, const struct o2ib_frame *frame,
                                const uint8_t *bytes)
 {
     if (frame->type < O2IB_NOOP)
         return "a handshake frame on an established connection";
-    struct o2ib_transfer *transfer = o2ib_transfer_find(
-        connection, frame->cookie, frame->type == O2IB_PUT_DONE ? O2IB_AWAIT_DONE : O2IB_AWAIT_ACK);
+    struct o2ib_transfer *transfer =
+        o2ib_transfer_find(connection, frame->cookie, step_awaiting(frame->type));
 
-    if (!transfer || frame->type == O2IB_GET_DONE)
+    if (!transfer)
         return "no transfer waits for this answer";
     if (frame->type == O2IB_PUT_ACK) {
         take_put_ack(transfer, frame, bytes);
@@ -176,8 +183,10 @@ static const char *take_answer(struct o2ib_connection *connection, const struct 
     rc_repost(connection->rc, bytes);
     if (frame->type == O2IB_PUT_NAK)
         take_put_nak(transfer, frame->status);
-    else
+    else if (frame->type == O2IB_PUT_DONE)
         take_put_done(transfer, frame->status);
+    else
+        o2ib_transfer_finalize(transfer, 0);
     return NULL;
 }
 

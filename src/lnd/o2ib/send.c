@@ -2,6 +2,7 @@
 #include "lnd/o2ib/internal.h"
 #include "lnet/diag/fault.h"
 #include "lnet/diag/trace.h"
+#include "wire/ping.h"
 
 /*
  * A WR context's tag is the frame's type, O2IB_TYPE_WRITE or this. Its object is an IMMEDIATE's
@@ -127,7 +128,7 @@ NOINLINE static void post_put_request(struct o2ib_connection *connection,
 /* Frames that cost no credit go first, so that they are never kept from the send queue. */
 static inline bool can_take(struct o2ib_connection *connection, const struct lnet_message *message)
 {
-    return connection->credits && cds_list_empty(&connection->ready) &&
+    return connection->credits && !connection->may_be_stale && cds_list_empty(&connection->ready) &&
            rc_send_room(connection->rc) &&
            (is_immediate(message) || connection->outgoing_count < connection->parameters.depth);
 }
@@ -145,7 +146,7 @@ static inline struct o2ib_connection *pick(struct o2ib_peer *peer,
         connection->state == O2IB_ACTIVE && can_take(connection, message))
         return connection;
     cds_list_for_each_entry(connection, &peer->active, active_node) {
-        if (connection->may_be_stale || !can_take(connection, message))
+        if (!can_take(connection, message))
             continue;
         if (connection->active_node.next != &peer->active) {
             cds_list_del(&connection->active_node);
@@ -349,6 +350,34 @@ void o2ib_send_probe(struct o2ib_connection *connection)
 
     if (connection->posted == 0 && rc_write_room(connection->rc))
         rc_write(connection->rc, none, none, 0, begin_wr(connection, TAG_PROBE, NULL));
+}
+
+/*
+ * A NOOP gets no answer, and a REPLY may take another connection. A GET_REQ for 0 bytes of the ping
+ * buffer gets a GET_DONE on this one, and no kernel logs it. Spending all credits gets a NOOP.
+ */
+void o2ib_send_ping(struct o2ib_connection *connection)
+{
+    struct o2ib_peer *peer = connection->peer;
+
+    if (!connection->credits || !rc_send_room(connection->rc))
+        return;
+    struct o2ib_transfer *transfer = o2ib_transfer_create(connection, false);
+    struct o2ib_frame frame = {.type = O2IB_GET_REQ,
+                               .cookie = transfer->cookie,
+                               .header = {.source = o2ib_peer_ni(peer)->nid,
+                                          .destination = peer->lnet.nid,
+                                          .source_pid = LNET_PID,
+                                          .destination_pid = LNET_PID,
+                                          .type = LNET_GET,
+                                          .handle = LNET_NO_HANDLE,
+                                          .match_bits = PING_MATCH_BITS,
+                                          .get.portal = PING_PORTAL}};
+
+    transfer->step = O2IB_AWAIT_GET_DONE;
+    transfer->end_type = O2IB_GET_DONE;
+    spend_credit(connection);
+    post_frame(connection, &frame, NULL);
 }
 
 /* Completions */

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define RXE_VENDOR_ID 0xffffff
 #define BACKLOG 1024
 #define EVENTS_PER_ITERATION 16
 
@@ -160,7 +159,7 @@ static bool has_windows(struct ibv_pd *pd)
 /* rxe checks a WRITE against a window's MR only, so any window opens a client's whole region. */
 static bool checks_window_ranges(const struct ibv_device_attr *attributes)
 {
-    return attributes->vendor_id != RXE_VENDOR_ID;
+    return attributes->vendor_id != RC_VENDOR_RXE;
 }
 
 static int prepare_verbs(struct rc_device *device, struct error *error)
@@ -182,6 +181,7 @@ static int prepare_verbs(struct rc_device *device, struct error *error)
                     verbs->info.name, strerror(cause ? cause : errno));
     device->cq_size_max = limits.max_cqe;
     device->info.is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    device->info.may_miss_first_frame = limits.vendor_id == RC_VENDOR_SIW;
     device->info.has_windows = verbs->has_windows =
         (checks_window_ranges(&limits) || device->options.trusts_windows) && has_windows(verbs->pd);
     return 0;

@@ -63,6 +63,12 @@ struct rc_device_options {
 struct rc_device_info {
     bool is_iwarp; /* the active side must send first, and a SEND that finds no receive is fatal */
     bool has_windows;
+
+    /*
+     * siw answers a request before it gives the socket to the QP. What arrives in between stays
+     * unread until more follows. It does let the passive side send first.
+     */
+    bool may_miss_first_frame;
 };
 
 /* These run on the control thread. */

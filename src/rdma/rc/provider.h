@@ -14,6 +14,10 @@
 #define RC_REJECT_INVALID_SERVICE_ID 8
 #define RC_REJECT_CONSUMER_DEFINED 28
 
+/* The vendor IDs of Linux's software devices. */
+#define RC_VENDOR_RXE 0xffffff
+#define RC_VENDOR_SIW 0x626d74
+
 struct rc_provider {
     struct verbs_provider verbs; /* only its calls for MRs and CQ events */
 

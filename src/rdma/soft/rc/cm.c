@@ -363,6 +363,7 @@ int soft_rc_accept(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
     if (model->state != SOFT_RC_REQUESTED || !id->qp || answer.length > RC_ACCEPT_DATA_MAX)
         return unlock(model->device, EINVAL);
     model->state = SOFT_RC_ACCEPTED;
+    model->misses_input = soft_rc_imitates_siw;
     id->qp->state = IBV_QPS_RTS;
     soft_rc_socket_put(model, &answer, parameters->private_data);
     if (model->device->is_iwarp)

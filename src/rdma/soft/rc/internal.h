@@ -124,6 +124,7 @@ struct soft_rc_id {
     struct soft_rc_device *device;
     enum soft_rc_state state;
     bool is_passive;
+    bool misses_input;         /* once; see soft_rc_imitates_siw */
     struct cds_list_head node; /* in the device's `silent` */
     struct soft_rc_qp *qp;
     struct soft_rc_socket *socket;

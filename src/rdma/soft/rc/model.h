@@ -21,5 +21,11 @@ enum soft_rc_rules {
     SOFT_RC_IWARP,
 };
 
+/*
+ * For tests, before they open a device. iWARP then behaves as siw: the passive side may send first,
+ * and leaves the first bytes that arrive unread until more follow.
+ */
+extern bool soft_rc_imitates_siw;
+
 /* Raises RDMA_CM_EVENT_DEVICE_REMOVAL or RDMA_CM_EVENT_ADDR_CHANGE, from any thread. */
 void soft_rc_raise(struct verbs_device *device, enum rdma_cm_event_type type);

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+bool soft_rc_imitates_siw;
+
 static void init_verbs(struct soft_rc_device *device)
 {
     char address[INET_ADDRSTRLEN];
@@ -116,8 +118,9 @@ static int set_option(struct rdma_cm_id *id, int level, int name, void *value, s
 static int query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
 {
     (void)context;
-    *attributes =
-        (struct ibv_device_attr){.max_qp_wr = SOFT_RC_DEPTH_MAX, .max_cqe = SOFT_RC_CQ_SIZE_MAX};
+    *attributes = (struct ibv_device_attr){.vendor_id = soft_rc_imitates_siw ? RC_VENDOR_SIW : 0,
+                                           .max_qp_wr = SOFT_RC_DEPTH_MAX,
+                                           .max_cqe = SOFT_RC_CQ_SIZE_MAX};
     return 0;
 }
 

@@ -245,7 +245,7 @@ static enum ibv_wc_status put_message(struct soft_rc_id *id, const struct soft_r
 
     if (!data)
         return IBV_WC_LOC_PROT_ERR;
-    if (id->device->is_iwarp && id->is_passive && !qp->has_received)
+    if (id->device->is_iwarp && id->is_passive && !qp->has_received && !soft_rc_imitates_siw)
         return IBV_WC_LOC_QP_OP_ERR;
     if (!qp->is_mid_frame) {
         const struct soft_header header = {

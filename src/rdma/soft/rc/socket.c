@@ -57,6 +57,10 @@ static int receive(struct soft_rc_id *id)
         if (moved < 0)
             return errno;
         stream->input.length += (size_t)moved;
+        if (id->misses_input) {
+            id->misses_input = moved == 0;
+            break;
+        }
         if (!take_handshake(id) || (id->state == SOFT_RC_CONNECTED && !soft_rc_qp_take_input(id)))
             return EPROTO;
         if ((size_t)moved < part.iov_len)

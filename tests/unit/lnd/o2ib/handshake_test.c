@@ -1,6 +1,7 @@
 /* Connecting and accepting, against the scripted peer. */
 #include "lib/verify.h"
 #include "lnd/o2ib/internal.h"
+#include "lnet/diag/fault.h"
 #include "support.h"
 
 #include <byteswap.h>
@@ -184,6 +185,19 @@ IWARP_TEST(we_send_first_on_each_connection_that_we_make)
     UNTIL(first->received == 1 && second->noops == 1);
     node_finish(node);
     cr_assert_eq(first->noops, 0);
+}
+
+SIW_TEST(a_first_frame_that_the_peers_device_has_missed_is_followed_by_a_probe)
+{
+    struct node *node = start((struct node_options){0});
+
+    node_post(node, peer.nid, 64);
+    struct link *link = peer_accept(connack_for(peer_await_call()));
+
+    node_finish(node);
+    cr_assert(link_is_quiet(link), "the device has not missed it");
+    pass(200 * MILLISECOND);
+    cr_assert_eq(link->received, 1);
 }
 
 /* The passive side */
@@ -373,6 +387,73 @@ IWARP_TEST(a_caller_that_stays_silent_is_called_back_and_in_the_end_closed)
     pass(205 * SECOND);
     UNTIL(!silent->rc);
     cr_assert_eq(node_connections(node, "ACTIVE", NULL), 1);
+}
+
+SIW_TEST(a_first_frame_that_our_device_has_missed_is_read_with_the_answer_to_a_ping)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *link = peer_call(node, peer_connreq(node));
+
+    link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_PUT, 10));
+    pass(900 * MILLISECOND);
+    cr_assert(link_is_quiet(link) && node->puts->events == 0);
+    const struct wire ping = link_expect(link, O2IB_GET_REQ);
+    const struct lnet_header header = wire_header(&ping);
+
+    cr_assert(header.type == LNET_GET && header.get.portal == 0 && header.get.sink_length == 0 &&
+              header.match_bits == UINT64_C(1) << 63);
+    cr_assert(ping.request.sink.count == 1 && ping.request.sink.fragments[0].length == 0);
+    link_end(link, O2IB_GET_DONE, ping.request.cookie, 0);
+    UNTIL(node->puts->events == 1);
+    pass(2 * TIMEOUT);
+    cr_assert(link_is_quiet(link) && reports.failures == 0, "%s", reports.log);
+}
+
+/* As after a link was down: the peer has given a connection up, and we have not been told. */
+static struct link *join_to_be_lost(struct node *node)
+{
+    peer.loses_next = true;
+    return peer_join(node);
+}
+
+static struct link *replace_lost(struct node *node)
+{
+    peer.has_lost = true;
+    struct link *link = peer_call(node, peer_connreq(node));
+
+    UNTIL(node_connections(node, "ACTIVE", NULL) == 2);
+    return link;
+}
+
+ROCE_TEST(a_response_waits_for_a_credit_rather_than_take_a_connection_that_the_peer_has_lost)
+{
+    struct node *node = start((struct node_options){0});
+
+    join_to_be_lost(node);
+    struct link *link = replace_lost(node);
+
+    for (unsigned i = 0; i < DEPTH; i++) {
+        link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_GET, 10));
+        link_expect(link, O2IB_IMMEDIATE);
+    }
+    link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_GET, 10));
+    cr_assert(link_is_quiet(link));
+    link_return(link, DEPTH);
+    link_expect(link, O2IB_IMMEDIATE);
+}
+
+ROCE_TEST(a_late_response_avoids_the_lost_connection_that_the_peer_has_used_last)
+{
+    const struct lnet_fault_spec delay = {
+        .action = LNET_FAULT_DELAY, .rate = 1, .count = 1, .latency = SECOND};
+    struct node *node = start((struct node_options){0});
+    struct link *lost = join_to_be_lost(node);
+    struct error error;
+
+    cr_assert_eq(lnet_fault_add(node->lnet, &delay, &error), 0);
+    link_send(lost, link_request(lost, O2IB_IMMEDIATE, LNET_GET, 10));
+    cr_assert(link_is_quiet(lost));
+    link_expect(replace_lost(node), O2IB_IMMEDIATE);
 }
 
 ROCE_TEST(an_older_connection_is_probed_before_it_is_used_beside_a_new_one)

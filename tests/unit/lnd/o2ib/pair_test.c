@@ -1,6 +1,5 @@
 /* Our nodes against each other. */
 #include "lnd/o2ib/internal.h"
-#include "rdma/soft/rc/model.h"
 #include "support.h"
 
 static const struct node_options usual;

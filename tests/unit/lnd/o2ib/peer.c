@@ -1,4 +1,4 @@
-/* The scripted peer: an RC device with one worker, which the world steps. */
+/* The scripted peer: an RC device whose workers the world steps. */
 #include "support.h"
 
 _Static_assert(sizeof(struct wire) == 4096 && offsetof(struct wire, request.sink) == 128 &&
@@ -12,6 +12,8 @@ static struct {
     struct worker worker;
     struct rc_device *device;
     struct rc_cq *cq;
+    struct worker lost_worker; /* for the connection that it loses */
+    struct rc_cq *lost_cq;
     struct verbs_region region;
     struct wire connreq;
     struct link *links[80];
@@ -95,7 +97,10 @@ void peer_start(void)
     memcpy(peer.memory, test_data, LNET_MTU);
     cr_assert(worker_init(&own.worker, now, 0, &error) == 0 &&
                   rc_device_open(&options, &own.device, &error) == 0 &&
-                  rc_cq_create(own.device, &own.worker, 0, &handlers, &own.cq, &error) == 0,
+                  rc_cq_create(own.device, &own.worker, 0, &handlers, &own.cq, &error) == 0 &&
+                  worker_init(&own.lost_worker, now, 0, &error) == 0 &&
+                  rc_cq_create(own.device, &own.lost_worker, 0, &handlers, &own.lost_cq, &error) ==
+                      0,
               "%s", error.text);
     own.region = (struct verbs_region){.device = rc_device_verbs(own.device),
                                        .registrar = &own.worker,
@@ -109,6 +114,8 @@ void peer_step(void)
 {
     if (own.device && !peer.is_stalled)
         worker_step(&own.worker, now);
+    if (own.device && !peer.has_lost)
+        worker_step(&own.lost_worker, now);
 }
 
 void peer_stop(void)
@@ -119,9 +126,11 @@ void peer_stop(void)
         rc_reject(peer.requester, &(struct rc_private_data){0});
     rc_device_stop(own.device);
     rc_cq_destroy(own.cq);
+    rc_cq_destroy(own.lost_cq);
     verbs_region_deregister(&own.region);
     rc_device_close(own.device);
     worker_destroy(&own.worker);
+    worker_destroy(&own.lost_worker);
     while (own.link_count)
         free(own.links[--own.link_count]);
     free(peer.memory);
@@ -170,7 +179,8 @@ struct link *peer_call(const struct node *to, struct wire connreq)
     struct wire connack;
 
     memcpy(&address, to->nid.address, sizeof address);
-    link->rc = rc_connect(own.cq, address, &options);
+    link->rc = rc_connect(peer.loses_next ? own.lost_cq : own.cq, address, &options);
+    peer.loses_next = false;
     UNTIL(link->is_established || !link->rc);
     if (!link->is_established)
         return link;

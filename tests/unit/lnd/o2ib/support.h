@@ -5,6 +5,7 @@
 #include "lnd/o2ib/o2ib.h"
 #include "lnet/lnd.h"
 #include "rdma/rc/connection.h"
+#include "rdma/soft/rc/model.h"
 
 #define O2IB_TEST_ON(suite, name, function, kind) \
     Test(suite, name, .timeout = 120)             \
@@ -29,6 +30,11 @@
     static void name(void);                        \
     O2IB_TEST_ON(iwarp, name, name, RC_SOFT_IWARP) \
     ROCE_TEST(name)
+
+#define SIW_TEST(name)                                                          \
+    static void name(void);                                                     \
+    O2IB_TEST_ON(siw, name, name, (soft_rc_imitates_siw = true, RC_SOFT_IWARP)) \
+    static void name(void)
 
 #define DEPTH 8U /* of a node by default, and of the peer */
 #define BULK 70001U
@@ -159,6 +165,8 @@ extern struct scripted_peer {
     struct nid nid;
     uint64_t incarnation;
     bool is_stalled; /* its worker does not run, so its device answers nothing */
+    bool loses_next; /* its next connection's device stops answering with `has_lost` */
+    bool has_lost;
     uint8_t *memory; /* LNET_MTU bytes of the pattern, and then as many zeros */
     unsigned requests;
     struct rc_connection *requester; /* that awaits its answer */
