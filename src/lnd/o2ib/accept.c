@@ -122,9 +122,9 @@ static void take_request(struct task *task)
     free(request);
 }
 
-void o2ib_accept_request(void *context, struct rc_connection *rc, const struct rc_request *details)
+void o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc,
+                         const struct rc_request *details)
 {
-    const struct lnet_ni *ni = context;
     struct request *request = malloc(sizeof *request);
 
     if (!request) {

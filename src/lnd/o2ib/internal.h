@@ -12,7 +12,9 @@
 
 struct o2ib_ni {
     struct lnet_ni lnet;
-    struct rc_device *device;
+    struct rc_device *device; /* the listener's */
+    struct o2ib_listener *listener;
+    struct cds_list_head listener_node;
     struct o2ib_endpoint endpoint;
     bool requires_privileged_port;
 };
@@ -210,6 +212,16 @@ static inline int o2ib_stopped_status(const struct o2ib_peer *peer)
     return lnet_node_is_stopping(o2ib_peer_ni(peer)->node) ? -ESHUTDOWN : -ENETDOWN;
 }
 
+/* listener.c, on the control thread */
+
+/* Gives the NI the device at its address, which is opened unless another NI has it. */
+int o2ib_listener_take(struct o2ib_ni *ni, const struct o2ib_options *options, struct error *error);
+void o2ib_listener_release(struct o2ib_listener *listener);
+
+/* The NI gets requests, and fails with the device, between these calls. It may leave twice. */
+void o2ib_listener_join(struct o2ib_ni *ni);
+void o2ib_listener_leave(struct o2ib_ni *ni);
+
 /* peer.c */
 
 void o2ib_peer_open(struct lnd_peer *lnd_peer);
@@ -311,8 +323,9 @@ void o2ib_connect_sweep(struct o2ib_connection *connection);
 
 /* accept.c: the passive side */
 
-/* The device's requested(), which runs on the registrar. */
-void o2ib_accept_request(void *context, struct rc_connection *rc, const struct rc_request *details);
+/* Runs on the registrar. */
+void o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc,
+                         const struct rc_request *details);
 
 /* send.c */
 

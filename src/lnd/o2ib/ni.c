@@ -72,17 +72,11 @@ static void destroy_cqs(struct lnet_ni *ni)
 
 static void stop(struct lnet_ni *ni)
 {
-    rc_device_stop(o2ib_ni_of(ni)->device);
+    o2ib_listener_leave(o2ib_ni_of(ni));
     lnet_ni_call_queues(ni, stop_queue);
     for (unsigned i = 0; i < ni->queue_count; i++)
         worker_catch_up(ni->queues[i]->worker); /* which rejects the requests on their way there */
     destroy_cqs(ni);
-}
-
-static void take_loss(void *ni, const char *cause)
-{
-    lnet_ni_fail(ni, cause);
-    stop(ni);
 }
 
 static void note_busy(struct lnd_peer *lnd_peer, void *busy)
@@ -105,8 +99,8 @@ static void destroy(struct lnet_ni *ni)
         lnet_ni_queue_destroy(ni->queues[i]);
         free(from_lnet(ni->queues[i]));
     }
-    if (o2ib_ni_of(ni)->device)
-        rc_device_close(o2ib_ni_of(ni)->device);
+    if (o2ib_ni_of(ni)->listener)
+        o2ib_listener_release(o2ib_ni_of(ni)->listener);
     free(o2ib_ni_of(ni));
 }
 
@@ -146,6 +140,7 @@ const struct lnet_lnd o2ib_lnd = {
     .kernel_module = KERNEL_MODULE,
     .peer_credits = DEFAULT_DEPTH,
     .nid_names_interface = true,
+    .shares_interface = true,
     .check_name = o2ib_check_name,
     .divides_workers = true,
     .open = o2ib_open,
@@ -183,17 +178,7 @@ const struct lnet_lnd o2ib_lnd = {
 static int set_up(struct o2ib_ni *ni, uint64_t workers, const struct o2ib_options *options,
                   struct error *error)
 {
-    const struct rc_device_options device = {
-        .kind = options->kind,
-        .address = options->address,
-        .port = options->service,
-        .control = &ni->lnet.node->control->loop,
-        .registrar = &ni->lnet.node->registrar.loop,
-        .context = &ni->lnet,
-        .requested = o2ib_accept_request,
-        .lost = take_loss,
-    };
-    int status = rc_device_open(&device, &ni->device, error);
+    int status = o2ib_listener_take(ni, options, error);
 
     if (status || (status = lnet_ni_create_queues(&ni->lnet, workers, create_queue, error)))
         return status;
@@ -220,7 +205,7 @@ int o2ib_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
         destroy(&ni->lnet);
         return status;
     }
-    rc_device_start(ni->device);
+    o2ib_listener_join(ni);
     *opened = &ni->lnet;
     return 0;
 }

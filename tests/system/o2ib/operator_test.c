@@ -67,6 +67,20 @@ Test(operator, a_name_that_o2ib_cannot_use_is_refused_with_its_cause)
     }
 }
 
+Test(operator, an_interface_can_join_a_second_network_and_leave_it)
+{
+    struct client *a = start(1, "", "");
+    struct client *b = start(2, "", "");
+
+    output_of(a->daemon,
+              WORDS("net", "add", "--net", "o2ib1", "--if", efa_device_name(loopback_address(1))));
+    output_of(b->daemon,
+              WORDS("net", "add", "--net", "o2ib1", "--if", efa_device_name(loopback_address(2))));
+    output_of(a->daemon, WORDS("ping", text_of("%s@o2ib1", loopback_address(2))));
+    output_of(b->daemon, WORDS("net", "del", "--net", "o2ib1"));
+    assert_healthy(a, b);
+}
+
 Test(operator, nodes_with_different_services_do_not_meet)
 {
     struct client *a = start(1, "", "o2ib_service: 9987");

@@ -260,7 +260,8 @@ static uint16_t callers_port;
 
 FAKE(o2ib_accept_request);
 
-void fake_o2ib_accept_request(void *ni, struct rc_connection *rc, const struct rc_request *request)
+void fake_o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc,
+                              const struct rc_request *request)
 {
     static struct rc_request changed;
 

@@ -178,6 +178,52 @@ ROCE_TEST(a_changed_address_does_the_same)
     check_loss(RDMA_CM_EVENT_ADDR_CHANGE, "has moved");
 }
 
+static void move_to(struct node *node, net_id net, unsigned host)
+{
+    lnet_ni_remove(node->ni, 0);
+    UNTIL(!lnet_node_is_removing(node->lnet));
+    node->ni = node_open(node, net, host, usual);
+    node->nid = node->ni->nid;
+}
+
+BOTH_TEST(one_address_serves_several_networks_and_each_can_leave)
+{
+    const net_id other_net = net_make(NET_TYPE_O2IB, 1);
+    struct node *both = node_start(1, usual);
+    struct lnet_ni *second = node_open(both, other_net, 1, usual);
+    struct node *a = node_start(2, usual);
+    struct node *b = node_start(3, usual);
+    struct node *late = node_start(4, usual);
+
+    move_to(b, other_net, 3);
+    move_to(late, other_net, 4);
+    check_sizes(a, both);
+    both->nid = second->nid;
+    check_sizes(b, both);
+
+    lnet_ni_remove(both->ni, 0);
+    UNTIL(!lnet_node_is_removing(both->lnet) && !node_connections(a, "ACTIVE", NULL));
+    both->ni = second;
+    cr_assert_eq(node_connections(b, "ACTIVE", NULL), 1);
+    check_sizes(late, both);
+    struct outcome *put = node_post(a, nid_of(1), 1);
+
+    UNTIL(put->ended);
+    ASSERT_LOGGED("it asks for another NID");
+}
+
+ROCE_TEST(a_removed_device_takes_down_all_networks_at_its_address)
+{
+    struct node *node = node_start(1, usual);
+    struct lnet_ni *second = node_open(node, net_make(NET_TYPE_O2IB, 1), 1, usual);
+
+    soft_rc_raise(rc_device_verbs(o2ib_ni_of(second)->device), RDMA_CM_EVENT_DEVICE_REMOVAL);
+    UNTIL(node->ni->failed && second->failed);
+    lnet_ni_remove(second, 0);
+    move_to(node, nid_net(&node->nid), 1);
+    check_sizes(node_start(2, usual), node);
+}
+
 BOTH_TEST(a_router_forwards_every_size_between_two_o2ib_networks)
 {
     const net_id far_net = net_make(NET_TYPE_O2IB, 1);
@@ -186,10 +232,7 @@ BOTH_TEST(a_router_forwards_every_size_between_two_o2ib_networks)
     struct node *b = node_start(3, usual);
     struct lnet_ni *far_side = node_open(router, far_net, 4, usual);
 
-    lnet_ni_remove(b->ni, 0);
-    UNTIL(!lnet_node_is_removing(b->lnet));
-    b->ni = node_open(b, far_net, 3, usual);
-    b->nid = b->ni->nid;
+    move_to(b, far_net, 3);
     lnet_router_switch(router->lnet, true);
     stack_set_route(a->lnet,
                     (struct lnet_route){.net = far_net, .gateway = router->nid, .hops = 1});
