@@ -32,11 +32,13 @@ json_t *config_export_lnd_tunables(const struct lnet_lnd *lnd, const struct lnet
 static json_t *export_ni(const struct lnd_ni_config *ni, bool with_nid)
 {
     const struct lnet_lnd *lnd = lnd_for(net_type(ni->net));
-    json_t *entry = json_pack("{s:s*, s:{s:s}, s:{s:i, s:i, s:i}}", "nid",
-                              with_nid && ni->nid.type ? nid_text(&ni->nid).text : NULL,
-                              "interfaces", "0", ni->interface, "tunables", "peer_timeout",
-                              (int)ni->tunables.peer_timeout, "peer_credits",
-                              (int)ni->tunables.peer_credits, "credits", (int)ni->tunables.credits);
+    json_t *peer_credits =
+        ni->tunables.peer_credits_unset ? NULL : json_integer(ni->tunables.peer_credits);
+    json_t *entry =
+        json_pack("{s:s*, s:{s:s}, s:{s:i, s:o*, s:i}}", "nid",
+                  with_nid && ni->nid.type ? nid_text(&ni->nid).text : NULL, "interfaces", "0",
+                  ni->interface, "tunables", "peer_timeout", (int)ni->tunables.peer_timeout,
+                  "peer_credits", peer_credits, "credits", (int)ni->tunables.credits);
 
     if (!lnd->tunables[0].key)
         return entry;

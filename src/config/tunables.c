@@ -15,8 +15,10 @@ struct lnd_ni_config config_ni_default(net_id net)
     struct lnd_ni_config ni = {
         .net = net, .tunables = {.peer_timeout = 180, .peer_credits = 128, .credits = 4096}};
 
-    if (lnd && lnd->peer_credits)
+    if (lnd && lnd->peer_credits) {
         ni.tunables.peer_credits = lnd->peer_credits;
+        ni.tunables.peer_credits_unset = 1;
+    }
     for (size_t i = 0; lnd && lnd->tunables[i].key; i++)
         ni.tunables.lnd[i] = lnd->tunables[i].initial;
     return ni;
@@ -55,14 +57,17 @@ static void check_cpts(struct value cpts)
 }
 
 /* lnetctl writes -1 for a tunable that was never set. */
-static uint32_t read_tunable(struct value value, int64_t low, int64_t high, uint32_t current,
-                             uint32_t usual)
+static bool is_unset(struct value value)
 {
     const char *text = value_text(value);
 
-    if (text && strcmp(text, "-1") == 0)
-        return usual;
-    return (uint32_t)value_number(value, low, high, current);
+    return text && strcmp(text, "-1") == 0;
+}
+
+static uint32_t read_tunable(struct value value, int64_t low, int64_t high, uint32_t current,
+                             uint32_t usual)
+{
+    return is_unset(value) ? usual : (uint32_t)value_number(value, low, high, current);
 }
 
 static void read_lnd_tunable(struct value given, const struct lnd_parameter *tunable,
@@ -80,8 +85,10 @@ void config_read_tunable(struct value value, const struct lnet_lnd *lnd, struct 
 
     if (strcmp(value.key, "peer_timeout") == 0)
         own->peer_timeout = read_tunable(value, 0, 86400, own->peer_timeout, usual.peer_timeout);
-    if (strcmp(value.key, "peer_credits") == 0)
+    if (strcmp(value.key, "peer_credits") == 0 && value_is_present(value)) {
         own->peer_credits = read_tunable(value, 1, 65535, own->peer_credits, usual.peer_credits);
+        own->peer_credits_unset = usual.peer_credits_unset && is_unset(value);
+    }
     if (strcmp(value.key, "credits") == 0)
         own->credits = read_tunable(value, 1, 1 << 20, own->credits, usual.credits);
     for (size_t i = 0; lnd->tunables[i].key; i++)

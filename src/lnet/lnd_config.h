@@ -31,6 +31,7 @@ struct lnd_parameter {
 struct lnet_tunables {
     uint32_t peer_timeout; /* seconds */
     uint32_t peer_credits;
+    uint32_t peer_credits_unset; /* 1 while the LND's own default applies */
     uint32_t credits;
     uint32_t lnd[LND_PARAMETERS_MAX]; /* in the order of the LND's `tunables` */
 };

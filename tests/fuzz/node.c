@@ -307,7 +307,8 @@ struct lnet_ni *node_open(uint8_t net_type, struct stack_ni spec)
 
     spec.net = net_make(net_type, 0);
     spec.interface = spec.interface ? spec.interface : "fuzz";
-    spec.tunables = (struct lnet_tunables){180, credits, 4 * credits, {1}};
+    spec.tunables = (struct lnet_tunables){
+        .peer_timeout = 180, .peer_credits = credits, .credits = 4 * credits, .lnd = {1}};
     return stack_open(world.node, spec);
 }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from common import Skip, wait_for
 from guest import HOST, Guest, Network, ipv4
-from setups import DAEMON_GUEST, O2IB_KERNEL_SAYS, Setup, place_daemon, start_kernel, start_routing
+from setups import DAEMON_GUEST, Setup, place_daemon, start_kernel, start_routing
 
 CLIENT, SERVER, KERNEL_ROUTER = 1, 2, 3
 
@@ -76,7 +76,6 @@ class Site:
         self.has_file_system = image.has_file_system
         self.notes = []
         self.provokes = EFA_CLIENT_SAYS if "efa" in layout.near else ()
-        self.provokes += O2IB_KERNEL_SAYS if layout.driver else ()
         self._guests = []
         network = Network(name, cleanup)
 

@@ -4,7 +4,7 @@ import re
 from contextlib import contextmanager
 from functools import partial
 
-from common import Skip, expect, is_large, wait_for
+from common import expect, is_large, wait_for
 from messages import MTU
 from rows import Row, is_o2ib
 
@@ -18,17 +18,8 @@ def lst(pair, *commands):
     return pair.kernel.run("export LST_SESSION=1 && " + " && ".join(f"lst {c}" for c in commands))
 
 
-def connect_to_itself(pair):
-    """lst needs that connection, and would not try again. See SELF_CONNECTION."""
-    ping = f"lnetctl ping --timeout 2 {pair.theirs}"
-    if all(pair.kernel.attempt(ping)[0] for _ in range(30)):
-        raise Skip("the kernel cannot connect to itself")
-
-
 @contextmanager
 def kernel_session(pair, client, server):
-    if is_o2ib(pair):
-        connect_to_itself(pair)
     with pair.daemon.client("selftest", "--serve", ready="serving"):
         lst(pair, "new_session interop")
         try:

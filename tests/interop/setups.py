@@ -1,7 +1,6 @@
 """The matrix's columns: a daemon and a kernel, configured to meet in one way."""
 
 import json
-import re
 from dataclasses import dataclass, field
 
 from common import Skip, expect, net_of, wait_for
@@ -84,10 +83,10 @@ SETUPS = {
 }
 FAR_NET = "tcp1"
 DAEMON_GUEST = 9
-# The daemon's default depth is above the kernel's, so it is rejected once and then asks for less.
-O2IB_KERNEL_SAYS = (r"Can't accept conn from \S+, queue depth too large",)
-# lst makes a kernel connect to itself. On iWARP its first message can overtake its own accept.
-SELF_CONNECTION = (rf"kiblnd_\w+\(\)\) .*\b{re.escape(ipv4(1))}@o2ib",)
+# lst makes a kernel connect to itself. That often fails on iWARP, where ko2iblnd's passive side
+# sends too early. The daemon is not on this network.
+TCP_TO_ITSELF = ("net add --net tcp --if eth0", f"discover {ipv4(1)}@tcp",
+                 "udsp add --src tcp --priority 0")
 
 
 def daemon_config(setup):
@@ -177,10 +176,8 @@ def pair_with_guests(name, image, build, folder, cleanup):
         return Pair(daemon, kernel, net, FAR_NET, router)
     has_preference = len(setup.nets) > 1 and not setup.multi_rail
     rules = [f"udsp add --src {net} --priority 0"] if has_preference else []
-    kernel = boot(1, setup.nets, *rules)
-    provokes = O2IB_KERNEL_SAYS if setup.driver else ()
-    provokes += SELF_CONNECTION if setup.driver == "siw" else ()
-    return Pair(daemon, kernel, net, net, spreads=setup.multi_rail, provokes=provokes)
+    kernel = boot(1, setup.nets, *(TCP_TO_ITSELF if setup.driver == "siw" else rules))
+    return Pair(daemon, kernel, net, net, spreads=setup.multi_rail)
 
 
 def pair_with_node(arguments, folder):

@@ -66,11 +66,12 @@ static const char *accept_connection(const struct request *request, struct o2ib_
                                      const struct o2ib_frame *frame)
 {
     struct o2ib_parameters parameters = o2ib_own_parameters(o2ib_peer_ni(peer));
+    uint16_t offered = MAX(frame->parameters.depth, frame->credits);
 
     o2ib_peer_learn_incarnation(peer, frame->sender.incarnation);
     if (peer->connection_count >= o2ib_limits.connections_per_peer)
         return "it has as many connections as a peer may have";
-    parameters.depth = MIN(parameters.depth, frame->parameters.depth);
+    parameters.depth = MIN(parameters.depth, offered);
     parameters.fragments = MIN(parameters.fragments, frame->parameters.fragments);
 
     struct o2ib_connection *connection = o2ib_connection_create(peer, O2IB_ACCEPTING, parameters);

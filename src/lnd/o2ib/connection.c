@@ -73,10 +73,10 @@ void o2ib_connection_destroy(struct o2ib_connection *connection)
 struct rc_options o2ib_connection_options(struct o2ib_connection *connection, enum o2ib_type type)
 {
     const struct lnet_ni *ni = o2ib_peer_ni(connection->peer);
-    const struct o2ib_frame frame = {.type = (uint8_t)type,
-                                     .sender = connection->local,
-                                     .receiver = connection->remote,
-                                     .parameters = connection->parameters};
+    struct o2ib_frame frame = {.type = (uint8_t)type,
+                               .sender = connection->local,
+                               .receiver = connection->remote,
+                               .parameters = connection->parameters};
     uint32_t depth = connection->capacity;
     struct rc_options options = {
         .context = connection,
@@ -91,6 +91,11 @@ struct rc_options o2ib_connection_options(struct o2ib_connection *connection, en
         .tos = (uint8_t)ni->tunables.lnd[O2IB_TOS],
     };
 
+    /* A kernel logs an error for a depth above its own. It ignores a CONNREQ's credits. */
+    if (type == O2IB_CONNREQ && ni->tunables.peer_credits_unset && depth > O2IB_DEPTH_OF_KERNEL) {
+        frame.parameters.depth = O2IB_DEPTH_OF_KERNEL;
+        frame.credits = (uint8_t)depth;
+    }
     options.data.length = (uint8_t)o2ib_frame_encode(&frame, options.data.bytes);
     lnet_trace_frame(o2ib_worker(connection->peer), ni, LNET_OUTGOING, options.data.bytes,
                      options.data.length);

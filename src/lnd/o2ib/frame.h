@@ -20,6 +20,7 @@
 /* Credits are returned in one byte. Below the minimum, a kernel sends too many NOOPs. */
 #define O2IB_DEPTH_MIN 8U
 #define O2IB_DEPTH_MAX 255U
+#define O2IB_DEPTH_OF_KERNEL 8U /* by default */
 
 enum o2ib_type {
     O2IB_CONNREQ = 0xc0,
@@ -62,7 +63,7 @@ struct o2ib_descriptor {
 /* Each type uses the fields that name it. Decoding leaves the others as they were. */
 struct o2ib_frame {
     uint8_t type;
-    uint8_t credits;
+    uint8_t credits; /* in a CONNREQ: a greater depth that the sender can take, or 0 */
     uint32_t length;
     struct o2ib_endpoint sender;
     struct o2ib_endpoint receiver;

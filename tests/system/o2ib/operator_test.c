@@ -52,6 +52,18 @@ Test(operator, the_tunables_of_old_and_new_kernels_load_and_take_effect)
     cr_assert_str_eq(text_at(connections(new), "0/role"), "responder");
 }
 
+Test(operator, the_tunables_say_whether_the_depth_was_set)
+{
+    struct client *unset = start(1, "", "");
+    struct client *set = start(2, "tunables: {peer_credits: 32}", "");
+    struct process *tracer = process_await(ctl_start(set->daemon, WORDS("trace")), "tracing");
+
+    assert_healthy(set, unset);
+    cr_assert_null(strstr(process_output(process_stop(tracer), NULL), "queue_depth=8"));
+    ASSERT_CONTAINS(output_of(set->daemon, WORDS("export", "--backup")), "peer_credits: 32");
+    cr_assert_null(strstr(output_of(unset->daemon, WORDS("export", "--backup")), "peer_credits"));
+}
+
 Test(operator, a_name_that_o2ib_cannot_use_is_refused_with_its_cause)
 {
     static const char *const cases[][2] = {{"fd00::1", "only for an IPv4 address"},
@@ -93,9 +105,9 @@ Test(operator, nodes_with_different_services_do_not_meet)
 
 Test(operator, a_trace_shows_the_handshake_and_each_step_of_a_transfer)
 {
-    static const char *const steps[] = {"CONNREQ",           "queue_depth=32", "CONNACK",
-                                        "IMMEDIATE",         "PUT_REQ",        "PUT_ACK",
-                                        "sink_length=65537", "PUT_DONE",       "status=65537"};
+    static const char *const steps[] = {
+        "CONNREQ", "queue_depth=8", "CONNACK",           "queue_depth=32", "IMMEDIATE",
+        "PUT_REQ", "PUT_ACK",       "sink_length=65537", "PUT_DONE",       "status=65537"};
     struct client *a = client_start(1);
     struct process *tracer = process_await(ctl_start(a->daemon, WORDS("trace")), "tracing");
 

@@ -49,6 +49,26 @@ BOTH_TEST(we_call_with_our_depth_and_keep_to_the_smaller_one_of_the_connack)
     node_finish(node);
 }
 
+ROCE_TEST(by_default_we_ask_for_a_kernels_depth_and_agree_on_more_with_another_daemon)
+{
+    struct node *node = start((struct node_options){.depth = 32});
+    struct node *other = node_start(2, (struct node_options){.depth = 20});
+    struct lnet_connection_info info;
+
+    node->ni->tunables.peer_credits_unset = 1;
+    node_post(node, peer.nid, 64);
+    struct wire call = peer_await_call();
+
+    cr_assert(call.parameters.depth == 8 && call.credits == 32);
+    call.credits = 0;
+    link_expect(peer_accept(connack_for(call)), O2IB_IMMEDIATE);
+    cr_assert(node_connections(node, "ACTIVE", &info) == 1 && info.queue_depth == 8);
+    for (int i = 0; i < 100; i++)
+        node_put(node, other->nid, 64);
+    node_finish(node);
+    cr_assert(node_connections(other, "ACTIVE", &info) == 1 && info.queue_depth == 20);
+}
+
 BOTH_TEST(we_retry_after_a_race_a_stale_connection_and_figures_that_are_too_large)
 {
     struct node *node = start((struct node_options){.depth = 32});
