@@ -84,9 +84,11 @@ SETUPS = {
 FAR_NET = "tcp1"
 DAEMON_GUEST = 9
 # lst makes a kernel connect to itself. That often fails on iWARP, where ko2iblnd's passive side
-# sends too early. The daemon is not on this network.
-TCP_TO_ITSELF = ("net add --net tcp --if eth0", f"discover {ipv4(1)}@tcp",
-                 "udsp add --src tcp --priority 0")
+# sends too early. So it gets a TCP network for that alone, on an address of its own, since both
+# LNDs connect from TCP port 1023.
+TCP_ALIAS = ipv4(101)
+TCP_TO_ITSELF = ("net add --net tcp --if eth0:1", "udsp add --src tcp --priority 0",
+                 f"peer add --prim_nid {ipv4(1)}@o2ib --nid {TCP_ALIAS}@tcp")
 
 
 def daemon_config(setup):
@@ -174,9 +176,13 @@ def pair_with_guests(name, image, build, folder, cleanup):
         start_routing(router)
         kernel = boot(2, (FAR_NET,), f"route add --net {net} --hop 1 --gateway {ipv4(1)}@{FAR_NET}")
         return Pair(daemon, kernel, net, FAR_NET, router)
+    if setup.driver == "siw":
+        kernel = boot(1, setup.nets, *TCP_TO_ITSELF)
+        kernel.run(f"ip address add {TCP_ALIAS}/24 dev eth0 label eth0:1")
+        return Pair(daemon, kernel, net, net)
     has_preference = len(setup.nets) > 1 and not setup.multi_rail
     rules = [f"udsp add --src {net} --priority 0"] if has_preference else []
-    kernel = boot(1, setup.nets, *(TCP_TO_ITSELF if setup.driver == "siw" else rules))
+    kernel = boot(1, setup.nets, *rules)
     return Pair(daemon, kernel, net, net, spreads=setup.multi_rail)
 
 
