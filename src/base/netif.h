@@ -39,6 +39,5 @@ int netif_address_family(const char *text);
 /* Whether it is meant as an IPv4 address, rightly written or not. */
 bool netif_looks_like_ipv4(const char *text);
 
-/* NULL, or why it is a mistyped address, which would pass for an interface that is not there yet.
- */
+/* NULL, or why the name is a mistyped address and not an interface that may yet appear. */
 const char *netif_check_name(const char *text);

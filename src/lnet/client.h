@@ -36,8 +36,8 @@ struct lnet_event {
     const struct nid *source;
     const struct nid *sender;
     const struct nid *target;
-    struct lnet_message
-        *unacknowledged; /* a PUT whose ACK leaves when deliver() returns, or NULL */
+    /* A PUT whose ACK leaves when deliver() returns, or NULL. */
+    struct lnet_message *unacknowledged;
 };
 
 /* An ACK that a client has put off. It holds nothing, so one that is never sent is just dropped. */

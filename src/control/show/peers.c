@@ -140,7 +140,7 @@ static unsigned state_of_peer(const struct lnet_peer *peer)
         state |= STATE_DISCOVERED | STATE_NIDS_UP_TO_DATE |
                  (peer->takes_pushes ? 0 : STATE_NO_DISCOVERY);
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
-        state |= (peer_ni->asking ? STATE_DISCOVERING | STATE_PING_SENT : 0) |
+        state |= (peer_ni->pinging ? STATE_DISCOVERING | STATE_PING_SENT : 0) |
                  (peer_ni->pushing ? STATE_PUSH_SENT : 0);
     return state;
 }

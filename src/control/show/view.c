@@ -73,8 +73,8 @@ struct lnet_traffic view_total_traffic(const struct view *view)
 {
     struct lnet_traffic total = view->node->departed_traffic;
 
-    for (unsigned i = 0; i < lnet_node_ni_count(view->node); i++)
-        lnet_traffic_add(&total, &view->stats.traffic[view->node->nis[i]->index]);
+    for (unsigned i = 0; i < LNET_NIS_MAX; i++)
+        lnet_traffic_add(&total, &view->stats.traffic[i]);
     return total;
 }
 

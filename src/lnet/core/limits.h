@@ -23,9 +23,8 @@ struct lnet_limits {
     uint32_t held_per_peer;  /* messages from one LND peer, and responses to it */
     uint32_t peer_nis;       /* remote NIDs that the node knows */
     uint32_t queued_pings;
-    uint32_t
-        unanswered_per_user; /* NIDs that a user has made known, and that have never answered */
-    uint32_t searched_mes;   /* that a portal may pass over on one worker in a millisecond */
+    uint32_t unanswered_per_user; /* NIDs that it has made known, and that never answered */
+    uint32_t searched_mes;        /* that a portal may pass over on one worker in a millisecond */
 };
 
 extern const struct lnet_limits lnet_default_limits;

@@ -26,7 +26,7 @@ struct lnd_peer {
     uint32_t overflow_bytes; /* of its PUTs in its worker's overflow */
     nanos next_probe;
     uint32_t throttled;  /* its messages that wait until it holds fewer */
-    bool drops_requests; /* one has waited in vain, and it still holds too many */
+    bool drops_requests; /* one has timed out in that wait, and it still holds too many */
     nanos next_throttle_log;
     uint64_t last_loss; /* its queue's `losses` after this peer was last reported lost, or 0 */
     struct lnet_peer_credits credits[LNET_CREDIT_CLASSES];

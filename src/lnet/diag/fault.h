@@ -29,8 +29,7 @@ void lnet_fault_reset(struct lnet_fault *fault);
 
 /* For workers that have faults. */
 
-/* The first rule with that action that strikes now, or NULL. It is valid for this loop iteration.
- */
+/* The first rule with that action that fires now, or NULL. It is valid for this loop iteration. */
 const struct lnet_fault *lnet_fault_at_step(struct lnet_worker *worker, const struct lnet_ni *ni,
                                             const struct nid *peer, unsigned step,
                                             enum lnet_fault_action action);

@@ -45,7 +45,7 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
     };
 
     lnet_traffic_add(&tally->stats->traffic[ni->index], &lnd_peer->traffic);
-    if (!tally->lnd_peers)
+    if (!tally->lnd_peers || ni->state != LNET_NI_ACTIVE)
         return;
 
     fwrite(&record, sizeof record, 1, tally->lnd_peers);
@@ -93,6 +93,14 @@ static void add_forwarding(struct lnet_forward_counters *sum,
     }
 }
 
+/* NIs that are being removed count too, or the totals would fall until they are gone. */
+static struct lnet_ni_queue *queue_at(const struct lnet_worker *worker, unsigned ni_index)
+{
+    const struct lnet_ni *ni = worker->node->nis_by_index[ni_index];
+
+    return ni ? lnet_ni_queue_on(ni, worker) : NULL;
+}
+
 static void record_worker(void *context)
 {
     struct tally *tally = context;
@@ -107,8 +115,8 @@ static void record_worker(void *context)
     stats->operations += pool_in_use(&worker->operations);
     stats->messages += pool_in_use(&worker->messages) + pool_in_use(&worker->operations);
     stats->most_messages += worker->messages.touched + worker->operations.touched;
-    for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
-        struct lnet_ni_queue *queue = lnet_ni_queue_on(worker->node->nis[i], worker);
+    for (unsigned i = 0; i < LNET_NIS_MAX; i++) {
+        struct lnet_ni_queue *queue = queue_at(worker, i);
 
         if (queue) {
             lnet_traffic_add(&stats->traffic[queue->ni->index], &queue->closed_traffic);
@@ -147,11 +155,11 @@ int lnet_stats_take(struct lnet_node *node, struct lnet_stats *stats)
 {
     char *lnd_peers = NULL;
     char *connections = NULL;
-    size_t links_size = 0;
+    size_t lnd_peers_size = 0;
     size_t connections_size = 0;
     struct tally tally = {
         .stats = stats,
-        .lnd_peers = open_memstream(&lnd_peers, &links_size),
+        .lnd_peers = open_memstream(&lnd_peers, &lnd_peers_size),
         .connections = open_memstream(&connections, &connections_size),
     };
 
@@ -164,7 +172,7 @@ int lnet_stats_take(struct lnet_node *node, struct lnet_stats *stats)
     stats->connections = (void *)connections;
     if (!whole || !lnd_peers || !connections)
         return -ENOMEM;
-    stats->lnd_peer_count = links_size / sizeof *stats->lnd_peers;
+    stats->lnd_peer_count = lnd_peers_size / sizeof *stats->lnd_peers;
     stats->connection_count = connections_size / sizeof *stats->connections;
     qsort(stats->lnd_peers, stats->lnd_peer_count, sizeof *stats->lnd_peers, nid_compare);
     qsort(stats->connections, stats->connection_count, sizeof *stats->connections, nid_compare);
@@ -211,8 +219,8 @@ static void reset_worker(void *argument)
     memset(worker->counters, 0, sizeof worker->counters);
     worker->timings = (struct lnet_timings){0};
     worker->forwarder.counters = (struct lnet_forward_counters){0};
-    for (unsigned i = 0; i < lnet_node_ni_count(worker->node); i++) {
-        struct lnet_ni_queue *queue = lnet_ni_queue_on(worker->node->nis[i], worker);
+    for (unsigned i = 0; i < LNET_NIS_MAX; i++) {
+        struct lnet_ni_queue *queue = queue_at(worker, i);
 
         if (queue) {
             queue->closed_traffic = (struct lnet_traffic){0};

@@ -7,8 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* One worker's part of a trace. The reader's field shares its cache line, which slows only traces.
- */
+/* One worker's part of a trace. Sharing a cache line with the reader slows only traces. */
 struct lnet_trace_ring {
     _Alignas(CACHE_LINE) struct lnet_trace *trace;
     struct lnet_worker *worker;

@@ -2,8 +2,8 @@
  * A PUT's payload is stored in a slab, which frees the connection and the sender's credit for other
  * portals. Beyond the limit of slabs, the LND holds the sender back. That blocks other portals too,
  * so after nearly as long as a sender waits, the PUTs move to the overflow. Only a PUT that its
- * program shows no sign of wanting expires. A GET waits like a PUT without a payload, but always
- * expires.
+ * program shows no sign of wanting expires. A GET waits like a PUT without a payload, but expires
+ * once the messages before it have gone.
  */
 #include "lnet/match/lazy.h"
 

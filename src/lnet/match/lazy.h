@@ -10,16 +10,15 @@
 #include "lnet/msg/message.h"
 
 struct lnet_lazy_portal {
-    struct cds_list_head stored;  /* PUTs whose payload is in a slab */
-    struct cds_list_head waiting; /* PUTs that their LND holds back */
-    struct lnet_overflow
-        overflow;               /* PUTs that are younger than `stored`, and older than `waiting` */
-    struct lnet_lazy_load load; /* of slabs, also those that are being filled */
-    uint32_t offer;             /* counts the offers of new MEs */
-    bool offer_is_unfinished;   /* the throttle has interrupted the last */
-    nanos served_at;            /* when a PUT last got an ME, or the first began to wait */
-    nanos expects_until;        /* it had no ME lately, so its program may want any PUT */
-    bool stalled;               /* a PUT has waited in vain, and none has got an ME since */
+    struct cds_list_head stored;   /* PUTs whose payload is in a slab */
+    struct cds_list_head waiting;  /* PUTs that their LND holds back */
+    struct lnet_overflow overflow; /* PUTs younger than `stored`, and older than `waiting` */
+    struct lnet_lazy_load load;    /* of slabs, also those that are being filled */
+    uint32_t offer;                /* counts the offers of new MEs */
+    bool offer_is_unfinished;      /* the throttle has interrupted the last */
+    nanos served_at;               /* when a PUT last got an ME, or the first began to wait */
+    nanos expects_until;           /* it had no ME lately, so its program may want any PUT */
+    bool stalled;                  /* a PUT has waited in vain, and none has got an ME since */
 };
 
 struct lnet_lazy {

@@ -5,21 +5,15 @@
  */
 #include "lnet/match/match.h"
 
+#include "lnet/match/exhausted.h"
+
 #include <sys/mman.h>
 
 #define BUCKETS (1U << 18)
 #define LOCKS 256U
-#define PATTERNS 16U
 
 struct chain {
     struct lnet_me *_Atomic first;
-};
-
-/* The match bits that may be 1, and those that may be 0. A zeroed pattern fits nothing. */
-struct pattern {
-    _Atomic uint64_t ones;
-    _Atomic uint64_t zeros;
-    const struct lnet_client *_Atomic owner; /* only ever compared */
 };
 
 struct portal {
@@ -27,7 +21,7 @@ struct portal {
     _Atomic int lazy_requests;
     _Alignas(CACHE_LINE) _Atomic uint64_t waiters;
     _Atomic uint32_t put_mes;
-    struct pattern exhausted[PATTERNS];
+    struct lnet_exhausted exhausted;
     _Alignas(CACHE_LINE) struct chain buckets[BUCKETS];
 };
 
@@ -75,82 +69,18 @@ static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spe
                              : &portals->portals[spec->portal].buckets[bucket];
 }
 
-static void set_pattern(struct pattern *pattern, const struct lnet_client *owner, uint64_t ones,
-                        uint64_t zeros)
-{
-    atomic_store_explicit(&pattern->ones, ones, memory_order_relaxed);
-    atomic_store_explicit(&pattern->zeros, zeros, memory_order_relaxed);
-    atomic_store_explicit(&pattern->owner, owner, memory_order_relaxed);
-}
-
-static const struct lnet_client *owner_of(const struct pattern *pattern)
-{
-    return atomic_load_explicit(&pattern->owner, memory_order_relaxed);
-}
-
-/* How good a place it is for the client's pattern. Another client's is the last to be replaced. */
-enum fit {
-    FIT_FOREIGN,
-    FIT_OWN,
-    FIT_FREE,
-    FIT_SAME
-};
-
-static enum fit fit_of(const struct pattern *pattern, const struct lnet_client *client,
-                       uint64_t ones, uint64_t zeros)
-{
-    if (owner_of(pattern) != client)
-        return owner_of(pattern) ? FIT_FOREIGN : FIT_FREE;
-    return atomic_load_explicit(&pattern->ones, memory_order_relaxed) == ones &&
-                   atomic_load_explicit(&pattern->zeros, memory_order_relaxed) == zeros
-               ? FIT_SAME
-               : FIT_OWN;
-}
-
-/* A program wants more PUTs like those that have exhausted an ME, until it unlinks such an ME. */
-static void update_patterns(struct lnet_node *node, const struct lnet_me *me)
-{
-    const struct lnet_me_spec *spec = &me->spec;
-    struct pattern *patterns = node->portals->portals[spec->portal].exhausted;
-    uint64_t ones = spec->match_bits | spec->ignore_bits;
-    uint64_t zeros = ~spec->match_bits | spec->ignore_bits;
-    uint32_t first = bucket_of(node, spec->match_bits);
-    struct pattern *best = &patterns[first % PATTERNS];
-    enum fit best_fit = FIT_FOREIGN;
-
-    for (unsigned i = 0; i < PATTERNS && best_fit != FIT_SAME; i++) {
-        struct pattern *pattern = &patterns[(first + i) % PATTERNS];
-        enum fit fit = fit_of(pattern, me->client, ones, zeros);
-
-        if (fit > best_fit) {
-            best = pattern;
-            best_fit = fit;
-        }
-    }
-    if (!atomic_load_explicit(&me->unlinked, memory_order_relaxed))
-        set_pattern(best, me->client, ones, zeros);
-    else if (best_fit == FIT_SAME)
-        set_pattern(best, NULL, 0, 0);
-}
-
 static void note_put_me_gone(struct lnet_node *node, const struct lnet_me *me)
 {
-    atomic_fetch_sub_explicit(&node->portals->portals[me->spec.portal].put_mes, 1,
-                              memory_order_relaxed);
+    struct portal *portal = &node->portals->portals[me->spec.portal];
+
+    atomic_fetch_sub_explicit(&portal->put_mes, 1, memory_order_relaxed);
     if (lnet_portal_is_lazy(node, me->spec.portal))
-        update_patterns(node, me);
+        lnet_exhausted_update(&portal->exhausted, me, bucket_of(node, me->spec.match_bits));
 }
 
 bool lnet_portal_has_exhausted(const struct lnet_node *node, uint32_t portal, uint64_t match_bits)
 {
-    const struct pattern *patterns = node->portals->portals[portal].exhausted;
-
-    for (unsigned i = 0; i < PATTERNS; i++) {
-        if (!(match_bits & ~atomic_load_explicit(&patterns[i].ones, memory_order_relaxed)) &&
-            !(~match_bits & ~atomic_load_explicit(&patterns[i].zeros, memory_order_relaxed)))
-            return true;
-    }
-    return false;
+    return lnet_exhausted_has(&node->portals->portals[portal].exhausted, match_bits);
 }
 
 bool lnet_portal_takes_puts(const struct lnet_node *node, uint32_t portal)
@@ -224,22 +154,16 @@ void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)
 {
     struct portal *changed = &node->portals->portals[portal];
 
-    if (atomic_fetch_add_explicit(&changed->lazy_requests, lazy ? 1 : -1, memory_order_relaxed) !=
+    if (atomic_fetch_add_explicit(&changed->lazy_requests, lazy ? 1 : -1, memory_order_relaxed) ==
         0)
-        return;
-    for (unsigned i = 0; i < PATTERNS; i++)
-        set_pattern(&changed->exhausted[i], NULL, 0, 0); /* an earlier program's */
+        lnet_exhausted_forget(&changed->exhausted, NULL); /* an earlier program's */
 }
 
 void lnet_client_leave_portal(struct lnet_client *client, uint32_t portal)
 {
     struct lnet_node *node = client->home->node;
-    struct pattern *patterns = node->portals->portals[portal].exhausted;
 
-    for (unsigned i = 0; i < PATTERNS; i++) {
-        if (owner_of(&patterns[i]) == client)
-            set_pattern(&patterns[i], NULL, 0, 0);
-    }
+    lnet_exhausted_forget(&node->portals->portals[portal].exhausted, client);
     lnet_portal_set_lazy(node, portal, false);
 }
 

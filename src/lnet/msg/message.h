@@ -153,10 +153,16 @@ void lnet_message_fetched(struct lnet_message *message, uint32_t length);
 int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
                 enum lnet_arrival arrival, struct lnet_message **accepted);
 
-/* With a failure, this also ends the wait of a message whose payload follows. */
+/*
+ * The LND calls this once, when the payload has been moved or has failed. It may fail a waiting
+ * message whose payload follows, without awaiting resume().
+ */
 void lnet_message_received(struct lnet_message *message, int status);
 
-/* The same for an LND that has the payload but cannot keep it. False if the message is lost. */
+/*
+ * For a waiting message whose payload the LND cannot keep. Copies it to the overflow, or drops it
+ * and returns false.
+ */
 bool lnet_message_end_wait(struct lnet_message *message, const uint8_t *payload);
 
 /* Counts bytes from a peer that make no sense, and logs why within a limit. `from` may be NULL. */

@@ -51,7 +51,6 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
 static void prepare_for_response(struct lnet_operation *operation,
                                  const struct lnet_operation_spec *spec)
 {
-
     operation->buffer = spec->buffer;
     operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
     operation->send_event = spec->send_event;
@@ -150,8 +149,10 @@ static void describe_response(struct lnet_event *event, const struct lnet_messag
     event->status = response->status;
     if (response->status)
         event->length = 0;
+    else if (header->type == LNET_ACK)
+        event->length = MIN(header->ack.length, event->requested_length);
     else
-        event->length = header->type == LNET_ACK ? header->ack.length : response->buffer.length;
+        event->length = response->buffer.length;
     event->source_pid = header->source_pid;
     event->initiator = &response->initiator;
     event->source = &header->source;

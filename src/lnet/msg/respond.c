@@ -28,7 +28,7 @@ static struct lnet_message *create_response(struct lnet_worker *worker)
 }
 
 /* Turns a message that has a request's header into the response to that request. */
-static void turn_round(struct lnet_message *message, enum lnet_type type, bool is_exempt)
+static void make_response(struct lnet_message *message, enum lnet_type type, bool is_exempt)
 {
     struct lnet_header *header = &message->header;
     struct nid requester = header->source;
@@ -48,7 +48,7 @@ NOINLINE FLATTEN void lnet_put_acknowledge(struct lnet_worker *home, struct lnet
 {
     struct lnet_ni_queue *queue = put->queue;
 
-    turn_round(put, LNET_ACK, put->header.put.portal == PING_PORTAL);
+    make_response(put, LNET_ACK, put->header.put.portal == PING_PORTAL);
     put->header.payload_length = 0;
     put->header.ack.length = put->buffer.length;
     put->buffer.length = 0;
@@ -110,7 +110,7 @@ COLD void lnet_send_portal_notice(struct lnd_peer *lnd_peer, const struct lnet_h
     if (!notice)
         return;
     notice->header = *put;
-    turn_round(notice, LNET_ACK, true);
+    make_response(notice, LNET_ACK, true);
     notice->header.payload_length = 0;
     notice->header.handle = LNET_NOTICE_HANDLE;
     notice->header.match_bits = put->put.portal;
@@ -137,7 +137,7 @@ static struct lnet_message *create_reply(struct lnet_worker *holder, struct lnet
         return NULL;
     get->buffer.length = get->reply_length;
     reply->header = get->header;
-    turn_round(reply, LNET_REPLY, get->header.get.portal == PING_PORTAL);
+    make_response(reply, LNET_REPLY, get->header.get.portal == PING_PORTAL);
     reply->header.payload_length = get->buffer.length;
     reply->buffer = get->buffer;
     reply->unlinked = get->unlinked;

@@ -6,6 +6,7 @@
 
 #include "lnet/core/node.h"
 
+struct lnet_path;
 struct lnet_paths;
 
 /* Readies a message for sending. The caller sets its header, buffer, deadline and `target`. */
@@ -59,6 +60,15 @@ static inline void lnet_send_release(struct lnet_worker *sender, struct lnet_mes
 }
 
 /* Between the files of the send path, and for discovery. */
+
+void lnet_send_on_path(struct lnet_worker *holder, struct lnet_message *message,
+                       const struct lnet_path *path);
+
+/* Sends by the NI in `local_nid`. Returns false if that NI does not reach the target directly. */
+bool lnet_send_directly(struct lnet_worker *holder, struct lnet_message *message);
+
+/* Passes a message that has no usable published path to the control thread. */
+void lnet_send_through_control(struct lnet_node *node, struct lnet_message *message);
 
 /* Selects a path on the control thread, which can work out what the published tables lack. */
 void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message);

@@ -11,12 +11,15 @@
 /* After this long, held requests go to the NID that they name, although discovery has not ended. */
 #define HOLD_TIME SECOND
 
+/* The pings of a user with more NIDs that have not answered go behind everyone else's. */
+#define FEW_UNANSWERED 16U
+
 static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     struct cds_list_head *item;
 
     list_leave(&peer_ni->holding_node);
-    while ((item = list_pop(&peer_ni->held)))
+    while ((item = list_pop(&peer_ni->requests)))
         lnet_send_from_control(node, lnet_list_message(item));
 }
 
@@ -61,20 +64,22 @@ static void push_ended(struct lnet_node *node, const struct lnet_query *query, i
                        const struct ping *none)
 {
     struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &query->target);
-    struct lnet_peer *peer = peer_ni->peer;
 
     (void)none;
+    assert(peer_ni && peer_ni->pushing);
+    struct lnet_peer *peer = peer_ni->peer;
+
     peer_ni->pushing = false;
     if (status == 0)
         peer->pushed = query->version;
     /* A peer that is only slow may still send through this gateway. One that refuses has gone. */
     if (query->version == lnet_pinger_version(node) && status != -ETIMEDOUT)
-        peer->uses_gateway = false;
+        peer->unaware_of_stop = false;
     end_discovery(node, peer);
     /* A failed push is repeated only if our NIs have changed, a drain waits for it, or there is
      * another path. */
     if (status == 0 || query->version != lnet_pinger_version(node) ||
-        (peer->uses_gateway && node->router.state == LNET_ROUTING_STOPPING) ||
+        (peer->unaware_of_stop && node->router.state == LNET_ROUTING_STOPPING) ||
         (peer->paths && peer->paths->count &&
          !nid_equal(&peer->paths->path[0].destination, &query->target)))
         lnet_discovery_update(node, peer);
@@ -194,15 +199,20 @@ static void host_answered(struct lnet_node *node, const struct lnet_query *query
         return;
     }
     cds_list_for_each_entry_safe(peer_ni, next, &node->peers->holding, holding_node) {
-        if (!peer_ni->asking && find_host(node, lnet_peer_ni_nid(peer_ni), &host) &&
+        if (!peer_ni->pinging && find_host(node, lnet_peer_ni_nid(peer_ni), &host) &&
             nid_equal(&host, &query->target))
             release_held(node, peer_ni);
     }
 }
 
+static bool is_one_of_many(const struct lnet_peer_ni *peer_ni)
+{
+    return peer_ni->quota && peer_ni->quota->unanswered > FEW_UNANSWERED;
+}
+
 bool lnet_discovery_ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
 {
-    struct lnet_query query = {.done = host_answered};
+    struct lnet_query query = {.bulk = is_one_of_many(peer_ni), .done = host_answered};
 
     return !peer_ni->peer->discovered && !peer_ni->peer->configured &&
            find_host(node, lnet_peer_ni_nid(peer_ni), &query.target) &&
@@ -213,9 +223,11 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
                        const struct ping *ping)
 {
     struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(node, &query->target);
+
+    assert(peer_ni && peer_ni->pinging);
     struct lnet_peer *peer = peer_ni->peer;
 
-    peer_ni->asking = false;
+    peer_ni->pinging = false;
     if (status == 0) {
         lnet_discovery_take_answer(node, &query->target, ping);
         return;
@@ -224,18 +236,21 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         peer->discovery_done = false; /* the next request asks again */
         lnet_peer_publish(node, peer);
     }
-    if (!cds_list_empty(&peer_ni->held) && lnet_discovery_ask_host(node, peer_ni))
+    if (!cds_list_empty(&peer_ni->requests) && lnet_discovery_ask_host(node, peer_ni))
         return;
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
         release_held(node, peer_ni); /* each then succeeds or fails by itself */
 }
 
-static void send_ping(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+/* Returns whether a ping is out. */
+static bool send_ping(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
-    const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ping_ended};
+    const struct lnet_query query = {
+        .target = peer_ni->entry.nid, .bulk = is_one_of_many(peer_ni), .done = ping_ended};
 
-    if (!peer_ni->asking && node->settings.discovery)
-        peer_ni->asking = lnet_pinger_ask(node, &query) == 0;
+    if (!peer_ni->pinging && node->settings.discovery)
+        peer_ni->pinging = lnet_pinger_ask(node, &query) == 0;
+    return peer_ni->pinging;
 }
 
 /* A configured peer can be asked at any of its NIDs, and the one that was named may be dead. */
@@ -258,11 +273,11 @@ bool lnet_discovery_hold(struct lnet_node *node, const struct nid *target,
 
     if (!peer_ni || peer_ni->peer->discovery_done || request->queue)
         return false;
-    if (!peer_ni->peer->discovered)
-        send_ping(node, best_to_ping(node, peer_ni));
-    if (cds_list_empty(&peer_ni->held))
+    if (!peer_ni->peer->discovered && !send_ping(node, best_to_ping(node, peer_ni)))
+        return false; /* the next request asks again */
+    if (cds_list_empty(&peer_ni->requests))
         peer_ni->hold_until = control->now + HOLD_TIME;
-    cds_list_add_tail(&request->node, &peer_ni->held);
+    cds_list_add_tail(&request->node, &peer_ni->requests);
     list_join(&peer_ni->holding_node, &node->peers->holding);
     worker_timer_ensure(control, &node->peers->hold_sweep, LNET_SWEEP_INTERVAL);
     return true;
@@ -272,7 +287,7 @@ void lnet_discovery_start(struct lnet_node *node, const struct nid *nid)
 {
     struct lnet_peer_ni *peer_ni = is_own(node, nid) ? NULL : lnet_peer_ni_get_target(node, nid);
 
-    if (!peer_ni || peer_ni->asking || !node->settings.discovery)
+    if (!peer_ni || peer_ni->pinging || !node->settings.discovery)
         return;
     send_ping(node, peer_ni);
     lnet_discovery_ask_host(node, peer_ni);
@@ -321,7 +336,7 @@ static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
     struct lnet_message *request;
     struct lnet_message *next;
 
-    cds_list_for_each_entry_safe(request, next, &peer_ni->held, node) {
+    cds_list_for_each_entry_safe(request, next, &peer_ni->requests, node) {
         int status = lnet_message_overdue(request, node->control, false);
 
         if (status) {
@@ -329,6 +344,21 @@ static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
             lnet_send_end(node->control, request, status);
         }
     }
+}
+
+/* Workers may bypass discovery only while a ping is out, whose failure would undo that. */
+static void stop_holding(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    const struct lnet_peer_ni *other;
+    bool is_pinged = false;
+
+    cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node)
+        is_pinged |= other->pinging;
+    lnet_discovery_ask_host(node, peer_ni);
+    if (is_pinged || peer_ni->peer->discovered)
+        end_discovery(node, peer_ni->peer);
+    else
+        release_held(node, peer_ni);
 }
 
 static void sweep(struct timer *timer)
@@ -344,9 +374,8 @@ static void sweep(struct timer *timer)
 
         expire_held(peers->node, peer_ni);
         if (control->now >= peer_ni->hold_until) {
-            lnet_discovery_ask_host(peers->node, peer_ni);
-            end_discovery(peers->node, peer_ni->peer);
-        } else if (!cds_list_empty(&peer_ni->held)) {
+            stop_holding(peers->node, peer_ni);
+        } else if (!cds_list_empty(&peer_ni->requests)) {
             list_join(item, &peers->holding);
         }
     }

@@ -108,7 +108,7 @@ static void probe_rail(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *c
         lnet_pinger_ask(ni->node, &query);
     } else if ((path = add_path(ni, peer_ni, 0))) {
         path->inferred = true;
-        path->health = MIN(failed->health + 2, LNET_HEALTH_MAX - 1);
+        path->health = MIN(failed->health + LNET_HEALTH_UNTRIED_RAIL, LNET_HEALTH_MAX - 1);
     }
 }
 
@@ -158,7 +158,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
     } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
         /* The push that says that it is up again may be lost, or be overtaken by an older one. */
         lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
-        if (selection.count && nid_equal(&selection.path[0].hop, lnet_peer_ni_nid(peer_ni)))
+        if (selection.count && lnet_path_is_direct(selection.path))
             lower(selection.path[0].queue->ni, peer_ni);
     }
     if (peer_ni->failed_undiscovered && !cds_list_empty(&peer_ni->unhealthy_paths))

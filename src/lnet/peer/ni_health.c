@@ -80,7 +80,7 @@ bool lnet_ni_health_take_failure(struct lnet_ni *ni, const struct lnet_peer *pee
     if (nid_equal(&ni->failed_peer, &peer->primary) || ni->health < LNET_HEALTH_MAX)
         return true;
     ni->health -= MIN(ni->health, ni->node->settings.health_sensitivity);
-    log_limited(&ni->node->peers->fallback_log_limit, ni->node->control->loop.now,
+    log_limited(&ni->node->peers->log_limit, ni->node->control->loop.now,
                 "avoiding %s (%s): it fails with %s and %s, which other interfaces reach",
                 nid_text(&ni->nid).text, ni->interface, nid_text(&ni->failed_peer).text,
                 nid_text(&peer->primary).text);
@@ -105,7 +105,7 @@ void lnet_ni_health_restore(struct lnet_ni *ni)
     lnet_ni_health_clear(ni);
     if (!was_avoided)
         return;
-    if (log_allowed(&node->peers->fallback_log_limit, node->control->loop.now))
+    if (log_allowed(&node->peers->log_limit, node->control->loop.now))
         log_info("no longer avoiding %s (%s)", nid_text(&ni->nid).text, ni->interface);
     lnet_health_schedule_recovery(node, NULL);
     lnet_peers_publish(node);

@@ -18,6 +18,11 @@ struct lnet_path {
     bool is_fallback;    /* see `fallback_key` in struct lnet_lnd */
 };
 
+static inline bool lnet_path_is_direct(const struct lnet_path *path)
+{
+    return nid_equal(&path->hop, &path->destination);
+}
+
 /* Equally good paths. With none, the control thread is asked. */
 struct lnet_paths {
     struct rcu_callback grace;

@@ -47,7 +47,7 @@ static struct lnet_peer_ni *create_peer_ni(struct lnet_node *node, const struct 
         return NULL;
     peer_ni->entry.nid = *nid;
     peer_ni->peer = peer;
-    CDS_INIT_LIST_HEAD(&peer_ni->held);
+    CDS_INIT_LIST_HEAD(&peer_ni->requests);
     CDS_INIT_LIST_HEAD(&peer_ni->unhealthy_paths);
     cds_list_add_tail(&peer_ni->peer_node, &peer->nis);
     rcu_table_add(node->peer_nis, lnet_hash_nid(node, nid), &peer_ni->entry.node);
@@ -99,8 +99,8 @@ struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struc
 
 static bool is_in_use(struct lnet_peer_ni *peer_ni)
 {
-    return peer_ni->linked || peer_ni->is_gateway || peer_ni->asking || peer_ni->pushing ||
-           !cds_list_empty(&peer_ni->held);
+    return peer_ni->linked || peer_ni->is_gateway || peer_ni->pinging || peer_ni->pushing ||
+           !cds_list_empty(&peer_ni->requests);
 }
 
 /* Until it is published again, workers ask the control thread about it. */
@@ -172,6 +172,7 @@ int lnet_peer_configure(struct lnet_node *node, const struct nid *nids, size_t c
         if (lnet_node_find_ni(node, &nids[i]))
             return 0; /* one file often lists the whole cluster */
     }
+    lnet_peers_make_room(node);
     struct lnet_peer_ni *primary = lnet_peer_ni_get(node, &nids[0]);
     if (!primary)
         return FAIL(error, -ENOMEM, "no room for peer %s: a node knows at most %u NIDs",
@@ -196,8 +197,8 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
         struct lnet_peer_ni *peer_ni =
             cds_list_first_entry(&former, struct lnet_peer_ni, peer_node);
 
-        peer_ni->linked = peer_ni->established =
-            0; /* an LND peer that is used again reports that */
+        /* An LND peer that is used again reports that. */
+        peer_ni->linked = peer_ni->established = 0;
         detach_nid(node, peer, peer_ni);
     }
     peer->configured = false;
@@ -263,8 +264,9 @@ static bool is_unused(struct lnet_peer *peer)
 void lnet_peers_make_room(struct lnet_node *node)
 {
     struct lnet_peers *peers = node->peers;
+    uint32_t most = node->limits.peer_nis - MIN(PING_INTERFACES_MAX, node->limits.peer_nis / 4);
 
-    for (unsigned i = 0; i < EVICTION_TRIES && peers->peer_ni_count >= node->limits.peer_nis; i++) {
+    for (unsigned i = 0; i < EVICTION_TRIES && peers->peer_ni_count >= most; i++) {
         struct lnet_peer *peer = cds_list_first_entry(&peers->all, struct lnet_peer, node);
 
         if (is_unused(peer))

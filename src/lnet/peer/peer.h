@@ -1,6 +1,7 @@
 /*
  * What the control thread knows of other nodes: their interfaces, the health of the paths to them,
- * and the routes and rules that choose among those. Workers see only the result, in path.h.
+ * and the routes and rules that choose among those. Workers see the result, in path.h,
+ * and the routes.
  */
 #pragma once
 
@@ -8,6 +9,11 @@
 #include "wire/nid_pattern.h"
 
 #define LNET_HEALTH_MAX 1000U
+
+/* After a failure, these rank other paths above the failed one, but below the healthy ones. */
+#define LNET_HEALTH_ACROSS_RAILS 1U
+#define LNET_HEALTH_UNTRIED_RAIL 2U
+
 #define LNET_NO_PRIORITY (UINT64_C(1) << 32) /* it ranks below every rule's */
 
 struct lnet_peer {
@@ -21,9 +27,9 @@ struct lnet_peer {
     bool discovery_done; /* messages to it no longer wait for discovery */
     bool fell_back;
     bool has_pinged;
-    bool uses_gateway; /* it routes through us, and may not know that routing is being turned off */
-    bool idle;         /* the last look for unused peers found it so */
-    uint32_t pushed;   /* the last lnet_pinger_version() that it has acknowledged */
+    bool unaware_of_stop; /* it routes through us, and may not know that routing stops */
+    bool idle;            /* the last look for unused peers found it so */
+    uint32_t pushed;      /* the last lnet_pinger_version() that it has acknowledged */
     nanos next_rail_probe;
     struct lnet_paths *paths;
     struct cds_list_head stale_node;
@@ -48,10 +54,10 @@ struct lnet_peer_ni {
     bool failed_undiscovered;      /* when its node's other paths were not known yet */
     bool reported_down;
     bool is_gateway;
-    bool asking;  /* a discovery ping is out to it */
+    bool pinging; /* a discovery ping is out to it */
     bool pushing; /* a push is */
     nanos hold_until;
-    struct cds_list_head held; /* requests that wait for that ping */
+    struct cds_list_head requests; /* that wait for that ping */
     struct cds_list_head holding_node;
     struct cds_list_head unhealthy_paths;
     struct rcu_callback grace;
@@ -115,9 +121,9 @@ struct lnet_peers {
     struct cds_list_head rules;
     struct lnet_expected_net expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
-    struct log_limit fallback_log_limit;
-    struct timer
-        *connection_watcher; /* optional: fires within a second of an LND peer opening or closing */
+    struct log_limit log_limit;
+    /* Optional. It fires within a second of an LND peer opening or closing. */
+    struct timer *connection_watcher;
     struct timer expiry;
     struct timer hold_sweep;
     struct timer recovery;
@@ -148,7 +154,7 @@ struct lnet_peer_ni *lnet_peer_ni_get(struct lnet_node *node, const struct nid *
 /* The same for a message's target, but makes none on a network that we cannot reach. */
 struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struct nid *nid);
 
-/* If the table is full, forgets an unused peer. The caller holds no pointer to any. */
+/* Forgets unused peers until a new one's NIDs would fit. The caller holds no pointer to any. */
 void lnet_peers_make_room(struct lnet_node *node);
 
 /* Makes these the peer's NIDs, taking them from other peers. Publish the peer afterwards. */
@@ -187,6 +193,9 @@ void lnet_peer_publish_soon(struct lnet_node *node, struct lnet_peer *peer);
 /* For a peer whose NIDs have all left it. */
 void lnet_peer_unpublish(struct lnet_peer *peer);
 
+/* The configured networks. A fall-back can stand in for one that has no NI yet. */
+void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count);
+
 /* udsp.c */
 
 /* Replaces the rules. A failure changes nothing. */
@@ -198,9 +207,6 @@ uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *loc
                              const struct nid *remote);
 
 void lnet_udsps_destroy(struct lnet_peers *peers);
-
-/* The configured networks. A fall-back can stand in for one that has no NI yet. */
-void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count);
 
 /* discovery.c */
 

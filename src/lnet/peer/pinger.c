@@ -9,9 +9,17 @@
 
 #define SLOTS 160U
 #define PUSH_SINKS 8U
-#define URGENT_SLOTS 24U            /* kept for our ping buffer and for urgent queries */
-#define FOREGROUND_SLOTS 64U        /* kept from pings over paths that may be dead */
 #define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
+
+enum queue {
+    FOREGROUND,
+    BACKGROUND,
+    BULK,
+    QUEUES,
+};
+
+/* What each queue leaves free for those before it. The first leaves some for urgent queries. */
+static const unsigned kept_slots[QUEUES] = {[FOREGROUND] = 24, [BACKGROUND] = 48, [BULK] = 64};
 
 struct queued_query {
     struct cds_list_head node;
@@ -44,8 +52,7 @@ struct lnet_pinger {
     bool ping_buffer_is_stale;
     uint32_t sequence;
     uint32_t version;
-    struct cds_list_head queue;
-    struct cds_list_head background_queue;
+    struct cds_list_head queues[QUEUES];
     unsigned queued;
     struct flush work;
 };
@@ -65,6 +72,7 @@ static struct slot *take_slot(struct lnet_pinger *pinger, enum slot_use use)
 {
     struct slot *slot = pinger->slots;
 
+    assert(pinger->free_slots > 0);
     while (slot->use != SLOT_FREE)
         slot++;
     slot->use = use;
@@ -197,15 +205,14 @@ static void fail_query(struct lnet_pinger *pinger, const struct lnet_query *quer
         query->done(pinger->node, query, status, NULL);
 }
 
-static void serve_queue(struct lnet_pinger *pinger, struct cds_list_head *queue,
-                        unsigned kept_slots)
+static void serve_queue(struct lnet_pinger *pinger, enum queue queue)
 {
     bool stopping = lnet_node_is_stopping(pinger->node);
     struct queued_query *queued;
     struct queued_query *next;
 
-    cds_list_for_each_entry_safe(queued, next, queue, node) {
-        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : kept_slots);
+    cds_list_for_each_entry_safe(queued, next, &pinger->queues[queue], node) {
+        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : kept_slots[queue]);
         bool is_late = pinger->node->control->loop.now >= queued->deadline;
 
         if (!stopping && !is_late && !has_slot)
@@ -226,17 +233,19 @@ static void work(struct flush *flush)
 
     if (pinger->ping_buffer_is_stale && pinger->free_slots && !lnet_node_is_stopping(pinger->node))
         attach_ping_buffer(pinger);
-    serve_queue(pinger, &pinger->queue, URGENT_SLOTS);
-    serve_queue(pinger, &pinger->background_queue, FOREGROUND_SLOTS);
+    for (enum queue queue = 0; queue < QUEUES; queue++)
+        serve_queue(pinger, queue);
 }
 
 int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
 {
     struct lnet_pinger *pinger = node->pinger;
+    enum queue queue = query->bulk ? BULK : query->background ? BACKGROUND : FOREGROUND;
 
+    assert(worker_is_current(&node->control->loop));
     if (lnet_node_is_stopping(node))
         return -ESHUTDOWN;
-    if (pinger->queued >= node->limits.queued_pings && !query->urgent)
+    if (pinger->queued >= node->limits.queued_pings / (query->bulk ? 2 : 1) && !query->urgent)
         return -ENOBUFS;
     struct queued_query *queued = malloc(sizeof *queued);
     if (!queued)
@@ -245,10 +254,9 @@ int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
     queued->deadline = query->urgent ? NEVER : node->control->loop.now + QUERY_TIMEOUT;
     pinger->queued++;
     if (query->urgent)
-        cds_list_add(&queued->node, &pinger->queue);
+        cds_list_add(&queued->node, &pinger->queues[queue]);
     else
-        cds_list_add_tail(&queued->node,
-                          query->background ? &pinger->background_queue : &pinger->queue);
+        cds_list_add_tail(&queued->node, &pinger->queues[queue]);
     worker_flush_soon(&node->control->loop, &pinger->work);
     return 0;
 }
@@ -278,8 +286,8 @@ void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
 {
     struct lnet_pinger *pinger = node->pinger;
 
-    abort_queued(pinger, &pinger->queue, ni);
-    abort_queued(pinger, &pinger->background_queue, ni);
+    for (enum queue queue = 0; queue < QUEUES; queue++)
+        abort_queued(pinger, &pinger->queues[queue], ni);
     for (struct slot *slot = pinger->slots; slot < pinger->slots + SLOTS; slot++) {
         struct lnet_query query = slot->query;
 
@@ -372,8 +380,8 @@ int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struc
     lnet_region_init(&pinger->region, LNET_MEMORY_DAEMON, LNET_EXPOSE_NEVER, memory, size);
     pinger->free_slots = SLOTS;
     pinger->work.run = work;
-    CDS_INIT_LIST_HEAD(&pinger->queue);
-    CDS_INIT_LIST_HEAD(&pinger->background_queue);
+    for (enum queue queue = 0; queue < QUEUES; queue++)
+        CDS_INIT_LIST_HEAD(&pinger->queues[queue]);
     lnet_portal_set_lazy(node, PING_PORTAL, true);
     for (unsigned i = 0; i < PUSH_SINKS; i++)
         await_push(pinger, take_slot(pinger, SLOT_PUSH_SINK));

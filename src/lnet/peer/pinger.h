@@ -16,7 +16,8 @@ struct lnet_query {
     bool is_push;
     bool to_node;          /* a push may go to any NID of the target's node */
     bool urgent;           /* other queries may be waiting for this one */
-    bool background;       /* it tests a path, and waits behind all others */
+    bool background;       /* it tests a path, and waits behind those that messages need */
+    bool bulk;             /* one of a user's many, which wait behind all others */
     lnet_query_done *done; /* optional */
     void *context;
     uint32_t version; /* set to that of the ping data that a push carried */

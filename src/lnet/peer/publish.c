@@ -20,8 +20,7 @@ static struct lnet_paths *make_paths(const struct lnet_peer *peer,
                                      const struct lnet_selection *selection)
 {
     const struct lnet_path *first = selection->path;
-    bool knows_our_nids =
-        peer->takes_pushes || (selection->count && !nid_equal(&first->hop, &first->destination));
+    bool knows_our_nids = peer->takes_pushes || (selection->count && !lnet_path_is_direct(first));
     uint32_t count = selection->count + (knows_our_nids ? selection->other_sources : 0);
     struct lnet_paths *paths = malloc(sizeof *paths + count * sizeof *first);
 
@@ -64,20 +63,19 @@ static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
 {
     const struct lnet_path *path = &selection->path[0];
     /* A fall-back on a route is logged once, for the gateway. */
-    bool fell_back =
-        selection->count && path->is_fallback && nid_equal(&path->hop, &path->destination);
+    bool fell_back = selection->count && path->is_fallback && lnet_path_is_direct(path);
     struct lnet_worker *control = node->control;
 
     if (peer->fell_back == fell_back)
         return;
     peer->fell_back = fell_back;
     if (fell_back)
-        log_limited(&node->peers->fallback_log_limit, control->loop.now,
+        log_limited(&node->peers->log_limit, control->loop.now,
                     "traffic to %s falls back from %s to %s; '%s: false' forbids that; cause: %s",
                     nid_text(&peer->primary).text, selection->preferred->title,
                     path->queue->ni->lnd->title, path->queue->ni->lnd->fallback_key,
                     fallback_cause(node, peer, selection->preferred));
-    else if (log_allowed(&node->peers->fallback_log_limit, control->loop.now))
+    else if (log_allowed(&node->peers->log_limit, control->loop.now))
         log_info("traffic to %s no longer falls back", nid_text(&peer->primary).text);
 }
 
@@ -88,6 +86,7 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
     struct lnet_peer_ni *peer_ni;
     bool primary_changed = false;
 
+    assert(worker_is_current(&node->control->loop));
     peer->paths = NULL;
     if (peer->discovery_done) {
         lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
@@ -139,6 +138,16 @@ void lnet_peers_publish(struct lnet_node *node)
 
     cds_list_for_each_entry(peer, &node->peers->all, node)
         lnet_peer_publish(node, peer);
+}
+
+void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count)
+{
+    struct lnet_peers *peers = node->peers;
+
+    peers->expected_net_count = (unsigned)MIN(count, ARRAY_LENGTH(peers->expected_nets));
+    for (unsigned i = 0; i < peers->expected_net_count; i++)
+        peers->expected_nets[i] = nets[i];
+    lnet_peers_publish(node);
 }
 
 void lnet_peer_unpublish(struct lnet_peer *peer)

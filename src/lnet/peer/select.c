@@ -191,7 +191,8 @@ static unsigned health_across_rails(const struct lnet_ni *ni, const struct lnet_
     cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
         cds_list_for_each_entry(path, &other->unhealthy_paths, peer_ni_node) {
             if (other == peer_ni || path->ni == ni)
-                health = MIN(health, path->health + !path->inferred);
+                health =
+                    MIN(health, path->health + (path->inferred ? 0 : LNET_HEALTH_ACROSS_RAILS));
         }
     }
     return health;
@@ -248,13 +249,13 @@ bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid
 }
 
 /* The NIs that reach a NID with no router between. */
-struct neighbours {
+struct local_nis {
     struct place place;
     struct lnet_ni *nis[LNET_NIS_MAX];
 };
 
-static void find_neighbours(const struct lnet_node *node, const struct nid *nid,
-                            struct neighbours *found)
+static void find_local_nis(const struct lnet_node *node, const struct nid *nid,
+                           struct local_nis *found)
 {
     found->place = (struct place){0};
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
@@ -267,14 +268,14 @@ void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *p
                                lnet_rail_visitor *visit, void *context)
 {
     struct lnet_peer_ni *peer_ni;
-    struct neighbours local;
+    struct local_nis local;
 
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         if (nid_net(lnet_peer_ni_nid(peer_ni)) != net)
             continue;
         struct place remote = place_in_peer(peer_ni);
 
-        find_neighbours(node, lnet_peer_ni_nid(peer_ni), &local);
+        find_local_nis(node, lnet_peer_ni_nid(peer_ni), &local);
         for (; local.place.index < local.place.count; local.place.index++) {
             if (share_a_rail(local.place, remote))
                 visit(local.nis[local.place.index], peer_ni, context);
@@ -285,9 +286,9 @@ void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *p
 static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
 {
     struct place remote = place_in_peer(peer_ni);
-    struct neighbours local;
+    struct local_nis local;
 
-    find_neighbours(search->node, lnet_peer_ni_nid(peer_ni), &local);
+    find_local_nis(search->node, lnet_peer_ni_nid(peer_ni), &local);
     if (search->outcome && !lnet_select_has_network(search->node, &peer_ni->entry.nid))
         report_candidate(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
     for (; local.place.index < local.place.count; local.place.index++) {
@@ -376,10 +377,10 @@ static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *
                               const struct lnet_route *route, const struct lnet_peer_ni *hop)
 {
     struct place remote = place_in_peer(hop);
-    struct neighbours local;
+    struct local_nis local;
     bool found = false;
 
-    find_neighbours(search->node, lnet_peer_ni_nid(hop), &local);
+    find_local_nis(search->node, lnet_peer_ni_nid(hop), &local);
     for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes);
          local.place.index++) {
         struct lnet_ni *ni = local.nis[local.place.index];

@@ -33,7 +33,8 @@ int lnet_udsps_set(struct lnet_node *node, const struct lnet_udsp *rules, size_t
     return 0;
 }
 
-/* As in the kernel, the first rule that matches an end counts. The better end then decides. */
+/* Of the rules for a source, a destination and both, each first match applies, and the best wins.
+ */
 uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *local,
                              const struct nid *remote)
 {
@@ -57,14 +58,4 @@ uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *loc
 void lnet_udsps_destroy(struct lnet_peers *peers)
 {
     free_rules(&peers->rules);
-}
-
-void lnet_expect_nets(struct lnet_node *node, const struct lnet_expected_net *nets, size_t count)
-{
-    struct lnet_peers *peers = node->peers;
-
-    peers->expected_net_count = (unsigned)MIN(count, ARRAY_LENGTH(peers->expected_nets));
-    for (unsigned i = 0; i < peers->expected_net_count; i++)
-        peers->expected_nets[i] = nets[i];
-    lnet_peers_publish(node);
 }

@@ -28,7 +28,7 @@
 #define WAIT_MAX (10 * SECOND)
 
 /* This leaves a next hop the time to be reached on another path, which begins at a stall. */
-#define OVERFLOW_TIME (2 * LNET_STALL_TIME)
+#define STALL_DROP_TIME (2 * LNET_STALL_TIME)
 
 /* Stalled queues are emptied this early if they keep another from having any buffer at all. */
 #define EARLY_ABORT_TIME (3 * LNET_STALL_TIME)
@@ -251,15 +251,15 @@ NOINLINE static void await_buffer(struct lnet_message *message)
     message->lnd_peer->router_waiting++;
     message->waiting = true;
     message->finalize = waiting_ended;
-    message->deadline = message->lnd_peer->queue->ni->lnd->holds_senders_back
-                            ? worker->loop.now + WAIT_MAX
-                            : lnet_transfer_deadline(worker);
+    message->deadline = lnet_transfer_deadline(worker);
+    if (message->lnd_peer->queue->ni->lnd->holds_senders_back)
+        message->deadline = MIN(message->deadline, worker->loop.now + WAIT_MAX);
     cds_list_add_tail(&message->node, &message->router_queue->waiting);
     list_join(&message->router_queue->waiting_node, &forwarder->waiting_queues);
     worker_timer_ensure(&worker->loop, &forwarder->sweep, LNET_SWEEP_INTERVAL);
 }
 
-static bool refuses_overflow(const struct lnet_router_queue *queue)
+static bool drops_when_full(const struct lnet_router_queue *queue)
 {
     return queue->stalled && queue->sending != 0;
 }
@@ -275,7 +275,7 @@ bool lnet_router_buffer_take(struct lnet_message *message)
         return false;
     if (is_next && queue_has_room(message) && sender_has_room(message) && take_slab(message))
         return true;
-    if (refuses_overflow(queue))
+    if (drops_when_full(queue))
         return false;
     await_buffer(message);
     return true;
@@ -370,8 +370,8 @@ static void sweep(struct timer *timer)
 
     admit_waiting(&forwarder->admit);
     cds_list_for_each_entry(queue, &forwarder->waiting_queues, waiting_node) {
-        queue->stalled |= stall_of(queue, now) >= OVERFLOW_TIME;
-        if (refuses_overflow(queue) || lnet_node_is_stopping(worker->node))
+        queue->stalled |= stall_of(queue, now) >= STALL_DROP_TIME;
+        if (drops_when_full(queue) || lnet_node_is_stopping(worker->node))
             refuse_waiting(queue, NEVER, NULL);
         if (is_starved(queue))
             atomic_store_explicit(&worker->node->router.starved_at, now, memory_order_relaxed);

@@ -74,8 +74,7 @@ bool lnet_forward(struct lnet_message *message);
 /* Whether a forwarded message would go back where it came from, if it were sent to that peer. */
 bool lnet_forward_is_loop(const struct lnet_message *message, struct lnd_peer *next_hop);
 
-/* Whether a forwarded message should go to another NID of its destination, as its own is failing.
- */
+/* Whether a forwarded message should go to another NID of a destination whose own is failing. */
 bool lnet_forward_may_readdress(struct lnet_worker *worker, const struct lnet_message *message);
 
 /* The finalizer of a message that has got its buffer. */

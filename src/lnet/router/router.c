@@ -88,8 +88,7 @@ static void connect_to_peers(struct lnet_node *node)
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             const struct lnet_paths *paths = peer_ni->entry.to_nid;
 
-            if (!peer_ni->linked && paths && paths->count &&
-                nid_equal(&paths->path[0].hop, lnet_peer_ni_nid(peer_ni)))
+            if (!peer_ni->linked && paths && paths->count && lnet_path_is_direct(paths->path))
                 lnet_discovery_start(node, lnet_peer_ni_nid(peer_ni));
         }
     }
@@ -110,8 +109,7 @@ static void start(struct lnet_node *node)
 
 /* Stopping. */
 
-/* It runs on the LND peer's worker while the control thread waits, so it may use that one's data.
- */
+/* Runs on a worker while the control thread waits, so it may change the peer table. */
 static void note_user(struct lnd_peer *lnd_peer, void *unused)
 {
     struct lnet_node *node = lnd_peer->queue->ni->node;
@@ -120,7 +118,7 @@ static void note_user(struct lnd_peer *lnd_peer, void *unused)
     (void)unused;
     if (peer_ni && lnd_peer->forwarded_at &&
         lnd_peer->queue->worker->now - lnd_peer->forwarded_at < PEER_CHECK_TIME)
-        peer_ni->peer->uses_gateway = peer_ni->peer->has_pinged;
+        peer_ni->peer->unaware_of_stop = peer_ni->peer->has_pinged;
 }
 
 static void note_users(struct lnet_ni_queue *queue)
@@ -134,7 +132,7 @@ void lnet_router_take_ping(struct lnet_node *node, const struct nid *source)
 
     if (peer_ni) {
         peer_ni->peer->has_pinged = true;
-        peer_ni->peer->uses_gateway = false;
+        peer_ni->peer->unaware_of_stop = false;
     }
 }
 
@@ -145,7 +143,7 @@ static bool all_peers_know(const struct lnet_node *node)
     const struct lnet_peer_ni *peer_ni;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
-        bool knows = !peer->uses_gateway ||
+        bool knows = !peer->unaware_of_stop ||
                      (peer->takes_pushes && peer->pushed == lnet_pinger_version(node));
 
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {

@@ -30,8 +30,7 @@ static inline bool lnet_router_forwards(const struct lnet_router *router)
     return atomic_load_explicit(&router->state, memory_order_relaxed) != LNET_ROUTING_OFF;
 }
 
-/* What a payload counts against the limit. The least keeps half of a worker's messages for its own.
- */
+/* The least cost leaves half of a worker's messages for its own traffic. */
 static inline size_t lnet_router_cost(const struct lnet_router *router, uint32_t length)
 {
     return MAX(lnet_slab_size(length), router->least_cost);

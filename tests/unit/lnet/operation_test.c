@@ -1,6 +1,7 @@
 /* Our PUTs and GETs: each ends in one final event, whatever happens and in whatever order. */
 #include "support.h"
 
+#include "lnet/diag/stats.h"
 #include "wire/ping.h"
 
 NODE_SUITE(operation);
@@ -64,6 +65,32 @@ Test(operation, an_ack_outweighs_a_send_that_seemed_to_fail)
     arrive(response_to(&request->header, 10), 0);
     lnet_message_sent(request, -ECOMM);
     expect_final(LNET_EVENT_ACK, 0);
+}
+
+Test(operation, an_ack_cannot_claim_more_than_was_sent)
+{
+    start(acked_put(&near));
+    struct lnet_header put = let_go();
+
+    arrive(response_to(&put, UINT32_MAX), 0);
+    cr_assert_eq(node_next_event(&node).lnet.length, put.payload_length);
+}
+
+Test(operation, traffic_stays_in_the_totals_while_its_ni_drains)
+{
+    struct lnet_stats *stats = malloc(sizeof *stats);
+    unsigned index = stub->ni.index;
+
+    start(operation_to(&near, LNET_PUT, 10));
+    let_go();
+    lnet_ni_remove(&stub->ni, SECOND);
+    lnet_stats_take_totals(node.lnet, stats);
+    cr_assert_eq(stats->traffic[index].sent_bytes, 10);
+    lnet_node_reset_counters(node.lnet);
+    lnet_stats_take_totals(node.lnet, stats);
+    cr_assert_eq(stats->traffic[index].sent_bytes, 0);
+    free(stats);
+    jump(2 * SECOND);
 }
 
 Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_asked)

@@ -274,3 +274,85 @@ Test(peer, a_user_can_make_only_so_many_known_that_do_not_answer)
     start(operation_to(&third, LNET_PUT, 0));
     cr_assert_eq(node_events_waiting(&node), 0);
 }
+
+Test(peer, one_whose_ping_was_refused_is_pinged_at_its_next_request)
+{
+    turn_discovery_on();
+    node.lnet->limits.queued_pings = 0;
+    start(operation_to(&near, LNET_PUT, 0));
+    jump(2 * SECOND);
+    lnet_message_sent(next_sent(), 0);
+    expect_final(LNET_EVENT_SEND, 0);
+    node.lnet->limits.queued_pings = 1;
+    start(operation_to(&near, LNET_PUT, 0));
+    lose(ping_after(0));
+}
+
+Test(peer, requests_to_many_silent_nids_delay_neither_discovery_for_others_nor_recovery)
+{
+    struct lnet_message *message;
+    struct lnet_message *ping = NULL;
+    struct lnet_message *recovery = NULL;
+    CDS_LIST_HEAD(others);
+
+    fail_near(1);
+    turn_discovery_on();
+    for (uint8_t host = 1; host < 250; host++) {
+        struct nid silent = nid_named("10.0.9.0@tcp");
+
+        silent.address[3] = host;
+        start(operation_to(&silent, LNET_PUT, 0));
+        run_until_idle();
+    }
+    node.client.user++;
+    start(operation_to(&far, LNET_PUT, 0));
+    jump(SECOND);
+    while ((message = next_sent())) {
+        if (message->header.type == LNET_GET && nid_equal(&message->hop, &far))
+            ping = message;
+        if (message->header.type == LNET_GET && nid_equal(&message->hop, &near))
+            recovery = message;
+        cds_list_add_tail(&message->node, &others);
+    }
+    cds_list_splice(&others, &stub->sent);
+    cr_assert(ping && recovery);
+}
+
+static bool has_hop(const struct nid *target, const struct nid *hop)
+{
+    const struct lnet_paths *paths = lnet_peer_ni_find(node.lnet, target)->peer->paths;
+    bool found = false;
+
+    for (uint32_t i = 0; i < paths->count; i++)
+        found |= nid_equal(&paths->path[i].hop, hop);
+    return found;
+}
+
+Test(peer, one_whose_first_nid_has_no_route_leaves_a_dead_rail_of_its_gateway)
+{
+    const struct nid nids[] = {nid_named("10.9.0.2@tcp9"), nid_named("10.1.0.2@tcp1")};
+    const struct lnet_route route = {.net = nid_net(&nids[1]), .gateway = near};
+
+    cr_assert_eq(lnet_peer_configure(node.lnet, nids, 2, true, &error), 0);
+    turn_discovery_on();
+    exchange_pushes((struct nid[]){near, far}, 2);
+    cr_assert_eq(lnet_routes_set(node.lnet, &route, 1, &error), 0);
+    cr_assert(has_hop(nids, &near));
+    lnd_peer_report_failure(lnd_peer_of(&near));
+    run_briefly();
+    cr_assert(has_hop(nids, &far) && !has_hop(nids, &near));
+}
+
+Test(peer, a_full_table_makes_room_for_all_nids_of_a_new_one)
+{
+    struct nid nids[20];
+
+    node.lnet->limits.peer_nis = 16;
+    for (size_t i = 0; i < ARRAY_LENGTH(nids); i++) {
+        nids[i] = nid_named("10.0.9.0@tcp");
+        nids[i].address[3] = (uint8_t)(i + 1);
+        lnet_peer_ni_get(node.lnet, &nids[i]);
+    }
+    cr_assert_eq(lnet_peer_configure(node.lnet, &nids[17], 3, true, &error), 0, "%s", error.text);
+    cr_assert_not_null(lnet_peer_ni_find(node.lnet, &nids[19]));
+}

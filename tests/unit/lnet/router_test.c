@@ -286,6 +286,10 @@ Test(router, a_message_waits_long_for_a_buffer_unless_it_blocks_a_connection)
     cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
     pass(11 * SECOND);
     cr_assert(stub->resumes == 1 && drops(LNET_DROP_NO_BUFFER) == 1);
+    node.lnet->transfer_timeout = 3 * SECOND;
+    cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
+    pass(4 * SECOND);
+    cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2);
     cut_puts(count);
 }
 

@@ -78,6 +78,23 @@ static const struct nid *nid_to_ping(const struct lnet_node *node, const struct 
     return best;
 }
 
+static void publish_routed_peers(struct lnet_node *node)
+{
+    struct lnet_peer *peer;
+    const struct lnet_peer_ni *peer_ni;
+
+    cds_list_for_each_entry(peer, &node->peers->all, node) {
+        bool is_routed = false;
+
+        cds_list_for_each_entry(peer_ni, &peer->nis, peer_node)
+            is_routed |= lnet_routes_lead_to(node, nid_net(lnet_peer_ni_nid(peer_ni)));
+        if (is_routed)
+            lnet_peer_publish(node, peer);
+    }
+    /* A gateway may itself have a NID behind a route. */
+    worker_timer_cancel(&node->peers->republish);
+}
+
 static void check_ended(struct lnet_node *node, const struct lnet_query *query, int status,
                         const struct ping *ping)
 {
@@ -99,27 +116,20 @@ static void check_ended(struct lnet_node *node, const struct lnet_query *query, 
     if (ping)
         lnet_discovery_take_answer(node, &query->target, ping);
     if (changed)
-        lnet_peers_publish(node);
+        publish_routed_peers(node);
 }
 
-static void ignore_answer(struct lnet_node *node, const struct lnet_query *query, int status,
-                          const struct ping *ping)
-{
-    (void)node, (void)query, (void)status, (void)ping;
-}
-
-/* A gateway reports a network as down unless it is pinged there, and then nobody reaches us on it.
- */
+/* A gateway reports a network as down unless it is pinged there, so nobody would reach us on it. */
 static void ping_other_nets(struct lnet_node *node, const struct nid *gateway)
 {
     const struct lnet_peer_ni *peer_ni;
 
     cds_list_for_each_entry(peer_ni, &lnet_peer_ni_find(node, gateway)->peer->nis, peer_node) {
         const struct lnet_paths *paths = peer_ni->entry.to_nid;
-        const struct lnet_query query = {.target = peer_ni->entry.nid, .done = ignore_answer};
+        const struct lnet_query query = {.target = peer_ni->entry.nid};
 
         if (!nid_same_net(&query.target, gateway) && !peer_ni->is_gateway && paths &&
-            paths->count && nid_equal(&paths->path[0].hop, &query.target))
+            paths->count && lnet_path_is_direct(paths->path))
             lnet_pinger_ask(node, &query);
     }
 }
@@ -191,7 +201,7 @@ void lnet_routes_take_push(struct lnet_node *node, const struct lnet_peer *peer,
         route->next_check = next_check == NEVER ? NEVER : MIN(next_check, route->next_check);
     }
     if (changed)
-        lnet_peers_publish(node);
+        publish_routed_peers(node);
 }
 
 bool lnet_routes_lead_to(const struct lnet_node *node, net_id net)
@@ -293,17 +303,7 @@ int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, siz
 
 static void republish(struct timer *timer)
 {
-    struct lnet_peers *peers = CONTAINER_OF(timer, struct lnet_peers, republish);
-    struct lnet_peer *peer;
-
-    cds_list_for_each_entry(peer, &peers->all, node) {
-        const struct lnet_paths *paths =
-            cds_list_first_entry(&peer->nis, struct lnet_peer_ni, peer_node)->entry.to_nid;
-
-        if (paths && paths->count && !nid_equal(&paths->path[0].hop, &paths->path[0].destination))
-            lnet_peer_publish(peers->node, peer);
-    }
-    worker_timer_cancel(timer); /* a gateway may itself have a NID behind a route */
+    publish_routed_peers(CONTAINER_OF(timer, struct lnet_peers, republish)->node);
 }
 
 void lnet_routes_republish_soon(struct lnet_node *node)
