@@ -73,7 +73,7 @@ void document_append(struct document *document, yaml_document_t *next)
 
     /* libyaml makes the room, and `next` is left with its placeholders to free. */
     for (yaml_node_t *node = next->nodes.start; node < next->nodes.top; node++) {
-        int index = yaml_document_add_scalar(&document->yaml, NULL, (const yaml_char_t *)"", 0,
+        int index = yaml_document_add_scalar(&document->yaml, NULL, (yaml_char_t *)"", 0,
                                              YAML_PLAIN_SCALAR_STYLE);
         if (!check_memory(document, index))
             return;

@@ -103,7 +103,7 @@ bool modprobe_recognizes(const unsigned char *bytes, size_t length)
 /* Returns the node's index, or 0 after an error. */
 static int add_text(struct document *document, const char *text, size_t line)
 {
-    int index = yaml_document_add_scalar(&document->yaml, NULL, (const yaml_char_t *)text, -1,
+    int index = yaml_document_add_scalar(&document->yaml, NULL, (yaml_char_t *)text, -1,
                                          YAML_DOUBLE_QUOTED_SCALAR_STYLE);
 
     if (index)

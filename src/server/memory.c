@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <linux/mman.h> /* glibc has MADV_POPULATE_WRITE only since 2.35 */
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -25,8 +25,8 @@ void complain(const char *format, ...)
 static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_style_t style)
 {
     yaml_event_t event;
-    return yaml_scalar_event_initialize(&event, NULL, NULL, (const yaml_char_t *)text, -1, true,
-                                        true, style) &&
+    return yaml_scalar_event_initialize(&event, NULL, NULL, (yaml_char_t *)text, -1, true, true,
+                                        style) &&
            yaml_emitter_emit(emitter, &event);
 }
 
