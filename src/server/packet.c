@@ -81,7 +81,11 @@ static bool take_packet(struct session *session, const uint8_t *packet, size_t l
 static int peek_descriptor(struct session *session, int *descriptor)
 {
     _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(int))];
-    struct msghdr packet = {.msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
+    struct iovec nothing = {control, 0}; /* qemu-user skips a call that has no vector */
+    struct msghdr packet = {.msg_iov = &nothing,
+                            .msg_iovlen = 1,
+                            .msg_control = control,
+                            .msg_controllen = CMSG_LEN(sizeof(int))};
 
     if (recvmsg(session->socket, &packet, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
         return -errno;

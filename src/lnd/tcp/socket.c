@@ -43,7 +43,6 @@ static int set_options(int descriptor)
         int level, name, value;
     } options[] = {
         {SOL_SOCKET, SO_REUSEADDR, 1},
-        {IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1}, /* so that many peers share a source port */
         {IPPROTO_TCP, TCP_NODELAY, 1},
         /* A close still sends all data and a FIN, but leaves no TIME_WAIT to hold the port. */
         {IPPROTO_TCP, TCP_LINGER2, -1},
@@ -53,6 +52,8 @@ static int set_options(int descriptor)
         {IPPROTO_TCP, TCP_KEEPCNT, 5},
     };
 
+    /* So that many peers share a source port. qemu-user refuses it, which only costs ports. */
+    setsockopt(descriptor, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int));
     for (size_t i = 0; i < ARRAY_LENGTH(options); i++)
         if (setsockopt(descriptor, options[i].level, options[i].name, &options[i].value,
                        sizeof options[i].value) != 0)
