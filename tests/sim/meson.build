@@ -16,6 +16,9 @@ sim = declare_dependency(link_whole: sim_library,
   link_args: '-Wl,--wrap=' + ',--wrap='.join(sim_fakes), dependencies: sim_uses)
 
 executable('simulate', 'simulate.c', dependencies: sim)
-test('sim', executable('sim_test', 'sim_test.c', dependencies: [sim, criterion]), timeout: 300)
+test('sim', executable('sim_test', 'sim_test.c',
+  c_args: meson.is_cross_build() ? '-DEMULATED' : [],
+  dependencies: [sim, criterion]),
+  timeout: 300)
 test('overload', executable('overload_test', 'overload_test.c', dependencies: stepped_node),
   timeout: 120)

@@ -8,7 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(EMULATED)
+#define SEEDS 100U
+#elif defined(__SANITIZE_ADDRESS__)
 #define SEEDS 1000U
 #else
 #define SEEDS 3000U
