@@ -13,6 +13,7 @@ struct config config_default(void)
         .retry_count = 2,
         .health_sensitivity = 100,
         .recovery_interval = 1,
+        .response_tracking = 3,
         .discovery = true,
         .router_memory_mib = 1024,
         .workers = 1,

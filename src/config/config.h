@@ -14,6 +14,7 @@
 
 struct config_peer {
     bool multi_rail;
+    bool locked;      /* `peer del` keeps its primary NID, unless it is forced */
     struct nid *nids; /* the primary first */
     size_t nid_count;
 };
@@ -49,6 +50,7 @@ struct config {
     uint32_t retry_count;
     uint32_t health_sensitivity;
     uint32_t recovery_interval; /* seconds */
+    uint32_t response_tracking; /* only shown, since every operation asks to be tracked */
     bool discovery;
     bool routing;
     uint32_t router_memory_mib;

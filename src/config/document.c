@@ -227,6 +227,7 @@ struct value document_open(struct document *document, const char *path, const vo
     if (length > DOCUMENT_SIZE_MAX)
         document_fail(document, -EFBIG, 0, "a configuration may be at most %u MiB",
                       DOCUMENT_SIZE_MAX >> 20);
+    document->is_empty = length == 0;
     document->is_modprobe =
         contents.bytes && document->status == 0 && modprobe_recognizes(contents.bytes, length);
     if (document->is_modprobe) {
@@ -245,6 +246,8 @@ struct value document_open(struct document *document, const char *path, const vo
 void document_describe_notes(const struct document *document, char *line, size_t size)
 {
     *line = '\0';
+    if (document->is_empty && document->path)
+        snprintf(line, size, "%.256s is empty, so it sets nothing", document->path);
     if (document->noted_count)
         snprintf(line, size, "%.256s%signoring what only the kernel has a use for",
                  document->path ? document->path : "", document->path ? ": " : "");

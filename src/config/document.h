@@ -24,6 +24,7 @@ struct document {
     const char *noted[32]; /* the keys of value_note(), each once */
     size_t noted_count;
     size_t joined;    /* items and pairs that join.c has appended */
+    bool is_empty;    /* it has no byte, as when the command that was to write it failed */
     bool is_modprobe; /* the root has a mapping of options for each module */
 };
 

@@ -123,11 +123,15 @@ static json_t *with_section(json_t *root, const char *key, const struct config *
 
 static json_t *export_global(const struct config *config)
 {
-    return json_pack("{s:i, s:i, s:i, s:i, s:i}", "discovery", config->discovery, "retry_count",
-                     (int)config->retry_count, "transaction_timeout",
-                     (int)config->transaction_timeout, "health_sensitivity",
-                     (int)config->health_sensitivity, "recovery_interval",
-                     (int)config->recovery_interval);
+    json_t *map =
+        json_pack("{s:i, s:i, s:i, s:i, s:i}", "discovery", config->discovery, "retry_count",
+                  (int)config->retry_count, "transaction_timeout", (int)config->transaction_timeout,
+                  "health_sensitivity", (int)config->health_sensitivity, "recovery_interval",
+                  (int)config->recovery_interval);
+
+    if (config->response_tracking == config_default().response_tracking)
+        return map;
+    return with(map, "response_tracking", json_integer(config->response_tracking));
 }
 
 /* Only a flag that can change at run time is written when it has its default. */

@@ -19,7 +19,7 @@ void ip_ranges_add(struct ip_ranges *ranges, struct value value, const char *tex
     }
     snprintf(nids, sizeof nids, "%s@" NET_DEFAULT_NAME, text);
 
-    const char *cause = range_order_error(nids);
+    const char *cause = range_number_error(nids);
     if (cause || (cause = nid_pattern_parse(nids, &ranges->patterns[ranges->count])))
         value_refuse(value, "%s", cause);
     else

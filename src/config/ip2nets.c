@@ -205,13 +205,19 @@ static void read_net_spec(const struct rule *rule, struct value source, char *sp
                      net_text(net).text);
 }
 
-/* The ranges begin at a space that no comma, parenthesis or bracket stands next to. */
+/* Brackets hold CPU partitions, unless they are the first field of an address. */
+static bool continues_nets(const char *text)
+{
+    return *text == ',' || *text == '(' || (*text == '[' && text[strcspn(text, ". ")] != '.');
+}
+
+/* The ranges begin at the first space that is not within the list of networks. */
 static char *cut_off_ranges(char *text)
 {
     for (char *at = text; *(at += range_item_length(at, " "));) {
         char *next = at + strspn(at, " ");
 
-        if (at[-1] != ',' && !(*next && strchr(",([", *next))) {
+        if (at[-1] != ',' && !continues_nets(next)) {
             *at = '\0';
             return next;
         }

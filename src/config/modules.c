@@ -71,7 +71,7 @@ static void read_lnd_module(struct value module, const struct lnet_lnd *lnd, str
     struct lnd_ni_config unused = config_ni_default(net_make(lnd->net_type, 0));
 
     for (const struct lnd_parameter *tunable = lnd->tunables; tunable->key; tunable++)
-        key_list_add(&known, WORDS(tunable->key));
+        key_list_add(&known, WORDS(config_option_of(tunable)));
     for (size_t i = 0; i < known.count && config->finds_nis && lnd->finder; i++)
         if (option_of(module, known.keys[i]).node)
             value_fail(option_of(module, known.keys[i]),

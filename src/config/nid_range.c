@@ -7,12 +7,17 @@
 
 #define TOO_MANY "it stands for more than 1024 NIDs; give fewer at a time"
 
-const char *range_order_error(const char *text)
+const char *range_number_error(const char *text)
 {
+    bool is_ipv6 = strchr(text, ':');
+
     while (*(text += strcspn(text, "0123456789"))) {
         char *end;
         unsigned long low = strtoul(text, &end, nid_number_base(text));
 
+        /* Lustre reads 010 as 8 in a range, but as 10 in a single NID. */
+        if (!is_ipv6 && text[0] == '0' && isdigit((unsigned char)text[1]) && low >= 8)
+            return "a leading zero can mean octal; write the number without it";
         if (end[0] == '-' && isdigit((unsigned char)end[1]) &&
             strtoul(end + 1, NULL, nid_number_base(end + 1)) < low)
             return "a range is reversed; write its low end first";
@@ -77,7 +82,7 @@ static bool append_addresses(const struct nid_pattern *pattern, net_id net, stru
 static const char *expand_pattern(const char *text, struct nid_range *range)
 {
     struct nid_pattern pattern;
-    const char *cause = range_order_error(text);
+    const char *cause = range_number_error(text);
 
     if (cause || (cause = nid_pattern_parse(text, &pattern)))
         return cause;

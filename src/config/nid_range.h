@@ -14,8 +14,8 @@ struct nid_range {
 /* Appends the NIDs. Returns NULL, or a constant phrase that says what is wrong with the text. */
 const char *nid_range_expand(const char *text, struct nid_range *range);
 
-/* NULL, or such a phrase if the text has a `high-low` in it. */
-const char *range_order_error(const char *text);
+/* NULL, or such a phrase if the text has a `high-low` in it, or a number that may be octal. */
+const char *range_number_error(const char *text);
 
 /* As strcspn(), but a separator in brackets or parentheses does not count. */
 size_t range_item_length(const char *text, const char *separators);

@@ -7,6 +7,7 @@
 
 #define PEERS_MAX 65536U
 #define NIDS_MAX 131072U
+#define PEER_REPORTS "peer state", "seq_no"
 
 /* Which peer a NID belongs to. */
 struct owner {
@@ -20,6 +21,7 @@ struct reader {
     void *owners; /* a search tree */
     size_t owner_count;
     struct nid_range range;
+    bool forces; /* a locked primary NID may be deleted */
 };
 
 static struct owner *find_owner(const struct reader *reader, const struct nid *nid)
@@ -41,6 +43,18 @@ static void add_owner(struct reader *reader, struct value value, struct owner ow
         value_fail(value, "out of memory");
         free(copy);
     }
+}
+
+/* After the others of its network, which is where the kernel lists it. */
+static void insert_nid(struct config_peer *peer, const struct nid *nid)
+{
+    size_t place = peer->nid_count;
+
+    for (size_t i = 0; i < peer->nid_count; i++)
+        if (nid_net(&peer->nids[i]) == nid_net(nid))
+            place = i + 1;
+    memmove(&peer->nids[place + 1], &peer->nids[place], (peer->nid_count++ - place) * sizeof *nid);
+    peer->nids[place] = *nid;
 }
 
 static void add_nid(struct reader *reader, struct value value, const struct nid *nid,
@@ -65,11 +79,11 @@ static void add_nid(struct reader *reader, struct value value, const struct nid 
         peer->nids = value_grow(value, peer->nids, peer->nid_count + 1, sizeof *nid);
     if (owner || !peer->nids || !value_is_present(value))
         return;
-    peer->nids[peer->nid_count++] = *nid;
+    insert_nid(peer, nid);
     add_owner(reader, value, (struct owner){*nid, peer, true});
 }
 
-/* The peer goes with its primary NID. It is left with no NIDs, for sweep() to find. */
+/* All NIDs go with the primary, which stays if it is locked. sweep() removes a peer with none. */
 static void delete_nid(struct reader *reader, struct value value, const struct nid *nid,
                        struct config_peer *peer)
 {
@@ -81,8 +95,8 @@ static void delete_nid(struct reader *reader, struct value value, const struct n
         return;
     }
     bool whole = nid_equal(nid, &peer->nids[0]);
-    size_t kept = 0;
-    for (size_t i = 0; i < peer->nid_count; i++) {
+    size_t kept = peer->locked && !reader->forces;
+    for (size_t i = kept; i < peer->nid_count; i++) {
         if (whole || nid_equal(nid, &peer->nids[i]))
             find_owner(reader, &peer->nids[i])->peer = NULL;
         else
@@ -144,8 +158,11 @@ static void read_peer(struct reader *reader, struct value entry)
     struct config_peer absent = {0};
     struct nid nid;
 
+    /* A file cannot lock a primary NID, as an export does not say which are locked. */
     CHECK_KEYS(entry, WORDS("primary nid", "Multi-Rail", "peer ni"),
-               .reports = WORDS("peer state", "seq_no"));
+               .reports = reader->edit->is_command ? WORDS(PEER_REPORTS, "lock_prim", "force")
+                                                   : WORDS(PEER_REPORTS));
+    reader->forces = !reader->edit->is_command || value_flag(value_member(entry, "force"), false);
 
     /* A kernel that has sent to itself lists 0@lo among its peers. */
     struct value primary = value_required(entry, "primary nid");
@@ -154,6 +171,7 @@ static void read_peer(struct reader *reader, struct value entry)
     struct config_peer *peer = take_peer(reader, primary, &nid);
     if (!peer)
         peer = &absent;
+    peer->locked = value_flag(value_member(entry, "lock_prim"), peer->locked);
 
     struct value list = value_member(entry, "peer ni");
     size_t count = value_length(list, PING_INTERFACES_MAX);

@@ -181,7 +181,7 @@ static char *without_brackets(char *text)
 {
     size_t length = strlen(text);
 
-    if (*text != '[' || text[length - 1] != ']')
+    if (*text != '[' || text[length - 1] != ']' || range_item_length(text + 1, "]") != length - 2)
         return text;
     text[length - 1] = '\0';
     return text + 1;
@@ -223,11 +223,13 @@ static bool parse_decimal(const char *text, uint32_t low, uint32_t high, uint32_
     return end != text && !*end && value >= low && value <= high;
 }
 
-/* Fills `reader.gateways`. The colon of a priority follows the network, unlike those of IPv6. */
+/* Fills `reader.gateways`. The colon of a priority follows an @ or a dot, unlike those of IPv6. */
 static void read_gateways(struct text_reader *text, char *word, uint32_t *priority)
 {
-    char *colon = strchr(word, '@') ? strchr(strrchr(word, '@'), ':') : NULL;
+    const char *last = strrchr(word, strchr(word, '@') ? '@' : '.');
+    char *colon = last ? strchr(last, ':') : NULL;
     const char *cause = NULL;
+    char with_net[128];
 
     *priority = 0;
     text->reader.gateways.count = 0;
@@ -235,7 +237,12 @@ static void read_gateways(struct text_reader *text, char *word, uint32_t *priori
         cause = "expected a priority after the colon, from 0 to 4294967295";
     if (colon)
         *colon = '\0';
-    if (cause || (cause = nid_range_expand(without_brackets(word), &text->reader.gateways)))
+    word = without_brackets(word);
+    /* The kernel expands the brackets first, so a range may lack its network as a NID may. */
+    if (!strchr(word, '@') &&
+        snprintf(with_net, sizeof with_net, "%s@" NET_DEFAULT_NAME, word) < (int)sizeof with_net)
+        word = with_net;
+    if (cause || (cause = nid_range_expand(word, &text->reader.gateways)))
         value_refuse(text->source, "%s", cause);
 }
 

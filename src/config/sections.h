@@ -42,7 +42,12 @@ void config_read_lnd_setting(struct value value, const struct lnd_parameter *set
 
 #define COMMON_TUNABLES "peer_timeout", "peer_credits", "credits"
 
-/* Reads the one that the value's key names, if that is one. */
+static inline const char *config_option_of(const struct lnd_parameter *tunable)
+{
+    return tunable->option ? tunable->option : tunable->key;
+}
+
+/* Reads the one that the value's key names, as the kernel module does, if that is one. */
 void config_read_tunable(struct value value, const struct lnet_lnd *lnd, struct lnd_ni_config *ni);
 
 /* Reads the tunables of an entry for a network or an interface. */

@@ -60,6 +60,7 @@ static const struct global_number {
     {"retry_count", 0, 255, offsetof(struct config, retry_count)},
     {"health_sensitivity", 0, 1000, offsetof(struct config, health_sensitivity)},
     {"recovery_interval", 1, 86400, offsetof(struct config, recovery_interval)},
+    {"response_tracking", 0, 3, offsetof(struct config, response_tracking)},
 };
 
 static uint32_t *setting_in(struct config *config, const struct global_number *number)
@@ -107,7 +108,7 @@ static void read_cpus(struct value list, struct config *config)
     if (!value_is_present(list))
         return;
     if (value_is_empty(list))
-        value_fail(list, "the value is missing");
+        value_fail(list, "no value is given");
     free(config->cpus);
     config->cpu_count = value_series_length(list, CPU_SETSIZE);
     config->cpus = value_allocate(list, config->cpu_count, sizeof *config->cpus);

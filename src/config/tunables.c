@@ -36,7 +36,7 @@ const char *config_check_cpts(const char *text)
             break;
         at = end + strspn(end, " ");
         if (strcmp(at, *text == '[' ? "]" : "") == 0)
-            return range_order_error(text);
+            return range_number_error(text);
     } while (*at && strchr(",-/", *at++));
     return "expected CPU partitions from 0 to 4095, as in 0, [0,1] or \"[0-3]\"";
 }
@@ -92,7 +92,7 @@ void config_read_tunable(struct value value, const struct lnet_lnd *lnd, struct 
     if (strcmp(value.key, "credits") == 0)
         own->credits = read_tunable(value, 1, 1 << 20, own->credits, usual.credits);
     for (size_t i = 0; lnd->tunables[i].key; i++)
-        if (strcmp(value.key, lnd->tunables[i].key) == 0)
+        if (strcmp(value.key, config_option_of(&lnd->tunables[i])) == 0)
             read_lnd_tunable(value, &lnd->tunables[i], &own->lnd[i]);
 }
 

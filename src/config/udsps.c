@@ -14,7 +14,7 @@ static const char *pattern_text(struct value value)
 static void read_pattern(struct value value, struct nid_pattern *pattern)
 {
     const char *text = pattern_text(value);
-    const char *cause = text ? range_order_error(text) : NULL;
+    const char *cause = text ? range_number_error(text) : NULL;
 
     if (text && (cause || (cause = nid_pattern_parse(text, pattern))))
         value_refuse(value, "%s", cause);

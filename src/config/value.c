@@ -76,9 +76,18 @@ void value_refuse(struct value value, const char *format, ...)
     vsnprintf(cause.text, sizeof cause.text, format, arguments);
     va_end(arguments);
     if (document_node_is_null(value.node))
-        value_fail(value, "the value is missing: %s", cause.text);
+        value_fail(value, "no value is given: %s", cause.text);
     else
         value_fail(value, "cannot use %s: %s", describe(value.node).text, cause.text);
+}
+
+/* For a value that is not of its key's type. Scripts for lnetctl look for these words. */
+static void fail_invalid(struct value value, const char *expected)
+{
+    if (document_node_is_null(value.node))
+        value_refuse(value, "expected %s", expected);
+    else
+        value_fail(value, "invalid value %s: expected %s", describe(value.node).text, expected);
 }
 
 void value_note(struct value value)
@@ -209,10 +218,10 @@ static void fail_unknown(struct value key, struct keys keys)
     if (strcmp(nearest.wanted, "<<") == 0)
         value_fail(key, "YAML's merge key '<<' is not supported; use a plain alias, or a copy");
     else if (nearest_is_close(&nearest))
-        value_fail(key, "unknown key %s; did you mean '%s'?", describe(key.node).text,
+        value_fail(key, "invalid key %s; did you mean '%s'?", describe(key.node).text,
                    nearest.word);
     else
-        value_fail(key, "unknown key %s; the nearest is '%s', and the keys here are %s",
+        value_fail(key, "invalid key %s; the nearest is '%s', and the keys here are %s",
                    describe(key.node).text, nearest.word, join(keys.known).text);
 }
 
@@ -312,7 +321,7 @@ size_t value_series_length(struct value series, size_t limit)
         const char *text = text_of(key.node);
 
         if (!text || text[strspn(text, "0123456789")] != '\0')
-            value_fail(key, "unknown key %s; expected 0, 1 and so on", describe(key.node).text);
+            value_fail(key, "invalid key %s; expected 0, 1 and so on", describe(key.node).text);
         else
             check_unrepeated(series, i);
     }
@@ -338,7 +347,7 @@ const char *value_text(struct value value)
     if (!text)
         value_refuse(value, "expected one piece of text");
     else if (document_node_is_null(value.node) || *text == '\0')
-        value_fail(value, "the value is missing");
+        value_fail(value, "no value is given");
     return value_is_present(value) ? text : NULL;
 }
 
@@ -360,7 +369,11 @@ int64_t value_number(struct value value, int64_t low, int64_t high, int64_t fall
     }
     if (text && end != text && *end == '\0' && number >= low && number <= high)
         return number;
-    value_refuse(value, "expected a whole number from %" PRId64 " to %" PRId64, low, high);
+
+    struct phrase expected;
+    snprintf(expected.text, sizeof expected.text, "a whole number from %" PRId64 " to %" PRId64,
+             low, high);
+    fail_invalid(value, expected.text);
     return fallback;
 }
 
@@ -369,10 +382,12 @@ bool value_flag(struct value value, bool fallback)
     if (!value_is_present(value))
         return fallback;
 
-    int index = index_of(text_of(value.node),
-                         WORDS("false", "true", "0", "1", "no", "yes", "off", "on"), strcasecmp);
+    int index = index_of(
+        text_of(value.node),
+        WORDS("false", "true", "0", "1", "no", "yes", "off", "on", "0x0", "0x1", "00", "01"),
+        strcasecmp);
     if (index < 0)
-        value_refuse(value, "expected true or false");
+        fail_invalid(value, "true or false");
     return index < 0 ? fallback : index % 2 == 1;
 }
 
@@ -383,6 +398,6 @@ int value_choice(struct value value, const char *const *choices, int fallback)
 
     int index = index_of(text_of(value.node), choices, strcasecmp);
     if (index < 0)
-        value_refuse(value, "expected %s", join(choices).text);
+        fail_invalid(value, join(choices).text);
     return index < 0 ? fallback : index;
 }

@@ -112,6 +112,22 @@ static int remove_unlisted_peers(struct lnet_node *node, const struct config *co
     return 0;
 }
 
+static int change_peer(struct lnet_node *node, const struct config_peer *given, struct error *error)
+{
+    if (!is_as_given(node, given)) {
+        int status =
+            lnet_peer_configure(node, given->nids, given->nid_count, given->multi_rail, error);
+
+        if (status)
+            return status;
+        if (!is_as_given(node, given))
+            return FAIL(error, -ENOSPC, "the node has no room for all the NIDs of the peer %s",
+                        nid_text(&given->nids[0]).text);
+    }
+    lnet_peer_ni_find(node, &given->nids[0])->peer->locked = given->locked;
+    return 0;
+}
+
 /* Compares with the node's own table, which is right even after a change that stopped halfway. */
 static int change_peers(struct lnet_node *node, const struct config *config, struct error *error)
 {
@@ -120,12 +136,8 @@ static int change_peers(struct lnet_node *node, const struct config *config, str
     for (size_t i = 0; i < config->peer_count && status == 0; i++) {
         const struct config_peer *given = &config->peers[i];
 
-        if (is_this_node(node, given) || is_as_given(node, given))
-            continue;
-        status = lnet_peer_configure(node, given->nids, given->nid_count, given->multi_rail, error);
-        if (status == 0 && !is_as_given(node, given))
-            status = FAIL(error, -ENOSPC, "the node has no room for all the NIDs of the peer %s",
-                          nid_text(&given->nids[0]).text);
+        if (!is_this_node(node, given))
+            status = change_peer(node, given, error);
     }
     return status;
 }

@@ -99,11 +99,12 @@ static int read_peer_nids(struct control_call *call, const struct lnet_peer *pee
 {
     const char *primary;
     json_t *list = NULL;
-    int status = control_unpack(call, "{s:s, s?o}", "primary nid", &primary, "peer ni", &list);
+    int status = control_unpack(call, "{s:s, s?o, s?b}", "primary nid", &primary, "peer ni", &list,
+                                "force", &(int){0});
 
     for (size_t i = 0; i < json_array_size(list) && status == 0; i++) {
         const char *text = json_string_value(json_object_get(json_array_get(list, i), "nid"));
-        const char *problem = text ? nid_range_expand(text, range) : "the value is missing";
+        const char *problem = text ? nid_range_expand(text, range) : "no value is given";
 
         if (problem)
             status = FAIL(&call->error, -EINVAL, "nid: %s", problem);
@@ -175,6 +176,18 @@ static int peer_add(struct control_call *call)
     return status ? status : add_entry(call);
 }
 
+/* As in the kernel, it succeeds although the primary NID stays. */
+static int delete_locked(struct control_call *call)
+{
+    int status = delete_entry(call);
+
+    if (status == 0 && !json_object_get(call->request, "peer ni") &&
+        !json_is_true(json_object_get(call->request, "force")))
+        call->reply =
+            json_pack("{s:s}", "note", "the primary NID is locked; --force deletes it too");
+    return status;
+}
+
 static int peer_del(struct control_call *call)
 {
     const char *text = json_string_value(json_object_get(call->request, "primary nid"));
@@ -183,7 +196,7 @@ static int peer_del(struct control_call *call)
         text && !nid_parse(text, &nid) ? lnet_peer_ni_find(call->node, &nid) : NULL;
 
     if (!known || known->peer->configured)
-        return delete_entry(call);
+        return known && known->peer->locked ? delete_locked(call) : delete_entry(call);
     if (!nid_equal(&known->peer->primary, &nid))
         return FAIL(&call->error, -EINVAL, "%s belongs to the peer whose primary NID is %s",
                     nid_text(&nid).text, nid_text(&known->peer->primary).text);
@@ -319,7 +332,7 @@ static int global_show(struct control_call *call)
         {"recovery_interval", config->recovery_interval},
         {"router_sensitivity", 100},
         {"lnd_timeout", call->node->transfer_timeout / SECOND},
-        {"response_tracking", 3},
+        {"response_tracking", config->response_tracking},
         {"recovery_limit", 0},
         {"max_recovery_ping_interval", 900},
     };
@@ -426,13 +439,8 @@ static const struct control_command change_commands[] = {
 struct control_table control_commands(struct running *running)
 {
     static const struct control_command *const groups[] = {
-        change_commands,
-        client_commands,
-        fault_rule_commands,
-        process_commands,
-        show_commands,
-        trace_commands,
-        NULL,
+        change_commands,  client_commands, fault_rule_commands, health_commands,
+        process_commands, show_commands,   trace_commands,      NULL,
     };
 
     return (struct control_table){running ? groups : groups + 1, running};

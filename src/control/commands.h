@@ -12,6 +12,7 @@ int command_discover(struct control_call *call);
 
 /* The groups that other files define. */
 extern const struct control_command fault_rule_commands[];
+extern const struct control_command health_commands[];
 extern const struct control_command process_commands[];
 extern const struct control_command show_commands[];
 extern const struct control_command trace_commands[];

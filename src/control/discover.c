@@ -101,6 +101,8 @@ static void ask_all(struct lnet_node *node, struct discovery *discovery)
 
         target->discovery = discovery;
         if (lnet_node_find_ni(node, &query.target)) {
+            if (query.target.type != NET_TYPE_LO)
+                lnet_peer_ni_get(node, &query.target); /* so that `peer show` lists this node */
             target->found = show_this_node(node);
             target->status = target->found ? 0 : -ENOMEM;
             continue;

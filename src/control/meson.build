@@ -1,6 +1,6 @@
 control_uses = [server, config, libresolv, libsystemd]
 control_library = static_library('control',
-  'cluster.c', 'commands.c', 'discover.c', 'ni_change.c', 'ni_manager.c',
+  'cluster.c', 'commands.c', 'discover.c', 'health.c', 'ni_change.c', 'ni_manager.c',
   'placement.c', 'recent.c', 'state_file.c',
   'running.c', 'service.c', 'trace.c', 'fault/commands.c', 'fault/describe.c', 'show/commands.c',
   'show/connections.c', 'show/listing.c',

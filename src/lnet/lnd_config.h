@@ -24,8 +24,9 @@ struct lnd_parameter {
     const char *const *choices; /* optional: the value is an index into these words */
     bool is_flag;
     bool takes_restart;
-    const char *module; /* optional: the kernel module that has it too, */
-    const char *option; /* under this name */
+    const char *module; /* optional: the kernel module that has it too */
+
+    const char *option; /* its name there. A tunable needs one only if that is not its key. */
 };
 
 struct lnet_tunables {

@@ -35,7 +35,7 @@ static struct netif_address address_of(const struct stack_ni *spec)
 int stack_try_open(struct lnet_node *node, struct stack_ni spec, struct lnet_ni **ni,
                    struct error *error)
 {
-    const struct lnet_ni_options options = {
+    struct lnet_ni_options options = {
         .net = spec.net,
         .interface = spec.interface,
         .tunables = spec.tunables,
@@ -50,6 +50,8 @@ int stack_try_open(struct lnet_node *node, struct stack_ni spec, struct lnet_ni 
         const struct tcp_options tcp = {spec.port ? spec.port : 988, spec.accept_unprivileged,
                                         address_of(&spec)};
 
+        if (!options.tunables.lnd[TCP_TIMEOUT])
+            options.tunables.lnd[TCP_TIMEOUT] = tcp_lnd.tunables[TCP_TIMEOUT].initial;
         return tcp_ni_open(node, &options, &tcp, ni, error);
     }
     case NET_TYPE_O2IB: {

@@ -103,7 +103,7 @@ Test(daemon, the_software_device_is_named_but_not_picked)
     skip_without_namespaces();
     assert_does_not_start(prepare_offline("efalnetd:\n  workers: 1\n"),
                           "this host has no EFA device");
-    assert_does_not_start(prepare_offline(""), "soft:127.0.0.2");
+    assert_does_not_start(prepare_offline("# nothing"), "soft:127.0.0.2");
 }
 
 Test(daemon, a_software_device_serves_one_daemon)

@@ -116,7 +116,7 @@ static uint64_t distance_to(const struct nid *nid, const json_t *nis, const json
     for (size_t i = 0; i < json_array_size(nis); i++)
         if (!nid_parse(text_in(json_array_get(nis, i), "nid"), &own) &&
             nid_net(&own) == nid_net(nid))
-            least = MIN(least, (uint64_t)!nid_equal(&own, nid) << 32 | i);
+            least = MIN(least, nid_equal(&own, nid) ? i != 0 : UINT64_C(1) << 32 | i);
     for (size_t i = 0; i < json_array_size(routes); i++) {
         const json_t *route = json_array_get(routes, i);
         uint64_t hops = (uint64_t)MAX(integer_in(route, "hop"), 1);
@@ -224,19 +224,20 @@ static int debug_nidlist(struct session *session)
     return EXIT_SUCCESS;
 }
 
-/* A script that only restores health may go on, but not one that counts on a peer's being shunned.
- */
 static int peer_set(struct session *session)
 {
     const struct arguments *arguments = &session->arguments;
 
     if (arguments->given & WITH(STATE))
         return FAILURE("a peer's state follows from discovery here; 'peer del' starts that anew");
-    if (arguments->number[OPTION_HEALTH] != FULL_HEALTH)
-        return FAILURE("health follows from a path's failures here; 'fault drop add' causes some, "
-                       "and 'udsp add' avoids a path");
-    complain("ignoring --health: health belongs to paths here, and pings restore it");
-    return EXIT_SUCCESS;
+    if (!(arguments->given & WITH(HEALTH)) ||
+        !(arguments->given & WITH(ALL)) == !(arguments->given & WITH(NID)))
+        return MISUSE("give --health N, and either --nid NID or --all");
+    return session_control(session,
+                           json_pack("{s:s, s:s*, s:i}", "command", "peer health", "nid",
+                                     arguments->text[OPTION_NID], "health",
+                                     (int)arguments->number[OPTION_HEALTH]),
+                           NULL);
 }
 
 static int leave_host(struct session *session)
@@ -266,7 +267,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_LARGE] = {"large", "", "for the kernel only, and ignored", .letter = 'l'},
     [OPTION_LOCAL] = {"local", "", "this node's interfaces", .kind = VALUE_NONE},
     [OPTION_PEER] = {"peer", "", "peers' interfaces", .kind = VALUE_NONE},
-    [OPTION_HEALTH] = {"health", "N", "only 1000, which changes nothing", VALUE_C_NUMBER,
+    [OPTION_HEALTH] = {"health", "N", "from 0 to 1000, which is full health", VALUE_C_NUMBER,
                        .most = FULL_HEALTH},
     [OPTION_STATE] = {"state", "N", "not supported", .kind = VALUE_TEXT},
 };
@@ -289,7 +290,7 @@ static const struct command commands[] = {
     {"debug nidlist", "NIDS [NID]", "Check a list of NID ranges, and match a NID against it",
      "debug nidlist '10.0.0.[2-9]@tcp' 10.0.0.4@tcp", debug_nidlist, .least_operands = 1,
      .most_operands = 2},
-    {"peer set", "--nid NID | --all --health N", "Does nothing: health is measured here",
+    {"peer set", "--nid NID | --all --health N", "Set the health of the paths to peers",
      "peer set --all --health 1000", peer_set,
      .optional = WITH(NID) | WITH(ALL) | WITH(HEALTH) | WITH(STATE),
      .letters = LETTERS([OPTION_ALL] = 'a', [OPTION_NID] = 'n', [OPTION_STATE] = 's',

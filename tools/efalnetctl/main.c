@@ -56,6 +56,11 @@ static struct prefix find_prefix(const struct arguments *arguments)
     return prefix;
 }
 
+static option_set options_of(const struct command *command)
+{
+    return command ? command->required | command->optional : 0;
+}
+
 /* Which words are option values depends on the command, so the line is parsed for each. */
 static const struct command *find_command(int argc, char **argv, char **words,
                                           const struct option_spec **options)
@@ -65,7 +70,8 @@ static const struct command *find_command(int argc, char **argv, char **words,
         for (size_t j = 0; j < groups[i]->count; j++) {
             const struct command *command = &groups[i]->commands[j];
             struct arguments arguments;
-            arguments_parse(argc, argv, *options, command->letters, words, true, &arguments);
+            arguments_parse(argc, argv, *options, command->letters, options_of(command), words,
+                            true, &arguments);
             if (match_name(command->name, &arguments))
                 return command;
         }
@@ -78,8 +84,7 @@ static int explain(const struct command *command, const struct arguments *argume
 {
     printf("Usage: efalnetctl %s%s%s\n%s.\n\n", command->name, *command->synopsis ? " " : "",
            command->synopsis, command->summary);
-    options_print_help(arguments,
-                       command->required | command->optional | WITH(SOCKET) | WITH(JSON));
+    options_print_help(arguments, options_of(command) | WITH(SOCKET) | WITH(JSON));
     printf("\nExample: efalnetctl %s\n", command->example);
     return EXIT_SUCCESS;
 }
@@ -158,7 +163,7 @@ static int refuse_command(const struct arguments *arguments)
 
 static int check_arguments(const struct command *command, const struct arguments *arguments)
 {
-    option_set extra = arguments->given & ~(command->required | command->optional | GLOBAL_OPTIONS);
+    option_set extra = arguments->given & ~(options_of(command) | GLOBAL_OPTIONS);
     option_set missing = command->required & ~arguments->given;
     if (extra || missing)
         return MISUSE("%s --%s; usage: efalnetctl %s %s", extra ? "unexpected" : "missing",
@@ -176,36 +181,49 @@ static int check_arguments(const struct command *command, const struct arguments
     return EXIT_SUCCESS;
 }
 
-/* As in lnetctl, "help net" and "net help" stand for "net --help". */
+/* lnetctl also has "help net" and "net help" for "net --help", "list-commands" and "version". */
 static void translate_help(int argc, char **argv, char **words)
 {
     static char option[] = "--help";
+    static char version[] = "--version";
     struct arguments arguments;
 
-    arguments_parse(argc, argv, NULL, NULL, words, true, &arguments);
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--list-commands") == 0)
+            argv[i] = option;
+    arguments_parse(argc, argv, NULL, NULL, 0, words, true, &arguments);
     int place = find_prefix(&arguments).word_count;
 
-    if (place == arguments.word_count || strcmp(words[place], "help") != 0)
+    if (place == arguments.word_count)
+        return;
+    bool asks_version = place == 0 && strcmp(words[0], "version") == 0;
+
+    if (!asks_version && strcmp(words[place], "help") != 0 &&
+        strcmp(words[place], "list-commands") != 0)
         return;
     for (int i = 1; i < argc; i++)
         if (argv[i] == words[place])
-            argv[i] = option;
+            argv[i] = asks_version ? version : option;
 }
 
 static int run(struct session *session, int argc, char **argv, char **words)
 {
     struct arguments *arguments = &session->arguments;
     const struct option_spec *options;
-    if (!find_command(argc, argv, words, &options))
-        translate_help(argc, argv, words);
     const struct command *command = find_command(argc, argv, words, &options);
 
+    /* To lnetctl, the keys of `set` are commands. */
+    if (!command || strcmp(command->name, "set") == 0) {
+        translate_help(argc, argv, words);
+        command = find_command(argc, argv, words, &options);
+    }
+
     /* Which options there are depends on the command, so a mistyped one is reported first. */
-    arguments_parse(argc, argv, NULL, NULL, words, true, arguments);
+    arguments_parse(argc, argv, NULL, NULL, 0, words, true, arguments);
     if (!command && arguments->word_count && !(arguments->given & (WITH(HELP) | WITH(VERSION))))
         return refuse_command(arguments);
-    int status = arguments_parse(argc, argv, options, command ? command->letters : NULL, words,
-                                 false, arguments);
+    int status = arguments_parse(argc, argv, options, command ? command->letters : NULL,
+                                 options_of(command), words, false, arguments);
     if (status)
         return status;
     if (arguments->given & WITH(HELP))

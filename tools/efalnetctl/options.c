@@ -215,7 +215,30 @@ struct syntax {
     char letters[3 * OPTION_LIMIT + 3];
 };
 
-static void describe_syntax(const struct arguments *arguments, struct syntax *syntax)
+/* The options that would make an abbreviation of a preferred one ambiguous. */
+static option_set find_rivals(const struct arguments *arguments, const char *word,
+                              option_set preferred)
+{
+    option_set abbreviated = 0;
+
+    if (strncmp(word, "--", 2) != 0 || !word[2])
+        return 0;
+    size_t length = strcspn(word += 2, "=");
+
+    for (int id = 0; id < OPTION_LIMIT; id++) {
+        const char *name = spec_of(arguments, id)->name;
+
+        if (!name || strncmp(name, word, length) != 0)
+            continue;
+        if (!name[length] && preferred >> id & 1)
+            return 0;
+        abbreviated |= (option_set)1 << id;
+    }
+    return abbreviated & preferred ? abbreviated & ~preferred : 0;
+}
+
+static void describe_syntax(const struct arguments *arguments, option_set hidden,
+                            struct syntax *syntax)
 {
     struct option *name = syntax->names;
     char *letter = stpcpy(syntax->letters, "-:");
@@ -224,7 +247,7 @@ static void describe_syntax(const struct arguments *arguments, struct syntax *sy
         int has_value = spec->kind == VALUE_LEVEL  ? optional_argument
                         : spec->kind == VALUE_NONE ? no_argument
                                                    : required_argument;
-        if (spec->name)
+        if (spec->name && !(hidden >> id & 1))
             *name++ = (struct option){spec->name, has_value, NULL, FIRST_ID + id};
         if (letter_of(arguments, id))
             letter += sprintf(letter, "%c%.*s", letter_of(arguments, id), has_value, "::");
@@ -233,11 +256,14 @@ static void describe_syntax(const struct arguments *arguments, struct syntax *sy
 }
 
 int arguments_parse(int argc, char **argv, const struct option_spec *own, const char *letters,
-                    char **words, bool quiet, struct arguments *arguments)
+                    option_set preferred, char **words, bool quiet, struct arguments *arguments)
 {
     struct syntax syntax;
+    option_set hidden = 0;
     *arguments = (struct arguments){.own = own, .letters = letters, .words = words};
-    describe_syntax(arguments, &syntax);
+    for (int i = 1; i < argc; i++)
+        hidden |= find_rivals(arguments, argv[i], preferred);
+    describe_syntax(arguments, hidden, &syntax);
     optind = 0;
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
         if (code == WORD)

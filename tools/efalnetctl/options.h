@@ -84,9 +84,12 @@ struct arguments {
     int use_count;
 };
 
-/* Returns an exit status, and complains unless `quiet`. `words` has room for all of argv. */
+/*
+ * Returns an exit status, and complains unless `quiet`. `words` has room for all of argv. An
+ * abbreviation stands for one of `preferred` if it can.
+ */
 int arguments_parse(int argc, char **argv, const struct option_spec *own, const char *letters,
-                    char **words, bool quiet, struct arguments *arguments);
+                    option_set preferred, char **words, bool quiet, struct arguments *arguments);
 
 /* Checks the texts, and reads the numbers of all but `unread`. Returns an exit status. */
 int arguments_convert(struct arguments *arguments, option_set unread);

@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #define DEFAULT_TIMEOUT_MS 5000
+#define PID_PREFIX "12345-" /* as in a process ID that lctl has printed */
 
 struct pinger {
     struct session *session;
@@ -65,6 +66,10 @@ static int prepare(struct pinger *pinger)
 {
     struct session *session = pinger->session;
     const char *source = session->arguments.text[OPTION_SOURCE];
+
+    for (int i = 0; i < session->arguments.word_count; i++)
+        if (strncmp(session->arguments.words[i], PID_PREFIX, strlen(PID_PREFIX)) == 0)
+            session->arguments.words[i] += strlen(PID_PREFIX);
     int status = parse_nid_ranges(&session->arguments, &pinger->targets);
     if (!status && source)
         status = parse_nid(source, &pinger->get.source);

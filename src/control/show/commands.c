@@ -101,7 +101,8 @@ static int peer_show(struct control_call *call)
         return status;
     const struct view *view = &listing->view;
 
-    if (view->has_nid && !lnet_peer_ni_find(call->node, &view->nid))
+    if (view->has_nid && !lnet_peer_ni_find(call->node, &view->nid) &&
+        !view_is_own_nid(view, &view->nid))
         return FAIL(&call->error, -ENOENT, "no peer has the NID %s", nid_text(&view->nid).text);
     if ((status = listing_take_peers(listing, call)) ||
         (view->verbose && (status = listing_take_stats(listing, call))))

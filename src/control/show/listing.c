@@ -65,6 +65,8 @@ int listing_take_peers(struct listing *listing, struct control_call *call)
 {
     const struct lnet_peers *peers = call->node->peers;
     const struct lnet_peer *peer;
+    bool shows_this_node =
+        listing->view.has_nid && view_is_own_nid(&listing->view, &listing->view.nid);
     size_t count = 1;
 
     cds_list_for_each_entry(peer, &peers->all, node)
@@ -73,9 +75,13 @@ int listing_take_peers(struct listing *listing, struct control_call *call)
     if (!listing->primary_nids)
         return control_reply(call, NULL);
     cds_list_for_each_entry(peer, &peers->all, node) {
-        if (peer->primary.type != NET_TYPE_LO)
+        if (view_is_own_nid(&listing->view, &peer->primary))
+            shows_this_node = true;
+        else if (peer->primary.type != NET_TYPE_LO)
             listing->primary_nids[listing->peer_count++] = peer->primary;
     }
+    if (shows_this_node)
+        listing->primary_nids[listing->peer_count++] = call->node->nis[1]->nid;
     return 0;
 }
 

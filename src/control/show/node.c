@@ -92,7 +92,7 @@ static json_t *show_lnd_tunables(const struct lnet_ni *ni)
     json_t *shown = config_export_lnd_tunables(ni->lnd, &ni->tunables);
 
     if (!json_integer_value(json_object_get(shown, "timeout")))
-        json_set_count(shown, "timeout", howmany(ni->node->transfer_timeout, SECOND));
+        json_set_count(shown, "timeout", ni->node->transfer_timeout / SECOND);
     if (!json_integer_value(json_object_get(shown, "tos")))
         json_object_set_new(shown, "tos", json_integer(-1));
     return shown;
@@ -125,7 +125,7 @@ static void show_ni_detail(const struct view *view, const struct lnet_ni *ni, js
 static json_t *show_ni(const struct view *view, const struct lnet_ni *ni)
 {
     json_t *shown = json_pack("{s:o, s:s}", "nid", json_nid(&ni->nid), "status",
-                              lnet_ni_is_up(ni) ? "up" : "down");
+                              lnet_ni_is_up(ni) && ni->health ? "up" : "down");
 
     if (ni->nid.type != NET_TYPE_LO)
         json_object_set_new(shown, "interfaces", json_pack("{s:s}", "0", ni->interface));

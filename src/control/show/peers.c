@@ -12,6 +12,7 @@ enum {
     STATE_NIDS_UP_TO_DATE = 1 << 8,
     STATE_PING_SENT = 1 << 9,
     STATE_PUSH_SENT = 1 << 10,
+    STATE_LOCK_PRIMARY = 1 << 20,
 };
 
 /* The sum of the LND peers for one NID. */
@@ -136,6 +137,8 @@ static unsigned state_of_peer(const struct lnet_peer *peer)
     unsigned state =
         (peer->multi_rail ? STATE_MULTI_RAIL : 0) | (peer->configured ? STATE_CONFIGURED : 0);
 
+    if (peer->configured && peer->locked)
+        state |= STATE_LOCK_PRIMARY;
     if (peer->discovered)
         state |= STATE_DISCOVERED | STATE_NIDS_UP_TO_DATE |
                  (peer->takes_pushes ? 0 : STATE_NO_DISCOVERY);
@@ -171,12 +174,37 @@ static bool includes(const struct view *view, const struct lnet_peer *peer)
     return false;
 }
 
+/*
+ * The kernel lists itself as one multi-rail peer. Here each own NID is a peer by itself, so that a
+ * message goes to the NID that it names, and they are only shown as one.
+ */
+static json_t *show_this_node(const struct view *view)
+{
+    struct lnet_peer_ni nis[LNET_NIS_MAX];
+    struct lnet_peer self = {.primary = view->node->nis[1]->nid,
+                             .multi_rail = true,
+                             .discovered = true,
+                             .takes_pushes = true};
+
+    CDS_INIT_LIST_HEAD(&self.nis);
+    for (unsigned i = 1; i < lnet_node_ni_count(view->node); i++) {
+        const struct lnet_ni *ni = view->node->nis[i];
+
+        nis[i] = (struct lnet_peer_ni){.entry.nid = ni->nid, .reported_down = !lnet_ni_is_up(ni)};
+        CDS_INIT_LIST_HEAD(&nis[i].unhealthy_paths);
+        cds_list_add_tail(&nis[i].peer_node, &self.nis);
+    }
+    return includes(view, &self) ? show_peer(view, &self) : json_null();
+}
+
 json_t *show_peer_row(const struct listing *listing, size_t index)
 {
     const struct view *view = &listing->view;
     const struct nid *primary = &listing->primary_nids[index];
     const struct lnet_peer_ni *peer_ni = lnet_peer_ni_find(view->node, primary);
 
+    if (view_is_own_nid(view, primary))
+        return show_this_node(view);
     if (!peer_ni || !nid_equal(&peer_ni->peer->primary, primary) || !includes(view, peer_ni->peer))
         return json_null();
     return show_peer(view, peer_ni->peer);

@@ -52,6 +52,7 @@ struct count {
 int view_read(struct view *view, struct control_call *call);
 bool view_includes_net(const struct view *view, net_id net);
 bool view_includes_nid(const struct view *view, const struct nid *nid);
+bool view_is_own_nid(const struct view *view, const struct nid *nid); /* other than 0@lo */
 struct lnet_traffic view_total_traffic(const struct view *view);
 nanos view_uptime(const struct view *view);
 

@@ -69,6 +69,11 @@ bool view_includes_nid(const struct view *view, const struct nid *nid)
     return view->range_count == 0;
 }
 
+bool view_is_own_nid(const struct view *view, const struct nid *nid)
+{
+    return nid->type != NET_TYPE_LO && lnet_node_find_ni(view->node, nid);
+}
+
 struct lnet_traffic view_total_traffic(const struct view *view)
 {
     struct lnet_traffic total = view->node->departed_traffic;

@@ -222,7 +222,7 @@ void tcp_connect_sweep(struct tcp_peer *peer)
         return;
 
     nanos age = tcp_peer_now(peer) - peer->connecting->created_at;
-    if (age >= TCP_SOCKET_TIMEOUT) {
+    if (age >= tcp_ni_timeout(tcp_peer_ni(peer))) {
         fail(peer, explain(-ETIMEDOUT));
     } else if (age >= LNET_STALL_TIME && peer->set_size == 0) {
         lnd_peer_report_failure(&peer->base);

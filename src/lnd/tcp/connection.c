@@ -55,10 +55,13 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
                               const struct socklnd_hello *hello)
 {
     struct tcp_peer *peer = connection->peer;
+    const struct tcp_ni *ni = tcp_peer_ni(peer);
 
     assert(connection->state <= TCP_AWAIT_HELLO && connection != peer->connecting);
     connection->incarnation = hello->incarnation;
-    tcp_socket_cap_back_off(connection->descriptor);
+    tcp_socket_cap_back_off(connection->descriptor, tcp_ni_timeout(ni));
+    if (ni->base.tunables.lnd[TCP_TOS])
+        tcp_socket_set_tos(connection->descriptor, &ni->base.nid, ni->base.tunables.lnd[TCP_TOS]);
     tcp_stream_init(&connection->stream, hello);
     change_state(connection, state);
     list_join(&connection->node, &peer->connections);
@@ -158,10 +161,16 @@ void tcp_connection_handle(struct tcp_connection *connection, uint32_t events)
         tcp_receive(connection);
 }
 
+static nanos timeout_of(const struct tcp_connection *connection)
+{
+    return tcp_ni_timeout(tcp_peer_ni(connection->peer));
+}
+
 static void note_held_back(struct tcp_connection *connection, bool held_back)
 {
     if (connection->held_back != held_back)
-        tcp_socket_set_user_timeout(connection->descriptor, !held_back);
+        tcp_socket_set_user_timeout(connection->descriptor,
+                                    held_back ? NEVER : timeout_of(connection));
     connection->held_back = held_back;
 }
 
@@ -189,7 +198,7 @@ static nanos output_stall(struct tcp_connection *connection, nanos now)
 static bool time_out(struct tcp_connection *connection, const char *cause)
 {
     lnd_peer_warn(&connection->peer->base, "giving up the connection: %s for %u s", cause,
-                  (unsigned)(TCP_SOCKET_TIMEOUT / SECOND));
+                  (unsigned)(timeout_of(connection) / SECOND));
     if (connection->state == TCP_ACTIVE)
         lnd_peer_report_loss(&connection->peer->base);
     tcp_peer_fail(connection, -ETIMEDOUT);
@@ -200,11 +209,12 @@ static bool sweep_open(struct tcp_connection *connection, nanos now)
 {
     bool in_frame = tcp_stream_is_in_frame(&connection->stream);
     nanos stall = output_stall(connection, now);
+    nanos timeout = timeout_of(connection);
 
     /* A reset would lose what the socket holds, so a peer that is only slow keeps it. */
-    if (stall >= TCP_SOCKET_TIMEOUT && now - connection->answered_at >= TCP_SOCKET_TIMEOUT)
+    if (stall >= timeout && now - connection->answered_at >= timeout)
         return time_out(connection, "the peer's host has not answered");
-    if (in_frame && now - connection->heard_at >= TCP_SOCKET_TIMEOUT)
+    if (in_frame && now - connection->heard_at >= timeout)
         return time_out(connection, "the peer has been silent in mid-frame");
     if (stall >= LNET_STALL_TIME && connection->state == TCP_ACTIVE)
         lnd_peer_report_failure(&connection->peer->base);

@@ -60,7 +60,13 @@ static const char *const accept_choices[] = {"secure", "all", NULL};
 const struct lnet_lnd tcp_lnd = {
     .net_type = NET_TYPE_TCP,
     .title = "TCP",
-    .tunables = {[TCP_CONNS_PER_PEER] = {"conns_per_peer", 1, 0, 127, .zero_is_initial = true}},
+    .tunables =
+        {
+            [TCP_CONNS_PER_PEER] = {"conns_per_peer", 1, 0, 127, .zero_is_initial = true},
+            [TCP_TIMEOUT] = {"timeout", TCP_SOCKET_TIMEOUT / SECOND, 0, 86400,
+                             .option = "sock_timeout"},
+            [TCP_TOS] = {"tos", .high = UINT8_MAX},
+        },
     .settings =
         {
             [TCP_ACCEPT_PORT] = {"accept_port", 988, 1, UINT16_MAX, .takes_restart = true,

@@ -6,7 +6,7 @@
 #include "lnd/tcp/socket.h"
 #include "lnd/tcp/tcp.h"
 
-/* How long a connect, a frame or unacknowledged output may stall. The kernel's sock_timeout. */
+/* The default of the tunable `timeout`, as of the kernel's sock_timeout. */
 #define TCP_SOCKET_TIMEOUT (50 * SECOND)
 
 #define TCP_SCRATCH_SIZE (64U * 1024)
@@ -46,6 +46,14 @@ static inline struct tcp_ni *tcp_ni_of(struct lnet_ni *ni)
 static inline struct tcp_queue *tcp_queue_of(struct lnet_ni_queue *queue)
 {
     return CONTAINER_OF(queue, struct tcp_queue, base);
+}
+
+/* How long a connect, a frame or unacknowledged output may stall. */
+static inline nanos tcp_ni_timeout(const struct tcp_ni *ni)
+{
+    uint32_t seconds = ni->base.tunables.lnd[TCP_TIMEOUT];
+
+    return seconds ? seconds * SECOND : ni->base.node->transfer_timeout;
 }
 
 /* The version that the kernel offers. */

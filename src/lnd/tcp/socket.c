@@ -200,20 +200,29 @@ struct tcp_progress tcp_socket_progress(int descriptor)
     };
 }
 
-void tcp_socket_set_user_timeout(int descriptor, bool enabled)
+void tcp_socket_set_user_timeout(int descriptor, nanos timeout)
 {
-    const int timeout_ms = enabled ? 55000 : INT32_MAX;
+    /* Our own time-out comes first, and names the cause. */
+    const int timeout_ms = timeout == NEVER ? INT32_MAX : (int)(timeout / MILLISECOND) + 5000;
 
     setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout_ms, sizeof timeout_ms);
 }
 
-void tcp_socket_cap_back_off(int descriptor)
+void tcp_socket_set_tos(int descriptor, const struct nid *local, uint32_t tos)
+{
+    if (nid_is_large(local))
+        setsockopt(descriptor, IPPROTO_IPV6, IPV6_TCLASS, &tos, sizeof tos);
+    else
+        setsockopt(descriptor, IPPROTO_IP, IP_TOS, &tos, sizeof tos);
+}
+
+void tcp_socket_cap_back_off(int descriptor, nanos timeout)
 {
     const int rto_max_ms = 1000;
 
     /* Faster retries would reach their count sooner, so a time limit replaces the count. */
     setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &rto_max_ms, sizeof rto_max_ms);
-    tcp_socket_set_user_timeout(descriptor, true);
+    tcp_socket_set_user_timeout(descriptor, timeout);
 }
 
 void tcp_socket_close(int descriptor)

@@ -49,10 +49,12 @@ int tcp_socket_read_hello(int descriptor, struct tcp_hello_buffer *hello_buffer,
 bool tcp_socket_has_hung_up(int descriptor);
 
 /* Caps the retransmission timeout where Linux allows, so that a repaired link is used soon. */
-void tcp_socket_cap_back_off(int descriptor);
+void tcp_socket_cap_back_off(int descriptor, nanos timeout);
 
-/* Linux would also end a connection whose peer is alive but keeps its window closed. */
-void tcp_socket_set_user_timeout(int descriptor, bool enabled);
+/* Linux would also end a connection whose peer is alive but keeps its window closed, unless
+ * `timeout` is NEVER. */
+void tcp_socket_set_user_timeout(int descriptor, nanos timeout);
+void tcp_socket_set_tos(int descriptor, const struct nid *local, uint32_t tos);
 struct tcp_progress tcp_socket_progress(int descriptor);
 
 /* Closes so that what was written still arrives. */

@@ -8,6 +8,8 @@ extern const struct lnet_lnd tcp_lnd;
 
 enum tcp_tunable {
     TCP_CONNS_PER_PEER,
+    TCP_TIMEOUT,
+    TCP_TOS,
 };
 
 enum tcp_setting {

@@ -212,13 +212,15 @@ void lnet_node_adjust(struct lnet_node *node, const struct lnet_settings *settin
     lnet_router_set_memory(node, settings->router_memory);
     lnet_node_resume(node);
 
-    bool health_ends = old.health_sensitivity && !settings->health_sensitivity;
+    bool health_switched = !old.health_sensitivity != !settings->health_sensitivity;
 
-    if (health_ends)
+    if (health_switched)
         lnet_health_clear(node, NULL);
     if (old.discovery != settings->discovery)
         lnet_discovery_switched(node);
-    else if (health_ends || old.fallback != settings->fallback)
+    else if (health_switched)
+        lnet_peers_interfaces_changed(node, false);
+    else if (old.fallback != settings->fallback)
         lnet_peers_publish(node);
 }
 

@@ -6,6 +6,7 @@
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #define RECOVERY_INTERVAL_MAX (900 * SECOND)
@@ -79,8 +80,9 @@ static struct lnet_path_health *lower(struct lnet_ni *ni, struct lnet_peer_ni *p
     const struct lnet_settings *settings = &ni->node->settings;
     struct lnet_path_health *path = find(ni, peer_ni);
 
-    if (!path && settings->health_sensitivity && ni->state == LNET_NI_ACTIVE &&
-        has_other_paths(ni, peer_ni))
+    if (!settings->health_sensitivity)
+        return NULL;
+    if (!path && ni->state == LNET_NI_ACTIVE && has_other_paths(ni, peer_ni))
         path = add_path(ni, peer_ni, settings->recovery_interval);
     if (path) {
         path->inferred = false;
@@ -221,6 +223,8 @@ static void send_due_pings(struct timer *timer)
     struct worker *control = &peers->node->control->loop;
     struct lnet_path_health *path;
 
+    if (!peers->node->settings.health_sensitivity)
+        return; /* health stays as the operator has set it */
     cds_list_for_each_entry(path, &peers->unhealthy_paths, node) {
         const struct lnet_query query = {
             .target = path->peer_ni->entry.nid,
@@ -295,6 +299,27 @@ void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni)
         if (node->nis_by_index[i] && (!ni || ni->index == i))
             lnet_ni_health_clear(node->nis_by_index[i]);
     }
+}
+
+int lnet_health_set(struct lnet_node *node, struct lnet_peer_ni *peer_ni, unsigned health)
+{
+    lnet_peer_publish_soon(node, peer_ni->peer);
+    if (health == LNET_HEALTH_MAX) {
+        peer_ni->reported_down = false; /* no ping is left to find it up again */
+        lnet_health_forget(peer_ni);
+        return 0;
+    }
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        struct lnet_ni *ni = node->nis[i];
+        struct lnet_path_health *path = find(ni, peer_ni);
+
+        if (!lnet_ni_reaches(ni, lnet_peer_ni_nid(peer_ni)))
+            continue;
+        if (!path && !(path = add_path(ni, peer_ni, node->settings.recovery_interval)))
+            return -ENOMEM;
+        path->health = health;
+    }
+    return 0;
 }
 
 void lnet_health_init(struct lnet_peers *peers)

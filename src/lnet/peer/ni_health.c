@@ -42,7 +42,7 @@ static const struct lnet_peer_ni *pick_target(const struct lnet_ni *ni)
 
 static void schedule_ping(struct lnet_ni *ni, nanos delay)
 {
-    if (ni->health < LNET_HEALTH_MAX)
+    if (ni->health < LNET_HEALTH_MAX && ni->node->settings.health_sensitivity)
         worker_timer_ensure(&ni->node->control->loop, &ni->recovery, delay);
 }
 
@@ -71,6 +71,26 @@ static void send_ping(struct timer *timer)
         schedule_ping(ni, ni->node->settings.recovery_interval);
 }
 
+/* Peers are told that an NI with no health is down. */
+static void publish_change(struct lnet_ni *ni, unsigned former)
+{
+    if (!former != !ni->health)
+        lnet_peers_interfaces_changed(ni->node, false);
+    else
+        lnet_peers_publish(ni->node);
+}
+
+void lnet_ni_health_set(struct lnet_ni *ni, unsigned health)
+{
+    unsigned former = ni->health;
+
+    lnet_ni_health_clear(ni);
+    ni->health = health;
+    ni->recovery.run = send_ping;
+    schedule_ping(ni, ni->node->settings.recovery_interval);
+    publish_change(ni, former);
+}
+
 bool lnet_ni_health_take_failure(struct lnet_ni *ni, const struct lnet_peer *peer)
 {
     if (!is_reached(peer))
@@ -86,7 +106,7 @@ bool lnet_ni_health_take_failure(struct lnet_ni *ni, const struct lnet_peer *pee
                 nid_text(&peer->primary).text);
     ni->recovery.run = send_ping;
     schedule_ping(ni, 0);
-    lnet_peers_publish(ni->node);
+    publish_change(ni, LNET_HEALTH_MAX);
     return true;
 }
 
@@ -100,13 +120,15 @@ void lnet_ni_health_clear(struct lnet_ni *ni)
 void lnet_ni_health_restore(struct lnet_ni *ni)
 {
     struct lnet_node *node = ni->node;
-    bool was_avoided = ni->health < LNET_HEALTH_MAX;
+    unsigned former = ni->health;
 
+    if (!node->settings.health_sensitivity)
+        return; /* health stays as the operator has set it */
     lnet_ni_health_clear(ni);
-    if (!was_avoided)
+    if (former == LNET_HEALTH_MAX)
         return;
     if (log_allowed(&node->peers->log_limit, node->control->loop.now))
         log_info("no longer avoiding %s (%s)", nid_text(&ni->nid).text, ni->interface);
     lnet_health_schedule_recovery(node, NULL);
-    lnet_peers_publish(node);
+    publish_change(ni, former);
 }

@@ -21,6 +21,7 @@ struct lnet_peer {
     struct cds_list_head nis; /* in the peer's own order */
     struct nid primary;
     bool configured; /* its list of NIDs is the operator's */
+    bool locked;     /* only shown; see struct config_peer */
     bool discovered;
     bool multi_rail;
     bool takes_pushes;
@@ -261,7 +262,13 @@ void lnet_health_forget(struct lnet_peer_ni *peer_ni);
 /* Restores the health of an NI's paths, or with NULL of all. */
 void lnet_health_clear(struct lnet_node *node, const struct lnet_ni *ni);
 
+/* For an operator. Sets that of every direct path to the peer NI. Returns 0 or -ENOMEM. */
+int lnet_health_set(struct lnet_node *node, struct lnet_peer_ni *peer_ni, unsigned health);
+
 /* ni_health.c */
+
+/* For an operator. At 0, peers are told that the NI is down. */
+void lnet_ni_health_set(struct lnet_ni *ni, unsigned health);
 
 /* Returns whether the failure counts against the NI, which it does if another reaches the peer. */
 bool lnet_ni_health_take_failure(struct lnet_ni *ni, const struct lnet_peer *peer);

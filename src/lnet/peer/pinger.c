@@ -105,7 +105,7 @@ static struct lnet_buffer describe_ourselves(struct lnet_pinger *pinger, const s
 
         *interface = (struct ping_interface){
             .nid = ni->nid,
-            .up = lnet_ni_is_up(ni) && !ni->silent,
+            .up = lnet_ni_is_up(ni) && !ni->silent && ni->health,
             .has_metadata = nid_needs_metadata(&ni->nid),
         };
         memcpy(interface->metadata, ni->metadata, sizeof ni->metadata);

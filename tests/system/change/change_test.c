@@ -102,7 +102,7 @@ Test(change, interfaces_are_added_tuned_and_deleted)
     REFUSE(1, "must be o2ib or tcp or efa", "net", "add", "--net", "kfi", "--if", "cxi0");
     REFUSE(1, "no rule matches", "net", "add", "--ip2net", "tcp2(lo) 0.0.0.*");
     REFUSE(2, "--net tcp --if eth0", "net", "add", "--net", "tcp");
-    REFUSE(1, "credits: cannot use '0'", "net", "set", "--net", "tcp", "--credits", "0");
+    REFUSE(1, "credits: invalid value '0'", "net", "set", "--net", "tcp", "--credits", "0");
     REFUSE(2, "name a value", "net", "set", "--all");
     REFUSE(1, "no such network", "net", "del", "--net", "tcp9");
     REFUSE(1, "no such interface", "net", "del", "--net", "tcp", "--if", loopback_address(4));
@@ -246,7 +246,7 @@ Test(change, settings_are_set_and_shown)
     cr_assert(json_is_false(json_at(control("export"), "efalnetd/tcp_fallback")));
 
     REFUSE(0, "only the kernel has a use for: numa_range", "set", "numa_range", "5");
-    REFUSE(1, "efalnetctl: retry_count: cannot use '256'", "set", "retry_count", "256");
+    REFUSE(1, "efalnetctl: retry_count: invalid value '256'", "set", "retry_count", "256");
     REFUSE(1, "did you mean 'discovery'?", "set", "discovry", "0");
     REFUSE(1, "enable", "set", "routing", "4");
     REFUSE(1, "'workers' takes a restart", "set", "workers", "2");
@@ -339,13 +339,13 @@ Test(change, an_import_is_all_or_nothing)
     REFUSE(1, "is taken", "import", file_of(text_of("%s%s", good, net("efa", 2))));
     REFUSE(1, "is this node", "import",
            file_of(text_of("%sroute: [{net: gni, gateway: %s}]", good, tcp_nid(1))));
-    REFUSE(1, "lnet.conf:6: hop: cannot use '256'", "import",
+    REFUSE(1, "lnet.conf:6: hop: invalid value '256'", "import",
            file_of(text_of("%sroute: [{net: gni, gateway: %s, hop: 256}]", good, tcp_nid(9))));
     REFUSE(1, ":1: global: cannot use '7'", "import", scratch_write("wide", wide, sizeof wide - 1));
     REFUSE(1, "11 MiB", "import", "/dev/zero");
-    REFUSE(2, "not both", "import", "--add", "--del");
+    REFUSE(2, "only one of", "import", "--add", "--del");
     cr_assert_eq(count_of("peer list", "peer list"), 0);
-    RUN("import"); /* of nothing */
+    REFUSE(0, "is empty", "import"); /* of nothing */
     RUN("import", "--add", file_of(good));
     cr_assert(count_of("net show", "net") == 4 && count_of("peer list", "peer list") == 1);
 }
@@ -364,7 +364,7 @@ Test(change, a_reload_moves_an_interface_or_puts_it_back)
     cr_assert_str_eq(daemon_nid_text(node, "efa"), nid);
 
     rewrite_config(text_of("%sglobal: {retry_cuont: 1}", moved));
-    REFUSE(1, ".yaml:5: global: unknown key 'retry_cuont'", "reload");
+    REFUSE(1, ".yaml:5: global: invalid key 'retry_cuont'", "reload");
     rewrite_config(text_of("net:\n%s", net("tcp", 1)));
     REFUSE(1, "'accept_port' takes a restart", "reload");
     cr_assert_eq(unlink(node->config_path), 0);
@@ -518,9 +518,9 @@ Test(change, status_shows_a_failed_reload_until_one_succeeds)
 {
     node = start(both_nets(1));
     rewrite_config("net: []\nglobal: {retry_count: many}");
-    REFUSE(1, "cannot use 'many'", "reload");
+    REFUSE(1, "invalid value 'many'", "reload");
     ASSERT_CONTAINS(RUN("status"), "failed to reload: 1; see 'reload'\n"
-                                   "    line 2: retry_count: cannot use 'many'");
+                                   "    line 2: retry_count: invalid value 'many'");
     RUN("set", "retry_count", "1");
     cr_assert_str_eq(json_string_value(SHOW("status/attention/0/kind", "status")), "reload-failed");
     rewrite_config(both_nets(1));

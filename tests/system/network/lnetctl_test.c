@@ -2,6 +2,7 @@
  */
 #include "network.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -115,7 +116,12 @@ Test(lnetctl, the_first_rule_whose_interfaces_all_match_settles_its_network)
 Test(lnetctl, the_kernels_text_names_networks)
 {
     start();
-    EXPECT_NIDS({"net: [{net type: tcp}]", ETH0}, {"options lnet networks=tcp", ETH0},
+    EXPECT_NIDS({"net: [{net type: tcp}]", ETH0},
+                {"net: [{net type: tcp, interfaces: eth0}, {net type: tcp1, interfaces: eth0}]",
+                 ETH0 " " ETH0 "1"},
+                {"options lnet ip2nets=\"tcp(eth0,eth1) [9,10].[40,41].0.[5]\"", ETH0 " " ETH1},
+                {"options lnet ip2nets=\"tcp(eth0) [0] [1-10].40.0.*\"", ETH0},
+                {"options lnet networks=tcp", ETH0},
                 {"options lnet networks=\"lo,tcp0(eth1), tcp1 (eth0[0], eth2) [0,1]\"",
                  ETH1 " " ETH0 "1 " ETH2 "1"},
                 {"options lnet networks=tcp(eth0)\noptions lnet networks=tcp(eth2)", ETH2},
@@ -150,6 +156,10 @@ Test(lnetctl, a_clusters_routes_give_each_node_its_own)
     cr_expect_str_eq(RUN("which_nid", "10.41.0.6@tcp", ETH1), ETH1 "\n");
     ENDS(1, "no network or route", "which_nid", "1@kfi");
 
+    load("options lnet networks=tcp(eth1) routes=\"gni 10.41.0.[6-7]:3; kfi [10].41.0.[8]\"");
+    cr_expect_str_eq(routes(), "gni -1 10.41.0.6@tcp:3;gni -1 10.41.0.7@tcp:3;"
+                               "kfi -1 10.41.0.8@tcp:0;");
+
     /* A node that finds itself among the gateways routes, unless it is told not to. */
     load("options lnet networks=tcp(eth0),tcp1(eth1) routes=\"tcp1 " ETH0 "; tcp " ETH1 "1\"");
     cr_expect_str_empty(routes());
@@ -182,7 +192,7 @@ Test(lnetctl, a_boot_script_runs)
         text_at(ctl_json(node, WORDS("discover", ETH1 "1")), "discover/0/peer_ni/0/nid"), ETH0 "1");
     RUN("peer", "add", "--prim_nid", ETH0 "1", "--nid", ETH1 "1");
     RUN("peer", "add", "--prim_nid", "40@gni", "--nid", "[41-44]@gni");
-    cr_expect_eq(json_array_size(SHOW("peer", "peer", "show")), 1);
+    cr_expect_eq(json_array_size(SHOW("peer", "peer", "show")), 2); /* with this node */
     cr_expect_eq(json_array_size(SHOW("peer/0/peer ni", "debug", "peer", "--nid", "42@gni")), 5);
 }
 
@@ -242,8 +252,170 @@ Test(lnetctl, the_debug_commands_answer_or_say_why_not)
     ASSERT_CONTAINS(RUN("debug", "nidlist", "10.0.0.[2-8/2]@tcp", "10.0.0.5@tcp"),
                     "does not match");
     ENDS(1, "is not a range", "debug", "nidlist", "10.0.0.[2@tcp");
-    ENDS(0, "pings restore it", "peer", "set", "--all", "--health", "1000");
-    ENDS(1, "'udsp add' avoids a path", "peer", "set", "--all", "--health", "0");
+    ENDS(1, "follows from discovery", "peer", "set", "--all", "--state", "1");
     ENDS(1, "no CPU partitions", "cpt-of-nid", ETH0);
-    ENDS(2, "only add or delete", "import", "--exec");
+    ENDS(2, "run the show commands", "import", "--show");
+}
+
+static const char *file_of(const char *text)
+{
+    return scratch_write("file", text, strlen(text));
+}
+
+static const char *peer_nids(const char *nid)
+{
+    json_t *all = SHOW("peer/0/peer ni", "peer", "show", "--nid", nid);
+    const char *list = "";
+
+    for (size_t i = 0; i < json_array_size(all); i++)
+        list = text_of("%s%s%s", list, i ? " " : "", text_at(json_array_get(all, i), "nid"));
+    return list;
+}
+
+Test(lnetctl, the_node_shows_itself_as_one_peer)
+{
+    start();
+    RUN("net", "add", "--net", "tcp", "--if", "eth0,eth1");
+    RUN("net", "add", "--net", "tcp1", "--if", "eth0");
+    cr_expect_str_eq(peer_nids(ETH1), ETH0 " " ETH1 " " ETH0 "1");
+    cr_expect_str_empty(RUN("peer", "show"));
+    cr_expect_str_eq(RUN("which_nid", ETH1, ETH0), ETH1 "\n");
+    cr_expect_str_eq(RUN("which_nid", ETH0, ETH1), ETH0 "\n");
+
+    RUN("discover", ETH1);
+    cr_expect_eq(json_array_size(SHOW("peer list", "peer", "list")), 1);
+    RUN("ping", ETH1, ETH0 "1");
+    cr_expect_eq(json_array_size(SHOW("peer list", "peer", "list")), 1);
+    cr_expect(json_is_true(SHOW("peer/0/Multi-Rail", "peer", "show")));
+    RUN("net", "del", "--net", "tcp");
+    cr_expect_str_eq(peer_nids(ETH0 "1"), ETH0 "1");
+}
+
+Test(lnetctl, a_locked_primary_nid_goes_only_by_force)
+{
+    start();
+    RUN("peer", "add", "--prim_nid", "1@gni", "--nid", "1@kfi,2@gni", "--lock_prim");
+    RUN("peer", "add", "--prim_nid", "1@gni", "--nid", "3@gni");
+    cr_expect_str_eq(peer_nids("1@gni"), "1@gni 2@gni 3@gni 1@kfi");
+    cr_expect(json_integer_value(SHOW("peer/0/peer state", "peer", "show", "-v", "3")) >> 20 & 1);
+    ENDS(0, "--force", "peer", "del", "--prim_nid", "1@gni");
+    cr_expect_str_eq(peer_nids("1@gni"), "1@gni");
+    RUN("peer", "del", "--prim_nid", "1@gni", "--force");
+    cr_expect_str_empty(RUN("peer", "show"));
+}
+
+static int64_t own_health(size_t index)
+{
+    return number_at(json_at(ctl_json(node, WORDS("net", "show", "-v", "2")),
+                             text_of("net/1/local NI(s)/%zu", index)),
+                     "health stats/health value");
+}
+
+Test(lnetctl, health_can_be_set_and_recovers)
+{
+    struct daemon *far = node_start((struct node){.interfaces = WORDS(tcp_at(3), tcp_at(4))});
+    const char *sick = node_nid(far, 0);
+
+    node = node_start((struct node){.interfaces = WORDS(tcp_at(1), tcp_at(2))});
+    RUN("discover", sick);
+    RUN("set", "health_sensitivity", "0");
+    RUN("peer", "set", "--nid", sick, "--health", "500");
+    RUN("net", "set", "--nid", node_nid(node, 0), "--health", "0");
+    cr_expect_str_eq(text_at(node_interface(node, 0), "status"), "down");
+    AWAIT(node_peer_ni(far, node_nid(node, 0)) &&
+          strcmp(text_at(node_peer_ni(far, node_nid(node, 0)), "state"), "down") == 0);
+
+    struct flow *flow = flow_run((struct flow_options){node, far, .count = 20, .small = true});
+    cr_expect_eq(tally_of(flow->targets, node_nid(far, 1)), 20);
+    cr_expect_eq(tally_of(flow->sources, node_nid(node, 1)), 20);
+    cr_expect_eq(node_health_of(node, sick), 500);
+    cr_expect_eq(own_health(0), 0);
+    cr_expect_eq(own_health(1), 1000);
+
+    RUN("peer", "set", "--all", "--health", "1000");
+    RUN("net", "set", "--all", "--health", "1000");
+    cr_expect_eq(node_health_of(node, sick), 1000);
+    cr_expect_str_eq(text_at(node_interface(node, 0), "status"), "up");
+
+    RUN("set", "health_sensitivity", "100");
+    RUN("peer", "set", "--all", "--health", "800");
+    RUN("net", "set", "--net", "tcp", "--health", "0");
+    AWAIT(node_health_of(node, sick) == 1000 && own_health(0) == 1000 && own_health(1) == 1000);
+    ENDS(1, "no such interface", "net", "set", "--nid", sick, "--health", "0");
+    ENDS(1, "no peer", "peer", "set", "--nid", "1@gni", "--health", "0");
+    ENDS(2, "either --nid NID or --all", "peer", "set", "--health", "0");
+}
+
+Test(lnetctl, tcp_has_a_type_of_service_and_a_time_out)
+{
+    start();
+    load("options lnet networks=tcp(eth0)\noptions ksocklnd sock_timeout=65 tos=0x68");
+    cr_expect_eq(number_at(node_interface(node, 0), "lnd tunables/timeout"), 65);
+    RUN("net", "add", "--nid", "2001:db8:40::5@tcp1", "--tos", "32");
+    daemon_start((struct daemon_options){
+        .yaml = "net: [{net type: tcp, interfaces: eth1}, {net type: tcp1, interfaces: '::1'}]"});
+    RUN("ping", ETH1, "::1@tcp1");
+
+    const char *sockets =
+        process_output(process_run((struct command){.words = WORDS("ss", "--tcp", "--tos")}), NULL);
+    ASSERT_CONTAINS(sockets, "tos:0x68");
+    ASSERT_CONTAINS(sockets, "tclass:0x20");
+
+    RUN("net", "set", "--net", "tcp", "--lnd-timeout", "0");
+    cr_expect_eq(number_at(node_interface(node, 0), "lnd tunables/timeout"),
+                 json_integer_value(SHOW("global/lnd_timeout", "global", "show", "-v")));
+
+    /* Nothing answers at that address, and its neighbour entry hides that. */
+    process_expect(
+        process_run((struct command){.words = WORDS("ip", "neighbour", "add", "10.40.0.6", "lladdr",
+                                                    "2:0:0:0:0:6", "dev", "eth0")}),
+        0);
+    RUN("net", "set", "--net", "tcp", "--lnd-timeout", "1");
+
+    struct process *ping = ctl_run(node, WORDS("ping", "--timeout", "20", "10.40.0.6@tcp"));
+    ASSERT_CONTAINS(process_output(ping, NULL), text_of("errno: %d", -EHOSTUNREACH));
+}
+
+Test(lnetctl, a_file_can_ping_and_discover)
+{
+    start();
+    RUN("net", "add", "--net", "tcp", "--if", "eth0,eth1");
+
+    const char *output =
+        RUN("import", "--exec",
+            file_of("ping: {source: " ETH0 ", timeout: 9000, nids: {0: " ETH0 "}}\n"
+                    "discover: {nids: [" ETH1 "]}"));
+    ASSERT_CONTAINS(output, "ping:\n- primary nid: " ETH0);
+    ASSERT_CONTAINS(output, "discover:\n- primary nid: " ETH0);
+    ENDS(1, "failed to ping 1@gni", "import", "-e", file_of("ping: {nids: 1@gni}"));
+    ENDS(1, ":1: invalid key 'net'", "import", "-e", file_of("net: []"));
+    cr_expect_str_empty(RUN("import", "-e", file_of("")));
+    ENDS(0, "is empty", "import", file_of(""));
+}
+
+Test(lnetctl, words_and_numbers_are_read_as_there)
+{
+    start();
+    RUN("net", "add", "--ne", "tcp", "--if", "eth0", "--co", "2", "--credits", "0");
+    cr_expect_eq(number_at(node_interface(node, 0), "tunables/credits"), 4096);
+    RUN("ping", "12345-" ETH0);
+    RUN("route", "add", "--ne", "gni", "--gate", "10.40.0.9@tcp", "--pri", "010");
+    cr_expect_str_eq(routes(), "gni -1 10.40.0.9@tcp:8;");
+    ASSERT_CONTAINS(RUN("net", "show", "--ver"), "conns_per_peer: 2");
+    RUN("net", "set", "--net", "tcp", "--lnd-timeout", "070", "--health", "1000");
+    cr_expect_eq(number_at(node_interface(node, 0), "lnd tunables/timeout"), 70);
+    RUN("fault", "delay", "add", "-s", "1@gni", "-d", "2@gni", "-r", "1", "-l", "010");
+    ASSERT_CONTAINS(RUN("fault", "delay", "show"), "latency: 8");
+    ENDS(1, "can mean octal", "peer", "add", "--prim_nid", "1@gni", "--nid", "[010-012]@gni");
+    RUN("peer", "add", "--prim_nid", "1@gni", "--nid", "[02-03]@gni,2001:0db8::0010@tcp");
+
+    ENDS(0, "ignoring", "set", "response_tracking", "0x1");
+    ASSERT_CONTAINS(RUN("export"), "response_tracking: 1");
+    cr_expect_eq(json_integer_value(SHOW("global/response_tracking", "global", "show")), 1);
+    ENDS(1, "invalid value '4'", "set", "response_tracking", "4");
+    RUN("set", "routing", "0x1");
+    cr_expect(routes_for_others());
+    ASSERT_CONTAINS(RUN("set", "help"), "KEY VALUE");
+    cr_expect_str_eq(RUN("version"), RUN("--version"));
+    cr_expect_str_eq(RUN("--list-commands"), RUN("help"));
 }

@@ -41,6 +41,13 @@ enum change_option {
 /* Sends the session's command with these keys, which it releases. `answer` may be NULL. */
 int change_request(struct session *session, json_t *keys, json_t **answer);
 
+int command_discover(struct session *session);
+
+/* exec.c */
+
+/* Runs the sections `ping` and `discover` of a file. */
+int import_exec(struct session *session, const char *name, const struct input *input);
+
 /* entries.c */
 
 int command_net_change(struct session *session);

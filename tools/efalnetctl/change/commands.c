@@ -59,7 +59,7 @@ static int pack_targets(const struct arguments *arguments, json_t **request)
     return EXIT_SUCCESS;
 }
 
-static int discover(struct session *session)
+int command_discover(struct session *session)
 {
     json_t *request;
     json_t *tree;
@@ -94,7 +94,8 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_NET] = TEXT("net", "NET", "the network, such as efa or tcp1", .letter = 'n'),
     [OPTION_NID] =
         TEXT("nid", "NID", "one of ours, or a peer's, as a list or a range: 10.0.0.[2-5]@tcp"),
-    [OPTION_FORCE] = FLAG("force", "", "as without it", .letter = 'f'),
+    [OPTION_FORCE] = FLAG("force", "", "delete a locked primary NID too; discover needs no force",
+                          .letter = 'f'),
     [OPTION_IF] =
         TEXT("if", "IF,...", "names or addresses of interfaces, or EFA devices", .letter = 'i'),
     [OPTION_IP2NET] = TEXT("ip2net", "RULES", "by the host's addresses: 'tcp(eth0) 10.0.*.*; ...'"),
@@ -107,13 +108,15 @@ static const struct option_spec options[OPTION_LIMIT] = {
         TEXT("conns-per-peer", "N", "TCP connections for bulk data, each way"),
     [OPTION_PEER_BUFFER_CREDITS] = TEXT("peer-buffer-credits", "N", IGNORED),
     [OPTION_CPT] = TEXT("cpt", "LIST", IGNORED),
-    [OPTION_TOS] = TEXT("tos", "N", IGNORED),
-    [OPTION_LND_TIMEOUT] = TEXT("lnd-timeout", "S", IGNORED),
-    [OPTION_HEALTH] = {"health", "N", IGNORED, VALUE_C_NUMBER, .most = 1000},
+    [OPTION_TOS] = TEXT("tos", "N", "the type of service, on TCP and o2ib"),
+    [OPTION_LND_TIMEOUT] = TEXT("lnd-timeout", "S", "how long a TCP or o2ib connection may stall"),
+    [OPTION_HEALTH] = {"health", "N", "from 0 to 1000, which is full health", VALUE_C_NUMBER,
+                       .most = 1000},
     [OPTION_SKIP_MR_ROUTE_SETUP] = FLAG("skip-mr-route-setup", "", "as without it"),
     [OPTION_PRIM_NID] = TEXT("prim_nid", "NID", "the peer's primary NID", .letter = 'k'),
     [OPTION_NON_MR] = FLAG("non_mr", "", "the peer is not multi-rail", .letter = 'm'),
-    [OPTION_LOCK_PRIM] = FLAG("lock_prim", "", "as without it", .letter = 'l'),
+    [OPTION_LOCK_PRIM] =
+        FLAG("lock_prim", "", "'peer del' needs --force for the primary NID", .letter = 'l'),
     [OPTION_GATEWAY] = TEXT("gateway", "NID", "the router; also a list, or a range", .letter = 'g'),
     [OPTION_HOP] = TEXT("hop", "N", "the number of routers on the way", .letter = 'c'),
     [OPTION_HOP_COUNT] = TEXT("hop-count", "N", "the same"),
@@ -160,8 +163,8 @@ static const struct command commands[] = {
      .optional = WITH(NID) | WITH(FORCE),
      .letters = LETTERS([OPTION_PRIM_NID] = 'k', [OPTION_NID] = 'n', [OPTION_FORCE] = 'f')},
     {"peer list", "", "List the peers' primary NIDs", "peer list", .run = peer_list},
-    {"discover", "NID...", "Learn the NIDs of peers now", "discover '10.0.1.[2-9]@tcp'", discover,
-     .optional = WITH(FORCE), .least_operands = 1, .most_operands = INT_MAX,
+    {"discover", "NID...", "Learn the NIDs of peers now", "discover '10.0.1.[2-9]@tcp'",
+     command_discover, .optional = WITH(FORCE), .least_operands = 1, .most_operands = INT_MAX,
      .nid_operands = INT_MAX},
     {"route add", "--net NET --gateway NID [--hop N] [--priority N]",
      "Add a route to a remote network", "route add --net o2ib --gateway 10.0.0.254@tcp",
@@ -182,7 +185,8 @@ static const struct command commands[] = {
      command_set_routing, .least_operands = 1, .most_operands = 1},
     {"set", "KEY VALUE", "Change a key of the section global or efalnetd", "set retry_count 0",
      command_set, .least_operands = 2, .most_operands = 2},
-    {"global show", "", "Print the global settings", "global show", .run = global_show},
+    {"global show", "", "Print the global settings", "global show", global_show,
+     .optional = WITH(VERBOSE)},
 };
 
 const struct command_group change_commands = {CHANGE_TITLE, options, commands,

@@ -3,6 +3,7 @@
 #include "config/nid_range.h"
 #include "efalnetctl/change/change.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static bool is_one_of(option_set options)
@@ -24,6 +25,14 @@ static json_t *split(const char *text)
     return list;
 }
 
+/* lnetctl reads --lnd-timeout as decimal, unlike its other numbers. */
+static const char *without_leading_zeros(const char *text)
+{
+    while (text && text[0] == '0' && isdigit((unsigned char)text[1]))
+        text++;
+    return text;
+}
+
 static json_t *pack_tunables(const char *const *text)
 {
     return json_pack(
@@ -31,7 +40,7 @@ static json_t *pack_tunables(const char *const *text)
         text[OPTION_PEER_TIMEOUT], "peer_credits", text[OPTION_PEER_CREDITS], "credits",
         text[OPTION_CREDITS], "peer_buffer_credits", text[OPTION_PEER_BUFFER_CREDITS], "CPT",
         text[OPTION_CPT], "lnd tunables", "conns_per_peer", text[OPTION_CONNS_PER_PEER], "tos",
-        text[OPTION_TOS], "timeout", text[OPTION_LND_TIMEOUT]);
+        text[OPTION_TOS], "timeout", without_leading_zeros(text[OPTION_LND_TIMEOUT]));
 }
 
 static int check_net_options(const struct session *session)
@@ -50,20 +59,40 @@ static int check_net_options(const struct session *session)
     if (strcmp(session->command, "net set") == 0 &&
         !(given & (TUNABLE_OPTIONS | WITH(HEALTH) | WITH(LND_TIMEOUT))))
         return MISUSE("name a value to set, such as --peer-credits 64");
+    if (given & WITH(HEALTH) && given & WITH(IF))
+        return MISUSE("give --health with --nid, --net or --all");
     return EXIT_SUCCESS;
 }
 
-int command_net_change(struct session *session)
+static int set_health(struct session *session)
+{
+    const struct arguments *arguments = &session->arguments;
+
+    return session_control(session,
+                           json_pack("{s:s, s:s*, s:s*, s:i}", "command", "net health", "net",
+                                     arguments->text[OPTION_NET], "nid",
+                                     arguments->text[OPTION_NID], "health",
+                                     (int)arguments->number[OPTION_HEALTH]),
+                           NULL);
+}
+
+/* To lnetctl's `net add`, no credits means the default. */
+static void drop_zero(struct arguments *arguments, int id)
+{
+    if (arguments->text[id] && strcmp(arguments->text[id], "0") == 0)
+        arguments->text[id] = NULL;
+}
+
+static int change_nis(struct session *session)
 {
     const char *const *text = session->arguments.text;
     const char *names = text[OPTION_IF];
     const char *net = text[OPTION_NET];
-    int status = check_net_options(session);
 
-    if (status)
-        return status;
-    if (text[OPTION_HEALTH])
-        complain("ignoring --health: health belongs to paths here, and pings restore it");
+    if (strcmp(session->command, "net add") == 0) {
+        drop_zero(&session->arguments, OPTION_CREDITS);
+        drop_zero(&session->arguments, OPTION_PEER_CREDITS);
+    }
     if (text[OPTION_AUTH_KEY] || text[OPTION_TRAFFIC_CLASS])
         complain("ignoring --auth-key and --traffic-class, which are for kfi networks");
     if (!net && text[OPTION_NID])
@@ -74,6 +103,18 @@ int command_net_change(struct session *session)
                   text[OPTION_NID], "interfaces", names ? split(names) : NULL);
     json_object_update_new(entry, pack_tunables(text));
     return change_request(session, entry, NULL);
+}
+
+int command_net_change(struct session *session)
+{
+    const char *const *text = session->arguments.text;
+    int status = check_net_options(session);
+
+    if (status)
+        return status;
+    if (!text[OPTION_HEALTH] || session->arguments.given & (TUNABLE_OPTIONS | WITH(LND_TIMEOUT)))
+        status = change_nis(session);
+    return status || !text[OPTION_HEALTH] ? status : set_health(session);
 }
 
 int command_peer_change(struct session *session)
@@ -93,6 +134,9 @@ int command_peer_change(struct session *session)
     json_t *entry =
         json_pack("{s:s, s:o*}", "primary nid", primary ? primary : nid_text(&range.nids[0]).text,
                   "Multi-Rail", arguments->given & WITH(NON_MR) ? json_false() : NULL);
+    if (arguments->given & (WITH(LOCK_PRIM) | WITH(FORCE)))
+        json_object_set_new(entry, arguments->given & WITH(FORCE) ? "force" : "lock_prim",
+                            json_true());
     if (nids)
         json_object_set_new(entry, "peer ni", json_pack("[{s:s}]", "nid", nids));
     return change_request(session, entry, NULL);

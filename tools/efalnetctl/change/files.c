@@ -35,10 +35,15 @@ static json_t *pack_bytes(const struct input *input)
     return packed;
 }
 
+static const char *name_of(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
 /* For the daemon's messages. A path need not be UTF-8. */
 static json_t *pack_name(const char *path)
 {
-    json_t *name = json_string(strcmp(path, "-") == 0 ? "standard input" : path);
+    json_t *name = json_string(name_of(path));
 
     return name ? name : json_string("the file");
 }
@@ -50,17 +55,18 @@ static int command_import(struct session *session)
     bool deletes = arguments->given & WITH(DEL);
     struct input input;
 
-    if (deletes && arguments->given & WITH(ADD))
-        return MISUSE("give --add or --del, not both");
-    if (arguments->given & (WITH(SHOW) | WITH(EXEC)))
-        return MISUSE("a file can only add or delete here; run the show commands, 'ping' or "
-                      "'discover' yourself");
+    if (__builtin_popcountll(arguments->given & (WITH(ADD) | WITH(DEL) | WITH(EXEC))) > 1)
+        return MISUSE("give only one of --add, --del and --exec");
+    if (arguments->given & WITH(SHOW))
+        return MISUSE("a file cannot choose what to show here; run the show commands or 'export'");
 
     int status = input_read(path, IMPORT_SIZE_MAX,
                             "larger than the 11 MiB that import takes; use it as the daemon's "
                             "file and reload, or import it in parts",
                             &input);
-    if (!status)
+    if (!status && arguments->given & WITH(EXEC))
+        status = import_exec(session, name_of(path), &input);
+    else if (!status)
         status = change_request(session,
                                 json_pack("{s:o, s:o, s:b}", "name", pack_name(path), "base64",
                                           pack_bytes(&input), "delete", deletes),
@@ -137,15 +143,15 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_ADD] = {"add", "", "add or update what the file lists (the default)", .letter = 'a'},
     [OPTION_DEL] = {"del", "", "delete what the file lists", .letter = 'd'},
     [OPTION_SHOW] = {"show", "", "not supported; use the show commands", .letter = 's'},
-    [OPTION_EXEC] = {"exec", "", "not supported; use ping or discover", .letter = 'e'},
+    [OPTION_EXEC] = {"exec", "", "run the file's sections ping and discover", .letter = 'e'},
     [OPTION_OLD_API] = {"old-api", "", "as without it", .letter = 'o'},
     [OPTION_BACKUP] = {"backup", "", "leave out this host's own NIDs", .letter = 'b'},
 };
 
 static const struct command commands[] = {
-    {"import", "[--add | --del] [FILE]", "Apply a file, or standard input: all of it or nothing",
-     "import /etc/lnet.conf", command_import,
-     .optional = WITH(ADD) | WITH(DEL) | WITH(SHOW) | WITH(EXEC) | WITH(OLD_API),
+    {"import", "[--add | --del | --exec] [FILE]",
+     "Apply a file, or standard input: all of it or nothing", "import /etc/lnet.conf",
+     command_import, .optional = WITH(ADD) | WITH(DEL) | WITH(SHOW) | WITH(EXEC) | WITH(OLD_API),
      .most_operands = 1},
     {"export", "[--backup] [FILE]", "Print the configuration in force, or write it to FILE",
      "export --backup saved.yaml", command_export, .optional = WITH(BACKUP), .most_operands = 1},

@@ -1,2 +1,2 @@
-change_sources = files('commands.c', 'entries.c', 'files.c')
+change_sources = files('commands.c', 'entries.c', 'exec.c', 'files.c')
 change_dependencies = [config, libresolv]

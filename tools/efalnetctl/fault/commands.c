@@ -82,6 +82,15 @@ static json_t *list_of(const struct arguments *arguments, int id)
     return list;
 }
 
+/* lnetctl takes only whole seconds, and 010 for 8. */
+static double seconds_of(const struct arguments *arguments, int id)
+{
+    uint64_t whole;
+    const char *end = c_number_scan(arguments->text[id], &whole);
+
+    return end && !*end ? (double)whole : (double)arguments->number[id] / 1000;
+}
+
 static json_t *value_of(const struct arguments *arguments, int id)
 {
     switch (options[id].kind) {
@@ -92,7 +101,7 @@ static json_t *value_of(const struct arguments *arguments, int id)
     case VALUE_TEXTS:
         return list_of(arguments, id);
     case VALUE_SECONDS:
-        return json_real((double)arguments->number[id] / 1000);
+        return json_real(seconds_of(arguments, id));
     default:
         return json_integer((json_int_t)arguments->number[id]);
     }
