@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import threading
 from typing import Any
@@ -21,23 +22,33 @@ class Connection:
         if result < 0:
             raise OSError(-result, c.last_error())
 
-    def run(self, name: str, subject: ctypes.c_void_p, *arguments: Any) -> int:
-        """Calls a function on the handle or on one of its objects."""
+    def run(
+        self, name: str, subject: ctypes.c_void_p, *arguments: Any,
+        results: list[int] | None = None, frees: bool = False,
+    ) -> int:
+        """Calls a function on the handle or on one of its objects, which it perhaps `frees`.
+
+        Its result is appended to `results`, even if a signal's handler raises as it returns.
+        """
         if self._pid != os.getpid():
             raise RuntimeError("a forked child must open its own handle")
-        if not self._lock.acquire(blocking=False):
+        if self._lock.locked():
             raise RuntimeError("the handle is in use; give each thread its own")
-        try:
+        function = getattr(c.library, f"efalnet_{name}")
+        results = [] if results is None else results
+        with self._lock:
             if not self.net or not subject:
                 raise ValueError("the handle or its object is closed")
-            result: int = getattr(c.library, f"efalnet_{name}")(subject, *arguments) or 0
+            try:
+                # Handlers run between bytecodes, and this calls and stores within one.
+                results.extend(itertools.starmap(function, [(subject, *arguments)]))
+            finally:
+                if frees and results and not results[-1]:
+                    subject.value = None
+            result = results[-1] or 0
             if result < 0:
                 raise OSError(-result, c.last_error())
-            if name.endswith(("close", "destroy")):
-                subject.value = None
             return result
-        finally:
-            self._lock.release()
 
     def call(self, name: str, *arguments: Any) -> int:
         return self.run(name, self.net, *arguments)
@@ -50,7 +61,7 @@ class Connection:
     def release(self, name: str, subject: ctypes.c_void_p) -> None:
         """Does nothing if the object has gone already, perhaps with the handle."""
         if self.net and subject and self._pid == os.getpid():
-            self.run(name, subject)
+            self.run(name, subject, frees=True)
 
     def __del__(self) -> None:
         self.release("close", self.net)

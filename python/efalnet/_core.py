@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
+import weakref
 from typing import Callable, Generic, TypeVar
 
 from . import _library as c
@@ -21,11 +23,14 @@ SIGNAL_CHECK_MS = 200  # a signal that comes just before the library sleeps does
 class Operation(Generic[T]):
     """A queued operation. `finish` makes its result from a final event that has succeeded."""
 
-    def __init__(self, identity: int, what: str, finish: Callable[[c.Event], T]) -> None:
+    def __init__(
+        self, identity: int, what: str, finish: Callable[[c.Event], T], *, is_call: bool = False
+    ) -> None:
         self.id = identity
         self.ended = False
         self.callbacks: list[Callable[[], None]] = []
         self._what = what
+        self._is_call = is_call
         self._finish = finish
         self._error: OSError | None = None
 
@@ -34,7 +39,7 @@ class Operation(Generic[T]):
             self._result = self._finish(event)
         else:
             cause = c.library.efalnet_status_text(event.status).decode()
-            if self._what.startswith("the call") and event.header_data:
+            if self._is_call and event.header_data:
                 cause = f"the server says: {os.strerror(-event.status)}"
             self._error = OSError(-event.status, f"{self._what} failed: {cause}")
         self.ended = True
@@ -55,9 +60,7 @@ class Attachment(Closing):
         self._operation = operation
 
     def close(self) -> None:
-        if self._handle._connection.net:
-            self._handle._cancel(self._operation)
-            self._handle._await(self._operation)
+        self._handle._abort(self._operation.id)
 
 
 class HandleBase(Closing):
@@ -67,6 +70,7 @@ class HandleBase(Closing):
         """With `reconnect`, the handle and its objects outlast a restart of the daemon."""
         self._connection = Connection(path, reconnect)
         self._operations: dict[int, Callable[[c.Event], None]] = {}
+        self._regions: list[tuple[weakref.ref[Region], ctypes.c_void_p]] = []
         self._spare_regions: list[Region] = []
         self._events = (c.Event * EVENT_BATCH)()
 
@@ -78,7 +82,21 @@ class HandleBase(Closing):
     def region(self, size: int, *, shared: bool = False) -> Region:
         """Zeroed memory. `shared` saves a copy in the daemon, but lets its peers read all of it."""
         source = c.SOURCE if shared else c.PRIVATE_SOURCE
-        return Region._create(self._connection, size, source | c.SINK)
+        self._release_dropped_regions()
+        region = Region._create(self._connection, size, source | c.SINK)
+        self._regions.append((weakref.ref(region), region._pointer))
+        return region
+
+    def _release_dropped_regions(self) -> None:
+        """A finalizer cannot do this, since it may run on any thread, or during a call."""
+        for region, pointer in self._regions:
+            try:
+                if region() is None:
+                    self._connection.release("region_destroy", pointer)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+        self._regions = [(region, pointer) for region, pointer in self._regions if pointer]
 
     def attach(
         self, portal: int, match_bits: int, region: Region, *, writable: bool = False
@@ -94,8 +112,7 @@ class HandleBase(Closing):
         identity = self._connection.call("queue_attach", ctypes.byref(entry))
         operation = self._track(Operation(identity, f"attaching to portal {portal}", lambda _: None))
         self._connection.call("sync")
-        while self._dispatch(0):
-            pass
+        self._drain()
         if operation.ended:
             operation.result()
         return Attachment(self, operation)
@@ -139,24 +156,43 @@ class HandleBase(Closing):
                 self._operations.pop(event.id)(event)
         return count
 
-    def _await(self, operation: Operation[T]) -> None:
-        while not operation.ended:
-            with contextlib.suppress(InterruptedError):  # a signal's handler has not raised
-                self._dispatch(SIGNAL_CHECK_MS)
+    def _drain(self) -> None:
+        while self._dispatch(0):
+            pass
 
-    def _cancel(self, operation: Operation[T]) -> None:
-        if not operation.ended and self._connection.net:
-            with contextlib.suppress(OSError):  # its final event follows all the same
-                self._connection.call("queue_unlink", operation.id)
-                self._connection.call("submit")
+    def _wait(self) -> None:
+        with contextlib.suppress(InterruptedError):  # a signal's handler has not raised
+            self._dispatch(SIGNAL_CHECK_MS)
+
+    def _cancel(self, identity: int) -> bool:
+        """Returns whether the operation may still use its region.
+
+        Only the library knows that, because a KeyboardInterrupt can lose the events of a wait.
+        """
+        if not self._connection.net:
+            return False
+        try:
+            self._connection.call("queue_unlink", identity)
+            self._connection.call("submit")
+        except OSError as error:  # after any other failure, its final event follows all the same
+            return error.errno != errno.ENOENT
+        return True
+
+    def _abort(self, identity: int) -> None:
+        while self._cancel(identity):
+            self._wait()
+        self._operations.pop(identity, None)
 
     def _queue(
         self, kind: str, transfer: c.Transfer, finish: Callable[[c.Event], T], *arguments: int
     ) -> Operation[T]:
-        identity = self._connection.call(f"queue_{kind}", ctypes.byref(transfer), *arguments)
+        identity = self._connection.run(
+            f"queue_{kind}", self._connection.net, ctypes.byref(transfer), *arguments,
+            results=transfer.ids,
+        )
         what = {"put": "PUT to", "get": "GET from", "call": "the call to"}[kind]
         where = f"{c.format_nid(transfer.target)} (portal {transfer.portal})"
-        return self._track(Operation(identity, f"{what} {where}", finish))
+        return self._track(Operation(identity, f"{what} {where}", finish, is_call=kind == "call"))
 
     def _queue_copy(
         self,

@@ -21,6 +21,8 @@ Progress = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_uint64)
 
 
 class Transfer(ctypes.Structure):
+    ids: list[int]  # not the library's: what queueing it has returned
+
     _fields_ = [
         ("user_data", c_uint64), ("region", c_void_p), ("offset", c_uint64), ("length", c_uint64),
         ("target", Nid), ("portal", c_uint32), ("match_bits", c_uint64), ("header_data", c_uint64),
@@ -130,6 +132,7 @@ def format_nid(nid: ctypes.Array[ctypes.c_uint8]) -> str:
 
 def transfer(nid: str, portal: int, match_bits: int, timeout: float | None) -> Transfer:
     return Transfer(
+        ids=[],
         target=parse_nid(nid),
         portal=unsigned(portal, 32, "a portal"),
         match_bits=unsigned(match_bits, 64, "match bits"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -51,9 +52,10 @@ class Region(mmap.mmap):
         return region
 
     def close(self) -> None:
-        """Fails while a transfer, an entry or a memoryview uses it."""
+        """Fails while a transfer or an entry uses it. A memoryview keeps only the mapping."""
         self._connection.release("region_destroy", self._pointer)
-        super().close()
+        with contextlib.suppress(BufferError):
+            super().close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()

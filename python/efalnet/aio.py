@@ -118,8 +118,7 @@ class Handle(HandleBase):
             self._connection.call("submit")
             await self._until(lambda: operation.ended, operation)
         except asyncio.CancelledError:
-            self._cancel(operation)
-            if self._connection.net and not operation.ended:  # until then, it may use its region
+            if self._cancel(operation.id):
                 await self._until(lambda: operation.ended, operation)
             raise
         return operation.result()

@@ -20,42 +20,53 @@ T = TypeVar("T")
 PROGRESS_INTERVAL = 0.1
 
 
-def _take(source: Source[T], timeout: float | None) -> T:
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    while True:
-        try:
-            return source._take(min(c.milliseconds(deadline - time.monotonic()), SIGNAL_CHECK_MS))
-        except (InterruptedError, TimeoutError):
-            if time.monotonic() >= deadline:
-                raise TimeoutError(errno.ETIMEDOUT, f"nothing arrived within {timeout} s") from None
+class _Blocking(Source[T]):
+    def __init__(self, handle: Handle, pointer: ctypes.c_void_p) -> None:
+        super().__init__(handle._connection, pointer)
+        self._handle = handle
+
+    def _next(self, timeout: float | None) -> T:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            try:
+                return self._take(min(c.milliseconds(deadline - time.monotonic()), SIGNAL_CHECK_MS))
+            except (InterruptedError, TimeoutError):
+                if time.monotonic() >= deadline:
+                    cause = f"nothing arrived within {timeout} s"
+                    raise TimeoutError(errno.ETIMEDOUT, cause) from None
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
+                self._handle._drain()  # the attachments' events have stopped the matching
 
 
-class Inbox(InboxBase):
+class Inbox(_Blocking[Message], InboxBase):
     def receive(self, timeout: float | None = None) -> Message:
-        return _take(self, timeout)
+        return self._next(timeout)
 
 
-class Service(ServiceBase):
+class Service(_Blocking[Request], ServiceBase):
     def receive(self, timeout: float | None = None) -> Request:
-        return _take(self, timeout)
+        return self._next(timeout)
 
 
-class Offer(OfferBase):
+class Offer(_Blocking[int], OfferBase):
     def wait(self, timeout: float | None = None) -> int:
         """Waits for a GET, and returns how many were answered since the last call."""
-        return _take(self, timeout)
+        return self._next(timeout)
 
 
 class Handle(HandleBase):
     """A connection to the daemon, for one thread at a time."""
 
-    def _finish(self, operation: Operation[T]) -> T:
+    def _run(self, transfer: c.Transfer, queue: Callable[[], Operation[T]]) -> T:
         try:
-            self._await(operation)
+            operation = queue()
+            while not operation.ended:
+                self._wait()
         except BaseException:
-            self._cancel(operation)
-            if self._connection.net:
-                self._await(operation)  # until then, it may use its region
+            for identity in transfer.ids:
+                self._abort(identity)
             raise
         return operation.result()
 
@@ -65,7 +76,7 @@ class Handle(HandleBase):
     ) -> int:
         """Sends one message, and returns how many bytes the target took."""
         put = c.transfer(nid, portal, match_bits, timeout)
-        return self._finish(self._queue_put(put, data, header_data))
+        return self._run(put, lambda: self._queue_put(put, data, header_data))
 
     def get(
         self, nid: str, portal: int, match_bits: int, size: int = c.MTU, *,
@@ -73,14 +84,15 @@ class Handle(HandleBase):
     ) -> bytes:
         """Reads up to `size` bytes in one message."""
         get = c.transfer(nid, portal, match_bits, timeout)
-        return self._finish(self._queue_get(get, size, offset))
+        return self._run(get, lambda: self._queue_get(get, size, offset))
 
     def call(
         self, nid: str, portal: int, service: int, data: Data = b"", *,
         timeout: float | None = DEFAULT_TIMEOUT,
     ) -> bytes:
         """Sends a request once, and returns the reply."""
-        return self._finish(self._queue_call(c.transfer(nid, portal, service, timeout), data))
+        request = c.transfer(nid, portal, service, timeout)
+        return self._run(request, lambda: self._queue_call(request, data))
 
     def put_from(
         self, nid: str, portal: int, match_bits: int, region: Region, *,
@@ -88,7 +100,7 @@ class Handle(HandleBase):
     ) -> int:
         """Sends a span of any size to `offset` in the target, and returns how much it took."""
         put = c.transfer(nid, portal, match_bits, timeout)
-        return self._finish(self._queue_large("put", put, region, span, offset))
+        return self._run(put, lambda: self._queue_large("put", put, region, span, offset))
 
     def get_into(
         self, nid: str, portal: int, match_bits: int, region: Region, *,
@@ -96,7 +108,7 @@ class Handle(HandleBase):
     ) -> int:
         """Fills a span of any size from `offset` in the target, and returns how much there was."""
         get = c.transfer(nid, portal, match_bits, timeout)
-        return self._finish(self._queue_large("get", get, region, span, offset))
+        return self._run(get, lambda: self._queue_large("get", get, region, span, offset))
 
     def get_file(
         self, nid: str, portal: int, match_bits: int, file: IO[bytes], *,
@@ -126,14 +138,14 @@ class Handle(HandleBase):
         return download.result()
 
     def inbox(self, portal: int, match_bits: int, ignore_bits: int = 0) -> Inbox:
-        return Inbox(self._connection, self._open_inbox(portal, match_bits, ignore_bits))
+        return Inbox(self, self._open_inbox(portal, match_bits, ignore_bits))
 
     def service(self, portal: int, service: int) -> Service:
-        return Service(self._connection, self._open_service(portal, service))
+        return Service(self, self._open_service(portal, service))
 
     def offer(self, portal: int, match_bits: int, data: Data | os.PathLike[str]) -> Offer:
         """Answers GETs from a copy of the data, or from the file of any size at that path."""
-        return Offer(self._connection, self._open_offer(portal, match_bits, data))
+        return Offer(self, self._open_offer(portal, match_bits, data))
 
     def control(self, command: str, **keys: Any) -> Any:
         """Sends a control request, such as "net show", and returns its answer."""

@@ -5,6 +5,8 @@ The module efalnet, on a daemon of its own.
 """
 
 import asyncio
+import concurrent.futures
+import ctypes
 import errno
 import os
 import signal
@@ -19,7 +21,7 @@ SOURCE, BUILD = map(Path, sys.argv[1:3])
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(SOURCE / "python"))
 import efalnet
-from efalnet import aio
+from efalnet import _library, aio
 
 SELF = "0@lo"
 LARGE = 17 * efalnet.MTU + 5
@@ -114,6 +116,55 @@ class Blocking(Node, unittest.TestCase):
         with self.assertRaises(KeyboardInterrupt), net.region(LARGE) as region:
             net.get_into(SELF, 40, 1, region, timeout=None)
         self.assertRaises(TimeoutError, net.call, SELF, 41, 1, timeout=0.01)
+
+    def test_a_signal_at_any_moment_leaves_nothing_in_flight(self):
+        net, stuck = self.open(efalnet), 20
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        self.addCleanup(signal.setitimer, signal.ITIMER_REAL, 0)
+        net.attach(40, 1, net.region(8), writable=True)
+        for microseconds in range(1, 400):
+            began = time.monotonic()
+            with net.region(8) as region, self.assertRaises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, microseconds / 1e6, stuck)
+                while True:
+                    net.get_into(SELF, 40, 1, region)
+                    net.put(SELF, 40, 1, b"x")
+            self.assertLess(time.monotonic() - began, stuck)
+
+    def test_a_receiver_takes_the_events_of_an_attachment(self):
+        server, net = self.open(efalnet), self.open(efalnet)
+        server.attach(40, 1, server.region(8))
+        inbox, get = server.inbox(40, 2), _library.transfer(SELF, 40, 1, 20)
+
+        def exceed_the_kept_events():
+            for _ in range(70):
+                for _ in range(1000):
+                    net._connection.call("queue_get", ctypes.byref(get))
+                net.get(SELF, 40, 1)
+            net.put(SELF, 40, 2, b"after")
+
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            pool.submit(exceed_the_kept_events)
+            self.assertEqual(inbox.receive(60).data, b"after")
+
+    def regions_of(self, net):
+        return net.control("client show")["client"][0]["regions"]
+
+    def test_a_view_outlasts_its_region(self):
+        net = self.open(efalnet)
+        with net.region(8) as region:
+            view = memoryview(region)
+            view[0] = 7
+        self.assertEqual((view[0], self.regions_of(net)), (7, 0))
+
+    def test_a_dropped_region_is_released_once_nothing_uses_it(self):
+        net = self.open(efalnet)
+        with net.attach(40, 1, net.region(8)):
+            for _ in range(5):
+                net.region(8)
+            self.assertEqual(self.regions_of(net), 2)
+        with net.region(8):
+            self.assertEqual(self.regions_of(net), 1)
 
     def test_the_examples_in_both_languages_answer_each_other(self):
         os.environ.update(PYTHONPATH=str(SOURCE / "python"), PYTHONDONTWRITEBYTECODE="1")
