@@ -1,4 +1,5 @@
 /* Opening and closing a handle, and control requests. */
+#include "client/callers.h"
 #include "client/events.h"
 #include "client/inbox.h"
 #include "client/offer.h"
@@ -56,6 +57,7 @@ void efalnet_close(struct efalnet *net)
         return;
     service_finish_replies(net);
     connection_close(&net->conn);
+    callers_free(net);
     inboxes_free(net);
     offers_free(net);
     for (uint32_t i = 0; i < EFALNET_REGIONS; i++)

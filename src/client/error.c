@@ -45,7 +45,8 @@ const char *efalnet_status_text(int status)
     case EPROTONOSUPPORT:
         return "the peer speaks no protocol version that we do; see the daemon's log";
     case EAFNOSUPPORT:
-        return "a large NID cannot cross that TCP connection; reach the network over IPv6";
+        return "the next hop's protocol has no room for a large NID (TCP over IPv4, o2ib, or "
+               "kefalnd 1.1.1 and earlier); use another route";
     case EOPNOTSUPP:
         return "the peer or the device does not support this, or no path can carry a dma-buf; see "
                "the daemon's log";

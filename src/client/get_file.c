@@ -14,6 +14,7 @@
 #include <endian.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -51,6 +52,25 @@ static int write_all(int fd, const char *data, size_t length)
         length -= MAX(count, 0);
     }
     return 0;
+}
+
+/* A pipe has no MSG_NOSIGNAL. A SIGPIPE that was pending before is the program's, and stays. */
+static int write_without_signal(int fd, const char *data, size_t length)
+{
+    sigset_t sigpipe;
+    sigset_t blocked;
+    sigset_t pending;
+
+    sigemptyset(&sigpipe);
+    sigaddset(&sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe, &blocked);
+    sigpending(&pending);
+    int code = write_all(fd, data, length);
+
+    if (code == EPIPE && !sigismember(&pending, SIGPIPE))
+        sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+    return code;
 }
 
 static efalnet_id queue_record(const struct download *download)
@@ -105,9 +125,9 @@ static void write_out(struct download *download, uint64_t end)
     while (download->written < end && !download->write_error) {
         uint64_t length = MIN(end - download->written, EFALNET_MTU);
 
-        download->write_error =
-            write_all(download->fd,
-                      download->get.region->data + download->written % download->ring_size, length);
+        download->write_error = write_without_signal(
+            download->fd, download->get.region->data + download->written % download->ring_size,
+            length);
         download->written += length;
     }
     if (download->write_error)

@@ -1,8 +1,8 @@
 /*
  * The state behind a handle. Each layer of the library uses only those listed before it:
  * error, deadline, fifo; shared_memory, slots, connection; saved, handle; commands; reconnect,
- * large, served_file; events; region, queue; blocking, lazy, staging; inbox, offer, get_file, call;
- * service; client.
+ * large, served_file; events; region, queue; blocking, lazy, staging; inbox, offer, get_file, call,
+ * callers; service; client.
  */
 #pragma once
 
@@ -46,6 +46,7 @@ struct efalnet {
     struct efalnet_region *get_region;
     SLIST_HEAD(, efalnet_region) staging; /* the regions for copies of requests and replies */
     uint32_t replies_in_flight;
+    void *callers; /* a tree of those whose replies hold staging regions */
     LIST_HEAD(, efalnet_inbox) inboxes;
     LIST_HEAD(, efalnet_offer) offers;
 };

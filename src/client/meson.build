@@ -1,6 +1,6 @@
 version_script = meson.current_source_dir() / 'libefalnet.map'
 efalnet_library = shared_library('efalnet',
-  'blocking.c', 'call.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
+  'blocking.c', 'call.c', 'callers.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
   'fifo.c', 'get_file.c', 'inbox.c', 'large_entry.c', 'large_transfer.c', 'lazy.c', 'nid.c',
   'offer.c', 'queue.c', 'reconnect.c', 'region.c', 'saved.c', 'served_file.c',
   'service.c', 'shared_memory.c', 'slots.c', 'staging.c',

@@ -11,6 +11,8 @@ struct demand {
     uint64_t ticket; /* 0 if the daemon has given the GET up */
     uint64_t position;
     uint32_t length;
+    struct efalnet_nid reader;
+    uint32_t reader_buffers; /* how many its reader holds */
 };
 
 int served_file_open(struct served_file *file, struct efalnet *net, int fd)
@@ -75,6 +77,27 @@ static void refuse(struct served_file *file, uint64_t ticket)
                     (struct efalnet_wire_command){.flags = EFALNET_REFUSE, .header_data = ticket});
 }
 
+static bool is_same_nid(const struct efalnet_nid *one, const struct efalnet_nid *other)
+{
+    return memcmp(one, other, sizeof *one) == 0;
+}
+
+/* Gives the buffer to the GET of its reader that has this ticket, or frees it with the ticket 0. */
+static void set_ticket(struct served_file *file, uint32_t buffer, uint64_t ticket)
+{
+    int change = ticket ? 1 : -1;
+
+    assert(!ticket != !file->tickets[buffer]);
+    file->tickets[buffer] = ticket;
+    file->buffers_used += change;
+    for (size_t i = 0; i < file->demands.length; i++) {
+        struct demand *demand = fifo_at(&file->demands, i);
+
+        if (is_same_nid(&demand->reader, &file->readers[buffer]))
+            demand->reader_buffers += change;
+    }
+}
+
 static void answer(struct served_file *file, const struct demand *demand, uint32_t buffer)
 {
     uint64_t size = (uint64_t)file->at_open.st_size;
@@ -86,7 +109,8 @@ static void answer(struct served_file *file, const struct demand *demand, uint32
         refuse(file, demand->ticket);
         return;
     }
-    file->tickets[buffer] = demand->ticket;
+    file->readers[buffer] = demand->reader;
+    set_ticket(file, buffer, demand->ticket);
     commands_answer(file->net, (struct efalnet_wire_command){
                                    .length = length,
                                    .region_offset = offset,
@@ -104,17 +128,41 @@ static uint32_t find_buffer(const struct served_file *file, uint64_t ticket)
     return buffer;
 }
 
+/* A reader may hold as many buffers as are free, so one that stalls leaves some for the others. */
 static void answer_waiting(struct served_file *file)
 {
-    const struct demand *demand;
-    uint32_t buffer;
+    size_t kept = 0;
 
-    while ((demand = fifo_first(&file->demands)) &&
-           (buffer = find_buffer(file, 0)) < SERVED_FILE_BUFFERS) {
-        if (demand->ticket)
-            answer(file, demand, buffer);
-        fifo_pop(&file->demands);
+    for (size_t i = 0; i < file->demands.length; i++) {
+        const struct demand demand = *(struct demand *)fifo_at(&file->demands, i);
+
+        if (!demand.ticket)
+            continue;
+        if (demand.reader_buffers < SERVED_FILE_BUFFERS - file->buffers_used)
+            answer(file, &demand, find_buffer(file, 0));
+        else
+            *(struct demand *)fifo_at(&file->demands, kept++) = demand;
     }
+    file->demands.length = kept;
+}
+
+static void begin_get(struct served_file *file, const struct efalnet_event *event)
+{
+    struct demand *demand = fifo_push(&file->demands);
+
+    if (!demand) {
+        refuse(file, event->header_data);
+        return;
+    }
+    *demand = (struct demand){
+        .ticket = event->header_data,
+        .position = event->large_offset,
+        .length = MIN(event->requested_length, EFALNET_MTU),
+        .reader = event->initiator,
+    };
+    for (uint32_t i = 0; i < SERVED_FILE_BUFFERS; i++)
+        demand->reader_buffers +=
+            file->tickets[i] && is_same_nid(&file->readers[i], &demand->reader);
 }
 
 static void end_get(struct served_file *file, uint64_t ticket)
@@ -122,7 +170,7 @@ static void end_get(struct served_file *file, uint64_t ticket)
     uint32_t buffer = find_buffer(file, ticket);
 
     if (buffer < SERVED_FILE_BUFFERS) {
-        file->tickets[buffer] = 0;
+        set_ticket(file, buffer, 0);
         return;
     }
     for (size_t i = 0; i < file->demands.length; i++) {
@@ -138,18 +186,12 @@ void served_file_take(struct served_file *file, const struct efalnet_event *even
     if (file->restarts != file->net->restarts) {
         file->restarts = file->net->restarts;
         file->demands.length = 0;
+        file->buffers_used = 0;
         memset(file->tickets, 0, sizeof file->tickets);
     }
-    if (event->type == EFALNET_EVENT_DEMAND) {
-        struct demand *demand = fifo_push(&file->demands);
-
-        if (demand)
-            *demand = (struct demand){event->header_data, event->large_offset,
-                                      MIN(event->requested_length, EFALNET_MTU)};
-        else
-            refuse(file, event->header_data);
-    } else if (event->type == EFALNET_EVENT_GET) {
+    if (event->type == EFALNET_EVENT_DEMAND)
+        begin_get(file, event);
+    else if (event->type == EFALNET_EVENT_GET && event->header_data)
         end_get(file, event->header_data);
-    }
     answer_waiting(file);
 }

@@ -13,9 +13,11 @@ struct served_file {
     struct stat at_open;
     char *buffers;                         /* of EFALNET_MTU bytes each */
     uint64_t tickets[SERVED_FILE_BUFFERS]; /* of the GET that each buffer answers; 0 if free */
-    struct fifo demands;                   /* the GETs that wait for a buffer */
-    uint32_t restarts;                     /* the handle's, when those tickets were given */
-    int failure;                           /* once set, every GET is refused */
+    struct efalnet_nid readers[SERVED_FILE_BUFFERS]; /* the initiators of those */
+    uint32_t buffers_used;
+    struct fifo demands; /* the GETs that wait for a buffer */
+    uint32_t restarts;   /* the handle's, when those tickets were given */
+    int failure;         /* once set, every GET is refused */
 };
 
 /* Duplicates `fd`. Close the file also if this fails. */

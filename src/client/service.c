@@ -1,6 +1,7 @@
 /* The server's side of RPC. Requests arrive in an inbox, and each reply is one PUT. */
 #include "client/service.h"
 
+#include "client/callers.h"
 #include "client/commands.h"
 #include "client/deadline.h"
 #include "client/events.h"
@@ -11,6 +12,9 @@
 #include <string.h>
 
 #define FINISH_TIMEOUT_MS 3000
+
+/* The caller chooses its deadline, but not how long its reply may hold our memory. */
+#define REPLY_TIMEOUT_MAX_MS 60000U
 
 int efalnet_service_open(struct efalnet *net, uint32_t portal, uint32_t service,
                          struct efalnet_inbox **inbox)
@@ -69,6 +73,14 @@ static bool on_reply_sent(void *owner, struct efalnet_event *event)
     return false;
 }
 
+static bool on_copy_sent(void *owner, struct efalnet_event *event)
+{
+    struct efalnet *net = caller_handle(owner);
+
+    caller_release(owner, (uint32_t)event->user_data);
+    return on_reply_sent(net, event);
+}
+
 static bool has_sent_replies(const void *owner)
 {
     return ((const struct efalnet *)owner)->replies_in_flight == 0;
@@ -78,7 +90,29 @@ static uint32_t milliseconds_until(nanos deadline, nanos now)
 {
     if (deadline == NEVER)
         return 0;
-    return (uint32_t)MIN(howmany(deadline - now, MILLISECOND), EFALNET_NO_TIMEOUT - 1);
+    return (uint32_t)MIN(howmany(deadline - now, MILLISECOND), REPLY_TIMEOUT_MAX_MS);
+}
+
+static int queue_empty(struct efalnet *net, const struct efalnet_transfer *put)
+{
+    efalnet_id id = commands_transfer(net, put, EFALNET_COMMAND_PUT);
+
+    return commands_set_handler(net, id, on_reply_sent, net) < 0 ? (int)id : 0;
+}
+
+static int queue_copy(struct efalnet *net, struct efalnet_transfer *put, const void *data)
+{
+    struct caller *caller = NULL;
+    int result = staging_take(net, put->length, &put->region, &put->offset);
+    if (result < 0 || (result = caller_hold(&put->target, put->region, &caller)) < 0)
+        return result;
+    memcpy(put->region->data + put->offset, data, put->length);
+    put->user_data = put->region->number;
+    efalnet_id id = commands_transfer(net, put, EFALNET_COMMAND_PUT);
+    if (commands_set_handler(net, id, on_copy_sent, caller) >= 0)
+        return 0;
+    caller_release(caller, put->region->number);
+    return (int)id;
 }
 
 int efalnet_reply(struct efalnet *net, const struct efalnet_request *request, int status,
@@ -101,14 +135,9 @@ int efalnet_reply(struct efalnet *net, const struct efalnet_request *request, in
         .header_data = (uint64_t)-status,
         .timeout_ms = milliseconds_until(request->deadline, now),
     };
-    if (length) {
-        if ((result = staging_take(net, length, &put.region, &put.offset)) < 0)
-            return result;
-        memcpy(put.region->data + put.offset, data, length);
-    }
-    efalnet_id id = commands_transfer(net, &put, EFALNET_COMMAND_PUT);
-    if (commands_set_handler(net, id, on_reply_sent, net) < 0)
-        return (int)id;
+    result = length ? queue_copy(net, &put, data) : queue_empty(net, &put);
+    if (result < 0)
+        return result;
     net->replies_in_flight++;
     return efalnet_submit(net);
 }

@@ -2,7 +2,6 @@
 #include "client/staging.h"
 
 #define STAGING_SIZE (4 * (size_t)EFALNET_MTU)
-#define REGIONS_MAX 64U
 
 /* Returns the first with room, or NULL. Keeps one idle region beyond that, and frees the others. */
 static struct efalnet_region *find_room(struct efalnet *net, size_t length, unsigned *count)
@@ -36,8 +35,11 @@ int staging_take(struct efalnet *net, size_t length, struct efalnet_region **reg
 
     assert(length <= STAGING_SIZE);
     struct efalnet_region *found = find_room(net, length, &count);
-    if (!found && count == REGIONS_MAX)
-        return CLIENT_FAIL(-ENOBUFS, "256 MiB of replies have not left yet; wait, and try again");
+    if (!found && count == STAGING_REGIONS_MAX)
+        return CLIENT_FAIL(
+            -ENOBUFS,
+            "all %u regions for copies hold replies that have not left yet; wait, and try again",
+            STAGING_REGIONS_MAX);
     if (!found) {
         int result = efalnet_region_create(
             net, STAGING_SIZE, EFALNET_REGION_PRIVATE_SOURCE | EFALNET_REGION_SINK, &found);
@@ -49,4 +51,14 @@ int staging_take(struct efalnet *net, size_t length, struct efalnet_region **reg
     *offset = found->staged;
     found->staged += length;
     return 0;
+}
+
+unsigned staging_regions_left(const struct efalnet *net)
+{
+    const struct efalnet_region *region;
+    unsigned left = STAGING_REGIONS_MAX;
+
+    SLIST_FOREACH(region, &net->staging, staging_link)
+    left -= region->references > 0;
+    return left;
 }

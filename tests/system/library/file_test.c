@@ -226,6 +226,44 @@ Test(file, a_stalled_server_holds_up_nobody_and_a_signal_removes_the_partial_cop
     await_drained(b);
 }
 
+Test(file, a_stalled_reader_holds_up_no_other)
+{
+    const char *nid = start(tcp_at);
+    struct process *server = serve(stamped_file(GIB, GIB));
+    struct efalnet *net = daemon_open(a);
+    struct efalnet_transfer get = {
+        .length = MIB, .target = daemon_nid(b, "tcp"), .portal = 40, .match_bits = 7};
+
+    process_expect(GET(a, nid, "--length", "1"), 0);
+    process_pause(server);
+    MUST(efalnet_region_create(net, MIB, EFALNET_REGION_SINK, &get.region));
+    for (int i = 0; i < 200; i++)
+        MUST(efalnet_queue_get(net, &get));
+    MUST(efalnet_sync(net));
+    AWAIT(statistic(b, "msgs_alloc") >= 200);
+    daemon_pause(a);
+    process_resume(server);
+    process_expect(GET(b, "0@lo", "--length", "4M", "--timeout", "5"), 0);
+    daemon_kill(a);
+}
+
+Test(file, a_pipe_without_a_reader_raises_no_signal)
+{
+    struct efalnet_transfer get = {.length = EFALNET_WHOLE, .portal = 40, .match_bits = 7};
+    struct efalnet_offer *offer;
+    sigset_t blocked;
+    int ends[2];
+
+    b = node_start((struct node){.interfaces = WORDS(tcp_at(1))});
+    struct efalnet *net = daemon_open(b);
+
+    get.target = daemon_nid(b, "lo");
+    MUST(efalnet_offer_open(net, 40, 7, "data", 4, &offer));
+    cr_assert(signal(SIGPIPE, SIG_DFL) != SIG_ERR && pipe(ends) == 0 && close(ends[0]) == 0);
+    cr_assert_eq(efalnet_get_file(net, &get, ends[1], NULL, NULL), -EPIPE);
+    cr_assert(sigprocmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, SIGPIPE));
+}
+
 Test(file, failures_name_their_cause)
 {
     const char *nid = start(tcp_at);

@@ -148,7 +148,7 @@ Test(rpc, a_blocking_call_keeps_its_deadline_while_the_daemon_is_stuck)
     assert_no_event(a);
 }
 
-Test(rpc, replies_that_do_not_leave_are_bounded_and_their_memory_returns)
+Test(rpc, replies_that_do_not_leave_fail_only_their_caller_and_their_memory_returns)
 {
     const struct efalnet_request request = {
         .caller = a->nid, .reply_bits = 1, .deadline = UINT64_MAX};
@@ -159,7 +159,10 @@ Test(rpc, replies_that_do_not_leave_are_bounded_and_their_memory_returns)
     while (count < 300 && efalnet_reply(b->net, &request, 0, b->source, EFALNET_MTU) == 0)
         count++;
     cr_assert_geq(count, 256); /* more if the first have timed out meanwhile */
-    cr_assert_leq(shared_mappings(b->daemon), mappings + 64);
+    cr_assert_leq(shared_mappings(b->daemon), mappings + 64 + 1);
+    call(b, 0, 0, PATIENCE_MS);
+    reply(serve(b, 0), "another caller");
+    expect_reply(b, 0, "another caller");
     daemon_resume(a->daemon);
     AWAIT(efalnet_reply(b->net, &request, 0, "x", 1) == 0 &&
           shared_mappings(b->daemon) <= mappings + 3);

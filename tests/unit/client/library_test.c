@@ -106,6 +106,22 @@ Test(opening, nids_go_to_text_and_back)
     expect_error(efalnet_nid_parse("1.2\n@efa", &peer), -EINVAL, "'1.2?@efa' is not a NID");
 }
 
+Test(opening, a_large_nid_s_refusal_names_every_protocol_that_refuses)
+{
+    const char *text = efalnet_status_text(-EAFNOSUPPORT);
+    cr_expect(strstr(text, "TCP") && strstr(text, "o2ib") && strstr(text, "kefalnd"), "%s", text);
+}
+
+Test(simple, a_caller_cannot_make_its_reply_wait_for_days)
+{
+    open_handle();
+    const struct efalnet_request request = {
+        .caller = peer, .reply_bits = 1, .deadline = UINT64_MAX - 1};
+    cr_assert_eq(efalnet_reply(net, &request, 0, NULL, 0), 0);
+    cr_assert_eq(efalnet_sync(net), 0);
+    cr_expect_eq(fake.last_transfer.timeout_ms, 60000);
+}
+
 Test(queued, every_field_of_a_transfer_reaches_the_daemon)
 {
     open_handle();
