@@ -8,6 +8,7 @@
  *     ESTABLISH   -- CONN_REQ ------------>  ACTIVE
  *     ACTIVE      <-------- CONN_REQ_ACK --
  */
+#include "lnd/common/peer.h"
 #include "lnd/efa/efa.h"
 #include "lnd/efa/internal.h"
 
@@ -49,10 +50,7 @@ static void compose(struct efa_cm_work *work, enum efa_type type, uint8_t versio
 
 static void fail(struct efa_peer *peer, int status, const char *cause)
 {
-    struct lnet_worker *worker = peer->lnet.queue->owner;
-
-    log_limited(&worker->log_limit, efa_now(peer), "cannot connect to %s: %s",
-                nid_text(&peer->lnet.nid).text, cause);
+    lnd_peer_warn(&peer->lnet, "cannot connect: %s", cause);
     peer->initiator.state = EFA_INACTIVE;
     peer->initiator.counters.errors++;
     lnd_peer_report_failure(&peer->lnet);
@@ -319,10 +317,15 @@ static void take_request_ack(struct efa_peer *peer, const struct efa_frame *fram
     if (frame->destination_epoch != efa_ni_of(efa_queue_of(peer))->epoch)
         return;
     peer->handshake.ended_attempt = peer->handshake.attempt;
-    if (status)
+    if (status) {
         fail(peer, status, "it refused the connection");
-    else if (efa_connection_activate(&peer->initiator, peer->handshake.version, frame->qps,
-                                     frame->qp_count, efa_peer_idle_since(peer)))
+        return;
+    }
+    status = efa_connection_activate(&peer->initiator, peer->handshake.version, frame->qps,
+                                     frame->qp_count, efa_peer_idle_since(peer));
+    if (status == -ENOMEM)
+        fail(peer, -ENOMEM, "out of memory");
+    else if (status)
         fail(peer, -EPROTO, "it listed no data queue pair, or more than 256");
     else
         report_established(peer);

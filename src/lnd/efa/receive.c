@@ -1,4 +1,5 @@
 /* The frames that arrive on a data QP. */
+#include "lnd/common/peer.h"
 #include "lnd/efa/internal.h"
 
 #include <errno.h>
@@ -111,9 +112,7 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
     else if (lnet_message_end_wait(message, payload))
         return;
     responder->counters.errors++;
-    log_limited(&peer->lnet.queue->owner->log_limit, efa_now(peer),
-                "dropped a small message from %s: too many of its messages wait for a receiver",
-                nid_text(&peer->lnet.nid).text);
+    lnd_peer_warn(&peer->lnet, "dropped a small message, since there is no room to keep it");
 }
 
 void efa_copy_to_dmabuf(struct lnet_message *message, const uint8_t *payload)
@@ -140,12 +139,15 @@ static struct efa_transfer *create_incoming(struct efa_peer *peer,
                                             struct efa_connection *connection, uint64_t cookie,
                                             enum efa_type done_type)
 {
-    struct efa_transfer *transfer = connection->transfers < efa_limits.requests_answered
-                                        ? efa_transfer_create(peer, connection, NULL)
-                                        : NULL;
+    if (connection->transfers >= efa_limits.requests_answered) {
+        count_malformed(peer, "it has too many requests whose answers it has not taken");
+        return NULL;
+    }
+    struct efa_transfer *transfer = efa_transfer_create(peer, connection, NULL);
 
     if (!transfer) {
-        count_malformed(peer, "it has too many requests whose answers it has not taken");
+        connection->counters.errors++;
+        lnd_peer_warn(&peer->lnet, "dropped a request, since this node is out of transfers");
         return NULL;
     }
     transfer->incoming = true;

@@ -1,4 +1,5 @@
 /* Posting the steps of transfers, and what their completions lead to. */
+#include "lnd/common/peer.h"
 #include "lnd/efa/internal.h"
 #include "lnet/diag/fault.h"
 #include "lnet/diag/trace.h"
@@ -251,7 +252,6 @@ COLD static void step_failed(struct efa_transfer *transfer,
                              const struct verbs_completion *completion)
 {
     struct efa_peer *peer = transfer->peer;
-    struct lnet_worker *worker = peer->lnet.queue->owner;
     enum verbs_result result = completion->result;
 
     if (result == VERBS_RNR) {
@@ -259,10 +259,9 @@ COLD static void step_failed(struct efa_transfer *transfer,
         send_again(transfer);
         return;
     }
-    log_limited(&worker->log_limit, efa_now(peer), "a %s %s failed with device error %u: %s",
-                transfer->step == EFA_READ ? "READ from" : "SEND to",
-                nid_text(&peer->lnet.nid).text, completion->vendor_error,
-                verbs_explain(completion->vendor_error));
+    lnd_peer_warn(&peer->lnet, "a %s failed with device error %u: %s",
+                  transfer->step == EFA_READ ? "READ" : "SEND", completion->vendor_error,
+                  verbs_explain(completion->vendor_error));
     if (efa_step_is_request(transfer->step)) {
         request_failed(transfer, result);
         return;

@@ -23,7 +23,7 @@ const struct lnd_finder tcp_finder = {
 const char *tcp_check_name(const char *name)
 {
     if (soft_device_address(name))
-        return "a software device belongs on an efa network; leave out 'soft:'";
+        return "a software device belongs on an efa or o2ib network; leave out 'soft:'";
     return netif_check_name(name);
 }
 

@@ -552,7 +552,7 @@ Test(config, bad_interfaces_are_refused)
         {"net: [{net type: tcp, local NI(s): [{interfaces: {0: a, tunables: b}}]}]", "'tunables'"},
         {TCP NET("tcp", "eth0"), ":3: interfaces: cannot use 'eth0': it is listed twice"},
         {"net:\n" NET("tcp", "eth0,eth1"), "one interface"},
-        {"net:\n" NET("tcp", "soft:127.0.0.1"), "belongs on an efa network"},
+        {"net:\n" NET("tcp", "soft:127.0.0.1"), "belongs on an efa or o2ib network"},
         {"net:\n" NET("efa", "soft:eth0"), "followed by an IPv4 address"},
         {"net:\n" NET("efa", "127.0.0.2"), "soft:127.0.0.2"},
         {"net:\n" NET("efa", "Soft:127.0.0.2"), "such as soft:127.0.0.2"},

@@ -217,6 +217,33 @@ SCENARIO(unknown_peers, a_handshake_beyond_the_limit_is_dropped_and_not_called_m
     peer_connect(peer);
 }
 
+SCENARIO(shortage, of_transfers_is_not_blamed_on_the_peer)
+{
+    struct peer *peer = pair_start();
+    struct pool *pool = &CONTAINER_OF(node.ni->queues[0], struct efa_queue, lnet)->transfer_pool;
+
+    assert_equal(pool->touched, 0);
+    pool->capacity = 0;
+    peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 7));
+    pool->capacity = EFA_TRANSFERS_MAX;
+    assert_equal(node_counter(&node, LNET_MALFORMED), 0);
+    assert_equal(node_connection(&peer->nid, "responder").counters.errors, 1);
+    cr_assert(strstr(reports.log, "out of transfers"));
+}
+
+SCENARIO(shortage, of_memory_in_a_handshake_is_not_blamed_on_the_peer)
+{
+    node_start((struct node_options){0});
+    struct peer *peer = peer_start(2);
+
+    faults.out_of_memory = true;
+    assert_ends(put_to(peer, 8), -ENOMEM);
+    cr_assert(strstr(reports.log, "out of memory"));
+    cr_assert(strstr(reports.log, nid_text(&node.ni->nid).text));
+    faults.out_of_memory = false;
+    assert_reachable(peer);
+}
+
 static unsigned queries_ended;
 
 static void count_query(struct lnet_node *lnet, const struct lnet_query *query, int status,

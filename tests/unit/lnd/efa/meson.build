@@ -2,7 +2,7 @@ test('efa', executable('efa_test',
   'failure_test.c', 'flow_test.c', 'handshake_test.c', 'limit_test.c', 'peer.c', 'rule_test.c', 'support.c',
   'transfer_test.c', 'version_test.c',
   c_args: '-DFRAMES_PATH="@0@"'.format(meson.current_source_dir() / '../../wire/efa-frames.txt'),
-  link_args: '-Wl,--wrap=lnet_pinger_ask,' +
+  link_args: '-Wl,--wrap=lnet_pinger_ask,--wrap=reallocarray,' +
              '--wrap=verbs_qp_is_broken,--wrap=verbs_mr_register,' +
              '--wrap=verbs_ah_acquire,--wrap=verbs_ah_release',
   dependencies: [efa, tcp, lnd_reports]),

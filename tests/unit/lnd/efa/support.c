@@ -6,6 +6,7 @@
 
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define NODE_HOST 1
 #define SPARE_HOST 200 /* the device of the node that stands for a peer's host */
@@ -46,6 +47,14 @@ FAKE(verbs_qp_is_broken);
 FAKE(verbs_mr_register);
 FAKE(verbs_ah_acquire);
 FAKE(verbs_ah_release);
+FAKE(reallocarray);
+
+void *fake_reallocarray(void *array, size_t count, size_t size)
+{
+    return faults.out_of_memory && size == sizeof(struct efa_qp)
+               ? NULL
+               : real_reallocarray(array, count, size);
+}
 
 static struct lnet_query held_lookup;
 

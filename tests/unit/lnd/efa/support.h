@@ -38,6 +38,7 @@ extern bool registered_online; /* whether the last registration held up RCU grac
 extern struct faults {
     bool queues_broken;
     bool out_of_handles;
+    bool out_of_memory;     /* for a peer's list of QPs */
     unsigned handle_limit;  /* 0: none */
     unsigned registrations; /* so many more fail */
     bool holds_lookup;      /* the next ping for a small NID stays out until lookup_fail() */
