@@ -6,10 +6,14 @@
 
 #include <errno.h>
 
-/* A snapshot of a large node cannot be split. After such a step, its user waits this much longer.
- */
+/* A snapshot of a large node cannot be split. After such a step, its user waits longer. */
 #define LONG_STEP (20 * MILLISECOND)
 #define DELAY_FACTOR 3
+
+/* A step that pauses the workers stops everyone's traffic, so its user waits however short it is.
+ */
+#define PAUSE_DELAY_MIN (100 * MILLISECOND)
+#define PAUSE_DELAY_FACTOR 20
 
 static void run_step(struct flush *flush);
 
@@ -31,19 +35,25 @@ static void end_delay(struct timer *timer)
         schedule(CONTAINER_OF(first, struct request, queue_node)->call.server, user);
 }
 
+static nanos delay_after(nanos step, bool paused_workers)
+{
+    if (paused_workers)
+        return MAX(PAUSE_DELAY_MIN, PAUSE_DELAY_FACTOR * MIN(step, SECOND));
+    return step > LONG_STEP ? DELAY_FACTOR * MIN(step, SECOND) : 0;
+}
+
 /* In the next loop iteration. The user is still there, since its session ends by later tasks. */
 static void step_ended(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, step_ended);
     struct worker *control = &server->node->control->loop;
     struct user *user = server->last_caller;
+    nanos delay = delay_after(control->now - server->step_began, server->step_paused_workers);
 
     server->last_caller = NULL;
-    if (server->step_is_charged && control->now - server->step_began > LONG_STEP &&
-        server->listener.fd >= 0) {
+    if (server->step_is_charged && delay && server->listener.fd >= 0) {
         user->call_delay.run = end_delay;
-        worker_timer_ensure(control, &user->call_delay,
-                            DELAY_FACTOR * MIN(control->now - server->step_began, SECOND));
+        worker_timer_ensure(control, &user->call_delay, delay);
     }
     list_leave(&user->caller_node);
     schedule(server, user);
@@ -74,6 +84,7 @@ static void run_step(struct flush *flush)
     server->last_caller = user;
     server->step_began = control->now;
     server->step_is_charged = !by_administrator;
+    server->step_paused_workers = false;
     worker_post(control, &server->step_ended, step_ended);
     request->call.by_administrator = by_administrator;
     if (!step_request(server, request))

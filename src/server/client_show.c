@@ -51,7 +51,6 @@ static json_t *show_row(const struct row *row)
 
     json_set_count(shown, "pid", (uint64_t)session->identity.pid);
     json_set_count(shown, "uid", session->identity.uid);
-    json_object_set_new(shown, "user", json_string(user_name(session->user)));
     json_object_set_new(shown, "program", json_string(session->identity.program));
     json_object_set_new(shown, "administrator", json_boolean(session_is_administrator(session)));
     json_set_count(shown, "worker", session->client.home->index);

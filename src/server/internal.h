@@ -43,6 +43,7 @@ struct server {
     struct user *last_caller; /* until `step_ended` has run */
     nanos step_began;
     bool step_is_charged;
+    bool step_paused_workers;
     bool is_activated; /* the socket is systemd's, and outlives us */
     struct control_table extra_commands;
     unsigned load[LNET_WORKERS_MAX];

@@ -92,6 +92,7 @@ static void take_snapshot(struct snapshot *snapshot, const struct control_call *
     uint32_t slots_left = SLOTS_READ_MAX;
     struct session *session;
 
+    call->server->step_paused_workers = true;
     lnet_node_pause(call->node);
     cds_list_for_each_entry(session, &call->server->sessions, node) {
         if (call->by_administrator || session->user == call->session->user)
@@ -110,9 +111,8 @@ static void name_clients(struct snapshot *snapshot)
         if (row > snapshot->rows && row[-1].session == row->session)
             row->client = json_incref(row[-1].client);
         else
-            row->client = json_pack("{s:i, s:I, s:s?, s:s}", "pid", (int)identity->pid, "uid",
-                                    (json_int_t)identity->uid, "user",
-                                    user_name(row->session->user), "program", identity->program);
+            row->client = json_pack("{s:i, s:I, s:s}", "pid", (int)identity->pid, "uid",
+                                    (json_int_t)identity->uid, "program", identity->program);
     }
 }
 

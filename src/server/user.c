@@ -4,10 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pwd.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* However small, a region takes one of the daemon's mappings and some of the device's MRs. */
 #define USER_REGIONS_MAX 4096U
@@ -23,7 +20,6 @@ void user_free(struct user *user)
     cds_list_del(&user->node);
     worker_timer_cancel(&user->call_delay);
     closer_release(user->closer);
-    free(user->name);
     free(user);
 }
 
@@ -48,21 +44,6 @@ struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user
     user_set_limits(user, limits);
     cds_list_add_tail(&user->node, users);
     return user;
-}
-
-const char *user_name(struct user *user)
-{
-    struct passwd record;
-    struct passwd *found = NULL;
-    char text[4096];
-
-    if (!user->name) {
-        getpwuid_r(user->uid, &record, text, sizeof text, &found);
-        if (!found)
-            snprintf(text, sizeof text, "%u", user->uid);
-        user->name = strdup(found ? found->pw_name : text);
-    }
-    return user->name;
 }
 
 /* What is still being closed holds a descriptor of ours, as a connection does. */

@@ -17,7 +17,6 @@ struct quota {
 struct user {
     struct cds_list_head node;
     uid_t uid;
-    char *name; /* NULL until it is asked for */
     struct closer *closer;
     uint32_t connections;
     uint32_t regions;
@@ -35,9 +34,6 @@ struct user {
 struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user_limits *limits);
 void user_free(struct user *user);
 void user_set_limits(struct user *user, const struct user_limits *limits);
-
-/* The user's name, or its UID if it has none. NULL without memory. */
-const char *user_name(struct user *user);
 
 /* Whether the limits leave room for one more. */
 int user_check_connection(struct user *user, const struct user_limits *limits, struct error *error);

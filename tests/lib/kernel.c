@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <ev.h>
 #include <poll.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +48,6 @@ FAKE(ev_io_stop);
 FAKE(ev_run);
 FAKE(getrlimit64);
 FAKE(chmod);
-FAKE(getpwuid_r);
 FAKE(closer_take);
 FAKE(closer_take_connection);
 
@@ -352,16 +350,6 @@ int fake_getsockopt(int descriptor, int level, int name, void *value, socklen_t 
 int fake_chmod(const char *path, mode_t mode)
 {
     REQUIRE(*path && !(mode & S_IRWXO));
-    return 0;
-}
-
-/* The real one may open a socket. */
-int fake_getpwuid_r(uid_t user, struct passwd *record, char *text, size_t size,
-                    struct passwd **found)
-{
-    snprintf(text, size, "user%u", user);
-    *record = (struct passwd){.pw_name = text};
-    *found = record;
     return 0;
 }
 

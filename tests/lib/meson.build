@@ -55,7 +55,7 @@ kernel_fakes = [
   'recv', 'recvmsg', 'send', 'sendmsg', 'poll', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
   'eventfd', 'eventfd_read', 'eventfd_write', 'timerfd_create', 'timerfd_settime',
   'ev_io_start', 'ev_io_stop', 'ev_run', 'getrlimit64',
-  'chmod', 'getpwuid_r', 'closer_take', 'closer_take_connection',
+  'chmod', 'closer_take', 'closer_take_connection',
 ]
 fake_kernel = declare_dependency(
   link_with: static_library('fake_kernel', 'kernel.c', dependencies: lo),

@@ -412,12 +412,15 @@ Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
     MUST(efalnet_set_lazy(alice->net, 41, 1));
     AWAIT(json_array_size(clients_seen_by(root)) == 3);
     cr_assert_eq(json_array_size(clients_seen_by(bob)), 1);
-    cr_assert_str_eq(text_at(clients_seen_by(root), "2/user"), "root");
+    /* efalnetctl looks the names up, since that can block. */
+    json_t *named = json_at(ctl_json(daemon, WORDS("client", "show")), "client");
+    cr_assert_str_eq(text_at(named, "1/user"), "61001");
+    cr_assert_str_eq(text_at(named, "2/user"), "root");
     cr_assert(json_is_true(json_at(clients_seen_by(root), "2/administrator")));
 
     json_t *shown = json_at(clients_seen_by(alice->net), "0");
     const char *expected = text_of(
-        "{\"pid\": %d, \"uid\": 61001, \"user\": \"61001\", \"program\": \"%s\", "
+        "{\"pid\": %d, \"uid\": 61001, \"program\": \"%s\", "
         "\"administrator\": false, \"worker\": %d, \"portals\": [40], \"lazy portals\": "
         "[41], \"entries\": 2, \"operations\": 3, \"regions\": 1, \"memory\": %zu}",
         getpid(), strtok(file_read("/proc/self/comm", NULL), "\n"), (int)number_at(shown, "worker"),
@@ -514,6 +517,7 @@ Test(policy, op_show_lists_ones_own_operations_and_for_an_administrator_all)
     cr_assert_eq(json_array_size(all), 2);
     cr_assert(number_at(all, "0/uid") == ALICE && number_at(all, "0/pid") == getpid());
     cr_assert(number_at(all, "0/portal") == PORTAL && number_at(all, "0/length") == 5);
+    cr_assert_str_eq(text_at(all, "0/user"), "61001");
     cr_assert_str_eq(text_at(all, "0/op"), "get");
     cr_assert_str_eq(text_at(all, "0/match bits"), "0x2a");
     cr_assert_str_eq(text_at(all, "0/target"), daemon_nid_text(silent->daemon, "efa"));
@@ -525,6 +529,16 @@ Test(policy, op_show_lists_ones_own_operations_and_for_an_administrator_all)
     MUST(efalnet_queue_unlink(alice->net, get));
     EXPECT_EVENT(alice, REPLY, -ECANCELED);
     cr_assert_str_eq(text_at(control_ask(alice->net, "op show", ""), "op/0/op"), "put");
+}
+
+Test(policy, a_user_cannot_pause_the_workers_back_to_back)
+{
+    struct efalnet *alice = open_as(ALICE, start(""));
+    int64_t began = clock_ms();
+
+    for (int i = 0; i < 4; i++)
+        control_ask(alice, "op show", "");
+    cr_assert_geq(clock_ms() - began, 3 * 100);
 }
 
 static long kibibytes_of(const struct daemon *daemon, const char *field)

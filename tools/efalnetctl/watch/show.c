@@ -3,6 +3,8 @@
 #include "efalnetctl/watch/watch.h"
 #include "wire/nid_pattern.h"
 
+#include <pwd.h>
+
 static int add_net(json_t *request, const char *net)
 {
     const char *cause = net_parse(net, &(net_id){0});
@@ -157,6 +159,39 @@ int command_conn_show(struct session *session)
     return status ? status : output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
+/* The name, or the UID if it has none. `names` keeps each, since a look-up can be slow. */
+static json_t *user_name(json_t *names, uid_t uid)
+{
+    char number[16];
+
+    snprintf(number, sizeof number, "%u", uid);
+    if (!json_object_get(names, number)) {
+        const struct passwd *record = getpwuid(uid);
+        json_t *name = record ? json_string(record->pw_name) : NULL;
+
+        json_object_set_new(names, number, name ? name : json_string(number));
+    }
+    return json_object_get(names, number);
+}
+
+/* Puts `user` after each row's `pid` and `uid`. The daemon must not wait for a directory server. */
+static void name_users(json_t *rows)
+{
+    json_t *names = json_object();
+    json_t *row;
+    size_t i;
+
+    json_array_foreach(rows, i, row) {
+        json_int_t uid = integer_in(row, "uid");
+        json_t *named = json_pack("{s:I, s:I, s:O}", "pid", integer_in(row, "pid"), "uid", uid,
+                                  "user", user_name(names, (uid_t)uid));
+
+        json_object_update(named, row);
+        json_array_set_new(rows, i, named);
+    }
+    json_decref(names);
+}
+
 int command_client_show(struct session *session)
 {
     static const struct column columns[] = {
@@ -168,7 +203,10 @@ int command_client_show(struct session *session)
     };
     json_t *tree;
     int status = session_ask(session, session->command, &tree);
-    return status ? status : output_list(session, tree, columns, ARRAY_LENGTH(columns));
+    if (status)
+        return status;
+    name_users(json_object_get(tree, "client"));
+    return output_list(session, tree, columns, ARRAY_LENGTH(columns));
 }
 
 int command_op_show(struct session *session)
@@ -185,6 +223,7 @@ int command_op_show(struct session *session)
     int status = session_ask(session, session->command, &tree);
     if (status)
         return status;
+    name_users(json_object_get(tree, "op"));
     if (integer_in(tree, "omitted"))
         complain("%lld more operations are not shown; 'client show' counts them for each client",
                  integer_in(tree, "omitted"));
