@@ -66,9 +66,9 @@ void endpoint_sync(struct endpoint *endpoint, struct operation *operation);
 void endpoint_unlink(struct endpoint *endpoint, const struct operation *operation);
 
 /* The library would advise another portal, but the protocol fixes them. */
-#define ENDPOINT_NOT_PERMITTED                                                          \
-    "lnet_selftest uses Lustre's portals 50 to 52; run it as an administrator, or set " \
-    "'open_lustre_portals'"
+#define ENDPOINT_NOT_PERMITTED                                                           \
+    "lnet_selftest uses Lustre's portals 50 to 52; run it as an administrator, or as a " \
+    "member of 'lustre_group'"
 
 /* Reports the first failure only. */
 void endpoint_fail(struct endpoint *endpoint, const char *cause);
