@@ -428,7 +428,7 @@ static const struct control_command change_commands[] = {
     {"udsp del", queue_change, .change = delete_entry},
     {"set", queue_change, .change = set},
     {"global show", global_show, .for_anyone = true},
-    {"discover", .run = command_discover},
+    {"discover", .run = command_discover, .for_anyone = true},
     {"import", queue_change, .change = import},
     {"export", export, .for_anyone = true},
     {"lnet unconfigure", queue_change, .change = unconfigure},

@@ -4,6 +4,7 @@
 #include "config/nid_range.h"
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
+#include "server/session.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -107,7 +108,12 @@ static void ask_all(struct lnet_node *node, struct discovery *discovery)
             target->status = target->found ? 0 : -ENOMEM;
             continue;
         }
-        target->status = lnet_pinger_ask(node, &query);
+        /* Any message starts discovery, so any user may, within the same quota. */
+        if (!discovery->call->by_administrator)
+            target->status = lnet_peer_quota_admit(node, &query.target, &nid_any,
+                                                   discovery->call->session->user->uid);
+        if (target->status == 0)
+            target->status = lnet_pinger_ask(node, &query);
         discovery->unanswered += target->status == 0;
     }
 }

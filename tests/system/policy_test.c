@@ -180,9 +180,9 @@ Test(policy, anyone_may_look_and_only_administrators_may_touch)
         "net show", "op show", "peer list", "peer path", "peer show", "process show", "route show",
         "routing show", "stats show", "stats transfers", "status", "traffic show", "udsp show");
     const char *const *touching =
-        WORDS("conn close", "discover", "import", "net add", "net del", "net set", "peer add",
-              "peer del", "reload", "route add", "route del", "set", "stats reset", "trace read",
-              "trace start", "trace stop", "udsp add", "udsp del");
+        WORDS("conn close", "import", "net add", "net del", "net set", "peer add", "peer del",
+              "reload", "route add", "route del", "set", "stats reset", "trace read", "trace start",
+              "trace stop", "udsp add", "udsp del");
     struct efalnet *alice = open_as(ALICE, start(""));
 
     for (; *looking; looking++) {

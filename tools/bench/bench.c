@@ -3,17 +3,20 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "efalnetctl/histogram.h"
+#include "wire/ping.h"
 
 #include <errno.h>
 #include <string.h>
 
 #define TIMEOUT_MS 10000
+#define HANDSHAKE_TIMEOUT_MS 3000
 #define DRAIN_TIMEOUT SECOND /* Messages count as lost after this long with no arrival. */
 
 struct bench {
     struct efalnet *net;
     const char *peer;
     struct efalnet_nid target;
+    uint32_t flags;
     struct bench_regions regions;
     uint64_t size;
     uint64_t depth;
@@ -95,7 +98,7 @@ static struct efalnet_transfer request_of(const struct bench *bench, enum bench_
         .portal = BENCH_REQUEST_PORTAL,
         .match_bits = bench_match_bits(kind, bench->run),
         .header_data = bench->cookie,
-        .flags = EFALNET_EXACT_NID,
+        .flags = bench->flags,
         .timeout_ms = TIMEOUT_MS,
     };
 }
@@ -189,7 +192,6 @@ static const struct operation *find_operation(const char *name)
     return NULL;
 }
 
-/* This also makes the connection, before the clock starts. */
 static int start_run(struct bench *bench)
 {
     bench->cookie = random_seed();
@@ -204,6 +206,37 @@ static int start_run(struct bench *bench)
     if (!status)
         status = ask(bench, BENCH_START, 0);
     bench->run = (uint32_t)bench->answer;
+    return status ? status : drain(bench);
+}
+
+/* Sends a message over each path that the run will take, so that no handshake is timed. */
+static int connect_paths(struct bench *bench, struct session *session)
+{
+    json_t *selection = NULL;
+    int status = bench_discover(session, &selection);
+    const json_t *taken = json_object_get(selection, "taken");
+
+    for (size_t i = 0; i < json_array_size(taken) && !status && !bench->flags; i++) {
+        struct efalnet_transfer ping = {
+            .region = bench->regions.sink,
+            .length = PING_SIZE_MAX,
+            .portal = PING_PORTAL,
+            .match_bits = PING_MATCH_BITS,
+            .flags = EFALNET_EXACT_NID | EFALNET_TRUNCATE,
+            .timeout_ms = HANDSHAKE_TIMEOUT_MS,
+        };
+
+        efalnet_nid_parse(text_in(json_array_get(taken, i), "local nid"), &ping.source);
+        efalnet_nid_parse(text_in(json_array_get(taken, i), "peer nid"), &ping.target);
+        status = checked(efalnet_queue_get(bench->net, &ping));
+        bench->in_flight++;
+    }
+    json_decref(selection);
+    /* A rail that fails here loses health, and the run then avoids it. */
+    for (struct efalnet_event event; bench->in_flight && !status; bench->in_flight--)
+        status = session_finish(session, 0, &event);
+    if (!status)
+        status = ask(bench, BENCH_COUNT, 0);
     return status ? status : drain(bench);
 }
 
@@ -233,11 +266,33 @@ static json_t *report(const struct bench *bench, const char *operation)
     /* clang-format on */
 }
 
+static int run(struct bench *bench, struct session *session, const struct operation *operation)
+{
+    json_t *links;
+    int status = bench_count_links(session, &links);
+    if (status)
+        return status;
+
+    bench->start = monotonic_now();
+    bench->deadline =
+        bench->start + arguments_number(&session->arguments, OPTION_SECONDS, 3000) * MILLISECOND;
+    status = operation->measure(bench);
+    json_t *result = status ? NULL : report(bench, operation->name);
+    if (!status)
+        status = bench_add_paths(session, links, result);
+    if (!status)
+        status = output_tree(session, json_incref(result), INDENT_NARROW);
+    json_decref(result);
+    json_decref(links);
+    return status;
+}
+
 static int measure(struct session *session, const struct operation *operation)
 {
     const struct arguments *arguments = &session->arguments;
     struct bench bench = {
         .peer = arguments->words[0],
+        .flags = arguments->given & WITH(MULTI_RAIL) ? 0 : EFALNET_EXACT_NID,
         .size = arguments_number(arguments, OPTION_SIZE, 8),
     };
     bench.depth = arguments_number(arguments, OPTION_DEPTH, bench.size < 65536 ? 256 : 16);
@@ -247,13 +302,9 @@ static int measure(struct session *session, const struct operation *operation)
     bench.net = session->net;
     if (!status)
         status = start_run(&bench);
-    if (status)
-        return status;
-
-    bench.start = monotonic_now();
-    bench.deadline = bench.start + arguments_number(arguments, OPTION_SECONDS, 3000) * MILLISECOND;
-    status = operation->measure(&bench);
-    return status ? status : output_tree(session, report(&bench, operation->name), INDENT_NARROW);
+    if (!status)
+        status = connect_paths(&bench, session);
+    return status ? status : run(&bench, session, operation);
 }
 
 int command_bench(struct session *session)

@@ -36,3 +36,13 @@ struct bench_regions {
 
 int bench_connect(struct session *session, struct bench_regions *regions);
 int bench_serve(struct session *session);
+
+/* paths.c. The far end's NID is the session's operand, and the caller releases each result. */
+
+/* Until then the daemon pairs no rails. `selection` gets the `path` of `peer path`. */
+int bench_discover(struct session *session, json_t **selection);
+
+int bench_count_links(struct session *session, json_t **links);
+
+/* Adds `paths` to the report, and says so if one of them is not on the peer's best network. */
+int bench_add_paths(struct session *session, const json_t *before, json_t *report);

@@ -1,1 +1,1 @@
-bench_sources = files('bench.c', 'server.c')
+bench_sources = files('bench.c', 'paths.c', 'server.c')

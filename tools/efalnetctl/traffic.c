@@ -27,7 +27,8 @@ static const struct command commands[] = {
     {"bench", "--serve | NID [--op put|get|latency] [--size BYTES] [OPTION...]",
      "Measure from client to client", "bench 1.7.79.0@efa --op get --size 1048576", command_bench,
      .nid_operands = 1,
-     .optional = WITH(SERVE) | WITH(OP) | WITH(SIZE) | WITH(SECONDS) | WITH(DEPTH) | WITH(COPY),
+     .optional = WITH(SERVE) | WITH(OP) | WITH(SIZE) | WITH(SECONDS) | WITH(DEPTH) | WITH(COPY) |
+                 WITH(MULTI_RAIL),
      .most_operands = 1},
     {"selftest", "--serve | NID... [--from NIDS] [--test T] [--size 4K,64K..1M] [OPTION...]",
      "Be a node or the console of lnet_selftest",

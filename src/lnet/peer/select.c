@@ -362,6 +362,7 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
     if (hop->peer->takes_pushes) {
         rank.gateway_penalty = penalty_of(ni, hop, on_one_rail);
         rank.gateway_distance = 2 * leaves_net + !on_one_rail;
+        candidate.health = (int)(LNET_HEALTH_MAX - MIN(rank.gateway_penalty, LNET_HEALTH_MAX));
     }
     /* The last router may hand a request to another NID, which only discovery tells us of. */
     if (!is_for_gateway)

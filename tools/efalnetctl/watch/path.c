@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#define FULL_HEALTH 1000
+
 static void print_peer(const json_t *path)
 {
     const char *nid = text_in(path, "nid");
@@ -10,14 +12,40 @@ static void print_peer(const json_t *path)
     if (strcmp(peer, "self") == 0)
         printf("%s is this node.\n", nid);
     else if (strcmp(peer, "unknown") == 0)
-        printf("%s is not a peer yet; discovery may find more paths.\n", nid);
+        printf("%s is not a peer yet.\n", nid);
     else
         printf("%s belongs to the %s peer %s, which is %smulti-rail.\n", nid, peer,
                text_in(path, "primary nid"),
                json_is_true(json_object_get(path, "Multi-Rail")) ? "" : "not known to be ");
-    if (strcmp(peer, "undiscovered") == 0)
-        printf("Discovery may find more paths; an administrator can run it with 'discover %s'.\n",
-               nid);
+    if (strcmp(peer, "unknown") == 0 || strcmp(peer, "undiscovered") == 0)
+        printf("Its first message may find better paths, and so may 'discover %s'.\n", nid);
+}
+
+static bool is_failing(const json_t *path)
+{
+    return json_object_get(path, "health") && integer_in(path, "health") < FULL_HEALTH;
+}
+
+/* A path is taken if none is better, which does not mean that it works. */
+static void print_health(const json_t *taken, const char *nid)
+{
+    json_int_t least = FULL_HEALTH;
+    size_t failing = 0;
+    const json_t *path;
+    size_t i;
+
+    json_array_foreach(taken, i, path) {
+        if (is_failing(path)) {
+            failing++;
+            least = MIN(least, integer_in(path, "health"));
+        }
+    }
+    if (failing)
+        printf("%s failing, with health down to %d of %d; see 'check %s'.\n",
+               json_array_size(taken) == 1         ? "It is"
+               : failing == json_array_size(taken) ? "All are"
+                                                   : "Some are",
+               (int)least, FULL_HEALTH, nid);
 }
 
 static void print_choice(const json_t *taken)
@@ -29,6 +57,9 @@ static void print_choice(const json_t *taken)
                                                              : "";
     if (json_array_size(taken) == 1)
         printf("Traffic takes one path%s.\n", manner);
+    else if (is_failing(first))
+        printf("No path is sound, so traffic tries the %zu best%s.\n", json_array_size(taken),
+               manner);
     else if (first)
         printf("Traffic is spread over %zu paths%s.\n", json_array_size(taken), manner);
 }
@@ -85,6 +116,7 @@ int command_peer_path(struct session *session)
     } else {
         print_peer(path);
         print_choice(taken);
+        print_health(taken, nid);
         status = print_paths(path, session->arguments.number[OPTION_VERBOSE]);
     }
     if (!status)
