@@ -11,7 +11,7 @@ efalnetctl - watch, change and test an LNet node that efalnetd runs
 # DESCRIPTION
 
 *efalnetctl* talks to *efalnetd*(8) through its socket. A command that Lustre's *lnetctl* has takes the same options and prints
-the same YAML keys. Options may appear anywhere on the line. The keys of the output are described in _efalnetctl.md_ and _reference/counters.md_.
+the same YAML keys. Options may appear anywhere on the line. The keys of the output are described in _efalnetctl.md_, _check.md_ and _reference/counters.md_.
 
 # OPTIONS
 

@@ -1,6 +1,7 @@
 tools = declare_dependency(include_directories: include_directories('.'))
 
 subdir('bench')
+subdir('check')
 subdir('doctor')
 subdir('selftest')
 subdir('efalnetctl')

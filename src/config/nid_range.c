@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#define TOO_MANY "it stands for more than 1024 NIDs; give fewer at a time"
+const char nid_range_too_many[] = "it stands for more than 1024 NIDs; give fewer at a time";
 
 const char *range_number_error(const char *text)
 {
@@ -47,39 +47,41 @@ static bool advance(const struct nid_pattern *pattern, uint8_t *address)
     return false;
 }
 
-static bool append(struct nid_range *range, struct nid nid)
+struct sink {
+    nid_taker *take;
+    void *context;
+};
+
+static bool append(const struct sink *sink, struct nid nid)
 {
-    if (range->count == NID_RANGE_MAX)
-        return false;
-    range->nids[range->count++] = nid;
-    return true;
+    return sink->take(sink->context, &nid);
 }
 
-static bool append_numeric(const struct nid_pattern_list *list, net_id net, struct nid_range *range)
+static bool append_numeric(const struct nid_pattern_list *list, net_id net, const struct sink *sink)
 {
     for (uint64_t address = 0; (address = nid_pattern_list_next(list, address)) <= UINT32_MAX;
          address++)
-        if (!append(range, nid_from_small((uint64_t)net << 32 | address)))
+        if (!append(sink, nid_from_small((uint64_t)net << 32 | address)))
             return false;
     return true;
 }
 
-static bool append_addresses(const struct nid_pattern *pattern, net_id net, struct nid_range *range)
+static bool append_addresses(const struct nid_pattern *pattern, net_id net, const struct sink *sink)
 {
     uint8_t address[16];
 
     if (!net_type_is_dotted(pattern->type))
-        return append_numeric(&pattern->addresses, net, range);
+        return append_numeric(&pattern->addresses, net, sink);
     for (int field = 0; field < pattern->address_length; field++)
         address[field] = (uint8_t)next_allowed(pattern, field, 0);
     do {
-        if (!append(range, nid_make(net, address, pattern->address_length)))
+        if (!append(sink, nid_make(net, address, pattern->address_length)))
             return false;
     } while (advance(pattern, address));
     return true;
 }
 
-static const char *expand_pattern(const char *text, struct nid_range *range)
+static const char *expand_pattern(const char *text, const struct sink *sink)
 {
     struct nid_pattern pattern;
     const char *cause = range_number_error(text);
@@ -87,30 +89,30 @@ static const char *expand_pattern(const char *text, struct nid_range *range)
     if (cause || (cause = nid_pattern_parse(text, &pattern)))
         return cause;
     if (pattern.address_length == 0)
-        return TOO_MANY;
+        return nid_range_too_many;
     for (uint32_t i = 0; i < pattern.numbers.count; i++) {
         const struct nid_pattern_range *numbers = &pattern.numbers.ranges[i];
 
         for (unsigned number = numbers->low; number <= numbers->high; number += numbers->step)
-            if (!append_addresses(&pattern, net_make(pattern.type, (uint16_t)number), range))
-                return TOO_MANY;
+            if (!append_addresses(&pattern, net_make(pattern.type, (uint16_t)number), sink))
+                return nid_range_too_many;
     }
     return NULL;
 }
 
-static const char *expand_item(const char *text, struct nid_range *range)
+static const char *expand_item(const char *text, const struct sink *sink)
 {
     struct nid nid;
 
     if (strpbrk(text, "[*"))
-        return expand_pattern(text, range);
+        return expand_pattern(text, sink);
 
     const char *cause = nid_parse(text, &nid);
     if (cause)
         return cause;
     if (nid_is_any(&nid))
         return "expected one NID, such as " NID_EXAMPLE;
-    return append(range, nid) ? NULL : TOO_MANY;
+    return append(sink, nid) ? NULL : nid_range_too_many;
 }
 
 size_t range_item_length(const char *text, const char *separators)
@@ -124,8 +126,9 @@ size_t range_item_length(const char *text, const char *separators)
     return length;
 }
 
-const char *nid_range_expand(const char *text, struct nid_range *range)
+const char *nid_range_visit(const char *text, nid_taker *take, void *context)
 {
+    const struct sink sink = {take, context};
     bool is_list = text[range_item_length(text, ", ")] != '\0';
     const char *cause;
 
@@ -138,8 +141,23 @@ const char *nid_range_expand(const char *text, struct nid_range *range)
         memcpy(item, text, length);
         if (is_list && !strchr(item, '@'))
             return "each NID of a list needs its network, as in " NID_LIST_EXAMPLE;
-        cause = expand_item(item, range);
+        cause = expand_item(item, &sink);
         text += length + strspn(text + length, ", ");
     } while (!cause && *text);
     return cause;
+}
+
+static bool add_to_range(void *context, const struct nid *nid)
+{
+    struct nid_range *range = context;
+
+    if (range->count == NID_RANGE_MAX)
+        return false;
+    range->nids[range->count++] = *nid;
+    return true;
+}
+
+const char *nid_range_expand(const char *text, struct nid_range *range)
+{
+    return nid_range_visit(text, add_to_range, range);
 }

@@ -17,5 +17,10 @@ const char *nid_range_expand(const char *text, struct nid_range *range);
 /* NULL, or such a phrase if the text has a `high-low` in it, or a number that may be octal. */
 const char *range_number_error(const char *text);
 
+/* The same for any number of NIDs. The phrase is nid_range_too_many if `take` returns false. */
+typedef bool nid_taker(void *context, const struct nid *nid);
+const char *nid_range_visit(const char *text, nid_taker *take, void *context);
+extern const char nid_range_too_many[];
+
 /* As strcspn(), but a separator in brackets or parentheses does not count. */
 size_t range_item_length(const char *text, const char *separators);

@@ -12,6 +12,12 @@
 /* Room for that many of any kind, with their metadata. */
 #define PING_SIZE_MAX (36U + PING_INTERFACES_MAX * 64U)
 
+/*
+ * A ping with a sink of this size is a route query. efalnetd answers it by its own routes, as a
+ * kernel answers every ping, and not through the gateway that brought it. No other ping is odd.
+ */
+#define PING_ROUTE_QUERY_SIZE (PING_SIZE_MAX + 1)
+
 /* Of one NI. Only its LND knows what the bytes mean. */
 #define PING_METADATA_SIZE 32U
 

@@ -83,6 +83,13 @@ def as_console(test, pair):
                 expect_moved(pair, before, 320 if test == "ping" else MTU)
 
 
+def cluster_check(pair):
+    """Every NID of the kernel carries data, and its selftest gives each a bandwidth."""
+    report = pair.daemon.ask("check", pair.their_nids[0], "--timeout", 60)
+    measured = {path["peer nid"] for path in report["path"] if path.get("mib_per_second")}
+    expect(report["ok"] and measured == set(pair.their_nids), f"the report is {report}")
+
+
 def has_small_nids(pair):
     return not any(map(is_large, (pair.ours, pair.theirs)))
 
@@ -96,4 +103,4 @@ ROWS = [
     Row(f"lst {test}, as {role}", partial(run, test), OWN_WARNING, "lnet_selftest", has_small_nids)
     for role, run in ROLES.items()
     for test in ("ping", "read", "write")
-]
+] + [Row("cluster check", cluster_check, OWN_WARNING, "lnet_selftest", has_small_nids)]

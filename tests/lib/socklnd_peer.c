@@ -7,10 +7,12 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
-static struct scripted_peer peers[4];
+static struct scripted_peer peers[SCRIPTED_PEERS_MAX];
 static size_t peer_count;
+static int peer_sockets; /* an epoll set */
 
 static void block(int descriptor, short events)
 {
@@ -192,9 +194,19 @@ bool peer_try_read_frame(struct wire wire, struct frame *frame)
 
 /* Scripted peers. They ignore a failed send, since a test may have killed the node. */
 
+static void watch(struct scripted_peer *peer, int descriptor)
+{
+    struct epoll_event event = {.events = EPOLLIN,
+                                .data.u64 = (uint64_t)(peer - peers) << 32 | (uint32_t)descriptor};
+
+    cr_assert_eq(epoll_ctl(peer_sockets, EPOLL_CTL_ADD, descriptor, &event), 0);
+}
+
 struct scripted_peer *scripted_peer_start(uint32_t features, const char *const *nids)
 {
     cr_assert_lt(peer_count, ARRAY_LENGTH(peers));
+    if (peer_count == 0)
+        peer_sockets = epoll_create1(EPOLL_CLOEXEC);
     struct scripted_peer *peer = &peers[peer_count++];
     struct ping *ping = &peer->ping;
 
@@ -206,7 +218,7 @@ struct scripted_peer *scripted_peer_start(uint32_t features, const char *const *
         cr_assert_null(nid_parse(*nids, &interface->nid));
         interface->up = true;
         peer->listeners[ping->count] = tcp_socket_listen(&interface->nid, SCRIPTED_PEER_PORT);
-        cr_assert_geq(peer->listeners[ping->count++], 0);
+        watch(peer, peer->listeners[ping->count++]);
     }
     return peer;
 }
@@ -232,6 +244,7 @@ static void accept_connection(struct scripted_peer *peer, int listener)
 
     setsockopt(wire.descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     send(wire.descriptor, bytes, socklnd_hello_encode(&answer, bytes), MSG_NOSIGNAL);
+    watch(peer, wire.descriptor);
     peer->connections[peer->connection_count++] =
         (struct peer_connection){wire, hello.receiver, hello.sender};
 }
@@ -310,34 +323,49 @@ static void take_message(struct scripted_peer *peer, const struct peer_connectio
     if (onward) {
         peer->forwarded++;
         send_message(onward, &frame->header, frame->payload);
+    } else if (peer->take_put && frame->header.type == LNET_PUT &&
+               frame->header.put.portal != PING_PORTAL) {
+        peer->take_put(connection->wire, frame);
     } else if (nid_equal(&frame->header.destination, &connection->own)) {
         respond(peer, connection, &frame->header);
     }
 }
 
-static void step_peer(struct scripted_peer *peer)
+static void read_connection(struct scripted_peer *peer, struct peer_connection *connection)
 {
     struct frame frame;
 
-    for (size_t i = 0; i < peer->ping.count; i++)
-        while (is_ready(peer->listeners[i], POLLIN))
-            accept_connection(peer, peer->listeners[i]);
-    for (size_t i = 0; i < peer->connection_count;) {
-        struct peer_connection *connection = &peer->connections[i];
-
-        if (!is_ready(connection->wire.descriptor, POLLIN)) {
-            i++;
-        } else if (!peer_try_read_frame(connection->wire, &frame)) {
+    do {
+        if (!peer_try_read_frame(connection->wire, &frame)) {
             close(connection->wire.descriptor);
             *connection = peer->connections[--peer->connection_count];
-        } else if (frame.frame.type == SOCKLND_LNET) {
-            take_message(peer, connection, &frame);
+            return;
         }
-    }
+        if (frame.frame.type == SOCKLND_LNET)
+            take_message(peer, connection, &frame);
+    } while (is_ready(connection->wire.descriptor, POLLIN));
+}
+
+static void step_socket(struct scripted_peer *peer, int descriptor)
+{
+    for (size_t i = 0; i < peer->ping.count; i++)
+        if (peer->listeners[i] == descriptor)
+            accept_connection(peer, descriptor);
+    for (size_t i = 0; i < peer->connection_count; i++)
+        if (peer->connections[i].wire.descriptor == descriptor)
+            read_connection(peer, &peer->connections[i]);
+}
+
+void scripted_peers_wait(int timeout_ms)
+{
+    struct epoll_event events[64];
+    int count = peer_count ? epoll_wait(peer_sockets, events, ARRAY_LENGTH(events), timeout_ms) : 0;
+
+    for (int i = 0; i < count; i++)
+        step_socket(&peers[events[i].data.u64 >> 32], (int)(uint32_t)events[i].data.u64);
 }
 
 void scripted_peers_step(void)
 {
-    for (size_t i = 0; i < peer_count; i++)
-        step_peer(&peers[i]);
+    scripted_peers_wait(0);
 }

@@ -46,12 +46,15 @@ bool peer_try_read_frame(struct wire wire, struct frame *frame);
  */
 
 #define SCRIPTED_PEER_PORT 9988
-#define SCRIPTED_PEER_NIDS_MAX 2U
+#define SCRIPTED_PEER_NIDS_MAX 4U
 #define SCRIPTED_PEER_CONNECTIONS_MAX 32U
+
+#define SCRIPTED_PEERS_MAX 1024U
 
 struct scripted_peer {
     struct ping ping; /* what it says of itself; the test may change it */
     bool leaves_pushes_unanswered;
+    void (*take_put)(struct wire wire, const struct frame *put); /* optional; in place of the ACK */
     unsigned pings;
     unsigned pushes;
     unsigned puts;
@@ -70,6 +73,7 @@ struct scripted_peer {
 struct scripted_peer *scripted_peer_start(uint32_t features, const char *const *nids);
 void scripted_peer_stop(struct scripted_peer *peer);
 void scripted_peers_step(void);
+void scripted_peers_wait(int timeout_ms); /* for something to do, and then steps */
 
 /* To the first node that connected. */
 void scripted_peer_push(struct scripted_peer *peer);

@@ -3,6 +3,7 @@
 #include "doctor/gather.h"
 #include "lnd/tcp/socket.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -14,7 +15,7 @@ struct connection {
     struct socklnd_hello hello; /* the peer's */
 };
 
-static struct connection connection_on(int descriptor, const struct call *call)
+static struct connection connection_on(int descriptor, const struct tcp_call *call)
 {
     return (struct connection){descriptor,
                                .deadline = monotonic_now() + call->timeout_ms * MILLISECOND};
@@ -23,12 +24,9 @@ static struct connection connection_on(int descriptor, const struct call *call)
 static int await(const struct connection *connection, short event)
 {
     struct pollfd query = {.fd = connection->descriptor, .events = event};
-    nanos now = monotonic_now();
+    nanos left = connection->deadline - MIN(monotonic_now(), connection->deadline);
 
-    if (now >= connection->deadline)
-        return -ETIMEDOUT;
-    return poll(&query, 1, (int)howmany(connection->deadline - now, MILLISECOND)) > 0 ? 0
-                                                                                      : -ETIMEDOUT;
+    return poll(&query, 1, (int)howmany(left, MILLISECOND)) > 0 ? 0 : -ETIMEDOUT;
 }
 
 static int await_connection(const struct connection *connection)
@@ -42,29 +40,49 @@ static int await_connection(const struct connection *connection)
 }
 
 /* From any port, unlike the daemon, so that it takes no privilege. */
-int call_connect(const struct call *call)
+static int begin_connection(const struct tcp_call *call)
 {
     const union tcp_endpoint local = tcp_endpoint_of(&call->local, 0);
     const union tcp_endpoint peer = tcp_endpoint_of(&call->peer, call->port);
-    struct connection connection = connection_on(
-        socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), call);
+    int descriptor = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-    if (connection.descriptor < 0)
+    if (descriptor < 0)
         return -errno;
-    bool begun =
-        bind(connection.descriptor, &local.any, sizeof local) == 0 &&
-        (connect(connection.descriptor, &peer.any, sizeof peer) == 0 || errno == EINPROGRESS);
-    int status = begun ? await_connection(&connection) : -errno;
+    if (bind(descriptor, &local.any, sizeof local) == 0 &&
+        (connect(descriptor, &peer.any, sizeof peer) == 0 || errno == EINPROGRESS))
+        return descriptor;
+    int status = -errno;
 
-    close(connection.descriptor);
+    close(descriptor);
     return status;
+}
+
+void calls_connect(const struct tcp_call *calls, size_t count, int *statuses)
+{
+    struct connection connections[CALLS_MAX];
+
+    assert(count <= CALLS_MAX);
+    for (size_t i = 0; i < count; i++)
+        connections[i] = connection_on(begin_connection(&calls[i]), &calls[i]);
+    for (size_t i = 0; i < count; i++) {
+        statuses[i] = connections[i].descriptor;
+        if (connections[i].descriptor >= 0) {
+            int status = await_connection(&connections[i]);
+
+            /* LNet resets a connection from an unprivileged port, but only after it was made. */
+            statuses[i] = status == -ECONNRESET || status == -EPIPE ? 0 : status;
+            close(connections[i].descriptor);
+        }
+    }
 }
 
 /* Discards what it reads if `bytes` is NULL. */
 static int receive(const struct connection *connection, uint8_t *bytes, size_t length)
 {
     for (size_t have = 0; have < length;) {
-        int status = await(connection, POLLIN);
+        /* A peer that never stops sending must not outlast the deadline. */
+        int status =
+            monotonic_now() < connection->deadline ? await(connection, POLLIN) : -ETIMEDOUT;
 
         if (status)
             return status;
@@ -78,7 +96,7 @@ static int receive(const struct connection *connection, uint8_t *bytes, size_t l
     return 0;
 }
 
-static int exchange_hellos(struct connection *connection, const struct call *call)
+static int exchange_hellos(struct connection *connection, const struct tcp_call *call)
 {
     const struct socklnd_hello hello = {
         .incarnation = wall_clock_now(),
@@ -104,7 +122,7 @@ static int exchange_hellos(struct connection *connection, const struct call *cal
     return status == 0 && connection->hello.type == SOCKLND_NONE ? -EBUSY : status;
 }
 
-static int send_get(const struct connection *connection, const struct call *call)
+static int send_get(const struct connection *connection, const struct tcp_call *call)
 {
     const struct lnet_header get = {
         .destination = call->peer,
@@ -160,7 +178,7 @@ static int receive_reply(const struct connection *connection, struct ping *ping)
     return status == 0 && ping_decode(bytes, length, ping) ? -EPROTO : status;
 }
 
-int call_ping(const struct call *call, struct ping *ping)
+int call_ping(const struct tcp_call *call, struct ping *ping)
 {
     struct connection connection =
         connection_on(tcp_socket_connect(&call->local, &call->peer, call->port), call);

@@ -1,26 +1,10 @@
 /* The checks on the way to a peer, step by step. A step that fails ends those that need it. */
+#include "doctor/cause.h"
 #include "doctor/check.h"
 #include "lnd/efa/doctor.h"
 #include "lnet/lnd_list.h"
 
 #include <errno.h>
-
-static const struct advice security_group = {
-    "it is alive on TCP but silent on EFA, which points at the security group",
-    "give both hosts a security group that allows all traffic in from itself and out to itself "
-    "(0.0.0.0/0 does not cover EFA), and keep them in one Availability Zone",
-};
-
-static const struct advice no_interface = {
-    "the network is not configured here, or its interfaces have failed",
-    "mend the failures above, or add the network with 'efalnetctl net add', or a route to it"
-    " with 'efalnetctl route add'",
-};
-
-static bool is_silence(int status)
-{
-    return status == -ETIMEDOUT || status == -EHOSTUNREACH || status == -ECOMM;
-}
 
 static struct advice advise_on_connection(const struct peer_facts *peer)
 {
@@ -33,13 +17,7 @@ static struct advice advise_on_connection(const struct peer_facts *peer)
         return (struct advice){
             "the peer is down or filtered, or lies in another /16 and so is not at this address",
             "run 'efalnetctl doctor' with the peer's tcp NID, which tells these apart"};
-    if (peer->connect_status == -ECONNREFUSED)
-        return (struct advice){"the host is up, but LNet does not listen on that port",
-                               "start LNet or efalnetd there, with the same 'accept_port'"};
-    if (peer->connect_status == -ENETUNREACH)
-        return (struct advice){"this host has no route to that address", "see ip route"};
-    return (struct advice){"the host is down, or a firewall or the security group drops the port",
-                           "see that it runs, and allow that TCP port in both directions"};
+    return cause_of_connection(peer->connect_status)->advice;
 }
 
 static void check_tcp_ping(struct report *report, const struct peer_facts *peer)
@@ -51,16 +29,9 @@ static void check_tcp_ping(struct report *report, const struct peer_facts *peer)
     else if (peer->ping_status == NOT_TRIED)
         report_skip(report, "tcp ping", "without the daemon, a ping needs the port check to pass");
     else
-        report_fail(
-            report, "tcp ping",
-            peer->ping_status == -EPROTO
-                ? (struct advice){"what answers there does not speak LNet as we do",
-                                  "see what holds the port on that host"}
-                : (struct advice){"LNet there has another NID or network number, turns "
-                                  "our port away, or is stuck",
-                                  "compare 'net show' on both nodes, and see the peer's log"},
-            "%s takes the connection, but the ping fails: %s", name.text,
-            strerror(-peer->ping_status));
+        report_fail(report, "tcp ping", cause_of_tcp_ping(peer->ping_status)->advice,
+                    "%s takes the connection, but the ping fails: %s", name.text,
+                    strerror(-peer->ping_status));
 }
 
 static void check_tcp(struct report *report, const struct host_facts *host,
@@ -72,8 +43,8 @@ static void check_tcp(struct report *report, const struct host_facts *host,
         report_skip(report, "tcp connection", "no tcp NID of %s is known",
                     nid_text(&peer->asked).text);
     } else if (!peer->local) {
-        report_fail(report, "tcp connection", no_interface, "no interface here reaches %s",
-                    name.text);
+        report_fail(report, "tcp connection", cause_no_network.advice,
+                    "no interface here reaches %s", name.text);
     } else if (peer->connect_status) {
         report_fail(report, "tcp connection", advise_on_connection(peer),
                     "port %u of %s cannot be reached: %s", host->port, name.text,
@@ -122,15 +93,12 @@ static bool check_listing(struct report *report, const struct peer_facts *peer,
     struct nid_text name = nid_text(nid);
 
     if (!listing) {
-        report_fail(report, "peer nid",
-                    (struct advice){"the NID is mistyped or out of date, or its device is missing",
-                                    "use a NID that it lists, or run the doctor on that host"},
+        report_fail(report, "peer nid", cause_not_listed.advice,
                     "%s does not list %s; on EFA it has %s", host.text, name.text,
                     efa_nids_of(peer).text);
     } else if (!listing->up) {
-        report_fail(report, "peer nid",
-                    (struct advice){"its device has failed", "see that host's log and dmesg"},
-                    "%s lists %s as down", host.text, name.text);
+        report_fail(report, "peer nid", cause_peer_down.advice, "%s lists %s as down", host.text,
+                    name.text);
     } else if (!nid_is_large(nid) && !listing->has_metadata) {
         report_fail(report, "peer nid",
                     (struct advice){"its LNet is too old to publish the address of a small NID",
@@ -168,36 +136,22 @@ static bool check_slash_16(struct report *report, const struct host_facts *host,
     return true;
 }
 
-static struct advice advise_on_silence(const struct peer_facts *peer)
+static struct advice advise_on_silence(const struct peer_facts *peer, const struct rail_facts *rail)
 {
+    if (rail->another_answers)
+        return cause_dead_rail.advice;
     if (peer->ping_status == 0)
-        return security_group;
+        return cause_security_group.advice;
     if (peer->host.type)
         return (struct advice){"it does not answer on TCP either, so its LNet is likely down",
                                "mend TCP first"};
-    return (struct advice){"it is down, it has restarted under another NID, or the security group "
-                           "drops EFA",
-                           "run 'efalnetctl doctor' with the peer's tcp NID, which tells these "
-                           "apart"};
+    return cause_silent.advice;
 }
 
-static struct advice advise_on_probe(const struct peer_facts *peer, int status)
+static struct advice advise_on_probe(const struct peer_facts *peer, const struct rail_facts *rail)
 {
-    if (is_silence(status))
-        return advise_on_silence(peer);
-    if (status == -EPROTONOSUPPORT)
-        return (struct advice){"it shares no version of the protocol with this node",
-                               "use small NIDs, or update kefalnd there"};
-    if (status == -ENOBUFS)
-        return (struct advice){"the local device has no address handle left",
-                               "use fewer peers on this device"};
-    return (struct advice){"the local interface could not send it", "see the daemon's log"};
-}
-
-/* Only a peer that has heard us gives these. */
-static bool is_refusal(int status)
-{
-    return status == -EOPNOTSUPP || status == -ENOMEM || status == -EREMOTEIO || status == -EPROTO;
+    return is_silence(rail->ping_status) ? advise_on_silence(peer, rail)
+                                         : cause_of_error(rail->ping_status)->advice;
 }
 
 /* Returns whether the connection stands. */
@@ -208,7 +162,7 @@ static bool check_handshake(struct report *report, const struct peer_facts *peer
     bool active = rail->stage == STAGE_ACTIVE || rail->ping_status == 0;
 
     if (!active && rail->stage != STAGE_REQUEST && !is_refusal(rail->ping_status)) {
-        report_fail(report, "probe", advise_on_probe(peer, rail->ping_status),
+        report_fail(report, "probe", advise_on_probe(peer, rail),
                     "CONN_PROBE from %s to %s fails: %s", nid_text(&rail->local->nid).text,
                     name.text, strerror(-rail->ping_status));
         return false;
@@ -218,11 +172,8 @@ static bool check_handshake(struct report *report, const struct peer_facts *peer
     if (active)
         report_ok(report, "conn request", "%s accepts CONN_REQ", name.text);
     else if (is_refusal(rail->ping_status))
-        report_fail(report, "conn request",
-                    (struct advice){"it is short of memory or queue pairs, or holds an old "
-                                    "connection of ours",
-                                    "see the log of both nodes"},
-                    "%s refuses the connection: %s", name.text, strerror(-rail->ping_status));
+        report_fail(report, "conn request", cause_refused.advice, "%s refuses the connection: %s",
+                    name.text, strerror(-rail->ping_status));
     else
         report_fail(report, "conn request",
                     (struct advice){"it is overloaded, or could not set the connection up",
@@ -245,17 +196,13 @@ static void check_traffic(struct report *report, const struct peer_facts *peer,
                         ? (struct advice){"it hears us, but cannot make its own connection to us",
                                           "check the way back: the peer must find our NID, by the "
                                           "/16 rule and our TCP port"}
-                        : advise_on_silence(peer),
+                        : advise_on_silence(peer, rail),
                     "the ping of %s fails: %s", name.text, strerror(-rail->ping_status));
     if (rail->read_status == 0)
         report_ok(report, "bulk read", "an RDMA READ from %s works", name.text);
     else if (rail->ping_status == 0 && rail->read_status != NOT_TRIED)
-        report_fail(
-            report, "bulk read",
-            (struct advice){"SENDs pass but READs do not: the devices differ in generation, "
-                            "or one side cannot register memory",
-                            "use like instance types, and see the log of both nodes"},
-            "an RDMA READ from %s fails: %s", name.text, strerror(-rail->read_status));
+        report_fail(report, "bulk read", cause_no_read.advice, "an RDMA READ from %s fails: %s",
+                    name.text, strerror(-rail->read_status));
 }
 
 static void check_rail(struct report *report, const struct host_facts *host,
@@ -269,7 +216,8 @@ static void check_rail(struct report *report, const struct host_facts *host,
     if (!daemon_is_up(host))
         report_skip(report, "probe", "the handshake with %s needs the daemon", name.text);
     else if (!rail->local)
-        report_fail(report, "probe", no_interface, "no interface here reaches %s", name.text);
+        report_fail(report, "probe", cause_no_network.advice, "no interface here reaches %s",
+                    name.text);
     else if (rail->ping_status && !(listed && found))
         report_skip(report, "probe", "the handshake with %s needs the steps above", name.text);
     else if (check_handshake(report, peer, rail))
@@ -278,8 +226,9 @@ static void check_rail(struct report *report, const struct host_facts *host,
 
 /* For an LND that the doctor knows only by its descriptor. */
 static void check_other_rail(struct report *report, const struct host_facts *host,
-                             const struct rail_facts *rail)
+                             const struct peer_facts *peer, const struct rail_facts *rail)
 {
+    const struct ping_interface *listing = listing_of(peer, &rail->remote);
     const struct lnet_lnd *lnd = lnd_for(rail->remote.type);
     struct nid_text name = nid_text(&rail->remote);
     struct error cause;
@@ -288,9 +237,15 @@ static void check_other_rail(struct report *report, const struct host_facts *hos
     if (!daemon_is_up(host))
         report_skip(report, "ping", "a ping of %s needs the daemon", name.text);
     else if (!rail->local)
-        report_fail(report, "ping", no_interface, "no interface here reaches %s", name.text);
+        report_fail(report, "ping", cause_no_network.advice, "no interface here reaches %s",
+                    name.text);
     else if (rail->ping_status == 0)
         report_ok(report, "ping", "%s answers %s", name.text, nid_text(&rail->local->nid).text);
+    else if (listing && !listing->up)
+        report_fail(report, "ping", cause_peer_down.advice, "%s is listed as down", name.text);
+    else if (rail->another_answers)
+        report_fail(report, "ping", cause_dead_rail.advice, "the ping of %s from %s fails: %s",
+                    name.text, nid_text(&rail->local->nid).text, strerror(-rail->ping_status));
     else
         report_error(report, "ping", &cause, "see the daemon's log", "the ping of %s fails: %s",
                      name.text, strerror(-rail->ping_status));
@@ -304,12 +259,21 @@ bool check_sink(struct report *report, const struct peer_facts *peer)
     return peer->sink.status == 0;
 }
 
+static bool has_only_tcp(const struct peer_facts *peer)
+{
+    for (unsigned i = 0; i < peer->rail_count; i++) {
+        if (peer->rails[i].remote.type != NET_TYPE_TCP)
+            return false;
+    }
+    return true;
+}
+
 void check_peer(struct report *report, const struct host_facts *host, const struct peer_facts *peer)
 {
     if (!check_sink(report, peer))
         return;
     check_tcp(report, host, peer);
-    if (peer->ping_status == 0 && peer->rail_count == 0 && !host->is_router)
+    if (peer->ping_status == 0 && has_only_tcp(peer) && !host->is_router)
         report_fail(report, "peer nid",
                     (struct advice){"it has no efa network, or its device is missing",
                                     "run the doctor, or lnetctl net show, on that host"},
@@ -318,7 +282,7 @@ void check_peer(struct report *report, const struct host_facts *host, const stru
         if (peer->rails[i].remote.type == NET_TYPE_EFA)
             check_rail(report, host, peer, &peer->rails[i]);
         else
-            check_other_rail(report, host, &peer->rails[i]);
+            check_other_rail(report, host, peer, &peer->rails[i]);
     }
     check_return_route(report, host, peer);
 }

@@ -1,4 +1,5 @@
 /* The checks of a routed path, and those of a node that is a router. */
+#include "doctor/cause.h"
 #include "doctor/check.h"
 
 #include <inttypes.h>
@@ -96,7 +97,7 @@ void check_return_route(struct report *report, const struct host_facts *host,
     if (!*remedy.text)
         return;
     if (peer->uses_gateway)
-        report_ok(report, "return route", "%s sends through this router", name.text);
+        report_ok(report, "return route", "%s sends or answers through this router", name.text);
     else if (peer->forwarded)
         report_warn(
             report, "return route",
@@ -207,10 +208,17 @@ static void check_far_node(struct report *report, const struct route_facts *rout
                             routes_back(routes).text},
             "%s does not answer %s: %s", nid_text(far).text, nid_text(local).text,
             strerror(-source->ping_status));
+    if (source->route_status == 0)
+        report_ok(report, "return route", "%s reaches %s", nid_text(far).text,
+                  net_text(nid_net(local)).text);
+    else if (source->route_status != NOT_TRIED)
+        report_fail(report, "return route",
+                    (struct advice){cause_no_return_route.advice.cause, routes_back(routes).text},
+                    "%s cannot reach %s by its own routes", nid_text(far).text,
+                    net_text(nid_net(local)).text);
 }
 
-/* A ping can be answered through the gateway that brought it. The node's own requests need routes.
- */
+/* A ping tests only the route to the network that it came from. */
 static void check_small_nids(struct report *report, const struct route_facts *routes)
 {
     for (unsigned i = 0; i < routes->source_count; i++) {

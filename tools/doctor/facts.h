@@ -13,13 +13,14 @@ enum stage {
     STAGE_ACTIVE,
 };
 
-/* One of the peer's interfaces that is not on TCP. Only EFA has READs and stages. */
+/* One of the peer's interfaces other than its host's. Only EFA has READs and stages. */
 struct rail_facts {
     struct nid remote;
     const struct interface_facts *local; /* NULL if none works on its network */
     int ping_status;
     int read_status;
-    enum stage stage; /* once both have ended */
+    enum stage stage;     /* once both have ended */
+    bool another_answers; /* on its network, or on any TCP network for a rail on TCP */
 };
 
 struct peer_facts {
@@ -53,7 +54,8 @@ struct gateway_facts {
 /* One of our networks that has a working gateway, so that routed traffic may come from it. */
 struct source_facts {
     struct nid local;
-    int ping_status; /* of the far node, from that NID */
+    int ping_status;  /* of the far node, from that NID */
+    int route_status; /* of a route query, if the ping was answered */
 };
 
 /* The way to a NID that is on none of our networks. */
@@ -64,6 +66,12 @@ struct route_facts {
     struct source_facts sources[SOURCES_MAX];
     unsigned source_count;
 };
+
+static inline bool interface_reaches(const struct interface_facts *interface, const struct nid *nid)
+{
+    return interface->net == nid_net(nid) &&
+           (interface_is_efa(interface) || nid_is_large(&interface->nid) == nid_is_large(nid));
+}
 
 /* The node's first NI on the network that is up, or else its first there. NULL if it has none. */
 static inline const struct ping_interface *ping_find_net(const struct ping *ping, net_id net)

@@ -5,6 +5,11 @@
 #include "doctor/facts.h"
 #include "efalnetctl/ctl.h"
 #include "lnd/common/doctor.h"
+#include "lnd/efa/frame.h"
+
+/* A GET with a sink too large for a frame is served by a READ, however short its answer. */
+#define READ_SIZE (EFA_IMMEDIATE_MAX + 1)
+_Static_assert(PING_ROUTE_QUERY_SIZE <= EFA_IMMEDIATE_MAX, "other pings are not");
 
 struct examination {
     struct efalnet *net; /* NULL if the daemon does not answer */
@@ -49,6 +54,10 @@ void gather_peer(struct examination *examination, const struct nid *nid);
  * cannot. */
 bool create_sink(struct examination *examination);
 
+struct efalnet_transfer ping_transfer(const struct examination *examination,
+                                      const struct nid *local, const struct nid *remote,
+                                      uint32_t sink_size);
+
 /* Returns 0 or a negative errno. */
 int daemon_ping(const struct examination *examination, const struct nid *local,
                 const struct nid *remote, uint32_t sink_size, struct ping *ping);
@@ -63,15 +72,18 @@ bool gather_routes(struct examination *examination, const struct nid *nid);
 /* On a router, after gather_peer(): what has been forwarded to and from that peer. */
 void gather_forwarding(struct examination *examination);
 
-/* call.c: TCP without the daemon. These return 0 or a negative errno. */
-struct call {
+/* call.c: TCP without the daemon. A status is 0 or a negative errno. */
+struct tcp_call {
     struct nid local;
     struct nid peer;
     uint16_t port;
     uint32_t timeout_ms;
 };
 
-int call_connect(const struct call *call);
+#define CALLS_MAX 512U
+
+/* Up to CALLS_MAX connections side by side, which are closed at once. They share one time-out. */
+void calls_connect(const struct tcp_call *calls, size_t count, int *statuses);
 
 /* The peer takes the caller for the node with that NID, so no LNet may be running under it. */
-int call_ping(const struct call *call, struct ping *ping);
+int call_ping(const struct tcp_call *call, struct ping *ping);

@@ -1,7 +1,7 @@
 # Apart, so that tests can give it facts of their own.
 doctor_checks = declare_dependency(
-  link_with: static_library('doctor_checks', 'check_host.c', 'check_peer.c', 'check_route.c',
-    dependencies: [tools, lnds]),
+  link_with: static_library('doctor_checks', 'cause.c', 'check_host.c', 'check_peer.c', 
+    'check_route.c', dependencies: [tools, lnds]),
   dependencies: [tools, lnds])
 
 doctor_sources = files('call.c', 'commands.c', 'consult.c', 'host.c', 'note.c', 'peer.c',

@@ -1,12 +1,9 @@
 /* Facts about a peer, from pings and the state in which they leave the daemon's connections. */
 #include "doctor/gather.h"
-#include "lnd/efa/frame.h"
 
 #include <errno.h>
 
-/* A GET with a sink too large for a frame is served by a READ, however short its answer. */
-#define READ_SIZE (EFA_IMMEDIATE_MAX + 1)
-_Static_assert(PING_SIZE_MAX <= EFA_IMMEDIATE_MAX, "an ordinary ping is not");
+#define OTHER_RAILS_MAX 2U
 
 static int await_reply(struct efalnet *net, const struct efalnet_transfer *get, struct ping *ping)
 {
@@ -18,10 +15,11 @@ static int await_reply(struct efalnet *net, const struct efalnet_transfer *get, 
     return ping_decode(reply.data, reply.length, ping) ? -EPROTO : 0;
 }
 
-int daemon_ping(const struct examination *examination, const struct nid *local,
-                const struct nid *remote, uint32_t sink_size, struct ping *ping)
+struct efalnet_transfer ping_transfer(const struct examination *examination,
+                                      const struct nid *local, const struct nid *remote,
+                                      uint32_t sink_size)
 {
-    const struct efalnet_transfer get = {
+    return (struct efalnet_transfer){
         .region = examination->sink,
         .length = sink_size,
         .target = public_nid(*remote),
@@ -31,6 +29,12 @@ int daemon_ping(const struct examination *examination, const struct nid *local,
         .flags = EFALNET_EXACT_NID | EFALNET_TRUNCATE,
         .timeout_ms = examination->timeout_ms,
     };
+}
+
+int daemon_ping(const struct examination *examination, const struct nid *local,
+                const struct nid *remote, uint32_t sink_size, struct ping *ping)
+{
+    const struct efalnet_transfer get = ping_transfer(examination, local, remote, sink_size);
 
     return await_reply(examination->net, &get, ping);
 }
@@ -44,8 +48,7 @@ const struct interface_facts *local_for(const struct host_facts *host, const str
     for (unsigned i = 0; i < host->interface_count; i++) {
         const struct interface_facts *interface = &host->interfaces[i];
 
-        if (interface->up && interface->net == nid_net(nid) &&
-            (interface_is_efa(interface) || nid_is_large(&interface->nid) == nid_is_large(nid)))
+        if (interface->up && interface_reaches(interface, nid))
             fitting[count++] = interface;
     }
     return count ? fitting[nth % count] : NULL;
@@ -80,8 +83,8 @@ static void find_host(struct examination *examination)
 static void try_tcp(struct examination *examination)
 {
     struct peer_facts *peer = &examination->peer;
-    const struct call call = {peer->local->nid, peer->host, examination->host.port,
-                              examination->timeout_ms};
+    const struct tcp_call call = {peer->local->nid, peer->host, examination->host.port,
+                                  examination->timeout_ms};
 
     if (examination->net)
         peer->ping_status =
@@ -89,7 +92,10 @@ static void try_tcp(struct examination *examination)
     else if (peer->local->listen_status == 0)
         peer->ping_status = call_ping(&call, &peer->ping);
     /* A call that says nothing leaves a line in the peer's log, so it is made only at need. */
-    peer->connect_status = peer->ping_status == 0 ? 0 : call_connect(&call);
+    if (peer->ping_status == 0)
+        peer->connect_status = 0;
+    else
+        calls_connect(&call, 1, &peer->connect_status);
     if (peer->ping_status)
         peer->ping.count = 0;
 }
@@ -156,10 +162,45 @@ static void add_rail(struct examination *examination, const struct nid *remote)
 }
 
 /* An EFA NID counts even if this host lacks its network, since that is then the fault. */
-static bool is_rail(const struct host_facts *host, const struct nid *nid)
+static bool is_rail(const struct examination *examination, const struct nid *nid)
 {
-    return nid->type == NET_TYPE_EFA ||
-           (nid->type != NET_TYPE_TCP && host_has_net(host, nid_net(nid)));
+    if (nid->type == NET_TYPE_TCP)
+        return local_for(&examination->host, nid, 0) && !nid_equal(nid, &examination->peer.host);
+    return nid->type == NET_TYPE_EFA || host_has_net(&examination->host, nid_net(nid));
+}
+
+/* Only some are tried, since each that is silent costs a time-out. */
+static bool ping_other_rails(const struct examination *examination, const struct nid *silent)
+{
+    const struct ping *listed = &examination->peer.ping;
+    unsigned tried = 0;
+    struct ping ping;
+
+    for (uint32_t i = 0; i < listed->count && tried < OTHER_RAILS_MAX; i++) {
+        const struct nid *nid = &listed->interfaces[i].nid;
+        const struct interface_facts *local =
+            local_for(&examination->host, nid, place_of(listed, nid));
+
+        if (!local || !nid_same_net(nid, silent) || nid_equal(nid, silent))
+            continue;
+        if (daemon_ping(examination, &local->nid, nid, PING_SIZE_MAX, &ping) == 0)
+            return true;
+        tried++;
+    }
+    return false;
+}
+
+/* The host has answered, and has listed these rails. */
+static void compare_rails(struct peer_facts *peer)
+{
+    struct rail_facts *end = peer->rails + peer->rail_count;
+
+    for (struct rail_facts *rail = peer->rails; rail < end; rail++) {
+        rail->another_answers = rail->remote.type == NET_TYPE_TCP;
+        for (const struct rail_facts *other = peer->rails; other < end; other++)
+            rail->another_answers |=
+                other->ping_status == 0 && nid_same_net(&other->remote, &rail->remote);
+    }
 }
 
 bool create_sink(struct examination *examination)
@@ -189,10 +230,13 @@ void gather_peer(struct examination *examination, const struct nid *nid)
         try_tcp(examination);
     if (nid->type != NET_TYPE_TCP) {
         add_rail(examination, nid);
+        peer->rails[0].another_answers =
+            peer->rails[0].ping_status < 0 && ping_other_rails(examination, nid);
         return;
     }
     for (uint32_t i = 0; i < peer->ping.count && peer->rail_count < RAILS_MAX; i++) {
-        if (is_rail(&examination->host, &peer->ping.interfaces[i].nid))
+        if (is_rail(examination, &peer->ping.interfaces[i].nid))
             add_rail(examination, &peer->ping.interfaces[i].nid);
     }
+    compare_rails(peer);
 }

@@ -37,7 +37,8 @@ static void add_source(struct route_facts *routes, const struct interface_facts 
             return;
     }
     if (routes->source_count < SOURCES_MAX)
-        routes->sources[routes->source_count++] = (struct source_facts){local->nid, NOT_TRIED};
+        routes->sources[routes->source_count++] =
+            (struct source_facts){local->nid, NOT_TRIED, NOT_TRIED};
 }
 
 /* The daemon reaches a gateway only on the network that the route names. */
@@ -54,16 +55,25 @@ static void try_gateway(struct examination *examination, struct gateway_facts *g
         add_source(&examination->routes, local);
 }
 
+static void try_far_node(const struct examination *examination, struct source_facts *source)
+{
+    const struct nid *far = &examination->routes.asked;
+    struct ping ping;
+
+    source->ping_status = daemon_ping(examination, &source->local, far, PING_SIZE_MAX, &ping);
+    if (source->ping_status == 0)
+        source->route_status =
+            daemon_ping(examination, &source->local, far, PING_ROUTE_QUERY_SIZE, &ping);
+}
+
 static void try_routes(struct examination *examination)
 {
     struct route_facts *routes = &examination->routes;
-    struct ping ping;
 
     for (unsigned i = 0; i < routes->gateway_count; i++)
         try_gateway(examination, &routes->gateways[i]);
     for (unsigned i = 0; i < routes->source_count; i++)
-        routes->sources[i].ping_status = daemon_ping(examination, &routes->sources[i].local,
-                                                     &routes->asked, PING_SIZE_MAX, &ping);
+        try_far_node(examination, &routes->sources[i]);
 }
 
 bool gather_routes(struct examination *examination, const struct nid *nid)

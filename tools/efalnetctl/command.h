@@ -33,6 +33,7 @@ extern const struct command_group change_commands;
 extern const struct command_group file_commands;
 extern const struct command_group lnetctl_commands;
 extern const struct command_group doctor_commands;
+extern const struct command_group check_commands;
 extern const struct command_group trace_commands;
 extern const struct command_group fault_commands;
 extern const struct command_group traffic_commands;

@@ -56,6 +56,9 @@ int parse_nid(const char *text, struct efalnet_nid *nid);
 /* Reads the operands, each a NID or a range of them. */
 int parse_nid_ranges(const struct arguments *arguments, struct nid_range *range);
 
+/* Writes a host's address, of up to NI_MAXHOST bytes. Returns a code of getaddrinfo(). */
+int host_address(const char *name, char *address);
+
 /* Replaces host names by addresses, in options that take NIDs and in the first `operands`. */
 int resolve_hosts(struct session *session, int operands);
 

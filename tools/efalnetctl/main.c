@@ -7,8 +7,8 @@
 #define NAME_SIZE 32
 
 static const struct command_group *const groups[] = {
-    &watch_commands, &watch_peer_commands, &change_commands,  &file_commands,    &doctor_commands,
-    &trace_commands, &fault_commands,      &traffic_commands, &lnetctl_commands,
+    &watch_commands, &watch_peer_commands, &change_commands, &file_commands,    &doctor_commands,
+    &check_commands, &trace_commands,      &fault_commands,  &traffic_commands, &lnetctl_commands,
 };
 
 /* How many of the first words begin the name. `rest` gets what they leave of it. */

@@ -20,7 +20,7 @@ endforeach
 efalnetctl = executable('efalnetctl',
   'input.c', 'listen.c', 'lnetctl.c', 'main.c', 'nid.c', 'options.c', 'output.c', 'output_file.c',
   'ping.c', 'progress.c', 'serve.c', 'session.c', 'stop.c', 'table.c', 'traffic.c', 'transfer.c',
-  histogram_source, bench_sources,
+  histogram_source, bench_sources, check_sources,
   change_sources, doctor_sources, fault_sources, selftest_sources, trace_sources, watch_sources,
   dependencies: [efalnetctl_uses, efalnetctl_options],
   # So that it finds its library under any prefix, with or without ldconfig.

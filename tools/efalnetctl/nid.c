@@ -40,10 +40,9 @@ static size_t host_name_length(const char *item)
 }
 
 /* IPv4 comes first, since every LNet can use it. */
-static int print_address(FILE *out, const char *name)
+int host_address(const char *name, char *address)
 {
     struct addrinfo *found;
-    char address[NI_MAXHOST];
     int code = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
 
     if (code == 0) {
@@ -52,10 +51,18 @@ static int print_address(FILE *out, const char *name)
         for (const struct addrinfo *at = found->ai_next; at; at = at->ai_next)
             if (chosen->ai_family != AF_INET && at->ai_family == AF_INET)
                 chosen = at;
-        code = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address, sizeof address, NULL, 0,
+        code = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address, NI_MAXHOST, NULL, 0,
                            NI_NUMERICHOST);
         freeaddrinfo(found);
     }
+    return code;
+}
+
+static int print_address(FILE *out, const char *name)
+{
+    char address[NI_MAXHOST];
+    int code = host_address(name, address);
+
     if (code)
         return FAILURE("cannot find the address of the host %s: %s", name, gai_strerror(code));
     fputs(address, out);

@@ -15,7 +15,7 @@ static struct cell cell_of(const json_t *value)
         snprintf(cell.text, sizeof cell.text, "%s", json_string_value(value));
     } else if (json_is_real(value)) {
         snprintf(cell.text, sizeof cell.text, "%.1f", json_real_value(value));
-    } else if (value) {
+    } else if (value && !json_is_null(value)) {
         char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
         snprintf(cell.text, sizeof cell.text, "%s", text ? text : "?");
         free(text);

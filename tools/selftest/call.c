@@ -113,6 +113,7 @@ static void send_request(struct call *call, struct selftest_destination callee,
         .pid = callee.pid,
         .portal = selftest_portal_of(request->service),
         .match_bits = request->service,
+        .source = call->source,
     };
     struct call_bulk reply = {span_at(call->memory, SELFTEST_MESSAGE_SIZE), SELFTEST_MESSAGE_SIZE,
                               EFALNET_ALLOW_PUT};

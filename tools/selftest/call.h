@@ -17,6 +17,7 @@ struct call {
     struct span memory;
     void (*done)(void *owner);
     void *owner;
+    struct efalnet_nid source; /* if its owner sets this, it goes from here to exactly the callee */
 
     bool active;
     uint64_t deadline; /* its owner may bring this forward */

@@ -105,6 +105,7 @@ static void count_error(const struct unit *unit, const char *cause)
     struct test *test = unit->test;
     if (test->errors++ == 0 && test->record) {
         test->record->failed_nid = unit->server.nid;
+        test->record->failed_status = unit->call.status;
         snprintf(test->record->cause, sizeof test->record->cause, "%s", cause);
     }
 }
@@ -172,6 +173,7 @@ static void start_server(struct client *client, struct test *test,
         unit->next = first;
         unit->test = test;
         unit->server = server;
+        unit->call.source = public_nid(test->source);
         unit->remaining = test->spec.loop;
         first = unit;
     } while (++count < test->spec.concurrency);

@@ -11,6 +11,7 @@ struct record {
     uint64_t total_time;
     struct histogram times; /* of the RPCs that succeeded */
     uint64_t failed_nid;    /* of the first that failed */
+    int failed_status;      /* 0 if its reply was the failure */
     char cause[128];
 };
 

@@ -34,7 +34,7 @@ int endpoint_open(struct endpoint *endpoint, struct session *session, uint32_t t
 {
     *endpoint = (struct endpoint){.session = session, .timeout_ms = timeout_ms};
     endpoint->next_id = random_seed();
-    if (session_connect(session) ||
+    if ((!session->net && session_connect(session)) ||
         endpoint_allocate(endpoint, EFALNET_MTU, EFALNET_REGION_PRIVATE_SOURCE,
                           &endpoint->pattern) ||
         endpoint_allocate(endpoint, EFALNET_MTU, EFALNET_REGION_SINK, &endpoint->discard))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "selftest/wire.h"
+#include "wire/nid.h"
 
 /* A unit makes one RPC at a time. A test has `concurrency` of them for each destination. */
 #define UNITS_MAX 8192U
@@ -9,6 +10,7 @@
 struct test {
     struct selftest_message spec; /* the request that added it, with its length in bytes */
     struct selftest_destination destinations[SELFTEST_DESTINATIONS_MAX];
+    struct nid source; /* zeros for any */
 
     uint32_t running; /* units */
     bool stopping;

@@ -106,7 +106,8 @@ static void check_device(struct report *report, const struct host_facts *host,
     else if (!device->up)
         report_fail(report, "device",
                     (struct advice){"it has failed or was removed, or has lost its address",
-                                    "see the daemon's log and dmesg, then restart efalnetd"},
+                                    "see the daemon's log and dmesg; efalnetd takes the device "
+                                    "back by itself once it works"},
                     "%s is down", device->name);
     else if (daemon_is_up(host))
         report_ok(report, "device", "%s is up as %s, with RDMA READ", device->name,

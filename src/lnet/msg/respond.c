@@ -145,14 +145,25 @@ static struct lnet_message *create_reply(struct lnet_worker *holder, struct lnet
     return reply;
 }
 
+static bool is_route_query(const struct lnet_message *get)
+{
+    return get->header.get.portal == PING_PORTAL &&
+           get->header.get.sink_length == PING_ROUTE_QUERY_SIZE &&
+           !nid_same_net(&get->header.source, &get->header.destination);
+}
+
 static void send_reply(struct lnet_worker *holder, struct lnet_message *get)
 {
     struct lnet_message *reply = create_reply(holder, get);
 
-    if (reply)
-        lnet_send_to_peer(get->lnd_peer, reply);
-    else
+    if (!reply) {
         lnet_me_finalize(holder, get, -ENOMEM);
+    } else if (is_route_query(get)) {
+        reply->deadline = lnet_transfer_deadline(holder);
+        lnet_resend(holder, reply, 0);
+    } else {
+        lnet_send_to_peer(get->lnd_peer, reply);
+    }
 }
 
 void lnet_get_reply_late(struct lnet_worker *home, struct lnet_message *get, int status)

@@ -106,6 +106,7 @@ Test(check, the_driver_and_the_devices)
          FAULT(efa->found, -ENODEV, "gone"));
     CASE("device", "failed device", "no RDMA READ", efa->can_read = false);
     CASE("device", "failed device", "efa_0 is down", efa->up = false);
+    CASE("device", "failed device", "takes the device back by itself", efa->up = false);
     CASE("daemon,permissions", "failed permissions", "may not read and write /dev/inf", DOWN,
          efa->found.status = -EACCES);
     CASE("device,permissions", "failed permissions", "container", efa->node_mode = 0,

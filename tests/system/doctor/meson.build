@@ -12,3 +12,18 @@ test('doctor', executable('doctor_test', doctor_tests,
   dependencies: [test_support, doctor_checks]),
   depends: doctor_test_programs,
   timeout: 300)
+
+cluster_test = executable('cluster_test',
+  'broken_test.c', 'cluster.c', 'cluster_test.c', 'scale_test.c', 'support.c', 'tools_test.c',
+  selftest_pure_sources,
+  dependencies: [test_support, socklnd_peer, tools, wire])
+# These tests mostly wait, so more of them run at once than there are cores.
+test('cluster', cluster_test,
+  args: ['--jobs=8', '--filter', '!(broken/*)'], env: network_environment,
+  depends: test_programs, timeout: 600)
+test('broken', cluster_test,
+  args: ['--jobs=4', '--filter', 'broken/*'], env: network_environment, depends: test_programs,
+  suite: 'full', timeout: 600)
+test('cluster-full', cluster_test,
+  args: ['--filter', 'scale/*'], env: full_environment, depends: test_programs,
+  suite: 'full', is_parallel: false, timeout: 600)

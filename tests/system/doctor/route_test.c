@@ -61,11 +61,16 @@ Test(route, a_missing_return_route_is_found_from_the_client_and_from_the_router)
     EXPECT_VERDICT(checks, "warning return route", "route add --net efa --gateway 127.1.1.2@tcp1");
 
     process_expect(ctl_run(server, WORDS("fault", "drop", "del", "-a")), 0);
+    checks = doctor(client, WORDS(HASTY, SERVER));
+    cr_expect_str_eq(checks_with(checks, "failed"), "return route");
+    EXPECT_VERDICT(checks, "failed return route", ROUTES_BACK);
+
     add_route(server, "efa", "127.1.1.2@tcp1");
     add_route(server, "tcp", "127.1.1.2@tcp1");
     checks = doctor(client, WORDS(PATIENT, SERVER));
     cr_expect_str_empty(checks_with(checks, "failed"));
     EXPECT_VERDICT(checks, "ok routed ping", "answers 0.1.0.0@efa");
+    EXPECT_VERDICT(checks, "ok return route", "reaches efa");
     EXPECT_VERDICT(checks, "warning small nids", ROUTES_BACK);
     EXPECT_VERDICT(doctor(gateway, WORDS(PATIENT, SERVER)), "ok return route", "");
     checks = doctor(server, WORDS(PATIENT, "0.1.0.0@efa"));
