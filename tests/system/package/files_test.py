@@ -176,6 +176,7 @@ class Packaging(unittest.TestCase):
 
     def test_the_package_has_the_project_s_version(self):
         self.assertEqual((SOURCE / "debian/changelog").read_text().split()[1], f"({VERSION})")
+        self.assertIn(f"Version: {VERSION} ", squeeze((SOURCE / "rpm/efalnetd.spec").read_text()))
 
 
 unittest.main(argv=sys.argv[:1])
