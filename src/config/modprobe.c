@@ -122,13 +122,18 @@ static int add_module(struct document *document, const char *name, size_t line)
     return map;
 }
 
+static void fail_syntax(struct document *document, size_t line)
+{
+    document_fail(document, -EINVAL, line,
+                  "expected 'options MODULE NAME=VALUE', with no space beside the '='; put a "
+                  "value that has spaces in straight double quotes");
+}
+
 /* modprobe and the kernel take '-' and '_' in a name for the same. */
 static bool check_name(struct document *document, char *name, size_t line)
 {
     if (!*name || name[strspn(name, NAME_CHARACTERS)])
-        document_fail(document, -EINVAL, line,
-                      "expected 'options MODULE NAME=VALUE', with no space beside the '='; put a "
-                      "value that has spaces in straight double quotes");
+        fail_syntax(document, line);
     for (char *dash = name; (dash = strchr(dash, '-'));)
         *dash = '_';
     return document->status == 0;
@@ -182,9 +187,15 @@ static void load_line(struct loader *loader)
     if (command != 0 || !next_word(loader) || !check_name(loader->document, loader->word, line))
         return;
     int module = add_module(loader->document, loader->word, line);
+    bool is_lnet = strcmp(loader->word, "lnet") == 0;
 
-    while (next_word(loader))
+    while (next_word(loader)) {
+        /* Each flag of lnet's has several words, so this is the rest of a value that lacks quotes.
+         */
+        if (is_lnet && !strpbrk(loader->word, "=_-"))
+            fail_syntax(loader->document, line);
         add_option(loader->document, module, loader->word, line);
+    }
 }
 
 void modprobe_load(struct document *document, const unsigned char *bytes, size_t length)

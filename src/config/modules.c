@@ -3,6 +3,7 @@
 #include "config/sections.h"
 
 #define GLOBAL_PREFIX "lnet_"
+#define LONG_NAME 6 /* from this length, two wrong letters still make no other option */
 
 /* Others are noted. The kernel would ignore a misspelt one, and come up on the wrong network. */
 static void check_options(struct value module, const char *const *known)
@@ -14,7 +15,7 @@ static void check_options(struct value module, const char *const *known)
         nearest_consider(&nearest, known);
         if (strcmp(nearest.word, option.key) == 0)
             continue;
-        if (nearest.distance <= 1)
+        if (nearest.distance <= (strlen(nearest.word) >= LONG_NAME ? 2 : 1))
             value_fail(option, "unknown option; did you mean '%s'?", nearest.word);
         value_note(option);
     }
@@ -129,15 +130,27 @@ static const struct lnet_lnd *lnd_of_module(const char *name)
     return NULL;
 }
 
+/* Under another module's name they would be ignored, and the node be on the wrong network. */
+static void refuse_networks(struct value module)
+{
+    for (const char *const *name = WORDS("networks", "ip2nets", "routes"); *name; name++)
+        if (option_of(module, *name).node)
+            value_fail(option_of(module, *name), "it belongs on a line 'options lnet', not '%s'",
+                       module.key);
+}
+
 void config_read_modules(struct value root, struct edit *edit)
 {
     read_lnet_module(value_member(root, "lnet"), edit);
     for (size_t i = 0; i < value_pair_count(root); i++) {
         struct value module = value_pair(root, i);
 
+        if (strcmp(module.key, "lnet") == 0)
+            continue;
+        refuse_networks(module);
         if (lnd_of_module(module.key))
             read_lnd_module(module, lnd_of_module(module.key), edit);
-        else if (strcmp(module.key, "lnet") != 0)
+        else
             value_note(module);
     }
 }

@@ -629,6 +629,11 @@ Test(config, bad_options_of_modules_are_refused)
 {
     EXPECT_REFUSALS(
         {"#\noptions lnet network=tcp", ":2: network: unknown option; did you mean 'networks'?"},
+        {"options lnet netwroks=tcp", "did you mean 'networks'?"},
+        {"options lnett networks=tcp", "belongs on a line 'options lnet', not 'lnett'"},
+        {"options ksocklnd ip2nets=tcp", "belongs on a line 'options lnet'"},
+        {"options lnet networks=tcp(a), tcp1", "double quotes"},
+        {"options lnet ip2nets=tcp(a) 10.9.0.5", "double quotes"},
         {"options lnet networks = tcp", "no space beside the '='"},
         {"options lnet networks=tcp(a), tcp1(b)", "double quotes"},
         {"options lnet networks=\xe2\x80\x9ctcp(a)\xe2\x80\x9d", "networks: cannot use"},
