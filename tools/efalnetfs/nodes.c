@@ -6,6 +6,8 @@
 #include <search.h>
 #include <stdlib.h>
 
+#define SYSTEM_CALL_TIME (50 * MILLISECOND) /* an open with O_PATH ends right after its lookup */
+
 struct node {
     struct fid fid; /* first, as the tree's key */
     struct inode inode;
@@ -13,6 +15,8 @@ struct node {
     uint64_t lookups;
     int opens;
     uint64_t ticket; /* of `inode` */
+    pid_t looked_up_by;
+    nanos looked_up_at;
 
     /* The kernel's cache. */
     bool has_pages, is_stale;
@@ -137,6 +141,25 @@ void node_store(struct node *node, struct inode *inode, uint64_t ticket)
         *inode = (struct inode){0};
     }
     pthread_mutex_unlock(&lock);
+}
+
+void node_note_lookup(struct node *node, pid_t thread)
+{
+    pthread_mutex_lock(&lock);
+    node->looked_up_by = thread;
+    node->looked_up_at = monotonic_now();
+    pthread_mutex_unlock(&lock);
+}
+
+bool node_take_lookup(struct node *node, pid_t thread)
+{
+    pthread_mutex_lock(&lock);
+    bool follows = thread && thread == node->looked_up_by &&
+                   monotonic_now() < node->looked_up_at + SYSTEM_CALL_TIME;
+
+    node->looked_up_by = 0;
+    pthread_mutex_unlock(&lock);
+    return follows;
 }
 
 void node_open(struct node *node)

@@ -21,6 +21,13 @@ uint64_t nodes_ticket(void);
 /* Keeps a complete inode, which it takes over, unless it has one with a later ticket. */
 void node_store(struct node *node, struct inode *inode, uint64_t ticket);
 
+/*
+ * Within one system call, the kernel follows a lookup with a request for the same attributes. The
+ * second call returns true once for such a request, which the servers then need not see.
+ */
+void node_note_lookup(struct node *node, pid_t thread);
+bool node_take_lookup(struct node *node, pid_t thread);
+
 /* The last close gives the node's watch to the caller, who ends it. */
 void node_open(struct node *node);
 struct watch node_close(struct node *node);

@@ -105,6 +105,7 @@ static int reply_entry(struct call *call, struct inode *child)
     if (!node)
         return OUT_OF_MEMORY(&call->caller.error);
     node_store(node, child, call->ticket);
+    node_note_lookup(node, fuse_req_ctx(call->request)->pid);
     const struct fuse_entry_param entry = {.ino = (uintptr_t)node,
                                            .attr = node_stat(node),
                                            .attr_timeout = unchecked_timeout(call, node),
@@ -144,6 +145,8 @@ static void on_forget(fuse_req_t request, fuse_ino_t number, uint64_t lookups)
 
 static int examine(struct call *call)
 {
+    if (node_take_lookup(call->node, fuse_req_ctx(call->request)->pid))
+        return 0;
     int status = lustre_stat(&call->caller, &call->inode);
 
     if (!status)
