@@ -110,6 +110,8 @@ void inode_replace(struct inode *inode, struct inode *fresh);
 #define LAYOUT_KEEPS_CHANGING(error) \
     FAIL(error, -EIO, "its layout changed %d times in a row", LAYOUT_ATTEMPTS)
 
+/* Such a file shows a size of 0, which must not pass for its contents. */
+int inode_refuse_foreign(const struct inode *inode, struct error *error);
 bool inode_is_released(const struct inode *inode);
 
 /* lustre_complete() for each kind of inode. */

@@ -130,6 +130,8 @@ ssize_t lustre_read(struct caller *caller, struct inode *inode, uint64_t offset,
                          buffer.length <= inode->size - offset;
         ssize_t result = is_inside ? 0 : file_stat(caller, inode);
 
+        if (result == 0)
+            result = inode_refuse_foreign(inode, &caller->error);
         if (result == 0 && offset < inode->size)
             result = lustre_restore(caller, inode);
         if (result == 0 && buffer.length)

@@ -267,6 +267,10 @@ void import_control_ended(struct import *import)
     } else if (rpc->type == RPC_STATFS && rpc->status) {
         retry_later(import, "it is recovering");
     } else if (rpc->type == RPC_STATFS) {
+        const struct span space = rpc->reply.buffers[1];
+
+        if (space.length >= SPACE_BLOCK_SIZE + 4)
+            import->block_size = load_le32(space.bytes + SPACE_BLOCK_SIZE);
         import->is_missed = false;
         import->state = IMPORT_FULL;
     }

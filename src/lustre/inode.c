@@ -1,5 +1,6 @@
 /* An inode's memory, and how programs see it. */
 #include "lustre/client.h"
+#include "lustre/layout.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,7 +10,7 @@
 /* Programs size their reads by it, and each read costs a round trip. */
 #define FILE_BLOCK_SIZE (4 << 20)
 #define DIRECTORY_BLOCK_SIZE (1 << 20)
-#define OTHER_BLOCK_SIZE 4096
+#define BLOCK_SIZE_MIN 4096U
 
 void inode_free(struct inode *inode)
 {
@@ -60,6 +61,13 @@ void inode_merge(struct inode *inode, const struct object_attributes *part)
         inode->version = random_mix(inode->version + changing[i]);
 }
 
+int inode_refuse_foreign(const struct inode *inode, struct error *error)
+{
+    if (layout_state(inode->layout) != LAYOUT_FOREIGN)
+        return 0;
+    return FAIL(error, -EOPNOTSUPP, "it has a foreign layout, which efalnetfs does not support");
+}
+
 int lustre_complete(struct caller *caller, struct inode *inode)
 {
     if (inode->has_size)
@@ -100,7 +108,7 @@ struct stat inode_stat(const struct inode *inode)
         .st_size = (off_t)inode->size,
         .st_blksize = S_ISREG(inode->mode)   ? FILE_BLOCK_SIZE
                       : S_ISDIR(inode->mode) ? DIRECTORY_BLOCK_SIZE
-                                             : OTHER_BLOCK_SIZE,
+                                             : MAX(inode->block_size, BLOCK_SIZE_MIN),
         .st_blocks = (blkcnt_t)inode->blocks,
         .st_atim.tv_sec = inode->atime,
         .st_mtim.tv_sec = inode->mtime,

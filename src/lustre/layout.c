@@ -7,6 +7,8 @@
 #define MAGIC_PLAIN 0x0BD10BD0U
 #define MAGIC_WITH_POOL 0x0BD30BD0U
 #define MAGIC_COMPOSITE 0x0BD60BD0U
+#define MAGIC_FOREIGN 0x0BD70BD0U
+#define MAGIC_FOREIGN_DIRECTORY 0x0CD50CD0U
 
 /* lov_mds_md and lov_ost_data */
 enum {
@@ -197,6 +199,9 @@ enum layout_state layout_state(struct span bytes)
     bool is_composite = has_entries(bytes) && bytes.length >= COMPOSITE_ENTRIES + ENTRY_SIZE;
     size_t first = is_composite ? load_le32(entry_at(bytes, 0) + ENTRY_OFFSET) : 0;
 
+    if (bytes.length >= 4 && (load_le32(bytes.bytes) == MAGIC_FOREIGN ||
+                              load_le32(bytes.bytes) == MAGIC_FOREIGN_DIRECTORY))
+        return LAYOUT_FOREIGN;
     if (first + PLAIN_OBJECTS > bytes.length)
         return LAYOUT_WRITABLE;
     uint32_t magic = load_le32(bytes.bytes + first);

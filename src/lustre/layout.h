@@ -37,6 +37,7 @@ enum layout_state {
     LAYOUT_WRITABLE,
     LAYOUT_READ_ONLY, /* its mirrors are in sync, and a write must first change it */
     LAYOUT_RELEASED,
+    LAYOUT_FOREIGN, /* of a file or a directory whose contents are outside Lustre */
 };
 
 enum layout_state layout_state(struct span bytes);

@@ -45,6 +45,7 @@ struct fid {
 struct inode {
     struct fid fid;
     uint32_t mode, uid, gid, links, device;
+    uint32_t block_size; /* of its MDT */
     int64_t atime, mtime, ctime;
     bool has_size;     /* until it is set, size, blocks and times are only the MDT's */
     bool size_is_mdts; /* as for a file that is released, has no objects, or has mirrors in sync */

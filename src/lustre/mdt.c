@@ -59,7 +59,6 @@ enum {
     SPACE_AVAILABLE = 24,
     SPACE_FILES = 32,
     SPACE_FREE_FILES = 40,
-    SPACE_BLOCK_SIZE = 88,
     SPACE_NAME_MAX = 92,
     SPACE_SIZE = 144,
 };
@@ -146,6 +145,7 @@ static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error
         .atime = (int64_t)load_le64(body + MDT_ATIME),
         .mtime = (int64_t)load_le64(body + MDT_MTIME),
         .ctime = (int64_t)load_le64(body + MDT_CTIME),
+        .block_size = rpc->import->block_size,
         .has_size = valid & VALID_SIZE,
         .is_restoring = valid & VALID_STATE && load_le64(body + MDT_STATE) & STATE_RESTORING,
         .size = valid & VALID_SIZE ? load_le64(body + MDT_SIZE) : 0,
@@ -161,9 +161,12 @@ static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error
         return RPC_MALFORMED(rpc, error, "inode");
     if (valid & VALID_FLAGS && load_le32(body + MDT_FLAGS) & INODE_ENCRYPTED)
         return FAIL(error, -ENOKEY, "it is encrypted, which efalnetfs does not support");
+    enum layout_state state = layout_state(seen.layout);
+
     /* The MDT goes on vouching for the size of a file that has lost its mirrors and grown. */
-    if (seen.layout.length &&
-        (S_ISDIR(seen.mode) || layout_state(seen.layout) == LAYOUT_WRITABLE)) {
+    if (state == LAYOUT_FOREIGN) {
+        seen.has_size = true;
+    } else if (seen.layout.length && (S_ISDIR(seen.mode) || state == LAYOUT_WRITABLE)) {
         seen.has_size = false;
         seen.size = seen.blocks = 0;
     }
@@ -322,8 +325,10 @@ int lustre_open(struct caller *caller, const struct inode *inode, int right,
 
     if (!S_ISREG(inode->mode) && !S_ISDIR(inode->mode))
         return FAIL(&caller->error, -EINVAL, "it is neither a regular file nor a directory");
-    int status = lustre_mdt_of(caller, inode->fid, &handle->mdt);
+    int status = inode_refuse_foreign(inode, &caller->error);
 
+    if (!status)
+        status = lustre_mdt_of(caller, inode->fid, &handle->mdt);
     if (status)
         return status;
     lock_request(&rpc, handle->mdt, LOCK_FOR_OPEN, inode->fid);

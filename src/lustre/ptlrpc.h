@@ -17,6 +17,7 @@
 #define RPC_BULK_MAX EFALNET_MTU
 #define TARGET_NIDS 32U
 #define UUID_SIZE 40U
+#define SPACE_BLOCK_SIZE 88U /* in an obd_statfs */
 
 enum target_kind {
     TARGET_MGS,
@@ -119,6 +120,7 @@ struct import {
     uint64_t handle;     /* of the target's export, or 0 */
     uint32_t connection; /* rises with every attempt to connect */
     _Atomic bool has_crc32c;
+    _Atomic uint32_t block_size;
     _Atomic uint64_t lock_cookie; /* of the latest request for a lock */
     _Atomic unsigned open_files;
 

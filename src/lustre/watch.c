@@ -113,7 +113,7 @@ static int watch_begin(struct caller *caller, const struct inode *inode, struct 
     struct layout layout;
 
     if (inode->size_is_mdts)
-        return 0;
+        return inode_refuse_foreign(inode, &caller->error);
     int status = layout_parse(&layout, inode->layout, &caller->error);
 
     if (status)

@@ -166,7 +166,8 @@ static const struct patch {
     int status;
     const char *words;
 } * patch, patches[] = {
-               {"tour/plain", 2, 0, 0x0BD70BD0, -EOPNOTSUPP, "magic 0xbd70bd0"},
+               {"tour/plain", 2, 0, 0x0BD70BD0, -EOPNOTSUPP, "foreign"},
+               {"tour/plain", 2, 0, 0x0BD90BD0, -EOPNOTSUPP, "magic 0xbd90bd0"},
                {"tour/plain", 2, 4, 0x801, -EOPNOTSUPP, "pattern 0x801"},
                {"tour/plain", 2, 4, 0x40000001, -EOPNOTSUPP, "pattern 0x40000001"},
                {"tour/plain", 2, 4, 0x80000001, -ENODATA, "released"},
@@ -196,6 +197,34 @@ Test(files, what_cannot_be_read_names_its_cause)
         server.script = apply_patch;
         FAILS(read_checked(inode), patch->status, patch->words);
     }
+}
+
+Test(files, a_foreign_file_can_be_examined_but_not_opened)
+{
+    struct inode *inode = find("tour/plain");
+
+    patch = patches;
+    server.script = apply_patch;
+    MUST(lustre_stat(&caller, inode));
+    cr_assert_eq(inode->size, 0);
+    FAILS(lustre_open(&caller, inode, R_OK, &(struct open_handle){0}), -EOPNOTSUPP, "foreign");
+    FAILS(watch_renew(&caller, inode, &(struct watch){0}), -EOPNOTSUPP, "foreign");
+}
+
+static void enlarge_blocks(struct answer *answer)
+{
+    if (answer->rpc->type == RPC_STATFS)
+        store_le32(reply_buffer(answer, 1) + SPACE_BLOCK_SIZE, 131072);
+}
+
+Test(files, a_special_file_shows_the_block_size_of_its_mdt)
+{
+    disconnect();
+    MUST(server_connect(&caller, RECORDED_ADDRESS, enlarge_blocks));
+    struct inode *inode = find("tour/plain");
+
+    inode->mode = S_IFIFO;
+    cr_assert_eq(inode_stat(inode).st_blksize, 131072);
 }
 
 static void vouch_for_a_size(struct answer *answer)
