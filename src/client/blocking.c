@@ -8,13 +8,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool store_event(void *owner, struct efalnet_event *event)
+bool blocking_store_event(void *owner, struct efalnet_event *event)
 {
-    *(struct efalnet_event *)owner = *event;
+    if (owner)
+        *(struct efalnet_event *)owner = *event;
     return false;
 }
 
-static bool is_final(const void *owner)
+bool blocking_is_final(const void *owner)
 {
     return ((const struct efalnet_event *)owner)->flags & EFALNET_FINAL;
 }
@@ -22,9 +23,9 @@ static bool is_final(const void *owner)
 int blocking_finish(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
 {
     *final = (struct efalnet_event){0};
-    if (commands_set_handler(net, id, store_event, final) < 0)
+    if (commands_set_handler(net, id, blocking_store_event, final) < 0)
         return (int)id;
-    events_await_end(net, is_final, final);
+    events_await_end(net, blocking_is_final, final);
     return final->status == -ESHUTDOWN ? connection_check(&net->conn) : 0;
 }
 

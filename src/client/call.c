@@ -2,6 +2,7 @@
  * The caller's side of RPC. A call is an entry for the reply, at an address that the daemon picks,
  * and a PUT that carries that address. The PUT's ACK shows early that a server's node has failed.
  */
+#include "client/blocking.h"
 #include "client/commands.h"
 #include "client/deadline.h"
 #include "client/events.h"
@@ -137,26 +138,15 @@ efalnet_id efalnet_queue_call(struct efalnet *net, const struct efalnet_transfer
     return result;
 }
 
-static bool store_result(void *owner, struct efalnet_event *event)
-{
-    if (owner)
-        *(struct efalnet_event *)owner = *event;
-    return false;
-}
-
-static bool has_result(const void *owner)
-{
-    return ((const struct efalnet_event *)owner)->flags & EFALNET_FINAL;
-}
-
 /* The deadline holds even if the daemon is stuck. The call then ends later, unseen. */
 static void await_result(struct efalnet *net, efalnet_id id, nanos deadline,
                          struct efalnet_event *result)
 {
-    commands_set_handler(net, id, store_result, result);
-    while (events_await_own(net, has_result, result, deadline_remaining_ms(deadline)) == -EINTR)
+    commands_set_handler(net, id, blocking_store_event, result);
+    while (events_await_own(net, blocking_is_final, result, deadline_remaining_ms(deadline)) ==
+           -EINTR)
         continue;
-    if (has_result(result))
+    if (blocking_is_final(result))
         return;
     slots_find(&net->slots, id)->owner = NULL;
     commands_force_unlink(net, id);

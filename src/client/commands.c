@@ -118,7 +118,7 @@ efalnet_id commands_transfer(struct efalnet *net, const struct efalnet_transfer 
         .max_size = 0,
         .reserved = {0},
     };
-    return start(net, &command, transfer->region, commands_final_type(type, transfer->flags),
+    return start(net, &command, transfer->region, final_event_type(type, transfer->flags),
                  transfer->user_data);
 }
 

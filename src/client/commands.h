@@ -8,13 +8,6 @@ efalnet_id commands_transfer(struct efalnet *net, const struct efalnet_transfer 
                              uint16_t type);
 efalnet_id commands_attach(struct efalnet *net, const struct efalnet_entry *entry);
 
-static inline uint16_t commands_final_type(uint16_t transfer_type, uint32_t flags)
-{
-    if (transfer_type == EFALNET_COMMAND_GET)
-        return EFALNET_EVENT_REPLY;
-    return flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
-}
-
 /* Queues a command whose slot is set up. */
 int commands_push(struct efalnet *net, struct efalnet_wire_command command);
 

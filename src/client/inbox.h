@@ -1,8 +1,10 @@
-/* For efalnet_close(): frees all inboxes without telling the daemon. */
 #pragma once
 
 #include "client/handle.h"
+
+/* For efalnet_close(): frees all inboxes without telling the daemon. */
 void inboxes_free(struct efalnet *net);
+
 struct efalnet *inbox_handle(const struct efalnet_inbox *inbox);
 bool inbox_is_empty(const struct efalnet_inbox *inbox);
 

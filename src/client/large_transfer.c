@@ -162,7 +162,7 @@ static void count_results(struct large_transfer *large)
 
 static bool report(struct large_transfer *large, struct efalnet_event *event, bool final)
 {
-    event->type = final ? commands_final_type(large->command_type, EFALNET_ACK)
+    event->type = final ? final_event_type(large->command_type, EFALNET_ACK)
                         : (uint16_t)EFALNET_EVENT_PROGRESS;
     event->flags = final ? EFALNET_FINAL : 0;
     event->status = final ? large->status : 0;

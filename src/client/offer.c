@@ -164,7 +164,7 @@ int efalnet_offer_file(struct efalnet *net, uint32_t portal, uint64_t match_bits
     return finish_opening(new, result < 0 ? result : start_file(new), offer);
 }
 
-static bool has_news(const void *owner)
+static bool has_result(const void *owner)
 {
     const struct efalnet_offer *offer = owner;
     return offer->answered || offer->end_status || offer->file.failure;
@@ -172,7 +172,7 @@ static bool has_news(const void *owner)
 
 ssize_t efalnet_offer_wait(struct efalnet_offer *offer, int timeout_ms)
 {
-    int result = events_await(offer->net, has_news, offer, timeout_ms);
+    int result = events_await(offer->net, has_result, offer, timeout_ms);
     if (result < 0)
         return result;
     ssize_t answered = offer->answered;

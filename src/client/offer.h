@@ -1,5 +1,6 @@
-/* For efalnet_close(): frees all offers without telling the daemon. */
 #pragma once
 
 struct efalnet;
+
+/* For efalnet_close(): frees all offers without telling the daemon. */
 void offers_free(struct efalnet *net);

@@ -27,7 +27,7 @@ static bool may_repeat(const struct saved_command *saved)
             command->match_bits >> 63);
 }
 
-/* Of a command that a daemon took, and that is not given again. */
+/* The final status of a command that the old daemon took and that will not be repeated. */
 static int end_status(const struct saved_command *saved, const struct slot *slot)
 {
     bool is_due = slot->unlinking || (saved->command.flags & EFALNET_AUTO_UNLINK && saved->matches);

@@ -14,7 +14,10 @@
 
 void saved_hold(struct saved_command *saved, nanos now);
 
-/* Follows an entry's use, and undoes the daemon's stop. Returns false if no event is left. */
+/*
+ * Records how much of an entry is used. A final event that the daemon's stop caused is made
+ * non-final if the command will be repeated. Returns false if the event is to be dropped.
+ */
 bool saved_take_event(struct saved_command *saved, const struct slot *slot,
                       struct efalnet_event *event);
 

@@ -93,7 +93,7 @@ NOINLINE struct efalnet_wire_event *session_find_room(struct session *session)
 
 /* A client that is being disconnected for any cause but the daemon's stop is not expected to read.
  */
-static bool is_read(const struct session *session)
+static bool client_still_reads(const struct session *session)
 {
     return !session->ending || session->lingering;
 }
@@ -106,7 +106,7 @@ NOINLINE void session_defer_ack(struct session *session, const struct lnet_event
         struct deferred_ack *last = &backlog->acks[backlog->end - 1];
 
         last->is_due = lnet_event_defer_ack(event, &last->ack);
-    } else if (is_read(session)) {
+    } else if (client_still_reads(session)) {
         ring_commit(&session->events);
     } else {
         lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
@@ -139,7 +139,7 @@ static void send_acks(struct session *session, size_t end)
     for (size_t left = end - backlog->acknowledged; left; left--) {
         const struct deferred_ack deferred = backlog->acks[backlog->acknowledged++];
 
-        if (deferred.is_due && is_read(session) && !session_node(session)->halted)
+        if (deferred.is_due && client_still_reads(session) && !session_node(session)->halted)
             lnet_send_deferred_ack(session->client.home, &deferred.ack);
     }
 }
@@ -154,7 +154,8 @@ static void flush_to_ring(struct session *session)
         worker_note_stream(session_worker(session));
     if (ring_publish(&session->events))
         session_wake_client(session);
-    if (session_has_backlog(session) && is_read(session) && !ring_prepare_sleep(&session->events))
+    if (session_has_backlog(session) && client_still_reads(session) &&
+        !ring_prepare_sleep(&session->events))
         session_flush_soon(session);
 }
 
@@ -184,8 +185,8 @@ void session_flush_events(struct session *session)
         flush_to_socket(session);
     if (backlog->end == 0)
         return;
-    session->events_read = (int32_t)MIN(session->events_read + (int64_t)(backlog->first - first),
-                                        EFALNET_RING_RECORDS);
+    session->command_credits = (int32_t)MIN(
+        session->command_credits + (int64_t)(backlog->first - first), EFALNET_RING_RECORDS);
     send_acks(session, session->has_overflow ? copy_to_overflow(session) : backlog->first);
     if (backlog_length(backlog) < server_limits.event_backlog / 2)
         lnet_client_set_congested(&session->client, session->paused);

@@ -22,7 +22,7 @@ struct job {
 struct closer {
     pthread_mutex_t lock;
     struct cds_list_head jobs;
-    unsigned backlog;
+    unsigned pending;
     bool has_thread;
     bool released;
 };
@@ -62,7 +62,7 @@ static void work(struct closer *closer)
         close(job->descriptor);
         free(job);
         pthread_mutex_lock(&closer->lock);
-        closer->backlog--;
+        closer->pending--;
     }
     bool released = closer->released;
 
@@ -99,7 +99,7 @@ static void add_job(struct closer *closer, int descriptor, bool is_connection)
     *job = (struct job){.descriptor = descriptor, .is_connection = is_connection};
     pthread_mutex_lock(&closer->lock);
     cds_list_add_tail(&job->node, &closer->jobs);
-    closer->backlog++;
+    closer->pending++;
     /* If no thread can be had, the next job tries again. */
     if (!closer->has_thread && pthread_create(&thread, NULL, thread_main, closer) == 0) {
         pthread_detach(thread);
@@ -118,13 +118,13 @@ void closer_take_connection(struct closer *closer, int socket)
     add_job(closer, socket, true);
 }
 
-unsigned closer_backlog(struct closer *closer)
+unsigned closer_pending(struct closer *closer)
 {
     pthread_mutex_lock(&closer->lock);
-    unsigned backlog = closer->backlog;
+    unsigned pending = closer->pending;
 
     pthread_mutex_unlock(&closer->lock);
-    return backlog;
+    return pending;
 }
 
 struct closer *closer_create(void)

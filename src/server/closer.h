@@ -20,7 +20,7 @@ void closer_take(struct closer *closer, int descriptor);
 void closer_take_connection(struct closer *closer, int socket);
 
 /* How many it has yet to close. */
-unsigned closer_backlog(struct closer *closer);
+unsigned closer_pending(struct closer *closer);
 
 /* Ends a client's connection, on any thread. Returns whether it is empty, and so safe to close. */
 bool connection_shut(int socket);

@@ -23,8 +23,7 @@ static inline const struct nid *read_optional_nid(const struct efalnet_nid *give
     return nid_is_any(nid) ? NULL : nid;
 }
 
-/* Stray bytes after a short address would make a NID that prints as another and reaches nobody. */
-
+/* Checks the command's region, bounds and direction, and fills in `buffer`. */
 static inline int find_buffer(const struct session *session,
                               const struct efalnet_wire_command *command, bool as_source,
                               bool as_sink, struct lnet_buffer *buffer)

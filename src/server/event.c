@@ -65,20 +65,6 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
         ring_commit(&session->events);
 }
 
-static uint16_t final_event_type(const struct efalnet_wire_command *command)
-{
-    switch (command->type) {
-    case EFALNET_COMMAND_PUT:
-        return command->flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
-    case EFALNET_COMMAND_GET:
-        return EFALNET_EVENT_REPLY;
-    case EFALNET_COMMAND_ATTACH:
-        return EFALNET_EVENT_UNLINK;
-    default:
-        return EFALNET_EVENT_SYNC;
-    }
-}
-
 NOINLINE void session_finalize_command(struct session *session,
                                        const struct efalnet_wire_command *command, int status)
 {
@@ -86,7 +72,7 @@ NOINLINE void session_finalize_command(struct session *session,
 
     if (record) {
         *record = (struct efalnet_wire_event){
-            .type = final_event_type(command),
+            .type = final_event_type(command->type, command->flags),
             .flags = session->final_flags,
             .slot = command->slot,
             .status = status_for(session, status),

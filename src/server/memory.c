@@ -107,8 +107,10 @@ static int check_quota(const struct session *session, size_t footprint, struct e
     return user_check_region(session->user, &session->server->policy.limits, footprint, error);
 }
 
-/* Sealed huge pages cannot be mapped for writing again. Inode numbers can repeat, so users share
- * none. */
+/*
+ * A sealed huge-page memfd cannot be mapped for writing again, so this finds our earlier mapping.
+ * Only the same user's regions are searched, because inode numbers can repeat.
+ */
 static const struct session_region *find_huge_mapping(const struct session *session,
                                                       const struct memfd *memfd)
 {
@@ -149,7 +151,10 @@ static int map_client_memfd(struct session_region *region, void **memory, struct
     return 0;
 }
 
-/* The addresses only name its bytes. It takes none of the host's memory, but they count as that. */
+/*
+ * Reserves an inaccessible address range that stands for the dma-buf. Its size counts against the
+ * user's memory quota.
+ */
 static int reserve_for_dmabuf(struct session_region *region, void **memory, struct error *error)
 {
     struct session *session = region->session;

@@ -185,7 +185,7 @@ static void accept_client(struct ev_loop *loop, ev_io *watcher, int events)
         log_limited(&control->log_limit, control->loop.now, "cannot accept a client: %m");
     if (socket >= 0)
         admit(server, socket);
-    if (failed || closer_backlog(server->closer) >= REJECTED_MAX) {
+    if (failed || closer_pending(server->closer) >= REJECTED_MAX) {
         ev_io_stop(loop, watcher);
         worker_timer_ensure(&control->loop, &server->resume, failed ? ACCEPT_PAUSE : MILLISECOND);
     }

@@ -28,7 +28,7 @@ bool session_close_descriptor(struct session *session, int descriptor)
         return true;
     }
     closer_take(session->user->closer, descriptor);
-    return closer_backlog(session->user->closer) <= CLOSING_MAX;
+    return closer_pending(session->user->closer) <= CLOSING_MAX;
 }
 
 static void free_session(struct rcu_callback *callback)

@@ -116,8 +116,8 @@ struct session {
     struct ring_end events;
     struct poller poller;
     struct backlog backlog;
-    int32_t events_read; /* read from the backlog, less two for each command admitted since */
-    bool paused;         /* the client has more events than it wants */
+    int32_t command_credits; /* one for each event read from the backlog; a command costs two */
+    bool paused;             /* the client has more events than it wants */
 
     struct slot *slots;
     uint32_t slots_touched;
@@ -285,14 +285,14 @@ static inline bool session_is_behind(const struct session *session)
  */
 static inline bool session_takes_commands(const struct session *session)
 {
-    return !session->ending && (!session_is_behind(session) || session->events_read > 0);
+    return !session->ending && (!session_is_behind(session) || session->command_credits > 0);
 }
 
 /* Called before each command, which can cause two events. */
 static inline void session_count_command(struct session *session)
 {
     if (session_is_behind(session))
-        session->events_read -= 2;
+        session->command_credits -= 2;
 }
 
 /* request.c */

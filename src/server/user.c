@@ -31,7 +31,7 @@ struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user
     cds_list_for_each_entry_safe(user, next, users, node) {
         if (user->uid == uid)
             return user;
-        if (user->connections == 0 && closer_backlog(user->closer) == 0)
+        if (user->connections == 0 && closer_pending(user->closer) == 0)
             user_free(user);
     }
     user = calloc(1, sizeof *user);
@@ -49,7 +49,7 @@ struct user *user_find(struct cds_list_head *users, uid_t uid, const struct user
 /* What is still being closed holds a descriptor of ours, as a connection does. */
 int user_check_connection(struct user *user, const struct user_limits *limits, struct error *error)
 {
-    if ((uint64_t)user->connections + closer_backlog(user->closer) < limits->connections)
+    if ((uint64_t)user->connections + closer_pending(user->closer) < limits->connections)
         return 0;
     return FAIL(error, -EDQUOT,
                 "user %u is at its limit of %u connections; close one, or raise 'connections' "

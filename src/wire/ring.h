@@ -17,6 +17,21 @@ _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "the words are shared between processe
 /* So many events at once are a stream. Its client sleeps between them, and they share one WAKE. */
 #define RING_STREAM_EVENTS 32U
 
+/* The event that ends a command, unless an entry ends with its last message. */
+static inline uint16_t final_event_type(uint16_t command_type, uint32_t flags)
+{
+    switch (command_type) {
+    case EFALNET_COMMAND_PUT:
+        return flags & EFALNET_ACK ? EFALNET_EVENT_ACK : EFALNET_EVENT_SEND;
+    case EFALNET_COMMAND_GET:
+        return EFALNET_EVENT_REPLY;
+    case EFALNET_COMMAND_ATTACH:
+        return EFALNET_EVENT_UNLINK;
+    default:
+        return EFALNET_EVENT_SYNC;
+    }
+}
+
 struct ring_end {
     _Atomic uint32_t *my_count;
     _Atomic uint32_t *their_count;

@@ -23,6 +23,7 @@ enum {
     SMALL_HEAD_SIZE = AT_NIDS + 2 * sizeof(uint64_t) + AFTER_NIDS_SIZE,
 };
 _Static_assert(HEAD_SIZE + LNET_HEADER_SIZE + EFA_IMMEDIATE_MAX == EFA_FRAME_MAX, "a full frame");
+_Static_assert(SMALL_HEAD_SIZE + LNET_SMALL_HEADER_SIZE == EFA_SMALL_IMMEDIATE_HEAD, "in 0x81");
 
 static const struct {
     const char *name;

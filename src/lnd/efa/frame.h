@@ -4,9 +4,9 @@
 #include "wire/ping.h"
 
 #define EFA_FRAME_MAX 8900U
-#define EFA_IMMEDIATE_MAX                                                  \
-    8743U /* that we send; in version 0x81 a peer's may hold 48 bytes more \
-           */
+/* The longest payload that we send. A peer's 0x81 frame may hold 48 bytes more. */
+#define EFA_IMMEDIATE_MAX 8743U
+#define EFA_SMALL_IMMEDIATE_HEAD 109U
 #define EFA_QPS_MAX 256U
 #define EFA_VERSION_SMALL 0x81 /* has room for small NIDs only, also in the LNet header */
 #define EFA_VERSION 0x82
@@ -104,7 +104,8 @@ size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes);
 /* The offset of an IMMEDIATE's payload. */
 static inline size_t efa_immediate_head(uint8_t version)
 {
-    return version == EFA_VERSION_SMALL ? 109 : EFA_FRAME_MAX - EFA_IMMEDIATE_MAX;
+    return version == EFA_VERSION_SMALL ? EFA_SMALL_IMMEDIATE_HEAD
+                                        : EFA_FRAME_MAX - EFA_IMMEDIATE_MAX;
 }
 
 /* Encodes the commonest frame. The caller copies the payload. */

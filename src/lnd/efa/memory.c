@@ -93,7 +93,10 @@ void efa_transfer_give_slab(struct efa_transfer *transfer)
     transfer->slab = NULL;
 }
 
-/* Its share is larger than a source's, since a source can wait and this would be lost. */
+/*
+ * A kept IMMEDIATE may use more of the slab pool than a source, because a source can wait for a
+ * slab and an IMMEDIATE would be dropped.
+ */
 bool efa_transfer_keep(struct efa_transfer *transfer, const uint8_t *payload)
 {
     uint32_t length = transfer->message->header.payload_length;

@@ -211,7 +211,10 @@ static bool has_closed(struct tcp_connection *connection, nanos now)
     return tcp_socket_has_hung_up(connection->descriptor);
 }
 
-/* A long queue alone could fill the overflow of a portal that has since been reported as full. */
+/*
+ * Fails queued PUTs whose portal the peer has reported full since they were queued. Otherwise they
+ * would fill the peer's overflow.
+ */
 static void fail_refused(struct tcp_connection *connection)
 {
     struct lnet_message *message;
