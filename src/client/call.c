@@ -4,6 +4,7 @@
  */
 #include "client/blocking.h"
 #include "client/commands.h"
+#include "client/compound.h"
 #include "client/deadline.h"
 #include "client/events.h"
 #include "client/queue.h"
@@ -68,7 +69,7 @@ static bool on_part(void *owner, struct efalnet_event *event)
     *event = call->result;
     event->type = EFALNET_EVENT_REPLY;
     event->flags = EFALNET_FINAL;
-    return commands_report(&call->compound, event);
+    return compound_report(&call->compound, event);
 }
 
 static int queue_parts(struct call *call, struct efalnet_transfer put, uint64_t reply_offset,
@@ -129,12 +130,12 @@ efalnet_id efalnet_queue_call(struct efalnet *net, const struct efalnet_transfer
     };
     if (put.timeout_ms != EFALNET_NO_TIMEOUT)
         call->compound.deadline = monotonic_now() + put.timeout_ms * MILLISECOND;
-    result = commands_begin_compound(&call->compound, put.user_data);
+    result = compound_begin(&call->compound, put.user_data);
     if (result == 0)
         result = queue_parts(call, put, reply_offset, reply_size);
     if (result == 0)
         return call->compound.id;
-    commands_free_compound(&call->compound);
+    compound_free(&call->compound);
     return result;
 }
 

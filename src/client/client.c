@@ -37,7 +37,7 @@ int efalnet_connect(const char *socket_path, uint32_t flags, struct efalnet **ne
         return client_fail_errno("make a handle");
     new->next_expiry = new->retry_at = NEVER;
     new->slots.saves = flags &EFALNET_RECONNECT;
-    new->backlog.item_size = sizeof(struct efalnet_wire_command);
+    new->pending_commands.item_size = sizeof(struct efalnet_wire_command);
     new->deferred.item_size = sizeof(struct efalnet_event);
 
     int result = connection_open(&new->conn, socket_path ? socket_path : default_socket());
@@ -65,7 +65,7 @@ void efalnet_close(struct efalnet *net)
             region_free(net->regions[i]);
     if (net->rings)
         munmap(net->rings, rings_size(true));
-    fifo_free(&net->backlog);
+    fifo_free(&net->pending_commands);
     fifo_free(&net->deferred);
     slots_free(&net->slots);
     free(net);

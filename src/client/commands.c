@@ -1,17 +1,15 @@
 /*
- * Queueing and submitting. What the ring has no room for waits in a private backlog, so that no
+ * Queueing and submitting. What the ring has no room for waits in a private queue, so that no
  * call here blocks: the daemon may itself be waiting for us to read events.
  */
 #include "client/commands.h"
 
 #include "base/clock.h"
+#include "client/compound.h"
 #include "client/region.h"
 #include "client/saved.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-#define EXPIRY_INTERVAL (5 * MILLISECOND) /* at least, between two searches of the slots */
 
 int commands_check_length(uint64_t length)
 {
@@ -34,10 +32,10 @@ int commands_check_portal(uint32_t portal)
 static inline int push(struct efalnet *net, const struct efalnet_wire_command *command)
 {
     struct efalnet_wire_command *place;
-    if (net->backlog.length == 0 && ring_available(&net->commands))
+    if (net->pending_commands.length == 0 && ring_available(&net->commands))
         place = &net->rings->commands[ring_advance(&net->commands)];
     else
-        place = fifo_push(&net->backlog);
+        place = fifo_push(&net->pending_commands);
     if (!place)
         return client_fail_errno("queue an operation");
     *place = *command;
@@ -158,8 +156,8 @@ int efalnet_queue_unlink(struct efalnet *net, efalnet_id id)
     if (slot->unlinking)
         return 0;
     if (net->conn.state != CONNECTION_OPEN) {
-        slot->unlinking = net->conn.has_news = true;
-        connection_mark_ready(&net->conn);
+        slot->unlinking = net->conn.needs_slot_scan = true;
+        poll_fd_mark_ready(&net->conn.poll_fd);
         return 0;
     }
     /* The daemon takes commands in order, so this cannot unlink the slot's next operation. */
@@ -184,62 +182,6 @@ efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handle
     return id;
 }
 
-int commands_begin_compound(struct compound *compound, uint64_t user_data)
-{
-    struct efalnet *net = compound->net;
-    struct slots *slots = &net->slots;
-    int number = slots_acquire(slots);
-    if (number < 0)
-        return number;
-    struct slot *slot = &slots->array[number];
-    slot->final_type = EFALNET_EVENT_UNLINK; /* any marks the slot as used */
-    slot->user_data = user_data;
-    slot->region_references = NULL;
-    slot->compound = compound;
-    compound->id = slot->id;
-    if (compound->deadline)
-        net->next_expiry = MIN(net->next_expiry, compound->deadline);
-    return 0;
-}
-
-void commands_free_compound(struct compound *compound)
-{
-    struct slots *slots = &compound->net->slots;
-    if (compound->id)
-        slots_release(slots, slots_find(slots, compound->id));
-    free(compound);
-}
-
-bool commands_report(struct compound *compound, struct efalnet_event *event)
-{
-    const struct slot slot = *slots_find(&compound->net->slots, compound->id);
-    event->id = slot.id;
-    event->user_data = slot.user_data;
-    if (event->flags & EFALNET_FINAL)
-        commands_free_compound(compound);
-    return !slot.handler || slot.handler(slot.owner, event);
-}
-
-void commands_expire(struct efalnet *net, nanos now)
-{
-    nanos next = NEVER;
-
-    for (uint32_t i = 0; i < net->slots.capacity; i++) {
-        const struct slot *slot = &net->slots.array[i];
-        struct compound *compound = slot->final_type ? slot->compound : NULL;
-
-        if (!compound || !compound->deadline)
-            continue;
-        if (compound->deadline > now) {
-            next = MIN(next, compound->deadline);
-        } else {
-            compound->deadline = 0;
-            compound->unlink(compound, -ETIMEDOUT);
-        }
-    }
-    net->next_expiry = MAX(next, now + EXPIRY_INTERVAL);
-}
-
 void commands_answer(struct efalnet *net, struct efalnet_wire_command answer)
 {
     answer.type = EFALNET_COMMAND_ANSWER;
@@ -256,9 +198,9 @@ void commands_force_unlink(struct efalnet *net, efalnet_id id)
 void commands_flush(struct efalnet *net)
 {
     const struct efalnet_wire_command *command;
-    while ((command = fifo_first(&net->backlog)) && ring_available(&net->commands)) {
+    while ((command = fifo_first(&net->pending_commands)) && ring_available(&net->commands)) {
         net->rings->commands[ring_advance(&net->commands)] = *command;
-        fifo_pop(&net->backlog);
+        fifo_pop(&net->pending_commands);
     }
     if (ring_publish(&net->commands))
         connection_wake_daemon(&net->conn);
@@ -267,7 +209,7 @@ void commands_flush(struct efalnet *net)
 int efalnet_submit(struct efalnet *net)
 {
     commands_flush(net);
-    if (net->backlog.length)
-        connection_mark_ready(&net->conn); /* The rest needs an efalnet_wait(). */
+    if (net->pending_commands.length)
+        poll_fd_mark_ready(&net->conn.poll_fd); /* The rest needs an efalnet_wait(). */
     return connection_check(&net->conn);
 }

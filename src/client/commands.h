@@ -14,16 +14,6 @@ int commands_push(struct efalnet *net, struct efalnet_wire_command command);
 /* Submits an ANSWER at once. */
 void commands_answer(struct efalnet *net, struct efalnet_wire_command answer);
 
-/* Gives the compound its id. Free it if that fails, or if none of its parts can be queued. */
-int commands_begin_compound(struct compound *compound, uint64_t user_data);
-void commands_free_compound(struct compound *compound);
-
-/* Makes a part's event the compound's, which a final one frees. Returns what a handler does. */
-bool commands_report(struct compound *compound, struct efalnet_event *event);
-
-/* Unlinks the compounds whose deadline has passed, and sets `next_expiry`. */
-void commands_expire(struct efalnet *net, nanos now);
-
 /* Sends the events of a successfully queued operation to `handler`. Returns `id`. */
 efalnet_id commands_set_handler(struct efalnet *net, efalnet_id id, event_handler *handler,
                                 void *owner);

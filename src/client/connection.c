@@ -9,10 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -29,7 +26,7 @@ static void shut_down(struct connection *conn, enum connection_state state)
     assert(state != CONNECTION_OPEN);
     shutdown(conn->socket, SHUT_RDWR);
     conn->state = MAX(conn->state, state);
-    conn->has_news = true;
+    conn->needs_slot_scan = true;
 }
 
 void connection_end(struct connection *conn, enum connection_state state, const char *format, ...)
@@ -198,7 +195,7 @@ int connection_request(struct connection *conn, const struct request *request, c
     if (!stream)
         return client_fail_errno("make a request");
 
-    connection_mark_ready(conn); /* Reading the result may consume a WAKE. */
+    poll_fd_mark_ready(&conn->poll_fd); /* Reading the result may consume a WAKE. */
     int status = 0;
     int result = send_request(conn, request);
     if (result == 0)
@@ -259,8 +256,7 @@ static const struct request hello = {
 
 int connection_open(struct connection *conn, const char *path)
 {
-    conn->poll_fd = conn->ready_fd = conn->timer_fd = -1;
-    conn->timer_due = NEVER;
+    poll_fd_init(&conn->poll_fd);
     conn->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (conn->socket < 0)
         return client_fail_errno("make a socket");
@@ -274,38 +270,21 @@ int connection_open(struct connection *conn, const char *path)
     return result < 0 && conn->goodbye_status < 0 ? conn->goodbye_status : result;
 }
 
-static void close_if_open(int fd)
-{
-    if (fd >= 0)
-        close(fd);
-}
-
 void connection_close(struct connection *conn)
 {
-    close_if_open(conn->poll_fd);
-    close_if_open(conn->ready_fd);
-    close_if_open(conn->timer_fd);
-    close_if_open(conn->socket);
+    poll_fd_close(&conn->poll_fd);
+    if (conn->socket >= 0)
+        close(conn->socket);
     free(conn->path);
-}
-
-void connection_mark_ready(struct connection *conn)
-{
-    if (conn->ready_fd >= 0 && !conn->ready)
-        conn->ready = eventfd_write(conn->ready_fd, 1) == 0;
-}
-
-static int watch(int poll_fd, int fd)
-{
-    return epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
 }
 
 void connection_drop(struct connection *conn)
 {
     assert(conn->state == CONNECTION_ENDED);
-    if (conn->poll_fd >= 0) /* since a forked child may hold the socket open */
-        epoll_ctl(conn->poll_fd, EPOLL_CTL_DEL, conn->socket, NULL);
-    close_if_open(conn->socket);
+    if (conn->socket < 0)
+        return;
+    poll_fd_remove_socket(&conn->poll_fd, conn->socket);
+    close(conn->socket);
     conn->socket = -1;
 }
 
@@ -315,7 +294,7 @@ void connection_begin_reopen(struct connection *conn)
     conn->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (conn->socket < 0 || connect_to(conn->socket, conn->path) < 0 ||
         fcntl(conn->socket, F_SETFL, 0) < 0 || send_request(conn, &hello) < 0 ||
-        (conn->poll_fd >= 0 && watch(conn->poll_fd, conn->socket) < 0))
+        poll_fd_add_socket(&conn->poll_fd, conn->socket) < 0)
         connection_drop(conn);
 }
 
@@ -333,38 +312,4 @@ bool connection_finish_reopen(struct connection *conn)
     else
         connection_drop(conn);
     return conn->state == CONNECTION_OPEN;
-}
-
-void connection_mark_idle(struct connection *conn, nanos due)
-{
-    eventfd_t count;
-    if (conn->ready)
-        conn->ready = eventfd_read(conn->ready_fd, &count) != 0;
-    if (conn->poll_fd < 0 || due == conn->timer_due)
-        return;
-    const struct itimerspec timer = {.it_value = timespec_of(due == NEVER ? 0 : MAX(due, 1))};
-    timerfd_settime(conn->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
-    conn->timer_due = due;
-}
-
-int connection_poll_fd(struct connection *conn)
-{
-    if (conn->poll_fd >= 0)
-        return conn->poll_fd;
-    /* The eventfd signals events that the library holds, for which no WAKE will come. */
-    if (conn->ready_fd < 0)
-        conn->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (conn->timer_fd < 0)
-        conn->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    int fd = conn->ready_fd < 0 || conn->timer_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
-    if (fd < 0)
-        return client_fail_errno("make a descriptor to poll");
-    if ((conn->socket >= 0 && watch(fd, conn->socket) < 0) || watch(fd, conn->ready_fd) < 0 ||
-        watch(fd, conn->timer_fd) < 0) {
-        int result = client_fail_errno("make a descriptor to poll");
-        close(fd);
-        return result;
-    }
-    connection_mark_ready(conn);
-    return conn->poll_fd = fd;
 }

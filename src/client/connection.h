@@ -1,7 +1,8 @@
-/* The socket to the daemon: requests and their results, WAKEs, and the descriptor to poll. */
+/* The socket to the daemon: requests and their results, and WAKEs. */
 #pragma once
 
 #include "client/error.h"
+#include "client/poll_fd.h"
 
 #include <efalnet.h>
 
@@ -15,15 +16,10 @@ enum connection_state {
 struct connection {
     int socket;
     enum connection_state state;
-    bool reconnects; /* EFALNET_RECONNECT, until the connection ends for another cause */
-    bool has_news;   /* since the slots were last searched for what must end */
-    bool paused;     /* the daemon has been told to match nothing to our entries */
-    /* efalnet_fd() is an epoll set of the socket, an eventfd and a timerfd, made on first use. */
-    int poll_fd;
-    int ready_fd;
-    bool ready;
-    int timer_fd;
-    nanos timer_due;
+    bool reconnects;      /* EFALNET_RECONNECT, until the connection ends for another cause */
+    bool needs_slot_scan; /* some slot may have to end, since the last search */
+    bool paused;          /* the daemon has been told to match nothing to our entries */
+    struct poll_fd poll_fd;
     int goodbye_status;
     char *path;
     char end_cause[256];
@@ -86,10 +82,3 @@ void connection_pause(struct connection *conn, bool paused);
 
 /* Discards one WAKE, or detects a GOODBYE or the daemon's death. Returns false if none waited. */
 bool connection_skip_notice(struct connection *conn);
-
-/* The descriptor is readable while the socket is, and from mark_ready until mark_idle. */
-int connection_poll_fd(struct connection *conn);
-void connection_mark_ready(struct connection *conn);
-
-/* The descriptor becomes readable again at `due`, unless that is NEVER. */
-void connection_mark_idle(struct connection *conn, nanos due);

@@ -2,6 +2,7 @@
 #include "client/events.h"
 
 #include "client/commands.h"
+#include "client/compound.h"
 #include "client/deadline.h"
 #include "client/reconnect.h"
 #include "client/saved.h"
@@ -169,7 +170,7 @@ static bool abort_slot(struct efalnet *net, struct slot *slot, int status,
 
 static bool has_slots_to_check(const struct efalnet *net)
 {
-    return net->conn.has_news || net->next_to_abort < net->abort_limit;
+    return net->conn.needs_slot_scan || net->next_to_abort < net->abort_limit;
 }
 
 /* After the connection has ended, synthesizes final events. A compound ends with its parts. */
@@ -177,7 +178,7 @@ static bool take_aborted(struct efalnet *net, struct efalnet_event *event)
 {
     while (net->conn.state == CONNECTION_ENDED && has_slots_to_check(net)) {
         if (net->next_to_abort == net->abort_limit) {
-            net->conn.has_news = false;
+            net->conn.needs_slot_scan = false;
             net->next_to_abort = 0;
             net->abort_limit = net->slots.capacity;
             continue;
@@ -202,7 +203,8 @@ static nanos next_timer(const struct efalnet *net)
 
 static bool has_work(struct efalnet *net)
 {
-    return ring_available(&net->events) || (net->backlog.length && ring_available(&net->commands));
+    return ring_available(&net->events) ||
+           (net->pending_commands.length && ring_available(&net->commands));
 }
 
 /* Yields while it spins, because the daemon may need this core to produce the event. */
@@ -234,7 +236,7 @@ static bool prepare_sleep(struct efalnet *net, int timeout_ms)
     }
     net->socket_was_readable = false;
     return net->conn.state == CONNECTION_OPEN && ring_prepare_sleep(&net->events) &&
-           (net->backlog.length == 0 || ring_prepare_sleep(&net->commands));
+           (net->pending_commands.length == 0 || ring_prepare_sleep(&net->commands));
 }
 
 static int sleep_until_work(struct efalnet *net, nanos deadline)
@@ -275,7 +277,7 @@ static void run_timers(struct efalnet *net)
 {
     nanos now = net->next_expiry == NEVER ? 0 : monotonic_now();
     if (now >= net->next_expiry)
-        commands_expire(net, now);
+        compounds_expire(net, now);
     if (net->conn.state == CONNECTION_ENDED && net->conn.reconnects && !has_slots_to_check(net))
         reconnect_continue(net);
 }
@@ -326,9 +328,9 @@ int efalnet_wait(struct efalnet *net, struct efalnet_event *events, unsigned cou
     int result = wait_for_batch(net, events, count > INT_MAX ? INT_MAX : (int)count, timeout_ms);
     /* The descriptor stays readable until a wait finds nothing, and so has requested a WAKE. */
     if (result == 0 || result == -EAGAIN)
-        connection_mark_idle(&net->conn, next_timer(net));
+        poll_fd_mark_idle(&net->conn.poll_fd, next_timer(net));
     if (result != 0 || net->has_arrivals)
-        connection_mark_ready(&net->conn);
+        poll_fd_mark_ready(&net->conn.poll_fd);
     net->has_arrivals &= result != 0;
     return result == -EAGAIN ? 0 : result;
 }
@@ -368,7 +370,7 @@ static void defer_events(struct efalnet *net)
 static int await_done(struct efalnet *net, bool (*done)(const void *owner), const void *owner,
                       int timeout_ms, bool needs_arrival)
 {
-    connection_mark_ready(&net->conn);
+    poll_fd_mark_ready(&net->conn.poll_fd);
     nanos deadline = deadline_after(timeout_ms);
     for (;;) {
         run_timers(net);
@@ -395,7 +397,7 @@ static int await_done(struct efalnet *net, bool (*done)(const void *owner), cons
 
 void events_take_ready(struct efalnet *net)
 {
-    connection_mark_ready(&net->conn);
+    poll_fd_mark_ready(&net->conn.poll_fd);
     defer_events(net);
 }
 
@@ -429,7 +431,7 @@ static int await_daemon(struct efalnet *net, nanos deadline)
 {
     int result;
 
-    connection_mark_ready(&net->conn);
+    poll_fd_mark_ready(&net->conn.poll_fd);
     while (is_open(&net->conn) && connection_skip_notice(&net->conn))
         continue; /* It may have gone while we were idle. */
     do
@@ -460,5 +462,5 @@ int events_request(struct efalnet *net, const struct request *request, char **re
 
 int efalnet_fd(struct efalnet *net)
 {
-    return connection_poll_fd(&net->conn);
+    return poll_fd_get(&net->conn.poll_fd, net->conn.socket);
 }

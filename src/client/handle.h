@@ -1,8 +1,8 @@
 /*
  * The state behind a handle. Each layer of the library uses only those listed before it:
- * error, deadline, fifo; shared_memory, slots, connection; saved, handle; commands; reconnect,
- * large, served_file; events; region, queue; blocking, lazy, staging; inbox, offer, get_file, call,
- * callers; service; client.
+ * error, deadline, fifo; shared_memory, slots, poll_fd; connection; saved, handle; compound;
+ * commands; reconnect, large, served_file; events; region, queue; blocking, lazy, staging; inbox,
+ * offer, get_file, call, callers; service; client.
  */
 #pragma once
 
@@ -18,10 +18,10 @@ struct efalnet {
     struct efalnet_wire_rings *rings;
     struct ring_end commands;
     struct ring_end events;
-    uint32_t overflow_taken;    /* events read from the overflow area, after the daemon has gone */
-    struct fifo backlog;        /* commands that wait for room in the ring */
-    struct fifo deferred;       /* the caller's events that arrived during a blocking call */
-    uint32_t deferred_arrivals; /* how many of those are not final */
+    uint32_t overflow_taken; /* events read from the overflow area, after the daemon has gone */
+    struct fifo pending_commands; /* those that wait for room in the ring */
+    struct fifo deferred;         /* the caller's events that arrived during a blocking call */
+    uint32_t deferred_arrivals;   /* how many of those are not final */
     struct slots slots;
     uint32_t next_to_abort; /* the search for slots that must end has come this far */
     uint32_t abort_limit;   /* and stops here */

@@ -2,6 +2,7 @@
 #include "client/large.h"
 
 #include "client/commands.h"
+#include "client/compound.h"
 #include "client/segment.h"
 
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static bool on_segment(void *owner, struct efalnet_event *event)
     }
     event->flags = (uint16_t)(large->attached ? 0 : EFALNET_FINAL);
     event->match_bits = large->match_bits;
-    return commands_report(&large->compound, event);
+    return compound_report(&large->compound, event);
 }
 
 static int attach_segments(struct large_entry *large, const struct efalnet_entry *whole,
@@ -87,11 +88,11 @@ efalnet_id large_attach(struct efalnet *net, const struct efalnet_entry *entry, 
     large->match_bits = entry->match_bits;
     large->count = count;
 
-    int result = commands_begin_compound(&large->compound, entry->user_data);
+    int result = compound_begin(&large->compound, entry->user_data);
     if (result == 0)
         result = attach_segments(large, entry, size);
     if (large->attached == 0) {
-        commands_free_compound(&large->compound);
+        compound_free(&large->compound);
         return result;
     }
     large->status = result;

@@ -6,6 +6,7 @@
 #include "client/large.h"
 
 #include "client/commands.h"
+#include "client/compound.h"
 #include "client/deadline.h"
 #include "client/region.h"
 #include "client/segment.h"
@@ -171,7 +172,7 @@ static bool report(struct large_transfer *large, struct efalnet_event *event, bo
     event->offset = event->length = event->requested_length = 0;
     event->large_offset = large->whole.large_offset;
     event->large_length = large->moved;
-    return commands_report(&large->compound, event);
+    return compound_report(&large->compound, event);
 }
 
 static bool on_piece(void *owner, struct efalnet_event *event)
@@ -210,12 +211,12 @@ efalnet_id large_transfer(struct efalnet *net, const struct efalnet_transfer *tr
     large->wrap = wrap;
     large->window = 1;
 
-    int result = commands_begin_compound(&large->compound, transfer->user_data);
+    int result = compound_begin(&large->compound, transfer->user_data);
     if (result == 0)
         result = fill_window(large);
     if (result == 0)
         return large->compound.id;
-    commands_free_compound(&large->compound);
+    compound_free(&large->compound);
     return result;
 }
 

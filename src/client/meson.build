@@ -1,9 +1,9 @@
 version_script = meson.current_source_dir() / 'libefalnet.map'
 efalnet_library = shared_library('efalnet',
-  'blocking.c', 'call.c', 'callers.c', 'client.c', 'commands.c', 'connection.c', 'error.c', 'events.c',
-  'fifo.c', 'get_file.c', 'inbox.c', 'large_entry.c', 'large_transfer.c', 'lazy.c', 'nid.c',
-  'offer.c', 'queue.c', 'reconnect.c', 'region.c', 'saved.c', 'served_file.c',
-  'service.c', 'shared_memory.c', 'slots.c', 'staging.c',
+  'blocking.c', 'call.c', 'callers.c', 'client.c', 'commands.c', 'compound.c', 'connection.c',
+  'error.c', 'events.c', 'fifo.c', 'get_file.c', 'inbox.c', 'large_entry.c', 'large_transfer.c',
+  'lazy.c', 'nid.c', 'offer.c', 'poll_fd.c', 'queue.c', 'reconnect.c', 'region.c', 'saved.c',
+  'served_file.c', 'service.c', 'shared_memory.c', 'slots.c', 'staging.c',
   include_directories: [public_include, source_include],
   dependencies: wire,
   link_args: '-Wl,--version-script=' + version_script,

@@ -53,10 +53,10 @@ void reconnect_begin(struct efalnet *net)
 
     for (; net->commands.count - next - 1 < EFALNET_RING_RECORDS; next++)
         hold_untaken(net, &net->rings->commands[next % EFALNET_RING_RECORDS], now);
-    for (; (command = fifo_first(&net->backlog)); fifo_pop(&net->backlog))
+    for (; (command = fifo_first(&net->pending_commands)); fifo_pop(&net->pending_commands))
         hold_untaken(net, command, now);
     connection_drop(&net->conn);
-    net->conn.has_news = true;
+    net->conn.needs_slot_scan = true;
     net->restarts++;
     net->retry_at = now;
     net->retry_delay = RETRY_MIN;
@@ -114,7 +114,7 @@ void reconnect_continue(struct efalnet *net)
     struct connection *conn = &net->conn;
     nanos now = monotonic_now();
 
-    assert(conn->state == CONNECTION_ENDED && conn->reconnects && !conn->has_news);
+    assert(conn->state == CONNECTION_ENDED && conn->reconnects && !conn->needs_slot_scan);
     if (conn->socket >= 0 && connection_finish_reopen(conn)) {
         net->retry_at = NEVER;
         if (restore(net) < 0 && conn->state == CONNECTION_OPEN)
@@ -123,7 +123,7 @@ void reconnect_continue(struct efalnet *net)
     } else if (now >= net->retry_at) {
         if (conn->socket < 0)
             connection_begin_reopen(conn);
-        conn->has_news = true; /* held commands may have timed out */
+        conn->needs_slot_scan = true; /* held commands may have timed out */
         net->retry_at = now + net->retry_delay;
         net->retry_delay = MIN(2 * net->retry_delay, RETRY_MAX);
     }

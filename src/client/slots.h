@@ -14,17 +14,6 @@
  */
 typedef bool event_handler(void *owner, struct efalnet_event *event);
 
-/*
- * An operation or entry that the library makes of several. It has a slot, and so an id, that the
- * daemon never sees. It is the first member of a block from malloc().
- */
-struct compound {
-    struct efalnet *net;
-    efalnet_id id;
-    void (*unlink)(struct compound *compound, int status); /* -ECANCELED or -ETIMEDOUT */
-    nanos deadline;                                        /* 0 for none */
-};
-
 /* An operation or entry, from its queueing to its final event. */
 struct slot {
     efalnet_id id;       /* a generation, times EFALNET_SLOTS, plus the slot's number */
