@@ -17,7 +17,8 @@ Report = namedtuple("Report", "events checksum")
 COMPLAINT = re.compile(r"^<[0-4]>|\(\S+\.c:\d+:\w+\(\)\)")
 
 # Signs of a busy host, and of a software RDMA device on virtio, which reports no speed.
-NOISE = re.compile(r"<\d>\[.*?\] (hrtimer: interrupt took|clocksource:|tsc:|eth0 speed is unknown)")
+NOISE = re.compile(r"<\d>\[.*?\] (hrtimer: interrupt took|clocksource:|tsc:|TSC found unstable"
+                   r"|eth0 speed is unknown)")
 # A warning with its stack counts as one entry.
 ENTRY = re.compile(r"^[^\n]*\[ cut here \].*?\[ end trace [^\n]*|^[^\n]+", re.MULTILINE | re.DOTALL)
 
