@@ -237,6 +237,10 @@ struct ptlrpc *driver_open(const char *socket, nanos patience, struct error *err
     }
     ptlrpc_init(&driver->ptlrpc, &calls, random_seed(), patience);
     driver->ptlrpc.now = monotonic_now();
+#ifdef __x86_64__ /* without its instruction, as under an emulator, CRC-32C is the slower by far \
+                   */
+    driver->ptlrpc.prefers_adler = !__builtin_cpu_supports("sse4.2");
+#endif
     driver->socket = socket;
     if (start(driver, error) == 0)
         return &driver->ptlrpc;

@@ -228,7 +228,8 @@ static void connected(struct import *import, const struct message *reply)
         refuse(import, -EPROTONOSUPPORT,
                "it lacks server-side locks, lightweight clients, checksums or transfers of 1 MiB");
     } else {
-        import->has_crc32c = load_le32(data.bytes + DATA_CHECKSUMS) & CHECKSUM_CRC32C;
+        import->has_crc32c = !import->ptlrpc->prefers_adler &&
+                             load_le32(data.bytes + DATA_CHECKSUMS) & CHECKSUM_CRC32C;
         import->state = IMPORT_RECOVERING;
     }
 }

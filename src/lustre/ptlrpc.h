@@ -159,6 +159,7 @@ struct ptlrpc {
     nanos woke_at;  /* when it last woke all who wait */
     nanos patience; /* of a new request */
     nanos stop_at;
+    bool prefers_adler;
     struct cds_list_head active; /* imports that are not idle, or have requests */
     /* If set, a thread that waits calls it every second, with the lock held. True gives -EINTR. */
     bool (*is_interrupted)(void);

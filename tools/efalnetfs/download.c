@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CHUNK_SIZE (UINT64_C(4) << 20) /* each thread holds one */
+#define CHUNK_SIZE (UINT64_C(2) << 20) /* each thread holds one */
 #define HOLE_SIZE (64U << 10)
 
 struct transfer {

@@ -5,11 +5,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define TIMEOUT_DEFAULT 300U /* a failover takes minutes */
 #define SECONDS_MAX 1000000U
+#define HEAP_BUFFER_MAX (4 << 20)
 
 static const char usage[] =
     "Usage: efalnetfs [OPTION...] ls [-l] SOURCE\n"
@@ -190,6 +192,9 @@ static int run(const struct command *command, const struct lustre_address *addre
         .uid = geteuid(), .gid = getegid(), .groups = groups, .group_count = MAX(count, 0)};
     int result;
 
+    /* Buffers for data are then used again, and not faulted in afresh for each read. */
+    mallopt(M_MMAP_THRESHOLD, HEAP_BUFFER_MAX);
+    mallopt(M_TRIM_THRESHOLD, 2 * HEAP_BUFFER_MAX);
     stop_block_signals();
     struct ptlrpc *ptlrpc = driver_open(options->socket, options->timeout * SECOND, &caller.error);
 
