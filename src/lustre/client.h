@@ -6,6 +6,9 @@
 /* Makes room for one more item. NULL if there is no memory, and `items` then stays as it is. */
 void *array_grow(void *items, size_t count, size_t *room, size_t item_size);
 
+/* False if there is no memory. */
+bool span_copy(struct span *copy, struct span span);
+
 struct fid lustre_root(const struct lustre *fs);
 
 /* An import lasts as long as the file system's connection. */
@@ -69,6 +72,7 @@ enum mdt_body_field {
 #define VALID_DIRECTORY_LAYOUT UINT64_C(0x10000000)
 #define VALID_REMOTE UINT64_C(0x100000000)
 #define VALID_STRIPES UINT64_C(0x400000000)
+#define VALID_XATTR UINT64_C(0x1000000000)
 #define VALID_ACL UINT64_C(0x8000000000)
 #define VALID_STATE UINT64_C(0x800000000)
 #define VALID_SUM UINT64_C(0x10000000000)

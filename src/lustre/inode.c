@@ -26,22 +26,20 @@ void inode_replace(struct inode *inode, struct inode *fresh)
     *fresh = (struct inode){0};
 }
 
-static bool duplicate(struct span *span)
+bool span_copy(struct span *copy, struct span span)
 {
-    const uint8_t *bytes = span->bytes;
-
-    span->bytes = span->length ? malloc(span->length) : NULL;
-    if (span->bytes)
-        memcpy(span->bytes, bytes, span->length);
-    return span->bytes || !span->length;
+    *copy = (struct span){span.length ? malloc(span.length) : NULL, span.length};
+    if (copy->bytes)
+        memcpy(copy->bytes, span.bytes, span.length);
+    return copy->bytes || !span.length;
 }
 
 int inode_copy(struct inode *copy, const struct inode *inode, struct error *error)
 {
     struct inode fresh = *inode;
-    bool has_layout = duplicate(&fresh.layout);
+    bool has_layout = span_copy(&fresh.layout, inode->layout);
 
-    if (!duplicate(&fresh.acl) || !has_layout) {
+    if (!span_copy(&fresh.acl, inode->acl) || !has_layout) {
         inode_free(&fresh);
         return OUT_OF_MEMORY(error);
     }

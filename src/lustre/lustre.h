@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define FSNAME_MAX 8U
+#define DEFAULT_ACL_ATTRIBUTE "system.posix_acl_default"
 #define FID_TEXT_SIZE 40U
 #define OUT_OF_MEMORY(error) FAIL(error, -ENOMEM, "out of memory")
 
@@ -115,6 +116,9 @@ int lustre_stat(struct caller *caller, struct inode *inode);
 int lustre_complete(struct caller *caller, struct inode *inode);
 
 int lustre_readlink(struct caller *caller, const struct inode *link, char target[PATH_MAX]);
+
+/* Empty if there is none. The caller frees its bytes. */
+int lustre_default_acl(struct caller *caller, const struct inode *directory, struct span *acl);
 
 /* Checks the caller's right to read the directory. listing_free() ends the result. */
 int lustre_list(struct caller *caller, const struct inode *directory, struct listing *listing);

@@ -163,10 +163,12 @@ static int decode_inode(const struct rpc *rpc, struct inode *inode, struct error
         return FAIL(error, -ENOKEY, "it is encrypted, which efalnetfs does not support");
     enum layout_state state = layout_state(seen.layout);
 
-    /* The MDT goes on vouching for the size of a file that has lost its mirrors and grown. */
     if (state == LAYOUT_FOREIGN) {
         seen.has_size = true;
-    } else if (seen.layout.length && (S_ISDIR(seen.mode) || state == LAYOUT_WRITABLE)) {
+    } else if (seen.layout.length && S_ISDIR(seen.mode)) {
+        seen.has_size = false; /* if it is a stripe, its size is a part of the whole */
+    } else if (seen.layout.length && state == LAYOUT_WRITABLE) {
+        /* The MDT goes on vouching for the size of a file that has lost its mirrors and grown. */
         seen.has_size = false;
         seen.size = seen.blocks = 0;
     }
@@ -250,6 +252,34 @@ int lustre_readlink(struct caller *caller, const struct inode *link, char target
         memcpy(target, text.bytes, link->size + 1);
     rpc_free(&rpc);
     return MIN(status, 0);
+}
+
+int lustre_default_acl(struct caller *caller, const struct inode *directory, struct span *acl)
+{
+    struct import *mdt;
+    struct rpc rpc;
+    int status = lustre_mdt_of(caller, directory->fid, &mdt);
+
+    *acl = (struct span){0};
+    if (status)
+        return status;
+    RPC_INIT(&rpc, mdt, RPC_GETXATTR, BODY_SIZE, MDT_BODY_SIZE, 0, sizeof DEFAULT_ACL_ATTRIBUTE, 0,
+             0);
+    mdt_fill_body(rpc_buffer(&rpc, 1), caller, directory->fid, VALID_ID | VALID_XATTR, NO_GROUP);
+    store_le32(rpc_buffer(&rpc, 1) + MDT_LAYOUT_SIZE, XATTR_SIZE_MAX);
+    memcpy(rpc_buffer(&rpc, 3), DEFAULT_ACL_ATTRIBUTE, sizeof DEFAULT_ACL_ATTRIBUTE);
+    status = rpc_call(&rpc, MDT_BODY_SIZE, &caller->error);
+    if (status >= 0) {
+        const struct span value = {rpc.reply.buffers[2].bytes,
+                                   load_le32(rpc.reply.buffers[1].bytes + MDT_LAYOUT_SIZE)};
+
+        if (value.length > rpc.reply.buffers[2].length)
+            status = RPC_MALFORMED(&rpc, &caller->error, "ACL");
+        else if (!span_copy(acl, value))
+            status = OUT_OF_MEMORY(&caller->error);
+    }
+    rpc_free(&rpc);
+    return status == -ENODATA || status == -EOPNOTSUPP ? 0 : MIN(status, 0);
 }
 
 int lustre_statfs(struct caller *caller, struct statvfs *space)

@@ -43,6 +43,7 @@ static const struct rpc_format formats[TARGET_KINDS][RPC_TYPES] = {
     [TARGET_MDT][RPC_CLOSE] = {35, 2, 23, 10, 0},
     [TARGET_MDT][RPC_READ] = {3, 3, 13, 10, 8},
     [TARGET_MDT][RPC_HSM_REQUEST] = {58, 2, 12, 10, 0},
+    [TARGET_MDT][RPC_GETXATTR] = {49, 2, 12, 10, 0},
     [TARGET_MDT][RPC_HSM_ACTION] = {56, 2, 12, 10, 0},
 
     [TARGET_OST][RPC_CONNECT] = {8, 1, 28, 4, 0},

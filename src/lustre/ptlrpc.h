@@ -51,6 +51,7 @@ enum rpc_type {
     RPC_READ,
     RPC_HSM_REQUEST,
     RPC_HSM_ACTION,
+    RPC_GETXATTR,
     RPC_TYPES
 };
 

@@ -198,24 +198,36 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     call_end(&call, status);
 }
 
-/* The kernel asks for the ACL right after the attributes, which brought it. */
-static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
+static void reply_acl(fuse_req_t request, struct span acl, size_t size)
 {
-    struct call call;
-    int status = call_begin(&call, request, number);
-    const struct span acl = call.inode.acl;
-    bool is_acl = strcmp(name, ACL_ATTRIBUTE) == 0;
-
-    if (status)
-        ;
-    else if (!is_acl || !acl.length)
-        fuse_reply_err(request, is_acl ? ENODATA : EOPNOTSUPP);
+    if (!acl.length)
+        fuse_reply_err(request, ENODATA);
     else if (size == 0)
         fuse_reply_xattr(request, acl.length);
     else if (size < acl.length)
         fuse_reply_err(request, ERANGE);
     else
         fuse_reply_buf(request, (const char *)acl.bytes, acl.length);
+}
+
+/* The kernel asks for the access ACL right after the attributes, which brought it. */
+static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
+{
+    bool is_default = strcmp(name, DEFAULT_ACL_ATTRIBUTE) == 0;
+    struct span inherited = {0};
+    struct call call;
+
+    if (!is_default && strcmp(name, ACL_ATTRIBUTE) != 0) {
+        fuse_reply_err(request, EOPNOTSUPP);
+        return;
+    }
+    int status = call_begin(&call, request, number);
+
+    if (!status && is_default && S_ISDIR(call.inode.mode))
+        status = lustre_default_acl(&call.caller, &call.inode, &inherited);
+    if (!status)
+        reply_acl(request, is_default ? inherited : call.inode.acl, size);
+    free(inherited.bytes);
     call_end(&call, status);
 }
 
@@ -249,36 +261,79 @@ static void on_statfs(fuse_req_t request, fuse_ino_t number)
  * Files
  */
 
-static void close_file(struct call *call, struct open_handle *handle)
+/* An open file or directory. */
+struct opened {
+    struct cds_list_head link;
+    struct open_handle handle;
+    struct listing listing;
+    bool is_fresh;
+};
+
+/* The kernel does not release what is still open when the mount stops. */
+static CDS_LIST_HEAD(all_opened);
+static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct opened *opened_new(void)
+{
+    struct opened *opened = calloc(1, sizeof *opened);
+
+    pthread_mutex_lock(&opened_lock);
+    if (opened)
+        list_join(&opened->link, &all_opened);
+    pthread_mutex_unlock(&opened_lock);
+    return opened;
+}
+
+static void opened_free(struct opened *opened)
+{
+    if (!opened)
+        return;
+    pthread_mutex_lock(&opened_lock);
+    list_leave(&opened->link);
+    pthread_mutex_unlock(&opened_lock);
+    listing_free(&opened->listing);
+    free(opened);
+}
+
+static void on_destroy(void *mount)
+{
+    struct opened *opened, *next;
+
+    (void)mount;
+    cds_list_for_each_entry_safe(opened, next, &all_opened, link)
+        opened_free(opened);
+}
+
+static void close_file(struct call *call, struct opened *opened)
 {
     struct watch watch = node_close(call->node);
 
     interrupt_watch(NULL);
     watch_end(&watch);
-    lustre_close(&call->caller, handle);
-    free(handle);
+    lustre_close(&call->caller, &opened->handle);
+    opened_free(opened);
 }
 
 static int open_file(struct call *call, struct fuse_file_info *file)
 {
     if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC)
         return FAIL(&call->caller.error, -EROFS, "efalnetfs cannot write");
-    struct open_handle *handle = malloc(sizeof *handle);
+    struct opened *opened = opened_new();
     int right = file->flags & OPEN_FOR_EXEC ? X_OK : R_OK;
 
     find_groups(call);
-    int status = handle ? lustre_open(&call->caller, &call->inode, right, handle)
+    int status = opened ? lustre_open(&call->caller, &call->inode, right, &opened->handle)
                         : OUT_OF_MEMORY(&call->caller.error);
 
     if (status) {
-        free(handle);
+        opened_free(opened);
         return status;
     }
     node_open(call->node);
-    file->fh = (uintptr_t)handle;
+    file->fh = (uintptr_t)opened;
     file->direct_io = (file->flags & O_DIRECT) != 0;
     if (fuse_reply_open(call->request, file))
-        close_file(call, handle);
+        close_file(call, opened);
     return 0;
 }
 
@@ -322,19 +377,7 @@ static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
  * Directories. One is read whole when it is opened or rewound, so that positions stay valid.
  */
 
-struct open_directory {
-    struct listing listing;
-    bool is_fresh;
-};
-
-static void close_directory(struct open_directory *directory)
-{
-    if (directory)
-        listing_free(&directory->listing);
-    free(directory);
-}
-
-static int list(struct call *call, struct open_directory *directory)
+static int list(struct call *call, struct opened *directory)
 {
     listing_free(&directory->listing);
     find_groups(call);
@@ -346,7 +389,7 @@ static int list(struct call *call, struct open_directory *directory)
 
 static void on_opendir(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
 {
-    struct open_directory *directory = calloc(1, sizeof *directory);
+    struct opened *directory = opened_new();
     struct call call;
     int status = call_begin(&call, request, number);
 
@@ -354,7 +397,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
         status = directory ? list(&call, directory) : OUT_OF_MEMORY(&call.caller.error);
     file->fh = (uintptr_t)directory;
     if (status || fuse_reply_open(request, file))
-        close_directory(directory);
+        opened_free(directory);
     call_end(&call, status);
 }
 
@@ -384,7 +427,7 @@ static size_t add_entries(struct call *call, const struct listing *listing, size
 static void on_readdir(fuse_req_t request, fuse_ino_t number, size_t size, off_t position,
                        struct fuse_file_info *file)
 {
-    struct open_directory *directory = pointer_of(file->fh);
+    struct opened *directory = pointer_of(file->fh);
     const struct span buffer = {malloc(size), size};
     struct call call;
     int status = call_begin(&call, request, number);
@@ -404,12 +447,13 @@ static void on_readdir(fuse_req_t request, fuse_ino_t number, size_t size, off_t
 static void on_releasedir(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *file)
 {
     (void)number;
-    close_directory(pointer_of(file->fh));
+    opened_free(pointer_of(file->fh));
     fuse_reply_err(request, 0);
 }
 
 const struct fuse_lowlevel_ops mount_operations = {
     .init = on_init,
+    .destroy = on_destroy,
     .lookup = on_lookup,
     .forget = on_forget,
     .getattr = on_getattr,

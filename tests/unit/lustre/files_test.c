@@ -3,6 +3,7 @@
 
 #include "lustre/layout.h"
 #include "lustre/lock.h"
+#include "lustre/name_hash.h"
 
 TestSuite(files, .init = connect_plainly, .fini = disconnect, .timeout = 30);
 
@@ -305,6 +306,34 @@ Test(files, the_group_that_travels_is_one_that_has_the_right)
     cr_assert_eq(caller_group(&user, &inode, R_OK), NO_GROUP);
 }
 
+static void give_default_acl(struct answer *answer)
+{
+    uint8_t body[MDT_BODY_SIZE] = {0}, acl[12] = {2};
+
+    if (answer->rpc->type != RPC_GETXATTR)
+        return;
+    store_le32(body + MDT_LAYOUT_SIZE, times);
+    if (times)
+        answer_replace(answer, (struct span){body, sizeof body}, (struct span){acl, sizeof acl});
+    else
+        answer_fail(answer, -ENODATA);
+}
+
+Test(files, a_default_acl_is_given_as_it_is)
+{
+    const struct inode *directory = find("tour");
+    struct span acl;
+
+    server.script = give_default_acl;
+    cr_assert(lustre_default_acl(&caller, directory, &acl) == 0 && acl.length == 0);
+    times = 13;
+    FAILS(lustre_default_acl(&caller, directory, &acl), -EPROTO, "malformed ACL");
+    times = 12;
+    MUST(lustre_default_acl(&caller, directory, &acl));
+    cr_assert(acl.length == 12 && acl.bytes[0] == 2);
+    free(acl.bytes);
+}
+
 static void damage_pages(struct answer *answer)
 {
     if (answer->rpc->type != RPC_READPAGE)
@@ -332,13 +361,15 @@ static void make_stripes(struct answer *answer)
 
     /* Its stripes are itself and tour/directory. `times` counts down to the first stripe's getattr.
      */
-    if (!is(answer, TARGET_MDT, RPC_GETATTR) || (times && --times == 0) ||
-        fids_equal(load_fid(rpc_buffer(answer->rpc, 1)), second_stripe))
+    if (!is(answer, TARGET_MDT, RPC_GETATTR))
         return;
+    bool is_stripe =
+        (times && --times == 0) || fids_equal(load_fid(rpc_buffer(answer->rpc, 1)), second_stripe);
+
     memcpy(body, reply_buffer(answer, 1), sizeof body);
     store_le64(body + MDT_VALID, VALID_ID | VALID_SIZE | VALID_STRIPES);
     store_le32(body + MDT_LAYOUT_SIZE, sizeof stripes);
-    store_le32(stripes, 0x0CD20CD0);
+    store_le32(stripes, is_stripe ? 0x0CD40CD0 : 0x0CD20CD0);
     store_le32(stripes + 4, 2);
     store_le32(stripes + 12, hash_field);
     store_fid(stripes + 56, load_fid(body + MDT_FID));
@@ -390,6 +421,22 @@ Test(files, a_lookup_asks_only_the_stripe_of_the_names_hash)
     cr_assert_eq(lustre_lookup(&caller, directory, "missing", &child), -ENOENT);
     cr_assert_eq(server.sent[RPC_GETATTR_NAME], 2);
     inode_free(&child);
+}
+
+/* Lustre's own functions gave these. */
+Test(files, names_hash_to_the_stripes_that_lustre_chooses)
+{
+    static const struct {
+        const char *name;
+        int stripes[4];
+    } cases[] = {{"a", {97, 96, 21, 21}},
+                 {"model.bin", {88, 37, 41, 41}},
+                 {"caf\xc3\xa9", {62, 13, 27, 27}}};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
+        for (uint32_t type = 1; type <= 4; type++)
+            cr_assert_eq(name_stripe(cases[i].name, type, 100), cases[i].stripes[type - 1]);
+    cr_assert(name_stripe("a.BAK", 3, 100) == -1 && name_stripe("a", 5, 100) == -1);
 }
 
 Test(files, a_migrating_directory_is_gone_through_twice)
