@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 from ctypes import c_char_p, c_int, c_int32, c_int64, c_size_t, c_ssize_t, c_void_p
 from ctypes import c_uint16, c_uint32, c_uint64
 
@@ -15,6 +16,7 @@ ACK, TRUNCATE, LARGE = 0x1, 0x10, 0x10000
 ALLOW_PUT, ALLOW_GET = 0x1, 0x2
 SOURCE, SINK, PRIVATE_SOURCE = 0x1, 0x2, 0x4
 FINAL = 0x1
+MFD_CLOEXEC, MFD_ALLOW_SEALING = 0x1, 0x2
 
 Nid = ctypes.c_uint8 * 20
 Progress = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_uint64)
@@ -61,7 +63,8 @@ class ReplyAddress(ctypes.Structure):
 
 
 library = ctypes.CDLL("libefalnet.so.1")
-free = ctypes.CDLL(None).free
+libc = ctypes.CDLL(None, use_errno=True)
+free = libc.free
 free.argtypes, free.restype = [c_void_p], None
 
 
@@ -138,3 +141,11 @@ def transfer(nid: str, portal: int, match_bits: int, timeout: float | None) -> T
         match_bits=unsigned(match_bits, 64, "match bits"),
         timeout_ms=NO_TIMEOUT if timeout is None else max(milliseconds(timeout), 1),
     )
+
+
+def memfd_create(name: bytes) -> int:
+    """A Python that was built for old systems, such as conda's, has no os.memfd_create()."""
+    memfd: int = libc.memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING)
+    if memfd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memfd

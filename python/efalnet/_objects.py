@@ -40,7 +40,7 @@ class Region(mmap.mmap):
 
     @classmethod
     def _create(cls, connection: Connection, size: int, flags: int) -> Region:
-        memfd = os.memfd_create("efalnet-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        memfd = c.memfd_create(b"efalnet-region")
         try:
             os.ftruncate(memfd, size)
             region = cls(memfd, size)
