@@ -27,11 +27,11 @@ def call(*command, timeout=120, **options):
     return done.stdout
 
 
-def wait_for(what, condition, seconds=30):
+def wait_for(what, condition, seconds=30, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         expect(time.monotonic() < deadline, f"waited {seconds} s for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -31,6 +31,7 @@ class Network:
         self.prefix = ["ip", "netns", "exec", self._name]
         call("ip", "netns", "add", self._name)
         cleanup.callback(call, "ip", "netns", "delete", self._name)
+        self._taps = set()
         self._ip("link set lo up")
         self._ip("link add bridge0 up type bridge")
         self._ip(f"address add {ipv4(HOST)}/24 dev bridge0")
@@ -44,13 +45,21 @@ class Network:
 
     def add_tap(self, number):
         tap = f"tap{number}"
-        self._ip(f"tuntap add {tap} mode tap")
-        self._ip(f"link set {tap} master bridge0 up")
+        if tap not in self._taps:
+            self._ip(f"tuntap add {tap} mode tap")
+            self._ip(f"link set {tap} master bridge0 up")
+            self._taps.add(tap)
         return tap
+
+    def set_host_link(self, is_up):
+        """Without it, the guests still reach each other."""
+        self._ip(f"route {'delete' if is_up else 'add'} blackhole {ipv4(0)}/25")
 
 
 class Guest:
-    def __init__(self, image, network, number, folder, cleanup):
+    patience = 180  # seconds that a command may stay silent
+
+    def __init__(self, image, network, number, folder, cleanup, disk=None):
         self._folder = folder
         self._log = folder / f"guest{number}.log"
         self._process_count = 0
@@ -64,6 +73,7 @@ class Guest:
                 "-netdev", f"tap,id=net,ifname={network.add_tap(number)},script=no,downscript=no",
                 "-device", f"virtio-net-pci,netdev=net,mac=52:54:00:00:00:{number:02x},romfile=",
                 "-virtfs", f"local,path={folder},mount_tag=folder,security_model=none",
+                *(["-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"] if disk else []),
             ],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0,
         )
@@ -101,7 +111,7 @@ class Guest:
         """The guest then has the host's folder at the same path."""
         folder = shlex.quote(str(self._folder))
         self.run("modprobe -a 9pnet_virtio 9p", f"mkdir -p {folder}",
-                 f"mount -t 9p -o trans=virtio,msize=262144 folder {folder}")
+                 f"{{ grep -q ^folder /proc/mounts || mount -t 9p -o trans=virtio,msize=262144 folder {folder}; }}")
 
     def spawn(self, line):
         self._process_count += 1
@@ -110,7 +120,7 @@ class Guest:
     def _answer(self):
         said = b""
         while not (end := re.search(rb"@@status (\d+)\n$", said)):
-            is_readable = select.select([self._qemu.stdout], [], [], 180)[0]
+            is_readable = select.select([self._qemu.stdout], [], [], self.patience)[0]
             more = self._qemu.stdout.read(65536) if is_readable else b""
             if not more:
                 stop(self._qemu)
@@ -125,7 +135,7 @@ class GuestProcess:
     def __init__(self, guest, line, status_file):
         self._guest, self._line, self._status_file = guest, line, status_file
         status_file.write_text("")
-        self._pid = int(guest.run(
+        self.pid = int(guest.run(
             f"rm -f /tmp/pid; ({line} & echo $! >/tmp/pid; wait $!;"
             f" echo $? >>{shlex.quote(str(status_file))}) >/dev/null 2>&1 &"
             " until [ -s /tmp/pid ]; do usleep 1000; done; cat /tmp/pid"
@@ -145,7 +155,7 @@ class GuestProcess:
 
     def _send(self, number):
         if self.poll() is None:
-            self._guest.shell(f"kill -{number:d} {self._pid}")
+            self._guest.shell(f"kill -{number:d} {self.pid}")
 
     def terminate(self):
         self._send(signal.SIGTERM)

@@ -44,8 +44,7 @@ class Image:
         modules = [built[name] for name in LUSTRE_MODULES if name in built] + ours
         self.has_file_system = file_system and any(lustre.glob("lustre/*/osd_wbcfs.ko"))
         if self.has_file_system:
-            self._add_file_system()
-            modules += lustre.glob("lustre/*/*.ko")
+            modules += self._add_file_system()
         self._add_modules(modules)
         self.initrd = folder / "initrd"
         names = "\n".join(str(path.relative_to(self._root)) for path in self._root.rglob("*"))
@@ -81,9 +80,10 @@ class Image:
         for name in ("lnetctl", "lst"):
             self._add_program(self._lustre / "lnet/utils/.libs" / name)
 
-    def _add_program(self, program, place="bin"):
-        folders = [self._lustre / name for name in ("lnet/utils/lnetconfig", "lustre/utils")]
-        libraries = ":".join(str(folder / ".libs") for folder in folders)
+    def _add_program(self, program, place="bin", folders=()):
+        """`folders` are more places where its libraries may be."""
+        own = [self._lustre / name / ".libs" for name in ("lnet/utils/lnetconfig", "lustre/utils")]
+        libraries = ":".join(map(str, [*own, *folders]))
         self._add(program, f"{place}/{program.name}")
         needed = call("ldd", program, env={**os.environ, "LD_LIBRARY_PATH": libraries})
         for arrow, library in re.findall(r"(=> )?(/\S+)", needed):
@@ -111,6 +111,7 @@ class Image:
             self._add(f"/etc/libibverbs.d/{driver}.driver", f"etc/libibverbs.d/{driver}.driver")
 
     def _add_file_system(self):
+        """Returns its modules, but for the back ends that need a disk."""
         tools = self._lustre / "lustre/utils"
         for name in ("lctl", "lfs", "mount.lustre"):
             self._add_program(tools / ".libs" / name)
@@ -119,6 +120,8 @@ class Image:
             (self._root / name).mkdir(exist_ok=True)
         (self._root / "etc/mtab").symlink_to("/proc/mounts")
         (self._root / "sbin/modprobe").symlink_to("/bin/busybox")
+        modules = self._lustre.glob("lustre/*/*.ko")
+        return [path for path in modules if path.stem not in ("osd_zfs", "osd_ldiskfs")]
 
     def _build_modules(self, folder, efa_include):
         shutil.copytree(HERE / "modules", folder, dirs_exist_ok=True)
