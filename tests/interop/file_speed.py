@@ -1,8 +1,10 @@
-"""The row of speed and memory. One guest runs the kernel's client and efalnetfs in turn."""
+"""The rows of speed and memory. One guest runs the kernel's client and efalnetfs in turn."""
 
 import json
+import sys
 import time
 from collections import defaultdict
+from functools import partial
 from statistics import median
 
 from common import expect, wait_for
@@ -16,8 +18,8 @@ LARGE_MIB, SMALL_FILES, MEMORY_GOAL_MIB = 64, 2000, 256
 # Each has its command, and the goals of efalnetfs's own command and of its mount.
 JOBS = {
     "large file": ("cp {}/big/file /tmp/copy", 1, 0.7),
-    "small files": ("cp -r {}/small /tmp/copy", 0.5, 0.5),
     "ls -l": ("ls -l {}/small >/tmp/copy", 0.5, 0.5),
+    "small files": ("cp -r {}/small /tmp/copy", 0.5, 0.5),
 }
 CLIENTS = ("kernel", "command", "mount")
 EFALNETFS = f"{GUEST_BUILD / TOOL} --socket /tmp/efalnetd.sock"
@@ -34,19 +36,24 @@ def make_big(site):
                    f"dd if=/dev/urandom of=file bs=1M count={LARGE_MIB} status=none && md5sum file >digest")
 
 
+def make_small(site):
+    site.make_once("small", f"seq {SMALL_FILES} | xargs -n 500 -P 4 dash -c 'for i; do printf %4096d $i >$i; done' -")
+
+
 class Race:
-    def __init__(self, site):
-        self._site, self._run = site, site.client.run
-        self.seconds, self.digests, self.peak_kib = defaultdict(list), defaultdict(set), defaultdict(int)
+    def __init__(self, site, job):
+        self._site, self._run, self._job, self._command = site, site.client.run, job, JOBS[job][0]
+        self.seconds, self.digests, self.peak_kib = defaultdict(list), set(), defaultdict(int)
         config = site.folder / "guest.yaml"
         config.write_text(json.dumps({"net": [{"net type": "tcp", "local NI(s)": [{"interfaces": {"0": "eth0"}}]}]}))
         self._daemon = GuestDaemon(site.guest, config, site.folder)
 
-    def _time(self, job, client, line):
+    def _time(self, client, line):
         began = time.monotonic()
         self._run(line)
-        self.seconds[job, client].append(time.monotonic() - began)
-        self.digests[job].add(self._run(f"{DIGEST[job]} && rm -r /tmp/copy"))
+        self.seconds[client].append(time.monotonic() - began)
+        print(f"{self._job}, {client}: {self.seconds[client][-1]:.2f} s", file=sys.stderr, flush=True)
+        self.digests.add(self._run(f"{DIGEST[self._job]} && rm -r /tmp/copy"))
 
     def _note_peak(self, name, line):
         self.peak_kib[name] = max(self.peak_kib[name], int(self._run(line)))
@@ -55,16 +62,15 @@ class Race:
         self._note_peak(name, f"awk '/VmHWM/ {{print $2}}' /proc/$(pidof {name})/status")
 
     def kernel_turn(self):
-        for job, (command, *_) in JOBS.items():
-            self._run("umount /mnt")
-            self._site.mount_kernel()
-            self._time(job, "kernel", "/usr/bin/" + command.format("/mnt"))
+        self._run("umount /mnt")
+        self._site.mount_kernel()
+        self._time("kernel", "/usr/bin/" + self._command.format("/mnt"))
 
-    def _mount_job(self, job, command):
+    def _mount_turn(self):
         mount = self._site.guest.spawn(f"{EFALNETFS} mount {SOURCE} /mnt")
         try:
-            wait_for("the mount", lambda: not self._site.client.attempt("test -e /mnt/big")[0], 60, 0.3)
-            self._time(job, "mount", "/usr/bin/" + command.format("/mnt"))
+            wait_for("the mount", lambda: not self._site.client.attempt("grep -q efalnetfs /proc/mounts")[0], 60, 0.3)
+            self._time("mount", "/usr/bin/" + self._command.format("/mnt"))
             self._note_process("efalnetfs")
         finally:
             mount.terminate()
@@ -74,10 +80,9 @@ class Race:
         self._run(f"umount /mnt && rmmod {MODULES} poke lnet_selftest && lnetctl lnet unconfigure")
         try:
             self._daemon.start(forget=True)
-            for job, (command, *_) in JOBS.items():
-                self._time(job, "command", f"/usr/bin/time -f %M -o /tmp/peak {EFALNETFS} {command.format(SOURCE)}")
-                self._note_peak("efalnetfs", "cat /tmp/peak")
-                self._mount_job(job, command)
+            self._time("command", f"/usr/bin/time -f %M -o /tmp/peak {EFALNETFS} {self._command.format(SOURCE)}")
+            self._note_peak("efalnetfs", "cat /tmp/peak")
+            self._mount_turn()
             self._note_process("efalnetd")
         finally:
             self._daemon.stop()
@@ -89,34 +94,30 @@ def judged(text, is_met):
     return f"{text}: {'met' if is_met else 'SHORT'}"
 
 
-def report(race):
+def report(race, goals):
     yield "(median seconds and their spread; speed over the kernel's)"
-    for job, (_, *goals) in JOBS.items():
-        for client, goal in zip(CLIENTS, (None, *goals)):
-            each = race.seconds[job, client]
-            line = f"{job:12} {client:8} {median(each):6.2f} ({min(each):.2f} to {max(each):.2f})"
-            ratio = median(race.seconds[job, "kernel"]) / median(each)
-            yield judged(f"{line}  {ratio:.2f} of {goal}", ratio >= goal) if goal else line
+    for client, goal in zip(CLIENTS, (None, *goals)):
+        each = race.seconds[client]
+        line = f"{client:8} {median(each):6.2f} ({min(each):.2f} to {max(each):.2f})"
+        ratio = median(race.seconds["kernel"]) / median(each)
+        yield judged(f"{line}  {ratio:.2f} of {goal}", ratio >= goal) if goal else line
     peaks = ", ".join(f"{name} {kib / 1024:.0f}" for name, kib in race.peak_kib.items())
     yield judged(f"peak resident MiB: {peaks}; under {MEMORY_GOAL_MIB} together",
                  sum(race.peak_kib.values()) < MEMORY_GOAL_MIB * 1024)
 
 
-def speed(site):
+def speed(job, site):
     """A missed goal is reported, and does not fail the row."""
-    make_big(site)
-    site.make_once("small", f"for i in $(seq {SMALL_FILES}); do printf %4096d $i >$i; done")
-    # The server's cache is then warm for both.
-    with scratch(site) as folder:
-        for name in ("big", "small"):
-            site.run("tcp", "cp", "-r", f"{SOURCE}/{name}", folder / name)
-    race = Race(site)
+    name, make = ("big", make_big) if job == "large file" else ("small", make_small)
+    make(site)
+    with scratch(site) as folder:  # the server's cache is then warm for both
+        site.run("tcp", "cp", "-r", f"{SOURCE}/{name}", folder / name)
+    race = Race(site, job)
     for _ in range(site.arguments.rounds):
         race.kernel_turn()
         race.our_turn()
-    for job, digests in race.digests.items():
-        expect(len(digests) == 1, f"the clients' results differ: {job}")
-    return "\n    ".join(report(race))
+    expect(len(race.digests) == 1, "the clients' results differ")
+    return "\n    ".join(report(race, JOBS[job][1:]))
 
 
-ROWS = [Row("speed", speed)]
+ROWS = [Row(f"speed, {job}", partial(speed, job)) for job in JOBS]
