@@ -210,6 +210,7 @@ static void yield(struct worker *worker)
 void worker_run(struct worker *worker)
 {
     bool was_spinning = false;
+    bool has_yielded = false; /* since the last work */
 
     current = worker;
     for (worker->now = monotonic_now();;) {
@@ -228,10 +229,17 @@ void worker_run(struct worker *worker)
             sleep_until_work(worker);
         else if (!had_isolated_work && worker->now - worker->descriptors_checked_at >= interval)
             check_descriptors(worker);
-        if (spins || had_isolated_work)
+        if (busy) {
+            contention_end_wait(&worker->contention);
+            has_yielded = false;
+        }
+        if ((spins || had_isolated_work) &&
+            !(has_yielded && contention_allows_busy_poll(&worker->contention, worker->now))) {
             yield(worker);
-        else
+            has_yielded = true;
+        } else {
             worker->now = monotonic_now();
+        }
         was_spinning = spins;
     }
 }

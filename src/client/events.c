@@ -207,19 +207,20 @@ static bool has_work(struct efalnet *net)
            (net->pending_commands.length && ring_available(&net->commands));
 }
 
-/* Yields while it spins, because the daemon may need this core to produce the event. */
 static bool spin(struct efalnet *net, nanos now, nanos deadline)
 {
     nanos end = MIN(deadline, now + SPIN_TIME);
-    while (now < end && !contention_forbids_spinning(&net->contention, now)) {
+    bool found = false;
+    while (!found && now < end && !contention_forbids_spinning(&net->contention, now)) {
         nanos before = now;
-        sched_yield();
+        if (!contention_allows_busy_poll(&net->contention, now))
+            sched_yield();
         now = monotonic_now();
         contention_note_yield(&net->contention, before, now);
-        if (has_work(net))
-            return true;
+        found = has_work(net);
     }
-    return false;
+    contention_end_wait(&net->contention);
+    return found;
 }
 
 /* Asks for a WAKE. Returns false if there is work after all. */
