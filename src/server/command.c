@@ -79,18 +79,30 @@ NOINLINE static void unlink_slot(struct session *session, uint32_t index)
         session_cancel_waiting(session, slot->object);
 }
 
-void session_unlink_all(struct session *session)
+static void unlink_slots(struct session *session, bool keeps_bulk)
 {
-    session->unlinked = true;
-    if (session->wants_stopping && session->goodbye_status == -ESHUTDOWN)
-        session->final_flags |= EFALNET_STOPPING;
     for (uint32_t portal = 0; portal < LNET_PORTALS; portal++) {
         if (session->lazy_portals >> portal & 1)
             lnet_client_leave_portal(&session->client, portal);
     }
     session->lazy_portals = 0;
-    for (uint32_t i = 0; i < session->slots_touched; i++)
-        unlink_slot(session, i);
+    for (uint32_t i = 0; i < session->slots_touched; i++) {
+        if (!keeps_bulk || session->slots[i].kind != SLOT_ENTRY || !session->slots[i].is_bulk)
+            unlink_slot(session, i);
+    }
+}
+
+void session_unlink_all(struct session *session)
+{
+    session->unlinked = true;
+    if (session->wants_stopping && session->goodbye_status == -ESHUTDOWN)
+        session->final_flags |= EFALNET_STOPPING;
+    unlink_slots(session, false);
+}
+
+void session_unlink_all_but_bulk(struct session *session)
+{
+    unlink_slots(session, true);
 }
 
 NOINLINE static int run_other(struct session *session, const struct efalnet_wire_command *command)

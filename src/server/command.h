@@ -6,6 +6,8 @@
 #include <errno.h>
 
 #define COMMAND_BATCH 128U
+#define LUSTRE_DATA_PORTAL 8
+#define LUSTRE_DIRECTORY_PORTAL 14
 
 static inline bool is_zero(const void *bytes, size_t length)
 {
@@ -57,6 +59,12 @@ static inline struct lnet_region *region_of(const struct lnet_buffer *buffer)
     return buffer->slices ? buffer->slices->region : NULL;
 }
 
+static inline bool is_lustre_bulk(const struct efalnet_wire_command *attach)
+{
+    return (attach->portal == LUSTRE_DATA_PORTAL || attach->portal == LUSTRE_DIRECTORY_PORTAL) &&
+           attach->threshold == 1 && attach->flags == (EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK);
+}
+
 /* `region` is that of its buffer. */
 static inline void occupy_slot(struct session *session, const struct efalnet_wire_command *command,
                                struct lnet_region *region, void *object, enum slot_kind kind)
@@ -72,6 +80,8 @@ static inline void occupy_slot(struct session *session, const struct efalnet_wir
         slot->portal = (uint8_t)command->portal;
         session->entries.used++;
         session->portal_entries[command->portal]++;
+        slot->is_bulk = is_lustre_bulk(command);
+        session->bulk_entries += slot->is_bulk;
     } else {
         session->operations.used++;
     }
@@ -88,6 +98,7 @@ static inline void free_slot(struct session *session, uint32_t index)
     if (slot->kind == SLOT_ENTRY) {
         session->entries.used--;
         session->portal_entries[slot->portal]--;
+        session->bulk_entries -= slot->is_bulk;
     } else {
         session->operations.used--;
     }

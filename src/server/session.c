@@ -17,8 +17,6 @@
 #define CLOSING_MAX 64U /* descriptors of one user */
 #define PACKET_BATCH 16
 #define HANGUP_CHECK_INTERVAL SECOND
-#define LUSTRE_DATA_PORTAL 8
-#define LUSTRE_DIRECTORY_PORTAL 14
 #define BULK_WAIT (30 * SECOND)
 
 bool session_close_descriptor(struct session *session, int descriptor)
@@ -155,11 +153,12 @@ static bool awaits_bulk(struct session *session)
 {
     nanos now = session_worker(session)->now;
 
-    if (session->ending || !(session->portal_entries[LUSTRE_DATA_PORTAL] ||
-                             session->portal_entries[LUSTRE_DIRECTORY_PORTAL]))
+    if (session->ending || !session->bulk_entries)
         return false;
-    if (!session->bulk_deadline && is_fully_closed(session))
+    if (!session->bulk_deadline && is_fully_closed(session)) {
         session->bulk_deadline = now + BULK_WAIT;
+        session_unlink_all_but_bulk(session);
+    }
     return now < session->bulk_deadline;
 }
 

@@ -46,6 +46,7 @@ struct slot {
     struct lnet_region *region;
     uint8_t kind;
     uint8_t portal;
+    bool is_bulk; /* an entry for one PUT of a Lustre server's data */
 };
 
 /* A session's cached share of its user's quota. */
@@ -131,6 +132,7 @@ struct session {
     uint64_t lazy_portals;
     uint64_t reply_bits; /* of the last reply address, until a PUT has taken them; or 0 */
     uint32_t portal_entries[LNET_PORTALS];
+    uint32_t bulk_entries;
     struct request request;
 
     bool ending;
@@ -243,6 +245,7 @@ void session_use_rings(struct session *session, struct efalnet_wire_rings *rings
 void session_take_wake(struct session *session);
 void session_resume_commands(struct session *session);
 void session_unlink_all(struct session *session);
+void session_unlink_all_but_bulk(struct session *session);
 
 /* transfer.c */
 

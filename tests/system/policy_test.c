@@ -100,6 +100,11 @@ Test(policy, lustres_portals_need_an_administrator_or_the_lustre_group)
     check_portals(root, true, true);
 }
 
+static json_t *clients_seen_by(struct efalnet *net)
+{
+    return json_at(control_ask(net, "client show", ""), "client");
+}
+
 Test(policy, a_lustre_reader_that_dies_still_takes_its_bulk)
 {
     struct daemon *daemon = start("");
@@ -110,9 +115,14 @@ Test(policy, a_lustre_reader_that_dies_still_takes_its_bulk)
     for (uint32_t slot = 0; slot < 2; slot++)
         raw_command(reader, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK,
                                     .slot = slot, .portal = 8, .match_bits = slot, .threshold = 1));
+    raw_command(reader, COMMAND(ATTACH, .flags = EFALNET_ALLOW_PUT, .slot = 2, .portal = 8,
+                                .match_bits = 2));
     raw_sync(reader);
     shutdown(reader->socket, SHUT_RDWR);
-    usleep(200000);
+    struct efalnet *admin = daemon_open(daemon);
+
+    AWAIT(number_at(clients_seen_by(admin), "0/entries") < 3);
+    cr_assert_eq(number_at(clients_seen_by(admin), "0/entries"), 2, "only bulk may outlast it");
     efalnet_set_timeout(server, 20000);
     MUST(efalnet_put(server, &nid, 8, 0, NULL, 0));
     int64_t began = clock_ms();
@@ -394,11 +404,6 @@ Test(policy, a_user_has_only_so_many_entries)
 Test(policy, a_user_has_only_so_many_operations)
 {
     check_quota(false);
-}
-
-static json_t *clients_seen_by(struct efalnet *net)
-{
-    return json_at(control_ask(net, "client show", ""), "client");
 }
 
 Test(policy, client_show_lists_ones_own_user_and_for_an_administrator_all)
