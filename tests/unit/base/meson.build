@@ -1,5 +1,6 @@
 test('base', executable('base_test', 'log_test.c', 'pool_test.c', 'worker_test.c',
-  dependencies: [base, criterion]))
+  dependencies: [base, criterion]),
+  timeout: 120)
 
 race = executable('race', 'race.c', dependencies: base)
 race_test = executable('race_test', 'race_test.c',

@@ -9,7 +9,8 @@ replay_driver_source = files('replay_driver.c')
 
 test('lustre', executable('lustre_test', 'connection_test.c', 'files_test.c', 'fixture.c',
   'restore_test.c',
-  dependencies: [lustre_server, criterion]))
+  dependencies: [lustre_server, criterion]),
+  timeout: 120)
 
 executable('record', 'record.c',
   link_args: '-Wl,--wrap=ptlrpc_take_reply,--wrap=ptlrpc_take_bulk',

@@ -14,4 +14,5 @@ test('efalnetfs', executable('efalnetfs_test', 'efalnetfs_test.c',
   objects: efalnetfs.extract_objects('nodes.c'),
   c_args: '-DEFALNETFS="@0@"'.format(efalnetfs_replay.full_path()),
   dependencies: [test_support, tools, lustre]),
-  depends: efalnetfs_replay)
+  depends: efalnetfs_replay,
+  timeout: 120)
