@@ -486,7 +486,7 @@ Test(change, slips_are_named)
     const char *gone = tcp_nid(2);
     process_expect(ctl_start(node, WORDS("ping", "--timeout", "0.1", gone)), 1);
     ASSERT_CONTAINS(process_output(ctl_run(node, WORDS("peer", "path", gone)), NULL),
-                    "may find more paths");
+                    "may find better paths");
 
     RUN("net", "del", "--net", "efa");
     RUN("net", "del", "--net", "tcp");
