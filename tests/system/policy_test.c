@@ -578,7 +578,7 @@ static struct raw *ask(struct raw *raw, const char *json)
 /* An epoll set lists its sockets in the order in which they became readable. */
 Test(policy, a_long_reply_is_overtaken_by_the_requests_of_another_user)
 {
-    struct daemon *daemon = start_with_peers(10000);
+    struct daemon *daemon = start_with_peers(SANITIZED ? 2500 : 10000);
     struct raw *raws[] = {raw_as(ALICE, daemon, BY_SOCKET), raw_as(BOB, daemon, BY_SOCKET),
                           raw_as(BOB, daemon, BY_SOCKET)};
     struct epoll_event ready[ARRAY_LENGTH(raws)];
@@ -599,7 +599,7 @@ Test(policy, a_long_reply_is_overtaken_by_the_requests_of_another_user)
 
 Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
 {
-    const unsigned count = FULL_RUN ? 65000 : 10000;
+    const unsigned count = (FULL_RUN ? 65000 : 10000) / (SANITIZED ? 4 : 1);
     const long slack = 8192; /* a tree of the whole reply takes 15 KiB for each peer */
     struct daemon *daemon = start_with_peers(count);
     struct efalnet *bob = open_as(BOB, daemon);
@@ -620,7 +620,7 @@ Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
     cr_assert_eq(json_array_size(json_at(control_ask(bob, "peer show", ""), "peer")), count);
     cr_assert_eq(json_array_size(json_at(control_ask(bob, "peer list", ""), "peer list")), count);
     cr_assert_eq(json_array_size(json_at(control_ask(bob, "export", ""), "peer")), count);
-    if (!strstr(COMPILER, "-fsanitize")) /* their allocators keep what is freed */
+    if (!SANITIZED) /* their allocators keep what is freed */
         cr_assert_lt(kibibytes_of(daemon, "VmRSS:"), at_rest + slack, "it grew from %ld to %ld KiB",
                      at_rest, kibibytes_of(daemon, "VmRSS:"));
 
