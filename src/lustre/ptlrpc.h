@@ -73,17 +73,17 @@ struct rpc {
     bool takes_eagain;    /* as an answer, and not as a sign of a busy server */
 
     /* The result. */
-    int status;
     struct message reply;
     size_t bulk_length;
+    int status;
 
     /* ptlrpc's own. */
+    bool has_bulk, is_done;
+    bool import_failed;        /* the status is not a server's */
     struct cds_list_head node; /* in its import's `queued` or `sent` */
     uint64_t xid;              /* 0 unless it is in flight */
     void *slot;                /* the driver's */
     nanos began, not_before, sent_at, deadline;
-    bool has_bulk, is_done;
-    bool import_failed; /* the status is not a server's */
     pthread_cond_t done;
     uint8_t room[RPC_REQUEST_MAX];
 };

@@ -10,9 +10,9 @@ struct scripted_peer peer;
 
 static struct {
     struct worker worker;
+    struct worker lost_worker; /* for the connection that it loses */
     struct rc_device *device;
     struct rc_cq *cq;
-    struct worker lost_worker; /* for the connection that it loses */
     struct rc_cq *lost_cq;
     struct verbs_region region;
     struct wire connreq;
