@@ -102,14 +102,17 @@ struct rc_options o2ib_connection_options(struct o2ib_connection *connection, en
     return options;
 }
 
-/* The peer may have connected because it has lost the others, as when a link was down. */
+/*
+ * The peer may have connected because it has lost the others, as when a link was down. Only a WR
+ * that is posted from now on shows that it has not, since an older one may just complete late.
+ */
 static void probe_active(struct o2ib_peer *peer)
 {
     struct o2ib_connection *connection;
 
     cds_list_for_each_entry(connection, &peer->active, active_node) {
+        connection->wrs_to_prove = connection->posted + 1;
         o2ib_send_probe(connection);
-        connection->may_be_stale = connection->posted != 0;
     }
 }
 

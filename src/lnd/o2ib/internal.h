@@ -127,10 +127,10 @@ struct o2ib_connection {
     struct rc_connection *rc; /* NULL once closed */
     enum o2ib_state state;
     bool is_initiator;
-    bool may_be_stale;     /* it takes no turn at messages until a WR has completed */
     bool owes_first_frame; /* on iWARP, the passive side waits for it */
     uint8_t first_probes;  /* on iWARP, those that have followed it */
     int status;            /* for the messages that its closing ends */
+    uint32_t wrs_to_prove; /* it may be stale, and takes no message until so many have completed */
     struct o2ib_endpoint local;
     struct o2ib_endpoint remote;
     struct o2ib_parameters parameters; /* requested, and then agreed */

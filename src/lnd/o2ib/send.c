@@ -128,7 +128,7 @@ NOINLINE static void post_put_request(struct o2ib_connection *connection,
 /* Frames that cost no credit go first, so that they are never kept from the send queue. */
 static inline bool can_take(struct o2ib_connection *connection, const struct lnet_message *message)
 {
-    return connection->credits && !connection->may_be_stale && cds_list_empty(&connection->ready) &&
+    return connection->credits && !connection->wrs_to_prove && cds_list_empty(&connection->ready) &&
            rc_send_room(connection->rc) &&
            (is_immediate(message) || connection->outgoing_count < connection->parameters.depth);
 }
@@ -425,7 +425,9 @@ FLATTEN void o2ib_take_completion(void *context, struct verbs_wr_context wr, boo
     assert(ok || connection->state == O2IB_CLOSING);
     connection->posted--;
     connection->progress_at = o2ib_now(peer);
-    connection->may_be_stale = false;
+    if (connection->wrs_to_prove && --connection->wrs_to_prove &&
+        o2ib_connection_may_post(connection))
+        o2ib_send_probe(connection);
     if (o2ib_worker(peer)->has_faults && ok && wr.tag != TAG_PROBE)
         ok = !o2ib_fault_fails(connection, (uint8_t)wr.tag, LNET_FAULT_FAIL_COMPLETION);
     if (!cds_list_empty(&connection->ready) || !cds_list_empty(&peer->waiting) ||

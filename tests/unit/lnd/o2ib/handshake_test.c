@@ -463,6 +463,27 @@ ROCE_TEST(a_response_waits_for_a_credit_rather_than_take_a_connection_that_the_p
     link_expect(link, O2IB_IMMEDIATE);
 }
 
+ROCE_TEST(a_late_completion_of_an_older_wr_does_not_prove_a_connection)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *lost = join_to_be_lost(node);
+
+    peer.has_lost = true;
+    node_post(node, peer.nid, 64);
+    run_briefly();
+    struct link *link = replace_lost(node);
+
+    peer.has_lost = false;
+    UNTIL(lost->received == 1);
+    peer.has_lost = true;
+    node_finish(node);
+    for (int i = 0; i < 2; i++) {
+        node_post(node, peer.nid, 64);
+        link_expect(link, O2IB_IMMEDIATE);
+    }
+    node_finish(node);
+}
+
 ROCE_TEST(a_late_response_avoids_the_lost_connection_that_the_peer_has_used_last)
 {
     const struct lnet_fault_spec delay = {
