@@ -119,6 +119,7 @@ Test(simple, a_caller_cannot_make_its_reply_wait_for_days)
         .caller = peer, .reply_bits = 1, .deadline = UINT64_MAX - 1};
     cr_assert_eq(efalnet_reply(net, &request, 0, NULL, 0), 0);
     cr_assert_eq(efalnet_sync(net), 0);
+    close_handle();
     cr_expect_eq(fake.last_transfer.timeout_ms, 60000);
 }
 
