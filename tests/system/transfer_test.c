@@ -342,8 +342,10 @@ Test(transfer, a_portal_is_lazy_only_while_its_client_lives)
     client_put(a, b, (struct efalnet_transfer){.length = BULK, .flags = EFALNET_ACK});
     MUST(efalnet_submit(a->net));
     AWAIT(statistic(b->daemon, "msgs_alloc") == 1);
+    cr_assert_eq(statistic(b->daemon, "drop_count"), 0);
     handle_close(b->net);
-    EXPECT_EVENT(a, ACK, -ENODATA);
+    /* Its sender is told only if the payload has not been stored yet. */
+    AWAIT(statistic(b->daemon, "drop_count") == 1 && statistic(b->daemon, "msgs_alloc") == 0);
 }
 
 Test(transfer, the_simple_calls_move_ordinary_memory)
