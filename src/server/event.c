@@ -49,6 +49,10 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     record->status = status_for(session, event->status);
     record->portal = (uint16_t)event->portal;
     record->reserved = 0;
+    /* LNet may end an operation for the daemon's stop before the session has heard of it. */
+    if (event->status == -ESHUTDOWN && event->final && session->wants_stopping &&
+        lnet_node_is_stopping(session_node(session)))
+        record->flags |= EFALNET_STOPPING;
     record->match_bits = event->match_bits;
     record->header_data = event->header_data;
     record->offset = event->offset;
