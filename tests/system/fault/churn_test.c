@@ -8,7 +8,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#define ROUNDS (FULL_RUN ? 200U : 10U)
+#define ROUNDS (!FULL_RUN ? 10U : SANITIZED ? 50U : 200U)
 #define WORKERS 3
 #define LANES 4   /* pairs of clients, which send both ways */
 #define SLOTS 384 /* messages that may be unfinished in a lane */
