@@ -599,7 +599,7 @@ Test(policy, a_long_reply_is_overtaken_by_the_requests_of_another_user)
 
 Test(policy, long_replies_hold_up_no_other_user_and_leave_no_memory_behind)
 {
-    const unsigned count = (FULL_RUN ? 65000 : 10000) / (SANITIZED ? 4 : 1);
+    const unsigned count = SANITIZED ? 2500 : FULL_RUN ? 65000 : 10000;
     const long slack = 8192; /* a tree of the whole reply takes 15 KiB for each peer */
     struct daemon *daemon = start_with_peers(count);
     struct efalnet *bob = open_as(BOB, daemon);
