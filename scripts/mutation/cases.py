@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 
 MUTANTS_MAX = 65536  # as in switch.h
@@ -14,9 +15,16 @@ SANITIZERS = {
     "ASAN_OPTIONS": "abort_on_error=1:symbolize=0:hard_rss_limit_mb=4000",
     "UBSAN_OPTIONS": "halt_on_error=1:abort_on_error=1",
 }
-# A mutant may send anywhere, or leave a process behind.
-CONFINED = ["unshare", "--net", "--pid", "--kill-child", "--mount-proc",
-            "sh", "-c", 'ip link set lo up && "$@"; exit', "sh"]  # fmt: skip
+SET_UP = 'ip link set lo up && echo "$0" >/proc/sys/kernel/ns_last_pid && "$@"; exit'
+FIRST_PIDS = cycle(range(1000, 30000, 100))
+
+
+def confined(command: list[str]) -> list[str]:
+    """A mutant may send anywhere, or leave a process behind.
+
+    Criterion names files after its PID, so runs that overlap start from different ones."""
+    namespaces = ["--net", "--pid", "--kill-child", "--mount-proc"]
+    return ["unshare", *namespaces, "sh", "-c", SET_UP, str(next(FIRST_PIDS)), *command]
 
 
 @dataclass
@@ -38,7 +46,7 @@ class Case:
             environment = os.environ | SANITIZERS | self.environment | {"EFALNET_MUTANTS": file.name}
             try:
                 passed = not subprocess.run(
-                    CONFINED + self.command, env=environment, timeout=5 + 4 * self.seconds, check=False,
+                    confined(self.command), env=environment, timeout=5 + 4 * self.seconds, check=False,
                     stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
                 ).returncode  # fmt: skip
             except subprocess.TimeoutExpired:
