@@ -63,6 +63,8 @@ bool saved_take_event(struct saved_command *saved, const struct slot *slot,
 
     if (is_match)
         count_match(saved, event);
+    if (is_match && event->status == -ESHUTDOWN)
+        event->status = -ECONNABORTED;
     if (!(event->flags & EFALNET_STOPPING))
         return true;
     event->flags = EFALNET_FINAL;
@@ -72,8 +74,6 @@ bool saved_take_event(struct saved_command *saved, const struct slot *slot,
         event->flags = 0;
     if (!is_match)
         event->status = end_status(saved, slot);
-    else if (event->status == -ESHUTDOWN)
-        event->status = -ECONNABORTED;
     return is_match || event->flags;
 }
 

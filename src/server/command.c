@@ -95,8 +95,6 @@ static void unlink_slots(struct session *session, bool keeps_bulk)
 void session_unlink_all(struct session *session)
 {
     session->unlinked = true;
-    if (session->wants_stopping && session->goodbye_status == -ESHUTDOWN)
-        session->final_flags |= EFALNET_STOPPING;
     unlink_slots(session, false);
 }
 

@@ -32,6 +32,14 @@ static int status_for(const struct session *session, int status)
     return status == -ECANCELED && session->unlinked ? -ESHUTDOWN : status;
 }
 
+/* LNet may end an operation for the daemon's stop before the session has heard of that. */
+static uint16_t final_flags(const struct session *session)
+{
+    return session->wants_stopping && lnet_node_is_stopping(session_node(session))
+               ? EFALNET_FINAL | EFALNET_STOPPING
+               : EFALNET_FINAL;
+}
+
 void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 {
     struct session *session = CONTAINER_OF(client, struct session, client);
@@ -44,15 +52,11 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
         return;
     }
     record->type = (uint16_t)event->kind;
-    record->flags = event->final ? session->final_flags : 0;
+    record->flags = event->final ? final_flags(session) : 0;
     record->slot = event->tag;
     record->status = status_for(session, event->status);
     record->portal = (uint16_t)event->portal;
     record->reserved = 0;
-    /* LNet may end an operation for the daemon's stop before the session has heard of it. */
-    if (event->status == -ESHUTDOWN && event->final && session->wants_stopping &&
-        lnet_node_is_stopping(session_node(session)))
-        record->flags |= EFALNET_STOPPING;
     record->match_bits = event->match_bits;
     record->header_data = event->header_data;
     record->offset = event->offset;
@@ -77,7 +81,7 @@ NOINLINE void session_finalize_command(struct session *session,
     if (record) {
         *record = (struct efalnet_wire_event){
             .type = final_event_type(command->type, command->flags),
-            .flags = session->final_flags,
+            .flags = final_flags(session),
             .slot = command->slot,
             .status = status_for(session, status),
             .portal = (uint16_t)command->portal,

@@ -262,7 +262,6 @@ struct session *session_create(struct server *server, struct lnet_worker *home, 
     session->client =
         (struct lnet_client){.home = home, .deliver = session_deliver, .user = identity->uid};
     session->server = server;
-    session->final_flags = EFALNET_FINAL;
     session->socket = socket;
     session->rejected_descriptor = -1;
     session->identity = *identity;

@@ -110,7 +110,6 @@ struct session {
 
     bool has_overflow;
     bool wants_stopping;   /* EFALNET_RINGS_STOPPING */
-    uint16_t final_flags;  /* of each final event */
     bool commands_blocked; /* the poller was parked with commands left that there was no room for */
     struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     struct ring_end commands;

@@ -155,6 +155,34 @@ Test(restart, transfers_end_or_wait_after_a_kill)
     check_transfers(daemon_kill);
 }
 
+Test(restart, what_a_stop_cuts_off_is_aborted_and_never_shut_down)
+{
+    const struct efalnet_transfer bulk = {.length = BULK};
+    struct efalnet_event events[4];
+
+    start();
+    assert_healthy(a, b);
+    await_drained(b->daemon);
+    client_attach(b, (struct efalnet_entry){
+                         .offset = SINK_OFFSET, .length = EFALNET_MTU, .flags = EFALNET_ALLOW_PUT});
+    RUN(b->daemon, "fault", "delay", "add", "-s*", "-d*", text_of("-p%d", PORTAL), "-r1", "-l1000");
+    client_put(a, b, bulk);
+    client_put(a, b, bulk);
+    MUST(efalnet_submit(a->net));
+    AWAIT(statistic(b->daemon, "msgs_alloc") == 2);
+    client_put(b, a, bulk);
+    MUST(efalnet_sync(b->net));
+    daemon_stop(b->daemon);
+
+    /* Only the last of the entry's two events is final in the daemon. */
+    for (int i = 0; i < 3; i++) {
+        events[i] = client_next(b);
+        cr_assert_eq(events[i].status, -ECONNABORTED, "event %d has %d", i, events[i].status);
+        cr_assert_eq(events[i].flags, events[i].type == EFALNET_EVENT_PUT ? 0 : EFALNET_FINAL);
+    }
+    cr_assert_eq(efalnet_wait(b->net, events, 4, 10), 0);
+}
+
 Test(restart, a_handle_that_cannot_be_restored_says_why)
 {
     struct daemon *daemon = daemon_start((struct daemon_options){0});
