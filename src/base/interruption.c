@@ -1,5 +1,7 @@
 #include "base/interruption.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -20,7 +22,7 @@ static void install_handler(void)
 void interruption_start(struct interruption *interruption, nanos interval)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const struct timespec period = {(time_t)(interval / SECOND), (long)(interval % SECOND)};
+    const struct timespec period = timespec_of(interval);
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = INTERRUPTION};
     sigset_t signals;
 

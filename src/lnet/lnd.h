@@ -1,6 +1,7 @@
 /*
  * The LND descriptor: all that the daemon and its tools know of a transport. What LNet offers an
- * LND is in core/ni.h, core/lnd_peer.h, msg/message.h and mem/. See docs/dev/adding-an-lnd.md.
+ * LND is in core/ni.h, core/lnd_peer.h, msg/message.h, msg/lifetime.h and mem/. See
+ * docs/dev/adding-an-lnd.md.
  */
 #pragma once
 

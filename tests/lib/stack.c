@@ -119,9 +119,9 @@ static void check_lnd_peer(struct lnd_peer *lnd_peer, void *unused)
     uint32_t credits = lnd_peer->credits[LNET_CREDIT_REQUEST].in_flight +
                        lnd_peer->credits[LNET_CREDIT_RESPONSE].in_flight;
 
-    VERIFY(!credits && !lnd_peer_held(lnd_peer) && !lnd_peer->router_bytes,
+    VERIFY(!credits && !lnd_peer_message_refs(lnd_peer) && !lnd_peer->router_bytes,
            "leak: %s's peer %s has %u credits, %u messages out", lnd_peer->queue->ni->interface,
-           nid_text(&lnd_peer->nid).text, credits, lnd_peer_held(lnd_peer));
+           nid_text(&lnd_peer->nid).text, credits, lnd_peer_message_refs(lnd_peer));
 }
 
 static void check_credits(const struct lnet_ni *ni)

@@ -214,7 +214,7 @@ json_t *show_statistics(const struct view *view)
         {fallback_count, counters[LNET_FELL_BACK]},
         {"credit_wait_count", counters[LNET_CREDIT_AWAITED]},
         {"client_congested_count", counters[LNET_CLIENT_CONGESTED]},
-        {"lazy_overflow_count", counters[LNET_LAZY_OVERFLOW]},
+        {"lazy_overflow_count", counters[LNET_LAZY_DROPPED]},
         {"key_revoke_count", counters[LNET_RKEY_REVOKED]},
         {"route_wait_count", routed->buffer_waits},
         {"route_drop_routing_off_count", routed->drops[LNET_DROP_ROUTING_OFF]},

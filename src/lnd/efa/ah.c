@@ -3,7 +3,8 @@
  * evicted, and created again when needed. A peer with a transfer keeps its AH: our requests need
  * it, and so do the peer's READs of our memory.
  */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/cm.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

@@ -1,4 +1,4 @@
-#include "lnd/efa/internal.h"
+#include "lnd/efa/ni.h"
 #include "lnet/diag/trace.h"
 
 #define COMPLETIONS_PER_POLL 64

@@ -21,6 +21,11 @@ struct efa_channel {
     struct task report;
 };
 
+static inline struct lnet_worker *efa_channel_owner(const struct efa_channel *channel)
+{
+    return CONTAINER_OF(channel->worker, struct lnet_worker, loop);
+}
+
 /* `ni`, `worker` and `complete` must be set. These two are called on the control thread. */
 int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_qp_options *options, struct error *error);
@@ -46,3 +51,14 @@ static inline void efa_channel_flush(struct efa_channel *channel)
     verbs_qp_flush(channel->qp);
     worker_poll_start(channel->worker, &channel->poller);
 }
+
+/* fault.c, for a channel whose worker has fault rules */
+
+/* Returns true, and the step's completion, if a rule stops the step from being posted. */
+bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                          struct verbs_completion *completion);
+void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame);
+void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *peer, unsigned step,
+                                struct verbs_completion *completion);
+bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame *frame,
+                             const uint8_t *bytes);

@@ -1,8 +1,8 @@
 /* What the operator's fault rules do to the steps of handshakes and transfers. */
 #include "lnet/diag/fault.h"
 
+#include "lnd/efa/channel.h"
 #include "lnd/efa/descriptor.h"
-#include "lnd/efa/internal.h"
 #include "rdma/status.h"
 
 const char *efa_step_name(unsigned step)

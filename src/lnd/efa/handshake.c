@@ -9,8 +9,9 @@
  *     ACTIVE      <-------- CONN_REQ_ACK --
  */
 #include "lnd/common/peer.h"
+#include "lnd/efa/cm.h"
 #include "lnd/efa/efa.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

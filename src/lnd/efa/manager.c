@@ -1,5 +1,5 @@
 /* The CM's QP, on the control thread. It carries handshake frames to and from the workers. */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/cm.h"
 #include "lnet/diag/trace.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
  * that lacks an MR or a slab waits here, and is then queued at the same step again.
  */
 #include "lnd/common/registration.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

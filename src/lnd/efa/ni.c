@@ -1,8 +1,9 @@
 /* Opening and closing an EFA NI, and the LND's descriptor. */
 #include "lnd/common/doctor.h"
 #include "lnd/common/registration.h"
+#include "lnd/efa/cm.h"
 #include "lnd/efa/descriptor.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 #include <stdlib.h>

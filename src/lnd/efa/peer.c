@@ -1,5 +1,5 @@
 /* A peer's two connections: their QP lists, the peer's epoch, and their idle expiry. */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 #include <stdlib.h>

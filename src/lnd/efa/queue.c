@@ -1,5 +1,5 @@
 /* A worker's data QP, and the sharing of its send queue among peers. */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include "base/cache.h"
 

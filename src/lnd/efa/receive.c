@@ -1,6 +1,6 @@
 /* The frames that arrive on a data QP. */
 #include "lnd/common/peer.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

@@ -2,8 +2,8 @@
  * Finds the address behind a NID, on the control thread. A large NID holds it. A small one holds
  * half of its host's IPv4 address, and that host gives the rest in the answer to a ping over TCP.
  */
+#include "lnd/efa/cm.h"
 #include "lnd/efa/efa.h"
-#include "lnd/efa/internal.h"
 #include "lnet/peer/pinger.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* Posting the steps of transfers, and what their completions lead to. */
 #include "lnd/common/peer.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 #include "lnet/diag/fault.h"
 #include "lnet/diag/trace.h"
 

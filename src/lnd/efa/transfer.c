@@ -1,5 +1,5 @@
 /* Creating, timing out and ending transfers. send.c and receive.c advance their steps. */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

@@ -5,7 +5,7 @@
  *
  * Only a responder that offers windows in its CONN_REQ_ACK is asked, so a kernel never is.
  */
-#include "lnd/efa/internal.h"
+#include "lnd/efa/transfer.h"
 
 #include <errno.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lnd/o2ib/frame.h"
-#include "lnet/core/node.h"
+#include "lnet/msg/lifetime.h"
 #include "rdma/rc/device.h"
 
 #define O2IB_SERVICE_DEFAULT 987

@@ -195,7 +195,7 @@ bool tcp_peer_housekeep(struct lnd_peer *base)
 {
     struct tcp_peer *peer = tcp_peer_of(base);
 
-    if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && lnd_peer_held(base) == 0)
+    if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && lnd_peer_message_refs(base) == 0)
         tcp_peer_disconnect(base);
     return peer->connection_count != 0 || peer->connecting || !cds_list_empty(&peer->waiting) ||
            tcp_peer_now(peer) - peer->used_at < REMEMBER_TIME;

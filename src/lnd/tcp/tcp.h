@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/netif.h"
-#include "lnet/core/node.h"
+#include "lnet/msg/lifetime.h"
 
 extern const struct lnet_lnd tcp_lnd;
 

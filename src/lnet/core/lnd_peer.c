@@ -85,7 +85,7 @@ static void close_peer(struct lnd_peer *lnd_peer)
 {
     struct lnet_ni_queue *queue = lnd_peer->queue;
 
-    assert(lnd_peer_held(lnd_peer) == 0);
+    assert(lnd_peer_message_refs(lnd_peer) == 0);
     if (queue->ni->lnd->leave_peer)
         queue->ni->lnd->leave_peer(lnd_peer);
     rcu_table_remove(queue->lnd_peers, &lnd_peer->table_node);
@@ -115,7 +115,7 @@ static void housekeep_peer(struct lnd_peer *lnd_peer, void *unused)
     const struct lnet_lnd *lnd = lnd_peer->queue->ni->lnd;
 
     (void)unused;
-    if (!(lnd->housekeep && lnd->housekeep(lnd_peer)) && lnd_peer_held(lnd_peer) == 0)
+    if (!(lnd->housekeep && lnd->housekeep(lnd_peer)) && lnd_peer_message_refs(lnd_peer) == 0)
         close_peer(lnd_peer);
 }
 
@@ -131,7 +131,7 @@ static void housekeep_peers(struct timer *timer)
 static void close_if_unused(struct lnd_peer *lnd_peer, void *unused)
 {
     (void)unused;
-    if (lnd_peer_held(lnd_peer) == 0)
+    if (lnd_peer_message_refs(lnd_peer) == 0)
         close_peer(lnd_peer);
 }
 
@@ -169,6 +169,7 @@ int lnet_ni_queue_init(struct lnet_ni_queue *queue, struct lnet_ni *ni, struct l
         .ni = ni,
         .owner = owner,
         .worker = &owner->loop,
+        .primary_generation = &ni->node->primary_generation,
         .lnd_peers = rcu_table_create(),
         .housekeep.run = housekeep_peers,
     };

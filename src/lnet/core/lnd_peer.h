@@ -17,8 +17,8 @@ struct lnd_peer {
     /* LNet's own. */
     struct nid primary; /* of the peer's node, as of `primary_generation` */
     uint32_t primary_generation;
-    uint32_t peers_removed;    /* the node's count, when the peer table last heard of this one */
-    uint32_t held[LNET_ROLES]; /* messages that point here, and keep it from being freed */
+    uint32_t peers_removed; /* the node's count, when the peer table last heard of this one */
+    uint32_t message_refs[LNET_ROLES]; /* they keep it from being freed */
     nanos next_failure_report;
     nanos forwarded_at;      /* when it last gave us a message to forward; 0 if never */
     size_t router_bytes;     /* of router buffers that its payloads have yet to fill */
@@ -36,12 +36,12 @@ struct lnd_peer {
     struct task closed;
 };
 
-static inline uint32_t lnd_peer_held(const struct lnd_peer *lnd_peer)
+static inline uint32_t lnd_peer_message_refs(const struct lnd_peer *lnd_peer)
 {
     uint32_t count = 0;
 
     for (unsigned role = 0; role < LNET_ROLES; role++)
-        count += lnd_peer->held[role];
+        count += lnd_peer->message_refs[role];
     return count;
 }
 
@@ -79,6 +79,19 @@ void lnd_peer_report_loss(struct lnd_peer *lnd_peer);
 /* A handshake has succeeded. `restarted` says that the peer is a new incarnation. */
 void lnd_peer_established(struct lnd_peer *lnd_peer, bool restarted);
 
+void lnd_peer_refresh(struct lnd_peer *lnd_peer, uint32_t primary_generation);
+
+/* The primary NID of the peer's node. */
+static inline const struct nid *lnd_peer_primary(struct lnd_peer *lnd_peer)
+{
+    uint32_t generation =
+        atomic_load_explicit(lnd_peer->queue->primary_generation, memory_order_acquire);
+
+    if (lnd_peer->primary_generation != generation)
+        lnd_peer_refresh(lnd_peer, generation);
+    return &lnd_peer->primary;
+}
+
 /* For LNet itself. */
 
 /* The NI has gone down. */
@@ -86,5 +99,3 @@ void lnet_ni_queue_interrupt(struct lnet_ni_queue *queue);
 
 /* Closes the LND peers of a stopped NI that no message points to. */
 void lnet_ni_queue_close_peers(struct lnet_ni_queue *queue);
-
-void lnd_peer_refresh(struct lnd_peer *lnd_peer, uint32_t primary_generation);

@@ -88,6 +88,7 @@ struct lnet_ni_queue {
     struct worker *worker; /* the owner's loop */
 
     /* LNet's own. */
+    const _Atomic uint32_t *primary_generation; /* the node's */
     struct rcu_table *lnd_peers;
     uint32_t lnd_peer_count;
     uint64_t losses; /* calls of lnd_peer_report_loss() */

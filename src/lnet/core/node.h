@@ -194,51 +194,6 @@ static inline void lnet_ni_put(struct lnet_ni *ni, const struct lnet_worker *wor
     lnet_count_reference(&ni->references[worker->index].released);
 }
 
-/* The primary NID of the peer's node. */
-static inline const struct nid *lnd_peer_primary(struct lnd_peer *lnd_peer)
-{
-    uint32_t generation =
-        atomic_load_explicit(&lnd_peer->queue->ni->node->primary_generation, memory_order_acquire);
-
-    if (lnd_peer->primary_generation != generation)
-        lnd_peer_refresh(lnd_peer, generation);
-    return &lnd_peer->primary;
-}
-
-/* Of a transfer that the worker begins now, and that no operation of ours sets a time for. */
-static inline nanos lnet_transfer_deadline(const struct lnet_worker *worker)
-{
-    return worker->loop.now + worker->node->transfer_timeout;
-}
-
-/* A message with no buffer, and a transfer's deadline. NULL if the worker has too many. */
-static inline struct lnet_message *lnet_message_create(struct lnet_worker *worker)
-{
-    struct lnet_message *message = pool_take(&worker->messages);
-
-    if (message) {
-        message->pool_owner = worker;
-        message->buffer = (struct lnet_buffer){0};
-        message->deadline = lnet_transfer_deadline(worker);
-        message->unlinked = NULL;
-    }
-    return message;
-}
-
-void lnet_message_free(struct lnet_worker *holder, struct lnet_message *message);
-
-/* Ends the message's phase, and begins another. */
-static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_message *message,
-                                      enum lnet_phase phase)
-{
-    if (message->phase != LNET_NO_PHASE)
-        lnet_timings_note_phase(&holder->timings, message->phase, message->buffer.length,
-                                holder->loop.now - message->phase_began);
-    message->phase = phase;
-    if (phase != LNET_NO_PHASE)
-        message->phase_began = holder->loop.now;
-}
-
 /* Keyed, so that peers cannot choose NIDs that collide. */
 static inline uint64_t lnet_hash_nid(const struct lnet_node *node, const struct nid *nid)
 {

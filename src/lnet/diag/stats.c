@@ -38,8 +38,8 @@ static void record_peer(struct lnd_peer *lnd_peer, void *context)
         .in_flight = credits->in_flight,
         .backlog = credits->waiting,
         .most_in_flight = credits->most_in_flight,
-        .held = lnd_peer_held(lnd_peer),
-        .forwarding = lnd_peer->held[LNET_ROLE_FORWARDED],
+        .held = lnd_peer_message_refs(lnd_peer),
+        .forwarding = lnd_peer->message_refs[LNET_ROLE_FORWARDED],
         .router_waiting = lnd_peer->router_waiting,
         .uses_gateway = lnd_peer->forwarded_at != 0,
     };

@@ -64,7 +64,7 @@ static struct lnet_overflow_sender *add_sender(struct lnet_overflow *overflow,
         return NULL;
     *sender =
         (struct lnet_overflow_sender){.lnd_peer = message->lnd_peer, .first = message->header};
-    sender->lnd_peer->held[LNET_ROLE_INCOMING]++;
+    sender->lnd_peer->message_refs[LNET_ROLE_INCOMING]++;
     cds_list_add(&sender->node, &overflow->senders);
     charge(sender, SENDER_CHARGE);
     notify(sender, true);
@@ -112,7 +112,7 @@ void lnet_overflow_remove(struct lnet_overflow_put *put)
         return;
     notify(sender, false);
     charge(sender, -(ssize_t)SENDER_CHARGE);
-    sender->lnd_peer->held[LNET_ROLE_INCOMING]--;
+    sender->lnd_peer->message_refs[LNET_ROLE_INCOMING]--;
     cds_list_del(&sender->node);
     free(sender);
 }

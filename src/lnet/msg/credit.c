@@ -1,5 +1,6 @@
 #include "lnet/msg/credit.h"
 
+#include "lnet/msg/lifetime.h"
 #include "lnet/msg/operation.h"
 
 #include <errno.h>
@@ -15,22 +16,18 @@ static bool has_queue_credit(const struct lnet_peer_credits *peer)
     return peer->queue->in_flight < peer->queue->limit || peer->in_flight == 0;
 }
 
-static bool has_full_portals(const struct lnet_worker *worker)
-{
-    return worker->loop.now <
-           atomic_load_explicit(&worker->node->full_portals.until, memory_order_relaxed);
-}
-
 static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
+    const struct lnet_worker *worker = lnd_peer->queue->owner;
 
     message->credits = peer;
     peer->queue->in_flight++;
     peer->in_flight++;
     if (peer->in_flight > peer->most_in_flight)
         peer->most_in_flight = peer->in_flight;
-    if (has_full_portals(lnd_peer->queue->owner) && lnet_full_portals_refuse(message))
+    if (lnet_full_portals_any(&worker->node->full_portals, worker->loop.now) &&
+        lnet_full_portals_refuse(message))
         lnet_message_sent(message, -ENOBUFS);
     else
         lnd_peer->queue->ni->lnd->send(lnd_peer, message);

@@ -90,8 +90,7 @@ COLD bool lnet_full_portals_refuse(const struct lnet_message *message)
     bool found;
 
     if (message->role != LNET_ROLE_REQUEST || header->type != LNET_PUT ||
-        worker->loop.now >=
-            atomic_load_explicit(&worker->node->full_portals.until, memory_order_relaxed))
+        !lnet_full_portals_any(&worker->node->full_portals, worker->loop.now))
         return false;
     const struct lnet_full_portal *entry =
         find(&worker->node->full_portals,

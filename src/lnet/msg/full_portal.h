@@ -28,6 +28,11 @@ struct lnet_full_portals {
     } entries[LNET_FULL_PORTALS];
 };
 
+static inline bool lnet_full_portals_any(const struct lnet_full_portals *table, nanos now)
+{
+    return now < atomic_load_explicit(&table->until, memory_order_relaxed);
+}
+
 /* Returns whether the incoming response is a notice, and if so sets its finalizer. */
 bool lnet_full_portals_claim(struct lnet_message *response);
 

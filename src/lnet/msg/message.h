@@ -1,6 +1,6 @@
 /*
  * An LNet message on its way out or in, and the calls by which an LND moves it on. A message
- * belongs to one worker at a time, and passes to another as a task.
+ * belongs to one worker at a time, and passes to another as a task. See also lifetime.h.
  */
 #pragma once
 
@@ -35,6 +35,13 @@ enum lnet_arrival {
     LNET_DIRECT_GET,      /* a GET whose sender fetches the buffer itself, with no REPLY */
 };
 
+/* What an incoming message whose payload follows can wait for. */
+enum lnet_wait {
+    LNET_WAIT_THROTTLE,
+    LNET_WAIT_ME,
+    LNET_WAIT_ROUTER_BUFFER,
+};
+
 /* Runs once, on the worker that holds the message, when it has been sent or received, or failed. */
 typedef void lnet_finalizer(struct lnet_worker *holder, struct lnet_message *message, int status);
 
@@ -59,6 +66,7 @@ struct lnet_message {
     uint8_t role;         /* an enum lnet_role */
     uint8_t credit_class; /* an enum lnet_credit_class */
     uint8_t arrival;      /* an enum lnet_arrival */
+    uint8_t waits_for;    /* an enum lnet_wait, while it is `waiting` */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
     bool met_congestion;  /* some match of it has passed over an ME of a congested client */
     bool awaits_me;       /* its last match passed over an ME that may yet take it */

@@ -39,7 +39,7 @@ void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message)
     struct lnet_worker *worker = lnd_peer->queue->owner;
 
     message->lnd_peer = lnd_peer;
-    lnd_peer->held[message->role]++;
+    lnd_peer->message_refs[message->role]++;
     if (!worker->has_faults || !lnet_ni_is_up(lnd_peer->queue->ni) ||
         !meets_fault(lnd_peer, message))
         dispatch(lnd_peer, message);
@@ -52,7 +52,7 @@ static struct lnet_worker *release(struct lnet_message *message)
     struct lnet_ni_queue *queue = lnd_peer->queue;
 
     lnet_message_enter(queue->owner, message, LNET_NO_PHASE);
-    lnd_peer->held[message->role]--;
+    lnd_peer->message_refs[message->role]--;
     lnet_credit_return(message);
     return queue->owner;
 }

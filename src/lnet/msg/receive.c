@@ -20,7 +20,7 @@ void lnet_receive_end(struct lnet_message *message, int status)
     struct lnd_peer *lnd_peer = message->lnd_peer;
     const struct lnet_header *header = &message->header;
 
-    lnd_peer->held[LNET_ROLE_INCOMING]--;
+    lnd_peer->message_refs[LNET_ROLE_INCOMING]--;
     if (status) {
         lnet_count_drop(lnd_peer, header);
     } else {
@@ -72,7 +72,8 @@ static int check_addresses(struct lnd_peer *lnd_peer, const struct lnet_header *
 static bool needs_throttle(const struct lnd_peer *lnd_peer, const struct lnet_header *header,
                            bool forwards)
 {
-    return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] >=
+    return lnd_peer->message_refs[LNET_ROLE_INCOMING] +
+                   lnd_peer->message_refs[LNET_ROLE_RESPONSE] >=
                lnd_peer->queue->owner->throttle.unchecked_held &&
            (forwards || lnet_header_is_request(header));
 }
@@ -142,6 +143,23 @@ static inline bool find_taker(struct lnet_message *message)
     }
 }
 
+void lnet_message_wait(struct lnet_message *message, enum lnet_wait cause,
+                       struct cds_list_head *list, lnet_finalizer *ended)
+{
+    message->waiting = true;
+    message->waits_for = (uint8_t)cause;
+    message->finalize = ended;
+    cds_list_add_tail(&message->node, list);
+}
+
+void lnet_message_drop_waiting(struct lnet_worker *holder, struct lnet_message *message, int status)
+{
+    (void)holder;
+    assert(status != 0);
+    list_leave(&message->node);
+    lnet_message_drop(message);
+}
+
 static void resume(struct lnet_message *message, int status)
 {
     assert(message->waiting);
@@ -201,7 +219,7 @@ struct lnet_message *lnet_receive_begin(struct lnd_peer *lnd_peer, const struct 
     message->status = 0;
     message->phase = LNET_NO_PHASE;
     message->lnd_peer = lnd_peer;
-    lnd_peer->held[LNET_ROLE_INCOMING]++;
+    lnd_peer->message_refs[LNET_ROLE_INCOMING]++;
     message->hop = lnd_peer->nid;
     message->initiator = nid_equal(&header->source, &lnd_peer->nid)
                              ? *lnd_peer_primary(lnd_peer)
@@ -246,7 +264,7 @@ int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
 COLD bool lnet_message_end_wait(struct lnet_message *message, const uint8_t *payload)
 {
     assert(message->waiting && message->arrival == LNET_PAYLOAD_FOLLOWS);
-    if (lnet_lazy_overflow(message, payload))
+    if (message->waits_for == LNET_WAIT_ME && lnet_lazy_overflow(message, payload))
         return true;
     lnet_message_received(message, -ENOBUFS);
     return false;

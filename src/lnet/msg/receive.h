@@ -1,7 +1,7 @@
 /* What the takers of incoming messages share: MEs, lazy portals and operations. */
 #pragma once
 
-#include "lnet/core/node.h"
+#include "lnet/msg/lifetime.h"
 
 /* The finalizers of a PUT and a GET that have matched an ME. */
 void lnet_put_received(struct lnet_worker *holder, struct lnet_message *put, int status);
@@ -32,6 +32,13 @@ void lnet_receive_end(struct lnet_message *message, int status);
 
 /* Counts and frees a message that nothing has taken. */
 void lnet_message_drop(struct lnet_message *message);
+
+/* Makes the message wait on the list. `ended` runs if it is refused, or if its LND gives it up. */
+void lnet_message_wait(struct lnet_message *message, enum lnet_wait cause,
+                       struct cds_list_head *list, lnet_finalizer *ended);
+
+/* What every `ended` does: takes the message off its list, and drops it. */
+lnet_finalizer lnet_message_drop_waiting;
 
 /* Ends a message's wait: it has a buffer now (0), or is refused. */
 void lnet_message_resume(struct lnet_message *message, int status);

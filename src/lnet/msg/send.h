@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "lnet/core/node.h"
+#include "lnet/msg/lifetime.h"
 
 struct lnet_path;
 struct lnet_paths;

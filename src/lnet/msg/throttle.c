@@ -28,7 +28,8 @@ static uint32_t peer_share(const struct lnet_worker *worker)
 /* `waiting` of the messages that it holds do not count. */
 static bool is_within_share(const struct lnd_peer *lnd_peer, uint32_t waiting)
 {
-    return lnd_peer->held[LNET_ROLE_INCOMING] + lnd_peer->held[LNET_ROLE_RESPONSE] - waiting <
+    return lnd_peer->message_refs[LNET_ROLE_INCOMING] + lnd_peer->message_refs[LNET_ROLE_RESPONSE] -
+               waiting <
            peer_share(lnd_peer->queue->owner);
 }
 
@@ -50,24 +51,16 @@ bool lnet_throttle_admits(struct lnd_peer *lnd_peer, bool forwards)
                     "%s requests from %s: it has %u responses that it has not taken, and %u "
                     "unfinished messages",
                     waits ? "holding back" : "dropping", nid_text(&lnd_peer->nid).text,
-                    lnd_peer->held[LNET_ROLE_RESPONSE], lnd_peer->held[LNET_ROLE_INCOMING]);
+                    lnd_peer->message_refs[LNET_ROLE_RESPONSE],
+                    lnd_peer->message_refs[LNET_ROLE_INCOMING]);
     }
     return waits;
-}
-
-/* The finalizer of a message that is refused, or that the LND gives up, while it waits. */
-static void wait_ended(struct lnet_worker *holder, struct lnet_message *message, int status)
-{
-    (void)holder;
-    assert(status != 0);
-    list_leave(&message->node);
-    lnet_message_drop(message);
 }
 
 static void peer_wait_ended(struct lnet_worker *holder, struct lnet_message *message, int status)
 {
     message->lnd_peer->throttled--;
-    wait_ended(holder, message, status);
+    lnet_message_drop_waiting(holder, message, status);
 }
 
 static void enqueue(struct lnet_message *message, struct cds_list_head *list,
@@ -75,9 +68,7 @@ static void enqueue(struct lnet_message *message, struct cds_list_head *list,
 {
     struct lnet_worker *worker = message->pool_owner;
 
-    message->waiting = true;
-    message->finalize = finalize;
-    cds_list_add_tail(&message->node, list);
+    lnet_message_wait(message, LNET_WAIT_THROTTLE, list, finalize);
     worker_timer_ensure(&worker->loop, &worker->throttle.tick, TICK);
 }
 
@@ -90,7 +81,7 @@ static bool hold_for_portal(struct lnet_message *message)
         !(throttle->slow_portals >> lnet_request_portal(header) & 1) ||
         !lnet_node_find_ni(message->pool_owner->node, &header->destination))
         return false;
-    enqueue(message, &throttle->by_portal[lnet_request_portal(header)], wait_ended);
+    enqueue(message, &throttle->by_portal[lnet_request_portal(header)], lnet_message_drop_waiting);
     return true;
 }
 
@@ -137,7 +128,7 @@ static void serve_peers(struct lnet_worker *worker)
 
         if (is_within_share(lnd_peer, lnd_peer->throttled)) {
             lnd_peer->throttled--;
-            message->finalize = wait_ended;
+            message->finalize = lnet_message_drop_waiting;
             if (!hold_for_portal(message))
                 lnet_receive_continue(message);
         } else if (lnet_message_overdue(message, worker, false)) {

@@ -234,12 +234,9 @@ void lnet_router_buffer_give(struct lnet_message *message)
 /* The finalizer of a message that is refused, or that its LND gives up, while it waits. */
 static void waiting_ended(struct lnet_worker *worker, struct lnet_message *message, int status)
 {
-    (void)worker;
-    assert(status != 0);
-    list_leave(&message->node);
     message->lnd_peer->router_waiting--;
     lnet_forward_count_drop(message, LNET_DROP_NO_BUFFER);
-    lnet_message_drop(message);
+    lnet_message_drop_waiting(worker, message, status);
 }
 
 NOINLINE static void await_buffer(struct lnet_message *message)
@@ -249,12 +246,11 @@ NOINLINE static void await_buffer(struct lnet_message *message)
 
     forwarder->counters.buffer_waits++;
     message->lnd_peer->router_waiting++;
-    message->waiting = true;
-    message->finalize = waiting_ended;
     message->deadline = lnet_transfer_deadline(worker);
     if (message->lnd_peer->queue->ni->lnd->holds_senders_back)
         message->deadline = MIN(message->deadline, worker->loop.now + WAIT_MAX);
-    cds_list_add_tail(&message->node, &message->router_queue->waiting);
+    lnet_message_wait(message, LNET_WAIT_ROUTER_BUFFER, &message->router_queue->waiting,
+                      waiting_ended);
     list_join(&message->router_queue->waiting_node, &forwarder->waiting_queues);
     worker_timer_ensure(&worker->loop, &forwarder->sweep, LNET_SWEEP_INTERVAL);
 }

@@ -220,7 +220,7 @@ Test(lazy, beyond_the_limit_of_count_or_bytes_the_sender_is_held_back)
     jump(30 * SECOND);
     attach(any);
     cr_assert_eq(node_events_waiting(&node), LAZY_COUNT + 4);
-    cr_assert_eq(node_counter(&node, LNET_LAZY_OVERFLOW), 0);
+    cr_assert_eq(node_counter(&node, LNET_LAZY_DROPPED), 0);
 }
 
 Test(lazy, a_put_that_is_held_back_is_stored_once_there_is_room)
@@ -277,7 +277,7 @@ Test(lazy, a_sender_that_ignores_the_notice_gets_half_of_the_overflow_until_the_
     stall();
     for (int i = 0; i < 6; i++)
         arrive(request_from(&far, LNET_PUT, LNET_MTU), 0);
-    cr_assert_eq(node_counter(&node, LNET_LAZY_OVERFLOW), 1 + 2,
+    cr_assert_eq(node_counter(&node, LNET_LAZY_DROPPED), 1 + 2,
                  "one is stored, and three overflow");
     lnet_portal_set_lazy(node.lnet, PORTAL, false);
     jump(LNET_SWEEP_INTERVAL);

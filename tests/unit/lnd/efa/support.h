@@ -5,7 +5,8 @@
 #pragma once
 
 #include "lib/node.h"
-#include "lnd/efa/internal.h"
+#include "lnd/efa/cm.h"
+#include "lnd/efa/transfer.h"
 #include "lnet/peer/peer.h"
 #include "rdma/soft/frame.h"
 
