@@ -48,14 +48,14 @@ static void pending_reject(struct pending_accept *pending, const char *cause)
 
     log_limited(&acceptor->log_limit, acceptor->worker->now,
                 "%s: rejected a connection from %s, port %u: %s",
-                nid_text(&pending->ni->base.nid).text, nid_text(&pending->source).text,
+                nid_text(&pending->ni->lnet.nid).text, nid_text(&pending->source).text,
                 pending->source_port, cause);
     pending_close(pending);
 }
 
 static void pending_malformed(struct pending_accept *pending, const char *cause)
 {
-    struct lnet_ni *ni = &pending->ni->base;
+    struct lnet_ni *ni = &pending->ni->lnet;
 
     lnet_count_malformed(ni->node->control, ni, &pending->source, cause);
     pending_close(pending);
@@ -66,7 +66,7 @@ static void finish_on_worker(struct task *task)
     struct pending_accept *pending = CONTAINER_OF(task, struct pending_accept, task);
 
     tcp_passive_connect(pending->queue, &pending->accepted);
-    lnet_ni_put(pending->queue->base.ni, pending->queue->base.owner);
+    lnet_ni_put(pending->queue->lnet.ni, pending->queue->lnet.owner);
     free(pending);
 }
 
@@ -75,7 +75,7 @@ static void send_our_version(struct pending_accept *pending)
 {
     struct tcp_ni *ni = pending->ni;
     uint8_t bytes[SOCKLND_HELLO_MAX];
-    size_t size = pending->has_request ? tcp_ni_hello(ni, &ni->base.nid, tcp_ni_default_version(ni),
+    size_t size = pending->has_request ? tcp_ni_hello(ni, &ni->lnet.nid, tcp_ni_default_version(ni),
                                                       SOCKLND_NONE, bytes)
                                        : socklnd_request_encode(&(struct nid){0}, bytes);
 
@@ -103,13 +103,13 @@ static struct nid nid_on_net(const struct nid *nid, net_id net)
 /* Another NI that listens on the same address and port, and has that NID unless it is NULL. */
 static struct tcp_ni *find_sibling(const struct tcp_ni *ni, const struct nid *nid)
 {
-    const struct lnet_node *node = ni->base.node;
+    const struct lnet_node *node = ni->lnet.node;
 
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
         struct lnet_ni *other = node->nis[i];
-        struct nid own = nid_on_net(&ni->base.nid, nid_net(&other->nid));
+        struct nid own = nid_on_net(&ni->lnet.nid, nid_net(&other->nid));
 
-        if (other != &ni->base && other->lnd == ni->base.lnd && nid_equal(&other->nid, &own) &&
+        if (other != &ni->lnet && other->lnd == ni->lnet.lnd && nid_equal(&other->nid, &own) &&
             tcp_ni_of(other)->acceptor.worker &&
             tcp_ni_of(other)->options.port == ni->options.port && (!nid || nid_equal(nid, &own)))
             return tcp_ni_of(other);
@@ -128,7 +128,7 @@ static bool pending_link(struct pending_accept *pending, struct tcp_ni *ni)
         pending_reject(cds_list_first_entry(&acceptor->pending_list, struct pending_accept, node),
                        "it is the oldest of too many that have sent no hello");
     pending->ni = ni;
-    pending->source = nid_on_net(&pending->source, nid_net(&ni->base.nid));
+    pending->source = nid_on_net(&pending->source, nid_net(&ni->lnet.nid));
     pending->deadline = acceptor->worker->now + HELLO_TIMEOUT;
     cds_list_add_tail(&pending->node, &acceptor->pending_list);
     acceptor->pending_count++;
@@ -153,7 +153,7 @@ static bool pending_read_request(struct pending_accept *pending)
         pending_unlink(pending);
         if (!pending_link(pending, sibling))
             return false;
-    } else if (!nid_equal(&target, &pending->ni->base.nid)) {
+    } else if (!nid_equal(&target, &pending->ni->lnet.nid)) {
         error_format(&cause, "it asks for %s; check the NID and its network number at the peer",
                      nid_text(&target).text);
         pending_reject(pending, cause.text);
@@ -177,7 +177,7 @@ static const char *check_hello(const struct socklnd_hello *hello, const struct n
 static void pending_hand_over(struct pending_accept *pending)
 {
     struct lnet_ni_queue *queue =
-        lnet_ni_queue_for(&pending->ni->base, &pending->accepted.hello.sender);
+        lnet_ni_queue_for(&pending->ni->lnet, &pending->accepted.hello.sender);
 
     pending_unlink(pending);
     pending->queue = tcp_queue_of(queue);
@@ -202,7 +202,7 @@ static void pending_read(struct pending_accept *pending)
         hello->pid = SOCKLND_USER_PID | pending->source_port;
     }
 
-    const char *cause = check_hello(hello, &pending->ni->base.nid);
+    const char *cause = check_hello(hello, &pending->ni->lnet.nid);
     if (cause)
         pending_malformed(pending, cause);
     else
@@ -234,14 +234,14 @@ static void pending_begin(struct pending_accept *pending, struct tcp_ni *ni)
 
 static int accept_one(struct tcp_ni *ni)
 {
-    if (ni->base.node->lacks_descriptors)
+    if (ni->lnet.node->lacks_descriptors)
         return -EMFILE;
 
     struct pending_accept *pending = calloc(1, sizeof *pending);
     if (!pending)
         return -ENOMEM;
 
-    int descriptor = tcp_socket_accept(ni->acceptor.listener.fd, nid_net(&ni->base.nid),
+    int descriptor = tcp_socket_accept(ni->acceptor.listener.fd, nid_net(&ni->lnet.nid),
                                        &pending->source, &pending->source_port);
     if (descriptor < 0) {
         free(pending);
@@ -253,13 +253,13 @@ static int accept_one(struct tcp_ni *ni)
 }
 
 /* The connection stays in the backlog, so the listener would be readable for ever. */
-static void pause_listener(struct tcp_ni *ni, int code)
+static void pause_listener(struct tcp_ni *ni, int status)
 {
     struct tcp_acceptor *acceptor = &ni->acceptor;
 
     log_limited(&acceptor->log_limit, acceptor->worker->now,
-                "%s: cannot accept connections for now: %s%s", nid_text(&ni->base.nid).text,
-                strerror(-code), code == -EMFILE ? "; raise the limit on open files" : "");
+                "%s: cannot accept connections for now: %s%s", nid_text(&ni->lnet.nid).text,
+                strerror(-status), status == -EMFILE ? "; raise the limit on open files" : "");
     ev_io_stop(acceptor->worker->loop, &acceptor->listener);
     acceptor->resume_at = acceptor->worker->now + PAUSE;
     worker_timer_before(acceptor->worker, &acceptor->timer, acceptor->resume_at);
@@ -268,13 +268,13 @@ static void pause_listener(struct tcp_ni *ni, int code)
 static void listener_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct tcp_ni *ni = CONTAINER_OF(watcher, struct tcp_ni, acceptor.listener);
-    int code = 0;
+    int status = 0;
 
     (void)loop, (void)events;
-    for (int i = 0; i < ACCEPT_BATCH && code == 0; i++)
-        code = accept_one(ni);
-    if (code != 0 && code != -EAGAIN && code != -ECONNABORTED)
-        pause_listener(ni, code);
+    for (int i = 0; i < ACCEPT_BATCH && status == 0; i++)
+        status = accept_one(ni);
+    if (status != 0 && status != -EAGAIN && status != -ECONNABORTED)
+        pause_listener(ni, status);
 }
 
 static void check_deadlines(struct timer *timer)
@@ -297,9 +297,9 @@ static void check_deadlines(struct timer *timer)
     }
 }
 
-static const char *listen_remedy(int code)
+static const char *listen_remedy(int status)
 {
-    switch (code) {
+    switch (status) {
     case -EADDRINUSE:
         return "; kernel LNet or another daemon has the port: stop that, or use another address, "
                "network namespace or 'accept_port'";
@@ -318,8 +318,8 @@ static int open_listener(const struct tcp_ni *ni)
 {
     const struct tcp_ni *sibling = find_sibling(ni, NULL);
 
-    if (!sibling || nid_equal(&sibling->base.nid, &ni->base.nid))
-        return tcp_socket_listen(&ni->base.nid, ni->options.port);
+    if (!sibling || nid_equal(&sibling->lnet.nid, &ni->lnet.nid))
+        return tcp_socket_listen(&ni->lnet.nid, ni->options.port);
     int descriptor = fcntl(sibling->acceptor.listener.fd, F_DUPFD_CLOEXEC, 0);
 
     return descriptor < 0 ? -errno : descriptor;
@@ -332,7 +332,7 @@ int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
 
     if (descriptor < 0)
         return FAIL(error, descriptor, "%s cannot listen on port %u: %s%s",
-                    nid_text(&ni->base.nid).text, ni->options.port, strerror(-descriptor),
+                    nid_text(&ni->lnet.nid).text, ni->options.port, strerror(-descriptor),
                     listen_remedy(descriptor));
 
     int epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -340,7 +340,7 @@ int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
         close(descriptor);
         return FAIL(error, -EMFILE, "cannot create an epoll set; raise the limit on open files");
     }
-    acceptor->worker = &ni->base.node->control->loop;
+    acceptor->worker = &ni->lnet.node->control->loop;
     acceptor->timer.run = check_deadlines;
     CDS_INIT_LIST_HEAD(&acceptor->pending_list);
     ev_io_init(&acceptor->listener, listener_readable, descriptor, EV_READ);

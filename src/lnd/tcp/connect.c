@@ -23,15 +23,15 @@ static void give_up(struct tcp_peer *peer, const char *cause)
     peer->refusals = 0;
     if (peer->set_size != 0) {
         if (peer->completes_set)
-            lnd_peer_warn(&peer->base, "continuing with fewer connections: %s", cause);
+            lnd_peer_warn(&peer->lnet, "continuing with fewer connections: %s", cause);
         peer->completes_set = false;
         return;
     }
     peer->version = tcp_ni_default_version(tcp_peer_ni(peer));
     peer->reconnect_at = tcp_peer_now(peer) + lnd_reconnect_pause(peer->failures++);
-    lnd_peer_warn(&peer->base, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port,
+    lnd_peer_warn(&peer->lnet, "cannot connect to port %u: %s", tcp_peer_ni(peer)->options.port,
                   cause);
-    lnd_peer_report_failure(&peer->base);
+    lnd_peer_report_failure(&peer->lnet);
     lnd_unsent_fail(&peer->waiting, -EHOSTUNREACH);
 }
 
@@ -46,9 +46,9 @@ static void fail(struct tcp_peer *peer, const char *cause)
     tcp_peer_flush_soon(peer);
 }
 
-static const char *explain(int code)
+static const char *explain(int status)
 {
-    switch (code) {
+    switch (status) {
     case -ECONNREFUSED:
         return "connection refused; check that LNet runs there, with the same 'accept_port'";
     case -ECONNRESET:
@@ -66,15 +66,15 @@ static const char *explain(int code)
     case -EPROTONOSUPPORT:
         return "the peer has no version of socklnd in common with us";
     default:
-        return strerror(-code);
+        return strerror(-status);
     }
 }
 
 /* Nothing listens there. A connection that is left may still hold a response. */
-static void note_refused(struct tcp_peer *peer, int code)
+static void note_refused(struct tcp_peer *peer, int status)
 {
-    if (code == -ECONNREFUSED && peer->connection_count == 0)
-        lnd_peer_report_loss(&peer->base);
+    if (status == -ECONNREFUSED && peer->connection_count == 0)
+        lnd_peer_report_loss(&peer->lnet);
 }
 
 static void take_refusal(struct tcp_peer *peer, uint32_t version)
@@ -97,7 +97,7 @@ static const char *check_hello(const struct tcp_peer *peer, const struct socklnd
 {
     if (!tcp_ni_speaks(tcp_peer_ni(peer), hello->version))
         return "the peer's socklnd is too old for IPv6";
-    if (!nid_equal(&hello->sender, &peer->base.nid) || hello->pid != LNET_PID)
+    if (!nid_equal(&hello->sender, &peer->lnet.nid) || hello->pid != LNET_PID)
         return "another NID or PID answered";
     if (hello->type == SOCKLND_NONE)
         return NULL;
@@ -112,12 +112,12 @@ static void read_hello(struct tcp_peer *peer)
 {
     struct tcp_connection *connecting = peer->connecting;
     struct socklnd_hello hello;
-    int code = tcp_socket_read_hello(connecting->descriptor, &connecting->hello_buffer, &hello);
+    int status = tcp_socket_read_hello(connecting->descriptor, &connecting->hello_buffer, &hello);
 
-    if (code == -EAGAIN)
+    if (status == -EAGAIN)
         return;
 
-    const char *cause = code ? explain(code) : check_hello(peer, &hello);
+    const char *cause = status ? explain(status) : check_hello(peer, &hello);
     if (cause) {
         fail(peer, cause);
         return;
@@ -134,20 +134,20 @@ static void read_hello(struct tcp_peer *peer)
 static void send_hello(struct tcp_peer *peer)
 {
     struct tcp_connection *connecting = peer->connecting;
-    const struct nid *nid = &peer->base.nid;
+    const struct nid *nid = &peer->lnet.nid;
     uint8_t bytes[SOCKLND_REQUEST_MAX + SOCKLND_HELLO_MAX];
     size_t size = socklnd_request_encode(nid, bytes);
 
     size +=
         tcp_ni_hello(tcp_peer_ni(peer), nid, connecting->version, connecting->type, bytes + size);
 
-    int code = tcp_socket_send_hello(connecting->descriptor, bytes, size);
-    if (code == 0) {
+    int status = tcp_socket_send_hello(connecting->descriptor, bytes, size);
+    if (status == 0) {
         connecting->state = TCP_AWAIT_HELLO;
         tcp_connection_await_room(connecting, false);
-    } else if (code != -EAGAIN) {
-        note_refused(peer, code);
-        fail(peer, explain(code));
+    } else if (status != -EAGAIN) {
+        note_refused(peer, status);
+        fail(peer, explain(status));
     }
 }
 
@@ -164,14 +164,14 @@ static void start(struct tcp_peer *peer, uint32_t type)
 {
     struct tcp_ni *ni = tcp_peer_ni(peer);
     struct tcp_connection *connecting;
-    int descriptor = tcp_socket_connect(&ni->base.nid, &peer->base.nid, ni->options.port);
-    int code = descriptor < 0
-                   ? descriptor
-                   : tcp_connection_create(peer, descriptor, type, peer->version, &connecting);
+    int descriptor = tcp_socket_connect(&ni->lnet.nid, &peer->lnet.nid, ni->options.port);
+    int status = descriptor < 0
+                     ? descriptor
+                     : tcp_connection_create(peer, descriptor, type, peer->version, &connecting);
 
-    if (code) {
-        note_refused(peer, code);
-        give_up(peer, explain(code));
+    if (status) {
+        note_refused(peer, status);
+        give_up(peer, explain(status));
         return;
     }
     peer->connecting = connecting;
@@ -192,7 +192,7 @@ static uint32_t wanted_type(struct tcp_peer *peer)
         return SOCKLND_CONTROL;
 
     uint32_t each =
-        MIN(MAX(peer->base.queue->ni->tunables.lnd[TCP_CONNS_PER_PEER], 1), BULK_CONNECTIONS_MAX);
+        MIN(MAX(peer->lnet.queue->ni->tunables.lnd[TCP_CONNS_PER_PEER], 1), BULK_CONNECTIONS_MAX);
     uint32_t type =
         have[SOCKLND_BULK_IN] <= have[SOCKLND_BULK_OUT] ? SOCKLND_BULK_IN : SOCKLND_BULK_OUT;
     peer->completes_set = have[type] < each;
@@ -212,7 +212,7 @@ bool tcp_connect_if_needed(struct tcp_peer *peer)
     if (peer->reconnect_at <= tcp_peer_now(peer))
         start(peer, type);
     else
-        worker_timer_before(queue->base.worker, &queue->sweep, peer->reconnect_at);
+        worker_timer_before(queue->lnet.worker, &queue->sweep, peer->reconnect_at);
     return true;
 }
 
@@ -225,7 +225,7 @@ void tcp_connect_sweep(struct tcp_peer *peer)
     if (age >= tcp_ni_timeout(tcp_peer_ni(peer))) {
         fail(peer, explain(-ETIMEDOUT));
     } else if (age >= LNET_STALL_TIME && peer->set_size == 0) {
-        lnd_peer_report_failure(&peer->base);
+        lnd_peer_report_failure(&peer->lnet);
         /* SYN retries back off, so a newer message gets a fresh attempt. */
         if (peer->used_at > peer->connecting->created_at && !cds_list_empty(&peer->waiting))
             tcp_connect_cancel(peer);

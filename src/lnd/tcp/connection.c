@@ -20,7 +20,7 @@ int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, 
                           struct tcp_connection **connection)
 {
     struct tcp_connection *made = cache_lines_alloc(sizeof *made);
-    int code = -ENOMEM;
+    int status = -ENOMEM;
 
     if (made) {
         made->peer = peer;
@@ -29,12 +29,12 @@ int tcp_connection_create(struct tcp_peer *peer, int descriptor, uint32_t type, 
         made->version = version;
         made->created_at = made->used_at = tcp_peer_now(peer);
         CDS_INIT_LIST_HEAD(&made->queue);
-        code = tcp_queue_control(tcp_peer_queue(peer), EPOLL_CTL_ADD, made, INPUT_EVENTS);
+        status = tcp_queue_control(tcp_peer_queue(peer), EPOLL_CTL_ADD, made, INPUT_EVENTS);
     }
-    if (code) {
+    if (status) {
         tcp_socket_abort(descriptor);
         free(made);
-        return code;
+        return status;
     }
     *connection = made;
     return 0;
@@ -60,8 +60,8 @@ void tcp_connection_establish(struct tcp_connection *connection, enum tcp_state 
     assert(connection->state <= TCP_AWAIT_HELLO && connection != peer->connecting);
     connection->incarnation = hello->incarnation;
     tcp_socket_cap_back_off(connection->descriptor, tcp_ni_timeout(ni));
-    if (ni->base.tunables.lnd[TCP_TOS])
-        tcp_socket_set_tos(connection->descriptor, &ni->base.nid, ni->base.tunables.lnd[TCP_TOS]);
+    if (ni->lnet.tunables.lnd[TCP_TOS])
+        tcp_socket_set_tos(connection->descriptor, &ni->lnet.nid, ni->lnet.tunables.lnd[TCP_TOS]);
     tcp_stream_init(&connection->stream, hello);
     change_state(connection, state);
     list_join(&connection->node, &peer->connections);
@@ -97,7 +97,7 @@ void tcp_connection_close(struct tcp_connection *connection, int status, bool re
         peer->connection_count--;
     list_leave(&connection->node);
     list_join(&connection->node, &queue->closed);
-    worker_flush_soon(queue->base.worker, &queue->reap);
+    worker_flush_soon(queue->lnet.worker, &queue->reap);
 
     tcp_queue_control(queue, EPOLL_CTL_DEL, connection, 0);
     if (reset)
@@ -197,10 +197,10 @@ static nanos output_stall(struct tcp_connection *connection, nanos now)
 
 static bool time_out(struct tcp_connection *connection, const char *cause)
 {
-    lnd_peer_warn(&connection->peer->base, "giving up the connection: %s for %u s", cause,
+    lnd_peer_warn(&connection->peer->lnet, "giving up the connection: %s for %u s", cause,
                   (unsigned)(timeout_of(connection) / SECOND));
     if (connection->state == TCP_ACTIVE)
-        lnd_peer_report_loss(&connection->peer->base);
+        lnd_peer_report_loss(&connection->peer->lnet);
     tcp_peer_fail(connection, -ETIMEDOUT);
     return false;
 }
@@ -217,17 +217,17 @@ static bool sweep_open(struct tcp_connection *connection, nanos now)
     if (in_frame && now - connection->heard_at >= timeout)
         return time_out(connection, "the peer has been silent in mid-frame");
     if (stall >= LNET_STALL_TIME && connection->state == TCP_ACTIVE)
-        lnd_peer_report_failure(&connection->peer->base);
+        lnd_peer_report_failure(&connection->peer->lnet);
 
-    int code = tcp_send_expire(connection);
-    if (code)
-        tcp_peer_fail(connection, code);
+    int status = tcp_send_expire(connection);
+    if (status)
+        tcp_peer_fail(connection, status);
     return in_frame || connection->outstanding || tcp_connection_has_output(connection);
 }
 
 bool tcp_connection_sweep(struct tcp_connection *connection)
 {
-    struct lnet_ni_queue *queue = connection->peer->base.queue;
+    struct lnet_ni_queue *queue = connection->peer->lnet.queue;
     nanos now = queue->worker->now;
 
     /* A pause does not count against the peer's timeouts. LNet bounds its length. */

@@ -12,7 +12,7 @@ size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t ve
 {
     struct socklnd_hello hello = {
         .version = version,
-        .sender = ni->base.nid,
+        .sender = ni->lnet.nid,
         .receiver = *peer,
         .pid = LNET_PID,
         .incarnation = ni->incarnation,
@@ -115,21 +115,21 @@ int tcp_ni_open(struct lnet_node *node, const struct lnet_ni_options *options,
 
     if (!made)
         return FAIL(error, -ENOMEM, "out of memory");
-    lnet_ni_init(&made->base, node, &tcp_lnd, options);
-    made->base.nid = tcp_nid_of(options->net, address);
-    made->base.link = *address;
+    lnet_ni_init(&made->lnet, node, &tcp_lnd, options);
+    made->lnet.nid = tcp_nid_of(options->net, address);
+    made->lnet.link = *address;
     made->options = *tcp_options;
     made->incarnation = lnet_node_new_epoch(node);
 
-    int code = tcp_acceptor_open(made, error);
-    if (code == 0)
-        code = lnet_ni_create_queues(&made->base, options->workers, tcp_queue_create, error);
-    if (code == 0)
-        code = lnet_ni_add(&made->base, error);
-    if (code) {
-        destroy(&made->base);
-        return code;
+    int status = tcp_acceptor_open(made, error);
+    if (status == 0)
+        status = lnet_ni_create_queues(&made->lnet, options->workers, tcp_queue_create, error);
+    if (status == 0)
+        status = lnet_ni_add(&made->lnet, error);
+    if (status) {
+        destroy(&made->lnet);
+        return status;
     }
-    *ni = &made->base;
+    *ni = &made->lnet;
     return 0;
 }

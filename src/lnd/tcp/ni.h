@@ -12,7 +12,7 @@
 #define TCP_SCRATCH_SIZE (64U * 1024)
 
 struct tcp_ni {
-    struct lnet_ni base;
+    struct lnet_ni lnet;
     struct tcp_options options;
     uint64_t incarnation;
     struct tcp_acceptor acceptor;
@@ -23,7 +23,7 @@ struct tcp_ni {
  * and learns of a close that is still queued behind data.
  */
 struct tcp_queue {
-    struct lnet_ni_queue base;
+    struct lnet_ni_queue lnet;
     int epoll;
     bool stopped;
     ev_io watcher;
@@ -40,31 +40,31 @@ struct tcp_queue {
 
 static inline struct tcp_ni *tcp_ni_of(struct lnet_ni *ni)
 {
-    return CONTAINER_OF(ni, struct tcp_ni, base);
+    return CONTAINER_OF(ni, struct tcp_ni, lnet);
 }
 
 static inline struct tcp_queue *tcp_queue_of(struct lnet_ni_queue *queue)
 {
-    return CONTAINER_OF(queue, struct tcp_queue, base);
+    return CONTAINER_OF(queue, struct tcp_queue, lnet);
 }
 
 /* How long a connect, a frame or unacknowledged output may stall. */
 static inline nanos tcp_ni_timeout(const struct tcp_ni *ni)
 {
-    uint32_t seconds = ni->base.tunables.lnd[TCP_TIMEOUT];
+    uint32_t seconds = ni->lnet.tunables.lnd[TCP_TIMEOUT];
 
-    return seconds ? seconds * SECOND : ni->base.node->transfer_timeout;
+    return seconds ? seconds * SECOND : ni->lnet.node->transfer_timeout;
 }
 
 /* The version that the kernel offers. */
 static inline uint32_t tcp_ni_default_version(const struct tcp_ni *ni)
 {
-    return nid_is_large(&ni->base.nid) ? SOCKLND_V4 : SOCKLND_V3;
+    return nid_is_large(&ni->lnet.nid) ? SOCKLND_V4 : SOCKLND_V3;
 }
 
 static inline bool tcp_ni_speaks(const struct tcp_ni *ni, uint32_t version)
 {
-    return version == SOCKLND_V4 || !nid_is_large(&ni->base.nid);
+    return version == SOCKLND_V4 || !nid_is_large(&ni->lnet.nid);
 }
 
 /* Source ports are checked only if our own port is privileged too. */
@@ -78,7 +78,7 @@ size_t tcp_ni_hello(const struct tcp_ni *ni, const struct nid *peer, uint32_t ve
                     uint32_t type, uint8_t *bytes);
 
 int tcp_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error);
-void tcp_queue_stop(struct lnet_ni_queue *base);
+void tcp_queue_stop(struct lnet_ni_queue *lnet);
 void tcp_queue_destroy(struct tcp_queue *queue);
 
 /* epoll_ctl() on the queue's set. */

@@ -19,7 +19,7 @@ static bool loses_race(struct tcp_peer *peer, const struct socklnd_hello *hello)
     if (peer->connecting && peer->connecting->state == TCP_CONNECTING)
         tcp_connect_advance(peer);
     tcp_connect_cancel(peer);
-    if (memcmp(&hello->sender, &peer->base.queue->ni->nid, sizeof hello->sender) > 0)
+    if (memcmp(&hello->sender, &peer->lnet.queue->ni->nid, sizeof hello->sender) > 0)
         return false;
     if (peer->connecting)
         return true;
@@ -32,7 +32,7 @@ static bool loses_race(struct tcp_peer *peer, const struct socklnd_hello *hello)
     if (hello->type != SOCKLND_CONTROL || !control || control->type != SOCKLND_CONTROL ||
         !control->is_initiator)
         return false;
-    tcp_peer_probe(&peer->base);
+    tcp_peer_probe(&peer->lnet);
     return true;
 }
 
@@ -47,7 +47,7 @@ static bool exceeds_file_share(int descriptor)
 static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
 {
     if (exceeds_file_share(accepted->descriptor)) {
-        lnd_peer_warn(&peer->base,
+        lnd_peer_warn(&peer->lnet,
                       "refused a connection, since peers may have only three quarters of the "
                       "open files; raise that limit");
         return false;
@@ -59,7 +59,7 @@ static bool admits(struct tcp_peer *peer, const struct tcp_accepted *accepted)
     }
     if (peer->connection_count < tcp_limits.connections_per_peer)
         return true;
-    lnd_peer_warn(&peer->base, "refused a connection, since the peer has %u connections already",
+    lnd_peer_warn(&peer->lnet, "refused a connection, since the peer has %u connections already",
                   peer->connection_count);
     return false;
 }
@@ -68,11 +68,11 @@ static void establish(struct tcp_peer *peer, const struct tcp_accepted *accepted
 {
     const struct socklnd_hello *hello = &accepted->hello;
     struct tcp_connection *connection;
-    int code = tcp_connection_create(peer, accepted->descriptor, socklnd_type_mirror(hello->type),
-                                     hello->version, &connection);
+    int status = tcp_connection_create(peer, accepted->descriptor, socklnd_type_mirror(hello->type),
+                                       hello->version, &connection);
 
-    if (code) {
-        lnd_peer_warn(&peer->base, "cannot accept a connection: %s", strerror(-code));
+    if (status) {
+        lnd_peer_warn(&peer->lnet, "cannot accept a connection: %s", strerror(-status));
     } else if (send_hello(tcp_peer_ni(peer), accepted, connection->type) != 0) {
         tcp_connection_close(connection, -ECONNRESET, true);
     } else if (accepted->is_unprivileged) {
@@ -86,18 +86,18 @@ static void establish(struct tcp_peer *peer, const struct tcp_accepted *accepted
 
 void tcp_passive_connect(struct tcp_queue *queue, const struct tcp_accepted *accepted)
 {
-    assert(worker_is_current(queue->base.worker));
+    assert(worker_is_current(queue->lnet.worker));
     /* A closed socket must not join a set, since the whole set would close with it. */
     if (queue->stopped || tcp_socket_has_hung_up(accepted->descriptor)) {
         tcp_socket_close(accepted->descriptor);
         return;
     }
 
-    struct lnd_peer *peer = lnd_peer_admit(&queue->base, &accepted->hello.sender);
+    struct lnd_peer *peer = lnd_peer_admit(&queue->lnet, &accepted->hello.sender);
     if (peer && admits(tcp_peer_of(peer), accepted)) {
         establish(tcp_peer_of(peer), accepted);
         return;
     }
-    send_hello(tcp_ni_of(queue->base.ni), accepted, SOCKLND_NONE);
+    send_hello(tcp_ni_of(queue->lnet.ni), accepted, SOCKLND_NONE);
     tcp_socket_close(accepted->descriptor);
 }

@@ -19,14 +19,14 @@ void tcp_peer_watch(struct tcp_peer *peer)
     struct tcp_queue *queue = tcp_peer_queue(peer);
 
     list_join(&peer->watched_node, &queue->watched);
-    worker_timer_ensure(queue->base.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
 }
 
 static bool is_for_user_pid(const struct tcp_peer *peer, const struct lnet_header *header)
 {
     return (header->destination_pid & SOCKLND_USER_PID) &&
            header->destination_pid != LNET_PID_ANY && tcp_ni_is_privileged(tcp_peer_ni(peer)) &&
-           nid_equal(&header->destination, &peer->base.nid);
+           nid_equal(&header->destination, &peer->lnet.nid);
 }
 
 static struct tcp_connection *find_by_pid(struct tcp_peer *peer, uint32_t pid)
@@ -53,11 +53,11 @@ static void assign(struct tcp_peer *peer, struct lnet_message *message)
         lnet_message_undelivered(message, -EHOSTUNREACH); /* it does not listen */
     } else if (!connection) {
         if (message->phase != LNET_PHASE_QUEUED)
-            lnet_message_enter(peer->base.queue->owner, message, LNET_PHASE_QUEUED);
+            lnet_message_enter(peer->lnet.queue->owner, message, LNET_PHASE_QUEUED);
         cds_list_add_tail(&message->node, &peer->waiting);
     } else if (connection->version != SOCKLND_V4 &&
                (nid_is_large(&header->destination) || nid_is_large(&header->source))) {
-        lnd_peer_warn(&peer->base,
+        lnd_peer_warn(&peer->lnet,
                       "a message from %s to %s cannot cross: socklnd V%u has no room for "
                       "a large NID; reach that network over IPv6",
                       nid_text(&header->source).text, nid_text(&header->destination).text,
@@ -86,9 +86,9 @@ static void flush_peer(struct flush *flush)
     tcp_peer_watch(peer);
 }
 
-void tcp_peer_open(struct lnd_peer *base)
+void tcp_peer_open(struct lnd_peer *lnet)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
 
     CDS_INIT_LIST_HEAD(&peer->connections);
     CDS_INIT_LIST_HEAD(&peer->waiting);
@@ -98,9 +98,9 @@ void tcp_peer_open(struct lnd_peer *base)
 }
 
 /* It only queues, so LNet may call it from within any of our calls to LNet. */
-void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message)
+void tcp_peer_send(struct lnd_peer *lnet, struct lnet_message *message)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
 
     if (tcp_peer_queue(peer)->stopped) {
         lnet_message_undelivered(message, -ESHUTDOWN);
@@ -112,14 +112,14 @@ void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message)
 }
 
 /* A host that has forgotten the connection answers any frame with a reset. */
-void tcp_peer_probe(struct lnd_peer *base)
+void tcp_peer_probe(struct lnd_peer *lnet)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
     struct tcp_connection *connection;
 
     /* A new connection is refused, or tells the peer's incarnation. */
     if (peer->connection_count == 0 && !tcp_peer_queue(peer)->stopped &&
-        lnet_ni_is_up(base->queue->ni)) {
+        lnet_ni_is_up(lnet->queue->ni)) {
         peer->probing = true;
         tcp_peer_flush_soon(peer);
     }
@@ -131,14 +131,14 @@ void tcp_peer_probe(struct lnd_peer *base)
     }
 }
 
-void tcp_peer_interrupt(struct lnd_peer *base)
+void tcp_peer_interrupt(struct lnd_peer *lnet)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
     struct tcp_connection *connection;
 
     if (tcp_peer_queue(peer)->stopped)
         return;
-    if (base->queue->ni->state != LNET_NI_DRAINING) {
+    if (lnet->queue->ni->state != LNET_NI_DRAINING) {
         tcp_peer_close_all(peer, -ENETDOWN, true);
         return;
     }
@@ -150,23 +150,23 @@ void tcp_peer_interrupt(struct lnd_peer *base)
 }
 
 /* Drains the connections: received data is still read, and unsent messages use new ones. */
-unsigned tcp_peer_disconnect(struct lnd_peer *base)
+unsigned tcp_peer_disconnect(struct lnd_peer *lnet)
 {
     struct tcp_connection *connection;
     unsigned count = 0;
 
-    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+    cds_list_for_each_entry(connection, &tcp_peer_of(lnet)->connections, node)
         count += tcp_connection_is_open(connection);
-    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+    cds_list_for_each_entry(connection, &tcp_peer_of(lnet)->connections, node)
         tcp_peer_take_close(connection);
     return count;
 }
 
-void tcp_peer_reset_counters(struct lnd_peer *base)
+void tcp_peer_reset_counters(struct lnd_peer *lnet)
 {
     struct tcp_connection *connection;
 
-    cds_list_for_each_entry(connection, &tcp_peer_of(base)->connections, node)
+    cds_list_for_each_entry(connection, &tcp_peer_of(lnet)->connections, node)
         connection->counters = (struct lnet_connection_counters){0};
 }
 
@@ -191,25 +191,25 @@ void tcp_peer_sweep(struct tcp_peer *peer)
         tcp_peer_watch(peer);
 }
 
-bool tcp_peer_housekeep(struct lnd_peer *base)
+bool tcp_peer_housekeep(struct lnd_peer *lnet)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
 
-    if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && lnd_peer_message_refs(base) == 0)
-        tcp_peer_disconnect(base);
+    if (tcp_peer_now(peer) - peer->used_at >= IDLE_MAX && lnd_peer_message_refs(lnet) == 0)
+        tcp_peer_disconnect(lnet);
     return peer->connection_count != 0 || peer->connecting || !cds_list_empty(&peer->waiting) ||
            tcp_peer_now(peer) - peer->used_at < REMEMBER_TIME;
 }
 
-void tcp_peer_leave(struct lnd_peer *base)
+void tcp_peer_leave(struct lnd_peer *lnet)
 {
-    worker_flush_cancel(&tcp_peer_of(base)->flush);
-    list_leave(&tcp_peer_of(base)->watched_node);
+    worker_flush_cancel(&tcp_peer_of(lnet)->flush);
+    list_leave(&tcp_peer_of(lnet)->watched_node);
 }
 
-void tcp_peer_describe(struct lnd_peer *base, lnet_connection_visitor *visit, void *context)
+void tcp_peer_describe(struct lnd_peer *lnet, lnet_connection_visitor *visit, void *context)
 {
-    struct tcp_peer *peer = tcp_peer_of(base);
+    struct tcp_peer *peer = tcp_peer_of(lnet);
     struct tcp_connection *connection;
     struct lnet_connection_info info;
     struct cds_list_head *node;

@@ -8,7 +8,7 @@
 #include "lnd/tcp/ni.h"
 
 struct tcp_peer {
-    struct lnd_peer base;
+    struct lnd_peer lnet;
     struct cds_list_head connections; /* all but `connecting` */
     struct cds_list_head waiting;     /* messages that have no connection yet */
     uint32_t connection_count;
@@ -32,42 +32,42 @@ struct tcp_peer {
 
 static inline struct tcp_peer *tcp_peer_of(struct lnd_peer *peer)
 {
-    return CONTAINER_OF(peer, struct tcp_peer, base);
+    return CONTAINER_OF(peer, struct tcp_peer, lnet);
 }
 
 static inline struct tcp_queue *tcp_peer_queue(const struct tcp_peer *peer)
 {
-    return tcp_queue_of(peer->base.queue);
+    return tcp_queue_of(peer->lnet.queue);
 }
 
 static inline struct tcp_ni *tcp_peer_ni(const struct tcp_peer *peer)
 {
-    return tcp_ni_of(peer->base.queue->ni);
+    return tcp_ni_of(peer->lnet.queue->ni);
 }
 
 static inline nanos tcp_peer_now(const struct tcp_peer *peer)
 {
-    return peer->base.queue->worker->now;
+    return peer->lnet.queue->worker->now;
 }
 
 /* At the end of the loop iteration: assigns messages to connections, writes, and connects. */
 static inline void tcp_peer_flush_soon(struct tcp_peer *peer)
 {
-    worker_flush_soon(peer->base.queue->worker, &peer->flush);
+    worker_flush_soon(peer->lnet.queue->worker, &peer->flush);
 }
 
 /* peer.c */
 
 /* The LND's operations. */
-void tcp_peer_open(struct lnd_peer *base);
-void tcp_peer_send(struct lnd_peer *base, struct lnet_message *message);
-void tcp_peer_probe(struct lnd_peer *base);
-bool tcp_peer_housekeep(struct lnd_peer *base);
-void tcp_peer_leave(struct lnd_peer *base);
-void tcp_peer_describe(struct lnd_peer *base, lnet_connection_visitor *visit, void *context);
-void tcp_peer_interrupt(struct lnd_peer *base);
-unsigned tcp_peer_disconnect(struct lnd_peer *base);
-void tcp_peer_reset_counters(struct lnd_peer *base);
+void tcp_peer_open(struct lnd_peer *lnet);
+void tcp_peer_send(struct lnd_peer *lnet, struct lnet_message *message);
+void tcp_peer_probe(struct lnd_peer *lnet);
+bool tcp_peer_housekeep(struct lnd_peer *lnet);
+void tcp_peer_leave(struct lnd_peer *lnet);
+void tcp_peer_describe(struct lnd_peer *lnet, lnet_connection_visitor *visit, void *context);
+void tcp_peer_interrupt(struct lnd_peer *lnet);
+unsigned tcp_peer_disconnect(struct lnd_peer *lnet);
+void tcp_peer_reset_counters(struct lnd_peer *lnet);
 
 /* Includes the peer in sweeps until it has no deadline left. */
 void tcp_peer_watch(struct tcp_peer *peer);

@@ -36,7 +36,7 @@ static void sockets_ready(struct ev_loop *loop, ev_io *watcher, int events)
 
     (void)loop, (void)events;
     poll_sockets(&queue->poller);
-    worker_poll_start(queue->base.worker, &queue->poller);
+    worker_poll_start(queue->lnet.worker, &queue->poller);
 }
 
 int tcp_queue_control(struct tcp_queue *queue, int operation, struct tcp_connection *connection,
@@ -46,7 +46,7 @@ int tcp_queue_control(struct tcp_queue *queue, int operation, struct tcp_connect
 
     /* Started here, on the worker: tcp_queue_create() runs on the control thread. */
     if (operation == EPOLL_CTL_ADD)
-        ev_io_start(queue->base.worker->loop, &queue->watcher);
+        ev_io_start(queue->lnet.worker->loop, &queue->watcher);
     return epoll_ctl(queue->epoll, operation, connection->descriptor, &event) == 0 ? 0 : -errno;
 }
 
@@ -83,7 +83,7 @@ int tcp_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
         return FAIL(error, -ENOMEM, "out of memory");
     }
 
-    int code = lnet_ni_queue_init(&queue->base, ni, owner, error);
+    int status = lnet_ni_queue_init(&queue->lnet, ni, owner, error);
     queue->epoll = epoll;
     queue->poller = (struct poller){.poll = poll_sockets, .park = park};
     queue->sweep.run = sweep;
@@ -91,33 +91,33 @@ int tcp_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     CDS_INIT_LIST_HEAD(&queue->watched);
     CDS_INIT_LIST_HEAD(&queue->closed);
     ev_io_init(&queue->watcher, sockets_ready, epoll, EV_READ);
-    return code;
+    return status;
 }
 
-static void stop_peer(struct lnd_peer *base, void *context)
+static void stop_peer(struct lnd_peer *lnet, void *context)
 {
     (void)context;
-    tcp_peer_close_all(tcp_peer_of(base), -ESHUTDOWN, false);
-    tcp_peer_leave(base);
+    tcp_peer_close_all(tcp_peer_of(lnet), -ESHUTDOWN, false);
+    tcp_peer_leave(lnet);
 }
 
-void tcp_queue_stop(struct lnet_ni_queue *base)
+void tcp_queue_stop(struct lnet_ni_queue *lnet)
 {
-    struct tcp_queue *queue = tcp_queue_of(base);
+    struct tcp_queue *queue = tcp_queue_of(lnet);
 
-    assert(worker_is_current(base->worker));
+    assert(worker_is_current(lnet->worker));
     queue->stopped = true;
-    lnet_ni_queue_for_each_peer(base, stop_peer, NULL);
+    lnet_ni_queue_for_each_peer(lnet, stop_peer, NULL);
     reap(&queue->reap);
     worker_flush_cancel(&queue->reap);
     worker_timer_cancel(&queue->sweep);
     worker_poll_stop(&queue->poller);
-    ev_io_stop(base->worker->loop, &queue->watcher);
+    ev_io_stop(lnet->worker->loop, &queue->watcher);
 }
 
 void tcp_queue_destroy(struct tcp_queue *queue)
 {
-    lnet_ni_queue_destroy(&queue->base);
+    lnet_ni_queue_destroy(&queue->lnet);
     close(queue->epoll);
     free(queue);
 }

@@ -34,13 +34,13 @@ static int acknowledge(struct tcp_connection *connection, uint64_t cookie)
         return 0;
 
     struct tcp_peer *peer = connection->peer;
-    int code = tcp_send_noop(connection->state == TCP_ACTIVE ? tcp_peer_pick(peer, SOCKLND_BULK_IN)
-                                                             : connection,
-                             cookie);
-    if (code)
-        lnd_peer_warn(&peer->base, "giving up the connection: the peer does not read the zero-copy "
+    int status = tcp_send_noop(
+        connection->state == TCP_ACTIVE ? tcp_peer_pick(peer, SOCKLND_BULK_IN) : connection,
+        cookie);
+    if (status)
+        lnd_peer_warn(&peer->lnet, "giving up the connection: the peer does not read the zero-copy "
                                    "acknowledgements that it asks for");
-    return code;
+    return status;
 }
 
 static int end_frame_if_whole(struct tcp_connection *connection)
@@ -72,7 +72,7 @@ static int take_payload(struct tcp_connection *connection, struct tcp_bytes payl
 
 static int take_message(struct tcp_connection *connection, struct tcp_item *item)
 {
-    struct lnd_peer *peer = &connection->peer->base;
+    struct lnd_peer *peer = &connection->peer->lnet;
     struct lnet_header *header = &item->header;
     struct lnet_message *message = NULL;
 
@@ -89,10 +89,10 @@ static int take_message(struct tcp_connection *connection, struct tcp_item *item
     connection->cookie = item->frame.request;
     connection->filled = 0;
 
-    int code = lnet_accept(peer, header, LNET_PAYLOAD_FOLLOWS, &message);
-    if (code == -EPROTO)
-        return code;
-    connection->incoming = code == 0 ? message : NULL;
+    int status = lnet_accept(peer, header, LNET_PAYLOAD_FOLLOWS, &message);
+    if (status == -EPROTO)
+        return status;
+    connection->incoming = status == 0 ? message : NULL;
     if (connection->incoming && message->waiting) {
         message->lnd_private = connection;
         return MUST_WAIT;
@@ -122,54 +122,54 @@ COLD static int pause_input(struct tcp_connection *connection, struct tcp_bytes 
 
 static int parse(struct tcp_connection *connection, struct tcp_bytes input)
 {
-    struct lnd_peer *peer = &connection->peer->base;
+    struct lnd_peer *peer = &connection->peer->lnet;
     struct tcp_item item;
-    int code = 0;
+    int status = 0;
 
-    while (code == 0) {
+    while (status == 0) {
         switch (tcp_stream_next(&connection->stream, &input, &item)) {
         case TCP_ITEM_NONE:
             return 0;
         case TCP_ITEM_NOOP:
             break; /* a keepalive; we never ask for an acknowledgement */
         case TCP_ITEM_MESSAGE:
-            code = take_message(connection, &item);
-            if (code == MUST_WAIT)
+            status = take_message(connection, &item);
+            if (status == MUST_WAIT)
                 return pause_input(connection, item.payload, input);
             break;
         case TCP_ITEM_PAYLOAD:
-            code = take_payload(connection, item.payload);
+            status = take_payload(connection, item.payload);
             break;
         case TCP_ITEM_ERROR:
             lnet_count_malformed(peer->queue->owner, peer->queue->ni, &peer->nid, item.cause);
             return -EPROTO;
         }
     }
-    return code;
+    return status;
 }
 
 /* `direct` bytes went straight into the message's buffer, and `input` came after them. */
 static int take_bytes(struct tcp_connection *connection, uint32_t direct, struct tcp_bytes input)
 {
-    int code = 0;
+    int status = 0;
 
     connection->heard_at = connection->used_at = tcp_peer_now(connection->peer);
     if (direct != 0) {
         connection->filled += direct;
         tcp_stream_skip(&connection->stream, direct);
-        code = end_frame_if_whole(connection);
+        status = end_frame_if_whole(connection);
     }
-    return code ? code : parse(connection, input);
+    return status ? status : parse(connection, input);
 }
 
-static void take_end(struct tcp_connection *connection, int code)
+static void take_end(struct tcp_connection *connection, int cause)
 {
     /* The kernel closes with a reset, so that is as normal as the end of the stream. */
-    if (code != ECONNRESET && code != EPIPE) {
-        lnd_peer_warn(&connection->peer->base, "lost a connection: %s", strerror(code));
+    if (cause != ECONNRESET && cause != EPIPE) {
+        lnd_peer_warn(&connection->peer->lnet, "lost a connection: %s", strerror(cause));
         if (connection->peer->set_size == 0 || connection->state == TCP_ACTIVE) {
-            lnd_peer_report_failure(&connection->peer->base);
-            lnd_peer_report_loss(&connection->peer->base); /* Linux has given up on the host */
+            lnd_peer_report_failure(&connection->peer->lnet);
+            lnd_peer_report_loss(&connection->peer->lnet); /* Linux has given up on the host */
         }
     }
     tcp_peer_take_close(connection);
@@ -207,10 +207,10 @@ static bool read_once(struct tcp_connection *connection)
     }
 
     uint32_t direct = MIN((uint32_t)got, wanted);
-    int code = take_bytes(connection, direct, (struct tcp_bytes){scratch, (size_t)got - direct});
-    if (code)
-        tcp_peer_fail(connection, code);
-    return code == 0 && (size_t)got == wanted + pieces[1].iov_len;
+    int status = take_bytes(connection, direct, (struct tcp_bytes){scratch, (size_t)got - direct});
+    if (status)
+        tcp_peer_fail(connection, status);
+    return status == 0 && (size_t)got == wanted + pieces[1].iov_len;
 }
 
 void tcp_receive(struct tcp_connection *connection)
@@ -224,13 +224,13 @@ void tcp_receive(struct tcp_connection *connection)
 static void parse_saved(struct flush *flush)
 {
     struct tcp_connection *connection = CONTAINER_OF(flush, struct tcp_connection, resume);
-    int code = end_frame_if_whole(connection);
+    int status = end_frame_if_whole(connection);
 
     assert(connection->paused && connection->state != TCP_CLOSED);
-    if (code == 0)
-        code = take_bytes(connection, 0, connection->saved);
-    if (code) {
-        tcp_peer_fail(connection, code);
+    if (status == 0)
+        status = take_bytes(connection, 0, connection->saved);
+    if (status) {
+        tcp_peer_fail(connection, status);
     } else if (!connection->incoming || !connection->incoming->waiting) {
         free(connection->unparsed);
         connection->unparsed = NULL;
@@ -243,7 +243,7 @@ static void parse_saved(struct flush *flush)
 void tcp_receive_resume(struct lnet_message *message, int status)
 {
     struct tcp_connection *connection = message->lnd_private;
-    struct lnet_ni_queue *queue = connection->peer->base.queue;
+    struct lnet_ni_queue *queue = connection->peer->lnet.queue;
 
     assert(connection->paused && connection->incoming == message);
     if (status)

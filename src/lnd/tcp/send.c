@@ -41,7 +41,7 @@ static struct lnet_message *first_message(struct tcp_connection *connection)
 void tcp_send_enqueue(struct tcp_connection *connection, struct lnet_message *message)
 {
     assert(tcp_connection_is_open(connection));
-    lnet_message_enter(connection->peer->base.queue->owner, message, LNET_PHASE_SENDING);
+    lnet_message_enter(connection->peer->lnet.queue->owner, message, LNET_PHASE_SENDING);
     cds_list_add_tail(&message->node, &connection->queue);
     connection->queued++;
     connection->queued_bytes += frame_size(connection, message);
@@ -90,10 +90,10 @@ static void tx_buffer_drop(struct tcp_tx_buffer *tx_buffer, uint32_t length)
 int tcp_send_noop(struct tcp_connection *connection, uint64_t cookie)
 {
     struct tcp_tx_buffer *tx_buffer = &connection->tx_buffer;
-    int code = tx_buffer_reserve(tx_buffer, SOCKLND_FRAME_SIZE);
+    int status = tx_buffer_reserve(tx_buffer, SOCKLND_FRAME_SIZE);
 
-    if (code)
-        return code;
+    if (status)
+        return status;
     tx_buffer->length +=
         (uint32_t)socklnd_noop_encode(cookie, tx_buffer->bytes + tx_buffer->length);
     tcp_peer_flush_soon(connection->peer);
@@ -232,8 +232,8 @@ static void fail_refused(struct tcp_connection *connection)
 void tcp_send_write(struct tcp_connection *connection)
 {
     struct tcp_queue *queue = tcp_peer_queue(connection->peer);
-    nanos now = queue->base.worker->now;
-    int code = has_closed(connection, now) ? -EPIPE : 0;
+    nanos now = queue->lnet.worker->now;
+    int status = has_closed(connection, now) ? -EPIPE : 0;
 
     if (!connection->outstanding)
         connection->progress_at = now;
@@ -241,13 +241,13 @@ void tcp_send_write(struct tcp_connection *connection)
     connection->used_at = now;
     if (connection->queued_bytes > 4 * LNET_MTU)
         fail_refused(connection);
-    while (code == 0 && tcp_connection_has_output(connection))
-        code = write_batch(connection);
-    if (code == -EAGAIN)
+    while (status == 0 && tcp_connection_has_output(connection))
+        status = write_batch(connection);
+    if (status == -EAGAIN)
         tcp_connection_await_room(connection, true);
-    else if (code)
+    else if (status)
         tcp_peer_take_close(connection);
-    worker_poll_start(queue->base.worker, &queue->poller); /* an answer is likely */
+    worker_poll_start(queue->lnet.worker, &queue->poller); /* an answer is likely */
 }
 
 /*
@@ -264,10 +264,10 @@ static int copy_first_frame(struct tcp_connection *connection)
     uint8_t head[SOCKLND_HEAD_MAX];
     size_t head_size = socklnd_head_encode(&message->header, connection->version, head);
     size_t head_rest = rest - payload_rest;
-    int code = tx_buffer_reserve(tx_buffer, rest);
+    int status = tx_buffer_reserve(tx_buffer, rest);
 
-    if (code)
-        return code;
+    if (status)
+        return status;
     memmove(tx_buffer->bytes + rest, tx_buffer->bytes, tx_buffer->length);
     lnet_buffer_read(&payload, mempcpy(tx_buffer->bytes, head + head_size - head_rest, head_rest));
     tx_buffer->length += rest;
@@ -281,14 +281,14 @@ int tcp_send_expire(struct tcp_connection *connection)
 
     cds_list_for_each_entry_safe(message, next, &connection->queue, node) {
         bool begun = connection->written != 0 && message == first_message(connection);
-        int status = lnet_message_overdue(message, connection->peer->base.queue->owner, begun);
+        int status = lnet_message_overdue(message, connection->peer->lnet.queue->owner, begun);
 
         if (status == 0)
             continue;
 
-        int code = begun ? copy_first_frame(connection) : 0;
-        if (code)
-            return code;
+        int copy_status = begun ? copy_first_frame(connection) : 0;
+        if (copy_status)
+            return copy_status;
         connection->counters.errors++;
         dequeue(connection, message);
         if (begun)

@@ -83,7 +83,7 @@ void tcp_peer_fail(struct tcp_connection *connection, int status)
         tcp_connection_close(connection, status, true);
         return;
     }
-    lnd_peer_report_failure(&peer->base);
+    lnd_peer_report_failure(&peer->lnet);
     reset_set(peer, status);
     lnd_unsent_fail(&peer->waiting, status);
 }
@@ -126,7 +126,7 @@ void tcp_peer_join(struct tcp_peer *peer, struct tcp_connection *connection,
     peer->reconnect_at = 0;
     tcp_connection_establish(connection, TCP_ACTIVE, hello);
     tcp_peer_flush_soon(peer);
-    lnd_peer_established(&peer->base, restarted);
+    lnd_peer_established(&peer->lnet, restarted);
 }
 
 void tcp_peer_close_all(struct tcp_peer *peer, int status, bool reset)

@@ -30,10 +30,10 @@ union tcp_endpoint tcp_endpoint_of(const struct nid *nid, uint16_t port)
 
 static int close_for_errno(int descriptor)
 {
-    int code = -errno;
+    int status = -errno;
 
     close(descriptor);
-    return code;
+    return status;
 }
 
 /* An accepted socket inherits these from its listener. The keepalive is the kernel socklnd's. */
