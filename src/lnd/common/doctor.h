@@ -76,18 +76,9 @@ void check_numa(struct report *report, const struct interface_facts *device);
 void check_memlock(struct report *report, const struct host_facts *host, unsigned devices,
                    int64_t at_start);
 
-/* system.c: what /sys, /proc and /dev say. */
+/* system.c */
+
 struct kernel_facts system_kernel(void);
-void system_device_node(struct interface_facts *device);
-void system_port_holder(const struct nid *local, uint16_t port, char *holder, size_t size);
-unsigned system_prefix_length(const struct nid *local);
-
-/* Whether kernel LNet has that NID, or uses its address for TCP. The daemon asks too. */
-bool system_kernel_lnet_has(const struct nid *local);
-
-#define KERNEL_LNET_REMEDY                                                                      \
-    "give efalnetd a network namespace and an address of its own (see 'Beside kernel LNet' in " \
-    "operating.md), or unmount Lustre and run lustre_rmmod"
 
 /* Notes a worker that may run on these cores, if none of them is near the device. */
 void interface_place_worker(struct interface_facts *device, const cpu_set_t *cpus);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/memlock.h"
+#include "lnd/common/small_nid.h"
 #include "wire/ping.h"
 
 #include <errno.h>
@@ -90,11 +91,6 @@ static inline bool interface_is_efa(const struct interface_facts *interface)
     return net_type(interface->net) == NET_TYPE_EFA;
 }
 
-static inline bool nid_is_ipv4_on_tcp0(const struct nid *nid)
-{
-    return nid_net(nid) == net_make(NET_TYPE_TCP, 0) && !nid_is_large(nid);
-}
-
 /* The interface from whose address small NIDs are made and found, or NULL. */
 static inline const struct interface_facts *host_tcp0(const struct host_facts *host)
 {
@@ -112,15 +108,6 @@ static inline bool host_has_net(const struct host_facts *host, net_id net)
             return true;
     }
     return false;
-}
-
-/* Where a node with the TCP NID `own` looks for the host of a small NID. */
-static inline struct nid small_nid_host(const struct nid *own, const struct nid *small)
-{
-    struct nid host = *own;
-
-    memcpy(host.address + 2, small->address, 2);
-    return host;
 }
 
 /* A daemon that refuses us, or is stuck, is neither up nor down. */

@@ -1,8 +1,15 @@
 /* The doctor's checks of the driver, the devices, locked memory and the /16 rule. */
 #include "lnd/efa/doctor.h"
 
+#include "lnd/common/sysfs.h"
 #include "lnd/efa/descriptor.h"
 #include "rdma/device.h"
+
+#include <glob.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
 
 /* Rounded up: a worker's 2,048 frames, and for a device its manager's 384 and the ping buffers. */
 #define WORKER_PINS (INT64_C(18) << 20)
@@ -231,16 +238,62 @@ static void try_device(const struct dry_run *run, struct interface_facts *device
     interface_place_worker(device, &run->cpus);
 }
 
+/* From sysfs, since libibverbs leaves out a device whose node is missing. */
+static void find_device_node(struct interface_facts *device)
+{
+    glob_t nodes = {0};
+    struct stat status;
+
+    glob(path_of("%s/class/infiniband_verbs/uverbs*", sysfs_root()).text, 0, NULL, &nodes);
+    for (size_t i = 0; i < nodes.gl_pathc; i++) {
+        char name[sizeof device->name];
+
+        path_read_line(path_of("%s/ibdev", nodes.gl_pathv[i]), name, sizeof name);
+        if (strcmp(name, device->name) != 0)
+            continue;
+        snprintf(device->node, sizeof device->node, "/dev/infiniband%s",
+                 strrchr(nodes.gl_pathv[i], '/'));
+        device->node_mode = stat(device->node, &status) == 0 ? status.st_mode : 0;
+    }
+    globfree(&nodes);
+}
+
+static uint32_t ipv4_of(const struct sockaddr *address)
+{
+    struct sockaddr_in ipv4;
+
+    memcpy(&ipv4, address, sizeof ipv4);
+    return ipv4.sin_addr.s_addr;
+}
+
+static unsigned prefix_length_of(const struct nid *local)
+{
+    struct ifaddrs *all;
+    unsigned length = 0;
+    uint32_t wanted;
+
+    if (getifaddrs(&all) != 0)
+        return 0;
+    memcpy(&wanted, local->address, sizeof wanted);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
+            !(one->ifa_flags & IFF_LOOPBACK) && ipv4_of(one->ifa_addr) == wanted)
+            length = (unsigned)__builtin_popcount(ipv4_of(one->ifa_netmask));
+    }
+    freeifaddrs(all);
+    return length;
+}
+
 static void gather(struct host_facts *host)
 {
     for (unsigned i = 0; i < host->interface_count; i++) {
         struct interface_facts *device = &host->interfaces[i];
 
         if (is_hardware(device) && (!daemon_is_up(host) || device->found.status))
-            system_device_node(device);
+            find_device_node(device);
     }
     if (host_tcp0(host))
-        host->prefix_length = system_prefix_length(&host_tcp0(host)->nid);
+        host->prefix_length = prefix_length_of(&host_tcp0(host)->nid);
 }
 
 static bool is_rdma(const struct interface_facts *interface)

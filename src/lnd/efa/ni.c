@@ -1,5 +1,5 @@
 /* Opening and closing an EFA NI, and the LND's descriptor. */
-#include "lnd/common/doctor.h"
+#include "lnd/common/owner.h"
 #include "lnd/common/registration.h"
 #include "lnd/efa/cm.h"
 #include "lnd/efa/descriptor.h"
@@ -223,7 +223,7 @@ static int set_up(struct efa_ni *ni, const struct lnet_ni_options *options,
         (status = lnet_ni_create_queues(&ni->lnet, options->workers, efa_queue_create, error)))
         return status;
     make_nid(ni, options->net, efa_options);
-    if (efa_options->host_address && system_kernel_lnet_has(&ni->lnet.nid))
+    if (efa_options->host_address && kernel_lnet_has(&ni->lnet.nid))
         return FAIL(error, -EBUSY, "kernel LNet has the NID %s; " KERNEL_LNET_REMEDY,
                     nid_text(&ni->lnet.nid).text);
     ni->lnet.numa_node = verbs_device_info(ni->device)->numa_node;

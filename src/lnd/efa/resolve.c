@@ -2,6 +2,7 @@
  * Finds the address behind a NID, on the control thread. A large NID holds it. A small one holds
  * half of its host's IPv4 address, and that host gives the rest in the answer to a ping over TCP.
  */
+#include "lnd/common/small_nid.h"
 #include "lnd/efa/cm.h"
 #include "lnd/efa/efa.h"
 #include "lnet/peer/pinger.h"
@@ -57,9 +58,8 @@ bool efa_find_host(const struct lnet_node *node, const struct nid *nid, struct n
     for (unsigned i = 0; i < lnet_node_ni_count(node) && !nid_is_large(nid); i++) {
         const struct nid *own = &node->nis[i]->nid;
 
-        if (nid_net(own) == net_make(NET_TYPE_TCP, 0) && !nid_is_large(own)) {
-            *host = *own;
-            memcpy(host->address + 2, nid->address, 2);
+        if (nid_is_ipv4_on_tcp0(own)) {
+            *host = small_nid_host(own, nid);
             return true;
         }
     }

@@ -1,5 +1,5 @@
 /* From a configuration to tcp_ni_open(). */
-#include "lnd/common/doctor.h"
+#include "lnd/common/owner.h"
 #include "lnd/tcp/descriptor.h"
 
 #include "base/device_name.h"
@@ -44,7 +44,7 @@ int tcp_open(struct lnet_node *node, const struct lnet_ni_options *options, stru
                     options->interface);
 
     struct nid nid = tcp_nid_of(options->net, &tcp.address);
-    if (system_kernel_lnet_has(&nid))
+    if (kernel_lnet_has(&nid))
         return FAIL(error, -EBUSY, "kernel LNet is using the address of %s; " KERNEL_LNET_REMEDY,
                     nid_text(&nid).text);
     return tcp_ni_open(node, options, &tcp, ni, error);

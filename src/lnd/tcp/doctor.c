@@ -1,5 +1,6 @@
 /* The doctor's checks of addresses, the port, and a kernel LNet that would compete for it. */
 #include "lnd/common/doctor.h"
+#include "lnd/common/owner.h"
 
 #include "lnd/tcp/descriptor.h"
 #include "lnd/tcp/socket.h"
@@ -27,8 +28,8 @@ static void try_address(const struct dry_run *run, struct interface_facts *inter
         return;
     }
     /* Without the privilege, bind() does not say whether the port is taken as well. */
-    system_port_holder(&interface->nid, port, interface->port_holder,
-                       sizeof interface->port_holder);
+    describe_port_owner(&interface->nid, port, interface->port_holder,
+                        sizeof interface->port_holder);
 }
 
 static void check_taken_port(struct report *report, const struct host_facts *host,
@@ -78,7 +79,7 @@ static void find_kernel_lnet(struct host_facts *host)
         struct interface_facts *interface = &host->interfaces[i];
 
         if (net_type(interface->net) == NET_TYPE_TCP && interface->found.status == 0)
-            interface->is_kernel_lnets = system_kernel_lnet_has(&interface->nid);
+            interface->is_kernel_lnets = kernel_lnet_has(&interface->nid);
     }
 }
 
