@@ -83,21 +83,22 @@ PRINTF_LIKE(2) static void entry_add(struct entry *entry, const char *format, ..
     }
 }
 
-/* The source file's folder. Subfolders of src/lnet and of an LND count as their parent. */
+/* The source file's top folder, not counting src/ and src/lnd/. The tree may lie in /usr/src. */
 static void entry_add_component(struct entry *entry, const char *file)
 {
-    const char *lnet = strstr(file, "src/lnet/");
-    const char *lnd = strstr(file, "src/lnd/");
-    const char *end = lnet  ? lnet + strlen("src/lnet")
-                      : lnd ? strchr(lnd + strlen("src/lnd/"), '/')
-                            : strrchr(file, '/');
-    const char *start = end;
+    const char *start = strrchr(file, '/');
 
-    if (!end)
+    if (!start)
         return;
     while (start > file && start[-1] != '/')
         start--;
-    entry_add(entry, "EFALNET_COMPONENT=%.*s", (int)(end - start), start);
+    bool is_main = strncmp(start, "efalnetd/", strlen("efalnetd/")) == 0;
+
+    for (const char *at = file; !is_main && (at = strstr(at, "src/"));)
+        start = at += strlen("src/");
+    if (strncmp(start, "lnd/", strlen("lnd/")) == 0)
+        start += strlen("lnd/");
+    entry_add(entry, "EFALNET_COMPONENT=%.*s", (int)strcspn(start, "/"), start);
 }
 
 /* Each word of the form ADDRESS@NET, so that every line about a NID is found by one match. */

@@ -2,7 +2,7 @@
 #include "lnet/diag/trace.h"
 
 #include "control/commands.h"
-#include "server/region_ref.h"
+#include "server/control/region_ref.h"
 
 #include <errno.h>
 #include <stdlib.h>

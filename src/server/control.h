@@ -85,7 +85,7 @@ int control_reply(struct control_call *call, json_t *reply);
 int control_reply_list(struct control_call *call, json_t *reply, const char *key,
                        struct control_list *list);
 
-/* Between control.c and control_list.c. The second releases the list, and returns its text. */
+/* Between dispatch.c and list.c. The second releases the list, and returns its text. */
 int control_list_continue(struct control_call *call);
 char *control_list_end(struct control_list *list);
 

@@ -185,7 +185,7 @@ static inline bool session_may_use_portal(const struct session *session, uint32_
     return !(atomic_load_explicit(&session->closed_portals, memory_order_relaxed) >> portal & 1);
 }
 
-/* server.c and calls.c, on the control thread */
+/* server.c and control/scheduler.c, on the control thread */
 
 void server_remove_session(struct server *server, struct session *session);
 

@@ -69,6 +69,8 @@ Test(log, the_journal_gets_fields_and_standard_error_nothing)
                             "CODE_FILE=../src/lnd/tcp/peer.c\nCODE_LINE=29\nCODE_FUNC=complain\n"
                             "EFALNET_COMPONENT=tcp\n"
                             "EFALNET_NID=10.0.0.1@tcp\nEFALNET_NID=fe80::1@efa2\n");
+    log_from((struct log_origin){"../src/control/fault/commands.c", "add", 1}, LOG_LEVEL_INFO, "-");
+    cr_assert(strstr(entry, "\nEFALNET_COMPONENT=control\n"), "%s", entry);
     log_error("@ a@ @b alice@host (0@lo)");
     cr_assert(strstr(entry, "\nPRIORITY=3\n"), "%s", entry);
     cr_assert(strstr(entry, "\nEFALNET_COMPONENT=base\nEFALNET_NID=0@lo\n"), "%s", entry);

@@ -1,4 +1,4 @@
-#include "server/region_ref.h"
+#include "server/control/region_ref.h"
 
 #include "server/session.h"
 
