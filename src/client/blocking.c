@@ -2,8 +2,8 @@
 #include "client/blocking.h"
 
 #include "client/commands.h"
-#include "client/events.h"
 #include "client/region.h"
+#include "client/wait.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -25,7 +25,7 @@ int blocking_finish(struct efalnet *net, efalnet_id id, struct efalnet_event *fi
     *final = (struct efalnet_event){0};
     if (commands_set_handler(net, id, blocking_store_event, final) < 0)
         return (int)id;
-    events_await_end(net, blocking_is_final, final);
+    wait_until_ended(net, blocking_is_final, final);
     return final->status == -ESHUTDOWN ? connection_check(&net->conn) : 0;
 }
 

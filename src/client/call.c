@@ -6,10 +6,10 @@
 #include "client/commands.h"
 #include "client/compound.h"
 #include "client/deadline.h"
-#include "client/events.h"
 #include "client/queue.h"
 #include "client/rpc.h"
 #include "client/staging.h"
+#include "client/wait.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -144,7 +144,7 @@ static void await_result(struct efalnet *net, efalnet_id id, nanos deadline,
                          struct efalnet_event *result)
 {
     commands_set_handler(net, id, blocking_store_event, result);
-    while (events_await_own(net, blocking_is_final, result, deadline_remaining_ms(deadline)) ==
+    while (wait_until_own(net, blocking_is_final, result, deadline_remaining_ms(deadline)) ==
            -EINTR)
         continue;
     if (blocking_is_final(result))

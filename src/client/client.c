@@ -1,10 +1,10 @@
 /* Opening and closing a handle, and control requests. */
 #include "client/callers.h"
-#include "client/events.h"
 #include "client/inbox.h"
 #include "client/offer.h"
 #include "client/reconnect.h"
 #include "client/region.h"
+#include "client/request.h"
 #include "client/service.h"
 
 #include <stdlib.h>
@@ -78,5 +78,5 @@ int efalnet_control(struct efalnet *net, const char *request, char **reply)
     if (strlen(request) > EFALNET_CONTROL_MAX)
         return CLIENT_FAIL(-EMSGSIZE, "a control request has at most %u bytes",
                            EFALNET_CONTROL_MAX);
-    return events_request(net, &control, reply);
+    return request_send(net, &control, reply);
 }

@@ -5,11 +5,11 @@
 #include "client/blocking.h"
 #include "client/commands.h"
 #include "client/deadline.h"
-#include "client/events.h"
 #include "client/large.h"
 #include "client/queue.h"
 #include "client/region.h"
 #include "client/segment.h"
+#include "client/wait.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -180,12 +180,12 @@ static int run(struct download *download)
     if (download->total > EFALNET_MTU)
         read_record(download);
     while (download->id) {
-        events_await_own(net, has_ended, download,
-                         download->progress ? deadline_remaining_ms(download->progress_due) : -1);
+        wait_until_own(net, has_ended, download,
+                       download->progress ? deadline_remaining_ms(download->progress_due) : -1);
         report_progress(download);
     }
     commands_force_unlink(net, download->record_id);
-    return events_await_end(net, is_idle, download);
+    return wait_until_ended(net, is_idle, download);
 }
 
 /* A piece that was resent could have come from a later offer of another file. */

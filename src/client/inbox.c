@@ -7,8 +7,8 @@
 
 #include "client/commands.h"
 #include "client/deadline.h"
-#include "client/events.h"
 #include "client/lazy.h"
+#include "client/wait.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -153,7 +153,7 @@ static int await_message(struct efalnet_inbox *inbox, int timeout_ms)
     int result = 0;
     /* A buffer can be unlinked with no message in it, if the transfers into it failed. */
     while (result == 0 && !inbox->messages.length) {
-        result = events_await(inbox->net, needs_attention, inbox, deadline_remaining_ms(deadline));
+        result = wait_until(inbox->net, needs_attention, inbox, deadline_remaining_ms(deadline));
         if (result == 0 && !inbox->messages.length)
             result = inbox->failure ? take_failure(inbox) : attach_free_buffers(inbox);
     }
@@ -242,7 +242,7 @@ void efalnet_inbox_close(struct efalnet_inbox *inbox)
         lazy_release(net, inbox->entry.portal);
     for (uint32_t i = 0; i < BUFFERS; i++)
         commands_force_unlink(net, inbox->buffers[i].id);
-    events_await_end(net, is_detached, inbox);
+    wait_until_ended(net, is_detached, inbox);
     efalnet_region_destroy(inbox->entry.region); /* or else efalnet_close() does */
     LIST_REMOVE(inbox, link);
     inbox_free(inbox);

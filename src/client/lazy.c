@@ -1,12 +1,12 @@
 #include "client/lazy.h"
 
 #include "client/commands.h"
-#include "client/events.h"
+#include "client/request.h"
 
 int lazy_hold(struct efalnet *net, uint32_t portal)
 {
     const struct request on = lazy_request(portal, EFALNET_LAZY_ON);
-    int result = net->lazy_references[portal] ? 0 : events_request(net, &on, NULL);
+    int result = net->lazy_references[portal] ? 0 : request_send(net, &on, NULL);
     if (result == 0)
         net->lazy_references[portal]++;
     return result;

@@ -3,11 +3,11 @@
 
 #include "client/commands.h"
 #include "client/deadline.h"
-#include "client/events.h"
 #include "client/large.h"
 #include "client/region.h"
 #include "client/segment.h"
 #include "client/served_file.h"
+#include "client/wait.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -172,7 +172,7 @@ static bool has_result(const void *owner)
 
 ssize_t efalnet_offer_wait(struct efalnet_offer *offer, int timeout_ms)
 {
-    int result = events_await(offer->net, has_result, offer, timeout_ms);
+    int result = wait_until(offer->net, has_result, offer, timeout_ms);
     if (result < 0)
         return result;
     ssize_t answered = offer->answered;
@@ -199,7 +199,7 @@ void efalnet_offer_close(struct efalnet_offer *offer)
     const struct error_text before = client_error;
     commands_force_unlink(offer->net, offer->id);
     commands_force_unlink(offer->net, offer->record_id);
-    events_await_end(offer->net, is_detached, offer);
+    wait_until_ended(offer->net, is_detached, offer);
     efalnet_region_destroy(offer->entry.region); /* or else efalnet_close() does */
     LIST_REMOVE(offer, link);
     offer_free(offer);

@@ -1,6 +1,6 @@
 #include "client/region.h"
 
-#include "client/events.h"
+#include "client/request.h"
 #include "client/shared_memory.h"
 
 #include <fcntl.h>
@@ -56,7 +56,7 @@ static int finish(struct efalnet_region **region, int fd)
     const struct request add = region_add_request(new);
 
     new->fd = fd;
-    int result = fd < 0 ? fd : events_request(new->net, &add, NULL);
+    int result = fd < 0 ? fd : request_send(new->net, &add, NULL);
     if (result < 0) {
         region_free(new);
         *region = NULL;

@@ -4,10 +4,10 @@
 #include "client/callers.h"
 #include "client/commands.h"
 #include "client/deadline.h"
-#include "client/events.h"
 #include "client/inbox.h"
 #include "client/rpc.h"
 #include "client/staging.h"
+#include "client/wait.h"
 
 #include <string.h>
 
@@ -126,7 +126,7 @@ int efalnet_reply(struct efalnet *net, const struct efalnet_request *request, in
     if (result < 0 || now >= request->deadline)
         return result;
     /* A server with a backlog of requests does not wait, but must free its replies' buffers. */
-    events_take_ready(net);
+    wait_poll(net);
     struct efalnet_transfer put = {
         .length = length,
         .target = request->caller,
@@ -147,6 +147,6 @@ void service_finish_replies(struct efalnet *net)
     const struct error_text before = client_error;
 
     if (net->replies_in_flight)
-        events_await_own(net, has_sent_replies, net, FINISH_TIMEOUT_MS);
+        wait_until_own(net, has_sent_replies, net, FINISH_TIMEOUT_MS);
     client_error = before;
 }
