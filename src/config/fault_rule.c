@@ -212,7 +212,7 @@ static int read_common(const struct fields *fields, struct lnet_fault_spec *spec
         return -EINVAL;
     spec->rate = (uint32_t)rate;
     if (spec->rate && spec->interval)
-        return REFUSE(error, "a rule strikes by rate or by interval; give only one");
+        return REFUSE(error, "a rule fires by rate or by interval; give only one");
     return 0;
 }
 
@@ -226,7 +226,7 @@ static int read_message_rule(const struct fields *fields, struct lnet_fault_spec
         read_words(&messages, fields->message, &spec->types, error))
         return -EINVAL;
     if (!spec->rate && !spec->interval && !spec->count && !fields->drop_all)
-        return REFUSE(error, "say how often it strikes: give a rate, an interval or a count");
+        return REFUSE(error, "say how often it fires: give a rate, an interval or a count");
     if (!spec->types)
         spec->types = BIT(LNET_TYPES) - 1;
     if (spec->portals)

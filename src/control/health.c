@@ -51,10 +51,7 @@ static int net_health(struct control_call *call)
 
 static bool is_direct_peer(const struct lnet_node *node, const struct nid *nid)
 {
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++)
-        if (lnet_ni_reaches(node->nis[i], nid))
-            return !lnet_node_find_ni(node, nid);
-    return false;
+    return lnet_first_ni_reaching(node, nid) && !lnet_node_find_ni(node, nid);
 }
 
 static int peer_health(struct control_call *call)

@@ -16,7 +16,7 @@ static void list_entries(const struct lnet_node *node, const struct lnet_peer_ni
 
     for (unsigned i = 1; i < lnet_node_ni_count(node) && json_array_size(entries) < ENTRIES_MAX;
          i++) {
-        if (peer_ni->linked >> i & 1 && !lnet_node_find_ni(node, nid))
+        if (peer_ni->lnd_peers >> i & 1 && !lnet_node_find_ni(node, nid))
             json_array_append_new(entries,
                                   json_pack("{s:s, s:s}", "interface", node->nis[i]->interface,
                                             "nid", nid_text(nid).text));
@@ -34,7 +34,7 @@ static json_t *describe_endpoints(const struct lnet_node *node)
     return endpoints;
 }
 
-static json_t *describe_links(const struct lnet_node *node)
+static json_t *describe_state(const struct lnet_node *node)
 {
     const struct lnet_peer *peer;
     const struct lnet_peer_ni *peer_ni;
@@ -52,7 +52,7 @@ static void save(struct timer *timer)
 {
     struct recent_peers *recent = CONTAINER_OF(timer, struct recent_peers, save);
 
-    state_file_replace(recent->file, describe_links(recent->node));
+    state_file_replace(recent->file, describe_state(recent->node));
 }
 
 static void ping_ended(struct lnet_node *node, const struct lnet_query *query, int status,

@@ -138,7 +138,7 @@ static void check_lnd_peers_exist(const struct lnet_node *node, const struct lne
 {
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
 
-    for (uint64_t left = peer_ni->linked; left; left &= left - 1) {
+    for (uint64_t left = peer_ni->lnd_peers; left; left &= left - 1) {
         const struct lnet_ni *ni = node->nis_by_index[__builtin_ctzll(left)];
 
         VERIFY(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),

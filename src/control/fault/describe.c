@@ -52,12 +52,12 @@ static void describe_message_rule(json_t *item, const struct lnet_fault *fault)
     set_seconds(item, delays ? "la_interval" : "da_interval", spec->interval);
     if (delays)
         set_seconds(item, "la_latency", spec->latency);
-    set_counter(item, delays ? "ls_delayed" : "ds_dropped", &fault->struck);
+    set_counter(item, delays ? "ls_delayed" : "ds_dropped", &fault->fired);
     set_counter(item, "fs_count", &fault->matched);
-    set_counter(item, "fs_put", &fault->struck_by_type[LNET_PUT]);
-    set_counter(item, "fs_ack", &fault->struck_by_type[LNET_ACK]);
-    set_counter(item, "fs_get", &fault->struck_by_type[LNET_GET]);
-    set_counter(item, "fs_reply", &fault->struck_by_type[LNET_REPLY]);
+    set_counter(item, "fs_put", &fault->fired_by_type[LNET_PUT]);
+    set_counter(item, "fs_ack", &fault->fired_by_type[LNET_ACK]);
+    set_counter(item, "fs_get", &fault->fired_by_type[LNET_GET]);
+    set_counter(item, "fs_reply", &fault->fired_by_type[LNET_REPLY]);
     if (delays)
         return;
     set_words(item, &fault_health_errors, spec->health_errors);
@@ -78,7 +78,7 @@ static void describe_point(json_t *item, const struct lnet_fault *fault)
     json_set_count(item, "rate", spec->rate);
     set_seconds(item, "interval", spec->interval);
     set_counter(item, "matched", &fault->matched);
-    set_counter(item, "struck", &fault->struck);
+    set_counter(item, "struck", &fault->fired);
 }
 
 json_t *fault_describe(const struct lnet_fault *fault)

@@ -135,7 +135,7 @@ static json_t *show_ni(const struct view *view, const struct lnet_ni *ni)
 }
 
 /* The list of a network's interfaces, which is added if it is new. */
-static json_t *ni_manager_of(json_t *nets, net_id net)
+static json_t *ni_list_of(json_t *nets, net_id net)
 {
     struct nid_text name = net_text(net);
     json_t *shown;
@@ -157,7 +157,7 @@ json_t *show_nets(const struct view *view)
         const struct lnet_ni *ni = view->node->nis[i];
 
         if (view_includes_net(view, nid_net(&ni->nid)))
-            json_array_append_new(ni_manager_of(nets, nid_net(&ni->nid)), show_ni(view, ni));
+            json_array_append_new(ni_list_of(nets, nid_net(&ni->nid)), show_ni(view, ni));
     }
     return nets;
 }

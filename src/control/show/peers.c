@@ -26,20 +26,12 @@ struct usage {
     json_int_t router_waiting;
 };
 
-static uint32_t credits_of_first_link(const struct lnet_node *node, const struct nid *nid)
-{
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (lnet_ni_reaches(node->nis[i], nid))
-            return node->nis[i]->tunables.peer_credits;
-    }
-    return 0;
-}
-
 static struct usage usage_of(const struct view *view, const struct nid *nid)
 {
     size_t count;
     const struct lnd_peer_stats *lnd_peers = lnet_stats_for_nid(&view->stats, nid, &count);
-    struct usage usage = {.credits = count ? 0 : credits_of_first_link(view->node, nid)};
+    const struct lnet_ni *first = count ? NULL : lnet_first_ni_reaching(view->node, nid);
+    struct usage usage = {.credits = first ? first->tunables.peer_credits : 0};
 
     for (size_t i = 0; i < count; i++) {
         lnet_traffic_add(&usage.traffic, &lnd_peers[i].traffic);

@@ -44,7 +44,7 @@ json_t *show_rules(const struct view *view)
     json_t *rules = json_array();
     json_int_t index = 0;
 
-    cds_list_for_each_entry(rule, &view->node->peers->rules, node) {
+    cds_list_for_each_entry(rule, &view->node->peers->udsps, node) {
         if (is_wanted(view->index, index))
             json_array_append_new(rules, json_pack("{s:I, s:s*, s:s*, s:{s:I}}", "idx", index,
                                                    "src", text_if_set(&rule->source), "dst",
@@ -62,7 +62,7 @@ json_t *show_priorities(const struct lnet_node *node, const struct nid *nid, boo
     json_int_t of_net = -1;
     json_int_t of_nid = -1;
 
-    cds_list_for_each_entry(rule, &node->peers->rules, node) {
+    cds_list_for_each_entry(rule, &node->peers->udsps, node) {
         const struct nid_pattern *end = local ? &rule->source : &rule->destination;
         const struct nid_pattern *other_end = local ? &rule->destination : &rule->source;
 

@@ -29,8 +29,8 @@ const char *efa_check_step(unsigned step, enum lnet_fault_action action)
                  "and never arrive here";
 }
 
-static const struct lnet_fault *strike(struct efa_channel *channel, const struct nid *peer,
-                                       unsigned step, enum lnet_fault_action action)
+static const struct lnet_fault *fire(struct efa_channel *channel, const struct nid *peer,
+                                     unsigned step, enum lnet_fault_action action)
 {
     return lnet_fault_at_step(efa_channel_owner(channel), channel->ni, peer, step, action);
 }
@@ -39,8 +39,8 @@ bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, u
                           struct verbs_completion *completion)
 {
     *completion = (struct verbs_completion){.result = VERBS_OK};
-    if (!strike(channel, peer, step, LNET_FAULT_FAIL_POST))
-        return strike(channel, peer, step, LNET_FAULT_WITHHOLD) != NULL;
+    if (!fire(channel, peer, step, LNET_FAULT_FAIL_POST))
+        return fire(channel, peer, step, LNET_FAULT_WITHHOLD) != NULL;
     completion->result = VERBS_LOCAL_ERROR;
     completion->vendor_error = VERBS_CODE_INTERNAL;
     return true;
@@ -49,7 +49,7 @@ bool efa_fault_stops_post(struct efa_channel *channel, const struct nid *peer, u
 void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame)
 {
     const struct lnet_fault *fault =
-        strike(channel, &frame->destination, frame->type, LNET_FAULT_STATUS);
+        fire(channel, &frame->destination, frame->type, LNET_FAULT_STATUS);
 
     if (fault) {
         frame->status = (uint16_t)fault->spec.status;
@@ -60,7 +60,7 @@ void efa_fault_alter_frame(struct efa_channel *channel, struct efa_frame *frame)
 void efa_fault_alter_completion(struct efa_channel *channel, const struct nid *peer, unsigned step,
                                 struct verbs_completion *completion)
 {
-    if (completion->result == VERBS_OK && strike(channel, peer, step, LNET_FAULT_FAIL_COMPLETION)) {
+    if (completion->result == VERBS_OK && fire(channel, peer, step, LNET_FAULT_FAIL_COMPLETION)) {
         completion->result = VERBS_SILENT;
         completion->vendor_error = VERBS_CODE_SILENT;
     }
@@ -82,7 +82,7 @@ bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame
                              const uint8_t *bytes)
 {
     const struct lnet_fault *fault =
-        strike(channel, &frame->source, frame->type, LNET_FAULT_NO_BUFFER);
+        fire(channel, &frame->source, frame->type, LNET_FAULT_NO_BUFFER);
 
     if (fault) {
         verbs_qp_withhold(channel->qp, bytes);
@@ -90,5 +90,5 @@ bool efa_fault_stops_arrival(struct efa_channel *channel, const struct efa_frame
         channel->withhold_timer.run = restore_receives;
         worker_timer_ensure(channel->worker, &channel->withhold_timer, LNET_SWEEP_INTERVAL);
     }
-    return strike(channel, &frame->source, frame->type, LNET_FAULT_IGNORE) != NULL;
+    return fire(channel, &frame->source, frame->type, LNET_FAULT_IGNORE) != NULL;
 }

@@ -70,7 +70,7 @@ static void ping_host(struct efa_cm_work *work)
 {
     struct lnet_node *node = work->ni->lnet.node;
     struct lnet_query query = {
-        .asker = &work->ni->lnet, .urgent = true, .done = ping_ended, .context = work};
+        .asker = &work->ni->lnet, .class = LNET_QUERY_URGENT, .done = ping_ended, .context = work};
 
     if (!efa_find_host(node, &work->peer, &query.target)) {
         finish(work, "a small NID is found over tcp0 and IPv4, which this node lacks");

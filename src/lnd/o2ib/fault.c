@@ -1,4 +1,4 @@
-/* The steps at which the operator's fault rules can strike. */
+/* The steps at which the operator's fault rules can fire. */
 #include "lnet/diag/fault.h"
 
 #include "lnd/o2ib/descriptor.h"

@@ -20,7 +20,7 @@ int lnet_fault_add(struct lnet_node *node, const struct lnet_fault_spec *spec, s
     fault->spec = *spec;
     fault->id = ++node->last_fault_id;
     if (spec->interval)
-        atomic_init(&fault->next_strike,
+        atomic_init(&fault->next_fire,
                     node->control->loop.now + random_next(&node->control->random) % spec->interval);
     lnet_node_pause(node);
     cds_list_add_tail(&fault->node, &node->faults);
@@ -43,9 +43,9 @@ void lnet_fault_remove(struct lnet_node *node, struct lnet_fault *fault)
 void lnet_fault_reset(struct lnet_fault *fault)
 {
     atomic_store_explicit(&fault->matched, 0, memory_order_relaxed);
-    atomic_store_explicit(&fault->struck, 0, memory_order_relaxed);
-    for (size_t i = 0; i < ARRAY_LENGTH(fault->struck_by_type); i++)
-        atomic_store_explicit(&fault->struck_by_type[i], 0, memory_order_relaxed);
+    atomic_store_explicit(&fault->fired, 0, memory_order_relaxed);
+    for (size_t i = 0; i < ARRAY_LENGTH(fault->fired_by_type); i++)
+        atomic_store_explicit(&fault->fired_by_type[i], 0, memory_order_relaxed);
 }
 
 bool lnet_fault_exists(const struct lnet_node *node, uint64_t id)
@@ -70,26 +70,26 @@ static bool is_due(struct lnet_worker *worker, struct lnet_fault *fault)
     if (spec->rate)
         return number % spec->rate ==
                random_mix(worker->node->hash_key + fault->id + number / spec->rate) % spec->rate;
-    nanos due = atomic_load_explicit(&fault->next_strike, memory_order_relaxed);
+    nanos due = atomic_load_explicit(&fault->next_fire, memory_order_relaxed);
 
     return !spec->interval || (worker->loop.now >= due &&
                                atomic_compare_exchange_strong_explicit(
-                                   &fault->next_strike, &due, worker->loop.now + spec->interval,
+                                   &fault->next_fire, &due, worker->loop.now + spec->interval,
                                    memory_order_relaxed, memory_order_relaxed));
 }
 
-static bool strikes(struct lnet_worker *worker, struct lnet_fault *fault, unsigned type)
+static bool fires(struct lnet_worker *worker, struct lnet_fault *fault, unsigned type)
 {
     if (!is_due(worker, fault))
         return false;
-    uint64_t struck = atomic_load_explicit(&fault->struck, memory_order_relaxed);
+    uint64_t fired = atomic_load_explicit(&fault->fired, memory_order_relaxed);
 
     do {
-        if (fault->spec.count && struck >= fault->spec.count)
+        if (fault->spec.count && fired >= fault->spec.count)
             return false;
-    } while (!atomic_compare_exchange_weak_explicit(&fault->struck, &struck, struck + 1,
+    } while (!atomic_compare_exchange_weak_explicit(&fault->fired, &fired, fired + 1,
                                                     memory_order_relaxed, memory_order_relaxed));
-    atomic_fetch_add_explicit(&fault->struck_by_type[type], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&fault->fired_by_type[type], 1, memory_order_relaxed);
     return true;
 }
 
@@ -112,7 +112,7 @@ const struct lnet_fault *lnet_fault_at_step(struct lnet_worker *worker, const st
         return NULL;
     cds_list_for_each_entry(fault, &worker->node->faults, node) {
         if (fault->spec.action == action && covers(&fault->spec, ni, peer, step) &&
-            strikes(worker, fault, step))
+            fires(worker, fault, step))
             return fault;
     }
     return NULL;
@@ -144,7 +144,7 @@ const struct lnet_fault *lnet_fault_at_message(const struct lnd_peer *lnd_peer,
         if (does(spec, action) && covers(spec, lnd_peer->queue->ni, &lnd_peer->nid, header->type) &&
             covers_portal(spec, header) && nid_pattern_allows(&spec->source, &header->source) &&
             nid_pattern_allows(&spec->destination, &header->destination) &&
-            strikes(worker, fault, header->type))
+            fires(worker, fault, header->type))
             return fault;
     }
     return NULL;

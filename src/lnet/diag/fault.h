@@ -14,9 +14,9 @@ struct lnet_fault {
     struct lnet_fault_spec spec;
     uint64_t id;
     _Atomic uint64_t matched;
-    _Atomic uint64_t struck;
-    _Atomic uint64_t struck_by_type[LNET_FAULT_STEP_MAX + 1];
-    _Atomic nanos next_strike;
+    _Atomic uint64_t fired;
+    _Atomic uint64_t fired_by_type[LNET_FAULT_STEP_MAX + 1];
+    _Atomic nanos next_fire;
 };
 
 /* For the control thread, which may also walk the node's `faults`. */

@@ -1,7 +1,7 @@
 #include "lnet/msg/full_portal.h"
 
 #include "lnet/msg/receive.h"
-#include "lnet/peer/peer.h"
+#include "lnet/peer/route.h"
 
 #define NOTICE_LIFETIME (5 * LNET_NOTICE_INTERVAL)
 

@@ -61,32 +61,34 @@ void lnet_send_through_control(struct lnet_node *node, struct lnet_message *mess
 
 /* With no other path the same gets another try, as in the kernel: a small NID may have moved. */
 static void select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                           struct lnet_demands demands, struct lnet_selection *selection)
+                           struct lnet_path_constraints constraints,
+                           struct lnet_selection *selection)
 {
-    lnet_select_to_node(node, peer, demands, selection);
-    if (selection->count == 0 && demands.failed && lnet_peer_has_several_nis(peer))
-        lnet_select_to_node(node, peer, (struct lnet_demands){.dmabuf = demands.dmabuf}, selection);
+    lnet_select_to_node(node, peer, constraints, selection);
+    if (selection->count == 0 && constraints.failed && lnet_peer_has_several_nis(peer))
+        lnet_select_to_node(
+            node, peer, (struct lnet_path_constraints){.dmabuf = constraints.dmabuf}, selection);
 }
 
 static void find_paths(struct lnet_node *node, const struct lnet_message *message,
                        struct lnet_selection *selection)
 {
-    struct lnet_demands demands = {.failed = message->status ? message : NULL,
-                                   .dmabuf = lnet_buffer_dmabuf(&message->buffer)};
+    struct lnet_path_constraints constraints = {.failed = message->status ? message : NULL,
+                                                .dmabuf = lnet_buffer_dmabuf(&message->buffer)};
     struct lnet_peer_ni *target = lnet_peer_ni_get_target(node, &message->target);
 
     if (!nid_is_any(&message->local_nid))
-        demands.source = lnet_node_find_ni(node, &message->local_nid);
+        constraints.source = lnet_node_find_ni(node, &message->local_nid);
     selection->count = 0;
-    if (!demands.source && !nid_is_any(&message->local_nid))
+    if (!constraints.source && !nid_is_any(&message->local_nid))
         selection->why_none = -EADDRNOTAVAIL;
     else if (!target)
         selection->why_none =
             lnet_select_has_network(node, &message->target) ? -ENOMEM : -ENETUNREACH;
     else if (message->exact_nid || !lnet_select_knows_nids(target->peer))
-        lnet_select_to_nid(node, target, demands, selection);
+        lnet_select_to_nid(node, target, constraints, selection);
     else
-        select_to_node(node, target->peer, demands, selection);
+        select_to_node(node, target->peer, constraints, selection);
 }
 
 /*

@@ -205,14 +205,16 @@ static void host_answered(struct lnet_node *node, const struct lnet_query *query
     }
 }
 
-static bool is_one_of_many(const struct lnet_peer_ni *peer_ni)
+static enum lnet_query_class ping_class(const struct lnet_peer_ni *peer_ni)
 {
-    return peer_ni->quota && peer_ni->quota->unanswered > FEW_UNANSWERED;
+    bool is_one_of_many = peer_ni->quota && peer_ni->quota->unanswered > FEW_UNANSWERED;
+
+    return is_one_of_many ? LNET_QUERY_BULK : LNET_QUERY_NORMAL;
 }
 
 bool lnet_discovery_ask_host(struct lnet_node *node, const struct lnet_peer_ni *peer_ni)
 {
-    struct lnet_query query = {.bulk = is_one_of_many(peer_ni), .done = host_answered};
+    struct lnet_query query = {.class = ping_class(peer_ni), .done = host_answered};
 
     return !peer_ni->peer->discovered && !peer_ni->peer->configured &&
            find_host(node, lnet_peer_ni_nid(peer_ni), &query.target) &&
@@ -246,7 +248,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
 static bool send_ping(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
     const struct lnet_query query = {
-        .target = peer_ni->entry.nid, .bulk = is_one_of_many(peer_ni), .done = ping_ended};
+        .target = peer_ni->entry.nid, .class = ping_class(peer_ni), .done = ping_ended};
 
     if (!peer_ni->pinging && node->settings.discovery)
         peer_ni->pinging = lnet_pinger_ask(node, &query) == 0;
@@ -260,7 +262,7 @@ static struct lnet_peer_ni *best_to_ping(struct lnet_node *node, struct lnet_pee
 
     if (!named->peer->configured)
         return named;
-    lnet_select_to_node(node, named->peer, (struct lnet_demands){0}, &selection);
+    lnet_select_to_node(node, named->peer, (struct lnet_path_constraints){0}, &selection);
     return selection.count ? lnet_peer_ni_find(node, &selection.path[0].destination) : named;
 }
 

@@ -5,6 +5,7 @@
  */
 #include "lnet/peer/peer.h"
 #include "lnet/peer/pinger.h"
+#include "lnet/peer/rail.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -101,7 +102,7 @@ static void probe_rail(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *c
 {
     const struct lnet_path_health *failed = context;
     const struct lnet_query query = {
-        .target = peer_ni->entry.nid, .source = ni, .background = true};
+        .target = peer_ni->entry.nid, .source = ni, .class = LNET_QUERY_BACKGROUND};
     struct lnet_path_health *path;
 
     if (find(ni, peer_ni) || !lnet_ni_is_up(ni))
@@ -121,7 +122,7 @@ static void probe_other_rails(struct lnet_path_health *failed)
 
     if (peer->multi_rail && node->control->loop.now >= peer->next_rail_probe) {
         peer->next_rail_probe = node->control->loop.now + LNET_STALL_TIME;
-        lnet_select_for_each_rail(node, peer, nid_net(&failed->ni->nid), probe_rail, failed);
+        lnet_rail_for_each(node, peer, nid_net(&failed->ni->nid), probe_rail, failed);
     }
 }
 
@@ -144,7 +145,7 @@ void lnet_health_take_failure(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
 
 void lnet_health_take_handshake(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni)
 {
-    peer_ni->established |= peer_ni->linked & UINT64_C(1) << ni->index;
+    peer_ni->established |= peer_ni->lnd_peers & UINT64_C(1) << ni->index;
     peer_ni->failed_undiscovered = false;
     lnet_ni_health_restore(ni);
     lnet_health_schedule_recovery(ni->node, peer_ni);
@@ -159,7 +160,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
         lnet_health_schedule_recovery(node, peer_ni);
     } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
         /* The push that says that it is up again may be lost, or be overtaken by an older one. */
-        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
+        lnet_select_to_nid(node, peer_ni, (struct lnet_path_constraints){0}, &selection);
         if (selection.count && lnet_path_is_direct(selection.path))
             lower(selection.path[0].queue->ni, peer_ni);
     }
@@ -210,7 +211,7 @@ static void ping_ended(struct lnet_node *node, const struct lnet_query *query, i
         return;
     }
     peer_ni->reported_down = false;
-    peer_ni->established |= peer_ni->linked & UINT64_C(1) << path->ni->index;
+    peer_ni->established |= peer_ni->lnd_peers & UINT64_C(1) << path->ni->index;
     lnet_ni_health_restore(path->ni);
     take_answer(path);
     lnet_peer_publish_soon(node, peer_ni->peer);
@@ -229,7 +230,7 @@ static void send_due_pings(struct timer *timer)
         const struct lnet_query query = {
             .target = path->peer_ni->entry.nid,
             .source = path->ni,
-            .background = true,
+            .class = LNET_QUERY_BACKGROUND,
             .done = ping_ended,
         };
 

@@ -56,3 +56,12 @@ bool lnet_ni_reaches(const struct lnet_ni *ni, const struct nid *nid)
     return nid_same_net(&ni->nid, nid) &&
            (ni->lnd->joins_address_sizes || nid_is_large(&ni->nid) == nid_is_large(nid));
 }
+
+const struct lnet_ni *lnet_first_ni_reaching(const struct lnet_node *node, const struct nid *nid)
+{
+    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
+        if (lnet_ni_reaches(node->nis[i], nid))
+            return node->nis[i];
+    }
+    return NULL;
+}

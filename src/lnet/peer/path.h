@@ -56,3 +56,6 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
 
 /* Whether the NI can send to the NID with no router between. */
 bool lnet_ni_reaches(const struct lnet_ni *ni, const struct nid *nid);
+
+/* The first NI that can, up or not; or NULL. */
+const struct lnet_ni *lnet_first_ni_reaching(const struct lnet_node *node, const struct nid *nid);

@@ -99,7 +99,7 @@ struct lnet_peer_ni *lnet_peer_ni_get_target(struct lnet_node *node, const struc
 
 static bool is_in_use(struct lnet_peer_ni *peer_ni)
 {
-    return peer_ni->linked || peer_ni->is_gateway || peer_ni->pinging || peer_ni->pushing ||
+    return peer_ni->lnd_peers || peer_ni->is_gateway || peer_ni->pinging || peer_ni->pushing ||
            !cds_list_empty(&peer_ni->requests);
 }
 
@@ -198,7 +198,7 @@ void lnet_peer_remove(struct lnet_node *node, struct lnet_peer *peer)
             cds_list_first_entry(&former, struct lnet_peer_ni, peer_node);
 
         /* An LND peer that is used again reports that. */
-        peer_ni->linked = peer_ni->established = 0;
+        peer_ni->lnd_peers = peer_ni->established = 0;
         detach_nid(node, peer, peer_ni);
     }
     peer->configured = false;
@@ -220,8 +220,8 @@ void lnet_peer_ni_set_connected(struct lnet_ni *ni, const struct nid *nid, bool 
 
     if (!peer_ni)
         return;
-    peer_ni->linked = open ? peer_ni->linked | bit : peer_ni->linked & ~bit;
-    peer_ni->established &= peer_ni->linked;
+    peer_ni->lnd_peers = open ? peer_ni->lnd_peers | bit : peer_ni->lnd_peers & ~bit;
+    peer_ni->established &= peer_ni->lnd_peers;
     peer_ni->peer->idle = false;
     if (ni->node->peers->connection_watcher)
         worker_timer_ensure(&ni->node->control->loop, ni->node->peers->connection_watcher, SECOND);
@@ -318,7 +318,7 @@ int lnet_peers_create(struct lnet_node *node, struct error *error)
     peers->expiry.run = expire;
     CDS_INIT_LIST_HEAD(&peers->all);
     CDS_INIT_LIST_HEAD(&peers->quotas);
-    CDS_INIT_LIST_HEAD(&peers->rules);
+    CDS_INIT_LIST_HEAD(&peers->udsps);
     lnet_discovery_init(peers);
     lnet_health_init(peers);
     lnet_publish_init(peers);

@@ -1,10 +1,10 @@
 /*
  * What the control thread knows of other nodes: their interfaces, the health of the paths to them,
- * and the routes and rules that choose among those. Workers see the result, in path.h,
- * and the routes.
+ * and the routes and rules that choose among those. Workers include only path.h and route.h.
  */
 #pragma once
 
+#include "lnet/peer/route.h"
 #include "lnet/peer/select.h"
 #include "wire/nid_pattern.h"
 
@@ -27,6 +27,7 @@ struct lnet_peer {
     bool takes_pushes;
     bool discovery_done; /* messages to it no longer wait for discovery */
     bool fell_back;
+    bool fallback_cause_is_open; /* its log line could not say why yet */
     bool has_pinged;
     bool unaware_of_stop; /* it routes through us, and may not know that routing stops */
     bool idle;            /* the last look for unused peers found it so */
@@ -36,8 +37,7 @@ struct lnet_peer {
     struct cds_list_head stale_node;
 };
 
-/* A user, or a node that uses this router, whose messages have made NIDs known that have not
- * answered yet. */
+/* Counts the NIDs that a user, or a sender through this router, has named and that are silent. */
 struct lnet_peer_quota {
     struct cds_list_head node;
     struct nid sender; /* the any-NID for a user */
@@ -49,10 +49,12 @@ struct lnet_peer_ni {
     struct lnet_table_entry entry;
     struct lnet_peer *peer;
     struct cds_list_head peer_node;
-    uint64_t linked;      /* a bit for each local NI with an LND peer for it */
+    uint64_t lnd_peers;   /* a bit for each local NI with an LND peer for it */
     uint64_t established; /* of those, the ones that have not failed since their handshake */
     struct lnet_peer_quota *quota; /* that it counts against, or NULL */
-    bool failed_undiscovered;      /* when its node's other paths were not known yet */
+    /* It failed before its node's other paths were known. Its health is lowered once they are:
+     * to do so at once would cost recovery pings for every NID that has never answered. */
+    bool failed_undiscovered;
     bool reported_down;
     bool is_gateway;
     bool pinging; /* a discovery ping is out to it */
@@ -72,8 +74,7 @@ struct lnet_path_health {
     struct lnet_peer_ni *peer_ni;
     unsigned health;
     unsigned ping_count;            /* unanswered, since the peer was last heard from */
-    unsigned answers_with_failures; /* pings in a row that were answered although the path failed
-                                       again */
+    unsigned answers_with_failures; /* pings in a row, during each of which the path failed */
     bool failed_since_ping;
     bool inferred;       /* it has not failed itself, but another rail to the peer has */
     bool counted_for_ni; /* see lnet_ni_health_take_failure() */
@@ -94,8 +95,7 @@ struct lnet_route {
     nanos next_check;      /* NEVER while one is out */
 };
 
-/* A UDSP (user-defined selection policy). It covers the paths that match each of its patterns that
- * is set. */
+/* A user-defined selection policy. It covers the paths that match each pattern that is set. */
 struct lnet_udsp {
     struct cds_list_head node;
     struct nid_pattern source;
@@ -119,7 +119,7 @@ struct lnet_peers {
     struct cds_list_head unhealthy_paths;
     /* Changed while the workers pause, as they read `net` and `gateway`. */
     struct cds_list_head routes;
-    struct cds_list_head rules;
+    struct cds_list_head udsps;
     struct lnet_expected_net expected_nets[LNET_NIS_MAX];
     unsigned expected_net_count;
     struct log_limit log_limit;
@@ -290,13 +290,6 @@ int lnet_routes_set(struct lnet_node *node, const struct lnet_route *routes, siz
 
 /* The paths to a gateway have changed, and with them those to the peers behind it. */
 void lnet_routes_republish_soon(struct lnet_node *node);
-
-/* Whether there is a route to that network, alive or not. */
-bool lnet_routes_lead_to(const struct lnet_node *node, net_id net);
-
-/* Likewise, with the neighbour as the gateway or, with `or_its_net`, any on its network. */
-bool lnet_routes_lead_through(const struct lnet_node *node, net_id net, struct lnd_peer *neighbour,
-                              bool or_its_net);
 
 /* Checks it now, if it is a gateway that we take to be alive. With NULL, every gateway. */
 void lnet_routes_probe_gateway(struct lnet_node *node, const struct lnet_peer_ni *peer_ni);

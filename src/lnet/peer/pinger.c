@@ -11,15 +11,12 @@
 #define PUSH_SINKS 8U
 #define QUERY_TIMEOUT (10 * SECOND) /* in the queue, and again once it is out */
 
-enum queue {
-    FOREGROUND,
-    BACKGROUND,
-    BULK,
-    QUEUES,
-};
+/* A queue for each class. Urgent queries go to the head of the first. */
+#define QUEUES (LNET_QUERY_BULK + 1)
 
-/* What each queue leaves free for those before it. The first leaves some for urgent queries. */
-static const unsigned kept_slots[QUEUES] = {[FOREGROUND] = 24, [BACKGROUND] = 48, [BULK] = 64};
+/* What each queue leaves free for the classes before it. */
+static const unsigned kept_slots[QUEUES] = {
+    [LNET_QUERY_NORMAL] = 24, [LNET_QUERY_BACKGROUND] = 48, [LNET_QUERY_BULK] = 64};
 
 struct queued_query {
     struct cds_list_head node;
@@ -37,7 +34,7 @@ enum slot_use {
 /* A buffer, and what it is in use for. Its index is the tag of the events. */
 struct slot {
     enum slot_use use;
-    struct lnet_me *entry;
+    struct lnet_me *me;
     struct lnet_query query;
 };
 
@@ -122,7 +119,7 @@ static void attach(struct lnet_pinger *pinger, struct slot *slot, struct lnet_me
     spec.pid = LNET_PID_ANY;
     spec.tag = (uint32_t)(slot - pinger->slots);
     spec.truncate = true;
-    slot->entry = lnet_me_attach(&pinger->client, &spec);
+    slot->me = lnet_me_attach(&pinger->client, &spec);
 }
 
 static void await_push(struct lnet_pinger *pinger, struct slot *slot)
@@ -150,8 +147,8 @@ static void attach_ping_buffer(struct lnet_pinger *pinger)
            });
     pinger->ping_buffer = slot;
     pinger->ping_buffer_is_stale = false;
-    if (old && old->entry)
-        lnet_me_unlink(old->entry);
+    if (old && old->me)
+        lnet_me_unlink(old->me);
 }
 
 static void end_query(struct lnet_pinger *pinger, struct slot *slot, int status, uint32_t length)
@@ -205,14 +202,15 @@ static void fail_query(struct lnet_pinger *pinger, const struct lnet_query *quer
         query->done(pinger->node, query, status, NULL);
 }
 
-static void serve_queue(struct lnet_pinger *pinger, enum queue queue)
+static void serve_queue(struct lnet_pinger *pinger, unsigned queue)
 {
     bool stopping = lnet_node_is_stopping(pinger->node);
     struct queued_query *queued;
     struct queued_query *next;
 
     cds_list_for_each_entry_safe(queued, next, &pinger->queues[queue], node) {
-        bool has_slot = pinger->free_slots > (queued->query.urgent ? 1 : kept_slots[queue]);
+        bool is_urgent = queued->query.class == LNET_QUERY_URGENT;
+        bool has_slot = pinger->free_slots > (is_urgent ? 1 : kept_slots[queue]);
         bool is_late = pinger->node->control->loop.now >= queued->deadline;
 
         if (!stopping && !is_late && !has_slot)
@@ -233,30 +231,31 @@ static void work(struct flush *flush)
 
     if (pinger->ping_buffer_is_stale && pinger->free_slots && !lnet_node_is_stopping(pinger->node))
         attach_ping_buffer(pinger);
-    for (enum queue queue = 0; queue < QUEUES; queue++)
+    for (unsigned queue = 0; queue < QUEUES; queue++)
         serve_queue(pinger, queue);
 }
 
 int lnet_pinger_ask(struct lnet_node *node, const struct lnet_query *query)
 {
     struct lnet_pinger *pinger = node->pinger;
-    enum queue queue = query->bulk ? BULK : query->background ? BACKGROUND : FOREGROUND;
+    bool is_urgent = query->class == LNET_QUERY_URGENT;
+    unsigned limit = node->limits.queued_pings / (query->class == LNET_QUERY_BULK ? 2 : 1);
 
     assert(worker_is_current(&node->control->loop));
     if (lnet_node_is_stopping(node))
         return -ESHUTDOWN;
-    if (pinger->queued >= node->limits.queued_pings / (query->bulk ? 2 : 1) && !query->urgent)
+    if (pinger->queued >= limit && !is_urgent)
         return -ENOBUFS;
     struct queued_query *queued = malloc(sizeof *queued);
     if (!queued)
         return -ENOMEM;
     queued->query = *query;
-    queued->deadline = query->urgent ? NEVER : node->control->loop.now + QUERY_TIMEOUT;
+    queued->deadline = is_urgent ? NEVER : node->control->loop.now + QUERY_TIMEOUT;
     pinger->queued++;
-    if (query->urgent)
-        cds_list_add(&queued->node, &pinger->queues[queue]);
+    if (is_urgent)
+        cds_list_add(&queued->node, &pinger->queues[LNET_QUERY_NORMAL]);
     else
-        cds_list_add_tail(&queued->node, &pinger->queues[queue]);
+        cds_list_add_tail(&queued->node, &pinger->queues[query->class]);
     worker_flush_soon(&node->control->loop, &pinger->work);
     return 0;
 }
@@ -286,7 +285,7 @@ void lnet_pinger_abort(struct lnet_node *node, const struct lnet_ni *ni)
 {
     struct lnet_pinger *pinger = node->pinger;
 
-    for (enum queue queue = 0; queue < QUEUES; queue++)
+    for (unsigned queue = 0; queue < QUEUES; queue++)
         abort_queued(pinger, &pinger->queues[queue], ni);
     for (struct slot *slot = pinger->slots; slot < pinger->slots + SLOTS; slot++) {
         struct lnet_query query = slot->query;
@@ -380,7 +379,7 @@ int lnet_pinger_create(struct lnet_node *node, lnet_push_taker *take_push, struc
     lnet_region_init(&pinger->region, LNET_MEMORY_DAEMON, LNET_EXPOSE_NEVER, memory, size);
     pinger->free_slots = SLOTS;
     pinger->work.run = work;
-    for (enum queue queue = 0; queue < QUEUES; queue++)
+    for (unsigned queue = 0; queue < QUEUES; queue++)
         CDS_INIT_LIST_HEAD(&pinger->queues[queue]);
     lnet_portal_set_lazy(node, PING_PORTAL, true);
     for (unsigned i = 0; i < PUSH_SINKS; i++)
@@ -394,8 +393,8 @@ void lnet_pinger_stop(struct lnet_node *node)
     struct lnet_pinger *pinger = node->pinger;
 
     for (unsigned i = 0; i < SLOTS; i++) {
-        if (pinger->slots[i].entry)
-            lnet_me_unlink(pinger->slots[i].entry);
+        if (pinger->slots[i].me)
+            lnet_me_unlink(pinger->slots[i].me);
     }
     worker_flush_soon(&node->control->loop, &pinger->work);
 }

@@ -9,15 +9,21 @@ struct lnet_query;
 typedef void lnet_query_done(struct lnet_node *node, const struct lnet_query *query, int status,
                              const struct ping *ping);
 
+/* In the order in which queries leave. */
+enum lnet_query_class {
+    LNET_QUERY_URGENT = -1, /* other queries may be waiting for it, so it never expires unsent */
+    LNET_QUERY_NORMAL,
+    LNET_QUERY_BACKGROUND, /* it tests a path, and no message needs it */
+    LNET_QUERY_BULK,       /* one of a user's many */
+};
+
 struct lnet_query {
     struct nid target;
     const struct lnet_ni *source; /* NULL: any */
     const struct lnet_ni *asker;  /* the NI that needs the answer, or NULL */
     bool is_push;
-    bool to_node;          /* a push may go to any NID of the target's node */
-    bool urgent;           /* other queries may be waiting for this one */
-    bool background;       /* it tests a path, and waits behind those that messages need */
-    bool bulk;             /* one of a user's many, which wait behind all others */
+    bool to_node; /* a push may go to any NID of the target's node */
+    enum lnet_query_class class;
     lnet_query_done *done; /* optional */
     void *context;
     uint32_t version; /* set to that of the ping data that a push carried */

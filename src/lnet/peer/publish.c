@@ -89,14 +89,14 @@ void lnet_peer_publish(struct lnet_node *node, struct lnet_peer *peer)
     assert(worker_is_current(&node->control->loop));
     peer->paths = NULL;
     if (peer->discovery_done) {
-        lnet_select_to_node(node, peer, (struct lnet_demands){0}, &selection);
+        lnet_select_to_node(node, peer, (struct lnet_path_constraints){0}, &selection);
         peer->paths = make_paths(peer, NULL, &selection);
         log_fallback(node, peer, &selection);
     }
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         struct lnet_table_entry *entry = &peer_ni->entry;
 
-        lnet_select_to_nid(node, peer_ni, (struct lnet_demands){0}, &selection);
+        lnet_select_to_nid(node, peer_ni, (struct lnet_path_constraints){0}, &selection);
         struct lnet_paths *old_to_nid = atomic_exchange_explicit(
             &entry->to_nid, make_paths(peer, peer_ni, &selection), memory_order_release);
         atomic_store_explicit(&entry->to_node, peer->paths, memory_order_release);

@@ -138,7 +138,7 @@ static void ping_other_nets(struct lnet_node *node, const struct nid *gateway)
 static void check_gateway(struct lnet_node *node, const struct nid *gateway)
 {
     const struct lnet_query query = {
-        .target = *nid_to_ping(node, gateway), .urgent = true, .done = check_ended};
+        .target = *nid_to_ping(node, gateway), .class = LNET_QUERY_URGENT, .done = check_ended};
     bool asked = lnet_pinger_ask(node, &query) == 0;
     struct lnet_route *route;
 

@@ -5,38 +5,12 @@
  */
 #include "lnet/msg/send.h"
 #include "lnet/peer/peer.h"
+#include "lnet/peer/rail.h"
+#include "lnet/peer/search.h"
 
 #include <errno.h>
 
-/* Lower is better, field by field. */
-struct rank {
-    unsigned penalty;
-    uint64_t priority;
-    int lnd; /* the negative of the LND's rank */
-    uint64_t distance;
-    /* Of a route's first hop. */
-    unsigned gateway_penalty;
-    unsigned gateway_distance; /* 1 across rails, and 2 more on another network than the route's */
-};
-
-struct search {
-    const struct lnet_node *node;
-    struct lnet_demands demands;
-    bool ignores_health;
-    uint64_t preferred_priority; /* of the path that find_preferred() found, or UINT64_MAX */
-    struct rank best;
-    bool routed; /* there was no direct path */
-    bool has_one_source;
-    struct lnet_selection *selection;
-
-    /* To explain a search, it is run again, and each candidate is compared with the first outcome.
-     */
-    const struct search *outcome;
-    lnet_candidate_visitor *visit;
-    void *context;
-};
-
-static int compare(const struct rank *a, const struct rank *b)
+static int compare(const struct path_cost *a, const struct path_cost *b)
 {
     if (a->penalty != b->penalty)
         return a->penalty < b->penalty ? -1 : 1;
@@ -58,49 +32,8 @@ static bool has_failed_on(const struct lnet_message *failed, const struct lnet_p
 
 static bool may_leave_by(const struct search *search, const struct lnet_ni *ni)
 {
-    return (!search->demands.source || search->demands.source == ni) &&
-           lnet_ni_carries(ni, search->demands.dmabuf);
-}
-
-static bool is_selected(const struct lnet_selection *selection, const struct lnet_path *path)
-{
-    for (uint32_t i = 0; i < selection->count; i++) {
-        const struct lnet_path *other = &selection->path[i];
-
-        if (other->queue == path->queue && nid_equal(&other->hop, &path->hop) &&
-            nid_equal(&other->destination, &path->destination))
-            return true;
-    }
-    return false;
-}
-
-/* Names the field of the rank by which the path has lost. */
-static enum lnet_path_result result_of(const struct search *outcome, struct rank rank,
-                                       const struct lnet_path *path, bool routed)
-{
-    const struct rank *best = &outcome->best;
-
-    if (routed && !outcome->routed)
-        return LNET_PATH_NOT_DIRECT;
-    if (rank.penalty != best->penalty)
-        return routed || rank.penalty > LNET_HEALTH_MAX ? LNET_PATH_PEER_DOWN
-                                                        : LNET_PATH_LESS_HEALTHY;
-    if (rank.priority != best->priority)
-        return LNET_PATH_LOWER_PRIORITY;
-    if (rank.lnd != best->lnd)
-        return LNET_PATH_LOWER_RANK;
-    if (rank.distance != best->distance)
-        return routed ? LNET_PATH_MORE_HOPS : LNET_PATH_ACROSS_RAILS;
-    if (rank.gateway_penalty != best->gateway_penalty)
-        return LNET_PATH_LESS_HEALTHY;
-    if (rank.gateway_distance != best->gateway_distance)
-        return rank.gateway_distance / 2 == best->gateway_distance / 2 ? LNET_PATH_ACROSS_RAILS
-                                                                       : LNET_PATH_OTHER_NETWORK;
-    if (is_selected(outcome->selection, path))
-        return LNET_PATH_TAKEN;
-    return outcome->has_one_source && path->queue->ni != outcome->selection->path[0].queue->ni
-               ? LNET_PATH_OTHER_SOURCE
-               : LNET_PATH_SURPLUS;
+    return (!search->constraints.source || search->constraints.source == ni) &&
+           lnet_ni_carries(ni, search->constraints.dmabuf);
 }
 
 static struct lnet_candidate candidate_for(const struct lnet_ni *ni, const struct nid *destination)
@@ -113,13 +46,8 @@ static void report_candidate(const struct search *search, struct lnet_candidate 
                              enum lnet_path_result result)
 {
     candidate.result = result;
-    if (!search->visit)
-        return;
-    const struct lnet_selection *taken = search->outcome->selection;
-
-    candidate.preferred =
-        result == LNET_PATH_LOWER_RANK ? taken->path[0].queue->ni->lnd : taken->preferred;
-    search->visit(&candidate, search->context);
+    if (search->observe)
+        search->observe(search, candidate, NULL, NULL);
 }
 
 static void refuse(struct search *search, struct lnet_candidate candidate,
@@ -129,53 +57,25 @@ static void refuse(struct search *search, struct lnet_candidate candidate,
     report_candidate(search, candidate, result);
 }
 
-static void consider(struct search *search, struct lnet_candidate candidate, struct rank rank,
+static void consider(struct search *search, struct lnet_candidate candidate, struct path_cost cost,
                      struct lnet_path path)
 {
     struct lnet_selection *selection = search->selection;
-    int order = selection->count ? compare(&rank, &search->best) : -1;
+    int order = selection->count ? compare(&cost, &search->best) : -1;
 
-    if (has_failed_on(search->demands.failed, &path))
+    if (has_failed_on(search->constraints.failed, &path))
         return;
-    if (search->outcome)
-        report_candidate(search, candidate,
-                         result_of(search->outcome, rank, &path, candidate.route));
+    if (search->observe)
+        search->observe(search, candidate, &cost, &path);
     if (order < 0) {
         selection->count = 0;
-        search->best = rank;
+        search->best = cost;
         selection->health =
             LNET_HEALTH_MAX -
-            MIN(candidate.route ? rank.gateway_penalty : rank.penalty, LNET_HEALTH_MAX);
+            MIN(candidate.route ? cost.gateway_penalty : cost.penalty, LNET_HEALTH_MAX);
     }
     if (order <= 0 && selection->count < LNET_PATHS_MAX)
         selection->path[selection->count++] = path;
-}
-
-/* One of several interfaces on a network. */
-struct place {
-    unsigned index;
-    unsigned count;
-};
-
-static struct place place_in_peer(const struct lnet_peer_ni *peer_ni)
-{
-    const struct lnet_peer_ni *other;
-    struct place place = {0};
-
-    cds_list_for_each_entry(other, &peer_ni->peer->nis, peer_node) {
-        if (other == peer_ni)
-            place.index = place.count;
-        place.count += nid_same_net(&other->entry.nid, &peer_ni->entry.nid);
-    }
-    return place;
-}
-
-/* The nth interface pairs with the nth, so 32 at each end make 32 connections and not 1,024. */
-static bool share_a_rail(struct place local, struct place remote)
-{
-    unsigned fewer = MAX(MIN(local.count, remote.count), 1);
-
-    return local.index % fewer == remote.index % fewer;
 }
 
 /*
@@ -212,17 +112,17 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
                           const struct lnet_peer_ni *peer_ni, bool on_one_rail)
 {
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
-    struct rank rank = {
+    struct path_cost cost = {
         .priority = lnet_udsps_priority(search->node, &ni->nid, nid),
         .lnd = -(int)ni->lnd->rank,
     };
     struct lnet_path path = lnet_path_make(ni, nid, nid);
     struct lnet_candidate candidate = candidate_for(ni, nid);
 
-    path.is_fallback = ni->lnd->fallback_key && search->preferred_priority <= rank.priority;
+    path.is_fallback = ni->lnd->fallback_key && search->preferred_priority <= cost.priority;
     candidate.is_fallback = path.is_fallback;
-    if (rank.priority != LNET_NO_PRIORITY)
-        candidate.priority = (int64_t)rank.priority;
+    if (cost.priority != LNET_NO_PRIORITY)
+        candidate.priority = (int64_t)cost.priority;
     if (!lnet_ni_is_up(ni)) {
         refuse(search, candidate, LNET_PATH_INTERFACE_DOWN);
         return;
@@ -232,70 +132,32 @@ static void consider_pair(struct search *search, struct lnet_ni *ni,
         return;
     }
     if (!search->ignores_health) {
-        rank.penalty = penalty_of(ni, peer_ni, on_one_rail);
-        rank.distance = !on_one_rail;
-        candidate.health = (int)(LNET_HEALTH_MAX - MIN(rank.penalty, LNET_HEALTH_MAX));
+        cost.penalty = penalty_of(ni, peer_ni, on_one_rail);
+        cost.distance = !on_one_rail;
+        candidate.health = (int)(LNET_HEALTH_MAX - MIN(cost.penalty, LNET_HEALTH_MAX));
     }
-    consider(search, candidate, rank, path);
+    consider(search, candidate, cost, path);
 }
 
 bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid)
 {
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (lnet_ni_reaches(node->nis[i], nid))
-            return true;
-    }
-    return nid_equal(nid, &nid_loopback) || lnet_routes_lead_to(node, nid_net(nid));
-}
-
-/* The NIs that reach a NID with no router between. */
-struct local_nis {
-    struct place place;
-    struct lnet_ni *nis[LNET_NIS_MAX];
-};
-
-static void find_local_nis(const struct lnet_node *node, const struct nid *nid,
-                           struct local_nis *found)
-{
-    found->place = (struct place){0};
-    for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
-        if (lnet_ni_reaches(node->nis[i], nid))
-            found->nis[found->place.count++] = node->nis[i];
-    }
-}
-
-void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *peer, net_id net,
-                               lnet_rail_visitor *visit, void *context)
-{
-    struct lnet_peer_ni *peer_ni;
-    struct local_nis local;
-
-    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
-        if (nid_net(lnet_peer_ni_nid(peer_ni)) != net)
-            continue;
-        struct place remote = place_in_peer(peer_ni);
-
-        find_local_nis(node, lnet_peer_ni_nid(peer_ni), &local);
-        for (; local.place.index < local.place.count; local.place.index++) {
-            if (share_a_rail(local.place, remote))
-                visit(local.nis[local.place.index], peer_ni, context);
-        }
-    }
+    return lnet_first_ni_reaching(node, nid) || nid_equal(nid, &nid_loopback) ||
+           lnet_routes_lead_to(node, nid_net(nid));
 }
 
 static void search_direct(struct search *search, const struct lnet_peer_ni *peer_ni)
 {
-    struct place remote = place_in_peer(peer_ni);
+    struct rail_index remote = lnet_rail_index_of(peer_ni);
     struct local_nis local;
 
-    find_local_nis(search->node, lnet_peer_ni_nid(peer_ni), &local);
-    if (search->outcome && !lnet_select_has_network(search->node, &peer_ni->entry.nid))
+    lnet_rail_find_local_nis(search->node, lnet_peer_ni_nid(peer_ni), &local);
+    if (search->observe && !lnet_select_has_network(search->node, &peer_ni->entry.nid))
         report_candidate(search, candidate_for(NULL, &peer_ni->entry.nid), LNET_PATH_NO_NETWORK);
-    for (; local.place.index < local.place.count; local.place.index++) {
-        struct lnet_ni *ni = local.nis[local.place.index];
+    for (; local.rail.index < local.rail.count; local.rail.index++) {
+        struct lnet_ni *ni = local.nis[local.rail.index];
 
         if (may_leave_by(search, ni))
-            consider_pair(search, ni, peer_ni, share_a_rail(local.place, remote));
+            consider_pair(search, ni, peer_ni, lnet_rail_is_shared(local.rail, remote));
     }
 }
 
@@ -335,7 +197,7 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
 {
     const struct nid *nid = lnet_peer_ni_nid(destination);
     struct lnet_candidate candidate = candidate_for(ni, nid);
-    struct rank rank = {
+    struct path_cost cost = {
         .penalty = destination->reported_down,
         .priority = route->priority,
         .distance = (uint64_t)MAX(route->hops, 1),
@@ -360,9 +222,9 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
         return;
     }
     if (hop->peer->takes_pushes) {
-        rank.gateway_penalty = penalty_of(ni, hop, on_one_rail);
-        rank.gateway_distance = 2 * leaves_net + !on_one_rail;
-        candidate.health = (int)(LNET_HEALTH_MAX - MIN(rank.gateway_penalty, LNET_HEALTH_MAX));
+        cost.gateway_penalty = penalty_of(ni, hop, on_one_rail);
+        cost.gateway_distance = 2 * leaves_net + !on_one_rail;
+        candidate.health = (int)(LNET_HEALTH_MAX - MIN(cost.gateway_penalty, LNET_HEALTH_MAX));
     }
     /* The last router may hand a request to another NID, which only discovery tells us of. */
     if (!is_for_gateway)
@@ -370,25 +232,26 @@ static void consider_route(struct search *search, const struct lnet_peer_ni *des
             destination->peer->discovered || destination->peer->configured
                 ? lnet_responder_mark(search->node, &destination->peer->primary, true)
                 : LNET_ANY_ROUTED_RESPONDER;
-    consider(search, candidate, rank, path);
+    consider(search, candidate, cost, path);
 }
 
 /* Returns whether any NI reaches that NI of the gateway. */
 static bool search_gateway_ni(struct search *search, const struct lnet_peer_ni *destination,
                               const struct lnet_route *route, const struct lnet_peer_ni *hop)
 {
-    struct place remote = place_in_peer(hop);
+    struct rail_index remote = lnet_rail_index_of(hop);
     struct local_nis local;
     bool found = false;
 
-    find_local_nis(search->node, lnet_peer_ni_nid(hop), &local);
-    for (; local.place.index < local.place.count && (!found || hop->peer->takes_pushes);
-         local.place.index++) {
-        struct lnet_ni *ni = local.nis[local.place.index];
+    lnet_rail_find_local_nis(search->node, lnet_peer_ni_nid(hop), &local);
+    for (; local.rail.index < local.rail.count && (!found || hop->peer->takes_pushes);
+         local.rail.index++) {
+        struct lnet_ni *ni = local.nis[local.rail.index];
         if (!lnet_ni_is_up(ni) || !may_leave_by(search, ni))
             continue;
         found = true;
-        consider_route(search, destination, route, ni, hop, share_a_rail(local.place, remote));
+        consider_route(search, destination, route, ni, hop,
+                       lnet_rail_is_shared(local.rail, remote));
     }
     return found;
 }
@@ -418,15 +281,18 @@ static void search_routes(struct search *search, const struct lnet_peer_ni *dest
     }
 }
 
-static struct search begin_search(const struct lnet_node *node, struct lnet_demands demands,
-                                  struct lnet_selection *selection)
+struct search lnet_search_begin(const struct lnet_node *node,
+                                struct lnet_path_constraints constraints,
+                                struct lnet_selection *selection)
 {
     selection->count = 0;
-    selection->why_none = demands.dmabuf ? -EOPNOTSUPP : -ENETUNREACH;
+    selection->why_none = constraints.dmabuf ? -EOPNOTSUPP : -ENETUNREACH;
     selection->other_sources = 0;
     selection->preferred = NULL;
-    return (struct search){
-        .node = node, .demands = demands, .preferred_priority = UINT64_MAX, .selection = selection};
+    return (struct search){.node = node,
+                           .constraints = constraints,
+                           .preferred_priority = UINT64_MAX,
+                           .selection = selection};
 }
 
 /* A peer that does not know our interfaces for one node must always see the same one. */
@@ -452,28 +318,28 @@ static void keep_one_source(struct search *search)
 static bool needs_routes(struct search *search)
 {
     search->routed = search->selection->count == 0;
-    return search->routed || search->outcome;
+    return search->routed || search->observe;
 }
 
 static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer_ni)
 {
     const struct lnet_peer *peer = peer_ni->peer;
-    const struct lnet_message *failed = search->demands.failed;
+    const struct lnet_message *failed = search->constraints.failed;
     const struct nid *nid = lnet_peer_ni_nid(peer_ni);
     struct lnet_ni *own = lnet_node_find_ni(search->node, nid);
 
     if (own) {
         struct lnet_ni *ni = own->lnd->loops_back ? own : search->node->nis[0];
 
-        if (lnet_ni_carries(ni, search->demands.dmabuf))
-            consider(search, candidate_for(ni, nid), (struct rank){0},
+        if (lnet_ni_carries(ni, search->constraints.dmabuf))
+            consider(search, candidate_for(ni, nid), (struct path_cost){0},
                      lnet_path_make(ni, nid, nid));
         return;
     }
     search->ignores_health = peer->discovery_done && !peer->multi_rail;
     /* Such a peer would take another of our interfaces for another node. */
     if (search->ignores_health && failed && lnet_ni_is_up(failed->queue->ni))
-        search->demands.source = failed->queue->ni;
+        search->constraints.source = failed->queue->ni;
     search_direct(search, peer_ni);
     if (needs_routes(search))
         search_routes(search, peer_ni);
@@ -481,9 +347,9 @@ static void search_to_nid(struct search *search, const struct lnet_peer_ni *peer
 }
 
 void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        struct lnet_demands demands, struct lnet_selection *selection)
+                        struct lnet_path_constraints constraints, struct lnet_selection *selection)
 {
-    struct search search = begin_search(node, demands, selection);
+    struct search search = lnet_search_begin(node, constraints, selection);
 
     search_to_nid(&search, peer_ni);
 }
@@ -522,9 +388,9 @@ static void search_to_node(struct search *search, const struct lnet_peer *peer)
 }
 
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_demands demands, struct lnet_selection *selection)
+                         struct lnet_path_constraints constraints, struct lnet_selection *selection)
 {
-    struct search search = begin_search(node, demands, selection);
+    struct search search = lnet_search_begin(node, constraints, selection);
 
     search_to_node(&search, peer);
 }
@@ -534,38 +400,10 @@ bool lnet_select_knows_nids(const struct lnet_peer *peer)
     return peer->discovery_done || peer->discovered || peer->configured;
 }
 
-static void search_for_message(struct search *search, const struct lnet_peer_ni *named)
+void lnet_search_for_message(struct search *search, const struct lnet_peer_ni *named)
 {
     if (lnet_select_knows_nids(named->peer))
         search_to_node(search, named->peer);
     else
         search_to_nid(search, named);
-}
-
-static void explain(const struct lnet_node *node, const struct lnet_peer_ni *named,
-                    lnet_candidate_visitor *visit, void *context)
-{
-    struct lnet_selection selections[2];
-    struct search outcome = begin_search(node, (struct lnet_demands){0}, &selections[0]);
-    struct search again = begin_search(node, (struct lnet_demands){0}, &selections[1]);
-
-    search_for_message(&outcome, named);
-    again.outcome = &outcome;
-    again.visit = visit;
-    again.context = context;
-    search_for_message(&again, named);
-}
-
-void lnet_select_explain(const struct lnet_node *node, const struct nid *nid,
-                         lnet_candidate_visitor *visit, void *context)
-{
-    const struct lnet_peer_ni *known = lnet_peer_ni_find(node, nid);
-    /* What a first message would make, but in no table. */
-    struct lnet_peer peer = {.primary = *nid, .discovery_done = !node->settings.discovery};
-    struct lnet_peer_ni unknown = {.entry.nid = *nid, .peer = &peer};
-
-    CDS_INIT_LIST_HEAD(&peer.nis);
-    CDS_INIT_LIST_HEAD(&unknown.unhealthy_paths);
-    cds_list_add(&unknown.peer_node, &peer.nis);
-    explain(node, known ? known : &unknown, visit, context);
 }

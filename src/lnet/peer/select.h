@@ -17,22 +17,17 @@ struct lnet_selection {
 };
 
 /* What one message asks of its path. Zeros ask nothing. */
-struct lnet_demands {
+struct lnet_path_constraints {
     const struct lnet_ni *source;
     const struct lnet_dmabuf *dmabuf;
     const struct lnet_message *failed; /* not the path on which this has just failed */
 };
 
 void lnet_select_to_nid(const struct lnet_node *node, const struct lnet_peer_ni *peer_ni,
-                        struct lnet_demands demands, struct lnet_selection *selection);
+                        struct lnet_path_constraints constraints, struct lnet_selection *selection);
 void lnet_select_to_node(const struct lnet_node *node, const struct lnet_peer *peer,
-                         struct lnet_demands demands, struct lnet_selection *selection);
-
-typedef void lnet_rail_visitor(struct lnet_ni *ni, struct lnet_peer_ni *peer_ni, void *context);
-
-/* Visits the paths to the peer on that network whose two ends lie on one rail. */
-void lnet_select_for_each_rail(const struct lnet_node *node, struct lnet_peer *peer, net_id net,
-                               lnet_rail_visitor *visit, void *context);
+                         struct lnet_path_constraints constraints,
+                         struct lnet_selection *selection);
 
 /* Whether an interface or a route leads to the NID, up or not. */
 bool lnet_select_has_network(const struct lnet_node *node, const struct nid *nid);

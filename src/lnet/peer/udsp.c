@@ -27,8 +27,8 @@ int lnet_udsps_set(struct lnet_node *node, const struct lnet_udsp *rules, size_t
         *copy = rules[i];
         cds_list_add_tail(&copy->node, &copies);
     }
-    free_rules(&node->peers->rules);
-    list_take_all(&copies, &node->peers->rules);
+    free_rules(&node->peers->udsps);
+    list_take_all(&copies, &node->peers->udsps);
     lnet_peers_publish(node);
     return 0;
 }
@@ -42,7 +42,7 @@ uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *loc
     uint64_t priority = LNET_NO_PRIORITY;
     bool matched[2][2] = {0};
 
-    cds_list_for_each_entry(rule, &node->peers->rules, node) {
+    cds_list_for_each_entry(rule, &node->peers->udsps, node) {
         bool *kind_matched =
             &matched[nid_pattern_is_set(&rule->source)][nid_pattern_is_set(&rule->destination)];
 
@@ -57,5 +57,5 @@ uint64_t lnet_udsps_priority(const struct lnet_node *node, const struct nid *loc
 
 void lnet_udsps_destroy(struct lnet_peers *peers)
 {
-    free_rules(&peers->rules);
+    free_rules(&peers->udsps);
 }

@@ -9,7 +9,7 @@
  */
 #include "lnet/msg/receive.h"
 #include "lnet/msg/send.h"
-#include "lnet/peer/peer.h"
+#include "lnet/peer/route.h"
 
 #include <errno.h>
 #include <stdlib.h>

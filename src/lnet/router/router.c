@@ -88,7 +88,7 @@ static void connect_to_peers(struct lnet_node *node)
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             const struct lnet_paths *paths = peer_ni->entry.to_nid;
 
-            if (!peer_ni->linked && paths && paths->count && lnet_path_is_direct(paths->path))
+            if (!peer_ni->lnd_peers && paths && paths->count && lnet_path_is_direct(paths->path))
                 lnet_discovery_start(node, lnet_peer_ni_nid(peer_ni));
         }
     }
@@ -117,8 +117,12 @@ static void note_user(struct lnd_peer *lnd_peer, void *unused)
 
     (void)unused;
     if (peer_ni && lnd_peer->forwarded_at &&
-        lnd_peer->queue->worker->now - lnd_peer->forwarded_at < PEER_CHECK_TIME)
-        peer_ni->peer->unaware_of_stop = peer_ni->peer->has_pinged;
+        lnd_peer->queue->worker->now - lnd_peer->forwarded_at < PEER_CHECK_TIME) {
+        struct lnet_peer *peer = peer_ni->peer;
+        bool is_current = peer->takes_pushes && peer->pushed == lnet_pinger_version(node);
+
+        peer->unaware_of_stop = peer->has_pinged && !is_current;
+    }
 }
 
 static void note_users(struct lnet_ni_queue *queue)
@@ -143,14 +147,11 @@ static bool all_peers_know(const struct lnet_node *node)
     const struct lnet_peer_ni *peer_ni;
 
     cds_list_for_each_entry(peer, &node->peers->all, node) {
-        bool knows = !peer->unaware_of_stop ||
-                     (peer->takes_pushes && peer->pushed == lnet_pinger_version(node));
-
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             const struct lnet_paths *paths = peer_ni->entry.to_nid;
 
             /* With its links down, as when the host shuts down, nothing can come from the peer. */
-            if (peer_ni->pushing || (!knows && paths && paths->count))
+            if (peer_ni->pushing || (peer->unaware_of_stop && paths && paths->count))
                 return false;
         }
     }
@@ -190,9 +191,9 @@ static bool has_drained(struct lnet_node *node)
 static void stop(struct lnet_node *node)
 {
     log_info("routing stops once peers have turned to other gateways");
+    enter(node, LNET_ROUTING_STOPPING);
     for (unsigned i = 1; i < lnet_node_ni_count(node); i++)
         lnet_ni_call_queues(node->nis[i], note_users);
-    enter(node, LNET_ROUTING_STOPPING);
 }
 
 static void check(struct timer *timer)

@@ -27,7 +27,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
                      .letter = 'd'},
     [OPTION_PORTAL] = {"portal", "P", "only PUTs and GETs for this portal; may be repeated",
                        .kind = VALUE_TEXTS, .letter = 'p'},
-    [OPTION_COUNT] = {"count", "N", "strike N times at most", VALUE_NUMBER, 1, .most = INT64_MAX},
+    [OPTION_COUNT] = {"count", "N", "fire N times at most", VALUE_NUMBER, 1, .most = INT64_MAX},
     [OPTION_STEP] = {"step", "STEP",
                      "CONN_PROBE, CONN_PROBE_RESP, CONN_REQ, CONN_REQ_ACK, IMMEDIATE, NACK, "
                      "PUTR_REQ, PUTR_DONE, GETR_REQ, GETR_ACK, GETR_DONE or READ; may be repeated",
@@ -42,8 +42,8 @@ static const struct option_spec options[OPTION_LIMIT] = {
                           .letter = 'o'},
     [OPTION_MESSAGE] = {"message", "TYPE", "only PUT, ACK, GET or REPLY; may be repeated",
                         .kind = VALUE_TEXTS, .letter = 'm'},
-    [OPTION_RATE] = {"rate", "N", "strike one in N", VALUE_C_NUMBER, 1, UINT32_MAX, 'r'},
-    [OPTION_INTERVAL] = {"interval", "S", "strike once in S seconds", .kind = VALUE_SECONDS,
+    [OPTION_RATE] = {"rate", "N", "fire for one in N", VALUE_C_NUMBER, 1, UINT32_MAX, 'r'},
+    [OPTION_INTERVAL] = {"interval", "S", "fire once in S seconds", .kind = VALUE_SECONDS,
                          .letter = 'i'},
     [OPTION_LATENCY] = {"latency", "S", "hold a message for S seconds", .kind = VALUE_SECONDS,
                         .letter = 'l'},
@@ -51,7 +51,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
                              "fail what we send instead, as with local_timeout, remote_dropped or "
                              "random; may be repeated",
                              .kind = VALUE_TEXTS, .letter = 'e'},
-    [OPTION_RANDOM] = {"random", "", "with --interval: strike half of them, by chance",
+    [OPTION_RANDOM] = {"random", "", "with --interval: fire for half of them, by chance",
                        .kind = VALUE_NONE, .letter = 'n'},
     [OPTION_DROP_ALL] = {"drop_all", "", "drop all that arrive, and fail all that we send",
                          .kind = VALUE_NONE, .letter = 'x'},
