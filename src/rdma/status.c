@@ -31,14 +31,15 @@ static const struct meaning meanings[] = {
     [VERBS_CODE_RECEIVE_TOO_SHORT] = {VERBS_REFUSED,
                                       "the message is longer than the receive buffer"},
     [VERBS_CODE_BAD_ANSWER] = {VERBS_SILENT, "the peer's device gave an unexpected answer"},
-    [VERBS_CODE_SILENT] =
-        {VERBS_SILENT, "the peer stopped answering; check that it runs, and the security group"},
+    [VERBS_CODE_SILENT] = {VERBS_SILENT,
+                           "the peer stopped answering; check that it runs, and this rail's link"},
     [VERBS_CODE_UNKNOWN_PEER] = {VERBS_REFUSED,
                                  "the peer holds no address handle for us; it may have dropped "
                                  "the connection"},
-    [VERBS_CODE_UNREACHABLE] = {VERBS_UNREACHABLE,
-                                "the peer never answered; check that it runs and, on EC2, that the "
-                                "security group allows all traffic to and from itself"},
+    [VERBS_CODE_UNREACHABLE] =
+        {VERBS_UNREACHABLE, "the peer never answered; check that it runs, this rail's link and, "
+                            "if no rail reaches it, that the security group allows all traffic "
+                            "to and from itself"},
     [VERBS_CODE_FEATURE_MISMATCH] =
         {VERBS_REFUSED, "the two devices differ in features; check the instance types"},
 };

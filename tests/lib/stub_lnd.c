@@ -85,6 +85,7 @@ struct stub_ni *stub_ni_open(struct lnet_node *node, struct stub_options options
         stub->lnd.title = options.ranks_as->title;
         stub->lnd.rank = options.ranks_as->rank;
         stub->lnd.fallback_key = options.ranks_as->fallback_key;
+        stub->lnd.silence_cause = options.ranks_as->silence_cause;
     }
     lnet_ni_init(&stub->ni, node, &stub->lnd,
                  &(struct lnet_ni_options){.interface = "stub", .tunables = options.tunables});

@@ -37,12 +37,29 @@ static struct lnet_paths *make_paths(const struct lnet_peer *peer,
     return paths;
 }
 
+/* Whether a rail is avoided only because another has failed, until its own ping ends. */
+static bool has_untested_rail(const struct lnet_peer *peer)
+{
+    const struct lnet_peer_ni *peer_ni;
+    const struct lnet_path_health *path;
+
+    cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
+        cds_list_for_each_entry(path, &peer_ni->unhealthy_paths, peer_ni_node) {
+            if (path->inferred && !path->ni->lnd->fallback_key)
+                return true;
+        }
+    }
+    return false;
+}
+
 static const char *fallback_cause(const struct lnet_node *node, const struct lnet_peer *peer,
                                   const struct lnet_lnd *preferred)
 {
     const char *cause = "no such interface is up here";
     const struct lnet_peer_ni *peer_ni;
 
+    if (peer->fallback_cause_is_open)
+        return "a rail gets no answer, and the others are being tested";
     cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
         for (unsigned i = 1; i < lnet_node_ni_count(node); i++) {
             const struct lnet_ni *ni = node->nis[i];
@@ -65,9 +82,11 @@ static void log_fallback(struct lnet_node *node, struct lnet_peer *peer,
     /* A fall-back on a route is logged once, for the gateway. */
     bool fell_back = selection->count && path->is_fallback && lnet_path_is_direct(path);
     struct lnet_worker *control = node->control;
+    bool is_open = fell_back && has_untested_rail(peer);
 
-    if (peer->fell_back == fell_back)
+    if (peer->fell_back == fell_back && (is_open || !peer->fallback_cause_is_open))
         return;
+    peer->fallback_cause_is_open = is_open;
     peer->fell_back = fell_back;
     if (fell_back)
         log_limited(&node->peers->log_limit, control->loop.now,

@@ -148,7 +148,7 @@ static void fall_back_at_first_contact(unsigned rails, size_t named)
     cr_assert_eq(flow_finish(flow)->failed, 0, "%s", efalnet_status_text(flow->status));
     cr_assert_lt(clock_ms() - began_at, FULL_RUN ? 2000 : 6000);
     cr_assert_eq(tally_of(flow->targets, node_nid(nodes[1], 0)), 40);
-    cr_assert_not_null(strstr(daemon_log(nodes[0]), "security group"));
+    AWAIT(strstr(daemon_log(nodes[0]), "cause: EFA gets no answer; check that the security group"));
 }
 
 Test(failover, to_tcp_when_one_efa_rail_is_blocked)

@@ -3,11 +3,15 @@
 #include "support.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define RAILS_MAX 32U
 
-static const struct lnet_lnd preferred = {
-    .net_type = NET_TYPE_TCP, .title = "RDMA", .rank = LND_RANK_HIGH};
+static const struct lnet_lnd preferred = {.net_type = NET_TYPE_TCP,
+                                          .title = "RDMA",
+                                          .rank = LND_RANK_HIGH,
+                                          .silence_cause = "a firewall"};
 
 static const struct lnet_lnd fallback = {
     .net_type = NET_TYPE_TCP, .title = "TCP", .fallback_key = "tcp_fallback"};
@@ -139,6 +143,29 @@ Test(rail, many_that_stall_cost_no_more_time_than_one)
     begin(RAILS_MAX);
     put_to_new_peer(2, 1);
     cr_assert(dead_puts == 1 && carrier == &stub->ni);
+}
+
+static bool has_logged(const char *text)
+{
+    char log[4096] = "";
+
+    cr_assert_geq(pread(STDERR_FILENO, log, sizeof log - 1, 0), 0);
+    return strstr(log, text);
+}
+
+Test(rail, the_log_blames_the_network_only_once_every_rail_has_failed)
+{
+    dup2(memfd_create("log", 0), STDERR_FILENO);
+    begin(2);
+    dead = UINT64_C(1) << rails[0]->ni.index;
+    for (unsigned host = 2; !has_logged("falls back from") && host < 10; host++)
+        put_to_new_peer(host, 1);
+    run_for(10 * SECOND);
+    cr_assert(has_logged("no longer falls back") && !has_logged(preferred.silence_cause));
+    dead |= UINT64_C(1) << rails[1]->ni.index;
+    put_to_new_peer(10, 1);
+    run_for(5 * SECOND);
+    cr_assert(has_logged(preferred.silence_cause));
 }
 
 Test(rail, many_that_refuse_use_up_no_retries)
