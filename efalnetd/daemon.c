@@ -68,7 +68,6 @@ static int reload(struct running_change *change)
 {
     struct daemon *daemon = CONTAINER_OF(change, struct daemon, reload);
 
-    daemon->reload_again = false;
     return running_reload(&daemon->running, &(struct error){0});
 }
 
@@ -79,6 +78,7 @@ static void reload_finished(struct running_change *change, int status)
     (void)status;
     if (daemon->reload_again)
         running_submit(&daemon->running, change);
+    daemon->reload_again = false;
 }
 
 static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
@@ -90,8 +90,8 @@ static void take_signal(struct ev_loop *loop, ev_signal *watcher, int events)
     if (lnet_node_is_stopping(daemon->node))
         return;
     if (watcher->signum == SIGHUP) {
-        daemon->reload_again = true;
-        if (!list_is_member(&daemon->reload.node))
+        daemon->reload_again = list_is_member(&daemon->reload.node);
+        if (!daemon->reload_again)
             running_submit(&daemon->running, &daemon->reload);
         return;
     }

@@ -26,32 +26,36 @@ struct config config_default(void)
     return config;
 }
 
-static void *duplicate(struct value root, const void *items, size_t count, size_t size)
+static void *duplicate(const void *items, size_t size, bool *failed)
 {
-    void *copy = items ? value_allocate(root, count, size) : NULL;
+    void *copy = items && size ? malloc(size) : NULL;
 
-    return copy ? memcpy(copy, items, count * size) : NULL;
+    *failed |= items && size && !copy;
+    return copy ? memcpy(copy, items, size) : NULL;
 }
 
-/* Even after an error, the copy can be freed. */
-static void copy_config(struct value root, const struct config *base, struct config *copy)
+int config_copy(const struct config *base, struct config *copy, struct error *error)
 {
     const char *directory = base->state_directory;
+    bool failed = false;
 
     *copy = *base;
     copy->nis_were_found = false;
-    copy->routes = duplicate(root, base->routes, base->route_count, sizeof *base->routes);
-    copy->udsps = duplicate(root, base->udsps, base->udsp_count, sizeof *base->udsps);
-    copy->cpus = duplicate(root, base->cpus, base->cpu_count, sizeof *base->cpus);
-    copy->state_directory = duplicate(root, directory, directory ? strlen(directory) + 1 : 0, 1);
-    copy->peers = duplicate(root, base->peers, base->peer_count, sizeof *base->peers);
+    copy->routes = duplicate(base->routes, base->route_count * sizeof *base->routes, &failed);
+    copy->udsps = duplicate(base->udsps, base->udsp_count * sizeof *base->udsps, &failed);
+    copy->cpus = duplicate(base->cpus, base->cpu_count * sizeof *base->cpus, &failed);
+    copy->state_directory = duplicate(directory, directory ? strlen(directory) + 1 : 0, &failed);
+    copy->peers = duplicate(base->peers, base->peer_count * sizeof *base->peers, &failed);
     if (!copy->peers)
         copy->peer_count = 0;
     for (size_t i = 0; i < copy->peer_count; i++) {
         struct config_peer *peer = &copy->peers[i];
 
-        peer->nids = duplicate(root, peer->nids, peer->nid_count, sizeof *peer->nids);
+        peer->nids = duplicate(peer->nids, peer->nid_count * sizeof *peer->nids, &failed);
     }
+    if (failed)
+        config_free(copy);
+    return failed ? FAIL(error, -ENOMEM, "out of memory for the configuration") : 0;
 }
 
 /* A kernel exports 2 while it stops routing, and 3 while it starts. */
@@ -129,15 +133,13 @@ static void clear(struct config *config)
     config->finds_nis = config->routing = false;
 }
 
-int config_edit(const struct config *base, const struct config_change *change,
-                struct config *changed, struct error *error)
+int config_edit(struct config *changed, const struct config_change *change, struct error *error)
 {
     struct document document;
     struct value root =
         document_open(&document, change->name, change->bytes, change->length, error);
     struct edit edit = {.config = changed, .action = change->action, .is_command = !change->name};
 
-    copy_config(root, base, changed);
     if (change->action == CONFIG_CLEAR)
         clear(changed);
     else if (document.is_modprobe)
@@ -156,10 +158,8 @@ int config_edit(const struct config *base, const struct config_change *change,
 
 int config_load(const char *path, struct config *config, struct error *error)
 {
-    const struct config empty = config_default();
-
-    return config_edit(&empty, &(struct config_change){.action = CONFIG_ADD, .name = path}, config,
-                       error);
+    *config = config_default();
+    return config_edit(config, &(struct config_change){.action = CONFIG_ADD, .name = path}, error);
 }
 
 int config_check(const struct config *config, struct error *error)

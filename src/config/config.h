@@ -36,7 +36,7 @@ struct config_udsp {
 /* Each list is in the file's order, but that interfaces stand by network and rules by `idx`. */
 struct config {
     bool finds_nis;      /* there is no `net` section, so the daemon is to choose the interfaces */
-    bool nis_were_found; /* it has chosen them; an edit's copy does not inherit this */
+    bool nis_were_found; /* it has chosen them; a copy does not inherit this */
     struct lnd_ni_config nis[CONFIG_NIS_MAX];
     size_t ni_count;
     struct config_peer *peers;
@@ -88,9 +88,11 @@ struct lnd_ni_config config_ni_default(net_id net);
 /* Returns 0 or a negative errno: -ENOENT for a missing file. A failure leaves nothing to free. */
 int config_load(const char *path, struct config *config, struct error *error);
 
-/* Likewise, but makes `changed` from a copy of `base`. */
-int config_edit(const struct config *base, const struct config_change *change,
-                struct config *changed, struct error *error);
+/* Likewise, but changes a configuration. Both can block, on the file or on a name service. */
+int config_edit(struct config *changed, const struct config_change *change, struct error *error);
+
+/* Returns 0 or -ENOMEM. */
+int config_copy(const struct config *base, struct config *copy, struct error *error);
 
 /* Whether the sections agree, once the daemon has chosen the interfaces. */
 int config_check(const struct config *config, struct error *error);

@@ -1,7 +1,7 @@
 control_uses = [server, config, libresolv, libsystemd]
 control_library = static_library('control',
   'cluster.c', 'commands.c', 'discover.c', 'health.c', 'ni_change.c', 'ni_manager.c',
-  'placement.c', 'recent.c', 'state_file.c',
+  'placement.c', 'reading.c', 'recent.c', 'state_file.c',
   'running.c', 'service.c', 'trace.c', 'fault/commands.c', 'fault/describe.c', 'show/commands.c',
   'show/connections.c', 'show/listing.c',
   'show/node.c', 'show/paths.c', 'show/peers.c', 'show/process.c',

@@ -10,10 +10,12 @@
 _Static_assert(CONFIG_WORKERS_MAX <= LNET_WORKERS_MAX && CONFIG_NIS_MAX < LNET_NIS_MAX,
                "the node has room for what a configuration may ask for");
 
-int config_file_load(struct config_file *file, struct config *config, struct error *error)
-{
-    int status = config_load(file->path, config, error);
+/* Nearly every change is read within this time, and so is made in one step. */
+#define READING_WAIT (5 * MILLISECOND)
 
+/* `status` and `config` are what reading the file has given. */
+static int take_file(struct config_file *file, int status, struct config *config)
+{
     if (status == -ENOENT && file->is_optional) {
         *config = config_default();
         return 0;
@@ -27,6 +29,11 @@ int config_file_load(struct config_file *file, struct config *config, struct err
     if (*config->note)
         log_info("%s", config->note);
     return 0;
+}
+
+int config_file_load(struct config_file *file, struct config *config, struct error *error)
+{
+    return take_file(file, config_load(file->path, config, error), config);
 }
 
 static bool allows_fallback(const struct config *config)
@@ -119,6 +126,28 @@ int running_apply(struct running *running, struct config *wanted, struct error *
     return status;
 }
 
+static void end_reading(struct running *running)
+{
+    reading_free(running->reading);
+    running->reading = NULL;
+}
+
+/* Returns RUNNING_READING until it has the result of config_edit() on a copy of `base`. */
+static int read_change(struct running *running, const struct config *base,
+                       const struct config_change *change, struct config *wanted,
+                       struct error *error)
+{
+    int status = running->reading ? 0 : reading_start(base, change, &running->reading, error);
+
+    if (status)
+        return status;
+    if (!reading_await(running->reading, READING_WAIT))
+        return RUNNING_READING;
+    status = reading_take(running->reading, wanted, error);
+    end_reading(running);
+    return status;
+}
+
 int running_edit(struct running *running, const struct config_change *change, struct error *error)
 {
     struct config wanted;
@@ -127,12 +156,14 @@ int running_edit(struct running *running, const struct config_change *change, st
     if (status)
         return status;
     ni_manager_note_nids(running->ni_manager, &running->config);
-    status = config_edit(&running->config, change, &wanted, error);
+    status = read_change(running, &running->config, change, &wanted, error);
     return status ? status : running_apply(running, &wanted, error);
 }
 
 static int reload(struct running *running, struct error *error)
 {
+    const struct config_change change = {.action = CONFIG_ADD, .name = running->file.path};
+    const struct config empty = config_default();
     struct config wanted;
     struct stat file;
 
@@ -141,7 +172,9 @@ static int reload(struct running *running, struct error *error)
         return FAIL(error, -EINVAL, "%s is not a regular file, so it cannot be read again",
                     running->file.path);
 
-    int status = config_file_load(&running->file, &wanted, error);
+    int status = read_change(running, &empty, &change, &wanted, error);
+
+    status = take_file(&running->file, status, &wanted);
     return status ? status : running_apply(running, &wanted, error);
 }
 
@@ -151,9 +184,10 @@ int running_reload(struct running *running, struct error *error)
 
     if (status)
         return status;
-    service_reloading(running->service);
+    if (!running->reading)
+        service_reloading(running->service);
     status = reload(running, error);
-    if (status == NI_MANAGER_RETRY)
+    if (status > 0)
         return status;
     running->reload_failure = status ? *error : (struct error){0};
     if (status)
@@ -173,11 +207,16 @@ static void make_changes(struct timer *timer)
         struct running_change *change =
             cds_list_first_entry(&running->changes, struct running_change, node);
 
+        if (running->ni_manager && running->reading && !reading_await(running->reading, 0)) {
+            worker_timer_ensure(&running->node->control->loop, timer, READING_WAIT);
+            return;
+        }
         if (!change->is_made) {
             change->status = change->make(change);
-            change->is_made = change->status != NI_MANAGER_RETRY;
+            change->is_made = change->status <= 0;
             continue;
         }
+        end_reading(running);
         if (running->ni_manager)
             ni_manager_end_change(running->ni_manager);
         list_pop(&running->changes);
@@ -204,4 +243,5 @@ void running_stop(struct running *running)
     ni_manager_close(running->ni_manager);
     running->ni_manager = NULL;
     make_changes(&running->next_change);
+    worker_timer_cancel(&running->next_change);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/ni_manager.h"
+#include "control/reading.h"
 #include "control/service.h"
 
 #include "server/server.h"
@@ -15,10 +16,13 @@ struct config_file {
 /* Logs what it has ignored. A note that the last reading had too is dropped. */
 int config_file_load(struct config_file *file, struct config *config, struct error *error);
 
+/* The change is being read. NI_MANAGER_RETRY is the other result that is not final. */
+#define RUNNING_READING 3
+
 /* A queued change. Changes are made one at a time, while no NI is being removed. */
 struct running_change {
     struct cds_list_head node;
-    /* Calls running_edit() or running_reload(). It runs again if that returns NI_MANAGER_RETRY. */
+    /* Calls running_edit() or running_reload(). It runs again until the result is final. */
     int (*make)(struct running_change *change);
     /* Runs once the NIs that the change has closed are gone. It may free the change. */
     void (*finish)(struct running_change *change, int status);
@@ -38,6 +42,7 @@ struct running {
     struct ni_manager *ni_manager; /* NULL once the daemon is stopping */
     struct cds_list_head changes;
     struct timer next_change;
+    struct reading *reading; /* for the first of the changes, or NULL */
 };
 
 /* `node` must be set. */

@@ -1,6 +1,7 @@
 /* The commands that change a running daemon, and reloading. */
 #include "lib/harness.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -376,6 +377,45 @@ Test(change, a_reload_moves_an_interface_or_puts_it_back)
     kill(node->process->pid, SIGHUP);
     process_await(node->process, "reloaded");
     cr_assert_str_eq(daemon_nid_text(node, "efa1"), text_of("%s1", nid));
+}
+
+/* The daemon's next look-up of a group waits until the returned descriptor is closed. */
+static int stall_groups(const char *path)
+{
+    int lease = open(path, O_RDWR | O_CLOEXEC);
+
+    signal(SIGIO, SIG_IGN);
+    cr_assert_eq(fcntl(lease, F_SETLEASE, F_WRLCK), 0);
+    return lease;
+}
+
+Test(change, a_slow_name_service_delays_only_the_changes)
+{
+    const char *groups = scratch_write("group", "operators:x:77:\n", 16);
+    const char *mount = text_of("mount --bind %s /etc/group && exec \"$@\"", groups);
+
+    skip_without_namespaces();
+    node = daemon_start((struct daemon_options){
+        .yaml = both_nets(1), .prefix = WORDS("unshare", "-rm", "sh", "-c", mount, "sh")});
+    rewrite_config(text_of("%sefalnetd: {admin_group: operators}", both_nets(1)));
+    int lease = stall_groups(groups);
+    struct process *reload = ctl_start(node, WORDS("reload"));
+
+    AWAIT(fcntl(lease, F_GETLEASE) != F_WRLCK);
+    struct process *next = ctl_start(node, WORDS("set", "retry_count", "1"));
+
+    cr_assert_str_eq(text_at(control("export"), "efalnetd/admin_group"), "none");
+    close(lease);
+    process_expect(reload, 0);
+    process_expect(next, 0);
+    cr_assert_str_eq(text_at(control("export"), "efalnetd/admin_group"), "operators");
+    cr_assert_eq(number_at(control("export"), "global/retry_count"), 1);
+
+    lease = stall_groups(groups);
+    kill(node->process->pid, SIGHUP);
+    AWAIT(fcntl(lease, F_GETLEASE) != F_WRLCK);
+    daemon_stop(node);
+    cr_assert_eq(occurrences(daemon_log(node), "reloaded"), 1);
 }
 
 static const char *epoch_of_efa(void)

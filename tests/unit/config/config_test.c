@@ -253,7 +253,8 @@ static int edit(enum config_action action, const char *text)
 {
     const struct config_change change = {action, "text", text, strlen(text)};
     struct config changed;
-    int status = config_edit(&config, &change, &changed, &error);
+    cr_assert_eq(config_copy(&config, &changed, &error), 0);
+    int status = config_edit(&changed, &change, &error);
 
     if (status == 0) {
         config_free(&config);
@@ -370,7 +371,8 @@ Test(config, the_keys_that_take_a_restart_are_named)
         const struct config_change change = {CONFIG_ADD, "text", cases[i][0], strlen(cases[i][0])};
         struct config wanted;
 
-        cr_assert_eq(config_edit(&config, &change, &wanted, &error), 0, "%s", error.text);
+        cr_assert_eq(config_copy(&config, &wanted, &error), 0);
+        cr_assert_eq(config_edit(&wanted, &change, &error), 0, "%s", error.text);
         const char *key = config_restart_key(&config, &wanted);
         cr_expect_str_eq(key ? key : "none", cases[i][1]);
         config_free(&wanted);
