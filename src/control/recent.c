@@ -16,10 +16,11 @@ static void list_entries(const struct lnet_node *node, const struct lnet_peer_ni
 
     for (unsigned i = 1; i < lnet_node_ni_count(node) && json_array_size(entries) < ENTRIES_MAX;
          i++) {
-        if (peer_ni->lnd_peers >> i & 1 && !lnet_node_find_ni(node, nid))
-            json_array_append_new(entries,
-                                  json_pack("{s:s, s:s}", "interface", node->nis[i]->interface,
-                                            "nid", nid_text(nid).text));
+        const struct lnet_ni *ni = node->nis[i];
+
+        if (peer_ni->lnd_peers >> ni->index & 1 && !lnet_node_find_ni(node, nid))
+            json_array_append_new(entries, json_pack("{s:s, s:s}", "interface", ni->interface,
+                                                     "nid", nid_text(nid).text));
     }
 }
 

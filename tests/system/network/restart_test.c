@@ -93,6 +93,19 @@ Test(state, a_node_that_was_killed_connects_to_its_peers_unasked)
     ASSERT_CONTAINS(daemon_log(a), text_of("%s has restarted", node_nid(b, 1)));
 }
 
+Test(state, peers_stay_with_their_interface_when_an_earlier_one_is_deleted)
+{
+    struct daemon *a = node_start((struct node){.interfaces = WORDS(efa_at(1))});
+    struct daemon *b = prepare_with_state(WORDS(efa_at(3), efa_at(2)), NULL);
+
+    daemon_restart(b);
+    daemon_ask(b, "net del", text_of(", \"net type\": \"efa\", \"nid\": \"%s\"", node_nid(b, 0)));
+    flow_run((struct flow_options){b, a, .count = 2});
+    daemon_stop(b);
+    cr_assert_str_eq(text_at(saved_state(), "peers/0/interface"),
+                     text_of("soft:%s", loopback_address(2)));
+}
+
 Test(state, the_file_is_versioned_and_only_ever_replaced_whole)
 {
     struct daemon *a = prepare_with_state(WORDS(tcp_at(1)), NULL);
