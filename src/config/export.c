@@ -148,10 +148,9 @@ static json_t *with_lnd_setting(json_t *map, const struct lnd_parameter *setting
 /* Their defaults are left out, so that a node that was started with others can import the rest. */
 static json_t *export_start_settings(const struct config *config)
 {
-    const struct config usual = config_default();
     json_t *map = json_object();
 
-    if (config->sets_workers && config->workers != usual.workers)
+    if (config->sets_workers)
         map = with(map, "workers", json_integer(config->workers));
     if (config->cpu_count) {
         json_t *cpus = json_array();

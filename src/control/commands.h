@@ -11,6 +11,7 @@ struct control_table control_commands(struct running *running);
 int command_discover(struct control_call *call);
 
 /* The groups that other files define. */
+extern const struct control_command config_commands[];
 extern const struct control_command fault_rule_commands[];
 extern const struct control_command health_commands[];
 extern const struct control_command process_commands[];

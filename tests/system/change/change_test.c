@@ -533,6 +533,15 @@ Test(change, slips_are_named)
     cr_assert_str_eq(json_string_value(SHOW("status/attention/0/kind", "status")), "no-interface");
 }
 
+Test(change, an_export_keeps_one_worker_where_the_default_is_more)
+{
+    node = start("net: [{net type: efa, interfaces: [absent_0, absent_1]}]\n"
+                 "efalnetd: {workers: 1, cpus: [0, 0]}");
+    cr_assert_eq(number_at(control("export"), "efalnetd/workers"), 1);
+    RUN("net", "del", "--net", "efa", "--if", "absent_1");
+    cr_assert_null(json_object_get(json_at(control("export"), "efalnetd"), "workers"));
+}
+
 Test(change, an_export_replaces_its_file_whole_or_not_at_all)
 {
     const char *path = file_of("old\n");
