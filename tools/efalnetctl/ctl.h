@@ -118,7 +118,7 @@ int output_tree(const struct session *session, json_t *tree, enum yaml_indent in
 int output_bytes(const void *data, size_t length);
 int output_flush(void);
 
-/* Sends the output to a file from now on. A descriptor of -1 is reported with errno. */
+/* Sends the output to a file from now on. */
 int output_redirect(int descriptor, const char *name);
 
 /* output_file.c */

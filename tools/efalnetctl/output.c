@@ -117,7 +117,7 @@ static int fail_to_write(void)
 int output_redirect(int descriptor, const char *name)
 {
     destination = name;
-    return descriptor >= 0 && dup2(descriptor, STDOUT_FILENO) >= 0 ? EXIT_SUCCESS : fail_to_write();
+    return dup2(descriptor, STDOUT_FILENO) >= 0 ? EXIT_SUCCESS : fail_to_write();
 }
 
 int output_tree(const struct session *session, json_t *tree, enum yaml_indent indent)

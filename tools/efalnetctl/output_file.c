@@ -28,8 +28,10 @@ static bool open_partial(struct output_file *file, const char *path, const struc
     file->fd = mkostemp(name, O_CLOEXEC);
     if (file->fd < 0)
         return false;
-    /* Some file systems have no modes. */
-    fchmod(file->fd, existing ? existing->st_mode & 0777 : default_mode());
+    /* Only root may give a file away, and some file systems have no owners or modes. */
+    if (existing)
+        (void)!fchown(file->fd, existing->st_uid, existing->st_gid);
+    fchmod(file->fd, existing ? existing->st_mode & ACCESSPERMS : default_mode());
     return true;
 }
 
@@ -40,7 +42,8 @@ int output_file_open(struct output_file *file, const char *path)
     bool opened;
 
     *file = (struct output_file){.fd = -1};
-    if (exists && !S_ISREG(status.st_mode))
+    /* A rename would replace a file that we may not write, so that one fails to open. */
+    if (exists && (!S_ISREG(status.st_mode) || access(path, W_OK) != 0))
         opened = (file->fd = open(path, O_WRONLY | O_CLOEXEC)) >= 0;
     else
         opened = open_partial(file, path, exists ? &status : NULL);

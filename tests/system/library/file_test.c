@@ -87,10 +87,13 @@ static void get_across_segments(struct daemon *from, const char *nid)
     const uint64_t first = 6 * GIB - 20 * MIB;
     const uint64_t size = 6 * GIB + 2 * MIB + 100;
     const char *copy = scratch_write("copy", "old", 3);
+    const uid_t owner = chown(copy, 1, 1) == 0 ? 1 : geteuid();
     struct process *server = serve(stamped_file(first, size));
+    struct stat status;
 
     process_expect(GET(from, nid, "--offset", "6124M", "--output", copy), 0);
     read_to_end(fopen(copy, "re"), first, size);
+    cr_assert(stat(copy, &status) == 0 && status.st_uid == owner);
     struct process *part = process_expect(GET(from, nid, "--offset", "6G", "--length", "1025K"), 0);
     read_to_end(fopen(part->output_path, "re"), 6 * GIB, 6 * GIB + MIB + 1024);
     assert_fails(GET(from, nid, "--offset", "6147M", "--timeout", "0.1"), 1, "matches");

@@ -2,13 +2,8 @@
 #include "efalnetctl/change/change.h"
 #include "efalnetctl/command.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <resolv.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* In base64, it fits a control request. */
 #define IMPORT_SIZE_MAX (11U << 20)
@@ -75,47 +70,16 @@ static int command_import(struct session *session)
     return status;
 }
 
-static int write_tree(const struct session *session, json_t *tree, int file, const char *path)
-{
-    int status = output_redirect(file, path);
-
-    if (!status)
-        status = output_tree(session, json_incref(tree), INDENT_WIDE);
-    return status ? status : output_flush();
-}
-
-/* Creates a temporary file beside the target, with the owner and mode of `old` unless NULL. */
-static int open_temporary(const char *temporary, const struct stat *old)
-{
-    int file = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666);
-
-    /* Only root can change a file's owner, so a failure here is ignored. */
-    if (file >= 0 && old && (fchown(file, old->st_uid, old->st_gid) == 0 || errno == EPERM))
-        fchmod(file, old->st_mode & ACCESSPERMS);
-    return file;
-}
-
-/* A regular file is replaced whole, so that a failure leaves it as it was. */
 static int write_file(const struct session *session, json_t *tree, const char *path)
 {
-    struct stat old;
-    char resolved[PATH_MAX];
-    char temporary[PATH_MAX + 16];
-    bool exists = stat(path, &old) == 0;
+    struct output_file file;
+    int status = output_file_open(&file, path);
 
-    if (exists && (!S_ISREG(old.st_mode) || access(path, W_OK) != 0))
-        return write_tree(session, tree, open(path, O_WRONLY | O_CLOEXEC), path);
-    const char *target = realpath(path, resolved) ? resolved : path;
-
-    snprintf(temporary, sizeof temporary, "%s.%d", target, getpid());
-    int file = open_temporary(temporary, exists ? &old : NULL);
-    int status = write_tree(session, tree, file, path);
-
-    if (!status && (fsync(file) != 0 || rename(temporary, target) != 0))
-        status = FAILURE("cannot write to %s: %s", path, strerror(errno));
-    if (status && file >= 0)
-        unlink(temporary);
-    return status;
+    if (!status)
+        status = output_redirect(file.fd, path);
+    if (!status)
+        status = output_tree(session, json_incref(tree), INDENT_WIDE);
+    return output_file_close(&file, status ? status : output_flush());
 }
 
 static int command_export(struct session *session)
