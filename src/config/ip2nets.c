@@ -1,5 +1,4 @@
-/* Rules by which each host of a cluster picks its own interfaces, in YAML or in the kernel's text.
- */
+/* Rules by which each host picks its own interfaces, in YAML or in the kernel's text. */
 #include "base/device_name.h"
 #include "config/host.h"
 #include "config/sections.h"
@@ -95,21 +94,21 @@ static size_t pick_named(const struct rule *rule, struct value names, net_id net
     return count;
 }
 
-/* The first rule that matches settles its network. */
-struct settled {
+/* Only the first rule that matches counts for a network. */
+struct matched_nets {
     net_id nets[RULES_MAX];
     size_t count;
 };
 
-static bool is_settled(const struct settled *settled, net_id net)
+static bool is_matched(const struct matched_nets *matched, net_id net)
 {
-    for (size_t i = 0; i < settled->count; i++)
-        if (settled->nets[i] == net)
+    for (size_t i = 0; i < matched->count; i++)
+        if (matched->nets[i] == net)
             return true;
     return false;
 }
 
-static void read_rule(struct rule *rule, struct settled *settled)
+static void read_rule(struct rule *rule, struct matched_nets *matched)
 {
     struct value names = value_member(rule->entry, "interfaces");
     struct value ranges = value_member(rule->entry, "ip-range");
@@ -128,20 +127,20 @@ static void read_rule(struct rule *rule, struct settled *settled)
         if (text)
             ip_ranges_add(&rule->ranges, range, text);
     }
-    if (!value_net(type, &net) || is_settled(settled, net))
+    if (!value_net(type, &net) || is_matched(matched, net))
         return;
     size_t picked =
         value_is_empty(names) ? pick_unnamed(rule, type, net) : pick_named(rule, names, net);
 
     /* A rule for other hosts may name any kind of network. */
     if (picked && value_local_net(type, &net))
-        settled->nets[settled->count++] = net;
+        matched->nets[matched->count++] = net;
 }
 
 void config_read_ip2nets(struct value list, struct edit *edit)
 {
     size_t count = value_length(list, RULES_MAX);
-    struct settled settled = {0};
+    struct matched_nets matched = {0};
 
     if (count == 0)
         return;
@@ -149,9 +148,9 @@ void config_read_ip2nets(struct value list, struct edit *edit)
 
     edit->config->finds_nis = false;
     for (size_t i = 0; i < count; i++)
-        read_rule(&(struct rule){edit, host, .entry = value_item(list, i)}, &settled);
+        read_rule(&(struct rule){edit, host, .entry = value_item(list, i)}, &matched);
     freeifaddrs(host);
-    if (settled.count == 0)
+    if (matched.count == 0)
         value_fail(list, NO_MATCH);
 }
 
@@ -166,8 +165,7 @@ static size_t pick_listed(const struct rule *rule, struct value source, net_id n
     return picked;
 }
 
-/* Cuts NET[(NAME,...)][[CPT,...]] into its network and its names. Returns NULL, or what is wrong.
- */
+/* Cuts NET[(NAME,...)][[CPT,...]] into its network and names. Returns NULL, or what is wrong. */
 static const char *parse_net_spec(char *spec, net_id *net, char **names)
 {
     char *end = spec + strcspn(spec, "([ ");

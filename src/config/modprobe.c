@@ -190,8 +190,7 @@ static void load_line(struct loader *loader)
     bool is_lnet = strcmp(loader->word, "lnet") == 0;
 
     while (next_word(loader)) {
-        /* Each flag of lnet's has several words, so this is the rest of a value that lacks quotes.
-         */
+        /* Each flag of lnet's has several words, so this is the rest of an unquoted value. */
         if (is_lnet && !strpbrk(loader->word, "=_-"))
             fail_syntax(loader->document, line);
         add_option(loader->document, module, loader->word, line);

@@ -268,8 +268,8 @@ static json_t *report(const struct bench *bench, const char *operation)
 
 static int run(struct bench *bench, struct session *session, const struct operation *operation)
 {
-    json_t *links;
-    int status = bench_count_links(session, &links);
+    json_t *lnd_peers;
+    int status = bench_take_counters(session, &lnd_peers);
     if (status)
         return status;
 
@@ -279,11 +279,11 @@ static int run(struct bench *bench, struct session *session, const struct operat
     status = operation->measure(bench);
     json_t *result = status ? NULL : report(bench, operation->name);
     if (!status)
-        status = bench_add_paths(session, links, result);
+        status = bench_add_paths(session, lnd_peers, result);
     if (!status)
         status = output_tree(session, json_incref(result), INDENT_NARROW);
     json_decref(result);
-    json_decref(links);
+    json_decref(lnd_peers);
     return status;
 }
 

@@ -42,7 +42,7 @@ int bench_serve(struct session *session);
 /* Until then the daemon pairs no rails. `selection` gets the `path` of `peer path`. */
 int bench_discover(struct session *session, json_t **selection);
 
-int bench_count_links(struct session *session, json_t **links);
+int bench_take_counters(struct session *session, json_t **lnd_peers);
 
 /* Adds `paths` to the report, and says so if one of them is not on the peer's best network. */
 int bench_add_paths(struct session *session, const json_t *before, json_t *report);

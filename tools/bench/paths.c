@@ -24,22 +24,14 @@ int bench_discover(struct session *session, json_t **selection)
     return status ? status : ask_for_selection(session, selection);
 }
 
-int bench_count_links(struct session *session, json_t **links)
+int bench_take_counters(struct session *session, json_t **lnd_peers)
 {
     json_t *tree;
-    json_t *link;
-    size_t index;
     int status = session_ask(session, "traffic show", &tree);
 
     if (status)
         return status;
-    *links = json_object();
-    json_array_foreach(json_object_get(json_object_get(tree, "traffic"), "links"), index, link) {
-        char key[2 * sizeof(struct nid_text)];
-
-        snprintf(key, sizeof key, "%s %s", text_in(link, "local nid"), text_in(link, "peer nid"));
-        json_object_set(*links, key, link);
-    }
+    *lnd_peers = index_lnd_peers(json_object_get(tree, "traffic"));
     json_decref(tree);
     return EXIT_SUCCESS;
 }
@@ -49,29 +41,30 @@ static bool have_same(const json_t *a, const char *a_key, const json_t *b, const
     return json_equal(json_object_get(a, a_key), json_object_get(b, b_key));
 }
 
-static bool is_to_gateway(json_t *links, const json_t *link, const json_t *candidate)
+static bool is_to_gateway(json_t *lnd_peers, const json_t *lnd_peer, const json_t *candidate)
 {
     const char *key;
     const json_t *other;
 
-    json_object_foreach(links, key, other) {
+    json_object_foreach(lnd_peers, key, other) {
         if (have_same(other, "peer nid", candidate, "gateway"))
-            return have_same(other, "primary nid", link, "primary nid");
+            return have_same(other, "primary nid", lnd_peer, "primary nid");
     }
     return false;
 }
 
-/* The path of the selection that starts with the link, or NULL. */
-static const json_t *find_candidate(const json_t *candidates, json_t *links, const json_t *link)
+/* The path of the selection that starts with the LND peer, or NULL. */
+static const json_t *find_candidate(const json_t *candidates, json_t *lnd_peers,
+                                    const json_t *lnd_peer)
 {
     const json_t *candidate;
     size_t index;
 
     json_array_foreach(candidates, index, candidate) {
-        if (have_same(candidate, "local nid", link, "local nid") &&
+        if (have_same(candidate, "local nid", lnd_peer, "local nid") &&
             (json_object_get(candidate, "gateway")
-                 ? is_to_gateway(links, link, candidate)
-                 : have_same(candidate, "peer nid", link, "peer nid")))
+                 ? is_to_gateway(lnd_peers, lnd_peer, candidate)
+                 : have_same(candidate, "peer nid", lnd_peer, "peer nid")))
             return candidate;
     }
     return NULL;
@@ -101,20 +94,20 @@ static void add_paths(const struct session *session, json_t *report, const json_
     json_t *paths = json_array();
     const json_t *slower = NULL;
     const char *key;
-    const json_t *link;
+    const json_t *lnd_peer;
 
     json_array_extend(candidates, json_object_get(selection, "rejected"));
-    json_object_foreach(after, key, link) {
+    json_object_foreach(after, key, lnd_peer) {
         json_int_t sent =
-            integer_in(link, "sent") - integer_in(json_object_get(before, key), "sent");
-        const json_t *candidate = sent > 0 ? find_candidate(candidates, after, link) : NULL;
+            integer_in(lnd_peer, "sent") - integer_in(json_object_get(before, key), "sent");
+        const json_t *candidate = sent > 0 ? find_candidate(candidates, after, lnd_peer) : NULL;
 
         /* The daemon's own pings, which test the other paths, are too few to count. */
         if (!candidate || sent * 100 < integer_in(report, "messages"))
             continue;
-        json_array_append_new(paths,
-                              json_pack("{s:s, s:s, s:I}", "local nid", text_in(link, "local nid"),
-                                        "peer nid", text_in(link, "peer nid"), "sent", sent));
+        json_array_append_new(paths, json_pack("{s:s, s:s, s:I}", "local nid",
+                                               text_in(lnd_peer, "local nid"), "peer nid",
+                                               text_in(lnd_peer, "peer nid"), "sent", sent));
         if (json_is_true(json_object_get(candidate, "fallback")))
             slower = candidate;
     }
@@ -128,7 +121,7 @@ int bench_add_paths(struct session *session, const json_t *before, json_t *repor
 {
     json_t *selection = NULL;
     json_t *after = NULL;
-    int status = bench_count_links(session, &after);
+    int status = bench_take_counters(session, &after);
 
     if (!status)
         status = ask_for_selection(session, &selection);

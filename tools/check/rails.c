@@ -6,8 +6,7 @@ static const struct pace handshakes = {.window = 256, .patience = 200 * MILLISEC
 /* A host that is up accepts or refuses at once. This leaves time for one lost SYN. */
 #define CONNECT_TIMEOUT_MS 1200U
 
-/* The interfaces that reach a NID, also those that are down, so that the rails keep their places.
- */
+/* The interfaces that reach a NID. Those that are down count, so that the rails stay paired. */
 struct locals {
     const struct interface_facts *all[INTERFACES_MAX];
     unsigned count;
@@ -84,15 +83,6 @@ static int add_failure(struct cluster *cluster, struct target *target, const str
 
 /* A node's rails. */
 
-static bool is_listed(const struct ping *ping, const struct nid *nid)
-{
-    for (uint32_t i = 0; i < ping->count; i++) {
-        if (nid_equal(&ping->interfaces[i].nid, nid))
-            return true;
-    }
-    return false;
-}
-
 static bool breaks_slash_16(const struct cluster *cluster, const struct ping *ping,
                             const struct nid *nid)
 {
@@ -102,7 +92,7 @@ static bool breaks_slash_16(const struct cluster *cluster, const struct ping *pi
         return false;
     const struct nid sought = small_nid_host(&tcp0->nid, nid);
 
-    return !is_listed(ping, &sought);
+    return !ping_find_nid(ping, &sought);
 }
 
 /* The nth interface pairs with the nth, and the side with fewer starts again at its first. */
@@ -149,8 +139,8 @@ static int add_rails(struct cluster *cluster, struct target *target, const struc
 
 /* Asking a node for its NIDs. */
 
-/* Returns false if another target has had the NID in that role. */
-static bool claim(struct cluster *cluster, const char *role, const struct nid *nid)
+/* Whether no other target has had the NID in that role. It is noted for the next call. */
+static bool is_first_with(struct cluster *cluster, const char *role, const struct nid *nid)
 {
     char key[sizeof(struct nid_text) + 16];
 
@@ -166,12 +156,13 @@ static int take_list(struct cluster *cluster, const struct path *contact, const 
     struct target *target = contact->target;
     bool is_named = nid_equal(&contact->remote, &target->nid);
 
-    if (!is_named && !is_listed(ping, &target->nid)) {
+    if (!is_named && !ping_find_nid(ping, &target->nid)) {
         STAILQ_FIRST(&target->paths)->finding.cause = &cause_not_listed;
         return EXIT_SUCCESS;
     }
     target->primary = ping->count ? ping->interfaces[0].nid : target->nid;
-    target->state = claim(cluster, "primary", &target->primary) ? TARGET_ANSWERED : TARGET_REPEATED;
+    target->state =
+        is_first_with(cluster, "primary", &target->primary) ? TARGET_ANSWERED : TARGET_REPEATED;
     STAILQ_CONCAT(&target->contacts, &target->paths);
     return target->state == TARGET_ANSWERED ? add_rails(cluster, target, ping, contact->is_routed)
                                             : EXIT_SUCCESS;
@@ -231,7 +222,7 @@ static int contact(struct cluster *cluster, struct target *target)
         return add_failure(cluster, target, &cause_unknown_host);
     if (is_own(&cluster->examination.host, &target->nid))
         target->state = TARGET_THIS_NODE;
-    else if (!claim(cluster, "named", &target->nid))
+    else if (!is_first_with(cluster, "named", &target->nid))
         target->state = TARGET_REPEATED;
     if (target->state != TARGET_SILENT)
         return EXIT_SUCCESS;
@@ -270,7 +261,7 @@ static int take_answer(struct cluster *cluster, struct path *path, const struct 
         return take_contact(cluster, path, ping);
     if (!ping || path->step != STEP_PING)
         return EXIT_SUCCESS;
-    if (!is_listed(ping, &path->target->primary)) {
+    if (!ping_find_nid(ping, &path->target->primary)) {
         path->status = -ENXIO;
         path->finding.cause = &cause_other_node;
     } else if (path->is_routed) {

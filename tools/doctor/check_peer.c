@@ -56,15 +56,6 @@ static void check_tcp(struct report *report, const struct host_facts *host,
     }
 }
 
-static const struct ping_interface *listing_of(const struct peer_facts *peer, const struct nid *nid)
-{
-    for (uint32_t i = 0; i < peer->ping.count; i++) {
-        if (nid_equal(&peer->ping.interfaces[i].nid, nid))
-            return &peer->ping.interfaces[i];
-    }
-    return NULL;
-}
-
 struct nid_list {
     char text[512];
 };
@@ -88,7 +79,7 @@ static struct nid_list efa_nids_of(const struct peer_facts *peer)
 static bool check_listing(struct report *report, const struct peer_facts *peer,
                           const struct nid *nid)
 {
-    const struct ping_interface *listing = listing_of(peer, nid);
+    const struct ping_interface *listing = ping_find_nid(&peer->ping, nid);
     struct nid_text host = nid_text(&peer->host);
     struct nid_text name = nid_text(nid);
 
@@ -130,7 +121,8 @@ static bool check_slash_16(struct report *report, const struct host_facts *host,
     struct nid sought = small_nid_host(&tcp0->nid, nid);
 
     /* A host may have several addresses on tcp0. */
-    if (check_small_nid(report, &tcp0->nid, nid, listing_of(peer, &sought) ? &sought : &peer->host))
+    if (check_small_nid(report, &tcp0->nid, nid,
+                        ping_find_nid(&peer->ping, &sought) ? &sought : &peer->host))
         return false;
     report_ok(report, "/16 rule", "%s is found at %s", nid_text(nid).text, nid_text(&sought).text);
     return true;
@@ -228,7 +220,7 @@ static void check_rail(struct report *report, const struct host_facts *host,
 static void check_other_rail(struct report *report, const struct host_facts *host,
                              const struct peer_facts *peer, const struct rail_facts *rail)
 {
-    const struct ping_interface *listing = listing_of(peer, &rail->remote);
+    const struct ping_interface *listing = ping_find_nid(&peer->ping, &rail->remote);
     const struct lnet_lnd *lnd = lnd_for(rail->remote.type);
     struct nid_text name = nid_text(&rail->remote);
     struct error cause;

@@ -73,6 +73,17 @@ static inline bool interface_reaches(const struct interface_facts *interface, co
            (interface_is_efa(interface) || nid_is_large(&interface->nid) == nid_is_large(nid));
 }
 
+/* NULL if the node does not list the NID. */
+static inline const struct ping_interface *ping_find_nid(const struct ping *ping,
+                                                         const struct nid *nid)
+{
+    for (uint32_t i = 0; i < ping->count; i++) {
+        if (nid_equal(&ping->interfaces[i].nid, nid))
+            return &ping->interfaces[i];
+    }
+    return NULL;
+}
+
 /* The node's first NI on the network that is up, or else its first there. NULL if it has none. */
 static inline const struct ping_interface *ping_find_net(const struct ping *ping, net_id net)
 {

@@ -41,7 +41,7 @@ static void add_source(struct route_facts *routes, const struct interface_facts 
             (struct source_facts){local->nid, NOT_TRIED, NOT_TRIED};
 }
 
-/* The daemon reaches a gateway only on the network that the route names. */
+/* The daemon uses a gateway's other networks only when the route's own has failed. */
 static void try_gateway(struct examination *examination, struct gateway_facts *gateway)
 {
     const struct host_facts *host = &examination->host;
@@ -95,11 +95,7 @@ bool gather_routes(struct examination *examination, const struct nid *nid)
 
 static bool is_peers_nid(const struct peer_facts *peer, struct nid nid)
 {
-    for (uint32_t i = 0; i < peer->ping.count; i++) {
-        if (nid_equal(&peer->ping.interfaces[i].nid, &nid))
-            return true;
-    }
-    return nid_equal(&peer->asked, &nid);
+    return ping_find_nid(&peer->ping, &nid) || nid_equal(&peer->asked, &nid);
 }
 
 void gather_forwarding(struct examination *examination)

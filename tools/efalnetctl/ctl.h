@@ -34,6 +34,9 @@ int session_control(struct session *session, json_t *request, json_t **answer);
 /* The same for a command that has no arguments. */
 int session_ask(struct session *session, const char *command, json_t **answer);
 
+/* The LND peers in the `traffic` of an answer, as an object keyed by their two NIDs. */
+json_t *index_lnd_peers(const json_t *traffic);
+
 /* Waits for the final event of the only operation in flight. `id` is what queueing returned. */
 int session_finish(struct session *session, efalnet_id id, struct efalnet_event *final);
 

@@ -37,6 +37,22 @@ int session_ask(struct session *session, const char *command, json_t **answer)
     return session_control(session, json_pack("{s:s}", "command", command), answer);
 }
 
+json_t *index_lnd_peers(const json_t *traffic)
+{
+    json_t *index = json_object();
+    json_t *lnd_peer;
+    size_t i;
+
+    json_array_foreach(json_object_get(traffic, "links"), i, lnd_peer) {
+        char ends[2 * sizeof(struct nid_text)];
+
+        snprintf(ends, sizeof ends, "%s %s", text_in(lnd_peer, "local nid"),
+                 text_in(lnd_peer, "peer nid"));
+        json_object_set(index, ends, lnd_peer);
+    }
+    return index;
+}
+
 int await_final_event(struct efalnet *net, efalnet_id id, struct efalnet_event *final)
 {
     *final = (struct efalnet_event){0};

@@ -10,8 +10,7 @@
 #define LONG_STEP (20 * MILLISECOND)
 #define DELAY_FACTOR 3
 
-/* A step that pauses the workers stops everyone's traffic, so its user waits however short it is.
- */
+/* A step that pauses the workers stops all traffic, so its user waits however short it is. */
 #define PAUSE_DELAY_MIN (100 * MILLISECOND)
 #define PAUSE_DELAY_FACTOR 20
 

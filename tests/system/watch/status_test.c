@@ -52,8 +52,7 @@ Test(status, a_problem_is_named_with_an_example)
     ASSERT_CONTAINS(text, "  Interfaces missing: 1 (absent0); see 'doctor'\n    ");
     ASSERT_CONTAINS(text, text_of("back to TCP: 1 (%s); see 'peer path NID'\n", tcp_nid(2)));
     ASSERT_CONTAINS(text, text_of("  Routes down: 1 (%s);", tcp_nid(2)));
-    ASSERT_CONTAINS(output_of(a, WORDS("peer", "path", tcp_nid(2))),
-                    "falling back from EFA to TCP");
+    ASSERT_CONTAINS(output_of(a, WORDS("peer", "path", tcp_nid(2))), "falling back to TCP");
 }
 
 Test(status, a_silent_peer_shows_as_a_failing_path_and_a_handshake)

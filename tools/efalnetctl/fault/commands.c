@@ -28,16 +28,18 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_PORTAL] = {"portal", "P", "only PUTs and GETs for this portal; may be repeated",
                        .kind = VALUE_TEXTS, .letter = 'p'},
     [OPTION_COUNT] = {"count", "N", "fire N times at most", VALUE_NUMBER, 1, .most = INT64_MAX},
-    [OPTION_STEP] = {"step", "STEP",
-                     "CONN_PROBE, CONN_PROBE_RESP, CONN_REQ, CONN_REQ_ACK, IMMEDIATE, NACK, "
-                     "PUTR_REQ, PUTR_DONE, GETR_REQ, GETR_ACK, GETR_DONE or READ; may be repeated",
-                     .kind = VALUE_TEXTS},
+    [OPTION_STEP] =
+        {"step", "STEP",
+         "on EFA: CONN_PROBE, CONN_PROBE_RESP, CONN_REQ, CONN_REQ_ACK, IMMEDIATE, NACK, "
+         "PUTR_REQ, PUTR_DONE, GETR_REQ, GETR_ACK, GETR_DONE or READ; on o2ib: a frame, "
+         "such as PUT_REQ, or WRITE; may be repeated",
+         .kind = VALUE_TEXTS},
     [OPTION_ACTION] = {"action", "ACTION",
                        "fail_post, fail_completion, withhold, status, ignore or no_buffer",
                        .kind = VALUE_TEXT},
     [OPTION_STATUS] = {"status", "N", "what the action 'status' sends, such as 21 for no match",
                        VALUE_NUMBER, 0, .most = UINT16_MAX},
-    [OPTION_PEER] = {"peer", "NID", "only with this EFA NID or range", .kind = VALUE_TEXT},
+    [OPTION_PEER] = {"peer", "NID", "only with this NID or range", .kind = VALUE_TEXT},
     [OPTION_LOCAL_NID] = {"local_nid", "NID", "only on this interface of ours", .kind = VALUE_TEXT,
                           .letter = 'o'},
     [OPTION_MESSAGE] = {"message", "TYPE", "only PUT, ACK, GET or REPLY; may be repeated",

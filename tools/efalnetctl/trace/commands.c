@@ -176,7 +176,7 @@ static const struct option_spec options[OPTION_LIMIT] = {
     [OPTION_SECONDS] = {"seconds", "S", "end after S seconds", .kind = VALUE_SECONDS},
     [OPTION_WRITE] = {"write", "FILE", "write a pcap; - is standard output", .kind = VALUE_PATH,
                       .letter = 'w'},
-    [OPTION_SNAP] = {"snap", "BYTES", "keep this much of each EFA frame's payload (default 0)",
+    [OPTION_SNAP] = {"snap", "BYTES", "keep this much of each IMMEDIATE's payload (default 0)",
                      VALUE_NUMBER, 0, TRACE_SNAP_MAX, 's'},
     [OPTION_BUFFER] = {"buffer", "KIB", "of each worker in the daemon (default 4096)", VALUE_NUMBER,
                        .least = TRACE_BUFFER_KIB_MIN, .most = TRACE_BUFFER_KIB_MAX},

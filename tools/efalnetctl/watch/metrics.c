@@ -30,7 +30,7 @@ static const struct family statistics_families[] = {
     {"errors_total", "errors", "Sends that failed, and malformed frames."},
     {"resends_total", "resend_count", "Messages sent again by another path."},
     {"response_timeouts_total", "response_timeout_count", "ACKs and REPLYs that never came."},
-    {"tcp_fallbacks_total", "tcp_fallback_count", "Messages that took TCP in place of EFA."},
+    {"tcp_fallbacks_total", "tcp_fallback_count", "Messages that took TCP in place of RDMA."},
     {"credit_waits_total", "credit_wait_count", "Messages that waited for a credit."},
     {"malformed_frames_total", "malformed_count", "Frames that broke the wire protocol."},
     {"stale_frames_total", "stale_frame_count", "EFA frames that belonged to no connection."},

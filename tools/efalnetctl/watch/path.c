@@ -51,10 +51,9 @@ static void print_health(const json_t *taken, const char *nid)
 static void print_choice(const json_t *taken)
 {
     const json_t *first = json_array_get(taken, 0);
-    const char *manner = json_is_true(json_object_get(first, "fallback"))
-                             ? ", falling back from EFA to TCP"
-                         : json_object_get(first, "gateway") ? ", through a router"
-                                                             : "";
+    const char *manner = json_is_true(json_object_get(first, "fallback")) ? ", falling back to TCP"
+                         : json_object_get(first, "gateway")              ? ", through a router"
+                                                                          : "";
     if (json_array_size(taken) == 1)
         printf("Traffic takes one path%s.\n", manner);
     else if (is_failing(first))

@@ -65,16 +65,8 @@ static int take_snapshot(struct session *session, struct snapshot *snapshot)
         return status;
     const json_t *traffic = json_object_get(tree, "traffic");
     json_t *router = json_object_get(traffic, "router");
-    json_t *lnd_peer;
-    size_t i;
-    *snapshot = (struct snapshot){integer_in(traffic, "uptime nsec"), json_object(),
+    *snapshot = (struct snapshot){integer_in(traffic, "uptime nsec"), index_lnd_peers(traffic),
                                   integer_in(router, "enable") ? json_incref(router) : NULL};
-    json_array_foreach(json_object_get(traffic, "links"), i, lnd_peer) {
-        char ends[160];
-        snprintf(ends, sizeof ends, "%s %s", text_in(lnd_peer, "local nid"),
-                 text_in(lnd_peer, "peer nid"));
-        json_object_set(snapshot->lnd_peers, ends, lnd_peer);
-    }
     json_decref(tree);
     return EXIT_SUCCESS;
 }
