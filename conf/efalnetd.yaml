@@ -39,7 +39,7 @@
 #routing:
 #  enable: 1
 
-# Which paths to prefer; 0 is the highest priority. Without rules, EFA comes before TCP.
+# Which paths to prefer; 0 is the highest priority. Without rules: EFA, then o2ib, then TCP.
 #udsp:
 #  - src: efa
 #    action:
@@ -53,7 +53,7 @@
 #  discovery: true
 
 #efalnetd:
-#  workers: 1                    # threads that move messages
+#  workers: 1                    # threads that move messages; by default, one for each device
 #  cpus: [2]                     # their cores; by default, cores near the device
 #  router_memory_mib: 1024       # for all the messages that a router is forwarding
 #  nids: auto                    # small or large; auto is small beside an IPv4 network tcp
@@ -61,7 +61,7 @@
 #  accept: secure                # all: also accept unprivileged source ports
 #  o2ib_service: 987             # as accept_port, for o2ib
 #  o2ib_require_privileged_port: false
-#  tcp_fallback: true            # false: fail a message rather than move it from EFA to TCP
+#  tcp_fallback: true            # false: fail a message rather than move it to TCP
 #  state_directory: /var/lib/efalnetd   # none: keep no state
 #  admin_group: none             # a group whose members may change the node, as root may
 #  lustre_group: none            # a group that may use Lustre's portals, and so act as any user there

@@ -2,7 +2,7 @@ efalnetd(8) "efalnetd"
 
 # NAME
 
-efalnetd - an LNet node in userspace, over AWS EFA and TCP
+efalnetd - an LNet node in userspace, over AWS EFA, TCP and o2ib
 
 # SYNOPSIS
 
@@ -23,7 +23,8 @@ reference sections below.
 # SIGNALS
 
 *SIGTERM*, *SIGINT*
-	Take no new clients, let transfers in flight finish, and exit with status 0.
+	Take no new clients, let transfers in flight finish, and exit with status 0. A router first lets its peers turn to other
+	gateways, and a second signal cuts that short.
 
 *SIGHUP*
 	Read the configuration again. A file with an error is logged and changes nothing.
