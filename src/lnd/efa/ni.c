@@ -101,7 +101,7 @@ static bool is_busy(struct lnet_ni_queue *lnet)
 {
     struct efa_queue *queue = CONTAINER_OF(lnet, struct efa_queue, lnet);
 
-    return !cds_list_empty(&queue->transfers);
+    return pool_in_use(&queue->transfer_pool) != 0;
 }
 
 static void destroy(struct lnet_ni *lnet)

@@ -43,7 +43,7 @@ struct efa_queue {
     struct efa_channel channel;
     struct efa_qp qp;
     struct pool transfer_pool;
-    struct cds_list_head transfers;
+    struct cds_list_head swept;        /* peers that have had transfers since the last sweep */
     struct cds_list_head ready;        /* peers with something to post */
     struct cds_list_head paused;       /* peers that back off after an RNR error */
     struct cds_list_head ah_peers;     /* peers that hold an AH */

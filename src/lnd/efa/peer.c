@@ -119,6 +119,7 @@ void efa_peer_open(struct lnd_peer *lnd_peer)
     struct efa_peer *peer = efa_peer_of(lnd_peer);
 
     peer->is_self = nid_equal(&lnd_peer->nid, &lnd_peer->queue->ni->nid);
+    CDS_INIT_LIST_HEAD(&peer->transfers);
     CDS_INIT_LIST_HEAD(&peer->requests);
     CDS_INIT_LIST_HEAD(&peer->answers);
     CDS_INIT_LIST_HEAD(&peer->slab_waiters);
@@ -132,6 +133,7 @@ void efa_peer_leave(struct lnd_peer *lnd_peer)
 {
     list_leave(&efa_peer_of(lnd_peer)->ah_node);
     list_leave(&efa_peer_of(lnd_peer)->slab_node);
+    list_leave(&efa_peer_of(lnd_peer)->sweep_node);
 }
 
 void efa_peer_close(struct lnd_peer *lnd_peer)

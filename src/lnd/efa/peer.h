@@ -69,6 +69,8 @@ struct efa_peer {
     nanos heard_at;
     nanos completed_at;
 
+    struct cds_list_head transfers; /* all but those that wait for a match, which LNet ends */
+    struct cds_list_head sweep_node;
     struct cds_list_head requests; /* transfers that need an active initiator to go on */
     struct cds_list_head answers;  /* READs and answers, which need none */
     struct cds_list_head ni_queue_node;

@@ -116,7 +116,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 
     if (!queue)
         return FAIL(error, -ENOMEM, "out of memory for a queue pair");
-    CDS_INIT_LIST_HEAD(&queue->transfers);
+    CDS_INIT_LIST_HEAD(&queue->swept);
     CDS_INIT_LIST_HEAD(&queue->ready);
     CDS_INIT_LIST_HEAD(&queue->paused);
     CDS_INIT_LIST_HEAD(&queue->ah_peers);
@@ -162,7 +162,7 @@ void efa_queue_stop(struct efa_queue *queue)
     worker_timer_cancel(&queue->unpause);
     worker_timer_cancel(&queue->sweep);
     while (list_pop(&queue->ready) || list_pop(&queue->paused) || list_pop(&queue->ah_peers) ||
-           list_pop(&queue->slab_waiters))
+           list_pop(&queue->slab_waiters) || list_pop(&queue->swept))
         continue;
 }
 

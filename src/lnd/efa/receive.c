@@ -49,8 +49,7 @@ static void proceed(struct efa_transfer *transfer, int status)
     } else if (status) {
         efa_transfer_answer(transfer, status, transfer->message ? status : 0);
     } else if (transfer->message->waiting) {
-        transfer->step = EFA_AWAIT_MATCH;
-        transfer->message->lnd_private = transfer;
+        efa_transfer_await_match(transfer);
     } else if (is_get) {
         send_get_ack(transfer);
     } else {
@@ -71,6 +70,7 @@ void efa_resume(struct lnet_message *message, int status)
     struct efa_peer *peer = transfer->peer;
 
     assert(transfer->step == EFA_AWAIT_MATCH && transfer->message == message);
+    efa_transfer_watch(transfer);
     if (!transfer->is_kept) {
         proceed(transfer, status);
         return;
@@ -97,10 +97,10 @@ COLD static void keep_immediate(struct efa_peer *peer, struct lnet_message *mess
     if (transfer) {
         transfer->incoming = true;
         transfer->is_kept = true;
-        transfer->step = EFA_AWAIT_MATCH;
-        message->lnd_private = transfer;
         if (efa_transfer_keep(transfer, payload)) {
-            if (!message->waiting)
+            if (message->waiting)
+                efa_transfer_await_match(transfer);
+            else
                 read_kept(transfer);
             return;
         }

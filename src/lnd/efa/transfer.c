@@ -27,6 +27,33 @@ static uint64_t first_id(struct efa_queue *queue, const struct efa_transfer *tra
     return (generation * ONE_GENERATION + pool_index(&queue->transfer_pool, transfer)) & ID_MASK;
 }
 
+/* A stopped queue keeps no timer, and its transfers end at once. */
+NOINLINE static void begin_sweeping(struct efa_peer *peer)
+{
+    struct efa_queue *queue = efa_queue_of(peer);
+
+    if (queue->channel.qp) {
+        list_join(&peer->sweep_node, &queue->swept);
+        worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    }
+}
+
+void efa_transfer_watch(struct efa_transfer *transfer)
+{
+    struct efa_peer *peer = transfer->peer;
+
+    cds_list_add_tail(&transfer->peer_node, &peer->transfers);
+    if (!LIKELY(list_is_member(&peer->sweep_node)))
+        begin_sweeping(peer);
+}
+
+void efa_transfer_await_match(struct efa_transfer *transfer)
+{
+    transfer->step = EFA_AWAIT_MATCH;
+    transfer->message->lnd_private = transfer;
+    cds_list_del_init(&transfer->peer_node);
+}
+
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message)
 {
@@ -49,9 +76,7 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     if (!message)
         transfer->deadline = lnet_transfer_deadline(queue->lnet.owner);
     connection->transfers++;
-    cds_list_add_tail(&transfer->ni_queue_node, &queue->transfers);
-    if (queue->channel.qp) /* a stopped queue keeps no timer, and its transfers end at once */
-        worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
+    efa_transfer_watch(transfer);
     return transfer;
 }
 
@@ -60,7 +85,7 @@ static void return_to_pool(struct efa_transfer *transfer)
     transfer->step = EFA_STEP_FREE;
     transfer->id = (transfer->id + ONE_GENERATION) & ID_MASK;
     transfer->connection->transfers--;
-    cds_list_del(&transfer->ni_queue_node);
+    cds_list_del(&transfer->peer_node);
     pool_give(&efa_queue_of(transfer->peer)->transfer_pool, transfer);
 }
 
@@ -289,29 +314,41 @@ static void check_progress(struct efa_transfer *transfer)
 }
 
 /* A visit may end any transfers, and begin others, which are not visited. */
-static void visit_each(struct efa_queue *queue, void (*visit)(struct efa_transfer *, void *),
-                       void *context)
+static void visit_transfers(struct efa_peer *peer, void (*visit)(struct efa_transfer *))
 {
     struct cds_list_head unvisited;
     struct cds_list_head *node;
 
-    list_take_all(&queue->transfers, &unvisited);
+    list_take_all(&peer->transfers, &unvisited);
     while ((node = list_pop(&unvisited))) {
-        struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, ni_queue_node);
+        struct efa_transfer *transfer = CONTAINER_OF(node, struct efa_transfer, peer_node);
 
-        cds_list_add_tail(node, &queue->transfers);
-        /* LNet ends the wait for a match, and the registrar ends its own task. */
-        if (transfer->step != EFA_AWAIT_MATCH && !transfer->awaits_registrar)
-            visit(transfer, context);
+        cds_list_add_tail(node, &peer->transfers);
+        if (!transfer->awaits_registrar) /* which ends its own task */
+            visit(transfer);
     }
 }
 
-static void check(struct efa_transfer *transfer, void *unused)
+static void visit_peers(struct efa_queue *queue, void (*visit)(struct efa_transfer *))
+{
+    struct cds_list_head unvisited;
+    struct cds_list_head *node;
+
+    list_take_all(&queue->swept, &unvisited);
+    while ((node = list_pop(&unvisited))) {
+        struct efa_peer *peer = CONTAINER_OF(node, struct efa_peer, sweep_node);
+
+        visit_transfers(peer, visit);
+        if (!cds_list_empty(&peer->transfers))
+            list_join(node, &queue->swept);
+    }
+}
+
+static void check(struct efa_transfer *transfer)
 {
     struct efa_peer *peer = transfer->peer;
     int status = overdue(transfer);
 
-    (void)unused;
     /* The device may write the sink of a posted READ until it completes or its QP is destroyed. */
     if (status && !(transfer->step == EFA_READ && transfer->posted)) {
         /* A time-out can be shorter than PROBE_AFTER, and a peer that has restarted is silent. */
@@ -331,8 +368,8 @@ void efa_transfers_sweep(struct timer *timer)
 {
     struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, sweep);
 
-    visit_each(queue, check, NULL);
-    if (!cds_list_empty(&queue->transfers))
+    visit_peers(queue, check);
+    if (!cds_list_empty(&queue->swept))
         worker_timer_ensure(queue->lnet.worker, timer, LNET_SWEEP_INTERVAL);
 }
 
@@ -346,9 +383,9 @@ void efa_transfers_fail_queued(struct efa_peer *peer, int status)
 }
 
 /* A posted transfer waits for its completion, which may show that it can be resent. */
-static void abort_if_lost(struct efa_transfer *transfer, void *peer)
+static void abort_if_lost(struct efa_transfer *transfer)
 {
-    if (transfer->peer != peer || transfer->posted || efa_step_is_request(transfer->step))
+    if (transfer->posted || efa_step_is_request(transfer->step))
         return;
     if (awaits_peer(transfer) || transfer->epoch != transfer->peer->epoch)
         efa_transfer_abort(transfer, -ECOMM);
@@ -356,17 +393,15 @@ static void abort_if_lost(struct efa_transfer *transfer, void *peer)
 
 void efa_transfers_peer_lost(struct efa_peer *peer)
 {
-    if (peer->initiator.transfers || peer->responder.transfers)
-        visit_each(efa_queue_of(peer), abort_if_lost, peer);
+    visit_transfers(peer, abort_if_lost);
 }
 
-static void abort_transfer(struct efa_transfer *transfer, void *unused)
+static void abort_transfer(struct efa_transfer *transfer)
 {
-    (void)unused;
     efa_transfer_abort(transfer, closed_status(transfer->peer));
 }
 
 void efa_transfers_abort(struct efa_queue *queue)
 {
-    visit_each(queue, abort_transfer, NULL);
+    visit_peers(queue, abort_transfer);
 }

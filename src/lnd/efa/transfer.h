@@ -47,7 +47,7 @@ struct efa_transfer {
     nanos deadline;         /* when it has no message */
     nanos posted_at;
     struct cds_list_head queue_node;
-    struct cds_list_head ni_queue_node;
+    struct cds_list_head peer_node;
     struct verbs_grant grant;
     struct lnet_registration_request registration;
 };
@@ -57,6 +57,10 @@ struct efa_transfer {
 /* NULL if the NI queue's pool is empty. */
 struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_connection *connection,
                                          struct lnet_message *message);
+
+/* The transfer is not swept from the first of these calls until the second. */
+void efa_transfer_await_match(struct efa_transfer *transfer);
+void efa_transfer_watch(struct efa_transfer *transfer);
 
 /* Posts that step at once if the peer is ready for it, or else leaves it to post_ready(). */
 void efa_transfer_submit(struct efa_transfer *transfer, enum efa_step step);

@@ -45,6 +45,7 @@ static int init_worker(struct lnet_node *node, unsigned index, struct random *ra
     worker->index = index;
     worker->random.state = random_next(random);
     lnet_operations_init(worker);
+    lnet_credits_init_worker(worker);
     lnet_mes_init(worker);
     lnet_lazy_init(worker);
     lnet_throttle_init(worker);

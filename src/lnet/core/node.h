@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/random.h"
+#include "base/wheel.h"
 #include "lnet/lnd.h"
 #include "lnet/match/lazy.h"
 #include "lnet/msg/full_portal.h"
@@ -55,9 +56,8 @@ struct lnet_worker {
     struct pool messages;
     struct pool operations;
     struct pool mes;
-    struct pool backlogs;          /* see credit.h */
-    struct cds_list_head awaiting; /* operations whose request has left */
-    struct timer response_sweep;
+    struct pool backlogs; /* see credit.h */
+    uint32_t cancellations_seen;
     struct lnet_recent_target recent_targets[NID_SLOTS];
     uint32_t path_loads[LNET_PATH_LOADS]; /* its unfinished messages, by a hash of the path */
     uint64_t counters[LNET_COUNTERS];
@@ -70,6 +70,8 @@ struct lnet_worker {
     struct lnet_throttle throttle;
     struct lnet_slab_pool send_slabs; /* for copies of buffers that a peer may not read in place */
     struct lnet_forwarder forwarder;
+    struct wheel awaiting;   /* operations whose request has left */
+    struct wheel backlogged; /* messages that wait for a credit */
 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is only one */
@@ -86,6 +88,7 @@ struct lnet_node {
     _Atomic uint64_t table_generation;   /* rises when an entry has left, before its grace period */
     _Atomic uint32_t primary_generation; /* rises when a NID's primary NID changes */
     _Atomic uint32_t peers_removed;      /* by the operator; rises before `primary_generation` */
+    _Atomic uint32_t cancellations;      /* see lnet_node_note_cancellation() */
     _Atomic bool stopping;
     _Atomic unsigned ni_count;
     struct lnet_ni *nis[LNET_NIS_MAX]; /* those in use: 0@lo, the primary NID, then the others */
@@ -159,6 +162,12 @@ static inline bool lnet_node_is_removing(const struct lnet_node *node)
 static inline bool lnet_node_is_stopping(const struct lnet_node *node)
 {
     return atomic_load_explicit(&node->stopping, memory_order_relaxed);
+}
+
+/* Call this after setting the `unlinked` flag of messages that may be waiting for a credit. */
+static inline void lnet_node_note_cancellation(struct lnet_node *node)
+{
+    atomic_fetch_add_explicit(&node->cancellations, 1, memory_order_release);
 }
 
 static inline unsigned lnet_node_ni_count(const struct lnet_node *node)

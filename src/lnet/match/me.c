@@ -261,8 +261,10 @@ void lnet_me_unlink(struct lnet_me *me)
     assert(!list_is_member(&me->retired_node));
     atomic_store_explicit(&me->unlinked, true, memory_order_relaxed);
     atomic_fetch_or_explicit(&me->state, STATE_CLOSED, memory_order_release);
-    if (!retire_if_ended(me))
+    if (!retire_if_ended(me)) {
+        lnet_node_note_cancellation(me->client->home->node);
         return;
+    }
     struct lnet_event event = {
         .kind = LNET_EVENT_UNLINK,
         .final = true,

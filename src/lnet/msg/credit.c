@@ -36,7 +36,6 @@ static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *
 static void update_lists(struct lnet_peer_credits *peer)
 {
     if (peer->waiting == 0) {
-        list_leave(&peer->backlogged_node);
         list_leave(&peer->ready_node);
     } else if (peer->in_flight == 0) {
         list_leave(&peer->ready_node);
@@ -48,7 +47,7 @@ static void update_lists(struct lnet_peer_credits *peer)
 
 static struct pool *backlog_pool(const struct lnet_peer_credits *peer)
 {
-    return &CONTAINER_OF(peer->queue->worker, struct lnet_worker, loop)->backlogs;
+    return &peer->queue->owner->backlogs;
 }
 
 static struct lnet_backlog *find_pooled(struct lnet_peer_credits *peer, uintptr_t party)
@@ -83,12 +82,21 @@ static void add_to_backlog(struct lnet_peer_credits *peer, struct lnet_message *
     struct lnet_backlog *backlog =
         peer->first.party == party ? &peer->first : find_pooled(peer, party);
 
+    peer->queue->waiting++;
+    message->backlog = backlog;
     cds_list_add_tail(&message->node, &backlog->messages);
+    wheel_add(&peer->queue->owner->backlogged, &message->deadline_node, lnet_message_due(message));
     list_join(&backlog->turn_node, &peer->backlogs);
 }
 
-static void release_if_empty(struct lnet_peer_credits *peer, struct lnet_backlog *backlog)
+static void remove_from_backlog(struct lnet_peer_credits *peer, struct lnet_message *message)
 {
+    struct lnet_backlog *backlog = message->backlog;
+
+    peer->waiting--;
+    peer->queue->waiting--;
+    list_leave(&message->node);
+    wheel_remove(&peer->queue->owner->backlogged, &message->deadline_node);
     if (!cds_list_empty(&backlog->messages))
         return;
     list_leave(&backlog->turn_node);
@@ -102,12 +110,11 @@ static struct lnet_message *take_next(struct lnet_peer_credits *peer)
 {
     struct lnet_backlog *backlog =
         cds_list_first_entry(&peer->backlogs, struct lnet_backlog, turn_node);
-    struct lnet_message *message = lnet_list_message(list_pop(&backlog->messages));
+    struct lnet_message *message = lnet_list_message(backlog->messages.next);
 
-    peer->waiting--;
     if (backlog->turn_node.next != &peer->backlogs)
         cds_list_add_tail(list_pop(&peer->backlogs), &peer->backlogs);
-    release_if_empty(peer, backlog);
+    remove_from_backlog(peer, message);
     return message;
 }
 
@@ -123,9 +130,7 @@ NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_me
     if (message->role == LNET_ROLE_FORWARDED)
         message->deadline = NEVER;
     add_to_backlog(peer, message);
-    list_join(&peer->backlogged_node, &peer->queue->backlogged);
     update_lists(peer);
-    worker_timer_ensure(&worker->loop, &peer->queue->sweep, LNET_SWEEP_INTERVAL);
 }
 
 void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
@@ -151,9 +156,9 @@ void lnet_credit_return(struct lnet_message *message)
     message->credits = NULL;
     peer->in_flight--;
     peer->queue->in_flight--;
-    if (!cds_list_empty(&peer->queue->backlogged)) {
+    if (peer->queue->waiting) {
         update_lists(peer);
-        worker_flush_soon(peer->queue->worker, &peer->queue->drain);
+        worker_flush_soon(&peer->queue->owner->loop, &peer->queue->drain);
     }
 }
 
@@ -171,8 +176,7 @@ static void drain(struct flush *flush)
         assert(peer->waiting != 0);
         list_pop(&queue->ready);
         struct lnet_message *message = take_next(peer);
-
-        struct lnet_worker *worker = message->lnd_peer->queue->owner;
+        struct lnet_worker *worker = queue->owner;
 
         lnet_message_enter(worker, message, LNET_NO_PHASE);
         if (message->role == LNET_ROLE_FORWARDED)
@@ -191,49 +195,39 @@ void lnet_credits_fail_backlog(struct lnet_peer_credits *credits, int status)
     update_lists(credits);
 }
 
-static void take_overdue(struct lnet_peer_credits *peer, struct lnet_backlog *backlog,
-                         struct cds_list_head *overdue)
+static void expire(struct cds_list_head *node, void *context)
 {
-    struct lnet_message *message;
-    struct lnet_message *next;
+    struct lnet_worker *worker = context;
+    struct lnet_message *message = CONTAINER_OF(node, struct lnet_message, deadline_node);
+    struct lnet_peer_credits *peer = &message->lnd_peer->credits[message->credit_class];
+    int status = lnet_message_overdue(message, worker, false);
 
-    cds_list_for_each_entry_safe(message, next, &backlog->messages, node) {
-        message->status = lnet_message_overdue(message, message->lnd_peer->queue->owner, false);
-        if (message->status) {
-            cds_list_del(&message->node);
-            cds_list_add_tail(&message->node, overdue);
-            peer->waiting--;
-        }
+    if (status == 0) {
+        wheel_add(&worker->backlogged, node, message->deadline);
+        return;
     }
-    release_if_empty(peer, backlog);
-}
-
-/* Ending a message can queue another, so the overdue ones are first taken out. */
-static void expire_backlog(struct lnet_peer_credits *peer)
-{
-    struct lnet_backlog *backlog;
-    struct lnet_backlog *next;
-    struct cds_list_head overdue;
-    struct cds_list_head *node;
-
-    CDS_INIT_LIST_HEAD(&overdue);
-    cds_list_for_each_entry_safe(backlog, next, &peer->backlogs, turn_node)
-        take_overdue(peer, backlog, &overdue);
-    while ((node = list_pop(&overdue)))
-        lnet_message_sent(lnet_list_message(node), lnet_list_message(node)->status);
+    remove_from_backlog(peer, message);
     update_lists(peer);
+    lnet_message_sent(message, status);
 }
 
-static void sweep(struct timer *timer)
+/* Another worker may unlink a message, and can tell only that some message has been unlinked. */
+static void expire_due(struct timer *timer)
 {
-    struct lnet_queue_credits *queue = CONTAINER_OF(timer, struct lnet_queue_credits, sweep);
-    struct lnet_peer_credits *peer;
-    struct lnet_peer_credits *next;
+    struct lnet_worker *worker = CONTAINER_OF(timer, struct lnet_worker, backlogged.timer);
+    uint32_t cancellations =
+        atomic_load_explicit(&worker->node->cancellations, memory_order_acquire);
 
-    cds_list_for_each_entry_safe(peer, next, &queue->backlogged, backlogged_node)
-        expire_backlog(peer);
-    if (!cds_list_empty(&queue->backlogged))
-        worker_timer_ensure(queue->worker, timer, LNET_SWEEP_INTERVAL);
+    if (cancellations != worker->cancellations_seen || lnet_node_is_stopping(worker->node))
+        wheel_visit_all(&worker->backlogged, expire, worker);
+    else
+        wheel_visit_due(&worker->backlogged, expire, worker);
+    worker->cancellations_seen = cancellations;
+}
+
+void lnet_credits_init_worker(struct lnet_worker *worker)
+{
+    wheel_init(&worker->backlogged, &worker->loop, expire_due);
 }
 
 void lnet_credits_init_queue(struct lnet_ni_queue *queue)
@@ -241,19 +235,16 @@ void lnet_credits_init_queue(struct lnet_ni_queue *queue)
     for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
         struct lnet_queue_credits *credits = &queue->credits[i];
 
-        credits->worker = queue->worker;
-        CDS_INIT_LIST_HEAD(&credits->backlogged);
+        credits->owner = queue->owner;
         CDS_INIT_LIST_HEAD(&credits->ready);
         credits->drain.run = drain;
-        credits->sweep.run = sweep;
     }
 }
 
 void lnet_credits_destroy_queue(struct lnet_ni_queue *queue)
 {
     for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++) {
-        assert(queue->credits[i].in_flight == 0);
-        worker_timer_cancel(&queue->credits[i].sweep);
+        assert(queue->credits[i].in_flight == 0 && queue->credits[i].waiting == 0);
         worker_flush_cancel(&queue->credits[i].drain);
     }
 }

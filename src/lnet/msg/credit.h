@@ -12,6 +12,7 @@
 struct lnd_peer;
 struct lnet_message;
 struct lnet_ni_queue;
+struct lnet_worker;
 
 enum lnet_credit_class {
     LNET_CREDIT_REQUEST,
@@ -32,14 +33,13 @@ struct lnet_backlog {
 };
 
 struct lnet_queue_credits {
-    struct worker *worker;
+    struct lnet_worker *owner;
     uint32_t limit;
     uint32_t peer_limit;
     uint32_t in_flight;
-    struct cds_list_head backlogged; /* peers with messages that wait for a credit */
-    struct cds_list_head ready;      /* of those, the ones that have a credit of their own */
+    uint32_t waiting;           /* messages */
+    struct cds_list_head ready; /* peers with waiting messages and a credit of their own */
     struct flush drain;
-    struct timer sweep;
     struct cds_hlist_head backlogs[LNET_BACKLOG_BUCKETS]; /* those from the worker's pool */
 };
 
@@ -50,10 +50,10 @@ struct lnet_peer_credits {
     uint32_t waiting;              /* messages */
     struct cds_list_head backlogs; /* that have messages; the next to send is first */
     struct lnet_backlog first;     /* for the first party, and for any when the pool is empty */
-    struct cds_list_head backlogged_node;
     struct cds_list_head ready_node;
 };
 
+void lnet_credits_init_worker(struct lnet_worker *worker);
 void lnet_credits_init_queue(struct lnet_ni_queue *queue);
 void lnet_credits_destroy_queue(struct lnet_ni_queue *queue);
 void lnet_credits_init_peer(struct lnd_peer *lnd_peer);

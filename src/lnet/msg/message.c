@@ -23,7 +23,7 @@ int lnet_message_overdue(struct lnet_message *message, const struct lnet_worker 
 
     if (lnet_node_is_stopping(holder->node))
         cause = -ESHUTDOWN;
-    else if (message->unlinked && atomic_load_explicit(message->unlinked, memory_order_relaxed))
+    else if (lnet_message_is_unlinked(message))
         cause = -ECANCELED;
 
     if (cause) {

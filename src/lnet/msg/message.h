@@ -90,6 +90,8 @@ struct lnet_message {
     struct lnet_peer_credits *credits; /* of which it holds one, or NULL */
     uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
     _Atomic uint64_t responder;        /* who may answer it; see lnet_responder_mark() */
+    struct lnet_backlog *backlog;      /* these two are for while it waits for a credit */
+    struct cds_list_head deadline_node;
     nanos started_at;
     uint64_t losses_when_sent; /* its queue's `losses` then, to notice a later loss of its peer */
     bool fetched;              /* the LND has filled a GET's sink, and no REPLY will come */
@@ -124,6 +126,17 @@ static inline struct lnet_message *lnet_task_message(struct task *task)
 static inline struct lnet_message *lnet_list_message(struct cds_list_head *node)
 {
     return CONTAINER_OF(node, struct lnet_message, node);
+}
+
+static inline bool lnet_message_is_unlinked(const struct lnet_message *message)
+{
+    return message->unlinked && atomic_load_explicit(message->unlinked, memory_order_relaxed);
+}
+
+/* When to call lnet_message_overdue() next, unless it is unlinked or the node stops before. */
+static inline nanos lnet_message_due(const struct lnet_message *message)
+{
+    return lnet_message_is_unlinked(message) ? 0 : message->deadline;
 }
 
 /*

@@ -198,7 +198,7 @@ static void finish_if_complete(struct lnet_operation *operation)
         describe_fetch(&event, &operation->request);
     else if (response) /* which proves delivery, whatever became of the send */
         describe_response(&event, response);
-    list_leave(&operation->awaiting_node);
+    wheel_remove(&home->awaiting, &operation->awaiting_node);
     lnet_message_enter(home, &operation->request, LNET_NO_PHASE);
     finish(operation, &event, is_put);
     if (response)
@@ -208,9 +208,15 @@ static void finish_if_complete(struct lnet_operation *operation)
 /* If a response has claimed the operation first, it is on its way here and stays due. */
 static void stop_awaiting(struct lnet_operation *operation)
 {
-    list_leave(&operation->awaiting_node);
+    wheel_remove(&operation->client->home->awaiting, &operation->awaiting_node);
     if (atomic_exchange_explicit(&operation->awaited, 0, memory_order_relaxed))
         operation->response_is_due = false;
+}
+
+static void schedule_review(struct lnet_operation *operation)
+{
+    wheel_add(&operation->client->home->awaiting, &operation->awaiting_node,
+              MIN(lnet_message_due(&operation->request), operation->next_check));
 }
 
 NOINLINE static void await_response(struct lnet_operation *operation)
@@ -233,8 +239,7 @@ NOINLINE static void await_response(struct lnet_operation *operation)
         if (!operation->has_left)
             lnet_message_enter(home, request, LNET_PHASE_RESPONSE);
         operation->has_left = true;
-        list_join(&operation->awaiting_node, &home->awaiting);
-        worker_timer_ensure(&home->loop, &home->response_sweep, LNET_SWEEP_INTERVAL);
+        schedule_review(operation);
     }
     finish_if_complete(operation);
 }
@@ -288,14 +293,6 @@ static void begin_check(struct lnet_operation *operation)
     worker_post(operation->request.queue->worker, &operation->request.task, check_target);
 }
 
-/* A gateway's restart says nothing of a request that it had already forwarded. */
-static bool is_check_due(const struct lnet_operation *operation, nanos now)
-{
-    const struct lnet_message *request = &operation->request;
-
-    return now >= operation->next_check && nid_equal(&request->hop, &request->header.destination);
-}
-
 static void give_up(struct lnet_operation *operation, int status)
 {
     struct lnet_message *request = &operation->request;
@@ -316,48 +313,48 @@ void lnet_operation_cancel(struct lnet_operation *operation)
     atomic_store_explicit(&operation->unlinked, true, memory_order_relaxed);
     if (list_is_member(&operation->awaiting_node))
         give_up(operation, -ECANCELED);
+    else
+        lnet_node_note_cancellation(operation->client->home->node);
 }
 
-/* Ends the operations that are overdue, and those whose response was to come by `removed`. */
-static void review_awaiting(struct lnet_worker *home, const struct lnet_ni *removed)
+/* Ends the operation if it is overdue, or if its response was to come by the NI `removed`. */
+static void review(struct cds_list_head *node, void *removed)
 {
-    struct cds_list_head unchecked;
-    struct cds_list_head *node;
+    struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
+    struct lnet_message *request = &operation->request;
+    const struct lnet_worker *home = operation->client->home;
+    int status =
+        request->queue->ni == removed ? -ENETDOWN : lnet_message_overdue(request, home, false);
 
-    list_take_all(&home->awaiting, &unchecked);
-    while ((node = list_pop(&unchecked))) {
-        struct lnet_operation *operation = CONTAINER_OF(node, struct lnet_operation, awaiting_node);
-        int status = operation->request.queue->ni == removed
-                         ? -ENETDOWN
-                         : lnet_message_overdue(&operation->request, home, false);
-
-        if (status)
-            give_up(operation, status);
-        else if (is_check_due(operation, home->loop.now))
-            begin_check(operation);
-        else
-            list_join(node, &home->awaiting);
-    }
+    /* A gateway's restart says nothing of a request that it had already forwarded. */
+    if (!nid_equal(&request->hop, &request->header.destination))
+        operation->next_check = NEVER;
+    if (status)
+        give_up(operation, status);
+    else if (home->loop.now >= operation->next_check)
+        begin_check(operation);
+    else
+        schedule_review(operation);
 }
 
-void lnet_operations_abort(struct lnet_worker *home, const struct lnet_ni *ni)
+void lnet_operations_abort(struct lnet_worker *home, struct lnet_ni *ni)
 {
-    review_awaiting(home, ni);
+    wheel_visit_all(&home->awaiting, review, ni);
 }
 
-static void sweep_responses(struct timer *timer)
+static void review_due(struct timer *timer)
 {
-    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, response_sweep);
+    struct lnet_worker *home = CONTAINER_OF(timer, struct lnet_worker, awaiting.timer);
 
-    review_awaiting(home, NULL);
-    if (!cds_list_empty(&home->awaiting))
-        worker_timer_ensure(&home->loop, timer, LNET_SWEEP_INTERVAL);
+    if (lnet_node_is_stopping(home->node))
+        wheel_visit_all(&home->awaiting, review, NULL);
+    else
+        wheel_visit_due(&home->awaiting, review, NULL);
 }
 
 void lnet_operations_init(struct lnet_worker *worker)
 {
-    CDS_INIT_LIST_HEAD(&worker->awaiting);
-    worker->response_sweep.run = sweep_responses;
+    wheel_init(&worker->awaiting, &worker->loop, review_due);
 }
 
 static struct lnet_operation *operation_named_by(const struct lnet_node *node,

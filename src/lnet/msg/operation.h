@@ -35,7 +35,7 @@ struct lnet_operation {
 void lnet_operations_init(struct lnet_worker *worker);
 
 /* Ends the operations whose response was to come by that NI. */
-void lnet_operations_abort(struct lnet_worker *home, const struct lnet_ni *ni);
+void lnet_operations_abort(struct lnet_worker *home, struct lnet_ni *ni);
 
 /* Ties an incoming ACK or REPLY to its operation. False if none waits for it from that peer. */
 bool lnet_operation_claim(struct lnet_message *response);

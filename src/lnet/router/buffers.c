@@ -397,8 +397,9 @@ static void housekeep(struct timer *timer)
 
     cds_list_for_each_entry_safe(queue, next, &forwarder->queues, node) {
         refuse_waiting(queue, now, NULL);
-        if (stall_of(queue, now) >= abort_time)
-            atomic_store_explicit(&queue->aborted, true, memory_order_relaxed);
+        if (stall_of(queue, now) >= abort_time &&
+            !atomic_exchange_explicit(&queue->aborted, true, memory_order_relaxed))
+            lnet_node_note_cancellation(worker->node);
         if (queue->idle && !queue->used && !queue->children && cds_list_empty(&queue->waiting))
             destroy_queue(forwarder, queue);
         else

@@ -1,5 +1,5 @@
-test('base', executable('base_test', 'log_test.c', 'pool_test.c', 'worker_test.c',
-  dependencies: [base, criterion]),
+test('base', executable('base_test', 'log_test.c', 'pool_test.c', 'wheel_test.c',
+  'worker_test.c', dependencies: [base, criterion]),
   timeout: 120)
 
 race = executable('race', 'race.c', dependencies: base)

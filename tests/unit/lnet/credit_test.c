@@ -104,6 +104,22 @@ Test(credit, a_request_that_waits_for_one_can_be_cancelled_or_time_out)
     cr_assert_null(next_sent());
 }
 
+Test(credit, a_waiting_reply_of_an_unlinked_entry_ends_after_its_grace)
+{
+    struct lnet_me *me = attach(entry_of(10));
+
+    for (int i = 0; i <= PEER_CREDITS; i++)
+        cr_assert_eq(arrive(request_from(&near, LNET_GET, 1), 0), 0);
+    cr_assert_eq(hold_sent(), PEER_CREDITS);
+    jump(LNET_SWEEP_INTERVAL);
+    lnet_me_unlink(me);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_eq(node_events_waiting(&node), 0);
+    jump(SECOND + LNET_SWEEP_INTERVAL);
+    cr_assert_eq(node_next_event(&node).lnet.status, -ECANCELED);
+    release_held(0);
+}
+
 Test(credit, our_own_backlog_does_not_shut_the_peer_out)
 {
     for (int i = 0; i < 2 * HELD_PER_PEER; i++)
