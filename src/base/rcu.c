@@ -166,6 +166,19 @@ void rcu_queue_push(struct rcu_queue *queue, struct rcu_queue_node *node)
     cds_wfcq_enqueue(&queue->head, &queue->tail, &node->node);
 }
 
+void rcu_queue_push_private(struct rcu_queue *queue, struct rcu_queue_node *node)
+{
+    node->node.next = NULL;
+    queue->tail.p->next = &node->node;
+    queue->tail.p = &node->node;
+}
+
+void rcu_queue_splice(struct rcu_queue *queue, struct rcu_queue *from)
+{
+    HAPPENS_BEFORE(queue);
+    __cds_wfcq_splice_blocking(&queue->head, &queue->tail, &from->head, &from->tail);
+}
+
 struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue)
 {
     struct cds_wfcq_node *node = __cds_wfcq_dequeue_nonblocking(&queue->head, &queue->tail);
@@ -173,5 +186,6 @@ struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue)
     if (!node || node == CDS_WFCQ_WOULDBLOCK) /* NOLINT(performance-no-int-to-ptr) */
         return NULL;
     HAPPENS_AFTER(node);
+    HAPPENS_AFTER(queue);
     return CONTAINER_OF(node, struct rcu_queue_node, node);
 }

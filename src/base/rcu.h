@@ -82,5 +82,11 @@ void rcu_queue_init(struct rcu_queue *queue);
 /* A full memory barrier, as liburcu documents. */
 void rcu_queue_push(struct rcu_queue *queue, struct rcu_queue_node *node);
 
+/* The same for a queue that no other thread uses, with no locked instruction. */
+void rcu_queue_push_private(struct rcu_queue *queue, struct rcu_queue_node *node);
+
+/* Pushes all nodes of a private queue at once. */
+void rcu_queue_splice(struct rcu_queue *queue, struct rcu_queue *from);
+
 /* NULL if the queue is empty, or its next node is still being pushed. */
 struct rcu_queue_node *rcu_queue_pop(struct rcu_queue *queue);

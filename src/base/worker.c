@@ -22,6 +22,9 @@ enum task_state {
 /* The worker whose loop this thread runs, if any. */
 static _Thread_local const struct worker *current;
 
+/* The worker in whose loop iteration this thread is, also if that is a step. */
+static _Thread_local struct worker *iterating;
+
 bool worker_is_current(const struct worker *worker)
 {
     if (current == worker)
@@ -42,11 +45,58 @@ static bool change_task_state(struct worker *worker, int from, int to)
                                                    memory_order_acq_rel, memory_order_acquire);
 }
 
+static void post_batches(struct flush *flush)
+{
+    struct worker *from = CONTAINER_OF(flush, struct worker, batch_flush);
+
+    for (unsigned i = 0; i < from->batch_count; i++) {
+        struct task_batch *batch = &from->batches[i];
+
+        rcu_queue_splice(&batch->to->task_queue, &batch->tasks);
+        signal_tasks(batch->to);
+    }
+    from->batch_count = 0;
+}
+
+/* Before anything by which another thread could tell that this one has gone on. */
+static void post_batches_now(void)
+{
+    if (iterating)
+        post_batches(&iterating->batch_flush);
+}
+
+static struct task_batch *batch_for(struct worker *from, struct worker *to)
+{
+    for (unsigned i = 0; i < from->batch_count; i++) {
+        if (from->batches[i].to == to)
+            return &from->batches[i];
+    }
+    if (from->batch_count == WORKER_BATCHES)
+        post_batches(&from->batch_flush);
+    struct task_batch *batch = &from->batches[from->batch_count++];
+
+    batch->to = to;
+    rcu_queue_init(&batch->tasks);
+    worker_flush_soon(from, &from->batch_flush);
+    return batch;
+}
+
 NOINLINE void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *))
 {
+    post_batches_now();
     task->run = run;
     rcu_queue_push(&worker->task_queue, &task->node);
     signal_tasks(worker);
+}
+
+NOINLINE void worker_post_soon(struct worker *worker, struct task *task, void (*run)(struct task *))
+{
+    if (!iterating) {
+        worker_post(worker, task, run);
+        return;
+    }
+    task->run = run;
+    rcu_queue_push_private(&batch_for(iterating, worker)->tasks, &task->node);
 }
 
 static bool run_tasks(struct worker *worker)
@@ -151,11 +201,15 @@ static void check_descriptors(struct worker *worker)
 
 bool worker_step(struct worker *worker, nanos now)
 {
+    struct worker *outer = iterating;
+
     assert(!worker->has_thread);
+    iterating = worker;
     worker->now = now;
     check_descriptors(worker);
     bool ran_tasks = run_tasks(worker);
     finish_iteration(worker);
+    iterating = outer;
     return ran_tasks;
 }
 
@@ -212,13 +266,13 @@ void worker_run(struct worker *worker)
     bool was_spinning = false;
     bool has_yielded = false; /* since the last work */
 
-    current = worker;
+    current = iterating = worker;
     for (worker->now = monotonic_now();;) {
         bool busy = run_tasks(worker);
         busy |= finish_iteration(worker);
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
-            return;
+            break;
         bool sleeps = !busy && cds_list_empty(&worker->pollers);
         bool streaming = worker->now < worker->streaming_until;
         bool spins = !busy && !sleeps && !streaming;
@@ -242,6 +296,7 @@ void worker_run(struct worker *worker)
         }
         was_spinning = spins;
     }
+    iterating = NULL;
 }
 
 void worker_stop(struct worker *worker)
@@ -268,6 +323,7 @@ static void run_call(struct task *task)
     struct call *call = CONTAINER_OF(task, struct call, task);
 
     call->function(call->argument);
+    post_batches_now();
     sem_post(&call->finished);
 }
 
@@ -307,6 +363,7 @@ static void wait_for_resume(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, pause);
 
+    post_batches_now();
     sem_post(&worker->paused);
     await(&worker->resumed);
 }
@@ -384,7 +441,7 @@ static void on_sleep_timer(struct ev_loop *loop, ev_timer *watcher, int events)
 
 int worker_init(struct worker *worker, nanos now, nanos spin, struct error *error)
 {
-    *worker = (struct worker){.now = now, .spin = spin};
+    *worker = (struct worker){.now = now, .spin = spin, .batch_flush.run = post_batches};
     CDS_INIT_LIST_HEAD(&worker->timers);
     CDS_INIT_LIST_HEAD(&worker->flushes);
     CDS_INIT_LIST_HEAD(&worker->late_flushes);

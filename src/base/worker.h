@@ -46,6 +46,14 @@ struct poller {
     bool (*park)(struct poller *poller);
 };
 
+#define WORKER_BATCHES 8U
+
+/* The tasks for one worker that another has gathered in this iteration. */
+struct task_batch {
+    struct worker *to;
+    struct rcu_queue tasks;
+};
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the task queue has its own line */
 struct worker {
     nanos now; /* read once per iteration; the clock for all that the worker runs */
@@ -58,6 +66,9 @@ struct worker {
     struct cds_list_head flushes;
     struct cds_list_head late_flushes;
     struct cds_list_head pollers;
+    unsigned batch_count;
+    struct task_batch batches[WORKER_BATCHES];
+    struct flush batch_flush;
     ev_async wakeup;
     ev_timer sleep_timer;
     bool sleeping;
@@ -97,14 +108,20 @@ bool worker_is_current(const struct worker *worker);
 /* Tasks from one thread run in the order of posting. */
 void worker_post(struct worker *worker, struct task *task, void (*run)(struct task *));
 
-/* Like worker_post(), but runs the task at once if the caller, `from`, is that worker. */
+/*
+ * The same, but within a loop iteration the task leaves with the flushes, or with an earlier
+ * worker_post(). All such tasks for one worker then cost one write to its queue.
+ */
+void worker_post_soon(struct worker *worker, struct task *task, void (*run)(struct task *));
+
+/* Like worker_post_soon(), but runs the task at once if the caller, `from`, is that worker. */
 static inline void worker_hand_over(struct worker *from, struct worker *to, struct task *task,
                                     void (*run)(struct task *))
 {
-    if (from == to)
+    if (LIKELY(from == to))
         run(task);
     else
-        worker_post(to, task, run);
+        worker_post_soon(to, task, run);
 }
 
 /* Runs a function on the worker and waits for it. Only the control thread may wait like this. */

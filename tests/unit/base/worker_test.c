@@ -232,3 +232,46 @@ Test(worker, a_thread_is_pinned_or_the_cpu_is_named)
     cr_assert_eq(CPU_COUNT(&cpus), 1);
     cr_assert(CPU_ISSET(cpu, &cpus));
 }
+
+#define RECEIVERS (WORKER_BATCHES + 2)
+
+static struct worker receivers[RECEIVERS];
+static struct named_task {
+    struct task task;
+    char name;
+} handed[RECEIVERS + 3];
+
+static void note_task(struct task *task)
+{
+    note(CONTAINER_OF(task, struct named_task, task)->name);
+}
+
+static void hand_over_many(struct task *unused)
+{
+    struct named_task *next = handed;
+
+    (void)unused;
+    worker_hand_over(&worker, receivers, &next++->task, note_task);
+    worker_hand_over(&worker, receivers, &next++->task, note_task);
+    cr_assert_eq(receivers[0].task_state, 0, "they have left one by one");
+    worker_post(receivers, &next++->task, note_task);
+    for (unsigned i = 0; i < RECEIVERS; i++)
+        worker_hand_over(&worker, &receivers[i], &next++->task, note_task);
+}
+
+Test(worker, tasks_that_are_handed_over_leave_together_and_in_order)
+{
+    struct task task;
+
+    for (unsigned i = 0; i < RECEIVERS; i++)
+        cr_assert_eq(worker_init(&receivers[i], SECOND, SPIN, &error), 0);
+    for (unsigned i = 0; i < ARRAY_LENGTH(handed); i++)
+        handed[i].name = (char)('a' + i);
+    worker_post(&worker, &task, hand_over_many);
+    worker_step(&worker, SECOND);
+    for (unsigned i = 0; i < RECEIVERS; i++) {
+        worker_step(&receivers[i], SECOND);
+        worker_destroy(&receivers[i]);
+    }
+    cr_assert_str_eq(trace, "abcdefghijklm");
+}
