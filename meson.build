@@ -44,8 +44,10 @@ whole_program_args = []
 whole_program_link_args = []
 if (cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3'] and not get_option('b_lto')
     and get_option('b_sanitize') == 'none' and not get_option('b_coverage'))
+  # gcc guesses that the end of a long chain of checks is cold, so every block is taken as hot.
   whole_program_args = ['-flto', '-ffat-lto-objects', '-O3',
-    '--param=max-inline-insns-auto=200', '--param=inline-unit-growth=150']
+    '--param=max-inline-insns-auto=200', '--param=inline-unit-growth=150',
+    '--param=hot-bb-frequency-fraction=1000000000']
   whole_program_link_args = whole_program_args + '-flto-partition=one'
   add_project_link_arguments('-fno-lto', language: 'c')
 endif

@@ -17,6 +17,7 @@
 /* A function that a build option may leave out. Its address is then NULL. */
 #define OPTIONAL __attribute__((weak))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 

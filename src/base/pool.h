@@ -42,9 +42,13 @@ static inline uint32_t pool_in_use(const struct pool *pool)
 /* The most recently freed object, whose cache lines are warm. NULL if all are in use. */
 static inline void *pool_take(struct pool *pool)
 {
-    if (LIKELY(pool->free_count))
-        return pool->free_stack[--pool->free_count];
-    return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
+    if (UNLIKELY(pool->free_count == 0))
+        return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
+    void *object = pool->free_stack[--pool->free_count];
+
+    if (!object)
+        __builtin_unreachable(); /* which spares the caller its test */
+    return object;
 }
 
 static inline void pool_give(struct pool *pool, void *object)

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <string.h>
 
-/* How often a busy and a spinning worker poll their descriptors, which costs a system call. */
+/* How often a busy and a spinning worker poll their descriptors and report a quiescent state. */
 #define BUSY_DESCRIPTOR_INTERVAL (100 * MICROSECOND)
 #define IDLE_DESCRIPTOR_INTERVAL (20 * MICROSECOND)
 
@@ -151,18 +151,23 @@ static void run_timers(struct worker *worker)
     }
 }
 
+static bool has_idled_enough(const struct worker *worker, const struct poller *poller)
+{
+    return worker->now - poller->busy_at >= worker->spin ||
+           contention_forbids_spinning(&worker->contention, worker->now);
+}
+
 static bool run_pollers(struct worker *worker)
 {
     struct poller *poller;
     struct poller *next;
-    nanos spin = contention_forbids_spinning(&worker->contention, worker->now) ? 0 : worker->spin;
     bool busy = false;
 
     cds_list_for_each_entry_safe(poller, next, &worker->pollers, node) {
         if (poller->poll(poller)) {
             poller->busy_at = worker->now;
             busy = true;
-        } else if (worker->now - poller->busy_at >= spin && poller->park(poller)) {
+        } else if (has_idled_enough(worker, poller) && poller->park(poller)) {
             worker_poll_stop(poller);
         }
     }
@@ -188,7 +193,6 @@ static bool finish_iteration(struct worker *worker)
     /* Timers run after pollers, so that a response that has already arrived does not time out. */
     run_timers(worker);
     run_flushes(worker);
-    rcu_quiesce();
     return busy;
 }
 
@@ -197,6 +201,7 @@ static void check_descriptors(struct worker *worker)
     worker->descriptors_checked_at = worker->now;
     ev_run(worker->loop, EVRUN_NOWAIT);
     run_flushes(worker);
+    rcu_quiesce();
 }
 
 bool worker_step(struct worker *worker, nanos now)

@@ -278,7 +278,7 @@ static struct slot *take_slot(struct verbs_qp *qp, struct slot **list,
     return slot;
 }
 
-static void fail_slot(struct verbs_qp *qp, struct slot *slot, enum verbs_code status)
+COLD static void fail_slot(struct verbs_qp *qp, struct slot *slot, enum verbs_code status)
 {
     slot->failure = status;
     push(&qp->failed, slot);
@@ -342,73 +342,75 @@ void verbs_qp_flush(struct verbs_qp *qp)
         fail_slot(qp, pop(&qp->batch), VERBS_CODE_INTERNAL);
 }
 
-static enum verbs_result result_of(uint32_t status)
-{
-    return status == VERBS_CODE_OK ? VERBS_OK : verbs_result_of(status);
-}
-
-static void finish_send(struct verbs_qp *qp, struct slot *slot, uint32_t status,
-                        struct verbs_completion *completion)
+static void finish_send(struct verbs_qp *qp, struct slot *slot, struct verbs_completion *completion)
 {
     push(&qp->free, slot);
     qp->room++;
     completion->is_receive = false;
-    completion->result = result_of(status);
-    completion->vendor_error = status;
     completion->context = slot->context;
-    completion->frame = NULL;
+}
+
+static void finish_receive(struct verbs_qp *qp, size_t number, struct verbs_completion *completion)
+{
+    recycle(qp, &qp->receives[number - qp->options.send_depth]);
+    completion->is_receive = true;
+    completion->frame = frame_at(qp, number);
+}
+
+static void set_failure(struct verbs_completion *completion, uint32_t status)
+{
+    completion->result = verbs_result_of(status);
+    completion->vendor_error = status;
     completion->length = 0;
 }
 
-static void finish_receive(struct verbs_qp *qp, size_t number, uint32_t status,
-                           struct verbs_completion *completion)
+COLD static void read_failure(struct verbs_qp *qp, struct verbs_completion *completion)
 {
+    uint32_t status = ibv_wc_read_vendor_err(qp->pair.cq);
+
+    set_failure(completion, status == VERBS_CODE_OK ? VERBS_CODE_INTERNAL : status);
     /* A QP in error flushes whatever it is given, so reposting would never end. */
-    qp->broken |= status == VERBS_CODE_FLUSHED;
-    recycle(qp, &qp->receives[number - qp->options.send_depth]);
-    completion->is_receive = true;
-    completion->result = result_of(status);
-    completion->vendor_error = status;
-    completion->context = (struct verbs_wr_context){0};
-    completion->frame = frame_at(qp, number);
-    completion->length = status == VERBS_CODE_OK ? ibv_wc_read_byte_len(qp->pair.cq) : 0;
+    qp->broken |= completion->is_receive && status == VERBS_CODE_FLUSHED;
 }
 
-static void read_completion(struct verbs_qp *qp, struct verbs_completion *completion)
+static void read_completion(struct verbs_qp *qp, struct ibv_cq_ex *cq,
+                            struct verbs_completion *completion)
 {
-    struct ibv_cq_ex *cq = qp->pair.cq;
-    uint32_t status = VERBS_CODE_OK;
+    bool is_receive = cq->wr_id >= qp->options.send_depth;
 
-    if (cq->status != IBV_WC_SUCCESS) {
-        status = ibv_wc_read_vendor_err(cq);
-        if (status == VERBS_CODE_OK)
-            status = VERBS_CODE_INTERNAL;
-    }
-    if (cq->wr_id < qp->options.send_depth)
-        finish_send(qp, &qp->slots[cq->wr_id], status, completion);
+    completion->result = VERBS_OK;
+    completion->vendor_error = VERBS_CODE_OK;
+    completion->length = 0;
+    if (is_receive)
+        finish_receive(qp, cq->wr_id, completion);
     else
-        finish_receive(qp, cq->wr_id, status, completion);
+        finish_send(qp, &qp->slots[cq->wr_id], completion);
+    if (cq->status != IBV_WC_SUCCESS)
+        read_failure(qp, completion);
+    else if (is_receive)
+        completion->length = ibv_wc_read_byte_len(cq);
 }
 
 size_t verbs_qp_poll(struct verbs_qp *qp, struct verbs_completion *completions, size_t most)
 {
     struct ibv_poll_cq_attr attributes = {0};
-    size_t count = 0;
+    struct ibv_cq_ex *cq = qp->pair.cq;
+    struct verbs_completion *next = completions;
+    const struct verbs_completion *end = completions + most;
 
     verbs_qp_flush(qp); /* libefa deadlocks on a poll inside a batch */
     post_receives(qp);
-    while (qp->failed && count < most) {
-        struct slot *slot = pop(&qp->failed);
-
-        finish_send(qp, slot, slot->failure, &completions[count++]);
+    for (; UNLIKELY(qp->failed) && next != end; next++) {
+        set_failure(next, qp->failed->failure);
+        finish_send(qp, pop(&qp->failed), next);
     }
-    if (count == most || ibv_start_poll(qp->pair.cq, &attributes) != 0)
-        return count;
-    do
-        read_completion(qp, &completions[count++]);
-    while (count < most && ibv_next_poll(qp->pair.cq) == 0);
-    ibv_end_poll(qp->pair.cq);
-    return count;
+    if (next != end && ibv_start_poll(cq, &attributes) == 0) {
+        do
+            read_completion(qp, cq, next++);
+        while (next != end && ibv_next_poll(cq) == 0);
+        ibv_end_poll(cq);
+    }
+    return (size_t)(next - completions);
 }
 
 static void move_receive(struct ibv_recv_wr **from, struct ibv_recv_wr **to)

@@ -79,7 +79,7 @@ struct verbs_completion {
     uint32_t vendor_error;
     struct verbs_wr_context context; /* of a SEND or a READ */
     const uint8_t *frame;            /* of a receive; valid until the next poll or arming */
-    uint32_t length;
+    uint32_t length;                 /* of a receive */
     bool is_receive;
 };
 

@@ -80,6 +80,7 @@ static uint32_t ring_room(struct session *session)
 
 NOINLINE struct efalnet_wire_event *session_find_room(struct session *session)
 {
+    session_flush_soon(session);
     if (session->rings && !session_has_backlog(session) && ring_room(session))
         return &session->rings->events[ring_advance(&session->events)];
 
@@ -144,16 +145,21 @@ static void send_acks(struct session *session, size_t end)
     }
 }
 
+void session_publish_events(struct session *session)
+{
+    if (session->events.count - session->events.published >= RING_STREAM_EVENTS)
+        worker_note_stream(session_worker(session));
+    if (ring_publish(&session->events))
+        session_wake_client(session);
+}
+
 static void flush_to_ring(struct session *session)
 {
     struct backlog *backlog = &session->backlog;
 
     while (session_has_backlog(session) && ring_room(session))
         session->rings->events[ring_advance(&session->events)] = backlog->events[backlog->first++];
-    if (session->events.count - session->events.published >= RING_STREAM_EVENTS)
-        worker_note_stream(session_worker(session));
-    if (ring_publish(&session->events))
-        session_wake_client(session);
+    session_publish_events(session);
     if (session_has_backlog(session) && client_still_reads(session) &&
         !ring_prepare_sleep(&session->events))
         session_flush_soon(session);

@@ -106,7 +106,7 @@ void session_unlink_all_but_bulk(struct session *session)
 NOINLINE static int run_other(struct session *session, const struct efalnet_wire_command *command)
 {
     session->reply_bits = 0;
-    if (!is_zero(command->reserved, sizeof command->reserved))
+    if (has_reserved_bits(command))
         return -EINVAL;
     if (command->type == EFALNET_COMMAND_ATTACH)
         return attach(session, command);
@@ -122,7 +122,7 @@ NOINLINE static void run_slotless(struct session *session,
         session_end(session, -EPROTO, "unknown command type 0x%x", command->type);
         return;
     }
-    if (command->flags & ~EFALNET_REFUSE || !is_zero(command->reserved, sizeof command->reserved))
+    if (command->flags & ~EFALNET_REFUSE || has_reserved_bits(command))
         status = -EINVAL;
     lnet_on_demand_answer(&session->client, command->header_data, command->region_offset,
                           command->length, status);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/session.h"
+#include "wire/bytes.h"
 
 #include <errno.h>
 
@@ -9,17 +10,20 @@
 #define LUSTRE_DATA_PORTAL 8
 #define LUSTRE_DIRECTORY_PORTAL 14
 
-static inline bool is_zero(const void *bytes, size_t length)
+static inline bool has_reserved_bits(const struct efalnet_wire_command *command)
 {
-    static const uint8_t zeros[sizeof(struct nid)];
+    const uint8_t *bytes = (const uint8_t *)command->reserved;
 
-    return memcmp(bytes, zeros, length) == 0;
+    _Static_assert(sizeof command->reserved == 16, "two words");
+    return load_le64(bytes) | load_le64(bytes + 8);
 }
 
 /* Reads a NID that is optional into `nid`. NULL if it stands for any. */
 static inline const struct nid *read_optional_nid(const struct efalnet_nid *given, struct nid *nid)
 {
-    if (is_zero(given, sizeof *given))
+    const uint8_t *bytes = (const uint8_t *)given;
+
+    if (LIKELY(!(load_le64(bytes) | load_le64(bytes + 8) | load_le32(bytes + 16))))
         return NULL;
     memcpy(nid, given, sizeof *nid);
     return nid_is_any(nid) ? NULL : nid;

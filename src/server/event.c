@@ -1,14 +1,16 @@
 /* Writes a client's events, into its ring or else into its backlog. */
 #include "server/command.h"
 
-/* Where the next event is to be written. NULL if there is no memory for it. */
-static inline struct efalnet_wire_event *next_event(struct session *session)
+/* Known room in the ring implies no backlog, since a flush would have filled that room. */
+static bool has_known_room(const struct session *session)
 {
-    session_flush_soon(session);
-    /* Known room in the ring implies no backlog, since a flush would have filled that room. */
-    if (session->events.count != session->events.limit)
-        return &session->rings->events[ring_advance(&session->events)];
-    return session_find_room(session);
+    return session->events.count != session->events.limit;
+}
+
+static struct efalnet_wire_event *next_in_ring(struct session *session)
+{
+    worker_flush_last(session_worker(session), &session->publish);
+    return &session->rings->events[ring_advance(&session->events)];
 }
 
 static void write_nids(struct efalnet_wire_event *record, const struct lnet_event *event)
@@ -40,17 +42,9 @@ static uint16_t final_flags(const struct session *session)
                : EFALNET_FINAL;
 }
 
-void session_deliver(struct lnet_client *client, const struct lnet_event *event)
+NOINLINE static void write_event(struct session *session, struct efalnet_wire_event *record,
+                                 const struct lnet_event *event)
 {
-    struct session *session = CONTAINER_OF(client, struct session, client);
-    struct efalnet_wire_event *record = next_event(session);
-
-    if (event->final)
-        free_slot(session, event->tag);
-    if (!record) {
-        lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
-        return;
-    }
     record->type = (uint16_t)event->kind;
     record->flags = event->final ? final_flags(session) : 0;
     record->slot = event->tag;
@@ -73,10 +67,34 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
         ring_commit(&session->events);
 }
 
+NOINLINE static void deliver_without_known_room(struct session *session,
+                                                const struct lnet_event *event)
+{
+    struct efalnet_wire_event *record = session_find_room(session);
+
+    if (record)
+        write_event(session, record, event);
+    else
+        lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
+}
+
+void session_deliver(struct lnet_client *client, const struct lnet_event *event)
+{
+    struct session *session = CONTAINER_OF(client, struct session, client);
+
+    if (event->final)
+        free_slot(session, event->tag);
+    if (LIKELY(has_known_room(session)))
+        write_event(session, next_in_ring(session), event);
+    else
+        deliver_without_known_room(session, event);
+}
+
 NOINLINE void session_finalize_command(struct session *session,
                                        const struct efalnet_wire_command *command, int status)
 {
-    struct efalnet_wire_event *record = next_event(session);
+    struct efalnet_wire_event *record =
+        has_known_room(session) ? next_in_ring(session) : session_find_room(session);
 
     if (record) {
         *record = (struct efalnet_wire_event){

@@ -19,7 +19,7 @@ int session_send(struct session *session, const void *head, size_t head_length, 
 }
 
 /* A full socket wakes the client as well as this would. */
-void session_wake_client(struct session *session)
+NOINLINE void session_wake_client(struct session *session)
 {
     const struct efalnet_wire_notice wake = {.type = EFALNET_NOTICE_WAKE};
 

@@ -11,7 +11,7 @@
 #define BATCH_MAX 256U
 #define BATCH_SHARE 64U /* of what is left, so that the last of a quota goes one by one */
 
-NOINLINE bool session_refill_quota(struct session *session, struct quota_cache *cache)
+COLD bool session_refill_quota(struct session *session, struct quota_cache *cache)
 {
     struct quota *quota = cache->quota;
     uint32_t limit = session_is_administrator(session)
@@ -105,13 +105,17 @@ static void trim_all(struct timer *timer)
         session_trim(CONTAINER_OF(node, struct session, trim_node));
 }
 
-void session_trim_soon(struct session *session)
+NOINLINE static void join_trim_list(struct session *session)
 {
-    if (list_is_member(&session->trim_node))
-        return;
     struct trim_list *trim_list = &session->server->trim_lists[session->client.home->index];
 
     trim_list->timer.run = trim_all;
     cds_list_add_tail(&session->trim_node, &trim_list->sessions);
     worker_timer_ensure(session_worker(session), &trim_list->timer, TRIM_INTERVAL);
+}
+
+void session_trim_soon(struct session *session)
+{
+    if (!list_is_member(&session->trim_node))
+        join_trim_list(session);
 }

@@ -110,6 +110,7 @@ static void say_goodbye(struct session *session)
     worker_poll_stop(&session->poller);
     worker_poll_stop(&session->waiting_poller);
     worker_flush_cancel(&session->flush);
+    worker_flush_cancel(&session->publish);
     session->goodbye_at = worker->now;
     session->teardown_timer.run = schedule_teardown;
     schedule_teardown(&session->teardown_timer);
@@ -242,6 +243,17 @@ static void flush_session(struct flush *flush)
     session_trim_soon(session);
 }
 
+/* A final event may free the session's last slot, or make room for a waiting transfer. */
+static void publish_events(struct flush *flush)
+{
+    struct session *session = CONTAINER_OF(flush, struct session, publish);
+
+    if (session->ending || session->waiting_count)
+        session_flush_soon(session);
+    session_trim_soon(session);
+    session_publish_events(session);
+}
+
 static void start(struct task *task)
 {
     session_flush_soon(CONTAINER_OF(task, struct session, start));
@@ -272,6 +284,7 @@ struct session *session_create(struct server *server, struct lnet_worker *home, 
     CDS_INIT_LIST_HEAD(&session->refs);
     session->slots = slots;
     session->flush.run = flush_session;
+    session->publish.run = publish_events;
     session->hangup_check.run = check_hangup;
     ev_io_init(&session->readable, became_readable, socket, EV_READ);
     ev_io_init(&session->writable, became_writable, socket, EV_WRITE);

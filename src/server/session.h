@@ -104,6 +104,7 @@ struct session {
     struct timer teardown_timer;
     struct timer hangup_check; /* while the socket is not being read, or the session lingers */
     struct flush flush;
+    struct flush publish; /* the part of `flush` that an event in the ring needs */
     bool has_hello;
     bool socket_is_full;
     nanos bulk_deadline; /* set once a Lustre client has died with bulk on its way */
@@ -268,6 +269,7 @@ struct efalnet_wire_event *session_find_room(struct session *session);
 /* For the event that was written last. Its ACK leaves once the client can read it, or never. */
 void session_defer_ack(struct session *session, const struct lnet_event *event);
 void backlog_free(struct backlog *backlog);
+void session_publish_events(struct session *session);
 void session_flush_events(struct session *session);
 void session_pause(struct session *session, bool paused);
 

@@ -10,7 +10,7 @@ static int check(const struct session *session, const struct efalnet_wire_comman
                  bool is_put, const struct nid *target, struct lnet_buffer *buffer)
 {
     if (command->flags & ~(is_put ? PUT_FLAGS : GET_FLAGS) || command->portal >= LNET_PORTALS ||
-        !is_zero(command->reserved, sizeof command->reserved) || !nid_is_well_formed(target))
+        has_reserved_bits(command) || !nid_is_well_formed(target))
         return -EINVAL;
     if (command->length > LNET_MTU)
         return -EMSGSIZE;

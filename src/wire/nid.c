@@ -52,22 +52,24 @@ struct nid nid_make(net_id net, const void *address, size_t length)
     return nid;
 }
 
+/* In network order, the 64-bit form is the start of the general one, but for `extra_length`. */
 struct nid nid_from_small(uint64_t small)
 {
-    uint32_t address = htobe32((uint32_t)small);
-    net_id net = (net_id)(small >> 32);
+    uint64_t start = htobe64(small << 8 >> 8);
+    struct nid nid = {0};
 
-    return net_type(net) == NET_TYPE_ANY ? nid_any : nid_make(net, &address, sizeof address);
+    if (net_type((net_id)(small >> 32)) == NET_TYPE_ANY)
+        return nid_any;
+    memcpy(&nid, &start, sizeof start);
+    return nid;
 }
 
 uint64_t nid_to_small(const struct nid *nid)
 {
-    uint32_t address;
+    uint64_t start;
 
-    if (nid_is_any(nid))
-        return UINT64_MAX;
-    memcpy(&address, nid->address, sizeof address);
-    return (uint64_t)nid_net(nid) << 32 | be32toh(address);
+    memcpy(&start, nid, sizeof start);
+    return nid_is_any(nid) ? UINT64_MAX : be64toh(start) << 8 >> 8;
 }
 
 struct nid_text net_text(net_id net)

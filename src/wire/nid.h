@@ -38,7 +38,9 @@ extern const struct nid nid_loopback; /* 0@lo */
 
 static inline bool nid_equal(const struct nid *a, const struct nid *b)
 {
-    return memcmp(a, b, sizeof *a) == 0;
+    /* In words, since most NIDs that differ do so in the first. */
+    return memcmp(a, b, 8) == 0 && memcmp(a->address + 4, b->address + 4, 8) == 0 &&
+           memcmp(a->address + 12, b->address + 12, 4) == 0;
 }
 
 /* An order of NIDs for qsort() and the like. */

@@ -43,9 +43,9 @@ bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t le
         lnet_count_malformed(worker, ni, NULL, cause);
         return false;
     }
-    if (nid_net(&frame->source) != nid_net(&ni->nid))
+    if (!nid_same_net(&frame->source, &ni->nid))
         cause = "its source is on another network";
-    else if ((frame->type <= EFA_CONN_REQ_ACK) != (worker == worker->node->control))
+    else if ((frame->type <= EFA_CONN_REQ_ACK) != channel->is_manager)
         cause = "it came to the wrong kind of queue pair";
     if (cause)
         lnet_count_malformed(worker, ni, &frame->source, cause);

@@ -9,6 +9,7 @@ struct efa_channel {
     struct verbs_qp *qp; /* NULL once closed */
     struct lnet_ni *ni;
     struct worker *worker;
+    bool is_manager; /* it carries the handshakes, and nothing else */
     void (*complete)(struct efa_channel *channel, struct verbs_completion *completions,
                      size_t count);
     struct poller poller;

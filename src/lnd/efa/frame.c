@@ -365,7 +365,7 @@ static inline const char *read_immediate(const uint8_t *body, size_t rest, struc
     const char *cause = read_header(body, frame, version);
 
     frame->payload = body + header_size(version);
-    if (!cause && frame->header.payload_length > rest)
+    if (UNLIKELY(!cause && frame->header.payload_length > rest))
         return "less payload than its LNet header announces";
     return cause;
 }
@@ -373,9 +373,9 @@ static inline const char *read_immediate(const uint8_t *body, size_t rest, struc
 static inline const char *read_body(const uint8_t *body, size_t rest, struct efa_frame *frame,
                                     uint8_t version)
 {
-    switch (frame->type) {
-    case EFA_IMMEDIATE:
+    if (LIKELY(frame->type == EFA_IMMEDIATE))
         return read_immediate(body, rest, frame, version);
+    switch (frame->type) {
     case EFA_PUTR_REQ:
         frame->cookie = load_le64(body + header_size(version));
         frame->descriptor = read_descriptor(body + header_size(version) + 8);
@@ -412,17 +412,17 @@ static inline const uint8_t *read_nid(const uint8_t *at, struct nid *nid, uint8_
 /* Checks the first eight bytes, which no version changes. */
 static inline const char *check_start(const uint8_t *bytes, size_t length)
 {
-    if (length < AT_NIDS)
+    if (UNLIKELY(length < AT_NIDS))
         return "too short for a header";
-    if (load_le32(bytes) != MAGIC)
+    if (UNLIKELY(load_le32(bytes) != MAGIC))
         return "a wrong magic number";
-    if (bytes[AT_VERSION] != EFA_VERSION && bytes[AT_VERSION] != EFA_VERSION_SMALL)
+    if (UNLIKELY(bytes[AT_VERSION] != EFA_VERSION && bytes[AT_VERSION] != EFA_VERSION_SMALL))
         return "an unknown protocol version";
-    if (!type_is_known(bytes[AT_TYPE]))
+    if (UNLIKELY(!type_is_known(bytes[AT_TYPE])))
         return "an unknown message type";
-    if (load_le16(bytes + AT_LENGTH) > length)
+    if (UNLIKELY(load_le16(bytes + AT_LENGTH) > length))
         return "shorter than its length field says";
-    if (load_le16(bytes + AT_LENGTH) > EFA_FRAME_MAX)
+    if (UNLIKELY(load_le16(bytes + AT_LENGTH) > EFA_FRAME_MAX))
         return "longer than 8900 bytes";
     return NULL;
 }
@@ -438,13 +438,13 @@ static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *fra
 
     if (efa_type_has_header(frame->type))
         fixed -= LNET_HEADER_SIZE - header_size(version);
-    if (stated < fixed)
+    if (UNLIKELY(stated < fixed))
         return "too short for its type";
 
     const uint8_t *at = read_nid(bytes + AT_NIDS, &frame->source, version);
     at = read_nid(at, &frame->destination, version);
     frame->destination_epoch = load_le64(at);
-    if (nid_is_any(&frame->source))
+    if (UNLIKELY(nid_is_any(&frame->source)))
         return "a wildcard for its source NID";
     return read_body(bytes + head, stated - fixed, frame, version);
 }

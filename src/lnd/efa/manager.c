@@ -293,6 +293,7 @@ int efa_manager_open(struct efa_ni *ni, uint32_t endpoint, struct error *error)
     manager->retry.run = retry_after_rnr;
     manager->channel.ni = &ni->lnet;
     manager->channel.worker = efa_control(ni);
+    manager->channel.is_manager = true;
     manager->channel.complete = complete;
 
     int status = efa_channel_open(&manager->channel, ni->device, &options, error);

@@ -42,11 +42,9 @@ NOINLINE void efa_queue_schedule(struct efa_peer *peer)
         worker_flush_soon(queue->lnet.worker, &queue->flush);
 }
 
-/* Posts one step of each ready peer, round-robin, and rings one doorbell for them all. */
-static void post_ready(struct flush *flush)
+/* Posts one step of each ready peer, round-robin. */
+NOINLINE static void post_ready(struct efa_queue *queue)
 {
-    struct efa_queue *queue = CONTAINER_OF(flush, struct efa_queue, flush);
-
     while (!cds_list_empty(&queue->ready) && verbs_qp_room(queue->channel.qp)) {
         struct efa_peer *peer =
             CONTAINER_OF(list_pop(&queue->ready), struct efa_peer, ni_queue_node);
@@ -60,6 +58,15 @@ static void post_ready(struct flush *flush)
         efa_post(CONTAINER_OF(list_pop(list), struct efa_transfer, queue_node));
         list_join(&peer->ni_queue_node, &queue->ready);
     }
+}
+
+/* Rings one doorbell for all that this iteration has posted. */
+static void flush_queue(struct flush *flush)
+{
+    struct efa_queue *queue = CONTAINER_OF(flush, struct efa_queue, flush);
+
+    if (!cds_list_empty(&queue->ready))
+        post_ready(queue);
     efa_channel_flush(&queue->channel);
 }
 
@@ -122,7 +129,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     CDS_INIT_LIST_HEAD(&queue->ah_peers);
     CDS_INIT_LIST_HEAD(&queue->slab_waiters);
     queue->slab_retry.run = efa_queue_retry_slabs;
-    queue->flush.run = post_ready;
+    queue->flush.run = flush_queue;
     queue->sweep.run = efa_transfers_sweep;
     queue->unpause.run = unpause;
     queue->channel.ni = ni;

@@ -202,6 +202,18 @@ static void take_get_request(struct efa_transfer *transfer, const struct efa_fra
     proceed(transfer, status);
 }
 
+NOINLINE FLATTEN static void take_rdma_request(struct efa_peer *peer, const struct efa_frame *frame)
+{
+    bool is_put = frame->type == EFA_PUTR_REQ;
+    struct efa_transfer *transfer = create_incoming(peer, efa_responder(peer), frame->cookie,
+                                                    is_put ? EFA_PUTR_DONE : EFA_GETR_DONE);
+
+    if (transfer && is_put)
+        take_put_request(transfer, frame);
+    else if (transfer)
+        take_get_request(transfer, frame);
+}
+
 static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
 {
     struct efa_connection *responder = efa_responder(peer);
@@ -216,16 +228,9 @@ static void take_request(struct efa_peer *peer, const struct efa_frame *frame)
     if (frame->type == EFA_IMMEDIATE) {
         responder->counters.received_bytes += frame->header.payload_length;
         take_immediate(peer, frame);
-        return;
+    } else {
+        take_rdma_request(peer, frame);
     }
-    bool is_put = frame->type == EFA_PUTR_REQ;
-    struct efa_transfer *transfer =
-        create_incoming(peer, responder, frame->cookie, is_put ? EFA_PUTR_DONE : EFA_GETR_DONE);
-
-    if (transfer && is_put)
-        take_put_request(transfer, frame);
-    else if (transfer)
-        take_get_request(transfer, frame);
 }
 
 /* The step as the peer sees it. Its answer may overtake our send completion. */
@@ -309,7 +314,7 @@ NOINLINE static void take_answer(struct efa_peer *peer, const struct efa_frame *
         count_stale(queue, frame, "no transfer waits for it");
 }
 
-NOINLINE FLATTEN void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length)
+void efa_take_frame(struct efa_queue *queue, const uint8_t *bytes, size_t length)
 {
     struct efa_ni *ni = efa_ni_of(queue);
     struct efa_frame frame;
@@ -324,7 +329,7 @@ NOINLINE FLATTEN void efa_take_frame(struct efa_queue *queue, const uint8_t *byt
         count_stale(queue, &frame, "it has made no handshake");
     } else {
         peer->heard_at = efa_now(peer);
-        if (frame.type == EFA_IMMEDIATE || frame.type == EFA_PUTR_REQ || frame.type == EFA_GETR_REQ)
+        if (LIKELY(frame.type == EFA_IMMEDIATE) || efa_type_has_header(frame.type))
             take_request(peer, &frame);
         else
             take_answer(peer, &frame);

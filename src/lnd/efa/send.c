@@ -27,6 +27,16 @@ static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct ln
                                                            : EFA_SEND_IMMEDIATE;
 }
 
+/* For any message but a small PUT, which must fit the window. */
+NOINLINE FLATTEN static void submit_first_step(struct efa_transfer *transfer)
+{
+    enum efa_step step = first_step(&transfer->peer->lnet, transfer->message);
+
+    if (step == EFA_SEND_GET_REQUEST)
+        transfer->done_type = EFA_GETR_DONE;
+    efa_transfer_submit(transfer, step);
+}
+
 FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
     struct efa_peer *peer = efa_peer_of(lnd_peer);
@@ -36,18 +46,13 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
         lnet_message_sent(message, -ENOMEM);
         return;
     }
-    enum efa_step step = EFA_SEND_IMMEDIATE;
-
     transfer->done_type = EFA_PUTR_DONE;
-    if (message->header.type != LNET_PUT || needs_read(&message->buffer)) {
-        step = first_step(lnd_peer, message);
-        if (step == EFA_SEND_GET_REQUEST)
-            transfer->done_type = EFA_GETR_DONE;
-    } else if (!efa_window_spend(peer, message)) {
+    if (message->header.type != LNET_PUT || needs_read(&message->buffer))
+        submit_first_step(transfer);
+    else if (efa_window_spend(peer, message))
+        efa_transfer_submit(transfer, EFA_SEND_IMMEDIATE);
+    else
         efa_window_exhausted(transfer);
-        return;
-    }
-    efa_transfer_submit(transfer, step);
 }
 
 static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
@@ -187,15 +192,20 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     verbs_qp_send(qp, &destination, (uint32_t)length, begin_wr(transfer));
 }
 
-static void step_succeeded(struct efa_transfer *transfer)
+static void immediate_sent(struct efa_transfer *transfer)
 {
     struct lnet_connection_counters *counters = &transfer->connection->counters;
 
-    if (LIKELY(transfer->step == EFA_SEND_IMMEDIATE)) {
-        counters->sent++;
-        counters->sent_bytes += transfer->message->header.payload_length;
-        efa_transfer_finalize_immediate(transfer);
-    } else if (transfer->step == EFA_SEND_ANSWER) {
+    counters->sent++;
+    counters->sent_bytes += transfer->message->header.payload_length;
+    efa_transfer_finalize_immediate(transfer);
+}
+
+NOINLINE FLATTEN static void step_succeeded(struct efa_transfer *transfer)
+{
+    struct lnet_connection_counters *counters = &transfer->connection->counters;
+
+    if (transfer->step == EFA_SEND_ANSWER) {
         efa_transfer_finalize(transfer, 0);
     } else if (transfer->step == EFA_READ) {
         counters->received_bytes += transfer->is_kept ? 0 : transfer->read_length;
@@ -281,10 +291,12 @@ COLD static void step_failed(struct efa_transfer *transfer,
 static void end_step(struct efa_transfer *transfer, const struct verbs_completion *completion)
 {
     transfer->posted = false;
-    if (completion->result == VERBS_OK)
-        step_succeeded(transfer);
-    else
+    if (completion->result != VERBS_OK)
         step_failed(transfer, completion);
+    else if (transfer->step == EFA_SEND_IMMEDIATE)
+        immediate_sent(transfer);
+    else
+        step_succeeded(transfer);
 }
 
 /* Returns whether a fault rule has ended the step. */
@@ -346,7 +358,8 @@ void efa_take_completion(struct efa_queue *queue, struct verbs_completion *compl
         peer->completed_at = efa_now(peer);
         peer->pause = 0;
     }
-    if (transfer->posted && efa_transfer_cookie(transfer, (uint16_t)transfer->step) == tag) {
+    if (LIKELY(transfer->posted &&
+               efa_transfer_cookie(transfer, (uint16_t)transfer->step) == tag)) {
         if (queue->lnet.owner->has_faults)
             efa_fault_alter_completion(&queue->channel, &peer->lnet.nid, step_type(transfer),
                                        completion);

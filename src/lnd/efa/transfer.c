@@ -43,7 +43,7 @@ void efa_transfer_watch(struct efa_transfer *transfer)
     struct efa_peer *peer = transfer->peer;
 
     cds_list_add_tail(&transfer->peer_node, &peer->transfers);
-    if (!LIKELY(list_is_member(&peer->sweep_node)))
+    if (UNLIKELY(!list_is_member(&peer->sweep_node)))
         begin_sweeping(peer);
 }
 
@@ -184,7 +184,7 @@ void efa_transfer_submit(struct efa_transfer *transfer, enum efa_step step)
         efa_transfer_finalize(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
         efa_transfer_finalize(transfer, -ECOMM); /* the peer has restarted */
-    } else if (efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer))) {
+    } else if (LIKELY(efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer)))) {
         worker_flush_soon(queue->lnet.worker, &queue->flush); /* which rings the doorbell */
         efa_post(transfer);
     } else {

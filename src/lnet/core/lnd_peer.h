@@ -53,7 +53,7 @@ static inline struct lnd_peer *lnd_peer_find(struct lnet_ni_queue *queue, const 
 {
     struct lnd_peer *recent = queue->recent_peers[nid_slot(nid)];
 
-    return recent && nid_equal(&recent->nid, nid) ? recent : lnd_peer_look_up(queue, nid);
+    return LIKELY(recent && nid_equal(&recent->nid, nid)) ? recent : lnd_peer_look_up(queue, nid);
 }
 
 /* Finds the LND peer or makes it. NULL at the limit, or without memory. */
@@ -87,7 +87,7 @@ static inline const struct nid *lnd_peer_primary(struct lnd_peer *lnd_peer)
     uint32_t generation =
         atomic_load_explicit(lnd_peer->queue->primary_generation, memory_order_acquire);
 
-    if (lnd_peer->primary_generation != generation)
+    if (UNLIKELY(lnd_peer->primary_generation != generation))
         lnd_peer_refresh(lnd_peer, generation);
     return &lnd_peer->primary;
 }

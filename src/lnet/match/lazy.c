@@ -75,7 +75,7 @@ void lnet_lazy_end_waiting(struct lnet_message *message, enum lnet_match match)
 enum lnet_match lnet_lazy_match_again(struct lnet_message *message)
 {
     message->awaits_me = false;
-    enum lnet_match match = lnet_portal_match(message);
+    enum lnet_match match = lnet_portal_match(message, lnet_request_of(&message->header));
 
     if (match == LNET_MATCH_NONE && !message->awaits_me &&
         !(message->header.type == LNET_PUT &&

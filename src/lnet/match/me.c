@@ -25,39 +25,39 @@ static uint64_t make_state(const struct lnet_me_spec *spec, uint32_t count, uint
     return (exhausted ? STATE_CLOSED : 0) | (uint64_t)taken << STATE_TAKEN_SHIFT | end;
 }
 
-static bool allows_sender(const struct lnet_me_spec *spec, const struct lnet_message *message)
+NOINLINE static bool is_from(const struct lnet_message *message, const struct nid *nid)
 {
-    if (spec->pid != LNET_PID_ANY && spec->pid != message->header.source_pid)
-        return false;
-    if (nid_is_any(&spec->nid) || nid_equal(&spec->nid, &message->initiator) ||
-        nid_equal(&spec->nid, &message->header.source))
+    if (nid_equal(nid, &message->initiator) || nid_equal(nid, &message->header.source))
         return true;
-    struct nid primary = lnet_primary_nid(message->pool_owner->node, &spec->nid);
+    struct nid primary = lnet_primary_nid(message->pool_owner->node, nid);
+
     return nid_equal(&primary, &message->initiator);
 }
 
-static uint32_t requested_length(const struct lnet_header *header)
+static bool allows_sender(const struct lnet_me_spec *spec, const struct lnet_message *message)
 {
-    return header->type == LNET_PUT ? header->payload_length : header->get.sink_length;
+    return (spec->pid == LNET_PID_ANY || spec->pid == message->header.source_pid) &&
+           (LIKELY(nid_is_any(&spec->nid)) || is_from(message, &spec->nid));
 }
 
 /* Finds where in the buffer the message goes. Returns false if it does not fit. */
-static bool place(const struct lnet_me_spec *spec, const struct lnet_header *header, uint64_t state,
+static bool place(const struct lnet_me *me, struct lnet_request request, uint64_t state,
                   uint32_t *offset, uint32_t *length)
 {
-    *offset = spec->manage_remote ? lnet_request_offset(header) : (uint32_t)state;
+    const struct lnet_me_spec *spec = &me->spec;
+
+    *offset = spec->manage_remote ? request.offset : (uint32_t)state;
     if (*offset > spec->buffer.length) {
         *length = 0;
         return spec->on_demand; /* whose offsets are not places in its buffer */
     }
-    uint32_t room = MIN(spec->buffer.length - *offset, LNET_MTU);
-    if (spec->max_size)
-        room = MIN(room, spec->max_size);
-    *length = MIN(requested_length(header), room);
-    return spec->truncate || *length == requested_length(header);
+    uint32_t room = MIN(spec->buffer.length - *offset, me->longest);
+
+    *length = MIN(request.length, room);
+    return *length == request.length || spec->truncate;
 }
 
-static enum lnet_match pass_closed(const struct lnet_me *me, struct lnet_message *message)
+COLD static enum lnet_match pass_closed(const struct lnet_me *me, struct lnet_message *message)
 {
     /* An exhausted ME stays in its chain only while a match of it may yet fail. */
     if (message->header.type == LNET_PUT &&
@@ -77,7 +77,8 @@ COLD static bool pass_congested(const struct lnet_me *me, struct lnet_message *m
     return true;
 }
 
-enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
+enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message,
+                             struct lnet_request request)
 {
     const struct lnet_me_spec *spec = &me->spec;
     /* Acquire: whoever finds it unlinked also finds the MEs attached behind it before that. */
@@ -85,8 +86,7 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
     uint32_t offset;
     uint32_t length;
 
-    if (!(message->header.type == LNET_PUT ? spec->allow_put : spec->allow_get) ||
-        !allows_sender(spec, message))
+    if (!(request.is_put ? spec->allow_put : spec->allow_get) || !allows_sender(spec, message))
         return LNET_MATCH_NONE;
     if (!(state & STATE_CLOSED) &&
         atomic_load_explicit(&me->client->congested, memory_order_relaxed) &&
@@ -99,11 +99,11 @@ enum lnet_match lnet_me_take(struct lnet_me *me, struct lnet_message *message)
     do {
         if (state & STATE_CLOSED)
             return pass_closed(me, message);
-        if (!place(spec, &message->header, state, &offset, &length))
+        if (!place(me, request, state, &offset, &length))
             return LNET_MATCH_REFUSED;
-    } while (!atomic_compare_exchange_weak_explicit(
+    } while (UNLIKELY(!atomic_compare_exchange_weak_explicit(
         &me->state, &state, make_state(spec, matches_taken(state) + 1, offset + length),
-        memory_order_acquire, memory_order_acquire));
+        memory_order_acquire, memory_order_acquire)));
     message->me = me;
     message->me_offset = offset;
     message->unlinked = &me->unlinked;
@@ -145,14 +145,10 @@ void lnet_mes_init(struct lnet_worker *worker)
     CDS_INIT_LIST_HEAD(&worker->retired_mes.expiring);
 }
 
-/* Takes an ME out of its chain once it is closed for good. Returns whether it has retired it. */
-static bool retire_if_ended(struct lnet_me *me)
+/* Takes a closed ME out of its chain if it cannot open again. Returns whether it has retired it. */
+NOINLINE static bool retire_if_idle(struct lnet_me *me, uint64_t state)
 {
     struct lnet_worker *home = me->client->home;
-    uint64_t state = atomic_load_explicit(&me->state, memory_order_relaxed);
-
-    if (!(state & STATE_CLOSED))
-        return false;
     bool is_unlinked = atomic_load_explicit(&me->unlinked, memory_order_relaxed);
     bool is_idle = matches_taken(state) == me->finished;
 
@@ -165,6 +161,13 @@ static bool retire_if_ended(struct lnet_me *me)
     cds_list_add_tail(&me->retired_node, &home->retired_mes.collecting);
     start_grace(&home->retired_mes);
     return true;
+}
+
+static bool retire_if_ended(struct lnet_me *me)
+{
+    uint64_t state = atomic_load_explicit(&me->state, memory_order_relaxed);
+
+    return state & STATE_CLOSED && retire_if_idle(me, state);
 }
 
 /* Undoes a failed PUT's match. Its space is used again unless a later match lies behind it. */
@@ -197,19 +200,21 @@ static void match_came_home(struct task *task)
         give_back(me, message);
     else
         me->finished = (me->finished + 1) & LNET_THRESHOLD_MAX;
+    bool final = retire_if_ended(me);
+    bool is_put = header->type == LNET_PUT;
     struct lnet_event event = {
-        .kind = header->type == LNET_PUT ? LNET_EVENT_PUT : LNET_EVENT_GET,
-        .final = retire_if_ended(me),
+        .kind = is_put ? LNET_EVENT_PUT : LNET_EVENT_GET,
+        .final = final,
         .status = message->status,
         .tag = me->spec.tag,
         .portal = me->spec.portal,
         .match_bits = header->match_bits,
-        .header_data = header->type == LNET_PUT ? header->put.header_data
-                       : me->spec.on_demand     ? message->ticket
-                                                : 0,
+        .header_data = is_put               ? header->put.header_data
+                       : me->spec.on_demand ? message->ticket
+                                            : 0,
         .offset = message->me_offset,
         .length = message->status ? 0 : message->buffer.length,
-        .requested_length = requested_length(header),
+        .requested_length = is_put ? header->payload_length : header->get.sink_length,
         .source_pid = header->source_pid,
         .initiator = &message->initiator,
         .source = &header->source,
@@ -246,6 +251,7 @@ struct lnet_me *lnet_me_attach(struct lnet_client *client, const struct lnet_me_
     me->spec = *spec;
     me->client = client;
     me->dmabuf = lnet_buffer_dmabuf(&spec->buffer);
+    me->longest = spec->max_size ? MIN(spec->max_size, LNET_MTU) : LNET_MTU;
     me->finished = 0;
     me->listed = true;
     atomic_store_explicit(&me->state, 0, memory_order_relaxed);

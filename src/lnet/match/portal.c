@@ -9,7 +9,8 @@
 
 #include <sys/mman.h>
 
-#define BUCKETS (1U << 18)
+#define BUCKET_BITS 18
+#define BUCKETS (1U << BUCKET_BITS)
 #define LOCKS 256U
 
 struct chain {
@@ -52,9 +53,11 @@ void lnet_portals_destroy(struct lnet_portals *portals)
         munmap(portals, sizeof *portals);
 }
 
+/* Fibonacci hashing, which spreads consecutive match bits evenly. */
 static uint32_t bucket_of(const struct lnet_node *node, uint64_t match_bits)
 {
-    return (uint32_t)random_mix(match_bits ^ node->hash_key) % BUCKETS;
+    return (uint32_t)((match_bits ^ node->hash_key) * UINT64_C(0x9e3779b97f4a7c15) >>
+                      (64 - BUCKET_BITS));
 }
 
 static struct chain *lock_chain(struct lnet_node *node, const struct lnet_me_spec *spec,
@@ -123,31 +126,51 @@ void lnet_portal_remove(struct lnet_node *node, struct lnet_me *me)
         note_put_me_gone(node, me);
 }
 
-static inline enum lnet_match search(const struct chain *chain, struct lnet_message *message)
+static inline enum lnet_match try_me(struct lnet_me *me, struct lnet_message *message,
+                                     struct lnet_request request)
 {
-    enum lnet_match match = LNET_MATCH_NONE;
-    uint32_t passed = 0;
+    if ((me->spec.match_bits ^ message->header.match_bits) & ~me->spec.ignore_bits)
+        return LNET_MATCH_NONE;
+    return lnet_me_take(me, message, request);
+}
 
-    for (struct lnet_me *me = atomic_load_explicit(&chain->first, memory_order_acquire); me;
-         me = atomic_load_explicit(&me->next, memory_order_acquire), passed++) {
-        if (!((me->spec.match_bits ^ message->header.match_bits) & ~me->spec.ignore_bits) &&
-            (match = lnet_me_take(me, message)) != LNET_MATCH_NONE)
-            break;
-    }
+NOINLINE FLATTEN static enum lnet_match search_behind(struct lnet_me *me,
+                                                      struct lnet_message *message)
+{
+    const struct lnet_request request = lnet_request_of(&message->header);
+    enum lnet_match match = LNET_MATCH_NONE;
+    uint32_t passed = 1;
+
+    while ((me = atomic_load_explicit(&me->next, memory_order_acquire)) &&
+           (match = try_me(me, message, request)) == LNET_MATCH_NONE)
+        passed++;
     if (passed >= LNET_SEARCH_FREE)
-        lnet_throttle_charge(message->pool_owner, lnet_request_portal(&message->header), passed);
+        lnet_throttle_charge(message->pool_owner, request.portal, passed);
     return match;
 }
 
-enum lnet_match lnet_portal_match(struct lnet_message *message)
+/* The first ME of a chain nearly always takes the message, so the loop is out of line. */
+static inline enum lnet_match search(const struct chain *chain, struct lnet_message *message,
+                                     struct lnet_request request)
+{
+    struct lnet_me *first = atomic_load_explicit(&chain->first, memory_order_acquire);
+
+    if (!first)
+        return LNET_MATCH_NONE;
+    enum lnet_match match = try_me(first, message, request);
+
+    return LIKELY(match != LNET_MATCH_NONE) ? match : search_behind(first, message);
+}
+
+enum lnet_match lnet_portal_match(struct lnet_message *message, struct lnet_request request)
 {
     const struct lnet_node *node = message->pool_owner->node;
-    const struct portal *portal = &node->portals->portals[lnet_request_portal(&message->header)];
-    enum lnet_match match = search(&portal->wildcards, message);
+    const struct portal *portal = node->portals->portals + request.portal;
+    enum lnet_match match = search(&portal->wildcards, message, request);
 
     if (match != LNET_MATCH_NONE)
         return match;
-    return search(&portal->buckets[bucket_of(node, message->header.match_bits)], message);
+    return search(&portal->buckets[bucket_of(node, message->header.match_bits)], message, request);
 }
 
 void lnet_portal_set_lazy(struct lnet_node *node, uint32_t portal, bool lazy)

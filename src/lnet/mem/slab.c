@@ -60,7 +60,7 @@ static struct lnet_slab *oldest_idle(struct lnet_slab_pool *pool)
 
 static struct lnet_slab *end_idling(struct lnet_slab *slab)
 {
-    list_leave(&slab->bucket_node);
+    cds_list_del(&slab->bucket_node);
     list_leave(&slab->idle_node);
     slab->pool->idle_size -= size_of(slab);
     return slab;
@@ -81,7 +81,9 @@ static struct lnet_slab *take_idle(struct lnet_slab_pool *pool, size_t capacity,
     struct lnet_slab *slab;
 
     cds_list_for_each_entry(slab, bucket, bucket_node) {
-        if (slab->region.whole.length == capacity && nid_equal(&slab->region.reader, reader))
+        if (slab->region.whole.length == capacity &&
+            (nid_is_any(reader) ? nid_is_any(&slab->region.reader)
+                                : nid_equal(&slab->region.reader, reader)))
             return end_idling(slab);
     }
     return NULL;

@@ -19,7 +19,7 @@ static bool has_queue_credit(const struct lnet_peer_credits *peer)
 static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
-    const struct lnet_worker *worker = lnd_peer->queue->owner;
+    const struct lnet_worker *worker = peer->queue->owner;
 
     message->credits = peer;
     peer->queue->in_flight++;
@@ -139,9 +139,9 @@ void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
         lnd_peer->queue->ni->lnd->send(lnd_peer, message);
         return;
     }
-    struct lnet_peer_credits *peer = &lnd_peer->credits[message->credit_class];
+    struct lnet_peer_credits *peer = lnd_peer->credits + message->credit_class;
 
-    if (peer->waiting == 0 && has_peer_credit(peer) && has_queue_credit(peer))
+    if (LIKELY(peer->waiting == 0 && has_peer_credit(peer) && has_queue_credit(peer)))
         send_on_credit(peer, message);
     else
         await_credit(peer, message);

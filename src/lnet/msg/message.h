@@ -56,7 +56,8 @@ struct lnet_message {
 
     struct lnd_peer *lnd_peer;
     nanos deadline;
-    bool waiting; /* incoming: it has no buffer yet, and the LND's resume() will follow */
+    bool waiting;      /* incoming: it has no buffer yet, and the LND's resume() will follow */
+    uint8_t waits_for; /* an enum lnet_wait */
 
     /* These two are the LND's while it has an outgoing message. Incoming, only the second is. */
     struct cds_list_head node;
@@ -65,11 +66,11 @@ struct lnet_message {
     /* The rest is LNet's own. */
     uint8_t role;         /* an enum lnet_role */
     uint8_t credit_class; /* an enum lnet_credit_class */
-    uint8_t arrival;      /* an enum lnet_arrival */
-    uint8_t waits_for;    /* an enum lnet_wait, while it is `waiting` */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
+    bool fetched;         /* the LND has filled a GET's sink, and no REPLY will come */
     bool met_congestion;  /* some match of it has passed over an ME of a congested client */
     bool awaits_me;       /* its last match passed over an ME that may yet take it */
+    uint8_t arrival;      /* an enum lnet_arrival */
     bool may_be_delayed;  /* a fault rule is asked once its payload is here */
     uint16_t resends;
     uint8_t retries; /* the resends that count against retry_count */
@@ -94,7 +95,6 @@ struct lnet_message {
     struct cds_list_head deadline_node;
     nanos started_at;
     uint64_t losses_when_sent; /* its queue's `losses` then, to notice a later loss of its peer */
-    bool fetched;              /* the LND has filled a GET's sink, and no REPLY will come */
 
     /* Incoming, and a fetched GET's `initiator`. */
     union {

@@ -118,7 +118,10 @@ void lnet_operation_start(struct lnet_operation *operation)
         lnet_send(home, &operation->request);
 }
 
-/* `is_put` is a parameter so that it is a constant for a PUT that wants no response. */
+/*
+ * `is_put` is a parameter so that it is a constant for a PUT that wants no response. Every member
+ * is named, or gcc would first clear the whole event with a slow string instruction.
+ */
 static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
 {
     const struct lnet_header *header = &operation->request.header;
@@ -139,6 +142,7 @@ static struct lnet_event describe_request(const struct lnet_operation *operation
         .source = NULL,
         .sender = NULL,
         .target = &operation->request.target,
+        .unacknowledged = NULL,
     };
 }
 
@@ -175,7 +179,7 @@ static void finish(struct lnet_operation *operation, struct lnet_event *event, b
     struct lnet_worker *home = client->home;
 
     lnet_send_release(home, &operation->request);
-    if (event->status == 0)
+    if (LIKELY(event->status == 0))
         lnet_latency_note(is_put ? &home->timings.put : &home->timings.get,
                           home->loop.now - operation->request.started_at);
     event->final = true;

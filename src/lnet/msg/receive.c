@@ -9,7 +9,7 @@
 
 #include <errno.h>
 
-void lnet_count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header)
+COLD void lnet_count_drop(struct lnd_peer *lnd_peer, const struct lnet_header *header)
 {
     lnd_peer->traffic.dropped[header->type]++;
     lnd_peer->traffic.dropped_bytes += header->payload_length;
@@ -29,7 +29,7 @@ void lnet_receive_end(struct lnet_message *message, int status)
     }
 }
 
-void lnet_message_drop(struct lnet_message *message)
+COLD void lnet_message_drop(struct lnet_message *message)
 {
     lnet_receive_end(message, -ENODATA);
     lnet_message_free(message->pool_owner, message);
@@ -81,12 +81,13 @@ static bool needs_throttle(const struct lnd_peer *lnd_peer, const struct lnet_he
 static inline bool match_put(struct lnet_message *message)
 {
     const struct lnet_worker *worker = message->pool_owner;
-    uint32_t portal = message->header.put.portal;
+    const struct lnet_request request = lnet_request_of(&message->header);
+    uint32_t portal = request.portal;
 
     if (portal >= LNET_PORTALS)
         return false;
     bool goes_first = lnet_lazy_goes_first(&worker->lazy, portal);
-    enum lnet_match match = goes_first ? LNET_MATCH_NONE : lnet_portal_match(message);
+    enum lnet_match match = goes_first ? LNET_MATCH_NONE : lnet_portal_match(message, request);
 
     message->finalize = lnet_put_received;
     if (goes_first)
@@ -117,11 +118,13 @@ void lnet_receive_matched(struct lnet_message *request)
 
 static inline bool match_get(struct lnet_message *message)
 {
-    if (message->header.get.portal == PING_PORTAL)
+    const struct lnet_request request = lnet_request_of(&message->header);
+
+    if (request.portal == PING_PORTAL)
         lnet_ni_note_heard(message->lnd_peer->queue->ni);
-    if (message->header.get.portal >= LNET_PORTALS)
+    if (request.portal >= LNET_PORTALS)
         return false;
-    enum lnet_match match = lnet_portal_match(message);
+    enum lnet_match match = lnet_portal_match(message, request);
 
     if (match == LNET_MATCH_FOUND)
         lnet_receive_matched(message);
@@ -227,27 +230,31 @@ struct lnet_message *lnet_receive_begin(struct lnd_peer *lnd_peer, const struct 
     return message;
 }
 
+COLD static int refuse(struct lnd_peer *lnd_peer, const struct lnet_header *header, int status)
+{
+    lnet_count_drop(lnd_peer, header);
+    return status;
+}
+
 int lnet_accept(struct lnd_peer *lnd_peer, const struct lnet_header *header,
                 enum lnet_arrival arrival, struct lnet_message **accepted)
 {
-    struct lnet_worker *worker = lnd_peer->queue->owner;
-    struct lnet_message *message = NULL;
-    int status = check_addresses(lnd_peer, header, arrival);
-    bool forwards = status == FOR_ANOTHER_NODE;
+    const struct lnet_worker *worker = lnd_peer->queue->owner;
+    int addressed = check_addresses(lnd_peer, header, arrival);
+    bool forwards = addressed == FOR_ANOTHER_NODE;
 
-    status = MIN(status, 0);
+    if (addressed < 0)
+        return refuse(lnd_peer, header, addressed);
+    if (UNLIKELY(worker->has_faults) && lnet_fault_at_message(lnd_peer, header, LNET_FAULT_DROP))
+        return refuse(lnd_peer, header, -ENODATA);
+    bool throttles = UNLIKELY(needs_throttle(lnd_peer, header, forwards));
 
-    if (worker->has_faults && status == 0 &&
-        lnet_fault_at_message(lnd_peer, header, LNET_FAULT_DROP))
-        status = -ENODATA;
-    bool throttles = needs_throttle(lnd_peer, header, forwards);
+    if (throttles && !lnet_throttle_admits(lnd_peer, forwards))
+        return refuse(lnd_peer, header, -ENOMEM);
+    struct lnet_message *message = lnet_receive_begin(lnd_peer, header, arrival);
 
-    if (status == 0 && (!throttles || lnet_throttle_admits(lnd_peer, forwards)))
-        message = lnet_receive_begin(lnd_peer, header, arrival);
-    if (!message) {
-        lnet_count_drop(lnd_peer, header);
-        return status ? status : -ENOMEM;
-    }
+    if (!message)
+        return refuse(lnd_peer, header, -ENOMEM);
     *accepted = message;
     if (throttles && lnet_throttle_hold(message))
         return 0;
@@ -273,7 +280,7 @@ COLD bool lnet_message_end_wait(struct lnet_message *message, const uint8_t *pay
 void lnet_message_received(struct lnet_message *message, int status)
 {
     lnet_message_enter(message->pool_owner, message, LNET_NO_PHASE);
-    if (message->may_be_delayed) {
+    if (UNLIKELY(message->may_be_delayed)) {
         message->may_be_delayed = false;
         if (status == 0 && lnet_delay(message, lnet_message_received))
             return;

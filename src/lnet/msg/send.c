@@ -69,7 +69,7 @@ static const struct lnet_table_entry *find_target(struct lnet_worker *sender, co
     uint64_t generation =
         atomic_load_explicit(&sender->node->table_generation, memory_order_acquire);
 
-    if (recent->table_generation != generation || !nid_equal(&recent->entry->nid, nid)) {
+    if (UNLIKELY(recent->table_generation != generation || !nid_equal(&recent->entry->nid, nid))) {
         recent->entry = lnet_table_use(sender->node, nid);
         recent->table_generation = recent->entry ? generation : 0;
     }
@@ -141,7 +141,7 @@ NOINLINE static void send_from_source(struct lnet_worker *sender, struct lnet_me
 static inline void take_one_of(struct lnet_worker *sender, struct lnet_message *message,
                                const struct lnet_paths *paths)
 {
-    if (paths && paths->count)
+    if (LIKELY(paths && paths->count))
         take_path(sender, message,
                   paths->forward_count == 1 ? paths->path : balance(sender, message, paths));
     else
@@ -150,7 +150,7 @@ static inline void take_one_of(struct lnet_worker *sender, struct lnet_message *
 
 void lnet_send(struct lnet_worker *sender, struct lnet_message *message)
 {
-    if (nid_is_any(&message->local_nid))
+    if (LIKELY(nid_is_any(&message->local_nid)))
         take_one_of(sender, message, published_paths(sender, message));
     else
         send_from_source(sender, message);
@@ -185,7 +185,7 @@ void lnet_send_end(struct lnet_worker *holder, struct lnet_message *message, int
 {
     if (status)
         lnet_count_failure(holder->counters, status);
-    if (message->resends)
+    if (UNLIKELY(message->resends))
         holder->counters[status ? LNET_RESEND_FAILED : LNET_RESEND_SUCCEEDED]++;
     message->finalize(holder, message, status);
 }

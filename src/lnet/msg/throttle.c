@@ -33,7 +33,7 @@ static bool is_within_share(const struct lnd_peer *lnd_peer, uint32_t waiting)
            peer_share(lnd_peer->queue->owner);
 }
 
-bool lnet_throttle_admits(struct lnd_peer *lnd_peer, bool forwards)
+NOINLINE bool lnet_throttle_admits(struct lnd_peer *lnd_peer, bool forwards)
 {
     struct lnet_worker *worker = lnd_peer->queue->owner;
 
@@ -85,7 +85,7 @@ static bool hold_for_portal(struct lnet_message *message)
     return true;
 }
 
-bool lnet_throttle_hold(struct lnet_message *message)
+NOINLINE bool lnet_throttle_hold(struct lnet_message *message)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
     struct lnet_worker *worker = message->pool_owner;

@@ -182,13 +182,14 @@ static bool queue_has_room(const struct lnet_message *message)
 }
 
 /* A slab that the next hop has a key for already saves registering one. */
-NOINLINE static struct nid likely_reader(const struct lnet_message *message)
+NOINLINE static struct lnet_slab *take_for_next_hop(const struct lnet_message *message)
 {
-    const struct lnet_paths *paths =
-        lnet_paths_to_nid(message->pool_owner, &message->header.destination);
+    struct lnet_worker *worker = message->pool_owner;
+    const struct lnet_paths *paths = lnet_paths_to_nid(worker, &message->header.destination);
+    struct nid reader =
+        paths && paths->count ? lnet_primary_nid(worker->node, &paths->path[0].hop) : nid_any;
 
-    return paths && paths->count ? lnet_primary_nid(message->pool_owner->node, &paths->path[0].hop)
-                                 : nid_any;
+    return lnet_slab_take(&worker->forwarder.slabs, message->header.payload_length, &reader);
 }
 
 static void charge(struct lnet_message *message, size_t cost)
@@ -205,9 +206,11 @@ static bool take_slab(struct lnet_message *message)
 {
     struct lnet_forwarder *forwarder = &message->pool_owner->forwarder;
     uint32_t length = message->header.payload_length;
-    struct nid reader = length > SMALL_PAYLOAD_MAX / 2 ? likely_reader(message) : nid_any;
+    size_t cost = cost_of(message);
 
-    message->slab = lnet_slab_take(&forwarder->slabs, length, &reader);
+    message->slab = length > SMALL_PAYLOAD_MAX / 2
+                        ? take_for_next_hop(message)
+                        : lnet_slab_take(&forwarder->slabs, length, &nid_any);
     if (!message->slab) {
         lnet_slab_pool_wait(&forwarder->slabs, &forwarder->admit);
         return false;
@@ -215,8 +218,8 @@ static bool take_slab(struct lnet_message *message)
     message->buffer = lnet_slab_buffer(message->slab, length);
     message->finalize = lnet_forward_received;
     message->lnd_peer->router_bytes += length;
-    message->router_cost = (uint32_t)cost_of(message);
-    charge(message, message->router_cost);
+    message->router_cost = (uint32_t)cost;
+    charge(message, cost);
     forwarder->counters.most_used = MAX(forwarder->counters.most_used, forwarder->used);
     return true;
 }

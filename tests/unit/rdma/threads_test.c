@@ -48,7 +48,7 @@ static void post_next(struct worker *worker)
 
 static void handle(struct worker *worker, const struct verbs_completion *completion)
 {
-    bool is_read = completion->context.object != NULL;
+    bool is_read = !completion->is_receive && completion->context.object;
 
     if (completion->result != VERBS_OK ? !is_read || completion->vendor_error != 7
                                        : is_read && memcmp(worker->sink, original, BLOCK) != 0) {
