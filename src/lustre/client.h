@@ -110,6 +110,9 @@ void inode_merge(struct inode *inode, const struct object_attributes *part);
 /* Frees *inode, and moves *fresh there. */
 void inode_replace(struct inode *inode, struct inode *fresh);
 
+/* Replaces *inode with the MDT's. -EAGAIN if its layout is no longer the same. */
+int inode_confirm_layout(struct caller *caller, struct inode *inode);
+
 #define LAYOUT_ATTEMPTS 10
 #define LAYOUT_KEEPS_CHANGING(error) \
     FAIL(error, -EIO, "its layout changed %d times in a row", LAYOUT_ATTEMPTS)

@@ -95,19 +95,6 @@ static int search_stripes(struct caller *caller, const struct inode *directory, 
     return status;
 }
 
-/* Replaces *directory with the MDT's. -EAGAIN if its layout is no longer the same. */
-static int confirm_stripes(struct caller *caller, struct inode *directory)
-{
-    struct inode fresh = {0};
-    int status = lustre_getattr(caller, directory->fid, &fresh);
-
-    if (status)
-        return status;
-    status = spans_equal(directory->layout, fresh.layout) ? 0 : -EAGAIN;
-    inode_replace(directory, &fresh);
-    return status;
-}
-
 static bool is_dots(const char *name, size_t length)
 {
     return length <= 2 && memcmp(name, "..", length) == 0;
@@ -130,7 +117,7 @@ int lustre_lookup(struct caller *caller, const struct inode *directory, const ch
     if (!status)
         status = -ENOENT;
     for (int attempt = 1; status == -ENOENT; attempt++) {
-        int change = confirm_stripes(caller, &parent);
+        int change = inode_confirm_layout(caller, &parent);
 
         if (change != -EAGAIN) {
             status = change ? change : status;
@@ -323,7 +310,7 @@ static int list_settled(struct caller *caller, const struct inode *known, struct
         listing_free(listing);
         int listed = list_stripes(caller, &directory, listing);
 
-        status = listed == -EINTR ? listed : confirm_stripes(caller, &directory);
+        status = listed == -EINTR ? listed : inode_confirm_layout(caller, &directory);
         status = status ? status : listed;
     }
     if (status == -EAGAIN)

@@ -39,24 +39,6 @@ static int run_on_any_mirror(struct caller *caller, const struct inode *inode,
     return status;
 }
 
-/* Replaces *inode with the MDT's. Returns 1 if the layout is still the same, and 0 if not. */
-static int confirm_layout(struct caller *caller, struct inode *inode)
-{
-    struct inode fresh = {0};
-    int status = lustre_getattr(caller, inode->fid, &fresh);
-
-    if (status)
-        return status;
-    bool is_same = spans_equal(inode->layout, fresh.layout);
-
-    if (!S_ISREG(fresh.mode)) {
-        inode_free(&fresh);
-        return FAIL(&caller->error, -ESTALE, "it is no longer a regular file");
-    }
-    inode_replace(inode, &fresh);
-    return is_same;
-}
-
 /* Objects that a migration has replaced still hold every write from before it, or are gone. */
 int file_complete(struct caller *caller, struct inode *inode)
 {
@@ -72,10 +54,10 @@ int file_complete(struct caller *caller, struct inode *inode)
                                                            sum.atime, sum.mtime, sum.ctime});
             return 0;
         }
-        int is_same = status == -EINTR ? status : confirm_layout(caller, inode);
+        int change = status == -EINTR ? status : inode_confirm_layout(caller, inode);
 
-        if (is_same)
-            return is_same < 0 ? is_same : status;
+        if (change != -EAGAIN)
+            return change ? change : status;
         if (inode->has_size)
             return 0;
     }
@@ -84,9 +66,9 @@ int file_complete(struct caller *caller, struct inode *inode)
 
 static int file_stat(struct caller *caller, struct inode *inode)
 {
-    int status = confirm_layout(caller, inode);
+    int status = inode_confirm_layout(caller, inode);
 
-    return status < 0 ? status : lustre_complete(caller, inode);
+    return status && status != -EAGAIN ? status : lustre_complete(caller, inode);
 }
 
 /*
@@ -108,12 +90,13 @@ static ssize_t read_once(struct caller *caller, struct inode *inode, bool is_fre
     int status = result == -EINTR ? result : inode_copy(&after, inode, &caller->error);
 
     if (!status)
-        status = has_zeros ? file_stat(caller, &after) : confirm_layout(caller, &after);
-    if (status >= 0 && !spans_equal(inode->layout, after.layout))
+        status = has_zeros ? file_stat(caller, &after) : inode_confirm_layout(caller, &after);
+    if (status == -EAGAIN)
+        status = 0;
+    if (!status && (!spans_equal(inode->layout, after.layout) ||
+                    (has_zeros && !is_fresh && after.version != inode->version)))
         result = -EAGAIN;
-    if (status >= 0 && has_zeros && !is_fresh && after.version != inode->version)
-        result = -EAGAIN;
-    if (status >= 0 && (has_zeros || result == -EAGAIN))
+    if (!status && (has_zeros || result == -EAGAIN))
         inode_replace(inode, &after);
     inode_free(&after);
     if (status < 0 || result < 0)

@@ -66,6 +66,21 @@ int inode_refuse_foreign(const struct inode *inode, struct error *error)
     return FAIL(error, -EOPNOTSUPP, "it has a foreign layout, which efalnetfs does not support");
 }
 
+int inode_confirm_layout(struct caller *caller, struct inode *inode)
+{
+    struct inode fresh = {0};
+    int status = lustre_getattr(caller, inode->fid, &fresh);
+
+    if (!status && (fresh.mode ^ inode->mode) & S_IFMT)
+        status = FAIL(&caller->error, -ESTALE, "it has become a file of another type");
+    if (!status) {
+        status = spans_equal(inode->layout, fresh.layout) ? 0 : -EAGAIN;
+        inode_replace(inode, &fresh);
+    }
+    inode_free(&fresh);
+    return status;
+}
+
 int lustre_complete(struct caller *caller, struct inode *inode)
 {
     if (inode->has_size)
