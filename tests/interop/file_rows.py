@@ -32,6 +32,7 @@ DIRECTORIES = {
     "overstriped": "-C 4",
     **{hash: f"-c 2 -H {hash}" for hash in ("all_char", "fnv_1a_64", "crush", "crush2")},
 }
+LONG_CACHE = 3600
 SIZES = (0, 1, 4095, 4096, 65537, 1048577, 5000003)
 # All of struct stat but st_dev, which names the mount. Each process prints with one write.
 STATS = "find . -print0 | xargs -0 -n 12 -P 8 stat -c '%n %i %f %h %u %g %t %T %s %o %b %.9X %.9Y %.9Z'"
@@ -140,15 +141,17 @@ def bytes_on_path(site, node):
     return site.daemons[node].bytes_moved(node)
 
 
-def compare(name, make, node, site):
+def compare(name, make, node, caches, site):
     make(site)
     theirs, before = reference(site, name), bytes_on_path(site, node)
     with scratch(site) as folder:
         site.run(node, "cp", "-r", f"{SOURCE}/{name}", folder / "copy")
         expect_same_files(folder / "copy", theirs)
-    with site.mounted(node, name) as point:
-        expect_same(here(STATS, point), (theirs / "stats").read_bytes())
-        expect_same_files(point, theirs)
+    for cache in caches:
+        with site.mounted(node, name, "--cache", cache) as point:
+            here("ls -lR >/dev/null" if cache else ":", point)  # the attributes then come with the listings
+            expect_same(here(STATS, point), (theirs / "stats").read_bytes())
+            expect_same_files(point, theirs)
     listed = site.run(node, "ls", f"{SOURCE}/{name}").splitlines()
     expect(len(listed) == len(os.listdir(theirs / "files")), f"ls shows {len(listed)} names")
     expect(bytes_on_path(site, node) - before > (theirs / "archive").stat().st_size / 2,
@@ -275,9 +278,11 @@ def rights(are_known, site):
 
 NO_UPCALL = ('disable "identity_upcall" with ACL enabled',)
 ROWS = [
-    *(Row(f"tree, {node}", partial(compare, "tree", make_tree, node)) for node in NODES),
+    *(Row(f"tree, {node}", partial(compare, "tree", make_tree, node, (0, LONG_CACHE))) for node in NODES),
     Row("large directory, listed", large_listing),
-    *(Row(f"large directory, {node}", partial(compare, "large", make_large, node)) for node in NODES),
+    # Without a cache, such a row takes over 10 minutes.
+    *(Row(f"large directory, {node}", partial(compare, "large", make_large, node, [0 if node == "tcp" else LONG_CACHE]))
+      for node in NODES),
     Row("rsync, tar, cp and find", copiers),
     Row("system calls", system_calls),
     Row("special files", special_files),

@@ -21,7 +21,7 @@ JOBS = {
     "ls -l": ("ls -l {}/small >/tmp/copy", 0.5, 0.5),
     "small files": ("cp -r {}/small /tmp/copy", 0.5, 0.5),
 }
-CLIENTS = ("kernel", "command", "mount")
+MOUNTS = {"mount": "", "mount --cache 1": "--cache 1"}
 EFALNETFS = f"{GUEST_BUILD / TOOL} --socket /tmp/efalnetd.sock"
 # What a job has made. The two forms of `ls -l` have only their sizes and names in common.
 DIGEST = {
@@ -66,11 +66,11 @@ class Race:
         self._site.mount_kernel()
         self._time("kernel", "/usr/bin/" + self._command.format("/mnt"))
 
-    def _mount_turn(self):
-        mount = self._site.guest.spawn(f"{EFALNETFS} mount {SOURCE} /mnt")
+    def _mount_turn(self, client):
+        mount = self._site.guest.spawn(f"{EFALNETFS} {MOUNTS[client]} mount {SOURCE} /mnt")
         try:
             wait_for("the mount", lambda: not self._site.client.attempt("grep -q efalnetfs /proc/mounts")[0], 60, 0.3)
-            self._time("mount", "/usr/bin/" + self._command.format("/mnt"))
+            self._time(client, "/usr/bin/" + self._command.format("/mnt"))
             self._note_process("efalnetfs")
         finally:
             mount.terminate()
@@ -82,7 +82,8 @@ class Race:
             self._daemon.start(forget=True)
             self._time("command", f"/usr/bin/time -f %M -o /tmp/peak {EFALNETFS} {self._command.format(SOURCE)}")
             self._note_peak("efalnetfs", "cat /tmp/peak")
-            self._mount_turn()
+            for client in MOUNTS:
+                self._mount_turn(client)
             self._note_process("efalnetd")
         finally:
             self._daemon.stop()
@@ -94,11 +95,11 @@ def judged(text, is_met):
     return f"{text}: {'met' if is_met else 'SHORT'}"
 
 
-def report(race, goals):
+def report(race, command_goal, mount_goal):
     yield "(median seconds and their spread; speed over the kernel's)"
-    for client, goal in zip(CLIENTS, (None, *goals)):
+    for client, goal in ({"kernel": None, "command": command_goal} | dict.fromkeys(MOUNTS, mount_goal)).items():
         each = race.seconds[client]
-        line = f"{client:8} {median(each):6.2f} ({min(each):.2f} to {max(each):.2f})"
+        line = f"{client:15} {median(each):6.2f} ({min(each):.2f} to {max(each):.2f})"
         ratio = median(race.seconds["kernel"]) / median(each)
         yield judged(f"{line}  {ratio:.2f} of {goal}", ratio >= goal) if goal else line
     peaks = ", ".join(f"{name} {kib / 1024:.0f}" for name, kib in race.peak_kib.items())
@@ -117,7 +118,7 @@ def speed(job, site):
         race.kernel_turn()
         race.our_turn()
     expect(len(race.digests) == 1, "the clients' results differ")
-    return "\n    ".join(report(race, JOBS[job][1:]))
+    return "\n    ".join(report(race, *JOBS[job][1:]))
 
 
 ROWS = [Row(f"speed, {job}", partial(speed, job)) for job in JOBS]

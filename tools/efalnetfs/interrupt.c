@@ -11,10 +11,16 @@
      BIT_OF(SIGALRM))
 
 static _Thread_local fuse_req_t current;
+static _Thread_local bool always;
 
 void interrupt_watch(fuse_req_t request)
 {
     current = request;
+}
+
+void interrupt_always(bool is_set)
+{
+    always = is_set;
 }
 
 /* All, if the thread cannot be seen from here. */
@@ -41,6 +47,6 @@ static uint64_t pending_signals(pid_t thread)
 /* The kernel tells us of the first signal only, and not which it is. */
 bool is_interrupted(void)
 {
-    return current && fuse_req_interrupted(current) &&
-           pending_signals(fuse_req_ctx(current)->pid) & ENDING_SIGNALS;
+    return always || (current && fuse_req_interrupted(current) &&
+                      pending_signals(fuse_req_ctx(current)->pid) & ENDING_SIGNALS);
 }

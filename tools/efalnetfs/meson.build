@@ -1,8 +1,8 @@
 efalnetfs_mount = []
 if libfuse.found()
   efalnetfs_mount = declare_dependency(
-    link_whole: static_library('mount', 'interrupt.c', 'loop.c', 'mount.c', 'operations.c',
-      'refresh.c',
+    link_whole: static_library('mount', 'call.c', 'interrupt.c', 'loop.c', 'mount.c', 'opened.c',
+      'operations.c', 'refresh.c',
       dependencies: [tools, lustre, libfuse, libsystemd]))
 endif
 

@@ -2,6 +2,7 @@
 #include "base/common.h"
 #include "lib/harness.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -22,15 +23,15 @@ static struct process *efalnetfs;
 static const char *plain;
 static int source;
 
-static void mount_with(const char *scenario)
+static void mount_with(const char *scenario, const char *cache)
 {
     if (access("/dev/fuse", W_OK) || unshare(CLONE_NEWNS) ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
         cr_skip_test("it needs root and /dev/fuse");
     cr_assert_eq(mkdir(scratch_path("mnt"), 0755), 0);
-    efalnetfs = process_start(
-        (struct command){.words = WORDS(EFALNETFS, "--socket", scenario, "--timeout", "1000000",
-                                        "mount", "198.18.0.1@tcp:/rig/tour", scratch_path("mnt"))});
+    efalnetfs = process_start((struct command){
+        .words = WORDS(EFALNETFS, "--socket", scenario, "--timeout", "1000000", "--cache", cache,
+                       "mount", "198.18.0.1@tcp:/rig/tour", scratch_path("mnt"))});
     process_await(efalnetfs, "mounted");
     plain = scratch_path("mnt/plain");
 }
@@ -47,11 +48,16 @@ static void write_source(unsigned round, size_t size)
               flock(source, LOCK_UN) == 0);
 }
 
-static int open_changing_file(void)
+static void mount_changing_file(const char *cache)
 {
     source = open(scratch_write("source", "", 0), O_RDWR | O_CLOEXEC);
     write_source(0, SIZE_MOST);
-    mount_with(scratch_path("source"));
+    mount_with(scratch_path("source"), cache);
+}
+
+static int open_changing_file(void)
+{
+    mount_changing_file("0");
     int fd = open(plain, O_RDONLY | O_CLOEXEC);
 
     cr_assert_geq(fd, 0, "%s", strerror(errno));
@@ -110,6 +116,48 @@ Test(mount, a_shared_map_works_and_a_read_refreshes_it, .timeout = 120)
     process_stop(efalnetfs);
 }
 
+static void expect_all_names(void)
+{
+    char names[256] = "";
+    struct dirent *entry;
+    DIR *directory = opendir(scratch_path("mnt"));
+
+    cr_assert_not_null(directory);
+    for (size_t used = 0; (entry = readdir(directory));)
+        used += (size_t)snprintf(names + used, sizeof names - used, "%s ", entry->d_name);
+    closedir(directory);
+    cr_assert_str_eq(names, ". .. composite directory mirrored overstriped plain stale striped ");
+}
+
+static off_t size_after_listing_and_truncation(const char *cache)
+{
+    struct stat seen;
+
+    mount_changing_file(cache);
+    expect_all_names();
+    write_source(1, 100);
+    cr_assert_eq(stat(plain, &seen), 0);
+    process_stop(efalnetfs);
+    return seen.st_size;
+}
+
+Test(mount, by_default_a_listing_leaves_no_old_attributes, .timeout = 120)
+{
+    cr_assert_eq(size_after_listing_and_truncation("0"), 100);
+}
+
+Test(mount, with_a_cache_a_listing_brings_the_attributes, .timeout = 120)
+{
+    cr_assert_eq(size_after_listing_and_truncation("3600"), SIZE_MOST);
+}
+
+Test(mount, a_listing_does_not_wait_for_a_silent_ost, .timeout = 120)
+{
+    mount_with("rig-OST0001_UUID", "3600");
+    expect_all_names();
+    process_stop(efalnetfs);
+}
+
 static void do_nothing(int number)
 {
     (void)number;
@@ -120,7 +168,7 @@ Test(mount, only_a_signal_that_would_end_a_program_interrupts_its_wait, .timeout
     struct stat seen;
     timer_t timer;
 
-    mount_with("rig-OST0001_UUID");
+    mount_with("rig-OST0001_UUID", "0");
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = do_nothing}, NULL);
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = do_nothing}, NULL);
     int64_t began = clock_ms();
