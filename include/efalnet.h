@@ -43,9 +43,9 @@ struct efalnet_transfer {
     uint64_t match_bits;
     uint64_t header_data; /* PUT: handed to the target with the data */
     uint32_t remote_offset;
-    uint32_t flags;            /* EFALNET_SEND_EVENT, _EXACT_NID; PUT: _ACK; GET: _TRUNCATE */
-    uint32_t timeout_ms;       /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
-    uint32_t pid;              /* of the target; 0 means LNet's usual PID, 12345 */
+    uint32_t flags;      /* EFALNET_SEND_EVENT, _EXACT_NID; PUT: _ACK, _NO_WAKE; GET: _TRUNCATE */
+    uint32_t timeout_ms; /* 0 is the daemon's transaction_timeout; or EFALNET_NO_TIMEOUT */
+    uint32_t pid;        /* of the target; 0 means LNet's usual PID, 12345 */
     struct efalnet_nid source; /* the local interface to use; zeros for any */
     uint32_t reserved[5];
     uint64_t large_offset; /* with EFALNET_LARGE, in place of remote_offset */

@@ -86,6 +86,14 @@ enum efalnet_record_type {
  */
 #define EFALNET_REPLY_ADDRESS 0x0100U
 
+/*
+ * A flag of PUT and ATTACH: a final event that only returns the buffer, a successful SEND or an
+ * UNLINK, does not wake the client. It waits in the ring, with fewer than EFALNET_NO_WAKE_MAX
+ * others.
+ */
+#define EFALNET_NO_WAKE 0x0200U
+#define EFALNET_NO_WAKE_MAX 16U
+
 /* Flags of REGION_ADD: at most one kind of source, a sink, or both. */
 #define EFALNET_REGION_SOURCE 0x0001U /* data leaves with no copy, so peers may read all of it */
 #define EFALNET_REGION_SINK 0x0002U   /* data arrives in it */

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define SLOTS 64U
+_Static_assert(SLOTS > 2 * EFALNET_NO_WAKE_MAX, "that many may be free before we hear of it");
+
 #define LUSTRE_PID 12345U
 #define TICK_MS 1000
 
@@ -86,7 +88,7 @@ static efalnet_id attach(struct driver *driver, size_t index, enum part part)
         .portal = is_bulk ? rpc->format->bulk_portal : rpc->format->reply_portal,
         .match_bits = rpc->xid,
         .threshold = is_bulk ? 1 : 0,
-        .flags = EFALNET_ALLOW_PUT |
+        .flags = EFALNET_ALLOW_PUT | EFALNET_NO_WAKE |
                  (is_bulk ? EFALNET_AUTO_UNLINK : EFALNET_MANAGE_REMOTE | EFALNET_TRUNCATE),
     };
 
@@ -104,6 +106,7 @@ static efalnet_id put_request(struct driver *driver, size_t index)
         .target = *rpc_nid(rpc),
         .portal = rpc->format->portal,
         .match_bits = rpc->xid,
+        .flags = EFALNET_NO_WAKE,
     };
 
     memcpy((uint8_t *)efalnet_region_data(driver->region) + put.offset, rpc->request.bytes,

@@ -147,7 +147,14 @@ static void send_acks(struct session *session, size_t end)
 
 void session_publish_events(struct session *session)
 {
-    if (session->events.count - session->events.published >= RING_STREAM_EVENTS)
+    uint32_t count = session->events.count - session->events.published;
+
+    if (count == session->no_wake_events && count < EFALNET_NO_WAKE_MAX) {
+        ring_commit(&session->events);
+        return;
+    }
+    session->no_wake_events = 0;
+    if (count >= RING_STREAM_EVENTS)
         worker_note_stream(session_worker(session));
     if (ring_publish(&session->events))
         session_wake_client(session);

@@ -4,7 +4,7 @@
 #define ATTACH_FLAGS                                                                       \
     (EFALNET_ALLOW_PUT | EFALNET_ALLOW_GET | EFALNET_MANAGE_REMOTE | EFALNET_AUTO_UNLINK | \
      EFALNET_TRUNCATE | EFALNET_ACK_DISABLE | EFALNET_INSERT_FIRST | EFALNET_ON_DEMAND |   \
-     EFALNET_REPLY_ADDRESS)
+     EFALNET_REPLY_ADDRESS | EFALNET_NO_WAKE)
 
 _Static_assert(sizeof(struct efalnet_nid) == sizeof(struct nid), "the same bytes");
 /* NOLINTNEXTLINE(misc-redundant-expression): the public header cannot include ours */

@@ -66,7 +66,8 @@ static inline struct lnet_region *region_of(const struct lnet_buffer *buffer)
 static inline bool is_lustre_bulk(const struct efalnet_wire_command *attach)
 {
     return (attach->portal == LUSTRE_DATA_PORTAL || attach->portal == LUSTRE_DIRECTORY_PORTAL) &&
-           attach->threshold == 1 && attach->flags == (EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK);
+           attach->threshold == 1 &&
+           (attach->flags & ~EFALNET_NO_WAKE) == (EFALNET_ALLOW_PUT | EFALNET_AUTO_UNLINK);
 }
 
 /* `region` is that of its buffer. */
@@ -78,6 +79,7 @@ static inline void occupy_slot(struct session *session, const struct efalnet_wir
     slot->object = object;
     slot->region = region;
     slot->kind = (uint8_t)kind;
+    slot->flags = command->flags;
     if (region)
         CONTAINER_OF(region, struct session_region, lnet)->users++;
     if (kind == SLOT_ENTRY) {

@@ -78,16 +78,25 @@ NOINLINE static void deliver_without_known_room(struct session *session,
         lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
 }
 
+static bool needs_no_wake(const struct session *session, const struct lnet_event *event)
+{
+    return event->final && session->slots[event->tag].flags & EFALNET_NO_WAKE &&
+           (event->kind == LNET_EVENT_UNLINK || (event->kind == LNET_EVENT_SEND && !event->status));
+}
+
 void session_deliver(struct lnet_client *client, const struct lnet_event *event)
 {
     struct session *session = CONTAINER_OF(client, struct session, client);
 
     if (event->final)
         free_slot(session, event->tag);
-    if (LIKELY(has_known_room(session)))
-        write_event(session, next_in_ring(session), event);
-    else
+    if (!LIKELY(has_known_room(session))) {
         deliver_without_known_room(session, event);
+        return;
+    }
+    if (needs_no_wake(session, event))
+        session->no_wake_events++;
+    write_event(session, next_in_ring(session), event);
 }
 
 NOINLINE void session_finalize_command(struct session *session,

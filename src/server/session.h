@@ -44,6 +44,7 @@ enum slot_kind {
 struct slot {
     void *object; /* NULL if the slot is free */
     struct lnet_region *region;
+    uint16_t flags; /* of its command */
     uint8_t kind;
     uint8_t portal;
     bool is_bulk; /* an entry for one PUT of a Lustre server's data */
@@ -115,6 +116,7 @@ struct session {
     struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     struct ring_end commands;
     struct ring_end events;
+    uint32_t no_wake_events; /* of those that are not yet published */
     struct poller poller;
     struct backlog backlog;
     int32_t command_credits; /* one for each event read from the backlog; a command costs two */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define PUT_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_ACK)
+#define PUT_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_ACK | EFALNET_NO_WAKE)
 #define GET_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_TRUNCATE)
 
 static int check(const struct session *session, const struct efalnet_wire_command *command,

@@ -2,6 +2,7 @@
 #include "lib/raw.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -246,6 +247,50 @@ static void check_truncation(struct client *a, struct client *b, uint32_t length
     struct efalnet_event get = EXPECT_EVENT(b, GET, 0);
     cr_assert(get.length == room && get.requested_length == length);
     cr_assert(memcmp(a->sink, b->source, room) == 0 && is_zero(a->sink + room, length - room));
+}
+
+static bool is_woken(struct client *client, int timeout_ms)
+{
+    return poll(&(struct pollfd){.fd = efalnet_fd(client->net), .events = POLLIN}, 1, timeout_ms);
+}
+
+static void fall_asleep(struct client *client)
+{
+    cr_assert_geq(efalnet_fd(client->net), 0);
+    cr_assert_eq(efalnet_wait(client->net, &(struct efalnet_event){0}, 1, 0), 0);
+}
+
+static void put_without_wake(struct client *from, struct client *to, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        client_put(from, to, (struct efalnet_transfer){.flags = EFALNET_NO_WAKE});
+        cr_assert_eq(efalnet_submit(from->net), 0);
+        EXPECT_EVENT(to, PUT, 0);
+    }
+}
+
+Test(transfer, a_few_events_that_only_return_buffers_need_not_wake_a_client)
+{
+    struct client *a = client_start(1), *b = client_start(1);
+    const struct efalnet_entry entry = {.flags = EFALNET_ALLOW_PUT | EFALNET_NO_WAKE};
+    efalnet_id unlinked = client_attach(a, entry);
+
+    client_attach(b, entry);
+    fall_asleep(a);
+    cr_assert_eq(efalnet_queue_unlink(a->net, unlinked), 0);
+    put_without_wake(a, b, EFALNET_NO_WAKE_MAX - 2);
+    cr_assert_not(is_woken(a, BRIEF_MS));
+    put_without_wake(a, b, 1);
+    cr_assert(is_woken(a, 60000));
+    cr_assert_eq(client_next(a).id, unlinked);
+    for (unsigned i = 1; i < EFALNET_NO_WAKE_MAX; i++)
+        EXPECT_EVENT(a, SEND, 0);
+
+    fall_asleep(a);
+    client_put(a, b, (struct efalnet_transfer){.flags = EFALNET_NO_WAKE, .source = b->nid});
+    cr_assert_eq(efalnet_submit(a->net), 0);
+    cr_assert(is_woken(a, 60000), "a failure must wake it");
+    cr_assert_lt(client_next(a).status, 0);
 }
 
 Test(transfer, what_is_too_long_is_cut)

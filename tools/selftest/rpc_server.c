@@ -77,6 +77,7 @@ void server_rpc_reply(struct server_rpc *rpc)
 {
     struct efalnet_transfer put =
         to_caller(rpc, rpc->request.reply_id, rpc->memory, SELFTEST_MESSAGE_SIZE);
+    put.flags |= EFALNET_NO_WAKE;
     selftest_encode(&rpc->reply, span_data(rpc->memory));
     endpoint_put(rpc->server->endpoint, &rpc->replying, &put);
 }
