@@ -63,15 +63,18 @@ static int open_net(struct driver *driver)
     return status;
 }
 
-/* The lowest one, so that a light load touches little memory. SLOTS if there is none. */
-static size_t find_free_slot(const struct driver *driver)
+/* Requests with bulk search from the other end, so that few slots' large parts are ever touched. */
+static struct slot *find_free_slot(struct driver *driver, bool has_bulk)
 {
     static const struct slot free_slot;
-    size_t index = 0;
 
-    while (index < SLOTS && memcmp(&driver->slots[index], &free_slot, sizeof free_slot) != 0)
-        index++;
-    return index;
+    for (size_t i = 0; i < SLOTS; i++) {
+        struct slot *slot = &driver->slots[has_bulk ? SLOTS - 1 - i : i];
+
+        if (memcmp(slot, &free_slot, sizeof free_slot) == 0)
+            return slot;
+    }
+    return NULL;
 }
 
 static efalnet_id attach(struct driver *driver, size_t index, enum part part)
@@ -128,14 +131,15 @@ static void release_slot(struct ptlrpc *ptlrpc, struct rpc *rpc)
 static int send_from_slot(struct ptlrpc *ptlrpc, struct rpc *rpc)
 {
     struct driver *driver = driver_of(ptlrpc);
-    size_t index = find_free_slot(driver);
+    struct slot *slot = find_free_slot(driver, rpc->bulk.length);
 
     if (!driver->net)
         return -ESHUTDOWN;
-    if (index == SLOTS)
+    if (!slot)
         return -EAGAIN;
-    struct slot *slot = rpc->slot = &driver->slots[index];
+    size_t index = (size_t)(slot - driver->slots);
 
+    rpc->slot = slot;
     slot->rpc = rpc;
     for (enum part part = 0; part < PARTS; part++) {
         if (part == PART_BULK && !rpc->bulk.length)

@@ -14,10 +14,10 @@ from file_server import TOOL
 from file_site import MODULES, SOURCE
 from rows import Row
 
-LARGE_MIB, SMALL_FILES, MEMORY_GOAL_MIB = 64, 2000, 256
+LARGE_MIB, SMALL_FILES, MEMORY_GOAL_MIB = 256, 2000, 256
 # Each has its command, and the goals of efalnetfs's own command and of its mount.
 JOBS = {
-    "large file": ("cp {}/big/file /tmp/copy", 1, 0.7),
+    "large file": ("cp {}/bigger/file /tmp/copy", 1, 0.7),
     "ls -l": ("ls -l {}/small >/tmp/copy", 0.5, 0.5),
     "small files": ("cp -r {}/small /tmp/copy", 0.5, 0.5),
 }
@@ -31,9 +31,9 @@ DIGEST = {
 }
 
 
-def make_big(site):
-    site.make_once("big", "lfs setstripe -c 2 file",
-                   f"dd if=/dev/urandom of=file bs=1M count={LARGE_MIB} status=none && md5sum file >digest")
+def make_big(site, name="big", mib=64):
+    site.make_once(name, "lfs setstripe -c 2 file",
+                   f"dd if=/dev/urandom of=file bs=1M count={mib} status=none && md5sum file >digest")
 
 
 def make_small(site):
@@ -109,8 +109,11 @@ def report(race, command_goal, mount_goal):
 
 def speed(job, site):
     """A missed goal is reported, and does not fail the row."""
-    name, make = ("big", make_big) if job == "large file" else ("small", make_small)
-    make(site)
+    name = "bigger" if job == "large file" else "small"
+    if job == "large file":
+        make_big(site, name, LARGE_MIB)
+    else:
+        make_small(site)
     with scratch(site) as folder:  # the server's cache is then warm for both
         site.run("tcp", "cp", "-r", f"{SOURCE}/{name}", folder / name)
     race = Race(site, job)
