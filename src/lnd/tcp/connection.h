@@ -117,7 +117,8 @@ void tcp_send_requeue(struct tcp_connection *connection);
 /* The same, and also fails a partly written message and discards `tx_buffer`. */
 void tcp_send_end(struct tcp_connection *connection, int status);
 
-void tcp_receive(struct tcp_connection *connection);
+/* Returns whether anything came. */
+bool tcp_receive(struct tcp_connection *connection);
 
 /* The LND's resume(). */
 void tcp_receive_resume(struct lnet_message *message, int status);

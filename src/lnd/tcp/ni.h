@@ -28,6 +28,8 @@ struct tcp_queue {
     bool stopped;
     ev_io watcher;
     struct poller poller;
+    struct tcp_connection *sole_input; /* the only one that epoll last reported, or NULL */
+    unsigned direct_reads;             /* of that connection, since epoll was asked */
     struct timer sweep;
     struct flush reap;
     struct cds_list_head watched; /* the LND peers that have a deadline */

@@ -9,18 +9,33 @@
 #include <unistd.h>
 
 #define EVENT_BATCH 64
+#define DIRECT_READS_MAX 7U /* between two calls of epoll_wait() */
 
 struct tcp_limits tcp_limits = {.connections_per_peer = 256, .pending_accepts = 256};
 
-static bool poll_sockets(struct poller *poller)
+static bool take_events(struct tcp_queue *queue)
 {
-    struct tcp_queue *queue = CONTAINER_OF(poller, struct tcp_queue, poller);
     struct epoll_event events[EVENT_BATCH];
     int count = epoll_wait(queue->epoll, events, EVENT_BATCH, 0);
 
+    queue->direct_reads = 0;
+    if (count > 0)
+        queue->sole_input = count == 1 && events[0].events == EPOLLIN ? events[0].data.ptr : NULL;
     for (int i = 0; i < count; i++)
         tcp_connection_handle(events[i].data.ptr, events[i].events);
     return count > 0;
+}
+
+/* While only one connection has input, reading it unasked saves each message a system call. */
+static bool poll_sockets(struct poller *poller)
+{
+    struct tcp_queue *queue = CONTAINER_OF(poller, struct tcp_queue, poller);
+    struct tcp_connection *sole = queue->sole_input;
+
+    if (sole && sole->state == TCP_ACTIVE && !sole->blocked &&
+        queue->direct_reads++ < DIRECT_READS_MAX)
+        return tcp_receive(sole);
+    return take_events(queue);
 }
 
 /* libev watches the set all the time, and is level-triggered. */
@@ -35,7 +50,7 @@ static void sockets_ready(struct ev_loop *loop, ev_io *watcher, int events)
     struct tcp_queue *queue = CONTAINER_OF(watcher, struct tcp_queue, watcher);
 
     (void)loop, (void)events;
-    poll_sockets(&queue->poller);
+    take_events(queue);
     worker_poll_start(queue->lnet.worker, &queue->poller);
 }
 
@@ -66,6 +81,7 @@ static void reap(struct flush *flush)
     struct tcp_queue *queue = CONTAINER_OF(flush, struct tcp_queue, reap);
     struct cds_list_head *node;
 
+    queue->sole_input = NULL;
     while ((node = list_pop(&queue->closed)))
         tcp_connection_free(CONTAINER_OF(node, struct tcp_connection, node));
 }

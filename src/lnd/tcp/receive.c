@@ -186,8 +186,13 @@ static size_t scratch_wanted(const struct tcp_connection *connection)
     return MIN(unwanted + socklnd_head_size(stream->version) - stream->held, TCP_SCRATCH_SIZE);
 }
 
-/* Returns whether the socket may have more. */
-static bool read_once(struct tcp_connection *connection)
+enum read_result {
+    READ_NOTHING,
+    READ_ALL,
+    READ_PART, /* the socket may have more */
+};
+
+static enum read_result read_once(struct tcp_connection *connection)
 {
     uint8_t *scratch = tcp_peer_queue(connection->peer)->input;
     struct lnet_slice sink =
@@ -200,25 +205,33 @@ static bool read_once(struct tcp_connection *connection)
     ssize_t got = wanted ? recvmsg(connection->descriptor, &both, 0)
                          : recv(connection->descriptor, scratch, pieces[1].iov_len, 0);
 
+    if (got < 0 && errno == EAGAIN) {
+        connection->open_at = tcp_peer_now(connection->peer);
+        return READ_NOTHING;
+    }
     if (got <= 0) {
-        if (got == 0 || errno != EAGAIN)
-            take_end(connection, got == 0 ? EPIPE : errno);
-        return false;
+        take_end(connection, got == 0 ? EPIPE : errno);
+        return READ_ALL;
     }
 
     uint32_t direct = MIN((uint32_t)got, wanted);
     int status = take_bytes(connection, direct, (struct tcp_bytes){scratch, (size_t)got - direct});
     if (status)
         tcp_peer_fail(connection, status);
-    return status == 0 && (size_t)got == wanted + pieces[1].iov_len;
+    return status == 0 && (size_t)got == wanted + pieces[1].iov_len ? READ_PART : READ_ALL;
 }
 
-void tcp_receive(struct tcp_connection *connection)
+bool tcp_receive(struct tcp_connection *connection)
 {
-    for (int i = 0; i < READ_BATCH && !connection->paused && read_once(connection); i++)
-        continue;
+    enum read_result result = connection->paused ? READ_NOTHING : read_once(connection);
+
+    if (result == READ_NOTHING)
+        return false;
+    for (int i = 1; i < READ_BATCH && result == READ_PART && !connection->paused; i++)
+        result = read_once(connection);
     if (tcp_stream_is_in_frame(&connection->stream))
         tcp_peer_watch(connection->peer);
+    return true;
 }
 
 static void parse_saved(struct flush *flush)
