@@ -33,6 +33,7 @@ class Setup:
     tunables: dict[str, str]
     depth: int | None
     pinned: bool
+    crossed: bool
     router: Host | None = None
 
     def label(self, transport: str) -> str:
@@ -51,8 +52,9 @@ class Setup:
         return cores[-half:] if host is (self.router or self.far) else cores[:half]
 
     def client_command(self, host: Host, folder: str) -> list[object]:
-        """It shares the worker's core only if its node has no other."""
-        cores = self.cores(host)
+        """It shares a worker's core only if there is no other."""
+        other = self.near if host is self.far else self.far
+        cores = self.cores(other if self.crossed else host)
         pin = ["taskset", "--cpu-list", ",".join(map(str, cores[1:] or cores))] if cores else []
         return [*pin, self.build / "tools/efalnetctl/efalnetctl", "--socket", f"{folder}/socket", "--json"]
 

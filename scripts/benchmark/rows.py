@@ -86,19 +86,21 @@ def rate(plan: Plan) -> None:
     ucx = partial(plan.baselines.ucx, "tag_bw", SMALL, plan.seconds)
     theirs = plan.theirs({"UCX tag_bw": lambda: ucx().bytes_per_second / SMALL})
     ours = plan.ours("put", SMALL, "messages_per_second")
-    compare("64 B messages a second", ours, theirs, plan.rounds, Target("at least", 5))
+    targets = {name: Target("at least", 20 if "TCP" in name else 12) for name in ours}
+    compare("64 B messages a second", ours, theirs, plan.rounds, targets)
 
 
 def bandwidth(plan: Plan) -> None:
     ours = plan.ours("put", MIB, "mib_per_second", ", PUT")
     ours |= plan.ours("get", MIB, "mib_per_second", ", GET")
     theirs = plan.their_bandwidth(MIB)
-    compare("1 MiB messages, MiB a second", ours, theirs, plan.rounds, Target("at least", 0.95))
+    compare("1 MiB messages, MiB a second", ours, theirs, plan.rounds, Target("at least", 1.25))
 
 
 def latency(plan: Plan) -> None:
     ours, theirs = plan.ours("latency", SMALL, "p50_us"), plan.their_latency(SMALL)
-    compare("64 B one way, microseconds", ours, theirs, plan.rounds, Target("at most", 2.5))
+    target = Target("at most", 1.4 if plan.setup.pinned else 1.6)
+    compare("64 B one way, microseconds", ours, theirs, plan.rounds, target)
 
 
 def is_local(plan: Plan, row: str) -> bool:

@@ -45,13 +45,14 @@ def show_against(title: str, samples: Samples, target: Target) -> None:
     show(title, samples, {name: target.check(median(each)) for name, each in samples.items()})
 
 
-def compare(title: str, ours: Runs, theirs: Runs, rounds: int, target: Target) -> None:
-    """Our ratios are to the highest of the others' medians."""
+def compare(title: str, ours: Runs, theirs: Runs, rounds: int, target: Target | dict[str, Target]) -> None:
+    """Our ratios are to the first of the others. Each of ours may have a target of its own."""
     samples = interleave(theirs | ours, rounds)
     remarks = {}
     if theirs:
-        best = max(theirs, key=lambda name: median(samples[name]))
+        reference = next(iter(theirs))
         for name in ours:
-            ratio = median(samples[name]) / median(samples[best])
-            remarks[name] = f"{ratio:.2f} times {best}, {target.check(ratio)}"
+            ratio = median(samples[name]) / median(samples[reference])
+            own = target if isinstance(target, Target) else target[name]
+            remarks[name] = f"{ratio:.2f} times {reference}, {own.check(ratio)}"
     show(title, samples, remarks)
