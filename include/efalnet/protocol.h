@@ -173,7 +173,8 @@ struct efalnet_wire_notice {
 /* A word that is read and written atomically, on a cache line of its own. */
 struct efalnet_wire_word {
     uint32_t value;
-    uint8_t padding[124];
+    uint32_t cpu; /* in `produced`: 1 + the producer's CPU, or 0. A hint for whether to yield. */
+    uint8_t padding[120];
 };
 
 /*

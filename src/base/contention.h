@@ -9,41 +9,37 @@
 
 #define CONTENTION_SLOW_YIELD (500 * MICROSECOND)
 #define CONTENTION_PAUSE_MAX (128 * MILLISECOND)
-#define CONTENTION_BUSY_POLL (50 * MICROSECOND) /* longer than a round trip on a fast network */
-#define CONTENTION_SKIPS_MAX 2048U
+#define CONTENTION_BUSY_POLL (12 * MICROSECOND) /* about ten times the cost of a yield */
 
 /* Starts zeroed. */
 struct contention {
     nanos until;
     nanos pause;
-    nanos busy_poll_until; /* 0 before this wait's busy poll, and NEVER after it */
-    uint32_t skips;        /* waits that are yet to go without one */
-    uint32_t next_skips;
+    nanos busy_poll; /* for how long this wait last polled without a yield, or 0 */
+    nanos busy_poll_until;
+    bool owes_yield; /* it has made work for a thread that may need this core */
 };
 
-/* Whether to poll without a yield. Each busy poll that finds nothing makes the next ones rarer. */
-static inline bool contention_allows_busy_poll(struct contention *contention, nanos now)
+/* Whether to yield before the next poll. Within one wait, each yield is twice as far from the last.
+ */
+static inline bool contention_wants_yield(struct contention *contention, nanos now)
 {
-    if (contention->busy_poll_until == NEVER)
+    if (!contention->busy_poll_until) {
+        contention->busy_poll = MAX(2 * contention->busy_poll, CONTENTION_BUSY_POLL);
+        contention->busy_poll_until = now + contention->busy_poll;
+    }
+    if (contention->owes_yield)
+        contention->busy_poll = 0;
+    else if (now < contention->busy_poll_until)
         return false;
-    if (!contention->busy_poll_until && !contention->skips)
-        contention->busy_poll_until = now + CONTENTION_BUSY_POLL;
-    if (now < contention->busy_poll_until)
-        return true;
-    if (contention->skips)
-        contention->skips--;
-    else
-        contention->skips = contention->next_skips =
-            MIN(2 * contention->next_skips + 1, CONTENTION_SKIPS_MAX);
-    contention->busy_poll_until = NEVER;
-    return false;
+    contention->owes_yield = false;
+    contention->busy_poll_until = 0;
+    return true;
 }
 
 static inline void contention_end_wait(struct contention *contention)
 {
-    if (contention->busy_poll_until && contention->busy_poll_until != NEVER)
-        contention->next_skips -= (contention->next_skips + 15) / 16;
-    contention->busy_poll_until = 0;
+    contention->busy_poll = contention->busy_poll_until = 0;
 }
 
 static inline bool contention_forbids_spinning(const struct contention *contention, nanos now)

@@ -252,6 +252,7 @@ static void sleep_until_work(struct worker *worker)
     worker->sleeping = true;
     ev_run(worker->loop, EVRUN_ONCE);
     worker->sleeping = false;
+    worker->cpu = sched_getcpu();
     worker->descriptors_checked_at = worker->now;
     ev_timer_stop(worker->loop, &worker->sleep_timer);
 }
@@ -262,6 +263,7 @@ static void yield(struct worker *worker)
     nanos before = monotonic_now();
 
     sched_yield();
+    worker->cpu = sched_getcpu();
     worker->now = monotonic_now();
     contention_note_yield(&worker->contention, before, worker->now);
 }
@@ -269,7 +271,6 @@ static void yield(struct worker *worker)
 void worker_run(struct worker *worker)
 {
     bool was_spinning = false;
-    bool has_yielded = false; /* since the last work */
 
     current = iterating = worker;
     for (worker->now = monotonic_now();;) {
@@ -288,17 +289,13 @@ void worker_run(struct worker *worker)
             sleep_until_work(worker);
         else if (!had_isolated_work && worker->now - worker->descriptors_checked_at >= interval)
             check_descriptors(worker);
-        if (busy) {
+        if (busy || sleeps)
             contention_end_wait(&worker->contention);
-            has_yielded = false;
-        }
         if ((spins || had_isolated_work) &&
-            !(has_yielded && contention_allows_busy_poll(&worker->contention, worker->now))) {
+            contention_wants_yield(&worker->contention, worker->now))
             yield(worker);
-            has_yielded = true;
-        } else {
+        else
             worker->now = monotonic_now();
-        }
         was_spinning = spins;
     }
     iterating = NULL;

@@ -59,6 +59,7 @@ struct worker {
     nanos now; /* read once per iteration; the clock for all that the worker runs */
     nanos spin;
     struct contention contention;
+    int cpu; /* where it ran after its last wait */
     nanos streaming_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
@@ -163,6 +164,12 @@ static inline void worker_flush_last(struct worker *worker, struct flush *flush)
 static inline void worker_flush_cancel(struct flush *flush)
 {
     list_leave(&flush->node);
+}
+
+/* Lets another thread have this core before the worker next waits. */
+static inline void worker_yield_soon(struct worker *worker)
+{
+    worker->contention.owes_yield = true;
 }
 
 /* Notes a client with a steady flow of events. It sleeps between batches, so yields can stop. */

@@ -202,6 +202,7 @@ void commands_flush(struct efalnet *net)
         net->rings->commands[ring_advance(&net->commands)] = *command;
         fifo_pop(&net->pending_commands);
     }
+    net->contention.owes_yield |= net->commands.published != net->commands.count;
     if (ring_publish(&net->commands))
         connection_wake_daemon(&net->conn);
 }

@@ -30,7 +30,11 @@ static bool spin(struct efalnet *net, nanos now, nanos deadline)
     bool found = false;
     while (!found && now < end && !contention_forbids_spinning(&net->contention, now)) {
         nanos before = now;
-        if (!contention_allows_busy_poll(&net->contention, now))
+        int cpu = sched_getcpu();
+
+        ring_set_cpu(&net->rings->command_ring, cpu);
+        if (contention_wants_yield(&net->contention, now) ||
+            ring_shares_cpu(&net->rings->event_ring, cpu))
             sched_yield();
         now = monotonic_now();
         contention_note_yield(&net->contention, before, now);

@@ -153,11 +153,18 @@ void session_publish_events(struct session *session)
         ring_commit(&session->events);
         return;
     }
+    struct worker *worker = session_worker(session);
+
     session->no_wake_events = 0;
+    ring_set_cpu(&session->rings->event_ring, worker->cpu);
     if (count >= RING_STREAM_EVENTS)
-        worker_note_stream(session_worker(session));
-    if (ring_publish(&session->events))
+        worker_note_stream(worker);
+    bool sleeps = ring_publish(&session->events);
+
+    if (sleeps)
         session_wake_client(session);
+    if (sleeps || ring_shares_cpu(&session->rings->command_ring, worker->cpu))
+        worker_yield_soon(worker);
 }
 
 static void flush_to_ring(struct session *session)

@@ -166,6 +166,7 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
     }
     if (ring_publish(&session->commands))
         session_wake_client(session);
+    worker_yield_soon(session_worker(session)); /* which costs nothing while a message is away */
     return taken > 0;
 }
 

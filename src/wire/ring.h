@@ -32,6 +32,22 @@ static inline uint16_t final_event_type(uint16_t command_type, uint32_t flags)
     }
 }
 
+/* Tells the consumer where this producer runs. */
+static inline void ring_set_cpu(struct efalnet_wire_ring *ring, int cpu)
+{
+    atomic_store_explicit((_Atomic uint32_t *)&ring->produced.cpu, (uint32_t)cpu + 1,
+                          memory_order_relaxed);
+}
+
+/* Whether the producer may need this CPU. */
+static inline bool ring_shares_cpu(struct efalnet_wire_ring *ring, int cpu)
+{
+    uint32_t theirs =
+        atomic_load_explicit((_Atomic uint32_t *)&ring->produced.cpu, memory_order_relaxed);
+
+    return !theirs || theirs == (uint32_t)cpu + 1;
+}
+
 struct ring_end {
     _Atomic uint32_t *my_count;
     _Atomic uint32_t *their_count;

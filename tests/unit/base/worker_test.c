@@ -220,6 +220,28 @@ static void read_affinity(void *cpus)
     sched_getaffinity(0, sizeof(cpu_set_t), cpus);
 }
 
+/* Polls once a microsecond. */
+static nanos time_until_yield(struct contention *contention, nanos *now)
+{
+    nanos began = *now;
+
+    while (!contention_wants_yield(contention, *now))
+        *now += MICROSECOND;
+    return *now - began;
+}
+
+Test(worker, a_wait_yields_at_once_if_it_owes_that_and_then_ever_more_rarely)
+{
+    struct contention contention = {.owes_yield = true};
+    nanos now = SECOND;
+
+    cr_assert_eq(time_until_yield(&contention, &now), 0);
+    for (nanos times = 1; times <= 4; times *= 2)
+        cr_assert_eq(time_until_yield(&contention, &now), times * CONTENTION_BUSY_POLL);
+    contention_end_wait(&contention);
+    cr_assert_eq(time_until_yield(&contention, &now), CONTENTION_BUSY_POLL);
+}
+
 Test(worker, a_thread_is_pinned_or_the_cpu_is_named)
 {
     int cpu = sched_getcpu();
