@@ -113,10 +113,10 @@ struct session {
     bool has_overflow;
     bool wants_stopping;   /* EFALNET_RINGS_STOPPING */
     bool commands_blocked; /* the poller was parked with commands left that there was no room for */
+    uint32_t no_wake_events;          /* of those that are not yet published */
     struct efalnet_wire_rings *rings; /* NULL while the socket carries commands and events */
     struct ring_end commands;
     struct ring_end events;
-    uint32_t no_wake_events; /* of those that are not yet published */
     struct poller poller;
     struct backlog backlog;
     int32_t command_credits; /* one for each event read from the backlog; a command costs two */
