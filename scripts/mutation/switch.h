@@ -14,11 +14,14 @@
 
 static unsigned char *mutant_switches;
 
-/* By syscall(), since tests replace open() and mmap(). */
+/*
+ * By syscall(), since tests replace open() and mmap(). The path is absolute. It does without
+ * AT_FDCWD, which is not declared in meson's feature checks and would fail them all.
+ */
 __attribute__((constructor(101))) static void map_mutant_switches(void)
 {
     const char *path = getenv("EFALNET_MUTANTS");
-    long fd = path ? syscall(SYS_openat, AT_FDCWD, path, O_RDWR) : -1;
+    long fd = path ? syscall(SYS_openat, -1, path, O_RDWR) : -1;
 
     if (fd < 0)
         return;
