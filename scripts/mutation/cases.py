@@ -63,7 +63,7 @@ class Case:
     def hunt(self, mutants: list[int], caught: dict[int, str]) -> None:
         """Most mutants survive most cases, so it tries them together, and halves a group that fails.
 
-        A mutant is caught if the case fails twice with it alone."""
+        A mutant is caught if the case fails with it alone, then passes without it, and fails again."""
         mutants = [number for number in mutants if number not in caught]
         if not mutants:
             return
@@ -75,7 +75,7 @@ class Case:
         elif len(mutants) > 1:
             self.hunt(mutants[: len(mutants) // 2], caught)
             self.hunt(mutants[len(mutants) // 2 :], caught)
-        elif not self.run(mutants)[0]:
+        elif self.run([])[0] and not self.run(mutants)[0]:
             caught[mutants[0]] = self.name
 
 
