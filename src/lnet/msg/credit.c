@@ -182,8 +182,6 @@ static void drain(struct flush *flush)
         if (message->role == LNET_ROLE_FORWARDED)
             message->deadline = lnet_transfer_deadline(worker);
         send_on_credit(peer, message);
-        if (!has_peer_credit(peer))
-            list_leave(&peer->ready_node);
         update_lists(peer);
     }
 }
