@@ -122,13 +122,20 @@ static void check_lnd_peer(struct lnd_peer *lnd_peer, void *unused)
     VERIFY(!credits && !lnd_peer_message_refs(lnd_peer) && !lnd_peer->router_bytes,
            "leak: %s's peer %s has %u credits, %u messages out", lnd_peer->queue->ni->interface,
            nid_text(&lnd_peer->nid).text, credits, lnd_peer_message_refs(lnd_peer));
+    REQUIRE(!lnd_peer->throttled && !lnd_peer->router_waiting && !lnd_peer->overflow_bytes);
+    for (unsigned i = 0; i < LNET_CREDIT_CLASSES; i++)
+        REQUIRE(!lnd_peer->credits[i].waiting && cds_list_empty(&lnd_peer->credits[i].backlogs));
 }
 
 static void check_credits(const struct lnet_ni *ni)
 {
     for (unsigned i = 0; i < ni->queue_count; i++) {
-        for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++)
-            VERIFY(!ni->queues[i]->credits[j].in_flight, "leak: %s has credits out", ni->interface);
+        for (unsigned j = 0; j < LNET_CREDIT_CLASSES; j++) {
+            struct lnet_queue_credits *credits = &ni->queues[i]->credits[j];
+
+            VERIFY(!credits->in_flight, "leak: %s has credits out", ni->interface);
+            REQUIRE(!credits->waiting && cds_list_empty(&credits->ready));
+        }
         lnet_ni_queue_for_each_peer(ni->queues[i], check_lnd_peer, NULL);
     }
 }
@@ -144,6 +151,25 @@ static void check_lnd_peers_exist(const struct lnet_node *node, const struct lne
         VERIFY(ni && lnd_peer_find(lnet_ni_queue_for(ni, nid), nid),
                "leak: peer %s is kept for an LND peer that is gone", nid_text(nid).text);
     }
+}
+
+/* Only an operation that awaits its response, or a message, may still count as a path's load. */
+static void check_sends(const struct lnet_worker *worker)
+{
+    uint64_t load = 0;
+
+    for (unsigned i = 0; i < LNET_PATH_LOADS; i++)
+        load += worker->path_loads[i];
+    REQUIRE(load <= pool_in_use(&worker->operations) + pool_in_use(&worker->messages));
+    REQUIRE(worker->awaiting.count <= pool_in_use(&worker->operations));
+    REQUIRE(!worker->backlogged.count && !pool_in_use(&worker->backlogs));
+}
+
+static void check_lazy_portals(const struct lnet_lazy *lazy)
+{
+    REQUIRE(!lazy->total.count && !lazy->total.bytes && !lazy->overflow_bytes);
+    for (unsigned i = 0; i < LNET_PORTALS; i++)
+        REQUIRE(!lazy->portals[i].load.count && !lazy->portals[i].load.bytes);
 }
 
 void stack_check_idle(const struct lnet_node *node)
@@ -164,6 +190,8 @@ void stack_check_idle(const struct lnet_node *node)
                    worker->lazy.slabs.budget->size == worker->lazy.slabs.idle_size &&
                    !worker->forwarder.used,
                "leak: worker %u has a slab out", i);
+        check_sends(worker);
+        check_lazy_portals(&worker->lazy);
     }
     VERIFY(!stack_router_bytes(node), "leak: %zu bytes of router buffers are out",
            stack_router_bytes(node));

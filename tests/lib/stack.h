@@ -39,5 +39,8 @@ size_t stack_router_bytes(const struct lnet_node *node);
 /* Whether only LND peers hold references to its NIs. */
 bool stack_references_are_back(const struct lnet_node *node);
 
-/* Aborts unless every credit and slab is back, and no peer is kept for an LND peer that is gone. */
+/*
+ * Aborts unless every credit and slab is back, nothing is counted as waiting, and no peer is kept
+ * for an LND peer that is gone.
+ */
 void stack_check_idle(const struct lnet_node *node);

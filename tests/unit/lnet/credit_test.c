@@ -24,12 +24,6 @@ static unsigned hold_sent(void)
     return held_count - before;
 }
 
-static void ignore_event(struct lnet_client *client, const struct lnet_event *event)
-{
-    (void)client;
-    (void)event;
-}
-
 static void release_held(unsigned from)
 {
     for (unsigned i = from; i < held_count; i++)
@@ -70,8 +64,6 @@ Test(credit, stalled_peers_that_hold_all_of_an_ni_queue_leave_one_for_another)
 
 Test(credit, responses_have_credits_of_their_own_and_pings_need_none)
 {
-    struct lnet_header ping = request_from(&near, LNET_GET, 100);
-
     start_puts(&near, PEER_CREDITS + 1);
     hold_sent();
     attach(entry_of(10));
@@ -80,9 +72,7 @@ Test(credit, responses_have_credits_of_their_own_and_pings_need_none)
     cr_assert_eq(hold_sent(), PEER_CREDITS);
     cr_assert_eq(held[held_count - 1]->header.type, LNET_REPLY);
 
-    ping.get.portal = PING_PORTAL;
-    ping.match_bits = PING_MATCH_BITS;
-    arrive(ping, 0);
+    arrive(ping_from(&near), 0);
     cr_assert_eq(hold_sent(), 1);
     lnet_message_sent(held[PEER_CREDITS], 0);
     held[PEER_CREDITS] = next_sent();

@@ -7,7 +7,7 @@ static void begin_lazy(void)
     lnet_portal_set_lazy(node.lnet, PORTAL, true);
 }
 
-TestSuite(lazy, .init = begin_lazy, .fini = world_end, .timeout = 60);
+TestSuite(lazy, .init = begin_lazy, .fini = node_end, .timeout = 60);
 
 static struct lnet_message *park_remote_put(void)
 {
@@ -158,11 +158,6 @@ Test(lazy, puts_are_not_kept_for_a_program_that_has_unlinked_or_left)
     exhaust_one(BITS);
     lnet_client_leave_portal(&node.client, PORTAL);
     cr_assert(a_put_expires());
-}
-
-static void ignore_event(struct lnet_client *client, const struct lnet_event *event)
-{
-    (void)client, (void)event;
 }
 
 Test(lazy, a_busy_client_does_not_make_the_portal_forget_a_stopped_one)
@@ -482,9 +477,7 @@ Test(lazy, a_stored_put_outlives_its_interface)
 {
     arrive(request_from(&far, LNET_PUT, 1), 7);
     lnet_ni_remove(node.ni, 0);
-    for (int i = 0; i < 10 && lnet_node_is_removing(node.lnet); i++)
-        jump(LNET_SWEEP_INTERVAL);
-    cr_assert_not(lnet_node_is_removing(node.lnet));
+    finish_removals();
     attach(entry_of(100));
     cr_assert(node_events_waiting(&node) == 1 && memory[0] == 7);
 }

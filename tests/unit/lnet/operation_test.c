@@ -1,7 +1,6 @@
 /* Our PUTs and GETs: each ends in one final event, whatever happens and in whatever order. */
 #include "support.h"
 
-#include "lnet/diag/stats.h"
 #include "wire/ping.h"
 
 NODE_SUITE(operation);
@@ -12,18 +11,6 @@ static struct lnet_operation_spec acked_put(const struct nid *target)
 
     spec.ack = true;
     return spec;
-}
-
-/* Lets the next request leave, and returns its header. */
-static struct lnet_header let_go(void)
-{
-    struct lnet_message *request = next_sent();
-
-    cr_assert_not_null(request);
-    struct lnet_header header = request->header;
-    lnet_message_sent(request, 0);
-    run_until_idle();
-    return header;
 }
 
 Test(operation, a_put_without_ack_ends_when_it_has_left)
@@ -74,23 +61,6 @@ Test(operation, an_ack_cannot_claim_more_than_was_sent)
 
     arrive(response_to(&put, UINT32_MAX), 0);
     cr_assert_eq(node_next_event(&node).lnet.length, put.payload_length);
-}
-
-Test(operation, traffic_stays_in_the_totals_while_its_ni_drains)
-{
-    struct lnet_stats *stats = malloc(sizeof *stats);
-    unsigned index = stub->ni.index;
-
-    start(operation_to(&near, LNET_PUT, 10));
-    let_go();
-    lnet_ni_remove(&stub->ni, SECOND);
-    lnet_stats_take_totals(node.lnet, stats);
-    cr_assert_eq(stats->traffic[index].sent_bytes, 10);
-    lnet_node_reset_counters(node.lnet);
-    lnet_stats_take_totals(node.lnet, stats);
-    cr_assert_eq(stats->traffic[index].sent_bytes, 0);
-    free(stats);
-    jump(2 * SECOND);
 }
 
 Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_asked)

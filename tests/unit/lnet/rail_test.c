@@ -3,8 +3,6 @@
 #include "support.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define RAILS_MAX 32U
 
@@ -147,15 +145,11 @@ Test(rail, many_that_stall_cost_no_more_time_than_one)
 
 static bool has_logged(const char *text)
 {
-    char log[4096] = "";
-
-    cr_assert_geq(pread(STDERR_FILENO, log, sizeof log - 1, 0), 0);
-    return strstr(log, text);
+    return strstr(reports.log, text);
 }
 
 Test(rail, the_log_blames_the_network_only_once_every_rail_has_failed)
 {
-    dup2(memfd_create("log", 0), STDERR_FILENO);
     begin(2);
     dead = UINT64_C(1) << rails[0]->ni.index;
     for (unsigned host = 2; !has_logged("falls back from") && host < 10; host++)

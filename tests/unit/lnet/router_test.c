@@ -25,7 +25,7 @@ static void begin(void)
     lnet_router_switch(node.lnet, true);
 }
 
-TestSuite(router, .init = begin, .fini = world_end, .timeout = 60);
+TestSuite(router, .init = begin, .fini = node_end, .timeout = 60);
 
 static struct lnet_header message_for(const struct nid *destination, enum lnet_type type,
                                       uint32_t length)

@@ -8,7 +8,7 @@ static void begin(void)
     lnet_slab_pool_init(&pool, node.lnet, &node.lnet->workers[0].loop, 2 * lnet_slab_size(1024));
 }
 
-TestSuite(slab, .init = begin, .fini = world_end, .timeout = 60);
+TestSuite(slab, .init = begin, .fini = node_end, .timeout = 60);
 
 static struct lnet_slab *exposed_to(const struct nid *reader, uint32_t length)
 {

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include "lib/verify.h"
 #include "lnet/peer/peer.h"
 
 struct node node;
@@ -8,6 +9,12 @@ struct nid near, far;
 uint8_t memory[2 * LNET_MTU];
 
 static struct lnet_region region;
+
+static struct {
+    unsigned worker;
+    void **messages;
+    uint32_t count;
+} hogged;
 
 void node_begin(void)
 {
@@ -37,6 +44,60 @@ void node_begin(void)
     node.ni = &stub->ni;
     cr_assert(lnet_ni_queue_for(node.ni, &near) == &stub->queues[0] &&
               lnet_ni_queue_for(node.ni, &far) == &stub->queues[1]);
+}
+
+void node_end(void)
+{
+    if (hogged.messages)
+        hog_messages(hogged.worker, 0);
+    free(hogged.messages);
+    if (node.lnet) {
+        lnet_node_halt(node.lnet);
+        stack_check_idle(node.lnet);
+        REQUIRE(stack_references_are_back(node.lnet));
+    }
+    world_end();
+}
+
+void hog_messages(unsigned worker, uint32_t count)
+{
+    struct pool *pool = &node.lnet->workers[worker].messages;
+
+    REQUIRE(hogged.count == 0 || hogged.worker == worker);
+    hogged.worker = worker;
+    if (!hogged.messages)
+        hogged.messages = (void **)calloc(pool->capacity, sizeof(void *));
+    REQUIRE(hogged.messages);
+    while (hogged.count < count)
+        REQUIRE((hogged.messages[hogged.count++] = pool_take(pool)) != NULL);
+    while (hogged.count > count)
+        pool_give(pool, hogged.messages[--hogged.count]);
+}
+
+const struct lnet_stats *totals(void)
+{
+    static struct lnet_stats stats;
+
+    run_until_idle();
+    lnet_stats_take_totals(node.lnet, &stats);
+    return &stats;
+}
+
+const struct lnet_traffic *ni_traffic(void)
+{
+    return &totals()->traffic[node.ni->index];
+}
+
+void finish_removals(void)
+{
+    for (int i = 0; i < 10 && lnet_node_is_removing(node.lnet); i++)
+        jump(2 * MILLISECOND);
+    cr_assert_not(lnet_node_is_removing(node.lnet));
+}
+
+void ignore_event(struct lnet_client *client, const struct lnet_event *event)
+{
+    (void)client, (void)event;
 }
 
 struct lnet_buffer buffer_at(uint32_t offset, uint32_t length)
@@ -126,6 +187,15 @@ struct lnet_header request_from(const struct nid *peer, enum lnet_type type, uin
     return header;
 }
 
+struct lnet_header ping_from(const struct nid *peer)
+{
+    struct lnet_header ping = request_from(peer, LNET_GET, PING_SIZE_MAX);
+
+    ping.get.portal = PING_PORTAL;
+    ping.match_bits = PING_MATCH_BITS;
+    return ping;
+}
+
 struct lnet_header response_to(const struct lnet_header *request, uint32_t length)
 {
     bool is_ack = request->type == LNET_PUT;
@@ -153,6 +223,26 @@ int arrive(struct lnet_header header, uint8_t fill)
 
     memset(payload, fill, header.payload_length);
     return stub_receive(lnd_peer_of(&header.source), &header, payload);
+}
+
+struct lnet_message *accept_header(struct lnet_header header, enum lnet_arrival arrival)
+{
+    struct lnet_message *message;
+
+    cr_assert_eq(lnet_accept(lnd_peer_of(&header.source), &header, arrival, &message), 0);
+    return message;
+}
+
+struct lnet_header let_go(void)
+{
+    struct lnet_message *message = next_sent();
+
+    cr_assert_not_null(message);
+    struct lnet_header header = message->header;
+
+    lnet_message_sent(message, 0);
+    run_until_idle();
+    return header;
 }
 
 struct event put_from_near(uint32_t length, uint32_t offset)

@@ -6,6 +6,7 @@
 
 #include "lib/node.h"
 #include "lib/stub_lnd.h"
+#include "lnet/diag/stats.h"
 
 #define BITS 0x1234
 #define PEER_CREDITS 4
@@ -23,7 +24,22 @@ extern struct nid near, far;
 extern uint8_t memory[2 * LNET_MTU];
 
 void node_begin(void);
-#define NODE_SUITE(name) TestSuite(name, .init = node_begin, .fini = world_end, .timeout = 60)
+
+/* Halts the node, and aborts if it then still counts anything as held or waiting. */
+void node_end(void);
+#define NODE_SUITE(name) TestSuite(name, .init = node_begin, .fini = node_end, .timeout = 60)
+
+/* Takes or returns messages of the worker's pool, until the test holds that many. */
+void hog_messages(unsigned worker, uint32_t count);
+
+/* Both run the workers until they are idle. The result lasts until the next call of either. */
+const struct lnet_stats *totals(void);
+const struct lnet_traffic *ni_traffic(void);
+
+/* Runs the workers until no NI is being removed. */
+void finish_removals(void);
+
+void ignore_event(struct lnet_client *client, const struct lnet_event *event);
 
 struct lnet_buffer buffer_at(uint32_t offset, uint32_t length);
 
@@ -40,11 +56,18 @@ struct lnet_operation_spec operation_to(const struct nid *target, enum lnet_type
 struct lnet_operation *start(struct lnet_operation_spec spec);
 
 struct lnet_header request_from(const struct nid *peer, enum lnet_type type, uint32_t length);
+struct lnet_header ping_from(const struct nid *peer);
 struct lnet_header response_to(const struct lnet_header *request, uint32_t length);
 struct lnd_peer *lnd_peer_of(const struct nid *peer);
 
 /* A message from the header's source, whose payload is `fill` throughout. As stub_receive(). */
 int arrive(struct lnet_header header, uint8_t fill);
+
+/* Only the header of such a message, which must be accepted. */
+struct lnet_message *accept_header(struct lnet_header header, enum lnet_arrival arrival);
+
+/* Lets the next message leave, and returns its header. */
+struct lnet_header let_go(void);
 
 /* The event of a PUT from `near`, which must match. */
 struct event put_from_near(uint32_t length, uint32_t offset);
