@@ -19,7 +19,6 @@ struct traffic {
 /* For each thread, as other tests run several. */
 static _Thread_local struct traffic written;
 static _Thread_local struct traffic received;
-static _Thread_local unsigned allocations;
 
 static ssize_t count(struct traffic *traffic, const struct msghdr *message, ssize_t moved)
 {
@@ -41,10 +40,6 @@ ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __real_recvmsg(int fd, struct msghdr *message, int flags);
 ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags);
-void *__real_malloc(size_t size);
-void *__wrap_malloc(size_t size);
-void *__real_calloc(size_t number, size_t size);
-void *__wrap_calloc(size_t number, size_t size);
 
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 {
@@ -54,18 +49,6 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
 {
     return count(&received, message, __real_recvmsg(fd, message, flags));
-}
-
-void *__wrap_malloc(size_t size)
-{
-    allocations++;
-    return __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t number, size_t size)
-{
-    allocations++;
-    return __real_calloc(number, size);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "rdma/provider.h"
+#include "rdma/soft/internal.h"
 
 #include <errno.h>
 #include <string.h>
@@ -41,6 +42,7 @@ Test(device, each_failure_to_open_names_its_cause)
     assert_refused("soft:", -EINVAL, "IPv4");
     assert_refused("soft:::1", -EINVAL, "IPv4");
     assert_refused("soft:0.0.0.0", -EINVAL, "one address");
+    assert_refused("soft:255.255.255.255", -EINVAL, "one address");
     assert_refused("soft:224.0.0.1", -EINVAL, "one address");
     assert_refused("no-such-device", -ENODEV, "soft:ADDRESS");
 }
@@ -88,6 +90,79 @@ Test(device, cuts_depths_and_refuses_other_bad_options)
     cr_assert_eq(verbs_qp_room(open_endpoint(device, &deep)->queue), 4096);
 }
 
+Test(device, takes_the_largest_options_and_its_model_no_deeper_queue)
+{
+    static const struct soft_qp_options bad[] = {
+        {0, 1, 0, 0}, {1, 0, 0, 0}, {4097, 1, 0, 0}, {1, 32769, 0, 0}};
+    const struct verbs_qp_options largest = {1, 1, 8928, 0x7fffffff, .rnr_retry = 7};
+    struct soft_device *model;
+    struct soft_qp *queue;
+
+    open_endpoint(open_device(1), &largest);
+    cr_assert_eq(soft_device_open(host_address(2), 1, &model, &error), 0);
+    for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
+        cr_assert_eq(soft_qp_create(model, &bad[i], &queue), -EINVAL, "case %zu", i);
+    soft_device_close(model);
+}
+
+Test(device, has_262144_keys_and_takes_a_freed_one_again)
+{
+    struct soft_region region = {pattern(8, 1), 8, UINT64_MAX - 7, 0};
+    struct soft_device *model;
+    uint32_t count = 0;
+
+    cr_assert_eq(soft_device_open(host_address(1), 1, &model, &error), 0);
+    cr_assert_eq(soft_key_create(model, &region), -EINVAL);
+    cr_assert_eq(soft_key_create(model, &(struct soft_region){.length = 8}), -EINVAL);
+    region.base--;
+    while (soft_key_create(model, &region) == (int)count + 1)
+        count++;
+    cr_assert_eq(count, 262144);
+    cr_assert_eq(soft_key_create(model, &region), -ENOMEM);
+    soft_key_destroy(model, count);
+    cr_assert_eq(soft_key_create(model, &region), (int)count);
+    cr_assert(soft_key_resolve(model, &(struct soft_range){region.base, 8, count}, 0));
+    cr_assert_null(soft_key_resolve(model, &(struct soft_range){region.base, 8, count + 1}, 0));
+    while (count > 0)
+        soft_key_destroy(model, count--);
+    soft_device_close(model);
+}
+
+/* Returns the first failure, and undoes the rest. */
+static int make_one_of_each(void)
+{
+    struct verbs_device *device;
+    struct verbs_qp *queue;
+    struct verbs_ah *address;
+    int status = verbs_device_open(host_device_name(1), &device, &error);
+
+    if (status)
+        return status;
+    status = verbs_qp_create(device, &default_options, &queue, &error);
+    if (status == 0) {
+        verbs_qp_destroy(queue);
+        status = verbs_ah_acquire(device, device->info.gid, &address, &error);
+    }
+    if (status == 0)
+        verbs_ah_release(device, address);
+    cr_assert_eq(device->qp_count, 0);
+    verbs_device_close(device);
+    return status;
+}
+
+Test(device, a_shortage_at_any_step_is_an_error_and_leaks_nothing)
+{
+    int status = -1;
+
+    for (int successes = 0; status < 0; successes++) {
+        error.text[0] = '\0';
+        resources_fail_after(successes);
+        status = make_one_of_each();
+        cr_assert_eq(status, resources_have_failed() ? -ENOMEM : 0, "after %d", successes);
+        cr_assert(status == 0 || *error.text);
+    }
+}
+
 Test(device, frames_take_no_memory_until_used)
 {
     struct endpoint *endpoint = open_endpoint(open_device(1), &default_options);
@@ -133,7 +208,8 @@ Test(device, refuses_a_gid_that_no_software_device_has)
 
     for (size_t i = 0; i < ARRAY_LENGTH(gids); i++)
         cr_assert_eq(verbs_ah_acquire(device, gids[i], &address, &error), -EINVAL);
-    cr_assert(strstr(error.text, "fe80::e000:1"), "%s", error.text);
+    cr_assert(strstr(error.text, "fe80::e000:1") && strstr(error.text, "a software device too"),
+              "%s", error.text);
 }
 
 Test(device, each_remote_key_has_its_own_base_with_the_offset_of_a_huge_page)
@@ -156,6 +232,7 @@ Test(device, explains_every_code)
     cr_assert(strstr(verbs_explain(15), "security group"));
     cr_assert(strstr(verbs_explain(14), "address handle"));
     cr_assert(strstr(verbs_explain(16), "unknown"));
+    cr_assert(strstr(verbs_explain(19), "unknown"));
     cr_assert(strstr(verbs_explain(UINT32_MAX), "unknown"));
     cr_assert_eq(verbs_result_of(99), VERBS_SILENT);
 }
@@ -231,6 +308,14 @@ Test(device, a_batch_is_all_or_nothing_and_a_read_completes_as_a_send)
         cr_assert_eq(take_directly(), 0);
     cr_assert_eq(post_directly(self, sink, NULL, 8929, 1), 0);
     cr_assert_eq(take_directly(), 6);
+    cr_assert_eq(post_directly(self, sink, source, (1 << 30) + 1, 1), 0);
+    cr_assert_eq(take_directly(), 6);
+    cr_assert_eq(post_directly(self, sink, source, 1 << 30, 1), 0);
+    cr_assert_eq(take_directly(), 5);
+    ibv_wr_start(qp);
+    ibv_wr_send(qp); /* with no address */
+    cr_assert_eq(ibv_wr_complete(qp), 0);
+    cr_assert_eq(take_directly(), 4);
     cr_assert_eq(ibv_req_notify_cq(ibv_cq_ex_to_cq(cq), 1), EOPNOTSUPP);
 }
 
@@ -280,6 +365,69 @@ Test(device, arming_reposts_the_receives_of_the_last_poll)
     device->context->ops.post_recv = count_receives;
     verbs_qp_arm(endpoint->queue);
     cr_assert_eq(receives_posted, 1);
+}
+
+static int refuse_receives(struct ibv_qp *target, struct ibv_recv_wr *request,
+                           struct ibv_recv_wr **refused)
+{
+    (void)target;
+    *refused = request;
+    return EIO;
+}
+
+Test(device, a_receive_that_is_refused_breaks_a_queue_or_fails_its_creation)
+{
+    struct verbs_device *device = open_device(1);
+    struct endpoint *endpoint = open_noted(device, 1);
+    struct ibv_sge range = {0};
+    struct ibv_recv_wr request = {.sg_list = &range};
+    struct ibv_recv_wr *refused = NULL;
+    struct verbs_qp *second;
+
+    cr_assert(ibv_post_recv(&qp->qp_base, &request, &refused) == EINVAL && refused == &request);
+    request.num_sge = 1;
+    cr_assert_eq(ibv_post_recv(&qp->qp_base, &request, &refused), ENOMEM);
+    device->context->ops.post_recv = refuse_receives;
+    send_text(endpoint, &(struct verbs_destination){address_of(device, 1), 0, QKEY}, "", 1);
+    PUMP_UNTIL(verbs_qp_is_broken(endpoint->queue));
+    cr_assert_eq(endpoint->receive_count, 1);
+    cr_assert_eq(verbs_qp_create(device, &default_options, &second, &error), -EIO);
+    cr_assert(strstr(error.text, "cannot post receives"), "%s", error.text);
+}
+
+static uint32_t numbers_given, number_step;
+
+static int create_numbered_pair(struct verbs_device *device, const struct verbs_qp_options *options,
+                                struct verbs_pair *pair, struct error *failure)
+{
+    int status = verbs_soft_provider.create_pair(device, options, pair, failure);
+
+    if (status == 0)
+        pair->qp->qp_num = (10 + numbers_given++ * number_step) % 20;
+    return status;
+}
+
+Test(device, the_search_for_a_qp_number_goes_round_and_ends)
+{
+    static const struct {
+        uint16_t wanted;
+        uint32_t step, pairs_made, number;
+    } cases[] = {{3, 1, 14, 3}, {3, 0, 3, 10}, {3, 2, 257, 2}};
+    struct verbs_device *device = open_device(1);
+    static struct verbs_provider numbering;
+
+    numbering = verbs_soft_provider;
+    numbering.create_pair = create_numbered_pair;
+    device->provider = &numbering;
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        const struct verbs_qp_options options = {1, 1, 64, .wants_number = true,
+                                                 .number = cases[i].wanted};
+
+        numbers_given = 0;
+        number_step = cases[i].step;
+        cr_assert_eq(verbs_qp_number(open_endpoint(device, &options)->queue), cases[i].number);
+        cr_assert_eq(numbers_given, cases[i].pairs_made, "case %zu: %u", i, numbers_given);
+    }
 }
 
 static uint32_t flushed(struct ibv_cq_ex *current)

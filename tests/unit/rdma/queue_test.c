@@ -181,6 +181,38 @@ Test(queue, without_retries_a_full_receiver_is_reported_busy)
     cr_assert_eq(couple.far->receive_count, 4);
 }
 
+Test(queue, a_withheld_receive_takes_no_message_until_it_is_restored)
+{
+    const struct verbs_qp_options options = {4, 2, 64, QKEY, .rnr_retry = 0};
+    struct couple couple = open_couple(&options);
+
+    for (uint64_t tag = 1; tag <= 2; tag++) {
+        send_text(couple.near, &couple.to_far, "kept", tag);
+        PUMP_UNTIL(couple.far->receive_count == tag);
+        verbs_qp_withhold(couple.far->queue, couple.far->receives[tag - 1].completion.frame);
+    }
+    send_text(couple.near, &couple.to_far, "refused", 3);
+    cr_assert_eq(completion_of(couple.near, 3)->result, VERBS_RNR);
+    verbs_qp_restore(couple.far->queue);
+    send_numbers(&couple, 2, 4);
+    PUMP_UNTIL(couple.far->receive_count == 4);
+}
+
+Test(queue, a_shortage_fails_a_send_locally_and_the_next_one_works)
+{
+    struct couple couple = open_couple(&default_options);
+
+    /* The connection's memory, and then its socket. */
+    for (int successes = 0; successes < 2; successes++) {
+        resources_fail_after(successes);
+        send_text(couple.near, &couple.to_far, "", successes);
+        cr_assert(resources_have_failed());
+        cr_assert_eq(completion_of(couple.near, successes)->vendor_error, 2);
+    }
+    send_text(couple.near, &couple.to_far, "", 2);
+    cr_assert_eq(completion_of(couple.near, 2)->result, VERBS_OK);
+}
+
 Test(queue, a_wrong_qp_or_qkey_fails_that_send_alone)
 {
     struct couple couple = open_couple(&default_options);
@@ -189,7 +221,8 @@ Test(queue, a_wrong_qp_or_qkey_fails_that_send_alone)
     send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 65535, QKEY}, "b", 2);
     send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 0, 5}, "c", 3);
     send_text(couple.near, &couple.to_far, "d", 4);
-    for (uint64_t tag = 1; tag <= 3; tag++)
+    send_text(couple.near, &(struct verbs_destination){couple.to_far.ah, 256, QKEY}, "e", 0);
+    for (uint64_t tag = 0; tag <= 3; tag++)
         cr_assert_eq(completion_of(couple.near, tag)->result, VERBS_NO_SUCH_QP);
     cr_assert_eq(completion_of(couple.near, 4)->result, VERBS_OK);
     cr_assert_eq(couple.far->receive_count, 1);
@@ -301,6 +334,14 @@ Test(queue, releasing_an_address_flushes_its_requests)
     undo(couple.to_far.ah);
     cr_assert(is_readable(verbs_qp_fd(couple.near->queue), 0));
     cr_assert_eq(completion_of(couple.near, 1)->vendor_error, 1);
+    cr_assert_not(verbs_qp_is_broken(couple.near->queue) ||
+                  is_readable(verbs_qp_fd(couple.near->queue), 0));
+
+    /* Also one that waits for its connection. */
+    couple.to_far.ah = address_of(couple.near_device, 2);
+    send_text(couple.near, &couple.to_far, "never sent", 2);
+    undo(couple.to_far.ah);
+    cr_assert_eq(completion_of(couple.near, 2)->vendor_error, 1);
 }
 
 Test(queue, an_absent_peer_has_no_qp_until_it_starts)

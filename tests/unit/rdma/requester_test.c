@@ -92,19 +92,24 @@ Test(requester, takes_answers_that_come_byte_by_byte)
 
 Test(requester, retries_as_often_as_rnr_retry_says_and_its_timer_wakes_the_channel)
 {
-    int peer;
+    int peer = -1;
 
-    send_text(endpoint, &far, "", 1);
-    peer = raw_accept(listener);
-    for (int attempt = 0; attempt < 3; attempt++) {
-        raw_write_header(peer, raw_answer(raw_read_header(peer), 10, 0));
-        while (!is_readable(peer, 0) && endpoint->send_count == 0) {
-            cr_assert(is_readable(verbs_qp_fd(endpoint->queue), 5000));
-            pump();
+    /* The second has the first one's tag, and all of its own tries. */
+    for (size_t sent = 0; sent < 2; sent++) {
+        send_text(endpoint, &far, "", sent);
+        if (sent == 0)
+            peer = raw_accept(listener);
+        for (int attempt = 0; attempt < 3; attempt++) {
+            cr_assert_eq(endpoint->send_count, sent);
+            raw_write_header(peer, raw_answer(raw_read_header(peer), 10, 0));
+            while (!is_readable(peer, 0) && endpoint->send_count == sent) {
+                cr_assert(is_readable(verbs_qp_fd(endpoint->queue), 5000));
+                pump();
+            }
         }
+        cr_assert_eq(completion_of(endpoint, sent)->result, VERBS_RNR);
+        cr_assert_not(is_readable(peer, 0));
     }
-    cr_assert_eq(completion_of(endpoint, 1)->result, VERBS_RNR);
-    cr_assert_not(is_readable(peer, 0));
 }
 
 Test(requester, a_broken_connection_is_silence_but_earlier_answers_count)
@@ -137,11 +142,17 @@ Test(requester, a_false_answer_closes_the_connection_and_writes_nothing)
         struct raw_header change;
         uint32_t status;
     } cases[] = {
-        {{.kind = 1}, 13},      {{.tag = 1}, 13},
-        {{.tag = 60000}, 13},   {{.requester = 1}, 13},
-        {{.responder = 1}, 13}, {{.qkey = 1}, 13},
-        {{.length = 1}, 12},    {{.length = -1}, 12},
-        {{.status = 7}, 12},    {{.status = 1, .length = -8}, 12},
+        {{.kind = 1}, 13},
+        {{.tag = 1}, 13},
+        {{.tag = 64}, 13},
+        {{.tag = 60000}, 13},
+        {{.requester = 1}, 13},
+        {{.responder = 1}, 13},
+        {{.qkey = 1}, 13},
+        {{.length = 1}, 12},
+        {{.length = -1}, 12},
+        {{.status = 7}, 12},
+        {{.status = 1, .length = -8}, 12},
     };
     uint8_t *sink = pattern(16, 1);
     struct verbs_mr *key = register_memory(device, sink, 16, VERBS_LOCAL_WRITE);
@@ -165,6 +176,25 @@ Test(requester, a_false_answer_closes_the_connection_and_writes_nothing)
         cr_assert(raw_is_closed(peer));
     }
     cr_assert_arr_eq(sink, pattern(16, 1), 16);
+}
+
+Test(requester, a_connection_that_breaks_in_mid_answer_leaves_nothing_for_the_next)
+{
+    uint8_t *sink = pattern(8, 1);
+    struct verbs_mr *key = register_memory(device, sink, 8, VERBS_LOCAL_WRITE);
+    static const size_t cuts[] = {10, 35, 40};
+    uint8_t bytes[40] = {[32] = 'c', 'o', 'm', 'p', 'l', 'e', 't', 'e'};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cuts); i++) {
+        read_into(endpoint, &far, key, &source, 8, i);
+        int peer = raw_accept(listener);
+
+        raw_encode(raw_answer(raw_read_header(peer), 0, 8), bytes);
+        raw_write(peer, bytes, cuts[i]);
+        close(peer);
+        cr_assert_eq(completion_of(endpoint, i)->vendor_error, cuts[i] < sizeof bytes ? 13 : 0);
+    }
+    cr_assert_arr_eq(sink, "complete", 8);
 }
 
 Test(requester, a_peer_cannot_answer_what_another_was_asked)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -120,8 +121,8 @@ Test(responder, a_due_answer_keeps_the_channel_readable)
 
 Test(responder, a_send_that_is_too_long_is_refused)
 {
-    raw_write_header(peer, send_to(0, 20000));
-    raw_write(peer, pattern(20000, 1), 20000);
+    raw_write_header(peer, send_to(0, 65504));
+    raw_write(peer, pattern(65504, 1), 65504);
     cr_assert_eq(raw_read_header(peer).status, 11);
     cr_assert_eq(status_of_empty_send(peer, 0), 0);
 }
@@ -163,6 +164,71 @@ Test(responder, connections_from_one_address_are_limited)
     shutdown(last, SHUT_WR);
     cr_assert(raw_is_closed(last));
     cr_assert_eq(status_of_empty_send(raw_connect(2, 1), 0), 0);
+}
+
+Test(responder, more_connections_than_one_poll_accepts_are_all_served)
+{
+    int last = peer;
+
+    for (int i = 0; i < 200; i++)
+        last = raw_connect(2, 1);
+    raw_write_header(last, send_to(0, 0));
+    while (endpoint->receive_count == 0) {
+        cr_assert(is_readable(verbs_qp_fd(endpoint->queue), 10000));
+        pump();
+    }
+}
+
+Test(responder, a_connection_is_closed_without_memory_or_without_a_qp_to_serve_it)
+{
+    resources_fail_after(0);
+    cr_assert(raw_is_closed(peer) && resources_have_failed());
+    peer = raw_connect(2, 1);
+    cr_assert_eq(status_of_empty_send(peer, 0), 0);
+    undo(endpoint);
+    cr_assert(raw_is_closed(peer));
+}
+
+Test(responder, a_read_of_more_than_a_gib_is_refused)
+{
+    const size_t most = 1024 * MIB;
+    void *memory = mmap(NULL, most + 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct verbs_mr *key = register_memory(device, memory, most + 1, VERBS_REMOTE_READ);
+
+    raw_write_header(peer, read_of(key, most + 1, 1));
+    cr_assert_eq(raw_read_header(peer).status, 7);
+    raw_write_header(peer, read_of(key, most, 2));
+    cr_assert_eq(raw_read_header(peer).length, most);
+    undo(key);
+    munmap(memory, most + 1);
+}
+
+Test(responder, the_room_for_copies_is_shared_and_returns_when_they_end)
+{
+    const size_t size = 48 * MIB; /* the limit holds one such remainder, and not two */
+    uint8_t *memory = calloc(1, size);
+    uint8_t *got = pattern(MIB, 0);
+
+    for (int round = 0; round < 2; round++) {
+        struct verbs_mr *key = register_memory(device, memory, size, VERBS_REMOTE_READ);
+        int peers[] = {raw_connect(2, 1), raw_connect(2, 1)};
+        unsigned whole = 0;
+
+        for (size_t i = 0; i < ARRAY_LENGTH(peers); i++) {
+            raw_write_header(peers[i], read_of(key, size, 1));
+            raw_read_header(peers[i]);
+        }
+        undo(key);
+        for (size_t i = 0; i < ARRAY_LENGTH(peers); i++) {
+            size_t count = 0;
+
+            while (count < size && raw_read(peers[i], got, MIB))
+                count += MIB;
+            whole += count == size;
+        }
+        cr_assert_eq(whole, 1, "round %d", round);
+    }
+    free(memory);
 }
 
 Test(responder, a_connection_is_accepted_once_descriptors_are_free_again)

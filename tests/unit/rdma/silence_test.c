@@ -23,6 +23,7 @@ static void begin(void)
     struct error error;
     uint8_t gid[16];
 
+    suite_begin();
     host_gid(2, gid);
     listener = raw_listen(2);
     cr_assert_eq(soft_device_open(host_address(1), 1, &device, &error), 0);
@@ -42,6 +43,7 @@ static void end(void)
     soft_qp_destroy(qp);
     soft_key_destroy(device, work.local.key);
     soft_device_close(device);
+    suite_end();
 }
 
 TestSuite(silence, .init = begin, .fini = end, .timeout = 60);
@@ -115,6 +117,110 @@ Test(silence, a_busy_receiver_is_tried_for_ever_with_rnr_retry_7)
     }
     raw_write_header(peer, raw_answer(request, 0, 0));
     cr_assert_eq(next_status(now), 0);
+}
+
+static void refuse_at(nanos now)
+{
+    raw_write_header(peer, raw_answer(request, 10, 0));
+    raw_await_arrival(peer);
+    cr_assert_eq(status_at(now), NONE);
+}
+
+Test(silence, each_retry_waits_its_own_millisecond)
+{
+    struct raw_header first = request;
+
+    soft_qp_post(qp, &work, 1, START);
+    request = raw_read_header(peer);
+    refuse_at(START);
+    request = first;
+    refuse_at(START + MILLISECOND / 2);
+    for (nanos due = START + MILLISECOND; due < START + 2 * MILLISECOND; due += MILLISECOND / 2) {
+        cr_assert(status_at(due - 1) == NONE && !is_readable(peer, 0));
+        cr_assert_eq(status_at(due), NONE);
+        cr_assert(is_readable(peer, 10000));
+        raw_read_header(peer);
+    }
+}
+
+Test(silence, a_request_that_waits_for_a_retry_takes_no_answer_and_can_be_flushed)
+{
+    refuse_at(START);
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    while (!is_readable(peer, 0))
+        cr_assert_eq(status_at(START), NONE);
+    cr_assert(raw_is_closed(peer));
+    soft_address_destroy(device, work.address_number);
+    cr_assert_eq(next_status(START), 1);
+    soft_qp_post(qp, &work, 1, START);
+    cr_assert_eq(next_status(START), 4);
+}
+
+Test(silence, a_write_that_finds_a_reset_ends_the_connection_at_once)
+{
+    struct soft_completion completion;
+
+    raw_write_header(peer, raw_answer(request, 0, 0));
+    raw_await_arrival(peer);
+    raw_reset(peer);
+    soft_qp_post(qp, &work, 1, START); /* so soon after a drive that it does not look first */
+    cr_assert(soft_qp_take(qp, &completion));
+    int first = completion.status;
+
+    cr_assert(soft_qp_take(qp, &completion));
+    cr_assert(MIN(first, completion.status) == 0 && MAX(first, completion.status) == 13);
+}
+
+Test(silence, a_send_whose_key_goes_while_it_waits_fails_alone)
+{
+    struct soft_work other = work;
+
+    other.local.key = soft_key_create(device, &(struct soft_region){(uint8_t[1]){0}, 1, 0, 0});
+    close(peer);
+    cr_assert_eq(next_status(START), 13);
+    soft_qp_post(qp, &other, 1, START);
+    soft_key_destroy(device, other.local.key);
+    cr_assert_eq(next_status(START), 5);
+}
+
+/* Has one or two empty SENDs arrive together, and returns the status of a receive. */
+static int deliver_at(nanos now, int fd, unsigned count)
+{
+    uint8_t frames[2][32];
+    struct soft_completion completion;
+
+    for (unsigned i = 0; i < count; i++) {
+        soft_qp_post_receive(qp, i, &work.local);
+        raw_encode((struct raw_header){RAW_SEND, .qkey = QKEY}, frames[i]);
+    }
+    raw_write(fd, frames, 32 * (size_t)count);
+    int status = next_status(now);
+
+    while (soft_qp_take(qp, &completion))
+        continue;
+    return status;
+}
+
+static bool is_answered_at(nanos now, int fd)
+{
+    uint8_t answers[64];
+
+    soft_qp_drive(qp, now);
+    return !soft_qp_is_busy(qp) && recv(fd, answers, sizeof answers, 0) > 0;
+}
+
+Test(silence, only_a_lone_answer_waits_and_only_for_30_microseconds_or_a_reply)
+{
+    int fd = raw_connect(3, 1);
+
+    cr_assert_eq(deliver_at(START, fd, 1), 5); /* the key allows no writing */
+    cr_assert_not(is_answered_at(START + 30 * MICROSECOND - 1, fd));
+    cr_assert(is_answered_at(START + 30 * MICROSECOND, fd));
+    deliver_at(2 * START, fd, 2);
+    cr_assert(is_answered_at(2 * START, fd));
+    deliver_at(3 * START, fd, 1);
+    soft_qp_post(qp, &work, 1, 3 * START);
+    cr_assert(is_answered_at(3 * START, fd));
 }
 
 Test(silence, a_connection_that_never_comes_up_is_unreachable)

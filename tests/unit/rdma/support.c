@@ -12,8 +12,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define PORT 9880
-
 enum kind {
     MEMORY,
     DEVICE,
@@ -28,6 +26,9 @@ static struct made {
     struct verbs_device *device;
 } made[64];
 static size_t made_count;
+
+uint16_t raw_port = 9880;
+void (*pump_also)(void);
 
 const struct verbs_qp_options default_options = {
     .send_depth = 64, .receive_depth = 64, .frame_size = FRAME_SIZE, .qkey = QKEY, .rnr_retry = 7};
@@ -83,12 +84,14 @@ void suite_begin(void)
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
     rcu_thread_begin();
+    resources_note();
 }
 
 void suite_end(void)
 {
     while (made_count > 0)
         release(&made[--made_count]);
+    resources_check();
     rcu_thread_end();
 }
 
@@ -187,6 +190,8 @@ static void record(struct endpoint *endpoint, const struct verbs_completion *com
 
 void pump(void)
 {
+    if (pump_also)
+        pump_also();
     for (size_t i = 0; i < made_count; i++) {
         struct endpoint *endpoint = made[i].object;
         struct verbs_completion completions[16];
@@ -253,7 +258,7 @@ static int bound_socket(int host, uint16_t port)
 
 int raw_listen(int host)
 {
-    int fd = bound_socket(host, PORT);
+    int fd = bound_socket(host, raw_port);
 
     cr_assert_eq(listen(fd, 8), 0);
     return fd;
@@ -261,7 +266,7 @@ int raw_listen(int host)
 
 int raw_connect(int from_host, int to_host)
 {
-    struct sockaddr_in remote = {AF_INET, htons(PORT), host_address(to_host), {0}};
+    struct sockaddr_in remote = {AF_INET, htons(raw_port), host_address(to_host), {0}};
     int fd = bound_socket(from_host, 0);
 
     cr_assert_eq(connect(fd, (struct sockaddr *)&remote, sizeof remote), 0);
@@ -314,6 +319,35 @@ bool raw_is_closed(int fd)
     uint8_t byte;
 
     return !raw_read(fd, &byte, 1);
+}
+
+/* The device's end of a connection. */
+static int other_end(int fd)
+{
+    struct sockaddr_in ours = {0};
+
+    getsockname(fd, (struct sockaddr *)&ours, &(socklen_t){sizeof ours});
+    for (int other = 0;; other++) {
+        struct sockaddr_in its_peer = {0};
+
+        getpeername(other, (struct sockaddr *)&its_peer, &(socklen_t){sizeof its_peer});
+        if (its_peer.sin_port == ours.sin_port && its_peer.sin_addr.s_addr == ours.sin_addr.s_addr)
+            return other;
+    }
+}
+
+void raw_await_arrival(int fd)
+{
+    is_readable(other_end(fd), -1);
+}
+
+void raw_reset(int fd)
+{
+    struct pollfd hang_up = {.fd = other_end(fd)};
+
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    close(fd);
+    poll(&hang_up, 1, -1);
 }
 
 static void put(uint8_t *bytes, size_t size, uint64_t value)

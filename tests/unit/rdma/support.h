@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rdma/qp.h"
+#include "resources.h"
 
 #include <criterion/criterion.h>
 #include <netinet/in.h>
@@ -48,8 +49,9 @@ struct endpoint {
 extern const struct verbs_qp_options default_options;
 struct endpoint *open_endpoint(struct verbs_device *device, const struct verbs_qp_options *options);
 
-/* Polls each endpoint once. */
+/* Polls each endpoint once, and calls `pump_also` if that is set. */
 void pump(void);
+extern void (*pump_also)(void);
 
 #define PUMP_UNTIL(condition) \
     while (!(condition))      \
@@ -87,6 +89,8 @@ struct raw_header {
     uint64_t kind, status, tag, requester, responder, qkey, length, key, address;
 };
 
+extern uint16_t raw_port; /* that of the software EFA device, unless a test sets another */
+
 int raw_listen(int host);
 int raw_connect(int from_host, int to_host);
 
@@ -97,6 +101,10 @@ void raw_write_header(int fd, struct raw_header header);
 bool raw_read(int fd, void *bytes, size_t length); /* false at the end of the stream */
 struct raw_header raw_read_header(int fd);
 bool raw_is_closed(int fd); /* false if a byte comes instead */
+
+/* These wait, without pumping, until the device's socket has what was written, or the reset. */
+void raw_await_arrival(int fd);
+void raw_reset(int fd);
 
 void raw_encode(struct raw_header header, uint8_t bytes[32]);
 struct raw_header raw_answer(struct raw_header request, uint64_t status, uint64_t length);

@@ -1,6 +1,8 @@
 /* Workers that sleep on their channels, while the control thread changes the device under them. */
 #include "support.h"
 
+#include "rdma/soft/internal.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -118,6 +120,74 @@ static void churn(struct verbs_device *device)
     cr_assert_eq(verbs_qp_create(device, &default_options, &queue, &error), 0);
     verbs_qp_destroy(queue);
     verbs_ah_release(device, address);
+}
+
+static unsigned change;
+static atomic_bool has_returned;
+
+static void *change_device(void *model)
+{
+    static uint8_t byte;
+    uint8_t gid[16];
+
+    host_gid(2, gid);
+    switch (change) {
+    case 0:
+        soft_key_create(model, &(struct soft_region){&byte, 1, 0, 0});
+        break;
+    case 1:
+        soft_key_destroy(model, 1);
+        break;
+    case 2:
+        soft_address_create(model, gid);
+        break;
+    default:
+        soft_address_destroy(model, 0);
+    }
+    atomic_store(&has_returned, true);
+    return NULL;
+}
+
+static void *drive_qp(void *qp)
+{
+    soft_qp_drive(qp, 0);
+    atomic_store(&has_returned, true);
+    return NULL;
+}
+
+/* A busy machine can only make this pass wrongly. */
+static pthread_t start_blocked(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+
+    atomic_store(&has_returned, false);
+    pthread_create(&thread, NULL, run, argument);
+    is_readable(-1, 20);
+    cr_expect_not(atomic_load(&has_returned));
+    return thread;
+}
+
+Test(threads, a_change_of_the_device_and_the_work_of_a_qp_wait_for_each_other)
+{
+    struct soft_device *model;
+    struct soft_qp *qp;
+    struct error error;
+    pthread_t thread;
+
+    cr_assert_eq(soft_device_open(host_address(1), 1, &model, &error), 0);
+    cr_assert_eq(soft_qp_create(model, &(struct soft_qp_options){1, 1, QKEY, 0}, &qp), 0);
+    for (change = 0; change < 4; change++) {
+        soft_qp_enter(qp);
+        thread = start_blocked(change_device, model);
+        soft_qp_leave(qp);
+        pthread_join(thread, NULL);
+    }
+    soft_device_pause(model);
+    thread = start_blocked(drive_qp, qp);
+    soft_device_resume(model);
+    pthread_join(thread, NULL);
+    soft_qp_destroy(qp);
+    soft_device_close(model);
 }
 
 Test(threads, transfers_go_on_while_keys_handles_and_qps_come_and_go)

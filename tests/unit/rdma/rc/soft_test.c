@@ -14,6 +14,7 @@ Test(names, a_name_gives_the_address_and_the_rules)
                                         "soft:1.2.3",
                                         "soft:127.0.0.2/",
                                         "soft:127.0.0.2/roce",
+                                        "soft:127.100.100.1000",
                                         "soft:127.000000000.0.2"};
     struct in_addr address;
     enum rc_device_kind kind;
@@ -24,6 +25,20 @@ Test(names, a_name_gives_the_address_and_the_rules)
     cr_assert(kind == RC_SOFT_IWARP && address.s_addr == htonl(0x7f000003));
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
         cr_assert(!rc_soft_name_parse(wrong[i], &address, &kind), "%s", wrong[i]);
+}
+
+SOFT_RC_TEST(the_device_describes_itself)
+{
+    const struct verbs_device_info *verbs = verbs_device_info(rc_device_verbs(bench.device));
+    const struct rc_device_info *info = rc_device_info(bench.device);
+    struct in_addr address;
+    enum rc_device_kind kind;
+
+    cr_assert(rc_soft_name_parse(verbs->name, &address, &kind), "%s", verbs->name);
+    cr_assert(kind == bench.options.kind && address.s_addr == bench.options.address.s_addr);
+    cr_assert(verbs->software && verbs->numa_node == -1 && !info->may_miss_first_frame);
+    cr_assert(info->is_iwarp == (kind == RC_SOFT_IWARP) && info->has_windows == !info->is_iwarp);
+    cr_assert_eq(verbs_device_fd(rc_device_verbs(bench.device)), -1);
 }
 
 /* A second loopback address of this process. */

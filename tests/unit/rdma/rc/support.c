@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ENDS_MAX 64
+#define ENDS_MAX 96
 #define REGIONS_MAX 4
 
 struct bench bench;
@@ -49,7 +49,9 @@ static void failed(void *context, const struct rc_failure *failure)
 {
     struct end *end = context;
 
-    cr_assert(!end->has_failed);
+    cr_assert(!end->has_failed && *failure->cause.text);
+    cr_assert(rc_send_room(end->connection) == 0 && rc_write_room(end->connection) == 0 &&
+              rc_grant_room(end->connection) == 0);
     end->has_failed = true;
     end->failure = *failure;
     cr_log_info("a connection has failed: %s", failure->cause.text);
@@ -113,6 +115,7 @@ void bench_open(enum rc_device_kind kind)
     if (kind == RC_HARDWARE && !getenv("RC_TEST_INTERFACE"))
         cr_skip_test("RC_TEST_INTERFACE is not set");
     rcu_thread_begin();
+    resources_note();
     /* With no time to spin, a CQ that is not armed rightly stalls the test. */
     for (size_t i = 0; i < ARRAY_LENGTH(workers); i++)
         cr_assert_eq(worker_init(workers[i], monotonic_now(), 0, &error), 0);
@@ -156,6 +159,8 @@ void bench_close(void)
     worker_destroy(&bench.worker);
     worker_destroy(&bench.registrar);
     worker_destroy(&bench.control);
+    if (bench.options.kind != RC_HARDWARE) /* librdmacm keeps some descriptors */
+        resources_check();
     rcu_thread_end();
 }
 
@@ -258,6 +263,7 @@ static void granted(struct rc_grant *base, int status)
 
 static void revoked(struct rc_grant *base)
 {
+    cr_assert_null(base->window);
     CONTAINER_OF(base, struct grant, grant)->revocations++;
 }
 
@@ -284,8 +290,10 @@ void make_grant(struct end *end, struct grant *grant, struct verbs_region *regio
 void write_from(struct end *end, const struct verbs_region *source, struct verbs_address remote,
                 uint32_t length)
 {
+    uint32_t room = rc_write_room(end->connection);
     struct verbs_address local;
 
     cr_assert(verbs_region_as_sink(source, source->memory, &local));
     rc_write(end->connection, local, remote, length, (struct verbs_wr_context){.tag = length});
+    cr_assert_eq(rc_write_room(end->connection), room - 1);
 }

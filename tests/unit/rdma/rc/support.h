@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "../resources.h"
 #include "rdma/rc/connection.h"
 
 #include <criterion/criterion.h>
@@ -21,11 +22,15 @@
         bench_close();                \
     }
 
+#define ROCE_RC_TEST(name)               \
+    static void name(void);              \
+    RC_TEST_ON(roce, name, RC_SOFT_ROCE) \
+    static void name(void)
+
 #define SOFT_RC_TEST(name)                 \
     static void name(void);                \
-    RC_TEST_ON(roce, name, RC_SOFT_ROCE)   \
     RC_TEST_ON(iwarp, name, RC_SOFT_IWARP) \
-    static void name(void)
+    ROCE_RC_TEST(name)
 
 #define RC_TEST(name)                       \
     static void name(void);                 \
