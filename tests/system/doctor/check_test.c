@@ -1,6 +1,9 @@
 /* Every result, from facts that differ in one way from those of a healthy node and a healthy peer.
  */
 #include "doctor/check.h"
+#include "lnd/efa/descriptor.h"
+#include "lnd/o2ib/descriptor.h"
+#include "lnd/tcp/descriptor.h"
 #include "support.h"
 
 #include <errno.h>
@@ -76,6 +79,25 @@ static void check(const char *failures, const char *start, const char *part, int
 #define FAULT(outcome, code, text) ((outcome).status = FAIL(&(outcome).error, code, text))
 #define MIB (1 << 20)
 
+static void check_lnd(const struct lnd_doctor *lnd, const char *expected, int line)
+{
+    struct report report = {.checks = keep(json_array(), release)};
+    const char *results = "";
+    json_t *one;
+    size_t index;
+
+    lnd->check_host(&report, &host);
+    json_array_foreach(report.checks, index, one) {
+        results = text_of("%s%s%s %s", results, index ? ", " : "", text_at(one, "result"),
+                          text_at(one, "check"));
+    }
+    cr_expect_str_eq(results, expected, "line %d: %s", line, results);
+}
+
+/* After the changes, the LND gives these results for the host, and no others. */
+#define ALL(lnd, results, ...) \
+    (be_healthy(), __VA_ARGS__, check_lnd(&lnd##_doctor, results, __LINE__))
+
 Test(check, the_configuration_and_the_daemon)
 {
     CASE("", "ok configuration", "loads; ignored", host.config_note = "ignored");
@@ -99,6 +121,7 @@ Test(check, the_driver_and_the_devices)
     CASE("driver", "failed driver", "attach", host.kernel.efa_functions = 0);
     CASE("driver", "failed driver", "modprobe efa", host.kernel.efa_bound = 0,
          host.kernel.has_efa_module = false);
+    CASE("", "ok driver", "with a driver: 1", host.kernel.has_efa_module = false);
     CASE("driver", "failed driver", "only 1 of 2", host.kernel.efa_functions = 2);
     CASE("driver", "failed driver", "modprobe ib_uverbs", host.kernel.has_uverbs = false);
     CASE("device", "failed device", "no EFA interface", host.interface_count = 1);
@@ -113,13 +136,60 @@ Test(check, the_driver_and_the_devices)
          efa->found.status = -ENODEV);
     CASE("daemon", "warning permissions", "only its owner", DOWN, efa->node_mode = 0644);
     CASE("daemon", "ok permissions", "this user", DOWN, efa->node_mode = 0660);
+    CASE("daemon", "ok permissions", "this user", DOWN, efa->node_mode = 0606);
+    CASE("daemon", "ok permissions", "this user", DOWN, efa->node_mode = 0);
+    CASE("", "ok numa", "node 0", (void)0);
     CASE("", "ok permissions", "efalnetd has opened", efa->node_mode = 0600);
     CASE("", "skipped numa", "no NUMA node", efa->numa_node = -1);
     CASE("", "warning numa", "core 0", efa->far_cpu = 0);
 }
 
+Test(check, efa_reports_only_what_applies_to_each_device)
+{
+    ALL(efa, "ok driver, ok device, ok permissions, ok numa, ok memlock",
+        host.interfaces[2] = *efa);
+    ALL(efa, "ok driver, failed device, skipped memlock", host.interface_count = 1);
+    ALL(efa, "ok driver, failed device, ok memlock", efa->found.status = -EIO);
+    ALL(efa, "ok driver, failed device, ok memlock", efa->found.status = -ENODEV, *efa->node = '\0',
+        efa->node_mode = 0);
+    ALL(efa, "ok driver, skipped device, failed permissions, ok memlock",
+        efa->found.status = -EACCES);
+    ALL(efa, "skipped driver, failed device, skipped memlock", efa->software = true,
+        efa->found.status = -EACCES);
+    ALL(efa, "skipped driver, skipped device, skipped memlock", efa->software = true,
+        efa->found.status = -EADDRINUSE);
+    ALL(efa, "skipped driver, failed device, skipped memlock", DOWN, efa->software = true,
+        efa->found.status = -EADDRINUSE);
+    ALL(efa, "ok driver, ok device, ok permissions, ok numa, ok device, ok memlock",
+        host.interfaces[host.interface_count++] = *efa, host.interfaces[2].software = true);
+}
+
+static struct interface_facts *const o2ib = efa;
+
+#define O2IB (o2ib->net = net_make(NET_TYPE_O2IB, 0), o2ib->is_rdma = true)
+#define TWO (host.interfaces[host.interface_count++] = host.interfaces[1])
+
+Test(check, o2ib)
+{
+    ALL(efa, "", O2IB);
+    ALL(o2ib, "", (void)0);
+    ALL(o2ib, "ok interface, ok numa, ok memlock", O2IB, host.interfaces[2] = *o2ib);
+    ALL(o2ib, "ok interface", O2IB, o2ib->software = true);
+    ALL(o2ib, "failed interface, ok memlock", O2IB, o2ib->found.status = -EADDRINUSE);
+    ALL(o2ib, "failed interface, ok memlock", O2IB, DOWN, o2ib->found.status = -EADDRINUSE);
+    ALL(o2ib, "skipped interface, ok memlock", O2IB, host.daemon.status = -EACCES,
+        o2ib->found.status = -EADDRINUSE);
+    ALL(o2ib, "ok interface, ok numa, ok memlock", O2IB, host.daemon.status = -EACCES);
+    CASE("daemon,interface", "failed interface", "may not listen on efa_0 / no / start the", O2IB,
+         DOWN, FAULT(o2ib->found, -EACCES, "no"));
+    CASE("daemon,memlock", "failed memlock", "needs 4096", O2IB, TWO, DOWN, host.memlock = 0);
+}
+
 Test(check, memlock)
 {
+    CASE("memlock", "failed memlock", "pin 1024 KiB, and needs 2048", TWO, host.memlock = MIB);
+    CASE("daemon,memlock", "failed memlock", "needs 51200", TWO, DOWN, host.workers = 1,
+         host.memlock = 0);
     CASE("", "skipped memlock", "real device", efa->software = true, host.memlock = 0);
     CASE("", "warning memlock", "efalnetd may pin only 8192 KiB", host.memlock = 8 * MIB);
     CASE("memlock", "failed memlock", "needs 9216", host.memlock = host.pinned = 8 * MIB);
@@ -130,6 +200,13 @@ Test(check, memlock)
 Test(check, the_tcp_interface_and_its_port)
 {
     CASE("interface", "failed interface", "eth0 is missing", tcp->found.status = -ENODEV);
+    ALL(tcp, "failed interface, ok kernel lnet", tcp->found.status = -ENODEV);
+    ALL(tcp, "ok interface, ok port, ok kernel lnet", host.interfaces[2] = *tcp,
+        host.interfaces[2].is_kernel_lnets = true);
+    CASE("daemon,port,kernel lnet", "failed port", "held by n / another program", DOWN,
+         tcp->listen_status = -EADDRINUSE, *tcp->port_holder = 'n', tcp->is_kernel_lnets = true);
+    CASE("daemon,port,kernel lnet", "failed port", "held by the kernel", DOWN,
+         tcp->listen_status = -EADDRINUSE, tcp->is_kernel_lnets = true);
     CASE("interface", "failed interface", "eth0 is down", tcp->up = false);
     CASE("daemon", "ok port", "988 of eth0 is free", DOWN);
     CASE("daemon,port", "failed port", "CAP_NET_BIND", DOWN, tcp->listen_status = -EACCES);
@@ -146,6 +223,12 @@ Test(check, the_tcp_interface_and_its_port)
 Test(check, the_sixteen_rule)
 {
     CASE("", "skipped /16 rule", "no small", host.small_nids = false);
+    CASE("", "ok /16 rule", "no known peer", host.prefix_length = 0);
+    CASE("", "ok /16 rule", "no known peer", known[0] = known[1] = known[2] = nid("10.2.0.9@tcp"));
+    CASE("", "ok /16 rule", "no known peer", known[0] = known[1] = nid("10.2.0.9@tcp1"));
+    CASE("", "ok /16 rule", "no known peer", known[1] = nid("10.2.0.9@tcp"));
+    CASE("/16 rule", "failed /16 rule", "its host is 10.2.0.2@tcp", known[0] = known[2],
+         known[1] = known[2] = nid("10.2.0.2@tcp"));
     CASE("", "warning /16 rule", "is a /15", host.prefix_length = 15);
     CASE("", "ok /16 rule", "no known peer", known[0] = nid("10.2.0.9@tcp"));
     CASE("/16 rule", "failed /16 rule", "at 10.1.0.2@tcp, but its host is 10.2.0.2@tcp / the two",

@@ -1,4 +1,5 @@
-doctor_tests = files('check_test.c', 'o2ib_test.c', 'peer_test.c', 'route_test.c', 'support.c')
+doctor_tests = files(
+  'check_test.c', 'facts_test.c', 'o2ib_test.c', 'peer_test.c', 'route_test.c', 'support.c')
 doctor_test_programs = test_programs
 doctor_test_paths = []
 if is_variable('model_preload')
