@@ -15,6 +15,7 @@ static struct worker registrar;
 static struct verbs_region region;
 static struct error error;
 static unsigned refusals, deregistrations, revocations;
+static bool was_online; /* for RCU, at the last deregistration */
 
 static int deregister(struct ibv_mr *mr)
 {
@@ -23,6 +24,7 @@ static int deregister(struct ibv_mr *mr)
         return EBUSY;
     }
     deregistrations++;
+    was_online = urcu_qsbr_read_ongoing();
     return verbs_soft_provider.dereg_mr(mr);
 }
 
@@ -93,6 +95,7 @@ Test(memory, a_deregistration_is_tried_four_times_and_only_a_stuck_rkey_loses_th
 static void revoked(struct task *task)
 {
     (void)task;
+    cr_assert(urcu_qsbr_read_ongoing() && !was_online);
     revocations++;
 }
 

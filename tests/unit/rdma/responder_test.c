@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -55,6 +56,42 @@ Test(responder, answers_a_send_that_comes_byte_by_byte)
     cr_assert(raw_read(peer, answer, sizeof answer));
     cr_assert_arr_eq(answer, expected, sizeof expected);
     cr_assert_str_eq((char *)endpoint->receives[0].frame, "hi");
+}
+
+Test(responder, a_connection_has_no_nagle_delay_and_notices_a_host_that_has_vanished)
+{
+    int no_delay = 0;
+    int keeps_alive = 0;
+
+    cr_assert_eq(status_of_empty_send(peer, 0), 0);
+    getsockopt(raw_other_end(peer), IPPROTO_TCP, TCP_NODELAY, &no_delay, &(socklen_t){sizeof(int)});
+    getsockopt(raw_other_end(peer), SOL_SOCKET, SO_KEEPALIVE, &keeps_alive,
+               &(socklen_t){sizeof(int)});
+    cr_assert(no_delay && keeps_alive);
+}
+
+Test(responder, a_burst_of_reads_is_answered_in_full_and_leaves_the_channel_quiet)
+{
+    static uint8_t requests[700][32]; /* more READs than can be queued */
+    uint8_t *source = pattern(ARRAY_LENGTH(requests), 1);
+    struct verbs_mr *key =
+        register_memory(device, source, ARRAY_LENGTH(requests), VERBS_REMOTE_READ);
+
+    for (size_t i = 0; i < ARRAY_LENGTH(requests); i++) {
+        struct raw_header request = read_of(key, 1, i);
+
+        request.address += i;
+        raw_encode(request, requests[i]);
+    }
+    raw_write(peer, requests, sizeof requests);
+    for (size_t i = 0; i < ARRAY_LENGTH(requests); i++) {
+        uint64_t tag = raw_read_header(peer).tag;
+        uint8_t byte;
+
+        cr_assert(tag < ARRAY_LENGTH(requests) && raw_read(peer, &byte, 1) && byte == source[tag]);
+    }
+    pump();
+    cr_assert_not(is_readable(verbs_qp_fd(endpoint->queue), 0));
 }
 
 Test(responder, one_connection_serves_many_qps)

@@ -105,6 +105,23 @@ Test(silence, a_peer_that_was_stopped_with_us_gets_one_more_second)
     cr_assert_eq(status_at(START + 101 * SECOND), 13);
 }
 
+Test(silence, a_poll_that_is_one_second_late_is_no_stop)
+{
+    cr_assert_eq(status_at(START + 11 * SECOND), 13);
+}
+
+Test(silence, an_address_handle_lasts_until_its_last_reference_has_gone)
+{
+    uint8_t gid[16];
+
+    host_gid(2, gid);
+    cr_assert_eq(soft_address_create(device, gid), work.address_number);
+    soft_address_destroy(device, work.address_number);
+    cr_assert_eq(status_at(START), NONE);
+    soft_address_destroy(device, work.address_number);
+    cr_assert_eq(status_at(START), 1);
+}
+
 Test(silence, a_busy_receiver_is_tried_for_ever_with_rnr_retry_7)
 {
     nanos now = START;

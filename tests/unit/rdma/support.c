@@ -321,8 +321,7 @@ bool raw_is_closed(int fd)
     return !raw_read(fd, &byte, 1);
 }
 
-/* The device's end of a connection. */
-static int other_end(int fd)
+int raw_other_end(int fd)
 {
     struct sockaddr_in ours = {0};
 
@@ -338,12 +337,12 @@ static int other_end(int fd)
 
 void raw_await_arrival(int fd)
 {
-    is_readable(other_end(fd), -1);
+    is_readable(raw_other_end(fd), -1);
 }
 
 void raw_reset(int fd)
 {
-    struct pollfd hang_up = {.fd = other_end(fd)};
+    struct pollfd hang_up = {.fd = raw_other_end(fd)};
 
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
     close(fd);

@@ -102,6 +102,9 @@ bool raw_read(int fd, void *bytes, size_t length); /* false at the end of the st
 struct raw_header raw_read_header(int fd);
 bool raw_is_closed(int fd); /* false if a byte comes instead */
 
+/* The device's own socket of that connection. */
+int raw_other_end(int fd);
+
 /* These wait, without pumping, until the device's socket has what was written, or the reset. */
 void raw_await_arrival(int fd);
 void raw_reset(int fd);

@@ -280,6 +280,49 @@ ROCE_RC_TEST(a_post_that_is_refused_fails_the_connection)
     expect_failure(pairs[2].active, RC_DISCONNECTED, "does not allow");
 }
 
+static unsigned calls_offline, calls_online;
+
+/* Defines a call that notes whether its thread holds up RCU's grace periods. */
+#define WATCHED(type, name, call, parameters, arguments)                \
+    static type name parameters                                         \
+    {                                                                   \
+        ++*(urcu_qsbr_read_ongoing() ? &calls_online : &calls_offline); \
+        return soft->call arguments;                                    \
+    }
+
+WATCHED(int, watch_bind, bind_addr, (struct rdma_cm_id * id, struct sockaddr *to), (id, to))
+WATCHED(int, watch_route, resolve_route, (struct rdma_cm_id * id, int time), (id, time))
+WATCHED(int, watch_destroy, destroy_id, (struct rdma_cm_id * id), (id))
+WATCHED(int, watch_events, get_cm_event,
+        (struct rdma_event_channel * channel, struct rdma_cm_event **event), (channel, event))
+WATCHED(int, watch_deregister, verbs.dereg_mr, (struct ibv_mr * mr), (mr))
+WATCHED(struct ibv_mr *, watch_register, verbs.reg_mr_iova,
+        (struct ibv_pd * pd, void *memory, size_t length, uint64_t iova, int access),
+        (pd, memory, length, iova, access))
+
+SOFT_RC_TEST(a_call_that_may_block_on_firmware_holds_up_no_grace_period)
+{
+    struct verbs_region *sink = make_region(100, 0);
+    static struct grant grant;
+
+    intercept();
+    provider.bind_addr = watch_bind;
+    provider.resolve_route = watch_route;
+    provider.destroy_id = watch_destroy;
+    provider.get_cm_event = watch_events;
+    provider.verbs.reg_mr_iova = watch_register;
+    provider.verbs.dereg_mr = watch_deregister;
+    struct pair pair = connect_pair();
+
+    make_grant(pair.passive, &grant, sink, 0, 100);
+    rc_revoke(pair.passive->connection, &grant.grant);
+    STEP_UNTIL(grant.revocations == 1);
+    rc_close(pair.active->connection);
+    bench.take_request = refuse_at_once;
+    expect_failure(connect_to_self(), RC_REJECTED, "refused");
+    cr_assert(calls_offline > 0 && calls_online == 0);
+}
+
 static unsigned cq_count;
 static int cq_sizes[8];
 

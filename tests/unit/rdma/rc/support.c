@@ -68,7 +68,7 @@ static void closed(void *context)
 static void requested(void *context, struct rc_connection *connection,
                       const struct rc_request *request)
 {
-    cr_assert(context == &bench && !bench.requester);
+    cr_assert(context == &bench && !bench.requester && urcu_qsbr_read_ongoing());
     if (bench.take_request) {
         bench.take_request(connection, request);
         return;
@@ -168,6 +168,8 @@ void step(void)
 {
     worker_step(&bench.worker, monotonic_now());
     worker_step(&bench.registrar, monotonic_now());
+    if (!urcu_qsbr_read_ongoing())
+        cr_assert_fail("the registrar has stayed offline for RCU");
     worker_step(&bench.control, monotonic_now());
 }
 
