@@ -140,6 +140,7 @@ Test(frames, a_peer_that_leaves_2_mib_of_acknowledgements_unread_is_given_up)
     }
     cr_assert_gt(asked, limit);
     cr_assert_eq(node->status, -ENOBUFS);
+    assert_logged("does not read the zero-copy acknowledgements");
 }
 
 Test(frames, a_stopping_node_waits_until_the_peer_has_all_that_was_sent)
@@ -240,7 +241,8 @@ Test(frames, a_protocol_error_ends_the_whole_set)
         store_le32(bytes + faults[i][0], faults[i][1]);
         peer_write(in, bytes, size);
         peer_await_close(in);
-        peer_await_close(control);
+        cr_assert_eq(peer_await_close(control), ECONNRESET);
+        cr_assert_eq(reports.failures, i + 1);
         cr_assert_eq(node_counter(node, LNET_MALFORMED), i + 1);
         control = peer_join(node, hello_from(peer, SOCKLND_CONTROL));
         in = peer_join(node, hello_from(peer, SOCKLND_BULK_OUT));
@@ -312,6 +314,7 @@ Test(frames, at_a_reset_the_begun_message_fails_and_the_others_go_on_a_new_set)
     cr_assert(peer_is_quiet(fresh));
     cr_assert(node->ended == node->started && node->failed == 1);
     cr_assert_eq(node->status, -ECONNRESET);
+    cr_assert_eq(reports.failures + reports.lines, 0, "the kernel's normal close is a reset");
 }
 
 Test(frames, a_peer_that_stops_reading_is_reported_but_gets_all_that_was_sent)
@@ -340,7 +343,8 @@ Test(frames, a_peer_that_stops_in_mid_frame_is_given_up)
     cr_assert(peer_is_quiet(control));
     pass(2 * SECOND);
     cr_assert(node->puts->events == 1 && node->last_put.lnet.status == -ETIMEDOUT);
-    peer_await_close(control);
+    cr_assert_eq(peer_await_close(control), ECONNRESET);
+    assert_logged("silent in mid-frame for 50 s");
 }
 
 Test(frames, a_send_that_is_cancelled_in_mid_frame_frees_its_buffer_and_spares_the_stream)
@@ -401,6 +405,7 @@ Test(frames, a_large_nid_does_not_cross_a_small_connection)
     node_run(node, spec);
     UNTIL(node->ended == 1);
     cr_assert_eq(node->status, -EAFNOSUPPORT);
+    assert_logged("socklnd V3 has no room for a large NID");
 }
 
 Test(frames, an_interface_that_goes_down_resets_at_once)

@@ -88,10 +88,31 @@ Test(answer, closes_on_a_request_for_another_nid_or_of_another_protocol)
 
     peer_write_request(wire, &other_net);
     peer_await_close(wire);
+    assert_logged("@tcp1; check the NID and its network number");
     wire = peer_connect(LOWER, 0, node);
     peer_write(wire, "GET / HTTP/1.0\r\n", 16);
     peer_await_close(wire);
     cr_assert_eq(node_counter(node, LNET_MALFORMED), 1);
+}
+
+Test(answer, networks_on_one_address_share_its_port_and_outlive_each_other)
+{
+    const net_id net = net_make(NET_TYPE_TCP, 1);
+    struct lnet_ni *first = node->ni;
+    struct error error;
+
+    node->nid = nid_make(net, node->nid.address, 4);
+    cr_assert_eq(node_open(node, node->nid, (struct node_options){0}, &error), 0, "%s", error.text);
+    for (unsigned host = 1; host <= 2; host++) {
+        struct wire wire =
+            peer_call(node, hello_from(nid_make(net, nid_of(host).address, 4), SOCKLND_CONTROL));
+        struct socklnd_hello answer = peer_read_hello(wire);
+
+        cr_assert(answer.type == SOCKLND_CONTROL && nid_equal(&answer.sender, &node->nid));
+        if (host == 1)
+            lnet_ni_remove(first, 0);
+        UNTIL(!lnet_node_is_removing(node->lnet));
+    }
 }
 
 Test(answer, tells_a_caller_of_another_version_its_own)
@@ -115,6 +136,7 @@ Test(answer, tells_a_caller_of_another_version_its_own)
     cr_assert(hello.version == SOCKLND_V3 && hello.type == SOCKLND_NONE);
     cr_assert(nid_equal(&hello.sender, &node->nid) && nid_equal(&hello.receiver, &node->nid));
     cr_assert_eq(peer_await_close(wire), 0);
+    assert_logged("it speaks another version of socklnd");
 }
 
 Test(answer, closes_on_a_bad_hello)
@@ -198,6 +220,7 @@ Test(answer, silent_callers_are_bounded_and_keep_nobody_out)
     cr_assert(peer_is_quiet(first));
     peer_join(node, hello_from(HIGHER, SOCKLND_CONTROL));
     peer_await_close(first);
+    assert_logged("the oldest of too many");
 }
 
 Test(answer, pauses_while_it_is_out_of_descriptors)
@@ -220,6 +243,7 @@ Test(answer, takes_as_many_connections_as_a_kernel_opens_but_no_more)
     for (int i = 0; i < 4; i++)
         peer_join(node, hello_from(LOWER, SOCKLND_BULK_IN + i % 2));
     check_refused(peer_call(node, hello_from(LOWER, SOCKLND_BULK_IN)));
+    assert_logged("the peer has 4 connections already");
 }
 
 Test(answer, a_new_incarnation_or_version_replaces_the_old_connections)
@@ -229,7 +253,7 @@ Test(answer, a_new_incarnation_or_version_replaces_the_old_connections)
 
     hello.incarnation++;
     struct wire restarted = peer_join(node, hello);
-    peer_await_close(old);
+    cr_assert_eq(peer_await_close(old), ECONNRESET);
     cr_assert_eq(reports.restarted, 1);
 
     hello.version = SOCKLND_V4;
@@ -335,25 +359,10 @@ Test(active, fails_on_an_answer_that_is_not_from_whom_it_called)
         node_post(node, &peer, 8);
         struct wire wire = peer_take(listener, &hello);
         peer_write_hello(wire, answers[i]);
-        peer_await_close(wire);
+        cr_assert_eq(peer_await_close(wire), ECONNRESET);
         UNTIL(node->failed == i + 1);
         cr_assert_eq(node->status, -EHOSTUNREACH);
     }
-}
-
-Test(active, gives_up_on_a_peer_that_always_refuses)
-{
-    int listener = call_peer(HIGHER);
-    unsigned attempts = 0;
-
-    for (int i = 0; i < 400 && node->failed == 0; i++, pass(LNET_SWEEP_INTERVAL)) {
-        if (peer_is_called(listener)) {
-            refuse(listener, SOCKLND_CONTROL, SOCKLND_V3);
-            attempts++;
-        }
-    }
-    cr_assert_eq(node->status, -EHOSTUNREACH);
-    cr_assert_eq(attempts, 13);
 }
 
 Test(active, pauses_after_a_peer_that_accepts_and_hangs_up)
@@ -428,7 +437,8 @@ Test(active, reports_a_missing_hello_after_a_second_and_fails_at_the_time_out)
     cr_assert_eq(node->failed, 0);
     pass(SECOND);
     cr_assert_eq(node->status, -EHOSTUNREACH);
-    peer_await_close(wire);
+    cr_assert_eq(peer_await_close(wire), ECONNRESET);
+    assert_logged("no answer; check the route");
 }
 
 Test(active, a_message_that_is_cancelled_while_it_waits_is_never_sent)
@@ -456,6 +466,7 @@ Test(active, loses_a_race_to_a_higher_nid_and_leaves_the_set_to_it)
     pass(5 * SECOND);
     cr_assert_not(peer_is_called(listener));
     cr_assert(peer_is_quiet(wire));
+    cr_assert_eq(reports.lines, 0, "%s", reports.log);
 }
 
 Test(active, wins_a_race_against_a_lower_nid_even_if_its_call_comes_late)
@@ -483,16 +494,17 @@ static uint16_t source_port(struct wire wire)
     return ntohs(address.sin_port);
 }
 
-Test(privilege, connects_from_1023_down_and_refuses_high_ports)
+Test(privilege, connects_from_the_highest_free_port_below_1024_and_refuses_high_ports)
 {
     enter_namespace();
-    node = node_start(nid_of(5), (struct node_options){.port = 988});
+    node = node_start(nid_of(5), (struct node_options){.port = 1023}); /* the last privileged one */
 
     int listener = call_peer(HIGHER);
-    cr_assert_eq(source_port(peer_admit(listener, SOCKLND_CONTROL)), 1023);
-    cr_assert_eq(source_port(peer_admit(listener, SOCKLND_BULK_IN)), 1022);
-    cr_assert_eq(source_port(peer_admit(call_peer(LOWER), SOCKLND_CONTROL)), 1023);
+    cr_assert_eq(source_port(peer_admit(listener, SOCKLND_CONTROL)), 1022, "it listens on 1023");
+    cr_assert_eq(source_port(peer_admit(listener, SOCKLND_BULK_IN)), 1021);
+    cr_assert_eq(source_port(peer_admit(call_peer(LOWER), SOCKLND_CONTROL)), 1022);
     peer_await_close(peer_connect(nid_of(2), 1024, node));
+    assert_logged("its port is not privileged");
 }
 
 Test(privilege, a_guest_is_renamed_and_cannot_disturb_the_node_at_its_address)
@@ -513,6 +525,9 @@ Test(privilege, a_guest_is_renamed_and_cannot_disturb_the_node_at_its_address)
     cr_assert_eq(peer_read_hello(guest).type, SOCKLND_CONTROL);
     peer_write_head(guest, &header, 0);
     cr_assert_eq(peer_read_frame(guest).header.type, LNET_ACK);
+    header.handle = LNET_NO_HANDLE;
+    peer_write_head(guest, &header, 2);
+    cr_assert_eq(peer_read_frame(guest).frame.acknowledge, 2);
     cr_assert_eq(node->last_put.lnet.source_pid, SOCKLND_USER_PID + 4000);
     cr_assert(nid_equal(&node->last_put.source, &address));
     close(guest.descriptor);

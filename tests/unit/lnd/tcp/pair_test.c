@@ -363,6 +363,7 @@ Test(pair, callers_leave_a_quarter_of_the_open_files)
         continue;
     struct wire late = peer_call(a, hello_from(nid_of(3), SOCKLND_CONTROL));
     cr_assert_eq(peer_read_hello(late).type, SOCKLND_NONE);
+    assert_logged("three quarters of the open files");
     peer_write_put(known, nid_of(2), a, 8, 0);
     UNTIL(a->puts->events == 1);
 }

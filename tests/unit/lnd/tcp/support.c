@@ -133,6 +133,11 @@ unsigned node_connections(struct node *node, const char *state, const char *type
     return stats.count;
 }
 
+void assert_logged(const char *part)
+{
+    cr_assert_not_null(strstr(reports.log, part), "'%s' is not in: %.900s", part, reports.log);
+}
+
 int peer_listen(struct nid nid)
 {
     int listener = tcp_socket_listen(&nid, port);

@@ -41,6 +41,8 @@ void node_post(struct node *node, const struct nid *target, uint32_t length); /*
 /* Counts the connections in a state, or in any if that is NULL; likewise for the type and role. */
 unsigned node_connections(struct node *node, const char *state, const char *type, const char *role);
 
+void assert_logged(const char *part);
+
 /* The scripted peer. Each of these steps the nodes while it waits. */
 
 int peer_listen(struct nid nid);
