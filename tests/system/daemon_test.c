@@ -123,6 +123,14 @@ Test(daemon, a_socket_in_use_is_left_alone)
     assert_healthy(client, client_open(client->daemon));
 }
 
+/* In a folder that does not exist. */
+static const char *path_of_length(int length)
+{
+    const char *folder = scratch_path("run/");
+
+    return text_of("%s%0*d", folder, length - (int)strlen(folder), 0);
+}
+
 Test(daemon, a_bad_socket_path_is_refused)
 {
     const struct daemon *daemon = prepare(NULL);
@@ -132,8 +140,18 @@ Test(daemon, a_bad_socket_path_is_refused)
     cr_assert_str_eq(file_read(file, NULL), "kept");
     assert_fails(run_with(daemon, WORDS("--socket", text_of("%s/below", file))), 1,
                  "cannot listen");
-    assert_fails(run_with(daemon, WORDS("--socket", scratch_path(text_of("%0108d", 0)))), 1,
-                 "1 to 107 bytes");
+    assert_fails(run_with(daemon, WORDS("--socket", path_of_length(108))), 1, "1 to 107 bytes");
+}
+
+Test(daemon, the_socket_may_have_the_longest_path_and_its_folder_is_made)
+{
+    const char *path = path_of_length(107);
+    struct process *process = process_start(
+        (struct command){.prefix = prepare(NULL)->command.words, .words = WORDS("--socket", path)});
+
+    AWAIT(access(path, F_OK) == 0 || process_has_ended(process));
+    cr_assert_not(process_has_ended(process), "%s", process_errors(process));
+    process_kill(process);
 }
 
 Test(daemon, a_stale_socket_is_replaced_and_a_signal_removes_it)

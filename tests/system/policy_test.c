@@ -438,8 +438,8 @@ Test(policy, a_programs_name_stays_plain_text)
 {
     struct daemon *daemon = start("");
 
-    cr_assert_eq(prctl(PR_SET_NAME, "a\033\n\xff"), 0);
-    cr_assert_str_eq(text_at(clients_seen_by(daemon_open(daemon)), "0/program"), "a???");
+    cr_assert_eq(prctl(PR_SET_NAME, "a\033\n\xff ~\x7f"), 0);
+    cr_assert_str_eq(text_at(clients_seen_by(daemon_open(daemon)), "0/program"), "a??? ~?");
 }
 
 Test(policy, unread_replies_count_as_memory)

@@ -181,8 +181,8 @@ Test(memory, a_dmabuf_is_checked_and_counts_against_the_quota)
     cr_assert_eq(share_dmabuf(client, 0, 8193, ""), -EINVAL);
     assert_text_has(client, "only 8192 bytes");
     cr_assert_eq(share_dmabuf(client, 0, 8192, ""), -EOPNOTSUPP);
-    cr_assert_eq(share_dmabuf(client, 0, 8192, "ffff:ff:1f.f"), -ENODEV);
-    assert_text_has(client, "ffff:ff:1f.f;");
+    cr_assert_eq(share_dmabuf(client, 0, 8192, "ff.f"), -ENODEV);
+    assert_text_has(client, "device ff.f;");
 
     node.lnet->nis[0]->dmabuf_device = &device;
     cr_assert_eq(share_dmabuf(client, 0, 8192, ""), 0);

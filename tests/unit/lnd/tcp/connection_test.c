@@ -49,14 +49,17 @@ static struct lnet_connection_info shown(void)
     return info;
 }
 
+static const struct tcp_connection *oldest(void)
+{
+    return cds_list_first_entry(&tcp_peer_of(lnd_peer())->connections, struct tcp_connection, node);
+}
+
 static int option(int level, int name)
 {
-    const struct tcp_connection *connection =
-        cds_list_first_entry(&tcp_peer_of(lnd_peer())->connections, struct tcp_connection, node);
     int value = 0;
 
-    cr_assert_eq(
-        getsockopt(connection->descriptor, level, name, &value, &(socklen_t){sizeof value}), 0);
+    cr_assert_eq(getsockopt(oldest()->descriptor, level, name, &value, &(socklen_t){sizeof value}),
+                 0);
     return value;
 }
 
@@ -78,6 +81,12 @@ Test(connection, has_the_kernels_keepalive_and_the_tunables_tos_and_timeout)
     cr_assert_lt(option(IPPROTO_TCP, TCP_LINGER2), 0);
     cr_assert_eq(option(IPPROTO_IP, IP_TOS), 0x20);
     cr_assert_eq(option(IPPROTO_TCP, TCP_USER_TIMEOUT), 7000 + 5000);
+
+    node->ni->tunables.lnd[TCP_TIMEOUT] = 0; /* which stands for the node's `lnd_timeout` */
+    peer = nid_of(2);
+    join(SOCKLND_CONTROL);
+    cr_assert_eq((nanos)option(IPPROTO_TCP, TCP_USER_TIMEOUT),
+                 node->lnet->transfer_timeout / MILLISECOND + 5000);
 }
 
 Test(connection, linux_does_not_time_it_out_while_the_peer_only_keeps_its_window_closed)
@@ -89,6 +98,26 @@ Test(connection, linux_does_not_time_it_out_while_the_peer_only_keeps_its_window
     peer_read_frame(wire);
     UNTIL((now += LNET_SWEEP_INTERVAL, option(IPPROTO_TCP, TCP_USER_TIMEOUT) == 55000));
     cr_assert_not(has_events());
+}
+
+Test(connection, one_that_linux_gives_up_is_logged_and_ends_the_requests_that_it_carried)
+{
+    node_destroy(node);
+    enter_namespace();
+    node = node_start(nid_of(5), (struct node_options){0});
+    join(SOCKLND_CONTROL);
+    int descriptor = oldest()->descriptor;
+
+    run_command("tc qdisc add dev lo root pfifo limit 0");
+    setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){1}, sizeof(int));
+    node_put(node, &peer, 8);
+    run_briefly();
+    poll(&(struct pollfd){.fd = descriptor}, 1, 60000);
+    pass(LNET_STALL_TIME / 2);
+    assert_logged("lost a connection: Connection timed out");
+    cr_assert_gt(reports.failures, 0);
+    pass(4 * SECOND);
+    cr_assert_eq(node->status, -ECOMM);
 }
 
 Test(connection, counts_messages_and_their_payload_until_a_reset)
@@ -108,6 +137,7 @@ Test(connection, counts_messages_and_their_payload_until_a_reset)
     peer_write_put(wire, peer, node, 400, 0);
     peer_write_head(wire, &cut, 0);
     UNTIL(shown().counters.received == 3);
+    cr_assert_eq(oldest()->incoming->phase, LNET_PHASE_READING);
     lnet_me_unlink(node->puts->entry);
     pass(1200 * MILLISECOND);
 

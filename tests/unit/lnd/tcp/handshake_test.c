@@ -95,24 +95,29 @@ Test(answer, closes_on_a_request_for_another_nid_or_of_another_protocol)
     cr_assert_eq(node_counter(node, LNET_MALFORMED), 1);
 }
 
+static void check_answers_on(net_id net, unsigned host)
+{
+    struct node called = {.nid = nid_make(net, node->nid.address, 4)};
+    struct socklnd_hello answer = peer_read_hello(
+        peer_call(&called, hello_from(nid_make(net, nid_of(host).address, 4), SOCKLND_CONTROL)));
+
+    cr_assert(answer.type == SOCKLND_CONTROL && nid_equal(&answer.sender, &called.nid));
+}
+
 Test(answer, networks_on_one_address_share_its_port_and_outlive_each_other)
 {
-    const net_id net = net_make(NET_TYPE_TCP, 1);
+    const net_id second = net_make(NET_TYPE_TCP, 1);
     struct lnet_ni *first = node->ni;
     struct error error;
 
-    node->nid = nid_make(net, node->nid.address, 4);
-    cr_assert_eq(node_open(node, node->nid, (struct node_options){0}, &error), 0, "%s", error.text);
-    for (unsigned host = 1; host <= 2; host++) {
-        struct wire wire =
-            peer_call(node, hello_from(nid_make(net, nid_of(host).address, 4), SOCKLND_CONTROL));
-        struct socklnd_hello answer = peer_read_hello(wire);
-
-        cr_assert(answer.type == SOCKLND_CONTROL && nid_equal(&answer.sender, &node->nid));
-        if (host == 1)
-            lnet_ni_remove(first, 0);
-        UNTIL(!lnet_node_is_removing(node->lnet));
-    }
+    cr_assert_eq(
+        node_open(node, nid_make(second, node->nid.address, 4), (struct node_options){0}, &error),
+        0);
+    check_answers_on(nid_net(&first->nid), 1);
+    check_answers_on(second, 1);
+    lnet_ni_remove(first, 0);
+    UNTIL(!lnet_node_is_removing(node->lnet));
+    check_answers_on(second, 2);
 }
 
 Test(answer, tells_a_caller_of_another_version_its_own)
