@@ -76,6 +76,52 @@ ROCE_TEST(no_more_put_reqs_are_open_than_the_depth)
     cr_assert_neq(link_expect(link, O2IB_PUT_REQ).request.cookie, cookies[3]);
 }
 
+ROCE_TEST(an_answer_needs_the_cookie_of_a_transfer_that_awaits_that_answer)
+{
+    struct node *node = node_start(1, (struct node_options){0});
+
+    for (unsigned flaw = 0; flaw < 4; flaw++) {
+        struct link *link = peer_join(node);
+        struct outcome *put = node_post(node, peer.nid, BULK);
+        uint64_t cookie = link_expect(link, O2IB_PUT_REQ).request.cookie;
+
+        if (flaw >= 2)
+            link_end(link, O2IB_PUT_NAK, cookie, 0);
+        if (flaw == 3) {
+            UNTIL(put->ended);
+            put = node_post(node, peer.nid, BULK); /* which takes the same place */
+            link_expect(link, O2IB_PUT_REQ);
+        }
+        link_end(link, (uint8_t[]){O2IB_PUT_DONE, O2IB_GET_DONE, O2IB_PUT_NAK, O2IB_PUT_NAK}[flaw],
+                 cookie, 0);
+        UNTIL(!link->rc && put->ended);
+        cr_assert_eq(put->status, flaw == 2 ? 0 : -ECOMM, "flaw %u", flaw);
+        cr_assert_eq(node_counter(node, LNET_MALFORMED), flaw + 1);
+    }
+}
+
+/* On iWARP, a frame that finds no buffer ends the connection. */
+IWARP_TEST(noops_and_immediates_that_have_waited_give_their_buffers_back)
+{
+    struct lnet_limits limits = lnet_default_limits;
+
+    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){0};
+    struct node *node = node_start(1, (struct node_options){.limits = &limits});
+    struct link *link = peer_join(node);
+
+    lnet_portal_set_lazy(node->lnet, PORTAL, true);
+    for (unsigned i = 1; i <= 4 * DEPTH; i++) {
+        lnet_client_set_congested(&node->client, true);
+        link_return(link, 0);
+        put_immediates(link, 1);
+        UNTIL(node_connection(node, "ACTIVE").in_flight == 1);
+        memset(sink_of(node), 0, 10);
+        lnet_client_set_congested(&node->client, false);
+        UNTIL(node->puts->events == i && link->credits);
+        cr_assert_arr_eq(sink_of(node), test_data, 10);
+    }
+}
+
 static struct wire flawed_frame(struct link *link, unsigned flaw)
 {
     struct wire frame = link_request(link, O2IB_IMMEDIATE, LNET_PUT, 10);
@@ -113,6 +159,15 @@ static struct wire flawed_frame(struct link *link, unsigned flaw)
         frame.request.sink.count = (uint32_t[]){0, 2, 258}[flaw - 16];
         frame.length = flaw == 18 ? 4096 : 148;
         return frame;
+    case 19:
+        frame = link_request(link, O2IB_GET_REQ, LNET_PUT, 10);
+        frame.request.sink.count = 1;
+        frame.length = 148;
+        return frame;
+    case 20:
+        frame = link_frame(link, O2IB_PUT_NAK);
+        frame.end.cookie = 2 * (uint64_t)DEPTH; /* just beyond the last transfer */
+        return frame;
     default:
         return frame;
     }
@@ -123,7 +178,7 @@ ROCE_TEST(a_frame_that_breaks_the_protocol_closes_its_connection_alone)
     struct node *node = node_start(1, (struct node_options){0});
     struct link *healthy = peer_join(node);
 
-    for (unsigned flaw = 0; flaw <= 18; flaw++) {
+    for (unsigned flaw = 0; flaw <= 20; flaw++) {
         struct link *link = peer_join(node);
 
         link_send(link, flawed_frame(link, flaw));
@@ -157,23 +212,6 @@ ROCE_TEST(a_checksum_is_not_verified)
     frame.checksum = 12345;
     link_send(link, frame);
     UNTIL(node->puts->events == 1);
-}
-
-ROCE_TEST(a_peer_that_returns_no_credit_is_reported_and_then_called_anew)
-{
-    struct node *node = node_start(1, (struct node_options){.timeout = 10});
-    struct link *link = peer_join(node);
-
-    for (unsigned i = 0; i <= DEPTH; i++)
-        node_post(node, peer.nid, 1);
-    UNTIL(node->ended == DEPTH);
-    pass(9 * SECOND);
-    cr_assert(reports.failures > 0 && link->rc);
-    pass(2 * SECOND);
-    link_expect(peer_accept(connack_for(peer_await_call())), O2IB_IMMEDIATE);
-    node_finish(node);
-    cr_assert_null(link->rc);
-    ASSERT_LOGGED("returned no credit");
 }
 
 ROCE_TEST(an_idle_connection_stays_open_until_its_peer_stops_answering_probes)

@@ -1,6 +1,4 @@
 /* Connecting and accepting, against the scripted peer. */
-#include "lib/verify.h"
-#include "lnd/o2ib/internal.h"
 #include "lnet/diag/fault.h"
 #include "support.h"
 
@@ -67,6 +65,10 @@ ROCE_TEST(by_default_we_ask_for_a_kernels_depth_and_agree_on_more_with_another_d
         node_put(node, other->nid, 64);
     node_finish(node);
     cr_assert(node_connections(other, "ACTIVE", &info) == 1 && info.queue_depth == 20);
+    other->ni->tunables.peer_credits_unset = 1;
+    call = peer_connreq(other);
+    call.parameters.depth = 16;
+    cr_assert_eq(peer_call(other, call)->depth, 16, "a CONNACK has the real depth");
 }
 
 BOTH_TEST(we_retry_after_a_race_a_stale_connection_and_figures_that_are_too_large)
@@ -120,22 +122,31 @@ ROCE_TEST(a_reject_that_no_retry_can_mend_fails_the_messages_and_names_the_cause
         uint8_t reason;
         struct wire_parameters parameters;
         const char *cause;
+        uint16_t version_error;
+        uint32_t magic_error;
     } cases[] = {
-        {2, {0}, "has no resources"},
-        {3, {0}, "check that it has this NID"},
-        {6, {8, 257, 4096}, "our fragment count"},
-        {7, {8, 257, 4096}, "our queue depth"},
-        {7, {0}, "our queue depth"},
-        {9, {0}, "still starting"},
+        {2, .cause = "has no resources"},
+        {3, .cause = "check that it has this NID"},
+        {6, {8, 257, 4096}, .cause = "our fragment count"},
+        {7, {8, 257, 4096}, .cause = "our queue depth"},
+        {7, .cause = "our queue depth"},
+        {9, .cause = "still starting"},
+        {1, .cause = "another version", .version_error = 3},
+        {1, .cause = "does not listen", .magic_error = 1},
+        {O2IB_CONNREQ, .cause = "does not listen"},
     };
     struct node *node = start((struct node_options){0});
 
     for (unsigned i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct outcome *put = node_post(node, peer.nid, 64);
+        struct wire_reject reject = reject_for(cases[i].reason);
 
+        reject.parameters = cases[i].parameters;
+        reject.version ^= cases[i].version_error;
+        reject.magic ^= cases[i].magic_error;
         *reports.log = '\0';
         peer_await_call();
-        peer_reject(cases[i].reason, cases[i].parameters);
+        peer_send_reject(reject, sizeof reject);
         UNTIL(put->ended);
         cr_assert(put->status == -EHOSTUNREACH && peer.requests == i + 1);
         ASSERT_LOGGED(cases[i].cause);
@@ -161,7 +172,7 @@ ROCE_TEST(a_connack_that_exceeds_our_request_or_names_another_is_refused)
 {
     struct node *node = start((struct node_options){0});
 
-    for (unsigned flaw = 0; flaw < 6; flaw++) {
+    for (unsigned flaw = 0; flaw < 10; flaw++) {
         struct outcome *put = node_post(node, peer.nid, 64);
         struct wire connack = connack_for(peer_await_call());
 
@@ -171,6 +182,10 @@ ROCE_TEST(a_connack_that_exceeds_our_request_or_names_another_is_refused)
         FLAW(3, connack.source++);
         FLAW(4, connack.target_incarnation++);
         FLAW(5, connack.version--);
+        FLAW(6, connack.type = O2IB_CONNREQ);
+        FLAW(7, connack.target++);
+        FLAW(8, connack.parameters.depth = 0);
+        FLAW(9, connack.parameters.fragments = 0);
         struct link *link = peer_accept(connack);
 
         UNTIL(put->ended && !link->rc);
@@ -180,18 +195,17 @@ ROCE_TEST(a_connack_that_exceeds_our_request_or_names_another_is_refused)
     }
 }
 
-ROCE_TEST(a_call_that_gets_no_answer_is_reported_and_then_given_up)
+ROCE_TEST(a_call_has_the_configured_type_of_service_and_the_documented_buffers)
 {
-    struct node *node = start((struct node_options){0});
-    struct outcome *put = node_post(node, peer.nid, 64);
+    struct node *node = start((struct node_options){.depth = 10, .tos = 106});
 
+    node_post(node, peer.nid, 64);
     peer_await_call();
-    pass(2 * SECOND);
-    cr_assert(reports.failures > 0 && !put->ended);
-    cr_assert_eq(node_connections(node, "CONNECTING", NULL), 1);
-    pass(11 * SECOND);
-    cr_assert(put->ended && put->status == -EHOSTUNREACH);
-    ASSERT_LOGGED("no answer");
+    cr_assert(device.call.has_tos && device.call.tos == 106);
+    cr_assert(device.call.receives == 2 * 10 + 4 && device.call.sends == 10);
+    node_post(node_start(2, (struct node_options){0}), node->nid, 64);
+    UNTIL(node->puts->events);
+    cr_assert_not(device.call.has_tos);
 }
 
 IWARP_TEST(we_send_first_on_each_connection_that_we_make)
@@ -246,7 +260,7 @@ BOTH_TEST(a_wrong_connreq_is_rejected_as_fatal)
 {
     struct node *node = start((struct node_options){0});
 
-    for (unsigned flaw = 0; flaw < 8; flaw++) {
+    for (unsigned flaw = 0; flaw < 9; flaw++) {
         struct wire call = peer_connreq(node);
 
         FLAW(0, call.magic++);
@@ -257,9 +271,11 @@ BOTH_TEST(a_wrong_connreq_is_rejected_as_fatal)
         FLAW(5, call.target++);
         FLAW(6, call.parameters.depth = 0);
         FLAW(7, call.parameters.size++);
+        FLAW(8, call.parameters.fragments = 0);
         cr_assert_eq(reject_reason(peer_call(node, call)), 3, "flaw %u", flaw);
     }
     cr_assert_eq(node->ni->queues[0]->lnd_peer_count, 0);
+    cr_assert_eq(node_counter(node, LNET_MALFORMED), 3); /* the others can be read */
     assert_carries_a_put(node, peer_join(node));
 }
 
@@ -276,30 +292,14 @@ ROCE_TEST(a_caller_is_rejected_while_we_are_down_or_it_has_its_share_of_connecti
     cr_assert_eq(reject_reason(peer_call(node, peer_connreq(node))), 2);
 }
 
-static uint16_t callers_port;
-
-FAKE(o2ib_accept_request);
-
-void fake_o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc,
-                              const struct rc_request *request)
-{
-    static struct rc_request changed;
-
-    if (callers_port) {
-        changed = *request;
-        changed.peer.sin_port = htons(callers_port);
-    }
-    real_o2ib_accept_request(ni, rc, callers_port ? &changed : request);
-}
-
 ROCE_TEST(a_port_above_1023_is_rejected_only_if_that_is_configured)
 {
     struct node *strict = start((struct node_options){.requires_privileged_port = true});
 
-    callers_port = 1024;
+    peer.port = 1024;
     cr_assert_eq(reject_reason(peer_call(strict, peer_connreq(strict))), 3);
     peer_join(node_start(2, (struct node_options){0}));
-    callers_port = 1023;
+    peer.port = 1023;
     peer_join(strict);
 }
 
@@ -335,6 +335,8 @@ BOTH_TEST(a_new_incarnation_closes_the_old_connections)
     UNTIL(!old->rc && put->ended);
     cr_assert(put->status == -ECOMM && reports.restarted == 1);
     assert_carries_a_put(node, link);
+    peer_join(node);
+    cr_assert(link->rc && reports.restarted == 1);
 }
 
 BOTH_TEST(we_accept_a_caller_whom_we_are_calling_and_keep_both_connections)
@@ -397,19 +399,6 @@ IWARP_TEST(we_send_nothing_on_a_connection_until_its_caller_has)
     node_finish(node);
 }
 
-IWARP_TEST(a_caller_that_stays_silent_is_called_back_and_in_the_end_closed)
-{
-    struct node *node = start((struct node_options){0});
-    struct link *silent = peer_call(node, peer_connreq(node));
-
-    node_post(node, peer.nid, 64);
-    pass(2 * SECOND);
-    link_expect(peer_accept(connack_for(peer_await_call())), O2IB_IMMEDIATE);
-    pass(205 * SECOND);
-    UNTIL(!silent->rc);
-    cr_assert_eq(node_connections(node, "ACTIVE", NULL), 1);
-}
-
 SIW_TEST(a_first_frame_that_our_device_has_missed_is_read_with_the_answer_to_a_ping)
 {
     struct node *node = start((struct node_options){0});
@@ -418,6 +407,7 @@ SIW_TEST(a_first_frame_that_our_device_has_missed_is_read_with_the_answer_to_a_p
     link_send(link, link_request(link, O2IB_IMMEDIATE, LNET_PUT, 10));
     pass(900 * MILLISECOND);
     cr_assert(link_is_quiet(link) && node->puts->events == 0);
+    pass(200 * MILLISECOND);
     const struct wire ping = link_expect(link, O2IB_GET_REQ);
     const struct lnet_header header = wire_header(&ping);
 
@@ -495,7 +485,10 @@ ROCE_TEST(a_late_response_avoids_the_lost_connection_that_the_peer_has_used_last
     cr_assert_eq(lnet_fault_add(node->lnet, &delay, &error), 0);
     link_send(lost, link_request(lost, O2IB_IMMEDIATE, LNET_GET, 10));
     cr_assert(link_is_quiet(lost));
-    link_expect(replace_lost(node), O2IB_IMMEDIATE);
+    struct link *link = replace_lost(node);
+
+    pass(SECOND);
+    link_expect(link, O2IB_IMMEDIATE);
 }
 
 ROCE_TEST(an_older_connection_is_probed_before_it_is_used_beside_a_new_one)

@@ -246,4 +246,5 @@ BOTH_TEST(a_router_forwards_every_size_between_two_o2ib_networks)
 
     UNTIL(put->ended);
     cr_assert_eq(put->status, -EAFNOSUPPORT, "%s", strerror(-put->status));
+    ASSERT_LOGGED("no room for a large NID");
 }

@@ -25,12 +25,25 @@ static bool costs_credit(uint8_t type)
     return type == 0xd1 || type == 0xd2 || type == 0xd6;
 }
 
+static void take_connack(struct link *link)
+{
+    struct wire connack;
+
+    memcpy(&connack, link->answer.bytes, 56);
+    cr_assert(connack.type == O2IB_CONNACK && connack.length == 56 && connack.source_incarnation);
+    link->head.target_incarnation = connack.source_incarnation;
+    link->head.parameters = connack.parameters;
+    link->depth = link->credits = link->node_credits = connack.parameters.depth;
+}
+
 static void established(void *context, const struct rc_private_data *data)
 {
     struct link *link = context;
 
     link->is_established = true;
     link->answer = *data;
+    if (link->is_caller)
+        take_connack(link);
 }
 
 static void received(void *context, const uint8_t *bytes, uint32_t length)
@@ -171,24 +184,24 @@ struct wire peer_connreq(const struct node *to)
                          .parameters = {DEPTH, 257, 4096}};
 }
 
-struct link *peer_call(const struct node *to, struct wire connreq)
+struct link *peer_begin_call(const struct node *to, struct wire connreq)
 {
     const struct rc_options options = create_link(connreq);
     struct link *link = options.context;
     struct in_addr address;
-    struct wire connack;
 
     memcpy(&address, to->nid.address, sizeof address);
+    link->is_caller = true;
     link->rc = rc_connect(peer.loses_next ? own.lost_cq : own.cq, address, &options);
     peer.loses_next = false;
+    return link;
+}
+
+struct link *peer_call(const struct node *to, struct wire connreq)
+{
+    struct link *link = peer_begin_call(to, connreq);
+
     UNTIL(link->is_established || !link->rc);
-    if (!link->is_established)
-        return link;
-    memcpy(&connack, link->answer.bytes, 56);
-    cr_assert(connack.type == O2IB_CONNACK && connack.length == 56 && connack.source_incarnation);
-    link->head.target_incarnation = connack.source_incarnation;
-    link->head.parameters = connack.parameters;
-    link->depth = link->credits = link->node_credits = connack.parameters.depth;
     return link;
 }
 
@@ -198,7 +211,8 @@ uint8_t reject_reason(const struct link *link)
 
     cr_assert(!link->is_established && link->answer.length >= sizeof reject);
     memcpy(&reject, link->answer.bytes, sizeof reject);
-    cr_assert(reject.magic == 0x0be91b91 && reject.version == 0x12);
+    cr_assert(reject.magic == 0x0be91b91 && reject.version == 0x12 && reject.zero == 0 &&
+              reject.incarnation != 0);
     return reject.reason;
 }
 
@@ -234,7 +248,7 @@ struct wire connack_for(struct wire connreq)
     return connack;
 }
 
-struct link *peer_accept(struct wire connack)
+struct link *peer_answer_call(struct wire connack)
 {
     const struct rc_options options = create_link(connack);
     struct link *link = options.context;
@@ -242,18 +256,37 @@ struct link *peer_accept(struct wire connack)
     link->rc = peer.requester;
     peer.requester = NULL;
     rc_accept(link->rc, own.cq, &options, &(struct rc_private_data){0});
+    return link;
+}
+
+struct link *peer_accept(struct wire connack)
+{
+    struct link *link = peer_answer_call(connack);
+
     UNTIL(link->is_established || !link->rc);
     return link;
 }
 
-void peer_reject(uint8_t reason, struct wire_parameters parameters)
+struct wire_reject reject_for(uint8_t reason)
 {
-    const struct wire_reject reject = {0x0be91b91, 0x12, reason, 0, peer.incarnation, parameters};
-    struct rc_private_data data = {.length = sizeof reject};
+    return (struct wire_reject){0x0be91b91, 0x12, reason, .incarnation = peer.incarnation};
+}
 
-    memcpy(data.bytes, &reject, sizeof reject);
+void peer_send_reject(struct wire_reject reject, uint8_t length)
+{
+    struct rc_private_data data = {.length = length};
+
+    memcpy(data.bytes, &reject, length);
     rc_reject(peer.requester, &data);
     peer.requester = NULL;
+}
+
+void peer_reject(uint8_t reason, struct wire_parameters parameters)
+{
+    struct wire_reject reject = reject_for(reason);
+
+    reject.parameters = parameters;
+    peer_send_reject(reject, sizeof reject);
     run_briefly();
     jump(100 * MILLISECOND); /* the node's longest pause */
 }

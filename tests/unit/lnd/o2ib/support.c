@@ -1,17 +1,69 @@
+#include "lib/verify.h"
+#include "lnd/o2ib/internal.h"
+
 #include "support.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
 
 enum rc_device_kind device_kind;
+struct device device;
 
 static struct node nodes[8];
 static size_t node_count;
 
+FAKE(o2ib_accept_request);
+FAKE(rc_connect);
+FAKE(rc_write);
+FAKE(verbs_mr_register);
+
+void fake_o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc,
+                              const struct rc_request *request)
+{
+    static struct rc_request changed;
+
+    if (peer.port) {
+        changed = *request;
+        changed.peer.sin_port = htons(peer.port);
+    }
+    peer.is_stalled |= peer.stalls_in_call;
+    real_o2ib_accept_request(ni, rc, peer.port ? &changed : request);
+}
+
+struct rc_connection *fake_rc_connect(struct rc_cq *cq, struct in_addr address,
+                                      const struct rc_options *options)
+{
+    device.call = *options;
+    return device.cannot_connect ? NULL : real_rc_connect(cq, address, options);
+}
+
+void fake_rc_write(struct rc_connection *connection, struct verbs_address local,
+                   struct verbs_address remote, uint32_t length, struct verbs_wr_context wr)
+{
+    device.probes += length == 0;
+    real_rc_write(connection, local, remote, length, wr);
+}
+
+int fake_verbs_mr_register(struct verbs_device *verbs, void *memory, size_t length,
+                           enum verbs_access access, struct verbs_mr *mr, struct error *error)
+{
+    return device.is_out_of_mrs ? FAIL(error, -ENOMEM, "the test has no MR to spare")
+                                : real_verbs_mr_register(verbs, memory, length, access, mr, error);
+}
+
+static void end_step(void)
+{
+    peer_step();
+    for (size_t i = 0; i < node_count; i++) {
+        if (nodes[i].lnet)
+            check_invariants(nodes[i].lnet);
+    }
+}
+
 void o2ib_world_begin(enum rc_device_kind kind)
 {
     device_kind = kind;
-    world_begin(2 * SECOND, peer_step);
+    world_begin(2 * SECOND, end_step);
 }
 
 void o2ib_world_end(void)
@@ -46,7 +98,8 @@ struct lnet_ni *node_open(struct node *node, net_id net, unsigned host, struct n
                                        .peer_credits = options.depth ? options.depth : DEPTH,
                                        .credits = 4096,
                                        .lnd = {[O2IB_CONNS_PER_PEER] = options.conns_per_peer,
-                                               [O2IB_TIMEOUT] = options.timeout}},
+                                               [O2IB_TIMEOUT] = options.timeout,
+                                               [O2IB_TOS] = options.tos}},
                           .requires_privileged_port = options.requires_privileged_port,
                       });
 }
@@ -94,6 +147,14 @@ unsigned node_connections(struct node *node, const char *state, struct lnet_conn
     for (unsigned i = 0; i < node->ni->queue_count; i++)
         lnet_ni_queue_for_each_peer(node->ni->queues[i], count_peer, &tally);
     return tally.count;
+}
+
+struct lnet_connection_info node_connection(struct node *node, const char *state)
+{
+    struct lnet_connection_info info = {0};
+
+    cr_assert_gt(node_connections(node, state, &info), 0, "no connection is %s", state);
+    return info;
 }
 
 struct outcome *node_post(struct node *node, struct nid target, uint32_t length)

@@ -45,6 +45,15 @@
 
 extern enum rc_device_kind device_kind;
 
+/* What has been asked of the devices, and their faults. */
+extern struct device {
+    unsigned probes;        /* empty WRITEs */
+    struct rc_options call; /* the last */
+    bool cannot_connect;
+    bool is_out_of_mrs;
+} device;
+
+/* The nodes' invariants are checked after every step. */
 void o2ib_world_begin(enum rc_device_kind kind);
 
 /* Requires that no node has leaked a credit, a message or a slab. */
@@ -54,6 +63,7 @@ struct node_options {
     uint32_t depth;
     uint32_t conns_per_peer;
     uint32_t timeout;
+    uint32_t tos;
     unsigned workers;
     bool requires_privileged_port;
     const struct lnet_limits *limits;
@@ -66,6 +76,9 @@ struct node *node_start(unsigned host, struct node_options options);
 
 /* The descriptions of its connections in that state. `last` may be NULL. */
 unsigned node_connections(struct node *node, const char *state, struct lnet_connection_info *last);
+
+/* The last of them. There must be one. */
+struct lnet_connection_info node_connection(struct node *node, const char *state);
 
 static inline uint8_t *sink_of(const struct node *node)
 {
@@ -83,6 +96,10 @@ bool is_zero(const uint8_t *bytes, size_t length);
 
 #define ASSERT_LOGGED(text) \
     cr_assert_not_null(strstr(reports.log, text), "the log: %s", reports.log)
+
+/* invariants.c */
+
+void check_invariants(const struct lnet_node *node);
 
 /*
  * peer.c: it has a kernel's buffers, and checks the credits of every frame that it takes. Its
@@ -149,6 +166,7 @@ struct wire_reject {
 /* The peer's end of one connection. */
 struct link {
     struct rc_connection *rc; /* NULL once it is closed */
+    bool is_caller;
     bool is_established;
     struct rc_private_data answer; /* with which the node accepted or rejected */
     struct wire head;              /* of the frames that it sends */
@@ -167,7 +185,9 @@ extern struct scripted_peer {
     bool is_stalled; /* its worker does not run, so its device answers nothing */
     bool loses_next; /* its next connection's device stops answering with `has_lost` */
     bool has_lost;
-    uint8_t *memory; /* LNET_MTU bytes of the pattern, and then as many zeros */
+    bool stalls_in_call; /* once its CONNREQ has arrived */
+    uint16_t port;       /* if not 0, that from which its calls seem to come */
+    uint8_t *memory;     /* LNET_MTU bytes of the pattern, and then as many zeros */
     unsigned requests;
     struct rc_connection *requester; /* that awaits its answer */
 } peer;
@@ -180,7 +200,8 @@ void peer_stop(void);
 
 struct wire peer_connreq(const struct node *to);
 
-/* Returns once the node has answered. */
+/* The first returns at once, and the second when the node has answered. */
+struct link *peer_begin_call(const struct node *to, struct wire connreq);
 struct link *peer_call(const struct node *to, struct wire connreq);
 uint8_t reject_reason(const struct link *link);
 
@@ -192,6 +213,11 @@ struct wire peer_await_call(void);
 struct link *peer_accept(struct wire connack);
 void peer_reject(uint8_t reason, struct wire_parameters parameters);
 struct wire connack_for(struct wire connreq);
+
+/* The same answers, without the wait for their effect. */
+struct link *peer_answer_call(struct wire connack);
+void peer_send_reject(struct wire_reject reject, uint8_t length);
+struct wire_reject reject_for(uint8_t reason);
 
 /* A frame with its head filled in. One with a header is for the node's usual ME. */
 struct wire link_frame(const struct link *link, uint8_t type);

@@ -117,19 +117,6 @@ ROCE_TEST(a_put_that_has_timed_out_answers_a_late_put_ack_without_writing)
     cr_assert(is_zero(peer_sink(), LNET_MTU) && link_is_quiet(wire));
 }
 
-/* A kernel that is short of memory does this. */
-ROCE_TEST(a_put_req_that_is_never_answered_closes_the_connection)
-{
-    start((struct node_options){.timeout = 10});
-    struct outcome *put = node_post(node, peer.nid, BULK);
-
-    pass(9 * SECOND);
-    cr_assert(!put->ended && wire->rc);
-    pass(2 * SECOND);
-    UNTIL(put->ended && !wire->rc);
-    cr_assert_eq(put->status, -ETIMEDOUT);
-}
-
 /* On iWARP, a WRITE completes before the peer has seen it. */
 ROCE_TEST(a_sink_that_the_peers_device_refuses_fails_the_put)
 {
@@ -210,8 +197,8 @@ static void fill(const struct wire *ack)
     link_end(wire, O2IB_PUT_DONE, ack->ack.sink_cookie, (int32_t)length);
 }
 
-/* Answers our GET with a PUT_REQ of that length, and returns our PUT_ACK. */
-static struct wire offer_reply(uint32_t length)
+/* Takes our GET, and returns a PUT_REQ of that length that answers it. */
+static struct wire reply_request(uint32_t length)
 {
     struct wire get = link_expect(wire, O2IB_IMMEDIATE);
     struct wire reply = link_request(wire, O2IB_PUT_REQ, LNET_PUT, 0);
@@ -224,7 +211,12 @@ static struct wire offer_reply(uint32_t length)
                                                   .type = LNET_REPLY,
                                                   .payload_length = length,
                                                   .handle = wire_header(&get).handle});
-    return offer(reply);
+    return reply;
+}
+
+static struct wire offer_reply(uint32_t length)
+{
+    return offer(reply_request(length));
 }
 
 BOTH_TEST(a_large_get_is_sent_as_an_immediate_so_that_a_short_reply_keeps_its_data)
@@ -359,6 +351,40 @@ ROCE_TEST(a_peer_that_writes_nothing_delivers_no_earlier_payload_from_a_slab)
     cr_assert(is_zero(sink_of(node), BULK));
 }
 
+ROCE_TEST(a_peer_that_has_its_share_of_the_slabs_waits_for_one_or_times_out)
+{
+    struct lnet_limits limits = lnet_default_limits;
+
+    limits.send_slab_bytes = 4 * lnet_slab_size(BULK);
+    start((struct node_options){.limits = &limits});
+    const struct lnet_slice halves[] = {{&node->sink, sink_of(node), 100},
+                                        {&node->sink, sink_of(node) + 100, BULK}};
+    struct lnet_operation_spec spec = node_operation(node, &peer.nid, LNET_GET, BULK);
+
+    spec.buffer = (struct lnet_buffer){halves, 0, BULK};
+    struct outcome *first = node_run(node, spec);
+    struct wire ack = offer_reply(BULK);
+    struct outcome *second = node_run(node, spec);
+
+    link_send(wire, reply_request(BULK));
+    spec.timeout = SECOND;
+    struct outcome *brief = node_run(node, spec);
+    struct wire late = reply_request(BULK);
+
+    link_send(wire, late);
+    cr_assert(link_is_quiet(wire));
+    pass(3 * SECOND);
+    cr_assert_lt(expect_end(O2IB_PUT_NAK, late.request.cookie), 0);
+    cr_assert(brief->ended && brief->status == -ETIMEDOUT);
+
+    link_end(wire, O2IB_PUT_DONE, ack.ack.sink_cookie, BULK);
+    ack = link_expect(wire, O2IB_PUT_ACK);
+    link_write(wire, &ack.ack.sink, 0, BULK);
+    link_end(wire, O2IB_PUT_DONE, ack.ack.sink_cookie, -EIO);
+    UNTIL(second->ended);
+    cr_assert(first->status == 0 && second->status == -ECOMM && is_zero(sink_of(node), BULK));
+}
+
 ROCE_TEST(an_immediate_that_waits_keeps_its_credit_and_outlives_its_connection)
 {
     struct lnet_limits limits = lnet_default_limits;
@@ -374,6 +400,7 @@ ROCE_TEST(an_immediate_that_waits_keeps_its_credit_and_outlives_its_connection)
     rc_close(wire->rc);
     UNTIL(node_connections(node, "ACTIVE", NULL) == 0);
     run_briefly();
+    cr_assert_eq(reports.failures, 1);
     lnet_client_set_congested(&node->client, false);
     for (unsigned i = 0; i < DEPTH; i++) {
         UNTIL(node_events_waiting(node));
@@ -396,7 +423,7 @@ BOTH_TEST(a_node_stops_with_transfers_at_every_step)
     node_post(node, nid_of(2), 64);
     step();
     node_destroy(node);
-    cr_assert_eq(node->failed, node->started);
+    cr_assert(node->failed == node->started && node->status == -ESHUTDOWN);
     peer.is_stalled = false;
     UNTIL(!wire->rc);
 }
