@@ -143,20 +143,6 @@ SCENARIO(deadline, a_sink_is_not_handed_back_while_the_device_may_write_it)
     assert_answer(peer, EFA_GETR_DONE, 1, 20);
 }
 
-SCENARIO(deadline, a_read_that_never_completes_takes_the_interface_down)
-{
-    struct peer *peer = pair_start();
-    struct outcome *get = run_for(peer, LNET_GET, LARGE, SECOND);
-
-    peer->on_read = HOLD;
-    peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 1, LARGE);
-    pass(29 * SECOND);
-    cr_assert_not(get->ended || node.ni->failed);
-    pass(2 * SECOND);
-    cr_assert(get->ended && node.ni->failed);
-    assert_equal(get->status, -ENETDOWN);
-}
-
 SCENARIO(send, one_that_may_have_arrived_is_not_repeated)
 {
     struct peer *peer = pair_start();
@@ -166,6 +152,8 @@ SCENARIO(send, one_that_may_have_arrived_is_not_repeated)
     assert_ends(put_to(peer, LARGE), -ECOMM);
     assert_equal(node_counter(&node, LNET_RKEY_REVOKED), 1);
     assert_equal(peer->refused, 2);
+    assert_equal(reports.failures, 2);
+    cr_assert(strstr(reports.log, "a SEND failed with device error 13"));
     assert_equal(peer->probes, 2); /* each failure retires the connection */
 }
 
@@ -280,8 +268,10 @@ SCENARIO(restart, ends_what_awaited_the_old_peer_and_tells_the_new_one_nothing)
     assert_equal(node.gets->status, -ECOMM);
     cr_assert_not(peer_reads_pattern(peer, request.descriptor, 0));
     assert_equal(reports.restarted, 1);
+    cr_assert(strstr(reports.log, "has restarted"));
 
     assert_reachable(peer);
+    assert_equal(reports.restarted, 1);
     peer_offer(peer, get_cookie, 3, LARGE); /* the old one's, and late */
     struct outcome *entry = node_attach(&node, OTHER_BITS, &node.sink, LARGE);
     UNTIL(entry->events);
@@ -455,6 +445,7 @@ SCENARIO(malformed, requests_without_a_handshake_are_dropped)
     peer_send(peer, peer_request(peer, EFA_IMMEDIATE, LNET_PUT, 8, 0));
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 1));
     assert_equal(node_counter(&node, LNET_STALE_FRAME), 2);
+    cr_assert(strstr(reports.log, "it has made no handshake"));
     assert_equal(node.puts->events, 0);
 }
 

@@ -33,6 +33,7 @@ SCENARIO(window, a_sender_stops_until_it_is_granted_the_next)
     send_puts(peer, 2 * FULL_WINDOW + 5);
     uint64_t cookie = peer_expect(peer, EFA_PUTR_REQ).cookie;
     expect_puts(peer, 2 * FULL_WINDOW);
+    assert_equal(node_connection(&peer->nid, "initiator").queued, 5);
 
     peer_send(peer, peer_request(peer, EFA_IMMEDIATE, LNET_GET, 8, 1));
     assert_equal(peer_expect(peer, EFA_IMMEDIATE).header.type, LNET_REPLY);
@@ -141,10 +142,17 @@ SCENARIO(window, is_granted_as_soon_as_the_kept_puts_have_been_taken)
     cr_assert(peer_is_quiet(peer));
     pass(600 * MILLISECOND);
     assert_answer(peer, EFA_PUTR_DONE, 1, EFA_STATUS_NO_MEMORY);
-    request.cookie = 2;
-    peer_send(peer, request);
+    for (request.cookie = 2; request.cookie <= 3; request.cookie++)
+        peer_send(peer, request);
+    assert_answer(peer, EFA_PUTR_DONE, 2, EFA_STATUS_NO_MEMORY); /* only one may wait */
     node_attach(&node, OTHER_BITS, &node.sink, LARGE);
-    assert_answer(peer, EFA_PUTR_DONE, 2, 0);
+    UNTIL_IN_PLACE(peer_waiting(peer));
+    assert_answer(peer, EFA_PUTR_DONE, 3, 0);
+    request.cookie = 4;
+    peer_post_only(peer, request);
+    UNTIL_IN_PLACE(peer_waiting(peer));
+    assert_answer(peer, EFA_PUTR_DONE, 4, 0);
+    assert_equal(node_connection(&peer->nid, "responder").counters.received, 40);
 }
 
 SCENARIO(slabs, a_peer_that_ignores_windows_leaves_room_for_the_puts_of_others)

@@ -77,11 +77,6 @@ SCENARIO(handles, a_peer_that_has_an_offer_of_ours_keeps_its_own)
     assert_ends(put, 0);
 }
 
-static bool has_handle(const struct peer *peer)
-{
-    return efa_peer_of(lnd_peer_find(node.ni->queues[0], &peer->nid))->ah != NULL;
-}
-
 SCENARIO(handles, a_peer_that_has_posted_nothing_loses_its_own_first)
 {
     struct peer *quiet = pair_start();
@@ -89,7 +84,7 @@ SCENARIO(handles, a_peer_that_has_posted_nothing_loses_its_own_first)
 
     faults.handle_limit = 2;
     connected_peer(4);
-    cr_assert(has_handle(recent) && !has_handle(quiet));
+    cr_assert(node_peer(recent)->ah && !node_peer(quiet)->ah);
 }
 
 SCENARIO(handles, a_request_waits_five_seconds_for_one_that_was_taken_away)
@@ -225,6 +220,7 @@ SCENARIO(shortage, of_transfers_is_not_blamed_on_the_peer)
     assert_equal(pool->touched, 0);
     pool->capacity = 0;
     peer_send(peer, peer_request(peer, EFA_GETR_REQ, LNET_GET, LARGE, 7));
+    assert_ends(put_to(peer, 8), -ENOMEM);
     pool->capacity = EFA_TRANSFERS_MAX;
     assert_equal(node_counter(&node, LNET_MALFORMED), 0);
     assert_equal(node_connection(&peer->nid, "responder").counters.errors, 1);

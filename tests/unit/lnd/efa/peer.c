@@ -526,6 +526,11 @@ bool peer_reads_pattern(struct peer *peer, struct efa_descriptor descriptor, uin
            memcmp(sink, test_data + offset, descriptor.length) == 0;
 }
 
+void peer_post_only(struct peer *peer, struct efa_frame frame)
+{
+    post_frame(peer, &frame);
+}
+
 void peer_post(struct peer *peer, struct efa_frame frame)
 {
     post_frame(peer, &frame);

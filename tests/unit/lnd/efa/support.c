@@ -7,6 +7,7 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define NODE_HOST 1
 #define SPARE_HOST 200 /* the device of the node that stands for a peer's host */
@@ -45,6 +46,7 @@ static unsigned handles_in_use(void)
 FAKE(lnet_pinger_ask);
 FAKE(verbs_qp_is_broken);
 FAKE(verbs_mr_register);
+FAKE(verbs_mr_register_dmabuf);
 FAKE(verbs_ah_acquire);
 FAKE(verbs_ah_release);
 FAKE(reallocarray);
@@ -91,6 +93,14 @@ int fake_verbs_mr_register(struct verbs_device *device, void *memory, size_t len
     return FAIL(error, -ENOMEM, "the test has no key to spare");
 }
 
+int fake_verbs_mr_register_dmabuf(struct verbs_device *device, int dmabuf, void *memory,
+                                  size_t length, enum verbs_access access, struct verbs_mr *mr,
+                                  struct error *error)
+{
+    (void)dmabuf;
+    return real_verbs_mr_register(device, memory, length, access, mr, error);
+}
+
 int fake_verbs_ah_acquire(struct verbs_device *device, const uint8_t gid[16],
                           struct verbs_ah **address, struct error *error)
 {
@@ -114,12 +124,29 @@ void fake_verbs_ah_release(struct verbs_device *device, struct verbs_ah *address
     real_verbs_ah_release(device, address);
 }
 
+void end_step(void)
+{
+    peers_step();
+    if (node.lnet)
+        check_invariants(node.lnet);
+}
+
+void step_in_place_again(unsigned *steps, const char *condition)
+{
+    if (++*steps == 30000)
+        cr_assert_fail("never came true: %s", condition);
+    if (*steps > 40)
+        usleep(100);
+    run_until_idle();
+}
+
 void scenario_end(void)
 {
     if (node.lnet)
         node_stop();
     peers_end();
     world_end();
+    assert_equal(handles_in_use(), 0);
 }
 
 static void create_node(struct node *created, unsigned workers)
@@ -228,7 +255,16 @@ void node_stop(void)
     UNTIL(only_peers_refer_to_the_ni());
     UNTIL(lnet_node_has_drained(node.lnet));
     assert_equal(node.ended, node.started);
+    assert_equal(NODE_EFA->manager.inbound_count + NODE_EFA->manager.untrusted_active, 0);
     node_destroy(&node);
+}
+
+struct efa_peer *node_peer(const struct peer *peer)
+{
+    struct lnd_peer *found = lnd_peer_find(lnet_ni_queue_for(node.ni, &peer->nid), &peer->nid);
+
+    VERIFY(found, "the node does not know the peer");
+    return efa_peer_of(found);
 }
 
 struct outcome *put_to(const struct peer *peer, uint32_t length)

@@ -15,14 +15,14 @@
 #define TRANSFER_TIMEOUT (49 * SECOND)
 
 /* The checks at the end are in the test, since Criterion overlooks those of a suite's .fini. */
-#define SCENARIO(suite, name)                       \
-    static void suite##_##name(void);               \
-    Test(suite, name, .timeout = 120)               \
-    {                                               \
-        world_begin(200 * MILLISECOND, peers_step); \
-        suite##_##name();                           \
-        scenario_end();                             \
-    }                                               \
+#define SCENARIO(suite, name)                     \
+    static void suite##_##name(void);             \
+    Test(suite, name, .timeout = 120)             \
+    {                                             \
+        world_begin(200 * MILLISECOND, end_step); \
+        suite##_##name();                         \
+        scenario_end();                           \
+    }                                             \
     static void suite##_##name(void)
 
 #define assert_equal(found, wanted)                                           \
@@ -31,6 +31,13 @@
         if (found_ != wanted_)                                                \
             cr_assert_fail("%s is %lld, not %lld", #found, found_, wanted_);  \
     } while (0)
+
+/* As UNTIL, but the clock stands still, so that no timer can stand in for a missed wake-up. */
+#define UNTIL_IN_PLACE(condition)           \
+    for (unsigned steps = 0; !(condition);) \
+    step_in_place_again(&steps, #condition)
+
+void step_in_place_again(unsigned *steps, const char *condition);
 
 extern unsigned lookups;       /* pings for a small NID */
 extern bool registered_online; /* whether the last registration held up RCU grace periods */
@@ -46,6 +53,10 @@ extern struct faults {
 } faults;
 
 void lookup_fail(int status);
+
+/* Steps the peers, and checks the node's invariants. */
+void end_step(void);
+void check_invariants(const struct lnet_node *lnet);
 
 /* Requires that the node holds nothing any more, and that no peer has a frame it did not expect. */
 void scenario_end(void);
@@ -175,11 +186,17 @@ void peer_send_lazy_put(struct peer *peer, uint64_t cookie);
 /* Waits only now and then, so that a flood takes few steps. */
 void peer_post(struct peer *peer, struct efa_frame frame);
 
+/* Does not wait at all. */
+void peer_post_only(struct peer *peer, struct efa_frame frame);
+
 /* The handshake as the initiator. */
 void peer_connect(struct peer *peer);
 
 /* Whether a READ of the descriptor gives the pattern from this offset. */
 bool peer_reads_pattern(struct peer *peer, struct efa_descriptor descriptor, uint32_t offset);
+
+/* What the node keeps of the peer. It must know the peer. */
+struct efa_peer *node_peer(const struct peer *peer);
 
 struct outcome *put_to(const struct peer *peer, uint32_t length);
 struct outcome *get_from(const struct peer *peer, uint32_t length);

@@ -258,7 +258,9 @@ SCENARIO(status, a_failed_read_is_20)
         peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 2, LARGE);
         assert_answer(peer, EFA_GETR_DONE, 2, 20);
         assert_ends(get, -ECOMM);
+        assert_equal(reports.failures, i < 2 ? 0 : 2 * (i - 1)); /* a refusal shows a sound path */
     }
+    cr_assert(strstr(reports.log, "a READ failed"));
 }
 
 SCENARIO(status, too_many_requests_are_2_and_then_dropped)
