@@ -145,7 +145,7 @@ SCENARIO(show, a_trace_gives_each_type_its_own_fields)
         efa_lnd.summarize_frame(bytes, length, LNET_INCOMING, &summary);
         cr_assert(summary.head == length - payload && summary.payload_length == payload);
         cr_assert(nid_equal(&summary.peer, &peer->nid) && !summary.malformed);
-        assert_equal(summary.has_header, efa_type_has_header(type));
+        assert_equal(summary.has_header, efa_type_has_header(frame.type));
 
         assert_fields(&efa_lnd, bytes, length - 1, "");
         efa_lnd.summarize_frame(bytes, length - 1, LNET_INCOMING, &summary);

@@ -168,6 +168,33 @@ SCENARIO(timing, a_read_takes_the_interface_down_30_s_after_its_post)
     cr_assert(strstr(reports.log, "does not complete a READ"));
 }
 
+SCENARIO(timing, a_lower_epoch_is_stale_for_10_s)
+{
+    struct peer *peer = pair_start();
+    nanos learned = node_connection(&peer->nid, "responder").created_at;
+
+    peer->epoch--;
+    jump_to(learned + 10 * SECOND - 1);
+    peer_post_only(peer, peer_frame(peer, EFA_CONN_REQ));
+    UNTIL_IN_PLACE(node_counter(&node, LNET_STALE_FRAME));
+    jump(1);
+    peer_post_only(peer, peer_frame(peer, EFA_CONN_REQ));
+    UNTIL_IN_PLACE(reports.restarted || node_counter(&node, LNET_STALE_FRAME) > 1);
+    assert_equal(reports.restarted, 1);
+    peer_expect(peer, EFA_CONN_REQ_ACK);
+}
+
+SCENARIO(timing, a_handshake_waits_5_s_for_an_ah)
+{
+    node_start((struct node_options){0});
+    faults.out_of_handles = true;
+    struct outcome *put = put_to(peer_start(2), 8);
+
+    UNTIL(!cds_list_empty(&NODE_EFA->manager.ah_waiters));
+    ASSERT_BEGINS_AT(now + 5 * SECOND, put->ended);
+    assert_equal(put->status, -ENOBUFS);
+}
+
 SCENARIO(timing, a_known_nid_is_trusted_for_8_handshake_frames_in_each_second)
 {
     struct peer *peer = pair_start();

@@ -248,7 +248,7 @@ ROCE_TEST(a_call_that_finds_no_memory_fails_its_messages)
     ASSERT_LOGGED("out of memory");
 }
 
-ROCE_TEST(a_new_caller_is_rejected_while_there_are_too_many_peers)
+ROCE_TEST(a_new_caller_is_rejected_while_there_are_too_many_peers_or_too_few_mrs)
 {
     struct node *node = node_start(1, (struct node_options){0});
 
@@ -256,6 +256,12 @@ ROCE_TEST(a_new_caller_is_rejected_while_there_are_too_many_peers)
     node->lnet->limits.admitted_peers = 0;
     cr_assert_eq(reject_reason(peer_call(node, peer_connreq(node))), 2);
     ASSERT_LOGGED("too many peers");
+    node->lnet->limits.admitted_peers = 1;
+    struct link *link = peer_begin_call(node, peer_connreq(node));
+
+    peer.takes_mrs_in_call = true;
+    UNTIL(!link->rc);
+    cr_assert_eq(reject_reason(link), 2);
 }
 
 IWARP_TEST(a_peer_whose_share_of_connections_is_silent_is_not_called)

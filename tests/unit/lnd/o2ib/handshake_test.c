@@ -121,9 +121,9 @@ ROCE_TEST(a_reject_that_no_retry_can_mend_fails_the_messages_and_names_the_cause
     static const struct {
         uint8_t reason;
         struct wire_parameters parameters;
-        const char *cause;
         uint16_t version_error;
         uint32_t magic_error;
+        const char *cause;
     } cases[] = {
         {2, .cause = "has no resources"},
         {3, .cause = "check that it has this NID"},
@@ -370,6 +370,19 @@ ROCE_TEST(responses_take_the_connection_that_the_peer_has_used_last)
         UNTIL(links[0]->received + links[1]->received == i + 1);
         cr_assert_eq(link->received, i % 2 + 1);
     }
+}
+
+ROCE_TEST(a_response_does_not_take_a_connection_that_drains)
+{
+    struct node *node = start((struct node_options){0});
+    struct link *draining = peer_join(node);
+
+    node_post(node, peer.nid, BULK);
+    link_expect(draining, O2IB_PUT_REQ);
+    lnet_ni_disconnect(node->ni, NULL);
+    link_send(draining, link_request(draining, O2IB_IMMEDIATE, LNET_GET, 10));
+    link_expect(peer_accept(connack_for(peer_await_call())), O2IB_IMMEDIATE);
+    cr_assert_eq(draining->received, 1);
 }
 
 ROCE_TEST(after_losing_a_race_we_use_the_winners_connection)

@@ -27,6 +27,7 @@ void fake_o2ib_accept_request(const struct lnet_ni *ni, struct rc_connection *rc
         changed.peer.sin_port = htons(peer.port);
     }
     peer.is_stalled |= peer.stalls_in_call;
+    device.is_out_of_mrs |= peer.takes_mrs_in_call;
     real_o2ib_accept_request(ni, rc, peer.port ? &changed : request);
 }
 

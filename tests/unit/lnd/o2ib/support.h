@@ -185,9 +185,10 @@ extern struct scripted_peer {
     bool is_stalled; /* its worker does not run, so its device answers nothing */
     bool loses_next; /* its next connection's device stops answering with `has_lost` */
     bool has_lost;
-    bool stalls_in_call; /* once its CONNREQ has arrived */
-    uint16_t port;       /* if not 0, that from which its calls seem to come */
-    uint8_t *memory;     /* LNET_MTU bytes of the pattern, and then as many zeros */
+    bool stalls_in_call;    /* once its CONNREQ has arrived */
+    bool takes_mrs_in_call; /* likewise, so that the node finds none */
+    uint16_t port;          /* if not 0, that from which its calls seem to come */
+    uint8_t *memory;        /* LNET_MTU bytes of the pattern, and then as many zeros */
     unsigned requests;
     struct rc_connection *requester; /* that awaits its answer */
 } peer;
