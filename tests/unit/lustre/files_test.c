@@ -62,6 +62,12 @@ Test(files, addresses)
     cr_assert_eq(address.mgs.count, 3);
     cr_assert_str_eq(address.fsname, "fs");
     cr_assert_str_eq(address.path, "/a:/b");
+    MUST(lustre_parse_address("0@lo,0@lo:/eight_-8", &address, &caller.error));
+    cr_assert(address.mgs.count == 1 && !*address.path);
+    FAILS(lustre_parse_address("0@lo:/", &address, &caller.error), -EINVAL, "1 to 8");
+    FAILS(lustre_parse_address("0@lo:/a.b", &address, &caller.error), -EINVAL, "1 to 8");
+    FAILS(lustre_parse_address("0@lo,:/fs", &address, &caller.error), -EINVAL, "'' is not a NID");
+    FAILS(lustre_parse_address("0@nonet:/fs", &address, &caller.error), -EINVAL, "nonet");
     FAILS(lustre_parse_address("/mnt/fs", &address, &caller.error), -EINVAL, "MGSNID");
     FAILS(lustre_parse_address("10.0.0.1:/fs", &address, &caller.error), -EINVAL, "not a NID");
     FAILS(lustre_parse_address("0@lo:/ninechars", &address, &caller.error), -EINVAL, "1 to 8");
@@ -291,21 +297,6 @@ Test(files, without_versions_a_watch_vouches_only_while_its_locks_stand)
     cr_assert(watch_end(&watch) && server.now == 0 && server.unknown == 0);
 }
 
-Test(files, the_group_that_travels_is_one_that_has_the_right)
-{
-    uint8_t acl[] = {2, 0, 0, 0, 4, 0, 0, 0, 255, 255, 255, 255, 8, 0,
-                     1, 0, 6, 0, 0, 0, 8, 0, 4,   0,   7,   0,   0, 0};
-    const struct inode inode = {.gid = 5, .acl = {acl, sizeof acl}};
-    struct caller user = {.uid = 1, .gid = 1, .groups = (gid_t[]){5, 6, 7}, .group_count = 3};
-
-    cr_assert_eq(caller_group(&user, &inode, R_OK), 7);
-    cr_assert_eq(caller_group(&user, &inode, X_OK), 6);
-    user.group_count = 1;
-    cr_assert_eq(caller_group(&user, &inode, R_OK), 5);
-    user.group_count = 0;
-    cr_assert_eq(caller_group(&user, &inode, R_OK), NO_GROUP);
-}
-
 static void give_default_acl(struct answer *answer)
 {
     uint8_t body[MDT_BODY_SIZE] = {0}, acl[12] = {2};
@@ -436,6 +427,7 @@ Test(files, names_hash_to_the_stripes_that_lustre_chooses)
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
         for (uint32_t type = 1; type <= 4; type++)
             cr_assert_eq(name_stripe(cases[i].name, type, 100), cases[i].stripes[type - 1]);
+    cr_assert(name_stripe("a.orig", 4, 100) == -1 && name_stripe(".a.123456", 4, 100) == -1);
     cr_assert(name_stripe("a.BAK", 3, 100) == -1 && name_stripe("a", 5, 100) == -1);
 }
 

@@ -23,6 +23,30 @@ struct inode *find(const char *path);
 /* Reads all of a file of the tour, and checks each byte that comes. */
 ssize_t read_checked(struct inode *inode);
 
+/* A number to store in every reply of one type. One that is all zeros does nothing. */
+struct change {
+    enum target_kind kind;
+    enum rpc_type type;
+    unsigned buffer, offset;
+    int64_t value; /* its low 32 bits */
+};
+
+#define CHANGES_MAX 8
+#define STATUS 0, BODY_STATUS
+#define LENGTH_OF(buffer) MESSAGE_BUFFERS, MESSAGE_LENGTHS + 4 * (buffer)
+
+/* Replaces the server's script. */
+void change_replies(const struct change list[CHANGES_MAX]);
+#define CHANGE(...) change_replies((const struct change[CHANGES_MAX]){__VA_ARGS__})
+
+/* For a row of a table. `words` may be NULL. */
+void expect_result(size_t row, int64_t result, int64_t expected, const char *words);
+
+/* An import of the recording's target of that kind, with nodes at 198.18.0.1 and upwards. */
+extern struct import target;
+void target_begin(enum target_kind kind, unsigned nodes, nanos patience);
+void target_end(void);
+
 void connect_plainly(void);
 void disconnect(void);
 

@@ -7,10 +7,16 @@ lustre_server = declare_dependency(
 
 replay_driver_source = files('replay_driver.c')
 
-test('lustre', executable('lustre_test', 'connection_test.c', 'files_test.c', 'fixture.c',
-  'restore_test.c',
+test('lustre', executable('lustre_test', 'config_log_test.c', 'connection_test.c',
+  'directory_test.c', 'files_test.c', 'fixture.c', 'layout_test.c', 'mdt_test.c', 'object_test.c',
+  'restore_test.c', 'rpc_test.c',
+  link_args: '-Wl,--wrap=pthread_mutex_unlock',
   dependencies: [lustre_server, criterion]),
   timeout: 120)
+
+test('lustre-driver', executable('lustre_driver_test', 'driver_test.c',
+  dependencies: [lustre, test_support]),
+  depends: test_programs, timeout: 120)
 
 executable('record', 'record.c',
   link_args: '-Wl,--wrap=ptlrpc_take_reply,--wrap=ptlrpc_take_bulk',

@@ -57,6 +57,44 @@ Test(restore, examining_a_file_leaves_it_released)
     cr_assert(inode->size == FILE_SIZE && server.sent[RPC_HSM_REQUEST] == 0);
 }
 
+Test(restore, a_copytool_is_asked_after_once_in_each_patience)
+{
+    copytool.is_running = true;
+    copytool.failed_at = 1000 * SECOND;
+    FAILS(read_released(), -ENODATA, "its restore has failed");
+    cr_assert_eq(server.sent[RPC_HSM_ACTION], 3);
+    cr_assert_eq(server.now, 1001 * SECOND, "it takes two replies without a restore");
+}
+
+Test(restore, only_a_whole_reply_shows_a_copytool_at_work)
+{
+    const struct change spoilers[] = {{TARGET_MDT, RPC_HSM_ACTION, STATUS, -EPERM},
+                                      {TARGET_MDT, RPC_HSM_ACTION, LENGTH_OF(2), 23}};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(spoilers); i++) {
+        nanos began = server.now;
+
+        CHANGE({TARGET_MDT, RPC_HSM_ACTION, 2, 0, 2}, spoilers[i]);
+        FAILS(read_checked(find("released")), -ENODATA, "no copytool has begun");
+        cr_assert_eq(server.now - began, 301 * SECOND);
+    }
+}
+
+Test(restore, it_ends_when_the_file_or_the_wait_does)
+{
+    struct inode *inode = find("released");
+
+    CHANGE({TARGET_MDT, RPC_HSM_REQUEST, STATUS, -ENOENT});
+    FAILS(lustre_restore(&caller, inode), -ESTALE, "removed");
+    CHANGE({TARGET_MDT, RPC_GETATTR, STATUS, -ENOENT});
+    FAILS(lustre_restore(&caller, inode), -ESTALE, "removed");
+    cr_assert_eq(server.now, SECOND);
+    ptlrpc_stop_after(&server.ptlrpc, 0);
+    FAILS(lustre_restore(&caller, inode), -EINTR, "interrupted");
+    inode->size = 0;
+    cr_assert_eq(lustre_restore(&caller, inode), 0);
+}
+
 Test(restore, each_failure_is_named)
 {
     FAILS(read_released(), -ENODATA, "no copytool has begun to restore it in 300 s");

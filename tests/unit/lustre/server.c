@@ -45,7 +45,9 @@ void answer_fail(struct answer *answer, int status)
 
 void answer_replace(struct answer *answer, struct span body, struct span more)
 {
-    message_create(&answer->reply, (struct span){realloc(answer->reply.bytes, 1024), 1024},
+    size_t room = 1024 + body.length + more.length;
+
+    message_create(&answer->reply, (struct span){realloc(answer->reply.bytes, room), room},
                    (uint32_t[]){BODY_SIZE, (uint32_t)body.length, (uint32_t)more.length}, 3);
     store_le32(answer->reply.buffers[0].bytes + BODY_TYPE, BODY_REPLY);
     memcpy(answer->reply.buffers[1].bytes, body.bytes, body.length);
@@ -92,6 +94,7 @@ static int send(struct ptlrpc *ptlrpc, struct rpc *rpc)
     rpc->slot = slot;
     server.in_flight++;
     server.sent[rpc->type]++;
+    memcpy(server.last_sent[rpc->type], rpc->request.bytes, rpc->request.length);
     prepare(&slot->answer, rpc);
     if (server.script)
         server.script(&slot->answer);
@@ -161,6 +164,14 @@ void server_pass(nanos time)
 {
     for (nanos end = server.now + time; server.now < end;)
         step(&server.ptlrpc, NULL);
+}
+
+const uint8_t *server_last(enum rpc_type type, unsigned index)
+{
+    struct message request;
+
+    REQUIRE(message_parse(&request, (struct span){server.last_sent[type], RPC_REQUEST_MAX}));
+    return request.buffers[index].bytes;
 }
 
 void server_start(nanos patience, void (*script)(struct answer *))

@@ -20,6 +20,7 @@ extern struct server {
     void (*script)(struct answer *answer);
     nanos now;
     unsigned sent[RPC_TYPES];
+    uint8_t last_sent[RPC_TYPES][RPC_REQUEST_MAX];
     unsigned unknown; /* requests that the recording lacks; they get -ENOENT */
     unsigned in_flight;
     unsigned real_second_us; /* how long an idle second really takes */
@@ -31,6 +32,9 @@ void server_start(nanos patience, void (*script)(struct answer *));
 /* Starts afresh, and connects. */
 int server_connect(struct caller *caller, const char *address, void (*script)(struct answer *));
 void server_pass(nanos time);
+
+/* A buffer of the latest request of that type. */
+const uint8_t *server_last(enum rpc_type type, unsigned index);
 
 /* Makes the reply an error with only a body. */
 void answer_fail(struct answer *answer, int status);
