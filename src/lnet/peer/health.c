@@ -161,7 +161,7 @@ void lnet_health_take_status(struct lnet_node *node, struct lnet_peer_ni *peer_n
     } else if (cds_list_empty(&peer_ni->unhealthy_paths)) {
         /* The push that says that it is up again may be lost, or be overtaken by an older one. */
         lnet_select_to_nid(node, peer_ni, (struct lnet_path_constraints){0}, &selection);
-        if (selection.count && lnet_path_is_direct(selection.path))
+        if (selection.count && nid_equal(&selection.path->hop, lnet_peer_ni_nid(peer_ni)))
             lower(selection.path[0].queue->ni, peer_ni);
     }
     if (peer_ni->failed_undiscovered && !cds_list_empty(&peer_ni->unhealthy_paths))

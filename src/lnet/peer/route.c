@@ -129,7 +129,7 @@ static void ping_other_nets(struct lnet_node *node, const struct nid *gateway)
         const struct lnet_query query = {.target = peer_ni->entry.nid};
 
         if (!nid_same_net(&query.target, gateway) && !peer_ni->is_gateway && paths &&
-            paths->count && lnet_path_is_direct(paths->path))
+            paths->count && nid_equal(&paths->path->hop, &query.target))
             lnet_pinger_ask(node, &query);
     }
 }

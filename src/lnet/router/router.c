@@ -88,7 +88,8 @@ static void connect_to_peers(struct lnet_node *node)
         cds_list_for_each_entry(peer_ni, &peer->nis, peer_node) {
             const struct lnet_paths *paths = peer_ni->entry.to_nid;
 
-            if (!peer_ni->lnd_peers && paths && paths->count && lnet_path_is_direct(paths->path))
+            if (!peer_ni->lnd_peers && paths && paths->count &&
+                nid_equal(&paths->path->hop, lnet_peer_ni_nid(peer_ni)))
                 lnet_discovery_start(node, lnet_peer_ni_nid(peer_ni));
         }
     }
