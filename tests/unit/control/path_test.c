@@ -18,6 +18,8 @@ struct scene {
     const char *verdicts; /* the paths that are taken, and then the others */
     const char *preferred;
     const struct lnet_route *routes;
+    const char *gateway; /* the NIDs of one that is multi-rail */
+    bool has_figures;    /* each verdict is followed by the health and the priority, or -1 */
     bool no_fallback;
     bool single_rail;
 };
@@ -56,13 +58,13 @@ static void add_interfaces(const char *text)
     }
 }
 
-static struct lnet_peer *add_peer(const struct scene *scene)
+static struct lnet_peer *add_peer(const char *text, bool multi_rail)
 {
     struct nid nids[NIDS_MAX];
     char marks[NIDS_MAX];
-    size_t count = read_nids(scene->remote, nids, marks);
+    size_t count = read_nids(text, nids, marks);
 
-    cr_assert_eq(lnet_peer_configure(node, nids, count, !scene->single_rail, &error), 0);
+    cr_assert_eq(lnet_peer_configure(node, nids, count, multi_rail, &error), 0);
     for (size_t i = 0; i < count; i++) {
         lnet_peer_ni_find(node, &nids[i])->reported_down = marks[i] == '!';
         if (marks[i] == '?')
@@ -114,7 +116,12 @@ static const char *short_nid(const json_t *path, const char *key)
     return text ? text + strlen("10.0.0.") : "-";
 }
 
-static void describe(FILE *stream, const json_t *paths)
+static int figure(const json_t *path, const char *key)
+{
+    return json_object_get(path, key) ? (int)json_integer_value(json_object_get(path, key)) : -1;
+}
+
+static void describe(FILE *stream, const json_t *paths, bool has_figures)
 {
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const json_t *path = json_array_get(paths, i);
@@ -123,6 +130,8 @@ static void describe(FILE *stream, const json_t *paths)
                 short_nid(path, json_object_get(path, "gateway") ? "gateway" : "peer nid"),
                 json_string_value(json_object_get(path, "verdict")),
                 json_is_true(json_object_get(path, "fallback")) ? "*" : "");
+        if (has_figures)
+            fprintf(stream, "%d/%d ", figure(path, "health"), figure(path, "priority"));
     }
 }
 
@@ -144,7 +153,9 @@ static void check(const struct scene *scene)
 
     begin(!scene->no_fallback);
     add_interfaces(scene->local);
-    struct lnet_peer *peer = add_peer(scene);
+    struct lnet_peer *peer = add_peer(scene->remote, !scene->single_rail);
+    if (scene->gateway)
+        add_peer(scene->gateway, true)->takes_pushes = true;
     add_rules(scene);
     lnet_peer_publish(node, peer);
     snprintf(request, sizeof request, "{\"command\": \"peer path\", \"nid\": \"%s\"}",
@@ -152,8 +163,9 @@ static void check(const struct scene *scene)
     ask(request);
 
     const json_t *taken = json_object_get(json_object_get(answer, "path"), "taken");
-    describe(stream, taken);
-    describe(stream, json_object_get(json_object_get(answer, "path"), "rejected"));
+    describe(stream, taken, scene->has_figures);
+    describe(stream, json_object_get(json_object_get(answer, "path"), "rejected"),
+             scene->has_figures);
     fclose(stream);
     if (json_array_size(taken) < LNET_PATHS_MAX)
         cr_expect_str_eq(text, scene->verdicts);
@@ -205,6 +217,47 @@ Test(path, every_loser_has_its_reason)
          "1@tcp>21@tcp:taken 1@tcp>20@tcp:hops 1@tcp>22@tcp:priority 1@tcp>23@tcp:route-down "
          "->24@tcp5:no-gateway ",
          .routes = several},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(scenes); i++)
+        check(&scenes[i]);
+}
+
+Test(path, each_shows_its_health_and_priority)
+{
+    const struct scene scenes[] = {
+        {"1@efa 2@efa", "8@efa? 9@efa",
+         "2@efa>9@efa:taken 902/-1 1@efa>8@efa:health 900/-1 2@efa>8@efa:health 901/-1 "
+         "1@efa>9@efa:health 901/-1 ",
+         .has_figures = true},
+        {"1@efa 1@tcp", "8@efa! 8@tcp", "1@tcp>8@tcp:taken 1000/0 1@efa>8@efa:peer-down 0/-1 ",
+         .preferred = "tcp", .has_figures = true},
+        {"1@tcp", "8@tcp!", "1@tcp>8@tcp:taken -1/-1 ", .single_rail = true, .has_figures = true},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(scenes); i++)
+        check(&scenes[i]);
+}
+
+Test(path, a_gateway_is_reached_on_its_healthiest_rail_and_else_on_the_network_of_its_route)
+{
+    const struct lnet_route on_tcp[] = {route(20, 0, 1, 7, true), {.net = 0}};
+    struct lnet_route on_efa[] = {route(20, 0, 1, 7, true), {.net = 0}};
+
+    cr_assert_null(nid_parse("10.0.0.20@efa", &on_efa->gateway));
+    const struct scene scenes[] = {
+        {"1@tcp 2@tcp 1@tcp2", "8@tcp1",
+         "1@tcp>20@tcp:taken 2@tcp>20@tcp:taken 2@tcp>20@tcp:rail 1@tcp>20@tcp:rail "
+         "1@tcp2>20@tcp:network ",
+         .routes = on_tcp, .gateway = "20@tcp 21@tcp 20@tcp2"},
+        {"1@tcp 2@tcp", "8@tcp1", "1@tcp>20@tcp:taken -1/7 ", .routes = on_tcp,
+         .has_figures = true},
+        {"1@tcp! 2@tcp", "8@tcp1! 9@tcp1", "2@tcp>20@tcp:taken 2@tcp>20@tcp:peer-down ",
+         .routes = on_tcp},
+        {"1@efa 1@tcp", "8@tcp1", "1@tcp>20@efa:taken* 1000/7 1@efa>20@efa:health 900/7 ",
+         .routes = on_efa, .gateway = "20@efa? 20@tcp", .has_figures = true},
+        {"1@efa 1@tcp", "8@tcp1", "1@efa>20@efa:taken 1@tcp>20@efa:no-fallback* ", .routes = on_efa,
+         .gateway = "20@efa? 20@tcp", .no_fallback = true},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(scenes); i++)

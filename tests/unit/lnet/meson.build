@@ -4,3 +4,9 @@ test('lnet', executable('lnet_test',
   'demand_test.c', 'fault_test.c', 'ni_test.c', 'stats_test.c', 'throttle_test.c', 'trace_test.c',
   dependencies: [lnd_reports]),
   timeout: 120)
+
+test('lnet-peer', executable('lnet_peer_test',
+  'discovery_test.c', 'health_test.c', 'hosts.c', 'peer_table_test.c', 'pinger_test.c',
+  'route_test.c', 'support.c',
+  dependencies: [stepped_node, unlimited_log]),
+  timeout: 120)

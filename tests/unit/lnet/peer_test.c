@@ -19,7 +19,7 @@ static void begin_with_health(void)
     lnet_node_adjust(node.lnet, &settings);
 }
 
-TestSuite(peer, .init = begin_with_health, .fini = world_end, .timeout = 60);
+TestSuite(peer, .init = begin_with_health, .fini = node_end, .timeout = 60);
 
 static void lose(struct lnet_message *request)
 {
