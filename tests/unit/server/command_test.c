@@ -223,12 +223,14 @@ Test(commands, a_busy_client_is_served_a_batch_at_a_time)
     struct client *by_socket = client_open(ALICE);
     struct client *by_rings = client_with_rings(ALICE, 0);
 
+    queue_packet(by_socket, &REQUEST(CONTROL, .flags = EFALNET_MORE),
+                 sizeof(struct efalnet_wire_request), -1);
     for (int i = 0; i < 20; i++)
         queue_command(by_socket, COMMAND(SYNC, .slot = 0));
     for (uint32_t i = 0; i < EFALNET_RING_RECORDS; i++)
         queue_command(by_rings, COMMAND(SYNC, .slot = i));
     step();
-    cr_assert_eq(by_socket->socket->input.length, (20 - 16) * packet_size);
+    cr_assert_eq(by_socket->socket->input.length, (1 + 20 - 16) * packet_size);
     cr_assert_eq(events_waiting(by_rings), 2 * 128, "one batch at the WAKE, and one at the poll");
     cr_assert_eq(by_rings->rings->command_ring.consumer_sleeps.value, 0);
     step();

@@ -216,7 +216,8 @@ Test(connection, deleting_its_interface_fails_only_what_has_not_begun_to_leave)
     UNTIL(!lnet_node_is_removing(node->lnet));
 }
 
-Test(connection, one_that_is_not_being_read_lets_the_worker_sleep)
+/* The node has room for one PUT that waits, so the second stops the reading. */
+static struct wire join_congested(void)
 {
     struct lnet_limits limits = lnet_default_limits;
 
@@ -227,6 +228,13 @@ Test(connection, one_that_is_not_being_read_lets_the_worker_sleep)
 
     lnet_portal_set_lazy(node->lnet, PORTAL, true);
     lnet_client_set_congested(&node->client, true);
+    return wire;
+}
+
+Test(connection, one_that_is_not_being_read_lets_the_worker_sleep)
+{
+    struct wire wire = join_congested();
+
     for (uint64_t cookie = 1; cookie <= 4; cookie++) {
         peer_write_put(wire, peer, node, cookie == 2 ? 0 : 100, cookie);
         cr_assert_not(has_events());
@@ -241,15 +249,8 @@ Test(connection, one_that_is_not_being_read_lets_the_worker_sleep)
 
 Test(connection, what_the_peer_wrote_before_its_close_waits_as_long_as_the_receiver_does)
 {
-    struct lnet_limits limits = lnet_default_limits;
+    struct wire wire = join_congested();
 
-    limits.lazy_portal = limits.lazy_worker = (struct lnet_lazy_load){1, LNET_MTU};
-    node_destroy(node);
-    node = node_start(nid_of(5), (struct node_options){.limits = &limits});
-    struct wire wire = join(SOCKLND_CONTROL);
-
-    lnet_portal_set_lazy(node->lnet, PORTAL, true);
-    lnet_client_set_congested(&node->client, true);
     for (int i = 0; i < 4; i++) {
         peer_write_put(wire, peer, node, 100, 0);
         run_briefly();
