@@ -137,3 +137,60 @@ Test(credit, clients_take_turns_at_a_peers_credits)
     }
     release_held(6);
 }
+
+Test(credit, peers_take_turns_at_the_credits_of_an_ni_queue)
+{
+    const struct nid peers[] = {nid_named("10.0.0.4@tcp"), nid_named("10.0.0.6@tcp")};
+
+    start_puts(&near, PEER_CREDITS);
+    hold_sent();
+    for (size_t i = 0; i < 2; i++) {
+        start_puts(&peers[i], 1);
+        cr_assert_eq(hold_sent(), 1);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        start_puts(&peers[i], 3);
+        cr_assert_eq(hold_sent(), 0);
+    }
+    for (unsigned i = 0; i < PEER_CREDITS; i++) {
+        lnet_message_sent(held[i], 0);
+        cr_assert_eq(hold_sent(), 1);
+        cr_assert(nid_equal(&held[held_count - 1]->hop, &peers[i % 2]), "message %u", i);
+    }
+    release_held(PEER_CREDITS);
+}
+
+Test(credit, many_clients_take_turns_and_each_keeps_its_order)
+{
+    static struct lnet_client clients[300]; /* more than there are buckets */
+    const uint32_t count = ARRAY_LENGTH(clients);
+
+    start_puts(&far, PEER_CREDITS);
+    hold_sent();
+    for (uint32_t i = 0; i < 2 * count; i++) {
+        const struct lnet_operation_spec spec = operation_to(&far, LNET_PUT, i / 2 + i % 2 * count);
+
+        clients[i / 2] = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
+        lnet_operation_start(lnet_operation_create(&clients[i / 2], &spec));
+    }
+    run_until_idle();
+    release_held(0);
+    for (uint32_t i = 0; i < 2 * count; i++)
+        cr_assert_eq(let_go().payload_length, i);
+}
+
+Test(credit, an_ack_of_a_push_and_our_own_ping_need_none)
+{
+    struct lnet_operation_spec ping = operation_to(&near, LNET_GET, 1);
+    struct lnet_header push = request_from(&near, LNET_PUT, 1);
+
+    ping.portal = push.put.portal = PING_PORTAL;
+    push.match_bits = PING_MATCH_BITS;
+    push.handle = (struct lnet_handle){1, 1};
+    for (int i = 0; i <= PEER_CREDITS; i++) {
+        start(ping);
+        arrive(push, 0);
+        cr_assert_eq(hold_sent(), 2);
+    }
+    release_held(0);
+}

@@ -235,16 +235,16 @@ static void expect_notice(bool is_full)
 
     cr_assert(notice && notice->header.type == LNET_ACK && notice->header.match_bits == PORTAL);
     cr_assert(nid_equal(&notice->header.destination, &far));
-    cr_assert_eq(notice->header.ack.length, is_full);
+    cr_assert(notice->header.ack.length == is_full && notice->header.payload_length == 0);
     lnet_message_sent(notice, 0);
 }
 
 static void stall(void)
 {
     park_remote_put_beyond_the_limit();
-    jump(node.lnet->transfer_timeout * 3 / 4);
+    jump(node.lnet->transfer_timeout / 5 * 4 - LNET_SWEEP_INTERVAL);
     cr_assert_eq(stub->resumes, 0);
-    jump(node.lnet->transfer_timeout / 8);
+    jump(LNET_SWEEP_INTERVAL);
     cr_assert_eq(stub->resume_status, -ENODATA, "this sender still has the payload");
 }
 
@@ -254,7 +254,10 @@ Test(lazy, a_portal_that_takes_nothing_keeps_what_comes_in_order_and_tells_the_s
     for (uint8_t fill = 2; fill <= 30; fill++)
         cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), fill), 0);
     expect_notice(true);
+    jump(LNET_NOTICE_INTERVAL - LNET_SWEEP_INTERVAL);
     cr_assert_null(next_sent());
+    jump(LNET_SWEEP_INTERVAL);
+    expect_notice(true);
     jump(10 * TRANSACTION_TIMEOUT);
     expect_notice(true);
 
@@ -340,61 +343,10 @@ Test(lazy, puts_that_no_entry_wants_do_not_overflow)
     stall();
     cr_assert_eq(arrive(request_from(&far, LNET_PUT, 1), 0), -ENODATA);
     cr_assert_null(next_sent());
-}
+    cr_assert(strstr(reports.log, "PUT from 10.0.0.3@tcp: the queue of portal 9 is full"));
 
-static int notify(const struct nid *neighbour, const struct nid *source, bool is_full)
-{
-    const struct lnet_header notice = {
-        .destination = node.nid,
-        .source = *source,
-        .source_pid = LNET_PID,
-        .type = LNET_ACK,
-        .handle = LNET_NOTICE_HANDLE,
-        .match_bits = PORTAL,
-        .ack.length = is_full,
-    };
-
-    return stub_receive(lnd_peer_of(neighbour), &notice, memory);
-}
-
-static int status_of_put(const struct nid *target, uint32_t portal)
-{
-    struct lnet_operation_spec put = operation_to(target, LNET_PUT, 1);
-
-    put.portal = portal;
-    start(put);
-    struct lnet_message *sent = next_sent();
-
-    if (sent)
-        lnet_message_sent(sent, 0);
-    return node_next_event(&node).lnet.status;
-}
-
-Test(lazy, a_notice_fails_puts_to_that_portal_alone_until_it_is_withdrawn_or_lapses)
-{
-    cr_assert_eq(notify(&near, &far, true), -ENODATA, "a neighbour cannot speak for another");
-    cr_assert_eq(status_of_put(&far, PORTAL), 0);
-    notify(&far, &far, true);
-    cr_assert_eq(status_of_put(&far, PORTAL), -ENOBUFS);
-    cr_assert_eq(status_of_put(&far, PORTAL + 1), 0);
-    cr_assert_eq(status_of_put(&near, PORTAL), 0);
-    notify(&far, &far, false);
-    cr_assert_eq(status_of_put(&far, PORTAL), 0);
-    notify(&far, &far, true);
-    jump(4 * SECOND);
-    cr_assert_eq(status_of_put(&far, PORTAL), -ENOBUFS);
-    jump(2 * SECOND);
-    cr_assert_eq(status_of_put(&far, PORTAL), 0);
-}
-
-Test(lazy, only_a_gateway_can_give_notice_for_another_network)
-{
-    const struct nid remote = nid_named("10.1.0.9@tcp1");
-
-    cr_assert_eq(notify(&near, &remote, true), -ENODATA);
-    add_gateways();
-    cr_assert_eq(notify(&near, &remote, true), 0);
-    cr_assert_eq(status_of_put(&remote, PORTAL), -ENOBUFS);
+    jump(TRANSACTION_TIMEOUT);
+    park_remote_put_beyond_the_limit(); /* once it has emptied, senders are held back again */
 }
 
 Test(lazy, a_flooded_portal_leaves_the_others_their_share)
@@ -473,11 +425,17 @@ Test(lazy, a_get_waits_for_a_congested_client_on_any_portal)
     }
 }
 
-Test(lazy, a_stored_put_outlives_its_interface)
+Test(lazy, a_stored_put_outlives_its_interface_unless_it_wants_an_ack)
 {
+    struct lnet_header acked = request_from(&far, LNET_PUT, 1);
+
+    acked.handle = (struct lnet_handle){1, 1};
+    arrive(acked, 6);
     arrive(request_from(&far, LNET_PUT, 1), 7);
     lnet_ni_remove(node.ni, 0);
     finish_removals();
+    cr_assert(node.lnet->departed_traffic.received[LNET_PUT] == 1 &&
+              node.lnet->departed_traffic.dropped[LNET_PUT] == 1);
     attach(entry_of(100));
     cr_assert(node_events_waiting(&node) == 1 && memory[0] == 7);
 }
@@ -495,4 +453,94 @@ Test(lazy, a_home_worker_that_is_behind_holds_senders_back)
     jump(MILLISECOND);
     jump(MILLISECOND);
     cr_assert(stub->resumes == 1 && stub->resume_status == 0);
+}
+
+Test(lazy, a_sender_is_held_back_for_40_s_at_most)
+{
+    node.lnet->transfer_timeout = 1000 * SECOND;
+    park_remote_put_beyond_the_limit();
+    jump(40 * SECOND);
+    cr_assert_eq(stub->resume_status, -ENODATA);
+}
+
+Test(lazy, a_portal_that_takes_a_put_again_holds_its_senders_back_again)
+{
+    struct lnet_me_spec one = entry_of(100);
+
+    stall();
+    one.threshold = 1;
+    attach(one);
+    cr_assert_eq(node_events_waiting(&node), 1);
+    park_remote_put_beyond_the_limit();
+}
+
+Test(lazy, any_put_is_kept_for_a_while_after_its_portal_had_no_entry)
+{
+    arrive(request_from(&far, LNET_PUT, 1), 1);
+    jump(TRANSACTION_TIMEOUT);
+    attach_for_other_bits();
+    jump(node.lnet->transfer_timeout / 5 * 4 - LNET_SWEEP_INTERVAL);
+    cr_assert_eq(ni_traffic()->dropped[LNET_PUT], 0);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_eq(ni_traffic()->dropped[LNET_PUT], 1);
+}
+
+/* For an LND that can keep no more: a PUT beyond the limit is told to wait, and then cannot. */
+static bool overflows(uint8_t fill)
+{
+    struct lnet_message *put = accept_header(request_from(&far, LNET_PUT, 1), LNET_PAYLOAD_FOLLOWS);
+
+    return lnet_message_end_wait(put, &fill);
+}
+
+Test(lazy, what_an_lnd_cannot_keep_overflows_up_to_the_senders_exact_share)
+{
+    const size_t each = sizeof(struct lnet_overflow_put) + 1;
+
+    for (int i = 0; i < LAZY_COUNT; i++)
+        arrive(request_from(&far, LNET_PUT, 0), 0);
+    node.lnet->limits.overflow_bytes = 65536 + each - 1;
+    cr_assert_not(overflows(1));
+    expect_notice(true);
+    node.lnet->limits.overflow_bytes++;
+    cr_assert(overflows(2));
+    expect_notice(true);
+    node.lnet->limits.overflow_bytes = 2 * (65536 + each) + each - 1;
+    cr_assert(!overflows(3) && !next_sent());
+    node.lnet->limits.overflow_bytes++;
+    cr_assert(overflows(4));
+    attach(entry_of(100));
+    cr_assert_eq(node_events_waiting(&node), LAZY_COUNT + 2);
+    cr_assert_arr_eq(memory, "\2\4", 3);
+    cr_assert(ni_traffic()->dropped[LNET_PUT] == 2 &&
+              ni_traffic()->received[LNET_PUT] == LAZY_COUNT + 2);
+    expect_notice(false);
+}
+
+Test(lazy, a_payload_that_does_not_arrive_is_neither_stored_nor_overflows)
+{
+    const struct lnet_header put = request_from(&far, LNET_PUT, 1);
+
+    lnet_message_received(accept_header(put, LNET_PAYLOAD_FOLLOWS), -ECOMM);
+    stall();
+    lnet_message_received(accept_header(put, LNET_PAYLOAD_FOLLOWS), -ECOMM);
+    cr_assert(!next_sent() && node_counter(&node, LNET_LAZY_DROPPED) == 1);
+    attach(entry_of(100));
+    cr_assert_eq(node_events_waiting(&node), LAZY_COUNT);
+}
+
+Test(lazy, a_routed_remote_payload_overflows_and_ends_with_its_interface)
+{
+    const struct nid remote = nid_named("10.1.0.9@tcp1");
+    const struct lnet_header header = request_from(&remote, LNET_PUT, 1);
+    struct lnet_message *put;
+
+    stall();
+    cr_assert_eq(lnet_accept(lnd_peer_of(&far), &header, LNET_PAYLOAD_REMOTE, &put), 0);
+    lnet_buffer_write(&put->buffer, memory);
+    lnet_message_received(put, 0);
+    cr_assert_eq(let_go().ack.length, 1);
+    lnet_ni_remove(node.ni, 0);
+    finish_removals();
+    cr_assert_eq(node.lnet->departed_traffic.dropped[LNET_PUT], 2);
 }

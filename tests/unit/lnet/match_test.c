@@ -141,7 +141,10 @@ Test(match, an_exhausted_entry_that_is_retained_ends_by_unlink)
     cr_assert_not(put_from_near(1, 0).lnet.final);
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), -ENODATA);
     lnet_me_unlink(entry);
-    expect_final(LNET_EVENT_UNLINK, 0);
+    struct lnet_event event = node_next_event(&node).lnet;
+
+    cr_assert(event.kind == LNET_EVENT_UNLINK && event.final && event.status == 0);
+    cr_assert(event.portal == PORTAL && event.match_bits == BITS);
 }
 
 Test(match, a_busy_entry_ends_with_the_last_of_its_transfers)
@@ -238,6 +241,9 @@ Test(match, a_message_for_another_interface_is_an_error_and_one_for_afar_a_drop)
     cr_assert_eq(arrive(put, 0), -ENODATA);
     put = request_from(&near, LNET_PUT, 1);
     put.put.portal = LNET_PORTALS + PORTAL;
+    cr_assert_eq(arrive(put, 0), -ENODATA);
+    put = request_from(&near, LNET_GET, 1);
+    put.get.portal = LNET_PORTALS;
     cr_assert_eq(arrive(put, 0), -ENODATA);
     cr_assert_eq(node_counter(&node, LNET_MALFORMED), 1);
     cr_assert_eq(lnd_peer_of(&near)->traffic.dropped[LNET_PUT], 3);
@@ -345,4 +351,168 @@ Test(match, an_offer_to_stored_puts_makes_one_long_search_at_a_time)
         cr_assert_eq(node_next_event(&node).lnet.header_data, i);
         jump(MILLISECOND);
     }
+}
+
+Test(match, a_header_that_no_honest_peer_sends_is_logged_with_its_cause)
+{
+    static const struct {
+        const char *destination;
+        enum lnet_arrival arrival;
+        const char *cause;
+    } rows[] = {
+        {NULL, LNET_PAYLOAD_FOLLOWS, "from 10.0.0.2@tcp: its source is the any-NID"},
+        {"10.1.0.1@tcp1", LNET_PAYLOAD_FOLLOWS, "addressed to another interface"},
+        {"10.1.0.2@tcp1", LNET_DIRECT_GET, "must not ask for RDMA"},
+    };
+
+    stub_ni_open(node.lnet, (struct stub_options){.nid = nid_named("10.1.0.1@tcp1")});
+    for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
+        struct lnet_header get = request_from(rows[i].destination ? &near : &nid_any, LNET_GET, 1);
+
+        if (rows[i].destination)
+            get.destination = nid_named(rows[i].destination);
+        cr_assert_eq(
+            lnet_accept(lnd_peer_of(&near), &get, rows[i].arrival, &(struct lnet_message *){NULL}),
+            -EPROTO);
+        cr_assert(strstr(reports.log, rows[i].cause), "%s", reports.log);
+    }
+}
+
+Test(match, an_entry_for_one_nid_takes_any_nid_of_that_node)
+{
+    const struct nid stranger = nid_named("10.0.0.4@tcp");
+    struct lnet_me_spec spec = entry_of(100);
+
+    discover_near(&far);
+    for (int i = 0; i < 4; i++) {
+        spec.nid = i / 2 ? near : far;
+        struct lnet_me *entry = attach(spec);
+
+        cr_assert_eq(arrive(request_from(&stranger, LNET_PUT, 1), 0), -ENODATA);
+        cr_assert_eq(arrive(request_from(i % 2 ? &near : &far, LNET_PUT, 1), 0), 0);
+        struct event event = node_next_event(&node);
+
+        cr_assert(nid_equal(&event.initiator, &near));
+        lnet_me_unlink(entry);
+        expect_final(LNET_EVENT_UNLINK, 0);
+    }
+}
+
+static struct lnet_message *begin_put(uint32_t length)
+{
+    return accept_header(request_from(&far, LNET_PUT, length), LNET_PAYLOAD_FOLLOWS);
+}
+
+static void cut(struct lnet_message *put)
+{
+    lnet_message_received(put, -ECONNRESET);
+    struct lnet_event event = node_next_event(&node).lnet;
+
+    cr_assert(event.status == -ECONNRESET && !event.final);
+}
+
+Test(match, the_space_of_a_cut_put_is_used_again_unless_another_lies_behind_it)
+{
+    attach(entry_of(100));
+    put_from_near(5, 0);
+    cut(begin_put(10));
+    struct lnet_message *put = begin_put(10);
+
+    cr_assert_eq(put_from_near(1, 0).lnet.offset, 15);
+    cut(put);
+    cr_assert_eq(put_from_near(1, 0).lnet.offset, 16);
+}
+
+Test(match, a_put_waits_for_an_exhausted_entry_whose_last_put_may_yet_be_cut)
+{
+    attach_tagged(1, 0, false);
+    struct lnet_message *put = begin_put(1);
+
+    cr_assert_eq(arrive(request_from(&near, LNET_GET, 1), 0), -ENODATA);
+    cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 9), 0);
+    cut(put);
+    expect_final(LNET_EVENT_PUT, 0);
+    cr_assert_eq(memory[0], 9);
+
+    attach_tagged(2, 0, false);
+    lnet_message_received(accept_header(request_from(&far, LNET_PUT, 1), LNET_PAYLOAD_REMOTE),
+                          -ECOMM);
+    expect_final(LNET_EVENT_PUT, -ECOMM);
+
+    struct lnet_me *entry = attach(entry_of(1));
+
+    put = begin_put(1);
+    lnet_me_unlink(entry);
+    lnet_message_received(put, -ECONNRESET);
+    expect_final(LNET_EVENT_PUT, -ECONNRESET);
+}
+
+Test(match, a_get_fails_if_there_is_no_message_for_its_reply)
+{
+    attach(entry_of(1));
+    hog_messages(1, node.lnet->limits.messages - 1);
+    cr_assert_eq(arrive(request_from(&far, LNET_GET, 1), 0), 0);
+    cr_assert_eq(node_next_event(&node).lnet.status, -ENOMEM);
+    cr_assert_eq(node_counter(&node, LNET_RESPONSE_DROPPED), 1);
+}
+
+Test(match, a_late_ack_has_a_whole_transfer_time_and_outlives_its_entry)
+{
+    struct lnet_header header = request_from(&far, LNET_PUT, 1);
+    struct lnet_me *entry = attach(entry_of(1));
+
+    header.handle = (struct lnet_handle){1, 1};
+    struct lnet_message *put = accept_header(header, LNET_PAYLOAD_REMOTE);
+
+    jump(10 * SECOND);
+    lnet_message_received(put, 0);
+    struct lnet_message *ack = next_sent();
+
+    cr_assert(ack->deadline == now + node.lnet->transfer_timeout && ack->buffer.length == 0);
+    lnet_me_unlink(entry);
+    cr_assert_not(lnet_message_is_unlinked(ack));
+    lnet_message_sent(ack, 0);
+}
+
+static struct lnet_ack deferred;
+static unsigned deferrals;
+
+static void defer_ack(struct lnet_client *client, const struct lnet_event *event)
+{
+    (void)client;
+    deferrals += lnet_event_defer_ack(event, &deferred);
+}
+
+Test(match, a_deferred_ack_goes_back_the_way_that_its_put_came)
+{
+    static struct lnet_client client = {.deliver = defer_ack};
+    const struct nid remote = nid_named("10.1.0.9@tcp1");
+    const struct lnet_me_spec spec = entry_of(100);
+    struct lnet_header put = request_from(&remote, LNET_PUT, 5);
+    struct lnet_operation_spec own = operation_to(&node.nid, LNET_PUT, 1);
+
+    client.home = node.client.home;
+    lnet_me_attach(&client, &spec);
+    stub_receive(lnd_peer_of(&far), &put, memory);
+    put.handle = (struct lnet_handle){3, 4};
+    put.source_pid = 99;
+    stub_receive(lnd_peer_of(&far), &put, memory);
+    cr_assert(!next_sent() && deferrals == 1);
+    lnet_send_deferred_ack(client.home, &deferred);
+    struct lnet_message *ack = next_sent();
+
+    cr_assert(nid_equal(&ack->lnd_peer->nid, &far) && nid_equal(&ack->header.destination, &remote));
+    cr_assert(ack->header.type == LNET_ACK && ack->header.destination_pid == 99);
+    cr_assert(ack->header.handle.object == 4 && ack->header.match_bits == BITS &&
+              ack->header.ack.length == 5);
+    lnet_message_sent(ack, 0);
+
+    own.ack = true;
+    start(own);
+    cr_assert(node_events_waiting(&node) == 0 && deferrals == 2);
+    lnet_send_deferred_ack(client.home, &deferred);
+    expect_final(LNET_EVENT_ACK, 0);
+    deferred.target = remote; /* as if its NI had gone */
+    lnet_send_deferred_ack(client.home, &deferred);
+    cr_assert_eq(totals()->messages, 0);
 }

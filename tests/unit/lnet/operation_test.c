@@ -1,6 +1,7 @@
 /* Our PUTs and GETs: each ends in one final event, whatever happens and in whatever order. */
 #include "support.h"
 
+#include "lnet/msg/operation.h"
 #include "wire/ping.h"
 
 NODE_SUITE(operation);
@@ -43,6 +44,8 @@ Test(operation, an_ack_that_overtakes_the_send_still_comes_last)
     struct event ack = node_next_event(&node);
     cr_assert(ack.lnet.kind == LNET_EVENT_ACK && ack.lnet.final && ack.lnet.length == 4);
     cr_assert(nid_equal(&ack.source, &far) && nid_equal(&ack.target, &node.nid));
+    cr_assert(nid_equal(&ack.initiator, &far) && nid_equal(&ack.sender, &far));
+    cr_assert_eq(ack.lnet.source_pid, LNET_PID);
 }
 
 Test(operation, an_ack_outweighs_a_send_that_seemed_to_fail)
@@ -68,7 +71,7 @@ Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_aske
     start(operation_to(&near, LNET_GET, 10));
     struct lnet_header get = let_go();
     const struct lnet_header right = response_to(&get, 3);
-    struct lnet_header wrong[] = {right, right, right, right, right};
+    struct lnet_header wrong[] = {right, right, right, right, right, right};
 
     wrong[0].source = far;
     wrong[1].handle.instance++;
@@ -76,6 +79,7 @@ Test(operation, a_response_counts_only_once_and_only_from_the_peer_that_was_aske
     wrong[3].type = LNET_ACK;
     wrong[3].payload_length = 0;
     wrong[4].handle.object = UINT64_MAX - 1;
+    wrong[5].handle.object += UINT64_C(3) << 24; /* the first worker that there is not */
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
         cr_assert_eq(arrive(wrong[i], 0xee), -ENODATA, "response %zu", i);
     cr_assert_eq(stub_receive(lnd_peer_of(&far), &right, memory), -ENODATA, "passed off as routed");
@@ -113,7 +117,9 @@ Test(operation, a_get_that_the_lnd_fetches_needs_no_reply)
     struct event event = node_next_event(&node);
     cr_assert(event.lnet.kind == LNET_EVENT_REPLY && event.lnet.final);
     cr_assert(event.lnet.length == 60 && event.lnet.requested_length == 100);
-    cr_assert(nid_equal(&event.initiator, &far));
+    cr_assert(nid_equal(&event.initiator, &far) && nid_equal(&event.source, &far));
+    cr_assert(nid_equal(&event.sender, &far) && nid_equal(&event.target, &node.nid));
+    cr_assert_eq(event.lnet.source_pid, LNET_PID);
 }
 
 Test(operation, silence_times_out_and_makes_the_lnd_check_the_peer)
@@ -137,8 +143,10 @@ Test(operation, a_sink_that_is_being_written_is_not_handed_back)
     struct lnet_header get = let_go();
     struct lnet_header header = response_to(&get, 10);
     cr_assert_eq(lnet_accept(lnd_peer_of(&far), &header, LNET_PAYLOAD_REMOTE, &reply), 0);
+    cr_assert_eq(reply->deadline, now + 10 * SECOND);
     jump(20 * SECOND);
     lnet_operation_cancel(operation);
+    cr_assert(lnet_message_is_unlinked(reply));
     cr_assert_eq(node_events_waiting(&node), 0);
     lnet_message_received(reply, -ECOMM);
     expect_final(LNET_EVENT_REPLY, -ECOMM);
@@ -151,7 +159,10 @@ Test(operation, one_with_no_timeout_waits_until_it_is_cancelled)
 
     spec.timeout = NEVER;
     struct lnet_operation *operation = start(spec);
-    let_go();
+    struct lnet_message *request = next_sent();
+
+    cr_assert_eq(request->deadline, now + TRANSACTION_TIMEOUT, "the send has a limit");
+    lnet_message_sent(request, 0);
     jump(100 * TRANSACTION_TIMEOUT);
     cr_assert_eq(node_events_waiting(&node), 0);
     lnet_operation_cancel(operation);
@@ -274,4 +285,82 @@ Test(operation, a_restart_ends_only_those_that_were_sent_before_it)
     cr_assert(event.tag == 0 && event.status == -ECOMM && stub->probes == 1);
     pass(6 * SECOND);
     cr_assert_eq(node_events_waiting(&node), 0);
+}
+
+Test(operation, a_failed_one_has_a_single_event_that_repeats_its_request)
+{
+    for (int is_put = 0; is_put < 2; is_put++) {
+        struct lnet_operation_spec spec = operation_to(&far, is_put ? LNET_PUT : LNET_GET, 10);
+
+        spec.ack = spec.send_event = true;
+        spec.pid = 99;
+        spec.header_data = 5;
+        spec.offset = 6;
+        start(spec);
+        struct lnet_message *request = next_sent();
+
+        cr_assert(request->header.destination_pid == 99 && request->header.source_pid == LNET_PID);
+        lnet_message_sent(request, -ECOMM);
+        struct event event = node_next_event(&node);
+
+        cr_assert(event.lnet.final && event.lnet.portal == PORTAL && event.lnet.match_bits == BITS);
+        cr_assert(event.lnet.offset == 6 && event.lnet.header_data == (is_put ? 5 : 0));
+        cr_assert(event.lnet.length == 0 && event.lnet.requested_length == 10);
+        cr_assert(!event.lnet.initiator && nid_equal(&event.target, &far));
+    }
+}
+
+Test(operation, no_handle_is_zero_even_when_its_generation_wraps)
+{
+    const struct lnet_operation_spec spec = acked_put(&near);
+    struct lnet_operation *operation = lnet_operation_create(&node.client, &spec);
+
+    operation->generation = UINT32_MAX;
+    lnet_operation_start(operation);
+    struct lnet_header put = let_go();
+    struct lnet_header ack = response_to(&put, 10);
+
+    cr_assert_eq(arrive(ack, 0), 0);
+    expect_final(LNET_EVENT_ACK, 0);
+    ack.handle.object = 0;
+    cr_assert_eq(arrive(ack, 0), -ENODATA);
+}
+
+Test(operation, a_silent_peer_is_probed_every_2_s_however_many_wait_for_it)
+{
+    for (int i = 0; i < 3; i++) {
+        start(acked_put(&far));
+        let_go();
+    }
+    jump(SECOND + WHEEL_TICK);
+    cr_assert_eq(stub->probes, 0);
+    for (unsigned second = 2; second <= 7; second++) {
+        jump(SECOND + WHEEL_TICK);
+        cr_assert_eq(stub->probes, second / 2, "after %u s", second);
+    }
+    jump(3 * SECOND);
+    cr_assert_eq(ni_traffic()->counters[LNET_RESPONSE_TIMED_OUT], 3);
+}
+
+Test(operation, a_routed_one_outlives_a_restart_of_its_gateway_and_may_return_by_another)
+{
+    const struct nid remote = add_gateways();
+
+    start(operation_to(&remote, LNET_GET, 1));
+    struct lnet_message *request = next_sent();
+    struct lnd_peer *gateway = request->lnd_peer;
+    struct lnet_header reply = response_to(&request->header, 1);
+    const struct nid *other = nid_equal(&gateway->nid, &near) ? &far : &near;
+
+    lnet_message_sent(request, 0);
+    lnd_peer_report_loss(gateway);
+    jump(3 * SECOND);
+    cr_assert_eq(node_events_waiting(&node), 0);
+    reply.source = *other;
+    cr_assert_eq(stub_receive(lnd_peer_of(other), &reply, memory), -ENODATA);
+    reply.source = remote;
+    cr_assert_eq(stub_receive(lnd_peer_of(other), &reply, memory), 0);
+    struct event event = node_next_event(&node);
+
+    cr_assert(nid_equal(&event.source, &remote) && nid_equal(&event.sender, other));
 }

@@ -1,79 +1,7 @@
-/* Forwarding from the network of `near` and `far` to a second one, which has the servers. */
-#include "support.h"
+/* Which messages a router forwards, and where to. */
+#include "router_support.h"
 
-#include "lnet/peer/peer.h"
-
-#define MEMORY (16U << 20)
-#define SERVER_CREDITS 64
-
-static struct stub_ni *server_side;
-static struct nid server, other_server;
-
-static void begin(void)
-{
-    node_begin();
-    server = nid_named("10.1.0.2@tcp2");
-    other_server = nid_named("10.1.0.3@tcp2");
-    server_side = stub_ni_open(
-        node.lnet, (struct stub_options){
-                       .nid = nid_named("10.1.0.1@tcp2"),
-                       .tunables = {.peer_credits = SERVER_CREDITS, .credits = 4 * SERVER_CREDITS},
-                       .keeps_peers = true,
-                   });
-    node.lnet->settings.router_memory = MEMORY;
-    lnet_router_set_memory(node.lnet, MEMORY);
-    lnet_router_switch(node.lnet, true);
-}
-
-TestSuite(router, .init = begin, .fini = node_end, .timeout = 60);
-
-static struct lnet_header message_for(const struct nid *destination, enum lnet_type type,
-                                      uint32_t length)
-{
-    struct lnet_header header = request_from(&near, type, length);
-
-    header.destination = *destination;
-    return header;
-}
-
-static struct lnet_message *next_forwarded(void)
-{
-    run_until_idle();
-    return stub_next_sent(server_side);
-}
-
-static uint64_t drops(enum lnet_route_drop cause)
-{
-    run_until_idle();
-    return node.lnet->workers[0].forwarder.counters.drops[cause] +
-           node.lnet->workers[1].forwarder.counters.drops[cause];
-}
-
-static size_t memory_used(void)
-{
-    run_until_idle();
-    return node.lnet->workers[0].forwarder.used + node.lnet->workers[1].forwarder.used;
-}
-
-/* Sends large PUTs until one has to wait. Returns how many did not. */
-static unsigned fill_queue(const struct nid *sender, const struct nid *destination)
-{
-    struct lnet_header put = message_for(destination, LNET_PUT, LNET_MTU);
-    unsigned count = 0;
-    int status;
-
-    put.source = *sender;
-    while ((status = arrive(put, 1)) == 0)
-        count++;
-    cr_assert_eq(status, STUB_WAITS);
-    return count;
-}
-
-static void finish_forwarded(void)
-{
-    for (struct lnet_message *message; (message = next_forwarded());)
-        lnet_message_sent(message, 0);
-}
+ROUTER_SUITE(router);
 
 Test(router, each_type_goes_on_unchanged_from_either_worker)
 {
@@ -101,14 +29,6 @@ Test(router, each_type_goes_on_unchanged_from_either_worker)
     cr_assert_null(next_sent(), "a router acknowledges nothing");
 }
 
-static int arrive_from_server(const struct nid *destination)
-{
-    struct lnet_header get = message_for(destination, LNET_GET, 1);
-
-    get.source = server;
-    return stub_receive(lnd_peer_get(server_side->queues, &server), &get, memory);
-}
-
 Test(router, a_message_whose_next_hop_fails_takes_another)
 {
     const struct nid remote = add_gateways();
@@ -127,6 +47,8 @@ Test(router, a_message_with_no_other_next_hop_is_dropped)
     arrive(message_for(&server, LNET_PUT, 1), 1);
     lnet_message_undelivered(next_forwarded(), -EHOSTUNREACH);
     cr_assert(drops(LNET_DROP_SEND_FAILED) == 1 && memory_used() == 0);
+    cr_assert(
+        strstr(reports.log, "a PUT from 10.0.0.2@tcp to 10.1.0.2@tcp2: it could not be sent"));
 }
 
 Test(router, nothing_is_forwarded_while_routing_is_off)
@@ -191,135 +113,6 @@ Test(router, a_payload_that_does_not_arrive_frees_its_buffer)
     cr_assert(drops(LNET_DROP_RECEIVE_FAILED) == 1 && memory_used() == 0 && !next_forwarded());
 }
 
-Test(router, a_full_queue_holds_its_sender_back_and_leaves_room_for_others)
-{
-    cr_assert_eq(fill_queue(&near, &server), MEMORY / 3 / LNET_MTU);
-    cr_assert_eq(arrive(message_for(&server, LNET_PUT, 100), 1), 0, "a small message passes");
-    cr_assert_geq(fill_queue(&near, &other_server), MEMORY / 5 / LNET_MTU);
-    cr_assert_eq(stub->resumes, 0);
-
-    finish_forwarded();
-    cr_assert(stub->resumes == 2 && stub->resume_status == 0);
-    cr_assert(drops(LNET_DROP_NO_BUFFER) == 0 && memory_used() == 0);
-}
-
-Test(router, a_stalled_next_hop_holds_no_sender_back)
-{
-    fill_queue(&near, &server);
-    pass(LNET_STALL_TIME + 2 * LNET_SWEEP_INTERVAL);
-    cr_assert_eq(stub->resumes, 0, "it may yet be reached on another path");
-    pass(LNET_STALL_TIME);
-    cr_assert(stub->resumes == 1 && stub->resume_status != 0);
-    cr_assert_lt(arrive(message_for(&server, LNET_PUT, LNET_MTU), 1), 0);
-    cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2);
-
-    lnet_message_sent(next_forwarded(), 0);
-    run_until_idle();
-    cr_assert_eq(fill_queue(&near, &server), 1, "it is waited for again once it takes a message");
-}
-
-Test(router, a_next_hop_gets_no_more_memory_for_being_used_by_several_workers)
-{
-    cr_assert_leq(fill_queue(&near, &server) + fill_queue(&far, &server),
-                  MEMORY / 2 / LNET_MTU + 1);
-}
-
-static struct lnet_message *begun[MEMORY / LNET_MTU];
-
-static bool begin_put(const struct nid *destination, struct lnet_message **message)
-{
-    const struct lnet_header put = message_for(destination, LNET_PUT, LNET_MTU);
-
-    cr_assert_eq(lnet_accept(lnd_peer_of(&near), &put, LNET_PAYLOAD_FOLLOWS, message), 0);
-    return !(*message)->waiting;
-}
-
-/* Begins PUTs from `near` until one has to wait, and finishes none. Returns how many it began. */
-static unsigned begin_puts(void)
-{
-    unsigned count = 0;
-
-    while (begin_put(&server, &begun[count++])) {
-    }
-    return count;
-}
-
-static void cut_puts(unsigned count)
-{
-    while (count--)
-        lnet_message_received(begun[count], -ECONNRESET);
-}
-
-Test(router, a_sender_that_finishes_no_payload_leaves_most_of_the_memory)
-{
-    unsigned count = begin_puts();
-
-    cr_assert_leq(memory_used(), MEMORY / 5 + lnet_slab_size(LNET_MTU));
-    cut_puts(count);
-    cr_assert_eq(memory_used(), 0);
-}
-
-Test(router, a_sender_that_finishes_no_payload_has_no_other_message_dropped)
-{
-    const struct nid third_server = nid_named("10.1.0.4@tcp2");
-    struct lnet_header put = message_for(&third_server, LNET_PUT, 1);
-
-    put.source = far;
-    arrive(put, 1);
-    struct lnet_message *slow = next_forwarded();
-    unsigned count = begin_puts();
-
-    cr_assert_not(begin_put(&other_server, &begun[count++]));
-    pass(5 * SECOND);
-    cr_assert_eq(lnet_message_overdue(slow, slow->queue->owner, false), 0);
-    lnet_message_sent(slow, 0);
-    cut_puts(count);
-}
-
-Test(router, a_message_waits_long_for_a_buffer_unless_it_blocks_a_connection)
-{
-    unsigned count = begin_puts();
-
-    pass(15 * SECOND);
-    cr_assert_eq(stub->resumes, 0);
-    stub->lnd.holds_senders_back = true;
-    cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
-    pass(11 * SECOND);
-    cr_assert(stub->resumes == 1 && drops(LNET_DROP_NO_BUFFER) == 1);
-    node.lnet->transfer_timeout = 3 * SECOND;
-    cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
-    pass(4 * SECOND);
-    cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2);
-    cut_puts(count);
-}
-
-Test(router, the_unsent_messages_of_a_dead_next_hop_end_at_once)
-{
-    arrive(message_for(&server, LNET_PUT, 1), 1);
-    struct lnet_message *message = next_forwarded();
-
-    message->deadline = NEVER; /* as for one that arrived later */
-    pass(node.lnet->transfer_timeout + SECOND);
-    cr_assert_eq(lnet_message_overdue(message, message->queue->owner, false), -ECANCELED);
-    lnet_message_sent(message, -ECANCELED);
-}
-
-Test(router, a_ping_is_answered_while_its_sender_s_messages_wait_for_buffers)
-{
-    struct lnet_header ping = request_from(&near, LNET_GET, PING_SIZE_MAX);
-
-    fill_queue(&near, &server);
-    while (arrive(message_for(&server, LNET_PUT, LNET_MTU), 1) == STUB_WAITS) {
-    }
-    ping.get.portal = PING_PORTAL;
-    ping.match_bits = PING_MATCH_BITS;
-    cr_assert_eq(arrive(ping, 0), 0);
-    struct lnet_message *reply = next_sent();
-
-    cr_assert(reply && reply->header.type == LNET_REPLY);
-    lnet_message_sent(reply, 0);
-}
-
 Test(router, a_sender_can_make_only_so_many_destinations_known_that_do_not_answer)
 {
     struct lnet_header from_far = message_for(&other_server, LNET_PUT, 1);
@@ -370,71 +163,74 @@ Test(router, a_message_for_the_next_router_s_far_nid_is_addressed_to_its_near_on
     lnet_message_sent(message, 0);
 }
 
-/* Makes `near` a multi-rail peer that has pinged the router and sent through it. */
-static void near_uses_router(void)
+Test(router, messages_are_counted_and_timed_by_their_outcome_on_each_worker)
 {
-    turn_discovery_on();
-    lnet_discovery_start(node.lnet, &near);
-    answer(ping_after(0), 0, NULL);
-    acknowledge_push();
-    lnet_router_take_ping(node.lnet, &near);
+    static const int statuses[] = {0, -ENETUNREACH, -EAFNOSUPPORT};
+    struct lnet_forward_counters expected = {
+        .received = 6,
+        .received_bytes = 14,
+        .sent = 2,
+        .sent_bytes = 2,
+        .unsent = 4,
+        .unsent_bytes = 12,
+        .most_used = 2 * lnet_router_cost(&node.lnet->router, 4),
+        .drops = {[LNET_DROP_NO_ROUTE] = 2, [LNET_DROP_LARGE_NID] = 2},
+    };
+
+    for (unsigned i = 0; i < 6; i++) {
+        struct lnet_header put = message_for(&server, LNET_PUT, 1U << i / 2);
+
+        put.source = i % 2 ? near : far;
+        arrive(put, 1);
+        jump(1000);
+        lnet_message_sent(next_forwarded(), statuses[i / 2]);
+        run_until_idle();
+    }
+    expected.dropped_at[LNET_DROP_NO_ROUTE] = now - 2000;
+    expected.dropped_at[LNET_DROP_LARGE_NID] = now;
+    cr_assert_arr_eq(&totals()->forwarding, &expected, sizeof expected);
+    cr_assert_eq(totals()->traffic[server_side->ni.index].trips[LNET_TRIP_FORWARD].total, 2000);
+    cr_assert_eq(ni_traffic()->received_bytes, 14);
+    lnet_node_reset_counters(node.lnet);
+    cr_assert_eq(totals()->forwarding.received, 0);
+}
+
+Test(router, a_response_passes_requests_and_a_wait_for_a_credit_does_not_time_out)
+{
+    const struct lnet_header get = message_for(&server, LNET_GET, 1);
+    struct lnet_header reply = response_to(&get, 1);
+
+    reply.source = near;
+    reply.destination = server;
+    lnet_ni_tune(&server_side->ni, &(struct lnet_tunables){.peer_credits = 1, .credits = 8});
+    for (int i = 0; i < 3; i++)
+        arrive(get, 0);
+    struct lnet_message *message = next_forwarded();
+
+    arrive(reply, 0);
+    finish_forwarded();
+    cr_assert_eq(totals()->forwarding.sent, 1);
+    for (int i = 0; i < 2; i++) {
+        jump(node.lnet->transfer_timeout * 3 / 4);
+        lnet_message_sent(message, 0);
+        message = next_forwarded();
+        cr_assert(message && message->deadline == now + node.lnet->transfer_timeout);
+    }
+    lnet_message_sent(message, 0);
+}
+
+Test(router, a_notice_that_a_portal_is_full_stops_no_forwarded_put)
+{
+    const struct lnet_header notice = {.destination = server_side->ni.nid,
+                                       .source = server,
+                                       .source_pid = LNET_PID,
+                                       .type = LNET_ACK,
+                                       .handle = LNET_NOTICE_HANDLE,
+                                       .match_bits = PORTAL,
+                                       .ack.length = 1};
+
+    cr_assert_eq(stub_receive(lnd_peer_get(server_side->queues, &server), &notice, memory), 0);
     arrive(message_for(&server, LNET_PUT, 1), 1);
     finish_forwarded();
-}
-
-Test(router, a_drain_waits_for_a_peer_whose_push_has_timed_out)
-{
-    near_uses_router();
-    lnet_router_switch(node.lnet, false);
-    jump(STEP);
-    lnet_message_sent(next_sent(), -ETIMEDOUT);
-    pass(5 * SECOND);
-    cr_assert_eq(node.lnet->router.state, LNET_ROUTING_STOPPING);
-    acknowledge_push();
-    pass(3 * SECOND);
-    cr_assert_eq(node.lnet->router.state, LNET_ROUTING_OFF);
-}
-
-Test(router, a_drain_does_not_wait_for_a_peer_that_has_gone)
-{
-    near_uses_router();
-    lnet_router_switch(node.lnet, false);
-    jump(STEP);
-    lnet_message_sent(next_sent(), -EHOSTUNREACH);
-    pass(3 * SECOND);
-    cr_assert_eq(node.lnet->router.state, LNET_ROUTING_OFF);
-}
-
-Test(router, a_drain_does_not_wait_for_a_peer_whose_link_is_down)
-{
-    near_uses_router();
-    lnet_ni_set_up(node.ni, false);
-    run_until_idle();
-    lnet_router_switch(node.lnet, false);
-    pass(3 * SECOND);
-    cr_assert_eq(node.lnet->router.state, LNET_ROUTING_OFF);
-}
-
-Test(router, a_start_connects_to_discovered_peers_too)
-{
-    near_uses_router();
-    lnet_router_switch(node.lnet, false);
-    jump(STEP);
-    acknowledge_push();
-    lnet_peer_ni_set_connected(node.ni, &near, false);
-    lnet_router_switch(node.lnet, true);
-    answer(ping_after(0), 0, NULL);
-}
-
-Test(router, a_network_that_falls_silent_is_reported_as_down)
-{
-    for (unsigned i = 0; i < 2; i++) {
-        pass(60 * SECOND);
-        arrive(message_for(&server, LNET_GET, 1), 0);
-        lnet_message_sent(next_forwarded(), 0);
-    }
-    cr_assert(server_side->ni.silent && !stub->ni.silent);
-    arrive_from_server(&near);
-    pass(2 * SECOND);
-    cr_assert_not(server_side->ni.silent);
+    cr_assert_eq(totals()->forwarding.sent, 1);
 }

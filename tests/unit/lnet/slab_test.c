@@ -64,3 +64,49 @@ Test(slab, a_full_pool_refuses_until_one_is_given_back_which_then_makes_room)
     lnet_slab_give(slabs[1]);
     lnet_slab_pool_trim(&pool);
 }
+
+Test(slab, sizes_are_powers_of_two_from_64)
+{
+    static const uint32_t rows[][2] = {{0, 64},    {64, 64},   {65, 128},
+                                       {128, 128}, {129, 256}, {LNET_MTU, LNET_MTU}};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(rows); i++)
+        cr_assert_eq(lnet_slab_size(rows[i][0]), sizeof(struct lnet_slab) + rows[i][1]);
+}
+
+Test(slab, each_is_freed_after_its_own_5_idle_seconds)
+{
+    struct lnet_slab *slabs[] = {exposed_to(&near, 64), exposed_to(&near, 128)};
+
+    lnet_slab_give(slabs[0]);
+    cr_assert_eq(lnet_slab_pool_room(&pool), pool.budget->limit - lnet_slab_size(128));
+    jump(SECOND);
+    lnet_slab_give(slabs[1]);
+    jump(4 * SECOND);
+    cr_assert_eq(pool.budget->size, lnet_slab_size(128));
+    jump(SECOND / 2);
+    cr_assert_eq(pool.budget->size, lnet_slab_size(128));
+    jump(SECOND / 2);
+    cr_assert_eq(pool.budget->size, 0);
+}
+
+Test(slab, only_as_many_as_needed_give_way_and_count_until_they_are_deregistered)
+{
+    struct lnet_slab *slabs[] = {exposed_to(&near, 1024), exposed_to(&near, 1024)};
+    struct flush waiter = {.run = wake};
+
+    for (size_t i = 0; i < 2; i++) {
+        register_on(stub, &slabs[i]->region);
+        lnet_slab_give(slabs[i]);
+    }
+    for (size_t i = 0; i < 2; i++)
+        cr_assert_null(lnet_slab_take(&pool, 1024, &nid_any));
+    cr_assert_eq(lnet_slab_pool_room(&pool), pool.budget->limit);
+    lnet_slab_pool_wait(&pool, &waiter);
+    run_until_idle();
+    cr_assert(wakings == 1 && registrations.count == 1);
+    cr_assert_eq(lnet_slab_pool_room(&pool), pool.budget->limit);
+    cr_assert_eq(exposed_to(&near, 1024), slabs[1]);
+    lnet_slab_give(slabs[1]);
+    lnet_slab_pool_trim(&pool);
+}

@@ -7,6 +7,7 @@ struct node node;
 struct stub_ni *stub;
 struct nid near, far;
 uint8_t memory[2 * LNET_MTU];
+struct registrations registrations;
 
 static struct lnet_region region;
 
@@ -57,6 +58,7 @@ void node_end(void)
         REQUIRE(stack_references_are_back(node.lnet));
     }
     world_end();
+    REQUIRE(registrations.count == 0);
 }
 
 void hog_messages(unsigned worker, uint32_t count)
@@ -93,6 +95,51 @@ void finish_removals(void)
     for (int i = 0; i < 10 && lnet_node_is_removing(node.lnet); i++)
         jump(2 * MILLISECOND);
     cr_assert_not(lnet_node_is_removing(node.lnet));
+}
+
+static int register_region(struct lnet_ni *ni, struct lnet_region *registered,
+                           enum lnet_access access, struct lnet_registration **registration,
+                           struct error *error)
+{
+    (void)registered, (void)access;
+    if (registrations.blocks)
+        registrations.blocks();
+    if (registrations.status)
+        return FAIL(error, registrations.status, "the stub refuses");
+    if (!*registration) {
+        REQUIRE((*registration = malloc(sizeof **registration)) != NULL);
+        (*registration)->ni = ni;
+        registrations.count++;
+    }
+    return 0;
+}
+
+static void deregister_region(struct lnet_registration *registration)
+{
+    if (registrations.blocks)
+        registrations.blocks();
+    registrations.count--;
+    free(registration);
+}
+
+static void note_registered(struct task *task)
+{
+    CONTAINER_OF(task, struct lnet_registration_request, task)->worker = NULL;
+}
+
+int register_on(struct stub_ni *on, struct lnet_region *registered)
+{
+    struct lnet_registration_request request = {.ni = &on->ni,
+                                                .region = registered,
+                                                .worker = &node.client.home->loop,
+                                                .done = note_registered};
+
+    on->lnd.register_region = register_region;
+    on->lnd.deregister_region = deregister_region;
+    lnet_region_register(&request);
+    run_until_idle();
+    cr_assert_null(request.worker);
+    return request.status;
 }
 
 void ignore_event(struct lnet_client *client, const struct lnet_event *event)
@@ -324,4 +371,12 @@ void acknowledge_push(void)
     cr_assert_eq(arrive(response_to(&push->header, push->header.payload_length), 0), 0);
     lnet_message_sent(push, 0);
     run_until_idle();
+}
+
+void discover_near(const struct nid *other)
+{
+    turn_discovery_on();
+    lnet_discovery_start(node.lnet, &near);
+    answer(ping_after(0), 0, other);
+    acknowledge_push();
 }

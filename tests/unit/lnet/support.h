@@ -39,6 +39,14 @@ const struct lnet_traffic *ni_traffic(void);
 /* Runs the workers until no NI is being removed. */
 void finish_removals(void);
 
+/* Has the registrar register the region with a stub NI, whose LND calls `blocks` if it is set. */
+int register_on(struct stub_ni *on, struct lnet_region *registered);
+extern struct registrations {
+    unsigned count;
+    int status; /* of those to come */
+    void (*blocks)(void);
+} registrations;
+
 void ignore_event(struct lnet_client *client, const struct lnet_event *event);
 
 struct lnet_buffer buffer_at(uint32_t offset, uint32_t length);
@@ -87,3 +95,7 @@ struct lnet_message *ping_after(nanos expected);
 void answer(struct lnet_message *request, int send_status, const struct nid *other);
 
 void acknowledge_push(void);
+
+/* Turns discovery on, and makes `near` a multi-rail peer that has `other` too, unless it is NULL.
+ */
+void discover_near(const struct nid *other);
