@@ -79,8 +79,8 @@ class Case:
             caught[mutants[0]] = self.name
 
 
-def criterion_names(command: list[str], environment: dict[str, str]) -> list[str]:
-    listing = subprocess.run([command[0], "--list"], env=os.environ | environment | {"ASAN_OPTIONS": "detect_leaks=0"},
+def criterion_names(program: str, environment: dict[str, str]) -> list[str]:
+    listing = subprocess.run([program, "--list"], env=os.environ | environment | {"ASAN_OPTIONS": "detect_leaks=0"},
                              capture_output=True, text=True, check=True).stdout  # fmt: skip
     names, suite = [], ""
     for line in listing.splitlines():
@@ -88,10 +88,20 @@ def criterion_names(command: list[str], environment: dict[str, str]) -> list[str
             suite = heading[1]
         else:
             names.append(f"{suite}/{line.split()[1]}")
+    return names
+
+
+def filtered(names: list[str], command: list[str]) -> list[str]:
     # Criterion's filters are extended patterns of the shell.
     pattern = command[command.index("--filter") + 1] if "--filter" in command else "*"
     matcher = ["bash", "-c", "for name; do [[ $name != $0 ]] || echo $name; done", pattern, *names]
     return subprocess.check_output(matcher, text=True).split()
+
+
+def short_filter(name: str, names: list[str]) -> str:
+    """Criterion takes longer to compile a long filter than to run most cases."""
+    shared = max((len(os.path.commonprefix([name, other])) for other in names if other != name), default=0)
+    return name if shared == len(name) else f"{name[: shared + 1]}*"
 
 
 def find_cases(build: Path, wanted: str) -> list[Case]:
@@ -101,8 +111,9 @@ def find_cases(build: Path, wanted: str) -> list[Case]:
     for test in json.loads((build / "meson-info/intro-tests.json").read_text()):
         command, environment = test["cmd"], test["env"] | suppressions
         if command[0].endswith("_test") and "efalnetd:full" not in test["suite"]:
+            names = criterion_names(command[0], environment)
             cases += [
-                Case(f"{test['name']}:{name}", [command[0], "--filter", name], environment)
-                for name in criterion_names(command, environment)
+                Case(f"{test['name']}:{name}", [command[0], "--filter", short_filter(name, names)], environment)
+                for name in filtered(names, command)
             ]
     return [case for case in cases if re.search(wanted, case.name)]
