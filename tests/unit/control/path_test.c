@@ -264,6 +264,28 @@ Test(path, a_gateway_is_reached_on_its_healthiest_rail_and_else_on_the_network_o
         check(&scenes[i]);
 }
 
+Test(path, a_nid_that_is_no_peer_is_explained_too)
+{
+    static const char *const cases[][2] = {
+        {"{\"command\": \"peer path\", \"nid\": \"10.0.0.8@tcp\"}", "1@tcp>8@tcp:taken "},
+        {"{\"command\": \"peer path\", \"nid\": \"10.0.0.8@efa\"}", ""}};
+
+    begin(true);
+    add_interfaces("1@tcp 2@tcp");
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        char text[256] = "";
+        FILE *stream = fmemopen(text, sizeof text, "w");
+
+        ask(cases[i][0]);
+        describe(stream, json_object_get(json_object_get(answer, "path"), "taken"), false);
+        fclose(stream);
+        cr_expect_str_eq(text, cases[i][1]);
+        json_decref(answer);
+    }
+    cr_expect_eq(node->peers->peer_ni_count, 0);
+    lnet_node_destroy(node);
+}
+
 Test(path, those_beyond_the_limit_are_surplus)
 {
     char remote[NIDS_MAX * 8];

@@ -97,6 +97,19 @@ Test(health, a_failure_tests_the_other_rails_and_demotes_those_that_never_answer
     EXPECT(traffic(), "ping 2>12@tcp; ");
 }
 
+Test(health, a_rail_that_has_recovered_keeps_its_traffic_when_the_next_one_fails)
+{
+    hosts_begin("1@tcp 2@tcp");
+    struct host *host = add_host("8@tcp 9@tcp");
+
+    discover("8@tcp");
+    fail(1, "8@tcp");
+    wait_for(2 * SECOND);
+    host->nids = "8@tcp~ 9@tcp~";
+    fail(2, "9@tcp");
+    cr_expect_eq(health_of(1, "8@tcp"), 1000);
+}
+
 Test(health, a_failure_before_discovery_tests_the_other_rails_after_it)
 {
     hosts_begin("1@tcp5 2@tcp5 1@tcp");
@@ -147,6 +160,10 @@ Test(health, an_ni_that_its_peer_reports_as_down_is_avoided_until_it_answers_or_
     push_from(host, "2@tcp");
     EXPECT(traffic(), "ping 1>2@tcp5; ");
     new_log();
+    peer_ni_at("2@tcp5")->reported_down = true;
+    fail(1, "2@tcp5");
+    ADJUST(health_sensitivity, 0); /* after which no ping would find it up */
+    EXPECT(paths_to("2@tcp"), "1>2@tcp5");
     lnet_ni_set_up(ni_at("1@tcp5"), false);
     EXPECT(new_log(), "*cause: no such interface is up here");
 }

@@ -52,6 +52,41 @@ Test(peer_table, a_deleted_peer_comes_back_as_single_nids_where_it_is_in_use)
     EXPECT(nids_of("3@tcp"), "3@tcp: 3@tcp");
 }
 
+Test(peer_table, a_worker_does_not_go_on_using_the_paths_of_a_deleted_peer)
+{
+    hosts_begin("1@tcp");
+    add_host("2@tcp 3@tcp")->features = PING_NI_STATUS;
+    configure("2@tcp 3@tcp", false);
+    put_to("3@tcp");
+    EXPECT(traffic(), "put 1>2@tcp; ");
+    lnet_peer_remove(node.lnet, peer_ni_at("2@tcp")->peer);
+    put_to("3@tcp");
+    EXPECT(traffic(), "ping 1>3@tcp; put 1>3@tcp; ");
+}
+
+Test(peer_table, a_nid_stays_while_a_push_to_it_is_out)
+{
+    hosts_begin("1@tcp");
+    add_host("2@tcp 3@tcp")->ignores_pushes = true;
+    discover("2@tcp");
+    lnet_peer_remove(node.lnet, peer_ni_at("2@tcp")->peer);
+    EXPECT(nids_of("2@tcp"), "2@tcp: 2@tcp");
+    EXPECT(nids_of("3@tcp"), "");
+}
+
+Test(peer_table, a_resend_changes_its_source_only_for_a_peer_that_is_multi_rail)
+{
+    hosts_begin("1@tcp 2@tcp");
+    ADJUST(retry_count, 1);
+    ADJUST(discovery, false);
+    configure("8@tcp", false);
+    configure("9@tcp", true);
+    put_to("8@tcp");
+    EXPECT(traffic(), "put 1>8@tcp; ");
+    put_to("9@tcp");
+    EXPECT(traffic(), "put ?>9@tcp; put ?>9@tcp; ");
+}
+
 static unsigned notices;
 
 static void notice(struct timer *timer)

@@ -143,6 +143,47 @@ Test(route, a_multi_rail_gateway_is_pinged_on_each_network_and_outlives_a_rail)
     EXPECT(new_log(), "");
 }
 
+Test(route, a_second_rail_is_tried_once_before_a_route_goes_down)
+{
+    hosts_begin("1@tcp");
+    struct host *gateway = add_host("2@tcp 3@tcp");
+
+    discover("2@tcp");
+    gateway->nids = "2@tcp~ 3@tcp~";
+    ADJUST(recovery_interval, 100 * SECOND);
+    SET_ROUTES(route_to(9, "2@tcp", 2));
+    EXPECT(traffic(), "ping 1>2@tcp; ");
+    lnet_health_set(node.lnet, peer_ni_at("2@tcp"), 500);
+    EXPECT(traffic_after(10 * SECOND), "ping 1>3@tcp; ");
+    EXPECT(new_log(), "");
+    lnet_health_set(node.lnet, peer_ni_at("3@tcp"), 100);
+    EXPECT(traffic_after(10 * SECOND), "");
+    EXPECT(new_log(), "* is down: its gateway does not answer a ping");
+}
+
+Test(route, a_gateway_with_routes_on_two_networks_is_pinged_once_on_each)
+{
+    hosts_begin("1@tcp 1@tcp1");
+    add_host("2@tcp 2@tcp1");
+    discover("2@tcp");
+    SET_ROUTES(route_to(8, "2@tcp", 2), route_to(9, "2@tcp1", 2));
+    EXPECT(traffic(), "ping 1>2@tcp*; ping 1>2@tcp*; ");
+    cr_expect_eq(strlen(traffic_after(60 * SECOND)), strlen("ping 1>2@tcp; ping 1>2@tcp1; "));
+}
+
+Test(route, a_fallback_is_logged_for_the_gateway_and_not_for_those_behind_it)
+{
+    hosts_begin("1@tcp5 1@tcp");
+    add_host("2@tcp5 2@tcp");
+    SET_ROUTES(route_to(9, "2@tcp5", 2));
+    configure("7@tcp9", false);
+    new_log();
+    lnet_health_set(node.lnet, peer_ni_at("2@tcp5"), 500);
+    EXPECT(new_log(), "traffic to 10.0.0.2@tcp5 falls back from RDMA to TCP; 'tcp_fallback: false' "
+                      "forbids that; cause: its paths fail");
+    EXPECT(paths_to("7@tcp9"), "1>2@tcp (fallback)");
+}
+
 Test(route, an_answer_from_a_gateways_near_ni_does_not_revive_its_far_one)
 {
     hosts_begin("1@tcp");

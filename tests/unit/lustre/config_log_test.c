@@ -1,6 +1,7 @@
 /* Configuration logs that the recorded MGS did not have. */
 #include "fixture.h"
 
+#include "lustre/client.h"
 #include "lustre/config_log.h"
 
 #include <stdio.h>
@@ -59,6 +60,8 @@ static const struct record {
     {SETUP, .texts = {"mdc1", "removed", "unknown"}},
     {ADD_MDT, .texts = {"lmv", "removed", "1"}},
     {DELETE_MDT, .texts = {"lmv", "removed", "1"}},
+    {SETUP, .texts = {"osc8", "nowhere", "unknown"}},
+    {ADD_OST, .texts = {"lov", "nowhere", "8"}},
     {MARKER, .texts = {"", END, ""}},
     {SETUP, .texts = {"osc4", "outside", "a"}},
     {MARKER, .texts = {"", START_SKIPPED, ""}},
@@ -158,9 +161,26 @@ Test(config_log, only_live_records_inside_a_marker_make_targets)
         describe(stream, &log.devices.items[i]);
     fclose(stream);
     config_log_free(&log);
-    cr_assert_str_eq(text, "failover OST10 198.18.0.1@tcp 198.18.0.3@tcp1 2001:db8::2@tcp; "
-                           "last MDT65535 2001:db8::2@tcp; "
-                           "beyond; unnumbered; deleted; removed; excluded; escape?; ");
+    cr_assert_str_eq(text,
+                     "failover OST10 198.18.0.1@tcp 198.18.0.3@tcp1 2001:db8::2@tcp; "
+                     "last MDT65535 2001:db8::2@tcp; "
+                     "beyond; unnumbered; deleted; removed; nowhere OST8; excluded; escape?; ");
+}
+
+Test(config_log, a_target_that_is_added_later_is_found_if_it_has_a_node)
+{
+    struct import *ost;
+
+    target_end();
+    connect_plainly();
+    server.script = serve_log;
+    MUST(lustre_import(&caller, TARGET_OST, 10, &ost));
+    cr_assert(strcmp(ost->uuid, "failover") == 0 && ost->nodes.count == 3);
+    FAILS(lustre_import(&caller, TARGET_OST, 8, &ost), -EIO, "inactive");
+    disconnect();
+    FAILS(server_connect(&caller, RECORDED_ADDRESS, serve_log), -EIO, "rig-MDT0000 is inactive");
+    cr_assert_null(caller.fs);
+    begin();
 }
 
 Test(config_log, a_damaged_log_is_refused)

@@ -75,6 +75,7 @@ Test(files, addresses)
 
 static void damage_data(struct answer *answer)
 {
+    answer->is_bulk_late = true; /* so that the bulk of the last attempt could pass for it */
     if (answer->rpc->type == RPC_READ && times && times--)
         answer->bulk.bytes[100] ^= 1;
 }
@@ -116,6 +117,7 @@ Test(files, data_counts_only_if_the_layout_has_stayed)
     cr_assert_eq(server.sent[RPC_READ], 3);
     times = 100;
     FAILS(read_checked(inode), -EIO, "layout changed");
+    cr_assert_eq(server.sent[RPC_READ], 3 + 10);
 }
 
 static void truncate_during_read(struct answer *answer)

@@ -10,7 +10,7 @@ replay_driver_source = files('replay_driver.c')
 test('lustre', executable('lustre_test', 'config_log_test.c', 'connection_test.c',
   'directory_test.c', 'files_test.c', 'fixture.c', 'layout_test.c', 'mdt_test.c', 'object_test.c',
   'restore_test.c', 'rpc_test.c',
-  link_args: '-Wl,--wrap=pthread_mutex_unlock',
+  link_args: '-Wl,--wrap=pthread_mutex_unlock,--wrap=pthread_cond_signal',
   dependencies: [lustre_server, criterion]),
   timeout: 120)
 

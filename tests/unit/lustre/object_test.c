@@ -127,6 +127,17 @@ Test(object, a_size_is_sought_in_up_to_10_layouts)
     cr_assert(inode->has_size && inode->size == FILE_SIZE);
 }
 
+Test(object, a_new_layout_may_bring_the_size_from_the_mdt)
+{
+    struct inode *inode = find("tour/mirrored");
+
+    inode->has_size = false;
+    inode->layout.bytes[8]++; /* the generation */
+    CHANGE({TARGET_OST, RPC_GETATTR, STATUS, -ENOENT});
+    MUST(lustre_complete(&caller, inode));
+    cr_assert(inode->size == FILE_SIZE && inode->size_is_mdts);
+}
+
 Test(object, an_interrupt_is_not_followed_by_another_mirror_or_a_question_to_the_mdt)
 {
     struct inode *inode = find("tour/mirrored");

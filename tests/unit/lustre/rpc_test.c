@@ -1,6 +1,8 @@
 /* Single requests to one target: their results, their timing, and the connection that they need. */
 #include "fixture.h"
 
+#include "lib/verify.h"
+
 TestSuite(rpc, .fini = target_end, .timeout = 30);
 
 static struct rpc request;
@@ -131,10 +133,10 @@ static void serve_elsewhere(struct answer *answer)
 {
     static const unsigned seconds[] = {0,  0,  0,  1,  1,  3,  3,  6,  6,  10, 10, 15,
                                        15, 21, 21, 28, 28, 36, 36, 44, 44, 52, 52};
-    unsigned attempt = server.sent[RPC_CONNECT] - 1;
+    size_t attempt = (server.sent[RPC_CONNECT] - 1) % ARRAY_LENGTH(seconds);
 
-    cr_assert_eq(server.now, seconds[attempt] * SECOND, "attempt %u", attempt);
-    cr_assert_eq(rpc_nid(answer->rpc)->bytes[7], 1 + attempt % 2);
+    cr_expect_eq(server.now, seconds[attempt] * SECOND, "attempt %zu", attempt);
+    cr_expect_eq(rpc_nid(answer->rpc)->bytes[7], 1 + attempt % 2);
     answer_fail(answer, -ENODEV);
 }
 
@@ -161,14 +163,17 @@ Test(rpc, a_missing_network_is_the_cause_only_if_there_is_no_other)
         const char *words;
     } rows[] = {{1, 0, -EIO, "198.18.0.1@tcp: "},
                 {2, -ECONNREFUSED, -EIO, "198.18.0.2@tcp: "},
+                {2, -ENETUNREACH, -EIO, "198.18.0.1@tcp: "},
                 {2, -EADDRINUSE, -EADDRINUSE, "198.18.0.2@tcp: "}};
 
     for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
-        target_begin(TARGET_OST, rows[i].nodes, 10 * SECOND);
-        server.script = lack_first_network;
-        refusal = rows[i].second;
-        expect_result(i, ping(), rows[i].result, rows[i].words);
-        target_end();
+        for (nanos patience = SECOND; patience <= 2 * SECOND; patience += SECOND) {
+            target_begin(TARGET_OST, rows[i].nodes, patience);
+            server.script = lack_first_network;
+            refusal = rows[i].second;
+            expect_result(i, ping(), rows[i].result, rows[i].words);
+            target_end();
+        }
     }
 }
 
@@ -270,7 +275,7 @@ static void answer_in_2_s(struct answer *answer)
 {
     const struct rpc *rpc = answer->rpc;
 
-    cr_assert(rpc->type != RPC_DISCONNECT || server.in_flight == 1);
+    cr_expect(rpc->type != RPC_DISCONNECT || server.in_flight == 1);
     answer->delay = 2 * SECOND;
     if (rpc->bulk.length) {
         answer_replace(answer, rpc->bulk, (struct span){0});
@@ -322,6 +327,81 @@ Test(rpc, an_interrupt_spares_the_first_second_and_a_disconnect)
     RPC_INIT(&request, &target, RPC_DISCONNECT, BODY_SIZE);
     MUST(rpc_call(&request, 0, &caller.error));
     cr_assert(server.now == 11 * SECOND && server.sent[RPC_DISCONNECT] == 1);
+}
+
+static struct rpc waiting[10];
+static unsigned wakes[ARRAY_LENGTH(waiting)];
+
+FAKE(pthread_cond_signal);
+
+int fake_pthread_cond_signal(pthread_cond_t *condition)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(waiting); i++)
+        wakes[i] += condition == &waiting[i].done;
+    return real_pthread_cond_signal(condition);
+}
+
+/* Eight leave and get no answer, and two stay queued. */
+static void start_waiting(void)
+{
+    target_begin(TARGET_OST, 1, 300 * SECOND);
+    MUST(ping());
+    server.script = stay_silent;
+    for (size_t i = 0; i < ARRAY_LENGTH(waiting); i++) {
+        RPC_INIT(&waiting[i], &target, RPC_PING, BODY_SIZE);
+        rpc_start(&waiting[i]);
+    }
+}
+
+static void finish_waiting(void)
+{
+    server.script = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(waiting); i++) {
+        MUST(rpc_wait(&waiting[i], 0, &caller.error));
+        rpc_free(&waiting[i]);
+    }
+}
+
+Test(rpc, those_who_wait_are_woken_at_the_end_and_each_second_if_they_can_be_interrupted)
+{
+    start_waiting();
+    server_pass(3 * SECOND);
+    server.ptlrpc.is_interrupted = always;
+    for (int i = 0; i < 5; i++) {
+        server_pass(SECOND);
+        ptlrpc_run(&server.ptlrpc, server.now + SECOND - 1);
+    }
+    server.ptlrpc.is_interrupted = NULL;
+    finish_waiting();
+    for (size_t i = 0; i < ARRAY_LENGTH(waiting); i++)
+        cr_expect_eq(wakes[i], 5 + 1);
+}
+
+Test(rpc, a_new_connection_repeats_requests_in_their_order)
+{
+    start_waiting();
+    ptlrpc_take_reply(&waiting[0], 0, (struct span){waiting[0].room, 8}); /* half overwritten */
+    ptlrpc_take_failure(&waiting[3], -ECONNRESET);
+    server.script = NULL;
+    while (!waiting[0].xid)
+        server.ptlrpc.driver->wait(&server.ptlrpc, NULL);
+    for (size_t i = 1; i < 8; i++)
+        cr_expect_gt(waiting[i].xid, waiting[i - 1].xid);
+    finish_waiting();
+}
+
+Test(rpc, a_message_may_have_more_buffers_than_we_read)
+{
+    uint32_t lengths[MESSAGE_BUFFERS + 1] = {BODY_SIZE, [MESSAGE_BUFFERS - 1] = 3, 5};
+    uint8_t room[512];
+    struct message message;
+
+    target_begin(TARGET_OST, 1, SECOND);
+    message_create(&message, (struct span){room, sizeof room}, lengths, ARRAY_LENGTH(lengths));
+    cr_assert_eq(message.length, 104 + BODY_SIZE + 16);
+    cr_assert(message_parse(&message, (struct span){room, message.length - 3}));
+    cr_assert(message.length == 104 + BODY_SIZE + 13 && message.buffers[15].length == 3);
+    cr_assert_not(message_parse(&message, (struct span){room, message.length - 1}));
 }
 
 Test(rpc, a_list_of_nodes_takes_32)
