@@ -23,7 +23,7 @@ bool worker_is_wanted(const struct worker *worker)
 {
     return atomic_load_explicit(&worker->task_state, memory_order_relaxed) ||
            worker->pollers.next != &worker->pollers || worker->flushes.next != &worker->flushes ||
-           worker->loop->ready_in == polls;
+           worker->late_flushes.next != &worker->late_flushes || worker->loop->ready_in == polls;
 }
 
 nanos worker_next_timer(const struct worker *worker)
