@@ -238,26 +238,33 @@ Test(simulation, recovery_does_not_spin_while_sends_arrive_and_fail)
     }
 }
 
-/* The client's route names the gateway's EFA NID, and a router that hears nothing on tcp0 gives it
- * up. */
-Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_with_its_gateway)
+/* A router, a host on EFA and tcp0, and a host on tcp1. */
+static void start_routed_hosts(unsigned rails, bool discovery, struct conditions conditions)
 {
     static const unsigned tcp_nets[] = {3, 1, 2};
-    struct host *client = &world.hosts[1];
-    struct host *server = &world.hosts[2];
 
     sim_begin(1);
-    begin_world((struct conditions){0});
+    begin_world(conditions);
     for (unsigned i = 0; i < ARRAY_LENGTH(tcp_nets); i++) {
         struct host_plan plan = one_rail;
 
         plan.settings.workers = 1;
-        plan.settings.discovery = true;
+        plan.settings.discovery = discovery;
         plan.settings.router_memory = i == 0 ? 4 * LNET_MTU : 0;
         plan.tcp_nets = tcp_nets[i];
-        plan.rails = tcp_nets[i] & 1;
+        plan.rails = tcp_nets[i] & 1 ? rails : 0;
         host_start(host_create(&plan));
     }
+}
+
+/* The client's route names the gateway's EFA NID, and a router that hears nothing on tcp0 gives it
+ * up. */
+Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_with_its_gateway)
+{
+    struct host *client = &world.hosts[1];
+    struct host *server = &world.hosts[2];
+
+    start_routed_hosts(1, true, (struct conditions){0});
     world_run_for(200 * SECOND);
     const struct nid target = host_tcp_nid(client, 0);
     struct job *entry = traffic_offer(client, LNET_PUT, LARGE);
@@ -266,4 +273,43 @@ Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_w
     cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
     cr_assert_eq(job_status(job), 0, "%s", strerror(-job_status(job)));
     world_end();
+}
+
+static int get_one_byte(struct host *from, struct host *to, unsigned rail)
+{
+    struct job *job = traffic_move(from, &to->nids[rail], traffic_offer(to, LNET_GET, 1), LNET_GET,
+                                   0, 1, SECOND / 2);
+
+    cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
+    return job_status(job);
+}
+
+/* The rail's new QP has another qkey, and its host sends nothing that would tell of that. */
+static void expect_recovery_from_restart(struct host *from, struct host *to, unsigned rail)
+{
+    unsigned failures = 0;
+
+    cr_assert_eq(get_one_byte(from, to, rail), 0);
+    host_close_rail(to, rail);
+    world_run_for(SECOND);
+    host_open_rail(to, rail);
+    while (get_one_byte(from, to, rail) != 0)
+        cr_assert_lt(++failures, 24);
+    cr_assert_gt(failures, 0);
+    world_end();
+}
+
+/* A router awaits no response, so no time-out tells it that its frames are dropped. */
+Test(simulation, a_router_finds_that_its_next_hop_has_restarted)
+{
+    start_routed_hosts(2, false, (struct conditions){.wrong_qkey_outcome = 2});
+    world_run_for(6 * SECOND);
+    expect_recovery_from_restart(&world.hosts[2], &world.hosts[1], 1);
+}
+
+Test(simulation, a_restart_is_found_although_each_send_fails_after_its_time_out)
+{
+    start_two_hosts(1, one_rail,
+                    (struct conditions){.wrong_qkey_outcome = 1, .patience = 3 * SECOND});
+    expect_recovery_from_restart(&world.hosts[0], &world.hosts[1], 0);
 }

@@ -19,6 +19,13 @@
 /* How long a GETR_ACK is expected after our last request, however short peer_timeout is. */
 #define LATE_GET_ACK_TIME (60 * SECOND)
 
+/*
+ * A peer that has restarted drops our requests, and no time-out need tell of it: a router awaits no
+ * response, nor does a PUT without an ACK, and a SEND can fail after its transfer has ended. This
+ * is long, since each probe holds up a stream of requests that need no response.
+ */
+#define ONE_WAY_TIME_MAX (10 * SECOND)
+
 static nanos peer_timeout(const struct efa_peer *peer)
 {
     uint32_t seconds = peer->lnet.queue->ni->tunables.peer_timeout;
@@ -170,6 +177,8 @@ bool efa_peer_housekeep(struct lnd_peer *lnd_peer)
         (initiator->state == EFA_ACTIVE ? initiator_has_expired(peer)
                                         : efa_handshake_has_expired(peer)))
         initiator->state = EFA_INACTIVE;
+    if (initiator->state == EFA_ACTIVE && initiator->used_at >= peer->heard_at + ONE_WAY_TIME_MAX)
+        efa_handshake_probe(peer);
     if (peer->responder.transfers == 0 &&
         efa_now(peer) - peer->responder.used_at >=
             MAX(peer_timeout(peer), KERNEL_PEER_TIMEOUT) + RESPONDER_EXTRA_TIME)

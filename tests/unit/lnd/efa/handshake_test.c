@@ -514,13 +514,33 @@ SCENARIO(expiry, an_idle_initiator_goes_after_the_peer_timeout)
 
     assert_reachable(peer);
     pass(178 * SECOND);
-    assert_reachable(peer);
+    struct outcome *put = put_to(peer, LARGE); /* which is answered, so no probe follows */
+
+    peer_answer(peer, EFA_PUTR_DONE, peer_expect(peer, EFA_PUTR_REQ).cookie, 0);
+    assert_ends(put, 0);
     pass(178 * SECOND);
     assert_state(peer, "initiator", "ACTIVE");
     pass(4 * SECOND);
     assert_equal(node.ni->queues[0]->lnd_peer_count, 0);
     assert_equal(peer->probes, 1);
     assert_reachable(peer);
+    assert_equal(peer->probes, 2);
+}
+
+SCENARIO(expiry, a_request_after_10_s_of_silence_is_followed_by_one_probe)
+{
+    node_start((struct node_options){0});
+    struct peer *peer = peer_start(2);
+
+    assert_reachable(peer);
+    pass(9 * SECOND);
+    assert_reachable(peer);
+    pass(5 * SECOND);
+    assert_equal(peer->probes, 1);
+    assert_reachable(peer);
+    pass(2 * SECOND);
+    assert_equal(peer->probes, 2);
+    pass(60 * SECOND);
     assert_equal(peer->probes, 2);
 }
 
