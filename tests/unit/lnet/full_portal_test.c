@@ -96,3 +96,11 @@ Test(full_portal, in_a_full_table_a_notice_replaces_one_that_ends_sooner)
     for (uint32_t portal = 1; portal < LNET_PORTALS; portal++)
         cr_assert_eq(status_of_put(&far, portal), -ENOBUFS);
 }
+
+Test(full_portal, a_notice_holds_for_every_nid_of_its_node)
+{
+    discover_near(&far);
+    notify(&far, &far, true);
+    for (int i = 0; i < 8; i++)
+        cr_assert_eq(status_of_put(&near, PORTAL), -ENOBUFS);
+}

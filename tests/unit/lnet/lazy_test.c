@@ -440,21 +440,6 @@ Test(lazy, a_stored_put_outlives_its_interface_unless_it_wants_an_ack)
     cr_assert(node_events_waiting(&node) == 1 && memory[0] == 7);
 }
 
-Test(lazy, a_home_worker_that_is_behind_holds_senders_back)
-{
-    struct lnet_worker *receiver = &node.lnet->workers[1];
-    uint32_t taken = 0;
-    int status;
-
-    attach(entry_of(0));
-    while ((status = arrive(request_from(&far, LNET_PUT, 0), 0)) == 0)
-        taken++;
-    cr_assert(status == STUB_WAITS && taken < receiver->messages.capacity);
-    jump(MILLISECOND);
-    jump(MILLISECOND);
-    cr_assert(stub->resumes == 1 && stub->resume_status == 0);
-}
-
 Test(lazy, a_sender_is_held_back_for_40_s_at_most)
 {
     node.lnet->transfer_timeout = 1000 * SECOND;
@@ -543,4 +528,30 @@ Test(lazy, a_routed_remote_payload_overflows_and_ends_with_its_interface)
     lnet_ni_remove(node.ni, 0);
     finish_removals();
     cr_assert_eq(node.lnet->departed_traffic.dropped[LNET_PUT], 2);
+}
+
+Test(lazy, a_remote_payload_is_not_copied_while_its_portal_keeps_taking_puts)
+{
+    struct lnet_me_spec one = entry_of(100);
+
+    one.threshold = 1;
+    for (int i = 0; i < 4; i++)
+        park_remote_put();
+    for (unsigned i = 1; i <= 4; i++) {
+        jump(LNET_SWEEP_INTERVAL - 1);
+        attach(one);
+        cr_assert(node_events_waiting(&node) == i && stub->resumes == i);
+    }
+}
+
+Test(lazy, a_sender_on_this_node_that_is_held_back_times_out)
+{
+    for (int i = 0; i <= LAZY_COUNT; i++)
+        start(operation_to(&nid_loopback, LNET_PUT, 1));
+    jump(10 * SECOND - LNET_SWEEP_INTERVAL);
+    for (int i = 0; i < LAZY_COUNT; i++)
+        expect_final(LNET_EVENT_SEND, 0);
+    cr_assert_eq(node_events_waiting(&node), 0);
+    jump(LNET_SWEEP_INTERVAL);
+    expect_final(LNET_EVENT_SEND, -ETIMEDOUT);
 }

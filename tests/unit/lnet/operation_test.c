@@ -265,8 +265,10 @@ Test(operation, odd_loopback_nids_leave_no_lnd_peer_behind)
     odd.address[3] = 5;
     spec.source = &nid_loopback;
     start(spec);
+    start(operation_to(&nid_loopback, LNET_PUT, 1));
     jump(2 * SECOND);
-    cr_assert_eq(node.lnet->nis[0]->queues[0]->lnd_peer_count, 0);
+    cr_assert_eq(node.lnet->nis[0]->queues[0]->lnd_peer_count, 1);
+    cr_assert_not_null(lnd_peer_find(node.lnet->nis[0]->queues[0], &nid_loopback));
 }
 
 Test(operation, a_restart_ends_only_those_that_were_sent_before_it)

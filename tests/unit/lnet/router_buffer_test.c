@@ -32,9 +32,9 @@ Test(router_buffer, a_full_queue_holds_its_sender_back_and_leaves_room_for_other
 Test(router_buffer, a_stalled_next_hop_holds_no_sender_back)
 {
     fill_queue(&near, &server);
-    pass(LNET_STALL_TIME + 2 * LNET_SWEEP_INTERVAL);
+    jump(2 * LNET_STALL_TIME - LNET_SWEEP_INTERVAL);
     cr_assert_eq(stub->resumes, 0, "it may yet be reached on another path");
-    pass(LNET_STALL_TIME);
+    jump(LNET_SWEEP_INTERVAL);
     cr_assert(stub->resumes == 1 && stub->resume_status != 0);
     cr_assert_lt(arrive(message_for(&server, LNET_PUT, LNET_MTU), 1), 0);
     cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2);
@@ -110,7 +110,9 @@ Test(router_buffer, a_message_waits_long_for_a_buffer_unless_it_blocks_a_connect
     cr_assert_eq(stub->resumes, 0);
     stub->lnd.holds_senders_back = true;
     cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
-    pass(11 * SECOND);
+    jump(9750 * MILLISECOND);
+    cr_assert_eq(stub->resumes, 0);
+    jump(250 * MILLISECOND);
     cr_assert(stub->resumes == 1 && drops(LNET_DROP_NO_BUFFER) == 1);
     node.lnet->transfer_timeout = 3 * SECOND;
     cr_assert_not(begin_put(&server, &(struct lnet_message *){NULL}));
@@ -275,4 +277,33 @@ Test(router_buffer, a_waiting_message_ends_with_the_ni_that_it_came_by)
     finish_removals();
     cr_assert(drops(LNET_DROP_NO_BUFFER) == 1 && server_side->resumes == 0);
     lnet_message_sent(first, 0);
+}
+
+Test(router_buffer, a_large_payload_takes_a_slab_that_its_next_hop_has_a_key_for)
+{
+    for (uint32_t length = 2048; length <= 2049; length++) {
+        struct lnet_slab *slabs[2];
+
+        for (int i = 0; i < 2; i++) {
+            arrive(message_for(&server, LNET_PUT, length), 1);
+            struct lnet_message *message = next_forwarded();
+
+            cr_assert(lnet_buffer_expose(&message->buffer, &server));
+            slabs[i] = message->slab;
+            lnet_message_sent(message, 0);
+        }
+        cr_assert_eq(slabs[0] == slabs[1], length > 2048);
+    }
+}
+
+Test(router_buffer, only_a_small_message_passes_those_that_wait)
+{
+    fill_queue(&near, &server);
+    cr_assert_eq(arrive(message_for(&server, LNET_PUT, 4096), 1), 0);
+    cr_assert_eq(arrive(message_for(&server, LNET_PUT, 4097), 1), STUB_WAITS);
+    lnet_node_begin_stop(node.lnet);
+    jump(LNET_SWEEP_INTERVAL);
+    cr_assert_eq(drops(LNET_DROP_NO_BUFFER), 2, "a stop ends the wait");
+    cr_assert(arrive(message_for(&server, LNET_GET, 1), 0) < 0 &&
+              drops(LNET_DROP_ROUTING_OFF) == 1);
 }

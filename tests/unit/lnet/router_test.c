@@ -234,3 +234,75 @@ Test(router, a_notice_that_a_portal_is_full_stops_no_forwarded_put)
     finish_forwarded();
     cr_assert_eq(totals()->forwarding.sent, 1);
 }
+
+Test(router, only_a_request_goes_to_another_nid_when_its_own_fails)
+{
+    const struct lnet_header get = message_for(&server, LNET_GET, 1);
+    struct lnet_header reply = response_to(&get, 1);
+
+    set_health_sensitivity(100);
+    discover_near(&far);
+    for (int i = 0; i < 4; i++)
+        arrive_from_server(&near);
+    struct lnet_message *held[] = {next_sent(), next_sent(), next_sent(), next_sent()};
+
+    for (int i = 0; i < 4; i++)
+        cr_assert(nid_equal(&held[i]->header.destination, &near) &&
+                  !lnet_message_should_move(held[i]));
+    lnet_message_undelivered(held[0], -EHOSTUNREACH);
+    struct lnet_header sent = let_go();
+
+    cr_assert(nid_equal(&sent.destination, &far) && nid_equal(&sent.source, &server));
+    lnd_peer_report_failure(lnd_peer_of(&near));
+    run_until_idle();
+    for (int i = 1; i < 4; i++) {
+        cr_assert(lnet_message_should_move(held[i]));
+        lnet_message_sent(held[i], 0);
+    }
+    arrive_from_server(&near);
+    sent = let_go();
+    cr_assert(nid_equal(&sent.destination, &far));
+    stub_receive(lnd_peer_get(server_side->queues, &server), &reply, memory);
+    sent = let_go();
+    cr_assert(nid_equal(&sent.destination, &near));
+}
+
+Test(router, a_sender_may_name_its_other_nids_but_not_to_reach_their_own_network)
+{
+    const struct nid second = nid_named("10.2.0.2@tcp1");
+    struct lnet_header get = message_for(&server, LNET_GET, 1);
+
+    discover_near(&second);
+    get.source = second;
+    cr_assert_eq(stub_receive(lnd_peer_of(&near), &get, memory), 0);
+    lnet_message_sent(next_forwarded(), 0);
+
+    const struct lnet_route route = {.net = nid_net(&second), .gateway = server};
+
+    cr_assert_eq(lnet_routes_set(node.lnet, &route, 1, &(struct error){0}), 0);
+    get.destination = nid_named("10.2.0.3@tcp1");
+    stub_receive(lnd_peer_of(&near), &get, memory);
+    cr_assert_eq(drops(LNET_DROP_LOOP), 1);
+}
+
+Test(router, a_malformed_destination_has_no_route_even_if_its_network_has)
+{
+    const struct nid remote = add_gateways();
+    struct nid malformed = nid_named("0.0.0.0@tcp1");
+
+    malformed.extra_length = UINT8_MAX;
+    cr_assert_eq(arrive_from_server(&remote), 0);
+    cr_assert(arrive_from_server(&malformed) == -ENODATA && drops(LNET_DROP_NO_ROUTE) == 1);
+}
+
+Test(router, a_message_that_the_throttle_has_held_is_forwarded_after_all)
+{
+    stub->lnd.holds_senders_back = true;
+    for (int i = 0; i < HELD_PER_PEER; i++)
+        arrive(ping_from(&near), 0);
+    cr_assert_eq(arrive(message_for(&server, LNET_PUT, 1), 1), STUB_WAITS);
+    let_go();
+    jump(MILLISECOND);
+    finish_forwarded();
+    cr_assert_eq(totals()->forwarding.sent, 1);
+}

@@ -74,12 +74,9 @@ Test(send, a_request_is_resent_retry_count_times_and_not_once_it_is_cancelled)
 
 Test(send, a_message_may_leave_a_path_that_has_lost_health_up_to_8_times)
 {
-    struct lnet_settings settings = node.lnet->settings;
     unsigned moves = 0;
 
-    settings.health_sensitivity = 100;
-    settings.recovery_interval = 100 * SECOND;
-    lnet_node_adjust(node.lnet, &settings);
+    set_health_sensitivity(100);
     discover_near(&far);
     start(operation_to(&near, LNET_PUT, 1));
     struct lnet_message *message = next_sent();
@@ -129,4 +126,59 @@ Test(send, a_stop_ends_a_request_that_has_not_begun_and_gives_the_rest_a_second)
     }
     lnet_message_sent(request, 0);
     lnet_message_sent(reply, 0);
+}
+
+/* How many of two PUTs to the node of `near` go to its other NID. Pushes may leave too. */
+static unsigned share_of_far(void)
+{
+    struct lnet_message *message;
+
+    start(operation_to(&near, LNET_PUT, 1));
+    start(operation_to(&near, LNET_PUT, 1));
+    run_until_idle();
+    unsigned share = lnd_peer_of(&far)->credits[LNET_CREDIT_REQUEST].in_flight;
+
+    while ((message = next_sent()))
+        lnet_message_sent(message, 0);
+    return share;
+}
+
+Test(send, switching_health_off_returns_a_failed_path_to_use)
+{
+    static const unsigned rows[][2] = {{200, 0}, {0, 1}, {100, 1}};
+
+    set_health_sensitivity(100);
+    discover_near(&far);
+    lnd_peer_report_failure(lnd_peer_of(&far));
+    run_until_idle();
+    for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
+        set_health_sensitivity(rows[i][0]);
+        cr_assert_eq(share_of_far(), rows[i][1], "row %zu", i);
+    }
+}
+
+Test(send, only_a_request_that_names_no_exact_nid_leaves_a_failed_one)
+{
+    set_health_sensitivity(100);
+    discover_near(&far);
+    lnd_peer_report_failure(lnd_peer_of(&far));
+    run_until_idle();
+    for (size_t i = 0; i < 4; i++) {
+        struct lnet_operation_spec spec = operation_to(&far, LNET_GET, 1);
+
+        spec.exact_nid = i == 1;
+        spec.source = i == 2 ? &node.nid : NULL;
+        spec.portal = i == 3 ? PING_PORTAL : PORTAL;
+        start(spec);
+        struct lnet_header get = let_go();
+
+        cr_assert(nid_equal(&get.destination, i ? &far : &near), "request %zu", i);
+    }
+    attach(entry_of(1));
+    arrive(request_from(&far, LNET_GET, 1), 0);
+    struct lnet_message *reply = next_sent();
+
+    cr_assert_not(lnet_message_should_move(reply));
+    lnet_message_undelivered(reply, -EHOSTUNREACH);
+    cr_assert_null(next_sent(), "a response goes to no other NID");
 }

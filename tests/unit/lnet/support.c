@@ -333,6 +333,15 @@ void turn_discovery_on(void)
     lnet_node_adjust(node.lnet, &settings);
 }
 
+void set_health_sensitivity(unsigned sensitivity)
+{
+    struct lnet_settings settings = node.lnet->settings;
+
+    settings.health_sensitivity = sensitivity;
+    settings.recovery_interval = 100 * SECOND;
+    lnet_node_adjust(node.lnet, &settings);
+}
+
 struct lnet_message *ping_after(nanos expected)
 {
     struct lnet_message *request;

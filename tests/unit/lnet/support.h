@@ -87,6 +87,7 @@ struct nid add_gateways(void);
 struct lnet_message *resent(void);
 
 void turn_discovery_on(void);
+void set_health_sensitivity(unsigned sensitivity);
 
 /* The next ping, which must leave after that long, to within two steps. */
 struct lnet_message *ping_after(nanos expected);

@@ -196,3 +196,36 @@ Test(throttle, held_messages_end_with_their_own_ni)
     jump(MILLISECOND);
     cr_assert(other->resumes == 1 && other->resume_status == 0);
 }
+
+Test(throttle, a_home_worker_that_is_behind_holds_senders_back_at_seven_eighths_of_the_pool)
+{
+    attach(entry_of(0));
+    hog_messages(1, node.lnet->limits.messages / 8 * 7 - 2);
+    for (int i = 0; i < 4; i++)
+        cr_assert_eq(arrive(request_from(&far, LNET_PUT, 0), 0), i < 3 ? 0 : STUB_WAITS);
+    jump(MILLISECOND);
+    cr_assert(stub->resumes == 1 && stub->resume_status == 0);
+}
+
+Test(throttle, an_offer_to_many_stored_puts_takes_several_ticks)
+{
+    node.lnet->limits.lazy_worker.count = LNET_SEARCH_FREE;
+    node.lnet->limits.held_per_peer = 2 * LNET_SEARCH_FREE;
+    node.lnet->limits.searched_mes = LNET_SEARCH_FREE / 4;
+    for (uint32_t many = 0; many < 2; many++) {
+        struct lnet_header put = request_from(many ? &far : &near, LNET_PUT, 0);
+        struct lnet_me_spec spec = entry_of(1);
+
+        spec.portal = put.put.portal = PORTAL + many;
+        lnet_portal_set_lazy(node.lnet, spec.portal, true);
+        for (put.match_bits = 1; put.match_bits < LNET_SEARCH_FREE + many; put.match_bits++)
+            cr_assert_eq(arrive(put, 0), 0);
+        spec.match_bits = put.match_bits - 1;
+        attach(spec);
+        for (uint32_t tick = 0; tick < 3 * many; tick++) {
+            cr_assert_eq(node_events_waiting(&node), 0);
+            jump(MILLISECOND);
+        }
+        cr_assert_eq(node_next_event(&node).lnet.match_bits, spec.match_bits);
+    }
+}

@@ -136,6 +136,16 @@ Test(trace, one_for_a_peer_takes_what_goes_to_it_or_through_it)
         lnet_trace_stop(traces[i]);
 }
 
+Test(trace, one_for_a_nid_takes_the_other_nids_of_its_node_too)
+{
+    discover_near(&far);
+    struct lnet_trace *trace = trace_of(far, 0, 1024);
+
+    frame(0, LNET_INCOMING, 1);
+    read_frame(trace, 1, false);
+    lnet_trace_stop(trace);
+}
+
 Test(trace, a_message_over_loopback_is_recorded_as_its_header)
 {
     struct lnet_trace *trace = trace_of(nid_any, 0, 1024);
