@@ -82,6 +82,16 @@ static struct job jobs[JOBS_MAX];
 static unsigned job_count;
 static unsigned timed_operations;
 
+/*
+ * A cut PUT's space is used again, perhaps before a client of the server has read its event. So
+ * what it has left there is checked when its entry ends.
+ */
+static struct cut_put {
+    const struct job *put;
+    uint32_t offset;
+} cut_puts[JOBS_MAX];
+static unsigned cut_put_count;
+
 /* Sources hold stretches of this, each from another offset. It has no zero. */
 static uint8_t tape[TAPE_SIZE];
 
@@ -115,7 +125,7 @@ void clients_begin(void)
         memcpy(tape + i, &word, sizeof word);
     }
     memset(places, 0, sizeof places);
-    client_count = job_count = timed_operations = 0;
+    client_count = job_count = timed_operations = cut_put_count = 0;
 }
 
 /* The longest contiguous run of the job's bytes that begins at `offset` and ends by `end`. */
@@ -176,9 +186,27 @@ static void take_put(struct job *entry, const struct lnet_event *event)
           "wrong byte: job %u has arrived at offset %u", id_of(put), event->offset);
     CHECK(event->status || event->length == length, "wrong byte: job %u has moved %u, not %u",
           id_of(put), event->length, length);
-    take_bytes(put, entry, event->offset, bytes_of(put), length, event->status);
+    if (event->status && entry->client->rings) {
+        CHECK(cut_put_count < ARRAY_LENGTH(cut_puts), "too many PUTs are cut");
+        cut_puts[cut_put_count++] = (struct cut_put){put, event->offset};
+    } else {
+        take_bytes(put, entry, event->offset, bytes_of(put), length, event->status);
+    }
     put->arrivals += event->status == 0; /* TCP resends a frame that a reset has cut short */
     put->delivered_length = event->length;
+}
+
+/* Clears the bytes that they have moved, and leaves any other. Such an entry has one slice. */
+static void take_cut_puts(const struct job *entry)
+{
+    for (const struct cut_put *cut = cut_puts; cut < cut_puts + cut_put_count; cut++) {
+        uint32_t length = cut->put->entry == entry ? length_that_fits(cut->put, cut->offset) : 0;
+
+        for (uint32_t i = 0; i < length; i++) {
+            if (entry->data[cut->offset + i] == bytes_of(cut->put)[i])
+                entry->data[cut->offset + i] = 0;
+        }
+    }
 }
 
 static void take_share(struct job *entry, const struct lnet_event *event)
@@ -248,6 +276,7 @@ static void take_back_buffer(struct job *job)
     }
     CHECK(!rc_peer_may_write(job->data, buffer->length),
           "after the end: a peer can still write the buffer of job %u", id_of(job));
+    take_cut_puts(job);
     CHECK(is_zero(job->data, buffer->length), "wrong byte: job %u holds what no event names",
           id_of(job));
 }
