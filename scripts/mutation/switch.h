@@ -1,5 +1,5 @@
 /*
- * The compiler puts this before every file of a build with mutants. The file that $EFALNET_MUTANTS
+ * Every source file that has mutants includes this first of all. The file that $EFALNET_MUTANTS
  * names has a byte for each mutant that turns it on, and then a byte for each that was reached.
  */
 #pragma once
@@ -14,14 +14,11 @@
 
 static unsigned char *mutant_switches;
 
-/*
- * By syscall(), since tests replace open() and mmap(). The path is absolute. It does without
- * AT_FDCWD, which is not declared in meson's feature checks and would fail them all.
- */
+/* By syscall(), since tests replace open() and mmap(). */
 __attribute__((constructor(101))) static void map_mutant_switches(void)
 {
     const char *path = getenv("EFALNET_MUTANTS");
-    long fd = path ? syscall(SYS_openat, -1, path, O_RDWR) : -1;
+    long fd = path ? syscall(SYS_openat, AT_FDCWD, path, O_RDWR) : -1;
 
     if (fd < 0)
         return;
