@@ -127,7 +127,8 @@ static void serve_log(struct answer *answer)
     store_le32(header + 28, BITMAP_OFFSET);
     store_le32(header + BLOCK_SIZE - 4, ARRAY_LENGTH(records));
     for (size_t index = 1; index <= ARRAY_LENGTH(records); index++)
-        header[BITMAP_OFFSET + index / 8] |= !records[index - 1].is_cancelled << index % 8;
+        if (!records[index - 1].is_cancelled)
+            header[BITMAP_OFFSET + index / 8] |= (uint8_t)(1U << index % 8);
 }
 
 static void begin(void)
