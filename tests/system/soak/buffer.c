@@ -40,6 +40,13 @@ void buffer_wipe(struct buffer buffer)
     memset(buffer.bytes - BUFFER_MARGIN, FILLER, buffer.size + 2 * BUFFER_MARGIN);
 }
 
+void buffer_wipe_around(struct buffer buffer, struct stretch stretch, struct stretch kept)
+{
+    for (size_t at = stretch.offset; at < stretch.offset + stretch.length; at++)
+        if (at < kept.offset || at >= kept.offset + kept.length)
+            buffer.bytes[at] = FILLER;
+}
+
 static void compare(const uint8_t *found, const uint8_t *wanted, size_t length, const char *where,
                     const char *what)
 {

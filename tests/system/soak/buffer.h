@@ -29,4 +29,6 @@ const uint8_t *noise_for(uint64_t key);
 
 void buffer_write(struct buffer buffer, struct stretch stretch);
 void buffer_wipe(struct buffer buffer);
+/* Wipes the part of `stretch` that lies outside `kept`. */
+void buffer_wipe_around(struct buffer buffer, struct stretch stretch, struct stretch kept);
 void buffer_check(struct buffer buffer, struct stretch stretch, const char *what);

@@ -60,7 +60,8 @@ struct slot {
     struct efalnet_region *region;
     struct buffer buffer;
     struct stretch stretch;
-    efalnet_id id; /* 0 while it is free */
+    struct stretch cut; /* covers the PUTs that failed and left its entry to others */
+    efalnet_id id;      /* 0 while it is free */
     int64_t cool_at;
     int64_t unlink_at;
     int64_t due_at;
@@ -308,12 +309,28 @@ static void finish(struct client *client, struct slot *slot, const struct efalne
     if (event->status == 0 && slot->role != ROLE_OFFER && event->length != stretch.length)
         errx(EXIT_FAILURE, "%s moved %u bytes, not %zu", roles[slot->role].name, event->length,
              stretch.length);
+    buffer_wipe_around(slot->buffer, slot->cut, stretch);
+    slot->cut = (struct stretch){0};
     buffer_check(slot->buffer, stretch, roles[slot->role].name);
     buffer_wipe(slot->buffer);
     slot->id = 0;
     slot->cool_at = client->now + COOLING_MS;
     client->open--;
     tally_end(client, event);
+}
+
+/* A PUT whose TCP frame was cut may have written some of its bytes. */
+static void note_cut(struct slot *slot, const struct efalnet_event *event)
+{
+    size_t start = event->offset, end = start + event->requested_length;
+
+    if (event->status == 0 || end > slot->buffer.size)
+        errx(EXIT_FAILURE, "an entry for one PUT has taken more");
+    if (slot->cut.length) {
+        start = MIN(start, slot->cut.offset);
+        end = MAX(end, slot->cut.offset + slot->cut.length);
+    }
+    slot->cut = (struct stretch){start, end - start, NULL};
 }
 
 static void take_event(struct client *client, const struct efalnet_event *event)
@@ -324,6 +341,8 @@ static void take_event(struct client *client, const struct efalnet_event *event)
              event->type, event->flags);
     if (event->flags & EFALNET_FINAL)
         finish(client, &client->slots[event->user_data], event);
+    else if (event->type == EFALNET_EVENT_PUT)
+        note_cut(&client->slots[event->user_data], event);
 }
 
 static void unlink_due(struct client *client, bool all_entries)
