@@ -82,7 +82,5 @@ criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()
   assert(libmicrohttpd.found() and libpcap.found() and libfuse.found(),
     'The tests need every optional part: metrics, capture, efalnetfs and fuse')
-  # Its assertions expand to so much code that optimising them takes longer than running them.
-  criterion = declare_dependency(dependencies: criterion, compile_args: ['-O0', '-U_FORTIFY_SOURCE'])
   subdir('tests')
 endif

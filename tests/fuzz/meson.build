@@ -2,7 +2,8 @@ fuzz_uses = [fake_kernel, fake_rcu, strict_mock_efa, unlimited_log, control, too
 fuzz_targets = declare_dependency(
   link_whole: static_library('fuzz_targets',
     'client.c', 'device.c', 'efa.c', 'formats.c', 'fuzz.c', 'lustre.c', 'node.c', 'o2ib.c', 'peer.c',
-    'soft.c', 'tcp.c', selftest_pure_sources,
+    'soft.c', 'tcp.c',
+    objects: selftest_objects,
     dependencies: fuzz_uses),
   link_args: '-Wl,--wrap=pool_destroy',
   dependencies: fuzz_uses)

@@ -9,7 +9,10 @@ cost_scenes = executable('scenes', 'client.c', 'fabric.c', 'load.c', 'rig.c', 's
 
 # What the counts depend on besides the source. It names their baseline.
 toolchain = [cc.get_id(), cc.version(), host_machine.cpu_family()]
-toolchain += ['-O' + get_option('optimization')] + get_option('c_args')
+toolchain += ['-O' + get_option('optimization')]
+foreach argument : get_option('c_args')
+  toolchain += argument.startswith('-g') ? [] : [argument]
+endforeach
 toolchain += get_option('b_coverage') ? ['--coverage'] : []
 configure_file(output: 'toolchain', command: ['echo', toolchain], capture: true)
 

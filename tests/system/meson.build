@@ -28,10 +28,11 @@ system_test = executable('system_test',
   'cost_test.c', 'ctl_test.c', 'daemon_test.c', 'delivery_test.c', 'examples_test.c',
   'failure_test.c',
   'hostile_test.c', 'policy_test.c', 'protocol_test.c', 'selftest_test.c', 'transfer_test.c',
-  selftest_pure_sources,
+  objects: selftest_objects,
   c_args: system_paths,
   dependencies: [test_support, tools, wire])
-test('system', system_test, depends: system_programs, timeout: 900)
+# It takes longest, so it starts first.
+test('system', system_test, depends: system_programs, priority: 1, timeout: 900)
 test('system-full', system_test,
   args: ['--filter', '@(delivery/tcp_senders_that_flood_*|policy/long_replies_*)'],
   env: {'EFALNET_FULL_RUN': '1'}, depends: system_programs, suite: 'full', timeout: 900)

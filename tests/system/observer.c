@@ -17,7 +17,7 @@ static __typeof__(&sendmsg) next_sendmsg;
 static __typeof__(&recvmsg) next_recvmsg;
 static __typeof__(&epoll_wait) next_epoll_wait;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): these are the sanitizers' and glibc's own hooks. */
+/* NOLINTBEGIN(*-reserved-identifier): these are the sanitizers' and glibc's own hooks. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 
 int __sanitizer_install_malloc_and_free_hooks(void (*allocated)(const volatile void *, size_t),
@@ -82,7 +82,7 @@ static void watch_allocations(void)
 }
 
 #endif
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(*-reserved-identifier) */
 
 __attribute__((constructor)) static void start(void)
 {

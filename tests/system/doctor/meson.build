@@ -16,7 +16,7 @@ test('doctor', executable('doctor_test', doctor_tests,
 
 cluster_test = executable('cluster_test',
   'broken_test.c', 'cluster.c', 'cluster_test.c', 'scale_test.c', 'support.c', 'tools_test.c',
-  selftest_pure_sources,
+  objects: selftest_objects,
   dependencies: [test_support, socklnd_peer, tools, wire])
 # These tests mostly wait, so more of them run at once than there are cores.
 test('cluster', cluster_test,

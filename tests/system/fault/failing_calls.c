@@ -61,7 +61,7 @@ static void release(const void *object)
     pthread_mutex_unlock(&lock);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): the linker's names. */
+/* NOLINTBEGIN(*-reserved-identifier,bugprone-macro-parentheses): the linker's names. */
 #define WRAP(type, name, parameters) \
     type __real_##name parameters;   \
     type __wrap_##name parameters;   \
@@ -236,4 +236,4 @@ WRAP(int, main, (int argc, char **argv))
     }
     return status;
 }
-/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+/* NOLINTEND(*-reserved-identifier,bugprone-macro-parentheses) */

@@ -35,7 +35,7 @@ static ssize_t count(struct traffic *traffic, const struct msghdr *message, ssiz
     return moved;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+/* NOLINTBEGIN(*-reserved-identifier): the linker chooses these names */
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __real_recvmsg(int fd, struct msghdr *message, int flags);
@@ -50,7 +50,7 @@ ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
 {
     return count(&received, message, __real_recvmsg(fd, message, flags));
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(*-reserved-identifier) */
 
 Test(cost, the_socket_calls_are_handed_the_registered_memory_itself)
 {

@@ -45,7 +45,7 @@ static bool fails(void)
         return fails() ? (failure) : __real_##name arguments; \
     }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,performance-no-int-to-ptr): the linker's names */
+/* NOLINTBEGIN(*-reserved-identifier,performance-no-int-to-ptr): the linker's names */
 WRAP(void *, malloc, NULL, (size_t size), (size))
 WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
 WRAP(void *, aligned_alloc, NULL, (size_t alignment, size_t size), (alignment, size))
@@ -73,7 +73,7 @@ int __wrap_munmap(void *address, size_t size)
     mapped_bytes -= size;
     return __real_munmap(address, size);
 }
-/* NOLINTEND(bugprone-reserved-identifier,performance-no-int-to-ptr) */
+/* NOLINTEND(*-reserved-identifier,performance-no-int-to-ptr) */
 
 static int count_descriptors(void)
 {

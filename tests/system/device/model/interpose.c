@@ -2,8 +2,10 @@
  * The calls of the C library that lead to the model. ioctl() and mmap() need no help: on a memfd,
  * the one fails with ENOTTY, which makes libibverbs write its commands, and the other maps a ring.
  */
-#undef _FILE_OFFSET_BITS /* both would rename what is defined here */
+/* NOLINTBEGIN(*-reserved-macro-identifier): both would rename what is defined here */
+#undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
+/* NOLINTEND(*-reserved-macro-identifier) */
 
 #include "model.h"
 

@@ -479,7 +479,7 @@ ROCE_RC_TEST(a_device_can_be_closed_before_its_loss_is_reported)
     cr_assert_eq(bench.losses, 0);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+/* NOLINTBEGIN(*-reserved-identifier): the linker chooses these names */
 struct rdma_event_channel *__real_rdma_create_event_channel(void);
 struct rdma_event_channel *__wrap_rdma_create_event_channel(void);
 int __real_rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters);
@@ -498,7 +498,7 @@ int __wrap_rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameter
         return pause();
     return cause ? FAILS(cause) : __real_rdma_connect(id, parameters);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(*-reserved-identifier) */
 
 Test(librdmacm, a_host_without_it_is_told_from_one_where_it_fails, .timeout = 120)
 {
