@@ -2,12 +2,15 @@
 
 #include "lnd/common/sysfs.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+static const uint8_t wildcard[16];
 
 /* As /proc/net prints an end of a socket: words in host order, and the port. */
 static struct nid_text proc_endpoint(const uint8_t *address, size_t length, uint16_t port)
@@ -25,39 +28,94 @@ static struct nid_text proc_endpoint(const uint8_t *address, size_t length, uint
     return endpoint;
 }
 
-/* A socket in /proc/net: a listener, or with `remote_port` a connection from any local port. */
-static bool is_wanted(const char *line, const char *wanted, uint16_t remote_port, struct path *link)
-{
+struct listed_socket {
     char local[64];
+    long remote_port;
+    long state;
+    long inode; /* 0 once it is closed */
+};
+
+static FILE *open_table(size_t address_length)
+{
+    return fopen(address_length == 4 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
+}
+
+static bool next_socket(FILE *table, struct listed_socket *listed)
+{
+    char line[256];
     char port[8];
     char state[4];
     char inode[24];
 
-    if (sscanf(line, "%*s %63s %*[^:]:%7s %3s %*s %*s %*s %*s %*s %23s", local, port, state,
-               inode) != 4)
-        return false;
-    *link = path_of("socket:[%s]", inode);
+    do {
+        if (!fgets(line, sizeof line, table))
+            return false;
+    } while (sscanf(line, "%*s %63s %*[^:]:%7s %3s %*s %*s %*s %*s %*s %23s", listed->local, port,
+                    state, inode) != 4);
+    listed->remote_port = strtol(port, NULL, 16);
+    listed->state = strtol(state, NULL, 16);
+    listed->inode = strtol(inode, NULL, 10);
+    return true;
+}
+
+/* A listener, or with `remote_port` a connection from any local port. */
+static bool is_wanted(const struct listed_socket *listed, const char *wanted, uint16_t remote_port)
+{
     if (!remote_port)
-        return strtol(state, NULL, 16) == TCP_LISTEN && strcmp(local, wanted) == 0;
-    return strtol(state, NULL, 16) == TCP_ESTABLISHED && strtol(port, NULL, 16) == remote_port &&
-           strncmp(local, wanted, strcspn(wanted, ":") + 1) == 0;
+        return listed->state == TCP_LISTEN && strcmp(listed->local, wanted) == 0;
+    return listed->state == TCP_ESTABLISHED && listed->remote_port == remote_port &&
+           strncmp(listed->local, wanted, strcspn(wanted, ":") + 1) == 0;
 }
 
 /* Writes the link by which /proc shows the first such socket, if there is one. */
 static bool find_socket(const uint8_t *address, size_t length, uint16_t port, uint16_t remote_port,
                         struct path *link)
 {
-    FILE *table = fopen(length == 4 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
+    FILE *table = open_table(length);
     struct nid_text wanted = proc_endpoint(address, length, port);
+    struct listed_socket listed;
     bool found = false;
-    char line[256];
 
     if (!table)
         return false;
-    while (!found && fgets(line, sizeof line, table))
-        found = is_wanted(line, wanted.text, remote_port, link);
+    while (!found && next_socket(table, &listed))
+        found = is_wanted(&listed, wanted.text, remote_port);
+    if (found)
+        *link = path_of("socket:[%ld]", listed.inode);
     fclose(table);
     return found;
+}
+
+/* Of the sockets on that address or its wildcard, the one that holds the port most firmly. */
+static enum port_use port_use_in_table(const uint8_t *address, size_t length, uint16_t port)
+{
+    FILE *table = open_table(length);
+    const struct nid_text exact = proc_endpoint(address, length, port);
+    const struct nid_text any = proc_endpoint(wildcard, length, port);
+    struct listed_socket listed;
+    enum port_use use = PORT_UNUSED;
+
+    if (!table) /* a host without IPv6 has no table for it */
+        return length == 16 && errno == ENOENT ? PORT_UNUSED : PORT_OPEN;
+    while (use != PORT_OPEN && next_socket(table, &listed)) {
+        if (strcmp(listed.local, exact.text) == 0 || strcmp(listed.local, any.text) == 0)
+            use = listed.inode ? PORT_OPEN : PORT_CLOSING;
+    }
+    fclose(table);
+    return use;
+}
+
+enum port_use port_use(const struct nid *local, uint16_t port)
+{
+    uint8_t mapped[16] = {[10] = 0xff, 0xff};
+
+    if (nid_is_large(local))
+        return port_use_in_table(local->address, 16, port);
+    memcpy(mapped + 12, local->address, 4);
+    const enum port_use as_ipv4 = port_use_in_table(local->address, 4, port);
+    const enum port_use as_ipv6 = port_use_in_table(mapped, 16, port);
+
+    return MAX(as_ipv4, as_ipv6);
 }
 
 /* 0 if there is none that we may see. */
@@ -80,7 +138,6 @@ static long process_with(const char *link)
 
 static bool find_listener_for(const struct nid *local, uint16_t port, struct path *link)
 {
-    static const uint8_t wildcard[16];
     size_t length = nid_is_large(local) ? 16 : 4;
 
     return find_socket(local->address, length, port, 0, link) ||

@@ -330,6 +330,11 @@ int tcp_acceptor_open(struct tcp_ni *ni, struct error *error)
     struct tcp_acceptor *acceptor = &ni->acceptor;
     int descriptor = open_listener(ni);
 
+    if (descriptor == -EAGAIN) /* awaited like an interface that is not there yet */
+        return FAIL(error, -ENODEV,
+                    "%s cannot listen on port %u yet: connections that kernel LNet or a program "
+                    "has closed still hold it; Linux ends them within a few minutes",
+                    nid_text(&ni->lnet.nid).text, ni->options.port);
     if (descriptor < 0)
         return FAIL(error, descriptor, "%s cannot listen on port %u: %s%s",
                     nid_text(&ni->lnet.nid).text, ni->options.port, strerror(-descriptor),

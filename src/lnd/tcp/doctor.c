@@ -60,6 +60,12 @@ static void check_port(struct report *report, const struct host_facts *host,
         report_ok(report, "port", "port %u of %s is free", host->port, interface->name);
     else if (!daemon_is_down(host))
         report_skip(report, "port", "efalnetd may hold port %u of %s", host->port, interface->name);
+    else if (status == -EAGAIN)
+        report_warn(
+            report, "port",
+            (struct advice){"they still send, or are in TIME_WAIT",
+                            "start efalnetd, which takes the port once Linux has ended them"},
+            "closed connections hold port %u of %s", host->port, interface->name);
     else if (status == -EADDRINUSE || *interface->port_holder)
         check_taken_port(report, host, interface);
     else if (status == -EACCES)

@@ -1,5 +1,7 @@
 #include "lnd/tcp/socket.h"
 
+#include "lnd/common/owner.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -61,31 +63,79 @@ static int set_options(int descriptor)
     return 0;
 }
 
-static int open_bound(const struct nid *local, uint16_t port)
+static int set_reuse_port(int descriptor, int on)
+{
+    return setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &on, sizeof on);
+}
+
+static int open_bound(const struct nid *local, uint16_t port, bool reuse_port)
 {
     union tcp_endpoint endpoint = tcp_endpoint_of(local, port);
     int descriptor = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (descriptor < 0)
         return -errno;
-    if (set_options(descriptor) != 0 || bind(descriptor, &endpoint.any, sizeof endpoint) != 0)
+    if (set_options(descriptor) != 0 || (reuse_port && set_reuse_port(descriptor, true) != 0) ||
+        bind(descriptor, &endpoint.any, sizeof endpoint) != 0)
         return close_for_errno(descriptor);
     return descriptor;
 }
 
-int tcp_socket_listen(const struct nid *local, uint16_t port)
+static int open_listening(const struct nid *local, uint16_t port, bool reuse_port)
 {
-    int descriptor = open_bound(local, port);
+    int descriptor = open_bound(local, port, reuse_port);
 
     if (descriptor >= 0 && listen(descriptor, SOMAXCONN) != 0)
         return close_for_errno(descriptor);
     return descriptor;
 }
 
+/*
+ * Keeps a kernel LNet that starts later from listening beside us. Linux remembers that a port was
+ * last bound with SO_REUSEPORT, and then lets the same user do so unchecked. Any bind without it
+ * ends that, and no one else binds to the broadcast address.
+ */
+static void stop_sharing_port(int listener, uint16_t port)
+{
+    const struct nid broadcast =
+        nid_make(net_make(NET_TYPE_TCP, 0), &(in_addr_t){INADDR_BROADCAST}, 4);
+
+    set_reuse_port(listener, false);
+    int descriptor = open_bound(&broadcast, port, false);
+
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
+/*
+ * Kernel LNet's sockets have SO_REUSEPORT but not SO_REUSEADDR, so only that option gets past the
+ * connections that it has closed. It would also get past a listener of the same user. It always
+ * works with those in TIME_WAIT, but with those that still send it works only for root.
+ */
+static int take_over_port(const struct nid *local, uint16_t port)
+{
+    const enum port_use use = port_use(local, port);
+
+    if (use == PORT_OPEN)
+        return -EADDRINUSE;
+    int descriptor = open_listening(local, port, true);
+
+    if (descriptor >= 0)
+        stop_sharing_port(descriptor, port);
+    return descriptor == -EADDRINUSE && use == PORT_CLOSING ? -EAGAIN : descriptor;
+}
+
+int tcp_socket_listen(const struct nid *local, uint16_t port)
+{
+    int descriptor = open_listening(local, port, false);
+
+    return descriptor == -EADDRINUSE ? take_over_port(local, port) : descriptor;
+}
+
 static int connect_from(const struct nid *local, uint16_t source_port,
                         const union tcp_endpoint *peer)
 {
-    int descriptor = open_bound(local, source_port);
+    int descriptor = open_bound(local, source_port, false);
 
     if (descriptor < 0 || connect(descriptor, &peer->any, sizeof *peer) == 0 ||
         errno == EINPROGRESS)
@@ -120,7 +170,7 @@ int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *so
      * Kernel LNet binds with SO_REUSEPORT alone. This lets it do so while a closed connection still
      * sends, or is in TIME_WAIT after both ends closed at once. The listener must not have it.
      */
-    setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int));
+    set_reuse_port(descriptor, true);
     if (endpoint.any.sa_family == AF_INET6) {
         *source = nid_make(net, &endpoint.ipv6.sin6_addr, sizeof endpoint.ipv6.sin6_addr);
         *source_port = ntohs(endpoint.ipv6.sin6_port);

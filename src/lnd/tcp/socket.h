@@ -29,7 +29,10 @@ union tcp_endpoint {
 
 union tcp_endpoint tcp_endpoint_of(const struct nid *nid, uint16_t port);
 
-/* These three return a descriptor. A NID stands for its IP address. */
+/*
+ * These three return a descriptor. A NID stands for its IP address. Listening fails with -EAGAIN
+ * while connections that someone has closed still hold the port.
+ */
 int tcp_socket_listen(const struct nid *local, uint16_t port);
 int tcp_socket_connect(const struct nid *local, const struct nid *peer, uint16_t port);
 int tcp_socket_accept(int listener, net_id net, struct nid *source, uint16_t *source_port);

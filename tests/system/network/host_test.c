@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -202,4 +203,109 @@ Test(host, the_kernel_can_bind_the_port_while_a_closed_connection_still_sends)
     cr_assert_eq(setsockopt(kernel, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int)), 0);
     cr_assert_eq(bind(kernel, (struct sockaddr *)&address, sizeof address), 0);
     daemon_resume(b);
+}
+
+/*
+ * Taking the place of kernel LNet, which plain sockets play in a namespace of their own.
+ */
+
+#define KERNEL_ADDRESS "127.0.0.2"
+
+/* `option` is SO_REUSEPORT for the kernel. Returns -1 if the port is taken. */
+static int listen_with(int option, const char *address)
+{
+    struct addrinfo *found;
+
+    cr_assert_eq(
+        getaddrinfo(address, "988", &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found), 0);
+    int listener = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    cr_assert_eq(setsockopt(listener, SOL_SOCKET, option, &(int){1}, sizeof(int)), 0);
+    if (bind(listener, found->ai_addr, found->ai_addrlen) != 0 || listen(listener, 1) != 0) {
+        close(listener);
+        listener = -1;
+    }
+    freeaddrinfo(found);
+    return listener;
+}
+
+/* Closes the listener and a connection to it, which still sends until the result is closed. */
+static int leave_connection(int listener, bool still_sends)
+{
+    static const char data[65536];
+    const struct sockaddr_in address = {AF_INET, htons(988),
+                                        .sin_addr = {inet_addr(KERNEL_ADDRESS)}};
+    int caller = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    cr_assert_eq(connect(caller, (const struct sockaddr *)&address, sizeof address), 0);
+    int accepted = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+
+    cr_assert_geq(accepted, 0);
+    while (still_sends && write(accepted, data, sizeof data) > 0)
+        continue;
+    close(accepted);
+    close(listener);
+    return caller;
+}
+
+static struct node in_the_kernels_place(void)
+{
+    static const char *const interfaces[] = {"tcp " KERNEL_ADDRESS, NULL};
+    const struct node node = {interfaces, .space = space_create()};
+
+    space_enter(node.space);
+    return node;
+}
+
+static void talk_to(struct daemon *to, const struct space *space)
+{
+    talk(node_start((struct node){WORDS("tcp 127.0.0.3"), .space = space}), to);
+}
+
+Test(host, the_port_is_taken_over_from_the_kernels_closed_connections_and_is_not_shared)
+{
+    const char *const addresses[] = {KERNEL_ADDRESS, "::"};
+
+    for (unsigned i = 0; i < 4; i++) {
+        const struct node node = in_the_kernels_place();
+        int caller = leave_connection(listen_with(SO_REUSEPORT, addresses[i / 2]), i % 2);
+
+        if (i % 2 == 0)
+            close(caller); /* which leaves TIME_WAIT */
+        cr_assert_eq(listen_with(SO_REUSEADDR, KERNEL_ADDRESS), -1, "no connection is left");
+        struct daemon *a = node_start(node);
+
+        cr_assert_not_null(node_interface(a, 0), "%s", daemon_log(a));
+        space_enter(node.space);
+        cr_assert_eq(listen_with(SO_REUSEPORT, addresses[i / 2]), -1, "case %u", i);
+        talk_to(a, node.space);
+    }
+}
+
+Test(host, the_port_is_not_taken_from_a_listener_that_would_share_it)
+{
+    const char *const addresses[] = {KERNEL_ADDRESS, "0.0.0.0", "::", ("::ffff:" KERNEL_ADDRESS)};
+
+    for (size_t i = 0; i < sizeof addresses / sizeof *addresses; i++) {
+        const struct node node = in_the_kernels_place();
+
+        close(leave_connection(listen_with(SO_REUSEPORT, addresses[i]), false));
+        cr_assert_geq(listen_with(SO_REUSEPORT, addresses[i]), 0);
+        ASSERT_CONTAINS(process_errors(process_expect(process_run(node_prepare(node)->command), 1)),
+                        "kernel LNet or another daemon has the port");
+    }
+}
+
+/* A socket with neither option is to root what the kernel's is to the service's user. */
+Test(host, a_port_that_closed_connections_keep_is_awaited)
+{
+    const struct node node = in_the_kernels_place();
+    int caller = leave_connection(listen_with(SO_KEEPALIVE, KERNEL_ADDRESS), true);
+    struct daemon *a = node_start(node);
+
+    ASSERT_CONTAINS(daemon_log(a), "has closed still hold it");
+    cr_assert_null(node_interface(a, 0));
+    close(caller);
+    AWAIT(node_interface(a, 0));
+    talk_to(a, node.space);
 }
