@@ -265,7 +265,8 @@ void check_peer(struct report *report, const struct host_facts *host, const stru
     if (!check_sink(report, peer))
         return;
     check_tcp(report, host, peer);
-    if (peer->ping_status == 0 && has_only_tcp(peer) && !host->is_router)
+    if (peer->ping_status == 0 && has_only_tcp(peer) && !host->is_router &&
+        !host_has_tcp_alone(host))
         report_fail(report, "peer nid",
                     (struct advice){"it has no efa network, or its device is missing",
                                     "run the doctor, or lnetctl net show, on that host"},

@@ -117,6 +117,8 @@ static int ask_for_process(struct examination *examination)
     host->pid = (int)integer_in(process, "pid");
     host->memlock = integer_in(process, "memlock");
     host->pinned = integer_in(process, "pinned");
+    host->interfaces_are_configured =
+        json_is_true(json_object_get(process, "interfaces configured"));
     json_array_foreach(json_object_get(process, "interfaces"), index, shown)
         read_interface(host, shown);
     json_decref(answer);

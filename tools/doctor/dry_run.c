@@ -81,6 +81,7 @@ static void copy_configured_peers(struct examination *examination)
 void dry_run_daemon(struct examination *examination)
 {
     examination->host.memlock = memlock_limit();
+    examination->host.interfaces_are_configured = !examination->config.finds_nis;
     try_host(examination);
     copy_configured_peers(examination);
 }

@@ -161,12 +161,14 @@ static void add_rail(struct examination *examination, const struct nid *remote)
         try_rail(examination, rail);
 }
 
-/* An EFA NID counts even if this host lacks its network, since that is then the fault. */
+/* An EFA NID counts even if this host lacks its network, unless it is meant to have TCP alone. */
 static bool is_rail(const struct examination *examination, const struct nid *nid)
 {
     if (nid->type == NET_TYPE_TCP)
         return local_for(&examination->host, nid, 0) && !nid_equal(nid, &examination->peer.host);
-    return nid->type == NET_TYPE_EFA || host_has_net(&examination->host, nid_net(nid));
+    if (nid->type == NET_TYPE_EFA)
+        return !host_has_tcp_alone(&examination->host);
+    return host_has_net(&examination->host, nid_net(nid));
 }
 
 /* Only some are tried, since each that is silent costs a time-out. */

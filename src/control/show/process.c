@@ -1,6 +1,7 @@
 /* `process show`: what `efalnetctl doctor` asks of the daemon's process. */
 #include "base/memlock.h"
 #include "control/commands.h"
+#include "control/running.h"
 #include "server/control.h"
 
 #include <sched.h>
@@ -33,6 +34,7 @@ static json_t *show_placement(const struct lnet_ni *ni)
 
 static int process_show(struct control_call *call)
 {
+    const struct running *running = call->context;
     int status = control_unpack(call, "{}");
 
     if (status)
@@ -41,9 +43,11 @@ static int process_show(struct control_call *call)
 
     for (unsigned i = 1; i < lnet_node_ni_count(call->node); i++)
         json_array_append_new(interfaces, show_placement(call->node->nis[i]));
-    return control_reply(call, json_pack("{s:{s:i, s:I, s:I, s:o}}", "process", "pid", getpid(),
-                                         "memlock", (json_int_t)memlock_limit(), "pinned",
-                                         (json_int_t)memlock_pinned(), "interfaces", interfaces));
+    return control_reply(call,
+                         json_pack("{s:{s:i, s:I, s:I, s:b, s:o}}", "process", "pid", getpid(),
+                                   "memlock", (json_int_t)memlock_limit(), "pinned",
+                                   (json_int_t)memlock_pinned(), "interfaces configured",
+                                   !running->config.nis_were_found, "interfaces", interfaces));
 }
 
 const struct control_command process_commands[] = {

@@ -74,12 +74,23 @@ struct host_facts {
     struct kernel_facts kernel;
     struct interface_facts interfaces[INTERFACES_MAX];
     unsigned interface_count;
+    bool interfaces_are_configured; /* and not left for the daemon to find */
 
     bool small_nids;
     unsigned prefix_length; /* of tcp0's subnet; 0 if unknown */
     struct known_peer *peers;
     size_t peer_count;
 };
+
+/* By its operator's choice. A node that has only found no EFA device is missing one. */
+static inline bool host_has_tcp_alone(const struct host_facts *host)
+{
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        if (net_type(host->interfaces[i].net) != NET_TYPE_TCP)
+            return false;
+    }
+    return host->interfaces_are_configured && host->interface_count != 0;
+}
 
 static inline bool daemon_is_up(const struct host_facts *host)
 {

@@ -301,11 +301,23 @@ static bool is_rdma(const struct interface_facts *interface)
     return interface->is_rdma;
 }
 
-/* A node with TCP alone is taken to be missing its EFA, but one on another fabric is not. */
+static void check_unused_devices(struct report *report, const struct host_facts *host)
+{
+    if (host->kernel.efa_functions != 0)
+        report_warn(report, "device",
+                    (struct advice){"the configuration names none",
+                                    "add a net of type efa, unless TCP alone is meant"},
+                    "this node uses none of the host's EFA devices");
+}
+
 static void check_host(struct report *report, const struct host_facts *host)
 {
-    if (count_if(host, interface_is_efa) == 0 && count_if(host, is_rdma) != 0)
+    if (host_has_tcp_alone(host)) {
+        check_unused_devices(report, host);
         return;
+    }
+    if (count_if(host, interface_is_efa) == 0 && count_if(host, is_rdma) != 0)
+        return; /* it is on another fabric */
     check_driver(report, host);
     check_devices(report, host);
     check_pins(report, host);

@@ -125,6 +125,11 @@ Test(check, the_driver_and_the_devices)
     CASE("driver", "failed driver", "only 1 of 2", host.kernel.efa_functions = 2);
     CASE("driver", "failed driver", "modprobe ib_uverbs", host.kernel.has_uverbs = false);
     CASE("device", "failed device", "no EFA interface", host.interface_count = 1);
+    ALL(efa, "", host.interface_count = 1, host.interfaces_are_configured = true,
+        host.kernel.efa_functions = 0);
+    ALL(efa, "warning device", host.interface_count = 1, host.interfaces_are_configured = true);
+    ALL(efa, "ok driver, failed device, skipped memlock", host.interface_count = 0,
+        host.interfaces_are_configured = true);
     CASE("device", "failed device", "efa_0 is missing from efa / gone",
          FAULT(efa->found, -ENODEV, "gone"));
     CASE("device", "failed device", "no RDMA READ", efa->can_read = false);
@@ -209,6 +214,7 @@ Test(check, the_tcp_interface_and_its_port)
          tcp->listen_status = -EADDRINUSE, tcp->is_kernel_lnets = true);
     CASE("interface", "failed interface", "eth0 is down", tcp->up = false);
     CASE("daemon", "ok port", "988 of eth0 is free", DOWN);
+    CASE("daemon", "warning port", "closed connections", DOWN, tcp->listen_status = -EAGAIN);
     CASE("daemon,port", "failed port", "CAP_NET_BIND", DOWN, tcp->listen_status = -EACCES);
     CASE("daemon,port", "failed port", "held by n", DOWN, tcp->listen_status = -EACCES,
          *tcp->port_holder = 'n');

@@ -35,6 +35,39 @@ static struct process *doctor_in_words(const struct daemon *daemon, const char *
     return process_run(command);
 }
 
+static struct daemon *prepare_without_efa(const char *yaml)
+{
+    return daemon_prepare((struct daemon_options){
+        .yaml = yaml, .environment = WORDS(text_of("SYSFS_PATH=%s", scratch_path("sys")))});
+}
+
+Test(peer, a_node_that_is_configured_for_tcp_alone_passes)
+{
+    struct daemon *a =
+        prepare_without_efa("net: [{net type: tcp, local NI(s): [{interfaces: {0: 127.1.0.1}}]}]");
+
+    cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "daemon");
+    daemon_restart(a);
+    start("127.1.0.2", "");
+    daemon_restart(
+        prepare_without_efa("net: [{net type: tcp, local NI(s): [{interfaces: {0: 127.1.0.3}}]}]"));
+    cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "");
+    cr_expect_str_eq(checks_with(doctor(a, WORDS(PATIENT, "127.1.0.2@tcp")), "failed"), "");
+    cr_expect_str_eq(checks_with(doctor(a, WORDS(PATIENT, "127.1.0.3@tcp")), "failed"), "");
+    cr_expect_str_eq(checks_with(doctor(a, WORDS(PATIENT, "0.2.0.0@efa")), "failed"), "probe");
+}
+
+Test(peer, a_node_that_finds_only_tcp_is_missing_its_efa)
+{
+    struct daemon *a = prepare_without_efa("global: {discovery: 1}");
+
+    shell("ip link add wire up type veth peer name far; ip link set far up\n"
+          "ip address add 10.1.0.1/24 dev wire; ip route add default dev wire");
+    cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "daemon,driver,device");
+    daemon_restart(a);
+    cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "driver,device");
+}
+
 Test(peer, a_sound_pair_passes_every_step)
 {
     struct daemon *a = start("127.1.0.1", "");
