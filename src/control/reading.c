@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 struct reading {
     pthread_t thread;
@@ -19,11 +20,23 @@ struct reading {
     char text[]; /* the change's bytes, and then its name */
 };
 
+static int read_change(struct reading *reading)
+{
+    const struct config_change *change = &reading->change;
+    struct stat file;
+
+    /* A pipe would now be empty, or make us wait. */
+    if (!change->bytes && stat(change->name, &file) == 0 && !S_ISREG(file.st_mode))
+        return FAIL(&reading->error, -EINVAL,
+                    "%s is not a regular file, so it cannot be read again", change->name);
+    return config_edit(&reading->config, change, &reading->error);
+}
+
 static void *run(void *argument)
 {
     struct reading *reading = argument;
 
-    reading->status = config_edit(&reading->config, &reading->change, &reading->error);
+    reading->status = read_change(reading);
     return NULL;
 }
 

@@ -4,7 +4,6 @@
 #include "lnet/lnd_list.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the configuration cannot include the node's header */
 _Static_assert(CONFIG_WORKERS_MAX <= LNET_WORKERS_MAX && CONFIG_NIS_MAX < LNET_NIS_MAX,
@@ -165,13 +164,6 @@ static int reload(struct running *running, struct error *error)
     const struct config_change change = {.action = CONFIG_ADD, .name = running->file.path};
     const struct config empty = config_default();
     struct config wanted;
-    struct stat file;
-
-    /* A pipe would now be empty, or make us wait. */
-    if (stat(running->file.path, &file) == 0 && !S_ISREG(file.st_mode))
-        return FAIL(error, -EINVAL, "%s is not a regular file, so it cannot be read again",
-                    running->file.path);
-
     int status = read_change(running, &empty, &change, &wanted, error);
 
     status = take_file(&running->file, status, &wanted);
