@@ -110,6 +110,9 @@ void inode_merge(struct inode *inode, const struct object_attributes *part);
 /* Frees *inode, and moves *fresh there. */
 void inode_replace(struct inode *inode, struct inode *fresh);
 
+/* Asks the MDT for the same file. The caller frees *fresh, also after a failure. */
+int inode_fetch_again(struct caller *caller, const struct inode *inode, struct inode *fresh);
+
 /* Replaces *inode with the MDT's. -EAGAIN if its layout is no longer the same. */
 int inode_confirm_layout(struct caller *caller, struct inode *inode);
 

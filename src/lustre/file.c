@@ -87,12 +87,10 @@ static ssize_t read_once(struct caller *caller, struct inode *inode, bool is_fre
     buffer.length = MIN(buffer.length, inode->size - offset);
     int result = run_on_any_mirror(caller, inode, &(struct job){offset, buffer, NULL});
     bool has_zeros = result == 1;
-    int status = result == -EINTR ? result : inode_copy(&after, inode, &caller->error);
+    int status = result == -EINTR ? result : inode_fetch_again(caller, inode, &after);
 
-    if (!status)
-        status = has_zeros ? file_stat(caller, &after) : inode_confirm_layout(caller, &after);
-    if (status == -EAGAIN)
-        status = 0;
+    if (!status && has_zeros)
+        status = lustre_complete(caller, &after);
     if (!status && (!spans_equal(inode->layout, after.layout) ||
                     (has_zeros && !is_fresh && after.version != inode->version)))
         result = -EAGAIN;

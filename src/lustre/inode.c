@@ -66,13 +66,20 @@ int inode_refuse_foreign(const struct inode *inode, struct error *error)
     return FAIL(error, -EOPNOTSUPP, "it has a foreign layout, which efalnetfs does not support");
 }
 
+int inode_fetch_again(struct caller *caller, const struct inode *inode, struct inode *fresh)
+{
+    int status = lustre_getattr(caller, inode->fid, fresh);
+
+    if (!status && (fresh->mode ^ inode->mode) & S_IFMT)
+        return FAIL(&caller->error, -ESTALE, "it has become a file of another type");
+    return status;
+}
+
 int inode_confirm_layout(struct caller *caller, struct inode *inode)
 {
     struct inode fresh = {0};
-    int status = lustre_getattr(caller, inode->fid, &fresh);
+    int status = inode_fetch_again(caller, inode, &fresh);
 
-    if (!status && (fresh.mode ^ inode->mode) & S_IFMT)
-        status = FAIL(&caller->error, -ESTALE, "it has become a file of another type");
     if (!status) {
         status = spans_equal(inode->layout, fresh.layout) ? 0 : -EAGAIN;
         inode_replace(inode, &fresh);
