@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from functools import partial
 from statistics import median
 
@@ -15,20 +15,8 @@ from file_site import MODULES, SOURCE
 from rows import Row
 
 LARGE_MIB, SMALL_FILES, MEMORY_GOAL_MIB = 256, 2000, 256
-# Each has its command, and the goals of efalnetfs's own command and of its mount.
-JOBS = {
-    "large file": ("cp {}/bigger/file /tmp/copy", 1, 0.7),
-    "ls -l": ("ls -l {}/small >/tmp/copy", 0.5, 0.5),
-    "small files": ("cp -r {}/small /tmp/copy", 0.5, 0.5),
-}
 MOUNTS = {"mount": "", "mount --cache 1": "--cache 1"}
 EFALNETFS = f"{GUEST_BUILD / TOOL} --socket /tmp/efalnetd.sock"
-# What a job has made. The two forms of `ls -l` have only their sizes and names in common.
-DIGEST = {
-    "large file": "md5sum </tmp/copy",
-    "small files": "cat /tmp/copy/* | md5sum",
-    "ls -l": "awk '/^-/ {print $5, $NF}' /tmp/copy | md5sum",
-}
 
 
 def make_big(site, name="big", mib=64):
@@ -36,13 +24,26 @@ def make_big(site, name="big", mib=64):
                    f"dd if=/dev/urandom of=file bs=1M count={mib} status=none && md5sum file >digest")
 
 
-def make_small(site):
-    site.make_once("small", f"seq {SMALL_FILES} | xargs -n 500 -P 4 dash -c 'for i; do printf %4096d $i >$i; done' -")
+def make_small(site, name="small"):
+    site.make_once(name, f"seq {SMALL_FILES} | xargs -n 500 -P 4 dash -c 'for i; do printf %4096d $i >$i; done' -")
+
+
+# `make` fills `folder` on the server, and `digest` sums up what `command` has made of it. The goals
+# are those of efalnetfs's own command and of its mount.
+Job = namedtuple("Job", "name folder make command digest command_goal mount_goal")
+JOBS = [
+    Job("large file", "bigger", partial(make_big, mib=LARGE_MIB), "cp {}/bigger/file /tmp/copy",
+        "md5sum </tmp/copy", 1, 0.7),
+    # The two forms of `ls -l` have only their sizes and names in common.
+    Job("ls -l", "small", make_small, "ls -l {}/small >/tmp/copy",
+        "awk '/^-/ {print $5, $NF}' /tmp/copy | md5sum", 0.5, 0.5),
+    Job("small files", "small", make_small, "cp -r {}/small /tmp/copy", "cat /tmp/copy/* | md5sum", 0.5, 0.5),
+]
 
 
 class Race:
     def __init__(self, site, job):
-        self._site, self._run, self._job, self._command = site, site.client.run, job, JOBS[job][0]
+        self._site, self._run, self._job, self._command = site, site.client.run, job, job.command
         self.seconds, self.digests, self.peak_kib = defaultdict(list), set(), defaultdict(int)
         config = site.folder / "guest.yaml"
         config.write_text(json.dumps({"net": [{"net type": "tcp", "local NI(s)": [{"interfaces": {"0": "eth0"}}]}]}))
@@ -52,8 +53,8 @@ class Race:
         began = time.monotonic()
         self._run(line)
         self.seconds[client].append(time.monotonic() - began)
-        print(f"{self._job}, {client}: {self.seconds[client][-1]:.2f} s", file=sys.stderr, flush=True)
-        self.digests.add(self._run(f"{DIGEST[self._job]} && rm -r /tmp/copy"))
+        print(f"{self._job.name}, {client}: {self.seconds[client][-1]:.2f} s", file=sys.stderr, flush=True)
+        self.digests.add(self._run(f"{self._job.digest} && rm -r /tmp/copy"))
 
     def _note_peak(self, name, line):
         self.peak_kib[name] = max(self.peak_kib[name], int(self._run(line)))
@@ -109,19 +110,15 @@ def report(race, command_goal, mount_goal):
 
 def speed(job, site):
     """A missed goal is reported, and does not fail the row."""
-    name = "bigger" if job == "large file" else "small"
-    if job == "large file":
-        make_big(site, name, LARGE_MIB)
-    else:
-        make_small(site)
+    job.make(site, job.folder)
     with scratch(site) as folder:  # the server's cache is then warm for both
-        site.run("tcp", "cp", "-r", f"{SOURCE}/{name}", folder / name)
+        site.run("tcp", "cp", "-r", f"{SOURCE}/{job.folder}", folder / job.folder)
     race = Race(site, job)
     for _ in range(site.arguments.rounds):
         race.kernel_turn()
         race.our_turn()
     expect(len(race.digests) == 1, "the clients' results differ")
-    return "\n    ".join(report(race, *JOBS[job][1:]))
+    return "\n    ".join(report(race, job.command_goal, job.mount_goal))
 
 
-ROWS = [Row(f"speed, {job}", partial(speed, job)) for job in JOBS]
+ROWS = [Row(f"speed, {job.name}", partial(speed, job)) for job in JOBS]
