@@ -30,13 +30,6 @@ Test(simulation, every_seed_keeps_the_promise)
         cr_expect_geq(sim.tallies[i], SEEDS / 100, "too few %s", tally_names[i]);
 }
 
-/* A router's next hop gets a new NI, and the transfers to it time out before a probe is due. */
-Test(simulation, a_peer_is_probed_when_a_transfer_to_it_times_out)
-{
-    scenario_run(27356);
-    cr_assert_gt(sim.tallies[TALLY_FRAMES], 0);
-}
-
 static char *trace_of(uint64_t seed)
 {
     char *text;
@@ -239,17 +232,15 @@ Test(simulation, recovery_does_not_spin_while_sends_arrive_and_fail)
 }
 
 /* A router, a host on EFA and tcp0, and a host on tcp1. */
-static void start_routed_hosts(unsigned rails, bool discovery, struct conditions conditions)
+static void start_routed_hosts(struct host_plan plan, struct conditions conditions)
 {
     static const unsigned tcp_nets[] = {3, 1, 2};
+    const unsigned rails = plan.rails;
 
     sim_begin(1);
     begin_world(conditions);
     for (unsigned i = 0; i < ARRAY_LENGTH(tcp_nets); i++) {
-        struct host_plan plan = one_rail;
-
         plan.settings.workers = 1;
-        plan.settings.discovery = discovery;
         plan.settings.router_memory = i == 0 ? 4 * LNET_MTU : 0;
         plan.tcp_nets = tcp_nets[i];
         plan.rails = tcp_nets[i] & 1 ? rails : 0;
@@ -263,8 +254,10 @@ Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_w
 {
     struct host *client = &world.hosts[1];
     struct host *server = &world.hosts[2];
+    struct host_plan plan = one_rail;
 
-    start_routed_hosts(1, true, (struct conditions){0});
+    plan.settings.discovery = true;
+    start_routed_hosts(plan, (struct conditions){0});
     world_run_for(200 * SECOND);
     const struct nid target = host_tcp_nid(client, 0);
     struct job *entry = traffic_offer(client, LNET_PUT, LARGE);
@@ -275,41 +268,61 @@ Test(simulation, an_idle_client_stays_reachable_on_each_network_that_it_shares_w
     world_end();
 }
 
-static int get_one_byte(struct host *from, struct host *to, unsigned rail)
+/* One byte is fetched, or more are PUT, which takes a transfer at the sender. */
+static int move(struct host *from, struct host *to, unsigned rail, uint32_t length)
 {
-    struct job *job = traffic_move(from, &to->nids[rail], traffic_offer(to, LNET_GET, 1), LNET_GET,
-                                   0, 1, SECOND / 2);
+    enum lnet_type type = length == 1 ? LNET_GET : LNET_PUT;
+    struct job *job = traffic_move(from, &to->nids[rail], traffic_offer(to, type, length), type, 0,
+                                   length, SECOND / 2);
 
     cr_assert(world_run_until(operations_have_ended, 2 * SECOND));
     return job_status(job);
 }
 
 /* The rail's new QP has another qkey, and its host sends nothing that would tell of that. */
-static void expect_recovery_from_restart(struct host *from, struct host *to, unsigned rail)
+static unsigned failures_after_restart(struct host *from, struct host *to, unsigned rail,
+                                       uint32_t length)
 {
     unsigned failures = 0;
 
-    cr_assert_eq(get_one_byte(from, to, rail), 0);
+    cr_assert_eq(move(from, to, rail, length), 0);
     host_close_rail(to, rail);
     world_run_for(SECOND);
     host_open_rail(to, rail);
-    while (get_one_byte(from, to, rail) != 0)
+    while (move(from, to, rail, length) != 0)
         cr_assert_lt(++failures, 24);
     cr_assert_gt(failures, 0);
     world_end();
+    return failures;
 }
 
 /* A router awaits no response, so no time-out tells it that its frames are dropped. */
 Test(simulation, a_router_finds_that_its_next_hop_has_restarted)
 {
-    start_routed_hosts(2, false, (struct conditions){.wrong_qkey_outcome = 2});
+    struct host_plan plan = one_rail;
+
+    plan.rails = 2;
+    start_routed_hosts(plan, (struct conditions){.wrong_qkey_outcome = 2});
     world_run_for(6 * SECOND);
-    expect_recovery_from_restart(&world.hosts[2], &world.hosts[1], 1);
+    failures_after_restart(&world.hosts[2], &world.hosts[1], 1, 1);
+}
+
+/* The router's transfers to its next hop time out before any has waited long enough for a probe. */
+Test(simulation, a_peer_is_probed_when_a_transfer_to_it_times_out)
+{
+    struct host_plan plan = one_rail;
+
+    plan.rails = 2;
+    plan.settings.transaction_timeout = SECOND;
+    start_routed_hosts(plan, (struct conditions){.wrong_qkey_outcome = 2});
+    world_run_for(6 * SECOND);
+    /* Half a second each. The probe of a peer that has been silent for 10 s would take 20. */
+    cr_assert_leq(failures_after_restart(&world.hosts[2], &world.hosts[1], 1, LARGE), 4);
 }
 
 Test(simulation, a_restart_is_found_although_each_send_fails_after_its_time_out)
 {
     start_two_hosts(1, one_rail,
                     (struct conditions){.wrong_qkey_outcome = 1, .patience = 3 * SECOND});
-    expect_recovery_from_restart(&world.hosts[0], &world.hosts[1], 0);
+    failures_after_restart(&world.hosts[0], &world.hosts[1], 0, 1);
 }
