@@ -1,7 +1,7 @@
 #include "lnd/efa/ni.h"
 #include "lnet/diag/trace.h"
 
-#define COMPLETIONS_PER_POLL 64
+#define COMPLETIONS_PER_POLL 256
 #define POLL_INTERVAL MILLISECOND
 
 static void report_broken(struct task *task)

@@ -14,6 +14,7 @@
 #define ACCEPTS_PER_DRIVE 64
 #define ACCEPT_PAUSE (100 * MILLISECOND)
 #define LONE_ANSWER_DELAY (30 * MICROSECOND)
+#define DEFERRED_ANSWERS_MAX 16
 #define READS_QUEUED_MAX 256 /* beyond it, TCP holds the requester back */
 #define READS_PER_WRITE 32
 #define BYTES_PER_WRITE (4 * 1024 * 1024) /* so that bulk transfers share their small frames */
@@ -312,15 +313,17 @@ static bool read_requests(struct connection *connection)
 /*
  * The answers to messages just delivered wait for the next drive. The receiver then sees them
  * sooner, and its reply overtakes the sender's completion, as it can on EFA. A lone answer waits a
- * little longer, for that reply to go first.
+ * little longer, for that reply to go first. Many do not wait, since their sender needs its
+ * credits.
  */
 static bool write_or_defer(struct connection *connection, bool delivered)
 {
     struct soft_qp *qp = connection->qp;
-    bool postponed = delivered && connection->read_ring.count == 0;
+    size_t answers = connection->stream.output.length / SOFT_HEADER_SIZE;
+    bool postponed =
+        delivered && connection->read_ring.count == 0 && answers <= DEFERRED_ANSWERS_MAX;
     uint32_t events = 0;
-    bool is_lone = postponed && connection->stream.output.length == SOFT_HEADER_SIZE &&
-                   cds_list_empty(&qp->responder.deferred);
+    bool is_lone = postponed && answers == 1 && cds_list_empty(&qp->responder.deferred);
 
     qp->responder.answers_due = is_lone ? qp->now + LONE_ANSWER_DELAY : 0;
     if (!postponed && !write_answers(connection))

@@ -141,6 +141,21 @@ Test(queue, a_reply_can_overtake_the_completion_of_its_request)
     cr_assert_eq(completion_of(couple.near, 1)->result, VERBS_OK);
 }
 
+Test(queue, a_large_batch_is_answered_before_its_receiver_polls_again)
+{
+    struct couple couple = open_couple(&default_options);
+
+    send_text(couple.near, &couple.to_far, "first contact", 0);
+    completion_of(couple.near, 0);
+    for (uint64_t tag = 1; tag <= 17; tag++)
+        verbs_qp_send(couple.near->queue, &couple.to_far, 0, (struct verbs_wr_context){NULL, tag});
+    verbs_qp_flush(couple.near->queue);
+    PUMP_UNTIL(couple.far->receive_count > 1);
+    couple.far->stalled = true;
+    for (uint64_t tag = 1; tag <= 17; tag++)
+        cr_assert_eq(completion_of(couple.near, tag)->result, VERBS_OK);
+}
+
 Test(queue, a_burst_larger_than_the_sockets_and_the_receive_queue_arrives)
 {
     struct verbs_qp_options options = default_options;
