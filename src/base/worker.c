@@ -242,8 +242,12 @@ static void sleep_until_work(struct worker *worker)
     nanos due = next_due(worker);
 
     assert(cds_list_empty(&worker->flushes) && cds_list_empty(&worker->late_flushes));
-    if (!change_task_state(worker, TASKS_NONE, TASKS_WORKER_ASLEEP))
+    if (!change_task_state(worker, TASKS_NONE, TASKS_WORKER_ASLEEP)) {
+        worker->now = monotonic_now();
         return;
+    }
+    contention_end_wait(&worker->contention);
+    worker->contention.owes_yield = false;
     if (due != NEVER) {
         ev_now_update(worker->loop);
         ev_timer_set(&worker->sleep_timer, (double)(due - worker->now) / (double)SECOND, 0);
@@ -255,23 +259,31 @@ static void sleep_until_work(struct worker *worker)
     worker->cpu = sched_getcpu();
     worker->descriptors_checked_at = worker->now;
     ev_timer_stop(worker->loop, &worker->sleep_timer);
+    worker->now = monotonic_now();
 }
 
-/* Lets a client run that shares this core: we wait for its command, or it has a new event. */
-static void yield(struct worker *worker)
+/* Follows each iteration after which the worker stays awake. */
+static void keep_polling(struct worker *worker, bool busy)
 {
-    nanos before = monotonic_now();
+    struct contention *contention = &worker->contention;
+    nanos interval =
+        busy || contention->owes_yield ? BUSY_DESCRIPTOR_INTERVAL : IDLE_DESCRIPTOR_INTERVAL;
 
-    sched_yield();
-    worker->cpu = sched_getcpu();
-    worker->now = monotonic_now();
-    contention_note_yield(&worker->contention, before, worker->now);
+    if (worker->now - worker->descriptors_checked_at >= interval)
+        check_descriptors(worker);
+    if (busy)
+        contention_end_wait(contention);
+    if ((busy ? contention->owes_yield : contention_wants_yield(contention, worker->now)) &&
+        !contention_forbids_spinning(contention, worker->now)) {
+        worker->now = contention_yield(contention);
+        worker->cpu = sched_getcpu();
+    } else {
+        worker->now = monotonic_now();
+    }
 }
 
 void worker_run(struct worker *worker)
 {
-    bool was_spinning = false;
-
     current = iterating = worker;
     for (worker->now = monotonic_now();;) {
         bool busy = run_tasks(worker);
@@ -279,24 +291,10 @@ void worker_run(struct worker *worker)
 
         if (atomic_load_explicit(&worker->stop_requested, memory_order_relaxed))
             break;
-        bool sleeps = !busy && cds_list_empty(&worker->pollers);
-        bool streaming = worker->now < worker->streaming_until;
-        bool spins = !busy && !sleeps && !streaming;
-        bool had_isolated_work = busy && was_spinning && !streaming;
-        nanos interval = spins ? IDLE_DESCRIPTOR_INTERVAL : BUSY_DESCRIPTOR_INTERVAL;
-
-        if (sleeps)
-            sleep_until_work(worker);
-        else if (!had_isolated_work && worker->now - worker->descriptors_checked_at >= interval)
-            check_descriptors(worker);
-        if (busy || sleeps)
-            contention_end_wait(&worker->contention);
-        if ((spins || had_isolated_work) &&
-            contention_wants_yield(&worker->contention, worker->now))
-            yield(worker);
+        if (busy || !cds_list_empty(&worker->pollers))
+            keep_polling(worker, busy);
         else
-            worker->now = monotonic_now();
-        was_spinning = spins;
+            sleep_until_work(worker);
     }
     iterating = NULL;
 }

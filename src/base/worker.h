@@ -60,7 +60,6 @@ struct worker {
     nanos spin;
     struct contention contention;
     int cpu; /* where it ran after its last wait */
-    nanos streaming_until;
     nanos descriptors_checked_at;
     struct ev_loop *loop;
     struct cds_list_head timers; /* soonest first */
@@ -166,16 +165,10 @@ static inline void worker_flush_cancel(struct flush *flush)
     list_leave(&flush->node);
 }
 
-/* Lets another thread have this core before the worker next waits. */
+/* Lets another thread have this core after this loop iteration. */
 static inline void worker_yield_soon(struct worker *worker)
 {
     worker->contention.owes_yield = true;
-}
-
-/* Notes a client with a steady flow of events. It sleeps between batches, so yields can stop. */
-static inline void worker_note_stream(struct worker *worker)
-{
-    worker->streaming_until = worker->now + worker->spin / 2;
 }
 
 static inline void worker_poll_start(struct worker *worker, struct poller *poller)

@@ -202,7 +202,8 @@ void commands_flush(struct efalnet *net)
         net->rings->commands[ring_advance(&net->commands)] = *command;
         fifo_pop(&net->pending_commands);
     }
-    net->contention.owes_yield |= net->commands.published != net->commands.count;
+    if (net->commands.published != net->commands.count)
+        contention_yield_if_shared(&net->contention);
     if (ring_publish(&net->commands))
         connection_wake_daemon(&net->conn);
 }

@@ -13,6 +13,9 @@
 /* A few round trips. If the answer comes within this time, neither side needs a WAKE. */
 #define SPIN_TIME (100 * MICROSECOND)
 
+/* So many events at once are a stream, for which latency matters less than the cost of polling. */
+#define STREAM_EVENTS 32U
+
 static nanos next_timer(const struct efalnet *net)
 {
     return MIN(net->next_expiry, net->retry_at);
@@ -24,20 +27,22 @@ static bool has_work(struct efalnet *net)
            (net->pending_commands.length && ring_available(&net->commands));
 }
 
+static bool shares_cpu_with_worker(struct efalnet *net)
+{
+    int cpu = sched_getcpu();
+
+    ring_set_cpu(&net->rings->command_ring, cpu);
+    return ring_shares_cpu(&net->rings->event_ring, cpu);
+}
+
 static bool spin(struct efalnet *net, nanos now, nanos deadline)
 {
     nanos end = MIN(deadline, now + SPIN_TIME);
     bool found = false;
     while (!found && now < end && !contention_forbids_spinning(&net->contention, now)) {
-        nanos before = now;
-        int cpu = sched_getcpu();
+        bool yields = shares_cpu_with_worker(net) || contention_wants_yield(&net->contention, now);
 
-        ring_set_cpu(&net->rings->command_ring, cpu);
-        if (contention_wants_yield(&net->contention, now) ||
-            ring_shares_cpu(&net->rings->event_ring, cpu))
-            sched_yield();
-        now = monotonic_now();
-        contention_note_yield(&net->contention, before, now);
+        now = yields ? contention_yield(&net->contention) : monotonic_now();
         found = has_work(net);
     }
     contention_end_wait(&net->contention);
@@ -81,12 +86,14 @@ static int sleep_until_work(struct efalnet *net, nanos deadline)
 
 /*
  * Returns 0 when there may be work, or -EINTR, or -ETIMEDOUT with a WAKE still requested. Spinning
- * competes with the daemon for a core, so it is skipped after a long wait or a burst of events.
+ * wastes a core, so it is skipped after a long wait, and in a stream. But on the worker's own core
+ * it is one yield, which costs less than a WAKE.
  */
 static int await_work(struct efalnet *net, nanos deadline)
 {
     nanos start = monotonic_now();
-    bool may_spin = !net->last_wait_was_long && net->events_since_wait < RING_STREAM_EVENTS;
+    bool may_spin = !net->last_wait_was_long &&
+                    (net->events_since_wait < STREAM_EVENTS || shares_cpu_with_worker(net));
     net->events_since_wait = 0;
     if (may_spin && spin(net, start, deadline))
         return 0;

@@ -157,8 +157,6 @@ void session_publish_events(struct session *session)
 
     session->no_wake_events = 0;
     ring_set_cpu(&session->rings->event_ring, worker->cpu);
-    if (count >= RING_STREAM_EVENTS)
-        worker_note_stream(worker);
     bool sleeps = ring_publish(&session->events);
 
     if (sleeps)

@@ -166,7 +166,7 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
     }
     if (ring_publish(&session->commands))
         session_wake_client(session);
-    worker_yield_soon(session_worker(session)); /* which costs nothing while a message is away */
+    contention_yield_if_shared(&session_worker(session)->contention);
     return taken > 0;
 }
 

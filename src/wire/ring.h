@@ -14,9 +14,6 @@ _Static_assert(sizeof(struct efalnet_wire_command) == 128, "a released layout");
 _Static_assert(sizeof(struct efalnet_wire_event) == 128, "a released layout");
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "the words are shared between processes");
 
-/* So many events at once are a stream. Its client sleeps between them, and they share one WAKE. */
-#define RING_STREAM_EVENTS 32U
-
 /* The event that ends a command, unless an entry ends with its last message. */
 static inline uint16_t final_event_type(uint16_t command_type, uint32_t flags)
 {
@@ -32,11 +29,13 @@ static inline uint16_t final_event_type(uint16_t command_type, uint32_t flags)
     }
 }
 
-/* Tells the consumer where this producer runs. */
+/* Tells the consumer where this producer runs. It polls that cache line, so stores are kept few. */
 static inline void ring_set_cpu(struct efalnet_wire_ring *ring, int cpu)
 {
-    atomic_store_explicit((_Atomic uint32_t *)&ring->produced.cpu, (uint32_t)cpu + 1,
-                          memory_order_relaxed);
+    _Atomic uint32_t *mine = (_Atomic uint32_t *)&ring->produced.cpu;
+
+    if (atomic_load_explicit(mine, memory_order_relaxed) != (uint32_t)cpu + 1)
+        atomic_store_explicit(mine, (uint32_t)cpu + 1, memory_order_relaxed);
 }
 
 /* Whether the producer may need this CPU. */

@@ -220,13 +220,14 @@ static void read_affinity(void *cpus)
     sched_getaffinity(0, sizeof(cpu_set_t), cpus);
 }
 
-/* Polls once a microsecond. */
+/* Polls once a microsecond, and then yields to nobody. */
 static nanos time_until_yield(struct contention *contention, nanos *now)
 {
     nanos began = *now;
 
     while (!contention_wants_yield(contention, *now))
         *now += MICROSECOND;
+    contention_note_yield(contention, *now, *now);
     return *now - began;
 }
 
@@ -240,6 +241,27 @@ Test(worker, a_wait_yields_at_once_if_it_owes_that_and_then_ever_more_rarely)
         cr_assert_eq(time_until_yield(&contention, &now), times * CONTENTION_BUSY_POLL);
     contention_end_wait(&contention);
     cr_assert_eq(time_until_yield(&contention, &now), CONTENTION_BUSY_POLL);
+}
+
+Test(worker, on_a_shared_core_a_yield_that_is_owed_is_repeated_until_another_thread_runs)
+{
+    struct contention contention = {0};
+    nanos now = SECOND;
+
+    contention_yield_if_shared(&contention);
+    cr_assert_not(contention.owes_yield, "no other thread has been seen");
+    contention_note_yield(&contention, now, now + CONTENTION_SWITCH);
+    contention_yield_if_shared(&contention);
+    contention_note_yield(&contention, now, now + CONTENTION_SWITCH - 1);
+    cr_assert(contention.owes_yield);
+    contention_note_yield(&contention, now, now + CONTENTION_SWITCH);
+    cr_assert_not(contention.owes_yield);
+
+    contention_yield_if_shared(&contention);
+    for (unsigned i = 0; i < CONTENTION_YIELD_TRIES; i++)
+        cr_assert_eq(time_until_yield(&contention, &now), 0);
+    contention_yield_if_shared(&contention);
+    cr_assert_eq(time_until_yield(&contention, &now), CONTENTION_BUSY_POLL, "the other has left");
 }
 
 Test(worker, a_thread_is_pinned_or_the_cpu_is_named)

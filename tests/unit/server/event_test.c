@@ -328,13 +328,11 @@ Test(events, the_worker_yields_only_to_a_client_that_may_need_its_cpu)
     }
     cr_assert_eq(receiver->rings->event_ring.produced.cpu, 3 + 1);
 
-    worker->contention.owes_yield = false;
-    command(receiver, COMMAND(UNLINK, .slot = 9));
-    cr_assert(worker->contention.owes_yield);
-    send_puts(RING_STREAM_EVENTS - 1, 0);
-    cr_assert_lt(worker->streaming_until, now);
-    send_puts(RING_STREAM_EVENTS, 0);
-    cr_assert_geq(worker->streaming_until, now);
+    for (unsigned is_shared = 0; is_shared < 2; is_shared++) {
+        worker->contention = (struct contention){.tries_left = is_shared};
+        command(receiver, COMMAND(UNLINK, .slot = 9));
+        cr_assert_eq(worker->contention.owes_yield, is_shared);
+    }
 }
 
 Test(events, nothing_of_an_earlier_event_stays_in_its_record)
