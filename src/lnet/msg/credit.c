@@ -5,6 +5,10 @@
 
 #include <errno.h>
 
+/* A turn has several small messages, so that their events share one WAKE of their client. */
+#define TURN_MESSAGES 16U
+#define TURN_BYTES (64U * 1024)
+
 static bool has_peer_credit(const struct lnet_peer_credits *peer)
 {
     return peer->in_flight < peer->queue->peer_limit;
@@ -99,6 +103,8 @@ static void remove_from_backlog(struct lnet_peer_credits *peer, struct lnet_mess
     wheel_remove(&peer->queue->owner->backlogged, &message->deadline_node);
     if (!cds_list_empty(&backlog->messages))
         return;
+    if (peer->backlogs.next == &backlog->turn_node)
+        peer->turn_bytes = 0;
     list_leave(&backlog->turn_node);
     if (backlog != &peer->first) {
         cds_hlist_del(&backlog->hash_node);
@@ -112,8 +118,11 @@ static struct lnet_message *take_next(struct lnet_peer_credits *peer)
         cds_list_first_entry(&peer->backlogs, struct lnet_backlog, turn_node);
     struct lnet_message *message = lnet_list_message(backlog->messages.next);
 
-    if (backlog->turn_node.next != &peer->backlogs)
+    peer->turn_bytes += MAX(message->buffer.length, TURN_BYTES / TURN_MESSAGES);
+    if (peer->turn_bytes >= TURN_BYTES) {
+        peer->turn_bytes = 0;
         cds_list_add_tail(list_pop(&peer->backlogs), &peer->backlogs);
+    }
     remove_from_backlog(peer, message);
     return message;
 }

@@ -48,6 +48,7 @@ struct lnet_peer_credits {
     uint32_t in_flight;
     uint32_t most_in_flight;
     uint32_t waiting;              /* messages */
+    uint32_t turn_bytes;           /* what the first backlog has sent in its turn */
     struct cds_list_head backlogs; /* that have messages; the next to send is first */
     struct lnet_backlog first;     /* for the first party, and for any when the pool is empty */
     struct cds_list_head ready_node;

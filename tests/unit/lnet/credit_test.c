@@ -119,23 +119,34 @@ Test(credit, our_own_backlog_does_not_shut_the_peer_out)
     cr_assert_eq(arrive(request_from(&near, LNET_PUT, 1), 0), 0);
 }
 
-Test(credit, clients_take_turns_at_a_peers_credits)
+/* How many of the next messages have that type. The one after them has also left. */
+static unsigned count_run_of(enum lnet_type type)
+{
+    unsigned count = 0;
+
+    while (let_go().type == type)
+        count++;
+    return count;
+}
+
+Test(credit, clients_take_turns_of_16_messages_or_64_kib_at_a_peers_credits)
 {
     static struct lnet_client other;
-    struct lnet_operation_spec spec = operation_to(&far, LNET_GET, 1);
+    const struct lnet_operation_spec spec = operation_to(&far, LNET_PUT, 32 * 1024);
 
     other = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
-    start_puts(&far, PEER_CREDITS + 20);
+    start_puts(&far, PEER_CREDITS);
     hold_sent();
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 33; i++)
+        start(operation_to(&far, LNET_GET, 1));
+    for (int i = 0; i < 4; i++)
         lnet_operation_start(lnet_operation_create(&other, &spec));
     run_until_idle();
-    for (unsigned i = 0; i < 6; i++) {
-        lnet_message_sent(held[i], 0);
-        cr_assert_eq(hold_sent(), 1);
-        cr_assert_eq(held[held_count - 1]->header.type, i == 1 || i == 3 ? LNET_GET : LNET_PUT);
-    }
-    release_held(6);
+    release_held(0);
+    cr_assert_eq(count_run_of(LNET_GET), 16);
+    cr_assert_eq(1 + count_run_of(LNET_PUT), 2);
+    cr_assert_eq(1 + count_run_of(LNET_GET), 16);
+    cr_assert_eq(1 + count_run_of(LNET_PUT), 2);
 }
 
 Test(credit, peers_take_turns_at_the_credits_of_an_ni_queue)
@@ -160,22 +171,25 @@ Test(credit, peers_take_turns_at_the_credits_of_an_ni_queue)
     release_held(PEER_CREDITS);
 }
 
-Test(credit, many_clients_take_turns_and_each_keeps_its_order)
+Test(credit, each_of_many_clients_has_a_whole_turn_and_keeps_its_order)
 {
     static struct lnet_client clients[300]; /* more than there are buckets */
     const uint32_t count = ARRAY_LENGTH(clients);
 
     start_puts(&far, PEER_CREDITS);
     hold_sent();
-    for (uint32_t i = 0; i < 2 * count; i++) {
-        const struct lnet_operation_spec spec = operation_to(&far, LNET_PUT, i / 2 + i % 2 * count);
+    for (uint32_t i = 0; i < 3 * count; i++) {
+        struct lnet_client *client = &clients[i % count];
+        const struct lnet_operation_spec spec =
+            operation_to(&far, LNET_PUT, 3 * (i % count) + i / count);
 
-        clients[i / 2] = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
-        lnet_operation_start(lnet_operation_create(&clients[i / 2], &spec));
+        if (i < count)
+            *client = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
+        lnet_operation_start(lnet_operation_create(client, &spec));
     }
     run_until_idle();
     release_held(0);
-    for (uint32_t i = 0; i < 2 * count; i++)
+    for (uint32_t i = 0; i < 3 * count; i++)
         cr_assert_eq(let_go().payload_length, i);
 }
 
