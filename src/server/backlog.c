@@ -159,8 +159,10 @@ void session_publish_events(struct session *session)
     ring_set_cpu(&session->rings->event_ring, worker->cpu);
     bool sleeps = ring_publish(&session->events);
 
-    if (sleeps)
+    if (sleeps) {
+        session_poll_commands(session); /* so that its answer needs no WAKE */
         session_wake_client(session);
+    }
     if (sleeps || ring_shares_cpu(&session->rings->command_ring, worker->cpu))
         worker_yield_soon(worker);
 }

@@ -187,12 +187,17 @@ static bool park_ring(struct poller *poller)
     return ring_prepare_sleep(&session->commands) || session->commands_blocked;
 }
 
+NOINLINE void session_poll_commands(struct session *session)
+{
+    ring_cancel_sleep(&session->commands);
+    worker_poll_start(session_worker(session), &session->poller);
+}
+
 void session_take_wake(struct session *session)
 {
     if (!session->rings)
         return;
-    ring_cancel_sleep(&session->commands);
-    worker_poll_start(session_worker(session), &session->poller);
+    session_poll_commands(session);
     poll_ring(&session->poller); /* so that its messages leave with the next flushes */
 }
 

@@ -244,6 +244,7 @@ void session_drop_region_refs(struct session *session);
 
 void session_run_command(struct session *session, const struct efalnet_wire_command *command);
 void session_use_rings(struct session *session, struct efalnet_wire_rings *rings);
+void session_poll_commands(struct session *session);
 void session_take_wake(struct session *session);
 void session_resume_commands(struct session *session);
 void session_unlink_all(struct session *session);

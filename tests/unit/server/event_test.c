@@ -308,6 +308,21 @@ Test(events, a_client_that_waits_for_room_for_commands_is_woken)
     cr_assert_eq(client->wakes, 1);
 }
 
+Test(events, a_client_that_is_woken_can_answer_without_a_wake)
+{
+    struct client *receiver = receiver_with(0);
+
+    cr_assert(receiver->rings->command_ring.consumer_sleeps.value);
+    ring_prepare_sleep(&receiver->events);
+    node_run(&node, (struct lnet_operation_spec){.type = LNET_PUT,
+                                                 .target = &nid_loopback,
+                                                 .pid = LNET_PID,
+                                                 .portal = OPEN_PORTAL,
+                                                 .timeout = SECOND});
+    UNTIL(events_waiting(receiver));
+    cr_assert_not(receiver->rings->command_ring.consumer_sleeps.value);
+}
+
 Test(events, the_worker_yields_only_to_a_client_that_may_need_its_cpu)
 {
     static const struct {
