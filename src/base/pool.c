@@ -5,7 +5,7 @@
 
 static size_t mapped_size(const struct pool *pool)
 {
-    return (pool->object_size + sizeof *pool->free_stack) * pool->capacity;
+    return (pool->object_size + sizeof(void *)) * pool->capacity + sizeof(void *);
 }
 
 int pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
@@ -18,13 +18,13 @@ int pool_init(struct pool *pool, size_t object_size, uint32_t capacity)
     if (memory == MAP_FAILED)
         return -ENOMEM;
     pool->objects = memory;
-    pool->free_stack = (void *)(pool->objects + pool->object_size * capacity);
+    pool->free_top = pool->free_end = (void *)(pool->objects + pool->object_size * capacity);
     return 0;
 }
 
 void pool_destroy(struct pool *pool)
 {
-    assert(pool->free_count <= pool->touched && pool->touched <= pool->capacity);
+    assert(pool_in_use(pool) <= pool->touched && pool->touched <= pool->capacity);
     if (pool->objects)
         munmap(pool->objects, mapped_size(pool));
     pool->objects = NULL;

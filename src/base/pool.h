@@ -11,10 +11,10 @@
 
 struct pool {
     uint8_t *objects;
-    void **free_stack;
+    void **free_top; /* of a stack that has a NULL at its bottom */
+    void **free_end; /* the top once all are free */
     size_t object_size;
     uint32_t capacity;
-    uint32_t free_count;
     uint32_t touched; /* objects from here on have never been taken */
 };
 
@@ -36,23 +36,25 @@ static inline uint32_t pool_index(const struct pool *pool, const void *object)
 
 static inline uint32_t pool_in_use(const struct pool *pool)
 {
-    return pool->touched - pool->free_count;
+    return (uint32_t)(pool->free_end - pool->free_top);
 }
 
 /* The most recently freed object, whose cache lines are warm. NULL if all are in use. */
 static inline void *pool_take(struct pool *pool)
 {
-    if (UNLIKELY(pool->free_count == 0))
-        return pool->touched < pool->capacity ? pool_at(pool, pool->touched++) : NULL;
-    void *object = pool->free_stack[--pool->free_count];
+    void *object = *pool->free_top;
 
-    if (!object)
-        __builtin_unreachable(); /* which spares the caller its test */
+    if (LIKELY(object)) {
+        pool->free_top--;
+    } else if (pool->touched < pool->capacity) {
+        object = pool_at(pool, pool->touched++);
+        pool->free_end++;
+    }
     return object;
 }
 
 static inline void pool_give(struct pool *pool, void *object)
 {
-    assert(pool->free_count < pool->touched);
-    pool->free_stack[pool->free_count++] = object;
+    assert(pool->free_top < pool->free_end);
+    *++pool->free_top = object;
 }

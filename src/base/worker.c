@@ -99,20 +99,25 @@ NOINLINE void worker_post_soon(struct worker *worker, struct task *task, void (*
     rcu_queue_push_private(&batch_for(iterating, worker)->tasks, &task->node);
 }
 
-static bool run_tasks(struct worker *worker)
+NOINLINE static void run_pending_tasks(struct worker *worker)
 {
-    if (atomic_load_explicit(&worker->task_state, memory_order_relaxed) != TASKS_PENDING)
-        return false;
     change_task_state(worker, TASKS_PENDING, TASKS_NONE);
     for (int i = 0; i < TASKS_PER_ITERATION; i++) {
         struct rcu_queue_node *node = rcu_queue_pop(&worker->task_queue);
 
         if (!node)
-            return true; /* a push still in progress signals when it completes */
+            return; /* a push still in progress signals when it completes */
         struct task *task = CONTAINER_OF(node, struct task, node);
         task->run(task);
     }
     signal_tasks(worker);
+}
+
+static bool run_tasks(struct worker *worker)
+{
+    if (atomic_load_explicit(&worker->task_state, memory_order_relaxed) != TASKS_PENDING)
+        return false;
+    run_pending_tasks(worker);
     return true;
 }
 

@@ -19,12 +19,14 @@ enum lnet_event_kind {
     LNET_EVENT_DEMAND = 8, /* a GET waits for lnet_on_demand_answer(); header_data is its ticket */
 };
 
+/* Up to `source_pid` it is laid out as a record of the socket protocol, which is then a copy. */
 struct lnet_event {
-    enum lnet_event_kind kind;
-    bool final; /* the operation or the ME is gone, and its buffer is free */
-    int status;
+    uint16_t kind;  /* an enum lnet_event_kind */
+    uint16_t final; /* 1 if the operation or the ME is gone, and its buffer is free; else 0 */
     uint32_t tag;
-    uint32_t portal;
+    int32_t status;
+    uint16_t portal;
+    uint16_t reserved; /* 0 */
     uint64_t match_bits;
     uint64_t header_data;
     uint32_t offset;
@@ -97,9 +99,8 @@ struct lnet_operation_spec {
 };
 
 /* NULL if the worker has too many. Starting is a call of its own, which may end it at once. */
-struct lnet_operation *lnet_operation_create(struct lnet_client *client,
-                                             const struct lnet_operation_spec *spec);
-void lnet_operation_start(struct lnet_operation *operation);
+struct lnet_operation *lnet_operation_create(struct lnet_client *client);
+void lnet_operation_start(struct lnet_operation *operation, const struct lnet_operation_spec *spec);
 void lnet_operation_cancel(struct lnet_operation *operation);
 
 #define LNET_THRESHOLD_MAX 0x7fffffffU

@@ -23,13 +23,13 @@ static int take_address(struct session *session, uint16_t flags, struct lnet_me_
 
 static int attach(struct session *session, const struct efalnet_wire_command *command)
 {
-    struct nid sender;
+    const struct nid *sender = optional_nid_of(&command->nid);
     struct lnet_me_spec spec = {
         .match_bits = command->match_bits,
         .ignore_bits = command->ignore_bits,
         .portal = command->portal,
         .pid = command->pid ? command->pid : LNET_PID_ANY,
-        .nid = read_optional_nid(&command->nid, &sender) ? sender : nid_any,
+        .nid = sender ? *sender : nid_any,
         .tag = command->slot,
         .threshold = command->threshold,
         .max_size = command->max_size,
@@ -103,7 +103,8 @@ void session_unlink_all_but_bulk(struct session *session)
     unlink_slots(session, true);
 }
 
-NOINLINE static int run_other(struct session *session, const struct efalnet_wire_command *command)
+NOINLINE static int attach_or_sync(struct session *session,
+                                   const struct efalnet_wire_command *command)
 {
     session->reply_bits = 0;
     if (has_reserved_bits(command))
@@ -128,32 +129,53 @@ NOINLINE static void run_slotless(struct session *session,
                           command->length, status);
 }
 
-void session_run_command(struct session *session, const struct efalnet_wire_command *command)
+/* Ends the session unless the command's slot exists and, but for an UNLINK, is free. */
+static bool check_slot(struct session *session, const struct efalnet_wire_command *command)
+{
+    if (command->slot >= EFALNET_SLOTS)
+        session_end(session, -EPROTO, "slot %u is not below %u", command->slot, EFALNET_SLOTS);
+    else if (command->type != EFALNET_COMMAND_UNLINK && session->slots[command->slot].object)
+        session_end(session, -EPROTO, "slot %u is still in use", command->slot);
+    else
+        return true;
+    return false;
+}
+
+NOINLINE FLATTEN static void run_other(struct session *session,
+                                       const struct efalnet_wire_command *command)
 {
     int status;
 
-    if (command->type < EFALNET_COMMAND_PUT || command->type > EFALNET_COMMAND_SYNC)
+    if (command->type < EFALNET_COMMAND_GET || command->type > EFALNET_COMMAND_SYNC)
         run_slotless(session, command);
-    else if (command->slot >= EFALNET_SLOTS)
-        session_end(session, -EPROTO, "slot %u is not below %u", command->slot, EFALNET_SLOTS);
+    else if (!check_slot(session, command))
+        return;
+    else if (command->type == EFALNET_COMMAND_GET)
+        session_take_get(session, command);
     else if (command->type == EFALNET_COMMAND_UNLINK)
         unlink_slot(session, command->slot);
-    else if (session->slots[command->slot].object)
-        session_end(session, -EPROTO, "slot %u is still in use", command->slot);
-    else if (command->type <= EFALNET_COMMAND_GET)
-        session_take_transfer(session, command);
-    else if ((status = run_other(session, command)) || command->type == EFALNET_COMMAND_SYNC)
+    else if ((status = attach_or_sync(session, command)) || command->type == EFALNET_COMMAND_SYNC)
         session_finalize_command(session, command, status);
 }
 
-NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t available)
+void session_run_command(struct session *session, const struct efalnet_wire_command *command)
 {
-    uint32_t taken = 0;
+    if (UNLIKELY(command->type != EFALNET_COMMAND_PUT))
+        run_other(session, command);
+    else if (check_slot(session, command))
+        session_take_put(session, command);
+}
+
+NOINLINE FLATTEN static bool take_from_ring(struct session *session)
+{
+    const uint32_t available = ring_available(&session->commands);
+    const uint32_t end = session->commands.count + MIN(available, COMMAND_BATCH);
 
     if (available > EFALNET_RING_RECORDS)
         session_end(session, -EPROTO, "the command ring's count is corrupt");
-    available = MIN(available, COMMAND_BATCH);
-    for (; taken < available && session_takes_commands(session); taken++) {
+    const bool takes_any = available > 0 && session_takes_commands(session);
+
+    while (session->commands.count != end && session_takes_commands(session)) {
         session_count_command(session);
         struct efalnet_wire_command command =
             session->rings->commands[ring_advance(&session->commands)];
@@ -167,16 +189,15 @@ NOINLINE FLATTEN static bool take_from_ring(struct session *session, uint32_t av
     if (ring_publish(&session->commands))
         session_wake_client(session);
     contention_yield_if_shared(&session_worker(session)->contention);
-    return taken > 0;
+    return takes_any;
 }
 
 /* With many clients most polls find nothing, so they must be cheap. */
 static bool poll_ring(struct poller *poller)
 {
     struct session *session = CONTAINER_OF(poller, struct session, poller);
-    uint32_t available = ring_available(&session->commands);
 
-    return available > 0 && take_from_ring(session, available);
+    return !ring_is_drained(&session->commands) && take_from_ring(session);
 }
 
 static bool park_ring(struct poller *poller)

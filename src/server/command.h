@@ -18,15 +18,19 @@ static inline bool has_reserved_bits(const struct efalnet_wire_command *command)
     return load_le64(bytes) | load_le64(bytes + 8);
 }
 
-/* Reads a NID that is optional into `nid`. NULL if it stands for any. */
-static inline const struct nid *read_optional_nid(const struct efalnet_nid *given, struct nid *nid)
+static inline const struct nid *nid_of(const struct efalnet_nid *given)
 {
-    const uint8_t *bytes = (const uint8_t *)given;
+    return (const struct nid *)given;
+}
+
+/* NULL if it stands for any. */
+static inline const struct nid *optional_nid_of(const struct efalnet_nid *given)
+{
+    const uint8_t *bytes = given->bytes;
 
     if (LIKELY(!(load_le64(bytes) | load_le64(bytes + 8) | load_le32(bytes + 16))))
         return NULL;
-    memcpy(nid, given, sizeof *nid);
-    return nid_is_any(nid) ? NULL : nid;
+    return nid_is_any(nid_of(given)) ? NULL : nid_of(given);
 }
 
 /* Checks the command's region, bounds and direction, and fills in `buffer`. */
@@ -60,7 +64,7 @@ static inline bool has_quota(struct session *session, struct quota_cache *cache)
 /* Of a buffer that find_buffer() gave. NULL if it is empty. */
 static inline struct lnet_region *region_of(const struct lnet_buffer *buffer)
 {
-    return buffer->slices ? buffer->slices->region : NULL;
+    return buffer->slices ? CONTAINER_OF(buffer->slices, struct lnet_region, whole) : NULL;
 }
 
 static inline bool is_lustre_bulk(const struct efalnet_wire_command *attach)

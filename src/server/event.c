@@ -1,6 +1,16 @@
 /* Writes a client's events, into its ring or else into its backlog. */
 #include "server/command.h"
 
+#define HAS_PLACE_OF(member, in_record) \
+    (offsetof(struct lnet_event, member) == offsetof(struct efalnet_wire_event, in_record))
+
+_Static_assert(HAS_PLACE_OF(final, flags) && EFALNET_FINAL == 1 && HAS_PLACE_OF(tag, slot) &&
+                   HAS_PLACE_OF(status, status) && HAS_PLACE_OF(portal, portal) &&
+                   HAS_PLACE_OF(match_bits, match_bits) && HAS_PLACE_OF(header_data, header_data) &&
+                   HAS_PLACE_OF(offset, offset) && HAS_PLACE_OF(length, length) &&
+                   HAS_PLACE_OF(source_pid, pid) && HAS_PLACE_OF(initiator, initiator),
+               "an event begins as its record does");
+
 /* Known room in the ring implies no backlog, since a flush would have filled that room. */
 static bool has_known_room(const struct session *session)
 {
@@ -20,7 +30,8 @@ static void write_nids(struct efalnet_wire_event *record, const struct lnet_even
         memcpy(&record->source, event->source, sizeof record->source);
         memcpy(&record->sender, event->sender, sizeof record->sender);
     } else {
-        record->initiator = record->source = record->sender = (struct efalnet_nid){0};
+        memset((uint8_t *)record + offsetof(struct efalnet_wire_event, initiator), 0,
+               3 * sizeof(struct efalnet_nid));
     }
     if (event->target)
         memcpy(&record->target, event->target, sizeof record->target);
@@ -42,21 +53,14 @@ static uint16_t final_flags(const struct session *session)
                : EFALNET_FINAL;
 }
 
-NOINLINE static void write_event(struct session *session, struct efalnet_wire_event *record,
-                                 const struct lnet_event *event)
+NOINLINE static void write_event(struct session *session, const struct lnet_event *event,
+                                 struct efalnet_wire_event *record)
 {
-    record->type = (uint16_t)event->kind;
-    record->flags = event->final ? final_flags(session) : 0;
-    record->slot = event->tag;
-    record->status = status_for(session, event->status);
-    record->portal = (uint16_t)event->portal;
-    record->reserved = 0;
-    record->match_bits = event->match_bits;
-    record->header_data = event->header_data;
-    record->offset = event->offset;
-    record->length = event->length;
-    record->requested_length = event->requested_length;
-    record->pid = event->source_pid;
+    memcpy(record, event, offsetof(struct lnet_event, initiator));
+    if (UNLIKELY(event->status == -ECANCELED))
+        record->status = status_for(session, event->status);
+    if (session->wants_stopping && event->final)
+        record->flags = final_flags(session);
     write_nids(record, event);
     if (!event->unacknowledged)
         return;
@@ -73,7 +77,7 @@ NOINLINE static void deliver_without_known_room(struct session *session,
     struct efalnet_wire_event *record = session_find_room(session);
 
     if (record)
-        write_event(session, record, event);
+        write_event(session, event, record);
     else
         lnet_event_defer_ack(event, &(struct lnet_ack){0}); /* and never send it */
 }
@@ -96,7 +100,7 @@ void session_deliver(struct lnet_client *client, const struct lnet_event *event)
     }
     if (needs_no_wake(session, event))
         session->no_wake_events++;
-    write_event(session, next_in_ring(session), event);
+    write_event(session, event, next_in_ring(session));
 }
 
 NOINLINE void session_finalize_command(struct session *session,

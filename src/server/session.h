@@ -42,7 +42,7 @@ enum slot_kind {
 };
 
 struct slot {
-    void *object; /* NULL if the slot is free */
+    _Alignas(32) void *object; /* NULL if the slot is free */
     struct lnet_region *region;
     uint16_t flags; /* of its command */
     uint8_t kind;
@@ -252,7 +252,8 @@ void session_unlink_all_but_bulk(struct session *session);
 
 /* transfer.c */
 
-void session_take_transfer(struct session *session, const struct efalnet_wire_command *command);
+void session_take_put(struct session *session, const struct efalnet_wire_command *command);
+void session_take_get(struct session *session, const struct efalnet_wire_command *command);
 void session_cancel_waiting(struct session *session, struct waiting_transfer *transfer);
 void session_resume_waiting(struct session *session);
 

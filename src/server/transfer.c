@@ -7,10 +7,10 @@
 #define GET_FLAGS (EFALNET_SEND_EVENT | EFALNET_EXACT_NID | EFALNET_TRUNCATE)
 
 static int check(const struct session *session, const struct efalnet_wire_command *command,
-                 bool is_put, const struct nid *target, struct lnet_buffer *buffer)
+                 bool is_put, struct lnet_buffer *buffer)
 {
     if (command->flags & ~(is_put ? PUT_FLAGS : GET_FLAGS) || command->portal >= LNET_PORTALS ||
-        has_reserved_bits(command) || !nid_is_well_formed(target))
+        has_reserved_bits(command) || !nid_is_well_formed(nid_of(&command->nid)))
         return -EINVAL;
     if (command->length > LNET_MTU)
         return -EMSGSIZE;
@@ -22,39 +22,41 @@ static int check(const struct session *session, const struct efalnet_wire_comman
 
 static nanos timeout_of(const struct session *session, uint32_t milliseconds)
 {
-    if (milliseconds == EFALNET_NO_TIMEOUT)
-        return NEVER;
-    return milliseconds ? milliseconds * MILLISECOND
-                        : session_node(session)->settings.transaction_timeout;
+    if (LIKELY(milliseconds == 0))
+        return session_node(session)->settings.transaction_timeout;
+    return milliseconds == EFALNET_NO_TIMEOUT ? NEVER : milliseconds * MILLISECOND;
 }
 
 static int start(struct session *session, const struct efalnet_wire_command *command, bool is_put,
-                 const struct nid *target, struct lnet_buffer buffer)
+                 struct lnet_buffer buffer)
 {
-    struct nid source;
+    struct lnet_operation *operation = lnet_operation_create(&session->client);
+
+    if (!operation)
+        return -ENOMEM;
+    occupy_slot(session, command, region_of(&buffer), operation, SLOT_OPERATION);
+
+    const struct nid *source = optional_nid_of(&command->source);
+    nanos timeout = timeout_of(session, command->timeout_ms);
     const struct lnet_operation_spec spec = {
         .type = is_put ? LNET_PUT : LNET_GET,
         .tag = command->slot,
         .buffer = buffer,
-        .target = target,
-        .source = read_optional_nid(&command->source, &source),
+        .target = nid_of(&command->nid),
+        .source = source,
         .pid = command->pid ? command->pid : LNET_PID,
         .portal = command->portal,
         .match_bits = command->match_bits,
         .header_data = command->header_data,
         .offset = command->remote_offset,
-        .timeout = timeout_of(session, command->timeout_ms),
+        .timeout = timeout,
         .ack = command->flags & EFALNET_ACK,
         .send_event = command->flags & EFALNET_SEND_EVENT,
         .truncate = command->flags & EFALNET_TRUNCATE,
         .exact_nid = command->flags & EFALNET_EXACT_NID,
     };
-    struct lnet_operation *operation = lnet_operation_create(&session->client, &spec);
 
-    if (!operation)
-        return -ENOMEM;
-    occupy_slot(session, command, region_of(&buffer), operation, SLOT_OPERATION);
-    lnet_operation_start(operation);
+    lnet_operation_start(operation, &spec);
     return 0;
 }
 
@@ -76,11 +78,8 @@ COLD static int defer(struct session *session, const struct efalnet_wire_command
 static void take(struct session *session, const struct efalnet_wire_command *command, bool is_put,
                  bool may_wait)
 {
-    struct nid target;
     struct lnet_buffer buffer;
-
-    memcpy(&target, &command->nid, sizeof target);
-    int status = check(session, command, is_put, &target, &buffer);
+    int status = check(session, command, is_put, &buffer);
 
     if (status == 0 && !has_quota(session, &session->operations))
         status = -EDQUOT;
@@ -88,8 +87,8 @@ static void take(struct session *session, const struct efalnet_wire_command *com
              (session->operations.used >= server_limits.in_flight || session->waiting_count))
         status = defer(session, command, region_of(&buffer));
     else if (status == 0)
-        status = start(session, command, is_put, &target, buffer);
-    if (status)
+        status = start(session, command, is_put, buffer);
+    if (UNLIKELY(status))
         session_finalize_command(session, command, status);
 }
 
@@ -105,12 +104,14 @@ NOINLINE static void take_with_reply_address(struct session *session,
     take(session, &put, true, true);
 }
 
-void session_take_transfer(struct session *session, const struct efalnet_wire_command *command)
+void session_take_get(struct session *session, const struct efalnet_wire_command *command)
 {
-    /* Separate calls, so that the compiler specialises each. */
-    if (command->type == EFALNET_COMMAND_GET)
-        take(session, command, false, true);
-    else if (command->flags & EFALNET_REPLY_ADDRESS)
+    take(session, command, false, true);
+}
+
+void session_take_put(struct session *session, const struct efalnet_wire_command *command)
+{
+    if (UNLIKELY(command->flags & EFALNET_REPLY_ADDRESS))
         take_with_reply_address(session, *command);
     else
         take(session, command, true, true);

@@ -37,7 +37,8 @@ static inline void clear_from(uint8_t *tail, size_t end)
     memset(tail + (end - TAIL), 0, LNET_HEADER_SIZE - end);
 }
 
-static inline void encode_tail(const struct lnet_header *header, uint8_t *tail)
+/* Writes the header from its byte `from` on, so that its tail comes to lie at `tail`. */
+static inline void encode_from(const struct lnet_header *header, size_t from, uint8_t *tail)
 {
     struct lnet_header swapped;
     const struct lnet_header *as_on_wire = header;
@@ -47,7 +48,7 @@ static inline void encode_tail(const struct lnet_header *header, uint8_t *tail)
         swap_tail(&swapped, header->type);
         as_on_wire = &swapped;
     }
-    memcpy(tail, (const uint8_t *)as_on_wire + TAIL, TAIL_SIZE);
+    memcpy(tail - (TAIL - from), (const uint8_t *)as_on_wire + from, LNET_HEADER_SIZE - from);
 
     /* A header is often reused for the answer; what its new type leaves unused must not leak. */
     if (header->type == LNET_PUT)
@@ -74,15 +75,14 @@ static inline const char *finish_decoding(struct lnet_header *header)
 
 void lnet_header_encode(const struct lnet_header *header, uint8_t *bytes)
 {
-    memcpy(bytes, header, TAIL);
-    encode_tail(header, bytes + TAIL);
+    encode_from(header, 0, bytes + TAIL);
 }
 
 void lnet_header_encode_small(const struct lnet_header *header, uint8_t *bytes)
 {
     store_le64(bytes, nid_to_small(&header->destination));
     store_le64(bytes + 8, nid_to_small(&header->source));
-    encode_tail(header, bytes + SMALL_TAIL);
+    encode_from(header, TAIL, bytes + SMALL_TAIL);
 }
 
 const char *lnet_header_decode(const uint8_t *bytes, struct lnet_header *header)
@@ -93,8 +93,8 @@ const char *lnet_header_decode(const uint8_t *bytes, struct lnet_header *header)
 
 const char *lnet_header_decode_small(const uint8_t *bytes, struct lnet_header *header)
 {
-    header->destination = nid_from_small(load_le64(bytes));
-    header->source = nid_from_small(load_le64(bytes + 8));
+    nid_set_small(&header->destination, load_le64(bytes));
+    nid_set_small(&header->source, load_le64(bytes + 8));
     memcpy((uint8_t *)header + TAIL, bytes + SMALL_TAIL, TAIL_SIZE);
     return finish_decoding(header);
 }

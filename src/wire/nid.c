@@ -53,14 +53,21 @@ struct nid nid_make(net_id net, const void *address, size_t length)
 }
 
 /* In network order, the 64-bit form is the start of the general one, but for `extra_length`. */
-struct nid nid_from_small(uint64_t small)
+void nid_set_small(struct nid *nid, uint64_t small)
 {
     uint64_t start = htobe64(small << 8 >> 8);
-    struct nid nid = {0};
 
-    if (net_type((net_id)(small >> 32)) == NET_TYPE_ANY)
-        return nid_any;
-    memcpy(&nid, &start, sizeof start);
+    memcpy(nid, &start, sizeof start);
+    memset(nid->address + 4, 0, sizeof nid->address - 4);
+    if (nid_is_any(nid))
+        *nid = nid_any;
+}
+
+struct nid nid_from_small(uint64_t small)
+{
+    struct nid nid;
+
+    nid_set_small(&nid, small);
     return nid;
 }
 
@@ -68,8 +75,10 @@ uint64_t nid_to_small(const struct nid *nid)
 {
     uint64_t start;
 
+    if (__builtin_expect(nid_is_any(nid), 0))
+        return UINT64_MAX;
     memcpy(&start, nid, sizeof start);
-    return nid_is_any(nid) ? UINT64_MAX : be64toh(start) << 8 >> 8;
+    return be64toh(start) << 8 >> 8;
 }
 
 struct nid_text net_text(net_id net)

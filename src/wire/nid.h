@@ -24,8 +24,8 @@ enum net_type {
 /* A network: its type in the upper 16 bits, its number in the lower. */
 typedef uint32_t net_id;
 
-/* The general form, exactly as on the wire. */
-struct nid {
+/* The general form, exactly as on the wire. It may be read in place from any 20 bytes. */
+struct __attribute__((may_alias)) nid {
     uint8_t extra_length; /* of the address, beyond four bytes; not 0 in a large NID */
     uint8_t type;
     uint8_t number[2];
@@ -38,9 +38,10 @@ extern const struct nid nid_loopback; /* 0@lo */
 
 static inline bool nid_equal(const struct nid *a, const struct nid *b)
 {
-    /* In words, since most NIDs that differ do so in the first. */
-    return memcmp(a, b, 8) == 0 && memcmp(a->address + 4, b->address + 4, 8) == 0 &&
-           memcmp(a->address + 12, b->address + 12, 4) == 0;
+    /* In words, since most NIDs that differ do so in the first. Most that are compared do not. */
+    return __builtin_expect(memcmp(a, b, 8) == 0, 1) &&
+           __builtin_expect(memcmp(a->address + 4, b->address + 4, 8) == 0, 1) &&
+           __builtin_expect(memcmp(a->address + 12, b->address + 12, 4) == 0, 1);
 }
 
 /* An order of NIDs for qsort() and the like. */
@@ -49,17 +50,22 @@ static inline int nid_compare(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct nid));
 }
 
+/* One of its five words, in no particular byte order. */
+static inline uint32_t nid_word(const struct nid *nid, size_t index)
+{
+    uint32_t word;
+
+    memcpy(&word, (const uint8_t *)nid + index * sizeof word, sizeof word);
+    return word;
+}
+
 /* One of NID_SLOTS, for a cache in front of a table. It is cheap, and peers can make it collide. */
 #define NID_SLOTS 256U
 
 static inline unsigned nid_slot(const struct nid *nid)
 {
-    uint64_t head;
-    uint64_t tail;
-
-    memcpy(&head, nid, sizeof head);
-    memcpy(&tail, (const uint8_t *)nid + sizeof *nid - sizeof tail, sizeof tail);
-    return (unsigned)((head + tail) * UINT64_C(0x9e3779b97f4a7c15) >> 56);
+    /* The network, a small address, and the end of a large one. */
+    return (nid_word(nid, 0) + nid_word(nid, 1) + nid_word(nid, 4)) * 0x9e3779b1U >> 24;
 }
 
 static inline bool nid_is_any(const struct nid *nid)
@@ -81,10 +87,9 @@ static inline bool nid_needs_metadata(const struct nid *nid)
 /* Whether it has a network, and an address of 4 or 16 bytes with only zeros behind it. */
 static inline bool nid_is_well_formed(const struct nid *nid)
 {
-    if (nid_is_any(nid) || nid->type == 0)
-        return false;
-    return nid_is_large(nid) ? nid->extra_length == 12
-                             : memcmp(nid->address + 4, (uint8_t[12]){0}, 12) == 0;
+    return !nid_is_any(nid) && nid->type != 0 &&
+           (nid->extra_length == 12 ||
+            !(nid->extra_length | nid_word(nid, 2) | nid_word(nid, 3) | nid_word(nid, 4)));
 }
 
 static inline net_id net_make(uint8_t type, uint16_t number)
@@ -116,6 +121,7 @@ static inline bool nid_same_net(const struct nid *a, const struct nid *b)
 struct nid nid_make(net_id net, const void *address, size_t length);
 
 /* The 64-bit form, which only small NIDs and the any-NID have. */
+void nid_set_small(struct nid *nid, uint64_t small);
 struct nid nid_from_small(uint64_t small);
 uint64_t nid_to_small(const struct nid *nid);
 

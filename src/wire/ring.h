@@ -105,6 +105,12 @@ static inline uint32_t ring_available(struct ring_end *end)
     return end->limit - end->count;
 }
 
+/* For a consumer that polls: whether it has read all that has been produced. */
+static inline bool ring_is_drained(const struct ring_end *end)
+{
+    return atomic_load_explicit(end->their_count, memory_order_relaxed) == end->count;
+}
+
 /* The index of the next record, which must be available. */
 static inline uint32_t ring_advance(struct ring_end *end)
 {

@@ -169,9 +169,9 @@ void node_send(struct input *input)
         return;
     spec.tag = (uint32_t)(slot - slots);
     slot->waits_for_ever = spec.timeout == NEVER;
-    slot->operation = lnet_operation_create(&client, &spec);
+    slot->operation = lnet_operation_create(&client);
     REQUIRE(slot->operation);
-    lnet_operation_start(slot->operation);
+    lnet_operation_start(slot->operation, &spec);
 }
 
 void node_attach(struct input *input)

@@ -259,8 +259,8 @@ struct outcome *node_run(struct node *node, struct lnet_operation_spec spec)
     struct outcome *outcome = add_outcome(node, &spec.tag);
 
     node->started++;
-    outcome->operation = lnet_operation_create(&node->client, &spec);
-    lnet_operation_start(outcome->operation);
+    outcome->operation = lnet_operation_create(&node->client);
+    lnet_operation_start(outcome->operation, &spec);
     return outcome;
 }
 

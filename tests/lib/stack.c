@@ -108,7 +108,8 @@ bool stack_references_are_back(const struct lnet_node *node)
         for (unsigned i = 0; i < ni->queue_count; i++)
             lnet_ni_queue_for_each_peer(ni->queues[i], count_lnd_peer, &lnd_peers);
         for (unsigned i = 0; i <= node->settings.workers; i++)
-            references += ni->references[i].taken - ni->references[i].released;
+            references +=
+                node->workers[i].nis_taken[ni->index] - node->workers[i].nis_released[ni->index];
     }
     return references == lnd_peers;
 }

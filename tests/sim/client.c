@@ -464,7 +464,7 @@ static void split_buffer(struct job *job, uint32_t split)
     job->slices[0] = run_at(job, 0, split);
     job->slices[1] = run_at(job, split, job->buffer.length);
     job->slices[0].region = job->slices[1].region = job->buffer.slices->region;
-    job->buffer = (struct lnet_buffer){job->slices, 0, job->buffer.length};
+    job->buffer = (struct lnet_buffer){.slices = job->slices, .length = job->buffer.length};
 }
 
 static struct job *create_job(struct client *client, bool is_source, uint32_t length)
@@ -554,8 +554,8 @@ struct job *operation_start(struct client *client, const struct lnet_operation_s
         rings_start(client->rings, &job->spec);
         return job;
     }
-    job->started = lnet_operation_create(&client->lnet, &job->spec);
-    lnet_operation_start(job->started);
+    job->started = lnet_operation_create(&client->lnet);
+    lnet_operation_start(job->started, &job->spec);
     return job;
 }
 

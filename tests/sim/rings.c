@@ -190,7 +190,8 @@ static void fail_untaken(struct rings *rings, struct lnet_client *client)
          i++) {
         const struct efalnet_wire_command *command =
             &rings->shared.commands[i % EFALNET_RING_RECORDS];
-        struct lnet_event event = {LNET_EVENT_UNLINK, true, -ESHUTDOWN, .tag = command->slot};
+        struct lnet_event event = {
+            .kind = LNET_EVENT_UNLINK, .final = true, .tag = command->slot, .status = -ESHUTDOWN};
 
         if (command->type == EFALNET_COMMAND_GET)
             event.kind = LNET_EVENT_REPLY;

@@ -27,7 +27,7 @@ static void free_work(struct task *task)
     free(work);
 }
 
-static struct efa_cm_work *create_work(struct efa_ni *ni, const struct lnet_worker *worker,
+static struct efa_cm_work *create_work(struct efa_ni *ni, struct lnet_worker *worker,
                                        uint32_t qp_count)
 {
     struct efa_cm_work *work = calloc(1, sizeof *work + MAX(qp_count, 1) * EFA_QP_SIZE);

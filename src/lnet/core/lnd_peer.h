@@ -48,12 +48,19 @@ static inline uint32_t lnd_peer_message_refs(const struct lnd_peer *lnd_peer)
 struct lnd_peer *lnd_peer_look_up(struct lnet_ni_queue *queue, const struct nid *nid);
 struct lnd_peer *lnd_peer_open(struct lnet_ni_queue *queue, const struct nid *nid);
 
+/* For a caller that has the NID's nid_slot() at hand. */
+static inline struct lnd_peer *lnd_peer_find_in_slot(struct lnet_ni_queue *queue,
+                                                     const struct nid *nid, unsigned slot)
+{
+    struct lnd_peer *recent = queue->recent_peers[slot];
+
+    return LIKELY(recent && nid_equal(&recent->nid, nid)) ? recent : lnd_peer_look_up(queue, nid);
+}
+
 /* NULL if there is none. A pointer stays good until the LND's housekeep() has returned false. */
 static inline struct lnd_peer *lnd_peer_find(struct lnet_ni_queue *queue, const struct nid *nid)
 {
-    struct lnd_peer *recent = queue->recent_peers[nid_slot(nid)];
-
-    return LIKELY(recent && nid_equal(&recent->nid, nid)) ? recent : lnd_peer_look_up(queue, nid);
+    return lnd_peer_find_in_slot(queue, nid, nid_slot(nid));
 }
 
 /* Finds the LND peer or makes it. NULL at the limit, or without memory. */

@@ -39,13 +39,6 @@ enum lnet_ni_state {
     LNET_NI_DEREGISTERING, /* the registrar is deregistering its regions */
 };
 
-/* One worker's part of an NI's reference count. Both numbers only rise. */
-struct lnet_ni_references {
-    _Atomic uint64_t taken;
-    _Atomic uint64_t released;
-    char padding[2 * CACHE_LINE - 2 * sizeof(uint64_t)]; /* however the NI is aligned */
-};
-
 /* The control thread's. After lnet_ni_add(), what workers read changes only while they pause. */
 struct lnet_ni {
     const struct lnet_lnd *lnd;
@@ -79,7 +72,6 @@ struct lnet_ni {
     nanos drain_deadline;
     struct timer removal_check;
     struct task removal;
-    struct lnet_ni_references references[LNET_WORKERS_MAX + 1];
 };
 
 struct lnet_ni_queue {

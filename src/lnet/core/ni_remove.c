@@ -71,13 +71,14 @@ static bool visit_workers(struct lnet_ni *ni)
 /* Releases are read first. Each one that is seen then has its taking seen too. */
 static bool has_references(const struct lnet_ni *ni)
 {
+    const struct lnet_worker *workers = ni->node->workers;
     uint64_t released = 0;
     uint64_t taken = 0;
 
     for (unsigned i = 0; i <= ni->node->settings.workers; i++)
-        released += atomic_load_explicit(&ni->references[i].released, memory_order_acquire);
+        released += atomic_load_explicit(&workers[i].nis_released[ni->index], memory_order_acquire);
     for (unsigned i = 0; i <= ni->node->settings.workers; i++)
-        taken += atomic_load_explicit(&ni->references[i].taken, memory_order_acquire);
+        taken += atomic_load_explicit(&workers[i].nis_taken[ni->index], memory_order_acquire);
     assert(taken >= released);
     return taken != released;
 }

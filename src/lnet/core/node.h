@@ -58,6 +58,9 @@ struct lnet_worker {
     struct pool mes;
     struct pool backlogs; /* see credit.h */
     uint32_t cancellations_seen;
+    /* Its part of each NI's reference count, by the NI's index. The numbers only rise. */
+    _Atomic uint64_t nis_taken[LNET_NIS_MAX];
+    _Atomic uint64_t nis_released[LNET_NIS_MAX];
     struct lnet_recent_target recent_targets[NID_SLOTS];
     uint32_t path_loads[LNET_PATH_LOADS]; /* its unfinished messages, by a hash of the path */
     uint64_t counters[LNET_COUNTERS];
@@ -191,16 +194,16 @@ static inline void lnet_count_reference(_Atomic uint64_t *count)
 /*
  * A reference keeps an NI and its queues from being destroyed. Whatever points to an NI from a task
  * holds one, or holds an LND peer, which does. `worker` is the caller's, and need not be the same
- * in both calls.
+ * in both calls. Only an NI that lnet_ni_add() has taken can have references.
  */
-static inline void lnet_ni_get(struct lnet_ni *ni, const struct lnet_worker *worker)
+static inline void lnet_ni_get(const struct lnet_ni *ni, struct lnet_worker *worker)
 {
-    lnet_count_reference(&ni->references[worker->index].taken);
+    lnet_count_reference(&worker->nis_taken[ni->index]);
 }
 
-static inline void lnet_ni_put(struct lnet_ni *ni, const struct lnet_worker *worker)
+static inline void lnet_ni_put(const struct lnet_ni *ni, struct lnet_worker *worker)
 {
-    lnet_count_reference(&ni->references[worker->index].released);
+    lnet_count_reference(&worker->nis_released[ni->index]);
 }
 
 /* Keyed, so that peers cannot choose NIDs that collide. */

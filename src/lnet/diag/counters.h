@@ -83,9 +83,17 @@ static inline void lnet_trip_times_add(struct lnet_trip_times *sum, struct lnet_
 static inline void lnet_traffic_note_trip(struct lnet_traffic *traffic, enum lnet_trip trip,
                                           nanos start, nanos now)
 {
-    nanos time = now - MIN(start, now);
+    struct lnet_trip_times *times = &traffic->trips[trip];
+    nanos time = LIKELY(now >= start) ? now - start : 0;
 
-    lnet_trip_times_add(&traffic->trips[trip], (struct lnet_trip_times){1, time, time, time});
+    if (UNLIKELY(time > times->longest)) {
+        times->longest = time;
+        times->shortest = times->count ? times->shortest : time;
+    } else if (UNLIKELY(time < times->shortest)) {
+        times->shortest = time;
+    }
+    times->count++;
+    times->total += time;
 }
 
 static inline void lnet_traffic_add(struct lnet_traffic *sum, const struct lnet_traffic *part)

@@ -64,22 +64,23 @@ struct lnet_timings {
 static inline void lnet_timings_note_phase(struct lnet_timings *timings, enum lnet_phase phase,
                                            uint32_t length, nanos time)
 {
-    unsigned size_class =
-        length <= lnet_size_class_limit(0)
-            ? 0
-            : 1U + (length > lnet_size_class_limit(1)) + (length > lnet_size_class_limit(2));
-    struct lnet_phase_time *sum = &timings->phases[phase][size_class];
+    struct lnet_phase_time *sum = timings->phases[phase];
 
+    if (length > lnet_size_class_limit(0))
+        sum += 1 + (length > lnet_size_class_limit(1)) + (length > lnet_size_class_limit(2));
     sum->count++;
     sum->total += time;
-    if (time > sum->longest)
+    if (UNLIKELY(time > sum->longest))
         sum->longest = time;
 }
 
 static inline void lnet_latency_note(struct lnet_latency *latency, nanos time)
 {
-    unsigned bucket = 63U - (unsigned)__builtin_clzll(time >> 9 | 1);
+    unsigned bucket = (63U ^ (unsigned)__builtin_clzll(time | 512)) - 9;
 
-    latency->buckets[MIN(bucket, LNET_LATENCY_BUCKETS - 1)]++;
+    if (LIKELY(bucket < LNET_LATENCY_BUCKETS))
+        latency->buckets[bucket]++;
+    else
+        latency->buckets[LNET_LATENCY_BUCKETS - 1]++;
     latency->total += time;
 }

@@ -207,7 +207,8 @@ static void match_came_home(struct task *task)
         .final = final,
         .status = message->status,
         .tag = me->spec.tag,
-        .portal = me->spec.portal,
+        .portal = (uint16_t)me->spec.portal,
+        .reserved = 0,
         .match_bits = header->match_bits,
         .header_data = is_put               ? header->put.header_data
                        : me->spec.on_demand ? message->ticket
@@ -275,7 +276,7 @@ void lnet_me_unlink(struct lnet_me *me)
         .kind = LNET_EVENT_UNLINK,
         .final = true,
         .tag = me->spec.tag,
-        .portal = me->spec.portal,
+        .portal = (uint16_t)me->spec.portal,
         .match_bits = me->spec.match_bits,
     };
     me->client->deliver(me->client, &event);

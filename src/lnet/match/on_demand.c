@@ -83,7 +83,7 @@ static void ask_client(struct task *task)
     const struct lnet_event event = {
         .kind = LNET_EVENT_DEMAND,
         .tag = get->me->spec.tag,
-        .portal = get->me->spec.portal,
+        .portal = (uint16_t)get->me->spec.portal,
         .match_bits = get->header.match_bits,
         .header_data = get->ticket,
         .offset = get->me_offset,

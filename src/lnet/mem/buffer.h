@@ -13,18 +13,19 @@ struct lnet_buffer {
     const struct lnet_slice *slices;
     size_t offset;
     uint32_t length;
+    bool is_plain; /* known to lie in its first slice, and not in a dma-buf, as nearly all do */
 };
 
 static inline struct lnet_buffer lnet_region_buffer(struct lnet_region *region, size_t offset,
                                                     uint32_t length)
 {
-    return (struct lnet_buffer){&region->whole, offset, length};
+    return (struct lnet_buffer){&region->whole, offset, length, !region->dmabuf};
 }
 
 static inline struct lnet_buffer lnet_buffer_part(const struct lnet_buffer *buffer, uint32_t offset,
                                                   uint32_t length)
 {
-    return (struct lnet_buffer){buffer->slices, buffer->offset + offset, length};
+    return (struct lnet_buffer){buffer->slices, buffer->offset + offset, length, buffer->is_plain};
 }
 
 /* The longest contiguous run that begins at `offset`, which must lie within the buffer. */
@@ -39,19 +40,13 @@ static inline struct lnet_slice lnet_buffer_slice(const struct lnet_buffer *buff
                                MIN(slice->length - skip, buffer->length - offset)};
 }
 
-/* Whether the buffer is not empty and lies in its first slice, as nearly all do. */
-static inline bool lnet_buffer_is_simple(const struct lnet_buffer *buffer)
-{
-    return buffer->length != 0 && buffer->offset + buffer->length <= buffer->slices->length;
-}
-
 void lnet_buffer_gather(const struct lnet_buffer *buffer, uint8_t *to);
 void lnet_buffer_scatter(const struct lnet_buffer *buffer, const uint8_t *from);
 
 /* Copies all of the buffer out. */
 static inline void lnet_buffer_read(const struct lnet_buffer *buffer, uint8_t *to)
 {
-    if (LIKELY(lnet_buffer_is_simple(buffer)))
+    if (LIKELY(buffer->length && buffer->is_plain))
         memcpy(to, buffer->slices->data + buffer->offset, buffer->length);
     else if (buffer->length)
         lnet_buffer_gather(buffer, to);
@@ -60,7 +55,7 @@ static inline void lnet_buffer_read(const struct lnet_buffer *buffer, uint8_t *t
 /* Fills all of the buffer. Over 0@lo, `from` may overlap it. */
 static inline void lnet_buffer_write(const struct lnet_buffer *buffer, const uint8_t *from)
 {
-    if (LIKELY(lnet_buffer_is_simple(buffer)))
+    if (LIKELY(buffer->length && buffer->is_plain))
         memmove(buffer->slices->data + buffer->offset, from, buffer->length);
     else if (buffer->length)
         lnet_buffer_scatter(buffer, from);

@@ -16,6 +16,8 @@ struct lnet_dmabuf {
 /* NULL for ordinary memory, and for an empty buffer. */
 static inline const struct lnet_dmabuf *lnet_buffer_dmabuf(const struct lnet_buffer *buffer)
 {
+    if (LIKELY(buffer->is_plain))
+        return NULL;
     return buffer->length ? buffer->slices->region->dmabuf : NULL;
 }
 

@@ -17,18 +17,17 @@ static bool has_peer_credit(const struct lnet_peer_credits *peer)
 /* Every peer may have one message in flight, however many credits stalled peers hold. */
 static bool has_queue_credit(const struct lnet_peer_credits *peer)
 {
-    return peer->queue->in_flight < peer->queue->limit || peer->in_flight == 0;
+    return LIKELY(peer->queue->in_flight < peer->queue->limit) || peer->in_flight == 0;
 }
 
-static void send_on_credit(struct lnet_peer_credits *peer, struct lnet_message *message)
+static void send_on_credit(struct lnd_peer *lnd_peer, struct lnet_peer_credits *peer,
+                           struct lnet_message *message)
 {
-    struct lnd_peer *lnd_peer = message->lnd_peer;
     const struct lnet_worker *worker = peer->queue->owner;
 
     message->credits = peer;
     peer->queue->in_flight++;
-    peer->in_flight++;
-    if (peer->in_flight > peer->most_in_flight)
+    if (UNLIKELY(++peer->in_flight > peer->most_in_flight))
         peer->most_in_flight = peer->in_flight;
     if (lnet_full_portals_any(&worker->node->full_portals, worker->loop.now) &&
         lnet_full_portals_refuse(message))
@@ -142,18 +141,29 @@ NOINLINE static void await_credit(struct lnet_peer_credits *peer, struct lnet_me
     update_lists(peer);
 }
 
-void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+static inline void take_credit(struct lnd_peer *lnd_peer, struct lnet_peer_credits *peer,
+                               struct lnet_message *message)
 {
-    if (message->credit_class == LNET_CREDIT_EXEMPT) {
-        lnd_peer->queue->ni->lnd->send(lnd_peer, message);
-        return;
-    }
-    struct lnet_peer_credits *peer = lnd_peer->credits + message->credit_class;
-
     if (LIKELY(peer->waiting == 0 && has_peer_credit(peer) && has_queue_credit(peer)))
-        send_on_credit(peer, message);
+        send_on_credit(lnd_peer, peer, message);
     else
         await_credit(peer, message);
+}
+
+void lnet_credit_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+{
+    if (LIKELY(message->credit_class == LNET_CREDIT_REQUEST))
+        take_credit(lnd_peer, &lnd_peer->credits[LNET_CREDIT_REQUEST], message);
+    else if (message->credit_class == LNET_CREDIT_RESPONSE)
+        take_credit(lnd_peer, &lnd_peer->credits[LNET_CREDIT_RESPONSE], message);
+    else
+        lnd_peer->queue->ni->lnd->send(lnd_peer, message);
+}
+
+NOINLINE static void drain_soon(struct lnet_peer_credits *peer)
+{
+    update_lists(peer);
+    worker_flush_soon(&peer->queue->owner->loop, &peer->queue->drain);
 }
 
 void lnet_credit_return(struct lnet_message *message)
@@ -165,10 +175,8 @@ void lnet_credit_return(struct lnet_message *message)
     message->credits = NULL;
     peer->in_flight--;
     peer->queue->in_flight--;
-    if (peer->queue->waiting) {
-        update_lists(peer);
-        worker_flush_soon(&peer->queue->owner->loop, &peer->queue->drain);
-    }
+    if (UNLIKELY(peer->queue->waiting))
+        drain_soon(peer);
 }
 
 /* Sends one message of each ready peer in rotation. */
@@ -190,7 +198,7 @@ static void drain(struct flush *flush)
         lnet_message_enter(worker, message, LNET_NO_PHASE);
         if (message->role == LNET_ROLE_FORWARDED)
             message->deadline = lnet_transfer_deadline(worker);
-        send_on_credit(peer, message);
+        send_on_credit(message->lnd_peer, peer, message);
         update_lists(peer);
     }
 }

@@ -25,6 +25,14 @@ static inline struct lnet_message *lnet_message_create(struct lnet_worker *worke
 
 void lnet_message_free(struct lnet_worker *holder, struct lnet_message *message);
 
+/* For a message that is in no phase, as it is when an LND's send() gets it. */
+static inline void lnet_message_begin_phase(const struct lnet_worker *holder,
+                                            struct lnet_message *message, enum lnet_phase phase)
+{
+    message->phase = (uint8_t)phase;
+    message->phase_began = holder->loop.now;
+}
+
 /* Ends the message's phase, and begins another. */
 static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_message *message,
                                       enum lnet_phase phase)
@@ -32,7 +40,7 @@ static inline void lnet_message_enter(struct lnet_worker *holder, struct lnet_me
     if (message->phase != LNET_NO_PHASE)
         lnet_timings_note_phase(&holder->timings, message->phase, message->buffer.length,
                                 holder->loop.now - message->phase_began);
-    message->phase = phase;
+    message->phase = (uint8_t)phase;
     if (phase != LNET_NO_PHASE)
         message->phase_began = holder->loop.now;
 }

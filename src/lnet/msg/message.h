@@ -59,24 +59,29 @@ struct lnet_message {
     bool waiting;      /* incoming: it has no buffer yet, and the LND's resume() will follow */
     uint8_t waits_for; /* an enum lnet_wait */
 
+    /* LNet's own, for an incoming message. */
+    uint8_t arrival;     /* an enum lnet_arrival */
+    bool met_congestion; /* some match of it has passed over an ME of a congested client */
+    bool awaits_me;      /* its last match passed over an ME that may yet take it */
+    bool may_be_delayed; /* a fault rule is asked once its payload is here */
+
     /* These two are the LND's while it has an outgoing message. Incoming, only the second is. */
     struct cds_list_head node;
-    void *lnd_private;
+    union {
+        void *lnd_private;
+        uint64_t lnd_private_number;
+    };
 
     /* The rest is LNet's own. */
-    uint8_t role;         /* an enum lnet_role */
+    uint8_t role;    /* an enum lnet_role */
+    uint8_t phase;   /* an enum lnet_phase */
+    bool fetched;    /* the LND has filled a GET's sink, and no REPLY will come */
+    uint8_t retries; /* the resends that count against retry_count */
+    uint16_t resends;
+    uint16_t moves; /* see lnet_message_should_move() */
+    int status;
     uint8_t credit_class; /* an enum lnet_credit_class */
     bool exact_nid;       /* it goes to `target` itself, not to any NID of that node */
-    bool fetched;         /* the LND has filled a GET's sink, and no REPLY will come */
-    bool met_congestion;  /* some match of it has passed over an ME of a congested client */
-    bool awaits_me;       /* its last match passed over an ME that may yet take it */
-    uint8_t arrival;      /* an enum lnet_arrival */
-    bool may_be_delayed;  /* a fault rule is asked once its payload is here */
-    uint16_t resends;
-    uint8_t retries; /* the resends that count against retry_count */
-    uint8_t moves;   /* see lnet_message_should_move() */
-    int status;
-    enum lnet_phase phase;
     nanos phase_began;
     lnet_finalizer *finalize;
     const _Atomic bool *unlinked; /* its operation's or its ME's flag, or NULL */
@@ -86,8 +91,8 @@ struct lnet_message {
 
     /* Outgoing. An incoming PUT that is to be acknowledged has a `queue` too. */
     struct nid target;
-    struct nid local_nid;        /* of the NI that it must leave by, or the any-NID */
-    struct lnet_ni_queue *queue; /* that was selected, or NULL; it holds a reference to the NI */
+    struct nid local_nid;              /* of the NI that it must leave by, or the any-NID */
+    struct lnet_ni_queue *queue;       /* with a reference to its NI, or NULL; see send.h */
     struct lnet_peer_credits *credits; /* of which it holds one, or NULL */
     uint32_t *path_load;               /* its sender's count of the path's messages, or NULL */
     _Atomic uint64_t responder;        /* who may answer it; see lnet_responder_mark() */

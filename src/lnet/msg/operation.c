@@ -28,12 +28,13 @@ static struct lnet_handle make_handle(struct lnet_worker *home, struct lnet_oper
     };
 }
 
-/* The NIDs are set when a path is selected, and the handle in lnet_operation_start(). */
+/* The NIDs are set when a path is selected. */
 static void fill_header(struct lnet_header *header, const struct lnet_operation_spec *spec)
 {
     header->destination_pid = spec->pid;
     header->source_pid = LNET_PID;
     header->type = spec->type;
+    header->handle = LNET_NO_HANDLE;
     header->match_bits = spec->match_bits;
     if (spec->type == LNET_PUT) {
         header->payload_length = spec->buffer.length;
@@ -51,6 +52,9 @@ static void fill_header(struct lnet_header *header, const struct lnet_operation_
 static void prepare_for_response(struct lnet_operation *operation,
                                  const struct lnet_operation_spec *spec)
 {
+    struct lnet_handle handle = make_handle(operation->client->home, operation);
+
+    operation->request.header.handle = handle;
     operation->buffer = spec->buffer;
     operation->deadline = spec->timeout == NEVER ? NEVER : operation->request.deadline;
     operation->send_event = spec->send_event;
@@ -60,90 +64,80 @@ static void prepare_for_response(struct lnet_operation *operation,
     operation->has_left = false;
     operation->response = NULL;
     atomic_store_explicit(&operation->request.responder, 0, memory_order_relaxed); /* nobody yet */
+    /* Release: the worker that claims the operation reads its constant part. */
+    atomic_store_explicit(&operation->awaited, handle.object, memory_order_release);
 }
 
-static lnet_finalizer request_ended;
-
-struct lnet_operation *lnet_operation_create(struct lnet_client *client,
-                                             const struct lnet_operation_spec *spec)
+struct lnet_operation *lnet_operation_create(struct lnet_client *client)
 {
     struct lnet_worker *home = client->home;
     struct lnet_operation *operation = pool_take(&home->operations);
 
     if (!operation)
         return NULL;
-    bool endless = spec->timeout == NEVER;
-    struct lnet_message *request = &operation->request;
-    bool is_ping = spec->portal == PING_PORTAL;
-
-    lnet_message_init_outgoing(request, LNET_ROLE_REQUEST,
-                               is_ping ? LNET_CREDIT_EXEMPT : LNET_CREDIT_REQUEST, request_ended);
-    fill_header(&request->header, spec);
-    request->buffer = spec->buffer;
-    request->deadline =
-        home->loop.now + (endless ? home->node->settings.transaction_timeout : spec->timeout);
-    request->pool_owner = home;
-    request->unlinked = &operation->unlinked;
-    request->target = *spec->target;
-    if (spec->source)
-        request->local_nid = *spec->source;
-    request->started_at = home->loop.now;
-    /* Discovery itself uses pings, so a ping cannot wait for it. */
-    request->exact_nid = spec->exact_nid || spec->source || (is_ping && spec->type == LNET_GET);
-
+    if (UNLIKELY(!operation->client)) { /* it is new, and the pool will keep these */
+        operation->request.pool_owner = home;
+        operation->request.unlinked = &operation->unlinked;
+        operation->sent.kind = LNET_EVENT_SEND;
+        operation->sent.final = true;
+        operation->sent.target = &operation->request.target;
+    }
     operation->client = client;
-    operation->tag = spec->tag;
-    operation->wants_response = spec->type == LNET_GET || spec->ack;
-    atomic_store_explicit(&operation->unlinked, false, memory_order_relaxed);
-    if (operation->wants_response)
-        prepare_for_response(operation, spec);
     return operation;
 }
 
-void lnet_operation_start(struct lnet_operation *operation)
+static void fill_event(struct lnet_event *sent, const struct lnet_operation_spec *spec)
 {
-    struct lnet_worker *home = operation->client->home;
-    struct lnet_handle *handle = &operation->request.header.handle;
-
-    if (operation->wants_response) {
-        *handle = make_handle(home, operation);
-        /* Release: the worker that claims the operation reads its constant part. */
-        atomic_store_explicit(&operation->awaited, handle->object, memory_order_release);
-    } else {
-        *handle = LNET_NO_HANDLE;
-    }
-    if (lnet_buffer_dmabuf(&operation->request.buffer))
-        lnet_send_dmabuf(home, &operation->request);
-    else
-        lnet_send(home, &operation->request);
+    sent->tag = spec->tag;
+    sent->portal = (uint16_t)spec->portal;
+    sent->match_bits = spec->match_bits;
+    sent->header_data = spec->type == LNET_PUT ? spec->header_data : 0;
+    sent->offset = spec->offset;
+    sent->length = spec->type == LNET_PUT ? spec->buffer.length : 0;
+    sent->requested_length = spec->buffer.length;
 }
 
-/*
- * `is_put` is a parameter so that it is a constant for a PUT that wants no response. Every member
- * is named, or gcc would first clear the whole event with a slow string instruction.
- */
-static struct lnet_event describe_request(const struct lnet_operation *operation, bool is_put)
+static void fill_request(const struct lnet_worker *home, struct lnet_message *request,
+                         const struct lnet_operation_spec *spec)
 {
-    const struct lnet_header *header = &operation->request.header;
+    lnet_message_init_outgoing(request, LNET_ROLE_REQUEST, LNET_CREDIT_REQUEST);
+    fill_header(&request->header, spec);
+    request->buffer = spec->buffer;
+    request->started_at = home->loop.now;
+    request->deadline = home->loop.now + spec->timeout;
+    request->target = *spec->target;
+    request->exact_nid = spec->exact_nid;
+    if (UNLIKELY(spec->timeout == NEVER))
+        request->deadline = home->loop.now + home->node->settings.transaction_timeout;
+    if (UNLIKELY(spec->portal == PING_PORTAL)) {
+        request->credit_class = LNET_CREDIT_EXEMPT;
+        request->exact_nid |= spec->type == LNET_GET; /* discovery uses pings, so none can wait */
+    }
+}
 
-    return (struct lnet_event){
-        .kind = LNET_EVENT_SEND,
-        .final = false,
-        .status = operation->request.status,
-        .tag = operation->tag,
-        .portal = is_put ? header->put.portal : header->get.portal,
-        .match_bits = header->match_bits,
-        .header_data = is_put ? header->put.header_data : 0,
-        .offset = is_put ? header->put.offset : header->get.offset,
-        .length = operation->request.status ? 0 : header->payload_length,
-        .requested_length = is_put ? header->payload_length : header->get.sink_length,
-        .source_pid = 0,
-        .initiator = NULL,
-        .source = NULL,
-        .sender = NULL,
-        .target = &operation->request.target,
-        .unacknowledged = NULL,
-    };
+void lnet_operation_start(struct lnet_operation *operation, const struct lnet_operation_spec *spec)
+{
+    struct lnet_message *request = &operation->request;
+    struct lnet_worker *home = operation->client->home;
+
+    fill_event(&operation->sent, spec);
+    operation->wants_response = spec->type == LNET_GET || spec->ack;
+    fill_request(home, request, spec);
+    if (operation->wants_response)
+        prepare_for_response(operation, spec);
+    if (UNLIKELY(spec->source))
+        lnet_send_from_source(home, request, spec->source);
+    else if (lnet_buffer_dmabuf(&request->buffer))
+        lnet_send_dmabuf(home, request);
+    else
+        lnet_send(home, request);
+}
+
+static void describe_outcome(struct lnet_event *event, const struct lnet_message *request)
+{
+    event->status = request->status;
+    if (UNLIKELY(request->status))
+        event->length = 0;
 }
 
 static void describe_response(struct lnet_event *event, const struct lnet_message *response)
@@ -173,17 +167,17 @@ static void describe_fetch(struct lnet_event *event, const struct lnet_message *
     event->target = &request->header.source;
 }
 
-static void finish(struct lnet_operation *operation, struct lnet_event *event, bool is_put)
+static void finish(struct lnet_operation *operation, const struct lnet_event *event, bool is_put)
 {
     struct lnet_client *client = operation->client;
     struct lnet_worker *home = client->home;
 
-    lnet_send_release(home, &operation->request);
     if (LIKELY(event->status == 0))
         lnet_latency_note(is_put ? &home->timings.put : &home->timings.get,
                           home->loop.now - operation->request.started_at);
-    event->final = true;
+    lnet_send_release(home, &operation->request);
     client->deliver(client, event);
+    atomic_store_explicit(&operation->unlinked, false, memory_order_relaxed);
     pool_give(&home->operations, operation);
 }
 
@@ -195,8 +189,9 @@ static void finish_if_complete(struct lnet_operation *operation)
     struct lnet_worker *home = operation->client->home;
     struct lnet_message *response = operation->response;
     bool is_put = operation->request.header.type == LNET_PUT;
-    struct lnet_event event = describe_request(operation, is_put);
+    struct lnet_event event = operation->sent;
 
+    describe_outcome(&event, &operation->request);
     event.kind = is_put ? LNET_EVENT_ACK : LNET_EVENT_REPLY;
     if (operation->request.fetched)
         describe_fetch(&event, &operation->request);
@@ -228,9 +223,13 @@ NOINLINE static void await_response(struct lnet_operation *operation)
     struct lnet_message *request = &operation->request;
     struct lnet_worker *home = operation->client->home;
 
+    if (request->status == 0)
+        lnet_message_keep_path(request);
     if (operation->send_event && request->status == 0 && !operation->has_left) {
-        struct lnet_event event = describe_request(operation, request->header.type == LNET_PUT);
+        struct lnet_event event = operation->sent;
 
+        event.final = false;
+        event.status = 0;
         operation->client->deliver(operation->client, &event);
     }
     operation->request_is_back = true;
@@ -256,13 +255,12 @@ static void request_came_back(struct task *task)
         await_response(operation);
         return;
     }
-    struct lnet_event event = describe_request(operation, true);
-
-    finish(operation, &event, true);
+    describe_outcome(&operation->sent, &operation->request);
+    finish(operation, &operation->sent, true);
 }
 
-FLATTEN static void request_ended(struct lnet_worker *holder, struct lnet_message *request,
-                                  int status)
+FLATTEN void lnet_request_ended(struct lnet_worker *holder, struct lnet_message *request,
+                                int status)
 {
     struct lnet_operation *operation = CONTAINER_OF(request, struct lnet_operation, request);
 
@@ -288,7 +286,7 @@ static void check_target(struct task *task)
         lnd_peer->next_probe = queue->worker->now + PROBE_INTERVAL;
         queue->ni->lnd->probe(lnd_peer);
     }
-    request_ended(queue->owner, request, request->status);
+    lnet_request_ended(queue->owner, request, request->status);
 }
 
 static void begin_check(struct lnet_operation *operation)

@@ -9,7 +9,7 @@ struct lnet_operation {
 
     /* Constant from the start. */
     struct lnet_client *client;
-    uint32_t tag;
+    struct lnet_event sent; /* its SEND event, from which any other is made */
     bool wants_response;
 
     /* Constant too, but set only if it wants a response, like all else that concerns one. */
@@ -33,6 +33,9 @@ struct lnet_operation {
 };
 
 void lnet_operations_init(struct lnet_worker *worker);
+
+/* In the place of a finalizer. Most messages that are sent end here, so it is called directly. */
+lnet_finalizer lnet_request_ended;
 
 /* Ends the operations whose response was to come by that NI. */
 void lnet_operations_abort(struct lnet_worker *home, struct lnet_ni *ni);

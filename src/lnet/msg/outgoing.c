@@ -21,27 +21,27 @@ static void delay_ended(struct lnet_message *message, int status)
         dispatch(message->lnd_peer, message);
 }
 
-/* Returns whether a fault rule has taken the message. */
-COLD static bool meets_fault(struct lnd_peer *lnd_peer, struct lnet_message *message)
+COLD static void dispatch_with_faults(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
+    bool is_up = lnet_ni_is_up(lnd_peer->queue->ni);
     const struct lnet_fault *fault =
-        lnet_fault_at_message(lnd_peer, &message->header, LNET_FAULT_ERROR);
+        is_up ? lnet_fault_at_message(lnd_peer, &message->header, LNET_FAULT_ERROR) : NULL;
 
-    if (!fault)
-        return lnet_delay(message, delay_ended);
-    lnd_peer_report_failure(lnd_peer);
-    lnet_message_undelivered(message, fault->spec.status);
-    return true;
+    if (fault) {
+        lnd_peer_report_failure(lnd_peer);
+        lnet_message_undelivered(message, fault->spec.status);
+    } else if (!is_up || !lnet_delay(message, delay_ended)) {
+        dispatch(lnd_peer, message);
+    }
 }
 
 void lnet_send_to_peer(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
-    struct lnet_worker *worker = lnd_peer->queue->owner;
-
     message->lnd_peer = lnd_peer;
     lnd_peer->message_refs[message->role]++;
-    if (!worker->has_faults || !lnet_ni_is_up(lnd_peer->queue->ni) ||
-        !meets_fault(lnd_peer, message))
+    if (lnd_peer->queue->owner->has_faults)
+        dispatch_with_faults(lnd_peer, message);
+    else
         dispatch(lnd_peer, message);
 }
 
@@ -77,17 +77,22 @@ void lnet_message_sent(struct lnet_message *message, int status)
     lnet_send_end(holder, message, status);
 }
 
+void lnet_message_keep_path(struct lnet_message *message)
+{
+    if (message->queue)
+        return;
+    message->queue = message->lnd_peer->queue;
+    message->hop = message->lnd_peer->nid;
+    lnet_ni_get(message->queue->ni, message->queue->owner);
+}
+
 COLD void lnet_message_undelivered(struct lnet_message *message, int status)
 {
     struct lnd_peer *lnd_peer = message->lnd_peer;
 
     if (status)
         lnet_count_failure(lnd_peer->traffic.counters, status);
-    if (!message->queue) { /* its path was not selected, and only its LND peer has kept the NI */
-        message->queue = lnd_peer->queue;
-        message->hop = lnd_peer->nid;
-        lnet_ni_get(message->queue->ni, message->queue->owner);
-    }
+    lnet_message_keep_path(message);
     lnet_resend(release(message), message, status);
 }
 

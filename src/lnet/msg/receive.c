@@ -285,5 +285,8 @@ void lnet_message_received(struct lnet_message *message, int status)
         if (status == 0 && lnet_delay(message, lnet_message_received))
             return;
     }
-    message->finalize(message->pool_owner, message, status);
+    if (LIKELY(message->finalize == lnet_put_received)) /* so that it can be inlined */
+        lnet_put_received(message->pool_owner, message, status);
+    else
+        message->finalize(message->pool_owner, message, status);
 }

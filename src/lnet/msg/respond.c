@@ -34,8 +34,8 @@ static void make_response(struct lnet_message *message, enum lnet_type type, boo
     struct nid requester = header->source;
 
     lnet_message_init_outgoing(message, LNET_ROLE_RESPONSE,
-                               is_exempt ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE,
-                               type == LNET_ACK ? ack_ended : reply_ended);
+                               is_exempt ? LNET_CREDIT_EXEMPT : LNET_CREDIT_RESPONSE);
+    message->finalize = type == LNET_ACK ? ack_ended : reply_ended;
     header->source = header->destination;
     header->destination = requester;
     header->destination_pid = header->source_pid;

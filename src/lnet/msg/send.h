@@ -9,14 +9,14 @@
 struct lnet_path;
 struct lnet_paths;
 
-/* Readies a message for sending. The caller sets its header, buffer, deadline and `target`. */
+/* The caller sets its header, buffer, deadline and `target`, and but for a request its finalizer.
+ */
 static inline void lnet_message_init_outgoing(struct lnet_message *message, enum lnet_role role,
-                                              enum lnet_credit_class credit_class,
-                                              lnet_finalizer *finalize)
+                                              enum lnet_credit_class credit_class)
 {
     message->role = (uint8_t)role;
     message->credit_class = (uint8_t)credit_class;
-    message->finalize = finalize;
+    message->fetched = false;
     message->resends = 0;
     message->retries = 0;
     message->moves = 0;
@@ -26,14 +26,17 @@ static inline void lnet_message_init_outgoing(struct lnet_message *message, enum
     message->queue = NULL;
     message->credits = NULL;
     message->path_load = NULL;
-    message->fetched = false;
 }
 
 /*
- * Sends the message to its target, over the best path. It is finalized on whichever worker then
+ * Sends a request to its target, over the best path. It is finalized on whichever worker then
  * holds it, perhaps before this returns, and must be passed back to `sender` to be released.
  */
 void lnet_send(struct lnet_worker *sender, struct lnet_message *message);
+
+/* The same for a request that must leave by the NI with that NID, and go to exactly its target. */
+void lnet_send_from_source(struct lnet_worker *sender, struct lnet_message *request,
+                           const struct nid *source);
 
 /* The same for another node's message, which keeps its destination NID unless that is failing. */
 void lnet_send_forwarded(struct lnet_worker *sender, struct lnet_message *message);
@@ -49,6 +52,12 @@ void lnet_send_on_queue(struct lnet_worker *holder, struct lnet_message *message
 
 /* The published paths to exactly that NID, or NULL. They last until the worker's next task. */
 const struct lnet_paths *lnet_paths_to_nid(struct lnet_worker *worker, const struct nid *nid);
+
+/*
+ * A message that stays on one worker has no `queue` and no `hop`, since its LND peer keeps the NI.
+ * This sets them, with a reference to the NI, for one that needs them after it leaves that peer.
+ */
+void lnet_message_keep_path(struct lnet_message *message);
 
 /* Ends a finalized message's claim on its path and its NI. */
 static inline void lnet_send_release(struct lnet_worker *sender, struct lnet_message *message)

@@ -45,6 +45,7 @@ struct lnet_path lnet_path_make(struct lnet_ni *ni, const struct nid *destinatio
         .destination = *destination,
         .source = ni->nid.type == NET_TYPE_LO ? *destination : ni->nid,
         .hop = *hop,
+        .hop_slot = (uint8_t)nid_slot(hop),
         .responder_mark = lnet_responder_mark(node, destination, !nid_equal(destination, hop)),
         .load_index =
             (uint32_t)(random_mix(lnet_hash_nid(node, hop) + ni->index) % LNET_PATH_LOADS),

@@ -15,6 +15,7 @@ struct lnet_path {
     struct nid hop; /* the destination, or a gateway */
     uint64_t responder_mark;
     uint32_t load_index; /* in a worker's `path_loads` */
+    uint8_t hop_slot;    /* the hop's nid_slot() */
     bool is_fallback;    /* see `fallback_key` in struct lnet_lnd */
 };
 

@@ -186,12 +186,12 @@ static void start_query(struct lnet_pinger *pinger, const struct lnet_query *que
         .ack = query->is_push,
         .truncate = true,
     };
-    struct lnet_operation *operation = lnet_operation_create(&pinger->client, &spec);
+    struct lnet_operation *operation = lnet_operation_create(&pinger->client);
 
     slot->query = *query;
     slot->query.version = pinger->version;
     if (operation)
-        lnet_operation_start(operation);
+        lnet_operation_start(operation, &spec);
     else
         end_query(pinger, slot, -ENOMEM, 0);
 }

@@ -152,8 +152,8 @@ static void send_on(struct lnet_worker *worker, struct lnet_message *message)
         queue->progress_at = worker->loop.now;
     lnet_message_init_outgoing(message, LNET_ROLE_FORWARDED,
                                lnet_header_is_request(&message->header) ? LNET_CREDIT_REQUEST
-                                                                        : LNET_CREDIT_RESPONSE,
-                               send_ended);
+                                                                        : LNET_CREDIT_RESPONSE);
+    message->finalize = send_ended;
     message->target = message->header.destination;
     message->deadline = lnet_transfer_deadline(worker);
     message->unlinked = &queue->aborted;

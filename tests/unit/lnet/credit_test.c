@@ -140,7 +140,7 @@ Test(credit, clients_take_turns_of_16_messages_or_64_kib_at_a_peers_credits)
     for (int i = 0; i < 33; i++)
         start(operation_to(&far, LNET_GET, 1));
     for (int i = 0; i < 4; i++)
-        lnet_operation_start(lnet_operation_create(&other, &spec));
+        lnet_operation_start(lnet_operation_create(&other), &spec);
     run_until_idle();
     release_held(0);
     cr_assert_eq(count_run_of(LNET_GET), 16);
@@ -166,7 +166,7 @@ Test(credit, peers_take_turns_at_the_credits_of_an_ni_queue)
     for (unsigned i = 0; i < PEER_CREDITS; i++) {
         lnet_message_sent(held[i], 0);
         cr_assert_eq(hold_sent(), 1);
-        cr_assert(nid_equal(&held[held_count - 1]->hop, &peers[i % 2]), "message %u", i);
+        cr_assert(nid_equal(&held[held_count - 1]->lnd_peer->nid, &peers[i % 2]), "message %u", i);
     }
     release_held(PEER_CREDITS);
 }
@@ -185,7 +185,7 @@ Test(credit, each_of_many_clients_has_a_whole_turn_and_keeps_its_order)
 
         if (i < count)
             *client = (struct lnet_client){.home = node.client.home, .deliver = ignore_event};
-        lnet_operation_start(lnet_operation_create(client, &spec));
+        lnet_operation_start(lnet_operation_create(client), &spec);
     }
     run_until_idle();
     release_held(0);

@@ -315,10 +315,10 @@ Test(operation, a_failed_one_has_a_single_event_that_repeats_its_request)
 Test(operation, no_handle_is_zero_even_when_its_generation_wraps)
 {
     const struct lnet_operation_spec spec = acked_put(&near);
-    struct lnet_operation *operation = lnet_operation_create(&node.client, &spec);
+    struct lnet_operation *operation = lnet_operation_create(&node.client);
 
     operation->generation = UINT32_MAX;
-    lnet_operation_start(operation);
+    lnet_operation_start(operation, &spec);
     struct lnet_header put = let_go();
     struct lnet_header ack = response_to(&put, 10);
 

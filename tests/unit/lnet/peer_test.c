@@ -118,7 +118,8 @@ Test(peer, a_gateway_is_pinged_each_minute_and_every_5_s_while_its_route_is_down
     start(operation_to(&remote, LNET_PUT, 0));
 
     struct lnet_message *put = next_sent();
-    cr_assert(nid_equal(&put->hop, &near) && nid_equal(&put->header.destination, &remote));
+    cr_assert(nid_equal(&put->lnd_peer->nid, &near) &&
+              nid_equal(&put->header.destination, &remote));
     lnd_peer_report_failure(put->lnd_peer);
     lose(put);
     lose(ping_after(0));
@@ -308,9 +309,9 @@ Test(peer, requests_to_many_silent_nids_delay_neither_discovery_for_others_nor_r
     start(operation_to(&far, LNET_PUT, 0));
     jump(SECOND);
     while ((message = next_sent())) {
-        if (message->header.type == LNET_GET && nid_equal(&message->hop, &far))
+        if (message->header.type == LNET_GET && nid_equal(&message->lnd_peer->nid, &far))
             ping = message;
-        if (message->header.type == LNET_GET && nid_equal(&message->hop, &near))
+        if (message->header.type == LNET_GET && nid_equal(&message->lnd_peer->nid, &near))
             recovery = message;
         cds_list_add_tail(&message->node, &others);
     }

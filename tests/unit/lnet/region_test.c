@@ -20,7 +20,7 @@ Test(region, every_part_of_a_buffer_of_slices_is_written_read_and_copied_alone)
 
     for (uint32_t offset = 0; offset <= 6; offset++) {
         for (uint32_t length = 0; offset + length <= 6; length++) {
-            const struct lnet_buffer part = {slices, offset, length};
+            const struct lnet_buffer part = {.slices = slices, .offset = offset, .length = length};
             const struct lnet_buffer shorter = buffer_at(100, length - length / 3);
             uint8_t expected[32] = {0};
             uint8_t read[8] = {0};
@@ -48,7 +48,8 @@ Test(region, a_key_is_given_only_for_one_slice_and_as_the_region_allows)
     cr_assert_not(lnet_buffer_expose(&buffer, &near));
     buffer = buffer_in(LNET_MEMORY_MEMFD, LNET_EXPOSE_TO_ALL);
     cr_assert(lnet_buffer_expose(&buffer, &near) && lnet_buffer_expose(&buffer, &far));
-    cr_assert(!lnet_buffer_expose(&(struct lnet_buffer){slices, 0, 2}, &near) && memory[0] == 7);
+    cr_assert(!lnet_buffer_expose(&(struct lnet_buffer){.slices = slices, .length = 2}, &near) &&
+              memory[0] == 7);
     buffer = buffer_in(LNET_MEMORY_DAEMON, LNET_EXPOSE_TO_ONE);
     cr_assert(lnet_buffer_expose(&buffer, &near));
     for (int i = 0; i <= 100; i++)
@@ -133,7 +134,7 @@ static struct lnet_buffer buffer_in_dmabuf(void)
 
     dmabuf.shared_depth = pci_shared_depth(&device, &dmabuf.owner);
     region.dmabuf = &dmabuf;
-    return buffer;
+    return lnet_region_buffer(&region, buffer.offset, buffer.length);
 }
 
 Test(region, a_dmabuf_is_sent_and_filled_only_by_a_device_that_is_near_it)

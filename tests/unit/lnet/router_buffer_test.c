@@ -97,7 +97,7 @@ Test(router_buffer, a_sender_that_finishes_no_payload_has_no_other_message_dropp
 
     cr_assert_not(begin_put(&other_server, &begun[count++]));
     pass(5 * SECOND);
-    cr_assert_eq(lnet_message_overdue(slow, slow->queue->owner, false), 0);
+    cr_assert_eq(lnet_message_overdue(slow, slow->lnd_peer->queue->owner, false), 0);
     lnet_message_sent(slow, 0);
     cut_puts(count);
 }
@@ -128,7 +128,7 @@ Test(router_buffer, the_unsent_messages_of_a_dead_next_hop_end_at_once)
 
     message->deadline = NEVER; /* as for one that arrived later */
     pass(node.lnet->transfer_timeout + SECOND);
-    cr_assert_eq(lnet_message_overdue(message, message->queue->owner, false), -ECANCELED);
+    cr_assert_eq(lnet_message_overdue(message, message->lnd_peer->queue->owner, false), -ECANCELED);
     lnet_message_sent(message, -ECANCELED);
 }
 
@@ -251,11 +251,11 @@ Test(router_buffer, a_stalled_queue_is_emptied_after_3_s_only_while_it_starves_a
 
         cr_assert_not(begin_put(&other_server, &starved));
         jump(2750 * MILLISECOND);
-        cr_assert_eq(lnet_message_overdue(stalled, stalled->queue->owner, false), 0);
+        cr_assert_eq(lnet_message_overdue(stalled, stalled->lnd_peer->queue->owner, false), 0);
         if (!starves)
             lnet_message_received(starved, -ECONNRESET);
         jump(250 * MILLISECOND);
-        cr_assert_eq(lnet_message_overdue(stalled, stalled->queue->owner, false),
+        cr_assert_eq(lnet_message_overdue(stalled, stalled->lnd_peer->queue->owner, false),
                      starves ? -ECANCELED : 0);
         if (starves)
             cr_assert_eq(arrive(message_for(&server, LNET_GET, 1), 0), -ENODATA);

@@ -204,10 +204,10 @@ struct lnet_operation_spec operation_to(const struct nid *target, enum lnet_type
 
 struct lnet_operation *start(struct lnet_operation_spec spec)
 {
-    struct lnet_operation *operation = lnet_operation_create(&node.client, &spec);
+    struct lnet_operation *operation = lnet_operation_create(&node.client);
 
     cr_assert_not_null(operation);
-    lnet_operation_start(operation);
+    lnet_operation_start(operation, &spec);
     return operation;
 }
 
@@ -362,7 +362,7 @@ void answer(struct lnet_message *request, int send_status, const struct nid *oth
     struct ping ping = {.features = DISCOVERS, .count = other ? 2 : 1};
     uint8_t bytes[PING_SIZE_MAX];
 
-    ping.interfaces[0] = (struct ping_interface){.nid = request->hop, .up = true};
+    ping.interfaces[0] = (struct ping_interface){.nid = request->lnd_peer->nid, .up = true};
     ping.interfaces[1] = (struct ping_interface){.nid = other ? *other : nid_any, .up = true};
 
     struct lnet_header reply = response_to(&request->header, (uint32_t)ping_encode(&ping, bytes));

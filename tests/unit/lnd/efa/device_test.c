@@ -1,6 +1,7 @@
 /* A device that fails while work waits for it, runs out of AHs, or writes a dma-buf. */
 #include "lnd/efa/efa.h"
 #include "lnet/diag/fault.h"
+#include "lnet/match/match.h"
 #include "lnet/mem/dmabuf.h"
 #include "support.h"
 
@@ -121,6 +122,7 @@ static void make_sink_a_dmabuf(void)
     struct error error;
 
     node.sink.dmabuf = &dmabuf;
+    node.puts->entry->spec.buffer = lnet_region_buffer(&node.sink, 0, LNET_MTU);
     node.ni->dmabuf_device = &info->pci_path;
     assert_equal(verbs_ah_acquire(NODE_EFA->device, info->gid, &NODE_EFA->own_ah, &error), 0);
 }

@@ -241,7 +241,8 @@ static bool only_peers_refer_to_the_ni(void)
     uint64_t count = 0;
 
     for (unsigned i = 0; i <= node.lnet->settings.workers; i++)
-        count += node.ni->references[i].taken - node.ni->references[i].released;
+        count += node.lnet->workers[i].nis_taken[node.ni->index] -
+                 node.lnet->workers[i].nis_released[node.ni->index];
     for (unsigned i = 0; i < node.ni->queue_count; i++)
         count -= node.ni->queues[i]->lnd_peer_count;
     return count == 0;

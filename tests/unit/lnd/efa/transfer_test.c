@@ -456,7 +456,7 @@ SCENARIO(slices, are_sent_as_one_range_and_filled_by_a_read_each)
                                       {&node.sink, node.sink.whole.data, LARGE - 100}};
     struct lnet_operation_spec spec = node_operation(&node, &peer->nid, LNET_PUT, LARGE);
 
-    spec.buffer.slices = source;
+    spec.buffer = (struct lnet_buffer){.slices = source, .length = LARGE};
     struct outcome *put = node_run(&node, spec);
     struct efa_frame request = peer_expect(peer, EFA_PUTR_REQ);
     cr_assert(request.descriptor.length == LARGE &&
@@ -465,7 +465,7 @@ SCENARIO(slices, are_sent_as_one_range_and_filled_by_a_read_each)
     assert_ends(put, 0);
 
     spec = node_operation(&node, &peer->nid, LNET_GET, LARGE);
-    spec.buffer.slices = sink;
+    spec.buffer = (struct lnet_buffer){.slices = sink, .length = LARGE};
     struct outcome *get = node_run(&node, spec);
     peer_offer(peer, peer_expect(peer, EFA_GETR_REQ).cookie, 2, LARGE);
     assert_answer(peer, EFA_GETR_DONE, 2, 0);

@@ -41,7 +41,7 @@ BOTH_TEST(a_source_of_several_slices_is_written_in_place)
                                         {&a->source, a->source.whole.data, 100}};
     struct lnet_operation_spec put = node_operation(a, &b->nid, LNET_PUT, BULK);
 
-    put.buffer = (struct lnet_buffer){slices, 0, BULK};
+    put.buffer = (struct lnet_buffer){.slices = slices, .length = BULK};
     node_run(a, put);
     UNTIL(b->puts->events == 1);
     cr_assert(!memcmp(sink_of(b), test_data + 100, BULK - 100) &&

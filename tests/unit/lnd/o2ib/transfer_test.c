@@ -338,7 +338,7 @@ ROCE_TEST(a_peer_that_writes_nothing_delivers_no_earlier_payload_from_a_slab)
                                         {&node->sink, sink_of(node) + 100, BULK}};
     struct lnet_operation_spec spec = node_operation(node, &peer.nid, LNET_GET, BULK);
 
-    spec.buffer = (struct lnet_buffer){halves, 0, BULK};
+    spec.buffer = (struct lnet_buffer){.slices = halves, .length = BULK};
     node_run(node, spec);
     struct wire ack = offer_reply(BULK);
 
@@ -361,7 +361,7 @@ ROCE_TEST(a_peer_that_has_its_share_of_the_slabs_waits_for_one_or_times_out)
                                         {&node->sink, sink_of(node) + 100, BULK}};
     struct lnet_operation_spec spec = node_operation(node, &peer.nid, LNET_GET, BULK);
 
-    spec.buffer = (struct lnet_buffer){halves, 0, BULK};
+    spec.buffer = (struct lnet_buffer){.slices = halves, .length = BULK};
     struct outcome *first = node_run(node, spec);
     struct wire ack = offer_reply(BULK);
     struct outcome *second = node_run(node, spec);

@@ -50,8 +50,8 @@ Test(pair, moves_buffers_of_several_slices)
     struct lnet_operation_spec put = operation_to(a, &b->nid, LNET_PUT, LNET_MTU);
     struct lnet_operation_spec get = operation_to(a, &b->nid, LNET_GET, LNET_MTU);
 
-    put.buffer = (struct lnet_buffer){source, 0, LNET_MTU};
-    get.buffer = (struct lnet_buffer){sink, 0, LNET_MTU};
+    put.buffer = (struct lnet_buffer){.slices = source, .length = LNET_MTU};
+    get.buffer = (struct lnet_buffer){.slices = sink, .length = LNET_MTU};
     node_run(a, put);
     node_run(a, get);
     node_finish(a);
