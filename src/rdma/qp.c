@@ -284,18 +284,21 @@ COLD static void fail_slot(struct verbs_qp *qp, struct slot *slot, enum verbs_co
     push(&qp->failed, slot);
 }
 
-static void begin_request(struct verbs_qp *qp, struct slot *slot)
+static struct ibv_qp_ex *begin_request(struct verbs_qp *qp, struct slot *slot)
 {
-    if (!qp->batch)
-        ibv_wr_start(qp->qp);
+    struct ibv_qp_ex *builder = qp->qp;
+
+    if (UNLIKELY(!qp->batch))
+        ibv_wr_start(builder);
     push(&qp->batch, slot);
-    qp->qp->wr_id = slot->number;
-    qp->qp->wr_flags = IBV_SEND_SIGNALED;
+    builder->wr_id = slot->number;
+    builder->wr_flags = IBV_SEND_SIGNALED;
+    return builder;
 }
 
-static void address_request(struct verbs_qp *qp, const struct verbs_destination *destination)
+static void address_request(struct ibv_qp_ex *builder, const struct verbs_destination *destination)
 {
-    ibv_wr_set_ud_addr(qp->qp, verbs_ah_ibv(destination->ah), destination->qp_number,
+    ibv_wr_set_ud_addr(builder, verbs_ah_ibv(destination->ah), destination->qp_number,
                        destination->qkey);
 }
 
@@ -308,10 +311,11 @@ void verbs_qp_send(struct verbs_qp *qp, const struct verbs_destination *destinat
         fail_slot(qp, slot, VERBS_CODE_BAD_LENGTH);
         return;
     }
-    begin_request(qp, slot);
-    ibv_wr_send(qp->qp);
-    ibv_wr_set_sge(qp->qp, qp->frames_mr.key, (uintptr_t)slot->frame, length);
-    address_request(qp, destination);
+    struct ibv_qp_ex *builder = begin_request(qp, slot);
+
+    ibv_wr_send(builder);
+    ibv_wr_set_sge(builder, qp->frames_mr.key, (uintptr_t)slot->frame, length);
+    address_request(builder, destination);
 }
 
 void verbs_qp_read(struct verbs_qp *qp, const struct verbs_destination *destination,
@@ -326,10 +330,19 @@ void verbs_qp_read(struct verbs_qp *qp, const struct verbs_destination *destinat
         fail_slot(qp, slot, read->length ? VERBS_CODE_BAD_OPERATION : VERBS_CODE_BAD_LENGTH);
         return;
     }
-    begin_request(qp, slot);
-    ibv_wr_rdma_read(qp->qp, read->rkey, read->remote_address);
-    ibv_wr_set_sge(qp->qp, read->lkey, read->local_address, read->length);
-    address_request(qp, destination);
+    struct ibv_qp_ex *builder = begin_request(qp, slot);
+
+    ibv_wr_rdma_read(builder, read->rkey, read->remote_address);
+    ibv_wr_set_sge(builder, read->lkey, read->local_address, read->length);
+    address_request(builder, destination);
+}
+
+void verbs_qp_visit_posted(struct verbs_qp *qp, void (*visit)(struct verbs_wr_context *context))
+{
+    for (uint32_t i = 0; i < qp->options.send_depth && qp->room < qp->options.send_depth; i++) {
+        if (qp->slots[i].context.object)
+            visit(&qp->slots[i].context);
+    }
 }
 
 void verbs_qp_flush(struct verbs_qp *qp)
@@ -348,6 +361,7 @@ static void finish_send(struct verbs_qp *qp, struct slot *slot, struct verbs_com
     qp->room++;
     completion->is_receive = false;
     completion->context = slot->context;
+    slot->context.object = NULL;
 }
 
 static void finish_receive(struct verbs_qp *qp, size_t number, struct verbs_completion *completion)

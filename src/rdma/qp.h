@@ -60,6 +60,9 @@ void verbs_qp_send(struct verbs_qp *qp, const struct verbs_destination *destinat
 void verbs_qp_read(struct verbs_qp *qp, const struct verbs_destination *destination,
                    const struct verbs_read *read, struct verbs_wr_context context);
 
+/* Visits the contexts with an object whose completions have not been polled. It may change them. */
+void verbs_qp_visit_posted(struct verbs_qp *qp, void (*visit)(struct verbs_wr_context *context));
+
 /* Posts the open batch, if any, with one doorbell. A poll does so too. */
 void verbs_qp_flush(struct verbs_qp *qp);
 
@@ -77,10 +80,10 @@ enum verbs_result {
 struct verbs_completion {
     enum verbs_result result;
     uint32_t vendor_error;
+    uint32_t length; /* of a receive */
+    bool is_receive;
     struct verbs_wr_context context; /* of a SEND or a READ */
     const uint8_t *frame;            /* of a receive; valid until the next poll or arming */
-    uint32_t length;                 /* of a receive */
-    bool is_receive;
 };
 
 /* The cause of a vendor_err and what to check, in a phrase. */

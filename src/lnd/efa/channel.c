@@ -1,7 +1,6 @@
 #include "lnd/efa/ni.h"
 #include "lnet/diag/trace.h"
 
-#define COMPLETIONS_PER_POLL 256
 #define POLL_INTERVAL MILLISECOND
 
 static void report_broken(struct task *task)
@@ -52,18 +51,15 @@ bool efa_read_frame(struct efa_channel *channel, const uint8_t *bytes, size_t le
     return !cause && !(worker->has_faults && efa_fault_stops_arrival(channel, frame, bytes));
 }
 
-static bool poll_queue(struct poller *poller)
+size_t efa_channel_poll(struct efa_channel *channel,
+                        struct verbs_completion completions[EFA_COMPLETIONS_PER_POLL])
 {
-    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
-    struct verbs_completion completions[COMPLETIONS_PER_POLL];
-    size_t count = verbs_qp_poll(channel->qp, completions, COMPLETIONS_PER_POLL);
+    size_t count = verbs_qp_poll(channel->qp, completions, EFA_COMPLETIONS_PER_POLL);
 
     /* Checked even with no completion: a QP that refuses its receives gives none. */
     if (verbs_qp_is_broken(channel->qp))
         efa_channel_fail(channel, "a queue pair has failed");
-    if (count > 0)
-        channel->complete(channel, completions, count);
-    return count > 0;
+    return count;
 }
 
 static bool park(struct poller *poller)
@@ -75,7 +71,7 @@ static bool park(struct poller *poller)
         return true;
     }
     verbs_qp_arm(channel->qp);
-    return !poll_queue(poller);
+    return !poller->poll(poller);
 }
 
 /* `busy_at` is kept, so that the worker does not spin after an empty poll. */
@@ -100,7 +96,7 @@ static void became_readable(struct ev_loop *loop, ev_io *watcher, int events)
 int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_qp_options *options, struct error *error)
 {
-    channel->poller = (struct poller){.poll = poll_queue, .park = park};
+    channel->poller.park = park;
     channel->poll_timer.run = poll_timer_expired;
     ev_init(&channel->readable, became_readable);
     return verbs_qp_create(device, options, &channel->qp, error);

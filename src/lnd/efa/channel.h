@@ -9,10 +9,8 @@ struct efa_channel {
     struct verbs_qp *qp; /* NULL once closed */
     struct lnet_ni *ni;
     struct worker *worker;
-    bool is_manager; /* it carries the handshakes, and nothing else */
-    void (*complete)(struct efa_channel *channel, struct verbs_completion *completions,
-                     size_t count);
-    struct poller poller;
+    bool is_manager;      /* it carries the handshakes, and nothing else */
+    struct poller poller; /* whose poll() calls efa_channel_poll() */
     ev_io readable;
     struct timer poll_timer;     /* for a device with no completion channel */
     struct timer withhold_timer; /* while a fault rule keeps receives unposted */
@@ -27,7 +25,7 @@ static inline struct lnet_worker *efa_channel_owner(const struct efa_channel *ch
     return CONTAINER_OF(channel->worker, struct lnet_worker, loop);
 }
 
-/* `ni`, `worker` and `complete` must be set. These two are called on the control thread. */
+/* `ni`, `worker` and `poller.poll` must be set. These two are called on the control thread. */
 int efa_channel_open(struct efa_channel *channel, struct verbs_device *device,
                      const struct verbs_qp_options *options, struct error *error);
 void efa_channel_start(struct efa_channel *channel);
@@ -37,6 +35,12 @@ void efa_channel_close(struct efa_channel *channel);
 
 /* On the worker: has the control thread take the NI down. `cause` is a constant. */
 void efa_channel_fail(struct efa_channel *channel, const char *cause);
+
+#define EFA_COMPLETIONS_PER_POLL 256U
+
+/* Returns how many completions it wrote. */
+size_t efa_channel_poll(struct efa_channel *channel,
+                        struct verbs_completion completions[EFA_COMPLETIONS_PER_POLL]);
 
 /* Whether a receive completion holds a frame. A failed one is counted. */
 bool efa_channel_has_frame(const struct efa_channel *channel,

@@ -284,18 +284,14 @@ static inline uint8_t *put_head(uint8_t *bytes, uint8_t version, uint8_t type,
     return put8(at, 0); /* credits */
 }
 
-static inline size_t put_length(uint8_t *bytes, const uint8_t *end)
-{
-    store_le16(bytes + AT_LENGTH, (uint16_t)(end - bytes));
-    return (size_t)(end - bytes);
-}
-
 size_t efa_frame_encode(const struct efa_frame *frame, uint8_t *bytes)
 {
     uint8_t *at = put_head(bytes, frame->version, frame->type, &frame->source, &frame->destination,
                            frame->destination_epoch);
+    size_t length = (size_t)(put_body(at, frame) - bytes);
 
-    return put_length(bytes, put_body(at, frame));
+    store_le16(bytes + AT_LENGTH, (uint16_t)length);
+    return length;
 }
 
 size_t efa_immediate_encode(uint8_t version, const struct nid *source,
@@ -303,8 +299,11 @@ size_t efa_immediate_encode(uint8_t version, const struct nid *source,
                             const struct lnet_header *header, uint8_t *bytes)
 {
     uint8_t *at = put_head(bytes, version, EFA_IMMEDIATE, source, destination, destination_epoch);
+    uint32_t length = (uint32_t)efa_immediate_head(version) + header->payload_length;
 
-    return put_length(bytes, put_header(at, header, version) + header->payload_length);
+    put_header(at, header, version);
+    store_le16(bytes + AT_LENGTH, (uint16_t)length);
+    return length;
 }
 
 /* Decoding. The fixed part of the body is known to be there, and `rest` bytes follow it. */
@@ -402,7 +401,7 @@ static inline const char *read_body(const uint8_t *body, size_t rest, struct efa
 static inline const uint8_t *read_nid(const uint8_t *at, struct nid *nid, uint8_t version)
 {
     if (version == EFA_VERSION_SMALL) {
-        *nid = nid_from_small(load_le64(at));
+        nid_set_small(nid, load_le64(at));
         return at + sizeof(uint64_t);
     }
     memcpy(nid, at, sizeof *nid);
@@ -427,16 +426,17 @@ static inline const char *check_start(const uint8_t *bytes, size_t length)
     return NULL;
 }
 
-static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *frame, uint8_t version)
+static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *frame, uint8_t version,
+                                     uint8_t type)
 {
     frame->version = version;
-    frame->type = bytes[AT_TYPE];
+    frame->type = type;
 
     size_t stated = load_le16(bytes + AT_LENGTH);
     size_t head = version == EFA_VERSION_SMALL ? SMALL_HEAD_SIZE : HEAD_SIZE;
-    size_t fixed = head + types[frame->type].body_size;
+    size_t fixed = head + types[type].body_size;
 
-    if (efa_type_has_header(frame->type))
+    if (efa_type_has_header(type))
         fixed -= LNET_HEADER_SIZE - header_size(version);
     if (UNLIKELY(stated < fixed))
         return "too short for its type";
@@ -449,9 +449,9 @@ static inline const char *read_frame(const uint8_t *bytes, struct efa_frame *fra
     return read_body(bytes + head, stated - fixed, frame, version);
 }
 
-NOINLINE static const char *read_small_frame(const uint8_t *bytes, struct efa_frame *frame)
+NOINLINE static const char *read_any_frame(const uint8_t *bytes, struct efa_frame *frame)
 {
-    return read_frame(bytes, frame, EFA_VERSION_SMALL);
+    return read_frame(bytes, frame, bytes[AT_VERSION], bytes[AT_TYPE]);
 }
 
 const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_frame *frame)
@@ -460,7 +460,8 @@ const char *efa_frame_decode(const uint8_t *bytes, size_t length, struct efa_fra
 
     if (cause)
         return cause;
-    /* With a constant version, the compiler folds the offsets. */
-    return bytes[AT_VERSION] == EFA_VERSION ? read_frame(bytes, frame, EFA_VERSION)
-                                            : read_small_frame(bytes, frame);
+    /* With a constant version and type, the compiler folds the offsets. */
+    if (LIKELY(bytes[AT_VERSION] == EFA_VERSION && bytes[AT_TYPE] == EFA_IMMEDIATE))
+        return read_frame(bytes, frame, EFA_VERSION, EFA_IMMEDIATE);
+    return read_any_frame(bytes, frame);
 }

@@ -253,10 +253,12 @@ static void take_frame(struct efa_ni *ni, const struct verbs_completion *complet
         pass_to_worker(ni, &frame);
 }
 
-static void complete(struct efa_channel *channel, struct verbs_completion *completions,
-                     size_t count)
+static bool poll_manager(struct poller *poller)
 {
+    struct efa_channel *channel = CONTAINER_OF(poller, struct efa_channel, poller);
     struct efa_ni *ni = CONTAINER_OF(channel, struct efa_ni, manager.channel);
+    struct verbs_completion completions[EFA_COMPLETIONS_PER_POLL];
+    size_t count = efa_channel_poll(channel, completions);
 
     for (struct verbs_completion *next = completions; next != completions + count; next++) {
         const struct efa_cm_work *work = next->context.object;
@@ -268,6 +270,7 @@ static void complete(struct efa_channel *channel, struct verbs_completion *compl
         else if (efa_channel_has_frame(channel, next))
             take_frame(ni, next);
     }
+    return count > 0;
 }
 
 /* An NI's endpoint is its manager QP's number, plus 1. */
@@ -294,7 +297,7 @@ int efa_manager_open(struct efa_ni *ni, uint32_t endpoint, struct error *error)
     manager->channel.ni = &ni->lnet;
     manager->channel.worker = efa_control(ni);
     manager->channel.is_manager = true;
-    manager->channel.complete = complete;
+    manager->channel.poller.poll = poll_manager;
 
     int status = efa_channel_open(&manager->channel, ni->device, &options, error);
     if (status)

@@ -56,6 +56,7 @@ struct efa_peer {
     bool has_address;
     bool awaits_ah;
     bool has_posted;     /* since the last scan for idle AHs */
+    bool is_clear;       /* known to have an AH, no back-off and nothing queued */
     bool has_requested;  /* the peer has sent us a request */
     struct verbs_ah *ah; /* or NULL */
     struct cds_list_head ah_node;
@@ -97,7 +98,7 @@ static inline struct efa_peer *efa_peer_of(struct lnd_peer *lnd_peer)
 
 static inline nanos efa_now(const struct efa_peer *peer)
 {
-    return peer->lnet.queue->worker->now;
+    return peer->lnet.queue->owner->loop.now;
 }
 
 static inline bool efa_peer_is_at(const struct efa_peer *peer, const struct efa_address *address)
@@ -172,12 +173,13 @@ static inline bool efa_peer_may_post(const struct efa_peer *peer)
     return peer->posted * 4 < verbs_qp_room(efa_queue_of(peer)->channel.qp);
 }
 
-/* Whether a step may be posted at once: the peer has room, and nothing is queued before it. */
+/* Whether nothing is queued at the peer or its NI queue, and the peer has an AH and no back-off. */
 static inline bool efa_queue_is_clear(struct efa_peer *peer)
 {
-    return peer->ah && !peer->paused_until && cds_list_empty(&efa_queue_of(peer)->ready) &&
-           cds_list_empty(&peer->answers) && cds_list_empty(&peer->requests) &&
-           efa_peer_may_post(peer);
+    if (UNLIKELY(!peer->is_clear))
+        peer->is_clear = peer->ah && !peer->paused_until && cds_list_empty(&peer->answers) &&
+                         cds_list_empty(&peer->requests);
+    return peer->is_clear && cds_list_empty(&efa_queue_of(peer)->ready);
 }
 
 /* Puts the peer on the ready list if it has something to post. */

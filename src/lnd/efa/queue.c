@@ -43,7 +43,7 @@ NOINLINE void efa_queue_schedule(struct efa_peer *peer)
 }
 
 /* Posts one step of each ready peer, round-robin. */
-NOINLINE static void post_ready(struct efa_queue *queue)
+NOINLINE FLATTEN static void post_ready(struct efa_queue *queue)
 {
     while (!cds_list_empty(&queue->ready) && verbs_qp_room(queue->channel.qp)) {
         struct efa_peer *peer =
@@ -67,6 +67,7 @@ static void flush_queue(struct flush *flush)
 
     if (!cds_list_empty(&queue->ready))
         post_ready(queue);
+    worker_timer_ensure(queue->lnet.worker, &queue->sweep, LNET_SWEEP_INTERVAL);
     efa_channel_flush(&queue->channel);
 }
 
@@ -81,6 +82,7 @@ void efa_queue_pause(struct efa_peer *peer)
     else if (efa_now(peer) - peer->busy_since >= LNET_STALL_TIME)
         lnd_peer_report_failure(&peer->lnet);
     peer->pause = MIN(MAX(2 * peer->pause, PAUSE_MIN), PAUSE_MAX);
+    peer->is_clear = false;
     peer->paused_until = efa_now(peer) + peer->pause;
     list_leave(&peer->ni_queue_node);
     list_join(&peer->ni_queue_node, &queue->paused);
@@ -104,17 +106,19 @@ static void unpause(struct timer *timer)
     }
 }
 
-FLATTEN static void complete(struct efa_channel *channel, struct verbs_completion *completions,
-                             size_t count)
+FLATTEN static bool poll_queue(struct poller *poller)
 {
-    struct efa_queue *queue = CONTAINER_OF(channel, struct efa_queue, channel);
+    struct efa_queue *queue = CONTAINER_OF(poller, struct efa_queue, channel.poller);
+    struct verbs_completion completions[EFA_COMPLETIONS_PER_POLL];
+    size_t count = efa_channel_poll(&queue->channel, completions);
 
     for (struct verbs_completion *next = completions; next != completions + count; next++) {
         if (!next->is_receive)
             efa_take_completion(queue, next);
-        else if (efa_channel_has_frame(channel, next))
+        else if (efa_channel_has_frame(&queue->channel, next))
             efa_take_frame(queue, next->frame, next->length);
     }
+    return count > 0;
 }
 
 int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error *error)
@@ -134,7 +138,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
     queue->unpause.run = unpause;
     queue->channel.ni = ni;
     queue->channel.worker = &owner->loop;
-    queue->channel.complete = complete;
+    queue->channel.poller.poll = poll_queue;
     /* Random, so that a later QP with this number refuses old frames. Bit 31 is privileged. */
     queue->qp.qkey = (uint32_t)random_next(&ni->node->control->random) >> 1;
 
@@ -162,6 +166,8 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 void efa_queue_stop(struct efa_queue *queue)
 {
     assert(worker_is_current(queue->lnet.worker));
+    if (queue->channel.qp)
+        verbs_qp_visit_posted(queue->channel.qp, efa_adopt);
     efa_channel_close(&queue->channel);
     efa_transfers_abort(queue);
     worker_flush_cancel(&queue->flush);

@@ -9,6 +9,10 @@
 /* How often a request is sent again after a new handshake, when its QP turns out to be gone. */
 #define RESENDS_MAX 2
 
+/* A WR context holds a peer and a transfer's cookie, or else has one of these tags. */
+#define TAG_MESSAGE UINT64_MAX /* it holds an IMMEDIATE's message, which has no transfer */
+#define TAG_ENDED 0            /* it holds the peer of such a message that has ended */
+
 static inline bool needs_read(const struct lnet_buffer *buffer)
 {
     return buffer->length > EFA_IMMEDIATE_MAX || lnet_buffer_dmabuf(buffer);
@@ -27,42 +31,30 @@ static enum efa_step first_step(const struct lnd_peer *lnd_peer, const struct ln
                                                            : EFA_SEND_IMMEDIATE;
 }
 
-/* For any message but a small PUT, which must fit the window. */
-NOINLINE FLATTEN static void submit_first_step(struct efa_transfer *transfer)
+NOINLINE FLATTEN static void start_transfer(struct efa_peer *peer, struct lnet_message *message)
 {
-    enum efa_step step = first_step(&transfer->peer->lnet, transfer->message);
-
-    if (step == EFA_SEND_GET_REQUEST)
-        transfer->done_type = EFA_GETR_DONE;
-    efa_transfer_submit(transfer, step);
-}
-
-FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
-{
-    struct efa_peer *peer = efa_peer_of(lnd_peer);
     struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
+    enum efa_step step = first_step(&peer->lnet, message);
 
     if (!transfer) {
         lnet_message_sent(message, -ENOMEM);
         return;
     }
-    transfer->done_type = EFA_PUTR_DONE;
-    if (message->header.type != LNET_PUT || needs_read(&message->buffer))
-        submit_first_step(transfer);
-    else if (efa_window_spend(peer, message))
-        efa_transfer_submit(transfer, EFA_SEND_IMMEDIATE);
+    transfer->done_type = step == EFA_SEND_GET_REQUEST ? EFA_GETR_DONE : EFA_PUTR_DONE;
+    if (step != EFA_SEND_IMMEDIATE || efa_window_spend(peer, message))
+        efa_transfer_submit(transfer, step);
     else
         efa_window_exhausted(transfer);
 }
 
-static inline struct verbs_destination next_destination(struct efa_transfer *transfer)
+static inline struct verbs_destination next_destination(const struct efa_peer *peer,
+                                                        struct efa_connection *connection)
 {
-    struct efa_connection *connection = transfer->connection;
+    uint32_t next = connection->next_qp < connection->qp_count ? connection->next_qp : 0;
+    struct efa_qp qp = connection->qps[next];
 
-    if (++connection->next_qp >= connection->qp_count)
-        connection->next_qp = 0;
-    struct efa_qp qp = connection->qps[connection->next_qp];
-    return (struct verbs_destination){transfer->peer->ah, qp.number, qp.qkey};
+    connection->next_qp = next + 1;
+    return (struct verbs_destination){peer->ah, qp.number, qp.qkey};
 }
 
 /*
@@ -114,6 +106,12 @@ static bool fill_frame(struct efa_transfer *transfer, struct efa_frame *frame)
     }
 }
 
+static inline void count_post(struct efa_peer *peer)
+{
+    peer->has_posted = true;
+    peer->posted++;
+}
+
 /* The WR context holds the step, since an answer can advance a transfer before its completion. */
 static inline struct verbs_wr_context begin_wr(struct efa_transfer *transfer)
 {
@@ -126,8 +124,7 @@ static inline struct verbs_wr_context begin_wr(struct efa_transfer *transfer)
     transfer->posted_at = efa_now(peer);
     if (efa_step_is_request(transfer->step)) /* nothing else keeps a kernel's responder alive */
         transfer->connection->used_at = efa_now(peer);
-    peer->has_posted = true;
-    peer->posted++;
+    count_post(peer);
     return (struct verbs_wr_context){peer, efa_transfer_cookie(transfer, (uint16_t)transfer->step)};
 }
 
@@ -144,28 +141,79 @@ NOINLINE static void post_read(struct efa_queue *queue, struct efa_transfer *tra
         return;
     const struct verbs_destination own = {efa_ni_of(queue)->own_ah, queue->qp.number,
                                           queue->qp.qkey};
-    struct verbs_destination destination = transfer->is_kept ? own : next_destination(transfer);
+    struct verbs_destination destination =
+        transfer->is_kept ? own : next_destination(transfer->peer, transfer->connection);
 
     verbs_qp_read(queue->channel.qp, &destination, &read, begin_wr(transfer));
 }
 
-static inline void post_immediate(struct efa_queue *queue, struct efa_transfer *transfer,
-                                  uint8_t version)
+static inline void post_immediate(struct efa_peer *peer, const struct lnet_message *message,
+                                  uint8_t version, struct verbs_wr_context context)
 {
+    struct efa_queue *queue = efa_queue_of(peer);
     struct verbs_qp *qp = queue->channel.qp;
-    const struct efa_peer *peer = transfer->peer;
-    const struct lnet_message *message = transfer->message;
-    struct verbs_destination destination = next_destination(transfer);
-    struct verbs_wr_context context = begin_wr(transfer);
     uint8_t *bytes = verbs_qp_next_frame(qp);
-    size_t length = efa_immediate_encode(version, &queue->lnet.ni->nid, &peer->lnet.nid,
-                                         peer->epoch, &message->header, bytes);
 
     if (message->header.type != LNET_GET)
         lnet_buffer_read(&message->buffer, bytes + efa_immediate_head(version));
+    uint32_t length = (uint32_t)efa_immediate_encode(version, &queue->lnet.ni->nid, &peer->lnet.nid,
+                                                     peer->epoch, &message->header, bytes);
 
     lnet_trace_frame(queue->lnet.owner, queue->lnet.ni, LNET_OUTGOING, bytes, length);
-    verbs_qp_send(qp, &destination, (uint32_t)length, context);
+
+    struct verbs_destination destination = next_destination(peer, &peer->initiator);
+
+    verbs_qp_send(qp, &destination, length, context);
+}
+
+static inline bool needs_transfer(struct efa_peer *peer, const struct lnet_message *message)
+{
+    const struct efa_queue *queue = efa_queue_of(peer);
+
+    return needs_read(&message->buffer) || !queue->channel.qp || queue->lnet.owner->has_faults ||
+           peer->initiator.version != EFA_VERSION || !efa_peer_is_in_use(peer) ||
+           !efa_queue_is_clear(peer) || !efa_peer_may_post(peer);
+}
+
+/* An IMMEDIATE that can leave at once gets a transfer only if it needs one; see efa_adopt(). */
+FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
+{
+    struct efa_peer *peer = CONTAINER_OF(lnd_peer, struct efa_peer, lnet);
+    struct efa_queue *queue = efa_queue_of(peer);
+
+    if (UNLIKELY(needs_transfer(peer, message)) || UNLIKELY(!efa_window_spend(peer, message))) {
+        start_transfer(peer, message);
+        return;
+    }
+    lnet_message_begin_phase(queue->lnet.owner, message, LNET_PHASE_SENDING);
+    peer->initiator.transfers++;
+    peer->initiator.used_at = efa_now(peer);
+    message->lnd_private_number = peer->epoch;
+    count_post(peer);
+    worker_flush_soon(queue->lnet.worker, &queue->flush);
+    post_immediate(peer, message, EFA_VERSION, (struct verbs_wr_context){message, TAG_MESSAGE});
+}
+
+COLD void efa_adopt(struct verbs_wr_context *context)
+{
+    if (context->tag != TAG_MESSAGE)
+        return;
+    struct lnet_message *message = context->object;
+    struct efa_peer *peer = CONTAINER_OF(message->lnd_peer, struct efa_peer, lnet);
+    struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
+
+    peer->initiator.transfers--;
+    *context = (struct verbs_wr_context){peer, TAG_ENDED};
+    if (!transfer) {
+        lnet_message_sent(message, -ENOMEM);
+        return;
+    }
+    transfer->step = EFA_SEND_IMMEDIATE;
+    transfer->done_type = EFA_PUTR_DONE;
+    transfer->posted = true;
+    transfer->epoch = message->lnd_private_number;
+    transfer->posted_at = message->phase_began;
+    context->tag = efa_transfer_cookie(transfer, EFA_SEND_IMMEDIATE);
 }
 
 NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *transfer)
@@ -181,7 +229,7 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     frame.destination_epoch = transfer->peer->epoch;
     if (!fill_frame(transfer, &frame))
         return;
-    struct verbs_destination destination = next_destination(transfer);
+    struct verbs_destination destination = next_destination(transfer->peer, transfer->connection);
     uint8_t *bytes = verbs_qp_next_frame(qp);
 
     if (queue->lnet.owner->has_faults)
@@ -192,20 +240,20 @@ NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *tr
     verbs_qp_send(qp, &destination, (uint32_t)length, begin_wr(transfer));
 }
 
-static void immediate_sent(struct efa_transfer *transfer)
+static void count_immediate(struct efa_peer *peer, const struct lnet_message *message)
 {
-    struct lnet_connection_counters *counters = &transfer->connection->counters;
-
-    counters->sent++;
-    counters->sent_bytes += transfer->message->header.payload_length;
-    efa_transfer_finalize_immediate(transfer);
+    peer->initiator.counters.sent++;
+    peer->initiator.counters.sent_bytes += message->header.payload_length;
 }
 
-NOINLINE FLATTEN static void step_succeeded(struct efa_transfer *transfer)
+static void step_succeeded(struct efa_transfer *transfer)
 {
     struct lnet_connection_counters *counters = &transfer->connection->counters;
 
-    if (transfer->step == EFA_SEND_ANSWER) {
+    if (transfer->step == EFA_SEND_IMMEDIATE) {
+        count_immediate(transfer->peer, transfer->message);
+        efa_transfer_finalize(transfer, 0);
+    } else if (transfer->step == EFA_SEND_ANSWER) {
         efa_transfer_finalize(transfer, 0);
     } else if (transfer->step == EFA_READ) {
         counters->received_bytes += transfer->is_kept ? 0 : transfer->read_length;
@@ -293,8 +341,6 @@ static void end_step(struct efa_transfer *transfer, const struct verbs_completio
     transfer->posted = false;
     if (completion->result != VERBS_OK)
         step_failed(transfer, completion);
-    else if (transfer->step == EFA_SEND_IMMEDIATE)
-        immediate_sent(transfer);
     else
         step_succeeded(transfer);
 }
@@ -326,7 +372,7 @@ NOINLINE static void post_small_nid_request(struct efa_queue *queue, struct efa_
         (nid_is_large(&message->header.source) || nid_is_large(&message->header.destination)))
         efa_transfer_fail_unsent(transfer, -EAFNOSUPPORT);
     else if (transfer->step == EFA_SEND_IMMEDIATE)
-        post_immediate(queue, transfer, EFA_VERSION_SMALL);
+        post_immediate(transfer->peer, message, EFA_VERSION_SMALL, begin_wr(transfer));
     else
         post_frame(queue, transfer);
 }
@@ -340,32 +386,60 @@ void efa_post(struct efa_transfer *transfer)
     if (transfer->connection->version == EFA_VERSION_SMALL && efa_step_is_request(transfer->step))
         post_small_nid_request(queue, transfer);
     else if (transfer->step == EFA_SEND_IMMEDIATE)
-        post_immediate(queue, transfer, EFA_VERSION);
+        post_immediate(transfer->peer, transfer->message, EFA_VERSION, begin_wr(transfer));
     else if (transfer->step == EFA_READ)
         post_read(queue, transfer);
     else
         post_frame(queue, transfer);
 }
 
-void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion)
+static void count_completion(struct efa_peer *peer, enum verbs_result result)
 {
+    peer->posted--;
+    if (result == VERBS_OK) {
+        peer->completed_at = efa_now(peer);
+        peer->pause = 0;
+    }
+}
+
+static void use_freed_slot(struct efa_peer *peer)
+{
+    if (UNLIKELY(!efa_queue_is_clear(peer)))
+        efa_queue_schedule(peer);
+}
+
+NOINLINE FLATTEN static void complete_step(struct efa_queue *queue,
+                                           struct verbs_completion *completion)
+{
+    if (completion->context.tag == TAG_MESSAGE)
+        efa_adopt(&completion->context);
     struct efa_peer *peer = completion->context.object;
     uint64_t tag = completion->context.tag;
     struct efa_transfer *transfer = pool_at(&queue->transfer_pool, tag % EFA_TRANSFERS_MAX);
 
-    peer->posted--;
-    if (completion->result == VERBS_OK) {
-        peer->completed_at = efa_now(peer);
-        peer->pause = 0;
-    }
-    if (LIKELY(transfer->posted &&
-               efa_transfer_cookie(transfer, (uint16_t)transfer->step) == tag)) {
+    count_completion(peer, completion->result);
+    if (tag != TAG_ENDED && transfer->posted &&
+        efa_transfer_cookie(transfer, (uint16_t)transfer->step) == tag) {
         if (queue->lnet.owner->has_faults)
             efa_fault_alter_completion(&queue->channel, &peer->lnet.nid, step_type(transfer),
                                        completion);
         end_step(transfer, completion);
     }
-    if (!cds_list_empty(&peer->requests) || !cds_list_empty(&peer->answers) ||
-        !cds_list_empty(&queue->ready))
-        efa_queue_schedule(peer);
+    use_freed_slot(peer);
+}
+
+void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion)
+{
+    if (UNLIKELY(completion->context.tag != TAG_MESSAGE || completion->result != VERBS_OK)) {
+        complete_step(queue, completion);
+        return;
+    }
+    struct lnet_message *message = completion->context.object;
+    struct efa_peer *peer = CONTAINER_OF(message->lnd_peer, struct efa_peer, lnet);
+
+    count_completion(peer, VERBS_OK);
+    count_immediate(peer, message);
+    peer->initiator.transfers--;
+    use_freed_slot(peer);
+    lnet_message_sent(message, 0);
 }

@@ -80,15 +80,6 @@ struct efa_transfer *efa_transfer_create(struct efa_peer *peer, struct efa_conne
     return transfer;
 }
 
-static void return_to_pool(struct efa_transfer *transfer)
-{
-    transfer->step = EFA_STEP_FREE;
-    transfer->id = (transfer->id + ONE_GENERATION) & ID_MASK;
-    transfer->connection->transfers--;
-    cds_list_del(&transfer->peer_node);
-    pool_give(&efa_queue_of(transfer->peer)->transfer_pool, transfer);
-}
-
 static void destroy(struct efa_transfer *transfer)
 {
     assert(transfer->connection->transfers > 0 && !transfer->awaits_registrar);
@@ -96,7 +87,11 @@ static void destroy(struct efa_transfer *transfer)
     if (transfer->slab)
         efa_transfer_give_slab(transfer);
     list_leave(&transfer->queue_node);
-    return_to_pool(transfer);
+    transfer->step = EFA_STEP_FREE;
+    transfer->id = (transfer->id + ONE_GENERATION) & ID_MASK;
+    transfer->connection->transfers--;
+    cds_list_del(&transfer->peer_node);
+    pool_give(&efa_queue_of(transfer->peer)->transfer_pool, transfer);
 }
 
 struct efa_transfer *efa_transfer_find(struct efa_queue *queue, uint64_t cookie)
@@ -123,14 +118,6 @@ void efa_transfer_finalize(struct efa_transfer *transfer, int status)
     destroy(transfer);
     if (message)
         return_message(message, incoming, status);
-}
-
-void efa_transfer_finalize_immediate(struct efa_transfer *transfer)
-{
-    struct lnet_message *message = transfer->message;
-
-    return_to_pool(transfer);
-    lnet_message_sent(message, 0);
 }
 
 void efa_transfer_fail_unsent(struct efa_transfer *transfer, int status)
@@ -169,6 +156,7 @@ NOINLINE static void enqueue(struct efa_transfer *transfer, struct cds_list_head
     assert(!list_is_member(&transfer->queue_node));
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     list_join(&transfer->queue_node, list);
+    transfer->peer->is_clear = false;
     efa_queue_schedule(transfer->peer);
 }
 
@@ -184,7 +172,8 @@ void efa_transfer_submit(struct efa_transfer *transfer, enum efa_step step)
         efa_transfer_finalize(transfer, closed_status(peer));
     } else if (!is_request && transfer->epoch != peer->epoch) {
         efa_transfer_finalize(transfer, -ECOMM); /* the peer has restarted */
-    } else if (LIKELY(efa_queue_is_clear(peer) && (!is_request || efa_peer_is_in_use(peer)))) {
+    } else if (LIKELY(efa_queue_is_clear(peer) && efa_peer_may_post(peer) &&
+                      (!is_request || efa_peer_is_in_use(peer)))) {
         worker_flush_soon(queue->lnet.worker, &queue->flush); /* which rings the doorbell */
         efa_post(transfer);
     } else {
@@ -368,6 +357,7 @@ void efa_transfers_sweep(struct timer *timer)
 {
     struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, sweep);
 
+    verbs_qp_visit_posted(queue->channel.qp, efa_adopt);
     visit_peers(queue, check);
     if (!cds_list_empty(&queue->swept))
         worker_timer_ensure(queue->lnet.worker, timer, LNET_SWEEP_INTERVAL);

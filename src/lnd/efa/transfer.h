@@ -74,9 +74,6 @@ void efa_transfer_refuse_get(struct efa_transfer *transfer, int status);
 /* Frees the transfer and returns its message to LNet. The peer must have stopped reading. */
 void efa_transfer_finalize(struct efa_transfer *transfer, int status);
 
-/* The same for an IMMEDIATE that has been sent, which holds no grant and no slab. */
-void efa_transfer_finalize_immediate(struct efa_transfer *transfer);
-
 /* Ends a transfer without the peer's answer. An rkey that the peer may know is revoked first. */
 void efa_transfer_abort(struct efa_transfer *transfer, int status);
 
@@ -140,6 +137,12 @@ void efa_transfers_abort(struct efa_queue *queue);
 
 void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
+/*
+ * Gives a transfer to an IMMEDIATE that was posted without one, since it has failed, is still
+ * posted at a sweep, or is to be aborted. Does nothing to the context of any other WR.
+ */
+void efa_adopt(struct verbs_wr_context *context);
+
 /* Adds the transfer's step to the QP's open batch. */
 void efa_post(struct efa_transfer *transfer);
 void efa_take_completion(struct efa_queue *queue, struct verbs_completion *completion);
@@ -152,10 +155,12 @@ void efa_copy_to_dmabuf(struct lnet_message *message, const uint8_t *payload);
 
 /* window.c */
 
-/* Charges a small PUT to the window. If that fails, the PUT goes to efa_window_exhausted(). */
-static inline bool efa_window_spend(struct efa_peer *peer, const struct lnet_message *put)
+/* Charges an IMMEDIATE that is a PUT. A failure repeats until efa_window_exhausted() is called. */
+static inline bool efa_window_spend(struct efa_peer *peer, const struct lnet_message *message)
 {
-    peer->window.left -= (int32_t)put->header.payload_length + EFA_PUT_CHARGE;
+    if (message->header.type != LNET_PUT)
+        return true;
+    peer->window.left -= (int32_t)message->header.payload_length + EFA_PUT_CHARGE;
     return peer->window.left >= 0;
 }
 

@@ -174,3 +174,65 @@ SCENARIO(dmabuf, even_a_small_get_into_it_is_a_read)
     assert_answer(peer, EFA_GETR_DONE, 1, 0);
     assert_ends(get, 0);
 }
+
+/* The clock stands still, so no sweep has given it a transfer. */
+static struct outcome *post_without_transfer(struct peer *peer)
+{
+    assert_reachable(peer);
+    peer->on_send = HOLD;
+    struct outcome *put = put_to(peer, 8);
+
+    UNTIL_IN_PLACE(peer->held == 1);
+    assert_equal(node_transfers(), 0);
+    peer_expect(peer, EFA_IMMEDIATE);
+    return put;
+}
+
+SCENARIO(immediate, that_stays_posted_can_be_cancelled)
+{
+    struct peer *peer = pair_start();
+    struct outcome *put = post_without_transfer(peer);
+
+    assert_equal(node_connection(&peer->nid, "initiator").in_flight, 1);
+    lnet_operation_cancel(put->operation);
+    pass(2 * SECOND);
+    assert_ends(put, -ECANCELED);
+    peer_release(peer, SILENT);
+    UNTIL(node_peer(peer)->posted == 0);
+    assert_equal(put->events, 1);
+}
+
+SCENARIO(immediate, that_is_posted_keeps_its_ni_busy)
+{
+    struct peer *peer = pair_start();
+    struct outcome *put = post_without_transfer(peer);
+
+    cr_assert(efa_lnd.is_busy(node.ni->queues[0]));
+    peer_release(peer, DELIVER);
+    assert_ends(put, 0);
+    assert_equal(node_connection(&peer->nid, "initiator").counters.sent, 2);
+}
+
+SCENARIO(immediate, that_is_posted_ends_with_its_device)
+{
+    struct outcome *put = post_without_transfer(pair_start());
+
+    fail_device();
+    assert_ends(put, -ENETDOWN);
+}
+
+SCENARIO(immediate, that_needs_a_transfer_fails_if_there_is_none)
+{
+    struct peer *peer = pair_start();
+    struct outcome *put = post_without_transfer(peer);
+    struct pool *pool = &efa_queue_of(node_peer(peer))->transfer_pool;
+    const struct pool usable = *pool;
+
+    *pool = (struct pool){.free_top = &(void *){NULL}};
+    pool->free_end = pool->free_top;
+    assert_ends(put, -ENOMEM);
+    peer_release(peer, SILENT);
+    UNTIL(node_peer(peer)->posted == 0);
+    *pool = usable;
+    assert_equal(put->events, 1);
+}
