@@ -189,7 +189,7 @@ static inline struct lnet_worker *o2ib_worker(const struct o2ib_peer *peer)
 
 static inline nanos o2ib_now(const struct o2ib_peer *peer)
 {
-    return peer->lnet.queue->worker->now;
+    return peer->lnet.queue->owner->loop.now;
 }
 
 static inline const struct rc_device_info *o2ib_device_info(const struct o2ib_peer *peer)

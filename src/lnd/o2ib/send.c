@@ -71,10 +71,10 @@ static bool post_frame(struct o2ib_connection *connection, struct o2ib_frame *fr
 
 /* Messages, which cost a credit */
 
-static inline void spend_credit(struct o2ib_connection *connection)
+static inline void spend_credit(struct o2ib_connection *connection, nanos now)
 {
     connection->credits--;
-    connection->spent_at = o2ib_now(connection->peer);
+    connection->spent_at = now;
 }
 
 /* A GET is always an IMMEDIATE, since a kernel loses the data of a short answer to a GET_REQ. */
@@ -93,19 +93,22 @@ static inline void post_immediate(struct o2ib_connection *connection, struct lne
         return;
     }
     struct lnet_message **place = &connection->sending[connection->next_sending];
-    uint8_t *bytes = rc_next_frame(connection->rc);
-    size_t length = o2ib_immediate_encode(&connection->local, &connection->remote,
-                                          return_credits(connection), &message->header, bytes);
 
     assert(!*place);
+    *place = message;
     if (++connection->next_sending == connection->capacity)
         connection->next_sending = 0;
-    *place = message;
+    spend_credit(connection, worker->loop.now);
+    lnet_message_enter(worker, message, LNET_PHASE_SENDING);
+    struct verbs_wr_context wr = begin_wr(connection, O2IB_IMMEDIATE, place);
+    uint8_t *bytes = rc_next_frame(connection->rc);
+
     if (message->header.type != LNET_GET)
         lnet_buffer_read(&message->buffer, bytes + O2IB_IMMEDIATE_HEAD);
-    spend_credit(connection);
-    lnet_message_enter(worker, message, LNET_PHASE_SENDING);
-    send_bytes(connection, bytes, length, begin_wr(connection, O2IB_IMMEDIATE, place));
+    send_bytes(connection, bytes,
+               o2ib_immediate_encode(&connection->local, &connection->remote,
+                                     return_credits(connection), &message->header, bytes),
+               wr);
 }
 
 NOINLINE static void post_put_request(struct o2ib_connection *connection,
@@ -121,7 +124,7 @@ NOINLINE static void post_put_request(struct o2ib_connection *connection,
     frame.type = O2IB_PUT_REQ;
     frame.header = message->header;
     frame.cookie = transfer->cookie;
-    spend_credit(connection);
+    spend_credit(connection, o2ib_now(connection->peer));
     post_frame(connection, &frame, NULL);
 }
 
@@ -376,7 +379,7 @@ void o2ib_send_ping(struct o2ib_connection *connection)
 
     transfer->step = O2IB_AWAIT_GET_DONE;
     transfer->end_type = O2IB_GET_DONE;
-    spend_credit(connection);
+    spend_credit(connection, o2ib_now(connection->peer));
     post_frame(connection, &frame, NULL);
 }
 
@@ -417,22 +420,30 @@ NOINLINE static void complete_step(struct o2ib_transfer *transfer, bool ok)
     end_if_complete(transfer);
 }
 
-FLATTEN void o2ib_take_completion(void *context, struct verbs_wr_context wr, bool ok)
+static inline void count_completion(struct o2ib_connection *connection)
 {
-    struct o2ib_connection *connection = context;
-    struct o2ib_peer *peer = connection->peer;
-
-    assert(ok || connection->state == O2IB_CLOSING);
     connection->posted--;
-    connection->progress_at = o2ib_now(peer);
+    connection->progress_at = o2ib_now(connection->peer);
+}
+
+static inline void use_freed_slot(struct o2ib_connection *connection)
+{
+    if (!cds_list_empty(&connection->ready) || !cds_list_empty(&connection->peer->waiting) ||
+        o2ib_connection_owes_noop(connection))
+        o2ib_peer_flush_soon(connection->peer);
+}
+
+NOINLINE FLATTEN static void take_any_completion(struct o2ib_connection *connection,
+                                                 struct verbs_wr_context wr, bool ok)
+{
+    assert(ok || connection->state == O2IB_CLOSING);
+    count_completion(connection);
     if (connection->wrs_to_prove && --connection->wrs_to_prove &&
         o2ib_connection_may_post(connection))
         o2ib_send_probe(connection);
-    if (o2ib_worker(peer)->has_faults && ok && wr.tag != TAG_PROBE)
+    if (o2ib_worker(connection->peer)->has_faults && ok && wr.tag != TAG_PROBE)
         ok = !o2ib_fault_fails(connection, (uint8_t)wr.tag, LNET_FAULT_FAIL_COMPLETION);
-    if (!cds_list_empty(&connection->ready) || !cds_list_empty(&peer->waiting) ||
-        o2ib_connection_owes_noop(connection))
-        o2ib_peer_flush_soon(peer);
+    use_freed_slot(connection);
     if (wr.tag == O2IB_IMMEDIATE) {
         if (*(struct lnet_message **)wr.object)
             end_immediate(connection, wr.object, ok ? 0 : connection->status);
@@ -441,4 +452,19 @@ FLATTEN void o2ib_take_completion(void *context, struct verbs_wr_context wr, boo
     } else if (wr.tag == O2IB_NOOP) {
         connection->noops_posted--;
     }
+}
+
+FLATTEN void o2ib_take_completion(void *context, struct verbs_wr_context wr, bool ok)
+{
+    struct o2ib_connection *connection = context;
+
+    if (UNLIKELY(!ok || wr.tag != O2IB_IMMEDIATE || connection->wrs_to_prove ||
+                 o2ib_worker(connection->peer)->has_faults ||
+                 !*(struct lnet_message **)wr.object)) {
+        take_any_completion(connection, wr, ok);
+        return;
+    }
+    count_completion(connection);
+    use_freed_slot(connection);
+    end_immediate(connection, wr.object, 0);
 }

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "rdma/rc/connection.h"
 #include "rdma/rc/provider.h"
-#include "rdma/ring.h"
 
 struct rc_device {
     struct verbs_device verbs;
@@ -76,6 +75,7 @@ struct rc_receive {
 
 struct rc_slot {
     struct rc_wr wr;
+    struct rc_slot *next;            /* in a circle, of which one is always free */
     struct verbs_wr_context context; /* of a bind or an invalidation: the window */
     struct ibv_send_wr request;
     struct ibv_sge range;
@@ -120,8 +120,10 @@ struct rc_connection {
     struct rc_cq *cq;
     struct ibv_qp *qp;
     struct rc_slot *slots;
-    struct verbs_ring slot_ring;
-    uint32_t next_frame;
+    struct rc_slot *oldest_slot; /* the same as the next if none is in use */
+    struct rc_slot *next_slot;
+    uint8_t *next_frame;
+    uint8_t *send_frames_end;
     struct ibv_send_wr *batch;
     struct ibv_send_wr **batch_end;
     struct ibv_recv_wr *unposted;

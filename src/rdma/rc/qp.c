@@ -6,6 +6,7 @@
 #include "base/cache.h"
 #include "rdma/rc/internal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -19,6 +20,11 @@ static size_t frames_size(const struct rc_connection *connection)
 {
     return ((size_t)connection->options.sends + connection->options.receives) *
            connection->frame_stride;
+}
+
+static uint32_t slot_count(const struct rc_options *options)
+{
+    return rc_send_queue_depth(options) + 1;
 }
 
 static const uint8_t *frame_of(const struct rc_receive *receive)
@@ -75,11 +81,11 @@ static void init_queues(struct rc_connection *connection)
     const struct rc_options *options = &connection->options;
     uint32_t lkey = connection->frames_mr.key;
 
-    connection->slot_ring.size = rc_send_queue_depth(options);
-    for (uint32_t i = 0; i < connection->slot_ring.size; i++) {
+    for (uint32_t i = 0; i < slot_count(options); i++) {
         struct rc_slot *slot = &connection->slots[i];
 
         slot->wr.connection = connection;
+        slot->next = &connection->slots[(i + 1) % slot_count(options)];
         slot->request = (struct ibv_send_wr){.wr_id = (uintptr_t)&slot->wr,
                                              .sg_list = &slot->range,
                                              .send_flags = IBV_SEND_SIGNALED};
@@ -94,6 +100,10 @@ static void init_queues(struct rc_connection *connection)
             .wr_id = (uintptr_t)&receive->wr, .sg_list = &receive->range, .num_sge = 1};
         recycle(connection, receive);
     }
+    connection->flush.run = ring_doorbell;
+    connection->oldest_slot = connection->next_slot = connection->slots;
+    connection->next_frame = connection->frames;
+    connection->send_frames_end = frame_at(connection, options->sends);
     connection->send_room = options->sends;
     connection->write_room = options->writes;
     connection->batch_end = &connection->batch;
@@ -109,7 +119,7 @@ static int allocate(struct rc_connection *connection, struct error *error)
                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     connection->frames = frames == MAP_FAILED ? NULL : frames;
-    connection->slots = cache_lines_alloc(rc_send_queue_depth(options) * sizeof(struct rc_slot));
+    connection->slots = cache_lines_alloc(slot_count(options) * sizeof(struct rc_slot));
     connection->receives = cache_lines_alloc(options->receives * sizeof(struct rc_receive));
     if (!connection->frames || !connection->slots || !connection->receives)
         return FAIL(error, -ENOMEM, "out of memory for a connection's buffers");
@@ -180,15 +190,16 @@ void rc_qp_free(struct rc_connection *connection)
 
 static void flush_soon(struct rc_connection *connection)
 {
-    connection->flush.run = ring_doorbell;
     worker_flush_soon(connection->cq->worker, &connection->flush);
 }
 
 struct rc_slot *rc_qp_add(struct rc_connection *connection, enum rc_wr_kind kind,
                           enum ibv_wr_opcode opcode, struct verbs_wr_context context)
 {
-    struct rc_slot *slot = &connection->slots[verbs_ring_push(&connection->slot_ring)];
+    struct rc_slot *slot = connection->next_slot;
 
+    assert(slot->next != connection->oldest_slot);
+    connection->next_slot = slot->next;
     slot->wr.kind = kind;
     slot->context = context;
     slot->request.opcode = opcode;
@@ -211,17 +222,17 @@ uint32_t rc_write_room(const struct rc_connection *connection)
 
 uint8_t *rc_next_frame(struct rc_connection *connection)
 {
-    assert(rc_send_room(connection) > 0);
-    return frame_at(connection, connection->next_frame);
+    return connection->next_frame;
 }
 
 void rc_send(struct rc_connection *connection, uint32_t length, struct verbs_wr_context wr)
 {
-    uint8_t *frame = rc_next_frame(connection);
+    uint8_t *frame = connection->next_frame;
 
-    assert(length > 0 && length <= connection->options.frame_size);
-    if (++connection->next_frame == connection->options.sends)
-        connection->next_frame = 0;
+    assert(rc_send_room(connection) > 0 && length > 0 && length <= connection->options.frame_size);
+    connection->next_frame += connection->frame_stride;
+    if (UNLIKELY(connection->next_frame == connection->send_frames_end))
+        connection->next_frame = connection->frames;
     connection->send_room--;
     rc_qp_add(connection, RC_WR_SEND, IBV_WR_SEND, wr)->range =
         (struct ibv_sge){(uintptr_t)frame, length, connection->frames_mr.key};
@@ -254,9 +265,10 @@ void rc_repost(struct rc_connection *connection, const uint8_t *frame)
 
 static void complete_oldest(struct rc_connection *connection, bool ok)
 {
-    const struct rc_slot *slot = &connection->slots[verbs_ring_pop(&connection->slot_ring)];
+    const struct rc_slot *slot = connection->oldest_slot;
 
-    if (slot->wr.kind == RC_WR_SEND) {
+    connection->oldest_slot = slot->next;
+    if (LIKELY(slot->wr.kind == RC_WR_SEND)) {
         connection->send_room++;
     } else if (slot->wr.kind == RC_WR_WRITE) {
         connection->write_room++;
@@ -270,7 +282,7 @@ static void complete_oldest(struct rc_connection *connection, bool ok)
 
 void rc_qp_fail_outstanding(struct rc_connection *connection)
 {
-    while (connection->slot_ring.count > 0)
+    while (connection->oldest_slot != connection->next_slot)
         complete_oldest(connection, false);
 }
 
@@ -304,7 +316,7 @@ void rc_qp_complete(const struct ibv_wc *completions, int count)
         } else if (wr->kind == RC_WR_RECEIVE) {
             take_frame(connection, CONTAINER_OF(wr, struct rc_receive, wr), next->byte_len);
         } else {
-            assert(wr == &connection->slots[connection->slot_ring.first].wr);
+            assert(wr == &connection->oldest_slot->wr);
             complete_oldest(connection, true);
         }
     }
