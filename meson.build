@@ -44,8 +44,9 @@ whole_program_args = []
 whole_program_link_args = []
 if (cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3'] and not get_option('b_lto')
     and get_option('b_sanitize') == 'none' and not get_option('b_coverage'))
+  # Packing neighbouring fields into vectors costs more than it saves.
   # gcc guesses that the end of a long chain of checks is cold, so every block is taken as hot.
-  whole_program_args = ['-flto', '-ffat-lto-objects', '-O3',
+  whole_program_args = ['-flto', '-ffat-lto-objects', '-O3', '-fno-plt', '-fno-tree-slp-vectorize',
     '--param=max-inline-insns-auto=200', '--param=inline-unit-growth=150',
     '--param=hot-bb-frequency-fraction=1000000000']
   whole_program_link_args = whole_program_args + '-flto-partition=one'
