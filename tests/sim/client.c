@@ -179,7 +179,8 @@ static void take_put(struct job *entry, const struct lnet_event *event)
 
     CHECK(event->header_data < job_count && put->entry == entry && put->spec.type == LNET_PUT,
           "isolation: entry %u has taken a PUT that was meant for another", id_of(entry));
-    CHECK(put->arrivals == 0, "duplicate: job %u has arrived twice", id_of(put));
+    /* TCP resends a frame that a reset has cut short, and the copy may end before the original. */
+    CHECK(put->arrivals == 0 || event->status, "duplicate: job %u has arrived twice", id_of(put));
     uint32_t length = length_that_fits(put, event->offset);
 
     CHECK(!entry->entry_spec.manage_remote || event->offset == put->spec.offset,
@@ -192,8 +193,10 @@ static void take_put(struct job *entry, const struct lnet_event *event)
     } else {
         take_bytes(put, entry, event->offset, bytes_of(put), length, event->status);
     }
-    put->arrivals += event->status == 0; /* TCP resends a frame that a reset has cut short */
-    put->delivered_length = event->length;
+    if (event->status == 0) {
+        put->arrivals++;
+        put->delivered_length = event->length;
+    }
 }
 
 /* Clears the bytes that they have moved, and leaves any other. Such an entry has one slice. */
