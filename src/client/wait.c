@@ -87,7 +87,7 @@ static int sleep_until_work(struct efalnet *net, nanos deadline)
 /*
  * Returns 0 when there may be work, or -EINTR, or -ETIMEDOUT with a WAKE still requested. Spinning
  * wastes a core, so it is skipped after a long wait, and in a stream. But on the worker's own core
- * it is one yield, which costs less than a WAKE.
+ * it only yields to the worker, which costs less than a WAKE.
  */
 static int await_work(struct efalnet *net, nanos deadline)
 {

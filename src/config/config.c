@@ -40,7 +40,7 @@ int config_copy(const struct config *base, struct config *copy, struct error *er
     bool failed = false;
 
     *copy = *base;
-    copy->nis_were_found = false;
+    copy->nis_are_untried = false;
     copy->routes = duplicate(base->routes, base->route_count * sizeof *base->routes, &failed);
     copy->udsps = duplicate(base->udsps, base->udsp_count * sizeof *base->udsps, &failed);
     copy->cpus = duplicate(base->cpus, base->cpu_count * sizeof *base->cpus, &failed);
@@ -130,7 +130,7 @@ static void clear(struct config *config)
     for (size_t i = 0; i < config->peer_count; i++)
         free(config->peers[i].nids);
     config->ni_count = config->peer_count = config->route_count = config->udsp_count = 0;
-    config->finds_nis = config->routing = false;
+    config->finds_nis = config->nis_were_found = config->routing = false;
 }
 
 int config_edit(struct config *changed, const struct config_change *change, struct error *error)

@@ -35,8 +35,9 @@ struct config_udsp {
 
 /* Each list is in the file's order, but that interfaces stand by network and rules by `idx`. */
 struct config {
-    bool finds_nis;      /* there is no `net` section, so the daemon is to choose the interfaces */
-    bool nis_were_found; /* it has chosen them; a copy does not inherit this */
+    bool finds_nis;       /* there is no `net` section, so the daemon is to choose the interfaces */
+    bool nis_were_found;  /* it has chosen them, though commands may have changed them since */
+    bool nis_are_untried; /* it has only just chosen them; a copy does not inherit this */
     struct lnd_ni_config nis[CONFIG_NIS_MAX];
     size_t ni_count;
     struct config_peer *peers;

@@ -339,5 +339,5 @@ void config_find_nis(struct config *config, struct netifs *netifs)
             if (lnds[i]->finder && lnds[i]->rank == rank)
                 find_nis_of(lnds[i], config, netifs);
     config->finds_nis = false;
-    config->nis_were_found = true;
+    config->nis_were_found = config->nis_are_untried = true;
 }

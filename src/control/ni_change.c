@@ -130,7 +130,7 @@ int ni_manager_prepare(struct ni_manager *manager, struct config *config, bool m
         if (!next->all[i].stays)
             status = open_new(manager, &next->all[i], error);
         if ((status == -ENODEV && may_wait) ||
-            (status < 0 && config->nis_were_found && next->all[i].lnd->divides_workers))
+            (status < 0 && config->nis_are_untried && next->all[i].lnd->divides_workers))
             status = 0;
     }
     return status;

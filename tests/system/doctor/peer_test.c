@@ -66,6 +66,8 @@ Test(peer, a_node_that_finds_only_tcp_is_missing_its_efa)
     cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "daemon,driver,device");
     daemon_restart(a);
     cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "driver,device");
+    process_expect(ctl_run(a, WORDS("set", "discovery", "0")), 0);
+    cr_expect_str_eq(checks_with(doctor(a, NULL), "failed"), "driver,device");
 }
 
 Test(peer, a_sound_pair_passes_every_step)
