@@ -19,7 +19,7 @@ void efa_peer_swap_ah(struct efa_peer *peer, struct verbs_ah **ah)
     struct verbs_ah *old = peer->ah;
 
     peer->ah = *ah;
-    peer->is_clear = false;
+    peer->is_unblocked = false;
     *ah = old;
     list_leave(&peer->ah_node);
     if (peer->ah)

@@ -56,7 +56,7 @@ struct efa_peer {
     bool has_address;
     bool awaits_ah;
     bool has_posted;     /* since the last scan for idle AHs */
-    bool is_clear;       /* known to have an AH, no back-off and nothing queued */
+    bool is_unblocked;   /* known to have an AH, no back-off and nothing queued */
     bool has_requested;  /* the peer has sent us a request */
     struct verbs_ah *ah; /* or NULL */
     struct cds_list_head ah_node;
@@ -176,10 +176,10 @@ static inline bool efa_peer_may_post(const struct efa_peer *peer)
 /* Whether nothing is queued at the peer or its NI queue, and the peer has an AH and no back-off. */
 static inline bool efa_queue_is_clear(struct efa_peer *peer)
 {
-    if (UNLIKELY(!peer->is_clear))
-        peer->is_clear = peer->ah && !peer->paused_until && cds_list_empty(&peer->answers) &&
-                         cds_list_empty(&peer->requests);
-    return peer->is_clear && cds_list_empty(&efa_queue_of(peer)->ready);
+    if (UNLIKELY(!peer->is_unblocked))
+        peer->is_unblocked = peer->ah && !peer->paused_until && cds_list_empty(&peer->answers) &&
+                             cds_list_empty(&peer->requests);
+    return peer->is_unblocked && cds_list_empty(&efa_queue_of(peer)->ready);
 }
 
 /* Puts the peer on the ready list if it has something to post. */

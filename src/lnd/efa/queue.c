@@ -82,7 +82,7 @@ void efa_queue_pause(struct efa_peer *peer)
     else if (efa_now(peer) - peer->busy_since >= LNET_STALL_TIME)
         lnd_peer_report_failure(&peer->lnet);
     peer->pause = MIN(MAX(2 * peer->pause, PAUSE_MIN), PAUSE_MAX);
-    peer->is_clear = false;
+    peer->is_unblocked = false;
     peer->paused_until = efa_now(peer) + peer->pause;
     list_leave(&peer->ni_queue_node);
     list_join(&peer->ni_queue_node, &queue->paused);
@@ -166,8 +166,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 void efa_queue_stop(struct efa_queue *queue)
 {
     assert(worker_is_current(queue->lnet.worker));
-    if (queue->channel.qp)
-        verbs_qp_visit_posted(queue->channel.qp, efa_adopt);
+    efa_track_posted(queue, true);
     efa_channel_close(&queue->channel);
     efa_transfers_abort(queue);
     worker_flush_cancel(&queue->flush);

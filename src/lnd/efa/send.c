@@ -13,6 +13,11 @@
 #define TAG_MESSAGE UINT64_MAX /* it holds an IMMEDIATE's message, which has no transfer */
 #define TAG_ENDED 0            /* it holds the peer of such a message that has ended */
 
+static inline struct efa_peer *peer_of_message(const struct lnet_message *message)
+{
+    return CONTAINER_OF(message->lnd_peer, struct efa_peer, lnet);
+}
+
 static inline bool needs_read(const struct lnet_buffer *buffer)
 {
     return buffer->length > EFA_IMMEDIATE_MAX || lnet_buffer_dmabuf(buffer);
@@ -175,7 +180,7 @@ static inline bool needs_transfer(struct efa_peer *peer, const struct lnet_messa
            !efa_queue_is_clear(peer) || !efa_peer_may_post(peer);
 }
 
-/* An IMMEDIATE that can leave at once gets a transfer only if it needs one; see efa_adopt(). */
+/* An IMMEDIATE that can leave at once gets a transfer only if it needs one; see give_transfer(). */
 FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
 {
     struct efa_peer *peer = CONTAINER_OF(lnd_peer, struct efa_peer, lnet);
@@ -194,26 +199,48 @@ FLATTEN void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message)
     post_immediate(peer, message, EFA_VERSION, (struct verbs_wr_context){message, TAG_MESSAGE});
 }
 
-COLD void efa_adopt(struct verbs_wr_context *context)
+/* Does nothing to a WR that has one. If none is free, the next sweep tries again. */
+COLD static void give_transfer(struct verbs_wr_context *context)
 {
     if (context->tag != TAG_MESSAGE)
         return;
     struct lnet_message *message = context->object;
-    struct efa_peer *peer = CONTAINER_OF(message->lnd_peer, struct efa_peer, lnet);
+    struct efa_peer *peer = peer_of_message(message);
     struct efa_transfer *transfer = efa_transfer_create(peer, &peer->initiator, message);
 
-    peer->initiator.transfers--;
-    *context = (struct verbs_wr_context){peer, TAG_ENDED};
     if (!transfer) {
-        lnet_message_sent(message, -ENOMEM);
+        worker_timer_ensure(peer->lnet.queue->worker, &efa_queue_of(peer)->sweep,
+                            LNET_SWEEP_INTERVAL);
         return;
     }
+    peer->initiator.transfers--;
     transfer->step = EFA_SEND_IMMEDIATE;
     transfer->done_type = EFA_PUTR_DONE;
     transfer->posted = true;
     transfer->epoch = message->lnd_private_number;
     transfer->posted_at = message->phase_began;
-    context->tag = efa_transfer_cookie(transfer, EFA_SEND_IMMEDIATE);
+    *context = (struct verbs_wr_context){peer, efa_transfer_cookie(transfer, EFA_SEND_IMMEDIATE)};
+}
+
+COLD static void give_transfer_or_fail(struct verbs_wr_context *context)
+{
+    give_transfer(context);
+    if (context->tag != TAG_MESSAGE)
+        return;
+    struct lnet_message *message = context->object;
+    struct efa_peer *peer = peer_of_message(message);
+
+    peer->initiator.transfers--;
+    peer->initiator.counters.errors++;
+    *context = (struct verbs_wr_context){peer, TAG_ENDED};
+    lnet_message_sent(message, -ECOMM); /* it may have arrived */
+}
+
+void efa_track_posted(struct efa_queue *queue, bool is_closing)
+{
+    if (queue->channel.qp)
+        verbs_qp_visit_posted(queue->channel.qp,
+                              is_closing ? give_transfer_or_fail : give_transfer);
 }
 
 NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *transfer)
@@ -412,7 +439,7 @@ NOINLINE FLATTEN static void complete_step(struct efa_queue *queue,
                                            struct verbs_completion *completion)
 {
     if (completion->context.tag == TAG_MESSAGE)
-        efa_adopt(&completion->context);
+        give_transfer_or_fail(&completion->context);
     struct efa_peer *peer = completion->context.object;
     uint64_t tag = completion->context.tag;
     struct efa_transfer *transfer = pool_at(&queue->transfer_pool, tag % EFA_TRANSFERS_MAX);
@@ -435,7 +462,7 @@ void efa_take_completion(struct efa_queue *queue, struct verbs_completion *compl
         return;
     }
     struct lnet_message *message = completion->context.object;
-    struct efa_peer *peer = CONTAINER_OF(message->lnd_peer, struct efa_peer, lnet);
+    struct efa_peer *peer = peer_of_message(message);
 
     count_completion(peer, VERBS_OK);
     count_immediate(peer, message);

@@ -156,7 +156,7 @@ NOINLINE static void enqueue(struct efa_transfer *transfer, struct cds_list_head
     assert(!list_is_member(&transfer->queue_node));
     efa_transfer_enter(transfer, LNET_PHASE_QUEUED);
     list_join(&transfer->queue_node, list);
-    transfer->peer->is_clear = false;
+    transfer->peer->is_unblocked = false;
     efa_queue_schedule(transfer->peer);
 }
 
@@ -357,7 +357,7 @@ void efa_transfers_sweep(struct timer *timer)
 {
     struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, sweep);
 
-    verbs_qp_visit_posted(queue->channel.qp, efa_adopt);
+    efa_track_posted(queue, false);
     visit_peers(queue, check);
     if (!cds_list_empty(&queue->swept))
         worker_timer_ensure(queue->lnet.worker, timer, LNET_SWEEP_INTERVAL);

@@ -138,10 +138,10 @@ void efa_transfers_abort(struct efa_queue *queue);
 void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
 /*
- * Gives a transfer to an IMMEDIATE that was posted without one, since it has failed, is still
- * posted at a sweep, or is to be aborted. Does nothing to the context of any other WR.
+ * Gives a transfer to each IMMEDIATE that was posted without one, so that it can time out or be
+ * aborted. One that can get none fails only if the QP is about to close.
  */
-void efa_adopt(struct verbs_wr_context *context);
+void efa_track_posted(struct efa_queue *queue, bool is_closing);
 
 /* Adds the transfer's step to the QP's open batch. */
 void efa_post(struct efa_transfer *transfer);
@@ -161,7 +161,10 @@ static inline bool efa_window_spend(struct efa_peer *peer, const struct lnet_mes
     if (message->header.type != LNET_PUT)
         return true;
     peer->window.left -= (int32_t)message->header.payload_length + EFA_PUT_CHARGE;
-    return peer->window.left >= 0;
+    if (LIKELY(peer->window.left >= 0))
+        return true;
+    peer->window.left = -1;
+    return false;
 }
 
 /* Sends the PUT in the next window, or holds it until that is granted. */

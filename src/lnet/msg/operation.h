@@ -7,7 +7,7 @@
 struct lnet_operation {
     struct lnet_message request; /* it belongs to whichever worker holds it */
 
-    /* Constant from the start. */
+    /* Constant from the start, but for the result in `sent`. */
     struct lnet_client *client;
     struct lnet_event sent; /* its SEND event, from which any other is made */
     bool wants_response;

@@ -9,8 +9,7 @@
 struct lnet_path;
 struct lnet_paths;
 
-/* The caller sets its header, buffer, deadline and `target`, and but for a request its finalizer.
- */
+/* The caller sets its header, buffer, deadline and `target`. Only a request has no finalizer. */
 static inline void lnet_message_init_outgoing(struct lnet_message *message, enum lnet_role role,
                                               enum lnet_credit_class credit_class)
 {

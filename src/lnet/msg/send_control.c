@@ -132,6 +132,7 @@ void lnet_send_from_control(struct lnet_node *node, struct lnet_message *message
     }
     if (message->queue)
         lnet_ni_put(message->queue->ni, control);
+    message->queue = NULL;
     lnet_send_on_path(control, message,
                       &selection.path[random_next(&control->random) % selection.count]);
 }

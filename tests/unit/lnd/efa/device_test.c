@@ -221,7 +221,7 @@ SCENARIO(immediate, that_is_posted_ends_with_its_device)
     assert_ends(put, -ENETDOWN);
 }
 
-SCENARIO(immediate, that_needs_a_transfer_fails_if_there_is_none)
+SCENARIO(immediate, that_can_get_no_transfer_stays_posted_and_is_never_called_unsent)
 {
     struct peer *peer = pair_start();
     struct outcome *put = post_without_transfer(peer);
@@ -230,9 +230,15 @@ SCENARIO(immediate, that_needs_a_transfer_fails_if_there_is_none)
 
     *pool = (struct pool){.free_top = &(void *){NULL}};
     pool->free_end = pool->free_top;
-    assert_ends(put, -ENOMEM);
+    pass(4 * LNET_SWEEP_INTERVAL);
+    cr_assert_not(put->ended);
     peer_release(peer, SILENT);
-    UNTIL(node_peer(peer)->posted == 0);
+    assert_ends(put, -ECOMM);
+    assert_equal(node_connection(&peer->nid, "initiator").counters.errors, 1);
+
+    node_peer(peer)->window.left = 0;
+    assert_ends(put_to(peer, 8), -ENOMEM);
+    assert_equal(node_peer(peer)->window.left, -1);
     *pool = usable;
     assert_equal(put->events, 1);
 }

@@ -19,8 +19,9 @@ static void check_peer(struct lnd_peer *lnd_peer, void *unused)
         return;
     }
     REQUIRE(list_is_member(&peer->ah_node) == (peer->ah != NULL));
-    REQUIRE(!peer->is_clear || (peer->ah && !peer->paused_until && cds_list_empty(&peer->answers) &&
-                                cds_list_empty(&peer->requests)));
+    REQUIRE(!peer->is_unblocked ||
+            (peer->ah && !peer->paused_until && cds_list_empty(&peer->answers) &&
+             cds_list_empty(&peer->requests)));
     REQUIRE(!peer->posted || IS_PENDING(queue->sweep) || !has_transfers);
     REQUIRE(cds_list_empty(&peer->transfers) ||
             (list_is_member(&peer->sweep_node) && IS_PENDING(queue->sweep)));
