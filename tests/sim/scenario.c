@@ -275,8 +275,11 @@ static void check_recovery(nanos faults_lasted)
             return;
         if (job_status(job) == -ENOMEM && fabric.mrs_refused)
             replace_client(type == LNET_PUT ? from : to);
-        /* A handshake may have backed off for as long as the faults lasted. */
-        world_doze(i == RECOVERY_TRIES / 2 ? MAX(faults_lasted, SECOND) : SECOND);
+        /*
+         * A handshake may have backed off for as long as the faults lasted. A route that is down
+         * waits for its next ping, and then for the device's time-out on each stale rail.
+         */
+        world_doze(i == RECOVERY_TRIES / 2 ? MAX(faults_lasted, 10 * SECOND) : SECOND);
     }
     sim_fail("progress: %c cannot reach %c, long after the last fault", from->name, to->name);
 }
