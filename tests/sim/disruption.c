@@ -457,5 +457,10 @@ void disruptions_end(void)
         for (unsigned rail = 0; rail < host->plan.rails; rail++)
             repair(host, rail);
     }
+    /* A gateway's EFA NID may be known only now. */
+    for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++) {
+        if (host->node)
+            host_set_routes(host);
+    }
     CHECK(world_run_until(o2ib_is_restored, 30 * SECOND), "progress: an NI is never destroyed");
 }

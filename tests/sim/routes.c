@@ -54,7 +54,8 @@ static size_t add_gateway(const struct host *host, const struct host *router,
                           struct lnet_route *routes)
 {
     unsigned near = (unsigned)__builtin_ctz(host->plan.tcp_nets & router->plan.tcp_nets);
-    const struct lnet_route by_efa = {.gateway = router->nids[0], .hops = -1};
+    const struct lnet_route by_efa = {.gateway = router->nids[nid_is_any(&router->nids[0])],
+                                      .hops = -1};
     const struct lnet_route by_ip = {
         .gateway = host_tcp_nid(router, near), .hops = -1, .priority = 1};
     size_t count = 0;
