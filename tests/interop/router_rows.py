@@ -19,6 +19,8 @@ TIMED_OUT = re.compile(r"Request sent has (timed out|failed)")
 MOUNTING = (
     r"Lustre: (Lustre: Build Version|Mounted rig|Unmounted rig)",
     r"Lustre: (MGS|rig-|ctl-rig|srv-rig|cli-ctl-rig|osd-wbcfs)[^!]*$",
+    # An MDC can connect before its LMV has the target.
+    r"lmv_notify\(\)\) activation of \S+ failed: -22",
     # A slow server's early reply, the only kind at offset 0, can come after its real reply.
     r"Dropping PUT from \S+ portal 4 match \d+ offset 0 length 224:",
 )
@@ -27,7 +29,8 @@ ROUTE_CHANGE = (
     r"route to \S+ through \S+ has gone from", "gateway but routing feature is not turned on",
     # Their pings, if one is due while it is away.
     "Error -111 connecting", "was refused: check that Lustre", "Deleting packet type 2 len 0 ",
-    "No usable routes to ",
+    "No usable routes to ", r"TX\[(IMMEDIATE|CONN_PROBE)\] completion with err.* vendor\[15\]",
+    r"(aborting|canceling) TX type\[(IMMEDIATE|CONN_PROBE)\]",
 )
 
 

@@ -4,7 +4,7 @@ import re
 from contextlib import contextmanager
 from functools import partial
 
-from common import expect, is_large, wait_for
+from common import expect, is_large, net_of, wait_for
 from messages import MTU
 from rows import Row, is_o2ib
 
@@ -84,10 +84,12 @@ def as_console(test, pair):
 
 
 def cluster_check(pair):
-    """Every NID of the kernel carries data, and its selftest gives each a bandwidth."""
+    """Every NID of the kernel within reach carries data, and its selftest gives each a bandwidth."""
     report = pair.daemon.ask("check", pair.their_nids[0], "--timeout", 60)
     measured = {path["peer nid"] for path in report["path"] if path.get("mib_per_second")}
-    expect(report["ok"] and measured == set(pair.their_nids), f"the report is {report}")
+    nets = {net_of(nid) for nid in (*pair.our_nids, pair.theirs)}
+    wanted = {nid for nid in pair.their_nids if net_of(nid) in nets}
+    expect(report["ok"] and measured == wanted, f"the report is {report}")
 
 
 def has_small_nids(pair):
