@@ -20,3 +20,8 @@ if cc.get_id() == 'clang'
     dependencies: fuzz_targets,
     build_by_default: false)
 endif
+
+# These targets' first inputs come from other tests' recordings.
+foreach target : ['efa', 'tcp', 'ping', 'selftest']
+  test('fuzz-seed-' + target, files('seed'), args: [target, meson.current_build_dir() / 'seeds' / target])
+endforeach
