@@ -291,10 +291,10 @@ static const struct control_command change_commands[] = {
 struct control_table control_commands(struct running *running)
 {
     static const struct control_command *const groups[] = {
-        change_commands,     config_commands, client_commands,
-        fault_rule_commands, health_commands, process_commands,
-        show_commands,       trace_commands,  NULL,
+        change_commands, config_commands,     process_commands,
+        client_commands, fault_rule_commands, health_commands,
+        show_commands,   trace_commands,      NULL,
     };
 
-    return (struct control_table){running ? groups : groups + 2, running};
+    return (struct control_table){running ? groups : groups + 3, running};
 }
