@@ -290,11 +290,11 @@ static const struct control_command change_commands[] = {
 
 struct control_table control_commands(struct running *running)
 {
-    static const struct control_command *const groups[] = {
-        change_commands, config_commands,     process_commands,
-        client_commands, fault_rule_commands, health_commands,
-        show_commands,   trace_commands,      NULL,
-    };
+#define NODE_COMMANDS \
+    client_commands, fault_rule_commands, health_commands, show_commands, trace_commands
+    static const struct control_command *const without_configuration[] = {NODE_COMMANDS, NULL};
+    static const struct control_command *const all[] = {change_commands, config_commands,
+                                                        process_commands, NODE_COMMANDS, NULL};
 
-    return (struct control_table){running ? groups : groups + 3, running};
+    return (struct control_table){running ? all : without_configuration, running};
 }

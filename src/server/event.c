@@ -57,6 +57,7 @@ NOINLINE static void write_event(struct session *session, const struct lnet_even
                                  struct efalnet_wire_event *record)
 {
     memcpy(record, event, offsetof(struct lnet_event, initiator));
+    /* The usual event has these two right already, and is spared their stores. */
     if (UNLIKELY(event->status == -ECANCELED))
         record->status = status_for(session, event->status);
     if (session->wants_stopping && event->final)

@@ -101,7 +101,7 @@ static bool is_busy(struct lnet_ni_queue *lnet)
 {
     struct efa_queue *queue = CONTAINER_OF(lnet, struct efa_queue, lnet);
 
-    efa_track_posted(queue, false); /* so that the pool counts every message */
+    efa_track_posted(queue); /* so that the pool counts every message */
     return pool_in_use(&queue->transfer_pool) != 0;
 }
 

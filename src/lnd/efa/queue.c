@@ -166,7 +166,7 @@ int efa_queue_create(struct lnet_ni *ni, struct lnet_worker *owner, struct error
 void efa_queue_stop(struct efa_queue *queue)
 {
     assert(worker_is_current(queue->lnet.worker));
-    efa_track_posted(queue, true);
+    efa_track_or_fail_posted(queue);
     efa_channel_close(&queue->channel);
     efa_transfers_abort(queue);
     worker_flush_cancel(&queue->flush);

@@ -236,11 +236,16 @@ COLD static void give_transfer_or_fail(struct verbs_wr_context *context)
     lnet_message_sent(message, -ECOMM); /* it may have arrived */
 }
 
-void efa_track_posted(struct efa_queue *queue, bool is_closing)
+void efa_track_posted(struct efa_queue *queue)
 {
     if (queue->channel.qp)
-        verbs_qp_visit_posted(queue->channel.qp,
-                              is_closing ? give_transfer_or_fail : give_transfer);
+        verbs_qp_visit_posted(queue->channel.qp, give_transfer);
+}
+
+void efa_track_or_fail_posted(struct efa_queue *queue)
+{
+    if (queue->channel.qp)
+        verbs_qp_visit_posted(queue->channel.qp, give_transfer_or_fail);
 }
 
 NOINLINE static void post_frame(struct efa_queue *queue, struct efa_transfer *transfer)

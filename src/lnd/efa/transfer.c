@@ -357,7 +357,7 @@ void efa_transfers_sweep(struct timer *timer)
 {
     struct efa_queue *queue = CONTAINER_OF(timer, struct efa_queue, sweep);
 
-    efa_track_posted(queue, false);
+    efa_track_posted(queue);
     visit_peers(queue, check);
     if (!cds_list_empty(&queue->swept))
         worker_timer_ensure(queue->lnet.worker, timer, LNET_SWEEP_INTERVAL);

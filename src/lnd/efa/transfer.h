@@ -139,9 +139,12 @@ void efa_send(struct lnd_peer *lnd_peer, struct lnet_message *message);
 
 /*
  * Gives a transfer to each IMMEDIATE that was posted without one, so that it can time out or be
- * aborted. One that can get none fails only if the QP is about to close.
+ * aborted. One that can get none stays posted.
  */
-void efa_track_posted(struct efa_queue *queue, bool is_closing);
+void efa_track_posted(struct efa_queue *queue);
+
+/* The same for a QP that is about to close, where one that can get none fails. */
+void efa_track_or_fail_posted(struct efa_queue *queue);
 
 /* Adds the transfer's step to the QP's open batch. */
 void efa_post(struct efa_transfer *transfer);

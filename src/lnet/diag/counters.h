@@ -79,7 +79,7 @@ static inline void lnet_trip_times_add(struct lnet_trip_times *sum, struct lnet_
     sum->count += part.count;
 }
 
-/* Another worker's clock may be a little ahead. */
+/* For one trip, this is cheaper than adding it. Another worker's clock may be a little ahead. */
 static inline void lnet_traffic_note_trip(struct lnet_traffic *traffic, enum lnet_trip trip,
                                           nanos start, nanos now)
 {
