@@ -53,7 +53,7 @@ static void hear(enum queue_index index, const uint8_t *bytes, size_t length)
                            device_read(descriptor->key, descriptor->address, descriptor->length),
                            descriptor->length);
     if (frame.type == EFA_IMMEDIATE || frame.type == EFA_PUTR_REQ)
-        peer_hear(&frame.header, peer_with_nid(&frame.destination));
+        peer_hear(world.efa, &frame.header, peer_with_nid(&frame.destination));
     if (frame.type == EFA_CONN_PROBE || frame.type == EFA_CONN_REQ || frame.type == EFA_PUTR_REQ ||
         frame.type == EFA_GETR_REQ || frame.type == EFA_GETR_ACK)
         questions[question_count++ % FRAMES_KEPT] = (struct question){frame, true};

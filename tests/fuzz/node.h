@@ -89,8 +89,8 @@ void peers_begin(void);
 /* NULL if it is nobody's. */
 struct peer *peer_with_nid(const struct nid *nid);
 
-/* A message has left the node by `way`. A payload may be checked in pieces. */
-void peer_hear(const struct lnet_header *header, void *way);
+/* A message has left `ni` by `way`. A payload may be checked in pieces. */
+void peer_hear(const struct lnet_ni *ni, const struct lnet_header *header, void *way);
 void peer_check_payload(const struct lnet_header *header, const uint8_t *bytes, size_t length);
 
 /* Any message from the peer to that interface. */

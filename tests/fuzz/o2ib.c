@@ -238,7 +238,7 @@ static void hear_frame(struct connection *connection, struct o2ib_frame *frame,
     REQUIRE(frame->type >= O2IB_NOOP && frame->type != O2IB_GET_REQ);
     count_credits(connection, frame);
     if (o2ib_type_has_header(frame->type))
-        peer_hear(&frame->header, connection);
+        peer_hear(world.tcp, &frame->header, connection);
     if (frame->type == O2IB_IMMEDIATE && frame->header.payload_length)
         peer_check_payload(&frame->header, bytes + O2IB_IMMEDIATE_HEAD,
                            frame->header.payload_length);

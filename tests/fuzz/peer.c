@@ -15,7 +15,8 @@ enum listing {
 
 static struct request {
     struct lnet_header header;
-    void *way; /* NULL once it has had its honest response */
+    const struct lnet_ni *ni; /* a routed request leaves on any of its gateway's networks */
+    void *way;                /* NULL once it has had its honest response */
 } requests[REQUESTS_KEPT];
 static unsigned request_count;
 
@@ -82,7 +83,7 @@ static void attach_ping(struct message *message, const struct peer *peer)
     message->payload = bytes;
 }
 
-void peer_hear(const struct lnet_header *header, void *way)
+void peer_hear(const struct lnet_ni *ni, const struct lnet_header *header, void *way)
 {
     if (!lnet_node_find_ni(world.node, &header->source)) {
         REQUIRE(world.router_memory);
@@ -92,7 +93,7 @@ void peer_hear(const struct lnet_header *header, void *way)
     }
     if (header->type == LNET_GET ||
         (header->type == LNET_PUT && !lnet_handle_is_none(&header->handle)))
-        requests[request_count++ % REQUESTS_KEPT] = (struct request){*header, way};
+        requests[request_count++ % REQUESTS_KEPT] = (struct request){*header, ni, way};
 }
 
 /* A REPLY does not say what it answers, so a handle tells whether it holds ping data. */
@@ -136,7 +137,7 @@ void *peer_respond(const struct lnet_ni *ni, struct message *response)
         const struct lnet_header *header = &request->header;
         void *way = request->way;
 
-        if (!way || header->destination.type != ni->nid.type)
+        if (!way || request->ni != ni)
             continue;
         request->way = NULL;
         *response = response_to(header, header->type == LNET_GET ? header->get.sink_length

@@ -80,7 +80,7 @@ static void hear(struct connection *connection)
         REQUIRE(kind != TCP_ITEM_ERROR);
         if (kind == TCP_ITEM_MESSAGE) {
             connection->header = item.header;
-            peer_hear(&item.header, connection);
+            peer_hear(world.tcp, &item.header, connection);
         }
         if (kind != TCP_ITEM_NOOP)
             peer_check_payload(&connection->header, item.payload.data, item.payload.length);
