@@ -1,4 +1,6 @@
-install_subdir('../docs', strip_directory: true, install_dir: get_option('datadir') / 'doc' / 'efalnetd')
+doc_directory = get_option('datadir') / 'doc' / 'efalnetd'
+install_subdir('../docs', strip_directory: true, install_dir: doc_directory)
+install_data('../CHANGELOG.md', install_dir: doc_directory)
 
 # Two pages are made from their program's --help, so the build must be able to run it.
 scdoc = find_program('scdoc', native: true, required: get_option('man').require(
