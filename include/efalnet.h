@@ -121,7 +121,7 @@ const char *efalnet_error(void);
 /* Describes an event's status and its likely cause. Other values get strerror()'s text. */
 const char *efalnet_status_text(int status);
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "0.2.0". */
 const char *efalnet_version(void);
 
 /*

@@ -16,7 +16,7 @@
 %define feature() -D%1=%{expand:%%{?with_%1:enabled}%%{!?with_%1:disabled}}
 
 Name:           efalnetd
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        LNet node in userspace, over AWS EFA, TCP and o2ib
 # The project has not chosen a licence.
@@ -184,5 +184,8 @@ fi
 %endif
 
 %changelog
+* Thu Dec 31 2026 efalnetd <efalnetd@efalnetd.invalid> - 0.2.0-1
+- Add routing, o2ib and efalnetfs. Read CHANGELOG.md before you upgrade.
+
 * Fri Dec 25 2026 efalnetd <efalnetd@efalnetd.invalid> - 0.1.0-1
 - First release.
