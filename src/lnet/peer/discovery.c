@@ -14,13 +14,22 @@
 /* The pings of a user with more NIDs that have not answered go behind everyone else's. */
 #define FEW_UNANSWERED 16U
 
-static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+/*
+ * Our own push may be among them, and its failure releases all of its peer's requests at once. So
+ * no caller may keep a place in a list of held requests, or in `holding`.
+ */
+static void send_all(struct lnet_node *node, struct cds_list_head *requests)
 {
     struct cds_list_head *item;
 
-    list_leave(&peer_ni->holding_node);
-    while ((item = list_pop(&peer_ni->requests)))
+    while ((item = list_pop(requests)))
         lnet_send_from_control(node, lnet_list_message(item));
+}
+
+static void release_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
+{
+    list_leave(&peer_ni->holding_node);
+    send_all(node, &peer_ni->requests);
 }
 
 static void end_discovery(struct lnet_node *node, struct lnet_peer *peer)
@@ -190,18 +199,23 @@ static bool find_host(struct lnet_node *node, const struct nid *nid, struct nid 
 static void host_answered(struct lnet_node *node, const struct lnet_query *query, int status,
                           const struct ping *ping)
 {
-    struct lnet_peer_ni *peer_ni;
-    struct lnet_peer_ni *next;
+    struct cds_list_head unchecked;
+    struct cds_list_head *item;
     struct nid host;
 
     if (status == 0) {
         lnet_discovery_take_answer(node, &query->target, ping);
         return;
     }
-    cds_list_for_each_entry_safe(peer_ni, next, &node->peers->holding, holding_node) {
+    list_take_all(&node->peers->holding, &unchecked);
+    while ((item = list_pop(&unchecked))) {
+        struct lnet_peer_ni *peer_ni = CONTAINER_OF(item, struct lnet_peer_ni, holding_node);
+
         if (!peer_ni->pinging && find_host(node, lnet_peer_ni_nid(peer_ni), &host) &&
             nid_equal(&host, &query->target))
             release_held(node, peer_ni);
+        else
+            list_join(item, &node->peers->holding);
     }
 }
 
@@ -335,17 +349,17 @@ void lnet_discovery_take_push(struct lnet_node *node, const struct nid *source,
 
 static void expire_held(struct lnet_node *node, struct lnet_peer_ni *peer_ni)
 {
+    CDS_LIST_HEAD(overdue);
     struct lnet_message *request;
     struct lnet_message *next;
 
     cds_list_for_each_entry_safe(request, next, &peer_ni->requests, node) {
-        int status = lnet_message_overdue(request, node->control, false);
-
-        if (status) {
+        if (lnet_message_overdue(request, node->control, false)) {
             list_leave(&request->node);
-            lnet_send_end(node->control, request, status);
+            list_join(&request->node, &overdue);
         }
     }
+    send_all(node, &overdue); /* which ends them */
 }
 
 /* Workers may bypass discovery only while a ping is out, whose failure would undo that. */

@@ -59,6 +59,48 @@ Test(discovery, a_held_request_keeps_its_own_timeout)
     EXPECT(traffic(), "ping 1>2@tcp; ");
 }
 
+/* Our own push is held like any request if its peer is deleted before it has left. */
+static void hold_push(const char *nid, nanos timeout)
+{
+    ADJUST(transaction_timeout, timeout);
+    lnet_peers_interfaces_changed(node.lnet, false);
+    lnet_peer_remove(node.lnet, peer_ni_at(nid)->peer);
+    traffic();
+    ADJUST(transaction_timeout, TRANSACTION_TIMEOUT);
+}
+
+Test(discovery, a_held_push_that_times_out_releases_the_requests_behind_it)
+{
+    hosts_begin("1@tcp");
+    struct host *host = add_host("2@tcp");
+
+    discover("2@tcp");
+    host->nids = "2@tcp~";
+    lnet_discovery_start(node.lnet, at("2@tcp"));
+    EXPECT(traffic(), "ping 1>2@tcp; ");
+    hold_push("2@tcp", 500 * MILLISECOND);
+    put_to("2@tcp");
+    put_to("2@tcp");
+    EXPECT(traffic_after(500 * MILLISECOND), "put 1>2@tcp; put 1>2@tcp; ");
+}
+
+Test(discovery, a_push_that_fails_on_its_release_releases_the_other_nids_of_its_peer)
+{
+    hosts_begin("1@tcp5 1@tcp");
+    struct host *host = add_host("2@tcp5");
+
+    discover("2@tcp5");
+    host->nids = "2@tcp5# 3@tcp5~ 2@tcp~";
+    hold_push("2@tcp5", 490 * MILLISECOND);
+    put_to("3@tcp5");
+    EXPECT(traffic(), "ping 1>3@tcp5; ");
+    configure("2@tcp5 3@tcp5", true);
+    /* The push and the ping of the host time out together, between two sweeps of held requests. */
+    jump(489 * MILLISECOND);
+    jump(LNET_SWEEP_INTERVAL - MILLISECOND);
+    EXPECT(traffic(), "*put 1>3@tcp5; *");
+}
+
 Test(discovery, a_silent_peer_is_asked_again_only_after_its_ping_has_failed)
 {
     hosts_begin("1@tcp");
