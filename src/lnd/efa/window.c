@@ -48,7 +48,8 @@ COLD void efa_window_exhausted(struct efa_transfer *put)
     struct efa_peer *peer = put->peer;
     struct efa_window *window = &peer->window;
 
-    if (window->is_offered && window->awaits_grant) {
+    /* A stopped queue has no sweep, so nothing would end a PUT that it held. */
+    if (window->is_offered && window->awaits_grant && efa_queue_of(peer)->channel.qp) {
         window->left = -1;
         put->step = EFA_SEND_IMMEDIATE;
         efa_transfer_enter(put, LNET_PHASE_QUEUED);

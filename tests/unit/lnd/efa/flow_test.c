@@ -72,6 +72,20 @@ SCENARIO(window, puts_that_wait_for_one_fail_with_their_peer)
     assert_equal(node.status, -EHOSTUNREACH);
 }
 
+/* The end of the held PUTs frees credits, with which more reach the stopped queue. */
+SCENARIO(window, no_put_waits_for_one_once_its_node_has_halted)
+{
+    struct peer *peer = windowed_start();
+    unsigned waiting = node.ni->tunables.peer_credits + 5;
+
+    send_puts(peer, 2 * FULL_WINDOW + waiting);
+    peer_expect(peer, EFA_PUTR_REQ);
+    expect_puts(peer, 2 * FULL_WINDOW);
+    lnet_node_halt(node.lnet);
+    assert_equal(node.failed, waiting);
+    node_destroy(&node);
+}
+
 static void pause_the_portal(void)
 {
     node.lnet->limits.lazy_portal.count = node.lnet->limits.lazy_worker.count = 0;
