@@ -3,6 +3,7 @@
 #include "lib/kernel.h"
 #include "node.h"
 
+#include "server/limits.h"
 #include "server/server.h"
 #include "wire/ring.h"
 
@@ -467,6 +468,7 @@ static void feed(struct input *input)
     memset(&state, 0, sizeof state);
     node_begin(input);
     world.sends_any_payload = true;
+    server_limits.in_flight = world.settings & SCARCITY ? 1 : SLOTS;
     efa_begin();
     /* Nothing can be made or removed at this path. */
     REQUIRE(server_open(world.node, "/dev/null/socket", &state.server, &error) == 0);

@@ -3,6 +3,7 @@
 #include "node.h"
 
 #include "lnd/efa/efa.h"
+#include "lnd/efa/peer.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@
 enum {
     WITH_TCP = OWN_SETTING, /* which finds small NIDs, and is a second rail */
     AWAY_FROM_HOME = OWN_SETTING << 1,
+    GRANTS_WINDOWS = OWN_SETTING << 2,
     SMALL_ROUTER = WITH_TCP, /* a router has TCP anyway */
 };
 
@@ -46,9 +48,14 @@ static void hear(enum queue_index index, const uint8_t *bytes, size_t length)
     REQUIRE((frame.type <= EFA_CONN_REQ_ACK) == (index == MANAGER_QUEUE));
     if (frame.type == EFA_IMMEDIATE)
         peer_check_payload(&frame.header, frame.payload, frame.header.payload_length);
-    if (frame.type == EFA_PUTR_REQ || frame.type == EFA_GETR_ACK)
+    bool asks_window = frame.type == EFA_PUTR_REQ && frame.header.type == LNET_PUT &&
+                       frame.header.put.portal == EFA_WINDOW_PORTAL && !descriptor->length;
+
+    if (asks_window)
+        trial.reached |= WINDOW_ASKED;
+    else if (frame.type == EFA_PUTR_REQ || frame.type == EFA_GETR_ACK)
         REQUIRE(device_read(descriptor->key, descriptor->address, descriptor->length));
-    if (frame.type == EFA_PUTR_REQ)
+    if (frame.type == EFA_PUTR_REQ && !asks_window)
         peer_check_payload(&frame.header,
                            device_read(descriptor->key, descriptor->address, descriptor->length),
                            descriptor->length);
@@ -86,6 +93,7 @@ static struct efa_frame frame_from(const struct peer *peer, enum efa_type type)
         .address = peer->address,
         .lowest_version = EFA_VERSION_SMALL,
         .highest_version = EFA_VERSION,
+        .grants_windows = world.settings & GRANTS_WINDOWS,
         .qp_count = 2,
         .qps = qps,
     };
@@ -187,6 +195,23 @@ static void send_answer(struct input *input)
     answer(question, status, take_size(input));
 }
 
+/* A peer asks for a window, or the node has spent its own, which would take too many steps. */
+static void use_window(struct input *input)
+{
+    uint8_t how = take8(input);
+    const struct peer *peer = &world.peers[how & 1];
+    struct lnd_peer *known = lnd_peer_find(lnet_ni_queue_for(world.efa, &peer->efa), &peer->efa);
+    const struct message request = {.header = {.destination = world.efa->nid,
+                                               .source = peer->efa,
+                                               .type = LNET_PUT,
+                                               .put.portal = EFA_WINDOW_PORTAL}};
+
+    if (how & 2)
+        deliver_message(peer, &request, true);
+    else if (known && efa_peer_of(known)->window.left > 0)
+        efa_peer_of(known)->window.left = 0;
+}
+
 static void respond(void)
 {
     struct message response;
@@ -257,7 +282,7 @@ void efa_begin(void)
 
 static void feed(struct input *input)
 {
-    static step *const steps[] = {EFA_STEPS};
+    static step *const steps[] = {EFA_STEPS, use_window};
 
     node_begin(input);
     efa_begin();
@@ -271,11 +296,11 @@ static void feed(struct input *input)
 
 const struct target efa_target = {"efa", feed,
                                   INPUT_ACCEPTED | INPUT_REFUSED | BULK_SENT | BULK_FETCHED |
-                                      BULK_RECEIVED | BULK_SERVED};
+                                      BULK_RECEIVED | BULK_SERVED | WINDOW_ASKED};
 
 static void feed_router(struct input *input)
 {
-    static step *const steps[] = {EFA_STEPS, node_switch_routing};
+    static step *const steps[] = {EFA_STEPS, node_switch_routing, use_window};
 
     node_begin(input);
     efa_begin();

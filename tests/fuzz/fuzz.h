@@ -68,6 +68,7 @@ enum depth {
     BULK_FORWARDED_TO_EFA = 1 << 7,
     BULK_FORWARDED_TO_TCP = 1 << 8,
     ROUTER_BUFFER_AWAITED = 1 << 9,
+    WINDOW_ASKED = 1 << 10,
 };
 #define BULK_MIN 8744U
 

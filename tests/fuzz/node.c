@@ -297,6 +297,8 @@ void node_begin(struct input *input)
     rcu_thread_begin();
     log_observer = show_line;
     world.node = stack_create(settings, world.now);
+    if (world.settings & SCARCITY)
+        world.node->limits.lazy_portal.count = world.node->limits.lazy_worker.count = 1;
     client = (struct lnet_client){.home = &world.node->workers[0], .deliver = take_event};
     peers_begin();
 }

@@ -24,7 +24,7 @@
 enum setting {
     LARGE_NIDS = 1 << 0,
     DISCOVERY = 1 << 1,
-    SCARCITY = 1 << 2, /* of credits and send slots */
+    SCARCITY = 1 << 2, /* of credits, send slots, lazy PUTs and transfers in flight */
     SUDDEN_END = 1 << 3,
     OWN_SETTING = 1 << 4, /* this bit and those above are the target's */
 };
