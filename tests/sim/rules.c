@@ -185,9 +185,10 @@ static void check_form(const struct work *work, const struct efa_frame *frame)
     RULE(1, !lists_qps || frame->status || frame->qp_count, work, "no QPs with status 0");
     RULE(9, !lists_qps || frame->qps + frame->qp_count * EFA_QP_SIZE == work->frame + work->length,
          work, "a QP count that is not the frame's");
+    /* No kernel sees an NI's frames to itself, such as a response that its sibling resends. */
     RULE(8,
          !carries_header(frame->type) || work->from->adapter->forwards ||
-             nid_equal(&frame->header.source, &frame->source),
+             work->from->adapter == work->to || nid_equal(&frame->header.source, &frame->source),
          work, "a header whose source is not the neighbour");
     RULE(8,
          frame->type != EFA_GETR_REQ || nid_equal(&frame->header.destination, &frame->destination),
