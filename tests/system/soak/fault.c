@@ -66,24 +66,36 @@ static void add_point(struct faults *faults, unsigned node)
               actions[action], action == ARRAY_LENGTH(actions) - 1 ? "--status" : NULL, status));
 }
 
+static bool can_take_rule(const struct faults *faults, unsigned node)
+{
+    return !faults->rules[node].until && !faults->cluster->daemons[node]->process->ended;
+}
+
+static void begin(struct faults *faults, unsigned node, enum fault_kind kind)
+{
+    static void (*const add[FAULT_KINDS])(struct faults *, unsigned) = {
+        [FAULT_DROP] = add_drop, [FAULT_DELAY] = add_delay, [FAULT_POINT] = add_point};
+
+    add[kind](faults, node);
+    faults->rules[node].kind = kind;
+    faults->rules[node].until = clock_ms() + cluster_draw(faults->cluster, LONGEST_RULE_MS);
+}
+
 void faults_begin_some(struct faults *faults)
 {
     static const enum fault_kind turns[] = {FAULT_POINT, FAULT_DROP, FAULT_POINT, FAULT_DELAY,
                                             FAULT_POINT};
-    static void (*const add[FAULT_KINDS])(struct faults *, unsigned) = {
-        [FAULT_DROP] = add_drop, [FAULT_DELAY] = add_delay, [FAULT_POINT] = add_point};
-    struct cluster *cluster = faults->cluster;
 
-    for (unsigned node = 0; node < NODES; node++) {
-        if (faults->rules[node].until || cluster->daemons[node]->process->ended ||
-            cluster_draw(cluster, BEATS_BETWEEN_RULES))
-            continue;
-        enum fault_kind kind = turns[faults->added++ % ARRAY_LENGTH(turns)];
+    for (unsigned node = 0; node < NODES; node++)
+        if (can_take_rule(faults, node) && !cluster_draw(faults->cluster, BEATS_BETWEEN_RULES))
+            begin(faults, node, turns[faults->added++ % ARRAY_LENGTH(turns)]);
+}
 
-        add[kind](faults, node);
-        faults->rules[node].kind = kind;
-        faults->rules[node].until = clock_ms() + cluster_draw(cluster, LONGEST_RULE_MS);
-    }
+void faults_begin_all(struct faults *faults, enum fault_kind kind)
+{
+    for (unsigned node = 0; node < NODES; node++)
+        if (can_take_rule(faults, node))
+            begin(faults, node, kind);
 }
 
 void faults_collect(struct faults *faults, unsigned node)

@@ -24,6 +24,9 @@ const char *fault_name(enum fault_kind kind);
 
 /* Each running node without a rule may get one. */
 void faults_begin_some(struct faults *faults);
+
+/* Each of them gets one of that kind. */
+void faults_begin_all(struct faults *faults, enum fault_kind kind);
 void faults_end_due(struct faults *faults, int64_t now);
 
 /* Counts the strikes of a node's rule, and leaves it in place for the daemon to die with. */

@@ -90,7 +90,7 @@ static const char *shortfall(const struct soak *soak)
     return NULL;
 }
 
-/* A loaded machine gets more time to do the work. */
+/* A loaded machine gets more time, and the rules that its few steps have not drawn. */
 static void run_traffic(struct soak *soak, int64_t seconds)
 {
     int64_t end = clock_ms() + seconds * 1000;
@@ -99,8 +99,12 @@ static void run_traffic(struct soak *soak, int64_t seconds)
     cluster_rest(&soak->cluster, 0);
     while (clock_ms() < end)
         disruptions_step(&soak->disruptions);
-    for (const char *lack; (lack = shortfall(soak)); disruptions_step(&soak->disruptions))
+    for (const char *lack; (lack = shortfall(soak)); disruptions_step(&soak->disruptions)) {
         cr_assert_lt(clock_ms(), end + PATIENCE_MS, "too little work: %s", lack);
+        for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
+            if (lack == fault_name(kind))
+                faults_begin_all(&soak->disruptions.faults, kind);
+    }
     disruptions_end_all(&soak->disruptions);
 }
 
